@@ -1,0 +1,85 @@
+PREFIX ?= /usr/local
+BUILD ?= build
+CFLAGS ?= -O2 -g
+CLANG ?= clang
+BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+VERSION := 0.1.0
+
+PACKAGES := libbpf libelf libdw capstone libzstd zlib json-c
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 $(WERROR)
+SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DHEAPWARDEN_VERSION='"$(VERSION)"' -Isrc -Iinclude -isystem $(BUILD) \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
+LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -liberty -ldl -pthread
+BPF_FLAGS := -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -O2 -g -Wall -Wextra -Wno-unused-parameter $(WERROR) \
+	-Iinclude -Ivmlinux -idirafter /usr/include/x86_64-linux-gnu
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+
+SOURCES := $(wildcard src/*/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+SKELETON := $(BUILD)/tracer.skel.h
+# Unit tests need neither a kernel nor root, so they leave out what touches one.
+UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/capture/%,$(SOURCES))
+UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/sanitized/%.o)
+C_FILES := $(shell find bpf include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
+SHELL_FILES := .ci/run $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
+PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
+
+.PHONY: all test test-unit test-live lint format bench install clean
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/heapwarden
+
+$(BUILD)/heapwarden: $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/%.o: %.c | $(SKELETON)
+	@mkdir -p $(@D)
+	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/tracer.bpf.o: $(wildcard bpf/* include/* vmlinux/*)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c -o $@.full bpf/tracer.bpf.c
+	$(BPFTOOL) gen object $@ $@.full
+
+$(SKELETON): $(BUILD)/tracer.bpf.o
+	$(BPFTOOL) gen skeleton $< name tracer_bpf >$@
+
+$(BUILD)/sanitized/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(SANITIZE) -MD -MP -c -o $@ $<
+
+$(BUILD)/unit-tests: $(UNIT_OBJECTS)
+	$(CC) $(SANITIZE) -o $@ $^ $(LIBRARIES) -lcmocka
+
+test: test-unit test-live
+
+test-unit: $(BUILD)/unit-tests
+	$<
+
+test-live: all
+	HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q tests/live $(PYTEST_FLAGS)
+
+lint: $(SKELETON)
+	clang-format --dry-run --Werror $(C_FILES)
+	$(MAKE) BUILD=$(BUILD)/strict WERROR=-Werror all $(BUILD)/strict/unit-tests
+	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) | \
+		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(SOURCE_FLAGS)
+	clang-tidy --quiet bpf/tracer.bpf.c -- $(BPF_FLAGS)
+	shellcheck $(SHELL_FILES)
+	/usr/bin/python3 -m flake8 tests $(PYTHON_SCRIPTS)
+	/usr/bin/python3 -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS)
+	BPFTOOL=$(BPFTOOL) scripts/check-vmlinux
+
+format:
+	clang-format -i $(C_FILES)
+
+bench: all
+	scripts/bench/run $(BUILD)/heapwarden $(BENCH_FLAGS)
+
+install: all
+	install -D -m 755 $(BUILD)/heapwarden $(DESTDIR)$(PREFIX)/bin/heapwarden
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d)

@@ -1,0 +1,82 @@
+/* Probed calls in progress. They are matched by stack pointer, so an exception or a longjmp that skips a
+ * return only leaves an entry that the next shallower call drops. */
+#pragma once
+
+#include "send.bpf.h"
+
+#define PENDING_MASK (HW_MAX_PENDING - 1)
+
+static __always_inline void pop_call(struct thread *thread)
+{
+    thread->pending--;
+    thread->slots[thread->pending & PENDING_MASK].sp = 0;
+}
+
+static __always_inline void drop_calls_below(struct thread *thread, __u64 sp)
+{
+    for (int i = 0; i < HW_MAX_PENDING && thread->pending; i++) {
+        if (thread->slots[(thread->pending - 1) & PENDING_MASK].sp >= sp)
+            return;
+        pop_call(thread);
+    }
+}
+
+static __always_inline struct call *innermost_call(struct thread *thread)
+{
+    return thread->pending ? &thread->calls[(thread->pending - 1) & PENDING_MASK] : NULL;
+}
+
+static __always_inline bool is_trampoline(__u64 address)
+{
+    return address >= HW_TRAMPOLINE_FLOOR && !(address & (HW_PAGE - 1));
+}
+
+/* Drops the calls that are over. Returns whether the innermost one has jumped to this entry. */
+static __always_inline bool continues_call(struct thread *thread, struct entry *entry)
+{
+    drop_calls_below(thread, entry->sp);
+    if (!thread->pending)
+        return false;
+    __u32 top = (thread->pending - 1) & PENDING_MASK;
+    if (thread->slots[top].sp != entry->sp)
+        return false;
+    if (is_trampoline(entry->return_address))
+        entry->return_address = thread->slots[top].address;
+    if (entry->return_address == thread->slots[top].address && thread->calls[top].site != entry->site_id)
+        return true;
+    pop_call(thread);
+    return false;
+}
+
+static __always_inline void push_call(const struct hit *hit, const struct entry *entry)
+{
+    struct thread *thread = hit->thread;
+    if (thread->pending >= HW_MAX_PENDING) {
+        /* The outermost gives way: most likely an exception ended it. If it is an allocation that cannot
+         * throw, its result will go unseen. */
+        if (thread->calls[0].flags & HW_SITE_RETURN_PROBE)
+            count_loss(hit->process);
+        for (int i = 1; i < HW_MAX_PENDING; i++) {
+            thread->slots[i - 1] = thread->slots[i];
+            thread->calls[i - 1] = thread->calls[i];
+        }
+        thread->pending = HW_MAX_PENDING - 1;
+    }
+    __u32 top = thread->pending++ & PENDING_MASK;
+    thread->slots[top].sp = entry->sp;
+    thread->slots[top].address = entry->return_address;
+    struct call *call = &thread->calls[top];
+    call->ip = entry->ip;
+    call->bp = entry->bp;
+    call->pointer = entry->pointer;
+    call->size = entry->size;
+    call->inner_result = call->inner_size = 0;
+    call->site = entry->site_id;
+    call->role = entry->site.role;
+    call->flags = entry->site.flags;
+}
+
+static __always_inline void send_from_entry(struct hit *hit, const struct entry *entry)
+{
+    send_with_stack(hit, entry->ip, entry->return_address, entry->sp, entry->bp);
+}

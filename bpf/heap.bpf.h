@@ -1,0 +1,150 @@
+/* Allocations and frees. A free is sent on entry and an allocation on return, so that the ring's order
+ * is one in which no address has two owners. */
+#pragma once
+
+#include "calls.bpf.h"
+
+#define ENOENT 2
+#define CHUNK_IN_USE_BEFORE 1
+#define CHUNK_MMAPPED 2
+#define CHUNK_MIN_SIZE 32
+#define CHUNK_MAX_SIZE (1ULL << 44)
+
+static long keep_area_bounds(struct task_struct *task, struct vm_area_struct *area, struct hit *hit)
+{
+    hit->thread->scratch[0] = area->vm_start;
+    hit->thread->scratch[1] = area->vm_end;
+    return 0;
+}
+
+static __always_inline bool is_chunk_size(__u64 header, __u64 least)
+{
+    return !(header & 8) && (header & ~7ULL) >= least && header < CHUNK_MAX_SIZE;
+}
+
+/* A cheap first look; userspace judges. The next chunk may be a fencepost of any small size. */
+static __always_inline bool has_bad_header(struct thread *thread, __u64 pointer, __u64 header)
+{
+    if (!is_chunk_size(header, CHUNK_MIN_SIZE))
+        return true;
+    if (header & CHUNK_MMAPPED)
+        return (pointer - 16 + (header & ~7ULL)) & (HW_PAGE - 1);
+    if (hw_read_memory(&thread->scratch[0], 8, pointer - 8 + (header & ~7ULL)))
+        return false;
+    __u64 next = thread->scratch[0];
+    return !is_chunk_size(next, 0) || (next & CHUNK_MMAPPED) || !(next & CHUNK_IN_USE_BEFORE);
+}
+
+/* What can be said about a pointer without any history. */
+static __noinline __u16 describe_pointer(struct hit *hit, const struct entry *entry)
+{
+    struct thread *thread = hit->thread;
+    struct task_struct *task = bpf_get_current_task_btf();
+    bool has_header = entry->site.flags & HW_SITE_GLIBC_CHUNKS;
+    __u64 pointer = entry->pointer;
+
+    /* A coroutine's stack can lie below a thread's, with heap between them: the mapping decides. */
+    if (pointer - entry->sp < MAX_STACK_SPAN) {
+        __u64 top = stack_top(task, entry->sp);
+        if (pointer < top && !bpf_find_vma(task, entry->sp, keep_area_bounds, hit, 0) &&
+            top <= thread->scratch[1] && (task->pid != task->tgid || top == task->mm->start_stack))
+            return HW_ON_STACK;
+    }
+    if (hw_read_memory(&thread->scratch[0], 8, has_header ? pointer - 8 : pointer & ~7ULL))
+        return bpf_find_vma(task, pointer, keep_area_bounds, hit, 0) == -ENOENT ? HW_UNMAPPED : 0;
+    return has_header && has_bad_header(thread, pointer, thread->scratch[0]) ? HW_BAD_HEADER : 0;
+}
+
+static __always_inline void send_free(struct hit *hit, const struct entry *entry)
+{
+    __u16 flags = describe_pointer(hit, entry);
+    struct hw_record *record = begin_record(hit, HW_FREE, entry->site_id, entry->pointer, entry->size);
+    record->flags = flags;
+    if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)
+        record->flags |= HW_HAS_SIZE;
+    if (flags & HW_BAD_HEADER)
+        ask_to_hold(record);
+    send_from_entry(hit, entry);
+}
+
+static __always_inline void remember_call(struct thread *thread, const struct entry *entry)
+{
+    thread->last_call_site = entry->site_id;
+    thread->last_call.sp = entry->sp;
+    thread->last_call.bp = entry->bp;
+    thread->last_call.return_address = entry->return_address;
+    thread->last_call.pointer = entry->site.role == HW_ROLE_ALLOC ? 0 : entry->pointer;
+    thread->last_call.ip = entry->ip;
+}
+
+static __always_inline bool is_being_reallocated(struct thread *thread, __u64 pointer)
+{
+    for (__u32 i = 0; i < HW_MAX_PENDING && i < thread->pending; i++)
+        if (thread->calls[i].role == HW_ROLE_REALLOC && thread->calls[i].pointer == pointer)
+            return true;
+    return false;
+}
+
+/* Whether one probed form of free has handed its pointer on to another. */
+static __always_inline bool continues_free(struct thread *thread, const struct entry *entry)
+{
+    const struct hw_last_call *last = &thread->last_call;
+    if (last->pointer != entry->pointer || thread->last_call_site == entry->site_id || entry->sp > last->sp ||
+        thread->last_call_role != HW_ROLE_FREE)
+        return false;
+    return !hw_read_memory(&thread->scratch[0], 8, last->sp) && thread->scratch[0] == last->return_address;
+}
+
+static __always_inline void enter_heap_call(struct hit *hit, struct entry *entry)
+{
+    struct thread *thread = hit->thread;
+    __u8 role = entry->site.role;
+    bool jumped = continues_call(thread, entry);
+
+    if (role != HW_ROLE_ALLOC && entry->pointer) {
+        if (is_being_reallocated(thread, entry->pointer) || continues_free(thread, entry))
+            return;
+        send_free(hit, entry);
+    }
+    if (role != HW_ROLE_FREE && !jumped)
+        push_call(hit, entry);
+    remember_call(thread, entry);
+    thread->last_call_role = role;
+}
+
+/* Returns whether the thread's record now holds an allocation to send. */
+static __always_inline bool leave_heap_call(struct hit *hit, const struct call *call, __u64 result)
+{
+    struct thread *thread = hit->thread;
+    if (call->flags & HW_SITE_RESULT_IN_MEMORY) {
+        if ((__u32)result)
+            return false;
+        if (hw_read_memory(&thread->scratch[0], 8, call->pointer)) {
+            count_loss(hit->process);
+            return false;
+        }
+        result = thread->scratch[0];
+    }
+    if (!result) {
+        if (call->role == HW_ROLE_REALLOC && call->pointer && call->size &&
+            !(call->flags & HW_SITE_FREES_ON_FAILURE)) {
+            begin_record(hit, HW_FREE_UNDONE, call->site, call->pointer, 0);
+            send_record(hit);
+        }
+        return false;
+    }
+    /* Nested calls are reported, because an allocator may allocate for itself. One block is sent once. */
+    struct call *outer = innermost_call(thread);
+    if (outer) {
+        outer->inner_result = result;
+        outer->inner_size = call->size;
+    }
+    if (result == call->inner_result)
+        return false;
+    if (result - call->inner_result < call->inner_size) {
+        begin_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
+        send_record(hit);
+    }
+    begin_record(hit, HW_ALLOC, call->site, result, call->size);
+    return true;
+}

@@ -1,0 +1,101 @@
+/* The cold probes: fork, one-time initializers, the loader, exec and abort. */
+#pragma once
+
+#include "calls.bpf.h"
+
+#define SIGABRT 6
+
+static __always_inline void fill_death(struct hw_death *death, const struct thread *thread,
+                                       const struct pt_regs *registers)
+{
+    bpf_probe_read_kernel(death->registers, sizeof(death->registers), registers);
+    if (thread) {
+        death->last_call = thread->last_call;
+        __builtin_memcpy(death->slots, thread->slots, sizeof(death->slots));
+    } else {
+        __builtin_memset(&death->last_call, 0, sizeof(death->last_call));
+        __builtin_memset(death->slots, 0, sizeof(death->slots));
+    }
+}
+
+/* The thread waits while userspace reads its stack and the heap. */
+static __always_inline void send_abort(struct hit *hit, const struct pt_regs *registers)
+{
+    struct thread *thread = hit->thread;
+    ask_to_hold(begin_record(hit, HW_DEATH, 0, 0, SIGABRT));
+    fill_death((struct hw_death *)thread->frames, thread, registers);
+    send_bytes(hit, sizeof(struct hw_record) + sizeof(struct hw_death));
+}
+
+/* Without a hold, code may run before it is probed, and addresses may have changed their meaning. */
+static __always_inline void hold_for_new_code(struct hit *hit, struct hw_record *record)
+{
+    ask_to_hold(record);
+    if (!record->ticket) {
+        hit->process->layout = new_layout();
+        __sync_fetch_and_add(&hit->process->lost, 1);
+    }
+}
+
+/* Returns whether the thread's record now holds something to send with its stack. */
+static __always_inline bool enter_cold_call(struct hit *hit, struct entry *entry)
+{
+    struct hw_process *process = hit->process;
+    struct hw_record *record = begin_record(hit, HW_INIT_BEGIN, entry->site_id, entry->pointer, 0);
+    __u8 role = entry->site.role;
+
+    switch (role) {
+    case HW_ROLE_LOADER:
+        record->type = HW_LOADER;
+        hold_for_new_code(hit, record);
+        return true;
+    case HW_ROLE_FORK:
+        record->type = HW_FORK_BEGIN;
+        if (bpf_get_current_task_btf()->signal->live.counter > 1) {
+            record->flags = HW_THREADED;
+            ask_to_hold(record);
+        }
+        return true;
+    case HW_ROLE_SPAWN:
+        record->type = HW_SPAWN;
+        return true;
+    case HW_ROLE_CUDA_QUERY:
+    case HW_ROLE_CUDA_USE:
+        if (process->cuda_calls_seen & (1U << role))
+            return false;
+        process->cuda_calls_seen |= 1U << role;
+        record->type = HW_CUDA_CALL;
+        return true;
+    case HW_ROLE_ONCE_BEGIN:
+        return true;
+    case HW_ROLE_DLOPEN:
+    case HW_ROLE_GUARD_ACQUIRE:
+        if (!continues_call(hit->thread, entry))
+            push_call(hit, entry);
+        record->address = entry->sp; /* a dlopen has no word of its own */
+        return role == HW_ROLE_DLOPEN;
+    case HW_ROLE_EXECVE:
+        record->type = HW_EXECVE;
+        ask_to_hold(record);
+        break;
+    case HW_ROLE_FORK_EXIT:
+        record->type = HW_FORK_END;
+        break;
+    default:
+        record->type = HW_INIT_END;
+    }
+    send_record(hit);
+    return false;
+}
+
+/* The same, for a call that ends. Only the thread that wins a guard gets a nonzero result. */
+static __always_inline bool leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
+{
+    if (call->role == HW_ROLE_DLOPEN) {
+        begin_record(hit, HW_INIT_END, call->site, sp, 0);
+        send_record(hit);
+        return false;
+    }
+    begin_record(hit, HW_INIT_BEGIN, call->site, call->pointer, 0);
+    return (__u32)result != 0;
+}

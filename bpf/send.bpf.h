@@ -1,0 +1,204 @@
+/* Putting records into the ring, with their stacks. */
+#pragma once
+
+#include "state.bpf.h"
+
+#define MAX_STACK_SPAN (64ULL << 20)
+
+/* One probe hit, or one tracepoint, in a traced process. */
+struct hit {
+    struct thread *thread;
+    struct hw_process *process;
+};
+
+/* The loss count is read before the ring is touched. Read after, it could announce a loss ahead of
+ * older records, which would then be trusted. */
+static __always_inline void fill_record(struct hw_record *record, const struct hw_process *process,
+                                        enum hw_record_type type, __u64 address, __u64 size)
+{
+    record->type = type;
+    record->frames_less_one = 0;
+    record->flags = 0;
+    record->site = 0;
+    record->ticket = 0;
+    record->layout = process->layout;
+    record->lost = process->lost;
+    record->time = bpf_ktime_get_ns();
+    record->address = address;
+    record->size = size;
+    record->stack_hash = 0;
+}
+
+static __always_inline struct hw_record *begin_record(const struct hit *hit, enum hw_record_type type,
+                                                      __u16 site, __u64 address, __u64 size)
+{
+    struct hw_record *record = &hit->thread->record;
+    fill_record(record, hit->process, type, address, size);
+    record->site = site;
+    record->pid = hit->thread->pid;
+    record->tid = hit->thread->tid;
+    return record;
+}
+
+/* The reader polls. Only what it must see at once pays for a wakeup. */
+static __always_inline __u64 wake_reader(void)
+{
+    if (!control.reader_asleep)
+        return BPF_RB_NO_WAKEUP;
+    control.reader_asleep = 0;
+    return BPF_RB_FORCE_WAKEUP;
+}
+
+static __always_inline void start_waiting(struct thread *thread, enum wait_reason reason)
+{
+    if (thread->wait_reason == WAIT_NONE)
+        __sync_fetch_and_add(&control.waiters, 1);
+    if (thread->wait_reason != WAIT_FOR_ANSWER)
+        thread->wait_reason = reason;
+}
+
+/* Slows a thread that outruns the reader, so that nothing is lost. Returns the flags to submit with. */
+static __always_inline __u64 apply_back_pressure(struct thread *thread)
+{
+    __u64 queued = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+    if (queued > ring_size / 2 && !control.holds_suspended)
+        start_waiting(thread, WAIT_FOR_ROOM);
+    return queued > ring_size / 8 ? wake_reader() : BPF_RB_NO_WAKEUP;
+}
+
+static __always_inline bool finish_send(const struct hit *hit, bool sent)
+{
+    struct thread *thread = hit->thread;
+    if (!sent) {
+        count_loss(hit->process);
+    } else if (thread->record.ticket) {
+        thread->ticket = thread->record.ticket;
+        start_waiting(thread, WAIT_FOR_ANSWER);
+    }
+    return sent;
+}
+
+static __always_inline bool send_bytes(const struct hit *hit, __u64 size)
+{
+    struct thread *thread = hit->thread;
+    __u64 flags = ++thread->records_sent % 16 ? BPF_RB_NO_WAKEUP : apply_back_pressure(thread);
+    if (thread->record.ticket)
+        flags = BPF_RB_FORCE_WAKEUP;
+    return finish_send(hit, !bpf_ringbuf_output(&ring, &thread->record, size, flags));
+}
+
+static __always_inline bool send_record(const struct hit *hit)
+{
+    return send_bytes(hit, sizeof(struct hw_record));
+}
+
+/* Makes the thread wait, once the record is sent, until userspace has dealt with it. */
+static __always_inline void ask_to_hold(struct hw_record *record)
+{
+    if (control.holds_suspended)
+        __sync_fetch_and_add(&control.holds_missed, 1);
+    else
+        record->ticket = (__sync_fetch_and_add(&control.last_ticket, 1) & 0x7fff) | 0x8000;
+}
+
+/* The top of the stack that `sp` is on, or 0 if it is neither the first thread's nor a pthread's.
+ * Both libcs put a thread's control block at the top of its stack. */
+static __always_inline __u64 stack_top(struct task_struct *task, __u64 sp)
+{
+    __u64 top = task->mm->start_stack;
+    if (top - sp < MAX_STACK_SPAN)
+        return top;
+    top = task->thread.fsbase;
+    return top - sp < MAX_STACK_SPAN ? top : 0;
+}
+
+static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit)
+{
+    __u64 top = stack_top(bpf_get_current_task_btf(), sp);
+    __u64 chunks = top ? top / HW_CHUNK - sp / HW_CHUNK + 1 : limit;
+    return chunks < limit ? chunks : limit;
+}
+
+static __always_inline void copy_chunk(struct bpf_dynptr *out, __u32 offset, __u64 address)
+{
+    struct hw_chunk *chunk = bpf_dynptr_data(out, offset, sizeof(*chunk));
+    if (!chunk)
+        return;
+    address &= ~(__u64)(HW_CHUNK - 1);
+    chunk->address = hw_read_memory(chunk->bytes, HW_CHUNK, address) ? 0 : address;
+}
+
+/* Userspace finishes the walk from a copy of the stack, and teaches us the rules that it used. */
+static __noinline bool send_unfinished(const struct hit *hit)
+{
+    struct thread *thread = hit->thread;
+    __u32 chunks = stack_chunks(thread->walk.sp, HW_STACK_CHUNKS);
+    __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
+    __u32 offset = head + sizeof(struct hw_walk_rest);
+    struct bpf_dynptr out;
+
+    apply_back_pressure(thread);
+    thread->record.flags |= HW_FRAMES | HW_UNFINISHED;
+    if (bpf_ringbuf_reserve_dynptr(&ring, offset + chunks * sizeof(struct hw_chunk), 0, &out)) {
+        bpf_ringbuf_discard_dynptr(&out, BPF_RB_FORCE_WAKEUP);
+        return finish_send(hit, false);
+    }
+    bpf_dynptr_write(&out, 0, &thread->record, head, 0);
+    bpf_dynptr_write(&out, head, &thread->walk.sp, 2 * sizeof(__u64), 0);
+    bpf_dynptr_write(&out, head + 2 * sizeof(__u64), thread->slots, sizeof(thread->slots), 0);
+    for (__u32 i = 0; i < HW_STACK_CHUNKS && i < chunks; i++)
+        copy_chunk(&out, offset + i * sizeof(struct hw_chunk), thread->walk.sp + i * HW_CHUNK);
+    bpf_ringbuf_submit_dynptr(&out, thread->record.ticket ? BPF_RB_FORCE_WAKEUP : wake_reader());
+    return finish_send(hit, true);
+}
+
+/* A stack that userspace has seen goes as its hash. It is marked only once its frames are in the ring. */
+static __always_inline void send_walked(const struct hit *hit)
+{
+    struct thread *thread = hit->thread;
+    __u64 hash = thread->walk.hash | 1;
+    __u32 index = (hash >> 32) % HW_KNOWN_STACK_BUCKETS;
+    struct hw_known_stacks *known = bpf_map_lookup_elem(&known_stacks, &index);
+    if (!known)
+        return;
+
+    thread->record.stack_hash = hash;
+    if (known->ways[0] == hash || known->ways[1] == hash || known->ways[2] == hash || known->ways[3] == hash) {
+        send_record(hit);
+        return;
+    }
+    thread->record.flags |= HW_FRAMES;
+    if (!send_bytes(hit, sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64)))
+        return;
+    known->ways[3] = known->ways[2];
+    known->ways[2] = known->ways[1];
+    known->ways[1] = known->ways[0];
+    known->ways[0] = hash;
+}
+
+static long walk_one_frame(__u32 index, struct hit *hit)
+{
+    struct thread *thread = hit->thread;
+    thread->walk.status = hw_walk_step(&thread->walk, thread->frames, thread->slots);
+    return thread->walk.status != HW_WALK_GOING;
+}
+
+/* Sends the thread's record with the stack of the probe at `ip`. With a `return_address`, `sp` points at
+ * it; without, `sp` is the probed function's own. */
+static __noinline void send_with_stack(struct hit *hit, __u64 ip, __u64 return_address, __u64 sp, __u64 bp)
+{
+    struct thread *thread = hit->thread;
+    struct hw_walk *walk = &thread->walk;
+
+    hw_walk_start(walk, thread->record.layout, stack_depth, return_address ? sp + 8 : sp, bp);
+    hw_walk_push(walk, thread->frames, ip + 1);
+    if (return_address)
+        hw_walk_push(walk, thread->frames, return_address);
+    bpf_loop(HW_MAX_FRAMES, walk_one_frame, hit, 0);
+
+    thread->record.frames_less_one = walk->count - 1;
+    if (walk->status == HW_WALK_NO_RULE)
+        send_unfinished(hit);
+    else
+        send_walked(hit);
+}

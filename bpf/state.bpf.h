@@ -1,0 +1,161 @@
+/* Maps, settings, and what the programs keep for each thread. */
+#pragma once
+
+#include "vmlinux.h"
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+#include "maps.h"
+#include "records.h"
+#include "walk.h"
+
+#define MAX_PID_LEVELS 8
+
+const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
+const volatile __u32 tracer_pid;
+const volatile __u32 stack_depth;
+const volatile __u64 ring_size;
+const volatile __u64 hold_limit_ns;
+
+struct hw_control control;
+
+/* The probe that has just fired. */
+struct entry {
+    struct hw_site site;
+    __u64 ip;
+    __u64 sp; /* points at the return address */
+    __u64 bp;
+    __u64 return_address;
+    __u64 pointer;
+    __u64 size;
+    __u16 site_id;
+};
+
+/* A probed call whose result is still to come. Its return slot is in thread.slots. */
+struct call {
+    __u64 ip;
+    __u64 bp;
+    __u64 pointer;
+    __u64 size;
+    __u64 inner_result; /* what a nested call already reported */
+    __u64 inner_size;
+    __u16 site;
+    __u8 role;
+    __u8 flags;
+};
+
+enum wait_reason {
+    WAIT_NONE,
+    WAIT_FOR_ANSWER,
+    WAIT_FOR_ROOM,
+};
+
+/* Scratch lives here and not per CPU, because a uprobe program can be preempted. */
+struct thread {
+    __u32 pid;
+    __u32 tid;
+    __u32 pending;
+    __u32 records_sent;
+    __u64 last_hit_ip;
+    __u16 last_hit_site;
+    __u16 last_call_site;
+    __u16 last_call_role;
+    __u16 ticket;
+    __u16 wait_reason;
+    __u64 wait_deadline;
+    __u64 scratch[2];
+    struct entry entry;
+    struct hw_last_call last_call;
+    struct hw_return_slot slots[HW_MAX_PENDING];
+    struct call calls[HW_MAX_PENDING];
+    struct hw_walk walk;
+    struct hw_record record;
+    __u64 frames[HW_MAX_FRAMES]; /* directly behind the record: they are sent as one */
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} ring SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct thread);
+} threads SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, HW_MAX_PROCESSES);
+    __type(key, __u32);
+    __type(value, struct hw_process);
+} processes SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct hw_site_table);
+} site_table SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, HW_RULE_BUCKETS);
+    __type(key, __u32);
+    __type(value, struct hw_rule_bucket);
+} rules SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, HW_KNOWN_STACK_BUCKETS);
+    __type(key, __u32);
+    __type(value, struct hw_known_stacks);
+} known_stacks SEC(".maps");
+
+static __always_inline long hw_read_memory(void *to, __u32 size, __u64 from)
+{
+    return bpf_probe_read_user(to, size, (const void *)from);
+}
+
+static __always_inline const struct hw_rule_bucket *hw_rule_bucket(__u32 index)
+{
+    return bpf_map_lookup_elem(&rules, &index);
+}
+
+static __always_inline struct upid *upid_at(struct pid *pid, __u32 level)
+{
+    return (void *)pid + bpf_core_field_offset(struct pid, numbers) + level * bpf_core_type_size(struct upid);
+}
+
+/* 0 if the task is outside the tracer's namespace. */
+static __u32 visible_id(struct task_struct *task)
+{
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    __u32 deepest = BPF_CORE_READ(pid, level);
+    for (__u32 level = 0; level < MAX_PID_LEVELS && level <= deepest; level++) {
+        struct upid *upid = upid_at(pid, level);
+        if (BPF_CORE_READ(upid, ns, ns.inum) == pid_namespace)
+            return BPF_CORE_READ(upid, nr);
+    }
+    return 0;
+}
+
+static __always_inline __u32 visible_pid(struct task_struct *task)
+{
+    return visible_id(BPF_CORE_READ(task, group_leader));
+}
+
+static __always_inline __u32 new_layout(void)
+{
+    return __sync_fetch_and_add(&control.last_layout, 2) + 2;
+}
+
+static __always_inline void count_loss(struct hw_process *process)
+{
+    __sync_fetch_and_add(&process->lost, 1);
+    __sync_fetch_and_add(&control.lost, 1);
+}

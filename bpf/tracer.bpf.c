@@ -1,0 +1,165 @@
+/* The two programs behind every uprobe. They find out which site fired and hand over by its role. */
+#include "heap.bpf.h"
+#include "hold.bpf.h"
+#include "init.bpf.h"
+#include "process.bpf.h"
+
+#define MAX_BUCKET_LENGTH 32
+
+char LICENSE[] SEC("license") = "GPL";
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, __u32);
+} no_programs SEC(".maps");
+
+/* From Linux 6.13 a program with a large frame runs on a per-CPU stack, which a preempting thread would
+ * overwrite. A program that contains a tail call keeps the thread's own. This one goes nowhere. */
+static __always_inline void keep_own_stack(struct pt_regs *registers)
+{
+    bpf_tail_call(registers, &no_programs, 0);
+}
+
+static __always_inline bool begin_hit(struct hit *hit)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    if (!thread) {
+        __u32 pid = visible_pid(task);
+        struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
+        if (process)
+            count_loss(process);
+        return false;
+    }
+    if (!thread->pid) {
+        thread->pid = visible_pid(task);
+        thread->tid = visible_id(task);
+    }
+    hit->thread = thread;
+    hit->process = bpf_map_lookup_elem(&processes, &thread->pid);
+    return hit->process;
+}
+
+/* Where sites share a bucket, the kernel's own record of the running probe tells them apart. */
+static __noinline __u16 search_bucket(const struct hw_site_table *table, __u16 id, __u16 batch)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct uprobe_dispatch_data *dispatch = (void *)task->utask->vaddr;
+    __u32 offset = BPF_CORE_READ(dispatch, tu, offset);
+    for (int i = 0; i < MAX_BUCKET_LENGTH && id; i++) {
+        const struct hw_site *site = &table->sites[id];
+        if (site->offset == offset && site->batch == batch)
+            return id;
+        id = site->next;
+    }
+    return 0;
+}
+
+/* The verifier allows only constant offsets into the context. */
+static __always_inline __u64 register_value(const struct pt_regs *registers, __u8 number)
+{
+    __u64 value = 0;
+    if (number == HW_RDI)
+        return *(const volatile unsigned long *)&registers->di;
+    if (number == HW_RSI)
+        return *(const volatile unsigned long *)&registers->si;
+    if (number <= HW_RDI)
+        bpf_probe_read_kernel(&value, sizeof(value), (const __u64 *)registers + number);
+    return value;
+}
+
+/* `sp` points at the return address of the call that ends. */
+static __noinline void leave_call(struct hit *hit, __u64 sp, __u64 result)
+{
+    struct thread *thread = hit->thread;
+    drop_calls_below(thread, sp);
+    __u32 top = (thread->pending - 1) & PENDING_MASK;
+    if (!thread->pending || thread->slots[top].sp != sp)
+        return;
+    const struct call *call = &thread->calls[top];
+    pop_call(thread);
+    bool is_heap_call = call->role <= HW_ROLE_REALLOC;
+    if (is_heap_call ? leave_heap_call(hit, call, result) : leave_cold_call(hit, call, sp, result))
+        send_with_stack(hit, call->ip, thread->slots[top].address, sp, call->bp);
+}
+
+static __always_inline void read_entry(struct entry *entry, struct thread *thread, const struct pt_regs *registers)
+{
+    const struct hw_site *site = &entry->site;
+    entry->ip = registers->ip;
+    entry->sp = registers->sp + site->frame_size;
+    entry->bp = registers->bp;
+    entry->size = register_value(registers, site->size);
+    if (site->count != HW_NO_REGISTER)
+        entry->size *= register_value(registers, site->count);
+    entry->return_address = 0;
+    if (!(site->flags & HW_SITE_MID_FUNCTION) && !hw_read_memory(thread->scratch, 8, entry->sp))
+        entry->return_address = thread->scratch[0];
+}
+
+SEC("uprobe")
+int on_entry(struct pt_regs *registers)
+{
+    struct hit hit;
+    __u32 zero = 0;
+    if (!control.enabled) {
+        keep_own_stack(registers);
+        return 0;
+    }
+    const struct hw_site_table *table = bpf_map_lookup_elem(&site_table, &zero);
+    if (!table || !begin_hit(&hit))
+        return 0;
+
+    struct thread *thread = hit.thread;
+    __u16 batch = bpf_get_attach_cookie(registers);
+    __u16 id = table->buckets[hw_site_bucket(batch, registers->ip)];
+    if (table->sites[id].next)
+        id = search_bucket(table, id, batch);
+    /* A file that two overlay mounts share is probed twice, and fires twice for one trap. */
+    if (!id || (thread->last_hit_ip == registers->ip && thread->last_hit_site != id))
+        return 0;
+    thread->last_hit_ip = registers->ip;
+    thread->last_hit_site = id;
+
+    struct entry *entry = &thread->entry;
+    const struct hw_site *site = &table->sites[id];
+    if (hit.process->needs_sync) {
+        hit.process->needs_sync = 0;
+        if (site->role != HW_ROLE_LOADER) {
+            hold_for_new_code(&hit, begin_record(&hit, HW_SYNC, 0, 0, 0));
+            send_record(&hit);
+        }
+    }
+    if (site->role == HW_ROLE_EXIT) {
+        leave_call(&hit, registers->sp, registers->ax);
+        return 0;
+    }
+    if (site->role == HW_ROLE_ABORT) {
+        send_abort(&hit, registers);
+        return 0;
+    }
+    entry->pointer = register_value(registers, site->pointer);
+    if (site->role == HW_ROLE_FREE && !entry->pointer)
+        return 0;
+    entry->site = *site;
+    entry->site_id = id;
+    read_entry(entry, thread, registers);
+    if (site->role <= HW_ROLE_FREE)
+        enter_heap_call(&hit, entry);
+    else if (enter_cold_call(&hit, entry))
+        send_from_entry(&hit, entry);
+    return 0;
+}
+
+SEC("uretprobe")
+int on_return(struct pt_regs *registers)
+{
+    struct hit hit;
+    if (!control.enabled)
+        keep_own_stack(registers);
+    else if (begin_hit(&hit))
+        leave_call(&hit, registers->sp - 8, registers->ax);
+    return 0;
+}

@@ -1,0 +1,91 @@
+/* What userspace tells the BPF programs: probe sites, traced processes and the answers to holds. */
+#pragma once
+
+#include <linux/types.h>
+
+#define HW_MAX_SITES 65536
+#define HW_MAX_PROCESSES 32768
+#define HW_TICKETS 1024
+#define HW_KNOWN_STACK_BUCKETS (1 << 19)
+#define HW_KNOWN_STACK_WAYS 4
+
+enum hw_role {
+    HW_ROLE_ALLOC,
+    HW_ROLE_REALLOC,
+    HW_ROLE_FREE,
+    HW_ROLE_EXIT, /* a `ret` of a function that must not have a return probe */
+    HW_ROLE_LOADER,
+    HW_ROLE_EXECVE,
+    HW_ROLE_ABORT,
+    HW_ROLE_FORK,
+    HW_ROLE_FORK_EXIT,
+    HW_ROLE_ONCE_BEGIN,
+    HW_ROLE_GUARD_ACQUIRE,
+    HW_ROLE_DLOPEN,
+    HW_ROLE_INIT_END,
+    HW_ROLE_CUDA_QUERY,
+    HW_ROLE_CUDA_USE,
+    HW_ROLE_SPAWN,
+};
+
+enum hw_site_flag {
+    HW_SITE_RETURN_PROBE = 1 << 0,
+    HW_SITE_MID_FUNCTION = 1 << 1,     /* only an unwind rule finds the return address */
+    HW_SITE_RESULT_IN_MEMORY = 1 << 2, /* posix_memalign: `pointer` says where; the result is a status */
+    HW_SITE_GLIBC_CHUNKS = 1 << 3,
+    HW_SITE_FREES_ON_FAILURE = 1 << 4,
+    HW_SITE_FOREIGN_OK = 1 << 5, /* passes on the blocks of other allocators */
+};
+
+struct hw_site {
+    __u32 offset; /* in the file */
+    __u16 next;   /* the next site in the same bucket */
+    __u16 batch;
+    __u16 frame_size; /* bytes between the stack pointer and the return address */
+    __u8 role;
+    __u8 flags;
+    __u8 pointer, size, count; /* registers */
+    __u8 unused;
+};
+
+/* A probe is known by its event's cookie and its place in the page, whatever the load address. */
+static inline __u32 hw_site_bucket(__u32 batch, __u64 address)
+{
+    return ((address & 0xfff) + batch * 4099) & (HW_MAX_SITES - 1);
+}
+
+struct hw_site_table {
+    __u16 buckets[HW_MAX_SITES];
+    struct hw_site sites[HW_MAX_SITES]; /* 0 is no site */
+};
+
+struct hw_process {
+    /* Names an arrangement of code in memory, and so which cached rules and stacks apply.
+     * BPF hands out even numbers and userspace odd ones. */
+    __u32 layout;
+    __u32 lost;
+    __u32 needs_sync;
+    __u32 cuda_calls_seen; /* a bit for each role */
+};
+
+struct hw_answer {
+    __u32 ticket;
+    __u32 layout; /* nonzero: the process's new layout */
+};
+
+struct hw_control {
+    __u32 enabled;
+    __u32 reader_asleep;
+    __u32 holds_suspended; /* set by a hold that timed out, cleared by the reader */
+    __u32 waiters;
+    __u32 last_ticket;
+    __u32 last_layout;
+    __u64 lost;
+    __u64 holds_missed;
+    __u64 untracked; /* processes or threads for which a map had no room */
+    struct hw_answer answers[HW_TICKETS];
+};
+
+struct hw_known_stacks {
+    __u64 ways[HW_KNOWN_STACK_WAYS];
+};

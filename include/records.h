@@ -1,0 +1,115 @@
+/* What the BPF programs send to userspace: ring buffer records and the task iterator's output. */
+#pragma once
+
+#include <linux/types.h>
+
+#define HW_MAX_FRAMES 256
+#define HW_MAX_PENDING 4
+/* Memory is copied in aligned chunks, so that no read crosses a page. */
+#define HW_CHUNK 1024
+#define HW_STACK_CHUNKS 64
+#define HW_CRASH_STACK_CHUNKS 512
+
+/* Indexes into struct pt_regs. */
+enum hw_register {
+    HW_R15, HW_R14, HW_R13, HW_R12, HW_RBP, HW_RBX, HW_R11, HW_R10, HW_R9, HW_R8,
+    HW_RAX, HW_RCX, HW_RDX, HW_RSI, HW_RDI, HW_SYSCALL, HW_RIP, HW_CS, HW_FLAGS, HW_RSP,
+    HW_REGISTERS,
+    HW_NO_REGISTER = 0xff,
+};
+
+enum hw_record_type {
+    HW_ALLOC,       /* address, size */
+    HW_FREE,        /* address; size is the second argument, which a sized delete fills */
+    HW_FREE_UNDONE, /* address: realloc failed and the block lives on */
+    HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
+    HW_LOADER,      /* the list of loaded objects changed */
+    HW_SYNC,        /* the first probe hit since exec */
+    HW_EXECVE,      /* address: the path */
+    HW_DEATH,       /* struct hw_death follows; size: the signal; address: the fault */
+    HW_FORK_BEGIN,
+    HW_FORK_END,
+    HW_INIT_BEGIN,  /* address: the initializer's word */
+    HW_INIT_END,    /* address: the same */
+    HW_CUDA_CALL,
+    HW_SPAWN,       /* address: the start routine given to pthread_create */
+    HW_NEW_PROCESS, /* address: the child */
+    HW_NEW_THREAD,  /* address: the thread */
+    HW_EXEC,        /* 16 bytes of name follow; address: the program's inode; size: the former thread id */
+    HW_THREAD_EXIT,
+    HW_PROCESS_EXIT, /* size: the wait status */
+};
+
+enum hw_record_flag {
+    HW_FRAMES = 1 << 0,     /* `frames` return addresses follow */
+    HW_UNFINISHED = 1 << 1, /* and after them struct hw_walk_rest, then chunks of stack */
+    HW_UNMAPPED = 1 << 2,
+    HW_ON_STACK = 1 << 3,
+    HW_BAD_HEADER = 1 << 4, /* glibc's chunk header, or the next one, cannot be right */
+    HW_SHARES_MEMORY = 1 << 5,
+    HW_THREADED = 1 << 6,
+    HW_HAS_SIZE = 1 << 7,
+    HW_FATAL = 1 << 8, /* the signal has no handler */
+    HW_FAULT = 1 << 9, /* the kernel raised it */
+};
+
+struct hw_record {
+    __u8 type;
+    __u8 frames_less_one;
+    __u16 flags;
+    __u16 site;
+    __u16 ticket; /* nonzero: the thread is held until we answer */
+    __u32 pid;
+    __u32 tid;
+    __u32 layout;
+    __u32 lost; /* the process's losses so far; a full ring cannot carry a marker of its own */
+    __u64 time;
+    __u64 address;
+    __u64 size;
+    __u64 stack_hash;
+};
+
+/* A call in progress: where its return address lies, and what it was before a return probe replaced it. */
+struct hw_return_slot {
+    __u64 sp;
+    __u64 address;
+};
+
+struct hw_walk_rest {
+    __u64 sp;
+    __u64 bp;
+    struct hw_return_slot slots[HW_MAX_PENDING];
+};
+
+struct hw_chunk {
+    __u64 address; /* 0 if it could not be read */
+    __u8 bytes[HW_CHUNK];
+};
+
+/* A thread's latest allocator call, finished or not. */
+struct hw_last_call {
+    __u64 sp;
+    __u64 bp;
+    __u64 return_address;
+    __u64 pointer;
+    __u64 ip;
+};
+
+/* After a signal, chunks follow: the stack and the memory that the registers point at. */
+struct hw_death {
+    __u64 registers[HW_REGISTERS];
+    struct hw_last_call last_call;
+    struct hw_return_slot slots[HW_MAX_PENDING];
+};
+
+struct hw_thread {
+    __u32 tid;
+    __u32 inner_tid; /* as the thread itself knows it */
+    __u32 state;
+    __u32 task_flags;
+    __u64 switches;
+    __u64 children_mark; /* changes when the thread forks or the process reaps */
+    __u64 thread_pointer;
+    __u64 registers[HW_REGISTERS];
+    struct hw_return_slot slots[HW_MAX_PENDING];
+};

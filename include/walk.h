@@ -1,0 +1,127 @@
+/* The stack walk that runs in BPF, and the cache of rules that it walks by. It also compiles as ordinary
+ * C. The includer defines hw_read_memory() and hw_rule_bucket(). */
+#pragma once
+
+#include "records.h"
+#include "rules.h"
+
+#define HW_WINDOW 1024
+#define HW_PAGE 4096
+#define HW_INLINE static inline __attribute__((always_inline))
+
+enum hw_walk_status {
+    HW_WALK_GOING,
+    HW_WALK_DONE,
+    HW_WALK_NO_RULE, /* for the last frame; sp and bp are that frame's */
+};
+
+struct hw_walk {
+    __u64 ip; /* one past an address inside the current instruction, as a return address is */
+    __u64 sp;
+    __u64 bp;
+    __u64 hash;
+    __u64 seed; /* hw_rule_seed() of the process's layout */
+    __u32 count;
+    __u32 depth;
+    __u32 status;
+    __u32 window_size;
+    __u64 window_start;
+    __u8 window[HW_WINDOW + 8];
+};
+
+static long hw_read_memory(void *to, __u32 size, __u64 from);
+static const struct hw_rule_bucket *hw_rule_bucket(__u32 index);
+
+/* One bulk read costs about as much as two single words. */
+HW_INLINE int hw_walk_read(struct hw_walk *walk, __u64 address, __u64 *word)
+{
+    __u64 at = address - walk->window_start;
+    if (at >= walk->window_size) {
+        __u64 size = HW_PAGE - (address & (HW_PAGE - 1));
+        if (size > HW_WINDOW)
+            size = HW_WINDOW;
+        walk->window_size = 0;
+        if ((address & 7) || hw_read_memory(walk->window, size, address))
+            return 0;
+        walk->window_start = address;
+        walk->window_size = size;
+        at = 0;
+    }
+    *word = *(__u64 *)&walk->window[at & (HW_WINDOW - 8)];
+    return 1;
+}
+
+HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)
+{
+    hash = (hash ^ ip) * 0x9e3779b97f4a7c15ULL;
+    return hash ^ (hash >> 32);
+}
+
+HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip)
+{
+    frames[walk->count & (HW_MAX_FRAMES - 1)] = ip;
+    walk->count++;
+    walk->ip = ip;
+    walk->hash = hw_mix_frame(walk->hash, ip);
+}
+
+HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 layout, __u32 depth, __u64 sp, __u64 bp)
+{
+    walk->seed = walk->hash = hw_rule_seed(layout);
+    walk->sp = sp;
+    walk->bp = bp;
+    walk->count = 0;
+    walk->depth = depth;
+    walk->window_size = 0;
+}
+
+HW_INLINE __u64 hw_find_rule(__u64 seed, __u64 ip)
+{
+    __u64 key = hw_rule_key(seed, ip);
+    const struct hw_rule_bucket *bucket = hw_rule_bucket(hw_rule_index(key));
+    if (!bucket)
+        return 0;
+    for (int way = 0; way < HW_RULE_WAYS; way++) {
+        __u64 rule = *(const volatile __u64 *)&bucket->ways[way];
+        if ((__u32)rule == hw_rule_tag(key))
+            return rule;
+    }
+    return 0;
+}
+
+/* Moves to the caller's frame. `slots` undoes return probes. */
+HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
+                                           const struct hw_return_slot *slots)
+{
+    if (walk->count >= walk->depth)
+        return HW_WALK_DONE;
+    __u64 rule = hw_find_rule(walk->seed, walk->ip);
+    if (!rule)
+        return HW_WALK_NO_RULE;
+
+    __u64 ip, cfa;
+    enum hw_rule_kind kind = hw_rule_kind(rule);
+    if (kind == HW_RULE_END)
+        return HW_WALK_DONE;
+    if (kind == HW_RULE_SIGNAL) {
+        if (!hw_walk_read(walk, walk->sp + HW_UCONTEXT_RBP, &walk->bp) ||
+            !hw_walk_read(walk, walk->sp + HW_UCONTEXT_RSP, &cfa) ||
+            !hw_walk_read(walk, walk->sp + HW_UCONTEXT_RIP, &ip))
+            return HW_WALK_DONE;
+        ip++;
+    } else {
+        cfa = (kind == HW_RULE_FROM_BP ? walk->bp : walk->sp) + hw_rule_cfa_offset(rule);
+        __u64 saved_bp = hw_rule_bp_offset(rule);
+        if (cfa <= walk->sp || (saved_bp && !hw_walk_read(walk, cfa - saved_bp, &walk->bp)) ||
+            !hw_walk_read(walk, cfa - 8, &ip))
+            return HW_WALK_DONE;
+        for (int i = 0; i < HW_MAX_PENDING && slots[i].sp; i++)
+            if (slots[i].sp == cfa - 8 && ip >= HW_TRAMPOLINE_FLOOR && !(ip & (HW_PAGE - 1)))
+                ip = slots[i].address;
+    }
+    if (ip < HW_PAGE)
+        return HW_WALK_DONE;
+    walk->sp = cfa;
+    hw_walk_push(walk, frames, ip);
+    return HW_WALK_GOING;
+}

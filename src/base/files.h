@@ -1,0 +1,20 @@
+/* Reading and writing whole files. Failures leave their cause in errno. */
+#pragma once
+
+#include "base/memory.h"
+
+/* NUL-terminated, or NULL; EFBIG beyond `limit`. Works on /proc, where sizes are unknown. */
+char *file_read(const char *path, size_t limit, size_t *size);
+char *proc_read(uint32_t pid, const char *name, size_t *size);
+bool file_read_at(int fd, void *to, size_t size, uint64_t offset);
+bool file_write_all(int fd, const void *bytes, size_t size);
+/* Opens a regular file read-only, never anything whose opening has an effect, such as a device or a FIFO.
+ * With a `root` descriptor, the path and its symbolic links stay inside that directory; -1 for none. */
+int file_open_regular(int root, const char *path);
+void file_close(int fd);
+
+/* Calls `take` for each line of a file that a person typed, trimmed, without blank lines and `#` comments.
+ * `take` returns what is wrong with the line (from malloc) or NULL. Errors are logged. */
+typedef char *line_reader(void *context, char *line);
+bool file_read_lines(const char *path, line_reader *take, void *context);
+bool text_read_lines(const char *name, char *text, size_t size, line_reader *take, void *context);

@@ -1,0 +1,55 @@
+#include "base/log.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+static int failure_status = 2;
+
+PRINTF_LIKE(2, 0) static void log_line(const char *prefix, const char *format, va_list arguments)
+{
+    char *message = must_vformat(format, arguments), *printable = text_printable(message);
+    fprintf(stderr, "heapwarden: %s%s\n", prefix, printable);
+    free(printable);
+    free(message);
+}
+
+#define LOG_ARGUMENTS(prefix) \
+    va_list arguments; \
+    va_start(arguments, format); \
+    log_line(prefix, format, arguments); \
+    va_end(arguments)
+
+void log_note(const char *format, ...)
+{
+    LOG_ARGUMENTS("");
+}
+
+void log_error(const char *format, ...)
+{
+    LOG_ARGUMENTS("error: ");
+}
+
+bool log_is_debugging(void)
+{
+    return getenv("HEAPWARDEN_DEBUG");
+}
+
+void log_debug(const char *format, ...)
+{
+    if (log_is_debugging()) {
+        LOG_ARGUMENTS("debug: ");
+    }
+}
+
+void log_set_failure_status(int status)
+{
+    failure_status = status;
+}
+
+void log_fatal(const char *message)
+{
+    fprintf(stderr, "heapwarden: error: %s\n", message);
+    _exit(failure_status);
+}

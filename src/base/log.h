@@ -1,0 +1,13 @@
+/* The tool's own messages, on stderr. An error names the operation, the object and the remedy. */
+#pragma once
+
+#include "base/memory.h"
+
+void log_note(const char *format, ...) PRINTF_LIKE(1, 2);
+void log_error(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Only with HEAPWARDEN_DEBUG set. */
+void log_debug(const char *format, ...) PRINTF_LIKE(1, 2);
+bool log_is_debugging(void);
+
+void log_set_failure_status(int status);
+_Noreturn void log_fatal(const char *message);

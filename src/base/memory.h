@@ -1,0 +1,61 @@
+/* Allocation that cannot fail, and growable arrays. Out of memory ends the tracer, which is safe for its
+ * targets: the probes go with it. */
+#pragma once
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define PRINTF_LIKE(format_index, first) __attribute__((format(printf, format_index, first)))
+
+/* Zeroed. */
+void *must_alloc(size_t size) __attribute__((returns_nonnull, malloc));
+void *must_resize(void *block, size_t size) __attribute__((returns_nonnull));
+char *must_copy(const char *text) __attribute__((returns_nonnull));
+char *must_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
+char *must_vformat(const char *format, va_list arguments) PRINTF_LIKE(1, 0) __attribute__((returns_nonnull));
+
+/* A zeroed VEC is empty. Growing moves its items. */
+#define VEC(type) struct { type *items; size_t count, capacity; }
+
+void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size) __attribute__((returns_nonnull));
+
+#define vec_reserve(vec, wanted) \
+    ((void)((wanted) > (vec)->capacity && \
+            ((vec)->items = vec_grow((vec)->items, &(vec)->capacity, (wanted), sizeof(__typeof__(*(vec)->items))))))
+#define vec_push(vec, ...) \
+    do { \
+        vec_reserve(vec, (vec)->count + 1); \
+        (vec)->items[(vec)->count] = __VA_ARGS__; \
+        (vec)->count++; \
+    } while (0)
+#define vec_each(item, vec) \
+    for (__typeof__(&(vec)->items[0]) item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
+/* Does not keep the order. */
+#define vec_remove(vec, item) (*(item) = (vec)->items[--(vec)->count])
+#define vec_sort(vec, compare) \
+    ((vec)->count > 1 ? qsort((vec)->items, (vec)->count, sizeof(__typeof__(*(vec)->items)), compare) : (void)0)
+#define vec_free(vec) (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
+#define vec_append(to, from) \
+    do { \
+        vec_each(appended_, from) \
+            vec_push(to, *appended_); \
+    } while (0)
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+typedef VEC(uint32_t) u32_vec;
+typedef VEC(uint64_t) u64_vec;
+typedef VEC(uint8_t) byte_vec;
+typedef VEC(char *) string_vec;
+
+int compare_u64(const void *a, const void *b);
+bool u64_vec_contains(const u64_vec *vec, uint64_t value);
+void bytes_append(byte_vec *bytes, const void *data, size_t size);
+/* Frees the strings too. */
+void string_vec_free(string_vec *strings);

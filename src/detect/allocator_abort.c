@@ -1,0 +1,45 @@
+/* The allocator killed the process. allocator-abort is what is left when nothing explains that. */
+#include <signal.h>
+
+#include "base/text.h"
+#include "detect/detector.h"
+
+static void report_abort(struct analysis *analysis, const struct process *process, const struct event *event)
+{
+    struct catalog *catalog = analysis->catalog;
+    struct finding *finding = finding_begin_at(analysis, process, FINDING_ALLOCATOR_ABORT, event->stack);
+    if (!finding)
+        return;
+    finding->address = event->address;
+    finding_set_stack(finding, STACK_MAIN, event->stack, "It happened");
+    finding->message = must_format("the allocator %s in a call from %s", event->size == SIGABRT ? "aborted" : "crashed",
+                                   stack_culprit(catalog, event->stack));
+    if (event->text) {
+        finding->last_words = catalog_text(catalog, event->text);
+        text_append(&finding->message, ": %s", finding->last_words);
+    }
+    const struct block *block = ledger_find(&process->space->heap.ledger, event->address);
+    if (block)
+        finding_describe_block(analysis, finding, block);
+    finding->hint = must_copy(
+        process->space->heap.is_complete
+            ? "Every call was valid, so something wrote to memory that it did not own: a freed block, or past "
+              "the end of a live one. AddressSanitizer finds such a write, where a rebuild is possible."
+            : "The cause may be older than the tracing. `heapwarden run` sees the history of every block.");
+    finding_publish(analysis, finding);
+}
+
+void detect_allocator_death(struct analysis *analysis, struct process *process, const struct event *event)
+{
+    if (process->space->is_heap_broken)
+        return;
+    const struct doubt *doubt = &process_thread(process, event->tid)->doubt;
+    bool is_doubted = event->address && doubt->release.address == event->address;
+    if (!is_doubted || !detect_fatal_free(analysis, process, doubt)) {
+        if (process->damage.address && process->damage.tid == event->tid)
+            detect_corruption(analysis, process, &process->damage, event);
+        else
+            report_abort(analysis, process, event);
+    }
+    process->space->is_heap_broken = true;
+}

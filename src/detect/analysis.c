@@ -1,0 +1,144 @@
+#include "detect/analysis.h"
+
+#include "detect/detector.h"
+
+/* Bounds the memory that a program with endless distinct bugs can cost. */
+#define MAX_FINDINGS 10000
+
+struct analysis *analysis_new(struct catalog *catalog, struct analysis_listener listener)
+{
+    struct analysis *analysis = must_alloc(sizeof(*analysis));
+    *analysis = (struct analysis){.catalog = catalog, .model = model_new(catalog), .listener = listener};
+    return analysis;
+}
+
+void analysis_free(struct analysis *analysis)
+{
+    if (!analysis)
+        return;
+    finding_list_free(&analysis->findings);
+    model_free(analysis->model);
+    free(analysis);
+}
+
+static void detect(struct analysis *analysis, struct process *process, const struct event *event)
+{
+    switch (event->type) {
+    case EVENT_FREE:
+        detect_bad_free(analysis, process, event);
+        break;
+    case EVENT_DAMAGE:
+        if (event->flags & DAMAGE_AT_FREE)
+            detect_corruption(analysis, process, event, NULL);
+        break;
+    case EVENT_STRAY_WRITE:
+        detect_stray_write(analysis, process, event);
+        break;
+    case EVENT_DEATH:
+        if (event->flags & DEATH_IN_ALLOCATOR)
+            detect_allocator_death(analysis, process, event);
+        else
+            detect_fork_crash(analysis, process, event);
+        break;
+    case EVENT_CUDA_CALL:
+        detect_cuda_after_fork(analysis, process, event);
+        break;
+    case EVENT_LOOK:
+        if (event->detail == LOOK_AT_FORK)
+            detect_fork_in_init(analysis, process, event);
+        else if (event->detail == LOOK_FOR_HANG)
+            detect_hang(analysis, process, event);
+        break;
+    default:
+        break;
+    }
+}
+
+void analysis_take(struct analysis *analysis, const struct event *event)
+{
+    struct process *process = event->pid ? model_process(analysis->model, event->pid) : NULL;
+    analysis->event = event;
+    if (process && event->type != EVENT_ALLOC)
+        detect(analysis, process, event);
+    model_apply(analysis->model, process, event);
+    analysis->event = NULL;
+}
+
+void analysis_end_session(struct analysis *analysis)
+{
+    struct map running;
+    map_copy(&running, &analysis->model->processes);
+    map_each(entry, &running)
+        analysis_take(analysis, &(struct event){.type = EVENT_DETACH, .pid = (uint32_t)entry->key, .time = analysis->model->time});
+    map_free(&running);
+}
+
+size_t analysis_count_findings(const struct analysis *analysis, bool only_errors)
+{
+    size_t count = 0;
+    vec_each(finding, &analysis->findings.in_order)
+        count += !(*finding)->is_suppressed && (!only_errors || finding_kinds[(*finding)->kind].is_error);
+    return count;
+}
+
+static void count_occurrence(struct analysis *analysis, struct finding *finding)
+{
+    bool is_known_host = false;
+    vec_each(host, &finding->hosts)
+        is_known_host |= *host == analysis->model->host;
+    if (!is_known_host)
+        vec_push(&finding->hosts, analysis->model->host);
+    finding->count++;
+}
+
+static void tell_occurrence(const struct analysis *analysis, const struct finding *finding)
+{
+    if (analysis->listener.occurred && analysis->event && !finding->is_suppressed)
+        analysis->listener.occurred(analysis->listener.context, finding, analysis->event);
+}
+
+struct finding *finding_begin(struct analysis *analysis, const struct process *process, enum finding_kind kind,
+                              uint64_t identity)
+{
+    uint64_t fingerprint = hash_combine(hash_string(finding_kinds[kind].name), identity);
+    fingerprint += !fingerprint;
+    struct finding *finding = map_get_pointer(&analysis->findings.by_fingerprint, fingerprint);
+    if (finding) {
+        count_occurrence(analysis, finding);
+        tell_occurrence(analysis, finding);
+        return NULL;
+    }
+    if (analysis->findings.in_order.count >= MAX_FINDINGS) {
+        uint32_t text = catalog_add_text(analysis->catalog, "findings beyond the first 10000 were dropped");
+        model_apply(analysis->model, NULL, &(struct event){.type = EVENT_BLIND_SPOT, .text = text, .time = analysis->model->time});
+        return NULL;
+    }
+
+    finding = must_alloc(sizeof(*finding));
+    *finding = (struct finding){.kind = kind, .fingerprint = fingerprint, .time = analysis->model->time};
+    if (process) {
+        finding->pid = process->pid;
+        finding->tid = analysis->event->tid;
+        finding->time = analysis->event->time;
+        finding->process_name = process->name;
+        vec_append(&finding->labels, &process->labels);
+    }
+    count_occurrence(analysis, finding);
+    vec_push(&analysis->findings.in_order, finding);
+    map_put(&analysis->findings.by_fingerprint, fingerprint)->pointer = finding;
+    return finding;
+}
+
+struct finding *finding_begin_at(struct analysis *analysis, const struct process *process,
+                                 enum finding_kind kind, uint32_t stack)
+{
+    return finding_begin(analysis, process, kind, stack_fingerprint(analysis->catalog, stack, FINGERPRINT_FRAMES));
+}
+
+void finding_publish(struct analysis *analysis, struct finding *finding)
+{
+    if (!finding->stacks[STACK_MAIN].tid)
+        finding_set_moment(finding, STACK_MAIN, finding->tid, finding->time);
+    analysis->listener.found(analysis->listener.context, finding);
+    tell_occurrence(analysis, finding);
+}

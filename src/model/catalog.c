@@ -1,0 +1,184 @@
+#include "model/catalog.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+#define MAX_INLINED 64
+
+struct catalog *catalog_new(void)
+{
+    struct catalog *catalog = must_alloc(sizeof(*catalog));
+    vec_push(&catalog->texts, must_copy(""));
+    vec_push(&catalog->modules, (struct module){0});
+    vec_push(&catalog->allocators, (struct allocator){0});
+    vec_push(&catalog->frames, (struct frame){.is_resolved = true});
+    vec_push(&catalog->symbols, (struct symbol){0});
+    vec_push(&catalog->stacks, (struct stack_node){0});
+    return catalog;
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    string_vec_free(&catalog->texts);
+    vec_free(&catalog->modules);
+    vec_free(&catalog->allocators);
+    vec_free(&catalog->frames);
+    vec_free(&catalog->symbols);
+    vec_free(&catalog->stacks);
+    map_free(&catalog->text_ids);
+    map_free(&catalog->module_ids);
+    map_free(&catalog->allocator_ids);
+    map_free(&catalog->frame_ids);
+    free(catalog->stack_index);
+    free(catalog);
+}
+
+uint32_t catalog_add_text(struct catalog *catalog, const char *text)
+{
+    if (!text || !*text)
+        return 0;
+    for (uint64_t key = hash_string(text) | 1;; key += 2) {
+        struct map_entry *entry = map_put(&catalog->text_ids, key);
+        if (!entry->value) {
+            entry->value = catalog->texts.count;
+            vec_push(&catalog->texts, must_copy(text));
+        }
+        if (!strcmp(catalog->texts.items[entry->value], text))
+            return (uint32_t)entry->value;
+    }
+}
+
+uint32_t catalog_add_module(struct catalog *catalog, const char *path, const char *identity, uint32_t flags)
+{
+    struct module module = {catalog_add_text(catalog, path), catalog_add_text(catalog, identity), flags};
+    struct map_entry *entry = map_put(&catalog->module_ids, ((uint64_t)module.path << 32 | module.identity) + 1);
+    if (!entry->value) {
+        entry->value = catalog->modules.count;
+        vec_push(&catalog->modules, module);
+    }
+    return (uint32_t)entry->value;
+}
+
+uint32_t catalog_add_allocator(struct catalog *catalog, const char *name, uint32_t module)
+{
+    struct allocator allocator = {catalog_add_text(catalog, name), module};
+    uint64_t key = ((uint64_t)allocator.name << 32 | catalog_module(catalog, module)->identity) + 1;
+    struct map_entry *entry = map_put(&catalog->allocator_ids, key);
+    if (entry->value)
+        return (uint32_t)entry->value;
+    /* Near the limit, builds of one allocator share a number: that can hide a mismatch, never invent one. */
+    if (catalog->allocators.count > MAX_ALLOCATORS - 32) {
+        for (size_t id = 1; id < catalog->allocators.count; id++)
+            if (catalog->allocators.items[id].name == allocator.name || id == MAX_ALLOCATORS)
+                return (uint32_t)(entry->value = id);
+    }
+    entry->value = catalog->allocators.count;
+    vec_push(&catalog->allocators, allocator);
+    return (uint32_t)entry->value;
+}
+
+uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t offset, uint32_t roles)
+{
+    for (uint64_t key = hash_combine((uint64_t)module << 32 | roles, offset) | 1;; key += 2) {
+        struct map_entry *entry = map_put(&catalog->frame_ids, key);
+        if (!entry->value) {
+            entry->value = catalog->frames.count;
+            vec_push(&catalog->frames, (struct frame){.offset = offset, .module = module, .roles = roles});
+        }
+        const struct frame *frame = &catalog->frames.items[entry->value];
+        if (frame->offset == offset && frame->module == module && frame->roles == roles)
+            return (uint32_t)entry->value;
+    }
+}
+
+uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file, uint32_t line)
+{
+    uint64_t identity = hash_combine(hash_combine(hash_string(function), hash_string(file)), line);
+    uint32_t frame = catalog_add_frame(catalog, 0, identity, FRAME_PYTHON);
+    if (!catalog_frame(catalog, frame)->is_resolved) {
+        struct symbol symbol = {catalog_add_text(catalog, function), catalog_add_text(catalog, file), line};
+        catalog_set_symbols(catalog, frame, &symbol, 1);
+    }
+    return frame;
+}
+
+/* The index holds only node numbers, a quarter of what a map would take. */
+static uint32_t *find_stack_slot(const struct catalog *catalog, struct stack_node node)
+{
+    size_t mask = catalog->stack_index_size - 1;
+    for (size_t at = hash_word((uint64_t)node.frame << 32 | node.caller) & mask;; at = (at + 1) & mask) {
+        uint32_t *slot = &catalog->stack_index[at];
+        const struct stack_node *found = &catalog->stacks.items[*slot];
+        if (!*slot || (found->caller == node.caller && found->frame == node.frame))
+            return slot;
+    }
+}
+
+static void grow_stack_index(struct catalog *catalog)
+{
+    free(catalog->stack_index);
+    catalog->stack_index_size = MAX(4 * catalog->stack_index_size, 1024);
+    catalog->stack_index = must_alloc(catalog->stack_index_size * sizeof(*catalog->stack_index));
+    for (uint32_t stack = 1; stack < catalog->stacks.count; stack++)
+        *find_stack_slot(catalog, catalog->stacks.items[stack]) = stack;
+}
+
+uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame)
+{
+    struct stack_node node = {caller, frame};
+    if (3 * catalog->stacks.count > 2 * catalog->stack_index_size)
+        grow_stack_index(catalog);
+    uint32_t *slot = find_stack_slot(catalog, node);
+    if (!*slot) {
+        *slot = (uint32_t)catalog->stacks.count;
+        vec_push(&catalog->stacks, node);
+    }
+    return *slot;
+}
+
+uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size_t count)
+{
+    uint32_t stack = 0;
+    while (count)
+        stack = catalog_add_call(catalog, stack, frames[--count]);
+    return stack;
+}
+
+const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t id, size_t *count)
+{
+    if (!catalog->frames.items[id].is_resolved && catalog->resolve) {
+        catalog->frames.items[id].is_resolved = true;
+        catalog->resolve(catalog->resolver_context, catalog, id);
+    }
+    const struct frame *frame = catalog_frame(catalog, id);
+    *count = frame->symbol_count;
+    return &catalog->symbols.items[frame->first_symbol];
+}
+
+void catalog_set_symbols(struct catalog *catalog, uint32_t id, const struct symbol *symbols, size_t count)
+{
+    struct frame *frame = &catalog->frames.items[id];
+    frame->is_resolved = true;
+    frame->first_symbol = count ? (uint32_t)catalog->symbols.count : 0;
+    frame->symbol_count = (uint16_t)MIN(count, MAX_INLINED);
+    for (size_t i = 0; i < frame->symbol_count; i++)
+        vec_push(&catalog->symbols, symbols[i + 1 < frame->symbol_count ? i : count - 1]);
+}
+
+const char *catalog_module_path(const struct catalog *catalog, uint32_t module)
+{
+    return catalog_text(catalog, catalog_module(catalog, module)->path);
+}
+
+const char *catalog_module_name(const struct catalog *catalog, uint32_t module)
+{
+    return text_basename(catalog_module_path(catalog, module));
+}
+
+const char *catalog_allocator_name(const struct catalog *catalog, uint32_t allocator)
+{
+    return catalog_text(catalog, catalog->allocators.items[allocator].name);
+}

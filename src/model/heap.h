@@ -1,0 +1,47 @@
+/* The life of blocks: what an allocation and a free do to a ledger, the history and the profile. */
+#pragma once
+
+#include "model/event.h"
+#include "model/ledger.h"
+#include "model/profile.h"
+
+/* The caps on memory for the past. A ledger keeps between one and two times FREED_BLOCKS_KEPT. */
+#define FREED_BLOCKS_KEPT (1U << 19)
+#define LIVES_KEPT (1U << 16)
+
+/* A block from its allocation to its free. Ticks wrap: see heap_time_of(). */
+struct life {
+    uint64_t address;
+    struct block block; /* as it was while live; its `life` is the one before this */
+    uint32_t number;
+    uint32_t free_stack;
+    uint32_t free_tid;
+    uint32_t free_tick;
+};
+
+/* What all heaps share. Zeroed, it is empty. */
+struct heap_books {
+    struct profile profile;
+    struct life *lives;
+    uint32_t last_life;
+};
+
+struct heap {
+    struct ledger ledger;
+    size_t freed_blocks;
+    uint64_t live_bytes; /* of its own blocks, not inherited ones */
+    bool is_complete;    /* every block that was ever allocated is still on record */
+};
+
+void heap_books_free(struct heap_books *books);
+/* NULL once it has dropped out of the history. */
+const struct life *heap_find_life(const struct heap_books *books, uint32_t number);
+uint64_t heap_time_of(uint32_t tick, uint64_t now);
+
+void heap_allocate(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure);
+void heap_release(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure);
+void heap_undo_release(struct heap *heap, struct heap_books *books, uint64_t address);
+void heap_undo_allocation(struct heap *heap, struct heap_books *books, uint64_t address);
+void heap_fork(struct heap *child, struct heap *parent);
+/* Empties the heap, which is then incomplete. */
+void heap_close(struct heap *heap, struct heap_books *books, enum block_end end);

@@ -1,0 +1,213 @@
+#include "model/lifecycle.h"
+
+/* No allocator call takes this long, so one that was running at the attach has returned by then. */
+#define SETTLING_TIME SECOND
+
+static void scene_free(struct fork_scene *scene)
+{
+    if (!scene)
+        return;
+    vec_free(&scene->left_behind);
+    vec_free(&scene->initializers);
+    free(scene);
+}
+
+static struct fork_scene *scene_copy(const struct fork_scene *scene)
+{
+    struct fork_scene *copy = must_alloc(sizeof(*copy));
+    *copy = (struct fork_scene){.parent = scene->parent, .forker = scene->forker, .stack = scene->stack};
+    vec_append(&copy->left_behind, &scene->left_behind);
+    vec_append(&copy->initializers, &scene->initializers);
+    return copy;
+}
+
+static struct space *space_new(void)
+{
+    struct space *space = must_alloc(sizeof(*space));
+    space->references = 1;
+    return space;
+}
+
+static void thread_free(struct thread *thread)
+{
+    scene_free(thread->fork);
+    vec_free(&thread->touched_during_fork);
+    free(thread);
+}
+
+/* All that exec takes away. */
+static void drop_image(struct model *model, struct process *process, enum block_end end)
+{
+    if (!--process->space->references) {
+        heap_close(&process->space->heap, &model->books, end);
+        vec_free(&process->space->mappings);
+        free(process->space);
+    }
+    map_each(entry, &process->threads)
+        thread_free(entry->pointer);
+    map_free(&process->threads);
+    vec_free(&process->initializers);
+    vec_free(&process->look);
+    scene_free(process->origin);
+    *process = (struct process){.pid = process->pid, .parent = process->parent, .labels = process->labels};
+}
+
+struct process *process_new(struct model *model, uint32_t pid)
+{
+    struct process *process = model_find_process(model, pid);
+    if (process)
+        process_end(model, process, BLOCK_FORGOTTEN);
+    process = must_alloc(sizeof(*process));
+    process->pid = pid;
+    process->space = space_new();
+    map_put(&model->processes, pid)->pointer = process;
+    return process;
+}
+
+void process_end(struct model *model, struct process *process, enum block_end end)
+{
+    drop_image(model, process, end);
+    map_remove(&model->processes, process->pid);
+    vec_free(&process->labels);
+    model->latest = NULL;
+    free(process);
+}
+
+void process_exec(struct model *model, struct process *process, const struct event *event)
+{
+    drop_image(model, process, BLOCK_FORGOTTEN);
+    process->name = event->text;
+    process->space = space_new();
+    process->space->heap.is_complete = true;
+}
+
+/* The kernel tells of a fork some time after it copied the memory. What other threads did since fork() was
+ * called may or may not be in the copy. */
+static void copy_heap(struct model *model, struct heap *child, struct heap *parent, const struct thread *forker,
+                      bool is_threaded)
+{
+    if (is_threaded && !forker->fork)
+        return;
+    heap_fork(child, parent);
+    vec_each(address, &forker->touched_during_fork) {
+        heap_undo_allocation(child, &model->books, *address);
+        child->is_complete = false;
+    }
+}
+
+void process_fork(struct model *model, struct process *parent, const struct event *event)
+{
+    if (!event->other || event->other == parent->pid)
+        return;
+    struct process *child = process_new(model, event->other);
+    child->parent = parent->pid;
+    child->name = parent->name;
+    vec_append(&child->labels, &parent->labels);
+    struct space *space = child->space;
+    if (event->flags & FORK_SHARES_MEMORY) {
+        free(space);
+        child->space = parent->space;
+        child->space->references++;
+        return;
+    }
+
+    const struct thread *forker = process_thread(parent, event->tid);
+    bool is_threaded = event->flags & FORK_THREADED;
+    copy_heap(model, &space->heap, &parent->space->heap, forker, is_threaded);
+    vec_append(&space->mappings, &parent->space->mappings);
+    space->main_stack_start = parent->space->main_stack_start;
+    space->main_stack_end = parent->space->main_stack_end;
+    space->module_flags = parent->space->module_flags;
+    space->is_heap_broken = parent->space->is_heap_broken;
+
+    child->cuda = parent->cuda;
+    if (child->cuda.pid == parent->pid && forker->fork)
+        child->cuda.fork_stack = forker->fork->stack;
+    /* A grandchild lacks the same threads as the child, whose fork remains the cause. */
+    if (is_threaded && forker->fork)
+        child->origin = scene_copy(forker->fork);
+    else if (parent->origin)
+        child->origin = scene_copy(parent->origin);
+    vec_each(initializer, &parent->initializers) {
+        if (initializer->tid == event->tid) {
+            vec_push(&child->initializers, *initializer);
+            child->initializers.items[child->initializers.count - 1].tid = child->pid;
+        }
+    }
+}
+
+void thread_start(struct process *process, const struct event *event)
+{
+    struct thread *creator = map_get_pointer(&process->threads, event->tid);
+    struct thread *thread = process_thread(process, event->other);
+    if (creator) {
+        thread->spawn_stack = creator->next_spawn_stack;
+        thread->runtime = creator->next_runtime;
+        creator->next_spawn_stack = creator->next_runtime = 0;
+    }
+    if (event->flags & THREAD_UNSETTLED && !thread->is_unsettled) {
+        thread->is_unsettled = true;
+        process->unsettled_threads++;
+        process->settled_by = event->time + SETTLING_TIME;
+    }
+}
+
+void thread_settle(struct process *process, uint32_t tid)
+{
+    struct thread *thread = map_get_pointer(&process->threads, tid);
+    if (thread && thread->is_unsettled) {
+        thread->is_unsettled = false;
+        process->unsettled_threads--;
+    }
+}
+
+void thread_end(struct process *process, uint32_t tid)
+{
+    struct thread *thread = map_get_pointer(&process->threads, tid);
+    for (size_t i = process->initializers.count; i--;)
+        if (process->initializers.items[i].tid == tid)
+            vec_remove(&process->initializers, &process->initializers.items[i]);
+    if (!thread)
+        return;
+    thread_settle(process, tid);
+    thread_end_fork(process, tid);
+    map_remove(&process->threads, tid);
+    thread_free(thread);
+}
+
+void thread_begin_fork(struct process *process, const struct event *event)
+{
+    thread_end_fork(process, event->tid);
+    struct fork_scene *scene = must_alloc(sizeof(*scene));
+    *scene = (struct fork_scene){.parent = process->pid, .forker = event->tid, .stack = event->stack};
+    process_thread(process, event->tid)->fork = scene;
+    process->forks_under_way++;
+}
+
+void thread_end_fork(struct process *process, uint32_t tid)
+{
+    struct thread *thread = map_get_pointer(&process->threads, tid);
+    if (!thread || !thread->fork)
+        return;
+    scene_free(thread->fork);
+    thread->fork = NULL;
+    vec_free(&thread->touched_during_fork);
+    process->forks_under_way--;
+}
+
+void process_keep_look(struct process *process, const struct event *event)
+{
+    struct fork_scene *scene = NULL;
+    if (event->detail == LOOK_AT_FORK) {
+        scene = process_thread(process, event->tid)->fork;
+    } else if (event->detail == LOOK_AT_PARENT && !process->origin) {
+        scene = process->origin = must_alloc(sizeof(*scene));
+        scene->parent = process->parent;
+    }
+    if (!scene)
+        return;
+    vec_each(view, &process->look)
+        if (view->tid != scene->forker)
+            vec_push(&scene->left_behind, *view);
+    vec_append(&scene->initializers, &process->initializers);
+}

@@ -1,0 +1,340 @@
+#include "model/model.h"
+
+#include "model/lifecycle.h"
+#include "model/stack.h"
+
+#define MAX_BLIND_SPOTS 100
+#define MAX_INITIALIZERS 4096
+#define MAX_TOUCHED_DURING_FORK (1 << 20)
+
+struct model *model_new(struct catalog *catalog)
+{
+    struct model *model = must_alloc(sizeof(*model));
+    model->catalog = catalog;
+    return model;
+}
+
+void model_free(struct model *model)
+{
+    if (!model)
+        return;
+    struct map processes;
+    map_copy(&processes, &model->processes);
+    map_each(entry, &processes)
+        process_end(model, entry->pointer, BLOCK_FORGOTTEN);
+    map_free(&processes);
+    map_free(&model->processes);
+    heap_books_free(&model->books);
+    vec_free(&model->blind_spots);
+    free(model);
+}
+
+struct process *model_find_process(const struct model *model, uint32_t pid)
+{
+    return map_get_pointer(&model->processes, pid);
+}
+
+struct process *model_process(struct model *model, uint32_t pid)
+{
+    if (!model->latest || model->latest->pid != pid) {
+        struct process *process = model_find_process(model, pid);
+        model->latest = process ? process : process_new(model, pid);
+    }
+    return model->latest;
+}
+
+struct thread *process_thread(struct process *process, uint32_t tid)
+{
+    struct map_entry *entry = map_put(&process->threads, tid ? tid : process->pid);
+    if (!entry->pointer)
+        entry->pointer = must_alloc(sizeof(struct thread));
+    return entry->pointer;
+}
+
+const struct mapping *space_find_mapping(const struct space *space, uint64_t address)
+{
+    vec_each(mapping, &space->mappings)
+        if (address >= mapping->start && address < mapping->end)
+            return mapping;
+    return NULL;
+}
+
+const struct mapping *space_find_allocator(const struct space *space, uint32_t allocator)
+{
+    vec_each(mapping, &space->mappings)
+        if (mapping->allocator == allocator)
+            return mapping;
+    return NULL;
+}
+
+const struct initializer *initializers_find(const initializer_vec *initializers, uint64_t word)
+{
+    vec_each(initializer, initializers)
+        if (initializer->word == word)
+            return initializer;
+    return NULL;
+}
+
+struct event thread_view_to_event(const struct thread_view *view)
+{
+    return (struct event){.type = EVENT_THREAD_STATE, .detail = view->wait, .flags = view->flags, .tid = view->tid,
+                          .other = view->owner, .stack = view->stack, .address = view->address,
+                          .size = view->stalled, .extra = view->running_once};
+}
+
+static void add_thread_view(const struct model *model, struct process *process, const struct event *event)
+{
+    const struct thread *thread = map_get_pointer(&process->threads, event->tid);
+    struct thread_view view = {
+        .tid = event->tid,
+        .stack = event->stack,
+        .owner = event->other,
+        .flags = event->flags,
+        .wait = event->detail,
+        .address = event->address,
+        .stalled = event->size,
+        .running_once = event->extra,
+        .spawn_stack = thread ? thread->spawn_stack : 0,
+        .runtime = thread ? thread->runtime : 0,
+    };
+    /* std::thread starts every thread in the C++ runtime. */
+    if (!view.runtime || catalog_module(model->catalog, view.runtime)->flags & MODULE_RUNTIME)
+        view.runtime = stack_outermost_module(model->catalog, view.stack);
+    vec_push(&process->look, view);
+}
+
+/* Returns whether a call that we saw only half of may still be running. */
+static bool note_heap_activity(struct process *process, const struct event *event)
+{
+    if (process->forks_under_way) {
+        map_each(entry, &process->threads) {
+            struct thread *thread = entry->pointer;
+            if (!thread->fork || entry->key == event->tid)
+                continue;
+            vec_push(&thread->touched_during_fork, event->address);
+            if (thread->touched_during_fork.count > MAX_TOUCHED_DURING_FORK)
+                thread_end_fork(process, (uint32_t)entry->key);
+        }
+    }
+    if (!process->unsettled_threads || event->time >= process->settled_by)
+        return false;
+    thread_settle(process, event->tid);
+    return true;
+}
+
+static void apply_heap_event(struct model *model, struct process *process, const struct event *event)
+{
+    struct heap *heap = &process->space->heap;
+    bool is_unsure = note_heap_activity(process, event);
+    model->events++;
+    model->allocator_used[event->allocator] = true;
+    if (event->type == EVENT_ALLOC) {
+        heap_allocate(heap, &model->books, event, is_unsure);
+        return;
+    }
+    if (event->flags & FREE_FOREIGN_OK) {
+        const struct block *block = ledger_find(&heap->ledger, event->address);
+        if (!block || block->allocator != event->allocator)
+            return;
+    }
+    if (!(event->flags & (FREE_UNMAPPED | FREE_ON_STACK)) || ledger_find(&heap->ledger, event->address))
+        heap_release(heap, &model->books, event, is_unsure);
+}
+
+static void remove_mapping(struct space *space, uint64_t start)
+{
+    size_t kept = 0;
+    vec_each(mapping, &space->mappings)
+        if (mapping->start != start)
+            space->mappings.items[kept++] = *mapping;
+    space->mappings.count = kept;
+}
+
+static void add_mapping(struct model *model, struct process *process, const struct event *event)
+{
+    struct space *space = process->space;
+    struct mapping mapping = {event->address, event->address + event->size, event->extra, event->module,
+                              event->allocator, event->stack, event->module};
+    /* The innermost dlopen of this thread now has its library. The first to be announced is the one asked for. */
+    struct initializer *load = NULL;
+    vec_each(initializer, &process->initializers)
+        if (initializer->kind == INIT_CONSTRUCTOR && initializer->tid == event->tid &&
+            (!load || initializer->word < load->word))
+            load = initializer;
+    if (load && event->stack) {
+        load->module = load->module ? load->module : event->module;
+        mapping.first_of_load = load->module;
+        mapping.load_stack = load->stack;
+    }
+    remove_mapping(space, mapping.start);
+    vec_push(&space->mappings, mapping);
+    space->module_flags |= catalog_module(model->catalog, event->module)->flags;
+}
+
+static void end_initializer(struct process *process, uint64_t word)
+{
+    struct initializer *initializer = (struct initializer *)initializers_find(&process->initializers, word);
+    if (initializer)
+        vec_remove(&process->initializers, initializer);
+}
+
+static void begin_initializer(const struct model *model, struct process *process, const struct event *event)
+{
+    end_initializer(process, event->address);
+    /* Each one that throws stays listed until a fork checks it. */
+    if (process->initializers.count >= MAX_INITIALIZERS)
+        vec_remove(&process->initializers, &process->initializers.items[0]);
+    vec_push(&process->initializers,
+             (struct initializer){.word = event->address, .tid = event->tid, .stack = event->stack, .kind = event->detail});
+    if (!process->cuda.pid && stack_find_role(model->catalog, event->stack, FRAME_CUDA))
+        process->cuda = (struct cuda_use){.pid = process->pid, .stack = event->stack};
+}
+
+static void add_once(u32_vec *texts, uint32_t text)
+{
+    vec_each(known, texts)
+        if (*known == text)
+            return;
+    vec_push(texts, text);
+}
+
+static void apply_session_event(struct model *model, const struct event *event)
+{
+    if (event->type == EVENT_SESSION) {
+        model->host = event->text;
+        model->started_at = event->address;
+        model->hang_timeout = event->size;
+    } else if (event->type == EVENT_LOSS) {
+        model->lost += event->size;
+    } else if (event->type == EVENT_BLIND_SPOT) {
+        bool has_room = model->blind_spots.count < MAX_BLIND_SPOTS;
+        add_once(&model->blind_spots, has_room ? event->text : catalog_add_text(model->catalog, "and more"));
+    }
+}
+
+static void apply_process_event(struct model *model, struct process *process, const struct event *event)
+{
+    struct space *space = process->space;
+    switch (event->type) {
+    case EVENT_FREE_UNDONE:
+        note_heap_activity(process, event);
+        heap_undo_release(&space->heap, &model->books, event->address);
+        break;
+    case EVENT_ALLOC_UNDONE:
+        model->events -= model->events > 0;
+        heap_undo_allocation(&space->heap, &model->books, event->address);
+        break;
+    case EVENT_PROCESS:
+        process->name = event->text;
+        process->parent = event->other;
+        break;
+    case EVENT_FORK:
+        process_fork(model, process, event);
+        break;
+    case EVENT_EXEC:
+        process_exec(model, process, event);
+        break;
+    case EVENT_EXIT:
+    case EVENT_DETACH:
+        process_end(model, process, BLOCK_LEFT);
+        break;
+    case EVENT_SPAWN:
+        process_thread(process, event->tid)->next_spawn_stack = event->stack;
+        process_thread(process, event->tid)->next_runtime = event->module;
+        break;
+    case EVENT_THREAD_START:
+        thread_start(process, event);
+        break;
+    case EVENT_THREAD_EXIT:
+        thread_end(process, event->tid);
+        break;
+    case EVENT_MAP:
+        add_mapping(model, process, event);
+        break;
+    case EVENT_UNMAP:
+        remove_mapping(space, event->address);
+        break;
+    case EVENT_MAIN_STACK:
+        space->main_stack_start = event->address;
+        space->main_stack_end = event->address + event->size;
+        break;
+    case EVENT_LOSS:
+        heap_close(&space->heap, &model->books, BLOCK_FORGOTTEN);
+        process->initializers.count = 0;
+        break;
+    case EVENT_DAMAGE:
+        process->damage = *event;
+        break;
+    case EVENT_INIT_BEGIN:
+        begin_initializer(model, process, event);
+        break;
+    case EVENT_INIT_END:
+        end_initializer(process, event->address);
+        break;
+    case EVENT_FORK_BEGIN:
+        thread_begin_fork(process, event);
+        break;
+    case EVENT_FORK_END:
+        thread_end_fork(process, event->tid);
+        break;
+    case EVENT_CUDA_CALL:
+        if (!process->cuda.pid)
+            process->cuda = (struct cuda_use){.pid = process->pid, .stack = event->stack};
+        break;
+    case EVENT_THREAD_STATE:
+        add_thread_view(model, process, event);
+        break;
+    case EVENT_LOOK:
+        process_keep_look(process, event);
+        process->look.count = 0;
+        break;
+    case EVENT_LABEL:
+        add_once(&process->labels, event->text);
+        break;
+    default:
+        break;
+    }
+}
+
+void model_apply(struct model *model, struct process *process, const struct event *event)
+{
+    model->time = event->time;
+    if (process && event->type <= EVENT_FREE) {
+        apply_heap_event(model, process, event);
+        return;
+    }
+    apply_session_event(model, event);
+    if (process)
+        apply_process_event(model, process, event);
+}
+
+static void restate(const struct model *model, struct event_sink sink, uint32_t pid, struct event event)
+{
+    event.pid = event.tid = pid;
+    event.time = model->time;
+    event.flags |= EVENT_RESTATED;
+    sink.take(sink.context, &event);
+}
+
+void model_restate(const struct model *model, struct event_sink sink)
+{
+    restate(model, sink, 0,
+            (struct event){.type = EVENT_SESSION, .text = model->host, .address = model->started_at, .size = model->hang_timeout});
+    vec_each(text, &model->blind_spots)
+        restate(model, sink, 0, (struct event){.type = EVENT_BLIND_SPOT, .text = *text});
+    map_each(entry, &model->processes) {
+        const struct process *process = entry->pointer;
+        const struct space *space = process->space;
+        restate(model, sink, process->pid, (struct event){.type = EVENT_PROCESS, .text = process->name, .other = process->parent});
+        restate(model, sink, process->pid,
+                (struct event){.type = EVENT_MAIN_STACK, .address = space->main_stack_start,
+                               .size = space->main_stack_end - space->main_stack_start});
+        vec_each(label, &process->labels)
+            restate(model, sink, process->pid, (struct event){.type = EVENT_LABEL, .text = *label});
+        vec_each(mapping, &space->mappings)
+            restate(model, sink, process->pid,
+                    (struct event){.type = EVENT_MAP, .address = mapping->start, .size = mapping->end - mapping->start,
+                                   .extra = mapping->bias, .module = mapping->module, .allocator = mapping->allocator,
+                                   .stack = mapping->load_stack});
+    }
+}

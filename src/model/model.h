@@ -1,0 +1,134 @@
+/* What is known about the traced processes, built from events alone. */
+#pragma once
+
+#include "model/catalog.h"
+#include "model/event.h"
+#include "model/heap.h"
+
+struct mapping {
+    uint64_t start, end, bias;
+    uint32_t module;
+    uint32_t allocator;
+    uint32_t load_stack;
+    uint32_t first_of_load; /* the module that the dlopen asked for; this one may be a dependency */
+};
+
+/* An address space. vfork shares one between two processes. */
+struct space {
+    uint32_t references;
+    struct heap heap;
+    VEC(struct mapping) mappings;
+    uint64_t main_stack_start, main_stack_end;
+    uint32_t module_flags; /* of every module that it ever had */
+    bool is_heap_broken;   /* after a first error, crashes in the allocator are its consequences */
+};
+
+struct initializer {
+    uint64_t word;
+    uint32_t tid;
+    uint32_t stack;
+    uint32_t module; /* for a constructor, the library; 0 until it is loaded */
+    enum init_kind kind;
+};
+
+typedef VEC(struct initializer) initializer_vec;
+
+/* A thread at one moment. As an EVENT_THREAD_STATE: detail is `wait`, other `owner`, size `stalled`,
+ * extra `running_once`. */
+struct thread_view {
+    uint32_t tid;
+    uint32_t stack;
+    uint32_t owner;
+    uint16_t flags;
+    enum wait_kind wait;
+    uint64_t address;
+    uint64_t stalled;      /* how long it has waited, spun or been in fork, as far as we saw */
+    uint64_t running_once; /* the word of a once whose routine its stack shows */
+    uint32_t spawn_stack;
+    uint32_t runtime; /* the module that started it */
+};
+
+typedef VEC(struct thread_view) thread_view_vec;
+
+/* A fork, and the parent as it was then. */
+struct fork_scene {
+    uint32_t parent;
+    uint32_t forker;
+    uint32_t stack;
+    thread_view_vec left_behind;
+    initializer_vec initializers;
+};
+
+/* A thread's latest free that history could not vouch for, and what was on record before it. */
+struct doubt {
+    struct event release;
+    struct block block;
+    bool has_block;
+};
+
+struct thread {
+    uint32_t spawn_stack, runtime;           /* where it came from */
+    uint32_t next_spawn_stack, next_runtime; /* the same for the thread that it is starting */
+    bool is_unsettled;
+    bool is_hang_reported;
+    struct fork_scene *fork; /* while it is in fork() */
+    u64_vec touched_during_fork;
+    struct doubt doubt;
+};
+
+struct cuda_use {
+    uint32_t pid; /* that initialized it; 0 if none has */
+    uint32_t stack;
+    uint32_t fork_stack; /* the first fork since */
+    bool is_reported;
+};
+
+struct process {
+    uint32_t pid;
+    uint32_t parent;
+    uint32_t name;
+    struct space *space;
+    struct map threads;
+    u32_vec labels;
+    initializer_vec initializers;
+    struct fork_scene *origin; /* if fork() made it in a threaded parent, and it has not called exec */
+    thread_view_vec look;      /* the states that the next EVENT_LOOK will close */
+    struct event damage;
+    struct cuda_use cuda;
+    uint32_t unsettled_threads;
+    uint64_t settled_by;
+    uint32_t forks_under_way;
+};
+
+struct model {
+    struct catalog *catalog;
+    struct map processes;
+    struct process *latest;
+    struct heap_books books;
+    uint64_t time;
+    uint64_t hang_timeout;
+    uint64_t started_at; /* by the wall clock */
+    uint32_t host;
+    uint64_t events; /* allocations and frees */
+    uint64_t lost;
+    u32_vec blind_spots;
+    bool allocator_used[MAX_ALLOCATORS + 1];
+};
+
+struct model *model_new(struct catalog *catalog);
+void model_free(struct model *model);
+
+struct process *model_find_process(const struct model *model, uint32_t pid);
+/* These two add what is not there yet. */
+struct process *model_process(struct model *model, uint32_t pid);
+struct thread *process_thread(struct process *process, uint32_t tid);
+
+/* `process` is the event's, or NULL if it has no pid. After an exit or a detach it is gone. */
+void model_apply(struct model *model, struct process *process, const struct event *event);
+/* Sends the events that tell a reader who starts now about the session and its processes. */
+void model_restate(const struct model *model, struct event_sink sink);
+
+const struct mapping *space_find_mapping(const struct space *space, uint64_t address);
+const struct mapping *space_find_allocator(const struct space *space, uint32_t allocator);
+const struct initializer *initializers_find(const initializer_vec *initializers, uint64_t word);
+struct event thread_view_to_event(const struct thread_view *view);

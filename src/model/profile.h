@@ -1,0 +1,51 @@
+/* The heap profile: totals for each allocation stack, over all traced processes. A block counts for the
+ * process that allocated it, not again for each child that inherits it. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+#define SHORT_LIFE MILLISECOND
+
+struct amount {
+    uint64_t blocks;
+    uint64_t bytes;
+};
+
+struct profile_site {
+    uint32_t stack;
+    struct amount allocated;
+    struct amount live;
+    struct amount left; /* still allocated when its process, or the tracing of it, ended */
+    uint64_t short_lived;
+    uint64_t peak_bytes; /* out of date unless peak_number is the profile's: use profile_bytes_at_peak() */
+    uint64_t peak_number;
+};
+
+struct profile {
+    VEC(struct profile_site) sites;
+    u32_vec site_of_stack; /* index + 1 */
+    struct amount allocated, live, left;
+    uint64_t short_lived;
+    uint64_t peak_bytes;
+    uint64_t peak_time;
+    uint64_t peak_number;
+};
+
+enum block_end {
+    BLOCK_FREED,
+    BLOCK_FREED_SOON,
+    BLOCK_LEFT,
+    BLOCK_FORGOTTEN, /* by exec, or because events were lost */
+    BLOCK_NEVER_WAS,
+};
+
+/* A zeroed profile is empty. */
+void profile_free(struct profile *profile);
+void profile_add(struct profile *profile, uint32_t stack, uint64_t size, uint64_t time);
+void profile_remove(struct profile *profile, uint32_t stack, uint64_t size, enum block_end end);
+/* Takes back a removal with BLOCK_FREED or BLOCK_FREED_SOON. */
+void profile_restore(struct profile *profile, uint32_t stack, uint64_t size, enum block_end end);
+uint64_t profile_bytes_at_peak(const struct profile *profile, const struct profile_site *site);
+/* Live, or left by a process that has ended. */
+struct amount profile_in_use(const struct profile_site *site);

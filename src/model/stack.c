@@ -1,0 +1,146 @@
+#include "model/stack.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+
+#define RUNTIME_ROLES \
+    (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE | \
+     FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK | FRAME_SPAWN)
+#define SENTENCE_NAME_LIMIT 40
+
+static bool is_runtime(const struct catalog *catalog, uint32_t stack)
+{
+    return stack_module_flags(catalog, stack) & MODULE_RUNTIME || stack_frame(catalog, stack)->roles & RUNTIME_ROLES;
+}
+
+uint32_t stack_find_role(const struct catalog *catalog, uint32_t stack, uint32_t roles)
+{
+    while (stack && !(stack_frame(catalog, stack)->roles & roles))
+        stack = stack_caller(catalog, stack);
+    return stack;
+}
+
+uint32_t stack_skip_role(const struct catalog *catalog, uint32_t stack, uint32_t roles)
+{
+    for (uint32_t found; (found = stack_find_role(catalog, stack, roles));)
+        stack = stack_caller(catalog, found);
+    return stack;
+}
+
+uint32_t stack_skip_runtime(const struct catalog *catalog, uint32_t stack)
+{
+    while (stack && is_runtime(catalog, stack))
+        stack = stack_caller(catalog, stack);
+    return stack;
+}
+
+uint32_t stack_outermost_module(const struct catalog *catalog, uint32_t stack)
+{
+    uint32_t module = 0;
+    for (; stack; stack = stack_caller(catalog, stack))
+        if (!is_runtime(catalog, stack) && stack_frame(catalog, stack)->module)
+            module = stack_frame(catalog, stack)->module;
+    return module;
+}
+
+uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth)
+{
+    uint64_t hash = 0;
+    for (; (stack = stack_skip_runtime(catalog, stack)) && depth; stack = stack_caller(catalog, stack)) {
+        const struct frame *frame = stack_frame(catalog, stack);
+        const struct module *module = catalog_module(catalog, frame->module);
+        if (frame->roles & FRAME_PYTHON) {
+            size_t count;
+            const struct symbol *symbol = catalog_symbols(catalog, stack_frame_id(catalog, stack), &count);
+            hash = hash_combine(hash ^ hash_string(catalog_text(catalog, symbol->function)), symbol->line);
+            depth--;
+        } else if (frame->module && !(module->flags & MODULE_INTERPRETER)) {
+            /* The interpreter takes other paths as it warms up, and generated code has no fixed address. */
+            hash = hash_combine(hash ^ hash_string(catalog_text(catalog, module->identity)), frame->offset);
+            depth--;
+        }
+    }
+    return hash;
+}
+
+static const char *keep_text(struct catalog *catalog, char *text)
+{
+    uint32_t id = catalog_add_text(catalog, text);
+    free(text);
+    return catalog_text(catalog, id);
+}
+
+static const char *address_name(struct catalog *catalog, uint32_t id)
+{
+    const struct frame *frame = catalog_frame(catalog, id);
+    return keep_text(catalog, must_format("%s%s0x%" PRIx64, catalog_module_name(catalog, frame->module),
+                                          frame->module ? "+" : "", frame->offset - 1));
+}
+
+const char *frame_name(struct catalog *catalog, uint32_t frame)
+{
+    size_t count;
+    const struct symbol *symbols = catalog_symbols(catalog, frame, &count);
+    if (count && symbols[count - 1].function)
+        return catalog_text(catalog, symbols[count - 1].function);
+    return address_name(catalog, frame);
+}
+
+/* Cuts at the parenthesis that matches the last one. */
+static void cut_parameters(char *name)
+{
+    char *at = strrchr(name, ')');
+    for (int depth = 0; at && at > name; at--) {
+        depth += (*at == ')') - (*at == '(');
+        if (!depth) {
+            *at = 0;
+            return;
+        }
+    }
+}
+
+const char *stack_culprit(struct catalog *catalog, uint32_t stack)
+{
+    if (!stack)
+        return "unknown code";
+    uint32_t own = stack_skip_runtime(catalog, stack);
+    if (own && stack_module_flags(catalog, own) & MODULE_INTERPRETER && stack_find_role(catalog, own, FRAME_PYTHON))
+        own = stack_find_role(catalog, own, FRAME_PYTHON);
+    const char *whole = frame_name(catalog, stack_frame_id(catalog, own ? own : stack));
+    char *name = text_shorten_templates(whole, SENTENCE_NAME_LIMIT);
+    cut_parameters(name);
+    return keep_text(catalog, name);
+}
+
+void frame_append_lines(struct catalog *catalog, uint32_t id, stack_lines *lines)
+{
+    size_t count;
+    const struct symbol *symbols = catalog_symbols(catalog, id, &count);
+    const struct frame *frame = catalog_frame(catalog, id);
+    for (size_t i = 0; i < MAX(count, 1); i++) {
+        struct symbol symbol = count ? symbols[i] : (struct symbol){0};
+        struct stack_line line = {
+            .function = symbol.function ? catalog_text(catalog, symbol.function) : address_name(catalog, id),
+            .module = catalog_module_path(catalog, frame->module),
+            .file = catalog_text(catalog, symbol.file),
+            .line = symbol.line,
+            .frame = id,
+            .roles = frame->roles,
+            .module_flags = catalog_module(catalog, frame->module)->flags,
+            .offset = frame->offset - 1,
+            .is_inlined = i + 1 < count,
+            .is_named = symbol.function,
+        };
+        vec_push(lines, line);
+    }
+}
+
+stack_lines stack_expand(struct catalog *catalog, uint32_t stack)
+{
+    stack_lines lines = {0};
+    for (; stack; stack = stack_caller(catalog, stack))
+        frame_append_lines(catalog, stack_frame_id(catalog, stack), &lines);
+    return lines;
+}

@@ -1,0 +1,117 @@
+/* The kernel types that the BPF programs read. libbpf relocates every field against the running kernel,
+ * so only names and kinds matter. scripts/check-vmlinux compares them with a kernel's BTF. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/types.h>
+#include <stdbool.h>
+
+/* The layout of the registers is ABI, and is not relocated. */
+struct pt_regs {
+    unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
+    unsigned long orig_ax, ip, cs, flags, sp, ss;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+struct list_head {
+    struct list_head *prev;
+};
+
+struct ns_common {
+    unsigned int inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct inode {
+    unsigned long i_ino;
+};
+
+struct file {
+    struct inode *f_inode;
+};
+
+struct mm_struct {
+    unsigned long start_stack;
+    struct file *exe_file;
+};
+
+struct vm_area_struct {
+    unsigned long vm_start;
+    unsigned long vm_end;
+};
+
+struct signal_struct {
+    atomic_t live;
+    unsigned long cmin_flt;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+};
+
+struct uprobe_task {
+    unsigned long vaddr;
+};
+
+struct trace_uprobe {
+    unsigned long offset;
+};
+
+struct uprobe_dispatch_data {
+    struct trace_uprobe *tu;
+};
+
+struct task_struct {
+    unsigned int __state;
+    unsigned int flags;
+    int exit_code;
+    int pid;
+    int tgid;
+    unsigned long nvcsw;
+    unsigned long nivcsw;
+    char comm[16];
+    struct mm_struct *mm;
+    struct task_struct *group_leader;
+    struct list_head children;
+    struct pid *thread_pid;
+    struct signal_struct *signal;
+    struct uprobe_task *utask;
+    struct thread_struct thread;
+};
+
+struct sigaction {
+    void *sa_handler;
+};
+
+struct k_sigaction {
+    struct sigaction sa;
+};
+
+struct bpf_iter_meta {
+    struct seq_file *seq;
+};
+
+struct bpf_iter__task {
+    struct bpf_iter_meta *meta;
+    struct task_struct *task;
+};
+
+#pragma clang attribute pop
