@@ -135,7 +135,7 @@ static __always_inline void send_crash(struct hw_process *process, struct hw_rec
     const __u32 head = sizeof(*record) + sizeof(struct hw_death);
     const __u32 heap_chunks = GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER;
     __u64 sp = registers->sp, pointer = thread ? thread->last_call.pointer : 0;
-    __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS), offset = head;
+    __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS), offset = head;
     struct bpf_dynptr out;
     struct hw_death *death = NULL;
 

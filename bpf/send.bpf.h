@@ -112,10 +112,10 @@ static __always_inline __u64 stack_top(struct task_struct *task, __u64 sp)
     return top - sp < MAX_STACK_SPAN ? top : 0;
 }
 
-static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit)
+static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit, __u32 if_unknown)
 {
     __u64 top = stack_top(bpf_get_current_task_btf(), sp);
-    __u64 chunks = top ? top / HW_CHUNK - sp / HW_CHUNK + 1 : limit;
+    __u64 chunks = top ? top / HW_CHUNK - sp / HW_CHUNK + 1 : if_unknown;
     return chunks < limit ? chunks : limit;
 }
 
@@ -132,7 +132,13 @@ static __always_inline void copy_chunk(struct bpf_dynptr *out, __u32 offset, __u
 static __noinline bool send_unfinished(const struct hit *hit)
 {
     struct thread *thread = hit->thread;
-    __u32 chunks = stack_chunks(thread->walk.sp, HW_STACK_CHUNKS);
+    __u32 chunks = stack_chunks(thread->walk.sp, HW_STACK_CHUNKS + 1, HW_STACK_CHUNKS);
+    /* What does not fit in the copy is read from the waiting thread. */
+    if (chunks > HW_STACK_CHUNKS) {
+        chunks = HW_STACK_CHUNKS;
+        if (!thread->record.ticket && !control.holds_suspended)
+            ask_to_hold(&thread->record);
+    }
     __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
     __u32 offset = head + sizeof(struct hw_walk_rest);
     struct bpf_dynptr out;

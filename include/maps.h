@@ -35,6 +35,7 @@ enum hw_site_flag {
     HW_SITE_GLIBC_CHUNKS = 1 << 3,
     HW_SITE_FREES_ON_FAILURE = 1 << 4,
     HW_SITE_FOREIGN_OK = 1 << 5, /* passes on the blocks of other allocators */
+    HW_SITE_WHOLE_PAGES = 1 << 6,
 };
 
 struct hw_site {

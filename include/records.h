@@ -35,7 +35,7 @@ enum hw_record_type {
     HW_SPAWN,       /* address: the start routine given to pthread_create */
     HW_NEW_PROCESS, /* address: the child */
     HW_NEW_THREAD,  /* address: the thread */
-    HW_EXEC,        /* 16 bytes of name follow; address: the program's inode; size: the former thread id */
+    HW_EXEC,        /* 16 bytes of name follow; address: the program's inode */
     HW_THREAD_EXIT,
     HW_PROCESS_EXIT, /* size: the wait status */
 };

@@ -35,7 +35,7 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size) _
         (vec)->count++; \
     } while (0)
 #define vec_each(item, vec) \
-    for (__typeof__(&(vec)->items[0]) item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
+    for (__typeof__((vec)->items[0]) *item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
 /* Does not keep the order. */
 #define vec_remove(vec, item) (*(item) = (vec)->items[--(vec)->count])
 #define vec_sort(vec, compare) \

@@ -171,3 +171,22 @@ bool text_parse_integer(const char *text, long least, long most, long *value)
     *value = strtol(text, &end, 10);
     return end != text && !*end && !errno && *value >= least && *value <= most;
 }
+
+bool text_matches(const char *text, const char *pattern)
+{
+    bool at_start = *pattern == '^', at_end = text_ends_with(pattern, "$");
+    const char *end = pattern + strlen(pattern) - at_end, *text_end = text + strlen(text);
+    for (pattern += at_start;; at_start = false) {
+        size_t length = MIN(strcspn(pattern, "*"), (size_t)(end - pattern)), left = (size_t)(text_end - text);
+        bool is_last = pattern + length == end;
+        if (length > left)
+            return false;
+        const char *found = is_last && at_end ? text_end - length : memmem(text, left, pattern, length);
+        if (!found || memcmp(found, pattern, length) != 0 || (at_start && found != text))
+            return false;
+        if (is_last)
+            return true;
+        text = found + length;
+        pattern += length + 1;
+    }
+}

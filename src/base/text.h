@@ -29,3 +29,6 @@ bool text_parse_duration(const char *text, uint64_t *nanoseconds);
 /* "4096", "64K", "1.5GiB" */
 bool text_parse_size(const char *text, uint64_t *bytes);
 bool text_parse_integer(const char *text, long least, long most, long *value);
+
+/* The pattern may match anywhere. In it `*` is any text, and `^` and `$` are the start and the end. */
+bool text_matches(const char *text, const char *pattern);

@@ -141,7 +141,7 @@ static void check_child(const struct wait_graph *graph, const struct thread_view
 {
     bool is_frozen = wait_graph_is_frozen(graph);
     if (wait_is_for_lock(thread->wait) && wait_graph_is_stuck(graph, thread)) {
-        if (thread->flags & WAIT_OWNER_GONE || (is_frozen && !thread->owner))
+        if (thread->flags & WAIT_OWNER_GONE || (is_frozen && !thread->owner && graph->process->origin->left_behind.count))
             report_hung_child(graph, thread, NULL);
     } else if (is_frozen && !thread->owner) {
         const struct thread_view *worker = find_absent_worker(graph, thread, look);

@@ -49,6 +49,7 @@ enum frame_role {
     FRAME_THREAD_CLEANUP = 1 << 20,
     FRAME_EVAL = 1 << 21, /* the Python interpreter's loop */
     FRAME_SPAWN = 1 << 22,
+    FRAME_LIBC = 1 << 23, /* linked statically */
 };
 
 struct module {

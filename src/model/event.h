@@ -52,6 +52,9 @@ enum {
     FREE_FOREIGN_OK = 1 << 3,
     HEAP_REALLOC = 1 << 4, /* on an allocation too */
 
+    SESSION_WITHOUT_PROBES = 1 << 0,
+    SESSION_WITH_LEAKS = 1 << 1,
+
     FORK_SHARES_MEMORY = 1 << 0,
     FORK_THREADED = 1 << 1,
 

@@ -124,7 +124,7 @@ void process_fork(struct model *model, struct process *parent, const struct even
     if (child->cuda.pid == parent->pid && forker->fork)
         child->cuda.fork_stack = forker->fork->stack;
     /* A grandchild lacks the same threads as the child, whose fork remains the cause. */
-    if (is_threaded && forker->fork)
+    if (forker->fork && (is_threaded || !parent->origin || !parent->origin->left_behind.count))
         child->origin = scene_copy(forker->fork);
     else if (parent->origin)
         child->origin = scene_copy(parent->origin);

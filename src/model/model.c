@@ -202,6 +202,7 @@ static void apply_session_event(struct model *model, const struct event *event)
 {
     if (event->type == EVENT_SESSION) {
         model->host = event->text;
+        model->session_flags = event->flags;
         model->started_at = event->address;
         model->hang_timeout = event->size;
     } else if (event->type == EVENT_LOSS) {
@@ -319,7 +320,7 @@ static void restate(const struct model *model, struct event_sink sink, uint32_t 
 void model_restate(const struct model *model, struct event_sink sink)
 {
     restate(model, sink, 0,
-            (struct event){.type = EVENT_SESSION, .text = model->host, .address = model->started_at, .size = model->hang_timeout});
+            (struct event){.type = EVENT_SESSION, .flags = model->session_flags, .text = model->host, .address = model->started_at, .size = model->hang_timeout});
     vec_each(text, &model->blind_spots)
         restate(model, sink, 0, (struct event){.type = EVENT_BLIND_SPOT, .text = *text});
     map_each(entry, &model->processes) {
@@ -337,4 +338,17 @@ void model_restate(const struct model *model, struct event_sink sink)
                                    .extra = mapping->bias, .module = mapping->module, .allocator = mapping->allocator,
                                    .stack = mapping->load_stack});
     }
+}
+
+string_vec model_allocator_names(const struct model *model)
+{
+    string_vec names = {0};
+    u32_vec texts = {0};
+    for (size_t id = 1; id < model->catalog->allocators.count; id++)
+        if (model->allocator_used[id])
+            add_once(&texts, model->catalog->allocators.items[id].name);
+    vec_each(text, &texts)
+        vec_push(&names, must_copy(catalog_text(model->catalog, *text)));
+    vec_free(&texts);
+    return names;
 }

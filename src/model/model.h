@@ -91,7 +91,7 @@ struct process {
     struct map threads;
     u32_vec labels;
     initializer_vec initializers;
-    struct fork_scene *origin; /* if fork() made it in a threaded parent, and it has not called exec */
+    struct fork_scene *origin; /* if fork() made it, and it has not called exec */
     thread_view_vec look;      /* the states that the next EVENT_LOOK will close */
     struct event damage;
     struct cuda_use cuda;
@@ -109,6 +109,7 @@ struct model {
     uint64_t hang_timeout;
     uint64_t started_at; /* by the wall clock */
     uint32_t host;
+    uint16_t session_flags;
     uint64_t events; /* allocations and frees */
     uint64_t lost;
     u32_vec blind_spots;
@@ -127,6 +128,9 @@ struct thread *process_thread(struct process *process, uint32_t tid);
 void model_apply(struct model *model, struct process *process, const struct event *event);
 /* Sends the events that tell a reader who starts now about the session and its processes. */
 void model_restate(const struct model *model, struct event_sink sink);
+
+/* Of those that were called. */
+string_vec model_allocator_names(const struct model *model);
 
 const struct mapping *space_find_mapping(const struct space *space, uint64_t address);
 const struct mapping *space_find_allocator(const struct space *space, uint32_t allocator);

@@ -88,3 +88,34 @@ struct amount profile_in_use(const struct profile_site *site)
 {
     return (struct amount){site->live.blocks + site->left.blocks, site->live.bytes + site->left.bytes};
 }
+
+const char *const measure_names[MEASURES] = {"alloc_objects", "alloc_space", "inuse_objects", "inuse_space", "peak_space", "short_lived"};
+
+uint64_t profile_measure(const struct profile *profile, const struct profile_site *site, enum measure measure)
+{
+    const uint64_t values[MEASURES] = {site->allocated.blocks, site->allocated.bytes, profile_in_use(site).blocks,
+                                       profile_in_use(site).bytes, profile_bytes_at_peak(profile, site), site->short_lived};
+    return values[measure];
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct rank *a = left, *b = right;
+    return a->value != b->value ? COMPARE(b->value, a->value) : COMPARE(a->site, b->site);
+}
+
+void ranking_keep_top(ranking *ranks, size_t limit)
+{
+    vec_sort(ranks, largest_first);
+    ranks->count = MIN(ranks->count, limit);
+}
+
+ranking profile_rank(const struct profile *profile, enum measure measure, size_t limit)
+{
+    ranking ranks = {0};
+    vec_each(site, &profile->sites)
+        if (profile_measure(profile, site, measure))
+            vec_push(&ranks, (struct rank){site, profile_measure(profile, site, measure)});
+    ranking_keep_top(&ranks, limit);
+    return ranks;
+}

@@ -49,3 +49,28 @@ void profile_restore(struct profile *profile, uint32_t stack, uint64_t size, enu
 uint64_t profile_bytes_at_peak(const struct profile *profile, const struct profile_site *site);
 /* Live, or left by a process that has ended. */
 struct amount profile_in_use(const struct profile_site *site);
+
+enum measure {
+    MEASURE_ALLOCATIONS,
+    MEASURE_BYTES_ALLOCATED,
+    MEASURE_BLOCKS_IN_USE,
+    MEASURE_BYTES_IN_USE,
+    MEASURE_PEAK_BYTES,
+    MEASURE_SHORT_LIVED,
+    MEASURES,
+};
+
+extern const char *const measure_names[MEASURES];
+
+uint64_t profile_measure(const struct profile *profile, const struct profile_site *site, enum measure measure);
+
+struct rank {
+    const struct profile_site *site;
+    uint64_t value;
+};
+
+typedef VEC(struct rank) ranking;
+
+/* Largest first, without zeros. */
+ranking profile_rank(const struct profile *profile, enum measure measure, size_t limit);
+void ranking_keep_top(ranking *ranks, size_t limit);

@@ -7,12 +7,17 @@
 
 #define RUNTIME_ROLES \
     (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE | \
-     FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK | FRAME_SPAWN)
+     FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK | FRAME_SPAWN | FRAME_LIBC)
 #define SENTENCE_NAME_LIMIT 40
+
+bool is_runtime_code(uint32_t module_flags, uint32_t roles)
+{
+    return module_flags & MODULE_RUNTIME || roles & RUNTIME_ROLES;
+}
 
 static bool is_runtime(const struct catalog *catalog, uint32_t stack)
 {
-    return stack_module_flags(catalog, stack) & MODULE_RUNTIME || stack_frame(catalog, stack)->roles & RUNTIME_ROLES;
+    return is_runtime_code(stack_module_flags(catalog, stack), stack_frame(catalog, stack)->roles);
 }
 
 uint32_t stack_find_role(const struct catalog *catalog, uint32_t stack, uint32_t roles)
@@ -143,4 +148,14 @@ stack_lines stack_expand(struct catalog *catalog, uint32_t stack)
     for (; stack; stack = stack_caller(catalog, stack))
         frame_append_lines(catalog, stack_frame_id(catalog, stack), &lines);
     return lines;
+}
+
+bool stack_matches(struct catalog *catalog, uint32_t stack, const char *pattern)
+{
+    stack_lines lines = stack_expand(catalog, stack);
+    bool found = false;
+    vec_each(line, &lines)
+        found |= text_matches(line->function, pattern) || text_matches(line->module, pattern) || text_matches(line->file, pattern);
+    vec_free(&lines);
+    return found;
 }

@@ -7,7 +7,8 @@
 uint32_t stack_find_role(const struct catalog *catalog, uint32_t stack, uint32_t roles);
 /* Goes past the outermost frame that has one of the roles, if there is any. */
 uint32_t stack_skip_role(const struct catalog *catalog, uint32_t stack, uint32_t roles);
-/* Skips libc, the loader, allocators and the C++ runtime. */
+/* The runtime is libc, the loader, allocators and the C++ runtime, however they are linked. */
+bool is_runtime_code(uint32_t module_flags, uint32_t roles);
 uint32_t stack_skip_runtime(const struct catalog *catalog, uint32_t stack);
 /* The module of the outermost frame beyond the runtime: for a thread, whoever started it. */
 uint32_t stack_outermost_module(const struct catalog *catalog, uint32_t stack);
@@ -37,3 +38,5 @@ typedef VEC(struct stack_line) stack_lines;
 
 void frame_append_lines(struct catalog *catalog, uint32_t frame, stack_lines *lines);
 stack_lines stack_expand(struct catalog *catalog, uint32_t stack);
+/* Whether text_matches() any frame's function, module or source file. */
+bool stack_matches(struct catalog *catalog, uint32_t stack, const char *pattern);

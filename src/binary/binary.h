@@ -1,0 +1,82 @@
+/* What we know about one file of code: what it is, where its landmarks are, and where to probe it. */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "base/map.h"
+#include "binary/elf_file.h"
+#include "binary/symbols.h"
+#include "binary/x86.h"
+
+struct function {
+    uint64_t address, size;
+};
+
+struct marked_range {
+    uint64_t start, end;
+    uint32_t roles;
+};
+
+/* What is at an address that code calls, or behind a GOT slot. */
+struct callee {
+    struct api_use use; /* unknown where several names disagree */
+    uint8_t role;       /* of the probe there, or NO_PROBE */
+    bool is_named;      /* it has a name from the standard API */
+    uint64_t definition; /* in this file, if it has one */
+};
+
+struct probe_site {
+    uint64_t address;
+    struct hw_site site;
+    const struct allocator_kind *allocator;
+};
+
+struct import {
+    const char *name; /* static */
+    uint64_t slot;
+};
+
+/* Variables that we read in a running process; 0 where the file has none. */
+enum variable {
+    VARIABLE_ABORT_MESSAGE,
+    VARIABLE_PY_RUNTIME,
+    VARIABLE_PY_VERSION,
+    VARIABLE_COUNT,
+};
+
+struct binary {
+    struct elf_file *file;
+    uint32_t flags; /* enum module_flag */
+    const struct allocator_kind *allocator; /* the first, if it has several */
+    bool has_unknown_malloc;
+    bool may_hide_new; /* stripped C++ that imports no operator new: it may have its own */
+    bool is_musl;
+    uint8_t once_register; /* holds the once word while the routine runs */
+    uint64_t variables[VARIABLE_COUNT];
+    VEC(struct marked_range) marks; /* sorted */
+    VEC(struct probe_site) sites;
+    struct map callees; /* by address or slot */
+    VEC(struct import) imports; /* of the standard API */
+    bool has_read_slots;
+    Elf *unwind_elf;
+    Dwarf_CFI *unwind_tables;
+};
+
+/* Takes the descriptor. On failure `problem` says what is wrong with the file. */
+struct binary *binary_open(int fd, const char **problem);
+void binary_close(struct binary *binary);
+
+uint32_t binary_roles_at(const struct binary *binary, uint64_t address);
+void binary_mark(struct binary *binary, uint64_t start, uint64_t end, uint32_t roles);
+bool binary_decode(const struct binary *binary, uint64_t address, struct instruction *out);
+
+/* In callees.c. */
+struct callee *binary_add_callee(struct binary *binary, uint64_t address);
+void binary_read_slots(struct binary *binary);
+/* Where a jump or call goes, through a PLT stub too; NULL if that is nothing we know. */
+const struct callee *binary_callee_of(struct binary *binary, uint64_t target, uint64_t slot);
+/* The same for the call before a return address. `is_direct`: it used neither the PLT nor the GOT. */
+const struct callee *binary_callee_before(struct binary *binary, uint64_t return_address, bool *is_direct);
+bool binary_follows_call(const struct binary *binary, uint64_t return_address);
+/* Follows code that only jumps on. Returns the GOT slot that it ends up jumping through, or 0 and the final address. */
+uint64_t binary_follow_jumps(const struct binary *binary, uint64_t *address);

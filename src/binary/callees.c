@@ -1,0 +1,102 @@
+/* Where calls go. In many allocators `free` and `delete` are one function, so only the caller's
+ * instruction tells which of them the program used. */
+#include <string.h>
+
+#include "binary/binary.h"
+
+#define MAX_JUMPS 4
+
+struct callee *binary_add_callee(struct binary *binary, uint64_t address)
+{
+    struct map_entry *entry = map_put(&binary->callees, address + 1 ? address + 1 : 1);
+    if (!entry->pointer) {
+        entry->pointer = must_alloc(sizeof(struct callee));
+        *(struct callee *)entry->pointer = (struct callee){.role = NO_PROBE, .definition = address};
+    }
+    return entry->pointer;
+}
+
+static void add_import(struct binary *binary, const struct heap_function *functions, const char *name, uint64_t slot)
+{
+    for (; functions->name; functions++)
+        if (!strcmp(functions->name, name))
+            vec_push(&binary->imports, (struct import){functions->name, slot});
+}
+
+static void add_slot(void *context, uint64_t slot, const struct elf_symbol *symbol)
+{
+    struct binary *binary = context;
+    struct api_use use = api_of_name(symbol->name);
+    const struct landmark *landmark = landmark_find(symbol->name);
+    /* Only probed files have their jumps followed to their own functions. */
+    bool is_followed = symbol->is_defined && symbol->is_function && binary->callees.count;
+    if (!use.api && !landmark && !is_followed)
+        return;
+    *binary_add_callee(binary, slot) = (struct callee){
+        .use = use,
+        .is_named = use.api,
+        .role = landmark ? landmark->probe_role : NO_PROBE,
+        .definition = symbol->is_defined ? symbol->address : 0,
+    };
+    if (use.api)
+        add_import(binary, symbol->name[0] == '_' ? standard_cxx_functions : standard_c_functions, symbol->name, slot);
+}
+
+void binary_read_slots(struct binary *binary)
+{
+    if (binary->has_read_slots)
+        return;
+    binary->has_read_slots = true;
+    Elf *elf = elf_file_begin(binary->file);
+    elf_visit_slots(elf, add_slot, binary);
+    elf_end(elf);
+}
+
+/* The first instruction at `address` that does anything. */
+static bool decode_first(const struct binary *binary, uint64_t address, struct instruction *out)
+{
+    return binary_decode(binary, address, out) && (!out->is_padding || binary_decode(binary, out->next, out));
+}
+
+const struct callee *binary_callee_of(struct binary *binary, uint64_t target, uint64_t slot)
+{
+    const struct callee *direct = target ? map_get_pointer(&binary->callees, target + 1) : NULL;
+    struct instruction stub;
+    if (direct)
+        return direct;
+    if (target && decode_first(binary, target, &stub) && stub.flow == FLOW_JUMP)
+        slot = stub.slot;
+    if (!slot)
+        return NULL;
+    binary_read_slots(binary);
+    return map_get_pointer(&binary->callees, slot + 1);
+}
+
+const struct callee *binary_callee_before(struct binary *binary, uint64_t return_address, bool *is_direct)
+{
+    uint8_t before[8];
+    uint64_t target = 0, slot = 0;
+    if (elf_file_read(binary->file, return_address - sizeof(before), before, sizeof(before)) == sizeof(before))
+        code_call_before(before, return_address, &target, &slot);
+    *is_direct = target && map_get_pointer(&binary->callees, target + 1);
+    return binary_callee_of(binary, target, slot);
+}
+
+bool binary_follows_call(const struct binary *binary, uint64_t return_address)
+{
+    uint8_t before[8];
+    return elf_file_is_code(binary->file, return_address - 1) &&
+           elf_file_read(binary->file, return_address - sizeof(before), before, sizeof(before)) == sizeof(before) &&
+           code_ends_with_call(before);
+}
+
+uint64_t binary_follow_jumps(const struct binary *binary, uint64_t *address)
+{
+    struct instruction first;
+    for (int jumps = 0; jumps < MAX_JUMPS && decode_first(binary, *address, &first) && first.flow == FLOW_JUMP; jumps++) {
+        if (!first.target)
+            return first.slot;
+        *address = first.target;
+    }
+    return 0;
+}

@@ -1,0 +1,45 @@
+#include <libiberty/demangle.h>
+#include <setjmp.h>
+#include <string.h>
+
+#include "binary/symbolizer.h"
+
+#define MAX_NAME 4096
+
+struct output {
+    char text[MAX_NAME];
+    size_t length;
+    jmp_buf when_full;
+};
+
+/* A short mangled name can stand for an exponentially long one. The demangler holds nothing to free. */
+static void take_piece(const char *piece, size_t length, void *context)
+{
+    struct output *output = context;
+    size_t room = sizeof(output->text) - output->length;
+    memcpy(output->text + output->length, piece, MIN(length, room));
+    output->length += MIN(length, room);
+    if (length >= room)
+        longjmp(output->when_full, 1);
+}
+
+static bool expand(const char *mangled, struct output *output)
+{
+    if (setjmp(output->when_full))
+        return true;
+    if (rust_demangle_callback(mangled, 0, take_piece, output))
+        return true;
+    output->length = 0;
+    return cplus_demangle_v3_callback(mangled, DMGL_PARAMS | DMGL_ANSI, take_piece, output);
+}
+
+char *demangle(const char *name)
+{
+    char *plain = must_format("%.*s", (int)MIN(strcspn(name, "@"), MAX_NAME), name);
+    struct output output;
+    output.length = 0;
+    if (strncmp(plain, "_Z", 2) != 0 || !expand(plain, &output))
+        return plain;
+    free(plain);
+    return must_format("%.*s", (int)output.length, output.text);
+}

@@ -1,0 +1,91 @@
+#include <ctype.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "binary/symbols.h"
+#include "model/catalog.h"
+
+#define MARK(name, scope, roles) {name, scope, roles, NO_PROBE, ""}
+#define CUDA(name, role) {name, IN_ANY_FILE, FRAME_CUDA, role, ""}
+
+/* Only cold CUDA calls are probed. Any other that comes first shows in the stack of the runtime's once. */
+static const struct landmark landmarks[] = {
+    {"fork", IN_LIBC, FRAME_FORK, HW_ROLE_FORK, ""},
+    {"execve", IN_LIBC, 0, HW_ROLE_EXECVE, "p"},
+    {"abort", IN_LIBC, FRAME_ABORT, HW_ROLE_ABORT, ""},
+    {"dlopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, ""},
+    {"dlmopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, ""},
+    {"pthread_create", IN_LIBC, FRAME_SPAWN, HW_ROLE_SPAWN, "__p"},
+    {"pthread_once", IN_LIBC, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, ""},
+    {"_dl_debug_state", IN_ANY_FILE, 0, HW_ROLE_LOADER, ""},
+    {"__cxa_guard_acquire", IN_ANY_FILE, FRAME_GUARD, HW_ROLE_GUARD_ACQUIRE, "p"},
+    {"__cxa_guard_release", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p"},
+    {"__cxa_guard_abort", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p"},
+    MARK("__cxa_throw", IN_ANY_FILE, FRAME_THROW),
+    MARK("__cxa_rethrow", IN_ANY_FILE, FRAME_THROW),
+    MARK("_ZSt9terminatev", IN_ANY_FILE, FRAME_THROW),
+    MARK("pthread_mutex_lock", IN_LIBC, FRAME_MUTEX),
+    MARK("pthread_mutex_timedlock", IN_LIBC, FRAME_MUTEX),
+    MARK("pthread_rwlock_*", IN_LIBC, FRAME_RWLOCK),
+    MARK("pthread_cond_*", IN_LIBC, FRAME_CONDITION),
+    MARK("sem_*", IN_LIBC, FRAME_SEMAPHORE),
+    MARK("__lll_lock_wait_private", IN_LIBC, FRAME_LIBC_LOCK),
+    MARK("_IO_file_doallocate", IN_LIBC, FRAME_KEEPS_FOR_EVER),
+    MARK("__cxa_atexit", IN_LIBC, FRAME_KEEPS_FOR_EVER),
+    MARK("setlocale", IN_LIBC, FRAME_KEEPS_FOR_EVER),
+    MARK("__malloc_arena_thread_freeres", IN_LIBC, FRAME_THREAD_CLEANUP),
+    MARK("tcache_thread_shutdown*", IN_LIBC, FRAME_THREAD_CLEANUP),
+    MARK("_PyEval_EvalFrameDefault*", IN_ANY_FILE, FRAME_EVAL),
+    CUDA("cuInit", HW_ROLE_CUDA_QUERY),
+    CUDA("cuDeviceGetCount", HW_ROLE_CUDA_QUERY),
+    CUDA("cuDevicePrimaryCtxRetain", HW_ROLE_CUDA_USE),
+    CUDA("cuCtxCreate*", HW_ROLE_CUDA_USE),
+    CUDA("cuMemAlloc*", HW_ROLE_CUDA_USE),
+    CUDA("cuModuleLoad*", HW_ROLE_CUDA_USE),
+    CUDA("cuStreamCreate*", HW_ROLE_CUDA_USE),
+    CUDA("cudaGetDeviceCount", HW_ROLE_CUDA_QUERY),
+    CUDA("cudaGetDeviceProperties*", HW_ROLE_CUDA_QUERY),
+    CUDA("cudaSetDevice*", HW_ROLE_CUDA_USE),
+    CUDA("cudaInitDevice", HW_ROLE_CUDA_USE),
+    CUDA("cudaMalloc*", HW_ROLE_CUDA_USE),
+    CUDA("cudaFree*", HW_ROLE_CUDA_USE),
+    CUDA("cudaHostAlloc", HW_ROLE_CUDA_USE),
+    CUDA("cudaHostRegister", HW_ROLE_CUDA_USE),
+    CUDA("cudaMemGetInfo", HW_ROLE_CUDA_USE),
+    CUDA("cudaMemcpy", HW_ROLE_CUDA_USE),
+    CUDA("cudaMemset", HW_ROLE_CUDA_USE),
+    CUDA("cudaStreamCreate*", HW_ROLE_CUDA_USE),
+    CUDA("cudaDeviceSynchronize", HW_ROLE_CUDA_USE),
+};
+
+static bool matches(const char *pattern, const char *name)
+{
+    for (; *pattern == *name; pattern++, name++)
+        if (!*pattern)
+            return true;
+    return *pattern == '*';
+}
+
+const struct landmark *landmark_find(const char *name)
+{
+    static const struct landmark other_cuda_call = MARK("cuda*", IN_ANY_FILE, FRAME_CUDA);
+    if (text_starts_with(name, "_ZN"))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(landmarks); i++)
+        if (matches(landmarks[i].name, name))
+            return &landmarks[i];
+    return matches(other_cuda_call.name, name) && isupper((unsigned char)name[4]) ? &other_cuda_call : NULL;
+}
+
+bool name_is_libc_internal(const char *name)
+{
+    static const char *const patterns[] = {
+        "__*", "_IO_*", "_dl_*", "_start", "raise", "syscall", "clone*", "start_thread", "start", "pthread_*",
+        "sleep", "usleep", "malloc_*", "sysmalloc*", "unlink_chunk*", "munmap_chunk", "mremap_chunk", "tcache_*",
+        "_mid_memalign*", "nontrivial_free", "alloc_slot", "get_meta*", "strdup", "strndup", "libc_start_*",
+    };
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (matches(patterns[i], name))
+            return true;
+    return false;
+}

@@ -1,0 +1,259 @@
+#include "binary/sites.h"
+
+#include <string.h>
+
+#include "binary/unwind_rule.h"
+#include "model/catalog.h"
+
+#define MAX_SITES_A_FILE 2048
+#define MAX_ENTRY_INSTRUCTIONS 16
+#define MAX_FRAME_SIZE 4096
+#define MAX_LOADER_SIZE (64 << 20)
+/* r_debug.r_state */
+#define LOADER_STATE_OFFSET 0x18
+#define LOADER_ADDING 1
+#define LOADER_DELETING 2
+
+static struct hw_site plain_site(enum hw_role role, uint8_t flags)
+{
+    return (struct hw_site){.role = role, .flags = flags, .pointer = HW_NO_REGISTER, .size = HW_NO_REGISTER, .count = HW_NO_REGISTER};
+}
+
+static void add_site(struct binary *binary, uint64_t address, struct hw_site site, const struct allocator_kind *allocator)
+{
+    const struct elf_segment *segment = elf_file_segment_at(binary->file, address);
+    uint64_t offset = segment ? address - segment->address + segment->offset : UINT64_MAX;
+    if (offset > UINT32_MAX || binary->sites.count >= MAX_SITES_A_FILE)
+        return;
+    vec_each(known, &binary->sites)
+        if (known->address == address)
+            return;
+    site.offset = (uint32_t)offset;
+    vec_push(&binary->sites, (struct probe_site){address, site, allocator});
+}
+
+/* For each register, which register's value at the entry it now holds. */
+struct origins {
+    uint8_t of[HW_REGISTERS];
+};
+
+static struct origins origins_at_start(void)
+{
+    struct origins origins;
+    for (uint8_t i = 0; i < HW_REGISTERS; i++)
+        origins.of[i] = i;
+    return origins;
+}
+
+static void origins_step(struct origins *origins, const struct instruction *instruction)
+{
+    uint8_t copied = instruction->copy_from == HW_NO_REGISTER ? HW_NO_REGISTER : origins->of[instruction->copy_from];
+    for (uint8_t i = 0; i < HW_REGISTERS; i++)
+        if (instruction->written & 1U << i)
+            origins->of[i] = i == instruction->copy_to ? copied : HW_NO_REGISTER;
+}
+
+static uint8_t origins_find(const struct origins *origins, uint8_t origin)
+{
+    if (origins->of[origin] == origin)
+        return origin;
+    const uint8_t *holder = memchr(origins->of, origin, HW_RDI + 1);
+    return holder ? (uint8_t)(holder - origins->of) : HW_NO_REGISTER;
+}
+
+/* Returns false if an argument is gone. A free can do without its size. */
+static bool locate_arguments(const struct wanted_probe *probe, const struct origins *origins, struct hw_site *site)
+{
+    for (size_t i = 0; probe->arguments[i]; i++) {
+        char letter = probe->arguments[i];
+        uint8_t holder = origins_find(origins, argument_registers[probe->first_argument + i]);
+        if (letter == '_')
+            continue;
+        if (holder == HW_NO_REGISTER && !(letter == 's' && probe->role == HW_ROLE_FREE))
+            return false;
+        *(letter == 's' ? &site->size : letter == 'c' ? &site->count : &site->pointer) = holder;
+        site->flags |= letter == 'o' ? HW_SITE_RESULT_IN_MEMORY : 0;
+    }
+    return true;
+}
+
+static bool is_jump_target(const instruction_vec *code, uint64_t address)
+{
+    vec_each(instruction, code)
+        if (instruction->target == address && instruction->flow != FLOW_CALL)
+            return true;
+    return false;
+}
+
+static bool tables_agree(struct binary *binary, uint64_t address, uint32_t frame_size)
+{
+    struct unwind_rule rule = binary_table_rule(binary, address);
+    return rule.kind == UNWIND_UNKNOWN ||
+           (rule.kind == UNWIND_FRAME && rule.base == HW_RSP && !rule.is_indirect && rule.offset == (int32_t)frame_size + 8);
+}
+
+/* The first emulated instruction that every call passes once, with its arguments and its caller's frame
+ * pointer intact. A return probe also needs the return address on top of the stack. Failing that, the entry. */
+static void place_at_entry(struct binary *binary, const struct wanted_probe *probe, const instruction_vec *code, uint8_t flags)
+{
+    struct origins origins = origins_at_start();
+    struct hw_site at_entry = plain_site(probe->role, flags);
+    locate_arguments(probe, &origins, &at_entry);
+    int32_t frame_size = 0;
+    for (size_t i = 0; i < MIN(code->count, MAX_ENTRY_INSTRUCTIONS); i++) {
+        const struct instruction *instruction = &code->items[i];
+        struct hw_site site = plain_site(probe->role, flags);
+        if ((i && is_jump_target(code, instruction->address)) || !locate_arguments(probe, &origins, &site) ||
+            origins.of[HW_RBP] != HW_RBP || frame_size < 0 || frame_size > (flags & HW_SITE_RETURN_PROBE ? 0 : MAX_FRAME_SIZE))
+            break;
+        if (instruction->is_emulated && tables_agree(binary, instruction->address, (uint32_t)frame_size)) {
+            site.frame_size = (uint16_t)frame_size;
+            add_site(binary, instruction->address, site, probe->allocator);
+            return;
+        }
+        if (instruction->flow != FLOW_NEXT || instruction->is_sp_lost || instruction->is_sp_from_bp)
+            break;
+        origins_step(&origins, instruction);
+        frame_size -= instruction->sp_change;
+    }
+    if (tables_agree(binary, probe->function.address, 0))
+        add_site(binary, probe->function.address, at_entry, probe->allocator);
+}
+
+static void place_at_exits(struct binary *binary, const struct wanted_probe *probe, enum hw_role role)
+{
+    instruction_vec reached = function_reach(binary, probe->function);
+    vec_each(instruction, &reached)
+        if (instruction->flow == FLOW_RETURN && tables_agree(binary, instruction->address, 0))
+            add_site(binary, instruction->address, plain_site(role, HW_SITE_MID_FUNCTION), NULL);
+    vec_free(&reached);
+}
+
+/* Whether the function only passes its work on. A probe there would cost a trap, and would name the wrong
+ * allocator if the loader binds the callee to another. */
+static bool is_forwarder(struct binary *binary, const struct wanted_probe *probe, const instruction_vec *code)
+{
+    bool forwards = false;
+    vec_each(instruction, code) {
+        if (instruction->writes_memory || instruction->flow == FLOW_CALL)
+            return false;
+        if ((instruction->flow != FLOW_JUMP && instruction->flow != FLOW_BRANCH) ||
+            instruction->target - probe->function.address < probe->function.size)
+            continue;
+        const struct callee *callee = binary_callee_of(binary, instruction->target, instruction->slot);
+        const struct callee *own = callee && callee->definition ? binary_callee_of(binary, callee->definition, 0) : NULL;
+        if (!callee || !(callee->is_named || (own && own->role <= HW_ROLE_FREE)))
+            return false;
+        forwards = true;
+    }
+    return forwards;
+}
+
+/* pthread_once jumps to a slow path with no name, where waiters come too. Only the thread that wins the
+ * compare-and-swap reaches the one indirect call. */
+static void place_around_once_routine(struct binary *binary, const struct wanted_probe *probe)
+{
+    instruction_vec reached = function_reach(binary, probe->function);
+    const struct instruction *call = NULL;
+    uint64_t swap = 0;
+    struct hw_site site = plain_site(HW_ROLE_ONCE_BEGIN, HW_SITE_MID_FUNCTION);
+    vec_each(instruction, &reached) {
+        binary_mark(binary, instruction->address, instruction->next, FRAME_ONCE);
+        if (register_is_saved(instruction->swapped_at) && !swap) {
+            site.pointer = instruction->swapped_at;
+            swap = instruction->address;
+        }
+    }
+    /* The nearest: a cleanup handler in a cold part is called indirectly too. */
+    vec_each(instruction, &reached)
+        if (instruction->flow == FLOW_CALL && !instruction->target && !instruction->slot &&
+            (!call || instruction->address - swap < call->address - swap))
+            call = instruction;
+    const struct instruction *before = call;
+    while (before && before->flow == FLOW_CALL)
+        before = before > reached.items && before[-1].next == before->address ? before - 1 : NULL;
+    if (before && before->flow == FLOW_NEXT && site.pointer != HW_NO_REGISTER) {
+        binary->once_register = site.pointer;
+        binary_mark(binary, call->address, call->next, FRAME_ONCE_CALL);
+        add_site(binary, before->address, site, NULL);
+        site.role = HW_ROLE_INIT_END;
+        add_site(binary, call->next, site, NULL);
+    }
+    vec_free(&reached);
+}
+
+/* Debuggers break on _dl_debug_state's only byte, so the probes go behind the calls to it, and only where
+ * the loader may have finished a change. */
+static void place_in_loader(struct binary *binary, const struct wanted_probe *probe)
+{
+    enum { LOOK_BACK = 24, CALL_SIZE = 5 };
+    const struct elf_segment *segment = elf_file_segment_at(binary->file, probe->function.address);
+    uint8_t *bytes = must_alloc(MIN(segment->size, MAX_LOADER_SIZE));
+    size_t size = elf_file_read(binary->file, segment->address, bytes, MIN(segment->size, MAX_LOADER_SIZE));
+    size_t sites_before = binary->sites.count;
+    u64_vec calls = {0};
+    code_find_calls(bytes, size, segment->address, probe->function.address, &calls);
+    vec_each(after, &calls) {
+        size_t end = *after - CALL_SIZE - segment->address, length = MIN(end, LOOK_BACK);
+        int64_t state = code_last_store(bytes + end - length, length, LOADER_STATE_OFFSET);
+        if (state != LOADER_ADDING && state != LOADER_DELETING)
+            add_site(binary, *after, plain_site(HW_ROLE_LOADER, HW_SITE_MID_FUNCTION), NULL);
+    }
+    /* Some loaders reach it by a jump as well. */
+    if (binary->sites.count - sites_before < 2)
+        add_site(binary, probe->function.address, plain_site(HW_ROLE_LOADER, 0), NULL);
+    vec_free(&calls);
+    free(bytes);
+}
+
+static void place_heap_probe(struct binary *binary, const struct wanted_probe *probe, const instruction_vec *code)
+{
+    bool has_result = probe->role != HW_ROLE_FREE;
+    binary_mark(binary, probe->function.address, probe->function.address + probe->function.size, FRAME_ALLOCATOR);
+    if (is_forwarder(binary, probe, code))
+        return;
+    place_at_entry(binary, probe, code, probe->site_flags | (has_result && !probe->may_throw ? HW_SITE_RETURN_PROBE : 0));
+    if (has_result && probe->may_throw)
+        place_at_exits(binary, probe, HW_ROLE_EXIT);
+}
+
+static void place(struct binary *binary, const struct wanted_probe *probe)
+{
+    instruction_vec code = {0};
+    /* If some of it cannot be decoded, there is no knowing what jumps where. */
+    if (!function_decode(binary, probe->function, &code))
+        code.count = 0;
+    if (probe->allocator) {
+        place_heap_probe(binary, probe, &code);
+    } else if (probe->role == HW_ROLE_ONCE_BEGIN) {
+        place_around_once_routine(binary, probe);
+    } else if (probe->role == HW_ROLE_LOADER) {
+        place_in_loader(binary, probe);
+    } else {
+        place_at_entry(binary, probe, &code, 0);
+        if (probe->role == HW_ROLE_FORK || probe->role == HW_ROLE_DLOPEN || probe->role == HW_ROLE_GUARD_ACQUIRE)
+            place_at_exits(binary, probe, probe->role == HW_ROLE_FORK ? HW_ROLE_FORK_EXIT : HW_ROLE_EXIT);
+    }
+    vec_free(&code);
+}
+
+void binary_place_probes(struct binary *binary, const wanted_vec *wanted)
+{
+    /* An exception that unwinds through a return probe kills the process, whatever name it came in by. */
+    struct map merged = {0};
+    wanted_vec distinct = {0};
+    vec_each(probe, wanted) {
+        struct map_entry *entry = map_put(&merged, probe->function.address);
+        if (!entry->value) {
+            vec_push(&distinct, *probe);
+            entry->value = distinct.count;
+            binary_add_callee(binary, probe->function.address)->role = probe->role;
+        }
+        distinct.items[entry->value - 1].may_throw |= probe->may_throw;
+    }
+    vec_each(probe, &distinct)
+        if (binary->sites.count < MAX_SITES_A_FILE)
+            place(binary, probe);
+    map_free(&merged);
+    vec_free(&distinct);
+}

@@ -1,0 +1,20 @@
+/* Choosing the instructions to probe. A probe on one that the kernel emulates takes one trap. Any other is
+ * single-stepped, which costs about ten times as much. */
+#pragma once
+
+#include "binary/flow.h"
+
+struct wanted_probe {
+    struct function function;
+    enum hw_role role;
+    const char *arguments; /* as in struct heap_function */
+    uint8_t first_argument;
+    uint8_t site_flags;
+    bool may_throw;
+    const struct allocator_kind *allocator;
+};
+
+typedef VEC(struct wanted_probe) wanted_vec;
+
+/* Fills binary->sites. Of several names for one address the first counts. */
+void binary_place_probes(struct binary *binary, const wanted_vec *wanted);

@@ -1,0 +1,157 @@
+#include "binary/unwind_rule.h"
+
+#include <dwarf.h>
+
+#define MAX_GUESS_STEPS 2000
+#define MAX_GUESSED_FRAME (1 << 20)
+
+static bool unwind_rule_is_frameless(const struct unwind_rule *rule)
+{
+    return rule->kind == UNWIND_FRAME && rule->base == HW_RSP && rule->offset == 8 && !rule->is_indirect;
+}
+
+static bool read_base(const Dwarf_Op *op, uint8_t *base, int32_t *offset)
+{
+    bool is_numbered = op->atom >= DW_OP_breg0 && op->atom <= DW_OP_breg31;
+    if (!is_numbered && op->atom != DW_OP_bregx)
+        return false;
+    *base = register_from_dwarf(is_numbered ? (uint64_t)(op->atom - DW_OP_breg0) : op->number);
+    *offset = (int32_t)(is_numbered ? op->number : op->number2);
+    return *base != HW_NO_REGISTER;
+}
+
+static bool read_top(Dwarf_Frame *frame, struct unwind_rule *rule)
+{
+    Dwarf_Op *ops;
+    size_t count;
+    if (dwarf_frame_cfa(frame, &ops, &count) || !count || !read_base(ops, &rule->base, &rule->offset))
+        return false;
+    rule->is_indirect = count > 1 && ops[1].atom == DW_OP_deref;
+    if (count == 3 && rule->is_indirect && ops[2].atom == DW_OP_plus_uconst) {
+        rule->addend = (int32_t)ops[2].number;
+        return true;
+    }
+    /* The long expression of a PLT stub starts with what holds at its first instruction. */
+    return count == 1 || (count == 2 && rule->is_indirect) || (!rule->is_indirect && unwind_rule_is_frameless(rule));
+}
+
+/* Where a register is saved, from the frame's top; 0 if it is not, or not that simply. */
+static int32_t read_saved(Dwarf_Frame *frame, uint8_t number, struct unwind_rule *rule)
+{
+    Dwarf_Op memory[3], *ops;
+    size_t count;
+    uint8_t base;
+    int32_t offset;
+    if (dwarf_frame_register(frame, register_to_dwarf(number), memory, &ops, &count) || !count)
+        return 0;
+    if (count == 2 && ops[0].atom == DW_OP_call_frame_cfa && ops[1].atom == DW_OP_plus_uconst)
+        return (int32_t)ops[1].number;
+    if (number == HW_RBP && read_base(&ops[count - 1], &base, &offset) && base == HW_RBP && !offset)
+        rule->is_bp_at_bp = true;
+    return 0;
+}
+
+/* From malloc, or NULL. */
+static Dwarf_Frame *find_row(struct binary *binary, uint64_t address)
+{
+    Dwarf_Frame *frame;
+    if (!binary->unwind_elf && (binary->unwind_elf = elf_file_begin(binary->file)))
+        binary->unwind_tables = dwarf_getcfi_elf(binary->unwind_elf);
+    return binary->unwind_tables && !dwarf_cfi_addrframe(binary->unwind_tables, address, &frame) ? frame : NULL;
+}
+
+bool binary_rule_goes_on(struct binary *binary, uint64_t address)
+{
+    Dwarf_Addr end = 0;
+    Dwarf_Frame *frame = find_row(binary, address - 1);
+    if (frame)
+        dwarf_frame_info(frame, NULL, &end, NULL);
+    free(frame);
+    return address < end;
+}
+
+struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address)
+{
+    struct unwind_rule rule = {.kind = UNWIND_FRAME};
+    Dwarf_Frame *frame = find_row(binary, address);
+    bool is_signal = false;
+    if (!frame)
+        return (struct unwind_rule){0};
+
+    dwarf_frame_info(frame, NULL, NULL, &is_signal);
+    if (is_signal)
+        rule.kind = UNWIND_SIGNAL;
+    else if (read_saved(frame, HW_RIP, &rule) != -8)
+        rule.kind = UNWIND_END;
+    else if (!read_top(frame, &rule))
+        rule.kind = UNWIND_UNKNOWN;
+    for (uint8_t number = 0; rule.kind == UNWIND_FRAME && number < SAVED_REGISTERS; number++)
+        rule.saved[number] = read_saved(frame, number, &rule);
+    free(frame);
+    return rule;
+}
+
+/* One way to the function's return, with the stack pointer as `base` + `height`. */
+struct path {
+    uint64_t address;
+    uint8_t base;
+    int32_t height;
+    int32_t popped_at[SAVED_REGISTERS]; /* height + 1 */
+};
+
+static bool take_step(struct path *path, const struct instruction *instruction)
+{
+    if (instruction->is_sp_lost || instruction->flow == FLOW_TRAP || abs(instruction->sp_change) > MAX_GUESSED_FRAME)
+        return false;
+    if (instruction->is_sp_from_bp)
+        *path = (struct path){.base = HW_RBP};
+    path->height += instruction->sp_change;
+    /* Below height 0 lies only what the path itself pushed. */
+    if (register_is_saved(instruction->popped) && (path->height > 0 || path->base == HW_RBP) && !path->popped_at[instruction->popped])
+        path->popped_at[instruction->popped] = path->height - 8 + 1;
+    path->address = instruction->flow == FLOW_JUMP ? instruction->target : instruction->next;
+    return path->address && abs(path->height) <= MAX_GUESSED_FRAME;
+}
+
+static struct unwind_rule rule_of(const struct path *path)
+{
+    struct unwind_rule rule = {.kind = UNWIND_FRAME, .base = path->base, .offset = path->height + 8, .is_guessed = true};
+    for (size_t i = 0; i < SAVED_REGISTERS; i++)
+        rule.saved[i] = path->popped_at[i] ? path->popped_at[i] - 1 - rule.offset : 0;
+    return rule;
+}
+
+bool binary_is_signal_return(const struct binary *binary, uint64_t return_address)
+{
+    uint8_t bytes[MAX_INSTRUCTION_SIZE];
+    return code_is_signal_return(bytes, elf_file_read(binary->file, return_address, bytes, sizeof(bytes)));
+}
+
+struct unwind_rule binary_guess_rule(const struct binary *binary, uint64_t resume, bool is_after_call)
+{
+    struct unwind_rule rule = {0};
+    VEC(struct path) paths = {0};
+    struct map seen = {0};
+    vec_push(&paths, (struct path){.address = resume, .base = HW_RSP});
+    while (paths.count && !rule.kind) {
+        struct path path = paths.items[--paths.count];
+        struct instruction instruction;
+        while (seen.count < MAX_GUESS_STEPS && !map_put(&seen, path.address)->value++ && binary_decode(binary, path.address, &instruction)) {
+            if (instruction.flow == FLOW_RETURN) {
+                /* A frame that makes calls is aligned. Otherwise we ran on past a call that never returns. */
+                if (path.height >= 0 && (!is_after_call || path.height % 16 == 8))
+                    rule = rule_of(&path);
+                break;
+            }
+            if (!take_step(&path, &instruction))
+                break;
+            if (instruction.flow == FLOW_BRANCH) {
+                vec_push(&paths, path);
+                paths.items[paths.count - 1].address = instruction.target;
+            }
+        }
+    }
+    vec_free(&paths);
+    map_free(&seen);
+    return rule;
+}

@@ -1,0 +1,36 @@
+/* How to get from a frame to its caller's. Rules come from libdw's reading of .eh_frame or, for code that
+ * has none, from following the code to its return. */
+#pragma once
+
+#include "binary/binary.h"
+
+enum unwind_kind {
+    UNWIND_UNKNOWN,
+    UNWIND_FRAME,
+    UNWIND_SIGNAL,
+    UNWIND_END,
+};
+
+/* The frame's top (the caller's stack pointer) is base + offset or, if indirect, the word there + addend.
+ * The return address lies just below it. */
+struct unwind_rule {
+    uint8_t kind;
+    uint8_t base;
+    bool is_indirect;
+    bool is_guessed;
+    bool is_bp_at_bp; /* a realigned frame: the saved frame pointer is where the frame pointer points */
+    int32_t offset;
+    int32_t addend;
+    int32_t saved[SAVED_REGISTERS]; /* from the top; 0 if the register is unchanged */
+};
+
+#define FRAMELESS_RULE ((struct unwind_rule){.kind = UNWIND_FRAME, .base = HW_RSP, .offset = 8})
+#define FRAME_POINTER_RULE \
+    ((struct unwind_rule){.kind = UNWIND_FRAME, .base = HW_RBP, .offset = 16, .is_guessed = true, .saved[HW_RBP] = -16})
+
+/* Whether the row of the tables that covers the byte before `address` covers `address` too. */
+bool binary_rule_goes_on(struct binary *binary, uint64_t address);
+struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address);
+bool binary_is_signal_return(const struct binary *binary, uint64_t return_address);
+/* `resume` is where the frame will go on: a return address, or the interrupted instruction. */
+struct unwind_rule binary_guess_rule(const struct binary *binary, uint64_t resume, bool is_after_call);

@@ -1,0 +1,174 @@
+/* Taking up processes: a child that is about to exec, or ones that are already running. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "capture/look.h"
+#include "capture/processes.h"
+#include "capture/watcher.h"
+
+/* 0 if it is no ELF file. */
+static int file_elf_class(const char *path)
+{
+    uint8_t start[EI_CLASS + 1];
+    int fd = file_open_regular(-1, path);
+    bool is_elf = fd >= 0 && file_read_at(fd, start, sizeof(start), 0) && !memcmp(start, ELFMAG, SELFMAG);
+    file_close(fd);
+    return is_elf ? start[EI_CLASS] : 0;
+}
+
+/* Our own libc is most likely the program's too. One batch fewer makes for a quicker start. */
+static void expect_own_libc(struct capture *capture, uint32_t pid, const struct module_file *program)
+{
+    Dl_info libc;
+    const char *loader = program && program->binary ? program->binary->file->interpreter : NULL;
+    if (loader && strstr(loader, "ld-linux") && dladdr((void *)abort, &libc) && libc.dli_fname)
+        modules_of_program(&capture->modules, pid, libc.dli_fname);
+}
+
+bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
+{
+    struct module_file *program = modules_of_program(&capture->modules, pid, path);
+    if (program && !program->binary && file_elf_class(path)) {
+        log_error("cannot trace %s: %s; give a whole x86-64 program", path, program->problem);
+        return false;
+    }
+    expect_own_libc(capture, pid, program);
+    struct tracee *tracee = tracee_add(capture, pid, true);
+    tracee->is_launcher = tracee->was_looked_at = true;
+    probes_pin(capture->probes, pid);
+    kernel_add_process(capture->kernel, pid);
+    probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
+    vec_each(file, &capture->modules.all) {
+        if ((*file)->binary && (*file)->problem) {
+            log_error("cannot probe %s: %s; `heapwarden doctor` checks this host", (*file)->path, (*file)->problem);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* NULL if it can be traced. */
+static const char *find_obstacle(const struct capture *capture, uint32_t pid)
+{
+    struct process_status status;
+    if (!process_read_status(pid, &status) || status.is_zombie)
+        return "there is no such process; check the PID with ps";
+    if (status.is_kernel_thread)
+        return "it is a kernel thread; give the PID of a program";
+    if (pid == (uint32_t)getpid() || (capture->probes && pid == probes_janitor_pid(capture->probes)))
+        return "it is this tracer; give the PID of another program";
+    char *maps = proc_read(pid, "maps", NULL);
+    free(maps);
+    if (!maps)
+        return "its memory map cannot be read; run as root, outside any user namespace";
+    char program[40];
+    snprintf(program, sizeof(program), "/proc/%u/exe", pid);
+    return file_elf_class(program) == ELFCLASS32 ? "it is 32-bit code; only x86-64 programs are supported" : NULL;
+}
+
+/* The first thread may have exited while the others go on. */
+static uint32_t any_thread(const struct capture *capture, uint32_t pid)
+{
+    hw_thread_vec threads = kernel_list_threads(capture->kernel, pid);
+    uint32_t tid = threads.count ? threads.items[0].tid : pid;
+    vec_free(&threads);
+    return tid;
+}
+
+static bool may_be_in_allocator(const struct seen_thread *thread)
+{
+    if (thread->view.wait == WAIT_NOTHING)
+        return true;
+    vec_each(frame, &thread->frames)
+        if (frame->roles & FRAME_ALLOCATOR || (frame->file && frame->file->binary->flags & MODULE_ALLOCATOR))
+            return true;
+    return false;
+}
+
+/* A call that began before the probes were live ends unseen. */
+static void announce_threads(struct capture *capture, struct tracee *tracee)
+{
+    hw_thread_vec threads = kernel_list_threads(capture->kernel, tracee->pid);
+    struct look look = look_take(capture, tracee, &threads);
+    vec_each(thread, &look.threads)
+        capture_emit(capture, (struct event){.type = EVENT_THREAD_START, .pid = tracee->pid, .tid = thread->view.tid, .other = thread->view.tid,
+                                             .flags = may_be_in_allocator(thread) ? THREAD_UNSETTLED : 0});
+    look_free(&look);
+    vec_free(&threads);
+}
+
+static struct tracee *take_up(struct capture *capture, uint32_t pid, bool is_traced)
+{
+    capture_advance(capture, clock_now());
+    struct tracee *tracee = tracee_add(capture, pid, is_traced);
+    tracee_introduce(capture, tracee);
+    tracee_sync(capture, tracee, any_thread(capture, pid), 0);
+    if (tracee->is_forked)
+        watcher_look_at_parent(capture, tracee);
+    return tracee;
+}
+
+/* BPF ignores a process until it is in the map, so the map comes last: all its probes go live at once. */
+static bool go_live(struct capture *capture, struct tracee *tracee)
+{
+    if (!probes_cover(capture->probes, capture->kernel, tracee->pid))
+        return false;
+    kernel_add_process(capture->kernel, tracee->pid);
+    struct sync_result sync = tracee_sync(capture, tracee, any_thread(capture, tracee->pid), 0);
+    if (sync.has_added || sync.has_removed)
+        kernel_renew_layout(capture->kernel, tracee->pid);
+    capture_advance(capture, clock_now());
+    announce_threads(capture, tracee);
+    tracee_check_coverage(capture, tracee);
+    return true;
+}
+
+bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succeed)
+{
+    vec_each(pid, pids) {
+        const char *obstacle = must_succeed ? find_obstacle(capture, *pid) : NULL;
+        if (obstacle) {
+            log_error("cannot attach to %u: %s", *pid, obstacle);
+            return false;
+        }
+    }
+    vec_each(pid, pids) {
+        struct tracee *tracee = tracee_find(capture, *pid);
+        if ((tracee && tracee->is_traced) || kernel_has_process(capture->kernel, *pid) || find_obstacle(capture, *pid))
+            continue;
+        tracee = take_up(capture, *pid, true);
+        if (go_live(capture, tracee)) {
+            /* Those before it may be waiting for us. */
+            kernel_drain(capture->kernel);
+            continue;
+        }
+        const char *reason = errno == EMFILE ? "each thread takes a few descriptors; raise `ulimit -Hn`" : strerror(errno);
+        if (must_succeed) {
+            log_error("cannot attach to %u: %s", *pid, reason);
+            return false;
+        }
+        capture_blind_spot(capture, "%s is not traced: %s", tracee->name, reason);
+    }
+    return true;
+}
+
+bool capture_observe_family(struct capture *capture, uint32_t pid)
+{
+    const char *obstacle = tracee_find(capture, pid) || !capture->options.only_looks ? NULL : find_obstacle(capture, pid);
+    if (obstacle) {
+        log_error("cannot inspect %u: %s", pid, obstacle);
+        return false;
+    }
+    u32_vec family = processes_in_family(pid);
+    vec_each(member, &family)
+        if (!tracee_find(capture, *member) && (capture->options.only_looks || !kernel_has_process(capture->kernel, *member)) &&
+            !find_obstacle(capture, *member))
+            take_up(capture, *member, false);
+    vec_free(&family);
+    return true;
+}

@@ -1,0 +1,95 @@
+#include "capture/death.h"
+
+#include <signal.h>
+
+#include "base/text.h"
+#include "capture/heap_exam.h"
+#include "capture/unwind.h"
+
+#define STACK_OVERFLOW_REACH 65536
+#define MAX_ALLOCATOR_STACK 16384
+#define MAX_LAST_WORDS 256
+
+/* The caller of the thread's last allocator call, if that call has not returned; otherwise 0. */
+static size_t find_caller(const frame_vec *frames, const struct hw_last_call *call)
+{
+    for (size_t i = 1; i < frames->count; i++)
+        if (frames->items[i].sp == call->sp + 8 && frames->items[i].ip == call->return_address)
+            return i;
+    return 0;
+}
+
+/* Without unwind tables we may lose our way inside the allocator. The probe at its entry knows the way out. */
+static void rejoin_at_last_call(struct unwinder *unwinder, frame_vec *frames, const struct hw_last_call *call)
+{
+    uint64_t sp = frames->items[0].sp, word = target_word(unwinder->memory, call->sp);
+    const struct loaded_module *allocator = tracee_module_at(unwinder->tracee, call->ip);
+    bool is_on_stack = call->sp - sp < MAX_ALLOCATOR_STACK && (word == call->return_address || word >= HW_TRAMPOLINE_FLOOR);
+    bool is_unsure = frames->count == 1 || frames->items[1].roles & FRAME_GUESSED;
+    if (!is_on_stack || !is_unsure || !allocator || allocator->file != frames->items[0].file || !frame_is_runtime(frames->items))
+        return;
+    frames->count = 1;
+    unwind_push(unwinder->capture, unwinder->tracee, frames, call->ip + 1, true);
+    unwind_push(unwinder->capture, unwinder->tracee, frames, call->return_address, true);
+    unwinder->registers[HW_RSP] = call->sp + 8;
+    unwinder->registers[HW_RBP] = call->bp;
+    unwinder->known = 1U << HW_RSP | 1U << HW_RBP;
+    unwind_on(unwinder, frames);
+}
+
+/* A new-handler, an uncaught bad_alloc or a signal handler may die with the allocator below it. */
+static bool is_allocators_death(const frame_vec *frames, size_t caller)
+{
+    size_t end = caller;
+    for (size_t i = 0; !end && i < frames->count; i++)
+        if (frames->items[i].roles & FRAME_ALLOCATOR || (frames->items[i].file && frames->items[i].file->binary->flags & MODULE_ALLOCATOR))
+            end = i + 1;
+    for (size_t i = 0; i < end; i++) {
+        const struct walked_frame *frame = &frames->items[i];
+        if (frame->roles & (FRAME_SIGNAL | FRAME_THROW) || !(frame_is_runtime(frame) || (frame->file && frame->file->allocator)))
+            return false;
+    }
+    return end;
+}
+
+/* glibc keeps the message that it printed: a length, then the text. */
+static uint32_t read_last_words(struct capture *capture, const struct tracee *tracee, struct target_memory *memory)
+{
+    char text[MAX_LAST_WORDS] = "";
+    uint64_t message = target_word(memory, tracee_variable(tracee, VARIABLE_ABORT_MESSAGE));
+    if (message)
+        target_string(memory, message + sizeof(uint32_t), text, sizeof(text));
+    return catalog_add_text(capture->catalog, text_trim(text));
+}
+
+void handle_death(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+{
+    const struct hw_death *death = (const struct hw_death *)(record + 1);
+    struct target_memory memory = {
+        .tid = record->ticket ? record->tid : 0,
+        .copies = (const struct hw_chunk *)(death + 1),
+        .copy_count = (size - sizeof(*record) - sizeof(*death)) / sizeof(struct hw_chunk),
+    };
+    frame_vec frames = unwind_thread(capture, tracee, &memory, death->registers, death->slots);
+    struct unwinder unwinder = {capture, tracee, &memory, death->slots, .may_scan = true, .limit = WHOLE_STACK};
+    if (!find_caller(&frames, &death->last_call))
+        rejoin_at_last_call(&unwinder, &frames, &death->last_call);
+
+    size_t caller = find_caller(&frames, &death->last_call);
+    bool is_own_doing = record->size == SIGABRT || record->flags & HW_FAULT;
+    bool is_stack_overflow = record->address - death->registers[HW_RSP] + STACK_OVERFLOW_REACH < 2 * STACK_OVERFLOW_REACH;
+    struct event event = {.type = EVENT_DEATH, .pid = record->pid, .tid = record->tid, .size = record->size,
+                          .stack = frames_to_stack(capture, &frames)};
+    if (record->size == SIGABRT || record->flags & HW_FATAL)
+        event.flags |= DEATH_FATAL;
+    if (is_own_doing && !is_stack_overflow && is_allocators_death(&frames, caller)) {
+        event.flags |= DEATH_IN_ALLOCATOR;
+        event.address = caller ? death->last_call.pointer : 0;
+        event.text = read_last_words(capture, tracee, &memory);
+        examine_at_death(capture, record, &memory, event.address);
+    }
+    kernel_answer(capture->kernel, record, 0);
+    capture_emit(capture, event);
+    vec_free(&frames);
+    target_memory_free(&memory);
+}

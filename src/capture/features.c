@@ -1,0 +1,118 @@
+#include "capture/features.h"
+
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <linux/capability.h>
+#include <linux/hw_breakpoint.h>
+#include <linux/perf_event.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "capture/tracefs.h"
+
+static bool has_privileges(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3];
+    uint32_t needed = 1U << CAP_SYS_ADMIN | 1U << CAP_SYS_PTRACE;
+    return !syscall(SYS_capget, &header, data) && (data[0].effective & needed) == needed;
+}
+
+static bool has_btf(void)
+{
+    return !access("/sys/kernel/btf/vmlinux", R_OK);
+}
+
+static bool has_uprobes(void)
+{
+    return !access("/sys/bus/event_source/devices/uprobe/type", R_OK);
+}
+
+static bool has_bpf(void)
+{
+    return libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_KPROBE, NULL) > 0 && libbpf_probe_bpf_map_type(BPF_MAP_TYPE_RINGBUF, NULL) > 0;
+}
+
+static bool has_tracefs(void)
+{
+    int tracefs = tracefs_open();
+    file_close(tracefs);
+    return tracefs >= 0;
+}
+
+static bool has_dynamic_records(void)
+{
+    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_ringbuf_reserve_dynptr, NULL) > 0;
+}
+
+/* The newest thing that we need. Sleepable uprobes are one release older. */
+static bool has_scoped_iterators(void)
+{
+    struct btf *btf = btf__load_vmlinux_btf();
+    bool found = btf && btf__find_by_name_kind(btf, "bpf_iter_task_type", BTF_KIND_ENUM) > 0;
+    btf__free(btf);
+    return found;
+}
+
+static bool has_watchpoints(void)
+{
+    static uint64_t word;
+    struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT, .size = sizeof(attr), .bp_type = HW_BREAKPOINT_W,
+                                   .bp_addr = (uintptr_t)&word, .bp_len = 1, .exclude_kernel = true};
+    int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    file_close(fd);
+    return fd >= 0;
+}
+
+const struct feature features[] = {
+    {"privileges", "run as root (sudo), or with CAP_SYS_ADMIN and CAP_SYS_PTRACE; a container must be privileged", has_privileges, true, false},
+    {"BTF", "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions' are, and mount /sys", has_btf, true, false},
+    {"uprobes", "use a kernel built with CONFIG_UPROBE_EVENTS", has_uprobes, true, false},
+    {"BPF", "allow the bpf system call: leave seccomp or a user namespace, or lift kernel lockdown", has_bpf, false, false},
+    {"tracefs", "mount it (mount -t tracefs none /sys/kernel/tracing), or allow us to mount our own", has_tracefs, false, false},
+    {"BPF dynamic pointers", "use Linux 6.1 or later", has_dynamic_records, false, false},
+    {"per-process task iterators", "use Linux 6.1 or later", has_scoped_iterators, false, false},
+    {"hardware watchpoints", "only --guard needs them; a virtual machine must pass the debug registers through", has_watchpoints, false, true},
+    {0},
+};
+
+bool feature_is_disabled(const char *name)
+{
+    const char *list = getenv("HEAPWARDEN_WITHOUT");
+    for (size_t length; list && *list; list += length + (list[length] == ',')) {
+        length = strcspn(list, ",");
+        if (length == strlen(name) && !strncmp(list, name, length))
+            return true;
+    }
+    return false;
+}
+
+bool feature_is_present(const struct feature *feature)
+{
+    return !feature_is_disabled(feature->name) && feature->is_present();
+}
+
+static bool report_missing(bool only_basics)
+{
+    for (const struct feature *feature = features; feature->name; feature++) {
+        if ((feature->is_basic || !only_basics) && !feature->is_optional && !feature_is_present(feature)) {
+            log_error("cannot trace without %s: %s", feature->name, feature->remedy);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool features_require_basics(void)
+{
+    return !report_missing(true);
+}
+
+void features_explain_failure(const char *operation, int error)
+{
+    if (!report_missing(false))
+        log_error("cannot %s: %s; `heapwarden doctor` checks this host, and HEAPWARDEN_DEBUG=1 shows more", operation, strerror(error));
+}

@@ -1,0 +1,182 @@
+#include "capture/heap_exam.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+/* glibc puts a size word with three flags before each block. */
+#define HEADER 8
+#define PREVIOUS_IN_USE 1
+#define MMAPPED 2
+#define MIN_CHUNK 32
+#define MAX_CHUNK (1ULL << 44)
+/* A remainder too small to be a chunk stays with the block, as does an aligned block's. */
+#define MAX_SLACK 48
+#define PAGE 4096
+#define SHOWN_BYTES 16
+#define TIME_LIMIT (2 * SECOND)
+
+struct exam {
+    const struct catalog *catalog;
+    const struct ledger *ledger;
+    struct target_memory *memory;
+    uint64_t deadline;
+    uint64_t focus; /* the block in the held thread's hands: no other thread changes its header */
+    uint64_t damaged;
+    uint64_t culprit;
+};
+
+static bool is_from(const struct exam *exam, const struct block *block, const char *allocator)
+{
+    return block && !block->is_partial && !strcmp(catalog_allocator_name(exam->catalog, block->allocator), allocator);
+}
+
+static uint64_t least_chunk(const struct block *block)
+{
+    return MAX((block->size + HEADER + 15ULL) & ~15ULL, MIN_CHUNK);
+}
+
+static bool is_possible(const struct exam *exam, uint64_t address, uint64_t header)
+{
+    uint64_t size = header & ~7ULL;
+    uint8_t last;
+    bool ends_in_memory = !exam->memory->tid || !size || target_read(exam->memory, address - 2 * HEADER + size - 1, &last, 1);
+    return size % 16 == 0 && size < MAX_CHUNK && ends_in_memory;
+}
+
+/* A block that was freed, or is being freed by a thread that still runs, may have merged with the next. */
+static bool is_header_damaged(const struct exam *exam, uint64_t address, const struct block *block)
+{
+    uint64_t header;
+    if (!target_read(exam->memory, address - HEADER, &header, sizeof(header)))
+        return false;
+    uint64_t size = header & ~7ULL;
+    if (header & MMAPPED)
+        return size < block->size || size >= MAX_CHUNK || (address - 2 * HEADER + size) % PAGE;
+    if (!is_possible(exam, address, header))
+        return true;
+    if (address == exam->focus)
+        return size < least_chunk(block) || (size > least_chunk(block) + MAX_SLACK && !block->is_freed);
+    return size < (block->is_freed ? MIN_CHUNK : least_chunk(block));
+}
+
+/* An overflow may run over several blocks. It began in the last one whose own header is whole. */
+static void blame_before(struct exam *exam, uint64_t address)
+{
+    exam->damaged = address - HEADER;
+    exam->culprit = 0;
+    for (uint64_t from = address;;) {
+        struct located_block before = ledger_find_before(exam->ledger, from, false);
+        struct located_block live = ledger_find_container(exam->ledger, from - MAX_SLACK - 2 * HEADER - 1);
+        if (live.block && from - live.address - least_chunk(live.block) <= MAX_SLACK)
+            before = live;
+        if (!is_from(exam, before.block, "glibc"))
+            return;
+        /* What is left of blocks that used to lie here. */
+        if (address - before.address - least_chunk(before.block) > MAX_SLACK) {
+            if (!before.block->is_freed || address - before.address > PAGE)
+                return;
+            from = before.address;
+            continue;
+        }
+        exam->culprit = before.address;
+        if (!is_header_damaged(exam, before.address, before.block))
+            return;
+        from = address = before.address;
+        exam->damaged = address - HEADER;
+        exam->culprit = 0;
+    }
+}
+
+static bool examine_glibc_block(struct exam *exam, uint64_t address, const struct block *block)
+{
+    if (is_header_damaged(exam, address, block)) {
+        blame_before(exam, address);
+        return true;
+    }
+    uint64_t header = target_word(exam->memory, address - HEADER), next = address + (header & ~7ULL), next_header;
+    if (!header || header & MMAPPED || !target_read(exam->memory, next - HEADER, &next_header, sizeof(next_header)))
+        return false;
+    /* Once the free has begun, glibc itself may have marked the block as unused. */
+    if (!is_possible(exam, next, next_header) || next_header & MMAPPED || (!(next_header & PREVIOUS_IN_USE) && (!block->is_freed || !next_header))) {
+        exam->damaged = next - HEADER;
+        exam->culprit = address;
+    }
+    return exam->damaged;
+}
+
+/* musl keeps a zero byte behind every block. */
+static bool examine_musl_block(struct exam *exam, uint64_t address, const struct block *block)
+{
+    uint8_t marker;
+    if (target_read(exam->memory, address + block->size, &marker, 1) && marker) {
+        exam->damaged = address + block->size;
+        exam->culprit = address;
+    }
+    return exam->damaged;
+}
+
+static bool examine_block(struct exam *exam, uint64_t address, const struct block *block)
+{
+    return is_from(exam, block, "glibc") ? examine_glibc_block(exam, address, block)
+                                         : is_from(exam, block, "musl") && examine_musl_block(exam, address, block);
+}
+
+static bool examine_next(void *context, uint64_t address, const struct block *block)
+{
+    struct exam *exam = context;
+    return block->is_freed || (!examine_block(exam, address, block) && clock_now() < exam->deadline);
+}
+
+static void emit_damage(struct capture *capture, const struct hw_record *record, const struct exam *exam, struct event event)
+{
+    uint8_t bytes[SHOWN_BYTES];
+    size_t size = 0;
+    while (size < sizeof(bytes) && target_read(exam->memory, exam->damaged + size, &bytes[size], 1))
+        size++;
+    char *hex = text_hex(bytes, size);
+    event.type = EVENT_DAMAGE;
+    event.pid = record->pid;
+    event.tid = record->tid;
+    event.address = exam->damaged;
+    event.extra = exam->culprit;
+    event.text = catalog_add_text(capture->catalog, hex);
+    free(hex);
+    /* A finding may have to wait for symbols, and the thread must not. */
+    kernel_answer(capture->kernel, record, 0);
+    capture_emit(capture, event);
+}
+
+static bool begin_exam(struct exam *exam, const struct capture *capture, uint32_t pid, struct target_memory *memory, uint64_t focus)
+{
+    const struct process *process = model_find_process(capture->model, pid);
+    if (!process || process->space->is_heap_broken)
+        return false;
+    *exam = (struct exam){capture->catalog, &process->space->heap.ledger, memory, clock_now() + TIME_LIMIT, focus, 0, 0};
+    return true;
+}
+
+void examine_at_free(struct capture *capture, const struct hw_record *record, uint32_t stack)
+{
+    struct target_memory memory = {.tid = record->tid};
+    struct exam exam;
+    if (!begin_exam(&exam, capture, record->pid, &memory, record->address))
+        return;
+    const struct block *block = ledger_find(exam.ledger, record->address);
+    /* If the hold has timed out, the free has gone ahead, and what we read means nothing. */
+    if (is_from(&exam, block, "glibc") && !block->is_freed && !block->is_unsure && examine_block(&exam, record->address, block) &&
+        kernel_is_holding(capture->kernel, record))
+        emit_damage(capture, record, &exam, (struct event){.flags = DAMAGE_AT_FREE, .stack = stack});
+    target_memory_free(&memory);
+}
+
+void examine_at_death(struct capture *capture, const struct hw_record *record, struct target_memory *memory, uint64_t pointer)
+{
+    struct exam exam;
+    if (!begin_exam(&exam, capture, record->pid, memory, pointer))
+        return;
+    if (!examine_block(&exam, pointer, ledger_find(exam.ledger, pointer)))
+        ledger_visit_in_order(exam.ledger, examine_next, &exam);
+    if (exam.damaged)
+        emit_damage(capture, record, &exam, (struct event){0});
+}

@@ -1,0 +1,223 @@
+#include "capture/kernel.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "capture/features.h"
+#include "tracer.skel.h"
+
+#define HOLD_LIMIT (5 * SECOND)
+#define RECORDS_A_DRAIN 65536
+#define RULES_SIZE (HW_RULE_BUCKETS * sizeof(struct hw_rule_bucket))
+
+PRINTF_LIKE(2, 0) static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+    return level != LIBBPF_DEBUG && log_is_debugging() ? vfprintf(stderr, format, arguments) : 0;
+}
+
+static void configure(struct tracer_bpf *object, const struct kernel_options *options)
+{
+    struct stat namespace = {0};
+    stat("/proc/self/ns/pid", &namespace);
+    object->rodata->pid_namespace = (uint32_t)namespace.st_ino;
+    object->rodata->tracer_pid = (uint32_t)getpid();
+    object->rodata->stack_depth = options->depth;
+    object->rodata->ring_size = options->ring_size;
+    object->rodata->hold_limit_ns = HOLD_LIMIT;
+    bpf_map__set_max_entries(object->maps.ring, (uint32_t)options->ring_size);
+    bpf_program__set_autoattach(object->progs.list_threads, false);
+    if (!options->only_looks)
+        return;
+    struct bpf_program *program;
+    bpf_object__for_each_program(program, object->obj)
+        bpf_program__set_autoload(program, program == object->progs.list_threads);
+    struct bpf_map *map;
+    bpf_object__for_each_map(map, object->obj)
+        bpf_map__set_autocreate(map, map == object->maps.threads || bpf_map__is_internal(map));
+}
+
+/* libbpf would drain for as long as the producers write. */
+static int take_record(void *context, void *data, size_t size)
+{
+    struct kernel *kernel = context;
+    kernel->handle(kernel->handler_context, data, size);
+    return --kernel->records_left ? 0 : -EAGAIN;
+}
+
+static void *map_into_memory(const struct bpf_map *map, size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static bool start(struct kernel *kernel)
+{
+    struct tracer_bpf *object = kernel->object;
+    kernel->entry_program = bpf_program__fd(object->progs.on_entry);
+    kernel->return_program = bpf_program__fd(object->progs.on_return);
+    kernel->wait_program = bpf_program__fd(object->progs.wait_if_asked);
+    kernel->control->enabled = true;
+    return (kernel->sites = map_into_memory(object->maps.site_table, sizeof(*kernel->sites))) &&
+           (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) &&
+           (kernel->ring = ring_buffer__new(bpf_map__fd(object->maps.ring), take_record, kernel, NULL)) &&
+           !tracer_bpf__attach(object);
+}
+
+struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context)
+{
+    libbpf_set_print(print_libbpf);
+    if (!features_require_basics())
+        return NULL;
+    struct kernel *kernel = must_alloc(sizeof(*kernel));
+    *kernel = (struct kernel){.object = tracer_bpf__open(), .handle = handle, .handler_context = context, .last_layout = 1};
+    if (kernel->object) {
+        configure(kernel->object, options);
+        if (!tracer_bpf__load(kernel->object)) {
+            kernel->control = &kernel->object->bss->control;
+            if (options->only_looks || start(kernel))
+                return kernel;
+        }
+    }
+    features_explain_failure("load the BPF programs", errno);
+    kernel_close(kernel);
+    return NULL;
+}
+
+void kernel_close(struct kernel *kernel)
+{
+    if (!kernel)
+        return;
+    if (kernel->control)
+        kernel->control->enabled = false;
+    ring_buffer__free(kernel->ring);
+    if (kernel->sites)
+        munmap(kernel->sites, sizeof(*kernel->sites));
+    if (kernel->rules)
+        munmap(kernel->rules, RULES_SIZE);
+    tracer_bpf__destroy(kernel->object);
+    free(kernel);
+}
+
+size_t kernel_drain(struct kernel *kernel)
+{
+    if (!kernel->ring)
+        return 0;
+    kernel->records_left = RECORDS_A_DRAIN;
+    ring_buffer__consume(kernel->ring);
+    if (kernel->records_left && kernel->control->holds_suspended)
+        kernel->control->holds_suspended = false;
+    return RECORDS_A_DRAIN - kernel->records_left;
+}
+
+bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout)
+{
+    /* The ring's own descriptor would be ready whenever it holds anything. The epoll set is ready only
+     * after a wakeup. */
+    struct pollfd fds[] = {{other_fd, POLLIN, 0}, {kernel->ring ? ring_buffer__epoll_fd(kernel->ring) : -1, POLLIN, 0}};
+    kernel->control->reader_asleep = timeout > 0;
+    ppoll(fds, COUNT_OF(fds), &(struct timespec){(time_t)(timeout / SECOND), (long)(timeout % SECOND)}, NULL);
+    kernel->control->reader_asleep = false;
+    return fds[0].revents;
+}
+
+void kernel_answer(struct kernel *kernel, const struct hw_record *record, uint32_t layout)
+{
+    struct hw_answer *answer = &kernel->control->answers[record->ticket % HW_TICKETS];
+    if (!record->ticket || answer->ticket == record->ticket)
+        return;
+    answer->layout = layout;
+    __atomic_store_n(&answer->ticket, record->ticket, __ATOMIC_RELEASE);
+}
+
+bool kernel_is_holding(const struct kernel *kernel, const struct hw_record *record)
+{
+    return record->ticket && kernel->control->enabled && clock_now() - record->time < HOLD_LIMIT &&
+           kernel->control->answers[record->ticket % HW_TICKETS].ticket != record->ticket;
+}
+
+uint32_t kernel_new_layout(struct kernel *kernel)
+{
+    return kernel->last_layout += 2;
+}
+
+/* The newest rule goes in front, and pushes the oldest out. */
+void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind, uint32_t cfa_offset,
+                  uint32_t bp_offset)
+{
+    __u64 key = hw_rule_key(hw_rule_seed(layout), ip), rule = hw_rule_pack(key, kind, cfa_offset, bp_offset);
+    volatile __u64 *ways = kernel->rules[hw_rule_index(key)].ways;
+    for (size_t way = 0; way < HW_RULE_WAYS; way++)
+        if (ways[way] == rule)
+            return;
+    for (size_t way = HW_RULE_WAYS - 1; way; way--)
+        ways[way] = ways[way - 1];
+    ways[0] = rule;
+}
+
+bool kernel_add_process(struct kernel *kernel, uint32_t pid)
+{
+    struct hw_process process = {.layout = kernel_new_layout(kernel)};
+    return !bpf_map_update_elem(bpf_map__fd(kernel->object->maps.processes), &pid, &process, BPF_NOEXIST);
+}
+
+bool kernel_has_process(const struct kernel *kernel, uint32_t pid)
+{
+    struct hw_process process;
+    return !bpf_map_lookup_elem(bpf_map__fd(kernel->object->maps.processes), &pid, &process);
+}
+
+void kernel_renew_layout(struct kernel *kernel, uint32_t pid)
+{
+    /* BPF may count a loss between the two calls. The leap covers any that we overwrite. */
+    enum { LOSS_LEAP = 1 << 16 };
+    int map = bpf_map__fd(kernel->object->maps.processes);
+    struct hw_process process;
+    if (bpf_map_lookup_elem(map, &pid, &process))
+        return;
+    process.layout = kernel_new_layout(kernel);
+    process.lost += LOSS_LEAP;
+    bpf_map_update_elem(map, &pid, &process, BPF_EXIST);
+}
+
+void kernel_remove_process(struct kernel *kernel, uint32_t pid)
+{
+    bpf_map_delete_elem(bpf_map__fd(kernel->object->maps.processes), &pid);
+}
+
+u32_vec kernel_list_processes(const struct kernel *kernel)
+{
+    u32_vec pids = {0};
+    int map = bpf_map__fd(kernel->object->maps.processes);
+    /* A key that is deleted meanwhile starts the listing again. */
+    for (uint32_t pid = 0; pids.count < 4UL * HW_MAX_PROCESSES && !bpf_map_get_next_key(map, pid ? &pid : NULL, &pid);)
+        vec_push(&pids, pid);
+    return pids;
+}
+
+hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid)
+{
+    enum { THREADS_A_READ = 64 };
+    union bpf_iter_link_info scope = {.task.pid = pid};
+    LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &scope, .iter_info_len = sizeof(scope));
+    int link = bpf_link_create(bpf_program__fd(kernel->object->progs.list_threads), 0, BPF_TRACE_ITER, &options);
+    int reader = link < 0 ? -1 : bpf_iter_create(link);
+    hw_thread_vec threads = {0};
+    size_t size = 0;
+    for (ssize_t got = reader >= 0; got > 0; size += got > 0 ? (size_t)got : 0) {
+        vec_reserve(&threads, size / sizeof(struct hw_thread) + THREADS_A_READ);
+        got = read(reader, (char *)threads.items + size, threads.capacity * sizeof(struct hw_thread) - size);
+    }
+    threads.count = size / sizeof(struct hw_thread);
+    file_close(reader);
+    file_close(link);
+    return threads;
+}

@@ -1,0 +1,55 @@
+/* The loaded BPF object: its programs, the maps that we share with it, and the ring. */
+#pragma once
+
+#include "base/memory.h"
+#include "maps.h"
+#include "records.h"
+#include "rules.h"
+
+struct kernel_options {
+    bool only_looks; /* load nothing but the thread lister */
+    uint32_t depth;
+    uint64_t ring_size;
+};
+
+typedef void record_handler(void *context, const struct hw_record *record, size_t size);
+typedef VEC(struct hw_thread) hw_thread_vec;
+
+struct kernel {
+    struct tracer_bpf *object;
+    struct hw_control *control;
+    struct hw_site_table *sites;
+    struct hw_rule_bucket *rules;
+    int entry_program, return_program, wait_program;
+    struct ring_buffer *ring;
+    record_handler *handle;
+    void *handler_context;
+    size_t records_left; /* in this drain */
+    uint32_t last_layout;
+};
+
+/* Logs what is wrong and how to put it right. */
+struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context);
+void kernel_close(struct kernel *kernel);
+
+/* Handles a bounded number of records, and returns how many. */
+size_t kernel_drain(struct kernel *kernel);
+/* Until a record needs attention, `other_fd` is readable (then true), or the time is up. */
+bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout);
+/* Releases the thread that the record holds, if any. A nonzero `layout` becomes its process's. */
+void kernel_answer(struct kernel *kernel, const struct hw_record *record, uint32_t layout);
+/* Whether the record's thread is sure to be waiting still. */
+bool kernel_is_holding(const struct kernel *kernel, const struct hw_record *record);
+uint32_t kernel_new_layout(struct kernel *kernel);
+void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind, uint32_t cfa_offset,
+                  uint32_t bp_offset);
+
+bool kernel_add_process(struct kernel *kernel, uint32_t pid);
+bool kernel_has_process(const struct kernel *kernel, uint32_t pid);
+/* Makes BPF forget the rules and stacks of a process. What it sends next counts as after a loss. */
+void kernel_renew_layout(struct kernel *kernel, uint32_t pid);
+void kernel_remove_process(struct kernel *kernel, uint32_t pid);
+/* Also those whose fork is still in the ring. */
+u32_vec kernel_list_processes(const struct kernel *kernel);
+/* Empty if the process is gone. */
+hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid);

@@ -1,0 +1,197 @@
+/* Keeping up with the code that a process has mapped. */
+#include <string.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "capture/tracee.h"
+
+struct listing {
+    loaded_vec modules; /* in the order of their addresses */
+    uint64_t stack_start, stack_end;
+    bool has_gpu;
+};
+
+static void report_file(struct capture *capture, struct module_file *file, const struct tracee *tracee)
+{
+    if (file->is_reported || !tracee->is_traced)
+        return;
+    file->is_reported = file->problem || file->binary->has_unknown_malloc;
+    if (file->problem)
+        capture_blind_spot(capture, "%s is not probed: %s", file->path, file->problem);
+    else if (file->binary->has_unknown_malloc)
+        capture_blind_spot(capture, "%s has a malloc that is not one of the known allocators'", file->path);
+}
+
+static const struct loaded_module *find_known(struct tracee *tracee, const struct memory_area *area)
+{
+    const struct loaded_module *known = tracee_module_at(tracee, area->start);
+    return known && known->inode == area->inode ? known : NULL;
+}
+
+static void add_area(struct capture *capture, struct tracee *tracee, uint32_t tid, const struct memory_area *area,
+                     loaded_vec *modules)
+{
+    const struct loaded_module *known = find_known(tracee, area);
+    struct module_file *file = known ? known->file : modules_of_area(&capture->modules, tid, area);
+    uint64_t bias;
+    if (file && !file->binary)
+        report_file(capture, file, tracee);
+    if (!file || !file->binary || !elf_file_bias(file->binary->file, area->start, area->offset, &bias))
+        return;
+    struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias, area->inode, file};
+    /* A second piece of the same image, or a file that is mapped in part and claims more than it has. */
+    if (modules->count && module.start < modules->items[modules->count - 1].end)
+        return;
+    vec_push(modules, module);
+}
+
+static bool list_modules(struct capture *capture, struct tracee *tracee, uint32_t tid, struct listing *listing)
+{
+    char *text = proc_read(tid, "maps", NULL), *rest = text;
+    bool is_readable = text && *text;
+    for (struct memory_area area; memory_area_next(&rest, &area);) {
+        if (!strcmp(area.path, "[stack]")) {
+            listing->stack_start = area.start;
+            listing->stack_end = area.end;
+        }
+        listing->has_gpu |= text_starts_with(area.path, "/dev/nvidia-uvm");
+        /* Shared code is a compiler's output, and cannot be probed. */
+        if (area.is_code && area.inode && !area.is_shared)
+            add_area(capture, tracee, tid, &area, &listing->modules);
+    }
+    free(text);
+    return is_readable;
+}
+
+static bool has_module(const loaded_vec *modules, const struct loaded_module *wanted)
+{
+    vec_each(module, modules)
+        if (module->start == wanted->start && module->file == wanted->file)
+            return true;
+    return false;
+}
+
+static void announce(struct capture *capture, const struct tracee *tracee, struct event event)
+{
+    event.pid = tracee->pid;
+    if (!tracee->is_silent)
+        capture_emit(capture, event);
+}
+
+static bool is_needed_by_any(const loaded_vec *modules, const struct loaded_module *wanted)
+{
+    const char *soname = wanted->file->binary->file->soname;
+    vec_each(module, modules)
+        vec_each(needed, &module->file->binary->file->needed)
+            if (!strcmp(*needed, soname ? soname : text_basename(wanted->file->path)))
+                return true;
+    return false;
+}
+
+/* The library that a dlopen asked for goes first. It is the one that no other of the new ones needs. */
+static bool announce_new(struct capture *capture, struct tracee *tracee, const loaded_vec *modules, uint32_t tid,
+                         uint32_t stack)
+{
+    loaded_vec added = {0};
+    vec_each(module, modules)
+        if (!has_module(&tracee->loaded, module))
+            vec_push(&added, *module);
+    for (int is_dependency = 0; is_dependency < 2; is_dependency++)
+        vec_each(module, &added)
+            if ((stack && is_needed_by_any(&added, module)) == is_dependency)
+                announce(capture, tracee, (struct event){.type = EVENT_MAP, .tid = tid, .address = module->start,
+                                                         .size = module->end - module->start, .extra = module->bias, .module = module->file->id,
+                                                         .allocator = module->file->allocator, .stack = stack});
+    bool is_any = added.count;
+    vec_free(&added);
+    return is_any;
+}
+
+struct sync_result tracee_sync(struct capture *capture, struct tracee *tracee, uint32_t tid, uint32_t stack)
+{
+    struct sync_result result = {0};
+    struct listing listing = {0};
+    if (!list_modules(capture, tracee, tid, &listing))
+        return result;
+
+    vec_each(module, &tracee->loaded) {
+        if (!has_module(&listing.modules, module)) {
+            result.has_removed = true;
+            announce(capture, tracee, (struct event){.type = EVENT_UNMAP, .tid = tid, .address = module->start});
+        }
+    }
+    result.has_added = announce_new(capture, tracee, &listing.modules, tid, tracee->is_synced ? stack : 0);
+    if (!tracee->is_synced) {
+        announce(capture, tracee, (struct event){.type = EVENT_MAIN_STACK, .tid = tid, .address = listing.stack_start,
+                                                 .size = listing.stack_end - listing.stack_start});
+        if (listing.has_gpu)
+            announce(capture, tracee, (struct event){.type = EVENT_CUDA_CALL, .tid = tid});
+    }
+    vec_free(&tracee->loaded);
+    tracee->loaded = listing.modules;
+    tracee->last_loaded = 0;
+    tracee->is_synced = true;
+
+    if (tracee->is_traced && capture->probes) {
+        vec_each(module, &tracee->loaded)
+            modules_want_probes(&capture->modules, module->file);
+        result.has_new_probes = probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
+        vec_each(module, &tracee->loaded)
+            report_file(capture, module->file, tracee);
+    }
+    return result;
+}
+
+void tracee_verify_probes(struct capture *capture, struct tracee *tracee, uint32_t tid)
+{
+    struct target_memory memory = {.tid = tid};
+    bool is_missing = false;
+    vec_each(module, &tracee->loaded) {
+        uint8_t byte;
+        is_missing |= module->file->is_probed && target_read(&memory, module->bias + module->file->binary->sites.items[0].address, &byte, 1) &&
+                      !code_is_breakpoint(byte);
+    }
+    target_memory_free(&memory);
+    if (!is_missing || !capture->probes)
+        return;
+    probes_cover(capture->probes, capture->kernel, tracee->pid);
+    capture_distrust(capture, tracee);
+    capture_blind_spot(capture, "%s ran for a moment without probes", tracee->name);
+}
+
+const struct loaded_module *tracee_module_at(struct tracee *tracee, uint64_t address)
+{
+    const struct loaded_module *modules = tracee->loaded.items;
+    size_t low = 0, high = tracee->loaded.count, last = tracee->last_loaded;
+    if (last < high && address >= modules[last].start && address < modules[last].end)
+        return &modules[last];
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (address < modules[middle].start)
+            high = middle;
+        else if (address >= modules[middle].end)
+            low = middle + 1;
+        else
+            return &modules[tracee->last_loaded = middle];
+    }
+    return NULL;
+}
+
+uint64_t tracee_variable(const struct tracee *tracee, enum variable variable)
+{
+    vec_each(module, &tracee->loaded)
+        if (module->file->binary->variables[variable])
+            return module->bias + module->file->binary->variables[variable];
+    return 0;
+}
+
+bool tracee_is_shared_memory(uint32_t tid, uint64_t address)
+{
+    char *text = proc_read(tid, "maps", NULL), *rest = text;
+    bool is_shared = true;
+    for (struct memory_area area; memory_area_next(&rest, &area);)
+        if (address >= area.start && address < area.end)
+            is_shared = area.is_shared;
+    free(text);
+    return is_shared;
+}

@@ -1,0 +1,70 @@
+/* The files of code that targets use, each opened once and held open, so that a dead process or a replaced
+ * library still symbolizes. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "binary/symbolizer.h"
+#include "binary/unwind_rule.h"
+#include "model/catalog.h"
+
+/* A place in a file where a frame stands. */
+struct code_point {
+    struct unwind_rule rule;
+    struct api_use callee;
+    uint32_t frame;
+    uint32_t roles;
+    bool has_rule, has_callee;
+    bool calls_own_free;
+};
+
+struct module_file {
+    struct binary *binary; /* NULL if it cannot be read */
+    char *problem;         /* why it is not probed */
+    char *path;
+    uint32_t id; /* in the catalog */
+    uint32_t allocator;
+    int root;
+    struct stat status;
+    bool is_probed;
+    bool is_reported;
+    bool has_cut_stacks;
+    struct map points;
+    struct symbolizer *symbolizer;
+};
+
+struct modules {
+    struct catalog *catalog;
+    VEC(struct module_file *) all;
+    VEC(struct module_file *) unprobed;
+    struct map by_inode;  /* as fstat gives it */
+    struct map by_mapped; /* as /proc gives it, which differs on overlays and btrfs */
+    struct map by_id;
+    struct map roots;
+};
+
+/* Becomes the catalog's resolver. */
+void modules_init(struct modules *modules, struct catalog *catalog);
+void modules_free(struct modules *modules);
+
+/* A line of /proc/PID/maps. */
+struct memory_area {
+    uint64_t start, end, offset, device, inode;
+    bool is_code, is_shared;
+    const char *path;
+};
+
+/* Cuts up `*text` as it goes. */
+bool memory_area_next(char **text, struct memory_area *area);
+
+/* NULL if the file cannot be opened. */
+struct module_file *modules_of_area(struct modules *modules, uint32_t tid, const struct memory_area *area);
+/* The files that an exec of `path` by that thread would load first. Returns the program, or NULL. */
+struct module_file *modules_of_program(struct modules *modules, uint32_t tid, const char *path);
+/* Queues the file for probes_add_new_files(), if it needs that. */
+void modules_want_probes(struct modules *modules, struct module_file *file);
+
+bool module_file_is_rewritten(const struct module_file *file);
+struct debug_search module_file_search(const struct module_file *file);
+/* `offset` is one past an address inside the instruction. The point stays where it is. */
+struct code_point *module_file_point(struct modules *modules, struct module_file *file, uint64_t offset);

@@ -1,0 +1,38 @@
+/* Putting probes into processes, and into no others.
+ *
+ * The sites of files that we meet together form a batch: one tracefs event for entries and one for returns.
+ * The kernel sets breakpoints only in processes that have a perf event open on those, and children inherit
+ * the perf events. */
+#pragma once
+
+#include "capture/kernel.h"
+#include "capture/modules.h"
+
+struct probes;
+
+/* What a site number in a record stands for. */
+struct site_info {
+    uint32_t allocator;
+    uint8_t role;
+    uint8_t flags;
+};
+
+/* Before kernel_open(): it forks. Logs a failure. */
+struct probes *probes_open(void);
+/* Takes every breakpoint out at once. The rest goes in the background. */
+void probes_close(struct probes *probes);
+uint32_t probes_janitor_pid(const struct probes *probes);
+
+/* Probes every file that has sites and no probes yet, in all traced processes. Returns whether there was
+ * any. A file that fails gets a `problem`. */
+bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct modules *modules);
+/* Extends all probes to a process. errno says why not. */
+bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t pid);
+/* Takes out what probes_cover() put in, also from the children that inherited it. */
+void probes_uncover_all(struct probes *probes);
+/* To be called for each new child. */
+void probes_pin(struct probes *probes, uint32_t pid);
+void probes_unpin(struct probes *probes, uint32_t pid);
+/* Withdraws the probes of files that were rewritten in place. Returns whether events may have been missed. */
+bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct modules *modules);
+const struct site_info *probes_site(const struct probes *probes, uint16_t site);

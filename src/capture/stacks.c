@@ -1,0 +1,90 @@
+/* The stack that comes with a record: as a hash, as addresses, or as addresses and a copy of the rest. */
+#include <string.h>
+
+#include "capture/unwind.h"
+
+union packed_stack {
+    struct record_stack stack;
+    uint64_t word;
+};
+
+_Static_assert(sizeof(union packed_stack) == sizeof(uint64_t), "it is a map's value");
+
+static const struct code_point *with_callee(const struct walked_frame *frame)
+{
+    struct code_point *point = frame->point;
+    if (point->has_callee)
+        return point;
+    struct binary *binary = frame->file->binary;
+    bool is_direct;
+    const struct callee *callee = binary_callee_before(binary, frame->offset, &is_direct);
+    point->has_callee = true;
+    /* This call to malloc may be the inside of an operator new that has lost its name. */
+    if (callee && !(callee->use.api == API_MALLOC && binary->may_hide_new))
+        point->callee = callee->use;
+    /* Everywhere else the shared glibc goes through its PLT, so that free can be replaced. */
+    bool is_shared_glibc = binary->flags & MODULE_LIBC && !binary->is_musl;
+    point->calls_own_free = callee && is_direct && callee->role == HW_ROLE_FREE && (is_shared_glibc || point->roles & FRAME_THREAD_CLEANUP);
+    return point;
+}
+
+/* The API is whatever the first caller outside the allocator and operator new called. */
+static void read_api(const frame_vec *frames, struct record_stack *stack)
+{
+    for (size_t i = 1; i < frames->count && frames->items[i].point; i++) {
+        const struct walked_frame *frame = &frames->items[i];
+        if (i == 1)
+            stack->is_allocators_own = with_callee(frame)->calls_own_free;
+        if (frame->roles & (FRAME_NEW | FRAME_ALLOCATOR) || frame->file->binary->flags & MODULE_ALLOCATOR)
+            continue;
+        struct api_use use = with_callee(frame)->callee;
+        stack->api = use.api;
+        stack->is_sized = use.is_sized && i == 1;
+        return;
+    }
+}
+
+static void finish_walk(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                        const struct hw_walk_rest *rest, size_t size, frame_vec *frames)
+{
+    struct target_memory memory = {
+        .tid = record->ticket ? record->tid : 0,
+        .copies = (const struct hw_chunk *)(rest + 1),
+        .copy_count = (size - sizeof(*rest)) / sizeof(struct hw_chunk),
+    };
+    struct unwinder unwinder = {capture, tracee, &memory, rest->slots, .limit = capture->options.depth,
+                                .layout_to_teach = tracee->is_synced ? record->layout : 0,
+                                .registers = {[HW_RSP] = rest->sp, [HW_RBP] = rest->bp}, .known = 1U << HW_RSP | 1U << HW_RBP};
+    unwind_on(&unwinder, frames);
+    target_memory_free(&memory);
+}
+
+static struct record_stack read_frames(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+{
+    const __u64 *ips = (const __u64 *)(record + 1);
+    size_t count = record->frames_less_one + 1U;
+    bool is_at_entry = !(probes_site(capture->probes, record->site)->flags & HW_SITE_MID_FUNCTION);
+    frame_vec frames = {0};
+    vec_reserve(&frames, capture->options.depth);
+    for (size_t i = 0; i < count; i++)
+        unwind_push(capture, tracee, &frames, ips[i], i == 1 && is_at_entry);
+    if (record->flags & HW_UNFINISHED)
+        finish_walk(capture, tracee, record, (const struct hw_walk_rest *)(ips + count), size - sizeof(*record) - count * sizeof(*ips), &frames);
+
+    struct record_stack stack = {.stack = frames_to_stack(capture, &frames), .is_known = true};
+    read_api(&frames, &stack);
+    vec_free(&frames);
+    return stack;
+}
+
+struct record_stack record_stack(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+{
+    struct map *known = &tracee_layout(tracee, record->layout)->stacks;
+    union packed_stack packed = {.word = record->stack_hash ? map_get(known, record->stack_hash) : 0};
+    if (packed.word || !(record->flags & HW_FRAMES))
+        return packed.stack;
+    packed.stack = read_frames(capture, tracee, record, size);
+    if (record->stack_hash)
+        map_put(known, record->stack_hash)->value = packed.word;
+    return packed.stack;
+}

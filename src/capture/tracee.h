@@ -1,0 +1,116 @@
+/* Inside capture: its state, and what it keeps for each process. */
+#pragma once
+
+#include "capture/capture.h"
+#include "capture/kernel.h"
+#include "capture/probes.h"
+#include "capture/target_memory.h"
+
+#define LAYOUTS_KEPT 4
+
+struct loaded_module {
+    uint64_t start, end, bias;
+    uint64_t inode; /* as /proc gives it */
+    struct module_file *file;
+};
+
+typedef VEC(struct loaded_module) loaded_vec;
+
+/* The stacks that BPF sends as hashes, for as long as a process has that layout. */
+struct layout {
+    uint32_t id;
+    uint32_t references;
+    struct map stacks;
+};
+
+/* A thread of the parent, at the fork. */
+struct absent_thread {
+    uint32_t tid, inner_tid;
+    uint64_t futex; /* that it waited on, or 0 */
+    uint32_t futex_value;
+    bool may_be_forker;
+};
+
+typedef VEC(struct absent_thread) absent_vec;
+
+struct tracee {
+    uint32_t pid;
+    char name[16];
+    bool is_traced;  /* or only looked at */
+    bool is_silent;  /* it is not ours to report on */
+    bool is_synced;  /* `loaded` is of the present program */
+    bool is_stale;   /* a load or an exec may have been among lost records */
+    bool is_launcher; /* our own child, before its exec */
+    bool shares_layout;
+    bool is_forked; /* and has not called exec since */
+    loaded_vec loaded; /* sorted */
+    size_t last_loaded;
+    struct layout *layouts[LAYOUTS_KEPT]; /* the newest first */
+    uint32_t lost;
+    uint64_t started; /* or called exec */
+    uint64_t program_inode;
+
+    struct map watched; /* tid to struct watched_thread */
+    uint64_t last_look_signature;
+    bool was_looked_at;
+    bool is_suspect;
+    bool seemed_gone;
+    absent_vec at_own_fork;
+    absent_vec absent;
+};
+
+struct capture {
+    struct capture_options options;
+    const struct model *model;
+    struct catalog *catalog;
+    struct event_sink sink;
+    struct probes *probes;
+    struct kernel *kernel;
+    struct modules modules;
+    struct map tracees;
+    struct tracee *latest;
+    size_t traced_count;
+    uint64_t origin; /* the clock at time 0 */
+    uint64_t time;
+    uint64_t next_watch, next_chores;
+    uint64_t idle_wait;
+    uint64_t lost_reported;
+    struct map blind_spots; /* texts already sent */
+};
+
+/* Stamps the event with the latest time seen. */
+void capture_emit(struct capture *capture, struct event event);
+void capture_advance(struct capture *capture, uint64_t clock);
+void capture_blind_spot(struct capture *capture, const char *format, ...) PRINTF_LIKE(2, 3);
+/* What came before, in this process, cannot be trusted. */
+void capture_distrust(struct capture *capture, const struct tracee *tracee);
+void capture_check_rewrites(struct capture *capture);
+/* In records.c. */
+void capture_handle_record(void *capture, const struct hw_record *record, size_t size);
+
+struct tracee *tracee_find(const struct capture *capture, uint32_t pid);
+struct tracee *tracee_add(struct capture *capture, uint32_t pid, bool is_traced);
+/* Announces a process that we found running. */
+void tracee_introduce(struct capture *capture, struct tracee *tracee);
+void tracee_remove(struct capture *capture, struct tracee *tracee);
+void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t layout);
+/* At exec and at exit. */
+void tracee_drop_image(struct tracee *tracee);
+/* Notes a blind spot if the process's allocations cannot be seen. */
+void tracee_check_coverage(struct capture *capture, const struct tracee *tracee);
+struct layout *tracee_layout(struct tracee *tracee, uint32_t id);
+
+/* In mappings.c. */
+struct sync_result {
+    bool has_added, has_removed;
+    bool has_new_probes;
+};
+
+/* Brings `loaded` up to date as thread `tid` sees it, and probes what is new. `stack` is the load's. */
+struct sync_result tracee_sync(struct capture *capture, struct tracee *tracee, uint32_t tid, uint32_t stack);
+/* Puts probes back that the kernel has dropped, as it does for a set-user-ID program. */
+void tracee_verify_probes(struct capture *capture, struct tracee *tracee, uint32_t tid);
+const struct loaded_module *tracee_module_at(struct tracee *tracee, uint64_t address);
+/* The address of a variable in the first module that has it, or 0. */
+uint64_t tracee_variable(const struct tracee *tracee, enum variable variable);
+bool tracee_is_shared_memory(uint32_t tid, uint64_t address);

@@ -1,0 +1,196 @@
+#include "capture/unwind.h"
+
+#include <string.h>
+
+#include "model/stack.h"
+
+#define PAGE 4096
+#define MAX_SCAN_WORDS 512
+#define SAVED_MASK ((1U << SAVED_REGISTERS) - 1)
+/* Where a signal frame keeps r12 to r15 and rbx. */
+#define UCONTEXT_R12 72
+#define UCONTEXT_RBX 128
+
+static struct unwind_rule rule_of(struct walked_frame *frame)
+{
+    struct code_point *point = frame->point;
+    if (!point)
+        return FRAME_POINTER_RULE;
+    if (!point->has_rule) {
+        uint64_t offset = frame->offset - frame->is_interrupted;
+        point->rule = binary_guess_rule(frame->file->binary, offset, !frame->is_interrupted);
+        point->has_rule = true;
+    }
+    return point->rule;
+}
+
+void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *frames, uint64_t ip, bool is_certain)
+{
+    struct walked_frame frame = {.ip = ip, .is_interrupted = !frames->count};
+    const struct loaded_module *module = tracee_module_at(tracee, ip - 1);
+    if (module) {
+        frame.file = module->file;
+        frame.offset = ip - module->bias;
+        frame.point = module_file_point(&capture->modules, module->file, frame.offset);
+        frame.roles = frame.point->roles;
+    }
+    if (frames->count) {
+        const struct walked_frame *callee = &frames->items[frames->count - 1];
+        frame.is_interrupted = callee->roles & FRAME_SIGNAL;
+        if (!is_certain && (!callee->point || callee->point->rule.is_guessed || !callee->point->rule.kind))
+            frame.roles |= FRAME_GUESSED;
+    }
+    vec_push(frames, frame);
+}
+
+static void teach(const struct unwinder *unwinder, uint64_t ip, const struct unwind_rule *rule)
+{
+    enum hw_rule_kind kind = rule->kind == UNWIND_SIGNAL ? HW_RULE_SIGNAL : HW_RULE_END;
+    uint32_t top = 0, saved_bp = 0;
+    if (rule->kind == UNWIND_FRAME) {
+        kind = rule->base == HW_RBP ? HW_RULE_FROM_BP : HW_RULE_FROM_SP;
+        top = (uint32_t)rule->offset;
+        saved_bp = -(uint32_t)rule->saved[HW_RBP];
+        /* BPF keeps sending us the rare frame that one word cannot describe. */
+        if ((rule->base != HW_RBP && rule->base != HW_RSP) || rule->is_indirect || rule->is_bp_at_bp ||
+            top > HW_RULE_MAX_CFA_OFFSET || saved_bp > HW_RULE_MAX_BP_OFFSET || (top | saved_bp) % 8)
+            return;
+    }
+    if (unwinder->layout_to_teach)
+        kernel_teach(unwinder->capture->kernel, unwinder->layout_to_teach, ip, kind, top, saved_bp);
+}
+
+static uint64_t read_return_address(const struct unwinder *unwinder, uint64_t slot)
+{
+    uint64_t address = target_word(unwinder->memory, slot);
+    for (size_t i = 0; i < HW_MAX_PENDING; i++)
+        if (unwinder->slots[i].sp == slot && address >= HW_TRAMPOLINE_FLOOR && address % PAGE == 0)
+            return unwinder->slots[i].address;
+    return address;
+}
+
+static bool is_return_address(const struct unwinder *unwinder, uint64_t address)
+{
+    const struct loaded_module *module = tracee_module_at(unwinder->tracee, address);
+    return module && (binary_follows_call(module->file->binary, address - module->bias) ||
+                      binary_is_signal_return(module->file->binary, address - module->bias));
+}
+
+static uint64_t leave_signal_frame(struct unwinder *unwinder)
+{
+    uint64_t *registers = unwinder->registers, context = registers[HW_RSP];
+    for (uint8_t i = 0; i <= HW_R12; i++)
+        registers[HW_R12 - i] = target_word(unwinder->memory, context + UCONTEXT_R12 + 8UL * i);
+    registers[HW_RBX] = target_word(unwinder->memory, context + UCONTEXT_RBX);
+    registers[HW_RBP] = target_word(unwinder->memory, context + HW_UCONTEXT_RBP);
+    registers[HW_RSP] = target_word(unwinder->memory, context + HW_UCONTEXT_RSP);
+    unwinder->known = SAVED_MASK | 1U << HW_RSP;
+    return target_word(unwinder->memory, context + HW_UCONTEXT_RIP) + 1;
+}
+
+/* Returns the caller's address, or 0 with the registers as they were. */
+static uint64_t leave_frame(struct unwinder *unwinder, const struct unwind_rule *rule, bool must_verify)
+{
+    uint64_t *registers = unwinder->registers;
+    if (rule->kind != UNWIND_FRAME || !(unwinder->known & 1U << rule->base))
+        return 0;
+    uint64_t top = registers[rule->base] + (uint64_t)rule->offset;
+    if (rule->is_indirect)
+        top = target_word(unwinder->memory, top) + (uint64_t)rule->addend;
+    uint64_t ip = top > registers[HW_RSP] && top % 8 == 0 ? read_return_address(unwinder, top - 8) : 0;
+    if (ip < PAGE || (must_verify && !is_return_address(unwinder, ip)))
+        return 0;
+
+    if (rule->is_bp_at_bp)
+        registers[HW_RBP] = target_word(unwinder->memory, registers[HW_RBP]);
+    unwinder->known &= SAVED_MASK | 1U << HW_RSP;
+    for (uint8_t i = 0; i < SAVED_REGISTERS; i++)
+        if (rule->saved[i] && target_read(unwinder->memory, top + (uint64_t)rule->saved[i], &registers[i], sizeof(registers[i])))
+            unwinder->known |= 1U << i;
+    registers[HW_RSP] = top;
+    return ip;
+}
+
+static uint64_t scan(struct unwinder *unwinder)
+{
+    for (uint64_t slot = unwinder->registers[HW_RSP] & ~7ULL, words = 0; words < MAX_SCAN_WORDS; slot += 8, words++) {
+        uint64_t ip = read_return_address(unwinder, slot);
+        if (is_return_address(unwinder, ip)) {
+            unwinder->registers[HW_RSP] = slot + 8;
+            return ip;
+        }
+    }
+    return 0;
+}
+
+/* libc's outermost functions never return, and musl has no tables to say that they are the last. */
+static bool is_thread_start(const frame_vec *frames)
+{
+    const struct walked_frame *last = &frames->items[frames->count - 1];
+    return frames->count > 1 && last->file && last->file->binary->is_musl && frame_is_runtime(last) && !frame_is_runtime(last - 1);
+}
+
+static void note_cut_stack(struct capture *capture, struct module_file *file)
+{
+    if (!file || file->has_cut_stacks || file->binary->flags & MODULE_LOADER)
+        return;
+    file->has_cut_stacks = true;
+    capture_blind_spot(capture, "some stacks are cut short in %s, which lacks unwind information", file->path);
+}
+
+void unwind_on(struct unwinder *unwinder, frame_vec *frames)
+{
+    while (frames->count < unwinder->limit) {
+        struct walked_frame *frame = &frames->items[frames->count - 1];
+        struct unwind_rule rule = rule_of(frame);
+        frame->sp = unwinder->registers[HW_RSP];
+        if (frame->roles & FRAME_ONCE_CALL && unwinder->known & 1U << frame->file->binary->once_register)
+            frame->once = unwinder->registers[frame->file->binary->once_register];
+
+        bool must_verify = rule.is_guessed && (frame->point || (unwinder->may_scan && frames->count == 1));
+        uint64_t ip = rule.kind == UNWIND_SIGNAL ? leave_signal_frame(unwinder) : leave_frame(unwinder, &rule, must_verify);
+        bool is_lost = ip < PAGE && (rule.kind == UNWIND_UNKNOWN || must_verify);
+        teach(unwinder, frame->ip, is_lost ? &(struct unwind_rule){0} : &rule);
+        if (is_lost && !is_thread_start(frames)) {
+            ip = unwinder->may_scan ? scan(unwinder) : 0;
+            if (!ip)
+                note_cut_stack(unwinder->capture, frame->file);
+        }
+        if (ip < PAGE)
+            return;
+        unwind_push(unwinder->capture, unwinder->tracee, frames, ip, false);
+    }
+}
+
+frame_vec unwind_thread(struct capture *capture, struct tracee *tracee, struct target_memory *memory,
+                        const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots)
+{
+    struct unwinder unwinder = {capture, tracee, memory, slots, .may_scan = true, .limit = WHOLE_STACK, .known = UINT32_MAX};
+    frame_vec frames = {0};
+    memcpy(unwinder.registers, registers, sizeof(unwinder.registers));
+    /* A system call may be the last instruction that a row of the tables covers. */
+    bool is_in_syscall = (int64_t)registers[HW_SYSCALL] >= 0;
+    unwind_push(capture, tracee, &frames, registers[HW_RIP] + 1 - (is_in_syscall ? SYSCALL_SIZE : 0), true);
+    unwind_on(&unwinder, &frames);
+    return frames;
+}
+
+uint32_t frame_id(struct capture *capture, const struct walked_frame *frame)
+{
+    if (frame->point && frame->roles == frame->point->roles)
+        return frame->point->frame;
+    return catalog_add_frame(capture->catalog, frame->file ? frame->file->id : 0, frame->file ? frame->offset : frame->ip, frame->roles);
+}
+
+uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames)
+{
+    uint32_t stack = 0;
+    for (size_t i = frames->count; i--;)
+        stack = catalog_add_call(capture->catalog, stack, frame_id(capture, &frames->items[i]));
+    return stack;
+}
+
+bool frame_is_runtime(const struct walked_frame *frame)
+{
+    return is_runtime_code(frame->file ? frame->file->binary->flags : 0, frame->roles);
+}

@@ -1,0 +1,53 @@
+/* Unwinding in userspace, and turning addresses into catalog stacks. */
+#pragma once
+
+#include "capture/tracee.h"
+
+#define WHOLE_STACK 4096
+
+struct walked_frame {
+    uint64_t ip; /* one past an address inside the instruction */
+    uint64_t offset; /* the same in its file */
+    uint64_t sp; /* 0 for a frame that BPF walked */
+    uint64_t once; /* at the call of a once routine: its word */
+    struct module_file *file; /* NULL in generated code, like `point` */
+    struct code_point *point;
+    uint32_t roles;
+    bool is_interrupted; /* it stands at an instruction, not behind a call */
+};
+
+typedef VEC(struct walked_frame) frame_vec;
+
+struct unwinder {
+    struct capture *capture;
+    struct tracee *tracee;
+    struct target_memory *memory;
+    const struct hw_return_slot *slots;
+    uint32_t layout_to_teach; /* 0 for none */
+    bool may_scan;            /* search the stack for a return address when no rule is to be had */
+    size_t limit;
+    uint64_t registers[HW_REGISTERS];
+    uint32_t known; /* a bit for each register */
+};
+
+/* Appends a frame that was found elsewhere. `is_certain`: not by the previous frame's rule. */
+void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *frames, uint64_t ip, bool is_certain);
+/* Goes on from the last frame, whose registers the unwinder holds. */
+void unwind_on(struct unwinder *unwinder, frame_vec *frames);
+/* A thread's whole stack. */
+frame_vec unwind_thread(struct capture *capture, struct tracee *tracee, struct target_memory *memory,
+                        const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots);
+uint32_t frame_id(struct capture *capture, const struct walked_frame *frame);
+uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames);
+bool frame_is_runtime(const struct walked_frame *frame);
+
+/* In stacks.c. What a record's stack says. */
+struct record_stack {
+    uint32_t stack;
+    uint8_t api;
+    bool is_sized;
+    bool is_allocators_own; /* glibc emptying a thread's cache: these blocks were freed before */
+    bool is_known;
+};
+
+struct record_stack record_stack(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size);

@@ -1,0 +1,165 @@
+/* What lies behind a futex. The stack says what kind of object it is, and the object or the other threads'
+ * stacks say who has it. */
+#include <linux/futex.h>
+
+#include "binary/flow.h"
+#include "capture/look.h"
+
+/* glibc's layouts, which are ABI. */
+#define MUTEX_OWNER 8
+#define RWLOCK_WRITER_FROM_FUTEXES 16
+#define STDIO_LOCK_OWNER 8
+#define LOCKED_WITH_WAITERS 2
+/* musl names the owner in the lock word, except for the normal type. */
+#define MUSL_MUTEX_TYPE_MASK 15
+/* A joiner waits on a word in the other thread's control block. */
+#define GLIBC_CONTROL_BLOCK 2304
+#define MUSL_CONTROL_BLOCK 200
+
+static bool is_musl(const struct seen_thread *thread)
+{
+    return thread->frames.items[0].file && thread->frames.items[0].file->binary->is_musl;
+}
+
+/* The roles of the runtime's frames at the top of the stack, and the first frame beyond them. */
+static uint32_t roles_of_wait(const struct seen_thread *thread, const struct walked_frame **caller)
+{
+    uint32_t roles = 0;
+    *caller = NULL;
+    vec_each(frame, &thread->frames) {
+        if (!frame_is_runtime(frame) || frame->roles & (FRAME_SIGNAL | FRAME_ONCE_CALL))
+            break;
+        roles |= frame->roles;
+        if (frame->roles & FRAME_GUARD && frame + 1 < thread->frames.items + thread->frames.count)
+            *caller = frame + 1;
+    }
+    return roles;
+}
+
+/* A lock names its owner by the id that the owner itself knows. After a fork that may be a thread of the parent. */
+static void set_owner(const struct look *look, struct seen_thread *thread, uint32_t inner_tid)
+{
+    const struct tracee *tracee = look->tracee;
+    if (!inner_tid || inner_tid > FUTEX_TID_MASK)
+        return;
+    vec_each(other, &look->threads) {
+        if (other->raw->inner_tid == inner_tid) {
+            thread->view.owner = other->raw->tid;
+            return;
+        }
+    }
+    thread->view.owner = inner_tid;
+    bool may_be_forker = tracee->is_forked;
+    vec_each(absent, &tracee->absent) {
+        if (absent->inner_tid == inner_tid) {
+            thread->view.owner = absent->tid;
+            may_be_forker = absent->may_be_forker;
+        }
+    }
+    /* What the forking thread held, the child's first thread holds now. */
+    if (may_be_forker && thread->view.tid != tracee->pid)
+        thread->view.owner = tracee->pid;
+    else
+        thread->view.flags |= WAIT_OWNER_GONE;
+}
+
+static void explain_mutex(struct look *look, struct seen_thread *thread, int operation)
+{
+    uint64_t word = thread->view.address;
+    const struct loaded_module *module = tracee_module_at(look->tracee, word);
+    thread->view.wait = module && module->file->binary->flags & MODULE_LOADER ? WAIT_LOADER : WAIT_MUTEX;
+    if (operation == FUTEX_LOCK_PI || (is_musl(thread) && target_u32(&look->memory, word - 4) & MUSL_MUTEX_TYPE_MASK))
+        set_owner(look, thread, target_u32(&look->memory, word) & FUTEX_TID_MASK);
+    else if (!is_musl(thread))
+        set_owner(look, thread, target_u32(&look->memory, word + MUTEX_OWNER));
+}
+
+static void explain_once(const struct look *look, struct seen_thread *thread)
+{
+    thread->view.wait = WAIT_ONCE;
+    vec_each(other, &look->threads)
+        vec_each(frame, &other->frames)
+            if (frame->once == thread->view.address)
+                thread->view.owner = other->raw->tid;
+}
+
+/* The owner is the thread that stands in the code between the waiter's acquire and the release. */
+static void explain_guard(const struct look *look, struct seen_thread *thread, const struct walked_frame *caller)
+{
+    thread->view.wait = WAIT_GUARD;
+    if (!caller || !caller->file)
+        return;
+    u64_vec calls = guarded_calls(caller->file->binary, caller->offset);
+    size_t candidates = 0;
+    vec_each(other, &look->threads) {
+        vec_each(frame, &other->frames) {
+            if (frame->file == caller->file && u64_vec_contains(&calls, frame->offset)) {
+                thread->view.owner = candidates++ ? 0 : other->raw->tid;
+                break;
+            }
+        }
+    }
+    vec_free(&calls);
+}
+
+static bool was_interrupted_in_allocator(const struct seen_thread *thread)
+{
+    bool is_past_signal = false;
+    vec_each(frame, &thread->frames) {
+        is_past_signal |= frame->roles & FRAME_SIGNAL;
+        if (is_past_signal && frame->roles & FRAME_ALLOCATOR)
+            return true;
+    }
+    return false;
+}
+
+/* A stream's lock names its owner. An arena's does not, but only a signal keeps a thread inside one. */
+static void explain_libc_lock(struct look *look, struct seen_thread *thread, uint32_t roles)
+{
+    uint64_t stream_owner = target_word(&look->memory, thread->view.address + STDIO_LOCK_OWNER);
+    thread->view.wait = WAIT_LIBC_LOCK;
+    vec_each(other, &look->threads)
+        if (other->raw->thread_pointer == stream_owner || (roles & (FRAME_ALLOCATOR | FRAME_FORK) && was_interrupted_in_allocator(other)))
+            thread->view.owner = other->raw->tid;
+}
+
+static void explain_join(const struct look *look, struct seen_thread *thread)
+{
+    vec_each(other, &look->threads) {
+        if (other != thread && thread->view.address - other->raw->thread_pointer < (is_musl(thread) ? MUSL_CONTROL_BLOCK : GLIBC_CONTROL_BLOCK)) {
+            thread->view.wait = WAIT_JOIN;
+            thread->view.owner = other->raw->tid;
+        }
+    }
+}
+
+void look_explain_futex(struct look *look, struct seen_thread *thread)
+{
+    const __u64 *registers = thread->raw->registers;
+    const struct walked_frame *guard_caller;
+    uint32_t roles = roles_of_wait(thread, &guard_caller);
+    int operation = (int)registers[HW_RSI] & FUTEX_CMD_MASK;
+    /* On its way out, a condition wait takes its mutex again. */
+    bool retakes_mutex = roles & FRAME_CONDITION && !is_musl(thread) && operation == FUTEX_WAIT && (uint32_t)registers[HW_RDX] == LOCKED_WITH_WAITERS;
+
+    thread->view.address = registers[HW_RDI];
+    if (roles & FRAME_GUARD) {
+        explain_guard(look, thread, guard_caller);
+    } else if (roles & FRAME_ONCE) {
+        explain_once(look, thread);
+    } else if (roles & FRAME_MUTEX || operation == FUTEX_LOCK_PI || retakes_mutex) {
+        explain_mutex(look, thread, operation);
+    } else if (roles & (FRAME_CONDITION | FRAME_SEMAPHORE)) {
+        thread->view.wait = roles & FRAME_CONDITION ? WAIT_CONDITION : WAIT_SEMAPHORE;
+    } else if (roles & FRAME_RWLOCK) {
+        thread->view.wait = WAIT_RWLOCK;
+        if (!is_musl(thread))
+            set_owner(look, thread, target_u32(&look->memory, (thread->view.address & ~7ULL) + RWLOCK_WRITER_FROM_FUTEXES));
+    } else if (roles & FRAME_LIBC_LOCK) {
+        explain_libc_lock(look, thread, roles);
+    } else {
+        explain_join(look, thread);
+    }
+    if (!(registers[HW_RSI] & FUTEX_PRIVATE_FLAG) && thread->view.wait != WAIT_JOIN && tracee_is_shared_memory(thread->view.tid, thread->view.address))
+        thread->view.flags |= WAIT_OTHER_PROCESS;
+}

@@ -1,0 +1,57 @@
+#include <string.h>
+
+#include "base/log.h"
+#include "cli/options.h"
+
+static const struct command commands[] = {
+    {"run", COMMAND_RUN, "-- CMD...", "Start CMD, and trace it and its descendants.", command_run},
+    {"attach", COMMAND_ATTACH, "PID...", "Trace running processes and their new children.", command_attach},
+    {"inspect", COMMAND_INSPECT, "PID", "Explain why a process or a descendant hangs, without stopping it.", command_inspect},
+    {"report", COMMAND_REPORT, "FILE...", "Show the findings and the heap profile of recordings.", command_report},
+    {"export", COMMAND_EXPORT, "--format F -o OUT FILE", "Convert a recording for another viewer.", command_export},
+    {"doctor", COMMAND_DOCTOR, "[PID]", "Check this host, or a process, before tracing.", command_doctor},
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("heapwarden finds invalid frees and fork deadlocks in unmodified programs.\n\n", out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-8s %-24s %s\n", commands[i].name, commands[i].operands, commands[i].summary);
+    fputs("\n`heapwarden COMMAND --help` lists a command's options.\n", out);
+}
+
+static int execute(const struct command *command, char **arguments)
+{
+    struct options options;
+    int status = command->id == COMMAND_RUN ? EXIT_RUN_FAILED : EXIT_TOOL_FAILED;
+    log_set_failure_status(status);
+    if (options_parse(&options, command, arguments)) {
+        if (options.wants_help)
+            options_print_help(stdout, command);
+        status = options.wants_help ? EXIT_CLEAN : command->execute(&options);
+    }
+    options_free(&options);
+    return status;
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2) {
+        print_usage(stderr);
+        return EXIT_TOOL_FAILED;
+    }
+    const char *name = arguments[1];
+    if (!strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help")) {
+        print_usage(stdout);
+        return EXIT_CLEAN;
+    }
+    if (!strcmp(name, "--version")) {
+        puts("heapwarden " HEAPWARDEN_VERSION);
+        return EXIT_CLEAN;
+    }
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (!strcmp(name, commands[i].name))
+            return execute(&commands[i], arguments + 2);
+    log_error("`%s` is no command; `heapwarden --help` lists them", name);
+    return EXIT_TOOL_FAILED;
+}

@@ -1,0 +1,186 @@
+#include "cli/options.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "capture/processes.h"
+#include "recording/recorder.h"
+#include "records.h"
+
+#define TRACING (COMMAND_RUN | COMMAND_ATTACH)
+#define LIVE (TRACING | COMMAND_INSPECT)
+#define REPORTING (LIVE | COMMAND_REPORT)
+#define READING (COMMAND_REPORT | COMMAND_EXPORT)
+#define FIELD(name) offsetof(struct options, name)
+
+enum value_kind {
+    VALUE_NONE,
+    VALUE_TEXT,
+    VALUE_TEXTS,
+    VALUE_DURATION,
+    VALUE_SIZE,
+    VALUE_INTEGER,
+};
+
+struct option {
+    const char *name;
+    const char *value_name;
+    unsigned commands;
+    enum value_kind kind;
+    size_t field;
+    const char *help;
+    uint64_t least, most; /* 0: no upper limit */
+    char letter;
+};
+
+static const struct option table[] = {
+    {"json", "FILE", REPORTING, VALUE_TEXT, FIELD(json), .help = "write JSON Lines too; - is stdout"},
+    {"record", "FILE", LIVE, VALUE_TEXT, FIELD(record), .help = "write a recording for report and export"},
+    {"record-limit", "SIZE", TRACING, VALUE_SIZE, FIELD(record_limit), "keep only the latest part of the recording", .least = MIN_RECORD_LIMIT},
+    {"duration", "SECONDS", LIVE, VALUE_DURATION, FIELD(duration), "stop tracing after this long", .least = MILLISECOND},
+    {"hang-timeout", "SECONDS", REPORTING, VALUE_DURATION, FIELD(hang_timeout), "how long without progress is a hang (default 5)", .least = 10 * MILLISECOND},
+    {"leaks", NULL, REPORTING | COMMAND_EXPORT, VALUE_NONE, FIELD(leaks), .help = "report the blocks that are still allocated at the end"},
+    {"error-exitcode", "N", REPORTING, VALUE_INTEGER, FIELD(error_exitcode), "exit with N if there was an error finding", .most = 255},
+    {"suppressions", "FILE", REPORTING | COMMAND_EXPORT, VALUE_TEXT, FIELD(suppressions), .help = "leave out findings that match a kind:pattern line"},
+    {"depth", "N", TRACING, VALUE_INTEGER, FIELD(depth), "frames kept for each allocation and free (default 64)", .least = 2, .most = HW_MAX_FRAMES},
+    {"buffer", "SIZE", TRACING, VALUE_SIZE, FIELD(buffer), "the ring buffer's size (default 16M)", .least = 4096, .most = 1 << 30},
+    {"user", "NAME", COMMAND_RUN, VALUE_TEXT, FIELD(user), .help = "run CMD as this user (default: whoever called sudo)"},
+    {"cgroup", "PATH", COMMAND_ATTACH, VALUE_TEXT, FIELD(cgroup), .help = "trace every process in this cgroup and below"},
+    {"all", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(all), .help = "trace every process on the host"},
+    {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often", .least = 10 * MILLISECOND},
+    {"html", "FILE", COMMAND_REPORT, VALUE_TEXT, FIELD(html), .help = "write one offline page too"},
+    {"debug-dir", "DIR", READING, VALUE_TEXTS, FIELD(debug_directories), .help = "look here for symbols that the host lacked"},
+    {"format", "F", COMMAND_EXPORT, VALUE_TEXT, FIELD(format), .help = "perfetto, chrome, pprof, folded or jsonl"},
+    {"output", "FILE", COMMAND_EXPORT, VALUE_TEXT, FIELD(output), "where to write; - is stdout", .letter = 'o'},
+    {"help", NULL, ~0U, VALUE_NONE, FIELD(wants_help), "show this", .letter = 'h'},
+};
+
+static bool is_in_range(const struct option *option, uint64_t value)
+{
+    return value >= option->least && (!option->most || value <= option->most);
+}
+
+/* Returns what is wrong, from malloc, or NULL. */
+static char *set_value(struct options *options, const struct option *option, const char *value)
+{
+    void *field = (char *)options + option->field;
+    switch (option->kind) {
+    case VALUE_NONE:
+        *(bool *)field = true;
+        return value ? must_copy("takes no value") : NULL;
+    case VALUE_TEXT:
+        *(const char **)field = value;
+        return NULL;
+    case VALUE_TEXTS:
+        vec_push((string_vec *)field, must_copy(value));
+        return NULL;
+    case VALUE_DURATION:
+        if (text_parse_duration(value, field) && is_in_range(option, *(uint64_t *)field))
+            return NULL;
+        return must_format("needs a time of %llu ms or more, such as 5, 500ms or 2m, not `%s`", option->least / MILLISECOND, value);
+    case VALUE_SIZE:
+        if (text_parse_size(value, field) && is_in_range(option, *(uint64_t *)field))
+            return NULL;
+        return must_format("needs a size from %s%s%s, such as 64M, not `%s`", text_bytes(option->least).text,
+                           option->most ? " to " : " up", option->most ? text_bytes(option->most).text : "", value);
+    default:
+        if (text_parse_integer(value, (long)option->least, (long)option->most, field))
+            return NULL;
+        return must_format("needs a whole number from %ld to %ld, not `%s`", (long)option->least, (long)option->most, value);
+    }
+}
+
+static const struct option *find_option(const struct command *command, const char *word, const char **value)
+{
+    size_t length = strcspn(word, "=");
+    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
+        if (!(option->commands & command->id))
+            continue;
+        if (word[1] == '-' && length - 2 == strlen(option->name) && !strncmp(word + 2, option->name, length - 2)) {
+            *value = word[length] ? word + length + 1 : NULL;
+            return option;
+        }
+        if (word[1] == option->letter) {
+            *value = word[2] ? word + 2 : NULL;
+            return option;
+        }
+    }
+    return NULL;
+}
+
+/* Leaves `*cursor` at the last word that it used. */
+static bool parse_option(struct options *options, const struct command *command, char ***cursor)
+{
+    const char *word = **cursor, *value;
+    const struct option *option = find_option(command, word, &value);
+    if (!option) {
+        log_error("%s has no option %s; `heapwarden %s --help` lists them", command->name, word, command->name);
+        return false;
+    }
+    if (option->kind != VALUE_NONE && !value && (*cursor)[1] && !text_starts_with((*cursor)[1], "--"))
+        value = *++*cursor;
+    char *problem = option->kind != VALUE_NONE && !(value && *value) ? must_format("needs a value: %s", option->value_name) : set_value(options, option, value);
+    if (problem)
+        log_error("--%s %s", option->name, problem);
+    bool ok = !problem;
+    free(problem);
+    return ok;
+}
+
+bool options_parse(struct options *options, const struct command *command, char **arguments)
+{
+    *options = (struct options){.command = command->id, .hang_timeout = 5 * SECOND, .depth = 64, .buffer = 16 << 20, .error_exitcode = -1};
+    for (bool only_operands = false; *arguments; arguments++) {
+        if (only_operands || (*arguments)[0] != '-' || !(*arguments)[1]) {
+            vec_push(&options->operands, *arguments);
+            only_operands |= command->id == COMMAND_RUN;
+        } else if (!strcmp(*arguments, "--")) {
+            only_operands = true;
+        } else if (!parse_option(options, command, &arguments)) {
+            return false;
+        }
+    }
+    vec_push(&options->operands, NULL);
+    options->operands.count--;
+    /* The kernel takes only powers of two. */
+    while (options->buffer & (options->buffer - 1))
+        options->buffer += options->buffer & -options->buffer;
+    if (options->record_limit && !options->record)
+        log_error("--record-limit needs --record FILE");
+    return options->record || !options->record_limit;
+}
+
+void options_free(struct options *options)
+{
+    string_vec_free(&options->debug_directories);
+    vec_free(&options->operands);
+}
+
+void options_print_help(FILE *out, const struct command *command)
+{
+    fprintf(out, "Usage: heapwarden %s [OPTIONS] %s\n%s\n\n", command->name, command->operands, command->summary);
+    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
+        if (!(option->commands & command->id))
+            continue;
+        char *usage = option->letter ? must_format("-%c, ", option->letter) : NULL;
+        text_append(&usage, "--%s %s", option->name, option->value_name ? option->value_name : "");
+        fprintf(out, "  %-24s %s\n", usage, option->help);
+        free(usage);
+    }
+}
+
+bool options_parse_pids(const struct options *options, u32_vec *pids)
+{
+    vec_each(operand, &options->operands) {
+        long id;
+        if (!text_parse_integer(*operand, 1, INT32_MAX, &id)) {
+            log_error("`%s` is not a PID; find one with pgrep or ps", *operand);
+            return false;
+        }
+        uint32_t pid = process_of_thread((uint32_t)id);
+        vec_push(pids, pid ? pid : (uint32_t)id);
+    }
+    return true;
+}

@@ -1,0 +1,59 @@
+/* The command line. One table of options gives the parser and the help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/memory.h"
+
+enum exit_status {
+    EXIT_CLEAN = 0,
+    EXIT_FINDINGS = 1,
+    EXIT_TOOL_FAILED = 2,
+    EXIT_RUN_FAILED = 125,
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNALLED = 128,
+};
+
+enum command_id {
+    COMMAND_RUN = 1 << 0,
+    COMMAND_ATTACH = 1 << 1,
+    COMMAND_INSPECT = 1 << 2,
+    COMMAND_REPORT = 1 << 3,
+    COMMAND_EXPORT = 1 << 4,
+    COMMAND_DOCTOR = 1 << 5,
+};
+
+/* Strings point into argv. */
+struct options {
+    enum command_id command;
+    const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output;
+    uint64_t record_limit, buffer;
+    uint64_t duration, hang_timeout, top;
+    long depth, error_exitcode;
+    bool leaks, all, wants_help;
+    string_vec debug_directories;
+    string_vec operands; /* with a NULL behind the last */
+};
+
+struct command {
+    const char *name;
+    enum command_id id;
+    const char *operands;
+    const char *summary;
+    int (*execute)(const struct options *options);
+};
+
+/* `arguments` follow the command's name. Logs what is wrong. */
+bool options_parse(struct options *options, const struct command *command, char **arguments);
+void options_free(struct options *options);
+void options_print_help(FILE *out, const struct command *command);
+/* A thread's id gives its process. Logs what is wrong. */
+bool options_parse_pids(const struct options *options, u32_vec *pids);
+
+int command_run(const struct options *options);
+int command_attach(const struct options *options);
+int command_inspect(const struct options *options);
+int command_report(const struct options *options);
+int command_export(const struct options *options);
+int command_doctor(const struct options *options);

@@ -1,0 +1,36 @@
+/* An analysis, and the places where its findings go. Live commands and replays share it. */
+#pragma once
+
+#include "cli/options.h"
+#include "output/suppressions.h"
+#include "output/text_report.h"
+
+struct reporter {
+    const struct options *options;
+    struct catalog *catalog;
+    struct analysis *analysis;
+    suppression_vec suppressions;
+    struct text_report text; /* `out` is NULL for none */
+    FILE *json;
+    bool is_deferred; /* findings wait for the end, when their counts are known */
+    bool has_probes;
+    bool wants_leaks;
+    size_t blind_spots_shown, leaks_seen;
+    /* Told of each occurrence of a finding. May be NULL. */
+    void (*occurred)(void *context, const struct finding *finding, const struct event *event);
+    void *context;
+};
+
+/* Logs a failure. The reporter must be closed either way, and must not move. */
+bool reporter_open(struct reporter *reporter, const struct options *options);
+void reporter_close(struct reporter *reporter);
+void reporter_take(void *reporter, const struct event *event);
+/* Adds the leaks, and writes what is still to be written. Returns false if the JSON could not be. */
+bool reporter_finish(struct reporter *reporter);
+bool reporter_has_errors(const struct reporter *reporter);
+/* For all commands but `run`. */
+int reporter_exit_status(const struct reporter *reporter);
+
+/* `-` is stdout. These two log a failure. */
+FILE *output_open(const char *path, const char *option);
+bool output_close(FILE *file, const char *path);

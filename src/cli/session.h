@@ -1,0 +1,33 @@
+/* A live session: capture feeding a reporter and perhaps a recorder. */
+#pragma once
+
+#include <sys/signalfd.h>
+
+#include "capture/capture.h"
+#include "cli/reporter.h"
+#include "recording/recorder.h"
+
+struct session {
+    struct reporter reporter;
+    struct capture *capture;
+    struct recorder *recorder;
+    int signals;
+    uint64_t deadline; /* of --duration */
+    uint64_t next_flush, next_top;
+    size_t findings_flushed;
+    u64_vec live_at_last_top;
+};
+
+/* From here on, the signals that would end us come through session_step(). Logs a failure. The session
+ * must be closed either way, and must not move. */
+bool session_open(struct session *session, const struct options *options);
+void session_close(struct session *session);
+/* Starts the clock for --duration and --top. */
+void session_start_clock(struct session *session);
+/* Does one round of work. Returns whether a signal came. */
+bool session_step(struct session *session, struct signalfd_siginfo *signal);
+/* The same for commands that any such signal ends. Returns whether to go on. */
+bool session_continue(struct session *session);
+bool session_is_over_time(const struct session *session);
+/* Stops tracing and writes the summary. Returns false if the JSON could not be written. */
+bool session_finish(struct session *session);

@@ -1,0 +1,239 @@
+#include "output/json_report.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "model/stack.h"
+
+#define TOP_STACKS 10
+
+json_object *json_text(const char *text)
+{
+    char *printable = text_printable(text);
+    json_object *string = json_object_new_string(printable);
+    free(printable);
+    return string;
+}
+
+void json_add_text(json_object *object, const char *key, const char *text)
+{
+    if (text && *text)
+        json_object_object_add(object, key, json_text(text));
+}
+
+void json_add_number(json_object *object, const char *key, uint64_t number)
+{
+    json_object_object_add(object, key, json_object_new_uint64(number));
+}
+
+void json_add_address(json_object *object, const char *key, uint64_t address)
+{
+    char text[24];
+    snprintf(text, sizeof(text), "0x%" PRIx64, address);
+    json_add_text(object, key, text);
+}
+
+void json_add_seconds(json_object *object, const char *key, uint64_t nanoseconds)
+{
+    char text[32];
+    snprintf(text, sizeof(text), "%" PRIu64 ".%04u", (uint64_t)(nanoseconds / SECOND), (unsigned)(nanoseconds % SECOND / TICK));
+    json_object_object_add(object, key, json_object_new_double_s((double)nanoseconds / SECOND, text));
+}
+
+static void add_flag(json_object *object, const char *key, bool is_set)
+{
+    if (is_set)
+        json_object_object_add(object, key, json_object_new_boolean(true));
+}
+
+static json_object *add_array(json_object *object, const char *key)
+{
+    json_object *array = json_object_new_array();
+    json_object_object_add(object, key, array);
+    return array;
+}
+
+static json_object *append_object(json_object *array)
+{
+    json_object *object = json_object_new_object();
+    json_object_array_add(array, object);
+    return object;
+}
+
+static void add_texts(json_object *object, const char *key, const struct catalog *catalog, const u32_vec *texts)
+{
+    json_object *array = add_array(object, key);
+    vec_each(text, texts)
+        json_object_array_add(array, json_text(catalog_text(catalog, *text)));
+}
+
+static void add_strings(json_object *object, const char *key, const string_vec *strings)
+{
+    json_object *array = add_array(object, key);
+    vec_each(string, strings)
+        json_object_array_add(array, json_text(*string));
+}
+
+json_object *json_record(const char *type)
+{
+    json_object *record = json_object_new_object();
+    json_add_text(record, "type", type);
+    return record;
+}
+
+const char *json_compact(json_object *object)
+{
+    return json_object_to_json_string_ext(object, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
+void json_put_line(FILE *out, json_object *object)
+{
+    fprintf(out, "%s\n", json_compact(object));
+    json_object_put(object);
+}
+
+json_object *json_stack(struct catalog *catalog, uint32_t stack)
+{
+    json_object *frames = json_object_new_array();
+    stack_lines lines = stack_expand(catalog, stack);
+    vec_each(line, &lines) {
+        json_object *frame = append_object(frames);
+        json_add_text(frame, "function", line->function);
+        json_add_text(frame, "module", line->module);
+        json_add_text(frame, "file", line->file);
+        if (line->line)
+            json_add_number(frame, "line", line->line);
+        if (line->roles & FRAME_PYTHON)
+            json_add_text(frame, "language", "python");
+        else
+            json_add_address(frame, "offset", line->offset);
+        add_flag(frame, "inlined", line->is_inlined);
+        add_flag(frame, "guessed", line->roles & FRAME_GUESSED);
+    }
+    vec_free(&lines);
+    return frames;
+}
+
+static json_object *append_thread(json_object *array, struct catalog *catalog, const struct thread_view *view)
+{
+    json_object *thread = append_object(array);
+    json_add_number(thread, "tid", view->tid);
+    json_add_text(thread, "waits_for", wait_kind_name(view->wait));
+    if (view->address)
+        json_add_address(thread, "address", view->address);
+    if (view->owner)
+        json_add_number(thread, "owner", view->owner);
+    add_flag(thread, "owner_gone", view->flags & WAIT_OWNER_GONE);
+    json_object_object_add(thread, "stack", json_stack(catalog, view->stack));
+    return thread;
+}
+
+static void add_threads(json_object *record, struct catalog *catalog, const struct finding *finding)
+{
+    json_object *blocked = add_array(record, "blocked");
+    vec_each(thread, &finding->blocked)
+        append_thread(blocked, catalog, thread);
+    if (!finding->chain.count)
+        return;
+    add_strings(record, "chain", &finding->chain);
+    json_object *others = add_array(record, "other_threads");
+    vec_each(group, &finding->bystanders)
+        json_add_number(append_thread(others, catalog, &group->first), "count", group->tids.count);
+}
+
+static void add_identity(json_object *record, const struct catalog *catalog, const struct finding *finding)
+{
+    char fingerprint[17];
+    snprintf(fingerprint, sizeof(fingerprint), "%016" PRIx64, finding->fingerprint);
+    json_add_text(record, "kind", finding_kinds[finding->kind].name);
+    json_add_text(record, "severity", finding_kinds[finding->kind].is_error ? "error" : "warning");
+    json_add_text(record, "fingerprint", fingerprint);
+    json_add_number(record, "count", finding->count);
+    add_texts(record, "hosts", catalog, &finding->hosts);
+}
+
+static void add_labels(json_object *record, const struct catalog *catalog, const struct finding *finding)
+{
+    static const char *const names[] = {"container", "pod", "unit", "rank"};
+    vec_each(label, &finding->labels) {
+        const char *text = catalog_text(catalog, *label);
+        for (size_t i = 0; i < COUNT_OF(names); i++)
+            if (text_starts_with(text, names[i]) && text[strlen(names[i])] == '=')
+                json_add_text(record, names[i], text + strlen(names[i]) + 1);
+    }
+}
+
+json_object *json_finding(struct catalog *catalog, const struct finding *finding)
+{
+    json_object *record = json_record("finding");
+    add_identity(record, catalog, finding);
+    json_add_text(record, "host", catalog_text(catalog, finding->hosts.items[0]));
+    add_labels(record, catalog, finding);
+    json_add_number(record, "pid", finding->pid);
+    json_add_number(record, "tid", finding->tid);
+    json_add_text(record, "process", catalog_text(catalog, finding->process_name));
+    json_add_seconds(record, "time", finding->time);
+    if (finding->address)
+        json_add_address(record, "address", finding->address);
+    if (finding->has_size)
+        json_add_number(record, "size", finding->size);
+    if (finding->blocks)
+        json_add_number(record, "blocks", finding->blocks);
+    json_add_text(record, "region", finding->region);
+    json_add_text(record, "allocator", finding->allocator);
+    json_add_text(record, "freed_by", finding->freed_by);
+    json_add_text(record, "library", finding->library);
+    json_add_text(record, "symbol", finding->symbol);
+    json_add_text(record, "damaged_bytes", finding->damaged_bytes);
+    json_add_text(record, "allocator_message", finding->last_words);
+    json_add_text(record, "message", finding->message);
+    json_add_text(record, "hint", finding->hint);
+    for (size_t role = 0; role < STACK_ROLES; role++)
+        if (finding->stacks[role].stack || role == STACK_MAIN || role == STACK_ALLOC || role == STACK_FREE)
+            json_object_object_add(record, stack_role_keys[role], json_stack(catalog, finding->stacks[role].stack));
+    add_threads(record, catalog, finding);
+    return record;
+}
+
+json_object *json_profile(const struct model *model)
+{
+    const struct profile *profile = &model->books.profile;
+    const uint64_t totals[MEASURES] = {profile->allocated.blocks, profile->allocated.bytes, profile->live.blocks + profile->left.blocks,
+                                       profile->live.bytes + profile->left.bytes, profile->peak_bytes, profile->short_lived};
+    json_object *record = json_record("profile"), *top = json_object_new_object();
+    for (size_t measure = 0; measure < MEASURES; measure++) {
+        json_add_number(record, measure_names[measure], totals[measure]);
+        json_object *stacks = add_array(top, measure_names[measure]);
+        ranking ranks = profile_rank(profile, (enum measure)measure, TOP_STACKS);
+        vec_each(rank, &ranks) {
+            json_object *entry = append_object(stacks);
+            json_add_number(entry, "value", rank->value);
+            json_object_object_add(entry, "stack", json_stack(model->catalog, rank->site->stack));
+        }
+        vec_free(&ranks);
+    }
+    json_object_object_add(record, "top", top);
+    return record;
+}
+
+json_object *json_summary(const struct analysis *analysis)
+{
+    const struct model *model = analysis->model;
+    size_t findings = analysis_count_findings(analysis, false);
+    json_object *record = json_record("summary");
+    json_add_number(record, "events", model->events);
+    json_add_number(record, "lost", model->lost);
+    json_add_number(record, "findings", findings);
+    json_add_number(record, "errors", analysis_count_findings(analysis, true));
+    json_add_number(record, "suppressed", analysis->findings.in_order.count - findings);
+    string_vec allocators = model_allocator_names(model);
+    add_strings(record, "allocators", &allocators);
+    string_vec_free(&allocators);
+    add_texts(record, "blind_spots", analysis->catalog, &model->blind_spots);
+    json_object *counts = add_array(record, "counts");
+    vec_each(finding, &analysis->findings.in_order)
+        if (!(*finding)->is_suppressed)
+            add_identity(append_object(counts), analysis->catalog, *finding);
+    return record;
+}

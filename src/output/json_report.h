@@ -1,0 +1,26 @@
+/* Findings, stacks and summaries as JSON. Each function returns a new object that the caller owns. */
+#pragma once
+
+#include <json.h>
+#include <stdio.h>
+
+#include "detect/analysis.h"
+
+/* Valid UTF-8 without control characters, whatever the text. */
+json_object *json_text(const char *text);
+/* These leave out a text that is NULL or empty. */
+void json_add_text(json_object *object, const char *key, const char *text);
+void json_add_number(json_object *object, const char *key, uint64_t number);
+void json_add_address(json_object *object, const char *key, uint64_t address);
+void json_add_seconds(json_object *object, const char *key, uint64_t nanoseconds);
+/* An object whose "type" is set. */
+json_object *json_record(const char *type);
+/* The text belongs to the object. */
+const char *json_compact(json_object *object);
+/* Releases the object. */
+void json_put_line(FILE *out, json_object *object);
+
+json_object *json_stack(struct catalog *catalog, uint32_t stack);
+json_object *json_finding(struct catalog *catalog, const struct finding *finding);
+json_object *json_profile(const struct model *model);
+json_object *json_summary(const struct analysis *analysis);

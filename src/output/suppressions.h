@@ -1,0 +1,19 @@
+/* Findings to leave out, one `kind:pattern` to a line, as LeakSanitizer has them. */
+#pragma once
+
+#include "detect/finding.h"
+
+struct suppression {
+    enum finding_kind kind; /* FINDING_KINDS for any */
+    char *pattern;
+};
+
+typedef VEC(struct suppression) suppression_vec;
+
+/* Logs a failure. */
+bool suppressions_read(const char *path, suppression_vec *suppressions);
+/* A line_reader for a suppression_vec. */
+char *suppressions_take_line(void *suppressions, char *line);
+void suppressions_free(suppression_vec *suppressions);
+/* Against the function, module and source file of every frame of the finding's stacks. */
+bool suppressions_match(const suppression_vec *suppressions, struct catalog *catalog, const struct finding *finding);

@@ -1,0 +1,34 @@
+/* Writes events to a file that needs nothing else to be read. */
+#pragma once
+
+#include "binary/symbolizer.h"
+#include "model/model.h"
+
+#define MIN_RECORD_LIMIT (1 << 20)
+
+/* What it takes to symbolize a module. It must stay valid until the recorder is closed. */
+struct module_source {
+    const struct elf_file *file;
+    struct debug_search search;
+};
+
+struct recorder_options {
+    const char *path;
+    uint64_t limit; /* 0 for none */
+    /* May be NULL. Frames of a module with no file keep the symbols that the catalog has. */
+    struct module_source (*find_source)(void *context, uint32_t module);
+    void *context;
+};
+
+struct recorder;
+
+/* Logs a failure. */
+struct recorder *recorder_open(const struct recorder_options *options, const struct model *model);
+/* After the model has applied the event. */
+void recorder_take(struct recorder *recorder, const struct event *event);
+/* Sends what has gathered on its way to the disk. */
+void recorder_flush(struct recorder *recorder);
+/* The errno that stopped the recording, or 0. */
+int recorder_error(const struct recorder *recorder);
+/* Returns the same. Accepts NULL. */
+int recorder_close(struct recorder *recorder);

@@ -1,0 +1,261 @@
+#include "recording/writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/varint.h"
+
+#define COMPRESSION_LEVEL 3
+#define MAX_QUEUED_CHUNKS 256
+
+struct writer {
+    char *path;
+    int fd;
+    bool keeps_window;
+    pthread_t thread;
+    bool has_thread;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct chunk *first, **last;
+    size_t queued;
+    bool is_closing;
+    int error;
+    uint64_t segments_submitted, segments_begun, segment_size;
+
+    /* The thread's own. */
+    ZSTD_CCtx *zstd;
+    uint32_t next_number;
+    uint64_t size, segment_start;
+    struct map symbolizers; /* by file */
+    struct map names;       /* of this segment, by hash */
+};
+
+/* 0 for none, 1 before a name's first use, otherwise its number + 1. */
+static void put_name(struct writer *writer, byte_vec *out, const char *name)
+{
+    if (!name || !*name) {
+        varint_put(out, 0);
+        return;
+    }
+    struct map_entry *entry = map_put(&writer->names, hash_string(name) | 1);
+    varint_put(out, entry->value + 1);
+    if (!entry->value) {
+        entry->value = writer->names.count;
+        varint_put_string(out, name);
+    }
+}
+
+static void put_symbols(struct writer *writer, byte_vec *out, struct frame_job *job)
+{
+    if (job->source.file) {
+        struct map_entry *entry = map_put(&writer->symbolizers, (uintptr_t)job->source.file);
+        if (!entry->pointer)
+            entry->pointer = symbolizer_open(job->source.file, &job->source.search);
+        job->places = symbolizer_lookup(entry->pointer, job->address, job->is_data);
+    }
+    varint_put(out, job->places.count);
+    vec_each(place, &job->places) {
+        put_name(writer, out, place->function);
+        put_name(writer, out, place->file);
+        varint_put(out, place->line);
+    }
+}
+
+static byte_vec pack(struct writer *writer, struct chunk *chunk)
+{
+    byte_vec raw = {0}, out = {0};
+    vec_each(job, &chunk->frames)
+        put_symbols(writer, &chunk->columns[COLUMN_SYMBOLS], job);
+    for (size_t i = 0; i < COLUMNS; i++)
+        varint_put(&raw, chunk->columns[i].count);
+    for (size_t i = 0; i < COLUMNS; i++)
+        bytes_append(&raw, chunk->columns[i].items, chunk->columns[i].count);
+
+    size_t bound = ZSTD_compressBound(raw.count);
+    void *packed = must_resize(NULL, bound);
+    size_t size = ZSTD_compress2(writer->zstd, packed, bound, raw.items, raw.count);
+    if (!ZSTD_isError(size) && raw.count <= MAX_CHUNK_SIZE) {
+        size_t padding = raw.count / MAX_COMPRESSION > size ? raw.count / MAX_COMPRESSION - size : 0;
+        struct chunk_header header = {CHUNK_MAGIC, (uint32_t)(sizeof(header) - SKIPPABLE_PREFIX + padding), writer->next_number++,
+                                      chunk->flags, (uint32_t)raw.count, (uint32_t)size, 0};
+        header.checksum = chunk_header_checksum(&header);
+        bytes_append(&out, &header, sizeof(header));
+        bytes_append(&out, memset(raw.items, 0, padding), padding);
+        bytes_append(&out, packed, size);
+    }
+    free(packed);
+    vec_free(&raw);
+    return out;
+}
+
+static bool write_file_header(int fd)
+{
+    struct file_header header = {FILE_MAGIC, sizeof(header) - SKIPPABLE_PREFIX, RECORDING_SIGNATURE, RECORDING_VERSION};
+    return file_write_all(fd, &header, sizeof(header));
+}
+
+/* Replaces the file with one that holds only the last segment. At every moment the path is a whole recording. */
+static bool drop_old_segment(struct writer *writer)
+{
+    char *temporary = must_format("%s.XXXXXX", writer->path);
+    int fd = mkostemp(temporary, O_CLOEXEC);
+    bool ok = fd >= 0 && write_file_header(fd);
+    for (off_t at = (off_t)writer->segment_start; ok && at < (off_t)writer->size;)
+        ok = copy_file_range(writer->fd, &at, fd, NULL, writer->size - (uint64_t)at, 0) > 0;
+    ok = ok && !rename(temporary, writer->path);
+    int error = errno;
+    if (!ok && fd >= 0)
+        unlink(temporary);
+    free(temporary);
+    file_close(ok ? writer->fd : fd);
+    if (ok) {
+        writer->fd = fd;
+        writer->size -= writer->segment_start - sizeof(struct file_header);
+    }
+    errno = error;
+    return ok;
+}
+
+static int write_chunk(struct writer *writer, struct chunk *chunk)
+{
+    if (chunk->flags & CHUNK_STARTS_SEGMENT) {
+        if (writer->keeps_window && writer->segment_start > sizeof(struct file_header) && !drop_old_segment(writer))
+            return errno;
+        writer->segment_start = writer->size;
+        map_free(&writer->names);
+    }
+    byte_vec bytes = pack(writer, chunk);
+    int error = !bytes.count ? EFBIG : file_write_all(writer->fd, bytes.items, bytes.count) ? 0 : errno;
+    writer->size += bytes.count;
+    vec_free(&bytes);
+    return error;
+}
+
+static void chunk_free(struct chunk *chunk)
+{
+    for (size_t i = 0; i < COLUMNS; i++)
+        vec_free(&chunk->columns[i]);
+    vec_each(job, &chunk->frames)
+        source_places_free(&job->places);
+    vec_free(&chunk->frames);
+    free(chunk);
+}
+
+static void *work(void *context)
+{
+    struct writer *writer = context;
+    /* The draining thread runs ahead of everything else. This one has no need to. */
+    if (getpriority(PRIO_PROCESS, (id_t)gettid()) < 0)
+        setpriority(PRIO_PROCESS, (id_t)gettid(), 0);
+    pthread_mutex_lock(&writer->lock);
+    while (writer->first || !writer->is_closing) {
+        struct chunk *chunk = writer->first;
+        if (!chunk) {
+            pthread_cond_wait(&writer->changed, &writer->lock);
+            continue;
+        }
+        if (!(writer->first = chunk->next))
+            writer->last = &writer->first;
+        int error = writer->error;
+        bool starts_segment = chunk->flags & CHUNK_STARTS_SEGMENT;
+        pthread_mutex_unlock(&writer->lock);
+        error = error ? error : write_chunk(writer, chunk);
+        chunk_free(chunk);
+        pthread_mutex_lock(&writer->lock);
+        writer->error = error;
+        writer->segments_begun += starts_segment;
+        writer->segment_size = writer->size - writer->segment_start;
+        writer->queued--;
+        pthread_cond_broadcast(&writer->changed);
+    }
+    pthread_mutex_unlock(&writer->lock);
+    return NULL;
+}
+
+struct writer *writer_open(const char *path, bool keeps_window)
+{
+    struct stat status;
+    int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool is_regular = fd >= 0 && !fstat(fd, &status) && S_ISREG(status.st_mode);
+    if (fd < 0 || (is_regular && fchmod(fd, 0600)) || !write_file_header(fd)) {
+        log_error("cannot write %s: %s; give --record a path on a writable disk with room", path, strerror(errno));
+        file_close(fd);
+        return NULL;
+    }
+    if (keeps_window && !is_regular) {
+        log_error("--record-limit needs a regular file, and %s is none", path);
+        close(fd);
+        return NULL;
+    }
+    struct writer *writer = must_alloc(sizeof(*writer));
+    char *real_path = realpath(path, NULL);
+    *writer = (struct writer){.path = real_path ? real_path : must_copy(path), .fd = fd, .keeps_window = keeps_window, .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .changed = PTHREAD_COND_INITIALIZER, .last = &writer->first, .zstd = ZSTD_createCCtx(), .size = sizeof(struct file_header)};
+    if (!writer->zstd)
+        log_fatal("out of memory");
+    ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+    ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_checksumFlag, true);
+    return writer;
+}
+
+void writer_submit(struct writer *writer, struct chunk *chunk)
+{
+    /* Not before it is needed: the tracer forks while it starts up. */
+    if (!writer->has_thread && pthread_create(&writer->thread, NULL, work, writer))
+        log_fatal("cannot start a thread; raise the limit on processes");
+    writer->has_thread = true;
+    pthread_mutex_lock(&writer->lock);
+    writer->segments_submitted += (chunk->flags & CHUNK_STARTS_SEGMENT) != 0;
+    *writer->last = chunk;
+    writer->last = &chunk->next;
+    writer->queued++;
+    pthread_cond_broadcast(&writer->changed);
+    /* A window can only be kept to size by a recorder that knows how much has been written. */
+    while (writer->queued > (writer->keeps_window ? 2 : MAX_QUEUED_CHUNKS))
+        pthread_cond_wait(&writer->changed, &writer->lock);
+    pthread_mutex_unlock(&writer->lock);
+}
+
+uint64_t writer_segment_size(struct writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    uint64_t size = writer->segments_begun == writer->segments_submitted ? writer->segment_size : 0;
+    pthread_mutex_unlock(&writer->lock);
+    return size;
+}
+
+int writer_error(struct writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    int error = writer->error;
+    pthread_mutex_unlock(&writer->lock);
+    return error;
+}
+
+int writer_close(struct writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->is_closing = true;
+    pthread_cond_broadcast(&writer->changed);
+    pthread_mutex_unlock(&writer->lock);
+    if (writer->has_thread)
+        pthread_join(writer->thread, NULL);
+    int error = close(writer->fd) && !writer->error ? errno : writer->error;
+    map_each(entry, &writer->symbolizers)
+        symbolizer_close(entry->pointer);
+    map_free(&writer->symbolizers);
+    map_free(&writer->names);
+    ZSTD_freeCCtx(writer->zstd);
+    free(writer->path);
+    free(writer);
+    return error;
+}

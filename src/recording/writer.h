@@ -1,0 +1,33 @@
+/* Inside the recorder: the thread that symbolizes, compresses and writes, so that draining never waits. */
+#pragma once
+
+#include "recording/format.h"
+#include "recording/recorder.h"
+
+/* A frame that the chunk defines. Without a file, `places` is all there is. */
+struct frame_job {
+    struct module_source source;
+    uint64_t address;
+    bool is_data;
+    source_places places;
+};
+
+struct chunk {
+    uint32_t flags;
+    byte_vec columns[COLUMNS];
+    VEC(struct frame_job) frames;
+    struct chunk *next;
+};
+
+struct writer;
+
+/* Logs a failure. */
+struct writer *writer_open(const char *path, bool keeps_window);
+/* Takes the chunk. */
+void writer_submit(struct writer *writer, struct chunk *chunk);
+/* The bytes written for the segment that is being made. */
+uint64_t writer_segment_size(struct writer *writer);
+/* The errno that stopped it, or 0. */
+int writer_error(struct writer *writer);
+/* Waits for the queue to empty. Returns the error. */
+int writer_close(struct writer *writer);
