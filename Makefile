@@ -36,6 +36,8 @@ $(BUILD)/%.o: %.c | $(SKELETON)
 	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
+$(BUILD)/src/output/html.o: src/output/page.css src/output/page.js
+
 $(BUILD)/tracer.bpf.o: $(wildcard bpf/* include/* vmlinux/*)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full bpf/tracer.bpf.c

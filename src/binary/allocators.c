@@ -97,21 +97,28 @@ const struct allocator_kind allocator_kinds[] = {
     {0},
 };
 
-static bool is_listed(const struct heap_function *functions, const char *name)
+static const struct heap_function *find_function(const struct heap_function *functions, const char *name)
 {
     while (functions->name && strcmp(functions->name, name) != 0)
         functions++;
-    return functions->name;
+    return functions->name ? functions : NULL;
 }
 
 struct api_use api_of_name(const char *name)
 {
-    if (name[0] != '_')
-        return (struct api_use){is_listed(standard_c_functions, name) || !strcmp(name, "reallocarray") ? API_MALLOC : API_UNKNOWN, false};
-    if ((!text_starts_with(name, "_Zn") && !text_starts_with(name, "_Zd")) || !is_listed(standard_cxx_functions, name))
-        return (struct api_use){API_UNKNOWN, false};
-    bool is_array = name[3] == 'a', is_sized = name[2] == 'd' && name[strlen("_ZdlPv")] == 'm';
-    if (strstr(name, ALIGNED))
-        return (struct api_use){is_array ? API_NEW_ARRAY_ALIGNED : API_NEW_ALIGNED, is_sized};
-    return (struct api_use){is_array ? API_NEW_ARRAY : API_NEW, is_sized};
+    bool is_operator = text_starts_with(name, "_Zn") || text_starts_with(name, "_Zd");
+    const struct heap_function *function =
+        find_function(is_operator ? standard_cxx_functions : standard_c_functions, strcmp(name, "reallocarray") != 0 ? name : "realloc");
+    if (!function)
+        return (struct api_use){0};
+    struct api_use use = {API_MALLOC, false, function->role != HW_ROLE_FREE, function->role != HW_ROLE_ALLOC};
+    if (is_operator) {
+        bool is_array = name[3] == 'a';
+        use.is_sized = use.releases && name[strlen("_ZdlPv")] == 'm';
+        if (strstr(name, ALIGNED))
+            use.api = is_array ? API_NEW_ARRAY_ALIGNED : API_NEW_ALIGNED;
+        else
+            use.api = is_array ? API_NEW_ARRAY : API_NEW;
+    }
+    return use;
 }

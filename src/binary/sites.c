@@ -111,7 +111,7 @@ static void place_at_entry(struct binary *binary, const struct wanted_probe *pro
             add_site(binary, instruction->address, site, probe->allocator);
             return;
         }
-        if (instruction->flow != FLOW_NEXT || instruction->is_sp_lost || instruction->is_sp_from_bp)
+        if (instruction->flow != FLOW_NEXT || instruction->is_syscall || instruction->is_sp_lost || instruction->is_sp_from_bp)
             break;
         origins_step(&origins, instruction);
         frame_size -= instruction->sp_change;

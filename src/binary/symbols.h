@@ -36,6 +36,7 @@ extern const struct heap_function standard_cxx_functions[];
 struct api_use {
     enum api api;
     bool is_sized;
+    bool allocates, releases;
 };
 
 struct api_use api_of_name(const char *name);

@@ -149,7 +149,7 @@ bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, str
         return false;
     *out = (struct instruction){.address = address, .next = next, .copy_from = HW_NO_REGISTER, .copy_to = HW_NO_REGISTER,
                                 .popped = HW_NO_REGISTER, .swapped_at = HW_NO_REGISTER,
-                                .is_padding = raw->id == X86_INS_NOP || raw->id == X86_INS_ENDBR64};
+                                .is_syscall = raw->id == X86_INS_SYSCALL, .is_padding = raw->id == X86_INS_NOP || raw->id == X86_INS_ENDBR64};
     classify_encoding(bytes, raw->size, out);
     classify_flow(handle, raw, out);
     classify_writes(handle, raw, out);

@@ -37,6 +37,7 @@ struct instruction {
     bool is_emulated; /* a probe here takes one trap, not two */
     bool writes_memory;
     bool is_padding;
+    bool is_syscall;
     uint8_t condition;          /* of a branch: the processor's own number */
     uint8_t copy_from, copy_to; /* of a whole register to another */
     uint8_t popped;

@@ -60,32 +60,39 @@ static bool is_header_damaged(const struct exam *exam, uint64_t address, const s
     return size < (block->is_freed ? MIN_CHUNK : least_chunk(block));
 }
 
+static bool ends_at(const struct exam *exam, struct located_block found, uint64_t address)
+{
+    if (!is_from(exam, found.block, "glibc"))
+        return false;
+    if (is_header_damaged(exam, found.address, found.block))
+        return address - found.address - least_chunk(found.block) <= 16;
+    uint64_t header = target_word(exam->memory, found.address - HEADER);
+    return found.address + (header ? header & ~7ULL : least_chunk(found.block)) == address;
+}
+
+/* The ledger also has the blocks that used to lie here, so a live one goes first. */
+static struct located_block find_neighbour(const struct exam *exam, uint64_t address)
+{
+    struct located_block found = ledger_find_before(exam->ledger, address, true);
+    if (!found.block)
+        found = ledger_find_container(exam->ledger, address - MAX_SLACK - MIN_CHUNK);
+    if (ends_at(exam, found, address))
+        return found;
+    uint64_t floor = found.address;
+    for (found.address = address; (found = ledger_find_before(exam->ledger, found.address, false)).block && found.address > floor;)
+        if (ends_at(exam, found, address))
+            return found;
+    return (struct located_block){0};
+}
+
 /* An overflow may run over several blocks. It began in the last one whose own header is whole. */
 static void blame_before(struct exam *exam, uint64_t address)
 {
+    struct located_block before;
+    while ((before = find_neighbour(exam, address)).block && is_header_damaged(exam, before.address, before.block))
+        address = before.address;
     exam->damaged = address - HEADER;
-    exam->culprit = 0;
-    for (uint64_t from = address;;) {
-        struct located_block before = ledger_find_before(exam->ledger, from, false);
-        struct located_block live = ledger_find_container(exam->ledger, from - MAX_SLACK - 2 * HEADER - 1);
-        if (live.block && from - live.address - least_chunk(live.block) <= MAX_SLACK)
-            before = live;
-        if (!is_from(exam, before.block, "glibc"))
-            return;
-        /* What is left of blocks that used to lie here. */
-        if (address - before.address - least_chunk(before.block) > MAX_SLACK) {
-            if (!before.block->is_freed || address - before.address > PAGE)
-                return;
-            from = before.address;
-            continue;
-        }
-        exam->culprit = before.address;
-        if (!is_header_damaged(exam, before.address, before.block))
-            return;
-        from = address = before.address;
-        exam->damaged = address - HEADER;
-        exam->culprit = 0;
-    }
+    exam->culprit = before.address;
 }
 
 static bool examine_glibc_block(struct exam *exam, uint64_t address, const struct block *block)

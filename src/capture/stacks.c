@@ -29,7 +29,7 @@ static const struct code_point *with_callee(const struct walked_frame *frame)
 }
 
 /* The API is whatever the first caller outside the allocator and operator new called. */
-static void read_api(const frame_vec *frames, struct record_stack *stack)
+static void read_api(const frame_vec *frames, bool is_release, struct record_stack *stack)
 {
     for (size_t i = 1; i < frames->count && frames->items[i].point; i++) {
         const struct walked_frame *frame = &frames->items[i];
@@ -37,7 +37,10 @@ static void read_api(const frame_vec *frames, struct record_stack *stack)
             stack->is_allocators_own = with_callee(frame)->calls_own_free;
         if (frame->roles & (FRAME_NEW | FRAME_ALLOCATOR) || frame->file->binary->flags & MODULE_ALLOCATOR)
             continue;
+        /* A new-handler frees, and a thrown bad_alloc allocates, with the caller of new below them. */
         struct api_use use = with_callee(frame)->callee;
+        if (is_release ? !use.releases : !use.allocates)
+            return;
         stack->api = use.api;
         stack->is_sized = use.is_sized && i == 1;
         return;
@@ -72,7 +75,7 @@ static struct record_stack read_frames(struct capture *capture, struct tracee *t
         finish_walk(capture, tracee, record, (const struct hw_walk_rest *)(ips + count), size - sizeof(*record) - count * sizeof(*ips), &frames);
 
     struct record_stack stack = {.stack = frames_to_stack(capture, &frames), .is_known = true};
-    read_api(&frames, &stack);
+    read_api(&frames, record->type == HW_FREE, &stack);
     vec_free(&frames);
     return stack;
 }

@@ -47,7 +47,7 @@ static void add_flag(json_object *object, const char *key, bool is_set)
         json_object_object_add(object, key, json_object_new_boolean(true));
 }
 
-static json_object *add_array(json_object *object, const char *key)
+json_object *json_add_array(json_object *object, const char *key)
 {
     json_object *array = json_object_new_array();
     json_object_object_add(object, key, array);
@@ -63,14 +63,14 @@ static json_object *append_object(json_object *array)
 
 static void add_texts(json_object *object, const char *key, const struct catalog *catalog, const u32_vec *texts)
 {
-    json_object *array = add_array(object, key);
+    json_object *array = json_add_array(object, key);
     vec_each(text, texts)
         json_object_array_add(array, json_text(catalog_text(catalog, *text)));
 }
 
 static void add_strings(json_object *object, const char *key, const string_vec *strings)
 {
-    json_object *array = add_array(object, key);
+    json_object *array = json_add_array(object, key);
     vec_each(string, strings)
         json_object_array_add(array, json_text(*string));
 }
@@ -131,13 +131,13 @@ static json_object *append_thread(json_object *array, struct catalog *catalog, c
 
 static void add_threads(json_object *record, struct catalog *catalog, const struct finding *finding)
 {
-    json_object *blocked = add_array(record, "blocked");
+    json_object *blocked = json_add_array(record, "blocked");
     vec_each(thread, &finding->blocked)
         append_thread(blocked, catalog, thread);
     if (!finding->chain.count)
         return;
     add_strings(record, "chain", &finding->chain);
-    json_object *others = add_array(record, "other_threads");
+    json_object *others = json_add_array(record, "other_threads");
     vec_each(group, &finding->bystanders)
         json_add_number(append_thread(others, catalog, &group->first), "count", group->tids.count);
 }
@@ -204,7 +204,7 @@ json_object *json_profile(const struct model *model)
     json_object *record = json_record("profile"), *top = json_object_new_object();
     for (size_t measure = 0; measure < MEASURES; measure++) {
         json_add_number(record, measure_names[measure], totals[measure]);
-        json_object *stacks = add_array(top, measure_names[measure]);
+        json_object *stacks = json_add_array(top, measure_names[measure]);
         ranking ranks = profile_rank(profile, (enum measure)measure, TOP_STACKS);
         vec_each(rank, &ranks) {
             json_object *entry = append_object(stacks);
@@ -231,7 +231,7 @@ json_object *json_summary(const struct analysis *analysis)
     add_strings(record, "allocators", &allocators);
     string_vec_free(&allocators);
     add_texts(record, "blind_spots", analysis->catalog, &model->blind_spots);
-    json_object *counts = add_array(record, "counts");
+    json_object *counts = json_add_array(record, "counts");
     vec_each(finding, &analysis->findings.in_order)
         if (!(*finding)->is_suppressed)
             add_identity(append_object(counts), analysis->catalog, *finding);

@@ -13,6 +13,8 @@ void json_add_text(json_object *object, const char *key, const char *text);
 void json_add_number(json_object *object, const char *key, uint64_t number);
 void json_add_address(json_object *object, const char *key, uint64_t address);
 void json_add_seconds(json_object *object, const char *key, uint64_t nanoseconds);
+/* Returns the new array, which the object owns. */
+json_object *json_add_array(json_object *object, const char *key);
 /* An object whose "type" is set. */
 json_object *json_record(const char *type);
 /* The text belongs to the object. */

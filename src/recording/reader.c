@@ -80,7 +80,7 @@ static void send_blind_spot(struct catalog *catalog, struct event_sink sink, uin
     free(text);
 }
 
-bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink, void (*progress)(double done))
+bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink, void (*progress)(void *context, double done))
 {
     struct decoder *decoder = decoder_new(catalog, sink);
     struct chunk_header header = {0};
@@ -98,7 +98,7 @@ bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_
             reader->position += SKIPPABLE_PREFIX + header.size + header.packed_size;
         expected = header.number + 1;
         if (progress && reader->size)
-            progress((double)reader->position / (double)reader->size);
+            progress(sink.context, (double)reader->position / (double)reader->size);
     }
 
     uint64_t time = decoder_time(decoder);

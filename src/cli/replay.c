@@ -1,0 +1,135 @@
+#include "cli/replay.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "binary/resolve.h"
+#include "recording/reader.h"
+
+#define PROGRESS_DELAY SECOND
+#define PROGRESS_INTERVAL (200 * MILLISECOND)
+
+struct replay {
+    struct reporter reporter;
+    const struct export_format *format;
+    void *state;
+    struct map symbolizers; /* by module */
+    uint64_t next_progress;
+    bool has_shown_progress;
+};
+
+static void resolve_from_debug_files(void *context, struct catalog *catalog, uint32_t frame)
+{
+    struct replay *replay = context;
+    uint32_t id = catalog_frame(catalog, frame)->module;
+    if (!id)
+        return;
+    struct map_entry *entry = map_put(&replay->symbolizers, id);
+    if (!entry->pointer) {
+        const struct module *module = catalog_module(catalog, id);
+        struct debug_search search = {catalog_text(catalog, module->path), catalog_text(catalog, module->identity),
+                                      module->flags & MODULE_HAS_BUILD_ID, -1, &replay->reporter.options->debug_directories, true};
+        entry->pointer = symbolizer_open(NULL, &search);
+    }
+    resolve_frame(catalog, frame, entry->pointer);
+}
+
+static void take_event(void *context, const struct event *event)
+{
+    struct replay *replay = context;
+    if (replay->format && replay->format->take)
+        replay->format->take(replay->state, event);
+    reporter_take(&replay->reporter, event);
+}
+
+static void show_progress(void *context, double done)
+{
+    struct replay *replay = context;
+    if (clock_now() < replay->next_progress || !isatty(STDERR_FILENO))
+        return;
+    fprintf(stderr, "\rheapwarden: reading, %.0f%%", 100 * done);
+    replay->next_progress = clock_now() + PROGRESS_INTERVAL;
+    replay->has_shown_progress = true;
+}
+
+static bool read_all(struct replay *replay)
+{
+    bool ok = true;
+    vec_each(path, &replay->reporter.options->operands) {
+        struct reader *reader = ok ? reader_open(*path) : NULL;
+        ok = reader && reader_replay(reader, replay->reporter.catalog, (struct event_sink){take_event, replay}, show_progress);
+        reader_close(reader);
+        analysis_end_session(replay->reporter.analysis);
+    }
+    if (replay->has_shown_progress)
+        fputs("\r\033[K", stderr);
+    return ok;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return b && !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* Before any output is opened, and so emptied. */
+static bool check_inputs(const struct options *options, const char *output)
+{
+    struct stat status;
+    vec_each(path, &options->operands) {
+        if (is_same_file(*path, output) || is_same_file(*path, options->json)) {
+            log_error("%s is a recording to read; write to another file", *path);
+            return false;
+        }
+        /* A pipe can be read only once. */
+        if (!stat(*path, &status) && S_ISFIFO(status.st_mode))
+            continue;
+        struct reader *reader = reader_open(*path);
+        bool is_readable = reader;
+        reader_close(reader);
+        if (!is_readable)
+            return false;
+    }
+    vec_each(directory, &options->debug_directories) {
+        if (stat(*directory, &status) || !S_ISDIR(status.st_mode)) {
+            log_error("%s is not a directory; give --debug-dir one that holds debug files or unstripped programs", *directory);
+            return false;
+        }
+    }
+    return true;
+}
+
+static int run_replay(struct replay *replay, FILE *out)
+{
+    struct reporter *reporter = &replay->reporter;
+    const struct export_format *format = replay->format;
+    reporter->catalog->resolve = resolve_from_debug_files;
+    reporter->catalog->resolver_context = replay;
+    if (format) {
+        reporter->context = replay->state = format->begin ? format->begin(out, reporter->analysis) : NULL;
+        reporter->occurred = format->occurred;
+    }
+    bool ok = read_all(replay) && reporter_finish(reporter);
+    if (format)
+        format->end(replay->state, out, reporter->analysis);
+    map_each(entry, &replay->symbolizers)
+        symbolizer_close(entry->pointer);
+    map_free(&replay->symbolizers);
+    return ok ? reporter_exit_status(reporter) : EXIT_TOOL_FAILED;
+}
+
+int replay(const struct options *options, const struct export_format *format, const char *path, const char *option)
+{
+    if (!check_inputs(options, path))
+        return EXIT_TOOL_FAILED;
+    struct replay replay = {.format = format, .next_progress = clock_now() + PROGRESS_DELAY};
+    int status = EXIT_TOOL_FAILED;
+    FILE *out = NULL;
+    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option))))
+        status = run_replay(&replay, out);
+    if (out && !output_close(out, path))
+        status = EXIT_TOOL_FAILED;
+    reporter_close(&replay.reporter);
+    return status;
+}

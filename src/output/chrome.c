@@ -1,0 +1,92 @@
+/* Chrome's Trace Event format. Times are microseconds. */
+#include "output/json_report.h"
+#include "output/timeline.h"
+
+static void add_time(json_object *event, const char *key, uint64_t time)
+{
+    char text[32];
+    snprintf(text, sizeof(text), "%llu.%03llu", time / MICROSECOND, time % MICROSECOND);
+    json_object_object_add(event, key, json_object_new_double_s((double)time / MICROSECOND, text));
+}
+
+static json_object *start_event(const char *phase, const char *name, uint32_t pid, uint32_t tid, uint64_t time)
+{
+    json_object *event = json_object_new_object();
+    json_add_text(event, "ph", phase);
+    json_add_text(event, "cat", "heapwarden");
+    json_add_text(event, "name", name);
+    json_add_number(event, "pid", pid);
+    json_add_number(event, "tid", tid);
+    add_time(event, "ts", time);
+    json_object_object_add(event, "args", json_object_new_object());
+    return event;
+}
+
+static json_object *arguments_of(json_object *event)
+{
+    return json_object_object_get(event, "args");
+}
+
+static void put_event(FILE *out, json_object *event)
+{
+    fputc(',', out);
+    json_put_line(out, event);
+}
+
+static void put_process(FILE *out, uint32_t pid, const char *name)
+{
+    json_object *event = start_event("M", "process_name", pid, pid, 0);
+    json_add_text(arguments_of(event), "name", *name ? name : "process");
+    put_event(out, event);
+}
+
+static void put_thread(FILE *out, uint32_t pid, uint32_t tid)
+{
+    json_object *event = start_event("M", "thread_name", pid, tid, 0);
+    json_add_text(arguments_of(event), "name", pid == tid ? "main" : "thread");
+    put_event(out, event);
+}
+
+static void put_heap_size(FILE *out, uint32_t pid, uint64_t time, uint64_t bytes)
+{
+    json_object *event = start_event("C", "heap", pid, pid, time);
+    json_add_number(arguments_of(event), "bytes", bytes);
+    put_event(out, event);
+}
+
+static void put_slice(FILE *out, const struct timeline_mark *start, uint64_t end)
+{
+    json_object *event = start_event("X", start->name, start->pid, start->tid, start->time);
+    add_time(event, "dur", end - start->time);
+    json_add_text(arguments_of(event), "message", start->message);
+    json_add_text(arguments_of(event), "stack", start->stack);
+    put_event(out, event);
+}
+
+/* An arrow can only end in a slice, so an instant is one of no length. */
+static void put_instant(FILE *out, const struct timeline_mark *mark)
+{
+    put_slice(out, mark, mark->time);
+    if (!mark->flow)
+        return;
+    json_object *event = start_event(mark->starts_flow ? "s" : mark->ends_flow ? "f" : "t", "block", mark->pid, mark->tid, mark->time);
+    json_add_number(event, "id", mark->flow);
+    json_add_text(event, "bp", "e");
+    put_event(out, event);
+}
+
+static void *begin(FILE *out, const struct analysis *analysis)
+{
+    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice, put_instant};
+    fputs("{\"traceEvents\":[\n", out);
+    json_put_line(out, start_event("M", "trace_start", 0, 0, 0));
+    return timeline_begin(&format, out, analysis);
+}
+
+static void end(void *state, FILE *out, const struct analysis *analysis)
+{
+    timeline_end(state, out, analysis);
+    fputs("]}\n", out);
+}
+
+const struct export_format export_chrome = {"chrome", false, begin, timeline_take, timeline_occurred, end};

@@ -1,0 +1,116 @@
+/* Perfetto's own format: a Trace of TrackEvent packets. The numbers are those of perfetto_trace.proto. */
+#include "output/protobuf.h"
+#include "output/timeline.h"
+
+enum { TRACE_PACKET = 1 };
+enum { PACKET_TIMESTAMP = 8, PACKET_SEQUENCE = 10, PACKET_EVENT, PACKET_TRACK = 60 };
+enum { TRACK_UUID = 1, TRACK_NAME, TRACK_PROCESS, TRACK_THREAD, TRACK_PARENT, TRACK_COUNTER = 8 };
+enum { PROCESS_PID = 1, PROCESS_NAME = 6 };
+enum { THREAD_PID = 1, THREAD_TID };
+enum { COUNTER_UNIT = 3, UNIT_BYTES = 3 };
+enum { FIELD_ANNOTATION = 4, FIELD_TYPE = 9, FIELD_TRACK = 11, FIELD_NAME = 23, FIELD_COUNTER_VALUE = 30, FIELD_FLOW = 47, FIELD_FLOW_END };
+enum { TYPE_SLICE_BEGIN = 1, TYPE_SLICE_END, TYPE_INSTANT, TYPE_COUNTER };
+enum { ANNOTATION_STRING = 6, ANNOTATION_NAME = 10 };
+
+/* Thread ids have 22 bits, which leaves room for these. */
+enum { PROCESS_TRACK = 1 << 30, HEAP_TRACK };
+
+static uint64_t uuid(uint32_t pid, uint32_t track)
+{
+    return (uint64_t)pid << 32 | track;
+}
+
+static void put_packet(FILE *out, unsigned field, byte_vec *content, uint64_t time)
+{
+    byte_vec packet = {0}, trace = {0};
+    if (field == PACKET_EVENT)
+        protobuf_put_number(&packet, PACKET_TIMESTAMP, time);
+    protobuf_put_number(&packet, PACKET_SEQUENCE, 1);
+    protobuf_put_nested(&packet, field, content);
+    protobuf_put_nested(&trace, TRACE_PACKET, &packet);
+    fwrite(trace.items, 1, trace.count, out);
+    vec_free(&trace);
+}
+
+static void put_process(FILE *out, uint32_t pid, const char *name)
+{
+    byte_vec track = {0}, inner = {0};
+    protobuf_put_number(&inner, PROCESS_PID, pid);
+    protobuf_put_text(&inner, PROCESS_NAME, name);
+    protobuf_put_number(&track, TRACK_UUID, uuid(pid, PROCESS_TRACK));
+    protobuf_put_nested(&track, TRACK_PROCESS, &inner);
+    put_packet(out, PACKET_TRACK, &track, 0);
+
+    protobuf_put_number(&inner, COUNTER_UNIT, UNIT_BYTES);
+    protobuf_put_number(&track, TRACK_UUID, uuid(pid, HEAP_TRACK));
+    protobuf_put_number(&track, TRACK_PARENT, uuid(pid, PROCESS_TRACK));
+    protobuf_put_text(&track, TRACK_NAME, "heap");
+    protobuf_put_nested(&track, TRACK_COUNTER, &inner);
+    put_packet(out, PACKET_TRACK, &track, 0);
+}
+
+static void put_thread(FILE *out, uint32_t pid, uint32_t tid)
+{
+    byte_vec track = {0}, thread = {0};
+    protobuf_put_number(&thread, THREAD_PID, pid);
+    protobuf_put_number(&thread, THREAD_TID, tid);
+    protobuf_put_number(&track, TRACK_UUID, uuid(pid, tid));
+    protobuf_put_nested(&track, TRACK_THREAD, &thread);
+    put_packet(out, PACKET_TRACK, &track, 0);
+}
+
+static byte_vec start_event(unsigned type, uint64_t track)
+{
+    byte_vec event = {0};
+    protobuf_put_number(&event, FIELD_TYPE, type);
+    protobuf_put_number(&event, FIELD_TRACK, track);
+    return event;
+}
+
+static void put_heap_size(FILE *out, uint32_t pid, uint64_t time, uint64_t bytes)
+{
+    byte_vec event = start_event(TYPE_COUNTER, uuid(pid, HEAP_TRACK));
+    protobuf_put_number(&event, FIELD_COUNTER_VALUE, bytes);
+    put_packet(out, PACKET_EVENT, &event, time);
+}
+
+static void annotate(byte_vec *event, const char *name, const char *text)
+{
+    byte_vec annotation = {0};
+    if (!text)
+        return;
+    protobuf_put_text(&annotation, ANNOTATION_NAME, name);
+    protobuf_put_text(&annotation, ANNOTATION_STRING, text);
+    protobuf_put_nested(event, FIELD_ANNOTATION, &annotation);
+}
+
+static void put_mark(FILE *out, unsigned type, const struct timeline_mark *mark)
+{
+    byte_vec event = start_event(type, uuid(mark->pid, mark->tid));
+    protobuf_put_text(&event, FIELD_NAME, mark->name);
+    annotate(&event, "message", mark->message);
+    annotate(&event, "stack", mark->stack);
+    if (mark->flow)
+        protobuf_put_fixed64(&event, mark->ends_flow ? FIELD_FLOW_END : FIELD_FLOW, mark->flow);
+    put_packet(out, PACKET_EVENT, &event, mark->time);
+}
+
+static void put_slice(FILE *out, const struct timeline_mark *start, uint64_t end)
+{
+    byte_vec event = start_event(TYPE_SLICE_END, uuid(start->pid, start->tid));
+    put_mark(out, TYPE_SLICE_BEGIN, start);
+    put_packet(out, PACKET_EVENT, &event, end);
+}
+
+static void put_instant(FILE *out, const struct timeline_mark *mark)
+{
+    put_mark(out, TYPE_INSTANT, mark);
+}
+
+static void *begin(FILE *out, const struct analysis *analysis)
+{
+    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice, put_instant};
+    return timeline_begin(&format, out, analysis);
+}
+
+const struct export_format export_perfetto = {"perfetto", true, begin, timeline_take, timeline_occurred, timeline_end};

@@ -1,0 +1,152 @@
+/* A heap profile for pprof: profile.proto, gzipped. Catalog ids serve as its ids and string indexes. */
+#include <zlib.h>
+
+#include "base/log.h"
+#include "model/stack.h"
+#include "output/export.h"
+#include "output/protobuf.h"
+
+#define SAMPLE_TYPES 4 /* the first of enum measure, which are in pprof's usual order */
+#define GZIP_WINDOW (15 + 16)
+#define BATCH_SIZE 65536
+
+enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_MAPPING, PROFILE_LOCATION, PROFILE_FUNCTION, PROFILE_STRING, PROFILE_TIME = 9, PROFILE_DURATION };
+enum { TYPE_NAME = 1, TYPE_UNIT };
+enum { SAMPLE_LOCATIONS = 1, SAMPLE_VALUES };
+enum { MAPPING_ID = 1, MAPPING_LIMIT = 3, MAPPING_FILE = 5, MAPPING_BUILD_ID, MAPPING_HAS_FUNCTIONS };
+enum { LOCATION_ID = 1, LOCATION_MAPPING, LOCATION_ADDRESS, LOCATION_LINE };
+enum { LINE_FUNCTION = 1, LINE_NUMBER };
+enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_FILE = 4 };
+
+struct profile_writer {
+    FILE *out;
+    struct catalog *catalog;
+    z_stream gzip;
+    byte_vec pending;
+    struct map frames, functions; /* already written */
+};
+
+static void compress_pending(struct profile_writer *writer, int flush)
+{
+    uint8_t packed[BATCH_SIZE];
+    writer->gzip.next_in = writer->pending.items;
+    writer->gzip.avail_in = (uInt)writer->pending.count;
+    do {
+        writer->gzip.next_out = packed;
+        writer->gzip.avail_out = sizeof(packed);
+        deflate(&writer->gzip, flush);
+        fwrite(packed, 1, sizeof(packed) - writer->gzip.avail_out, writer->out);
+    } while (!writer->gzip.avail_out);
+    writer->pending.count = 0;
+}
+
+static void put_message(struct profile_writer *writer, unsigned field, byte_vec *message)
+{
+    protobuf_put_nested(&writer->pending, field, message);
+    if (writer->pending.count >= BATCH_SIZE)
+        compress_pending(writer, Z_NO_FLUSH);
+}
+
+static uint64_t function_id(struct profile_writer *writer, const struct stack_line *line)
+{
+    uint64_t name = catalog_add_text(writer->catalog, line->function), file = catalog_add_text(writer->catalog, line->file);
+    struct map_entry *entry = map_put(&writer->functions, name << 32 | file);
+    if (!entry->value) {
+        byte_vec function = {0};
+        entry->value = writer->functions.count;
+        protobuf_put_number(&function, FUNCTION_ID, entry->value);
+        protobuf_put_number(&function, FUNCTION_NAME, name);
+        protobuf_put_number(&function, FUNCTION_FILE, file);
+        put_message(writer, PROFILE_FUNCTION, &function);
+    }
+    return entry->value;
+}
+
+static void put_location(struct profile_writer *writer, uint32_t id)
+{
+    const struct frame *frame = catalog_frame(writer->catalog, id);
+    byte_vec location = {0}, entry = {0};
+    stack_lines lines = {0};
+    protobuf_put_number(&location, LOCATION_ID, id);
+    if (frame->module) {
+        protobuf_put_number(&location, LOCATION_MAPPING, frame->module);
+        protobuf_put_number(&location, LOCATION_ADDRESS, frame->offset - 1);
+    }
+    frame_append_lines(writer->catalog, id, &lines);
+    vec_each(line, &lines) {
+        protobuf_put_number(&entry, LINE_FUNCTION, function_id(writer, line));
+        protobuf_put_number(&entry, LINE_NUMBER, line->line);
+        protobuf_put_nested(&location, LOCATION_LINE, &entry);
+    }
+    vec_free(&lines);
+    put_message(writer, PROFILE_LOCATION, &location);
+}
+
+/* As in Go's own profiles, the leaf is the allocator's caller: `top` would otherwise show only malloc. */
+static void put_sample(struct profile_writer *writer, const struct profile *profile, const struct profile_site *site)
+{
+    const struct catalog *catalog = writer->catalog;
+    byte_vec sample = {0}, list = {0};
+    uint32_t stack = site->stack;
+    while (stack_caller(catalog, stack) && stack_frame(catalog, stack)->roles & (FRAME_ALLOCATOR | FRAME_NEW))
+        stack = stack_caller(catalog, stack);
+    for (; stack; stack = stack_caller(catalog, stack)) {
+        uint32_t frame = stack_frame_id(catalog, stack);
+        if (!map_put(&writer->frames, frame)->value++)
+            put_location(writer, frame);
+        varint_put(&list, frame);
+    }
+    protobuf_put_nested(&sample, SAMPLE_LOCATIONS, &list);
+    for (size_t measure = 0; measure < SAMPLE_TYPES; measure++)
+        varint_put(&list, profile_measure(profile, site, (enum measure)measure));
+    protobuf_put_nested(&sample, SAMPLE_VALUES, &list);
+    put_message(writer, PROFILE_SAMPLE, &sample);
+}
+
+/* pprof takes the first mapping for the program. */
+static void put_mappings(struct profile_writer *writer, bool are_programs)
+{
+    for (uint32_t id = (uint32_t)writer->catalog->modules.count; --id;) {
+        const struct module *module = catalog_module(writer->catalog, id);
+        byte_vec mapping = {0};
+        if (are_programs != ((module->flags & MODULE_PROGRAM) != 0))
+            continue;
+        protobuf_put_number(&mapping, MAPPING_ID, id);
+        protobuf_put_number(&mapping, MAPPING_LIMIT, UINT32_MAX);
+        protobuf_put_number(&mapping, MAPPING_FILE, module->path);
+        protobuf_put_number(&mapping, MAPPING_BUILD_ID, module->identity);
+        protobuf_put_number(&mapping, MAPPING_HAS_FUNCTIONS, true);
+        put_message(writer, PROFILE_MAPPING, &mapping);
+    }
+}
+
+static void end(void *state, FILE *out, const struct analysis *analysis)
+{
+    const struct model *model = analysis->model;
+    struct profile_writer writer = {.out = out, .catalog = analysis->catalog};
+    (void)state;
+    if (deflateInit2(&writer.gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY))
+        log_fatal("out of memory");
+    for (size_t measure = 0; measure < SAMPLE_TYPES; measure++) {
+        byte_vec type = {0};
+        protobuf_put_number(&type, TYPE_NAME, catalog_add_text(writer.catalog, measure_names[measure]));
+        protobuf_put_number(&type, TYPE_UNIT, catalog_add_text(writer.catalog, measure % 2 ? "bytes" : "count"));
+        put_message(&writer, PROFILE_SAMPLE_TYPE, &type);
+    }
+    put_mappings(&writer, true);
+    put_mappings(&writer, false);
+    vec_each(site, &model->books.profile.sites)
+        if (site->allocated.blocks)
+            put_sample(&writer, &model->books.profile, site);
+    vec_each(text, &writer.catalog->texts)
+        protobuf_put_text(&writer.pending, PROFILE_STRING, *text);
+    protobuf_put_number(&writer.pending, PROFILE_TIME, model->started_at);
+    protobuf_put_number(&writer.pending, PROFILE_DURATION, model->time);
+    compress_pending(&writer, Z_FINISH);
+    deflateEnd(&writer.gzip);
+    vec_free(&writer.pending);
+    map_free(&writer.frames);
+    map_free(&writer.functions);
+}
+
+const struct export_format export_pprof = {"pprof", .is_binary = true, .end = end};

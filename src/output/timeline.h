@@ -1,0 +1,28 @@
+/* What the timeline formats share: events become tracks, counters, slices and marks. */
+#pragma once
+
+#include "output/export.h"
+
+struct timeline_mark {
+    uint32_t pid, tid;
+    uint64_t time;
+    const char *name;
+    const char *stack;   /* innermost first; may be NULL, like `message` */
+    const char *message;
+    uint64_t flow; /* marks with the same number are joined by arrows; 0 for none */
+    bool starts_flow, ends_flow;
+};
+
+struct timeline_format {
+    void (*process)(FILE *out, uint32_t pid, const char *name);
+    void (*thread)(FILE *out, uint32_t pid, uint32_t tid);
+    void (*heap_size)(FILE *out, uint32_t pid, uint64_t time, uint64_t bytes);
+    /* Those of one thread nest, and come outermost first. */
+    void (*slice)(FILE *out, const struct timeline_mark *start, uint64_t end);
+    void (*instant)(FILE *out, const struct timeline_mark *mark);
+};
+
+void *timeline_begin(const struct timeline_format *format, FILE *out, const struct analysis *analysis);
+void timeline_take(void *timeline, const struct event *event);
+void timeline_occurred(void *timeline, const struct finding *finding, const struct event *event);
+void timeline_end(void *timeline, FILE *out, const struct analysis *analysis);
