@@ -26,11 +26,6 @@ static __always_inline struct call *innermost_call(struct thread *thread)
     return thread->pending ? &thread->calls[(thread->pending - 1) & PENDING_MASK] : NULL;
 }
 
-static __always_inline bool is_trampoline(__u64 address)
-{
-    return address >= HW_TRAMPOLINE_FLOOR && !(address & (HW_PAGE - 1));
-}
-
 /* Drops the calls that are over. Returns whether the innermost one has jumped to this entry. */
 static __always_inline bool continues_call(struct thread *thread, struct entry *entry)
 {
@@ -40,7 +35,7 @@ static __always_inline bool continues_call(struct thread *thread, struct entry *
     __u32 top = (thread->pending - 1) & PENDING_MASK;
     if (thread->slots[top].sp != entry->sp)
         return false;
-    if (is_trampoline(entry->return_address))
+    if (hw_is_trampoline(entry->return_address))
         entry->return_address = thread->slots[top].address;
     if (entry->return_address == thread->slots[top].address && thread->calls[top].site != entry->site_id)
         return true;
@@ -48,6 +43,7 @@ static __always_inline bool continues_call(struct thread *thread, struct entry *
     return false;
 }
 
+/* After the walk. */
 static __always_inline void push_call(const struct hit *hit, const struct entry *entry)
 {
     struct thread *thread = hit->thread;
@@ -66,8 +62,8 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     thread->slots[top].sp = entry->sp;
     thread->slots[top].address = entry->return_address;
     struct call *call = &thread->calls[top];
-    call->ip = entry->ip;
-    call->bp = entry->bp;
+    call->stack_hash = thread->walk.hash;
+    call->layout = entry->layout;
     call->pointer = entry->pointer;
     call->size = entry->size;
     call->inner_result = call->inner_size = 0;
@@ -76,7 +72,12 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     call->flags = entry->site.flags;
 }
 
-static __always_inline void send_from_entry(struct hit *hit, const struct entry *entry)
+/* The record of a call's result names the stack that the call was entered with. */
+static __always_inline void send_result(const struct hit *hit, const struct call *call, enum hw_record_type type,
+                                        __u64 address)
 {
-    send_with_stack(hit, entry->ip, entry->return_address, entry->sp, entry->bp);
+    struct hw_record *record = begin_record(hit, type, call->site, address, call->size);
+    record->layout = call->layout;
+    record->stack_hash = call->stack_hash;
+    send_record(hit);
 }

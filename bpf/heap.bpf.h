@@ -8,6 +8,7 @@
 #define CHUNK_IN_USE_BEFORE 1
 #define CHUNK_MMAPPED 2
 #define CHUNK_MIN_SIZE 32
+#define SMALL_CHUNK 544
 #define CHUNK_MAX_SIZE (1ULL << 44)
 
 static long keep_area_bounds(struct task_struct *task, struct vm_area_struct *area, struct hit *hit)
@@ -23,53 +24,63 @@ static __always_inline bool is_chunk_size(__u64 header, __u64 least)
 }
 
 /* A cheap first look; userspace judges. The next chunk may be a fencepost of any small size. */
-static __always_inline bool has_bad_header(struct thread *thread, __u64 pointer, __u64 header)
+static __always_inline bool has_bad_header(const struct hw_walk *near, __u64 pointer)
 {
+    __u64 header = hw_window_word(near, 0), size = header & ~7ULL, next;
     if (!is_chunk_size(header, CHUNK_MIN_SIZE))
         return true;
     if (header & CHUNK_MMAPPED)
-        return (pointer - 16 + (header & ~7ULL)) & (HW_PAGE - 1);
-    if (hw_read_memory(&thread->scratch[0], 8, pointer - 8 + (header & ~7ULL)))
+        return (pointer - 16 + size) & (HW_PAGE - 1);
+    if (size < near->window_size)
+        next = hw_window_word(near, size);
+    else if (hw_read_memory(&next, 8, pointer - 8 + size))
         return false;
-    __u64 next = thread->scratch[0];
     return !is_chunk_size(next, 0) || (next & CHUNK_MMAPPED) || !(next & CHUNK_IN_USE_BEFORE);
 }
 
-/* What can be said about a pointer without any history. */
-static __noinline __u16 describe_pointer(struct hit *hit, const struct entry *entry)
+/* A coroutine's stack can lie below a thread's, with heap between them: the mapping decides. */
+static __noinline bool is_on_stack(struct hit *hit)
 {
     struct thread *thread = hit->thread;
     struct task_struct *task = bpf_get_current_task_btf();
-    bool has_header = entry->site.flags & HW_SITE_GLIBC_CHUNKS;
-    __u64 pointer = entry->pointer;
-
-    /* A coroutine's stack can lie below a thread's, with heap between them: the mapping decides. */
-    if (pointer - entry->sp < MAX_STACK_SPAN) {
-        __u64 top = stack_top(task, entry->sp);
-        if (pointer < top && !bpf_find_vma(task, entry->sp, keep_area_bounds, hit, 0) &&
-            top <= thread->scratch[1] && (task->pid != task->tgid || top == task->mm->start_stack))
-            return HW_ON_STACK;
-    }
-    if (hw_read_memory(&thread->scratch[0], 8, has_header ? pointer - 8 : pointer & ~7ULL))
-        return bpf_find_vma(task, pointer, keep_area_bounds, hit, 0) == -ENOENT ? HW_UNMAPPED : 0;
-    return has_header && has_bad_header(thread, pointer, thread->scratch[0]) ? HW_BAD_HEADER : 0;
+    return !bpf_find_vma(task, thread->entry.sp, keep_area_bounds, hit, 0) && thread->walk.top <= thread->scratch[1] &&
+           (task->pid != task->tgid || thread->walk.top == task->mm->start_stack);
 }
 
-static __always_inline void send_free(struct hit *hit, const struct entry *entry)
+/* What can be said about a pointer without any history. The walk is over, so its window is free: one read
+ * takes in a small chunk's header and the next one's. */
+static __always_inline __u16 describe_pointer(struct hit *hit, const struct entry *entry)
+{
+    struct hw_walk *near = &hit->thread->walk;
+    bool has_header = entry->site.flags & HW_SITE_GLIBC_CHUNKS;
+    __u64 pointer = entry->pointer, start = has_header ? pointer - 8 : pointer & ~7ULL, word;
+
+    if (pointer >= entry->sp && pointer < near->top && is_on_stack(hit))
+        return HW_ON_STACK;
+    __u64 size = HW_PAGE - (start & (HW_PAGE - 1));
+    if (size > SMALL_CHUNK)
+        size = SMALL_CHUNK;
+    near->window_size = size & ~7;
+    if (has_header ? hw_read_memory(near->window, size, start) : hw_read_memory(&word, sizeof(word), start))
+        return bpf_find_vma(bpf_get_current_task_btf(), pointer, keep_area_bounds, hit, 0) == -ENOENT ? HW_UNMAPPED : 0;
+    return has_header && has_bad_header(near, pointer) ? HW_BAD_HEADER : 0;
+}
+
+static __always_inline void fill_free(struct hit *hit, const struct entry *entry)
 {
     __u16 flags = describe_pointer(hit, entry);
-    struct hw_record *record = begin_record(hit, HW_FREE, entry->site_id, entry->pointer, entry->size);
+    struct hw_record *record = begin_entry_record(hit, HW_FREE);
     record->flags = flags;
     if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)
         record->flags |= HW_HAS_SIZE;
     if (flags & HW_BAD_HEADER)
         ask_to_hold(record);
-    send_from_entry(hit, entry);
 }
 
 static __always_inline void remember_call(struct thread *thread, const struct entry *entry)
 {
     thread->last_call_site = entry->site_id;
+    thread->last_call_role = entry->site.role;
     thread->last_call.sp = entry->sp;
     thread->last_call.bp = entry->bp;
     thread->last_call.return_address = entry->return_address;
@@ -95,33 +106,41 @@ static __always_inline bool continues_free(struct thread *thread, const struct e
     return !hw_read_memory(&thread->scratch[0], 8, last->sp) && thread->scratch[0] == last->return_address;
 }
 
-static __always_inline void enter_heap_call(struct hit *hit, struct entry *entry)
+/* Whether this entry only repeats a release that an outer call has reported. */
+static __always_inline bool repeats_release(struct thread *thread, const struct entry *entry)
+{
+    return entry->site.role != HW_ROLE_ALLOC && entry->pointer &&
+           (is_being_reallocated(thread, entry->pointer) || continues_free(thread, entry));
+}
+
+/* Returns whether the thread's record now holds something to send with its stack. */
+static __always_inline bool enter_heap_call(struct hit *hit, const struct entry *entry, bool jumped)
 {
     struct thread *thread = hit->thread;
     __u8 role = entry->site.role;
-    bool jumped = continues_call(thread, entry);
+    bool releases = role != HW_ROLE_ALLOC && entry->pointer;
 
-    if (role != HW_ROLE_ALLOC && entry->pointer) {
-        if (is_being_reallocated(thread, entry->pointer) || continues_free(thread, entry))
-            return;
-        send_free(hit, entry);
-    }
+    remember_call(thread, entry);
     if (role != HW_ROLE_FREE && !jumped)
         push_call(hit, entry);
-    remember_call(thread, entry);
-    thread->last_call_role = role;
+    if (releases)
+        fill_free(hit, entry);
+    else if (!jumped && !is_known_stack(&thread->walk))
+        begin_entry_record(hit, HW_STACK);
+    else
+        return false;
+    return true;
 }
 
-/* Returns whether the thread's record now holds an allocation to send. */
-static __always_inline bool leave_heap_call(struct hit *hit, const struct call *call, __u64 result)
+static __always_inline void leave_heap_call(struct hit *hit, const struct call *call, __u64 result)
 {
     struct thread *thread = hit->thread;
     if (call->flags & HW_SITE_RESULT_IN_MEMORY) {
         if ((__u32)result)
-            return false;
+            return;
         if (hw_read_memory(&thread->scratch[0], 8, call->pointer)) {
             count_loss(hit->process);
-            return false;
+            return;
         }
         result = thread->scratch[0];
     }
@@ -131,7 +150,7 @@ static __always_inline bool leave_heap_call(struct hit *hit, const struct call *
             begin_record(hit, HW_FREE_UNDONE, call->site, call->pointer, 0);
             send_record(hit);
         }
-        return false;
+        return;
     }
     /* Nested calls are reported, because an allocator may allocate for itself. One block is sent once. */
     struct call *outer = innermost_call(thread);
@@ -140,11 +159,10 @@ static __always_inline bool leave_heap_call(struct hit *hit, const struct call *
         outer->inner_size = call->size;
     }
     if (result == call->inner_result)
-        return false;
+        return;
     if (result - call->inner_result < call->inner_size) {
         begin_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
         send_record(hit);
     }
-    begin_record(hit, HW_ALLOC, call->site, result, call->size);
-    return true;
+    send_result(hit, call, HW_ALLOC, result);
 }

@@ -38,10 +38,10 @@ static __always_inline void hold_for_new_code(struct hit *hit, struct hw_record 
 }
 
 /* Returns whether the thread's record now holds something to send with its stack. */
-static __always_inline bool enter_cold_call(struct hit *hit, struct entry *entry)
+static __always_inline bool enter_cold_call(struct hit *hit, const struct entry *entry, bool jumped)
 {
     struct hw_process *process = hit->process;
-    struct hw_record *record = begin_record(hit, HW_INIT_BEGIN, entry->site_id, entry->pointer, 0);
+    struct hw_record *record = begin_entry_record(hit, HW_INIT_BEGIN);
     __u8 role = entry->site.role;
 
     switch (role) {
@@ -70,10 +70,11 @@ static __always_inline bool enter_cold_call(struct hit *hit, struct entry *entry
         return true;
     case HW_ROLE_DLOPEN:
     case HW_ROLE_GUARD_ACQUIRE:
-        if (!continues_call(hit->thread, entry))
+        if (!jumped)
             push_call(hit, entry);
+        record->type = role == HW_ROLE_DLOPEN ? HW_INIT_BEGIN : HW_STACK;
         record->address = entry->sp; /* a dlopen has no word of its own */
-        return role == HW_ROLE_DLOPEN;
+        return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
         ask_to_hold(record);
@@ -88,14 +89,10 @@ static __always_inline bool enter_cold_call(struct hit *hit, struct entry *entry
     return false;
 }
 
-/* The same, for a call that ends. Only the thread that wins a guard gets a nonzero result. */
-static __always_inline bool leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
+/* Only the thread that wins a guard gets a nonzero result. */
+static __always_inline void leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
 {
-    if (call->role == HW_ROLE_DLOPEN) {
-        begin_record(hit, HW_INIT_END, call->site, sp, 0);
-        send_record(hit);
-        return false;
-    }
-    begin_record(hit, HW_INIT_BEGIN, call->site, call->pointer, 0);
-    return (__u32)result != 0;
+    bool is_load = call->role == HW_ROLE_DLOPEN;
+    if (is_load || (__u32)result)
+        send_result(hit, call, is_load ? HW_INIT_END : HW_INIT_BEGIN, is_load ? sp : call->pointer);
 }

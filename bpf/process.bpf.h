@@ -124,7 +124,7 @@ static __always_inline bool may_be_in_allocator(const struct thread *thread, __u
     __u64 word;
     return thread && thread->last_call.sp - sp < MAX_ALLOCATOR_STACK &&
            !hw_read_memory(&word, sizeof(word), thread->last_call.sp) &&
-           (word == thread->last_call.return_address || is_trampoline(word));
+           (word == thread->last_call.return_address || hw_is_trampoline(word));
 }
 
 /* Nothing can wait here, so what userspace will need is copied: the stack, and the memory around the

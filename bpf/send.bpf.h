@@ -40,6 +40,15 @@ static __always_inline struct hw_record *begin_record(const struct hit *hit, enu
     return record;
 }
 
+/* The layout is the one that the stack was walked in, though another thread may have changed it since. */
+static __always_inline struct hw_record *begin_entry_record(const struct hit *hit, enum hw_record_type type)
+{
+    const struct entry *entry = &hit->thread->entry;
+    struct hw_record *record = begin_record(hit, type, entry->site_id, entry->pointer, entry->size);
+    record->layout = entry->layout;
+    return record;
+}
+
 /* The reader polls. Only what it must see at once pays for a wakeup. */
 static __always_inline __u64 wake_reader(void)
 {
@@ -144,7 +153,7 @@ static __noinline bool send_unfinished(const struct hit *hit)
     struct bpf_dynptr out;
 
     apply_back_pressure(thread);
-    thread->record.flags |= HW_FRAMES | HW_UNFINISHED;
+    thread->record.flags |= HW_UNFINISHED;
     if (bpf_ringbuf_reserve_dynptr(&ring, offset + chunks * sizeof(struct hw_chunk), 0, &out)) {
         bpf_ringbuf_discard_dynptr(&out, BPF_RB_FORCE_WAKEUP);
         return finish_send(hit, false);
@@ -158,53 +167,71 @@ static __noinline bool send_unfinished(const struct hit *hit)
     return finish_send(hit, true);
 }
 
-/* A stack that userspace has seen goes as its hash. It is marked only once its frames are in the ring. */
-static __always_inline void send_walked(const struct hit *hit)
+static __always_inline struct hw_known_stacks *known_stacks_near(__u64 hash)
 {
-    struct thread *thread = hit->thread;
-    __u64 hash = thread->walk.hash | 1;
     __u32 index = (hash >> 32) % HW_KNOWN_STACK_BUCKETS;
-    struct hw_known_stacks *known = bpf_map_lookup_elem(&known_stacks, &index);
-    if (!known)
-        return;
-
-    thread->record.stack_hash = hash;
-    if (known->ways[0] == hash || known->ways[1] == hash || known->ways[2] == hash || known->ways[3] == hash) {
-        send_record(hit);
-        return;
-    }
-    thread->record.flags |= HW_FRAMES;
-    if (!send_bytes(hit, sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64)))
-        return;
-    known->ways[3] = known->ways[2];
-    known->ways[2] = known->ways[1];
-    known->ways[1] = known->ways[0];
-    known->ways[0] = hash;
+    return bpf_map_lookup_elem(&known_stacks, &index);
 }
 
-static long walk_one_frame(__u32 index, struct hit *hit)
+static __always_inline bool is_known_stack(const struct hw_walk *walk)
+{
+    __u64 hash = walk->hash;
+    const struct hw_known_stacks *known = known_stacks_near(hash);
+    return known && (known->ways[0] == hash || known->ways[1] == hash || known->ways[2] == hash || known->ways[3] == hash);
+}
+
+/* Sends the thread's record with the frames of its walk. The stack is marked as known only once they are
+ * in the ring. */
+static __noinline void send_with_frames(const struct hit *hit)
 {
     struct thread *thread = hit->thread;
+    __u64 hash = thread->record.stack_hash = thread->walk.hash;
+    struct hw_known_stacks *known = known_stacks_near(hash);
+
+    thread->record.frames_less_one = thread->walk.count - 1;
+    thread->record.flags |= HW_FRAMES;
+    if (thread->walk.status == HW_WALK_NO_RULE) {
+        send_unfinished(hit);
+    } else if (send_bytes(hit, sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64)) && known) {
+        known->ways[3] = known->ways[2];
+        known->ways[2] = known->ways[1];
+        known->ways[1] = known->ways[0];
+        known->ways[0] = hash;
+    }
+}
+
+/* A stack that userspace has seen goes as its hash. */
+static __always_inline void send_with_stack(const struct hit *hit)
+{
+    hit->thread->record.stack_hash = hit->thread->walk.hash;
+    if (is_known_stack(&hit->thread->walk))
+        send_record(hit);
+    else
+        send_with_frames(hit);
+}
+
+static long walk_some_frames(__u32 index, struct hit *hit)
+{
+    struct thread *thread = hit->thread;
+    hw_walk_sprint(&thread->walk, thread->frames);
     thread->walk.status = hw_walk_step(&thread->walk, thread->frames, thread->slots);
     return thread->walk.status != HW_WALK_GOING;
 }
 
-/* Sends the thread's record with the stack of the probe at `ip`. With a `return_address`, `sp` points at
- * it; without, `sp` is the probed function's own. */
-static __noinline void send_with_stack(struct hit *hit, __u64 ip, __u64 return_address, __u64 sp, __u64 bp)
+/* Walks the stack of the probe that has just fired. */
+static __always_inline void walk_stack(struct hit *hit)
 {
     struct thread *thread = hit->thread;
+    const struct entry *entry = &thread->entry;
     struct hw_walk *walk = &thread->walk;
 
-    hw_walk_start(walk, thread->record.layout, stack_depth, return_address ? sp + 8 : sp, bp);
-    hw_walk_push(walk, thread->frames, ip + 1);
-    if (return_address)
-        hw_walk_push(walk, thread->frames, return_address);
-    bpf_loop(HW_MAX_FRAMES, walk_one_frame, hit, 0);
-
-    thread->record.frames_less_one = walk->count - 1;
+    hw_walk_start(walk, entry->layout, stack_depth, entry->return_address ? entry->sp + 8 : entry->sp, entry->bp);
+    hw_walk_push(walk, thread->frames, entry->ip + 1);
+    if (entry->return_address)
+        hw_walk_push(walk, thread->frames, entry->return_address);
+    bpf_loop(HW_MAX_FRAMES, walk_some_frames, hit, 0);
+    /* Half a stack has no identity, but the call that it belongs to must find it again. */
     if (walk->status == HW_WALK_NO_RULE)
-        send_unfinished(hit);
-    else
-        send_walked(hit);
+        walk->hash = hw_mix_frame(walk->hash, (__u64)thread->tid << 32 | ++thread->unfinished_walks);
+    walk->hash |= 1;
 }

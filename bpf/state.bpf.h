@@ -30,17 +30,18 @@ struct entry {
     __u64 return_address;
     __u64 pointer;
     __u64 size;
+    __u32 layout;
     __u16 site_id;
 };
 
 /* A probed call whose result is still to come. Its return slot is in thread.slots. */
 struct call {
-    __u64 ip;
-    __u64 bp;
+    __u64 stack_hash;
     __u64 pointer;
     __u64 size;
     __u64 inner_result; /* what a nested call already reported */
     __u64 inner_size;
+    __u32 layout;
     __u16 site;
     __u8 role;
     __u8 flags;
@@ -58,6 +59,7 @@ struct thread {
     __u32 tid;
     __u32 pending;
     __u32 records_sent;
+    __u32 unfinished_walks;
     __u64 last_hit_ip;
     __u16 last_hit_site;
     __u16 last_call_site;

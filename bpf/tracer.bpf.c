@@ -71,7 +71,7 @@ static __always_inline __u64 register_value(const struct pt_regs *registers, __u
 }
 
 /* `sp` points at the return address of the call that ends. */
-static __noinline void leave_call(struct hit *hit, __u64 sp, __u64 result)
+static __always_inline void leave_call(struct hit *hit, __u64 sp, __u64 result)
 {
     struct thread *thread = hit->thread;
     drop_calls_below(thread, sp);
@@ -80,9 +80,10 @@ static __noinline void leave_call(struct hit *hit, __u64 sp, __u64 result)
         return;
     const struct call *call = &thread->calls[top];
     pop_call(thread);
-    bool is_heap_call = call->role <= HW_ROLE_REALLOC;
-    if (is_heap_call ? leave_heap_call(hit, call, result) : leave_cold_call(hit, call, sp, result))
-        send_with_stack(hit, call->ip, thread->slots[top].address, sp, call->bp);
+    if (call->role <= HW_ROLE_REALLOC)
+        leave_heap_call(hit, call, result);
+    else
+        leave_cold_call(hit, call, sp, result);
 }
 
 static __always_inline void read_entry(struct entry *entry, struct thread *thread, const struct pt_regs *registers)
@@ -95,8 +96,9 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
     if (site->count != HW_NO_REGISTER)
         entry->size *= register_value(registers, site->count);
     entry->return_address = 0;
-    if (!(site->flags & HW_SITE_MID_FUNCTION) && !hw_read_memory(thread->scratch, 8, entry->sp))
-        entry->return_address = thread->scratch[0];
+    thread->walk.top = stack_top(bpf_get_current_task_btf(), entry->sp);
+    if (hw_walk_fill(&thread->walk, entry->sp) && !(site->flags & HW_SITE_MID_FUNCTION))
+        entry->return_address = hw_window_word(&thread->walk, 0);
 }
 
 SEC("uprobe")
@@ -146,10 +148,14 @@ int on_entry(struct pt_regs *registers)
     entry->site = *site;
     entry->site_id = id;
     read_entry(entry, thread, registers);
-    if (site->role <= HW_ROLE_FREE)
-        enter_heap_call(&hit, entry);
-    else if (enter_cold_call(&hit, entry))
-        send_from_entry(&hit, entry);
+    entry->layout = hit.process->layout;
+    bool is_heap_call = entry->site.role <= HW_ROLE_FREE;
+    bool jumped = !(entry->site.flags & HW_SITE_MID_FUNCTION) && continues_call(thread, entry);
+    if (is_heap_call && repeats_release(thread, entry))
+        return 0;
+    walk_stack(&hit);
+    if (is_heap_call ? enter_heap_call(&hit, entry, jumped) : enter_cold_call(&hit, entry, jumped))
+        send_with_stack(&hit);
     return 0;
 }
 

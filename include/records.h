@@ -21,6 +21,7 @@ enum hw_register {
 enum hw_record_type {
     HW_ALLOC,       /* address, size */
     HW_FREE,        /* address; size is the second argument, which a sized delete fills */
+    HW_STACK,       /* that of an allocation still to come, which will name it by its hash */
     HW_FREE_UNDONE, /* address: realloc failed and the block lives on */
     HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
     HW_LOADER,      /* the list of loaded objects changed */
@@ -42,7 +43,7 @@ enum hw_record_type {
 
 enum hw_record_flag {
     HW_FRAMES = 1 << 0,     /* `frames` return addresses follow */
-    HW_UNFINISHED = 1 << 1, /* and after them struct hw_walk_rest, then chunks of stack */
+    HW_UNFINISHED = 1 << 1, /* and after them struct hw_walk_rest, then chunks of stack; the hash serves once */
     HW_UNMAPPED = 1 << 2,
     HW_ON_STACK = 1 << 3,
     HW_BAD_HEADER = 1 << 4, /* glibc's chunk header, or the next one, cannot be right */

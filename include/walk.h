@@ -5,7 +5,8 @@
 #include "records.h"
 #include "rules.h"
 
-#define HW_WINDOW 1024
+#define HW_WINDOW 4096
+#define HW_SPRINT 16
 #define HW_PAGE 4096
 #define HW_INLINE static inline __attribute__((always_inline))
 
@@ -25,6 +26,7 @@ struct hw_walk {
     __u32 depth;
     __u32 status;
     __u32 window_size;
+    __u64 top; /* of the stack, or 0 */
     __u64 window_start;
     __u8 window[HW_WINDOW + 8];
 };
@@ -32,23 +34,43 @@ struct hw_walk {
 static long hw_read_memory(void *to, __u32 size, __u64 from);
 static const struct hw_rule_bucket *hw_rule_bucket(__u32 index);
 
-/* One bulk read costs about as much as two single words. */
+/* A read costs much the same whatever its size, so we take all that may be needed. It fails whole if one
+ * page is absent. */
+HW_INLINE int hw_walk_fill(struct hw_walk *walk, __u64 address)
+{
+    __u64 in_page = HW_PAGE - (address & (HW_PAGE - 1));
+    __u64 size = walk->top > address ? walk->top - address : in_page;
+    walk->window_size = 0;
+    if (size > HW_WINDOW)
+        size = HW_WINDOW;
+    if (address & 7)
+        return 0;
+    if (hw_read_memory(walk->window, size, address)) {
+        if (size <= in_page || hw_read_memory(walk->window, in_page, address))
+            return 0;
+        size = in_page;
+    }
+    walk->window_start = address;
+    walk->window_size = size & ~7;
+    return 1;
+}
+
+HW_INLINE __u64 hw_window_word(const struct hw_walk *walk, __u64 at)
+{
+    return *(const __u64 *)&walk->window[at & (HW_WINDOW - 8)];
+}
+
 HW_INLINE int hw_walk_read(struct hw_walk *walk, __u64 address, __u64 *word)
 {
-    __u64 at = address - walk->window_start;
-    if (at >= walk->window_size) {
-        __u64 size = HW_PAGE - (address & (HW_PAGE - 1));
-        if (size > HW_WINDOW)
-            size = HW_WINDOW;
-        walk->window_size = 0;
-        if ((address & 7) || hw_read_memory(walk->window, size, address))
-            return 0;
-        walk->window_start = address;
-        walk->window_size = size;
-        at = 0;
-    }
-    *word = *(__u64 *)&walk->window[at & (HW_WINDOW - 8)];
+    if (address - walk->window_start >= walk->window_size && !hw_walk_fill(walk, address))
+        return 0;
+    *word = hw_window_word(walk, address - walk->window_start);
     return 1;
+}
+
+HW_INLINE int hw_is_trampoline(__u64 address)
+{
+    return !(address & (HW_PAGE - 1)) && address >= HW_TRAMPOLINE_FLOOR;
 }
 
 HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)
@@ -65,6 +87,7 @@ HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip)
     walk->hash = hw_mix_frame(walk->hash, ip);
 }
 
+/* Leaves `top` and the window as they are. */
 HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 layout, __u32 depth, __u64 sp, __u64 bp)
 {
     walk->seed = walk->hash = hw_rule_seed(layout);
@@ -72,7 +95,6 @@ HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 layout, __u32 depth, __
     walk->bp = bp;
     walk->count = 0;
     walk->depth = depth;
-    walk->window_size = 0;
 }
 
 HW_INLINE __u64 hw_find_rule(__u64 seed, __u64 ip)
@@ -115,8 +137,8 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
         if (cfa <= walk->sp || (saved_bp && !hw_walk_read(walk, cfa - saved_bp, &walk->bp)) ||
             !hw_walk_read(walk, cfa - 8, &ip))
             return HW_WALK_DONE;
-        for (int i = 0; i < HW_MAX_PENDING && slots[i].sp; i++)
-            if (slots[i].sp == cfa - 8 && ip >= HW_TRAMPOLINE_FLOOR && !(ip & (HW_PAGE - 1)))
+        for (int i = 0; i < HW_MAX_PENDING && hw_is_trampoline(ip); i++)
+            if (slots[i].sp == cfa - 8)
                 ip = slots[i].address;
     }
     if (ip < HW_PAGE)
@@ -124,4 +146,27 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
     walk->sp = cfa;
     hw_walk_push(walk, frames, ip);
     return HW_WALK_GOING;
+}
+
+/* Does what hw_walk_step() would for as long as nothing unusual comes, with no call and little in memory.
+ * Under some mitigations each return in the kernel costs more than five frames do here. */
+HW_INLINE void hw_walk_sprint(struct hw_walk *walk, __u64 *frames)
+{
+    __u64 ip = walk->ip, sp = walk->sp;
+    for (int i = 0; i < HW_SPRINT && walk->count < walk->depth; i++) {
+        __u64 rule = hw_find_rule(walk->seed, ip);
+        if (!rule || hw_rule_kind(rule) > HW_RULE_FROM_BP)
+            return;
+        __u64 cfa = (hw_rule_kind(rule) == HW_RULE_FROM_BP ? walk->bp : sp) + hw_rule_cfa_offset(rule);
+        __u64 at = cfa - walk->window_start, saved_bp = hw_rule_bp_offset(rule);
+        if (cfa <= sp || at - 8 >= walk->window_size || saved_bp > at || at % 8)
+            return;
+        ip = hw_window_word(walk, at - 8);
+        if (ip < HW_PAGE || !(ip & (HW_PAGE - 1)))
+            return;
+        if (saved_bp)
+            walk->bp = hw_window_word(walk, at - saved_bp);
+        walk->sp = sp = cfa;
+        hw_walk_push(walk, frames, ip);
+    }
 }

@@ -239,7 +239,7 @@ static bool start_batch(struct probes *probes, struct batch *batch, struct kerne
         if (id < 0 && on_return)
             continue;
         if (!attach_program(probes, batch, id, on_return ? kernel->return_program : kernel->entry_program) ||
-            !attach_program(probes, batch, id, kernel->wait_program))
+            (!on_return && !attach_program(probes, batch, id, kernel->wait_program)))
             return false;
     }
     return cover(probes, batch, kernel, 0);

@@ -148,6 +148,9 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
     case HW_FREE:
         handle_heap_call(capture, tracee, record, size);
         break;
+    case HW_STACK:
+        record_stack(capture, tracee, record, size);
+        break;
     case HW_FREE_UNDONE:
     case HW_ALLOC_UNDONE:
         capture_emit(capture, event_of(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE : EVENT_ALLOC_UNDONE));

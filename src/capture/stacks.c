@@ -3,6 +3,8 @@
 
 #include "capture/unwind.h"
 
+#define UNFINISHED_KEPT 65536
+
 union packed_stack {
     struct record_stack stack;
     uint64_t word;
@@ -66,7 +68,8 @@ static struct record_stack read_frames(struct capture *capture, struct tracee *t
 {
     const __u64 *ips = (const __u64 *)(record + 1);
     size_t count = record->frames_less_one + 1U;
-    bool is_at_entry = !(probes_site(capture->probes, record->site)->flags & HW_SITE_MID_FUNCTION);
+    const struct site_info *site = probes_site(capture->probes, record->site);
+    bool is_at_entry = !(site->flags & HW_SITE_MID_FUNCTION);
     frame_vec frames = {0};
     vec_reserve(&frames, capture->options.depth);
     for (size_t i = 0; i < count; i++)
@@ -75,19 +78,33 @@ static struct record_stack read_frames(struct capture *capture, struct tracee *t
         finish_walk(capture, tracee, record, (const struct hw_walk_rest *)(ips + count), size - sizeof(*record) - count * sizeof(*ips), &frames);
 
     struct record_stack stack = {.stack = frames_to_stack(capture, &frames), .is_known = true};
-    read_api(&frames, record->type == HW_FREE, &stack);
+    read_api(&frames, site->role == HW_ROLE_FREE, &stack);
     vec_free(&frames);
     return stack;
 }
 
+/* Only the call that is under way will ask for an unfinished walk's stack, so the oldest can go. */
+static void expire_unfinished(struct layout *layout, uint64_t hash)
+{
+    u64_vec *hashes = &layout->unfinished;
+    if (hashes->count < UNFINISHED_KEPT) {
+        vec_push(hashes, hash);
+        return;
+    }
+    uint64_t *oldest = &hashes->items[layout->unfinished_expired++ % UNFINISHED_KEPT];
+    map_remove(&layout->stacks, *oldest);
+    *oldest = hash;
+}
+
 struct record_stack record_stack(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
-    struct map *known = &tracee_layout(tracee, record->layout)->stacks;
-    union packed_stack packed = {.word = record->stack_hash ? map_get(known, record->stack_hash) : 0};
+    struct layout *layout = tracee_layout(tracee, record->layout);
+    union packed_stack packed = {.word = map_get(&layout->stacks, record->stack_hash)};
     if (packed.word || !(record->flags & HW_FRAMES))
         return packed.stack;
     packed.stack = read_frames(capture, tracee, record, size);
-    if (record->stack_hash)
-        map_put(known, record->stack_hash)->value = packed.word;
+    map_put(&layout->stacks, record->stack_hash)->value = packed.word;
+    if (record->flags & HW_UNFINISHED)
+        expire_unfinished(layout, record->stack_hash);
     return packed.stack;
 }

@@ -36,6 +36,7 @@ static void release_layout(struct layout *layout)
 {
     if (layout && !--layout->references) {
         map_free(&layout->stacks);
+        vec_free(&layout->unfinished);
         free(layout);
     }
 }

@@ -21,6 +21,8 @@ struct layout {
     uint32_t id;
     uint32_t references;
     struct map stacks;
+    u64_vec unfinished; /* the keys that serve once */
+    size_t unfinished_expired;
 };
 
 /* A thread of the parent, at the fork. */
