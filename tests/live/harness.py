@@ -1,0 +1,178 @@
+"""Building targets, and running heapwarden on them."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent.parent
+ROOT = TESTS.parent
+TOOL = os.environ.get("HEAPWARDEN", str(ROOT / "build/heapwarden"))
+PYTHON = "/usr/bin/python3"
+FLAGS = "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -fno-builtin -pthread -w"
+PATIENCE = 120
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.01)
+
+
+def tool(*arguments, **options):
+    return subprocess.run([TOOL, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE,
+                          **{"input": "\n", **options})
+
+
+def compile_program(output, source, flags="", compiler=None):
+    compiler = compiler or ("g++" if str(source).endswith(".cc") else "gcc")
+    subprocess.run([compiler, *FLAGS.split(), TESTS / "programs" / source, "-o", output, *shlex.split(flags)], check=True)
+    return output
+
+
+def functions(stack):
+    return [frame["function"] for frame in stack]
+
+
+def passes_through(stack, *names):
+    """Whether the names occur in the stack's functions, in this order."""
+    remaining = iter(functions(stack))
+    return all(any(name in function for function in remaining) for name in names)
+
+
+class Report:
+    def __init__(self, text):
+        self.records = [json.loads(line) for line in text.split("\n")[:-1]]
+        self.findings = [record for record in self.records if record["type"] == "finding"]
+        self.kinds = [finding["kind"] for finding in self.findings]
+
+    @property
+    def summary(self):
+        assert self.records[-1]["type"] == "summary"
+        return self.records[-1]
+
+    def only(self, kind):
+        assert self.kinds == [kind]
+        return self.findings[0]
+
+
+def replay(*arguments):
+    return Report(tool("report", "--json", "-", *arguments).stdout)
+
+
+class Process:
+    """In a process group of its own, with its output in files."""
+
+    def __init__(self, argv, stem, env):
+        self.out, self.err = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with open(self.out, "wb") as out, open(self.err, "wb") as err:
+            self.popen = subprocess.Popen(list(map(str, argv)), cwd=stem.parent, env={**os.environ, **(env or {})},
+                                          stdin=subprocess.PIPE, stdout=out, stderr=err, start_new_session=True)
+        self.pid = self.popen.pid
+
+    def has_ended(self):
+        return self.popen.poll() is not None
+
+    def await_text(self, path, text):
+        wait_until(lambda: text in path.read_text(errors="replace") or self.has_ended(), text)
+        assert text in path.read_text(errors="replace"), self.err.read_text()
+
+    def send_line(self):
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self.popen.stdin.fileno(), b"\n")
+
+    def wait(self):
+        status = self.popen.wait(PATIENCE)
+        return status if status >= 0 else 128 - status
+
+    def interrupt(self):
+        self.popen.send_signal(signal.SIGTERM)
+        return self.wait()
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.popen.wait()
+        self.popen.stdin.close()
+
+
+class Lab:
+    """A directory, and the processes of one test."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.processes = []
+
+    def start(self, *argv, env=None):
+        self.processes.append(Process(argv, self.directory / f"process{len(self.processes)}", env))
+        return self.processes[-1]
+
+    def start_ready(self, *argv, env=None):
+        target = self.start(*argv, env=env)
+        target.await_text(target.out, "ready")
+        return target
+
+    def start_tool(self, command, *arguments, env=None):
+        path = self.directory / f"report{len(self.processes)}.jsonl"
+        tracer = self.start(TOOL, command, "--json", path, *arguments, env=env)
+        tracer.report = lambda: Report(path.read_text() if path.exists() else "")
+        if command in ("attach", "watch"):
+            tracer.await_text(tracer.err, "tracing")
+        return tracer
+
+    def begin(self, how, argv, options=(), env=None):
+        """Returns the target and its tracer, which under `run` are one."""
+        if how == "run":
+            settings = ["env", *(f"{name}={value}" for name, value in env.items())] if env else []
+            target = tracer = self.start_tool("run", *options, "--", *settings, *argv)
+        else:
+            target = self.start_ready(*argv, env=env)
+            if how == "inspect":
+                target.send_line()
+                time.sleep(1)
+            tracer = self.start_tool(how, *options, target.pid)
+        if how != "inspect":
+            target.send_line()
+        return target, tracer
+
+    def trace(self, how, argv, options=(), env=None):
+        """For a target that ends by itself."""
+        target, tracer = self.begin(how, argv, options, env)
+        status = target.wait()
+        tracer.wait()
+        report = tracer.report()
+        report.status, report.tool_status, report.stdout = status, tracer.wait(), target.out.read_text(errors="replace")
+        report.text = (tracer.err if how == "run" else tracer.out).read_text(errors="replace")
+        return report
+
+    def trace_hang(self, how, argv, kind, options=(), env=None):
+        """Stops the tracer once it has reported `kind`."""
+        _, tracer = self.begin(how, argv, options, env)
+        wait_until(lambda: kind in tracer.report().kinds or tracer.has_ended(), kind)
+        status = tracer.wait() if how == "inspect" else tracer.interrupt()
+        report = tracer.report()
+        report.tool_status, report.text = status, (tracer.err if how == "run" else tracer.out).read_text()
+        return report
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+
+
+def breakpoints_in(pid):
+    """How many bytes of the process's libc differ from the file."""
+    count = 0
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, permissions, offset, *_, path = line.split()
+            if "x" in permissions and path.endswith("/libc.so.6"):
+                start, end = (int(number, 16) for number in span.split("-"))
+                mapped = os.pread(memory.fileno(), end - start, start)
+                stored = Path(path).read_bytes()[int(offset, 16):][:end - start]
+                count += 0 if mapped == stored else sum(a != b for a, b in zip(mapped, stored))
+    return count

@@ -1,0 +1,188 @@
+"""The command line: exit statuses, streams, options and bad input."""
+
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import tempfile
+
+import pytest
+
+from conftest import STANDARD
+from harness import ROOT, TOOL, Report, compile_program, tool
+
+
+def assert_refused(result, status, *words):
+    assert result.returncode == status and result.stdout == ""
+    assert result.stderr.count("\n") == 1 and all(word in result.stderr for word in words), result.stderr
+
+
+@pytest.mark.parametrize("arguments,status,words", [
+    (["frobnicate"], 2, ["no command", "--help"]),
+    (["run"], 125, ["needs a command"]),
+    (["run", "--", "no-such-program"], 127, ["no-such-program", "PATH"]),
+    (["run", "--", "/etc/passwd"], 126, ["executable"]),
+    (["run", "--depth", "999", "--", "true"], 125, ["--depth", "256"]),
+    (["run", "--duration", "soon", "--", "true"], 125, ["500ms"]),
+    (["run", "--json", "/no/such/dir/x", "--", "echo", "ran"], 125, ["/no/such/dir/x", "writable"]),
+    (["run", "--record", "/no/such/dir/x", "--", "echo", "ran"], 125, ["/no/such/dir/x", "writable"]),
+    (["run", "--user", "no-such-user", "--", "true"], 125, ["no user"]),
+    (["run", "--suppressions", "/no/such/file", "--", "true"], 125, ["/no/such/file"]),
+    (["attach"], 2, ["PIDs"]),
+    (["attach", "--frob", "1"], 2, ["--frob", "--help"]),
+    (["attach", "python"], 2, ["not a PID"]),
+    (["attach", "4194305"], 2, ["no such process"]),
+    (["attach", "--cgroup", "/no/such/cgroup"], 2, ["not a cgroup"]),
+    (["inspect", "4194305"], 2, ["no such process"]),
+    (["report", "/etc/passwd"], 2, ["not a recording"]),
+    (["export", "--format", "xml", "-o", "-", "/etc/passwd"], 2, ["perfetto"]),
+])
+def test_bad_input(arguments, status, words):
+    assert_refused(tool(*arguments), status, *words)
+
+
+@pytest.mark.parametrize("feature,remedy", [("BTF", "CONFIG_DEBUG_INFO_BTF"), ("tracefs", "mount")])
+def test_missing_kernel_feature(feature, remedy):
+    environment = {**os.environ, "HEAPWARDEN_WITHOUT": feature}
+    assert_refused(tool("run", "--", "echo", "ran", env=environment), 125, feature, remedy)
+    doctor = tool("doctor", env=environment)
+    assert doctor.returncode == 1 and remedy in doctor.stdout
+    assert tool("doctor").returncode == 0
+
+
+def test_without_root():
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        copy, sample = shutil.copy(TOOL, directory), shutil.copy(ROOT / "tests/samples/version-1.hw", directory)
+
+        def as_nobody(*arguments):
+            return subprocess.run([copy, *arguments], user="nobody", capture_output=True, text=True)
+
+        assert_refused(as_nobody("run", "--", "/bin/true"), 125, "privileges", "sudo")
+        assert "double-free" in as_nobody("report", sample).stdout
+
+
+def test_truncated_program(lab, heap_bugs):
+    program = shutil.copy(heap_bugs(), lab.directory / "half")
+    os.truncate(program, 5000)
+    assert_refused(tool("run", "--", program), 125, "truncated")
+
+
+def test_32_bit_program(lab):
+    (lab.directory / "wait.s").write_text(".globl _start\n_start: mov $29, %eax\nint $0x80\n")
+    subprocess.run("as --32 wait.s -o wait.o && ld -m elf_i386 wait.o -o wait", shell=True, check=True, cwd=lab.directory)
+    assert_refused(tool("run", "--", lab.directory / "wait"), 125, "32-bit")
+
+
+@pytest.mark.parametrize("how", ["run", "attach"])
+def test_stripped_static_program_is_a_blind_spot(lab, how):
+    report = lab.trace(how, [compile_program(lab.directory / "bare", "heap_bugs.c", f"{STANDARD} -static -s"), "leaks"])
+    assert report.status == 0 and "no findings" not in report.text
+    spot, = report.summary["blind_spots"]
+    assert "no allocator" in spot and "symbols" in spot
+
+
+def test_run_passes_on_status_and_streams():
+    result = tool("run", "--", "sh", "-c", "cat; exit 7", input="hello")
+    assert (result.returncode, result.stdout) == (7, "hello") and "no findings" in result.stderr
+    assert tool("run", "--", "sh", "-c", "kill -TERM $$").returncode == 128 + signal.SIGTERM
+
+
+def test_the_target_starts_as_it_would_untraced():
+    script = "ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; nice; ulimit -n; env | sort"
+    assert tool("run", "--", "sh", "-c", script).stdout == subprocess.run(["sh", "-c", script], capture_output=True, text=True, input="").stdout
+
+
+def test_run_forwards_signals(lab):
+    tracer = lab.start_tool("run", "--", "sh", "-c", "trap 'exit 9' TERM; echo ready; read line")
+    tracer.await_text(tracer.out, "ready")
+    assert tracer.interrupt() == 9
+
+
+def test_run_outlasts_its_duration():
+    assert tool("run", "--duration", "100ms", "--", "sh", "-c", "sleep 1; exit 3").returncode == 3
+
+
+def test_user():
+    assert tool("run", "--user", "nobody", "--", "/usr/bin/id", "-un").stdout == "nobody\n"
+    result = tool("run", "--", "/usr/bin/id", "-un", env={**os.environ, "SUDO_USER": "nobody"})
+    assert result.stdout == "nobody\n" and "no findings" in result.stderr
+
+
+def test_error_exitcode(heap_bugs, build):
+    assert tool("run", "--error-exitcode", "42", "--", heap_bugs(), "twice").returncode == 42
+    assert tool("run", "--error-exitcode", "42", "--", build("api_bugs.cc"), "repeated").returncode == 0
+
+
+def test_repeats_are_counted(lab, build):
+    report = lab.trace("run", [build("api_bugs.cc"), "repeated"], ["--depth", "2"])
+    assert report.only("api-mismatch") and report.summary["counts"][0]["count"] == 5 and "seen 5 times" in report.text
+
+
+@pytest.mark.parametrize("text,is_suppressed", [
+    ("double-free:first_drop\n", True), ("\ufeff# known\r\n\r\n  *  :  ^twi*e$ \r\n", True), ("double-free:heap_bugs.c", True),
+    ("leak:first_drop\n", False), ("double-free:^wice\n", False)])
+def test_suppressions(lab, heap_bugs, text, is_suppressed):
+    (lab.directory / "known").write_text(text)
+    report = lab.trace("attach", [heap_bugs(), "twice"], ["--suppressions", "known"])
+    assert (report.summary["suppressed"], report.tool_status) == ((1, 0) if is_suppressed else (0, 1))
+
+
+def test_bad_suppression_names_its_line(lab):
+    (lab.directory / "known").write_text("leak:a\n\nlaek:b\n")
+    assert_refused(tool("run", "--suppressions", lab.directory / "known", "--", "true"), 125, "known:3", "laek")
+
+
+def test_cgroup(lab, heap_bugs, new_cgroup):
+    cgroup, enter = new_cgroup()
+    early, outsider = lab.start_ready(*enter, heap_bugs(), "twice"), lab.start_ready(heap_bugs(), "global")
+    tracer = lab.start_tool("attach", "--cgroup", cgroup)
+    for target in (early, outsider):
+        target.send_line()
+        target.wait()
+    lab.start(*enter, "sh", "-c", f"while sleep 0.2; do {heap_bugs()} interior </dev/null; done")
+    tracer.await_text(tracer.out, "invalid-free")
+    assert tracer.interrupt() == 1
+    assert [(finding["kind"], finding.get("region")) for finding in tracer.report().findings] == [("double-free", None), ("invalid-free", "interior")]
+
+
+def test_another_pid_namespace(lab, heap_bugs, hangs):
+    assert lab.trace("run", ["unshare", "-pf", heap_bugs(), "twice"]).only("double-free")
+    blocked = lab.trace_hang("attach", ["sh", "-c", f"echo ready; read x; unshare -pf {hangs} lock_order </dev/null"], "deadlock",
+                             ["--hang-timeout", "300ms"]).only("deadlock")["blocked"]
+    assert len(blocked) == 2
+
+
+def test_top(lab, heap_bugs):
+    _, tracer = lab.begin("attach", [heap_bugs(), "grows"], ["--top", "200ms"])
+    tracer.await_text(tracer.out, "leak_large")
+    assert tracer.interrupt() == 0 and "Growing" in tracer.out.read_text()
+
+
+def on_terminal(*arguments, **environment):
+    ours, theirs = pty.openpty()
+    subprocess.run([TOOL, *arguments], stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env={**os.environ, "TERM": "xterm", "NO_COLOR": "", **environment})
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        return terminal.read(65536)
+
+
+def test_colour(heap_bugs):
+    assert b"\x1b[1;31mheapwarden: ERROR" in on_terminal("run", "--", heap_bugs(), "twice")
+    assert b"\x1b" not in on_terminal("run", "--", heap_bugs(), "twice", NO_COLOR="1")
+
+
+def test_hostile_names_stay_text(lab, heap_bugs):
+    program = os.fsencode(lab.directory) + b'/a\x1b[2J"\xff'
+    shutil.copy(heap_bugs(), program)
+    result = tool("run", "--json", "-", "--", os.fsdecode(program), "twice")
+    assert "\x1b" not in result.stdout + result.stderr
+    assert Report(result.stdout.replace("ready\n", "")).only("double-free")["process"] == 'a\\x1b[2J"\\xff'
+
+
+def test_installed_copy_and_the_demo(tmp_path):
+    subprocess.run(["make", "-s", "-C", ROOT, "install", f"DESTDIR={tmp_path}", "PREFIX=/usr"], check=True)
+    assert subprocess.check_output([tmp_path / "usr/bin/heapwarden", "--version"]).startswith(b"heapwarden ")
+    demo = subprocess.run([ROOT / "scripts/demo"], capture_output=True, text=True)
+    assert demo.returncode == 0 and "allocator-mismatch" in demo.stderr and "tcmalloc came in when" in demo.stderr

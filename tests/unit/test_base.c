@@ -1,0 +1,55 @@
+#include "base/text.h"
+#include "binary/symbolizer.h"
+#include "support.h"
+
+static void check_text(char *actual, const char *expected)
+{
+    assert_string_equal(actual, expected);
+    free(actual);
+}
+
+TEST(map_agrees_with_an_array)
+{
+    enum { KEYS = 500 };
+    uint64_t seed = 1, expected[KEYS] = {0};
+    struct map map = {0};
+    for (int step = 0; step < 50000; step++) {
+        uint64_t key = 1 + random_below(&seed, KEYS - 1);
+        assert_int_equal(map_get(&map, key), expected[key]);
+        expected[key] = random_below(&seed, 3);
+        if (expected[key])
+            map_put(&map, key)->value = expected[key];
+        else
+            map_remove(&map, key);
+    }
+    map_free(&map);
+}
+
+TEST(text_from_a_target_cannot_steer_a_terminal)
+{
+    check_text(text_printable("caf\xc3\xa9 \x1b[2J\n"), "caf\xc3\xa9 \\x1b[2J\\x0a");
+    check_text(text_printable("\xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2"), "\\xc2\\x9b \\xc0\\xaf \\xed\\xa0\\x80 \\xe2");
+}
+
+TEST(long_templates_are_shortened)
+{
+    check_text(text_shorten_templates("std::map<int, std::pair<a, b> >::operator<(x<y>)", 10), "std::map<...>::operator<(x<...>)");
+    check_text(text_shorten_templates("f<int>()", 10), "f<int>()");
+    check_text(demangle("_ZN5Store4dropEPc@@V1"), "Store::drop(char*)");
+}
+
+TEST(patterns_match_as_leaksanitizers_do)
+{
+    assert_true(text_matches("libfoo.so", "foo") && text_matches("libfoo.so", "^lib*.so$") && text_matches("", "*"));
+    assert_true(text_matches("abab", "ab$") && text_matches("a", "^a$"));
+    assert_false(text_matches("libfoo.so", "^foo") || text_matches("libfoo.so", "foo$") || text_matches("ab", "ab*b$"));
+}
+
+TEST(durations_and_sizes_take_units)
+{
+    uint64_t value;
+    assert_true(text_parse_duration("1.5", &value) && value == 1500 * MILLISECOND);
+    assert_true(text_parse_duration("2m", &value) && value == 120 * SECOND);
+    assert_true(text_parse_size("64M", &value) && value == 64 << 20);
+    assert_false(text_parse_duration("-1", &value) || text_parse_duration("nan", &value) || text_parse_duration("1e99", &value) || text_parse_size("", &value));
+}

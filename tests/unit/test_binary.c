@@ -1,0 +1,104 @@
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "binary/symbolizer.h"
+#include "binary/unwind_rule.h"
+#include "model/catalog.h"
+#include "support.h"
+
+#define LIBRARIES "/usr/lib/x86_64-linux-gnu/"
+
+static struct binary *open_binary(const char *path)
+{
+    const char *problem;
+    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), &problem);
+    assert_non_null(binary);
+    return binary;
+}
+
+static struct instruction decode(const char *bytes, size_t size)
+{
+    struct instruction instruction;
+    assert_true(instruction_decode((const uint8_t *)bytes, size, 0x1000, &instruction));
+    return instruction;
+}
+
+TEST(only_what_every_kernel_emulates_counts)
+{
+    assert_true(decode("\x55", 1).is_emulated && decode("\x41\x54", 2).is_emulated && decode("\x74\x10", 2).is_emulated);
+    assert_false(decode("\xc3", 1).is_emulated || decode("\xff\xe0", 2).is_emulated || decode("\xe8\0\0\0\0", 5).is_emulated);
+    assert_int_equal(decode("\x48\x83\xec\x18", 4).sp_change, -24);
+    assert_int_equal(decode("\x31\xff", 2).written, 1U << HW_RDI);
+    assert_int_equal(decode("\x48\x85\xff", 3).written, 0);
+}
+
+TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
+{
+    static const char *const files[] = {LIBRARIES "libc.so.6", LIBRARIES "libtcmalloc_minimal.so.4", LIBRARIES "libjemalloc.so.2", LIBRARIES "libmimalloc.so.2"};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        struct binary *binary = open_binary(files[i]);
+        size_t heap_sites = 0;
+        vec_each(site, &binary->sites) {
+            struct instruction instruction;
+            assert_true(binary_decode(binary, site->address, &instruction));
+            assert_true(instruction.is_emulated || !site->allocator);
+            assert_true(instruction.flow != FLOW_CALL);
+            if (site->site.flags & HW_SITE_RETURN_PROBE)
+                assert_true(!site->site.frame_size && !(binary_roles_at(binary, site->address) & FRAME_NEW));
+            heap_sites += site->allocator != NULL;
+        }
+        assert_in_range(heap_sites, 8, 100);
+        binary_close(binary);
+    }
+}
+
+TEST(guessed_rules_agree_with_the_tables)
+{
+    struct binary *binary = open_binary(LIBRARIES "libc.so.6");
+    size_t agreed = 0, tried = 0;
+    vec_each(mark, &binary->marks) {
+        struct instruction at = {.next = mark->start};
+        while (at.next < mark->end && binary_decode(binary, at.next, &at)) {
+            struct unwind_rule table = binary_table_rule(binary, at.address), guess = {0};
+            if (at.flow == FLOW_CALL && table.base == HW_RSP && binary_rule_goes_on(binary, at.next))
+                guess = binary_guess_rule(binary, at.next, true);
+            tried += guess.kind == UNWIND_FRAME;
+            agreed += guess.kind == UNWIND_FRAME && guess.offset == table.offset;
+        }
+    }
+    assert_true(tried > 100 && agreed > tried * 9 / 10);
+    binary_close(binary);
+}
+
+TEST(a_damaged_file_is_refused_or_harmless)
+{
+    size_t size, opened = 0;
+    char *original = file_read(LIBRARIES "libmimalloc.so.2", 1 << 24, &size);
+    for (uint64_t seed = 9, round = 0; round < 150; round++) {
+        int fd = memfd_create("damaged", 0);
+        assert_true(file_write_all(fd, original, round % 10 ? size : random_below(&seed, size)));
+        for (int changes = 0; changes < 40; changes++) {
+            uint64_t value = random_below(&seed, UINT64_MAX), at = random_below(&seed, changes % 4 ? size : 3000);
+            assert_int_equal(pwrite(fd, &value, 1, (off_t)(changes % 8 ? at : size - 1 - at)), 1);
+        }
+        const char *problem = NULL;
+        struct binary *binary = binary_open(fd, &problem);
+        assert_true(binary || problem);
+        if (!binary)
+            continue;
+        opened++;
+        struct symbolizer *symbolizer = symbolizer_open(binary->file, &(struct debug_search){.path = "/none", .identity = "none", .root = -1});
+        vec_each(site, &binary->sites) {
+            source_places places = symbolizer_lookup(symbolizer, site->address, false);
+            assert_true(site->site.offset < size);
+            source_places_free(&places);
+        }
+        symbolizer_close(symbolizer);
+        binary_close(binary);
+    }
+    assert_in_range(opened, 1, 149);
+    free(original);
+}

@@ -1,0 +1,108 @@
+#include "support.h"
+
+enum { THREADS = 6, WORD = 0x5000 };
+
+static void send_state(struct bench *bench, uint32_t pid, struct thread_view view)
+{
+    struct event event = thread_view_to_event(&view);
+    event.pid = pid;
+    event.stack = bench_stack(bench, view.tid, view.flags & WAIT_IN_FORK ? FRAME_FORK : 0);
+    bench_send(bench, event);
+}
+
+static void send_look(struct bench *bench, uint32_t pid, enum look_kind kind)
+{
+    bench_send(bench, (struct event){.type = EVENT_LOOK, .pid = pid, .detail = kind, .size = SECOND});
+}
+
+/* `owners[i]` is whom thread i waits for, or THREADS if it runs. */
+static size_t count_cycles(const uint32_t owners[THREADS])
+{
+    size_t cycles = 0;
+    for (uint32_t start = 0; start < THREADS; start++) {
+        uint32_t at = owners[start];
+        for (int steps = 0; steps < THREADS && at > start && at < THREADS; steps++)
+            at = owners[at];
+        cycles += at == start;
+    }
+    return cycles;
+}
+
+TEST(each_cycle_is_one_deadlock_and_a_chain_is_none)
+{
+    for (uint64_t seed = 0, round = 0; round < 500; round++) {
+        struct bench bench = bench_open(false);
+        uint32_t owners[THREADS];
+        for (size_t i = 0; i < THREADS; i++)
+            owners[i] = (uint32_t)random_below(&seed, THREADS + 1);
+        for (int look = 0; look < 2; look++) {
+            send_state(&bench, PID, (struct thread_view){.tid = PID + THREADS});
+            for (uint32_t i = 0; i < THREADS; i++)
+                send_state(&bench, PID, (struct thread_view){.tid = PID + i, .wait = WAIT_MUTEX, .owner = PID + owners[i], .stalled = SECOND});
+            send_look(&bench, PID, LOOK_FOR_HANG);
+        }
+        assert_int_equal(bench_count(&bench), count_cycles(owners));
+        vec_each(finding, &bench.analysis->findings.in_order)
+            assert_true((*finding)->kind == FINDING_DEADLOCK && (*finding)->count == 1);
+        bench_close(&bench);
+    }
+}
+
+TEST(a_short_timed_or_shared_wait_is_no_deadlock)
+{
+    const struct thread_view waits[] = {{.stalled = SECOND - 1}, {.stalled = SECOND, .flags = WAIT_TIMED}, {.stalled = SECOND, .flags = WAIT_OTHER_PROCESS}};
+    struct bench bench = bench_open(false);
+    for (size_t i = 0; i < COUNT_OF(waits); i++) {
+        send_state(&bench, PID, (struct thread_view){.tid = PID, .owner = PID, .wait = WAIT_MUTEX, .stalled = waits[i].stalled, .flags = waits[i].flags});
+        send_look(&bench, PID, LOOK_FOR_HANG);
+    }
+    assert_int_equal(bench_count(&bench), 0);
+    bench_close(&bench);
+}
+
+TEST(a_fork_gets_longer_while_other_threads_work)
+{
+    struct bench bench = bench_open(false);
+    for (uint64_t seconds = 1; seconds <= 3; seconds++) {
+        assert_int_equal(bench_count(&bench), 0);
+        send_state(&bench, PID, (struct thread_view){.tid = PID, .wait = WAIT_CONDITION, .flags = WAIT_IN_FORK, .stalled = seconds * SECOND});
+        send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
+        send_look(&bench, PID, LOOK_FOR_HANG);
+    }
+    bench_only(&bench, FINDING_FORK_DEADLOCK);
+    bench_close(&bench);
+}
+
+TEST(a_guard_left_running_warns_at_the_fork_and_explains_the_child)
+{
+    struct bench bench = bench_open(true);
+    bench_send(&bench, (struct event){.type = EVENT_INIT_BEGIN, .tid = PID + 1, .detail = INIT_GUARD, .address = WORD});
+    bench_send(&bench, (struct event){.type = EVENT_FORK_BEGIN, .stack = bench_stack(&bench, 9, 0)});
+    send_state(&bench, PID, (struct thread_view){.tid = PID});
+    send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
+    send_look(&bench, PID, LOOK_AT_FORK);
+    bench_only(&bench, FINDING_FORK_IN_INIT);
+
+    bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD, .flags = FORK_THREADED});
+    send_state(&bench, CHILD, (struct thread_view){.tid = CHILD, .wait = WAIT_GUARD, .address = WORD, .stalled = SECOND});
+    send_look(&bench, CHILD, LOOK_FOR_HANG);
+    assert_int_equal(bench_count(&bench), 2);
+    const struct finding *hang = bench.analysis->findings.in_order.items[1];
+    assert_int_equal(hang->kind, FINDING_FORK_DEADLOCK);
+    assert_int_equal(hang->stacks[STACK_OWNER].stack, bench_stack(&bench, PID + 1, 0));
+    bench_close(&bench);
+}
+
+TEST(cuda_is_fresh_again_after_exec)
+{
+    struct bench bench = bench_open(true);
+    bench_send(&bench, (struct event){.type = EVENT_CUDA_CALL});
+    for (int execs = 1; execs >= 0; execs--) {
+        bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD});
+        if (execs)
+            bench_send(&bench, (struct event){.type = EVENT_EXEC, .pid = CHILD});
+        bench_send(&bench, (struct event){.type = EVENT_CUDA_CALL, .pid = CHILD});
+        assert_int_equal(bench_count(&bench), !execs);
+    }
+    bench_close(&bench);
+}

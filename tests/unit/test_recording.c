@@ -1,0 +1,165 @@
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include "base/files.h"
+#include "model/stack.h"
+#include "output/export.h"
+#include "recording/decoder.h"
+#include "recording/format.h"
+#include "recording/reader.h"
+#include "recording/recorder.h"
+#include "support.h"
+
+/* A digest of events that does not depend on a catalog's numbering. */
+struct digest {
+    struct catalog *catalog;
+    struct recorder *recorder;
+    uint64_t hash, count;
+};
+
+static void digest_event(void *context, const struct event *event)
+{
+    struct digest *digest = context;
+    if (digest->recorder)
+        recorder_take(digest->recorder, event);
+    if (event->type == EVENT_BLIND_SPOT && !event->pid)
+        return;
+    const uint64_t fields[] = {event->type, event->detail, event->flags, event->pid, event->tid, event->other, event->time,
+                               event->address, event->size, event->extra, stack_fingerprint(digest->catalog, event->stack, 9),
+                               hash_string(catalog_text(digest->catalog, event->text)),
+                               hash_string(catalog_allocator_name(digest->catalog, event->allocator))};
+    digest->hash = hash_bytes(fields, sizeof(fields), digest->hash);
+    digest->count++;
+}
+
+static struct event random_event(struct bench *bench, uint64_t *seed)
+{
+    struct event event = {.type = (uint8_t)random_below(seed, random_below(seed, 4) ? 2 : EVENT_TYPES)};
+    event.pid = PID + (uint32_t)random_below(seed, 2);
+    event.tid = PID + (uint32_t)random_below(seed, 3);
+    event.address = random_below(seed, 8) ? HEAP + 16 * random_below(seed, 40) : random_below(seed, UINT64_MAX);
+    event.stack = catalog_add_call(bench->catalog, bench_stack(bench, (uint32_t)random_below(seed, 9), 0), 1);
+    event.allocator = bench->glibc + (uint32_t)random_below(seed, 2);
+    event.size = event.type == EVENT_FREE ? 0 : random_below(seed, 1000);
+    if (event.type > EVENT_FREE) {
+        event.other = PID + (uint32_t)random_below(seed, 3);
+        event.extra = HEAP + 16 * random_below(seed, 40);
+        event.flags = (uint16_t)random_below(seed, 16);
+        event.detail = event.type == EVENT_THREAD_STATE ? (uint8_t)random_below(seed, WAIT_KINDS) : event.type == EVENT_LOOK ? (uint8_t)random_below(seed, 3) : 0;
+        event.text = catalog_add_text(bench->catalog, "text");
+    }
+    return event;
+}
+
+struct sample {
+    int fd;
+    char path[32];
+    struct digest digest;
+};
+
+static struct sample record_sample(uint64_t seed, size_t events, size_t events_a_chunk)
+{
+    struct bench bench = bench_open(true);
+    struct sample sample = {.fd = memfd_create("recording", 0), .digest.catalog = bench.catalog};
+    snprintf(sample.path, sizeof(sample.path), "/proc/self/fd/%d", sample.fd);
+    sample.digest.recorder = recorder_open(&(struct recorder_options){.path = sample.path}, bench.analysis->model);
+    bench.tap = (struct event_sink){digest_event, &sample.digest};
+    for (size_t i = 1; i <= events; i++) {
+        bench.time += TICK * (random_below(&seed, 8) / 6);
+        bench_send(&bench, random_event(&bench, &seed));
+        if (i % events_a_chunk == 0)
+            recorder_flush(sample.digest.recorder);
+    }
+    assert_int_equal(recorder_close(sample.digest.recorder), 0);
+    bench_close(&bench);
+    return sample;
+}
+
+static struct digest read_back(const char *path)
+{
+    struct digest digest = {.catalog = catalog_new()};
+    struct reader *reader = reader_open(path);
+    assert_true(reader && reader_replay(reader, digest.catalog, (struct event_sink){digest_event, &digest}, NULL));
+    reader_close(reader);
+    catalog_free(digest.catalog);
+    return digest;
+}
+
+TEST(every_event_comes_back_as_it_was)
+{
+    struct sample sample = record_sample(5, 150000, 20000);
+    struct digest replayed = read_back(sample.path);
+    assert_int_equal(replayed.count, 150000);
+    assert_int_equal(replayed.hash, sample.digest.hash);
+    close(sample.fd);
+}
+
+TEST(a_file_cut_anywhere_gives_its_whole_chunks)
+{
+    struct sample sample = record_sample(6, 100, 25);
+    uint64_t previous = 100;
+    for (off_t size = lseek(sample.fd, 0, SEEK_END); size >= (off_t)sizeof(struct file_header); size--) {
+        assert_int_equal(ftruncate(sample.fd, size), 0);
+        uint64_t count = read_back(sample.path).count;
+        assert_true(count == previous || count == previous - 25);
+        previous = count;
+    }
+    assert_int_equal(previous, 0);
+    close(sample.fd);
+}
+
+struct consumer {
+    struct analysis *analysis;
+    const struct export_format *format;
+    void *state;
+};
+
+static void consume(void *context, const struct event *event)
+{
+    const struct consumer *consumer = context;
+    if (consumer->format->take)
+        consumer->format->take(consumer->state, event);
+    analysis_take(consumer->analysis, event);
+}
+
+static bool decode_and_export(const uint8_t *bytes, size_t size, const struct export_format *format, FILE *out)
+{
+    struct catalog *catalog = catalog_new();
+    struct consumer consumer = {analysis_new(catalog, silent_listener()), format, NULL};
+    struct decoder *decoder = decoder_new(catalog, (struct event_sink){consume, &consumer});
+    consumer.state = format->begin ? format->begin(out, consumer.analysis) : NULL;
+    decoder_start_segment(decoder);
+    bool ok = decoder_take(decoder, bytes, size);
+    analysis_end_session(consumer.analysis);
+    analysis_report_leaks(consumer.analysis);
+    format->end(consumer.state, out, consumer.analysis);
+    decoder_free(decoder);
+    analysis_free(consumer.analysis);
+    catalog_free(catalog);
+    return ok;
+}
+
+/* Checksums stop accidents. This is what a forger could get past them; the sanitizers are the judge. */
+TEST(a_forged_chunk_is_refused_or_harmless)
+{
+    struct sample sample = record_sample(7, 300, 1000);
+    size_t size, refused = 0;
+    char *file = file_read(sample.path, 1 << 20, &size);
+    uint8_t raw[16384], forged[sizeof(raw)];
+    size = ZSTD_decompress(raw, sizeof(raw), file, size);
+    FILE *out = fopen("/dev/null", "we");
+    assert_true(!ZSTD_isError(size) && decode_and_export(raw, size, &export_html, out));
+    for (uint64_t seed = 8, round = 0; round < 600; round++) {
+        memcpy(forged, raw, size);
+        for (uint64_t changes = 1 + random_below(&seed, 3); changes--;)
+            forged[random_below(&seed, size)] = (uint8_t)random_below(&seed, round % 2 ? 256 : 8);
+        refused += !decode_and_export(forged, size, round % 6 < 5 ? export_formats[round % 6] : &export_html, out);
+    }
+    assert_in_range(refused, 1, 599);
+    fclose(out);
+    free(file);
+    close(sample.fd);
+}

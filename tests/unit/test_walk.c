@@ -1,0 +1,90 @@
+/* The walk that BPF runs, on made-up stacks. */
+#include <string.h>
+
+#include "support.h"
+#include "walk.h"
+
+enum { STACK = 0x70000000, STACK_WORDS = 32768, CODE = 0x401001, LAYOUT = 3 };
+
+static __u64 stack[STACK_WORDS];
+static struct hw_rule_bucket buckets[HW_RULE_BUCKETS];
+
+static long hw_read_memory(void *to, __u32 size, __u64 from)
+{
+    if (from < STACK || from - STACK + size > sizeof(stack))
+        return -1;
+    memcpy(to, (char *)stack + (from - STACK), size);
+    return 0;
+}
+
+static const struct hw_rule_bucket *hw_rule_bucket(__u32 index)
+{
+    return &buckets[index];
+}
+
+static void teach(__u64 ip, enum hw_rule_kind kind, __u64 cfa_offset, __u64 bp_offset)
+{
+    __u64 key = hw_rule_key(hw_rule_seed(LAYOUT), ip);
+    buckets[hw_rule_index(key)].ways[ip / 16 % HW_RULE_WAYS] = hw_rule_pack(key, kind, cfa_offset, bp_offset);
+}
+
+/* Frame i stands at CODE + 16 i. Returns the innermost frame pointer. */
+static __u64 build_stack(uint64_t *seed, size_t depth, struct hw_return_slot *slots)
+{
+    __u64 first_bp = 0, *saved_bp = &first_bp;
+    for (size_t i = 0, top = 0; i < depth; i++) {
+        size_t words = 22 + random_below(seed, i % 8 ? 8 : 700), bottom = top;
+        __u64 ip = CODE + 16 * i;
+        top += words;
+        stack[top - 1] = ip + 16;
+        if (i == 5) {
+            teach(ip, HW_RULE_SIGNAL, 0, 0);
+            stack[bottom + HW_UCONTEXT_RSP / 8] = STACK + 8 * top;
+            stack[bottom + HW_UCONTEXT_RIP / 8] = ip + 15;
+            saved_bp = &stack[bottom + HW_UCONTEXT_RBP / 8];
+        } else if (random_below(seed, 2)) {
+            teach(ip, HW_RULE_FROM_BP, 16, 16);
+            *saved_bp = STACK + 8 * (top - 2);
+            saved_bp = &stack[top - 2];
+        } else {
+            teach(ip, HW_RULE_FROM_SP, 8 * words, 0);
+        }
+        if (i == 2) {
+            slots[1] = (struct hw_return_slot){STACK + 8 * (top - 1), ip + 16};
+            stack[top - 1] = 0x7fffffffe000;
+        }
+    }
+    return first_bp;
+}
+
+TEST(the_walk_finds_every_frame_with_or_without_sprints)
+{
+    for (uint64_t seed = 10, round = 0; round < 300; round++) {
+        struct hw_return_slot slots[HW_MAX_PENDING] = {0};
+        struct hw_walk walk = {.top = round % 3 ? STACK + sizeof(stack) + round % 2 * HW_PAGE : 0};
+        __u64 frames[HW_MAX_FRAMES];
+        size_t depth = 1 + random_below(&seed, 100), limit = 2 + random_below(&seed, 120);
+        hw_walk_start(&walk, LAYOUT, (__u32)limit, STACK, build_stack(&seed, depth, slots));
+        teach(CODE + 16 * depth, HW_RULE_END, 0, 0);
+        hw_walk_push(&walk, frames, CODE);
+        do {
+            if (round % 4)
+                hw_walk_sprint(&walk, frames);
+            walk.status = hw_walk_step(&walk, frames, slots);
+        } while (walk.status == HW_WALK_GOING);
+        assert_int_equal(walk.status, HW_WALK_DONE);
+        assert_int_equal(walk.count, MIN(depth + 1, limit));
+        for (size_t i = 0; i < walk.count; i++)
+            assert_int_equal(frames[i], CODE + 16 * i);
+    }
+}
+
+TEST(another_layouts_rules_do_not_apply)
+{
+    struct hw_walk walk = {0};
+    __u64 frames[HW_MAX_FRAMES];
+    teach(CODE, HW_RULE_END, 0, 0);
+    hw_walk_start(&walk, LAYOUT + 2, 64, STACK, 0);
+    hw_walk_push(&walk, frames, CODE);
+    assert_int_equal(hw_walk_step(&walk, frames, NULL), HW_WALK_NO_RULE);
+}
