@@ -79,5 +79,7 @@ static __always_inline void send_result(const struct hit *hit, const struct call
     struct hw_record *record = begin_record(hit, type, call->site, address, call->size);
     record->layout = call->layout;
     record->stack_hash = call->stack_hash;
+    if (has_guards && type == HW_ALLOC && bpf_map_lookup_elem(&guarded_stacks, &call->stack_hash))
+        hold_if_possible(record);
     send_record(hit);
 }

@@ -68,7 +68,7 @@ static __always_inline __u16 describe_pointer(struct hit *hit, const struct entr
 
 static __always_inline void fill_free(struct hit *hit, const struct entry *entry)
 {
-    __u16 flags = describe_pointer(hit, entry);
+    __u16 flags = entry->site.flags & HW_SITE_CUDA ? 0 : describe_pointer(hit, entry);
     struct hw_record *record = begin_entry_record(hit, HW_FREE);
     record->flags = flags;
     if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)
@@ -125,7 +125,7 @@ static __always_inline bool enter_heap_call(struct hit *hit, const struct entry 
         push_call(hit, entry);
     if (releases)
         fill_free(hit, entry);
-    else if (!jumped && !is_known_stack(&thread->walk))
+    else if (!jumped && !is_known(thread->walk.hash))
         begin_entry_record(hit, HW_STACK);
     else
         return false;
@@ -160,7 +160,7 @@ static __always_inline void leave_heap_call(struct hit *hit, const struct call *
     }
     if (result == call->inner_result)
         return;
-    if (result - call->inner_result < call->inner_size) {
+    if (result - call->inner_result < call->inner_size && !(call->flags & HW_SITE_CUDA)) {
         begin_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
         send_record(hit);
     }

@@ -44,7 +44,9 @@ static __always_inline void settle_hold(struct thread *thread)
     __u32 layout = released ? control.answers[thread->ticket % HW_TICKETS].layout : new_layout();
     if (layout)
         process->layout = layout;
-    if (!released)
+    if (released)
+        process->python = control.answers[thread->ticket % HW_TICKETS].python;
+    else
         __sync_fetch_and_add(&process->lost, 1);
 }
 

@@ -9,6 +9,7 @@ static __always_inline void fill_death(struct hw_death *death, const struct thre
                                        const struct pt_regs *registers)
 {
     bpf_probe_read_kernel(death->registers, sizeof(death->registers), registers);
+    death->thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
     if (thread) {
         death->last_call = thread->last_call;
         __builtin_memcpy(death->slots, thread->slots, sizeof(death->slots));

@@ -1,7 +1,7 @@
 /* Putting records into the ring, with their stacks. */
 #pragma once
 
-#include "state.bpf.h"
+#include "python.bpf.h"
 
 #define MAX_STACK_SPAN (64ULL << 20)
 
@@ -110,6 +110,13 @@ static __always_inline void ask_to_hold(struct hw_record *record)
         record->ticket = (__sync_fetch_and_add(&control.last_ticket, 1) & 0x7fff) | 0x8000;
 }
 
+/* For a hold that we can do without. */
+static __always_inline void hold_if_possible(struct hw_record *record)
+{
+    if (!record->ticket && !control.holds_suspended)
+        ask_to_hold(record);
+}
+
 /* The top of the stack that `sp` is on, or 0 if it is neither the first thread's nor a pthread's.
  * Both libcs put a thread's control block at the top of its stack. */
 static __always_inline __u64 stack_top(struct task_struct *task, __u64 sp)
@@ -145,8 +152,7 @@ static __noinline bool send_unfinished(const struct hit *hit)
     /* What does not fit in the copy is read from the waiting thread. */
     if (chunks > HW_STACK_CHUNKS) {
         chunks = HW_STACK_CHUNKS;
-        if (!thread->record.ticket && !control.holds_suspended)
-            ask_to_hold(&thread->record);
+        hold_if_possible(&thread->record);
     }
     __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
     __u32 offset = head + sizeof(struct hw_walk_rest);
@@ -167,44 +173,33 @@ static __noinline bool send_unfinished(const struct hit *hit)
     return finish_send(hit, true);
 }
 
-static __always_inline struct hw_known_stacks *known_stacks_near(__u64 hash)
-{
-    __u32 index = (hash >> 32) % HW_KNOWN_STACK_BUCKETS;
-    return bpf_map_lookup_elem(&known_stacks, &index);
-}
-
-static __always_inline bool is_known_stack(const struct hw_walk *walk)
-{
-    __u64 hash = walk->hash;
-    const struct hw_known_stacks *known = known_stacks_near(hash);
-    return known && (known->ways[0] == hash || known->ways[1] == hash || known->ways[2] == hash || known->ways[3] == hash);
-}
-
-/* Sends the thread's record with the frames of its walk. The stack is marked as known only once they are
- * in the ring. */
+/* Sends the thread's record with the frames of its walk. Things are marked as known only once they are in
+ * the ring. */
 static __noinline void send_with_frames(const struct hit *hit)
 {
     struct thread *thread = hit->thread;
-    __u64 hash = thread->record.stack_hash = thread->walk.hash;
-    struct hw_known_stacks *known = known_stacks_near(hash);
+    struct hw_record *record = &thread->record;
+    bool is_unfinished = thread->walk.status == HW_WALK_NO_RULE;
+    bool has_new_code = send_python_frames(thread, hit->process, record);
 
-    thread->record.frames_less_one = thread->walk.count - 1;
-    thread->record.flags |= HW_FRAMES;
-    if (thread->walk.status == HW_WALK_NO_RULE) {
-        send_unfinished(hit);
-    } else if (send_bytes(hit, sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64)) && known) {
-        known->ways[3] = known->ways[2];
-        known->ways[2] = known->ways[1];
-        known->ways[1] = known->ways[0];
-        known->ways[0] = hash;
-    }
+    /* Userspace must read that code, find an interpreter that is starting, or decide on a guard. */
+    if (has_new_code || has_guards || (is_unfinished && hit->process->python == HW_PYTHON_PENDING))
+        hold_if_possible(record);
+    record->frames_less_one = thread->walk.count - 1;
+    record->flags |= HW_FRAMES;
+    if (is_unfinished ? !send_unfinished(hit) : !send_bytes(hit, sizeof(*record) + (record->frames_less_one + 1) * sizeof(__u64)))
+        return;
+    if (!is_unfinished)
+        mark_known(thread->walk.hash);
+    if (has_new_code)
+        mark_python_code_known(thread);
 }
 
 /* A stack that userspace has seen goes as its hash. */
 static __always_inline void send_with_stack(const struct hit *hit)
 {
     hit->thread->record.stack_hash = hit->thread->walk.hash;
-    if (is_known_stack(&hit->thread->walk))
+    if (is_known(hit->thread->walk.hash))
         send_record(hit);
     else
         send_with_frames(hit);
@@ -230,6 +225,9 @@ static __always_inline void walk_stack(struct hit *hit)
     if (entry->return_address)
         hw_walk_push(walk, thread->frames, entry->return_address);
     bpf_loop(HW_MAX_FRAMES, walk_some_frames, hit, 0);
+    thread->python_count = 0;
+    if (hw_python_slot(hit->process->python))
+        walk_python(thread, hit->process->python);
     /* Half a stack has no identity, but the call that it belongs to must find it again. */
     if (walk->status == HW_WALK_NO_RULE)
         walk->hash = hw_mix_frame(walk->hash, (__u64)thread->tid << 32 | ++thread->unfinished_walks);

@@ -8,6 +8,7 @@
 #include <bpf/bpf_tracing.h>
 
 #include "maps.h"
+#include "python.h"
 #include "records.h"
 #include "walk.h"
 
@@ -16,6 +17,7 @@
 const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
 const volatile __u32 tracer_pid;
 const volatile __u32 stack_depth;
+const volatile bool has_guards;
 const volatile __u64 ring_size;
 const volatile __u64 hold_limit_ns;
 
@@ -59,6 +61,7 @@ struct thread {
     __u32 tid;
     __u32 pending;
     __u32 records_sent;
+    __u32 python_count;
     __u32 unfinished_walks;
     __u64 last_hit_ip;
     __u16 last_hit_site;
@@ -73,8 +76,10 @@ struct thread {
     struct hw_return_slot slots[HW_MAX_PENDING];
     struct call calls[HW_MAX_PENDING];
     struct hw_walk walk;
+    struct hw_record python_record;
+    struct hw_python_frame python_frames[HW_PYTHON_FRAMES];
     struct hw_record record;
-    __u64 frames[HW_MAX_FRAMES]; /* directly behind the record: they are sent as one */
+    __u64 frames[HW_MAX_FRAMES]; /* frames lie directly behind their record: they are sent as one */
 };
 
 struct {
@@ -117,6 +122,37 @@ struct {
     __type(key, __u32);
     __type(value, struct hw_known_stacks);
 } known_stacks SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, HW_GUARDED_STACKS);
+    __type(key, __u64);
+    __type(value, __u8);
+} guarded_stacks SEC(".maps");
+
+static __always_inline struct hw_known_stacks *known_near(__u64 hash)
+{
+    __u32 index = (hash >> 32) % HW_KNOWN_STACK_BUCKETS;
+    return bpf_map_lookup_elem(&known_stacks, &index);
+}
+
+/* Whether userspace has seen the stack, or the Python code, that has this hash. */
+static __always_inline bool is_known(__u64 hash)
+{
+    const struct hw_known_stacks *known = known_near(hash);
+    return known && (known->ways[0] == hash || known->ways[1] == hash || known->ways[2] == hash || known->ways[3] == hash);
+}
+
+static __always_inline void mark_known(__u64 hash)
+{
+    struct hw_known_stacks *known = known_near(hash);
+    if (!known)
+        return;
+    known->ways[3] = known->ways[2];
+    known->ways[2] = known->ways[1];
+    known->ways[1] = known->ways[0];
+    known->ways[0] = hash;
+}
 
 static __always_inline long hw_read_memory(void *to, __u32 size, __u64 from)
 {

@@ -1,4 +1,5 @@
 /* The two programs behind every uprobe. They find out which site fired and hand over by its role. */
+#include "crash.bpf.h"
 #include "heap.bpf.h"
 #include "hold.bpf.h"
 #include "init.bpf.h"
@@ -143,7 +144,8 @@ int on_entry(struct pt_regs *registers)
         return 0;
     }
     entry->pointer = register_value(registers, site->pointer);
-    if (site->role == HW_ROLE_FREE && !entry->pointer)
+    bool is_first_cuda_use = site->flags & HW_SITE_CUDA && !(hit.process->cuda_calls_seen & 1U << HW_ROLE_CUDA_USE);
+    if (site->role == HW_ROLE_FREE && !entry->pointer && !is_first_cuda_use)
         return 0;
     entry->site = *site;
     entry->site_id = id;
@@ -156,6 +158,12 @@ int on_entry(struct pt_regs *registers)
     walk_stack(&hit);
     if (is_heap_call ? enter_heap_call(&hit, entry, jumped) : enter_cold_call(&hit, entry, jumped))
         send_with_stack(&hit);
+    /* By now userspace knows the stack. */
+    if (is_first_cuda_use) {
+        hit.process->cuda_calls_seen |= 1U << HW_ROLE_CUDA_USE;
+        begin_entry_record(&hit, HW_CUDA_CALL)->stack_hash = thread->walk.hash;
+        send_record(&hit);
+    }
     return 0;
 }
 

@@ -5,6 +5,7 @@
 
 #define HW_MAX_SITES 65536
 #define HW_MAX_PROCESSES 32768
+#define HW_GUARDED_STACKS 4096
 #define HW_TICKETS 1024
 #define HW_KNOWN_STACK_BUCKETS (1 << 19)
 #define HW_KNOWN_STACK_WAYS 4
@@ -36,6 +37,7 @@ enum hw_site_flag {
     HW_SITE_FREES_ON_FAILURE = 1 << 4,
     HW_SITE_FOREIGN_OK = 1 << 5, /* passes on the blocks of other allocators */
     HW_SITE_WHOLE_PAGES = 1 << 6,
+    HW_SITE_CUDA = 1 << 7, /* its pointers may be a device's, and a call is a use of CUDA */
 };
 
 struct hw_site {
@@ -66,12 +68,14 @@ struct hw_process {
     __u32 layout;
     __u32 lost;
     __u32 needs_sync;
+    __u32 python; /* see python.h */
     __u32 cuda_calls_seen; /* a bit for each role */
 };
 
 struct hw_answer {
     __u32 ticket;
     __u32 layout; /* nonzero: the process's new layout */
+    __u32 python; /* always its new setting */
 };
 
 struct hw_control {

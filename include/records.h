@@ -22,12 +22,14 @@ enum hw_record_type {
     HW_ALLOC,       /* address, size */
     HW_FREE,        /* address; size is the second argument, which a sized delete fills */
     HW_STACK,       /* that of an allocation still to come, which will name it by its hash */
+    HW_PYTHON_STACK, /* struct hw_python_frame follow; they belong to the thread's next record */
     HW_FREE_UNDONE, /* address: realloc failed and the block lives on */
     HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
     HW_LOADER,      /* the list of loaded objects changed */
     HW_SYNC,        /* the first probe hit since exec */
     HW_EXECVE,      /* address: the path */
     HW_DEATH,       /* struct hw_death follows; size: the signal; address: the fault */
+    HW_WRITE,       /* the same follows; address: the guarded block */
     HW_FORK_BEGIN,
     HW_FORK_END,
     HW_INIT_BEGIN,  /* address: the initializer's word */
@@ -99,6 +101,7 @@ struct hw_last_call {
 /* After a signal, chunks follow: the stack and the memory that the registers point at. */
 struct hw_death {
     __u64 registers[HW_REGISTERS];
+    __u64 thread_pointer;
     struct hw_last_call last_call;
     struct hw_return_slot slots[HW_MAX_PENDING];
 };

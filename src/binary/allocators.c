@@ -83,6 +83,16 @@ static const struct heap_function tbb_functions[] = {
     REALLOC("__TBB_malloc_safer_aligned_realloc", "ps", FOREIGN_OK), {0},
 };
 
+/* No return probes: the driver reaches cancellation points. The driver's own functions also make blocks
+ * that cudaFree takes, so a pointer that we do not know is no error. */
+static const struct heap_function cuda_functions[] = {
+    ALLOC("Malloc", "os", THROWS), ALLOC("MallocHost", "os", THROWS), ALLOC("HostAlloc", "os", THROWS),
+    ALLOC("MallocManaged", "os", THROWS), ALLOC("MallocPitch", "o_sc", THROWS), ALLOC("Malloc3D", "o", THROWS),
+    ALLOC("MallocAsync", "os", THROWS), ALLOC("MallocAsync_ptsz", "os", THROWS), ALLOC("MallocFromPoolAsync", "os", THROWS),
+    ALLOC("MallocFromPoolAsync_ptsz", "os", THROWS), FREE("Free", "p", FOREIGN_OK), FREE("FreeHost", "p", FOREIGN_OK),
+    FREE("FreeAsync", "p", FOREIGN_OK), FREE("FreeAsync_ptsz", "p", FOREIGN_OK), {0},
+};
+
 static const struct heap_function no_functions[] = {{0}};
 
 /* Where one file has several, the first that defines_malloc gets the standard names. */
@@ -94,6 +104,7 @@ const struct allocator_kind allocator_kinds[] = {
     {"glibc", "__libc_malloc", "malloc_trim", "", no_functions, NULL, "_int_", true, HW_SITE_GLIBC_CHUNKS},
     {"musl", "__dls3", "malloc", "", no_functions, NULL, NULL, true, 0},
     {"musl", "__malloc_context", "malloc", "", no_functions, NULL, NULL, true, 0},
+    {"cuda", "Malloc", "Free", "cuda", cuda_functions, NULL, NULL, false, HW_SITE_CUDA},
     {0},
 };
 

@@ -67,7 +67,7 @@ static bool is_function(const struct survey *survey, const struct elf_symbol *sy
 
 static void classify(struct survey *survey)
 {
-    static const char *const variables[VARIABLE_COUNT] = {"__abort_msg", "_PyRuntime", "Py_Version"};
+    static const char *const variables[VARIABLE_COUNT] = {"__abort_msg"};
     struct binary *binary = survey->binary;
     const struct elf_file *file = binary->file;
     for (size_t i = 0; i < VARIABLE_COUNT; i++)
@@ -99,6 +99,24 @@ static void classify(struct survey *survey)
     binary->may_hide_new = file->has_exception_tables && !file->has_symbol_table && !survey->imports_new && !(binary->flags & MODULE_RUNTIME);
 }
 
+/* The file has said its version only since 3.11. */
+static void identify_python(const struct survey *survey)
+{
+    struct binary *binary = survey->binary;
+    const struct elf_symbol *loop = find(survey, "", "_PyEval_EvalFrameDefault"), *version = find(survey, "", "Py_Version");
+    uint32_t number = 0;
+    if (!is_function(survey, loop) || find(survey, "", "_Py_MergeZeroLocalRefcount"))
+        return;
+    if (version && elf_file_read(binary->file, version->address, &number, sizeof(number)))
+        binary->python_minor = number >> 24 == 3 ? number >> 16 & 0xff : 0;
+    else
+        binary->python_minor = find(survey, "", "PyIter_Send") ? 10 : find(survey, "", "PyInterpreterState_Get") ? 9 : 0;
+    if (!binary->file->has_symbol_table) {
+        struct function cold = function_cold_part(binary, (struct function){loop->address, loop->size});
+        binary_mark(binary, cold.address, cold.address + cold.size, FRAME_EVAL);
+    }
+}
+
 static void want_heap_functions(const struct survey *survey, const struct allocator_kind *kind, const char *prefix,
                                 const struct heap_function *functions, wanted_vec *wanted)
 {
@@ -128,7 +146,7 @@ static bool find_prefix(const struct survey *survey, const struct allocator_kind
     if (kind->prefix) {
         snprintf(prefix, MAX_NAME, "%s", kind->prefix);
         /* Other allocators imitate libc's names. */
-        return (kind->library || survey->is_libc) && find(survey, prefix, kind->signature) && find(survey, prefix, kind->proof);
+        return (kind->functions->name || survey->is_libc) && find(survey, prefix, kind->signature) && find(survey, prefix, kind->proof);
     }
     vec_each(symbol, &survey->symbols) {
         if (!text_ends_with(symbol->name, kind->signature))
@@ -247,6 +265,7 @@ struct binary *binary_open(int fd, const char **problem)
     Elf *elf = elf_file_begin(file);
     elf_visit_symbols(elf, keep_symbol, &survey);
     classify(&survey);
+    identify_python(&survey);
     find_allocators(&survey, &wanted);
     find_landmarks(&survey, &wanted);
     elf_end(elf);

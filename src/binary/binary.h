@@ -39,8 +39,6 @@ struct import {
 /* Variables that we read in a running process; 0 where the file has none. */
 enum variable {
     VARIABLE_ABORT_MESSAGE,
-    VARIABLE_PY_RUNTIME,
-    VARIABLE_PY_VERSION,
     VARIABLE_COUNT,
 };
 
@@ -51,6 +49,7 @@ struct binary {
     bool has_unknown_malloc;
     bool may_hide_new; /* stripped C++ that imports no operator new: it may have its own */
     bool is_musl;
+    uint32_t python_minor; /* of the CPython 3 in it, if that is a build that we could read */
     uint8_t once_register; /* holds the once word while the routine runs */
     uint64_t variables[VARIABLE_COUNT];
     VEC(struct marked_range) marks; /* sorted */

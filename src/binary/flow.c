@@ -73,6 +73,22 @@ instruction_vec function_reach(struct binary *binary, struct function function)
     return reached;
 }
 
+struct function function_cold_part(const struct binary *binary, struct function function)
+{
+    enum { LAST_BLOCK = 32, MAX_COLD_SIZE = 1 << 17 };
+    instruction_vec code = {0};
+    uint64_t first = UINT64_MAX, last = 0;
+    function_decode(binary, function, &code);
+    vec_each(instruction, &code) {
+        if (instruction->flow == FLOW_BRANCH && instruction->target - function.address >= function.size) {
+            first = MIN(first, instruction->target);
+            last = MAX(last, instruction->target);
+        }
+    }
+    vec_free(&code);
+    return last && last - first < MAX_COLD_SIZE ? (struct function){first, last - first + LAST_BLOCK} : (struct function){0};
+}
+
 bool function_calls(struct binary *binary, struct function function, uint64_t target)
 {
     instruction_vec reached = function_reach(binary, function);

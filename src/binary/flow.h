@@ -11,6 +11,8 @@ bool function_decode(const struct binary *binary, struct function function, inst
 /* All that can run in the function's own frame, in no order: its cold parts, and the functions that it
  * jumps to in this file. */
 instruction_vec function_reach(struct binary *binary, struct function function);
+/* The rarely run part that the compiler moved away, as far as branches lead into it. */
+struct function function_cold_part(const struct binary *binary, struct function function);
 bool function_calls(struct binary *binary, struct function function, uint64_t target);
 
 /* Given the return address of a call to __cxa_guard_acquire, those of the calls that run the initializer. */

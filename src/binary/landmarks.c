@@ -32,6 +32,7 @@ static const struct landmark landmarks[] = {
     MARK("__lll_lock_wait_private", IN_LIBC, FRAME_LIBC_LOCK),
     MARK("_IO_file_doallocate", IN_LIBC, FRAME_KEEPS_FOR_EVER),
     MARK("__cxa_atexit", IN_LIBC, FRAME_KEEPS_FOR_EVER),
+    MARK("_GLOBAL__sub_I_eh_alloc*", IN_ANY_FILE, FRAME_KEEPS_FOR_EVER | FRAME_LIBC),
     MARK("setlocale", IN_LIBC, FRAME_KEEPS_FOR_EVER),
     MARK("__malloc_arena_thread_freeres", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("tcache_thread_shutdown*", IN_LIBC, FRAME_THREAD_CLEANUP),

@@ -209,7 +209,9 @@ static void place_in_loader(struct binary *binary, const struct wanted_probe *pr
 static void place_heap_probe(struct binary *binary, const struct wanted_probe *probe, const instruction_vec *code)
 {
     bool has_result = probe->role != HW_ROLE_FREE;
-    binary_mark(binary, probe->function.address, probe->function.address + probe->function.size, FRAME_ALLOCATOR);
+    /* A crash inside CUDA is not a broken heap. */
+    if (!(probe->site_flags & HW_SITE_CUDA))
+        binary_mark(binary, probe->function.address, probe->function.address + probe->function.size, FRAME_ALLOCATOR);
     if (is_forwarder(binary, probe, code))
         return;
     place_at_entry(binary, probe, code, probe->site_flags | (has_result && !probe->may_throw ? HW_SITE_RETURN_PROBE : 0));

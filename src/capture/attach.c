@@ -41,7 +41,7 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
     struct tracee *tracee = tracee_add(capture, pid, true);
     tracee->is_launcher = tracee->was_looked_at = true;
     probes_pin(capture->probes, pid);
-    kernel_add_process(capture->kernel, pid);
+    kernel_add_process(capture->kernel, pid, 0);
     probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
     vec_each(file, &capture->modules.all) {
         if ((*file)->binary && (*file)->problem) {
@@ -118,7 +118,8 @@ static bool go_live(struct capture *capture, struct tracee *tracee)
 {
     if (!probes_cover(capture->probes, capture->kernel, tracee->pid))
         return false;
-    kernel_add_process(capture->kernel, tracee->pid);
+    tracee->python_for_bpf = capture->options.no_python ? 0 : interpreter_setting(capture, tracee);
+    kernel_add_process(capture->kernel, tracee->pid, tracee->python_for_bpf);
     struct sync_result sync = tracee_sync(capture, tracee, any_thread(capture, tracee->pid), 0);
     if (sync.has_added || sync.has_removed)
         kernel_renew_layout(capture->kernel, tracee->pid);

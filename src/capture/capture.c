@@ -2,7 +2,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "capture/tracee.h"
+#include "capture/guard.h"
+#include "capture/interpreter.h"
 #include "capture/watcher.h"
 
 /* Long enough to take records in batches, short enough that the busiest target cannot fill the ring. */
@@ -42,6 +43,14 @@ void capture_distrust(struct capture *capture, const struct tracee *tracee)
     capture_emit(capture, (struct event){.type = EVENT_LOSS, .pid = tracee->pid, .tid = tracee->pid});
 }
 
+void capture_answer(struct capture *capture, const struct hw_record *record, uint32_t layout)
+{
+    struct tracee *tracee = record->ticket ? tracee_find(capture, record->pid) : NULL;
+    if (tracee && !capture->options.no_python && (tracee->python_for_bpf == HW_PYTHON_PENDING || record->type == HW_LOADER || record->type == HW_SYNC))
+        tracee->python_for_bpf = interpreter_setting(capture, tracee);
+    kernel_answer(capture->kernel, record, layout, tracee ? tracee->python_for_bpf : 0);
+}
+
 void capture_check_rewrites(struct capture *capture)
 {
     if (!probes_drop_rewritten(capture->probes, capture->kernel, &capture->modules))
@@ -66,7 +75,7 @@ struct capture *capture_open(const struct capture_options *options, const struct
     *capture = (struct capture){.options = *options, .model = model, .catalog = model->catalog, .sink = sink, .origin = clock_now()};
     modules_init(&capture->modules, capture->catalog);
     raise_limits();
-    struct kernel_options kernel = {options->only_looks, options->depth, options->ring_size};
+    struct kernel_options kernel = {options->only_looks, options->guard, options->depth, options->ring_size};
     if ((!options->only_looks && !(capture->probes = probes_open())) || !(capture->kernel = kernel_open(&kernel, capture_handle_record, capture))) {
         capture_close(capture);
         return NULL;
@@ -117,6 +126,7 @@ static void catch_up(struct capture *capture, struct tracee *tracee)
 
 static void do_chores(struct capture *capture)
 {
+    probes_give_way(capture->probes);
     report_counters(capture);
     capture_check_rewrites(capture);
     map_each(entry, &capture->tracees)
@@ -159,9 +169,11 @@ void capture_stop(struct capture *capture)
     while (kernel_drain(capture->kernel))
         continue;
     probes_uncover_all(capture->probes);
+    probes_finish(capture->probes);
     capture_advance(capture, clock_now());
     report_counters(capture);
     map_each(entry, &capture->tracees) {
+        guard_disarm_all(entry->pointer);
         tracee_check_coverage(capture, entry->pointer);
         capture_emit(capture, (struct event){.type = EVENT_DETACH, .pid = (uint32_t)entry->key, .tid = (uint32_t)entry->key});
     }
@@ -175,6 +187,7 @@ void capture_close(struct capture *capture)
         tracee_drop_image(entry->pointer);
     map_free_with_values(&capture->tracees);
     map_free(&capture->blind_spots);
+    vec_free(&capture->last_path);
     kernel_close(capture->kernel);
     probes_close(capture->probes);
     modules_free(&capture->modules);

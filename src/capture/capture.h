@@ -8,6 +8,8 @@
 
 struct capture_options {
     bool only_looks; /* no probes and no tracepoints */
+    bool no_python;  /* in the stacks of allocations and frees */
+    const char *guard; /* a pattern for stack_matches(), or NULL */
     uint32_t depth;
     uint64_t ring_size;
     uint64_t hang_timeout;

@@ -1,8 +1,10 @@
 #include "capture/death.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "base/text.h"
+#include "capture/guard.h"
 #include "capture/heap_exam.h"
 #include "capture/unwind.h"
 
@@ -38,7 +40,7 @@ static void rejoin_at_last_call(struct unwinder *unwinder, frame_vec *frames, co
 }
 
 /* A new-handler, an uncaught bad_alloc or a signal handler may die with the allocator below it. */
-static bool is_allocators_death(const frame_vec *frames, size_t caller)
+static bool is_inside_allocator(const frame_vec *frames, size_t caller)
 {
     size_t end = caller;
     for (size_t i = 0; !end && i < frames->count; i++)
@@ -62,14 +64,49 @@ static uint32_t read_last_words(struct capture *capture, const struct tracee *tr
     return catalog_add_text(capture->catalog, text_trim(text));
 }
 
-void handle_death(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+static python_calls read_python(struct capture *capture, struct tracee *tracee, const struct hw_record *record, struct target_memory *memory)
+{
+    if (!record->ticket)
+        return interpreter_take_calls(tracee, record->tid);
+    interpreter_setting(capture, tracee);
+    return interpreter_read_calls(capture, tracee, memory, ((const struct hw_death *)(record + 1))->thread_pointer);
+}
+
+static struct target_memory memory_of(const struct hw_record *record, size_t size)
 {
     const struct hw_death *death = (const struct hw_death *)(record + 1);
-    struct target_memory memory = {
+    return (struct target_memory){
         .tid = record->ticket ? record->tid : 0,
         .copies = (const struct hw_chunk *)(death + 1),
         .copy_count = (size - sizeof(*record) - sizeof(*death)) / sizeof(struct hw_chunk),
     };
+}
+
+void handle_write(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+{
+    const struct hw_death *moment = (const struct hw_death *)(record + 1);
+    struct target_memory memory = memory_of(record, size);
+    __u64 registers[HW_REGISTERS];
+    /* The trap comes after the instruction that wrote. */
+    memcpy(registers, moment->registers, sizeof(registers));
+    registers[HW_RIP]--;
+    frame_vec frames = unwind_thread(capture, tracee, &memory, registers, moment->slots);
+    uint32_t stack = frames_to_stack(capture, &frames, interpreter_take_calls(tracee, record->tid));
+    bool is_allocators = is_inside_allocator(&frames, find_caller(&frames, &moment->last_call));
+    vec_each(watchpoint, &tracee->watchpoints)
+        if (watchpoint->block == record->address && !is_allocators)
+            capture_emit(capture, (struct event){.type = EVENT_STRAY_WRITE, .pid = record->pid, .tid = record->tid, .stack = stack,
+                                                 .address = watchpoint->end, .extra = record->address});
+    /* Each hit copies a stack, and one has said it all. */
+    if (!is_allocators)
+        guard_disarm(tracee, record->address);
+    vec_free(&frames);
+}
+
+void handle_death(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+{
+    const struct hw_death *death = (const struct hw_death *)(record + 1);
+    struct target_memory memory = memory_of(record, size);
     frame_vec frames = unwind_thread(capture, tracee, &memory, death->registers, death->slots);
     struct unwinder unwinder = {capture, tracee, &memory, death->slots, .may_scan = true, .limit = WHOLE_STACK};
     if (!find_caller(&frames, &death->last_call))
@@ -79,16 +116,16 @@ void handle_death(struct capture *capture, struct tracee *tracee, const struct h
     bool is_own_doing = record->size == SIGABRT || record->flags & HW_FAULT;
     bool is_stack_overflow = record->address - death->registers[HW_RSP] + STACK_OVERFLOW_REACH < 2 * STACK_OVERFLOW_REACH;
     struct event event = {.type = EVENT_DEATH, .pid = record->pid, .tid = record->tid, .size = record->size,
-                          .stack = frames_to_stack(capture, &frames)};
+                          .stack = frames_to_stack(capture, &frames, read_python(capture, tracee, record, &memory))};
     if (record->size == SIGABRT || record->flags & HW_FATAL)
         event.flags |= DEATH_FATAL;
-    if (is_own_doing && !is_stack_overflow && is_allocators_death(&frames, caller)) {
+    if (is_own_doing && !is_stack_overflow && is_inside_allocator(&frames, caller)) {
         event.flags |= DEATH_IN_ALLOCATOR;
         event.address = caller ? death->last_call.pointer : 0;
         event.text = read_last_words(capture, tracee, &memory);
         examine_at_death(capture, record, &memory, event.address);
     }
-    kernel_answer(capture->kernel, record, 0);
+    capture_answer(capture, record, 0);
     capture_emit(capture, event);
     vec_free(&frames);
     target_memory_free(&memory);

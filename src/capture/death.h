@@ -1,6 +1,7 @@
-/* An abort or a fault: where it happened, and whether that was inside an allocator. */
+/* An abort, a fault or a watched write: where it happened, and whether that was inside an allocator. */
 #pragma once
 
 #include "capture/tracee.h"
 
+void handle_write(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size);
 void handle_death(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size);

@@ -150,7 +150,7 @@ static void emit_damage(struct capture *capture, const struct hw_record *record,
     event.text = catalog_add_text(capture->catalog, hex);
     free(hex);
     /* A finding may have to wait for symbols, and the thread must not. */
-    kernel_answer(capture->kernel, record, 0);
+    capture_answer(capture, record, 0);
     capture_emit(capture, event);
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "capture/turns.h"
 
 #define REMOVAL_ATTEMPTS 200
 #define REMOVAL_PAUSE (50 * MILLISECOND)
@@ -48,6 +49,9 @@ static bool receive(int socket, struct charge *charge)
 /* Of one group, or with NULL of all. A killed tracer's own descriptors may take a moment to close. */
 static void clean_up(charge_vec *charges, int tracefs, const char *group)
 {
+    struct turns turns = turns_open(tracefs);
+    if (charges->count)
+        turns_take_exclusive(&turns);
     vec_each(charge, charges)
         if (!group || !strcmp(charge->message.group, group))
             file_close(charge->fd);
@@ -59,6 +63,7 @@ static void clean_up(charge_vec *charges, int tracefs, const char *group)
             clock_sleep(REMOVAL_PAUSE);
         vec_remove(charges, charge);
     }
+    turns_close(&turns);
 }
 
 static _Noreturn void serve(int socket, int tracefs)

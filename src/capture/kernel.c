@@ -35,6 +35,9 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
     object->rodata->hold_limit_ns = HOLD_LIMIT;
     bpf_map__set_max_entries(object->maps.ring, (uint32_t)options->ring_size);
     bpf_program__set_autoattach(object->progs.list_threads, false);
+    object->rodata->has_guards = options->has_guards;
+    bpf_program__set_autoload(object->progs.on_write, options->has_guards);
+    bpf_program__set_autoattach(object->progs.on_write, false);
     if (!options->only_looks)
         return;
     struct bpf_program *program;
@@ -65,6 +68,8 @@ static bool start(struct kernel *kernel)
     kernel->entry_program = bpf_program__fd(object->progs.on_entry);
     kernel->return_program = bpf_program__fd(object->progs.on_return);
     kernel->wait_program = bpf_program__fd(object->progs.wait_if_asked);
+    kernel->write_program = bpf_program__fd(object->progs.on_write);
+    kernel->waits_on_return = object->rodata->has_guards;
     kernel->control->enabled = true;
     return (kernel->sites = map_into_memory(object->maps.site_table, sizeof(*kernel->sites))) &&
            (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) &&
@@ -129,12 +134,13 @@ bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout)
     return fds[0].revents;
 }
 
-void kernel_answer(struct kernel *kernel, const struct hw_record *record, uint32_t layout)
+void kernel_answer(struct kernel *kernel, const struct hw_record *record, uint32_t layout, uint32_t python)
 {
     struct hw_answer *answer = &kernel->control->answers[record->ticket % HW_TICKETS];
     if (!record->ticket || answer->ticket == record->ticket)
         return;
     answer->layout = layout;
+    answer->python = python;
     __atomic_store_n(&answer->ticket, record->ticket, __ATOMIC_RELEASE);
 }
 
@@ -163,9 +169,14 @@ void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_r
     ways[0] = rule;
 }
 
-bool kernel_add_process(struct kernel *kernel, uint32_t pid)
+void kernel_guard_stack(struct kernel *kernel, uint64_t hash)
 {
-    struct hw_process process = {.layout = kernel_new_layout(kernel)};
+    bpf_map_update_elem(bpf_map__fd(kernel->object->maps.guarded_stacks), &hash, &(uint8_t){true}, BPF_ANY);
+}
+
+bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python)
+{
+    struct hw_process process = {.layout = kernel_new_layout(kernel), .python = python};
     return !bpf_map_update_elem(bpf_map__fd(kernel->object->maps.processes), &pid, &process, BPF_NOEXIST);
 }
 

@@ -8,6 +8,7 @@
 
 struct kernel_options {
     bool only_looks; /* load nothing but the thread lister */
+    bool has_guards;
     uint32_t depth;
     uint64_t ring_size;
 };
@@ -20,7 +21,8 @@ struct kernel {
     struct hw_control *control;
     struct hw_site_table *sites;
     struct hw_rule_bucket *rules;
-    int entry_program, return_program, wait_program;
+    int entry_program, return_program, wait_program, write_program;
+    bool waits_on_return;
     struct ring_buffer *ring;
     record_handler *handle;
     void *handler_context;
@@ -36,15 +38,17 @@ void kernel_close(struct kernel *kernel);
 size_t kernel_drain(struct kernel *kernel);
 /* Until a record needs attention, `other_fd` is readable (then true), or the time is up. */
 bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout);
-/* Releases the thread that the record holds, if any. A nonzero `layout` becomes its process's. */
-void kernel_answer(struct kernel *kernel, const struct hw_record *record, uint32_t layout);
+/* Releases the thread that the record holds, if any. The rest is as in struct hw_answer. */
+void kernel_answer(struct kernel *kernel, const struct hw_record *record, uint32_t layout, uint32_t python);
 /* Whether the record's thread is sure to be waiting still. */
 bool kernel_is_holding(const struct kernel *kernel, const struct hw_record *record);
 uint32_t kernel_new_layout(struct kernel *kernel);
 void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind, uint32_t cfa_offset,
                   uint32_t bp_offset);
 
-bool kernel_add_process(struct kernel *kernel, uint32_t pid);
+void kernel_guard_stack(struct kernel *kernel, uint64_t hash);
+
+bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python);
 bool kernel_has_process(const struct kernel *kernel, uint32_t pid);
 /* Makes BPF forget the rules and stacks of a process. What it sends next counts as after a loss. */
 void kernel_renew_layout(struct kernel *kernel, uint32_t pid);

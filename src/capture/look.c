@@ -45,7 +45,7 @@ static struct seen_thread see_thread(struct look *look, const struct hw_thread *
     struct seen_thread thread = {.raw = raw, .view.tid = raw->tid};
     bool is_timed;
     thread.frames = unwind_thread(look->capture, look->tracee, &look->memory, raw->registers, raw->slots);
-    thread.view.stack = frames_to_stack(look->capture, &thread.frames);
+    thread.view.stack = frames_to_stack(look->capture, &thread.frames, interpreter_read_calls(look->capture, look->tracee, &look->memory, raw->thread_pointer));
     thread.view.wait = thread_wait_kind(raw, &is_timed);
     thread.view.flags = is_timed ? WAIT_TIMED : 0;
     vec_each(frame, &thread.frames) {
@@ -62,6 +62,7 @@ struct look look_take(struct capture *capture, struct tracee *tracee, const hw_t
     /* Nothing tells us when a process without probes loads a library. */
     if (threads->count && (!tracee->is_traced || !tracee->is_synced))
         tracee_sync(capture, tracee, look.memory.tid, 0);
+    interpreter_setting(capture, tracee);
     vec_each(raw, threads)
         vec_push(&look.threads, see_thread(&look, raw));
     vec_each(thread, &look.threads)

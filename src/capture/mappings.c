@@ -5,8 +5,11 @@
 #include "base/text.h"
 #include "capture/tracee.h"
 
+#define PAGE 4096
+
 struct listing {
     loaded_vec modules; /* in the order of their addresses */
+    struct map inodes; /* by the start of each area so far */
     uint64_t stack_start, stack_end;
     bool has_gpu;
 };
@@ -29,8 +32,9 @@ static const struct loaded_module *find_known(struct tracee *tracee, const struc
 }
 
 static void add_area(struct capture *capture, struct tracee *tracee, uint32_t tid, const struct memory_area *area,
-                     loaded_vec *modules)
+                     struct listing *listing)
 {
+    loaded_vec *modules = &listing->modules;
     const struct loaded_module *known = find_known(tracee, area);
     struct module_file *file = known ? known->file : modules_of_area(&capture->modules, tid, area);
     uint64_t bias;
@@ -39,8 +43,9 @@ static void add_area(struct capture *capture, struct tracee *tracee, uint32_t ti
     if (!file || !file->binary || !elf_file_bias(file->binary->file, area->start, area->offset, &bias))
         return;
     struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias, area->inode, file};
-    /* A second piece of the same image, or a file that is mapped in part and claims more than it has. */
-    if (modules->count && module.start < modules->items[modules->count - 1].end)
+    /* A second piece of the same image is nothing new. Code that is mapped again by itself, as V8 does with
+     * its own, is no image: other memory lies around it. */
+    if ((modules->count && module.start < modules->items[modules->count - 1].end) || map_get(&listing->inodes, module.start / PAGE * PAGE) != area->inode)
         return;
     vec_push(modules, module);
 }
@@ -55,10 +60,13 @@ static bool list_modules(struct capture *capture, struct tracee *tracee, uint32_
             listing->stack_end = area.end;
         }
         listing->has_gpu |= text_starts_with(area.path, "/dev/nvidia-uvm");
+        if (area.inode)
+            map_put(&listing->inodes, area.start)->value = area.inode;
         /* Shared code is a compiler's output, and cannot be probed. */
         if (area.is_code && area.inode && !area.is_shared)
-            add_area(capture, tracee, tid, &area, &listing->modules);
+            add_area(capture, tracee, tid, &area, listing);
     }
+    map_free(&listing->inodes);
     free(text);
     return is_readable;
 }

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "capture/features.h"
 #include "capture/janitor.h"
+#include "capture/turns.h"
 
 #define MAX_COVER_ROUNDS 8
 
@@ -26,6 +27,7 @@ struct batch {
 struct probes {
     int tracefs;
     struct janitor janitor;
+    struct turns turns;
     VEC(struct batch *) batches;
     VEC(struct site_info) sites;
     uint16_t last_batch;
@@ -69,7 +71,7 @@ struct probes *probes_open(void)
     if (!features_require_basics())
         return NULL;
     struct probes *probes = must_alloc(sizeof(*probes));
-    probes->janitor.socket = -1;
+    probes->janitor.socket = probes->turns.gate = probes->turns.lock = -1;
     vec_push(&probes->sites, (struct site_info){0});
     probes->tracefs = tracefs_open();
     if (probes->tracefs < 0 || !janitor_start(&probes->janitor, probes->tracefs)) {
@@ -77,6 +79,7 @@ struct probes *probes_open(void)
         probes_close(probes);
         return NULL;
     }
+    probes->turns = turns_open(probes->tracefs);
     probes->events_stay_put = true;
     int trial = open_event(inherited(probes, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY), (uint32_t)probes->janitor.pid);
     probes->events_stay_put = trial >= 0 && !feature_is_disabled("inherited reads");
@@ -117,11 +120,22 @@ void probes_close(struct probes *probes)
     probes_uncover_all(probes);
     vec_each(batch, &probes->batches)
         batch_free(*batch);
-    janitor_dismiss(&probes->janitor);
+    probes_finish(probes);
     file_close(probes->tracefs);
     vec_free(&probes->batches);
     vec_free(&probes->sites);
     free(probes);
+}
+
+void probes_finish(struct probes *probes)
+{
+    turns_close(&probes->turns);
+    janitor_dismiss(&probes->janitor);
+}
+
+void probes_give_way(struct probes *probes)
+{
+    turns_expire(&probes->turns);
 }
 
 uint32_t probes_janitor_pid(const struct probes *probes)
@@ -239,7 +253,7 @@ static bool start_batch(struct probes *probes, struct batch *batch, struct kerne
         if (id < 0 && on_return)
             continue;
         if (!attach_program(probes, batch, id, on_return ? kernel->return_program : kernel->entry_program) ||
-            (!on_return && !attach_program(probes, batch, id, kernel->wait_program)))
+            ((!on_return || kernel->waits_on_return) && !attach_program(probes, batch, id, kernel->wait_program)))
             return false;
     }
     return cover(probes, batch, kernel, 0);
@@ -275,6 +289,8 @@ bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct m
 {
     bool is_any = modules->unprobed.count;
     while (modules->unprobed.count) {
+        /* Before the first batch, no thread can be waiting for us. */
+        turns_claim(&probes->turns, !probes->batches.count);
         struct batch *batch = gather_batch(probes, modules);
         bool is_live = start_batch(probes, batch, kernel, modules->catalog);
         int error = errno;

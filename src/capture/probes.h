@@ -21,6 +21,10 @@ struct site_info {
 struct probes *probes_open(void);
 /* Takes every breakpoint out at once. The rest goes in the background. */
 void probes_close(struct probes *probes);
+/* Lets the janitor begin. No more files can be probed. */
+void probes_finish(struct probes *probes);
+/* To be called now and then: see turns.h. */
+void probes_give_way(struct probes *probes);
 uint32_t probes_janitor_pid(const struct probes *probes);
 
 /* Probes every file that has sites and no probes yet, in all traced processes. Returns whether there was

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "capture/death.h"
+#include "capture/guard.h"
 #include "capture/heap_exam.h"
 #include "capture/unwind.h"
 #include "capture/watcher.h"
@@ -25,9 +26,13 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
     event.flags = site->role == HW_ROLE_REALLOC ? HEAP_REALLOC : 0;
     if (record->type == HW_ALLOC) {
         event.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + PAGE - 1) / PAGE * PAGE : record->size;
+        if (record->ticket)
+            guard_arm(capture, tracee, &event);
         capture_emit(capture, event);
         return;
     }
+    if (tracee->watchpoints.count)
+        guard_disarm(tracee, record->address);
     /* Without its stack, a free cannot be told from the allocator's own. */
     if (!stack.is_known)
         capture_distrust(capture, tracee);
@@ -41,7 +46,7 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
                    (site->flags & HW_SITE_FOREIGN_OK ? FREE_FOREIGN_OK : 0);
     if (record->flags & HW_BAD_HEADER)
         examine_at_free(capture, record, stack.stack);
-    kernel_answer(capture->kernel, record, 0);
+    capture_answer(capture, record, 0);
     capture_emit(capture, event);
 }
 
@@ -61,7 +66,7 @@ static void handle_new_code(struct capture *capture, struct tracee *tracee, cons
     /* Cached rules stay good while code is only added, and only to a layout that no relative shares. */
     bool needs_layout = sync.has_removed || (sync.has_added && tracee->shares_layout);
     tracee->shares_layout &= !needs_layout;
-    kernel_answer(capture->kernel, record, needs_layout ? kernel_new_layout(capture->kernel) : 0);
+    capture_answer(capture, record, needs_layout ? kernel_new_layout(capture->kernel) : 0);
 }
 
 /* A static program and the loader have no earlier moment at which to probe them. */
@@ -151,6 +156,12 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
     case HW_STACK:
         record_stack(capture, tracee, record, size);
         break;
+    case HW_PYTHON_STACK:
+        interpreter_keep_calls(capture, tracee, record, size);
+        break;
+    case HW_WRITE:
+        handle_write(capture, tracee, record, size);
+        break;
     case HW_FREE_UNDONE:
     case HW_ALLOC_UNDONE:
         capture_emit(capture, event_of(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE : EVENT_ALLOC_UNDONE));
@@ -223,5 +234,5 @@ void capture_handle_record(void *context, const struct hw_record *record, size_t
         capture_distrust(capture, tracee);
     }
     dispatch(capture, tracee, record, size);
-    kernel_answer(capture->kernel, record, 0);
+    capture_answer(capture, record, 0);
 }

@@ -1,6 +1,7 @@
 /* The stack that comes with a record: as a hash, as addresses, or as addresses and a copy of the rest. */
 #include <string.h>
 
+#include "capture/guard.h"
 #include "capture/unwind.h"
 
 #define UNFINISHED_KEPT 65536
@@ -77,7 +78,7 @@ static struct record_stack read_frames(struct capture *capture, struct tracee *t
     if (record->flags & HW_UNFINISHED)
         finish_walk(capture, tracee, record, (const struct hw_walk_rest *)(ips + count), size - sizeof(*record) - count * sizeof(*ips), &frames);
 
-    struct record_stack stack = {.stack = frames_to_stack(capture, &frames), .is_known = true};
+    struct record_stack stack = {.stack = frames_to_stack(capture, &frames, interpreter_take_calls(tracee, record->tid)), .is_known = true};
     read_api(&frames, site->role == HW_ROLE_FREE, &stack);
     vec_free(&frames);
     return stack;
@@ -100,9 +101,11 @@ struct record_stack record_stack(struct capture *capture, struct tracee *tracee,
 {
     struct layout *layout = tracee_layout(tracee, record->layout);
     union packed_stack packed = {.word = map_get(&layout->stacks, record->stack_hash)};
-    if (packed.word || !(record->flags & HW_FRAMES))
+    if (!(record->flags & HW_FRAMES))
         return packed.stack;
     packed.stack = read_frames(capture, tracee, record, size);
+    if (capture->options.guard && probes_site(capture->probes, record->site)->role <= HW_ROLE_REALLOC)
+        guard_consider_stack(capture, record, packed.stack.stack);
     map_put(&layout->stacks, record->stack_hash)->value = packed.word;
     if (record->flags & HW_UNFINISHED)
         expire_unfinished(layout, record->stack_hash);

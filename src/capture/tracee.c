@@ -3,7 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/files.h"
+#include "capture/guard.h"
+#include "capture/interpreter.h"
 #include "capture/processes.h"
 
 struct tracee *tracee_find(const struct capture *capture, uint32_t pid)
@@ -37,6 +38,8 @@ static void release_layout(struct layout *layout)
     if (layout && !--layout->references) {
         map_free(&layout->stacks);
         vec_free(&layout->unfinished);
+        map_free_with_values(&layout->python_code);
+        map_free(&layout->python_frames);
         free(layout);
     }
 }
@@ -59,6 +62,8 @@ void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t layout
 {
     memcpy(child->name, parent->name, sizeof(child->name));
     child->is_synced = parent->is_synced;
+    child->python = parent->python;
+    child->python_for_bpf = parent->python_for_bpf;
     child->program_inode = parent->program_inode;
     vec_append(&child->loaded, &parent->loaded);
     child->layouts[0] = tracee_layout(parent, layout);
@@ -89,6 +94,8 @@ void tracee_drop_image(struct tracee *tracee)
 {
     for (size_t i = 0; i < LAYOUTS_KEPT; i++)
         release_layout(tracee->layouts[i]);
+    interpreter_forget_calls(tracee);
+    guard_disarm_all(tracee);
     vec_free(&tracee->loaded);
     vec_free(&tracee->at_own_fork);
     vec_free(&tracee->absent);

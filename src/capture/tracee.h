@@ -23,6 +23,7 @@ struct layout {
     struct map stacks;
     u64_vec unfinished; /* the keys that serve once */
     size_t unfinished_expired;
+    struct map python_code, python_frames;
 };
 
 /* A thread of the parent, at the fork. */
@@ -34,6 +35,11 @@ struct absent_thread {
 };
 
 typedef VEC(struct absent_thread) absent_vec;
+
+struct watchpoint {
+    uint64_t block, end;
+    VEC(int) links; /* one for each thread */
+};
 
 struct tracee {
     uint32_t pid;
@@ -51,6 +57,11 @@ struct tracee {
     uint32_t lost;
     uint64_t started; /* or called exec */
     uint64_t program_inode;
+    uint32_t python; /* hw_python_setting(), once it is known */
+    uint32_t python_attempts;
+    uint32_t python_for_bpf;
+    struct map python_calls; /* by tid */
+    VEC(struct watchpoint) watchpoints;
 
     struct map watched; /* tid to struct watched_thread */
     uint64_t last_look_signature;
@@ -76,6 +87,7 @@ struct capture {
     uint64_t time;
     uint64_t next_watch, next_chores;
     uint64_t idle_wait;
+    u32_vec last_path; /* the latest new stack and its callers, outermost first */
     uint64_t lost_reported;
     struct map blind_spots; /* texts already sent */
 };
@@ -86,6 +98,8 @@ void capture_advance(struct capture *capture, uint64_t clock);
 void capture_blind_spot(struct capture *capture, const char *format, ...) PRINTF_LIKE(2, 3);
 /* What came before, in this process, cannot be trusted. */
 void capture_distrust(struct capture *capture, const struct tracee *tracee);
+/* Releases the thread that the record holds. A nonzero `layout` becomes its process's. */
+void capture_answer(struct capture *capture, const struct hw_record *record, uint32_t layout);
 void capture_check_rewrites(struct capture *capture);
 /* In records.c. */
 void capture_handle_record(void *capture, const struct hw_record *record, size_t size);

@@ -19,6 +19,9 @@ static struct unwind_rule rule_of(struct walked_frame *frame)
     if (!point->has_rule) {
         uint64_t offset = frame->offset - frame->is_interrupted;
         point->rule = binary_guess_rule(frame->file->binary, offset, !frame->is_interrupted);
+        /* musl is built without frame pointers. Other code that has no tables mostly keeps them. */
+        if (!point->rule.kind && !frame->file->binary->is_musl && !(frame->file->binary->flags & MODULE_LOADER))
+            point->rule = FRAME_POINTER_RULE;
         point->has_rule = true;
     }
     return point->rule;
@@ -76,6 +79,12 @@ static bool is_return_address(const struct unwinder *unwinder, uint64_t address)
                       binary_is_signal_return(module->file->binary, address - module->bias));
 }
 
+/* A chain of frame pointers may lead on into a compiler's output, which we cannot check. */
+static bool may_be_generated(const struct unwinder *unwinder, const struct unwind_rule *rule, uint64_t address)
+{
+    return rule->base == HW_RBP && !unwinder->may_scan && !tracee_module_at(unwinder->tracee, address);
+}
+
 static uint64_t leave_signal_frame(struct unwinder *unwinder)
 {
     uint64_t *registers = unwinder->registers, context = registers[HW_RSP];
@@ -98,7 +107,7 @@ static uint64_t leave_frame(struct unwinder *unwinder, const struct unwind_rule 
     if (rule->is_indirect)
         top = target_word(unwinder->memory, top) + (uint64_t)rule->addend;
     uint64_t ip = top > registers[HW_RSP] && top % 8 == 0 ? read_return_address(unwinder, top - 8) : 0;
-    if (ip < PAGE || (must_verify && !is_return_address(unwinder, ip)))
+    if (ip < PAGE || (must_verify && !is_return_address(unwinder, ip) && !may_be_generated(unwinder, rule, ip)))
         return 0;
 
     if (rule->is_bp_at_bp)
@@ -127,12 +136,14 @@ static uint64_t scan(struct unwinder *unwinder)
 static bool is_thread_start(const frame_vec *frames)
 {
     const struct walked_frame *last = &frames->items[frames->count - 1];
-    return frames->count > 1 && last->file && last->file->binary->is_musl && frame_is_runtime(last) && !frame_is_runtime(last - 1);
+    if (!last->file || !last->file->binary->is_musl || !frame_is_runtime(last))
+        return false;
+    return frames->count > 1 && !frame_is_runtime(last - 1);
 }
 
 static void note_cut_stack(struct capture *capture, struct module_file *file)
 {
-    if (!file || file->has_cut_stacks || file->binary->flags & MODULE_LOADER)
+    if (!file || file->has_cut_stacks)
         return;
     file->has_cut_stacks = true;
     capture_blind_spot(capture, "some stacks are cut short in %s, which lacks unwind information", file->path);
@@ -153,7 +164,7 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
         teach(unwinder, frame->ip, is_lost ? &(struct unwind_rule){0} : &rule);
         if (is_lost && !is_thread_start(frames)) {
             ip = unwinder->may_scan ? scan(unwinder) : 0;
-            if (!ip)
+            if (!ip && !frame_is_runtime(frame))
                 note_cut_stack(unwinder->capture, frame->file);
         }
         if (ip < PAGE)
@@ -182,11 +193,33 @@ uint32_t frame_id(struct capture *capture, const struct walked_frame *frame)
     return catalog_add_frame(capture->catalog, frame->file ? frame->file->id : 0, frame->file ? frame->offset : frame->ip, frame->roles);
 }
 
-uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames)
+/* Each call of the interpreter's loop runs the Python frames up to the next that is an entry. */
+uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames, python_calls calls)
 {
-    uint32_t stack = 0;
-    for (size_t i = frames->count; i--;)
-        stack = catalog_add_call(capture->catalog, stack, frame_id(capture, &frames->items[i]));
+    u32_vec ids = {0};
+    size_t next = 0;
+    vec_reserve(&ids, frames->count + calls.count);
+    for (size_t i = 0; i <= frames->count; i++) {
+        bool is_past_end = i == frames->count, is_done = !is_past_end && !(frames->items[i].roles & FRAME_EVAL);
+        for (; !is_done && next < calls.count; next++) {
+            is_done = calls.items[next].is_entry && !is_past_end;
+            if (calls.items[next].frame)
+                vec_push(&ids, calls.items[next].frame);
+        }
+        if (!is_past_end)
+            vec_push(&ids, frame_id(capture, &frames->items[i]));
+    }
+
+    /* A new stack mostly shares its outer frames with the one before, and those need no lookup. */
+    u32_vec *path = &capture->last_path;
+    size_t shared = 0;
+    while (shared < MIN(path->count, ids.count) && stack_frame_id(capture->catalog, path->items[shared]) == ids.items[ids.count - 1 - shared])
+        shared++;
+    uint32_t stack = shared ? path->items[shared - 1] : 0;
+    for (path->count = shared; path->count < ids.count;)
+        vec_push(path, stack = catalog_add_call(capture->catalog, stack, ids.items[ids.count - 1 - path->count]));
+    vec_free(&ids);
+    vec_free(&calls);
     return stack;
 }
 

@@ -123,6 +123,25 @@ static void explain_libc_lock(struct look *look, struct seen_thread *thread, uin
             thread->view.owner = other->raw->tid;
 }
 
+/* A thread that wants the GIL waits on a condition inside it, in short timed waits. The GIL's head names
+ * the holder. Where in a condition the futex lies has changed with glibc. */
+static void explain_gil(struct look *look, struct seen_thread *thread)
+{
+    enum { HOLDER = 8, IS_LOCKED = 16, NEAREST = 64, FARTHEST = 72 };
+    for (uint64_t distance = NEAREST; distance <= FARTHEST; distance += 8) {
+        uint64_t gil = (thread->view.address & ~7ULL) - distance, holder = target_word(&look->memory, gil + HOLDER);
+        if (!holder || target_u32(&look->memory, gil + IS_LOCKED) != 1)
+            continue;
+        vec_each(other, &look->threads) {
+            if (other != thread && interpreter_thread_state(look->tracee, &look->memory, other->raw->thread_pointer) == holder) {
+                thread->view.wait = WAIT_GIL;
+                thread->view.owner = other->raw->tid;
+                thread->view.flags &= ~WAIT_TIMED;
+            }
+        }
+    }
+}
+
 static void explain_join(const struct look *look, struct seen_thread *thread)
 {
     vec_each(other, &look->threads) {
@@ -151,6 +170,8 @@ void look_explain_futex(struct look *look, struct seen_thread *thread)
         explain_mutex(look, thread, operation);
     } else if (roles & (FRAME_CONDITION | FRAME_SEMAPHORE)) {
         thread->view.wait = roles & FRAME_CONDITION ? WAIT_CONDITION : WAIT_SEMAPHORE;
+        if (roles & FRAME_CONDITION && thread->view.flags & WAIT_TIMED && look->tracee->python)
+            explain_gil(look, thread);
     } else if (roles & FRAME_RWLOCK) {
         thread->view.wait = WAIT_RWLOCK;
         if (!is_musl(thread))

@@ -1,5 +1,6 @@
 #include "capture/watcher.h"
 
+#include <errno.h>
 #include <sys/syscall.h>
 
 #include "capture/look.h"
@@ -70,7 +71,7 @@ void watcher_look_at_fork(struct capture *capture, struct tracee *tracee, const 
     end_stale_initializers(capture, &look);
     tracee->at_own_fork = look_remember(&look, record->tid);
     bool is_in_time = kernel_is_holding(capture->kernel, record);
-    kernel_answer(capture->kernel, record, 0);
+    capture_answer(capture, record, 0);
     if (is_in_time)
         look_emit(&look, (struct event){.detail = LOOK_AT_FORK, .pid = tracee->pid, .tid = record->tid});
     look_free(&look);
@@ -119,7 +120,7 @@ static void update(const struct capture *capture, const struct tracee *tracee, s
     if (!thread_is_asleep(raw) || raw->switches != thread->switches || is_stopped)
         thread->still_since = capture->time;
     /* Copying a large process takes time, and a process that forks all day is often found inside a fork. */
-    bool is_cloning = !thread_is_asleep(raw) && raw->registers[HW_SYSCALL] == SYS_clone;
+    bool is_cloning = raw->registers[HW_SYSCALL] == SYS_clone && (int64_t)raw->registers[HW_RAX] == -ENOSYS;
     if (is_stopped || is_cloning || (!thread->is_fork_probed && raw->children_mark != thread->children_mark))
         thread->in_fork_since = capture->time;
     thread->switches = raw->switches;
@@ -169,6 +170,9 @@ static uint64_t update_all(struct capture *capture, struct tracee *tracee, const
         *needs_stacks |= thread->is_in_fork && !thread->is_fork_probed;
     }
     forget_departed(tracee);
+    /* The listing cannot show that a thread has begun to wait for the GIL. */
+    if (signature && tracee->is_suspect && tracee->python)
+        signature += now / timeout;
     return signature;
 }
 
@@ -185,6 +189,15 @@ static void add_history(struct capture *capture, struct tracee *tracee, struct t
     view->stalled = capture->time - (is_in_fork ? thread->in_fork_since : thread->is_spinning ? thread->spinning_since : thread->still_since);
 }
 
+/* A thread that waits for the GIL wakes all the time, but gets no further than the holder does. */
+static void inherit_gil_stalls(struct look *look)
+{
+    vec_each(waiter, &look->threads)
+        vec_each(holder, &look->threads)
+            if (waiter->view.wait == WAIT_GIL && holder->view.tid == waiter->view.owner && !(waiter->view.flags & WAIT_IN_FORK))
+                waiter->view.stalled = holder->view.stalled;
+}
+
 /* Whether these threads would be a hang if they stayed as they are. Idle pools and joins are not. */
 static bool may_be_hang(const struct look *look)
 {
@@ -196,7 +209,7 @@ static bool may_be_hang(const struct look *look)
         vec_each(other, &look->threads)
             joins_a_joiner |= view->wait == WAIT_JOIN && other->view.tid == view->owner && other->view.wait == WAIT_JOIN;
         is_frozen &= is_stuck || view->wait == WAIT_SPIN;
-        is_any |= view->flags & WAIT_IN_FORK || (is_stuck && view->wait > WAIT_JOIN) || joins_a_joiner;
+        is_any |= view->flags & WAIT_IN_FORK || (is_stuck && view->wait > WAIT_JOIN && view->wait != WAIT_GIL) || joins_a_joiner;
     }
     return is_any || is_frozen;
 }
@@ -226,6 +239,7 @@ static void check(struct capture *capture, struct tracee *tracee, const hw_threa
     struct look look = look_take(capture, tracee, threads);
     vec_each(thread, &look.threads)
         add_history(capture, tracee, &thread->view);
+    inherit_gil_stalls(&look);
     tracee->is_suspect = may_be_hang(&look);
     if (tracee->is_suspect && has_news) {
         end_stale_initializers(capture, &look);

@@ -1,8 +1,9 @@
 #include <sys/utsname.h>
 
+#include "base/log.h"
 #include "capture/features.h"
+#include "cli/hazards.h"
 #include "cli/options.h"
-#include "output/text_report.h"
 
 static bool check_host(const struct text_report *report)
 {
@@ -29,6 +30,16 @@ static bool check_host(const struct text_report *report)
 int command_doctor(const struct options *options)
 {
     struct text_report report = text_report_to(stdout);
-    (void)options;
-    return check_host(&report) ? EXIT_CLEAN : EXIT_FINDINGS;
+    u32_vec pids = {0};
+    int status = EXIT_TOOL_FAILED;
+    if (options->operands.count > 1) {
+        log_error("doctor takes one PID at most: heapwarden doctor [PID]");
+    } else if (options_parse_pids(options, &pids)) {
+        status = check_host(&report) ? EXIT_CLEAN : EXIT_FINDINGS;
+        fflush(stdout);
+        if (pids.count && status == EXIT_CLEAN)
+            status = hazards_report(&report, pids.items[0]);
+    }
+    vec_free(&pids);
+    return status;
 }

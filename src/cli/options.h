@@ -27,11 +27,11 @@ enum command_id {
 /* Strings point into argv. */
 struct options {
     enum command_id command;
-    const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output;
+    const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output, *guard;
     uint64_t record_limit, buffer;
     uint64_t duration, hang_timeout, top;
     long depth, error_exitcode;
-    bool leaks, all, wants_help;
+    bool leaks, all, no_python, wants_help;
     string_vec debug_directories;
     string_vec operands; /* with a NULL behind the last */
 };

@@ -45,7 +45,7 @@ bool session_open(struct session *session, const struct options *options)
     if (!reporter_open(&session->reporter, options))
         return false;
     const struct model *model = session->reporter.analysis->model;
-    struct capture_options capture = {.only_looks = options->command == COMMAND_INSPECT, .depth = (uint32_t)options->depth,
+    struct capture_options capture = {.only_looks = options->command == COMMAND_INSPECT, .no_python = options->no_python, .guard = options->guard, .depth = (uint32_t)options->depth,
                                       .ring_size = options->buffer, .hang_timeout = options->hang_timeout};
     struct recorder_options recorder = {options->record, options->record_limit, find_source, session};
     if (!(session->capture = capture_open(&capture, model, (struct event_sink){take_event, session})) ||

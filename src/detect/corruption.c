@@ -1,5 +1,6 @@
 /* heap-corruption: the allocator's own bytes were overwritten, most likely from the block before them. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "detect/detector.h"
@@ -57,8 +58,14 @@ void detect_corruption(struct analysis *analysis, struct process *process, const
 
 void detect_stray_write(struct analysis *analysis, struct process *process, const struct event *event)
 {
-    const struct block *block = ledger_find(&process->space->heap.ledger, event->extra);
-    struct finding *finding = block && !block->is_freed ? begin(analysis, process, block, 0) : NULL;
+    const struct heap *heap = &process->space->heap;
+    const struct block *block = ledger_find(&heap->ledger, event->extra), *next = ledger_find(&heap->ledger, event->address);
+    if (!block || block->is_freed)
+        return;
+    /* Allocators that keep no headers put the next block right there, and its owner may write to it. */
+    bool may_be_neighbours = next ? !next->is_freed : !heap->is_complete && block->size % 8 == 0 &&
+                                                      strcmp(catalog_allocator_name(analysis->catalog, block->allocator), "glibc") != 0;
+    struct finding *finding = may_be_neighbours ? NULL : begin(analysis, process, block, 0);
     if (!finding)
         return;
     const char *writer = stack_culprit(analysis->catalog, event->stack);

@@ -116,7 +116,7 @@ def test_error_exitcode(heap_bugs, build):
 
 
 def test_repeats_are_counted(lab, build):
-    report = lab.trace("run", [build("api_bugs.cc"), "repeated"], ["--depth", "2"])
+    report = lab.trace("run", [build("api_bugs.cc"), "repeated"])
     assert report.only("api-mismatch") and report.summary["counts"][0]["count"] == 5 and "seen 5 times" in report.text
 
 

@@ -109,7 +109,7 @@ def test_on_one_cpu(lab, heap_bugs):
 
 def test_under_gdb(lab, heap_bugs):
     report = lab.trace("run", ["gdb", "-q", "-nx", "-batch", "-ex", "break twice", "-ex", "run", "-ex", "continue", "--args", heap_bugs(), "twice"])
-    assert "Breakpoint 1, twice" in report.stdout and "SIGABRT" in report.stdout
+    assert "twice () at" in report.stdout and "SIGABRT" in report.stdout
     assert "double-free" in report.kinds
 
 

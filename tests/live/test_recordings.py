@@ -162,7 +162,7 @@ def decode_perfetto(recording):
 
 
 def test_timelines(lab, heap_bugs, hangs):
-    recording = record(lab, "sh", "-c", f"{heap_bugs()} twice; {hangs} fork_in_own_once")
+    recording = record(lab, "sh", "-c", f"{heap_bugs()} twice; {hangs} fork_in_own_once </dev/null")
     text = decode_perfetto(recording)
     assert text.count("TYPE_SLICE_BEGIN") == text.count("TYPE_SLICE_END") >= 2
     assert set(re.findall(r"track_uuid: (\d+)", text)) <= set(re.findall(r" uuid: (\d+)", text))

@@ -12,7 +12,7 @@ static void malloc_with_delete() { operator delete(hide(malloc(40))); }
 static void array_with_delete() { operator delete(hide(new char[40])); }
 static void new_with_array_delete() { delete[] hide(new char); }
 static void wrong_size() { delete hide<Base>(new Derived); _exit(0); }
-static void repeated() { for (int i = 0; i < 5; i++) array_with_free(); }
+static void repeated() { for (volatile int i = 0; i < 5; i++) array_with_free(); }
 static void twice() { long *block = hide(new long); delete hide(block); delete hide(block); _exit(0); }
 
 static void correct()

@@ -76,7 +76,7 @@ static void write_after_free(void)
     make(3000);
 }
 
-KEEP static void leak_large(void) { for (int i = 0; i < 3; i++) make(1000); }
+KEEP static void leak_large(void) { for (volatile int i = 0; i < 3; i++) make(1000); }
 KEEP static void leak_small(void) { make(10); }
 static void leaks(void) { leak_small(); leak_large(); first_drop(make(5000)); }
 static void grows(void) { for (;; usleep(5000)) leak_large(); }

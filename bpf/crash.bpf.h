@@ -1,0 +1,109 @@
+/* Faults and watchpoints: moments at which a thread cannot be held. */
+#pragma once
+
+#include "process.bpf.h"
+
+#define SIGILL 4
+#define SIGTRAP 5
+#define SIGBUS 7
+#define SIGFPE 8
+#define SIGSEGV 11
+#define FAULT_SIGNALS (1 << SIGILL | 1 << SIGTRAP | 1 << SIGBUS | 1 << SIGFPE | 1 << SIGSEGV)
+#define GENERAL_REGISTERS (HW_RDI + 1)
+#define CHUNKS_A_REGISTER 2
+#define CHUNKS_AT_POINTER 8
+#define MAX_ALLOCATOR_STACK 16384
+
+/* The start of siginfo, which is ABI. */
+struct signal_info {
+    int number, error, code, padding;
+    __u64 address;
+};
+
+static __always_inline bool may_be_in_allocator(const struct thread *thread, __u64 sp)
+{
+    __u64 word;
+    return thread && thread->last_call.sp - sp < MAX_ALLOCATOR_STACK &&
+           !hw_read_memory(&word, sizeof(word), thread->last_call.sp) &&
+           (word == thread->last_call.return_address || hw_is_trampoline(word));
+}
+
+/* Nothing can wait here, so what userspace will need is copied: the stack, and the memory around the
+ * registers and the pointer that was being freed. */
+static __always_inline void send_crash(struct hw_process *process, struct hw_record *record,
+                                       struct thread *thread, const struct pt_regs *registers)
+{
+    const __u32 head = sizeof(*record) + sizeof(struct hw_death);
+    const __u32 heap_chunks = GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER;
+    __u64 sp = registers->sp, pointer = thread ? thread->last_call.pointer : 0;
+    __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS), offset = head;
+    struct bpf_dynptr out;
+    struct hw_death *death = NULL;
+
+    if (thread && hw_python_slot(process->python)) {
+        thread->python_count = 0;
+        walk_python(thread, process->python);
+        send_python_frames(thread, process, record);
+    }
+    if (!bpf_ringbuf_reserve_dynptr(&ring, head + (heap_chunks + chunks) * sizeof(struct hw_chunk), 0, &out))
+        death = bpf_dynptr_data(&out, sizeof(*record), sizeof(*death));
+    if (!death) {
+        bpf_ringbuf_discard_dynptr(&out, 0);
+        count_loss(process);
+        return;
+    }
+    fill_death(death, thread, registers);
+    bpf_dynptr_write(&out, 0, record, sizeof(*record), 0);
+    for (__u32 i = 0; i < GENERAL_REGISTERS * CHUNKS_A_REGISTER; i++, offset += sizeof(struct hw_chunk)) {
+        __u64 value = 0;
+        bpf_probe_read_kernel(&value, sizeof(value), (const __u64 *)registers + i / CHUNKS_A_REGISTER);
+        copy_chunk(&out, offset, value - HW_CHUNK / 2 + i % CHUNKS_A_REGISTER * HW_CHUNK);
+    }
+    for (__u32 i = 0; i < CHUNKS_AT_POINTER; i++, offset += sizeof(struct hw_chunk))
+        copy_chunk(&out, offset, pointer - 2 * HW_CHUNK + i * HW_CHUNK);
+    for (__u32 i = 0; i < HW_CRASH_STACK_CHUNKS && i < chunks; i++, offset += sizeof(struct hw_chunk))
+        copy_chunk(&out, offset, sp + i * HW_CHUNK);
+    bpf_ringbuf_submit_dynptr(&out, BPF_RB_FORCE_WAKEUP);
+}
+
+SEC("tp_btf/signal_deliver")
+int BPF_PROG(on_signal, int number, void *raw_info, struct k_sigaction *action)
+{
+    if (number >= 32 || !(FAULT_SIGNALS >> number & 1))
+        return 0;
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct hw_record record;
+    struct hw_process *process = begin_task_record(&record, task, HW_DEATH);
+    if (!process)
+        return 0;
+
+    const struct pt_regs *registers = (const struct pt_regs *)bpf_task_pt_regs(task);
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    struct signal_info info = {};
+    bpf_probe_read_kernel(&info, sizeof(info), raw_info);
+    if (!BPF_CORE_READ(action, sa.sa_handler))
+        record.flags |= HW_FATAL;
+    if (info.code > 0)
+        record.flags |= HW_FAULT;
+    /* Virtual machines take and handle faults all day. */
+    if (!(record.flags & HW_FATAL) && !(info.code > 0 && may_be_in_allocator(thread, registers->sp)))
+        return 0;
+    record.address = info.code > 0 ? info.address : 0;
+    record.size = number;
+    send_crash(process, &record, thread, registers);
+    return 0;
+}
+
+/* A watchpoint of --guard. Its cookie is the block. */
+SEC("perf_event")
+int on_write(void *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct hw_record record;
+    struct hw_process *process = begin_task_record(&record, task, HW_WRITE);
+    if (!process)
+        return 0;
+    record.address = bpf_get_attach_cookie(context);
+    send_crash(process, &record, bpf_task_storage_get(&threads, task, NULL, 0), (const struct pt_regs *)bpf_task_pt_regs(task));
+    return 0;
+}

@@ -1,0 +1,61 @@
+/* CPython's frames, as BPF and userspace both read them from outside. */
+#pragma once
+
+#include <linux/types.h>
+
+#define HW_PYTHON_FIRST_MINOR 9
+#define HW_PYTHON_VERSIONS 6
+#define HW_PYTHON_FRAMES 32
+/* Every field that we read from a frame lies within this. */
+#define HW_PYTHON_FRAME_SIZE 112
+
+/* Offsets, from each version's own headers. */
+struct hw_python_layout {
+    __u8 current_frame; /* in the thread state */
+    __u8 in_cframe;     /* 3.11 and 3.12: that is a _PyCFrame, and the frame is at this offset less one */
+    __u8 previous, code, globals, position, owner, is_entry;
+};
+
+static const struct hw_python_layout hw_python_layouts[HW_PYTHON_VERSIONS] = {
+    {.current_frame = 24, .previous = 24, .code = 32, .globals = 48, .position = 104},
+    {.current_frame = 24, .previous = 24, .code = 32, .globals = 48, .position = 96},
+    {.current_frame = 56, .in_cframe = 9, .previous = 48, .code = 32, .globals = 8, .position = 56, .is_entry = 68},
+    {.current_frame = 56, .in_cframe = 1, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
+    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
+    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 74},
+};
+
+/* A process's interpreter, in one word. 0: it has none, or none that we can read. */
+#define HW_PYTHON_PENDING 1U /* it has not started yet */
+
+/* `slot` is where, from the thread pointer, pthread_setspecific keeps the thread state. */
+static inline __u32 hw_python_setting(__u32 version, __u32 slot)
+{
+    return slot << 8 | version;
+}
+
+static inline __u32 hw_python_slot(__u32 setting)
+{
+    return setting >> 8;
+}
+
+struct hw_python_frame {
+    /* A module's code is freed once it has run, and the address comes back. With the globals it is unique. */
+    __u64 code, globals;
+    __u32 position; /* the low half of the instruction's address, or before 3.11 its index */
+    __u32 is_entry; /* the outermost frame of one call of the interpreter's loop */
+};
+
+/* From 3.12, each call of the loop starts with a frame that belongs to no function: it gets code 0.
+ * Returns the address of the caller's frame. */
+static inline __attribute__((always_inline)) __u64 hw_python_decode(const struct hw_python_layout *layout, const __u8 *bytes,
+                                                                    struct hw_python_frame *frame)
+{
+    enum { FIELD_MASK = 127, WORD_MASK = 120, FIRST_OWNER_WITHOUT_CODE = 3, REFERENCE_TAG = 3 };
+    int is_shim = layout->owner && bytes[layout->owner & FIELD_MASK] >= FIRST_OWNER_WITHOUT_CODE;
+    frame->code = is_shim ? 0 : *(const __u64 *)&bytes[layout->code & WORD_MASK] & ~(__u64)REFERENCE_TAG;
+    frame->globals = is_shim ? 0 : *(const __u64 *)&bytes[layout->globals & WORD_MASK];
+    frame->position = is_shim ? 0 : *(const __u32 *)&bytes[layout->position & WORD_MASK];
+    frame->is_entry = layout->owner ? is_shim : !layout->is_entry || bytes[layout->is_entry & FIELD_MASK];
+    return *(const __u64 *)&bytes[layout->previous & WORD_MASK];
+}
