@@ -24,7 +24,7 @@ C_FILES := $(shell find bpf include src tests vmlinux scripts -name '*.[ch]' -o 
 SHELL_FILES := .ci/run $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all test test-unit test-live lint format bench install clean
+.PHONY: all test test-unit test-live test-ml lint format bench install clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -60,6 +60,9 @@ test-unit: $(BUILD)/unit-tests
 
 test-live: all
 	HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q tests/live $(PYTEST_FLAGS)
+
+test-ml: all
+	HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q tests/ml $(PYTEST_FLAGS)
 
 lint: $(SKELETON)
 	clang-format --dry-run --Werror $(C_FILES)

@@ -1,0 +1,92 @@
+"""PyTorch and TensorFlow from conda-forge. `make test-ml` runs these."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness import ROOT, TOOL, passes_through
+
+HERE = Path(__file__).resolve().parent
+TORCH, TENSORFLOW = (ROOT / f"build/deps/{name}/bin/python" for name in ("torch", "tensorflow"))
+harness.PATIENCE = 600
+
+
+def lines_in(stack, name="script.py"):
+    return [frame["line"] for frame in stack if frame.get("file", "").endswith(name)]
+
+
+def script(lab, text):
+    (lab.directory / "script.py").write_text(text)
+    return [TORCH, "script.py"]
+
+
+def share_of_whole_stacks(recording):
+    """Of the allocations, those whose stack reaches a thread's start or the depth limit."""
+    is_whole, whole, total = {}, 0, 0
+    with subprocess.Popen([TOOL, "export", "--format", "jsonl", "-o", "-", recording], stdout=subprocess.PIPE) as export:
+        for line in export.stdout:
+            if line.startswith(b'{"type":"stack"'):
+                stack = json.loads(line)
+                native = [frame for frame in stack["frames"] if "offset" in frame and "inlined" not in frame]
+                last = native[-1]
+                is_whole[stack["id"]] = len(native) == 64 or last["function"] == "_start" or any(
+                    name in last.get("module", "") for name in ("/libc.so", "/ld-linux"))
+            elif line.startswith(b'{"type":"alloc"'):
+                whole += is_whole.get(json.loads(line)["stack"], False)
+                total += 1
+    return whole / total
+
+
+@pytest.mark.parametrize("how", ["run", "attach"])
+@pytest.mark.parametrize("argv", [[TORCH, HERE / "train_torch.py"], [TENSORFLOW, HERE / "train_tensorflow.py"]], ids=["torch", "tensorflow"])
+def test_training(lab, argv, how):
+    untraced = subprocess.run(argv, input="\n", capture_output=True, text=True, check=True).stdout
+    report = lab.trace(how, argv, ["--record", "trace.hw", "--no-python"] if how == "attach" else [])
+    assert (report.status, report.stdout) == (0, untraced)
+    assert report.summary["errors"] == report.summary["lost"] == 0, report.text
+    assert how == "run" or share_of_whole_stacks(lab.directory / "trace.hw") >= 0.99
+
+
+def test_tcmalloc_before_torch(lab):
+    library = TORCH.parent.parent / "lib/libtcmalloc.so.4"
+    finding = lab.trace("run", script(lab, f"import ctypes\nctypes.CDLL('{library}')\nimport torch\n")).findings[0]
+    assert finding["kind"] == "allocator-mismatch" and lines_in(finding["load_stack"]) == [2]
+    assert any(frame.get("language") == "python" for frame in finding["stack"])
+
+
+def test_matmul_in_a_forked_pool(lab):
+    argv = script(lab, """import multiprocessing, numpy
+def multiply(_):
+    return (numpy.ones((600, 600)) @ numpy.ones((600, 600))).sum()
+multiply(0)
+multiprocessing.get_context("fork").Pool(1).map(multiply, [0])
+""")
+    finding = next(finding for finding in lab.trace_hang("run", argv, "fork-crash").findings if finding["kind"] == "fork-crash")
+    assert "omp" in finding["library"] and lines_in(finding["stack"])[0] == 3 and lines_in(finding["fork_stack"]) == [5]
+
+
+def test_loader_worker_that_waits_for_gnu_openmp(lab):
+    argv = script(lab, """import torch
+def multiply(_):
+    torch.set_num_threads(2)
+    return (torch.ones(900, 900) @ torch.ones(900, 900) * 2).sum()
+multiply(0)
+list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=multiply))
+""")
+    report = lab.trace_hang("run", argv, "fork-deadlock", ["--hang-timeout", "2"], {"LD_PRELOAD": "/usr/lib/x86_64-linux-gnu/libgomp.so.1"})
+    finding = next(finding for finding in report.findings if finding["kind"] == "fork-deadlock")
+    assert lines_in(finding["blocked"][0]["stack"])[0] == 4 and lines_in(finding["stack"]) == [6]
+
+
+def test_planted_double_free(lab):
+    finding = lab.trace("attach", script(lab, """import ctypes, torch
+print("ready", flush=True); input()
+weights = torch.ones(1000)
+ctypes.CDLL(None).free(ctypes.c_void_p(weights.data_ptr()))
+del weights
+""")).findings[0]
+    assert finding["kind"] == "double-free" and passes_through(finding["alloc_stack"], "c10::alloc_cpu")
+    assert [lines_in(finding[key]) for key in ("alloc_stack", "free_stack", "stack")] == [[3], [4], [5]]
