@@ -5,7 +5,7 @@ CLANG ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 VERSION := 0.1.0
 
-PACKAGES := libbpf libelf libdw capstone libzstd zlib json-c
+PACKAGES := libbpf libelf libdw capstone libzstd zlib json-c libmicrohttpd
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 $(WERROR)
 SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DHEAPWARDEN_VERSION='"$(VERSION)"' -Isrc -Iinclude -isystem $(BUILD) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
@@ -18,13 +18,13 @@ SOURCES := $(wildcard src/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SKELETON := $(BUILD)/tracer.skel.h
 # Unit tests need neither a kernel nor root, so they leave out what touches one.
-UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/capture/%,$(SOURCES))
+UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/capture/% src/fleet/%,$(SOURCES)) src/fleet/budget.c
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/sanitized/%.o)
 C_FILES := $(shell find bpf include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
-SHELL_FILES := .ci/run $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
+SHELL_FILES := .ci/run tests/programs/guest_init.sh $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all test test-unit test-live test-ml lint format bench install clean
+.PHONY: all test test-unit test-live test-kernels test-ml lint format bench install clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -60,6 +60,9 @@ test-unit: $(BUILD)/unit-tests
 
 test-live: all
 	HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q tests/live $(PYTEST_FLAGS)
+
+test-kernels: all
+	KERNELS='6.1:none 6.1:full 6.12:none 6.12:full' $(MAKE) test-live PYTEST_FLAGS='-k test_kernels'
 
 test-ml: all
 	HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q tests/ml $(PYTEST_FLAGS)

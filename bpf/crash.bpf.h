@@ -1,8 +1,10 @@
-/* Faults and watchpoints: moments at which a thread cannot be held. */
+/* Faults, watchpoints and all that the sentinel sees: moments at which a thread cannot be held. */
 #pragma once
 
 #include "process.bpf.h"
+#include "sentinel.bpf.h"
 
+#define SI_TKILL (-6)
 #define SIGILL 4
 #define SIGTRAP 5
 #define SIGBUS 7
@@ -105,5 +107,61 @@ int on_write(void *context)
         return 0;
     record.address = bpf_get_attach_cookie(context);
     send_crash(process, &record, bpf_task_storage_get(&threads, task, NULL, 0), (const struct pt_regs *)bpf_task_pt_regs(task));
+    return 0;
+}
+
+/* The sentinel's processes have no entry in the map, and so no loss count of their own. */
+static __always_inline bool begin_sentinel_record(struct hw_record *record, struct hw_process *none, enum hw_record_type type)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!is_watched())
+        return false;
+    fill_record(record, none, type, 0, 0);
+    record->pid = visible_pid(task);
+    record->tid = visible_id(task);
+    return record->pid;
+}
+
+SEC("tp_btf/signal_deliver")
+int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct k_sigaction *action)
+{
+    struct hw_process none = {};
+    struct hw_record record;
+    struct signal_info info = {};
+    if (number >= 32 || !((FAULT_SIGNALS | 1 << SIGABRT) >> number & 1))
+        return 0;
+    bpf_probe_read_kernel(&info, sizeof(info), raw_info);
+    /* An abort is a signal to oneself. A fault counts only if nothing will handle it. */
+    bool is_fatal = !BPF_CORE_READ(action, sa.sa_handler);
+    if ((number == SIGABRT ? info.code != SI_TKILL : info.code <= 0 || !is_fatal) || !begin_sentinel_record(&record, &none, HW_DEATH))
+        return 0;
+    record.flags = number == SIGABRT ? 0 : HW_FATAL | HW_FAULT;
+    record.address = number == SIGABRT ? 0 : info.address;
+    record.size = number;
+    send_code_areas(&record);
+    send_crash(&none, &record, NULL, (const struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(sentinel_on_fork, struct task_struct *parent, struct task_struct *child)
+{
+    struct hw_process none = {};
+    struct hw_record record;
+    if (child->mm != parent->mm && parent->signal->live.counter > 1 && begin_sentinel_record(&record, &none, HW_FORK_BEGIN))
+        send_crash(&none, &record, NULL, (const struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(sentinel_on_exec, struct task_struct *task)
+{
+    struct hw_process none = {};
+    struct hw_record record;
+    __u64 inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
+    if (bpf_map_lookup_elem(&awaited, &inode) && begin_sentinel_record(&record, &none, HW_EXEC)) {
+        record.address = inode;
+        bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_FORCE_WAKEUP);
+    }
     return 0;
 }

@@ -39,6 +39,7 @@ enum hw_record_type {
     HW_NEW_PROCESS, /* address: the child */
     HW_NEW_THREAD,  /* address: the thread */
     HW_EXEC,        /* 16 bytes of name follow; address: the program's inode */
+    HW_CODE_AREA, /* struct hw_code_area follows; address: its start; size: the length of the path */
     HW_THREAD_EXIT,
     HW_PROCESS_EXIT, /* size: the wait status */
 };
@@ -104,6 +105,15 @@ struct hw_death {
     __u64 thread_pointer;
     struct hw_last_call last_call;
     struct hw_return_slot slots[HW_MAX_PENDING];
+};
+
+/* A file of code in a dying process that has no probes. */
+struct hw_code_area {
+    __u64 offset, inode, file_size;
+    __u32 parent; /* of the process */
+    __u32 is_program;
+    char name[16];
+    char path[512]; /* its parts, the last first, each with a NUL */
 };
 
 struct hw_thread {

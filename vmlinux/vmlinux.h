@@ -42,13 +42,48 @@ struct pid {
 
 struct inode {
     unsigned long i_ino;
+    long long i_size;
+};
+
+struct qstr {
+    const unsigned char *name;
+};
+
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+};
+
+struct vfsmount {
+    struct dentry *mnt_root;
+};
+
+struct mount {
+    struct mount *mnt_parent;
+    struct dentry *mnt_mountpoint;
+    struct vfsmount mnt;
+};
+
+struct path {
+    struct vfsmount *mnt;
+    struct dentry *dentry;
+};
+
+struct fs_struct {
+    struct path root;
+};
+
+struct maple_tree {
+    void *ma_root;
 };
 
 struct file {
+    struct path f_path;
     struct inode *f_inode;
 };
 
 struct mm_struct {
+    struct maple_tree mm_mt;
     unsigned long start_stack;
     struct file *exe_file;
 };
@@ -56,6 +91,9 @@ struct mm_struct {
 struct vm_area_struct {
     unsigned long vm_start;
     unsigned long vm_end;
+    unsigned long vm_flags;
+    unsigned long vm_pgoff;
+    struct file *vm_file;
 };
 
 struct signal_struct {
@@ -89,7 +127,9 @@ struct task_struct {
     unsigned long nivcsw;
     char comm[16];
     struct mm_struct *mm;
+    struct fs_struct *fs;
     struct task_struct *group_leader;
+    struct task_struct *real_parent;
     struct list_head children;
     struct pid *thread_pid;
     struct signal_struct *signal;

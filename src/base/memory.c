@@ -53,6 +53,11 @@ int compare_u64(const void *a, const void *b)
     return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
+int compare_strings(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
 bool u64_vec_contains(const u64_vec *vec, uint64_t value)
 {
     vec_each(item, vec)

@@ -55,6 +55,7 @@ typedef VEC(uint8_t) byte_vec;
 typedef VEC(char *) string_vec;
 
 int compare_u64(const void *a, const void *b);
+int compare_strings(const void *a, const void *b);
 bool u64_vec_contains(const u64_vec *vec, uint64_t value);
 void bytes_append(byte_vec *bytes, const void *data, size_t size);
 /* Frees the strings too. */

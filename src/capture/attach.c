@@ -52,6 +52,13 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
     return true;
 }
 
+void capture_expect_program(struct capture *capture, const char *path)
+{
+    uint32_t self = (uint32_t)getpid();
+    expect_own_libc(capture, self, modules_of_program(&capture->modules, self, path));
+    probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
+}
+
 /* NULL if it can be traced. */
 static const char *find_obstacle(const struct capture *capture, uint32_t pid)
 {

@@ -4,6 +4,7 @@
 
 #include "capture/guard.h"
 #include "capture/interpreter.h"
+#include "capture/sentinel.h"
 #include "capture/watcher.h"
 
 /* Long enough to take records in batches, short enough that the busiest target cannot fill the ring. */
@@ -75,13 +76,15 @@ struct capture *capture_open(const struct capture_options *options, const struct
     *capture = (struct capture){.options = *options, .model = model, .catalog = model->catalog, .sink = sink, .origin = clock_now()};
     modules_init(&capture->modules, capture->catalog);
     raise_limits();
-    struct kernel_options kernel = {options->only_looks, options->guard, options->depth, options->ring_size};
-    if ((!options->only_looks && !(capture->probes = probes_open())) || !(capture->kernel = kernel_open(&kernel, capture_handle_record, capture))) {
+    struct kernel_options kernel = {options->only_looks, options->is_sentinel, options->cgroup, options->guard, options->depth, options->ring_size};
+    bool has_probes = !options->only_looks && !options->is_sentinel;
+    if ((has_probes && !(capture->probes = probes_open())) ||
+        !(capture->kernel = kernel_open(&kernel, options->is_sentinel ? sentinel_handle_record : capture_handle_record, capture))) {
         capture_close(capture);
         return NULL;
     }
     /* Threads wait for us, so we must not wait for them. */
-    if (!options->only_looks)
+    if (has_probes)
         setpriority(PRIO_PROCESS, 0, HIGHEST_PRIORITY);
     return capture;
 }
@@ -126,8 +129,10 @@ static void catch_up(struct capture *capture, struct tracee *tracee)
 
 static void do_chores(struct capture *capture)
 {
-    probes_give_way(capture->probes);
     report_counters(capture);
+    if (!capture->probes)
+        return;
+    probes_give_way(capture->probes);
     capture_check_rewrites(capture);
     map_each(entry, &capture->tracees)
         catch_up(capture, entry->pointer);
@@ -142,7 +147,7 @@ bool capture_poll(struct capture *capture, int other_fd, uint64_t timeout)
     /* What we see now must not get ahead of what is still in the ring. */
     if (!is_behind)
         capture_advance(capture, clock_now());
-    if (capture->probes && capture->time >= capture->next_chores) {
+    if (capture->time >= capture->next_chores) {
         do_chores(capture);
         capture->next_chores = capture->time + CHORES_INTERVAL;
     }
@@ -184,8 +189,8 @@ void capture_close(struct capture *capture)
     if (!capture)
         return;
     map_each(entry, &capture->tracees)
-        tracee_drop_image(entry->pointer);
-    map_free_with_values(&capture->tracees);
+        tracee_free(entry->pointer);
+    map_free(&capture->tracees);
     map_free(&capture->blind_spots);
     vec_free(&capture->last_path);
     kernel_close(capture->kernel);

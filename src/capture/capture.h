@@ -6,7 +6,18 @@
 #include "capture/modules.h"
 #include "model/model.h"
 
+struct sentinel_hooks {
+    bool (*is_left_alone)(void *context, uint32_t pid);
+    /* Before the events of a death: which program it is. */
+    void (*dying)(void *context, uint64_t inode, const char *path);
+    void (*program_started)(void *context, uint32_t pid, uint64_t inode);
+    void *context;
+};
+
 struct capture_options {
+    bool is_sentinel; /* tracepoints only, for every process in `cgroup` or on the host */
+    const char *cgroup;
+    struct sentinel_hooks sentinel;
     bool only_looks; /* no probes and no tracepoints */
     bool no_python;  /* in the stacks of allocations and frees */
     const char *guard; /* a pattern for stack_matches(), or NULL */
@@ -34,6 +45,12 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *program);
 bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succeed);
 /* Watches a process and its present descendants for hangs, without probes. */
 bool capture_observe_family(struct capture *capture, uint32_t pid);
+
+/* Probes a program's files ahead of its next start. */
+void capture_expect_program(struct capture *capture, const char *path);
+/* For a sentinel: the processes to watch for hangs, and the programs whose start it should tell of. */
+void capture_watch(struct capture *capture, const u32_vec *pids);
+void capture_await_program(struct capture *capture, uint64_t inode, bool is_awaited);
 
 /* Does the work that is due, waiting up to `timeout` for some. Returns whether `other_fd` is readable. */
 bool capture_poll(struct capture *capture, int other_fd, uint64_t timeout);

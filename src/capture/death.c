@@ -39,10 +39,22 @@ static void rejoin_at_last_call(struct unwinder *unwinder, frame_vec *frames, co
     unwind_on(unwinder, frames);
 }
 
+/* With no probe to say so, and no name for the allocator's inner functions: did the program call it? */
+static size_t find_caller_by_its_call(const frame_vec *frames)
+{
+    size_t first = 0;
+    bool is_direct;
+    while (first < frames->count && frame_is_runtime(&frames->items[first]))
+        first++;
+    const struct walked_frame *frame = first && first < frames->count ? &frames->items[first] : NULL;
+    const struct callee *callee = frame && frame->file ? binary_callee_before(frame->file->binary, frame->offset, &is_direct) : NULL;
+    return callee && callee->use.api == API_MALLOC ? first : 0;
+}
+
 /* A new-handler, an uncaught bad_alloc or a signal handler may die with the allocator below it. */
 static bool is_inside_allocator(const frame_vec *frames, size_t caller)
 {
-    size_t end = caller;
+    size_t end = caller ? caller : find_caller_by_its_call(frames);
     for (size_t i = 0; !end && i < frames->count; i++)
         if (frames->items[i].roles & FRAME_ALLOCATOR || (frames->items[i].file && frames->items[i].file->binary->flags & MODULE_ALLOCATOR))
             end = i + 1;
@@ -64,6 +76,24 @@ static uint32_t read_last_words(struct capture *capture, const struct tracee *tr
     return catalog_add_text(capture->catalog, text_trim(text));
 }
 
+/* With only a copy of the stack: the function that printed the message still has a pointer to it there. */
+static uint32_t find_last_words(struct capture *capture, struct tracee *tracee, struct target_memory *memory, const frame_vec *frames)
+{
+    enum { REACH = 2048 };
+    static const char *const starts[] = {"free(", "malloc", "realloc(", "double free", "corrupted", "munmap_chunk(", "invalid "};
+    for (uint64_t at = frames->items[0].sp; at < frames->items[0].sp + REACH; at += 8) {
+        char text[MAX_LAST_WORDS] = "";
+        uint64_t address = target_word(memory, at);
+        const struct loaded_module *module = tracee_module_at(tracee, address);
+        if (module && module->file->binary->variables[VARIABLE_ABORT_MESSAGE])
+            elf_file_read(module->file->binary->file, address - module->bias, text, sizeof(text) - 1);
+        for (size_t i = 0; i < COUNT_OF(starts); i++)
+            if (text_starts_with(text, starts[i]) && strchr(text, ' '))
+                return catalog_add_text(capture->catalog, text_trim(text));
+    }
+    return 0;
+}
+
 static python_calls read_python(struct capture *capture, struct tracee *tracee, const struct hw_record *record, struct target_memory *memory)
 {
     if (!record->ticket)
@@ -72,7 +102,7 @@ static python_calls read_python(struct capture *capture, struct tracee *tracee, 
     return interpreter_read_calls(capture, tracee, memory, ((const struct hw_death *)(record + 1))->thread_pointer);
 }
 
-static struct target_memory memory_of(const struct hw_record *record, size_t size)
+struct target_memory memory_of_record(const struct hw_record *record, size_t size)
 {
     const struct hw_death *death = (const struct hw_death *)(record + 1);
     return (struct target_memory){
@@ -85,7 +115,7 @@ static struct target_memory memory_of(const struct hw_record *record, size_t siz
 void handle_write(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
     const struct hw_death *moment = (const struct hw_death *)(record + 1);
-    struct target_memory memory = memory_of(record, size);
+    struct target_memory memory = memory_of_record(record, size);
     __u64 registers[HW_REGISTERS];
     /* The trap comes after the instruction that wrote. */
     memcpy(registers, moment->registers, sizeof(registers));
@@ -106,7 +136,7 @@ void handle_write(struct capture *capture, struct tracee *tracee, const struct h
 void handle_death(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
     const struct hw_death *death = (const struct hw_death *)(record + 1);
-    struct target_memory memory = memory_of(record, size);
+    struct target_memory memory = memory_of_record(record, size);
     frame_vec frames = unwind_thread(capture, tracee, &memory, death->registers, death->slots);
     struct unwinder unwinder = {capture, tracee, &memory, death->slots, .may_scan = true, .limit = WHOLE_STACK};
     if (!find_caller(&frames, &death->last_call))
@@ -122,7 +152,8 @@ void handle_death(struct capture *capture, struct tracee *tracee, const struct h
     if (is_own_doing && !is_stack_overflow && is_inside_allocator(&frames, caller)) {
         event.flags |= DEATH_IN_ALLOCATOR;
         event.address = caller ? death->last_call.pointer : 0;
-        event.text = read_last_words(capture, tracee, &memory);
+        if (record->size == SIGABRT)
+            event.text = record->ticket ? read_last_words(capture, tracee, &memory) : find_last_words(capture, tracee, &memory, &frames);
         examine_at_death(capture, record, &memory, event.address);
     }
     capture_answer(capture, record, 0);

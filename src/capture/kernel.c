@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +13,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "capture/features.h"
 #include "tracer.skel.h"
 
@@ -36,16 +38,23 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
     bpf_map__set_max_entries(object->maps.ring, (uint32_t)options->ring_size);
     bpf_program__set_autoattach(object->progs.list_threads, false);
     object->rodata->has_guards = options->has_guards;
-    bpf_program__set_autoload(object->progs.on_write, options->has_guards);
+    object->rodata->is_sentinel = options->is_sentinel;
+    object->rodata->has_scope = options->cgroup;
     bpf_program__set_autoattach(object->progs.on_write, false);
-    if (!options->only_looks)
-        return;
+
+    bool has_probes = !options->only_looks && !options->is_sentinel;
     struct bpf_program *program;
-    bpf_object__for_each_program(program, object->obj)
-        bpf_program__set_autoload(program, program == object->progs.list_threads);
-    struct bpf_map *map;
-    bpf_object__for_each_map(map, object->obj)
-        bpf_map__set_autocreate(map, map == object->maps.threads || bpf_map__is_internal(map));
+    bpf_object__for_each_program(program, object->obj) {
+        bool is_wanted = text_starts_with(bpf_program__name(program), "sentinel_") ? options->is_sentinel : has_probes;
+        if (program != object->progs.list_threads)
+            bpf_program__set_autoload(program, program == object->progs.on_write ? options->has_guards : is_wanted);
+    }
+    if (has_probes)
+        return;
+    struct bpf_map *for_probes[] = {object->maps.site_table, object->maps.rules, object->maps.known_stacks, object->maps.processes, object->maps.guarded_stacks};
+    for (size_t i = 0; i < COUNT_OF(for_probes); i++)
+        bpf_map__set_autocreate(for_probes[i], false);
+    bpf_map__set_autocreate(object->maps.ring, options->is_sentinel);
 }
 
 /* libbpf would drain for as long as the producers write. */
@@ -62,6 +71,23 @@ static void *map_into_memory(const struct bpf_map *map, size_t size)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
+static bool start_ring(struct kernel *kernel)
+{
+    kernel->control->enabled = true;
+    return (kernel->ring = ring_buffer__new(bpf_map__fd(kernel->object->maps.ring), take_record, kernel, NULL)) &&
+           !tracer_bpf__attach(kernel->object);
+}
+
+static bool start_sentinel(struct kernel *kernel, const char *cgroup)
+{
+    int directory = cgroup ? open(cgroup, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    bool ok = !cgroup || !bpf_map_update_elem(bpf_map__fd(kernel->object->maps.scope), &(uint32_t){0}, &directory, BPF_ANY);
+    file_close(directory);
+    if (!ok)
+        log_error("%s is not in the unified hierarchy; give watch a cgroup v2 directory", cgroup);
+    return ok && start_ring(kernel);
+}
+
 static bool start(struct kernel *kernel)
 {
     struct tracer_bpf *object = kernel->object;
@@ -70,11 +96,9 @@ static bool start(struct kernel *kernel)
     kernel->wait_program = bpf_program__fd(object->progs.wait_if_asked);
     kernel->write_program = bpf_program__fd(object->progs.on_write);
     kernel->waits_on_return = object->rodata->has_guards;
-    kernel->control->enabled = true;
     return (kernel->sites = map_into_memory(object->maps.site_table, sizeof(*kernel->sites))) &&
            (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) &&
-           (kernel->ring = ring_buffer__new(bpf_map__fd(object->maps.ring), take_record, kernel, NULL)) &&
-           !tracer_bpf__attach(object);
+           start_ring(kernel);
 }
 
 struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context)
@@ -88,7 +112,7 @@ struct kernel *kernel_open(const struct kernel_options *options, record_handler 
         configure(kernel->object, options);
         if (!tracer_bpf__load(kernel->object)) {
             kernel->control = &kernel->object->bss->control;
-            if (options->only_looks || start(kernel))
+            if (options->only_looks || (options->is_sentinel ? start_sentinel(kernel, options->cgroup) : start(kernel)))
                 return kernel;
         }
     }
@@ -167,6 +191,15 @@ void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_r
     for (size_t way = HW_RULE_WAYS - 1; way; way--)
         ways[way] = ways[way - 1];
     ways[0] = rule;
+}
+
+void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited)
+{
+    int map = bpf_map__fd(kernel->object->maps.awaited);
+    if (is_awaited)
+        bpf_map_update_elem(map, &inode, &(uint8_t){true}, BPF_ANY);
+    else
+        bpf_map_delete_elem(map, &inode);
 }
 
 void kernel_guard_stack(struct kernel *kernel, uint64_t hash)

@@ -8,6 +8,8 @@
 
 struct kernel_options {
     bool only_looks; /* load nothing but the thread lister */
+    bool is_sentinel; /* load the sentinel's programs in place of the others */
+    const char *cgroup; /* its scope, or NULL */
     bool has_guards;
     uint32_t depth;
     uint64_t ring_size;
@@ -46,6 +48,7 @@ uint32_t kernel_new_layout(struct kernel *kernel);
 void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind, uint32_t cfa_offset,
                   uint32_t bp_offset);
 
+void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited);
 void kernel_guard_stack(struct kernel *kernel, uint64_t hash);
 
 bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python);

@@ -90,7 +90,7 @@ static uint64_t file_key(uint64_t device, uint64_t inode)
 }
 
 /* Many processes share one root, and one descriptor for it. */
-static int root_of(struct modules *modules, uint32_t tid)
+int modules_root_of(struct modules *modules, uint32_t tid)
 {
     char path[40];
     struct statx status;
@@ -160,9 +160,19 @@ struct module_file *modules_of_area(struct modules *modules, uint32_t tid, const
         return file;
     char path[80];
     snprintf(path, sizeof(path), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, area->start, area->end);
-    file = add_file(modules, file_open_regular(-1, path), area->path, root_of(modules, tid));
+    file = add_file(modules, file_open_regular(-1, path), area->path, modules_root_of(modules, tid));
     map_put(&modules->by_mapped, key)->pointer = file;
     return file;
+}
+
+struct module_file *modules_of_path(struct modules *modules, int root, const char *path, uint64_t size)
+{
+    struct stat status;
+    int fd = root < 0 ? -1 : file_open_regular(root, path);
+    if (fd >= 0 && !fstat(fd, &status) && (uint64_t)status.st_size == size)
+        return add_file(modules, fd, path, root);
+    file_close(fd);
+    return NULL;
 }
 
 static int open_as_thread(uint32_t tid, int root, const char *path)
@@ -195,7 +205,7 @@ static struct module_file *add_opened(struct modules *modules, int fd, int root)
 
 struct module_file *modules_of_program(struct modules *modules, uint32_t tid, const char *path)
 {
-    int root = root_of(modules, tid), fd = open_as_thread(tid, root, path);
+    int root = modules_root_of(modules, tid), fd = open_as_thread(tid, root, path);
     for (int scripts = 0; fd >= 0 && scripts < MAX_INTERPRETERS; scripts++) {
         char line[256] = "";
         if (pread(fd, line, sizeof(line) - 1, 0) < 2 || !text_starts_with(line, "#!"))

@@ -59,6 +59,10 @@ bool memory_area_next(char **text, struct memory_area *area);
 
 /* NULL if the file cannot be opened. */
 struct module_file *modules_of_area(struct modules *modules, uint32_t tid, const struct memory_area *area);
+/* For a process that is gone. The size guards against a file that has been replaced since. */
+struct module_file *modules_of_path(struct modules *modules, int root, const char *path, uint64_t size);
+/* The thread's root directory, which stays open; -1 if it is gone. */
+int modules_root_of(struct modules *modules, uint32_t tid);
 /* The files that an exec of `path` by that thread would load first. Returns the program, or NULL. */
 struct module_file *modules_of_program(struct modules *modules, uint32_t tid, const char *path);
 /* Queues the file for probes_add_new_files(), if it needs that. */

@@ -5,6 +5,7 @@
 
 #include "capture/guard.h"
 #include "capture/interpreter.h"
+#include "capture/labels.h"
 #include "capture/processes.h"
 
 struct tracee *tracee_find(const struct capture *capture, uint32_t pid)
@@ -31,6 +32,15 @@ void tracee_introduce(struct capture *capture, struct tracee *tracee)
     tracee->is_forked = status.is_forked;
     capture_emit(capture, (struct event){.type = EVENT_PROCESS, .pid = tracee->pid, .tid = tracee->pid, .other = status.parent,
                                          .text = catalog_add_text(capture->catalog, tracee->name)});
+    string_vec labels = labels_read(tracee->pid);
+    tracee_emit_labels(capture, tracee, &labels);
+    string_vec_free(&labels);
+}
+
+void tracee_emit_labels(struct capture *capture, const struct tracee *tracee, const string_vec *labels)
+{
+    vec_each(label, labels)
+        capture_emit(capture, (struct event){.type = EVENT_LABEL, .pid = tracee->pid, .tid = tracee->pid, .text = catalog_add_text(capture->catalog, *label)});
 }
 
 static void release_layout(struct layout *layout)
@@ -96,6 +106,7 @@ void tracee_drop_image(struct tracee *tracee)
         release_layout(tracee->layouts[i]);
     interpreter_forget_calls(tracee);
     guard_disarm_all(tracee);
+    string_vec_free(&tracee->labels);
     vec_free(&tracee->loaded);
     vec_free(&tracee->at_own_fork);
     vec_free(&tracee->absent);
@@ -103,13 +114,18 @@ void tracee_drop_image(struct tracee *tracee)
     *tracee = (struct tracee){.pid = tracee->pid, .is_traced = tracee->is_traced, .lost = tracee->lost};
 }
 
+void tracee_free(struct tracee *tracee)
+{
+    tracee_drop_image(tracee);
+    free(tracee);
+}
+
 void tracee_remove(struct capture *capture, struct tracee *tracee)
 {
     if (capture->probes)
         probes_unpin(capture->probes, tracee->pid);
-    tracee_drop_image(tracee);
     map_remove(&capture->tracees, tracee->pid);
     capture->traced_count -= tracee->is_traced;
     capture->latest = NULL;
-    free(tracee);
+    tracee_free(tracee);
 }

@@ -70,6 +70,14 @@ struct tracee {
     bool seemed_gone;
     absent_vec at_own_fork;
     absent_vec absent;
+
+    /* The sentinel's. */
+    bool is_stranger; /* the model has not heard of it */
+    bool is_dying;
+    uint8_t sightings;
+    int root; /* a descriptor + 1 */
+    string_vec labels;
+    const struct module_file *program;
 };
 
 struct capture {
@@ -108,6 +116,8 @@ struct tracee *tracee_find(const struct capture *capture, uint32_t pid);
 struct tracee *tracee_add(struct capture *capture, uint32_t pid, bool is_traced);
 /* Announces a process that we found running. */
 void tracee_introduce(struct capture *capture, struct tracee *tracee);
+void tracee_emit_labels(struct capture *capture, const struct tracee *tracee, const string_vec *labels);
+void tracee_free(struct tracee *tracee);
 void tracee_remove(struct capture *capture, struct tracee *tracee);
 void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t layout);
 /* At exec and at exit. */

@@ -5,6 +5,7 @@
 
 #include "capture/look.h"
 #include "capture/processes.h"
+#include "capture/sentinel.h"
 
 #define SPIN_HINT_REACH 48
 /* A wait loop also calls out, so not every sample lands by its pause instruction. */
@@ -23,7 +24,7 @@ struct watched_thread {
 
 uint64_t watcher_interval(const struct capture *capture)
 {
-    uint64_t longest = capture->options.only_looks ? 100 * MILLISECOND : 500 * MILLISECOND;
+    uint64_t longest = capture->options.only_looks ? 100 * MILLISECOND : capture->options.is_sentinel ? 2 * SECOND : 500 * MILLISECOND;
     return MAX(MIN(capture->options.hang_timeout / 4, longest), 10 * MILLISECOND);
 }
 
@@ -236,6 +237,8 @@ static void check(struct capture *capture, struct tracee *tracee, const hw_threa
     if (!needs_stacks && !has_news)
         return;
 
+    if (capture->options.is_sentinel)
+        sentinel_introduce(capture, tracee);
     struct look look = look_take(capture, tracee, threads);
     vec_each(thread, &look.threads)
         add_history(capture, tracee, &thread->view);
@@ -259,7 +262,7 @@ void watcher_check_all(struct capture *capture)
         if (threads.count) {
             tracee->seemed_gone = false;
             check(capture, tracee, &threads);
-        } else if (tracee->is_traced && !tracee->seemed_gone) {
+        } else if (!capture->options.only_looks && !tracee->seemed_gone) {
             tracee->seemed_gone = true; /* its last records may still be in the ring */
         } else {
             capture_emit(capture, (struct event){.type = EVENT_EXIT, .pid = tracee->pid, .tid = tracee->pid});

@@ -1,6 +1,7 @@
+#include <poll.h>
+#include <unistd.h>
 
 #include "base/log.h"
-#include "capture/processes.h"
 #include "cli/session.h"
 
 /* A process can join a cgroup without being anybody's child. */
@@ -8,25 +9,52 @@
 
 static void attach_to_scope(struct session *session, const char *cgroup)
 {
-    u32_vec pids = cgroup ? (u32_vec){0} : processes_all();
-    if (cgroup)
-        processes_in_cgroup(cgroup, &pids);
+    u32_vec pids = filter_list(&session->reporter.options->filter, cgroup);
     capture_attach(session->capture, &pids, false);
     vec_free(&pids);
+}
+
+/* For the agent, which writes to stdin the PID of each new instance of the program. Returns whether one came. */
+static bool take_instances(struct session *session, int timeout_ms)
+{
+    u32_vec pids = {0};
+    poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, timeout_ms);
+    for (uint32_t pid; read(STDIN_FILENO, &pid, sizeof(pid)) == sizeof(pid);)
+        vec_push(&pids, pid);
+    capture_attach(session->capture, &pids, false);
+    bool is_any = pids.count;
+    vec_free(&pids);
+    return is_any;
+}
+
+static int stand_by(struct session *session)
+{
+    enum { WAIT_MS = 200 };
+    bool has_begun = false;
+    capture_expect_program(session->capture, session->reporter.options->standby);
+    session_start_clock(session);
+    do {
+        has_begun |= take_instances(session, has_begun ? 0 : WAIT_MS);
+        session->is_hurried = !has_begun;
+    } while (session_continue(session) && (!has_begun || capture_traced_count(session->capture)));
+    return session_finish(session) ? EXIT_CLEAN : EXIT_TOOL_FAILED;
 }
 
 static int trace(struct session *session, const u32_vec *pids, const char *cgroup)
 {
     bool has_scope = cgroup || session->reporter.options->all;
-    if (!capture_attach(session->capture, pids, true))
+    bool is_worker = session->reporter.options->is_worker;
+    if (!capture_attach(session->capture, pids, !is_worker))
         return EXIT_TOOL_FAILED;
     if (has_scope)
         attach_to_scope(session, cgroup);
     size_t count = capture_traced_count(session->capture);
-    log_note("tracing %zu process%s; Ctrl+C stops", count, count == 1 ? "" : "es");
+    if (!is_worker)
+        log_note("tracing %zu process%s; Ctrl+C stops", count, count == 1 ? "" : "es");
     session_start_clock(session);
     vec_each(pid, pids)
-        capture_observe_family(session->capture, *pid);
+        if (!is_worker)
+            capture_observe_family(session->capture, *pid);
 
     uint64_t next_scan = clock_now() + RESCAN_INTERVAL;
     while (session_continue(session) && (has_scope || capture_traced_count(session->capture))) {
@@ -40,15 +68,11 @@ static int trace(struct session *session, const u32_vec *pids, const char *cgrou
 
 static bool check_scope(const struct options *options, char **cgroup)
 {
-    if ((options->operands.count > 0) + (options->cgroup != NULL) + options->all != 1) {
+    if ((options->operands.count > 0) + (options->cgroup != NULL) + options->all + (options->standby != NULL) != 1) {
         log_error("attach needs exactly one of: PIDs, --cgroup PATH, --all");
         return false;
     }
-    if (options->cgroup && !(*cgroup = cgroup_directory(options->cgroup))) {
-        log_error("%s is not a cgroup; give a directory under /sys/fs/cgroup, or a name from /proc/PID/cgroup", options->cgroup);
-        return false;
-    }
-    return true;
+    return filter_check(&options->filter) && (!options->cgroup || (*cgroup = options_cgroup(options)));
 }
 
 int command_attach(const struct options *options)
@@ -59,7 +83,7 @@ int command_attach(const struct options *options)
     if (check_scope(options, &cgroup) && options_parse_pids(options, &pids)) {
         struct session session;
         if (session_open(&session, options))
-            status = trace(&session, &pids, cgroup);
+            status = options->standby ? stand_by(&session) : trace(&session, &pids, cgroup);
         session_close(&session);
     }
     free(cgroup);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "capture/processes.h"
@@ -13,6 +14,7 @@
 #define LIVE (TRACING | COMMAND_INSPECT)
 #define REPORTING (LIVE | COMMAND_REPORT)
 #define READING (COMMAND_REPORT | COMMAND_EXPORT)
+#define SCOPED (COMMAND_ATTACH | COMMAND_WATCH)
 #define FIELD(name) offsetof(struct options, name)
 
 enum value_kind {
@@ -22,6 +24,7 @@ enum value_kind {
     VALUE_DURATION,
     VALUE_SIZE,
     VALUE_INTEGER,
+    VALUE_PERCENT,
 };
 
 struct option {
@@ -36,21 +39,37 @@ struct option {
 };
 
 static const struct option table[] = {
-    {"json", "FILE", REPORTING, VALUE_TEXT, FIELD(json), .help = "write JSON Lines too; - is stdout"},
+    {"json", "FILE", REPORTING | COMMAND_WATCH, VALUE_TEXT, FIELD(json), .help = "write JSON Lines too; - is stdout"},
     {"record", "FILE", LIVE, VALUE_TEXT, FIELD(record), .help = "write a recording for report and export"},
     {"record-limit", "SIZE", TRACING, VALUE_SIZE, FIELD(record_limit), "keep only the latest part of the recording", .least = MIN_RECORD_LIMIT},
-    {"duration", "SECONDS", LIVE, VALUE_DURATION, FIELD(duration), "stop tracing after this long", .least = MILLISECOND},
-    {"hang-timeout", "SECONDS", REPORTING, VALUE_DURATION, FIELD(hang_timeout), "how long without progress is a hang (default 5)", .least = 10 * MILLISECOND},
+    {"duration", "SECONDS", LIVE | COMMAND_WATCH, VALUE_DURATION, FIELD(duration), "stop tracing after this long", .least = MILLISECOND},
+    {"hang-timeout", "SECONDS", REPORTING | COMMAND_WATCH, VALUE_DURATION, FIELD(hang_timeout), "how long without progress is a hang (default 5)", .least = 10 * MILLISECOND},
     {"leaks", NULL, REPORTING | COMMAND_EXPORT, VALUE_NONE, FIELD(leaks), .help = "report the blocks that are still allocated at the end"},
     {"error-exitcode", "N", REPORTING, VALUE_INTEGER, FIELD(error_exitcode), "exit with N if there was an error finding", .most = 255},
-    {"suppressions", "FILE", REPORTING | COMMAND_EXPORT, VALUE_TEXT, FIELD(suppressions), .help = "leave out findings that match a kind:pattern line"},
+    {"suppressions", "FILE", REPORTING | COMMAND_WATCH | COMMAND_EXPORT, VALUE_TEXT, FIELD(suppressions), .help = "leave out findings that match a kind:pattern line"},
     {"depth", "N", TRACING, VALUE_INTEGER, FIELD(depth), "frames kept for each allocation and free (default 64)", .least = 4, .most = HW_MAX_FRAMES},
     {"no-python", NULL, TRACING, VALUE_NONE, FIELD(no_python), .help = "keep Python frames out of allocation and free stacks"},
     {"guard", "PATTERN", TRACING, VALUE_TEXT, FIELD(guard), .help = "catch writes past the end of blocks whose stack matches"},
     {"buffer", "SIZE", TRACING, VALUE_SIZE, FIELD(buffer), "the ring buffer's size (default 16M)", .least = 4096, .most = 1 << 30},
     {"user", "NAME", COMMAND_RUN, VALUE_TEXT, FIELD(user), .help = "run CMD as this user (default: whoever called sudo)"},
-    {"cgroup", "PATH", COMMAND_ATTACH, VALUE_TEXT, FIELD(cgroup), .help = "trace every process in this cgroup and below"},
+    {"cgroup", "PATH", SCOPED, VALUE_TEXT, FIELD(cgroup), .help = "trace every process in this cgroup and below"},
     {"all", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(all), .help = "trace every process on the host"},
+    {"only-name", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.name), .help = "of a cgroup or the host: only processes with such a name"},
+    {"only-executable", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.executable), .help = "only those that run such a file"},
+    {"only-user", "NAME", SCOPED, VALUE_TEXT, FIELD(filter.user), .help = "only those of this user"},
+    {"only-cgroup", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.cgroup), .help = "only those in such a cgroup"},
+    {"max-events", "N", COMMAND_ATTACH, VALUE_INTEGER, FIELD(max_events), "stop after about this many allocations and frees", .least = 1, .most = INT64_MAX},
+    {"budget", "PERCENT", COMMAND_WATCH, VALUE_PERCENT, FIELD(budget), .help = "of each process's CPU time, for sampling (default 1; 0 for none)"},
+    {"escalations", "N", COMMAND_WATCH, VALUE_INTEGER, FIELD(escalations), "instances traced in full after an allocator crash (default 3)", .most = 1000},
+    {"escalation-time", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(escalation_time), "and for how long after it (default 1h)", .least = SECOND},
+    {"spool", "DIR", COMMAND_WATCH, VALUE_TEXT, FIELD(spool), .help = "keep each finding and its recording here"},
+    {"spool-limit", "SIZE", COMMAND_WATCH, VALUE_SIZE, FIELD(spool_limit), "the oldest go beyond this (default 256M)", .least = 4096},
+    {"listen", "ADDR:PORT", COMMAND_WATCH, VALUE_TEXT, FIELD(listen), .help = "serve metrics and findings; a bare port means loopback"},
+    {"token-file", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(token_file), .help = "the bearer token for stacks beyond loopback"},
+    {"config", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(config), .help = "options as `name = value` lines, read again on SIGHUP"},
+    /* Between the agent and its workers, and so without help. */
+    {"as-worker", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_worker), .help = NULL},
+    {"standby", "PROGRAM", COMMAND_ATTACH, VALUE_TEXT, FIELD(standby), .help = NULL},
     {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often", .least = 10 * MILLISECOND},
     {"html", "FILE", COMMAND_REPORT, VALUE_TEXT, FIELD(html), .help = "write one offline page too"},
     {"debug-dir", "DIR", READING, VALUE_TEXTS, FIELD(debug_directories), .help = "look here for symbols that the host lacked"},
@@ -62,6 +81,13 @@ static const struct option table[] = {
 static bool is_in_range(const struct option *option, uint64_t value)
 {
     return value >= option->least && (!option->most || value <= option->most);
+}
+
+static bool parse_percent(const char *text, double *share)
+{
+    char *end;
+    *share = strtod(text, &end) / 100;
+    return end != text && (!*end || !strcmp(end + strspn(end, " "), "%")) && *share >= 0 && *share <= 1;
 }
 
 /* Returns what is wrong, from malloc, or NULL. */
@@ -87,6 +113,8 @@ static char *set_value(struct options *options, const struct option *option, con
             return NULL;
         return must_format("needs a size from %s%s%s, such as 64M, not `%s`", text_bytes(option->least).text,
                            option->most ? " to " : " up", option->most ? text_bytes(option->most).text : "", value);
+    case VALUE_PERCENT:
+        return parse_percent(value, field) ? NULL : must_format("needs a percentage from 0 to 100, such as 1 or 0.5%%, not `%s`", value);
     default:
         if (text_parse_integer(value, (long)option->least, (long)option->most, field))
             return NULL;
@@ -131,9 +159,35 @@ static bool parse_option(struct options *options, const struct command *command,
     return ok;
 }
 
-bool options_parse(struct options *options, const struct command *command, char **arguments)
+static char *take_config_line(void *context, char *line)
 {
-    *options = (struct options){.command = command->id, .hang_timeout = 5 * SECOND, .depth = 64, .buffer = 16 << 20, .error_exitcode = -1};
+    struct options *options = context;
+    char *equals = strchr(line, '=');
+    if (!equals)
+        return must_copy("expected `name = value`, such as `budget = 1%`");
+    *equals = 0;
+    char *value = text_trim(equals + 1), *word = must_format("--%s", text_trim(line)), *problem;
+    size_t length = strlen(value);
+    bool is_quoted = length >= 2 && *value == '"' && value[length - 1] == '"';
+    vec_push(&options->config_values, must_format("%.*s", (int)length - 2 * is_quoted, value + is_quoted));
+    value = options->config_values.items[options->config_values.count - 1];
+
+    const char *unused;
+    const struct option *option = find_option(options->given_to, word, &unused);
+    if (!option || option->kind == VALUE_NONE || option->field == FIELD(config)) {
+        problem = must_format("`%s` is no setting; `heapwarden %s --help` lists them", word + 2, options->given_to->name);
+    } else if ((problem = *value ? set_value(options, option, value) : must_copy("needs a value"))) {
+        char *detail = problem;
+        problem = must_format("%s %s", option->name, detail);
+        free(detail);
+    }
+    free(word);
+    return problem;
+}
+
+static bool parse_words(struct options *options, const struct command *command, char **arguments)
+{
+    options->operands.count = 0;
     for (bool only_operands = false; *arguments; arguments++) {
         if (only_operands || (*arguments)[0] != '-' || !(*arguments)[1]) {
             vec_push(&options->operands, *arguments);
@@ -144,6 +198,18 @@ bool options_parse(struct options *options, const struct command *command, char 
             return false;
         }
     }
+    return true;
+}
+
+bool options_parse(struct options *options, const struct command *command, char **arguments)
+{
+    *options = (struct options){.command = command->id, .given_to = command, .arguments = arguments, .hang_timeout = 5 * SECOND, .depth = 64,
+                                .buffer = 16 << 20, .error_exitcode = -1, .budget = 0.01, .escalations = 3, .escalation_time = 3600 * SECOND,
+                                .spool_limit = 256 << 20};
+    /* The command line wins over the file that it names. */
+    if (!parse_words(options, command, arguments) ||
+        (options->config && !(file_read_lines(options->config, take_config_line, options) && parse_words(options, command, arguments))))
+        return false;
     vec_push(&options->operands, NULL);
     options->operands.count--;
     /* The kernel takes only powers of two. */
@@ -156,6 +222,7 @@ bool options_parse(struct options *options, const struct command *command, char 
 
 void options_free(struct options *options)
 {
+    string_vec_free(&options->config_values);
     string_vec_free(&options->debug_directories);
     vec_free(&options->operands);
 }
@@ -164,11 +231,11 @@ void options_print_help(FILE *out, const struct command *command)
 {
     fprintf(out, "Usage: heapwarden %s [OPTIONS] %s\n%s\n\n", command->name, command->operands, command->summary);
     for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
-        if (!(option->commands & command->id))
+        if (!(option->commands & command->id) || !option->help)
             continue;
         char *usage = option->letter ? must_format("-%c, ", option->letter) : NULL;
         text_append(&usage, "--%s %s", option->name, option->value_name ? option->value_name : "");
-        fprintf(out, "  %-24s %s\n", usage, option->help);
+        fprintf(out, "  %-26s %s\n", usage, option->help);
         free(usage);
     }
 }
@@ -185,4 +252,12 @@ bool options_parse_pids(const struct options *options, u32_vec *pids)
         vec_push(pids, pid ? pid : (uint32_t)id);
     }
     return true;
+}
+
+char *options_cgroup(const struct options *options)
+{
+    char *directory = cgroup_directory(options->cgroup);
+    if (!directory)
+        log_error("%s is not a cgroup; give a directory under /sys/fs/cgroup, or a name from /proc/PID/cgroup", options->cgroup);
+    return directory;
 }

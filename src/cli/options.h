@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "base/memory.h"
+#include "fleet/filter.h"
 
 enum exit_status {
     EXIT_CLEAN = 0,
@@ -22,11 +22,21 @@ enum command_id {
     COMMAND_REPORT = 1 << 3,
     COMMAND_EXPORT = 1 << 4,
     COMMAND_DOCTOR = 1 << 5,
+    COMMAND_WATCH = 1 << 6,
 };
 
-/* Strings point into argv. */
+/* Strings point into argv or into `config_values`. */
 struct options {
     enum command_id command;
+    const struct command *given_to;
+    char **arguments;
+    string_vec config_values;
+    struct filter filter;
+    const char *config, *spool, *listen, *token_file, *standby;
+    uint64_t spool_limit, escalation_time;
+    long escalations, max_events;
+    double budget;
+    bool is_worker;
     const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output, *guard;
     uint64_t record_limit, buffer;
     uint64_t duration, hang_timeout, top;
@@ -51,6 +61,10 @@ void options_print_help(FILE *out, const struct command *command);
 /* A thread's id gives its process. Logs what is wrong. */
 bool options_parse_pids(const struct options *options, u32_vec *pids);
 
+/* The directory of --cgroup, from malloc. Logs what is wrong. */
+char *options_cgroup(const struct options *options);
+
+int command_watch(const struct options *options);
 int command_run(const struct options *options);
 int command_attach(const struct options *options);
 int command_inspect(const struct options *options);

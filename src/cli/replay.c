@@ -126,7 +126,7 @@ int replay(const struct options *options, const struct export_format *format, co
     struct replay replay = {.format = format, .next_progress = clock_now() + PROGRESS_DELAY};
     int status = EXIT_TOOL_FAILED;
     FILE *out = NULL;
-    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option))))
+    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option, "we"))))
         status = run_replay(&replay, out);
     if (out && !output_close(out, path))
         status = EXIT_TOOL_FAILED;

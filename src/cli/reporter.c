@@ -9,9 +9,9 @@
 /* The JSON has them all. */
 #define LEAKS_IN_TEXT 20
 
-FILE *output_open(const char *path, const char *option)
+FILE *output_open(const char *path, const char *option, const char *mode)
 {
-    FILE *file = strcmp(path, "-") != 0 ? fopen(path, "we") : stdout;
+    FILE *file = strcmp(path, "-") != 0 ? fopen(path, mode) : stdout;
     if (!file)
         log_error("cannot write %s: %s; give %s a path in a writable directory", path, strerror(errno), option);
     return file;
@@ -58,7 +58,7 @@ bool reporter_open(struct reporter *reporter, const struct options *options)
                                   .is_deferred = options->command == COMMAND_REPORT};
     reporter->analysis = analysis_new(reporter->catalog, (struct analysis_listener){on_found, on_occurred, reporter});
     if ((options->suppressions && !suppressions_read(options->suppressions, &reporter->suppressions)) ||
-        (options->json && !(reporter->json = output_open(options->json, "--json"))))
+        (options->json && !(reporter->json = output_open(options->json, "--json", "we"))))
         return false;
     bool is_stdout_taken = options->command == COMMAND_RUN || reporter->json == stdout || (options->html && !strcmp(options->html, "-"));
     if (options->command != COMMAND_EXPORT)

@@ -23,7 +23,7 @@ static struct module_source find_source(void *context, uint32_t module)
     return file ? (struct module_source){file->binary->file, module_file_search(file)} : (struct module_source){0};
 }
 
-static int take_over_signals(enum command_id command)
+int signals_take_over(enum command_id command)
 {
     static const int always[] = {SIGINT, SIGTERM, SIGHUP}, for_the_target[] = {SIGCHLD, SIGQUIT, SIGUSR1, SIGUSR2};
     sigset_t set;
@@ -41,7 +41,7 @@ static int take_over_signals(enum command_id command)
 
 bool session_open(struct session *session, const struct options *options)
 {
-    *session = (struct session){.signals = take_over_signals(options->command), .deadline = UINT64_MAX, .next_top = UINT64_MAX};
+    *session = (struct session){.signals = signals_take_over(options->command), .deadline = UINT64_MAX, .next_top = UINT64_MAX};
     if (!reporter_open(&session->reporter, options))
         return false;
     const struct model *model = session->reporter.analysis->model;
@@ -87,7 +87,8 @@ void session_start_clock(struct session *session)
 
 bool session_is_over_time(const struct session *session)
 {
-    return clock_now() >= session->deadline;
+    uint64_t max_events = (uint64_t)session->reporter.options->max_events;
+    return clock_now() >= session->deadline || (max_events && session->reporter.analysis->model->events >= max_events);
 }
 
 /* A hung target is often killed together with its tracer, so a finding does not wait. */
@@ -106,7 +107,10 @@ static void keep_recording(struct session *session, uint64_t now)
 bool session_step(struct session *session, struct signalfd_siginfo *signal)
 {
     uint64_t now = clock_now(), next = MIN(session->deadline, session->next_top);
-    bool has_signal = capture_poll(session->capture, session->signals, next > now ? next - now : 0);
+    /* A hot process runs through its allowance in milliseconds. */
+    if (session->reporter.options->max_events)
+        next = MIN(next, now + MILLISECOND);
+    bool has_signal = capture_poll(session->capture, session->signals, next > now && !session->is_hurried ? next - now : 0);
     now = clock_now();
     keep_recording(session, now);
     if (now >= session->next_top) {

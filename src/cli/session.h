@@ -12,11 +12,15 @@ struct session {
     struct capture *capture;
     struct recorder *recorder;
     int signals;
+    bool is_hurried; /* steps do not wait, because the caller does */
     uint64_t deadline; /* of --duration */
     uint64_t next_flush, next_top;
     size_t findings_flushed;
     u64_vec live_at_last_top;
 };
+
+/* Returns a signalfd for the signals that would otherwise end the command. */
+int signals_take_over(enum command_id command);
 
 /* From here on, the signals that would end us come through session_step(). Logs a failure. The session
  * must be closed either way, and must not move. */

@@ -4,6 +4,14 @@
 #include "base/text.h"
 #include "detect/detector.h"
 
+static void add_other_allocator(const struct catalog *catalog, const struct space *space, struct finding *finding)
+{
+    vec_each(mapping, &space->mappings)
+        if (!space->heap.is_complete && catalog_module(catalog, mapping->module)->flags & MODULE_ALLOCATOR)
+            text_append(&finding->hint, " %s is loaded beside libc, so this may be one allocator's block given to another.",
+                        catalog_module_name(catalog, mapping->module));
+}
+
 static void report_abort(struct analysis *analysis, const struct process *process, const struct event *event)
 {
     struct catalog *catalog = analysis->catalog;
@@ -26,6 +34,7 @@ static void report_abort(struct analysis *analysis, const struct process *proces
             ? "Every call was valid, so something wrote to memory that it did not own: a freed block, or past "
               "the end of a live one. AddressSanitizer finds such a write, where a rebuild is possible."
             : "The cause may be older than the tracing. `heapwarden run` sees the history of every block.");
+    add_other_allocator(catalog, process->space, finding);
     finding_publish(analysis, finding);
 }
 

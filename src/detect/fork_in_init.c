@@ -67,7 +67,7 @@ static void report(struct analysis *analysis, const struct process *process, con
 void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *event)
 {
     const struct fork_scene *scene = process_thread(process, event->tid)->fork;
-    if (!scene || process->look.count < 2)
+    if (!scene)
         return;
     /* Initializers nest. One for each thread says enough. */
     vec_each(view, &process->look) {

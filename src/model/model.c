@@ -350,5 +350,6 @@ string_vec model_allocator_names(const struct model *model)
     vec_each(text, &texts)
         vec_push(&names, must_copy(catalog_text(model->catalog, *text)));
     vec_free(&texts);
+    vec_sort(&names, compare_strings);
     return names;
 }

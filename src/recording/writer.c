@@ -103,9 +103,23 @@ static bool write_file_header(int fd)
     return file_write_all(fd, &header, sizeof(header));
 }
 
+/* For a file with no name, which nobody reads before it is closed. */
+static bool move_segment_down(struct writer *writer)
+{
+    size_t size = writer->size - writer->segment_start;
+    void *segment = must_resize(NULL, size);
+    bool ok = file_read_at(writer->fd, segment, size, writer->segment_start) && !ftruncate(writer->fd, sizeof(struct file_header)) &&
+              lseek(writer->fd, 0, SEEK_END) > 0 && file_write_all(writer->fd, segment, size);
+    writer->size = sizeof(struct file_header) + size;
+    free(segment);
+    return ok;
+}
+
 /* Replaces the file with one that holds only the last segment. At every moment the path is a whole recording. */
 static bool drop_old_segment(struct writer *writer)
 {
+    if (!writer->path)
+        return move_segment_down(writer);
     char *temporary = must_format("%s.XXXXXX", writer->path);
     int fd = mkostemp(temporary, O_CLOEXEC);
     bool ok = fd >= 0 && write_file_header(fd);
@@ -197,8 +211,7 @@ struct writer *writer_open(const char *path, bool keeps_window)
         return NULL;
     }
     struct writer *writer = must_alloc(sizeof(*writer));
-    char *real_path = realpath(path, NULL);
-    *writer = (struct writer){.path = real_path ? real_path : must_copy(path), .fd = fd, .keeps_window = keeps_window, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *writer = (struct writer){.path = realpath(path, NULL), .fd = fd, .keeps_window = keeps_window, .lock = PTHREAD_MUTEX_INITIALIZER,
                               .changed = PTHREAD_COND_INITIALIZER, .last = &writer->first, .zstd = ZSTD_createCCtx(), .size = sizeof(struct file_header)};
     if (!writer->zstd)
         log_fatal("out of memory");

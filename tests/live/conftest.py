@@ -79,4 +79,5 @@ def new_cgroup(lab):
     lab.close()
     for path in made:
         wait_until(lambda: "populated 0" in (path / "cgroup.events").read_text(), "the cgroup to empty")
-        path.rmdir()
+        for directory, _, _ in os.walk(path, topdown=False):
+            os.rmdir(directory)

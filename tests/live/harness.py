@@ -14,7 +14,7 @@ ROOT = TESTS.parent
 TOOL = os.environ.get("HEAPWARDEN", str(ROOT / "build/heapwarden"))
 PYTHON = "/usr/bin/python3"
 FLAGS = "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -fno-builtin -pthread -w"
-PATIENCE = 120
+PATIENCE = float(os.environ.get("PATIENCE", 120))
 
 
 def wait_until(condition, what):

@@ -65,6 +65,7 @@ static void child_handler_spins() { pthread_atfork(nullptr, nullptr, spin_handle
 
 KEEP static void forking_routine() { fork_and_wait(nothing); }
 static void fork_in_own_once() { start(idle); pthread_once(&once, forking_routine); }
+static void fork_in_own_once_and_stay() { fork_in_own_once(); idle(); }
 static void fork_in_own_static() { start(idle); static int value = (forking_routine(), getpid()); CHECK(value); }
 static void fork_in_constructor() { start(idle); constructor_work = forking_routine; load_plugin(); }
 KEEP static void use_slow_once() { pthread_once(&once, idle); }
@@ -121,7 +122,7 @@ int main(int, char **arguments)
         SCENARIO(lock_order), SCENARIO(relock), SCENARIO(join_holding), SCENARIO(rwlock_order), SCENARIO(once_order),
         SCENARIO(guard_order), SCENARIO(loader_order), SCENARIO(child_mutex), SCENARIO(child_rwlock), SCENARIO(child_guard),
         SCENARIO(child_pool), SCENARIO(child_crash), SCENARIO(unrelated_crash), SCENARIO(prepare_blocks),
-        SCENARIO(prepare_spins), SCENARIO(child_handler_spins), SCENARIO(fork_in_own_once), SCENARIO(fork_in_own_static),
+        SCENARIO(prepare_spins), SCENARIO(child_handler_spins), SCENARIO(fork_in_own_once), SCENARIO(fork_in_own_once_and_stay), SCENARIO(fork_in_own_static),
         SCENARIO(fork_in_constructor), SCENARIO(fork_during_once), SCENARIO(fork_during_constructor),
         SCENARIO(fork_in_once_alone), SCENARIO(spawn_in_once), SCENARIO(slow_holder), SCENARIO(idle_child),
         SCENARIO(idle_pool), SCENARIO(shared_mutex), SCENARIO(forks_all_day), {}};

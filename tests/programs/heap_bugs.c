@@ -79,6 +79,8 @@ static void write_after_free(void)
 KEEP static void leak_large(void) { for (volatile int i = 0; i < 3; i++) make(1000); }
 KEEP static void leak_small(void) { make(10); }
 static void leaks(void) { leak_small(); leak_large(); first_drop(make(5000)); }
+static void twice_later(void) { usleep(300000); char *block = make(200); first_drop(block); drop(block); }
+static void works(void) { for (;;) { for (volatile int i = 0; i < 2000; i++) continue; first_drop(make(100)); } }
 static void grows(void) { for (;; usleep(5000)) leak_large(); }
 
 int main(int count, char **arguments)
@@ -88,6 +90,6 @@ int main(int count, char **arguments)
         SCENARIO(local), SCENARIO(local_in_thread), SCENARIO(unmapped), SCENARIO(mapped), SCENARIO(from_libc),
         SCENARIO(two_lives), SCENARIO(twice_across_fork), SCENARIO(in_signal_handler), SCENARIO(deep),
         SCENARIO(large_frame), SCENARIO(inlined), SCENARIO(overflow), SCENARIO(overflow_own), SCENARIO(overflow_top),
-        SCENARIO(write_after_free), SCENARIO(leaks), SCENARIO(grows), {0}};
+        SCENARIO(write_after_free), SCENARIO(leaks), SCENARIO(grows), SCENARIO(twice_later), SCENARIO(works), {0}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -1,0 +1,111 @@
+#include "fleet/tally.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Each is a time series on every host. */
+#define MAX_FINGERPRINTS 100
+
+const char *json_field(json_object *object, const char *key)
+{
+    const char *text = json_object_get_string(json_object_object_get(object, key));
+    return text ? text : "";
+}
+
+void tally_free(struct tally *tally)
+{
+    vec_each(finding, &tally->findings)
+        json_object_put(finding->first);
+    vec_free(&tally->findings);
+    string_vec_free(&tally->allocators);
+}
+
+bool tally_add(struct tally *tally, json_object *finding)
+{
+    vec_each(known, &tally->findings) {
+        if (!strcmp(json_field(known->first, "fingerprint"), json_field(finding, "fingerprint"))) {
+            known->count++;
+            return false;
+        }
+    }
+    if (tally->findings.count < MAX_FINGERPRINTS)
+        vec_push(&tally->findings, (struct tallied_finding){json_object_get(finding), 1});
+    else
+        for (size_t kind = 0; kind < FINDING_KINDS; kind++)
+            tally->beyond_limit[kind] += !strcmp(finding_kinds[kind].name, json_field(finding, "kind"));
+    return true;
+}
+
+static void put_header(FILE *out, const char *name, const char *type, const char *help)
+{
+    fprintf(out, "# HELP heapwarden_%s %s\n# TYPE heapwarden_%s %s\n", name, help, name, type);
+}
+
+/* No label holds text from a target. */
+static void put_finding_count(FILE *out, const char *kind, const char *severity, const char *fingerprint, uint64_t count)
+{
+    fprintf(out, "heapwarden_findings_total{kind=\"%s\",severity=\"%s\",fingerprint=\"%s\"} %" PRIu64 "\n", kind, severity, fingerprint, count);
+}
+
+void tally_put_metrics(const struct tally *tally, FILE *out)
+{
+    const struct {
+        const char *name, *type, *help;
+        double value;
+    } metrics[] = {
+        {"events_total", "counter", "Allocations and frees traced.", (double)tally->events},
+        {"lost_events_total", "counter", "Events that did not fit in a ring buffer.", (double)tally->lost},
+        {"windows_total", "counter", "Windows of full tracing.", (double)tally->windows},
+        {"escalations_total", "counter", "Executables put under full tracing after a crash.", (double)tally->escalations},
+        {"overhead_seconds_total", "counter", "Estimated CPU time that windows cost their targets.", (double)tally->overhead / SECOND},
+        {"watched_processes", "gauge", "Processes that the sentinel covers.", (double)tally->watched},
+        {"sampled_processes", "gauge", "Those of them that have had a window.", (double)tally->sampled},
+        {"escalated_executables", "gauge", "Executables under full tracing now.", (double)tally->escalated},
+    };
+    put_header(out, "findings_total", "counter", "Occurrences of each finding.");
+    vec_each(finding, &tally->findings)
+        put_finding_count(out, json_field(finding->first, "kind"), json_field(finding->first, "severity"), json_field(finding->first, "fingerprint"), finding->count);
+    for (size_t kind = 0; kind < FINDING_KINDS; kind++)
+        if (tally->beyond_limit[kind])
+            put_finding_count(out, finding_kinds[kind].name, finding_kinds[kind].is_error ? "error" : "warning", "other", tally->beyond_limit[kind]);
+    for (size_t i = 0; i < COUNT_OF(metrics); i++) {
+        put_header(out, metrics[i].name, metrics[i].type, metrics[i].help);
+        fprintf(out, "heapwarden_%s %.15g\n", metrics[i].name, metrics[i].value);
+    }
+}
+
+void tally_put_findings(const struct tally *tally, FILE *out)
+{
+    vec_each(finding, &tally->findings) {
+        json_add_number(finding->first, "count", finding->count);
+        json_put_line(out, json_object_get(finding->first));
+    }
+}
+
+json_object *tally_summary(const struct tally *tally)
+{
+    json_object *summary = json_record("summary");
+    json_add_number(summary, "events", tally->events);
+    json_add_number(summary, "lost", tally->lost);
+    json_add_number(summary, "findings", tally->findings.count);
+    json_object *allocators = json_add_array(summary, "allocators");
+    vec_each(name, &tally->allocators)
+        json_object_array_add(allocators, json_text(*name));
+    json_object_array_add(json_add_array(summary, "blind_spots"), json_text("outside windows and escalations, no allocation or free is seen"));
+    return summary;
+}
+
+void tally_add_summary(struct tally *tally, json_object *summary)
+{
+    json_object *allocators = json_object_object_get(summary, "allocators");
+    tally->events += json_object_get_uint64(json_object_object_get(summary, "events"));
+    tally->lost += json_object_get_uint64(json_object_object_get(summary, "lost"));
+    for (size_t i = 0; allocators && i < json_object_array_length(allocators); i++) {
+        const char *name = json_object_get_string(json_object_array_get_idx(allocators, i));
+        bool is_known = false;
+        vec_each(known, &tally->allocators)
+            is_known |= !strcmp(*known, name);
+        if (!is_known)
+            vec_push(&tally->allocators, must_copy(name));
+    }
+}
