@@ -21,10 +21,10 @@ SKELETON := $(BUILD)/tracer.skel.h
 UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/capture/% src/fleet/%,$(SOURCES)) src/fleet/budget.c
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/sanitized/%.o)
 C_FILES := $(shell find bpf include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
-SHELL_FILES := .ci/run tests/programs/guest_init.sh $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
+SHELL_FILES := .ci/run deploy/completion.bash tests/programs/guest_init.sh $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all test test-unit test-live test-kernels test-ml lint format bench install clean
+.PHONY: all test test-unit test-live test-kernels test-ml lint format bench install deb clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -86,6 +86,14 @@ bench: all
 
 install: all
 	install -D -m 755 $(BUILD)/heapwarden $(DESTDIR)$(PREFIX)/bin/heapwarden
+	install -D -m 644 docs/heapwarden.1 $(DESTDIR)$(PREFIX)/share/man/man1/heapwarden.1
+	install -D -m 644 deploy/completion.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/heapwarden
+	install -D -m 644 deploy/completion.zsh $(DESTDIR)$(PREFIX)/share/zsh/site-functions/_heapwarden
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden README.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden/docs docs/*.md
+
+deb: all
+	scripts/make-deb $(BUILD) $(VERSION)
 
 clean:
 	rm -rf $(BUILD)

@@ -106,12 +106,14 @@ int on_write(void *context)
     if (!process)
         return 0;
     record.address = bpf_get_attach_cookie(context);
-    send_crash(process, &record, bpf_task_storage_get(&threads, task, NULL, 0), (const struct pt_regs *)bpf_task_pt_regs(task));
+    send_crash(process, &record, bpf_task_storage_get(&threads, task, NULL, 0),
+               (const struct pt_regs *)bpf_task_pt_regs(task));
     return 0;
 }
 
 /* The sentinel's processes have no entry in the map, and so no loss count of their own. */
-static __always_inline bool begin_sentinel_record(struct hw_record *record, struct hw_process *none, enum hw_record_type type)
+static __always_inline bool begin_sentinel_record(struct hw_record *record, struct hw_process *none,
+                                                  enum hw_record_type type)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     if (!is_watched())
@@ -133,7 +135,8 @@ int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct k_sigaction 
     bpf_probe_read_kernel(&info, sizeof(info), raw_info);
     /* An abort is a signal to oneself. A fault counts only if nothing will handle it. */
     bool is_fatal = !BPF_CORE_READ(action, sa.sa_handler);
-    if ((number == SIGABRT ? info.code != SI_TKILL : info.code <= 0 || !is_fatal) || !begin_sentinel_record(&record, &none, HW_DEATH))
+    if ((number == SIGABRT ? info.code != SI_TKILL : info.code <= 0 || !is_fatal) ||
+        !begin_sentinel_record(&record, &none, HW_DEATH))
         return 0;
     record.flags = number == SIGABRT ? 0 : HW_FATAL | HW_FAULT;
     record.address = number == SIGABRT ? 0 : info.address;
@@ -148,8 +151,10 @@ int BPF_PROG(sentinel_on_fork, struct task_struct *parent, struct task_struct *c
 {
     struct hw_process none = {};
     struct hw_record record;
-    if (child->mm != parent->mm && parent->signal->live.counter > 1 && begin_sentinel_record(&record, &none, HW_FORK_BEGIN))
-        send_crash(&none, &record, NULL, (const struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    if (child->mm != parent->mm && parent->signal->live.counter > 1 &&
+        begin_sentinel_record(&record, &none, HW_FORK_BEGIN))
+        send_crash(&none, &record, NULL,
+                   (const struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf()));
     return 0;
 }
 

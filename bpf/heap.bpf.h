@@ -43,7 +43,8 @@ static __noinline bool is_on_stack(struct hit *hit)
 {
     struct thread *thread = hit->thread;
     struct task_struct *task = bpf_get_current_task_btf();
-    return !bpf_find_vma(task, thread->entry.sp, keep_area_bounds, hit, 0) && thread->walk.top <= thread->scratch[1] &&
+    return !bpf_find_vma(task, thread->entry.sp, keep_area_bounds, hit, 0) &&
+           thread->walk.top <= thread->scratch[1] &&
            (task->pid != task->tgid || thread->walk.top == task->mm->start_stack);
 }
 
@@ -62,7 +63,9 @@ static __always_inline __u16 describe_pointer(struct hit *hit, const struct entr
         size = SMALL_CHUNK;
     near->window_size = size & ~7;
     if (has_header ? hw_read_memory(near->window, size, start) : hw_read_memory(&word, sizeof(word), start))
-        return bpf_find_vma(bpf_get_current_task_btf(), pointer, keep_area_bounds, hit, 0) == -ENOENT ? HW_UNMAPPED : 0;
+        return bpf_find_vma(bpf_get_current_task_btf(), pointer, keep_area_bounds, hit, 0) == -ENOENT
+                   ? HW_UNMAPPED
+                   : 0;
     return has_header && has_bad_header(near, pointer) ? HW_BAD_HEADER : 0;
 }
 

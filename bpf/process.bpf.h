@@ -9,8 +9,8 @@ struct task_record {
     char name[16];
 };
 
-static __always_inline struct hw_process *begin_task_record(struct hw_record *record, struct task_struct *task,
-                                                            enum hw_record_type type)
+static __always_inline struct hw_process *
+begin_task_record(struct hw_record *record, struct task_struct *task, enum hw_record_type type)
 {
     record->pid = visible_pid(task);
     struct hw_process *process = bpf_map_lookup_elem(&processes, &record->pid);
@@ -37,8 +37,10 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     __u32 id = visible_id(child);
     record.address = id;
     if (child->tgid != parent->tgid) {
-        struct hw_process copy = {
-            .layout = record.layout, .lost = record.lost, .needs_sync = process->needs_sync, .python = process->python};
+        struct hw_process copy = {.layout = record.layout,
+                                  .lost = record.lost,
+                                  .needs_sync = process->needs_sync,
+                                  .python = process->python};
         if (bpf_map_update_elem(&processes, &id, &copy, BPF_ANY)) {
             __sync_fetch_and_add(&control.untracked, 1);
             return 0;

@@ -33,7 +33,8 @@ static long walk_python_frame(__u32 index, struct python_walker *walker)
         return 1;
     struct hw_python_frame *frame = &thread->python_frames[index % HW_PYTHON_FRAMES];
     thread->scratch[0] = hw_python_decode(walker->layout, &walk->window[at], frame);
-    walk->hash = hw_mix_frame(hw_mix_frame(walk->hash, frame->code ^ (__u64)frame->position << 32), frame->globals);
+    walk->hash =
+        hw_mix_frame(hw_mix_frame(walk->hash, frame->code ^ (__u64)frame->position << 32), frame->globals);
     thread->python_count = index + 1;
     return 0;
 }
@@ -42,11 +43,13 @@ static long walk_python_frame(__u32 index, struct python_walker *walker)
 static __noinline void walk_python(struct thread *thread, __u32 setting)
 {
     __u32 version = setting & 0xff;
-    __u64 *word = &thread->scratch[0], slot = bpf_get_current_task_btf()->thread.fsbase + hw_python_slot(setting);
+    __u64 *word = &thread->scratch[0],
+          slot = bpf_get_current_task_btf()->thread.fsbase + hw_python_slot(setting);
     if (version >= HW_PYTHON_VERSIONS)
         return;
     struct python_walker walker = {thread, &hw_python_layouts[version]};
-    if (hw_read_memory(word, 8, slot) || !*word || hw_read_memory(word, 8, *word + walker.layout->current_frame) ||
+    if (hw_read_memory(word, 8, slot) || !*word ||
+        hw_read_memory(word, 8, *word + walker.layout->current_frame) ||
         (walker.layout->in_cframe && hw_read_memory(word, 8, *word + walker.layout->in_cframe - 1)))
         return;
     thread->walk.window_size = 0;
@@ -74,7 +77,8 @@ static long mark_code_known(__u32 index, struct python_walker *walker)
 }
 
 /* Sends the frames ahead of `stack`, the record that they belong to. Returns whether any code is new. */
-static __always_inline bool send_python_frames(struct thread *thread, struct hw_process *process, const struct hw_record *stack)
+static __always_inline bool send_python_frames(struct thread *thread, struct hw_process *process,
+                                               const struct hw_record *stack)
 {
     struct python_walker walker = {thread, NULL};
     __u64 count = thread->python_count;
@@ -83,7 +87,9 @@ static __always_inline bool send_python_frames(struct thread *thread, struct hw_
     thread->python_record = *stack;
     thread->python_record.type = HW_PYTHON_STACK;
     thread->python_record.ticket = 0;
-    if (bpf_ringbuf_output(&ring, &thread->python_record, sizeof(struct hw_record) + count * sizeof(struct hw_python_frame), BPF_RB_NO_WAKEUP)) {
+    if (bpf_ringbuf_output(&ring, &thread->python_record,
+                           sizeof(struct hw_record) + count * sizeof(struct hw_python_frame),
+                           BPF_RB_NO_WAKEUP)) {
         count_loss(process);
         return false;
     }

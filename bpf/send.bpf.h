@@ -187,7 +187,8 @@ static __noinline void send_with_frames(const struct hit *hit)
         hold_if_possible(record);
     record->frames_less_one = thread->walk.count - 1;
     record->flags |= HW_FRAMES;
-    if (is_unfinished ? !send_unfinished(hit) : !send_bytes(hit, sizeof(*record) + (record->frames_less_one + 1) * sizeof(__u64)))
+    if (is_unfinished ? !send_unfinished(hit)
+                      : !send_bytes(hit, sizeof(*record) + (record->frames_less_one + 1) * sizeof(__u64)))
         return;
     if (!is_unfinished)
         mark_known(thread->walk.hash);
@@ -220,7 +221,8 @@ static __always_inline void walk_stack(struct hit *hit)
     const struct entry *entry = &thread->entry;
     struct hw_walk *walk = &thread->walk;
 
-    hw_walk_start(walk, entry->layout, stack_depth, entry->return_address ? entry->sp + 8 : entry->sp, entry->bp);
+    hw_walk_start(walk, entry->layout, stack_depth, entry->return_address ? entry->sp + 8 : entry->sp,
+                  entry->bp);
     hw_walk_push(walk, thread->frames, entry->ip + 1);
     if (entry->return_address)
         hw_walk_push(walk, thread->frames, entry->return_address);

@@ -71,7 +71,8 @@ static long descend_area_tree(__u32 depth, struct area_lister *lister)
     if (bpf_probe_read_kernel(scratch->node, sizeof(scratch->node), (void *)(scratch->at & ~MAPLE_NODE_MASK)))
         return 1;
     /* A pivot is the last address of its slot. A zero after the first ends the list. */
-    for (; slot < pivots && scratch->node[1 + slot] < scratch->next && (scratch->node[1 + slot] || !slot); slot++)
+    for (; slot < pivots && scratch->node[1 + slot] < scratch->next && (scratch->node[1 + slot] || !slot);
+         slot++)
         scratch->lowest = scratch->node[1 + slot] + 1;
     scratch->at = scratch->node[(1 + pivots + slot) & 31];
     scratch->is_leaf = type == MAPLE_LEAF;
@@ -86,7 +87,8 @@ static long add_path_part(__u32 index, struct area_lister *lister)
     if (dentry == scratch->root)
         return 1;
     if (dentry == BPF_CORE_READ(visible, mnt_root)) {
-        struct mount *mount = (void *)visible - bpf_core_field_offset(struct mount, mnt), *parent = BPF_CORE_READ(mount, mnt_parent);
+        struct mount *mount = (void *)visible - bpf_core_field_offset(struct mount, mnt),
+                     *parent = BPF_CORE_READ(mount, mnt_parent);
         scratch->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
         scratch->mount = (void *)parent + bpf_core_field_offset(struct mount, mnt);
         return parent == mount;
@@ -94,7 +96,8 @@ static long add_path_part(__u32 index, struct area_lister *lister)
     __u64 length = scratch->length;
     if (length >= sizeof(scratch->area.path))
         return 1;
-    long added = bpf_probe_read_kernel_str(&scratch->area.path[length], NAME_SIZE, BPF_CORE_READ(dentry, d_name.name));
+    long added =
+        bpf_probe_read_kernel_str(&scratch->area.path[length], NAME_SIZE, BPF_CORE_READ(dentry, d_name.name));
     scratch->length += added > 0 ? added : 0;
     scratch->dentry = BPF_CORE_READ(dentry, d_parent);
     return scratch->dentry == dentry;
@@ -118,7 +121,8 @@ static long list_next_area(__u32 index, struct area_lister *lister)
         scratch->record.address = BPF_CORE_READ(area, vm_start);
         scratch->area.offset = BPF_CORE_READ(area, vm_pgoff) * HW_PAGE;
         scratch->area.file_size = BPF_CORE_READ(file, f_inode, i_size);
-        scratch->area.is_program = file == BPF_CORE_READ(task, mm, exe_file) || BPF_CORE_READ(file, f_inode) == BPF_CORE_READ(task, mm, exe_file, f_inode);
+        scratch->area.is_program = file == BPF_CORE_READ(task, mm, exe_file) ||
+                                   BPF_CORE_READ(file, f_inode) == BPF_CORE_READ(task, mm, exe_file, f_inode);
         scratch->area.inode = BPF_CORE_READ(file, f_inode, i_ino);
         scratch->dentry = BPF_CORE_READ(file, f_path.dentry);
         scratch->mount = BPF_CORE_READ(file, f_path.mnt);

@@ -140,7 +140,8 @@ static __always_inline struct hw_known_stacks *known_near(__u64 hash)
 static __always_inline bool is_known(__u64 hash)
 {
     const struct hw_known_stacks *known = known_near(hash);
-    return known && (known->ways[0] == hash || known->ways[1] == hash || known->ways[2] == hash || known->ways[3] == hash);
+    return known && (known->ways[0] == hash || known->ways[1] == hash || known->ways[2] == hash ||
+                     known->ways[3] == hash);
 }
 
 static __always_inline void mark_known(__u64 hash)

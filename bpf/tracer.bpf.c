@@ -87,7 +87,8 @@ static __always_inline void leave_call(struct hit *hit, __u64 sp, __u64 result)
         leave_cold_call(hit, call, sp, result);
 }
 
-static __always_inline void read_entry(struct entry *entry, struct thread *thread, const struct pt_regs *registers)
+static __always_inline void read_entry(struct entry *entry, struct thread *thread,
+                                       const struct pt_regs *registers)
 {
     const struct hw_site *site = &entry->site;
     entry->ip = registers->ip;
@@ -144,7 +145,8 @@ int on_entry(struct pt_regs *registers)
         return 0;
     }
     entry->pointer = register_value(registers, site->pointer);
-    bool is_first_cuda_use = site->flags & HW_SITE_CUDA && !(hit.process->cuda_calls_seen & 1U << HW_ROLE_CUDA_USE);
+    bool is_first_cuda_use =
+        site->flags & HW_SITE_CUDA && !(hit.process->cuda_calls_seen & 1U << HW_ROLE_CUDA_USE);
     if (site->role == HW_ROLE_FREE && !entry->pointer && !is_first_cuda_use)
         return 0;
     entry->site = *site;

@@ -69,7 +69,7 @@ struct hw_process {
     __u32 layout;
     __u32 lost;
     __u32 needs_sync;
-    __u32 python; /* see python.h */
+    __u32 python;          /* see python.h */
     __u32 cuda_calls_seen; /* a bit for each role */
 };
 

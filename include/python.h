@@ -19,8 +19,20 @@ struct hw_python_layout {
 static const struct hw_python_layout hw_python_layouts[HW_PYTHON_VERSIONS] = {
     {.current_frame = 24, .previous = 24, .code = 32, .globals = 48, .position = 104},
     {.current_frame = 24, .previous = 24, .code = 32, .globals = 48, .position = 96},
-    {.current_frame = 56, .in_cframe = 9, .previous = 48, .code = 32, .globals = 8, .position = 56, .is_entry = 68},
-    {.current_frame = 56, .in_cframe = 1, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
+    {.current_frame = 56,
+     .in_cframe = 9,
+     .previous = 48,
+     .code = 32,
+     .globals = 8,
+     .position = 56,
+     .is_entry = 68},
+    {.current_frame = 56,
+     .in_cframe = 1,
+     .previous = 8,
+     .code = 0,
+     .globals = 24,
+     .position = 56,
+     .owner = 70},
     {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
     {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 74},
 };
@@ -48,10 +60,15 @@ struct hw_python_frame {
 
 /* From 3.12, each call of the loop starts with a frame that belongs to no function: it gets code 0.
  * Returns the address of the caller's frame. */
-static inline __attribute__((always_inline)) __u64 hw_python_decode(const struct hw_python_layout *layout, const __u8 *bytes,
-                                                                    struct hw_python_frame *frame)
+static inline __attribute__((always_inline)) __u64
+hw_python_decode(const struct hw_python_layout *layout, const __u8 *bytes, struct hw_python_frame *frame)
 {
-    enum { FIELD_MASK = 127, WORD_MASK = 120, FIRST_OWNER_WITHOUT_CODE = 3, REFERENCE_TAG = 3 };
+    enum {
+        FIELD_MASK = 127,
+        WORD_MASK = 120,
+        FIRST_OWNER_WITHOUT_CODE = 3,
+        REFERENCE_TAG = 3
+    };
     int is_shim = layout->owner && bytes[layout->owner & FIELD_MASK] >= FIRST_OWNER_WITHOUT_CODE;
     frame->code = is_shim ? 0 : *(const __u64 *)&bytes[layout->code & WORD_MASK] & ~(__u64)REFERENCE_TAG;
     frame->globals = is_shim ? 0 : *(const __u64 *)&bytes[layout->globals & WORD_MASK];

@@ -12,41 +12,60 @@
 
 /* Indexes into struct pt_regs. */
 enum hw_register {
-    HW_R15, HW_R14, HW_R13, HW_R12, HW_RBP, HW_RBX, HW_R11, HW_R10, HW_R9, HW_R8,
-    HW_RAX, HW_RCX, HW_RDX, HW_RSI, HW_RDI, HW_SYSCALL, HW_RIP, HW_CS, HW_FLAGS, HW_RSP,
+    HW_R15,
+    HW_R14,
+    HW_R13,
+    HW_R12,
+    HW_RBP,
+    HW_RBX,
+    HW_R11,
+    HW_R10,
+    HW_R9,
+    HW_R8,
+    HW_RAX,
+    HW_RCX,
+    HW_RDX,
+    HW_RSI,
+    HW_RDI,
+    HW_SYSCALL,
+    HW_RIP,
+    HW_CS,
+    HW_FLAGS,
+    HW_RSP,
     HW_REGISTERS,
     HW_NO_REGISTER = 0xff,
 };
 
 enum hw_record_type {
-    HW_ALLOC,       /* address, size */
-    HW_FREE,        /* address; size is the second argument, which a sized delete fills */
-    HW_STACK,       /* that of an allocation still to come, which will name it by its hash */
+    HW_ALLOC,        /* address, size */
+    HW_FREE,         /* address; size is the second argument, which a sized delete fills */
+    HW_STACK,        /* that of an allocation still to come, which will name it by its hash */
     HW_PYTHON_STACK, /* struct hw_python_frame follow; they belong to the thread's next record */
-    HW_FREE_UNDONE, /* address: realloc failed and the block lives on */
+    HW_FREE_UNDONE,  /* address: realloc failed and the block lives on */
     HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
-    HW_LOADER,      /* the list of loaded objects changed */
-    HW_SYNC,        /* the first probe hit since exec */
-    HW_EXECVE,      /* address: the path */
-    HW_DEATH,       /* struct hw_death follows; size: the signal; address: the fault */
-    HW_WRITE,       /* the same follows; address: the guarded block */
+    HW_LOADER,       /* the list of loaded objects changed */
+    HW_SYNC,         /* the first probe hit since exec */
+    HW_EXECVE,       /* address: the path */
+    HW_DEATH,        /* struct hw_death follows; size: the signal; address: the fault */
+    HW_WRITE,        /* the same follows; address: the guarded block */
     HW_FORK_BEGIN,
     HW_FORK_END,
-    HW_INIT_BEGIN,  /* address: the initializer's word */
-    HW_INIT_END,    /* address: the same */
+    HW_INIT_BEGIN, /* address: the initializer's word */
+    HW_INIT_END,   /* address: the same */
     HW_CUDA_CALL,
     HW_SPAWN,       /* address: the start routine given to pthread_create */
     HW_NEW_PROCESS, /* address: the child */
     HW_NEW_THREAD,  /* address: the thread */
     HW_EXEC,        /* 16 bytes of name follow; address: the program's inode */
-    HW_CODE_AREA, /* struct hw_code_area follows; address: its start; size: the length of the path */
+    HW_CODE_AREA,   /* struct hw_code_area follows; address: its start; size: the length of the path */
     HW_THREAD_EXIT,
     HW_PROCESS_EXIT, /* size: the wait status */
 };
 
 enum hw_record_flag {
-    HW_FRAMES = 1 << 0,     /* `frames` return addresses follow */
-    HW_UNFINISHED = 1 << 1, /* and after them struct hw_walk_rest, then chunks of stack; the hash serves once */
+    HW_FRAMES = 1 << 0, /* `frames` return addresses follow */
+    HW_UNFINISHED =
+        1 << 1, /* and after them struct hw_walk_rest, then chunks of stack; the hash serves once */
     HW_UNMAPPED = 1 << 2,
     HW_ON_STACK = 1 << 3,
     HW_BAD_HEADER = 1 << 4, /* glibc's chunk header, or the next one, cannot be right */

@@ -7,7 +7,10 @@
 #include <time.h>
 
 #define KEEP __attribute__((noipa))
-enum { LEVELS = 27, MAX_THREADS = 64 };
+enum {
+    LEVELS = 27,
+    MAX_THREADS = 64
+};
 
 struct work {
     void **blocks;

@@ -22,5 +22,6 @@ static inline uint64_t clock_now(void)
 
 static inline void clock_sleep(uint64_t duration)
 {
-    nanosleep(&(struct timespec){.tv_sec = (time_t)(duration / SECOND), .tv_nsec = (long)(duration % SECOND)}, NULL);
+    nanosleep(&(struct timespec){.tv_sec = (time_t)(duration / SECOND), .tv_nsec = (long)(duration % SECOND)},
+              NULL);
 }

@@ -15,10 +15,10 @@ PRINTF_LIKE(2, 0) static void log_line(const char *prefix, const char *format, v
     free(message);
 }
 
-#define LOG_ARGUMENTS(prefix) \
-    va_list arguments; \
-    va_start(arguments, format); \
-    log_line(prefix, format, arguments); \
+#define LOG_ARGUMENTS(prefix)                                                                                \
+    va_list arguments;                                                                                       \
+    va_start(arguments, format);                                                                             \
+    log_line(prefix, format, arguments);                                                                     \
     va_end(arguments)
 
 void log_note(const char *format, ...)

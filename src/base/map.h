@@ -62,4 +62,5 @@ void map_free_with_values(struct map *map);
 struct map_entry *map_next(const struct map *map, const struct map_entry *after);
 
 /* The map must not change meanwhile. */
-#define map_each(entry, map) for (struct map_entry *entry = map_next(map, NULL); entry; entry = map_next(map, entry))
+#define map_each(entry, map)                                                                                 \
+    for (struct map_entry *entry = map_next(map, NULL); entry; entry = map_next(map, entry))

@@ -21,30 +21,36 @@ char *must_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((retu
 char *must_vformat(const char *format, va_list arguments) PRINTF_LIKE(1, 0) __attribute__((returns_nonnull));
 
 /* A zeroed VEC is empty. Growing moves its items. */
-#define VEC(type) struct { type *items; size_t count, capacity; }
+#define VEC(type)                                                                                            \
+    struct {                                                                                                 \
+        type *items;                                                                                         \
+        size_t count, capacity;                                                                              \
+    }
 
-void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size) __attribute__((returns_nonnull));
+void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
+    __attribute__((returns_nonnull));
 
-#define vec_reserve(vec, wanted) \
-    ((void)((wanted) > (vec)->capacity && \
-            ((vec)->items = vec_grow((vec)->items, &(vec)->capacity, (wanted), sizeof(__typeof__(*(vec)->items))))))
-#define vec_push(vec, ...) \
-    do { \
-        vec_reserve(vec, (vec)->count + 1); \
-        (vec)->items[(vec)->count] = __VA_ARGS__; \
-        (vec)->count++; \
+#define vec_reserve(vec, wanted)                                                                             \
+    ((void)((wanted) > (vec)->capacity && ((vec)->items = vec_grow((vec)->items, &(vec)->capacity, (wanted), \
+                                                                   sizeof(__typeof__(*(vec)->items))))))
+#define vec_push(vec, ...)                                                                                   \
+    do {                                                                                                     \
+        vec_reserve(vec, (vec)->count + 1);                                                                  \
+        (vec)->items[(vec)->count] = __VA_ARGS__;                                                            \
+        (vec)->count++;                                                                                      \
     } while (0)
-#define vec_each(item, vec) \
+#define vec_each(item, vec)                                                                                  \
     for (__typeof__((vec)->items[0]) *item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
 /* Does not keep the order. */
 #define vec_remove(vec, item) (*(item) = (vec)->items[--(vec)->count])
-#define vec_sort(vec, compare) \
-    ((vec)->count > 1 ? qsort((vec)->items, (vec)->count, sizeof(__typeof__(*(vec)->items)), compare) : (void)0)
+#define vec_sort(vec, compare)                                                                               \
+    ((vec)->count > 1 ? qsort((vec)->items, (vec)->count, sizeof(__typeof__(*(vec)->items)), compare)        \
+                      : (void)0)
 #define vec_free(vec) (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
-#define vec_append(to, from) \
-    do { \
-        vec_each(appended_, from) \
-            vec_push(to, *appended_); \
+#define vec_append(to, from)                                                                                 \
+    do {                                                                                                     \
+        vec_each(appended_, from)                                                                            \
+            vec_push(to, *appended_);                                                                        \
     } while (0)
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

@@ -151,16 +151,16 @@ static bool parse_scaled(const char *text, const struct unit *units, uint64_t *v
 
 bool text_parse_duration(const char *text, uint64_t *nanoseconds)
 {
-    static const struct unit units[] = {{"", 1e9},     {"s", 1e9},    {"ms", 1e6},     {"m", 60e9},
+    static const struct unit units[] = {{"", 1e9},     {"s", 1e9},    {"ms", 1e6},    {"m", 60e9},
                                         {"min", 60e9}, {"h", 3600e9}, {"d", 86400e9}, {NULL, 0}};
     return parse_scaled(text, units, nanoseconds);
 }
 
 bool text_parse_size(const char *text, uint64_t *bytes)
 {
-    static const struct unit units[] = {{"", 1},       {"B", 1},      {"K", 0x1p10},  {"KB", 0x1p10},
-                                        {"KiB", 0x1p10}, {"M", 0x1p20}, {"MB", 0x1p20}, {"MiB", 0x1p20},
-                                        {"G", 0x1p30}, {"GB", 0x1p30}, {"GiB", 0x1p30}, {NULL, 0}};
+    static const struct unit units[] = {{"", 1},         {"B", 1},       {"K", 0x1p10},   {"KB", 0x1p10},
+                                        {"KiB", 0x1p10}, {"M", 0x1p20},  {"MB", 0x1p20},  {"MiB", 0x1p20},
+                                        {"G", 0x1p30},   {"GB", 0x1p30}, {"GiB", 0x1p30}, {NULL, 0}};
     return parse_scaled(text, units, bytes);
 }
 

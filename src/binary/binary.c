@@ -27,7 +27,8 @@ static bool may_matter(const char *name)
         if (kind->internals && text_starts_with(name, kind->internals))
             return true;
     return name[2] == 'n' || name[2] == 'd' || text_starts_with(name, "_ZSt9terminatev") ||
-           text_starts_with(name, "_ZSt15get_new_handlerv") || text_ends_with(name, "_S_empty_rep_storageE") ||
+           text_starts_with(name, "_ZSt15get_new_handlerv") ||
+           text_ends_with(name, "_S_empty_rep_storageE") ||
            text_starts_with(name, "_ZN9__gnu_cxx27__verbose_terminate");
 }
 
@@ -35,7 +36,8 @@ static void keep_symbol(void *context, const struct elf_symbol *symbol)
 {
     struct survey *survey = context;
     if (!symbol->is_defined) {
-        survey->imports_new |= text_starts_with(symbol->name, "_Znwm") || text_starts_with(symbol->name, "_Znam");
+        survey->imports_new |=
+            text_starts_with(symbol->name, "_Znwm") || text_starts_with(symbol->name, "_Znam");
     } else if (may_matter(symbol->name)) {
         struct map_entry *entry = map_put(&survey->by_name, hash_string(symbol->name) | 1);
         const struct elf_symbol *known = entry->value ? &survey->symbols.items[entry->value - 1] : NULL;
@@ -52,7 +54,8 @@ static const struct elf_symbol *find(const struct survey *survey, const char *pr
     char whole[MAX_NAME];
     snprintf(whole, sizeof(whole), "%s%s", prefix, name);
     uint64_t index = map_get(&survey->by_name, hash_string(whole) | 1);
-    return index && !strcmp(survey->symbols.items[index - 1].name, whole) ? &survey->symbols.items[index - 1] : NULL;
+    return index && !strcmp(survey->symbols.items[index - 1].name, whole) ? &survey->symbols.items[index - 1]
+                                                                          : NULL;
 }
 
 static bool has_soname(const struct binary *binary, const char *start)
@@ -62,7 +65,8 @@ static bool has_soname(const struct binary *binary, const char *start)
 
 static bool is_function(const struct survey *survey, const struct elf_symbol *symbol)
 {
-    return symbol && symbol->is_function && symbol->size && elf_file_is_code(survey->binary->file, symbol->address);
+    return symbol && symbol->is_function && symbol->size &&
+           elf_file_is_code(survey->binary->file, symbol->address);
 }
 
 static void classify(struct survey *survey)
@@ -74,11 +78,13 @@ static void classify(struct survey *survey)
         binary->variables[i] = find(survey, "", variables[i]) ? find(survey, "", variables[i])->address : 0;
 
     /* Before glibc 2.34, threads and dlopen had libraries of their own. */
-    survey->is_libc = find(survey, "", "__libc_start_main") || has_soname(binary, "libpthread.so") || has_soname(binary, "libdl.so");
+    survey->is_libc = find(survey, "", "__libc_start_main") || has_soname(binary, "libpthread.so") ||
+                      has_soname(binary, "libdl.so");
     binary->is_musl = find(survey, "", "__dls3") || find(survey, "", "__init_ssp");
     bool has_libstdcxx = find(survey, "", "_ZN9__gnu_cxx27__verbose_terminate_handlerEv") ||
                          find(survey, "", "_ZNSs4_Rep20_S_empty_rep_storageE");
-    bool is_cxx_runtime = has_soname(binary, "libstdc++") || has_soname(binary, "libc++") || has_soname(binary, "libgcc_s");
+    bool is_cxx_runtime =
+        has_soname(binary, "libstdc++") || has_soname(binary, "libc++") || has_soname(binary, "libgcc_s");
     const struct {
         uint32_t flag;
         bool holds;
@@ -96,29 +102,33 @@ static void classify(struct survey *survey)
     };
     for (size_t i = 0; i < COUNT_OF(facts); i++)
         binary->flags |= facts[i].holds ? facts[i].flag : 0;
-    binary->may_hide_new = file->has_exception_tables && !file->has_symbol_table && !survey->imports_new && !(binary->flags & MODULE_RUNTIME);
+    binary->may_hide_new = file->has_exception_tables && !file->has_symbol_table && !survey->imports_new &&
+                           !(binary->flags & MODULE_RUNTIME);
 }
 
 /* The file has said its version only since 3.11. */
 static void identify_python(const struct survey *survey)
 {
     struct binary *binary = survey->binary;
-    const struct elf_symbol *loop = find(survey, "", "_PyEval_EvalFrameDefault"), *version = find(survey, "", "Py_Version");
+    const struct elf_symbol *loop = find(survey, "", "_PyEval_EvalFrameDefault"),
+                            *version = find(survey, "", "Py_Version");
     uint32_t number = 0;
     if (!is_function(survey, loop) || find(survey, "", "_Py_MergeZeroLocalRefcount"))
         return;
     if (version && elf_file_read(binary->file, version->address, &number, sizeof(number)))
         binary->python_minor = number >> 24 == 3 ? number >> 16 & 0xff : 0;
     else
-        binary->python_minor = find(survey, "", "PyIter_Send") ? 10 : find(survey, "", "PyInterpreterState_Get") ? 9 : 0;
+        binary->python_minor = find(survey, "", "PyIter_Send")              ? 10
+                               : find(survey, "", "PyInterpreterState_Get") ? 9
+                                                                            : 0;
     if (!binary->file->has_symbol_table) {
         struct function cold = function_cold_part(binary, (struct function){loop->address, loop->size});
         binary_mark(binary, cold.address, cold.address + cold.size, FRAME_EVAL);
     }
 }
 
-static void want_heap_functions(const struct survey *survey, const struct allocator_kind *kind, const char *prefix,
-                                const struct heap_function *functions, wanted_vec *wanted)
+static void want_heap_functions(const struct survey *survey, const struct allocator_kind *kind,
+                                const char *prefix, const struct heap_function *functions, wanted_vec *wanted)
 {
     char twin_prefix[MAX_NAME];
     snprintf(twin_prefix, sizeof(twin_prefix), "%sheap_", prefix);
@@ -128,14 +138,14 @@ static void want_heap_functions(const struct survey *survey, const struct alloca
             if (!is_function(survey, symbol))
                 continue;
             vec_push(wanted, (struct wanted_probe){
-                .function = {symbol->address, symbol->size},
-                .role = function->role,
-                .arguments = function->arguments,
-                .first_argument = is_twin,
-                .site_flags = function->site_flags | kind->site_flags,
-                .may_throw = function->may_throw,
-                .allocator = kind,
-            });
+                                 .function = {symbol->address, symbol->size},
+                                 .role = function->role,
+                                 .arguments = function->arguments,
+                                 .first_argument = is_twin,
+                                 .site_flags = function->site_flags | kind->site_flags,
+                                 .may_throw = function->may_throw,
+                                 .allocator = kind,
+                             });
         }
     }
 }
@@ -146,12 +156,14 @@ static bool find_prefix(const struct survey *survey, const struct allocator_kind
     if (kind->prefix) {
         snprintf(prefix, MAX_NAME, "%s", kind->prefix);
         /* Other allocators imitate libc's names. */
-        return (kind->functions->name || survey->is_libc) && find(survey, prefix, kind->signature) && find(survey, prefix, kind->proof);
+        return (kind->functions->name || survey->is_libc) && find(survey, prefix, kind->signature) &&
+               find(survey, prefix, kind->proof);
     }
     vec_each(symbol, &survey->symbols) {
         if (!text_ends_with(symbol->name, kind->signature))
             continue;
-        snprintf(prefix, MAX_NAME, "%.*s", (int)(strlen(symbol->name) - strlen(kind->signature)), symbol->name);
+        snprintf(prefix, MAX_NAME, "%.*s", (int)(strlen(symbol->name) - strlen(kind->signature)),
+                 symbol->name);
         if (find(survey, prefix, kind->proof))
             return true;
     }
@@ -187,7 +199,8 @@ static void find_allocators(const struct survey *survey, wanted_vec *wanted)
         if (standard->library)
             want_heap_functions(survey, standard, "", standard_cxx_functions, wanted);
     }
-    binary->has_unknown_malloc = !binary->allocator && own_malloc && own_malloc->is_global && !(binary->flags & MODULE_LOADER) &&
+    binary->has_unknown_malloc = !binary->allocator && own_malloc && own_malloc->is_global &&
+                                 !(binary->flags & MODULE_LOADER) &&
                                  !has_soname(binary, "libtbbmalloc_proxy");
 }
 
@@ -200,18 +213,22 @@ static bool is_wanted(const wanted_vec *wanted, uint64_t address)
 }
 
 /* The C++ runtime's own operator new is the one that asks for the new-handler. */
-static void judge_operator_new(const struct survey *survey, const struct elf_symbol *symbol, const wanted_vec *wanted)
+static void judge_operator_new(const struct survey *survey, const struct elf_symbol *symbol,
+                               const wanted_vec *wanted)
 {
     struct binary *binary = survey->binary;
-    const struct elf_symbol *handler = find(survey, "", "_ZSt15get_new_handlerv"), *plain = find(survey, "", "_Znwm");
+    const struct elf_symbol *handler = find(survey, "", "_ZSt15get_new_handlerv"),
+                            *plain = find(survey, "", "_Znwm");
     if (binary->flags & MODULE_RUNTIME || is_wanted(wanted, symbol->address))
         return;
-    if (!handler || (plain == symbol && !function_calls(binary, (struct function){plain->address, plain->size}, handler->address)))
+    if (!handler ||
+        (plain == symbol &&
+         !function_calls(binary, (struct function){plain->address, plain->size}, handler->address)))
         binary->flags |= MODULE_REPLACES_NEW;
 }
 
-static void note_api_function(const struct survey *survey, const struct elf_symbol *symbol, struct api_use use,
-                              const wanted_vec *wanted)
+static void note_api_function(const struct survey *survey, const struct elf_symbol *symbol,
+                              struct api_use use, const wanted_vec *wanted)
 {
     struct callee *callee = binary_add_callee(survey->binary, symbol->address);
     if (callee->is_named && callee->use.api != use.api)
@@ -242,7 +259,8 @@ static void find_landmarks(const struct survey *survey, wanted_vec *wanted)
         binary_mark(binary, symbol->address, symbol->address + symbol->size, landmark->frame_roles);
         /* A name with a dot is a piece that the compiler split off, not an entry. */
         if (landmark->probe_role != NO_PROBE && !strchr(symbol->name, '.'))
-            vec_push(wanted, (struct wanted_probe){.function = {symbol->address, symbol->size}, .role = landmark->probe_role,
+            vec_push(wanted, (struct wanted_probe){.function = {symbol->address, symbol->size},
+                                                   .role = landmark->probe_role,
                                                    .arguments = landmark->arguments});
     }
 }
@@ -252,7 +270,7 @@ static int by_start(const void *a, const void *b)
     return COMPARE(((const struct marked_range *)a)->start, ((const struct marked_range *)b)->start);
 }
 
-struct binary *binary_open(int fd, const char **problem)
+struct binary *binary_open(int fd, bool avoid_return_probes, const char **problem)
 {
     struct elf_file *file = elf_file_open(fd, problem);
     if (!file)
@@ -272,6 +290,8 @@ struct binary *binary_open(int fd, const char **problem)
     vec_free(&survey.symbols);
     map_free(&survey.by_name);
 
+    vec_each(probe, &wanted)
+        probe->may_throw |= avoid_return_probes;
     binary_place_probes(binary, &wanted);
     vec_free(&wanted);
     vec_sort(&binary->marks, by_start);
@@ -302,7 +322,9 @@ void binary_mark(struct binary *binary, uint64_t start, uint64_t end, uint32_t r
 /* Ranges overlap only as aliases do, or as a call lies inside its function. */
 uint32_t binary_roles_at(const struct binary *binary, uint64_t address)
 {
-    enum { MAX_OVERLAP = 24 };
+    enum {
+        MAX_OVERLAP = 24
+    };
     size_t low = 0, high = binary->marks.count;
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -320,6 +342,8 @@ uint32_t binary_roles_at(const struct binary *binary, uint64_t address)
 bool binary_decode(const struct binary *binary, uint64_t address, struct instruction *out)
 {
     uint8_t bytes[MAX_INSTRUCTION_SIZE];
-    size_t size = elf_file_is_code(binary->file, address) ? elf_file_read(binary->file, address, bytes, sizeof(bytes)) : 0;
+    size_t size = elf_file_is_code(binary->file, address)
+                      ? elf_file_read(binary->file, address, bytes, sizeof(bytes))
+                      : 0;
     return size && instruction_decode(bytes, size, address, out);
 }

@@ -19,9 +19,9 @@ struct marked_range {
 
 /* What is at an address that code calls, or behind a GOT slot. */
 struct callee {
-    struct api_use use; /* unknown where several names disagree */
-    uint8_t role;       /* of the probe there, or NO_PROBE */
-    bool is_named;      /* it has a name from the standard API */
+    struct api_use use;  /* unknown where several names disagree */
+    uint8_t role;        /* of the probe there, or NO_PROBE */
+    bool is_named;       /* it has a name from the standard API */
     uint64_t definition; /* in this file, if it has one */
 };
 
@@ -44,7 +44,7 @@ enum variable {
 
 struct binary {
     struct elf_file *file;
-    uint32_t flags; /* enum module_flag */
+    uint32_t flags;                         /* enum module_flag */
     const struct allocator_kind *allocator; /* the first, if it has several */
     bool has_unknown_malloc;
     bool may_hide_new; /* stripped C++ that imports no operator new: it may have its own */
@@ -54,7 +54,7 @@ struct binary {
     uint64_t variables[VARIABLE_COUNT];
     VEC(struct marked_range) marks; /* sorted */
     VEC(struct probe_site) sites;
-    struct map callees; /* by address or slot */
+    struct map callees;         /* by address or slot */
     VEC(struct import) imports; /* of the standard API */
     bool has_read_slots;
     Elf *unwind_elf;
@@ -62,7 +62,7 @@ struct binary {
 };
 
 /* Takes the descriptor. On failure `problem` says what is wrong with the file. */
-struct binary *binary_open(int fd, const char **problem);
+struct binary *binary_open(int fd, bool avoid_return_probes, const char **problem);
 void binary_close(struct binary *binary);
 
 uint32_t binary_roles_at(const struct binary *binary, uint64_t address);
@@ -77,5 +77,6 @@ const struct callee *binary_callee_of(struct binary *binary, uint64_t target, ui
 /* The same for the call before a return address. `is_direct`: it used neither the PLT nor the GOT. */
 const struct callee *binary_callee_before(struct binary *binary, uint64_t return_address, bool *is_direct);
 bool binary_follows_call(const struct binary *binary, uint64_t return_address);
-/* Follows code that only jumps on. Returns the GOT slot that it ends up jumping through, or 0 and the final address. */
+/* Follows code that only jumps on. Returns the GOT slot that it ends up jumping through, or 0 and the final
+ * address. */
 uint64_t binary_follow_jumps(const struct binary *binary, uint64_t *address);

@@ -16,7 +16,8 @@ struct callee *binary_add_callee(struct binary *binary, uint64_t address)
     return entry->pointer;
 }
 
-static void add_import(struct binary *binary, const struct heap_function *functions, const char *name, uint64_t slot)
+static void add_import(struct binary *binary, const struct heap_function *functions, const char *name,
+                       uint64_t slot)
 {
     for (; functions->name; functions++)
         if (!strcmp(functions->name, name))
@@ -39,7 +40,8 @@ static void add_slot(void *context, uint64_t slot, const struct elf_symbol *symb
         .definition = symbol->is_defined ? symbol->address : 0,
     };
     if (use.api)
-        add_import(binary, symbol->name[0] == '_' ? standard_cxx_functions : standard_c_functions, symbol->name, slot);
+        add_import(binary, symbol->name[0] == '_' ? standard_cxx_functions : standard_c_functions,
+                   symbol->name, slot);
 }
 
 void binary_read_slots(struct binary *binary)
@@ -76,7 +78,8 @@ const struct callee *binary_callee_before(struct binary *binary, uint64_t return
 {
     uint8_t before[8];
     uint64_t target = 0, slot = 0;
-    if (elf_file_read(binary->file, return_address - sizeof(before), before, sizeof(before)) == sizeof(before))
+    if (elf_file_read(binary->file, return_address - sizeof(before), before, sizeof(before)) ==
+        sizeof(before))
         code_call_before(before, return_address, &target, &slot);
     *is_direct = target && map_get_pointer(&binary->callees, target + 1);
     return binary_callee_of(binary, target, slot);
@@ -86,14 +89,16 @@ bool binary_follows_call(const struct binary *binary, uint64_t return_address)
 {
     uint8_t before[8];
     return elf_file_is_code(binary->file, return_address - 1) &&
-           elf_file_read(binary->file, return_address - sizeof(before), before, sizeof(before)) == sizeof(before) &&
+           elf_file_read(binary->file, return_address - sizeof(before), before, sizeof(before)) ==
+               sizeof(before) &&
            code_ends_with_call(before);
 }
 
 uint64_t binary_follow_jumps(const struct binary *binary, uint64_t *address)
 {
     struct instruction first;
-    for (int jumps = 0; jumps < MAX_JUMPS && decode_first(binary, *address, &first) && first.flow == FLOW_JUMP; jumps++) {
+    for (int jumps = 0;
+         jumps < MAX_JUMPS && decode_first(binary, *address, &first) && first.flow == FLOW_JUMP; jumps++) {
         if (!first.target)
             return first.slot;
         *address = first.target;

@@ -29,7 +29,8 @@ static bool is_build_id(const char *text)
 
 static int open_by_build_id(int root, const char *directory, const char *id)
 {
-    return is_build_id(id) ? open_path(root, must_format("%s/.build-id/%.2s/%s.debug", directory, id, id + 2)) : -1;
+    return is_build_id(id) ? open_path(root, must_format("%s/.build-id/%.2s/%s.debug", directory, id, id + 2))
+                           : -1;
 }
 
 /* Loaded on demand: it brings in libcurl and some thirty other libraries, which tracing has no use for. */
@@ -40,7 +41,8 @@ static int download(const char *id)
         return -1;
     void *library = dlopen("libdebuginfod.so.1", RTLD_NOW);
     __typeof__(debuginfod_begin) *begin = library ? dlsym(library, "debuginfod_begin") : NULL;
-    __typeof__(debuginfod_find_debuginfo) *find = library ? dlsym(library, "debuginfod_find_debuginfo") : NULL;
+    __typeof__(debuginfod_find_debuginfo) *find =
+        library ? dlsym(library, "debuginfod_find_debuginfo") : NULL;
     __typeof__(debuginfod_end) *end = library ? dlsym(library, "debuginfod_end") : NULL;
     debuginfod_client *client = begin && find && end ? begin() : NULL;
     if (!client) {
@@ -84,10 +86,12 @@ static struct elf_file *follow_debug_link(const struct debug_search *search, Elf
     const char *name = own ? dwelf_elf_gnu_debuglink(own, &expected) : NULL;
     int directory_length = (int)(text_basename(search->path) - search->path);
     for (size_t i = 0; name && !strchr(name, '/') && i < COUNT_OF(places); i++) {
-        char *path = must_format("%s%.*s%s%s", places[i][0], directory_length, search->path, places[i][1], name);
+        char *path =
+            must_format("%s%.*s%s%s", places[i][0], directory_length, search->path, places[i][1], name);
         struct elf_file *file = open_elf(open_path(search->root, path));
         if (file && file->has_symbol_table &&
-            (search->has_build_id ? !strcmp(file->identity, search->identity) : checksum(file->fd) == expected))
+            (search->has_build_id ? !strcmp(file->identity, search->identity)
+                                  : checksum(file->fd) == expected))
             return file;
         elf_file_close(file);
     }

@@ -67,7 +67,8 @@ static const char *read_segments(struct elf_file *file, Elf *elf, uint64_t size)
             continue;
         if (header.p_filesz && (header.p_offset > size || header.p_filesz > size - header.p_offset))
             return "it is truncated";
-        vec_push(&file->segments, (struct elf_segment){header.p_vaddr, header.p_offset, header.p_filesz, header.p_flags & PF_X});
+        vec_push(&file->segments, (struct elf_segment){header.p_vaddr, header.p_offset, header.p_filesz,
+                                                       header.p_flags & PF_X});
         file->start = MIN(file->start, header.p_vaddr);
         file->end = MAX(file->end, header.p_vaddr + header.p_memsz);
     }
@@ -180,7 +181,8 @@ size_t elf_file_read(const struct elf_file *file, uint64_t address, void *to, si
 bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t offset, uint64_t *bias)
 {
     vec_each(segment, &file->segments) {
-        if (segment->is_code && offset >= segment->offset / PAGE * PAGE && offset < segment->offset + segment->size) {
+        if (segment->is_code && offset >= segment->offset / PAGE * PAGE &&
+            offset < segment->offset + segment->size) {
             *bias = start - offset + segment->offset - segment->address;
             return true;
         }
@@ -198,11 +200,14 @@ struct symbol_table {
 static struct symbol_table open_symbol_table(Elf *elf, Elf_Scn *section)
 {
     GElf_Shdr header, names_header;
-    if (!section || !gelf_getshdr(section, &header) || (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
+    if (!section || !gelf_getshdr(section, &header) ||
+        (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
         return (struct symbol_table){0};
     Elf_Scn *names_section = elf_getscn(elf, header.sh_link);
     Elf_Data *symbols = table_data(section, &header);
-    Elf_Data *names = names_section && gelf_getshdr(names_section, &names_header) ? table_data(names_section, &names_header) : NULL;
+    Elf_Data *names = names_section && gelf_getshdr(names_section, &names_header)
+                          ? table_data(names_section, &names_header)
+                          : NULL;
     const char *end = names && names->d_buf ? memrchr(names->d_buf, 0, names->d_size) : NULL;
     if (!symbols || !symbols->d_buf || symbols->d_type != ELF_T_SYM || !end)
         return (struct symbol_table){0};
@@ -216,7 +221,8 @@ static bool read_symbol(const struct symbol_table *table, size_t index, struct e
         return false;
     const Elf64_Sym *raw = &table->symbols[index];
     unsigned type = ELF64_ST_TYPE(raw->st_info);
-    if (!raw->st_name || raw->st_name >= table->names_size || (type != STT_FUNC && type != STT_OBJECT && type != STT_NOTYPE))
+    if (!raw->st_name || raw->st_name >= table->names_size ||
+        (type != STT_FUNC && type != STT_OBJECT && type != STT_NOTYPE))
         return false;
     *symbol = (struct elf_symbol){
         .name = table->names + raw->st_name,
@@ -247,7 +253,8 @@ void elf_visit_slots(Elf *elf, elf_slot_visitor *visit, void *context)
 {
     GElf_Shdr header;
     size_t tables = 0;
-    for (Elf_Scn *section = NULL; tables < 4 && (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
+    for (Elf_Scn *section = NULL;
+         tables < 4 && (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
         if (header.sh_type != SHT_RELA || !(header.sh_flags & SHF_ALLOC))
             continue;
         tables++;
@@ -257,7 +264,8 @@ void elf_visit_slots(Elf *elf, elf_slot_visitor *visit, void *context)
         struct elf_symbol symbol;
         for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
             uint64_t type = GELF_R_TYPE(relocation.r_info);
-            if ((type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT) && read_symbol(&table, GELF_R_SYM(relocation.r_info), &symbol))
+            if ((type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT) &&
+                read_symbol(&table, GELF_R_SYM(relocation.r_info), &symbol))
                 visit(context, relocation.r_offset, &symbol);
         }
     }

@@ -75,7 +75,10 @@ instruction_vec function_reach(struct binary *binary, struct function function)
 
 struct function function_cold_part(const struct binary *binary, struct function function)
 {
-    enum { LAST_BLOCK = 32, MAX_COLD_SIZE = 1 << 17 };
+    enum {
+        LAST_BLOCK = 32,
+        MAX_COLD_SIZE = 1 << 17
+    };
     instruction_vec code = {0};
     uint64_t first = UINT64_MAX, last = 0;
     function_decode(binary, function, &code);
@@ -86,7 +89,8 @@ struct function function_cold_part(const struct binary *binary, struct function 
         }
     }
     vec_free(&code);
-    return last && last - first < MAX_COLD_SIZE ? (struct function){first, last - first + LAST_BLOCK} : (struct function){0};
+    return last && last - first < MAX_COLD_SIZE ? (struct function){first, last - first + LAST_BLOCK}
+                                                : (struct function){0};
 }
 
 bool function_calls(struct binary *binary, struct function function, uint64_t target)
@@ -94,7 +98,9 @@ bool function_calls(struct binary *binary, struct function function, uint64_t ta
     instruction_vec reached = function_reach(binary, function);
     bool found = false;
     vec_each(instruction, &reached) {
-        const struct callee *callee = instruction->flow == FLOW_CALL ? binary_callee_of(binary, instruction->target, instruction->slot) : NULL;
+        const struct callee *callee = instruction->flow == FLOW_CALL
+                                          ? binary_callee_of(binary, instruction->target, instruction->slot)
+                                          : NULL;
         found |= instruction->target == target || (callee && callee->definition == target);
     }
     vec_free(&reached);
@@ -119,8 +125,10 @@ u64_vec guarded_calls(struct binary *binary, uint64_t after_acquire)
     while (starts.count) {
         struct instruction at = {.next = starts.items[--starts.count]};
         while (is_first_visit(&seen, at.next) && binary_decode(binary, at.next, &at)) {
-            const struct callee *callee = at.flow == FLOW_CALL ? binary_callee_of(binary, at.target, at.slot) : NULL;
-            if ((callee && callee->role == HW_ROLE_INIT_END) || at.flow == FLOW_RETURN || at.flow == FLOW_TRAP)
+            const struct callee *callee =
+                at.flow == FLOW_CALL ? binary_callee_of(binary, at.target, at.slot) : NULL;
+            if ((callee && callee->role == HW_ROLE_INIT_END) || at.flow == FLOW_RETURN ||
+                at.flow == FLOW_TRAP)
                 break;
             if (at.flow == FLOW_CALL)
                 vec_push(&calls, at.next);

@@ -5,8 +5,14 @@
 #include "binary/symbols.h"
 #include "model/catalog.h"
 
-#define MARK(name, scope, roles) {name, scope, roles, NO_PROBE, ""}
-#define CUDA(name, role) {name, IN_ANY_FILE, FRAME_CUDA, role, ""}
+#define MARK(name, scope, roles)                                                                             \
+    {                                                                                                        \
+        name, scope, roles, NO_PROBE, ""                                                                     \
+    }
+#define CUDA(name, role)                                                                                     \
+    {                                                                                                        \
+        name, IN_ANY_FILE, FRAME_CUDA, role, ""                                                              \
+    }
 
 /* Only cold CUDA calls are probed. Any other that comes first shows in the stack of the runtime's once. */
 static const struct landmark landmarks[] = {
@@ -81,9 +87,11 @@ const struct landmark *landmark_find(const char *name)
 bool name_is_libc_internal(const char *name)
 {
     static const char *const patterns[] = {
-        "__*", "_IO_*", "_dl_*", "_start", "raise", "syscall", "clone*", "start_thread", "start", "pthread_*",
-        "sleep", "usleep", "malloc_*", "sysmalloc*", "unlink_chunk*", "munmap_chunk", "mremap_chunk", "tcache_*",
-        "_mid_memalign*", "nontrivial_free", "alloc_slot", "get_meta*", "strdup", "strndup", "libc_start_*",
+        "__*",          "_IO_*",        "_dl_*",        "_start",         "raise",
+        "syscall",      "clone*",       "start_thread", "start",          "pthread_*",
+        "sleep",        "usleep",       "malloc_*",     "sysmalloc*",     "unlink_chunk*",
+        "munmap_chunk", "mremap_chunk", "tcache_*",     "_mid_memalign*", "nontrivial_free",
+        "alloc_slot",   "get_meta*",    "strdup",       "strndup",        "libc_start_*",
     };
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
         if (matches(patterns[i], name))

@@ -4,7 +4,8 @@
 #define ENTRY_START 0x80
 
 /* Pairs of an address step and a line step. 3.9's says where the new line starts, 3.10's where it ends. */
-static uint32_t lookup_in_pairs(bool is_range, const uint8_t *table, size_t size, uint32_t line, int64_t offset)
+static uint32_t lookup_in_pairs(bool is_range, const uint8_t *table, size_t size, uint32_t line,
+                                int64_t offset)
 {
     int64_t address = 0;
     for (size_t at = 0; at + 1 < size; at += 2) {
@@ -32,7 +33,11 @@ static uint32_t read_step(const uint8_t *bytes, size_t size)
 /* Each entry's first byte has its form and how many instructions it covers. */
 static uint32_t lookup_in_locations(const uint8_t *table, size_t size, uint32_t line, int64_t offset)
 {
-    enum { ONE_LINE = 10, NO_COLUMNS = 13, LONG = 14 };
+    enum {
+        ONE_LINE = 10,
+        NO_COLUMNS = 13,
+        LONG = 14
+    };
     int64_t address = 0;
     for (size_t at = 0; at < size && address <= offset; at++) {
         if (!(table[at] & ENTRY_START))
@@ -47,7 +52,8 @@ static uint32_t lookup_in_locations(const uint8_t *table, size_t size, uint32_t 
     return line;
 }
 
-uint32_t line_table_lookup(unsigned minor_version, const uint8_t *table, size_t size, uint32_t first_line, int64_t offset)
+uint32_t line_table_lookup(unsigned minor_version, const uint8_t *table, size_t size, uint32_t first_line,
+                           int64_t offset)
 {
     if (minor_version >= 11)
         return lookup_in_locations(table, size, first_line, offset);

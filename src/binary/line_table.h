@@ -4,4 +4,5 @@
 #include "base/memory.h"
 
 /* `offset` is in bytes of bytecode. Gives `first_line` for an instruction that has no line. */
-uint32_t line_table_lookup(unsigned minor_version, const uint8_t *table, size_t size, uint32_t first_line, int64_t offset);
+uint32_t line_table_lookup(unsigned minor_version, const uint8_t *table, size_t size, uint32_t first_line,
+                           int64_t offset);

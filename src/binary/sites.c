@@ -16,10 +16,15 @@
 
 static struct hw_site plain_site(enum hw_role role, uint8_t flags)
 {
-    return (struct hw_site){.role = role, .flags = flags, .pointer = HW_NO_REGISTER, .size = HW_NO_REGISTER, .count = HW_NO_REGISTER};
+    return (struct hw_site){.role = role,
+                            .flags = flags,
+                            .pointer = HW_NO_REGISTER,
+                            .size = HW_NO_REGISTER,
+                            .count = HW_NO_REGISTER};
 }
 
-static void add_site(struct binary *binary, uint64_t address, struct hw_site site, const struct allocator_kind *allocator)
+static void add_site(struct binary *binary, uint64_t address, struct hw_site site,
+                     const struct allocator_kind *allocator)
 {
     const struct elf_segment *segment = elf_file_segment_at(binary->file, address);
     uint64_t offset = segment ? address - segment->address + segment->offset : UINT64_MAX;
@@ -47,7 +52,8 @@ static struct origins origins_at_start(void)
 
 static void origins_step(struct origins *origins, const struct instruction *instruction)
 {
-    uint8_t copied = instruction->copy_from == HW_NO_REGISTER ? HW_NO_REGISTER : origins->of[instruction->copy_from];
+    uint8_t copied =
+        instruction->copy_from == HW_NO_REGISTER ? HW_NO_REGISTER : origins->of[instruction->copy_from];
     for (uint8_t i = 0; i < HW_REGISTERS; i++)
         if (instruction->written & 1U << i)
             origins->of[i] = i == instruction->copy_to ? copied : HW_NO_REGISTER;
@@ -62,7 +68,8 @@ static uint8_t origins_find(const struct origins *origins, uint8_t origin)
 }
 
 /* Returns false if an argument is gone. A free can do without its size. */
-static bool locate_arguments(const struct wanted_probe *probe, const struct origins *origins, struct hw_site *site)
+static bool locate_arguments(const struct wanted_probe *probe, const struct origins *origins,
+                             struct hw_site *site)
 {
     for (size_t i = 0; probe->arguments[i]; i++) {
         char letter = probe->arguments[i];
@@ -88,13 +95,15 @@ static bool is_jump_target(const instruction_vec *code, uint64_t address)
 static bool tables_agree(struct binary *binary, uint64_t address, uint32_t frame_size)
 {
     struct unwind_rule rule = binary_table_rule(binary, address);
-    return rule.kind == UNWIND_UNKNOWN ||
-           (rule.kind == UNWIND_FRAME && rule.base == HW_RSP && !rule.is_indirect && rule.offset == (int32_t)frame_size + 8);
+    return rule.kind == UNWIND_UNKNOWN || (rule.kind == UNWIND_FRAME && rule.base == HW_RSP &&
+                                           !rule.is_indirect && rule.offset == (int32_t)frame_size + 8);
 }
 
 /* The first emulated instruction that every call passes once, with its arguments and its caller's frame
- * pointer intact. A return probe also needs the return address on top of the stack. Failing that, the entry. */
-static void place_at_entry(struct binary *binary, const struct wanted_probe *probe, const instruction_vec *code, uint8_t flags)
+ * pointer intact. A return probe also needs the return address on top of the stack. Failing that, the entry.
+ */
+static void place_at_entry(struct binary *binary, const struct wanted_probe *probe,
+                           const instruction_vec *code, uint8_t flags)
 {
     struct origins origins = origins_at_start();
     struct hw_site at_entry = plain_site(probe->role, flags);
@@ -104,14 +113,16 @@ static void place_at_entry(struct binary *binary, const struct wanted_probe *pro
         const struct instruction *instruction = &code->items[i];
         struct hw_site site = plain_site(probe->role, flags);
         if ((i && is_jump_target(code, instruction->address)) || !locate_arguments(probe, &origins, &site) ||
-            origins.of[HW_RBP] != HW_RBP || frame_size < 0 || frame_size > (flags & HW_SITE_RETURN_PROBE ? 0 : MAX_FRAME_SIZE))
+            origins.of[HW_RBP] != HW_RBP || frame_size < 0 ||
+            frame_size > (flags & HW_SITE_RETURN_PROBE ? 0 : MAX_FRAME_SIZE))
             break;
         if (instruction->is_emulated && tables_agree(binary, instruction->address, (uint32_t)frame_size)) {
             site.frame_size = (uint16_t)frame_size;
             add_site(binary, instruction->address, site, probe->allocator);
             return;
         }
-        if (instruction->flow != FLOW_NEXT || instruction->is_syscall || instruction->is_sp_lost || instruction->is_sp_from_bp)
+        if (instruction->flow != FLOW_NEXT || instruction->is_syscall || instruction->is_sp_lost ||
+            instruction->is_sp_from_bp)
             break;
         origins_step(&origins, instruction);
         frame_size -= instruction->sp_change;
@@ -141,7 +152,8 @@ static bool is_forwarder(struct binary *binary, const struct wanted_probe *probe
             instruction->target - probe->function.address < probe->function.size)
             continue;
         const struct callee *callee = binary_callee_of(binary, instruction->target, instruction->slot);
-        const struct callee *own = callee && callee->definition ? binary_callee_of(binary, callee->definition, 0) : NULL;
+        const struct callee *own =
+            callee && callee->definition ? binary_callee_of(binary, callee->definition, 0) : NULL;
         if (!callee || !(callee->is_named || (own && own->role <= HW_ROLE_FREE)))
             return false;
         forwards = true;
@@ -186,7 +198,10 @@ static void place_around_once_routine(struct binary *binary, const struct wanted
  * the loader may have finished a change. */
 static void place_in_loader(struct binary *binary, const struct wanted_probe *probe)
 {
-    enum { LOOK_BACK = 24, CALL_SIZE = 5 };
+    enum {
+        LOOK_BACK = 24,
+        CALL_SIZE = 5
+    };
     const struct elf_segment *segment = elf_file_segment_at(binary->file, probe->function.address);
     uint8_t *bytes = must_alloc(MIN(segment->size, MAX_LOADER_SIZE));
     size_t size = elf_file_read(binary->file, segment->address, bytes, MIN(segment->size, MAX_LOADER_SIZE));
@@ -206,15 +221,18 @@ static void place_in_loader(struct binary *binary, const struct wanted_probe *pr
     free(bytes);
 }
 
-static void place_heap_probe(struct binary *binary, const struct wanted_probe *probe, const instruction_vec *code)
+static void place_heap_probe(struct binary *binary, const struct wanted_probe *probe,
+                             const instruction_vec *code)
 {
     bool has_result = probe->role != HW_ROLE_FREE;
     /* A crash inside CUDA is not a broken heap. */
     if (!(probe->site_flags & HW_SITE_CUDA))
-        binary_mark(binary, probe->function.address, probe->function.address + probe->function.size, FRAME_ALLOCATOR);
+        binary_mark(binary, probe->function.address, probe->function.address + probe->function.size,
+                    FRAME_ALLOCATOR);
     if (is_forwarder(binary, probe, code))
         return;
-    place_at_entry(binary, probe, code, probe->site_flags | (has_result && !probe->may_throw ? HW_SITE_RETURN_PROBE : 0));
+    place_at_entry(binary, probe, code,
+                   probe->site_flags | (has_result && !probe->may_throw ? HW_SITE_RETURN_PROBE : 0));
     if (has_result && probe->may_throw)
         place_at_exits(binary, probe, HW_ROLE_EXIT);
 }
@@ -233,7 +251,8 @@ static void place(struct binary *binary, const struct wanted_probe *probe)
         place_in_loader(binary, probe);
     } else {
         place_at_entry(binary, probe, &code, 0);
-        if (probe->role == HW_ROLE_FORK || probe->role == HW_ROLE_DLOPEN || probe->role == HW_ROLE_GUARD_ACQUIRE)
+        if (probe->role == HW_ROLE_FORK || probe->role == HW_ROLE_DLOPEN ||
+            probe->role == HW_ROLE_GUARD_ACQUIRE)
             place_at_exits(binary, probe, probe->role == HW_ROLE_FORK ? HW_ROLE_FORK_EXIT : HW_ROLE_EXIT);
     }
     vec_free(&code);

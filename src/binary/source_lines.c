@@ -39,7 +39,8 @@ static void add_ranges(range_vec *ranges, Dwarf_Die *entry)
             vec_push(ranges, (struct code_range){start, end, dwarf_dieoffset(entry)});
 }
 
-static bool find_entry(struct source_lines *lines, const range_vec *ranges, uint64_t address, Dwarf_Die *entry)
+static bool find_entry(struct source_lines *lines, const range_vec *ranges, uint64_t address,
+                       Dwarf_Die *entry)
 {
     size_t low = 0, high = ranges->count;
     while (low < high) {
@@ -49,7 +50,8 @@ static bool find_entry(struct source_lines *lines, const range_vec *ranges, uint
         else
             high = middle;
     }
-    return low && address < ranges->items[low - 1].end && dwarf_offdie(lines->dwarf, ranges->items[low - 1].entry, entry);
+    return low && address < ranges->items[low - 1].end &&
+           dwarf_offdie(lines->dwarf, ranges->items[low - 1].entry, entry);
 }
 
 /* Left to itself, libdw would open whatever path the file names. */
@@ -79,9 +81,10 @@ struct source_lines *source_lines_open(Elf *elf, const struct debug_search *sear
     if (lines->dwarf && open_shared_part(lines, search)) {
         Dwarf_Die unit;
         size_t header_size;
-        for (Dwarf_Off at = 0, next; !dwarf_nextcu(lines->dwarf, at, &next, &header_size, NULL, NULL, NULL) && next > at; at = next)
-            if (dwarf_offdie(lines->dwarf, at + header_size, &unit) && dwarf_tag(&unit) == DW_TAG_compile_unit &&
-                !dwarf_hasattr(&unit, DW_AT_GNU_dwo_name))
+        for (Dwarf_Off at = 0, next;
+             !dwarf_nextcu(lines->dwarf, at, &next, &header_size, NULL, NULL, NULL) && next > at; at = next)
+            if (dwarf_offdie(lines->dwarf, at + header_size, &unit) &&
+                dwarf_tag(&unit) == DW_TAG_compile_unit && !dwarf_hasattr(&unit, DW_AT_GNU_dwo_name))
                 add_ranges(&lines->units, &unit);
     }
     vec_sort(&lines->units, by_start);
@@ -138,7 +141,8 @@ static bool enter_scope(Dwarf_Die *scope, uint64_t address)
         return false;
     do {
         int tag = dwarf_tag(&child);
-        if ((tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) && dwarf_haspc(&child, address) > 0) {
+        if ((tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) &&
+            dwarf_haspc(&child, address) > 0) {
             *scope = child;
             return true;
         }
@@ -162,7 +166,8 @@ static struct source_place place_of_call(Dwarf_Die *unit, Dwarf_Die *inlined)
     Dwarf_Files *files;
     const char *file = NULL;
     dwarf_formudata(dwarf_attr(inlined, DW_AT_call_line, &attribute), &line);
-    if (!dwarf_formudata(dwarf_attr(inlined, DW_AT_call_file, &attribute), &index) && !dwarf_getsrcfiles(unit, &files, NULL))
+    if (!dwarf_formudata(dwarf_attr(inlined, DW_AT_call_file, &attribute), &index) &&
+        !dwarf_getsrcfiles(unit, &files, NULL))
         file = dwarf_filesrc(files, index, NULL, NULL);
     return (struct source_place){.file = file ? must_copy(file) : NULL, .line = (uint32_t)line};
 }

@@ -24,7 +24,8 @@ static void keep_symbol(void *context, const struct elf_symbol *symbol)
 /* Of `malloc`, `__libc_malloc` and `__GI___libc_malloc`, people know the first. */
 static size_t obscurity(const struct elf_symbol *symbol)
 {
-    return (size_t)!symbol->is_global << 20 | MIN(strspn(symbol->name, "_"), 2) << 16 | MIN(strcspn(symbol->name, "@"), 4096);
+    return (size_t)!symbol->is_global << 20 | MIN(strspn(symbol->name, "_"), 2) << 16 |
+           MIN(strcspn(symbol->name, "@"), 4096);
 }
 
 static int by_address(const void *left, const void *right)

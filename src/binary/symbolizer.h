@@ -16,7 +16,7 @@ struct debug_search {
     const char *path;     /* of the module */
     const char *identity; /* the debug file must have the same */
     bool has_build_id;
-    int root; /* the target's root directory, or -1 for ours */
+    int root;                      /* the target's root directory, or -1 for ours */
     const string_vec *directories; /* may be NULL */
     bool may_download;
 };

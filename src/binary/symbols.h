@@ -21,11 +21,11 @@ struct allocator_kind {
     const char *name;
     /* It is known by PREFIX + signature and PREFIX + proof. Each of its functions is PREFIX + name. */
     const char *signature, *proof;
-    const char *prefix;             /* NULL: whatever precedes the signature */
+    const char *prefix;                    /* NULL: whatever precedes the signature */
     const struct heap_function *functions; /* ends with a NULL name */
-    const char *library;            /* how the soname starts when it is a library of its own */
-    const char *internals;          /* how the names of its other functions start */
-    bool defines_malloc;            /* a `malloc` in the same file is its own */
+    const char *library;                   /* how the soname starts when it is a library of its own */
+    const char *internals;                 /* how the names of its other functions start */
+    bool defines_malloc;                   /* a `malloc` in the same file is its own */
     uint8_t site_flags;
 };
 

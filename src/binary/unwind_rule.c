@@ -32,7 +32,8 @@ static bool read_top(Dwarf_Frame *frame, struct unwind_rule *rule)
         return true;
     }
     /* The long expression of a PLT stub starts with what holds at its first instruction. */
-    return count == 1 || (count == 2 && rule->is_indirect) || (!rule->is_indirect && unwind_rule_is_frameless(rule));
+    return count == 1 || (count == 2 && rule->is_indirect) ||
+           (!rule->is_indirect && unwind_rule_is_frameless(rule));
 }
 
 /* Where a register is saved, from the frame's top; 0 if it is not, or not that simply. */
@@ -57,7 +58,8 @@ static Dwarf_Frame *find_row(struct binary *binary, uint64_t address)
     Dwarf_Frame *frame;
     if (!binary->unwind_elf && (binary->unwind_elf = elf_file_begin(binary->file)))
         binary->unwind_tables = dwarf_getcfi_elf(binary->unwind_elf);
-    return binary->unwind_tables && !dwarf_cfi_addrframe(binary->unwind_tables, address, &frame) ? frame : NULL;
+    return binary->unwind_tables && !dwarf_cfi_addrframe(binary->unwind_tables, address, &frame) ? frame
+                                                                                                 : NULL;
 }
 
 bool binary_rule_goes_on(struct binary *binary, uint64_t address)
@@ -101,13 +103,15 @@ struct path {
 
 static bool take_step(struct path *path, const struct instruction *instruction)
 {
-    if (instruction->is_sp_lost || instruction->flow == FLOW_TRAP || abs(instruction->sp_change) > MAX_GUESSED_FRAME)
+    if (instruction->is_sp_lost || instruction->flow == FLOW_TRAP ||
+        abs(instruction->sp_change) > MAX_GUESSED_FRAME)
         return false;
     if (instruction->is_sp_from_bp)
         *path = (struct path){.base = HW_RBP};
     path->height += instruction->sp_change;
     /* Below height 0 lies only what the path itself pushed. */
-    if (register_is_saved(instruction->popped) && (path->height > 0 || path->base == HW_RBP) && !path->popped_at[instruction->popped])
+    if (register_is_saved(instruction->popped) && (path->height > 0 || path->base == HW_RBP) &&
+        !path->popped_at[instruction->popped])
         path->popped_at[instruction->popped] = path->height - 8 + 1;
     path->address = instruction->flow == FLOW_JUMP ? instruction->target : instruction->next;
     return path->address && abs(path->height) <= MAX_GUESSED_FRAME;
@@ -115,7 +119,8 @@ static bool take_step(struct path *path, const struct instruction *instruction)
 
 static struct unwind_rule rule_of(const struct path *path)
 {
-    struct unwind_rule rule = {.kind = UNWIND_FRAME, .base = path->base, .offset = path->height + 8, .is_guessed = true};
+    struct unwind_rule rule = {
+        .kind = UNWIND_FRAME, .base = path->base, .offset = path->height + 8, .is_guessed = true};
     for (size_t i = 0; i < SAVED_REGISTERS; i++)
         rule.saved[i] = path->popped_at[i] ? path->popped_at[i] - 1 - rule.offset : 0;
     return rule;
@@ -136,7 +141,8 @@ struct unwind_rule binary_guess_rule(const struct binary *binary, uint64_t resum
     while (paths.count && !rule.kind) {
         struct path path = paths.items[--paths.count];
         struct instruction instruction;
-        while (seen.count < MAX_GUESS_STEPS && !map_put(&seen, path.address)->value++ && binary_decode(binary, path.address, &instruction)) {
+        while (seen.count < MAX_GUESS_STEPS && !map_put(&seen, path.address)->value++ &&
+               binary_decode(binary, path.address, &instruction)) {
             if (instruction.flow == FLOW_RETURN) {
                 /* A frame that makes calls is aligned. Otherwise we ran on past a call that never returns. */
                 if (path.height >= 0 && (!is_after_call || path.height % 16 == 8))

@@ -25,8 +25,9 @@ struct unwind_rule {
 };
 
 #define FRAMELESS_RULE ((struct unwind_rule){.kind = UNWIND_FRAME, .base = HW_RSP, .offset = 8})
-#define FRAME_POINTER_RULE \
-    ((struct unwind_rule){.kind = UNWIND_FRAME, .base = HW_RBP, .offset = 16, .is_guessed = true, .saved[HW_RBP] = -16})
+#define FRAME_POINTER_RULE                                                                                   \
+    ((struct unwind_rule){                                                                                   \
+        .kind = UNWIND_FRAME, .base = HW_RBP, .offset = 16, .is_guessed = true, .saved[HW_RBP] = -16})
 
 /* Whether the row of the tables that covers the byte before `address` covers `address` too. */
 bool binary_rule_goes_on(struct binary *binary, uint64_t address);

@@ -24,9 +24,18 @@ int register_to_dwarf(uint8_t number)
 
 static uint8_t whole_register(unsigned part)
 {
-#define LEGACY(l) {X86_REG_R##l##X, X86_REG_E##l##X, X86_REG_##l##X, X86_REG_##l##L, X86_REG_##l##H}
-#define INDEX(n) {X86_REG_R##n, X86_REG_E##n, X86_REG_##n, X86_REG_##n##L}
-#define NUMBERED(n) {X86_REG_R##n, X86_REG_R##n##D, X86_REG_R##n##W, X86_REG_R##n##B}
+#define LEGACY(l)                                                                                            \
+    {                                                                                                        \
+        X86_REG_R##l##X, X86_REG_E##l##X, X86_REG_##l##X, X86_REG_##l##L, X86_REG_##l##H                     \
+    }
+#define INDEX(n)                                                                                             \
+    {                                                                                                        \
+        X86_REG_R##n, X86_REG_E##n, X86_REG_##n, X86_REG_##n##L                                              \
+    }
+#define NUMBERED(n)                                                                                          \
+    {                                                                                                        \
+        X86_REG_R##n, X86_REG_R##n##D, X86_REG_R##n##W, X86_REG_R##n##B                                      \
+    }
     static const uint16_t parts[HW_REGISTERS][5] = {
         [HW_RAX] = LEGACY(A),    [HW_RBX] = LEGACY(B),    [HW_RCX] = LEGACY(C),    [HW_RDX] = LEGACY(D),
         [HW_RSI] = INDEX(SI),    [HW_RDI] = INDEX(DI),    [HW_RBP] = INDEX(BP),    [HW_RSP] = INDEX(SP),
@@ -127,7 +136,8 @@ static void classify_writes(csh handle, const cs_insn *raw, struct instruction *
     out->writes_memory = !only_reads && first->type == X86_OP_MEM;
     if (raw->id == X86_INS_SYSCALL || raw->id == X86_INS_CMPXCHG)
         out->written |= 1U << HW_RAX | 1U << HW_RCX | 1U << HW_R11;
-    if (raw->id == X86_INS_MOV && operand_register(first) != HW_NO_REGISTER && operand_register(first + 1) != HW_NO_REGISTER) {
+    if (raw->id == X86_INS_MOV && operand_register(first) != HW_NO_REGISTER &&
+        operand_register(first + 1) != HW_NO_REGISTER) {
         out->copy_to = operand_register(first);
         out->copy_from = operand_register(first + 1);
     }
@@ -140,16 +150,22 @@ bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, str
     static csh handle; /* only the main thread decodes */
     static cs_insn *raw;
     if (!raw) {
-        if (cs_open(CS_ARCH_X86, CS_MODE_64, &handle) || cs_option(handle, CS_OPT_DETAIL, CS_OPT_ON) || !(raw = cs_malloc(handle)))
+        if (cs_open(CS_ARCH_X86, CS_MODE_64, &handle) || cs_option(handle, CS_OPT_DETAIL, CS_OPT_ON) ||
+            !(raw = cs_malloc(handle)))
             log_fatal("capstone cannot decode x86-64; install a build of it that can");
     }
     const uint8_t *cursor = bytes;
     uint64_t next = address;
     if (!cs_disasm_iter(handle, &cursor, &size, &next, raw))
         return false;
-    *out = (struct instruction){.address = address, .next = next, .copy_from = HW_NO_REGISTER, .copy_to = HW_NO_REGISTER,
-                                .popped = HW_NO_REGISTER, .swapped_at = HW_NO_REGISTER,
-                                .is_syscall = raw->id == X86_INS_SYSCALL, .is_padding = raw->id == X86_INS_NOP || raw->id == X86_INS_ENDBR64};
+    *out = (struct instruction){.address = address,
+                                .next = next,
+                                .copy_from = HW_NO_REGISTER,
+                                .copy_to = HW_NO_REGISTER,
+                                .popped = HW_NO_REGISTER,
+                                .swapped_at = HW_NO_REGISTER,
+                                .is_syscall = raw->id == X86_INS_SYSCALL,
+                                .is_padding = raw->id == X86_INS_NOP || raw->id == X86_INS_ENDBR64};
     classify_encoding(bytes, raw->size, out);
     classify_flow(handle, raw, out);
     classify_writes(handle, raw, out);

@@ -21,13 +21,13 @@ static int file_elf_class(const char *path)
     return is_elf ? start[EI_CLASS] : 0;
 }
 
-/* Our own libc is most likely the program's too. One batch fewer makes for a quicker start. */
-static void expect_own_libc(struct capture *capture, uint32_t pid, const struct module_file *program)
+/* Our own libc and loader are most likely the target's too. One batch fewer makes for a quicker start, and
+ * a static program may exec a dynamic one without passing any probe. */
+static void expect_own_libc(struct capture *capture)
 {
     Dl_info libc;
-    const char *loader = program && program->binary ? program->binary->file->interpreter : NULL;
-    if (loader && strstr(loader, "ld-linux") && dladdr((void *)abort, &libc) && libc.dli_fname)
-        modules_of_program(&capture->modules, pid, libc.dli_fname);
+    if (dladdr((void *)abort, &libc) && libc.dli_fname)
+        modules_of_program(&capture->modules, (uint32_t)getpid(), libc.dli_fname);
 }
 
 bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
@@ -37,7 +37,7 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
         log_error("cannot trace %s: %s; give a whole x86-64 program", path, program->problem);
         return false;
     }
-    expect_own_libc(capture, pid, program);
+    expect_own_libc(capture);
     struct tracee *tracee = tracee_add(capture, pid, true);
     tracee->is_launcher = tracee->was_looked_at = true;
     probes_pin(capture->probes, pid);
@@ -45,7 +45,8 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
     probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
     vec_each(file, &capture->modules.all) {
         if ((*file)->binary && (*file)->problem) {
-            log_error("cannot probe %s: %s; `heapwarden doctor` checks this host", (*file)->path, (*file)->problem);
+            log_error("cannot probe %s: %s; `heapwarden doctor` checks this host", (*file)->path,
+                      (*file)->problem);
             return false;
         }
     }
@@ -54,8 +55,8 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
 
 void capture_expect_program(struct capture *capture, const char *path)
 {
-    uint32_t self = (uint32_t)getpid();
-    expect_own_libc(capture, self, modules_of_program(&capture->modules, self, path));
+    modules_of_program(&capture->modules, (uint32_t)getpid(), path);
+    expect_own_libc(capture);
     probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
 }
 
@@ -75,7 +76,8 @@ static const char *find_obstacle(const struct capture *capture, uint32_t pid)
         return "its memory map cannot be read; run as root, outside any user namespace";
     char program[40];
     snprintf(program, sizeof(program), "/proc/%u/exe", pid);
-    return file_elf_class(program) == ELFCLASS32 ? "it is 32-bit code; only x86-64 programs are supported" : NULL;
+    return file_elf_class(program) == ELFCLASS32 ? "it is 32-bit code; only x86-64 programs are supported"
+                                                 : NULL;
 }
 
 /* The first thread may have exited while the others go on. */
@@ -103,7 +105,10 @@ static void announce_threads(struct capture *capture, struct tracee *tracee)
     hw_thread_vec threads = kernel_list_threads(capture->kernel, tracee->pid);
     struct look look = look_take(capture, tracee, &threads);
     vec_each(thread, &look.threads)
-        capture_emit(capture, (struct event){.type = EVENT_THREAD_START, .pid = tracee->pid, .tid = thread->view.tid, .other = thread->view.tid,
+        capture_emit(capture, (struct event){.type = EVENT_THREAD_START,
+                                             .pid = tracee->pid,
+                                             .tid = thread->view.tid,
+                                             .other = thread->view.tid,
                                              .flags = may_be_in_allocator(thread) ? THREAD_UNSETTLED : 0});
     look_free(&look);
     vec_free(&threads);
@@ -147,7 +152,8 @@ bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succ
     }
     vec_each(pid, pids) {
         struct tracee *tracee = tracee_find(capture, *pid);
-        if ((tracee && tracee->is_traced) || kernel_has_process(capture->kernel, *pid) || find_obstacle(capture, *pid))
+        if ((tracee && tracee->is_traced) || kernel_has_process(capture->kernel, *pid) ||
+            find_obstacle(capture, *pid))
             continue;
         tracee = take_up(capture, *pid, true);
         if (go_live(capture, tracee)) {
@@ -155,7 +161,8 @@ bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succ
             kernel_drain(capture->kernel);
             continue;
         }
-        const char *reason = errno == EMFILE ? "each thread takes a few descriptors; raise `ulimit -Hn`" : strerror(errno);
+        const char *reason =
+            errno == EMFILE ? "each thread takes a few descriptors; raise `ulimit -Hn`" : strerror(errno);
         if (must_succeed) {
             log_error("cannot attach to %u: %s", *pid, reason);
             return false;
@@ -167,14 +174,16 @@ bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succ
 
 bool capture_observe_family(struct capture *capture, uint32_t pid)
 {
-    const char *obstacle = tracee_find(capture, pid) || !capture->options.only_looks ? NULL : find_obstacle(capture, pid);
+    const char *obstacle =
+        tracee_find(capture, pid) || !capture->options.only_looks ? NULL : find_obstacle(capture, pid);
     if (obstacle) {
         log_error("cannot inspect %u: %s", pid, obstacle);
         return false;
     }
     u32_vec family = processes_in_family(pid);
     vec_each(member, &family)
-        if (!tracee_find(capture, *member) && (capture->options.only_looks || !kernel_has_process(capture->kernel, *member)) &&
+        if (!tracee_find(capture, *member) &&
+            (capture->options.only_looks || !kernel_has_process(capture->kernel, *member)) &&
             !find_obstacle(capture, *member))
             take_up(capture, *member, false);
     vec_free(&family);

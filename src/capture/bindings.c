@@ -21,7 +21,8 @@ static const char *name_of(const struct module_file *file)
     return file->binary->allocator ? file->binary->allocator->name : text_basename(file->path);
 }
 
-static const char *follow(struct tracee *tracee, struct target_memory *memory, uint64_t slot, enum bound_function function)
+static const char *follow(struct tracee *tracee, struct target_memory *memory, uint64_t slot,
+                          enum bound_function function)
 {
     for (int hops = 0; slot && hops < MAX_HOPS; hops++) {
         uint64_t address = target_word(memory, slot);
@@ -38,7 +39,8 @@ static const char *follow(struct tracee *tracee, struct target_memory *memory, u
             return NULL;
         slot = slot ? module->bias + slot : 0;
         /* The C++ runtime's operators only wrap its own malloc and free. */
-        if (!slot && !(roles & FRAME_ALLOCATOR) && roles & FRAME_NEW && !(binary->flags & MODULE_REPLACES_NEW))
+        if (!slot && !(roles & FRAME_ALLOCATOR) && roles & FRAME_NEW &&
+            !(binary->flags & MODULE_REPLACES_NEW))
             slot = slot_of(module, function == BOUND_NEW ? "malloc" : "free");
         if (!slot)
             return name_of(module->file);
@@ -48,8 +50,10 @@ static const char *follow(struct tracee *tracee, struct target_memory *memory, u
 
 bindings_vec capture_read_bindings(struct capture *capture, uint32_t pid)
 {
-    static const char *const names[BOUND_FUNCTIONS][4] = {
-        {"malloc", "calloc", "realloc"}, {"free"}, {"_Znwm", "_Znam"}, {"_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"}};
+    static const char *const names[BOUND_FUNCTIONS][4] = {{"malloc", "calloc", "realloc"},
+                                                          {"free"},
+                                                          {"_Znwm", "_Znam"},
+                                                          {"_ZdlPv", "_ZdlPvm", "_ZdaPv", "_ZdaPvm"}};
     struct tracee *tracee = tracee_find(capture, pid);
     struct target_memory memory = {.tid = pid};
     bindings_vec all = {0};
@@ -57,8 +61,10 @@ bindings_vec capture_read_bindings(struct capture *capture, uint32_t pid)
         const struct loaded_module *module = &tracee->loaded.items[i];
         struct module_bindings bindings = {.module = module->file->id};
         for (size_t function = 0; function < BOUND_FUNCTIONS; function++)
-            for (size_t form = 0; form < COUNT_OF(names[0]) && names[function][form] && !bindings.targets[function]; form++)
-                bindings.targets[function] = follow(tracee, &memory, slot_of(module, names[function][form]), (enum bound_function)function);
+            for (size_t form = 0;
+                 form < COUNT_OF(names[0]) && names[function][form] && !bindings.targets[function]; form++)
+                bindings.targets[function] = follow(tracee, &memory, slot_of(module, names[function][form]),
+                                                    (enum bound_function)function);
         vec_push(&all, bindings);
     }
     target_memory_free(&memory);

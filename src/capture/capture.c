@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "capture/features.h"
 #include "capture/guard.h"
 #include "capture/interpreter.h"
 #include "capture/sentinel.h"
@@ -47,7 +48,8 @@ void capture_distrust(struct capture *capture, const struct tracee *tracee)
 void capture_answer(struct capture *capture, const struct hw_record *record, uint32_t layout)
 {
     struct tracee *tracee = record->ticket ? tracee_find(capture, record->pid) : NULL;
-    if (tracee && !capture->options.no_python && (tracee->python_for_bpf == HW_PYTHON_PENDING || record->type == HW_LOADER || record->type == HW_SYNC))
+    if (tracee && !capture->options.no_python &&
+        (tracee->python_for_bpf == HW_PYTHON_PENDING || record->type == HW_LOADER || record->type == HW_SYNC))
         tracee->python_for_bpf = interpreter_setting(capture, tracee);
     kernel_answer(capture->kernel, record, layout, tracee ? tracee->python_for_bpf : 0);
 }
@@ -58,7 +60,8 @@ void capture_check_rewrites(struct capture *capture)
         return;
     map_each(entry, &capture->tracees)
         kernel_renew_layout(capture->kernel, (uint32_t)entry->key);
-    capture_blind_spot(capture, "a probed file was rewritten in place, and tracing paused while its probes were removed");
+    capture_blind_spot(
+        capture, "a probed file was rewritten in place, and tracing paused while its probes were removed");
 }
 
 static void raise_limits(void)
@@ -70,16 +73,21 @@ static void raise_limits(void)
     }
 }
 
-struct capture *capture_open(const struct capture_options *options, const struct model *model, struct event_sink sink)
+struct capture *capture_open(const struct capture_options *options, const struct model *model,
+                             struct event_sink sink)
 {
     struct capture *capture = must_alloc(sizeof(*capture));
-    *capture = (struct capture){.options = *options, .model = model, .catalog = model->catalog, .sink = sink, .origin = clock_now()};
+    *capture = (struct capture){
+        .options = *options, .model = model, .catalog = model->catalog, .sink = sink, .origin = clock_now()};
     modules_init(&capture->modules, capture->catalog);
     raise_limits();
-    struct kernel_options kernel = {options->only_looks, options->is_sentinel, options->cgroup, options->guard, options->depth, options->ring_size};
+    struct kernel_options kernel = {options->only_looks, options->is_sentinel, options->cgroup,
+                                    options->guard,      options->depth,       options->ring_size};
     bool has_probes = !options->only_looks && !options->is_sentinel;
+    capture->modules.avoid_return_probes = has_probes && !features_have(FEATURE_RETURN_PROBES);
     if ((has_probes && !(capture->probes = probes_open())) ||
-        !(capture->kernel = kernel_open(&kernel, options->is_sentinel ? sentinel_handle_record : capture_handle_record, capture))) {
+        !(capture->kernel = kernel_open(
+              &kernel, options->is_sentinel ? sentinel_handle_record : capture_handle_record, capture))) {
         capture_close(capture);
         return NULL;
     }
@@ -93,8 +101,12 @@ void capture_begin(struct capture *capture, uint16_t session_flags)
 {
     char host[256] = "";
     gethostname(host, sizeof(host) - 1);
-    capture_emit(capture, (struct event){.type = EVENT_SESSION, .flags = session_flags | (capture->probes ? 0 : SESSION_WITHOUT_PROBES), .text = catalog_add_text(capture->catalog, host),
-                                         .address = clock_read(CLOCK_REALTIME) - (clock_now() - capture->origin), .size = capture->options.hang_timeout});
+    capture_emit(capture,
+                 (struct event){.type = EVENT_SESSION,
+                                .flags = session_flags | (capture->probes ? 0 : SESSION_WITHOUT_PROBES),
+                                .text = catalog_add_text(capture->catalog, host),
+                                .address = clock_read(CLOCK_REALTIME) - (clock_now() - capture->origin),
+                                .size = capture->options.hang_timeout});
 }
 
 static void report_counters(struct capture *capture)
@@ -103,13 +115,16 @@ static void report_counters(struct capture *capture)
     uint64_t lost = control->lost;
     if (lost > capture->lost_reported) {
         capture_emit(capture, (struct event){.type = EVENT_LOSS, .size = lost - capture->lost_reported});
-        capture_blind_spot(capture, "events were lost, so some history is missing; a larger --buffer may help");
+        capture_blind_spot(capture,
+                           "events were lost, so some history is missing; a larger --buffer may help");
     }
     capture->lost_reported = lost;
     if (control->holds_missed)
-        capture_blind_spot(capture, "the tracer did not answer in time, so new code may have run before it was probed");
+        capture_blind_spot(
+            capture, "the tracer did not answer in time, so new code may have run before it was probed");
     if (control->untracked)
-        capture_blind_spot(capture, "some children are not traced: the limit is %d processes at a time", HW_MAX_PROCESSES);
+        capture_blind_spot(capture, "some children are not traced: the limit is %d processes at a time",
+                           HW_MAX_PROCESSES);
 }
 
 /* For what no hold announced: a program that came by an exec that we do not probe, or a lost record. */
@@ -163,7 +178,9 @@ void capture_note_survivors(struct capture *capture)
     kernel_drain(capture->kernel);
     map_each(entry, &capture->tracees)
         if (kernel_has_process(capture->kernel, (uint32_t)entry->key))
-            capture_blind_spot(capture, "%s outlived the command, and tracing ended there; `attach` can follow it", ((struct tracee *)entry->pointer)->name);
+            capture_blind_spot(capture,
+                               "%s outlived the command, and tracing ended there; `attach` can follow it",
+                               ((struct tracee *)entry->pointer)->name);
 }
 
 void capture_stop(struct capture *capture)
@@ -180,7 +197,9 @@ void capture_stop(struct capture *capture)
     map_each(entry, &capture->tracees) {
         guard_disarm_all(entry->pointer);
         tracee_check_coverage(capture, entry->pointer);
-        capture_emit(capture, (struct event){.type = EVENT_DETACH, .pid = (uint32_t)entry->key, .tid = (uint32_t)entry->key});
+        capture_emit(
+            capture,
+            (struct event){.type = EVENT_DETACH, .pid = (uint32_t)entry->key, .tid = (uint32_t)entry->key});
     }
 }
 
@@ -217,7 +236,8 @@ static bool has_reported_hang(const struct capture *capture, uint32_t pid)
 bool capture_has_suspects(const struct capture *capture)
 {
     map_each(entry, &capture->tracees)
-        if (((const struct tracee *)entry->pointer)->is_suspect && !has_reported_hang(capture, (uint32_t)entry->key))
+        if (((const struct tracee *)entry->pointer)->is_suspect &&
+            !has_reported_hang(capture, (uint32_t)entry->key))
             return true;
     return false;
 }

@@ -18,8 +18,8 @@ struct capture_options {
     bool is_sentinel; /* tracepoints only, for every process in `cgroup` or on the host */
     const char *cgroup;
     struct sentinel_hooks sentinel;
-    bool only_looks; /* no probes and no tracepoints */
-    bool no_python;  /* in the stacks of allocations and frees */
+    bool only_looks;   /* no probes and no tracepoints */
+    bool no_python;    /* in the stacks of allocations and frees */
     const char *guard; /* a pattern for stack_matches(), or NULL */
     uint32_t depth;
     uint64_t ring_size;
@@ -29,7 +29,8 @@ struct capture_options {
 struct capture;
 
 /* Forks, so call it before there are threads. Like the others here, it logs a failure. */
-struct capture *capture_open(const struct capture_options *options, const struct model *model, struct event_sink sink);
+struct capture *capture_open(const struct capture_options *options, const struct model *model,
+                             struct event_sink sink);
 /* Sends the first event. */
 void capture_begin(struct capture *capture, uint16_t session_flags);
 /* Notes a blind spot for each program that is still running. */

@@ -2,11 +2,17 @@
 
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <errno.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
+#include <linux/seccomp.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -33,7 +39,8 @@ static bool has_uprobes(void)
 
 static bool has_bpf(void)
 {
-    return libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_KPROBE, NULL) > 0 && libbpf_probe_bpf_map_type(BPF_MAP_TYPE_RINGBUF, NULL) > 0;
+    return libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_KPROBE, NULL) > 0 &&
+           libbpf_probe_bpf_map_type(BPF_MAP_TYPE_RINGBUF, NULL) > 0;
 }
 
 static bool has_tracefs(void)
@@ -60,22 +67,69 @@ static bool has_scoped_iterators(void)
 static bool has_watchpoints(void)
 {
     static uint64_t word;
-    struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT, .size = sizeof(attr), .bp_type = HW_BREAKPOINT_W,
-                                   .bp_addr = (uintptr_t)&word, .bp_len = 1, .exclude_kernel = true};
+    struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
+                                   .size = sizeof(attr),
+                                   .bp_type = HW_BREAKPOINT_W,
+                                   .bp_addr = (uintptr_t)&word,
+                                   .bp_len = 1,
+                                   .exclude_kernel = true};
     int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
     file_close(fd);
     return fd >= 0;
 }
 
+static void exit_as_caught(int number)
+{
+    _exit(number);
+}
+
+/* From Linux 6.11 a return probe makes a system call, which is illegal from anywhere else. Until 6.14 and
+ * its backports, a seccomp filter that does not know the call kills the target. */
+static bool seccomp_spares_return_probes(void)
+{
+    enum {
+        URETPROBE_CALL = 335,
+        AFFECTED = 100
+    };
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, URETPROBE_CALL, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EDOM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    int status[2] = {0};
+    for (int is_filtered = 0; is_filtered < 2; is_filtered++) {
+        pid_t child = fork();
+        if (!child) {
+            signal(SIGILL, exit_as_caught);
+            if (is_filtered && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+                prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(rules), rules});
+            _exit(syscall(URETPROBE_CALL) < 0 && errno == EDOM ? AFFECTED : 0);
+        }
+        if (child > 0)
+            waitpid(child, &status[is_filtered], 0);
+    }
+    return WEXITSTATUS(status[0]) != SIGILL || WEXITSTATUS(status[1]) != AFFECTED;
+}
+
 const struct feature features[] = {
-    {"privileges", "run as root (sudo), or with CAP_SYS_ADMIN and CAP_SYS_PTRACE; a container must be privileged", has_privileges, true, false},
-    {"BTF", "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions' are, and mount /sys", has_btf, true, false},
+    {"privileges",
+     "run as root (sudo), or with CAP_SYS_ADMIN and CAP_SYS_PTRACE; a container must be privileged",
+     has_privileges, true, false},
+    {"BTF", "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions' are, and mount /sys", has_btf,
+     true, false},
     {"uprobes", "use a kernel built with CONFIG_UPROBE_EVENTS", has_uprobes, true, false},
-    {"BPF", "allow the bpf system call: leave seccomp or a user namespace, or lift kernel lockdown", has_bpf, false, false},
-    {"tracefs", "mount it (mount -t tracefs none /sys/kernel/tracing), or allow us to mount our own", has_tracefs, false, false},
+    {"BPF", "allow the bpf system call: leave seccomp or a user namespace, or lift kernel lockdown", has_bpf,
+     false, false},
+    {"tracefs", "mount it (mount -t tracefs none /sys/kernel/tracing), or allow us to mount our own",
+     has_tracefs, false, false},
     {"BPF dynamic pointers", "use Linux 6.1 or later", has_dynamic_records, false, false},
     {"per-process task iterators", "use Linux 6.1 or later", has_scoped_iterators, false, false},
-    {"hardware watchpoints", "only --guard needs them; a virtual machine must pass the debug registers through", has_watchpoints, false, true},
+    {"hardware watchpoints",
+     "only --guard needs them; a virtual machine must pass the debug registers through", has_watchpoints,
+     false, true},
+    {FEATURE_RETURN_PROBES, "a slower kind of probe is used in their place; Linux 6.14 has the fix",
+     seccomp_spares_return_probes, false, true},
     {0},
 };
 
@@ -93,6 +147,14 @@ bool feature_is_disabled(const char *name)
 bool feature_is_present(const struct feature *feature)
 {
     return !feature_is_disabled(feature->name) && feature->is_present();
+}
+
+bool features_have(const char *name)
+{
+    const struct feature *feature = features;
+    while (feature->name && strcmp(feature->name, name) != 0)
+        feature++;
+    return feature->name && feature_is_present(feature);
 }
 
 static bool report_missing(bool only_basics)
@@ -114,5 +176,6 @@ bool features_require_basics(void)
 void features_explain_failure(const char *operation, int error)
 {
     if (!report_missing(false))
-        log_error("cannot %s: %s; `heapwarden doctor` checks this host, and HEAPWARDEN_DEBUG=1 shows more", operation, strerror(error));
+        log_error("cannot %s: %s; `heapwarden doctor` checks this host, and HEAPWARDEN_DEBUG=1 shows more",
+                  operation, strerror(error));
 }

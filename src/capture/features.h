@@ -3,6 +3,8 @@
 
 #include "base/memory.h"
 
+#define FEATURE_RETURN_PROBES "return probes under seccomp"
+
 struct feature {
     const char *name;
     const char *remedy;
@@ -15,6 +17,7 @@ extern const struct feature features[]; /* ends with a NULL name */
 
 /* HEAPWARDEN_WITHOUT=name,name makes these answer no, so that each failure and workaround can be tested. */
 bool feature_is_present(const struct feature *feature);
+bool features_have(const char *name);
 bool feature_is_disabled(const char *name);
 
 /* These two log the first missing feature with its remedy. */

@@ -23,12 +23,21 @@ void guard_consider_stack(struct capture *capture, const struct hw_record *recor
 /* Returns the link, which keeps the watchpoint alive. */
 static int watch(const struct kernel *kernel, uint32_t tid, const struct event *block)
 {
-    struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT, .size = sizeof(attr), .bp_type = HW_BREAKPOINT_W,
-                                   .bp_addr = block->address + block->size, .bp_len = HW_BREAKPOINT_LEN_1, .sample_period = 1,
-                                   .exclude_kernel = true, .inherit = true, .inherit_thread = true, .remove_on_exec = true};
+    struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
+                                   .size = sizeof(attr),
+                                   .bp_type = HW_BREAKPOINT_W,
+                                   .bp_addr = block->address + block->size,
+                                   .bp_len = HW_BREAKPOINT_LEN_1,
+                                   .sample_period = 1,
+                                   .exclude_kernel = true,
+                                   .inherit = true,
+                                   .inherit_thread = true,
+                                   .remove_on_exec = true};
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = block->address);
     errno = ENODEV;
-    int event = feature_is_disabled("hardware watchpoints") ? -1 : (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    int event = feature_is_disabled("hardware watchpoints")
+                    ? -1
+                    : (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
     int link = event < 0 ? -1 : bpf_link_create(kernel->write_program, event, BPF_PERF_EVENT, &options);
     file_close(event);
     return link;
@@ -43,7 +52,8 @@ static void release(struct watchpoint *watchpoint)
 
 void guard_arm(struct capture *capture, struct tracee *tracee, const struct event *allocation)
 {
-    struct watchpoint watchpoint = {.block = allocation->address, .end = allocation->address + allocation->size};
+    struct watchpoint watchpoint = {.block = allocation->address,
+                                    .end = allocation->address + allocation->size};
     hw_thread_vec threads = kernel_list_threads(capture->kernel, tracee->pid);
     int error = tracee->watchpoints.count < DEBUG_REGISTERS ? 0 : ENOSPC;
     vec_each(thread, &threads) {
@@ -60,10 +70,14 @@ void guard_arm(struct capture *capture, struct tracee *tracee, const struct even
     }
     release(&watchpoint);
     if (error == ENOSPC)
-        capture_blind_spot(capture, "some blocks from %s went unwatched: the processor can watch four at a time; narrow --guard",
-                           stack_culprit(capture->catalog, allocation->stack));
+        capture_blind_spot(
+            capture,
+            "some blocks from %s went unwatched: the processor can watch four at a time; narrow --guard",
+            stack_culprit(capture->catalog, allocation->stack));
     else
-        capture_blind_spot(capture, "--guard watches nothing: this machine has no hardware watchpoints for us (%s)", strerror(error));
+        capture_blind_spot(capture,
+                           "--guard watches nothing: this machine has no hardware watchpoints for us (%s)",
+                           strerror(error));
 }
 
 void guard_disarm(struct tracee *tracee, uint64_t block)

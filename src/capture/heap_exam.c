@@ -28,7 +28,8 @@ struct exam {
 
 static bool is_from(const struct exam *exam, const struct block *block, const char *allocator)
 {
-    return block && !block->is_partial && !strcmp(catalog_allocator_name(exam->catalog, block->allocator), allocator);
+    return block && !block->is_partial &&
+           !strcmp(catalog_allocator_name(exam->catalog, block->allocator), allocator);
 }
 
 static uint64_t least_chunk(const struct block *block)
@@ -40,7 +41,8 @@ static bool is_possible(const struct exam *exam, uint64_t address, uint64_t head
 {
     uint64_t size = header & ~7ULL;
     uint8_t last;
-    bool ends_in_memory = !exam->memory->tid || !size || target_read(exam->memory, address - 2 * HEADER + size - 1, &last, 1);
+    bool ends_in_memory =
+        !exam->memory->tid || !size || target_read(exam->memory, address - 2 * HEADER + size - 1, &last, 1);
     return size % 16 == 0 && size < MAX_CHUNK && ends_in_memory;
 }
 
@@ -79,7 +81,8 @@ static struct located_block find_neighbour(const struct exam *exam, uint64_t add
     if (ends_at(exam, found, address))
         return found;
     uint64_t floor = found.address;
-    for (found.address = address; (found = ledger_find_before(exam->ledger, found.address, false)).block && found.address > floor;)
+    for (found.address = address;
+         (found = ledger_find_before(exam->ledger, found.address, false)).block && found.address > floor;)
         if (ends_at(exam, found, address))
             return found;
     return (struct located_block){0};
@@ -89,7 +92,8 @@ static struct located_block find_neighbour(const struct exam *exam, uint64_t add
 static void blame_before(struct exam *exam, uint64_t address)
 {
     struct located_block before;
-    while ((before = find_neighbour(exam, address)).block && is_header_damaged(exam, before.address, before.block))
+    while ((before = find_neighbour(exam, address)).block &&
+           is_header_damaged(exam, before.address, before.block))
         address = before.address;
     exam->damaged = address - HEADER;
     exam->culprit = before.address;
@@ -101,11 +105,14 @@ static bool examine_glibc_block(struct exam *exam, uint64_t address, const struc
         blame_before(exam, address);
         return true;
     }
-    uint64_t header = target_word(exam->memory, address - HEADER), next = address + (header & ~7ULL), next_header;
-    if (!header || header & MMAPPED || !target_read(exam->memory, next - HEADER, &next_header, sizeof(next_header)))
+    uint64_t header = target_word(exam->memory, address - HEADER), next = address + (header & ~7ULL),
+             next_header;
+    if (!header || header & MMAPPED ||
+        !target_read(exam->memory, next - HEADER, &next_header, sizeof(next_header)))
         return false;
     /* Once the free has begun, glibc itself may have marked the block as unused. */
-    if (!is_possible(exam, next, next_header) || next_header & MMAPPED || (!(next_header & PREVIOUS_IN_USE) && (!block->is_freed || !next_header))) {
+    if (!is_possible(exam, next, next_header) || next_header & MMAPPED ||
+        (!(next_header & PREVIOUS_IN_USE) && (!block->is_freed || !next_header))) {
         exam->damaged = next - HEADER;
         exam->culprit = address;
     }
@@ -125,8 +132,9 @@ static bool examine_musl_block(struct exam *exam, uint64_t address, const struct
 
 static bool examine_block(struct exam *exam, uint64_t address, const struct block *block)
 {
-    return is_from(exam, block, "glibc") ? examine_glibc_block(exam, address, block)
-                                         : is_from(exam, block, "musl") && examine_musl_block(exam, address, block);
+    return is_from(exam, block, "glibc")
+               ? examine_glibc_block(exam, address, block)
+               : is_from(exam, block, "musl") && examine_musl_block(exam, address, block);
 }
 
 static bool examine_next(void *context, uint64_t address, const struct block *block)
@@ -135,7 +143,8 @@ static bool examine_next(void *context, uint64_t address, const struct block *bl
     return block->is_freed || (!examine_block(exam, address, block) && clock_now() < exam->deadline);
 }
 
-static void emit_damage(struct capture *capture, const struct hw_record *record, const struct exam *exam, struct event event)
+static void emit_damage(struct capture *capture, const struct hw_record *record, const struct exam *exam,
+                        struct event event)
 {
     uint8_t bytes[SHOWN_BYTES];
     size_t size = 0;
@@ -154,12 +163,14 @@ static void emit_damage(struct capture *capture, const struct hw_record *record,
     capture_emit(capture, event);
 }
 
-static bool begin_exam(struct exam *exam, const struct capture *capture, uint32_t pid, struct target_memory *memory, uint64_t focus)
+static bool begin_exam(struct exam *exam, const struct capture *capture, uint32_t pid,
+                       struct target_memory *memory, uint64_t focus)
 {
     const struct process *process = model_find_process(capture->model, pid);
     if (!process || process->space->is_heap_broken)
         return false;
-    *exam = (struct exam){capture->catalog, &process->space->heap.ledger, memory, clock_now() + TIME_LIMIT, focus, 0, 0};
+    *exam = (struct exam){
+        capture->catalog, &process->space->heap.ledger, memory, clock_now() + TIME_LIMIT, focus, 0, 0};
     return true;
 }
 
@@ -171,13 +182,14 @@ void examine_at_free(struct capture *capture, const struct hw_record *record, ui
         return;
     const struct block *block = ledger_find(exam.ledger, record->address);
     /* If the hold has timed out, the free has gone ahead, and what we read means nothing. */
-    if (is_from(&exam, block, "glibc") && !block->is_freed && !block->is_unsure && examine_block(&exam, record->address, block) &&
-        kernel_is_holding(capture->kernel, record))
+    if (is_from(&exam, block, "glibc") && !block->is_freed && !block->is_unsure &&
+        examine_block(&exam, record->address, block) && kernel_is_holding(capture->kernel, record))
         emit_damage(capture, record, &exam, (struct event){.flags = DAMAGE_AT_FREE, .stack = stack});
     target_memory_free(&memory);
 }
 
-void examine_at_death(struct capture *capture, const struct hw_record *record, struct target_memory *memory, uint64_t pointer)
+void examine_at_death(struct capture *capture, const struct hw_record *record, struct target_memory *memory,
+                      uint64_t pointer)
 {
     struct exam exam;
     if (!begin_exam(&exam, capture, record->pid, memory, pointer))

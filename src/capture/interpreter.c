@@ -20,8 +20,9 @@ static const struct {
     uint8_t name, file, first_line, line_table, instructions; /* in a code object */
     uint8_t ascii_data, wide_data;
 } offsets[HW_PYTHON_VERSIONS] = {
-    {176, 112, 104, 40, 120, 0, 48, 72},   {176, 112, 104, 40, 120, 0, 48, 72},   {152, 128, 112, 72, 136, 184, 48, 72},
-    {136, 128, 112, 68, 136, 192, 40, 56}, {152, 128, 112, 68, 136, 200, 40, 56}, {152, 128, 112, 68, 136, 208, 40, 56},
+    {176, 112, 104, 40, 120, 0, 48, 72},   {176, 112, 104, 40, 120, 0, 48, 72},
+    {152, 128, 112, 72, 136, 184, 48, 72}, {136, 128, 112, 68, 136, 192, 40, 56},
+    {152, 128, 112, 68, 136, 200, 40, 56}, {152, 128, 112, 68, 136, 208, 40, 56},
 };
 
 struct code {
@@ -43,7 +44,8 @@ static uint32_t find_slot(const struct capture *capture, const struct tracee *tr
     uint32_t found = 0;
     vec_each(thread, &threads) {
         struct target_memory memory = {.tid = thread->tid};
-        for (uint32_t i = 0, slot = FIRST_SPECIFIC + 8; i < SPECIFIC_COUNT && !found; i++, slot += SPECIFIC_SIZE) {
+        for (uint32_t i = 0, slot = FIRST_SPECIFIC + 8; i < SPECIFIC_COUNT && !found;
+             i++, slot += SPECIFIC_SIZE) {
             uint64_t state = target_word(&memory, thread->thread_pointer + slot);
             if (state && target_word(&memory, state + offsets[version].thread_id) == thread->thread_pointer)
                 found = slot;
@@ -69,7 +71,10 @@ uint32_t interpreter_setting(struct capture *capture, struct tracee *tracee)
         return 0;
     uint32_t version = interpreter->binary->python_minor - HW_PYTHON_FIRST_MINOR;
     if (version >= HW_PYTHON_VERSIONS || is_musl) {
-        capture_blind_spot(capture, "%s has native frames only: Python frames need CPython 3.9 to 3.14, with the GIL, on glibc", interpreter->path);
+        capture_blind_spot(
+            capture,
+            "%s has native frames only: Python frames need CPython 3.9 to 3.14, with the GIL, on glibc",
+            interpreter->path);
         return 0;
     }
     uint32_t slot = find_slot(capture, tracee, version);
@@ -87,50 +92,65 @@ static size_t encode_utf8(uint32_t point, char *out)
     return length;
 }
 
-static uint32_t read_string(struct catalog *catalog, struct target_memory *memory, uint32_t version, uint64_t object)
+static uint32_t read_string(struct catalog *catalog, struct target_memory *memory, uint32_t version,
+                            uint64_t object)
 {
-    enum { IS_COMPACT = 1 << 5, IS_ASCII = 1 << 6 };
+    enum {
+        IS_COMPACT = 1 << 5,
+        IS_ASCII = 1 << 6
+    };
     uint32_t state = target_u32(memory, object + STRING_STATE), width = state >> 2 & 7;
     uint64_t length = target_word(memory, object + OBJECT_LENGTH);
     uint64_t data = object + (state & IS_ASCII ? offsets[version].ascii_data : offsets[version].wide_data);
     char text[4 * MAX_NAME + 1], *out = text;
     if (!(state & IS_COMPACT) || (width != 1 && width != 2 && width != 4))
         return 0;
-    for (uint32_t i = 0, point = 0; i < MIN(length, MAX_NAME) && target_read(memory, data + (uint64_t)i * width, &point, width); i++)
+    for (uint32_t i = 0, point = 0;
+         i < MIN(length, MAX_NAME) && target_read(memory, data + (uint64_t)i * width, &point, width); i++)
         out += encode_utf8(point, out);
     *out = 0;
     return catalog_add_text(catalog, text);
 }
 
 /* From malloc; NULL if there is no code object there. */
-static struct code *read_code(struct catalog *catalog, struct target_memory *memory, uint32_t version, uint64_t object)
+static struct code *read_code(struct catalog *catalog, struct target_memory *memory, uint32_t version,
+                              uint64_t object)
 {
-    uint32_t name = read_string(catalog, memory, version, target_word(memory, object + offsets[version].name));
-    uint32_t file = read_string(catalog, memory, version, target_word(memory, object + offsets[version].file));
-    uint64_t table = target_word(memory, object + offsets[version].line_table), size = target_word(memory, table + OBJECT_LENGTH);
+    uint32_t name =
+        read_string(catalog, memory, version, target_word(memory, object + offsets[version].name));
+    uint32_t file =
+        read_string(catalog, memory, version, target_word(memory, object + offsets[version].file));
+    uint64_t table = target_word(memory, object + offsets[version].line_table),
+             size = target_word(memory, table + OBJECT_LENGTH);
     if (!name || !file || size > MAX_LINE_TABLE)
         return NULL;
     struct code *code = must_alloc(sizeof(*code) + size);
-    *code = (struct code){name, file, target_u32(memory, object + offsets[version].first_line), (uint32_t)size};
+    *code =
+        (struct code){name, file, target_u32(memory, object + offsets[version].first_line), (uint32_t)size};
     target_read(memory, table + BYTES_DATA, code->table, size);
     return code;
 }
 
-static uint32_t frame_in(struct catalog *catalog, uint32_t version, const struct code *code, const struct hw_python_frame *frame)
+static uint32_t frame_in(struct catalog *catalog, uint32_t version, const struct code *code,
+                         const struct hw_python_frame *frame)
 {
     unsigned minor = version + HW_PYTHON_FIRST_MINOR;
-    int64_t offset = minor >= 11 ? (int32_t)(frame->position - (uint32_t)frame->code - offsets[version].instructions)
-                                 : (int32_t)frame->position * (minor == 10 ? 2L : 1L);
+    int64_t offset = minor >= 11
+                         ? (int32_t)(frame->position - (uint32_t)frame->code - offsets[version].instructions)
+                         : (int32_t)frame->position * (minor == 10 ? 2L : 1L);
     uint32_t line = line_table_lookup(minor, code->table, code->table_size, code->first_line, offset);
-    return catalog_add_python_frame(catalog, catalog_text(catalog, code->name), catalog_text(catalog, code->file), line);
+    return catalog_add_python_frame(catalog, catalog_text(catalog, code->name),
+                                    catalog_text(catalog, code->file), line);
 }
 
-uint64_t interpreter_thread_state(const struct tracee *tracee, struct target_memory *memory, uint64_t thread_pointer)
+uint64_t interpreter_thread_state(const struct tracee *tracee, struct target_memory *memory,
+                                  uint64_t thread_pointer)
 {
     return tracee->python ? target_word(memory, thread_pointer + hw_python_slot(tracee->python)) : 0;
 }
 
-python_calls interpreter_read_calls(struct capture *capture, struct tracee *tracee, struct target_memory *memory, uint64_t thread_pointer)
+python_calls interpreter_read_calls(struct capture *capture, struct tracee *tracee,
+                                    struct target_memory *memory, uint64_t thread_pointer)
 {
     const struct hw_python_layout *layout = &hw_python_layouts[version_of(tracee)];
     python_calls calls = {0};
@@ -141,15 +161,19 @@ python_calls interpreter_read_calls(struct capture *capture, struct tracee *trac
     while (calls.count < MAX_CALLS && target_read(memory, address, bytes, HW_PYTHON_FRAME_SIZE)) {
         struct hw_python_frame frame;
         address = hw_python_decode(layout, (const uint8_t *)bytes, &frame);
-        struct code *code = frame.code ? read_code(capture->catalog, memory, version_of(tracee), frame.code) : NULL;
-        vec_push(&calls, (struct python_call){code ? frame_in(capture->catalog, version_of(tracee), code, &frame) : 0, frame.is_entry});
+        struct code *code =
+            frame.code ? read_code(capture->catalog, memory, version_of(tracee), frame.code) : NULL;
+        vec_push(&calls,
+                 (struct python_call){code ? frame_in(capture->catalog, version_of(tracee), code, &frame) : 0,
+                                      frame.is_entry});
         free(code);
     }
     return calls;
 }
 
 /* A child that has crashed is gone by now, but its parent has the same code at the same addresses. */
-static struct code *fetch_code(struct capture *capture, const struct tracee *tracee, uint32_t tid, uint64_t object)
+static struct code *fetch_code(struct capture *capture, const struct tracee *tracee, uint32_t tid,
+                               uint64_t object)
 {
     const struct process *process = model_find_process(capture->model, tracee->pid);
     const uint32_t sources[] = {tid, tracee->is_forked && process ? process->parent : 0};
@@ -162,7 +186,8 @@ static struct code *fetch_code(struct capture *capture, const struct tracee *tra
     return code;
 }
 
-static uint32_t cached_frame(struct capture *capture, struct tracee *tracee, const struct hw_record *record, const struct hw_python_frame *frame)
+static uint32_t cached_frame(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                             const struct hw_python_frame *frame)
 {
     struct layout *layout = tracee_layout(tracee, record->layout);
     uint64_t identity = hash_combine(frame->code, frame->globals);
@@ -172,23 +197,29 @@ static uint32_t cached_frame(struct capture *capture, struct tracee *tracee, con
     struct map_entry *code = map_put(&layout->python_code, identity | 1);
     if (!code->pointer)
         code->pointer = fetch_code(capture, tracee, record->tid, frame->code);
-    return (uint32_t)(known->value = code->pointer ? frame_in(capture->catalog, version_of(tracee), code->pointer, frame) : 0);
+    return (uint32_t)(known->value =
+                          code->pointer ? frame_in(capture->catalog, version_of(tracee), code->pointer, frame)
+                                        : 0);
 }
 
-void interpreter_keep_calls(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+void interpreter_keep_calls(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                            size_t size)
 {
     const struct hw_python_frame *frames = (const struct hw_python_frame *)(record + 1);
     python_calls *calls = must_alloc(sizeof(*calls));
     *calls = interpreter_take_calls(tracee, record->tid);
     calls->count = 0;
     for (size_t i = 0; tracee->python && i < (size - sizeof(*record)) / sizeof(*frames); i++)
-        vec_push(calls, (struct python_call){frames[i].code ? cached_frame(capture, tracee, record, &frames[i]) : 0, frames[i].is_entry});
+        vec_push(calls,
+                 (struct python_call){frames[i].code ? cached_frame(capture, tracee, record, &frames[i]) : 0,
+                                      frames[i].is_entry});
     map_put(&tracee->python_calls, record->tid)->pointer = calls;
 }
 
 python_calls interpreter_take_calls(struct tracee *tracee, uint32_t tid)
 {
-    python_calls *kept = map_get_pointer(&tracee->python_calls, tid), calls = kept ? *kept : (python_calls){0};
+    python_calls *kept = map_get_pointer(&tracee->python_calls, tid),
+                 calls = kept ? *kept : (python_calls){0};
     map_remove(&tracee->python_calls, tid);
     free(kept);
     return calls;

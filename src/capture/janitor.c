@@ -37,7 +37,8 @@ static bool receive(int socket, struct charge *charge)
 {
     union descriptor_space space;
     struct iovec data = {&charge->message, sizeof(charge->message)};
-    struct msghdr header = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof(space)};
+    struct msghdr header = {
+        .msg_iov = &data, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = sizeof(space)};
     if (TEMP_FAILURE_RETRY(recvmsg(socket, &header, 0)) <= 0)
         return false;
     charge->fd = -1;
@@ -59,7 +60,9 @@ static void clean_up(charge_vec *charges, int tracefs, const char *group)
         struct charge *charge = &charges->items[i];
         if (group && strcmp(charge->message.group, group) != 0)
             continue;
-        for (int attempt = 0; charge->fd < 0 && attempt < REMOVAL_ATTEMPTS && !tracefs_remove(tracefs, charge->message.group); attempt++)
+        for (int attempt = 0;
+             charge->fd < 0 && attempt < REMOVAL_ATTEMPTS && !tracefs_remove(tracefs, charge->message.group);
+             attempt++)
             clock_sleep(REMOVAL_PAUSE);
         vec_remove(charges, charge);
     }
@@ -74,9 +77,14 @@ static _Noreturn void serve(int socket, int tracefs)
     sigprocmask(SIG_SETMASK, &all, NULL);
     setsid();
     prctl(PR_SET_NAME, "heapwarden-tidy");
-    enum { SOCKET_FD, TRACEFS_FD, FIRST_FREE_FD };
+    enum {
+        SOCKET_FD,
+        TRACEFS_FD,
+        FIRST_FREE_FD
+    };
     tracefs = fcntl(tracefs, F_DUPFD, FIRST_FREE_FD);
-    if (dup2(socket, SOCKET_FD) < 0 || dup2(tracefs, TRACEFS_FD) < 0 || close_range(FIRST_FREE_FD, ~0U, 0) || chdir("/"))
+    if (dup2(socket, SOCKET_FD) < 0 || dup2(tracefs, TRACEFS_FD) < 0 || close_range(FIRST_FREE_FD, ~0U, 0) ||
+        chdir("/"))
         _exit(1);
 
     charge_vec charges = {0};
@@ -108,9 +116,13 @@ bool janitor_start(struct janitor *janitor, int tracefs)
 static bool send_message(const struct janitor *janitor, const char *group, bool discard, int fd)
 {
     struct message message = {.discard = discard};
-    union descriptor_space space = {.header = {.cmsg_len = CMSG_LEN(sizeof(fd)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    union descriptor_space space = {
+        .header = {.cmsg_len = CMSG_LEN(sizeof(fd)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
     struct iovec data = {&message, sizeof(message)};
-    struct msghdr header = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = fd < 0 ? 0 : sizeof(space)};
+    struct msghdr header = {.msg_iov = &data,
+                            .msg_iovlen = 1,
+                            .msg_control = &space,
+                            .msg_controllen = fd < 0 ? 0 : sizeof(space)};
     snprintf(message.group, sizeof(message.group), "%s", group);
     memcpy(CMSG_DATA(&space.header), &fd, sizeof(fd));
     return sendmsg(janitor->socket, &header, MSG_NOSIGNAL) > 0;

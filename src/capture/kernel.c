@@ -21,7 +21,8 @@
 #define RECORDS_A_DRAIN 65536
 #define RULES_SIZE (HW_RULE_BUCKETS * sizeof(struct hw_rule_bucket))
 
-PRINTF_LIKE(2, 0) static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
+PRINTF_LIKE(2, 0)
+static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
 {
     return level != LIBBPF_DEBUG && log_is_debugging() ? vfprintf(stderr, format, arguments) : 0;
 }
@@ -30,7 +31,7 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
 {
     struct stat namespace = {0};
     stat("/proc/self/ns/pid", &namespace);
-    object->rodata->pid_namespace = (uint32_t)namespace.st_ino;
+    object->rodata->pid_namespace = (uint32_t) namespace.st_ino;
     object->rodata->tracer_pid = (uint32_t)getpid();
     object->rodata->stack_depth = options->depth;
     object->rodata->ring_size = options->ring_size;
@@ -44,14 +45,18 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
 
     bool has_probes = !options->only_looks && !options->is_sentinel;
     struct bpf_program *program;
-    bpf_object__for_each_program(program, object->obj) {
-        bool is_wanted = text_starts_with(bpf_program__name(program), "sentinel_") ? options->is_sentinel : has_probes;
+    bpf_object__for_each_program(program, object->obj)
+    {
+        bool is_wanted =
+            text_starts_with(bpf_program__name(program), "sentinel_") ? options->is_sentinel : has_probes;
         if (program != object->progs.list_threads)
-            bpf_program__set_autoload(program, program == object->progs.on_write ? options->has_guards : is_wanted);
+            bpf_program__set_autoload(program,
+                                      program == object->progs.on_write ? options->has_guards : is_wanted);
     }
     if (has_probes)
         return;
-    struct bpf_map *for_probes[] = {object->maps.site_table, object->maps.rules, object->maps.known_stacks, object->maps.processes, object->maps.guarded_stacks};
+    struct bpf_map *for_probes[] = {object->maps.site_table, object->maps.rules, object->maps.known_stacks,
+                                    object->maps.processes, object->maps.guarded_stacks};
     for (size_t i = 0; i < COUNT_OF(for_probes); i++)
         bpf_map__set_autocreate(for_probes[i], false);
     bpf_map__set_autocreate(object->maps.ring, options->is_sentinel);
@@ -74,14 +79,16 @@ static void *map_into_memory(const struct bpf_map *map, size_t size)
 static bool start_ring(struct kernel *kernel)
 {
     kernel->control->enabled = true;
-    return (kernel->ring = ring_buffer__new(bpf_map__fd(kernel->object->maps.ring), take_record, kernel, NULL)) &&
+    return (kernel->ring =
+                ring_buffer__new(bpf_map__fd(kernel->object->maps.ring), take_record, kernel, NULL)) &&
            !tracer_bpf__attach(kernel->object);
 }
 
 static bool start_sentinel(struct kernel *kernel, const char *cgroup)
 {
     int directory = cgroup ? open(cgroup, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    bool ok = !cgroup || !bpf_map_update_elem(bpf_map__fd(kernel->object->maps.scope), &(uint32_t){0}, &directory, BPF_ANY);
+    bool ok = !cgroup || !bpf_map_update_elem(bpf_map__fd(kernel->object->maps.scope), &(uint32_t){0},
+                                              &directory, BPF_ANY);
     file_close(directory);
     if (!ok)
         log_error("%s is not in the unified hierarchy; give watch a cgroup v2 directory", cgroup);
@@ -97,8 +104,7 @@ static bool start(struct kernel *kernel)
     kernel->write_program = bpf_program__fd(object->progs.on_write);
     kernel->waits_on_return = object->rodata->has_guards;
     return (kernel->sites = map_into_memory(object->maps.site_table, sizeof(*kernel->sites))) &&
-           (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) &&
-           start_ring(kernel);
+           (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) && start_ring(kernel);
 }
 
 struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context)
@@ -107,12 +113,14 @@ struct kernel *kernel_open(const struct kernel_options *options, record_handler 
     if (!features_require_basics())
         return NULL;
     struct kernel *kernel = must_alloc(sizeof(*kernel));
-    *kernel = (struct kernel){.object = tracer_bpf__open(), .handle = handle, .handler_context = context, .last_layout = 1};
+    *kernel = (struct kernel){
+        .object = tracer_bpf__open(), .handle = handle, .handler_context = context, .last_layout = 1};
     if (kernel->object) {
         configure(kernel->object, options);
         if (!tracer_bpf__load(kernel->object)) {
             kernel->control = &kernel->object->bss->control;
-            if (options->only_looks || (options->is_sentinel ? start_sentinel(kernel, options->cgroup) : start(kernel)))
+            if (options->only_looks ||
+                (options->is_sentinel ? start_sentinel(kernel, options->cgroup) : start(kernel)))
                 return kernel;
         }
     }
@@ -151,7 +159,8 @@ bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout)
 {
     /* The ring's own descriptor would be ready whenever it holds anything. The epoll set is ready only
      * after a wakeup. */
-    struct pollfd fds[] = {{other_fd, POLLIN, 0}, {kernel->ring ? ring_buffer__epoll_fd(kernel->ring) : -1, POLLIN, 0}};
+    struct pollfd fds[] = {{other_fd, POLLIN, 0},
+                           {kernel->ring ? ring_buffer__epoll_fd(kernel->ring) : -1, POLLIN, 0}};
     kernel->control->reader_asleep = timeout > 0;
     ppoll(fds, COUNT_OF(fds), &(struct timespec){(time_t)(timeout / SECOND), (long)(timeout % SECOND)}, NULL);
     kernel->control->reader_asleep = false;
@@ -180,8 +189,8 @@ uint32_t kernel_new_layout(struct kernel *kernel)
 }
 
 /* The newest rule goes in front, and pushes the oldest out. */
-void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind, uint32_t cfa_offset,
-                  uint32_t bp_offset)
+void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind,
+                  uint32_t cfa_offset, uint32_t bp_offset)
 {
     __u64 key = hw_rule_key(hw_rule_seed(layout), ip), rule = hw_rule_pack(key, kind, cfa_offset, bp_offset);
     volatile __u64 *ways = kernel->rules[hw_rule_index(key)].ways;
@@ -222,7 +231,9 @@ bool kernel_has_process(const struct kernel *kernel, uint32_t pid)
 void kernel_renew_layout(struct kernel *kernel, uint32_t pid)
 {
     /* BPF may count a loss between the two calls. The leap covers any that we overwrite. */
-    enum { LOSS_LEAP = 1 << 16 };
+    enum {
+        LOSS_LEAP = 1 << 16
+    };
     int map = bpf_map__fd(kernel->object->maps.processes);
     struct hw_process process;
     if (bpf_map_lookup_elem(map, &pid, &process))
@@ -242,17 +253,21 @@ u32_vec kernel_list_processes(const struct kernel *kernel)
     u32_vec pids = {0};
     int map = bpf_map__fd(kernel->object->maps.processes);
     /* A key that is deleted meanwhile starts the listing again. */
-    for (uint32_t pid = 0; pids.count < 4UL * HW_MAX_PROCESSES && !bpf_map_get_next_key(map, pid ? &pid : NULL, &pid);)
+    for (uint32_t pid = 0;
+         pids.count < 4UL * HW_MAX_PROCESSES && !bpf_map_get_next_key(map, pid ? &pid : NULL, &pid);)
         vec_push(&pids, pid);
     return pids;
 }
 
 hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid)
 {
-    enum { THREADS_A_READ = 64 };
+    enum {
+        THREADS_A_READ = 64
+    };
     union bpf_iter_link_info scope = {.task.pid = pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &scope, .iter_info_len = sizeof(scope));
-    int link = bpf_link_create(bpf_program__fd(kernel->object->progs.list_threads), 0, BPF_TRACE_ITER, &options);
+    int link =
+        bpf_link_create(bpf_program__fd(kernel->object->progs.list_threads), 0, BPF_TRACE_ITER, &options);
     int reader = link < 0 ? -1 : bpf_iter_create(link);
     hw_thread_vec threads = {0};
     size_t size = 0;

@@ -7,8 +7,8 @@
 #include "rules.h"
 
 struct kernel_options {
-    bool only_looks; /* load nothing but the thread lister */
-    bool is_sentinel; /* load the sentinel's programs in place of the others */
+    bool only_looks;    /* load nothing but the thread lister */
+    bool is_sentinel;   /* load the sentinel's programs in place of the others */
     const char *cgroup; /* its scope, or NULL */
     bool has_guards;
     uint32_t depth;
@@ -45,8 +45,8 @@ void kernel_answer(struct kernel *kernel, const struct hw_record *record, uint32
 /* Whether the record's thread is sure to be waiting still. */
 bool kernel_is_holding(const struct kernel *kernel, const struct hw_record *record);
 uint32_t kernel_new_layout(struct kernel *kernel);
-void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind, uint32_t cfa_offset,
-                  uint32_t bp_offset);
+void kernel_teach(struct kernel *kernel, uint32_t layout, uint64_t ip, enum hw_rule_kind kind,
+                  uint32_t cfa_offset, uint32_t bp_offset);
 
 void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited);
 void kernel_guard_stack(struct kernel *kernel, uint64_t hash);

@@ -47,7 +47,8 @@ string_vec labels_read(uint32_t pid)
 {
     string_vec labels = {0};
     size_t size = 0;
-    char *cgroups = proc_read(pid, "cgroup", NULL), *environment = proc_read(pid, "environ", &size), *rest = cgroups;
+    char *cgroups = proc_read(pid, "cgroup", NULL), *environment = proc_read(pid, "environ", &size),
+         *rest = cgroups;
     for (char *part; (part = strsep(&rest, "/\n"));)
         read_cgroup_part(&labels, part);
     /* The framework's own rank wins over the scheduler's. */

@@ -16,7 +16,8 @@ bool thread_is_stopped(const struct hw_thread *thread)
 {
     /* A frozen cgroup's tasks sleep on their way out of the kernel, their system call set to restart. */
     return thread->state & TASK_STOPPED_OR_FROZEN || thread->task_flags & PF_POSTCOREDUMP_OR_DUMPING ||
-           (thread_is_asleep(thread) && (int64_t)thread->registers[HW_SYSCALL] >= 0 && (int64_t)thread->registers[HW_RAX] != -ENOSYS);
+           (thread_is_asleep(thread) && (int64_t)thread->registers[HW_SYSCALL] >= 0 &&
+            (int64_t)thread->registers[HW_RAX] != -ENOSYS);
 }
 
 enum wait_kind thread_wait_kind(const struct hw_thread *thread, bool *is_timed)
@@ -45,7 +46,9 @@ static struct seen_thread see_thread(struct look *look, const struct hw_thread *
     struct seen_thread thread = {.raw = raw, .view.tid = raw->tid};
     bool is_timed;
     thread.frames = unwind_thread(look->capture, look->tracee, &look->memory, raw->registers, raw->slots);
-    thread.view.stack = frames_to_stack(look->capture, &thread.frames, interpreter_read_calls(look->capture, look->tracee, &look->memory, raw->thread_pointer));
+    thread.view.stack = frames_to_stack(
+        look->capture, &thread.frames,
+        interpreter_read_calls(look->capture, look->tracee, &look->memory, raw->thread_pointer));
     thread.view.wait = thread_wait_kind(raw, &is_timed);
     thread.view.flags = is_timed ? WAIT_TIMED : 0;
     vec_each(frame, &thread.frames) {
@@ -96,12 +99,12 @@ absent_vec look_remember(struct look *look, uint32_t forker)
     vec_each(thread, &look->threads) {
         bool is_idle = thread->view.wait >= WAIT_FUTEX && thread->view.wait <= WAIT_SEMAPHORE;
         vec_push(&threads, (struct absent_thread){
-            .tid = thread->raw->tid,
-            .inner_tid = thread->raw->inner_tid,
-            .futex = is_idle && forker ? thread->view.address : 0,
-            .futex_value = (uint32_t)thread->raw->registers[HW_RDX],
-            .may_be_forker = !forker || thread->raw->tid == forker,
-        });
+                               .tid = thread->raw->tid,
+                               .inner_tid = thread->raw->inner_tid,
+                               .futex = is_idle && forker ? thread->view.address : 0,
+                               .futex_value = (uint32_t)thread->raw->registers[HW_RDX],
+                               .may_be_forker = !forker || thread->raw->tid == forker,
+                           });
     }
     return threads;
 }

@@ -9,7 +9,7 @@
 
 struct listing {
     loaded_vec modules; /* in the order of their addresses */
-    struct map inodes; /* by the start of each area so far */
+    struct map inodes;  /* by the start of each area so far */
     uint64_t stack_start, stack_end;
     bool has_gpu;
 };
@@ -31,8 +31,8 @@ static const struct loaded_module *find_known(struct tracee *tracee, const struc
     return known && known->inode == area->inode ? known : NULL;
 }
 
-static void add_area(struct capture *capture, struct tracee *tracee, uint32_t tid, const struct memory_area *area,
-                     struct listing *listing)
+static void add_area(struct capture *capture, struct tracee *tracee, uint32_t tid,
+                     const struct memory_area *area, struct listing *listing)
 {
     loaded_vec *modules = &listing->modules;
     const struct loaded_module *known = find_known(tracee, area);
@@ -42,15 +42,18 @@ static void add_area(struct capture *capture, struct tracee *tracee, uint32_t ti
         report_file(capture, file, tracee);
     if (!file || !file->binary || !elf_file_bias(file->binary->file, area->start, area->offset, &bias))
         return;
-    struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias, area->inode, file};
+    struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias,
+                                   area->inode, file};
     /* A second piece of the same image is nothing new. Code that is mapped again by itself, as V8 does with
      * its own, is no image: other memory lies around it. */
-    if ((modules->count && module.start < modules->items[modules->count - 1].end) || map_get(&listing->inodes, module.start / PAGE * PAGE) != area->inode)
+    if ((modules->count && module.start < modules->items[modules->count - 1].end) ||
+        map_get(&listing->inodes, module.start / PAGE * PAGE) != area->inode)
         return;
     vec_push(modules, module);
 }
 
-static bool list_modules(struct capture *capture, struct tracee *tracee, uint32_t tid, struct listing *listing)
+static bool list_modules(struct capture *capture, struct tracee *tracee, uint32_t tid,
+                         struct listing *listing)
 {
     char *text = proc_read(tid, "maps", NULL), *rest = text;
     bool is_readable = text && *text;
@@ -97,8 +100,8 @@ static bool is_needed_by_any(const loaded_vec *modules, const struct loaded_modu
 }
 
 /* The library that a dlopen asked for goes first. It is the one that no other of the new ones needs. */
-static bool announce_new(struct capture *capture, struct tracee *tracee, const loaded_vec *modules, uint32_t tid,
-                         uint32_t stack)
+static bool announce_new(struct capture *capture, struct tracee *tracee, const loaded_vec *modules,
+                         uint32_t tid, uint32_t stack)
 {
     loaded_vec added = {0};
     vec_each(module, modules)
@@ -107,9 +110,15 @@ static bool announce_new(struct capture *capture, struct tracee *tracee, const l
     for (int is_dependency = 0; is_dependency < 2; is_dependency++)
         vec_each(module, &added)
             if ((stack && is_needed_by_any(&added, module)) == is_dependency)
-                announce(capture, tracee, (struct event){.type = EVENT_MAP, .tid = tid, .address = module->start,
-                                                         .size = module->end - module->start, .extra = module->bias, .module = module->file->id,
-                                                         .allocator = module->file->allocator, .stack = stack});
+                announce(capture, tracee,
+                         (struct event){.type = EVENT_MAP,
+                                        .tid = tid,
+                                        .address = module->start,
+                                        .size = module->end - module->start,
+                                        .extra = module->bias,
+                                        .module = module->file->id,
+                                        .allocator = module->file->allocator,
+                                        .stack = stack});
     bool is_any = added.count;
     vec_free(&added);
     return is_any;
@@ -125,13 +134,17 @@ struct sync_result tracee_sync(struct capture *capture, struct tracee *tracee, u
     vec_each(module, &tracee->loaded) {
         if (!has_module(&listing.modules, module)) {
             result.has_removed = true;
-            announce(capture, tracee, (struct event){.type = EVENT_UNMAP, .tid = tid, .address = module->start});
+            announce(capture, tracee,
+                     (struct event){.type = EVENT_UNMAP, .tid = tid, .address = module->start});
         }
     }
     result.has_added = announce_new(capture, tracee, &listing.modules, tid, tracee->is_synced ? stack : 0);
     if (!tracee->is_synced) {
-        announce(capture, tracee, (struct event){.type = EVENT_MAIN_STACK, .tid = tid, .address = listing.stack_start,
-                                                 .size = listing.stack_end - listing.stack_start});
+        announce(capture, tracee,
+                 (struct event){.type = EVENT_MAIN_STACK,
+                                .tid = tid,
+                                .address = listing.stack_start,
+                                .size = listing.stack_end - listing.stack_start});
         if (listing.has_gpu)
             announce(capture, tracee, (struct event){.type = EVENT_CUDA_CALL, .tid = tid});
     }
@@ -156,8 +169,10 @@ void tracee_verify_probes(struct capture *capture, struct tracee *tracee, uint32
     bool is_missing = false;
     vec_each(module, &tracee->loaded) {
         uint8_t byte;
-        is_missing |= module->file->is_probed && target_read(&memory, module->bias + module->file->binary->sites.items[0].address, &byte, 1) &&
-                      !code_is_breakpoint(byte);
+        is_missing |=
+            module->file->is_probed &&
+            target_read(&memory, module->bias + module->file->binary->sites.items[0].address, &byte, 1) &&
+            !code_is_breakpoint(byte);
     }
     target_memory_free(&memory);
     if (!is_missing || !capture->probes)

@@ -18,12 +18,14 @@
 struct debug_search module_file_search(const struct module_file *file)
 {
     const struct elf_file *elf = file->binary->file;
-    return (struct debug_search){.path = file->path, .identity = elf->identity, .has_build_id = elf->has_build_id, .root = file->root};
+    return (struct debug_search){
+        .path = file->path, .identity = elf->identity, .has_build_id = elf->has_build_id, .root = file->root};
 }
 
 static void resolve(void *context, struct catalog *catalog, uint32_t frame)
 {
-    struct module_file *file = map_get_pointer(&((struct modules *)context)->by_id, catalog_frame(catalog, frame)->module);
+    struct module_file *file =
+        map_get_pointer(&((struct modules *)context)->by_id, catalog_frame(catalog, frame)->module);
     if (!file)
         return;
     if (!file->symbolizer) {
@@ -110,7 +112,8 @@ int modules_root_of(struct modules *modules, uint32_t tid)
 
 static bool is_same_version(const struct stat *a, const struct stat *b)
 {
-    return a->st_size == b->st_size && a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+    return a->st_size == b->st_size && a->st_mtim.tv_sec == b->st_mtim.tv_sec &&
+           a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
 bool module_file_is_rewritten(const struct module_file *file)
@@ -136,14 +139,18 @@ static struct module_file *add_file(struct modules *modules, int fd, const char 
 
     const char *problem;
     struct module_file *file = entry->pointer = must_alloc(sizeof(*file));
-    *file = (struct module_file){.binary = binary_open(fd, &problem), .path = must_copy(path), .root = root, .status = status};
+    *file = (struct module_file){.binary = binary_open(fd, modules->avoid_return_probes, &problem),
+                                 .path = must_copy(path),
+                                 .root = root,
+                                 .status = status};
     vec_push(&modules->all, file);
     if (!file->binary) {
         file->problem = must_copy(problem);
         return file;
     }
     if (earlier && earlier->binary && earlier->binary->sites.count)
-        file->problem = must_copy("it was rewritten in place while the kernel held probes for its old contents");
+        file->problem =
+            must_copy("it was rewritten in place while the kernel held probes for its old contents");
     file->id = catalog_add_module(modules->catalog, path, file->binary->file->identity, file->binary->flags);
     if (file->binary->allocator)
         file->allocator = catalog_add_allocator(modules->catalog, file->binary->allocator->name, file->id);

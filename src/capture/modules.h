@@ -35,6 +35,7 @@ struct module_file {
 
 struct modules {
     struct catalog *catalog;
+    bool avoid_return_probes;
     VEC(struct module_file *) all;
     VEC(struct module_file *) unprobed;
     struct map by_inode;  /* as fstat gives it */

@@ -47,15 +47,19 @@ static int open_event(struct perf_event_attr attr, uint32_t tid)
  * Before that, an event that is not inherited does, for its own task. */
 static struct perf_event_attr inherited(const struct probes *probes, uint32_t type, uint64_t config)
 {
-    return (struct perf_event_attr){.type = type, .config = config, .inherit = true,
-                                    .sample_type = probes->events_stay_put ? PERF_SAMPLE_READ | PERF_SAMPLE_TID : 0};
+    return (struct perf_event_attr){.type = type,
+                                    .config = config,
+                                    .inherit = true,
+                                    .sample_type =
+                                        probes->events_stay_put ? PERF_SAMPLE_READ | PERF_SAMPLE_TID : 0};
 }
 
 void probes_pin(struct probes *probes, uint32_t pid)
 {
     if (probes->events_stay_put || map_get(&probes->pins, pid))
         return;
-    int fd = open_event((struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, pid);
+    int fd =
+        open_event((struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, pid);
     if (fd >= 0)
         map_put(&probes->pins, pid)->value = (uint64_t)fd + 1;
 }
@@ -81,7 +85,8 @@ struct probes *probes_open(void)
     }
     probes->turns = turns_open(probes->tracefs);
     probes->events_stay_put = true;
-    int trial = open_event(inherited(probes, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY), (uint32_t)probes->janitor.pid);
+    int trial =
+        open_event(inherited(probes, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY), (uint32_t)probes->janitor.pid);
     probes->events_stay_put = trial >= 0 && !feature_is_disabled("inherited reads");
     file_close(trial);
     return probes;
@@ -149,8 +154,8 @@ const struct site_info *probes_site(const struct probes *probes, uint16_t site)
 }
 
 /* A thread that is started meanwhile inherits from a covered one, or shows up in the next round. */
-static bool cover_process(struct probes *probes, struct batch *batch, const struct kernel *kernel, uint32_t pid,
-                          struct map *covered)
+static bool cover_process(struct probes *probes, struct batch *batch, const struct kernel *kernel,
+                          uint32_t pid, struct map *covered)
 {
     hw_thread_vec threads = kernel_list_threads(kernel, pid);
     int error = 0;
@@ -158,7 +163,8 @@ static bool cover_process(struct probes *probes, struct batch *batch, const stru
         if (map_put(covered, thread->tid)->value++)
             continue;
         for (size_t i = 0; i < COUNT_OF(batch->event_ids) && batch->event_ids[i] >= 0; i++) {
-            int fd = open_event(inherited(probes, PERF_TYPE_TRACEPOINT, (uint64_t)batch->event_ids[i]), thread->tid);
+            int fd = open_event(inherited(probes, PERF_TYPE_TRACEPOINT, (uint64_t)batch->event_ids[i]),
+                                thread->tid);
             if (fd >= 0)
                 vec_push(&batch->coverage, fd);
             else if (errno != ESRCH)
@@ -219,24 +225,28 @@ static bool attach_program(struct probes *probes, struct batch *batch, int event
     return true;
 }
 
-static bool define_site(struct probes *probes, struct batch *batch, struct hw_site_table *table, struct module_file *file,
-                        const struct probe_site *site, struct catalog *catalog)
+static bool define_site(struct probes *probes, struct batch *batch, struct hw_site_table *table,
+                        struct module_file *file, const struct probe_site *site, struct catalog *catalog)
 {
     int fd = file->binary->file->fd;
     if (!tracefs_define(probes->tracefs, batch->group, false, fd, site->site.offset) ||
-        (site->site.flags & HW_SITE_RETURN_PROBE && !tracefs_define(probes->tracefs, batch->group, true, fd, site->site.offset)))
+        (site->site.flags & HW_SITE_RETURN_PROBE &&
+         !tracefs_define(probes->tracefs, batch->group, true, fd, site->site.offset)))
         return false;
-    uint16_t id = (uint16_t)probes->sites.count, *bucket = &table->buckets[hw_site_bucket(batch->number, site->site.offset)];
+    uint16_t id = (uint16_t)probes->sites.count,
+             *bucket = &table->buckets[hw_site_bucket(batch->number, site->site.offset)];
     table->sites[id] = site->site;
     table->sites[id].batch = batch->number;
     table->sites[id].next = *bucket;
     __atomic_store_n(bucket, id, __ATOMIC_RELEASE);
-    uint32_t allocator = site->allocator ? catalog_add_allocator(catalog, site->allocator->name, file->id) : 0;
+    uint32_t allocator =
+        site->allocator ? catalog_add_allocator(catalog, site->allocator->name, file->id) : 0;
     vec_push(&probes->sites, (struct site_info){allocator, site->site.role, site->site.flags});
     return true;
 }
 
-static bool start_batch(struct probes *probes, struct batch *batch, struct kernel *kernel, struct catalog *catalog)
+static bool start_batch(struct probes *probes, struct batch *batch, struct kernel *kernel,
+                        struct catalog *catalog)
 {
     tracefs_new_group(batch->group);
     janitor_expect(&probes->janitor, batch->group);
@@ -253,7 +263,8 @@ static bool start_batch(struct probes *probes, struct batch *batch, struct kerne
         if (id < 0 && on_return)
             continue;
         if (!attach_program(probes, batch, id, on_return ? kernel->return_program : kernel->entry_program) ||
-            ((!on_return || kernel->waits_on_return) && !attach_program(probes, batch, id, kernel->wait_program)))
+            ((!on_return || kernel->waits_on_return) &&
+             !attach_program(probes, batch, id, kernel->wait_program)))
             return false;
     }
     return cover(probes, batch, kernel, 0);

@@ -14,7 +14,14 @@
 #define MAX_LISTING (64 << 20)
 
 /* The fields of /proc/PID/stat, numbered as in proc(5). */
-enum { STAT_PARENT = 4, STAT_FLAGS = 9, STAT_USER_TIME = 14, STAT_SYSTEM_TIME, STAT_THREADS = 20, STAT_START = 22 };
+enum {
+    STAT_PARENT = 4,
+    STAT_FLAGS = 9,
+    STAT_USER_TIME = 14,
+    STAT_SYSTEM_TIME,
+    STAT_THREADS = 20,
+    STAT_START = 22
+};
 
 bool process_read_status(uint32_t pid, struct process_status *status)
 {
@@ -32,7 +39,8 @@ bool process_read_status(uint32_t pid, struct process_status *status)
         fields[i] = strtoull(at, &at, 10);
     status->parent = (uint32_t)fields[STAT_PARENT];
     status->threads = (uint32_t)fields[STAT_THREADS];
-    status->cpu_time = (fields[STAT_USER_TIME] + fields[STAT_SYSTEM_TIME]) * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+    status->cpu_time =
+        (fields[STAT_USER_TIME] + fields[STAT_SYSTEM_TIME]) * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
     status->start_time = fields[STAT_START];
     status->is_forked = fields[STAT_FLAGS] & PF_FORKNOEXEC;
     status->is_kernel_thread = fields[STAT_FLAGS] & PF_KTHREAD;

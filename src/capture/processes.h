@@ -22,5 +22,6 @@ u32_vec processes_all(void);
 u32_vec processes_in_family(uint32_t pid);
 /* Also those of the cgroups below it. errno says why not. */
 bool processes_in_cgroup(const char *directory, u32_vec *pids);
-/* Accepts a directory, or a name as /proc/PID/cgroup gives it. From malloc; NULL if there is no such cgroup. */
+/* Accepts a directory, or a name as /proc/PID/cgroup gives it. From malloc; NULL if there is no such cgroup.
+ */
 char *cgroup_directory(const char *name);

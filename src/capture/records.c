@@ -15,7 +15,8 @@ static struct event event_of(const struct hw_record *record, enum event_type typ
     return (struct event){.type = type, .pid = record->pid, .tid = record->tid, .address = record->address};
 }
 
-static void handle_heap_call(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+static void handle_heap_call(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
 {
     const struct site_info *site = probes_site(capture->probes, record->site);
     struct record_stack stack = record_stack(capture, tracee, record, size);
@@ -25,7 +26,8 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
     event.detail = stack.api;
     event.flags = site->role == HW_ROLE_REALLOC ? HEAP_REALLOC : 0;
     if (record->type == HW_ALLOC) {
-        event.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + PAGE - 1) / PAGE * PAGE : record->size;
+        event.size =
+            site->flags & HW_SITE_WHOLE_PAGES ? (record->size + PAGE - 1) / PAGE * PAGE : record->size;
         if (record->ticket)
             guard_arm(capture, tracee, &event);
         capture_emit(capture, event);
@@ -42,7 +44,8 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
         event.flags |= FREE_SIZED;
         event.size = record->size;
     }
-    event.flags |= (record->flags & HW_UNMAPPED ? FREE_UNMAPPED : 0) | (record->flags & HW_ON_STACK ? FREE_ON_STACK : 0) |
+    event.flags |= (record->flags & HW_UNMAPPED ? FREE_UNMAPPED : 0) |
+                   (record->flags & HW_ON_STACK ? FREE_ON_STACK : 0) |
                    (site->flags & HW_SITE_FOREIGN_OK ? FREE_FOREIGN_OK : 0);
     if (record->flags & HW_BAD_HEADER)
         examine_at_free(capture, record, stack.stack);
@@ -50,7 +53,8 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
     capture_emit(capture, event);
 }
 
-static void handle_new_code(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+static void handle_new_code(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                            size_t size)
 {
     bool was_synced = tracee->is_synced, is_load = record->type == HW_LOADER;
     uint32_t stack = was_synced && is_load ? record_stack(capture, tracee, record, size).stack : 0;
@@ -85,17 +89,24 @@ static void handle_exec(struct capture *capture, struct tracee *tracee, const st
 {
     tracee_check_coverage(capture, tracee);
     tracee_drop_image(tracee);
-    snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1, (const char *)(record + 1));
+    snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1,
+             (const char *)(record + 1));
     tracee->program_inode = record->address;
     tracee->started = capture->time;
     tracee->was_looked_at = true;
-    capture_emit(capture, (struct event){.type = EVENT_EXEC, .pid = record->pid, .tid = record->tid, .text = catalog_add_text(capture->catalog, tracee->name)});
+    capture_emit(capture, (struct event){.type = EVENT_EXEC,
+                                         .pid = record->pid,
+                                         .tid = record->tid,
+                                         .text = catalog_add_text(capture->catalog, tracee->name)});
 }
 
 static void handle_new_process(struct capture *capture, struct tracee *parent, const struct hw_record *record)
 {
     struct tracee *child = tracee_add(capture, (uint32_t)record->address, true);
-    struct event event = {.type = EVENT_FORK, .pid = record->pid, .tid = record->tid, .other = child->pid,
+    struct event event = {.type = EVENT_FORK,
+                          .pid = record->pid,
+                          .tid = record->tid,
+                          .other = child->pid,
                           .flags = record->flags & HW_THREADED ? FORK_THREADED : 0};
     probes_pin(capture->probes, child->pid);
     tracee_inherit(child, parent, record->layout);
@@ -113,7 +124,8 @@ static void handle_new_process(struct capture *capture, struct tracee *parent, c
     capture_emit(capture, event);
 }
 
-static void handle_fork_begin(struct capture *capture, struct tracee *tracee, const struct hw_record *record, struct event event)
+static void handle_fork_begin(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                              struct event event)
 {
     capture_emit(capture, event);
     watcher_enter_fork(capture, tracee, record->tid);
@@ -122,10 +134,12 @@ static void handle_fork_begin(struct capture *capture, struct tracee *tracee, co
         watcher_look_at_fork(capture, tracee, record);
 }
 
-static void handle_cold_call(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+static void handle_cold_call(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
 {
     uint8_t role = probes_site(capture->probes, record->site)->role;
-    struct event event = {.pid = record->pid, .tid = record->tid, .stack = record_stack(capture, tracee, record, size).stack};
+    struct event event = {
+        .pid = record->pid, .tid = record->tid, .stack = record_stack(capture, tracee, record, size).stack};
     if (record->type == HW_FORK_BEGIN) {
         event.type = EVENT_FORK_BEGIN;
         handle_fork_begin(capture, tracee, record, event);
@@ -141,12 +155,15 @@ static void handle_cold_call(struct capture *capture, struct tracee *tracee, con
     } else {
         event.type = EVENT_INIT_BEGIN;
         event.address = record->address;
-        event.detail = role == HW_ROLE_ONCE_BEGIN ? INIT_ONCE : role == HW_ROLE_DLOPEN ? INIT_CONSTRUCTOR : INIT_GUARD;
+        event.detail = role == HW_ROLE_ONCE_BEGIN ? INIT_ONCE
+                       : role == HW_ROLE_DLOPEN   ? INIT_CONSTRUCTOR
+                                                  : INIT_GUARD;
     }
     capture_emit(capture, event);
 }
 
-static void dispatch(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+static void dispatch(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                     size_t size)
 {
     switch (record->type) {
     case HW_ALLOC:
@@ -164,7 +181,8 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
         break;
     case HW_FREE_UNDONE:
     case HW_ALLOC_UNDONE:
-        capture_emit(capture, event_of(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE : EVENT_ALLOC_UNDONE));
+        capture_emit(capture, event_of(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE
+                                                                              : EVENT_ALLOC_UNDONE));
         break;
     case HW_LOADER:
     case HW_SYNC:
@@ -187,7 +205,10 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
         handle_new_process(capture, tracee, record);
         break;
     case HW_NEW_THREAD:
-        capture_emit(capture, (struct event){.type = EVENT_THREAD_START, .pid = record->pid, .tid = record->tid, .other = (uint32_t)record->address});
+        capture_emit(capture, (struct event){.type = EVENT_THREAD_START,
+                                             .pid = record->pid,
+                                             .tid = record->tid,
+                                             .other = (uint32_t)record->address});
         break;
     case HW_EXEC:
         handle_exec(capture, tracee, record);
@@ -197,7 +218,9 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
         break;
     case HW_PROCESS_EXIT:
         tracee_check_coverage(capture, tracee);
-        capture_emit(capture, (struct event){.type = EVENT_EXIT, .pid = record->pid, .tid = record->tid, .size = record->size});
+        capture_emit(
+            capture,
+            (struct event){.type = EVENT_EXIT, .pid = record->pid, .tid = record->tid, .size = record->size});
         tracee_remove(capture, tracee);
         break;
     default:

@@ -42,7 +42,8 @@ void sentinel_introduce(struct capture *capture, struct tracee *tracee)
 {
     struct process_status status;
     /* No event tells us of an exec. */
-    if (!tracee->is_stranger && process_read_status(tracee->pid, &status) && status.is_forked != tracee->is_forked) {
+    if (!tracee->is_stranger && process_read_status(tracee->pid, &status) &&
+        status.is_forked != tracee->is_forked) {
         capture_emit(capture, (struct event){.type = EVENT_DETACH, .pid = tracee->pid, .tid = tracee->pid});
         vec_free(&tracee->loaded);
         vec_free(&tracee->absent);
@@ -108,7 +109,8 @@ static void add_code_area(struct capture *capture, struct tracee *tracee, const 
     free(path);
     if (!file || !file->binary || !elf_file_bias(file->binary->file, record->address, area->offset, &bias))
         return;
-    struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias, area->inode, file};
+    struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias,
+                                   area->inode, file};
     if (area->is_program) {
         tracee->program_inode = area->inode;
         tracee->program = file;
@@ -119,19 +121,27 @@ static void add_code_area(struct capture *capture, struct tracee *tracee, const 
     vec_push(&tracee->loaded, module);
     memmove(tracee->loaded.items + 1, tracee->loaded.items, (tracee->loaded.count - 1) * sizeof(module));
     tracee->loaded.items[0] = module;
-    capture_emit(capture, (struct event){.type = EVENT_MAP, .pid = tracee->pid, .tid = record->tid, .address = module.start,
-                                         .size = module.end - module.start, .extra = bias, .module = file->id, .allocator = file->allocator});
+    capture_emit(capture, (struct event){.type = EVENT_MAP,
+                                         .pid = tracee->pid,
+                                         .tid = record->tid,
+                                         .address = module.start,
+                                         .size = module.end - module.start,
+                                         .extra = bias,
+                                         .module = file->id,
+                                         .allocator = file->allocator});
 }
 
 /* Only the forking thread's own stack can show an initializer here. */
-static void handle_fork(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+static void handle_fork(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                        size_t size)
 {
     const struct hw_death *moment = (const struct hw_death *)(record + 1);
     struct target_memory memory = memory_of_record(record, size);
     sentinel_introduce(capture, tracee);
     tracee_sync(capture, tracee, record->tid, 0);
     frame_vec frames = unwind_thread(capture, tracee, &memory, moment->registers, moment->slots);
-    struct thread_view view = {.tid = record->tid, .stack = frames_to_stack(capture, &frames, (python_calls){0})};
+    struct thread_view view = {.tid = record->tid,
+                               .stack = frames_to_stack(capture, &frames, (python_calls){0})};
     uint32_t roles = 0;
     vec_each(frame, &frames) {
         roles |= frame->roles;
@@ -140,8 +150,10 @@ static void handle_fork(struct capture *capture, struct tracee *tracee, const st
     vec_free(&frames);
     if (!(roles & FRAME_FORK) || !(roles & (FRAME_ONCE_CALL | FRAME_DLOPEN)))
         return;
-    struct event steps[] = {{.type = EVENT_FORK_BEGIN, .stack = view.stack}, thread_view_to_event(&view),
-                            {.type = EVENT_LOOK, .detail = LOOK_AT_FORK}, {.type = EVENT_FORK_END}};
+    struct event steps[] = {{.type = EVENT_FORK_BEGIN, .stack = view.stack},
+                            thread_view_to_event(&view),
+                            {.type = EVENT_LOOK, .detail = LOOK_AT_FORK},
+                            {.type = EVENT_FORK_END}};
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         steps[i].pid = record->pid;
         steps[i].tid = record->tid;

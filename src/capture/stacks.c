@@ -27,7 +27,8 @@ static const struct code_point *with_callee(const struct walked_frame *frame)
         point->callee = callee->use;
     /* Everywhere else the shared glibc goes through its PLT, so that free can be replaced. */
     bool is_shared_glibc = binary->flags & MODULE_LIBC && !binary->is_musl;
-    point->calls_own_free = callee && is_direct && callee->role == HW_ROLE_FREE && (is_shared_glibc || point->roles & FRAME_THREAD_CLEANUP);
+    point->calls_own_free = callee && is_direct && callee->role == HW_ROLE_FREE &&
+                            (is_shared_glibc || point->roles & FRAME_THREAD_CLEANUP);
     return point;
 }
 
@@ -58,14 +59,20 @@ static void finish_walk(struct capture *capture, struct tracee *tracee, const st
         .copies = (const struct hw_chunk *)(rest + 1),
         .copy_count = (size - sizeof(*rest)) / sizeof(struct hw_chunk),
     };
-    struct unwinder unwinder = {capture, tracee, &memory, rest->slots, .limit = capture->options.depth,
+    struct unwinder unwinder = {capture,
+                                tracee,
+                                &memory,
+                                rest->slots,
+                                .limit = capture->options.depth,
                                 .layout_to_teach = tracee->is_synced ? record->layout : 0,
-                                .registers = {[HW_RSP] = rest->sp, [HW_RBP] = rest->bp}, .known = 1U << HW_RSP | 1U << HW_RBP};
+                                .registers = {[HW_RSP] = rest->sp, [HW_RBP] = rest->bp},
+                                .known = 1U << HW_RSP | 1U << HW_RBP};
     unwind_on(&unwinder, frames);
     target_memory_free(&memory);
 }
 
-static struct record_stack read_frames(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+static struct record_stack read_frames(struct capture *capture, struct tracee *tracee,
+                                       const struct hw_record *record, size_t size)
 {
     const __u64 *ips = (const __u64 *)(record + 1);
     size_t count = record->frames_less_one + 1U;
@@ -76,9 +83,12 @@ static struct record_stack read_frames(struct capture *capture, struct tracee *t
     for (size_t i = 0; i < count; i++)
         unwind_push(capture, tracee, &frames, ips[i], i == 1 && is_at_entry);
     if (record->flags & HW_UNFINISHED)
-        finish_walk(capture, tracee, record, (const struct hw_walk_rest *)(ips + count), size - sizeof(*record) - count * sizeof(*ips), &frames);
+        finish_walk(capture, tracee, record, (const struct hw_walk_rest *)(ips + count),
+                    size - sizeof(*record) - count * sizeof(*ips), &frames);
 
-    struct record_stack stack = {.stack = frames_to_stack(capture, &frames, interpreter_take_calls(tracee, record->tid)), .is_known = true};
+    struct record_stack stack = {
+        .stack = frames_to_stack(capture, &frames, interpreter_take_calls(tracee, record->tid)),
+        .is_known = true};
     read_api(&frames, site->role == HW_ROLE_FREE, &stack);
     vec_free(&frames);
     return stack;
@@ -97,7 +107,8 @@ static void expire_unfinished(struct layout *layout, uint64_t hash)
     *oldest = hash;
 }
 
-struct record_stack record_stack(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size)
+struct record_stack record_stack(struct capture *capture, struct tracee *tracee,
+                                 const struct hw_record *record, size_t size)
 {
     struct layout *layout = tracee_layout(tracee, record->layout);
     union packed_stack packed = {.word = map_get(&layout->stacks, record->stack_hash)};

@@ -11,7 +11,8 @@ void target_memory_free(struct target_memory *memory)
 
 static const struct hw_chunk *find_chunk(struct target_memory *memory, uint64_t start)
 {
-    for (size_t i = 0, at = memory->last_copy; i < memory->copy_count; i++, at = at + 1 < memory->copy_count ? at + 1 : 0)
+    for (size_t i = 0, at = memory->last_copy; i < memory->copy_count;
+         i++, at = at + 1 < memory->copy_count ? at + 1 : 0)
         if (memory->copies[at].address == start)
             return &memory->copies[memory->last_copy = at];
     if (!memory->tid)
@@ -22,7 +23,8 @@ static const struct hw_chunk *find_chunk(struct target_memory *memory, uint64_t 
     struct hw_chunk *chunk = &memory->cache[start / HW_CHUNK % CACHED_CHUNKS];
     struct iovec local = {chunk->bytes, HW_CHUNK}, remote = {(void *)start, HW_CHUNK};
     if (chunk->address != start)
-        chunk->address = process_vm_readv((pid_t)memory->tid, &local, 1, &remote, 1, 0) == HW_CHUNK ? start : 0;
+        chunk->address =
+            process_vm_readv((pid_t)memory->tid, &local, 1, &remote, 1, 0) == HW_CHUNK ? start : 0;
     return chunk->address ? chunk : NULL;
 }
 
@@ -30,7 +32,8 @@ bool target_read(struct target_memory *memory, uint64_t address, void *to, size_
 {
     for (size_t done = 0, length; done < size; done += length) {
         size_t offset = (address + done) % HW_CHUNK;
-        const struct hw_chunk *chunk = address + done >= HW_CHUNK ? find_chunk(memory, address + done - offset) : NULL;
+        const struct hw_chunk *chunk =
+            address + done >= HW_CHUNK ? find_chunk(memory, address + done - offset) : NULL;
         if (!chunk)
             return false;
         length = MIN(size - done, HW_CHUNK - offset);

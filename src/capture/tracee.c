@@ -30,7 +30,10 @@ void tracee_introduce(struct capture *capture, struct tracee *tracee)
     process_read_status(tracee->pid, &status);
     snprintf(tracee->name, sizeof(tracee->name), "%s", status.name);
     tracee->is_forked = status.is_forked;
-    capture_emit(capture, (struct event){.type = EVENT_PROCESS, .pid = tracee->pid, .tid = tracee->pid, .other = status.parent,
+    capture_emit(capture, (struct event){.type = EVENT_PROCESS,
+                                         .pid = tracee->pid,
+                                         .tid = tracee->pid,
+                                         .other = status.parent,
                                          .text = catalog_add_text(capture->catalog, tracee->name)});
     string_vec labels = labels_read(tracee->pid);
     tracee_emit_labels(capture, tracee, &labels);
@@ -40,7 +43,10 @@ void tracee_introduce(struct capture *capture, struct tracee *tracee)
 void tracee_emit_labels(struct capture *capture, const struct tracee *tracee, const string_vec *labels)
 {
     vec_each(label, labels)
-        capture_emit(capture, (struct event){.type = EVENT_LABEL, .pid = tracee->pid, .tid = tracee->pid, .text = catalog_add_text(capture->catalog, *label)});
+        capture_emit(capture, (struct event){.type = EVENT_LABEL,
+                                             .pid = tracee->pid,
+                                             .tid = tracee->pid,
+                                             .text = catalog_add_text(capture->catalog, *label)});
 }
 
 static void release_layout(struct layout *layout)
@@ -97,7 +103,10 @@ static bool sees_an_allocator(const struct capture *capture, const struct tracee
 void tracee_check_coverage(struct capture *capture, const struct tracee *tracee)
 {
     if (tracee->is_traced && !tracee->is_launcher && !sees_an_allocator(capture, tracee))
-        capture_blind_spot(capture, "no allocator was probed in %s; if it is static and stripped, trace a copy that keeps its symbols", tracee->name);
+        capture_blind_spot(capture,
+                           "no allocator was probed in %s; if it is static and stripped, trace a copy that "
+                           "keeps its symbols",
+                           tracee->name);
 }
 
 void tracee_drop_image(struct tracee *tracee)

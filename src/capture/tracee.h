@@ -44,13 +44,13 @@ struct watchpoint {
 struct tracee {
     uint32_t pid;
     char name[16];
-    bool is_traced;  /* or only looked at */
-    bool is_silent;  /* it is not ours to report on */
-    bool is_synced;  /* `loaded` is of the present program */
-    bool is_stale;   /* a load or an exec may have been among lost records */
+    bool is_traced;   /* or only looked at */
+    bool is_silent;   /* it is not ours to report on */
+    bool is_synced;   /* `loaded` is of the present program */
+    bool is_stale;    /* a load or an exec may have been among lost records */
     bool is_launcher; /* our own child, before its exec */
     bool shares_layout;
-    bool is_forked; /* and has not called exec since */
+    bool is_forked;    /* and has not called exec since */
     loaded_vec loaded; /* sorted */
     size_t last_loaded;
     struct layout *layouts[LAYOUTS_KEPT]; /* the newest first */

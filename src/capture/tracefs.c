@@ -52,7 +52,8 @@ void tracefs_new_group(char group[TRACEFS_GROUP_SIZE])
     uint64_t unique = clock_now();
     if (getrandom(&unique, sizeof(unique), GRND_NONBLOCK) < 0)
         unique ^= (uint64_t)getpid() << 40;
-    snprintf(group, TRACEFS_GROUP_SIZE, GROUP_PREFIX "%" PRIu64 "_%016" PRIx64, (uint64_t)(clock_read(CLOCK_BOOTTIME) / SECOND), unique);
+    snprintf(group, TRACEFS_GROUP_SIZE, GROUP_PREFIX "%" PRIu64 "_%016" PRIx64,
+             (uint64_t)(clock_read(CLOCK_BOOTTIME) / SECOND), unique);
 }
 
 /* Never O_TRUNC, which would delete every definition on the host. */
@@ -71,19 +72,22 @@ PRINTF_LIKE(2, 3) static bool command(int tracefs, const char *format, ...)
 
 bool tracefs_define(int tracefs, const char *group, bool on_return, int file, uint64_t offset)
 {
-    return command(tracefs, "%c:%s/%s /proc/self/fd/%d:0x%" PRIx64 "\n", on_return ? 'r' : 'p', group, event_name(on_return), file, offset);
+    return command(tracefs, "%c:%s/%s /proc/self/fd/%d:0x%" PRIx64 "\n", on_return ? 'r' : 'p', group,
+                   event_name(on_return), file, offset);
 }
 
 static char *read_file(int tracefs, const char *name)
 {
-    char *path = must_format("/proc/self/fd/%d/%s", tracefs, name), *text = file_read(path, MAX_LISTING, NULL);
+    char *path = must_format("/proc/self/fd/%d/%s", tracefs, name),
+         *text = file_read(path, MAX_LISTING, NULL);
     free(path);
     return text;
 }
 
 int tracefs_event_id(int tracefs, const char *group, bool on_return)
 {
-    char *name = must_format("events/%s/%s/id", group, event_name(on_return)), *text = read_file(tracefs, name);
+    char *name = must_format("events/%s/%s/id", group, event_name(on_return)),
+         *text = read_file(tracefs, name);
     long id;
     if (!text || !text_parse_integer(text_trim(text), 0, INT32_MAX, &id))
         id = -1;

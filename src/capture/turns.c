@@ -13,7 +13,8 @@
 /* Every mount of tracefs has the same inodes, and only root can open these. */
 struct turns turns_open(int tracefs)
 {
-    return (struct turns){.gate = openat(tracefs, "uprobe_profile", O_RDONLY | O_CLOEXEC), .lock = openat(tracefs, "uprobe_events", O_RDONLY | O_CLOEXEC)};
+    return (struct turns){.gate = openat(tracefs, "uprobe_profile", O_RDONLY | O_CLOEXEC),
+                          .lock = openat(tracefs, "uprobe_events", O_RDONLY | O_CLOEXEC)};
 }
 
 void turns_close(struct turns *turns)
@@ -42,7 +43,8 @@ void turns_claim(struct turns *turns, bool may_wait)
         turns->claimed_at = lock_by(turns->lock, LOCK_SH, deadline) ? clock_now() : 0;
         flock(turns->gate, LOCK_UN);
     }
-    turns->claimed_until = turns->claimed_at ? MIN(clock_now() + CLAIM_LENGTH, turns->claimed_at + LONGEST_CLAIM) : 0;
+    turns->claimed_until =
+        turns->claimed_at ? MIN(clock_now() + CLAIM_LENGTH, turns->claimed_at + LONGEST_CLAIM) : 0;
 }
 
 void turns_expire(struct turns *turns)

@@ -20,14 +20,16 @@ static struct unwind_rule rule_of(struct walked_frame *frame)
         uint64_t offset = frame->offset - frame->is_interrupted;
         point->rule = binary_guess_rule(frame->file->binary, offset, !frame->is_interrupted);
         /* musl is built without frame pointers. Other code that has no tables mostly keeps them. */
-        if (!point->rule.kind && !frame->file->binary->is_musl && !(frame->file->binary->flags & MODULE_LOADER))
+        if (!point->rule.kind && !frame->file->binary->is_musl &&
+            !(frame->file->binary->flags & MODULE_LOADER))
             point->rule = FRAME_POINTER_RULE;
         point->has_rule = true;
     }
     return point->rule;
 }
 
-void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *frames, uint64_t ip, bool is_certain)
+void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *frames, uint64_t ip,
+                 bool is_certain)
 {
     struct walked_frame frame = {.ip = ip, .is_interrupted = !frames->count};
     const struct loaded_module *module = tracee_module_at(tracee, ip - 1);
@@ -80,7 +82,8 @@ static bool is_return_address(const struct unwinder *unwinder, uint64_t address)
 }
 
 /* A chain of frame pointers may lead on into a compiler's output, which we cannot check. */
-static bool may_be_generated(const struct unwinder *unwinder, const struct unwind_rule *rule, uint64_t address)
+static bool may_be_generated(const struct unwinder *unwinder, const struct unwind_rule *rule,
+                             uint64_t address)
 {
     return rule->base == HW_RBP && !unwinder->may_scan && !tracee_module_at(unwinder->tracee, address);
 }
@@ -107,14 +110,16 @@ static uint64_t leave_frame(struct unwinder *unwinder, const struct unwind_rule 
     if (rule->is_indirect)
         top = target_word(unwinder->memory, top) + (uint64_t)rule->addend;
     uint64_t ip = top > registers[HW_RSP] && top % 8 == 0 ? read_return_address(unwinder, top - 8) : 0;
-    if (ip < PAGE || (must_verify && !is_return_address(unwinder, ip) && !may_be_generated(unwinder, rule, ip)))
+    if (ip < PAGE ||
+        (must_verify && !is_return_address(unwinder, ip) && !may_be_generated(unwinder, rule, ip)))
         return 0;
 
     if (rule->is_bp_at_bp)
         registers[HW_RBP] = target_word(unwinder->memory, registers[HW_RBP]);
     unwinder->known &= SAVED_MASK | 1U << HW_RSP;
     for (uint8_t i = 0; i < SAVED_REGISTERS; i++)
-        if (rule->saved[i] && target_read(unwinder->memory, top + (uint64_t)rule->saved[i], &registers[i], sizeof(registers[i])))
+        if (rule->saved[i] && target_read(unwinder->memory, top + (uint64_t)rule->saved[i], &registers[i],
+                                          sizeof(registers[i])))
             unwinder->known |= 1U << i;
     registers[HW_RSP] = top;
     return ip;
@@ -122,7 +127,8 @@ static uint64_t leave_frame(struct unwinder *unwinder, const struct unwind_rule 
 
 static uint64_t scan(struct unwinder *unwinder)
 {
-    for (uint64_t slot = unwinder->registers[HW_RSP] & ~7ULL, words = 0; words < MAX_SCAN_WORDS; slot += 8, words++) {
+    for (uint64_t slot = unwinder->registers[HW_RSP] & ~7ULL, words = 0; words < MAX_SCAN_WORDS;
+         slot += 8, words++) {
         uint64_t ip = read_return_address(unwinder, slot);
         if (is_return_address(unwinder, ip)) {
             unwinder->registers[HW_RSP] = slot + 8;
@@ -146,7 +152,8 @@ static void note_cut_stack(struct capture *capture, struct module_file *file)
     if (!file || file->has_cut_stacks)
         return;
     file->has_cut_stacks = true;
-    capture_blind_spot(capture, "some stacks are cut short in %s, which lacks unwind information", file->path);
+    capture_blind_spot(capture, "some stacks are cut short in %s, which lacks unwind information",
+                       file->path);
 }
 
 void unwind_on(struct unwinder *unwinder, frame_vec *frames)
@@ -159,7 +166,8 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
             frame->once = unwinder->registers[frame->file->binary->once_register];
 
         bool must_verify = rule.is_guessed && (frame->point || (unwinder->may_scan && frames->count == 1));
-        uint64_t ip = rule.kind == UNWIND_SIGNAL ? leave_signal_frame(unwinder) : leave_frame(unwinder, &rule, must_verify);
+        uint64_t ip = rule.kind == UNWIND_SIGNAL ? leave_signal_frame(unwinder)
+                                                 : leave_frame(unwinder, &rule, must_verify);
         bool is_lost = ip < PAGE && (rule.kind == UNWIND_UNKNOWN || must_verify);
         teach(unwinder, frame->ip, is_lost ? &(struct unwind_rule){0} : &rule);
         if (is_lost && !is_thread_start(frames)) {
@@ -176,7 +184,8 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
 frame_vec unwind_thread(struct capture *capture, struct tracee *tracee, struct target_memory *memory,
                         const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots)
 {
-    struct unwinder unwinder = {capture, tracee, memory, slots, .may_scan = true, .limit = WHOLE_STACK, .known = UINT32_MAX};
+    struct unwinder unwinder = {
+        capture, tracee, memory, slots, .may_scan = true, .limit = WHOLE_STACK, .known = UINT32_MAX};
     frame_vec frames = {0};
     memcpy(unwinder.registers, registers, sizeof(unwinder.registers));
     /* A system call may be the last instruction that a row of the tables covers. */
@@ -190,7 +199,8 @@ uint32_t frame_id(struct capture *capture, const struct walked_frame *frame)
 {
     if (frame->point && frame->roles == frame->point->roles)
         return frame->point->frame;
-    return catalog_add_frame(capture->catalog, frame->file ? frame->file->id : 0, frame->file ? frame->offset : frame->ip, frame->roles);
+    return catalog_add_frame(capture->catalog, frame->file ? frame->file->id : 0,
+                             frame->file ? frame->offset : frame->ip, frame->roles);
 }
 
 /* Each call of the interpreter's loop runs the Python frames up to the next that is an entry. */
@@ -200,7 +210,8 @@ uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames, pytho
     size_t next = 0;
     vec_reserve(&ids, frames->count + calls.count);
     for (size_t i = 0; i <= frames->count; i++) {
-        bool is_past_end = i == frames->count, is_done = !is_past_end && !(frames->items[i].roles & FRAME_EVAL);
+        bool is_past_end = i == frames->count,
+             is_done = !is_past_end && !(frames->items[i].roles & FRAME_EVAL);
         for (; !is_done && next < calls.count; next++) {
             is_done = calls.items[next].is_entry && !is_past_end;
             if (calls.items[next].frame)
@@ -213,11 +224,13 @@ uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames, pytho
     /* A new stack mostly shares its outer frames with the one before, and those need no lookup. */
     u32_vec *path = &capture->last_path;
     size_t shared = 0;
-    while (shared < MIN(path->count, ids.count) && stack_frame_id(capture->catalog, path->items[shared]) == ids.items[ids.count - 1 - shared])
+    while (shared < MIN(path->count, ids.count) &&
+           stack_frame_id(capture->catalog, path->items[shared]) == ids.items[ids.count - 1 - shared])
         shared++;
     uint32_t stack = shared ? path->items[shared - 1] : 0;
     for (path->count = shared; path->count < ids.count;)
-        vec_push(path, stack = catalog_add_call(capture->catalog, stack, ids.items[ids.count - 1 - path->count]));
+        vec_push(path,
+                 stack = catalog_add_call(capture->catalog, stack, ids.items[ids.count - 1 - path->count]));
     vec_free(&ids);
     vec_free(&calls);
     return stack;

@@ -6,10 +6,10 @@
 #define WHOLE_STACK 4096
 
 struct walked_frame {
-    uint64_t ip; /* one past an address inside the instruction */
-    uint64_t offset; /* the same in its file */
-    uint64_t sp; /* 0 for a frame that BPF walked */
-    uint64_t once; /* at the call of a once routine: its word */
+    uint64_t ip;              /* one past an address inside the instruction */
+    uint64_t offset;          /* the same in its file */
+    uint64_t sp;              /* 0 for a frame that BPF walked */
+    uint64_t once;            /* at the call of a once routine: its word */
     struct module_file *file; /* NULL in generated code, like `point` */
     struct code_point *point;
     uint32_t roles;
@@ -31,7 +31,8 @@ struct unwinder {
 };
 
 /* Appends a frame that was found elsewhere. `is_certain`: not by the previous frame's rule. */
-void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *frames, uint64_t ip, bool is_certain);
+void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *frames, uint64_t ip,
+                 bool is_certain);
 /* Goes on from the last frame, whose registers the unwinder holds. */
 void unwind_on(struct unwinder *unwinder, frame_vec *frames);
 /* A thread's whole stack. */
@@ -51,4 +52,5 @@ struct record_stack {
     bool is_known;
 };
 
-struct record_stack record_stack(struct capture *capture, struct tracee *tracee, const struct hw_record *record, size_t size);
+struct record_stack record_stack(struct capture *capture, struct tracee *tracee,
+                                 const struct hw_record *record, size_t size);

@@ -36,7 +36,8 @@ static uint32_t roles_of_wait(const struct seen_thread *thread, const struct wal
     return roles;
 }
 
-/* A lock names its owner by the id that the owner itself knows. After a fork that may be a thread of the parent. */
+/* A lock names its owner by the id that the owner itself knows. After a fork that may be a thread of the
+ * parent. */
 static void set_owner(const struct look *look, struct seen_thread *thread, uint32_t inner_tid)
 {
     const struct tracee *tracee = look->tracee;
@@ -68,7 +69,8 @@ static void explain_mutex(struct look *look, struct seen_thread *thread, int ope
     uint64_t word = thread->view.address;
     const struct loaded_module *module = tracee_module_at(look->tracee, word);
     thread->view.wait = module && module->file->binary->flags & MODULE_LOADER ? WAIT_LOADER : WAIT_MUTEX;
-    if (operation == FUTEX_LOCK_PI || (is_musl(thread) && target_u32(&look->memory, word - 4) & MUSL_MUTEX_TYPE_MASK))
+    if (operation == FUTEX_LOCK_PI ||
+        (is_musl(thread) && target_u32(&look->memory, word - 4) & MUSL_MUTEX_TYPE_MASK))
         set_owner(look, thread, target_u32(&look->memory, word) & FUTEX_TID_MASK);
     else if (!is_musl(thread))
         set_owner(look, thread, target_u32(&look->memory, word + MUTEX_OWNER));
@@ -84,7 +86,8 @@ static void explain_once(const struct look *look, struct seen_thread *thread)
 }
 
 /* The owner is the thread that stands in the code between the waiter's acquire and the release. */
-static void explain_guard(const struct look *look, struct seen_thread *thread, const struct walked_frame *caller)
+static void explain_guard(const struct look *look, struct seen_thread *thread,
+                          const struct walked_frame *caller)
 {
     thread->view.wait = WAIT_GUARD;
     if (!caller || !caller->file)
@@ -119,7 +122,8 @@ static void explain_libc_lock(struct look *look, struct seen_thread *thread, uin
     uint64_t stream_owner = target_word(&look->memory, thread->view.address + STDIO_LOCK_OWNER);
     thread->view.wait = WAIT_LIBC_LOCK;
     vec_each(other, &look->threads)
-        if (other->raw->thread_pointer == stream_owner || (roles & (FRAME_ALLOCATOR | FRAME_FORK) && was_interrupted_in_allocator(other)))
+        if (other->raw->thread_pointer == stream_owner ||
+            (roles & (FRAME_ALLOCATOR | FRAME_FORK) && was_interrupted_in_allocator(other)))
             thread->view.owner = other->raw->tid;
 }
 
@@ -127,13 +131,20 @@ static void explain_libc_lock(struct look *look, struct seen_thread *thread, uin
  * the holder. Where in a condition the futex lies has changed with glibc. */
 static void explain_gil(struct look *look, struct seen_thread *thread)
 {
-    enum { HOLDER = 8, IS_LOCKED = 16, NEAREST = 64, FARTHEST = 72 };
+    enum {
+        HOLDER = 8,
+        IS_LOCKED = 16,
+        NEAREST = 64,
+        FARTHEST = 72
+    };
     for (uint64_t distance = NEAREST; distance <= FARTHEST; distance += 8) {
-        uint64_t gil = (thread->view.address & ~7ULL) - distance, holder = target_word(&look->memory, gil + HOLDER);
+        uint64_t gil = (thread->view.address & ~7ULL) - distance,
+                 holder = target_word(&look->memory, gil + HOLDER);
         if (!holder || target_u32(&look->memory, gil + IS_LOCKED) != 1)
             continue;
         vec_each(other, &look->threads) {
-            if (other != thread && interpreter_thread_state(look->tracee, &look->memory, other->raw->thread_pointer) == holder) {
+            if (other != thread &&
+                interpreter_thread_state(look->tracee, &look->memory, other->raw->thread_pointer) == holder) {
                 thread->view.wait = WAIT_GIL;
                 thread->view.owner = other->raw->tid;
                 thread->view.flags &= ~WAIT_TIMED;
@@ -145,7 +156,8 @@ static void explain_gil(struct look *look, struct seen_thread *thread)
 static void explain_join(const struct look *look, struct seen_thread *thread)
 {
     vec_each(other, &look->threads) {
-        if (other != thread && thread->view.address - other->raw->thread_pointer < (is_musl(thread) ? MUSL_CONTROL_BLOCK : GLIBC_CONTROL_BLOCK)) {
+        if (other != thread && thread->view.address - other->raw->thread_pointer <
+                                   (is_musl(thread) ? MUSL_CONTROL_BLOCK : GLIBC_CONTROL_BLOCK)) {
             thread->view.wait = WAIT_JOIN;
             thread->view.owner = other->raw->tid;
         }
@@ -159,7 +171,8 @@ void look_explain_futex(struct look *look, struct seen_thread *thread)
     uint32_t roles = roles_of_wait(thread, &guard_caller);
     int operation = (int)registers[HW_RSI] & FUTEX_CMD_MASK;
     /* On its way out, a condition wait takes its mutex again. */
-    bool retakes_mutex = roles & FRAME_CONDITION && !is_musl(thread) && operation == FUTEX_WAIT && (uint32_t)registers[HW_RDX] == LOCKED_WITH_WAITERS;
+    bool retakes_mutex = roles & FRAME_CONDITION && !is_musl(thread) && operation == FUTEX_WAIT &&
+                         (uint32_t)registers[HW_RDX] == LOCKED_WITH_WAITERS;
 
     thread->view.address = registers[HW_RDI];
     if (roles & FRAME_GUARD) {
@@ -175,12 +188,14 @@ void look_explain_futex(struct look *look, struct seen_thread *thread)
     } else if (roles & FRAME_RWLOCK) {
         thread->view.wait = WAIT_RWLOCK;
         if (!is_musl(thread))
-            set_owner(look, thread, target_u32(&look->memory, (thread->view.address & ~7ULL) + RWLOCK_WRITER_FROM_FUTEXES));
+            set_owner(look, thread,
+                      target_u32(&look->memory, (thread->view.address & ~7ULL) + RWLOCK_WRITER_FROM_FUTEXES));
     } else if (roles & FRAME_LIBC_LOCK) {
         explain_libc_lock(look, thread, roles);
     } else {
         explain_join(look, thread);
     }
-    if (!(registers[HW_RSI] & FUTEX_PRIVATE_FLAG) && thread->view.wait != WAIT_JOIN && tracee_is_shared_memory(thread->view.tid, thread->view.address))
+    if (!(registers[HW_RSI] & FUTEX_PRIVATE_FLAG) && thread->view.wait != WAIT_JOIN &&
+        tracee_is_shared_memory(thread->view.tid, thread->view.address))
         thread->view.flags |= WAIT_OTHER_PROCESS;
 }

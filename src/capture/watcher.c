@@ -24,7 +24,9 @@ struct watched_thread {
 
 uint64_t watcher_interval(const struct capture *capture)
 {
-    uint64_t longest = capture->options.only_looks ? 100 * MILLISECOND : capture->options.is_sentinel ? 2 * SECOND : 500 * MILLISECOND;
+    uint64_t longest = capture->options.only_looks    ? 100 * MILLISECOND
+                       : capture->options.is_sentinel ? 2 * SECOND
+                                                      : 500 * MILLISECOND;
     return MAX(MIN(capture->options.hang_timeout / 4, longest), 10 * MILLISECOND);
 }
 
@@ -55,13 +57,20 @@ void watcher_leave_fork(struct tracee *tracee, uint32_t tid)
 /* An exception or a cancellation ends an initializer unseen, but resets its word. */
 static void end_stale_initializers(struct capture *capture, struct look *look)
 {
-    enum { ONCE_RUNNING = 0x1, GUARD_DONE = 0xff };
+    enum {
+        ONCE_RUNNING = 0x1,
+        GUARD_DONE = 0xff
+    };
     const struct process *process = model_find_process(capture->model, look->tracee->pid);
     for (size_t i = process ? process->initializers.count : 0; i--;) {
         const struct initializer *initializer = &process->initializers.items[i];
         uint32_t word = target_u32(&look->memory, initializer->word);
-        if (initializer->kind == INIT_ONCE ? !(word & ONCE_RUNNING) : initializer->kind == INIT_GUARD && (!word || word & GUARD_DONE))
-            capture_emit(capture, (struct event){.type = EVENT_INIT_END, .pid = process->pid, .tid = initializer->tid, .address = initializer->word});
+        if (initializer->kind == INIT_ONCE ? !(word & ONCE_RUNNING)
+                                           : initializer->kind == INIT_GUARD && (!word || word & GUARD_DONE))
+            capture_emit(capture, (struct event){.type = EVENT_INIT_END,
+                                                 .pid = process->pid,
+                                                 .tid = initializer->tid,
+                                                 .address = initializer->word});
     }
 }
 
@@ -110,12 +119,14 @@ static bool seems_to_spin(const struct hw_thread *raw)
     uint8_t code[2 * SPIN_HINT_REACH];
     struct target_memory memory = {.tid = raw->tid};
     bool spins = raw->registers[HW_SYSCALL] == SYS_sched_yield ||
-                 (target_read(&memory, raw->registers[HW_RIP] - SPIN_HINT_REACH, code, sizeof(code)) && code_has_spin_hint(code, sizeof(code)));
+                 (target_read(&memory, raw->registers[HW_RIP] - SPIN_HINT_REACH, code, sizeof(code)) &&
+                  code_has_spin_hint(code, sizeof(code)));
     target_memory_free(&memory);
     return spins;
 }
 
-static void update(const struct capture *capture, const struct tracee *tracee, struct watched_thread *thread, const struct hw_thread *raw)
+static void update(const struct capture *capture, const struct tracee *tracee, struct watched_thread *thread,
+                   const struct hw_thread *raw)
 {
     bool is_stopped = thread_is_stopped(raw);
     if (!thread_is_asleep(raw) || raw->switches != thread->switches || is_stopped)
@@ -154,7 +165,8 @@ static void forget_departed(struct tracee *tracee)
 }
 
 /* Changes whenever another thread has stood still for too long; 0 if none has. */
-static uint64_t update_all(struct capture *capture, struct tracee *tracee, const hw_thread_vec *threads, bool *needs_stacks)
+static uint64_t update_all(struct capture *capture, struct tracee *tracee, const hw_thread_vec *threads,
+                           bool *needs_stacks)
 {
     uint64_t signature = 0, now = capture->time, timeout = capture->options.hang_timeout;
     vec_each(raw, threads) {
@@ -162,12 +174,14 @@ static uint64_t update_all(struct capture *capture, struct tracee *tracee, const
         bool is_timed;
         update(capture, tracee, thread, raw);
         thread->is_present = true;
-        if (thread_wait_kind(raw, &is_timed) == WAIT_FUTEX && !is_timed && now - thread->still_since >= timeout)
+        if (thread_wait_kind(raw, &is_timed) == WAIT_FUTEX && !is_timed &&
+            now - thread->still_since >= timeout)
             signature += hash_combine(raw->tid, thread->still_since);
         if (thread->is_spinning && now - thread->spinning_since >= timeout)
             signature += hash_combine(raw->tid, thread->spinning_since);
         if (thread->is_in_fork && now - thread->in_fork_since >= timeout)
-            signature += hash_combine(thread->in_fork_since, MIN((now - thread->in_fork_since) / MAX(timeout, 1), FORK_STAGES));
+            signature += hash_combine(thread->in_fork_since,
+                                      MIN((now - thread->in_fork_since) / MAX(timeout, 1), FORK_STAGES));
         *needs_stacks |= thread->is_in_fork && !thread->is_fork_probed;
     }
     forget_departed(tracee);
@@ -187,7 +201,9 @@ static void add_history(struct capture *capture, struct tracee *tracee, struct t
     }
     if (thread->is_spinning)
         view->wait = WAIT_SPIN;
-    view->stalled = capture->time - (is_in_fork ? thread->in_fork_since : thread->is_spinning ? thread->spinning_since : thread->still_since);
+    view->stalled = capture->time - (is_in_fork            ? thread->in_fork_since
+                                     : thread->is_spinning ? thread->spinning_since
+                                                           : thread->still_since);
 }
 
 /* A thread that waits for the GIL wakes all the time, but gets no further than the holder does. */
@@ -195,7 +211,8 @@ static void inherit_gil_stalls(struct look *look)
 {
     vec_each(waiter, &look->threads)
         vec_each(holder, &look->threads)
-            if (waiter->view.wait == WAIT_GIL && holder->view.tid == waiter->view.owner && !(waiter->view.flags & WAIT_IN_FORK))
+            if (waiter->view.wait == WAIT_GIL && holder->view.tid == waiter->view.owner &&
+                !(waiter->view.flags & WAIT_IN_FORK))
                 waiter->view.stalled = holder->view.stalled;
 }
 
@@ -208,16 +225,21 @@ static bool may_be_hang(const struct look *look)
         bool is_stuck = view->wait >= WAIT_FUTEX && !(view->flags & (WAIT_TIMED | WAIT_OTHER_PROCESS));
         bool joins_a_joiner = false;
         vec_each(other, &look->threads)
-            joins_a_joiner |= view->wait == WAIT_JOIN && other->view.tid == view->owner && other->view.wait == WAIT_JOIN;
+            joins_a_joiner |=
+                view->wait == WAIT_JOIN && other->view.tid == view->owner && other->view.wait == WAIT_JOIN;
         is_frozen &= is_stuck || view->wait == WAIT_SPIN;
-        is_any |= view->flags & WAIT_IN_FORK || (is_stuck && view->wait > WAIT_JOIN && view->wait != WAIT_GIL) || joins_a_joiner;
+        is_any |= view->flags & WAIT_IN_FORK ||
+                  (is_stuck && view->wait > WAIT_JOIN && view->wait != WAIT_GIL) || joins_a_joiner;
     }
     return is_any || is_frozen;
 }
 
 static struct event closing_event(struct look *look)
 {
-    struct event event = {.detail = LOOK_FOR_HANG, .pid = look->tracee->pid, .tid = look->tracee->pid, .size = look->capture->options.hang_timeout};
+    struct event event = {.detail = LOOK_FOR_HANG,
+                          .pid = look->tracee->pid,
+                          .tid = look->tracee->pid,
+                          .size = look->capture->options.hang_timeout};
     vec_each(absent, &look->tracee->absent) {
         if (absent->futex && target_u32(&look->memory, absent->futex) != absent->futex_value) {
             event.flags = LOOK_SIGNALLED_ABSENT_THREAD;

@@ -14,7 +14,8 @@ static void attach_to_scope(struct session *session, const char *cgroup)
     vec_free(&pids);
 }
 
-/* For the agent, which writes to stdin the PID of each new instance of the program. Returns whether one came. */
+/* For the agent, which writes to stdin the PID of each new instance of the program. Returns whether one came.
+ */
 static bool take_instances(struct session *session, int timeout_ms)
 {
     u32_vec pids = {0};
@@ -29,7 +30,9 @@ static bool take_instances(struct session *session, int timeout_ms)
 
 static int stand_by(struct session *session)
 {
-    enum { WAIT_MS = 200 };
+    enum {
+        WAIT_MS = 200
+    };
     bool has_begun = false;
     capture_expect_program(session->capture, session->reporter.options->standby);
     session_start_clock(session);
@@ -68,7 +71,9 @@ static int trace(struct session *session, const u32_vec *pids, const char *cgrou
 
 static bool check_scope(const struct options *options, char **cgroup)
 {
-    if ((options->operands.count > 0) + (options->cgroup != NULL) + options->all + (options->standby != NULL) != 1) {
+    if ((options->operands.count > 0) + (options->cgroup != NULL) + options->all +
+            (options->standby != NULL) !=
+        1) {
         log_error("attach needs exactly one of: PIDs, --cgroup PATH, --all");
         return false;
     }

@@ -46,17 +46,21 @@ static int find_program(const char *name, char **found)
 
 static int report_exec_failure(const char *name, int error)
 {
-    log_error("cannot run %s: %s; %s", name, strerror(error), error == ENOENT ? "check its name, PATH and interpreter" : "check that it is an executable file");
+    log_error("cannot run %s: %s; %s", name, strerror(error),
+              error == ENOENT ? "check its name, PATH and interpreter"
+                              : "check that it is an executable file");
     return error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
 static bool become(const struct passwd *account)
 {
     if (initgroups(account->pw_name, account->pw_gid) || setgid(account->pw_gid) || setuid(account->pw_uid)) {
-        log_error("cannot become %s: %s; run as root, or leave out --user", account->pw_name, strerror(errno));
+        log_error("cannot become %s: %s; run as root, or leave out --user", account->pw_name,
+                  strerror(errno));
         return false;
     }
-    return !setenv("HOME", account->pw_dir, true) && !setenv("USER", account->pw_name, true) && !setenv("LOGNAME", account->pw_name, true);
+    return !setenv("HOME", account->pw_dir, true) && !setenv("USER", account->pw_name, true) &&
+           !setenv("LOGNAME", account->pw_name, true);
 }
 
 static _Noreturn void be_child(const struct child *child, char **arguments, const struct passwd *account)
@@ -90,7 +94,8 @@ int child_start(struct child *child, char **arguments, const char *user)
     if (error)
         return report_exec_failure(arguments[0], error);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) || (child->pid = fork()) < 0) {
-        log_error("cannot start %s: %s; raise the limits on processes and open files", arguments[0], strerror(errno));
+        log_error("cannot start %s: %s; raise the limits on processes and open files", arguments[0],
+                  strerror(errno));
         return EXIT_RUN_FAILED;
     }
     child->gate = ends[!child->pid];

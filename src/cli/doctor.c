@@ -14,15 +14,22 @@ static bool check_host(const struct text_report *report)
     text_end_line(report);
     for (const struct feature *feature = features; feature->name; feature++) {
         bool is_present = feature_is_present(feature);
-        text_put(report, is_present ? STYLE_HINT : feature->is_optional ? STYLE_WARNING : STYLE_ERROR, "  %-8s", is_present ? "ok" : "missing");
-        text_put(report, STYLE_PLAIN, "%s%s%s", feature->name, is_present ? "" : ": ", is_present ? "" : feature->remedy);
+        text_put(report,
+                 is_present             ? STYLE_HINT
+                 : feature->is_optional ? STYLE_WARNING
+                                        : STYLE_ERROR,
+                 "  %-8s", is_present ? "ok" : "missing");
+        text_put(report, STYLE_PLAIN, "%s%s%s", feature->name, is_present ? "" : ": ",
+                 is_present ? "" : feature->remedy);
         text_end_line(report);
         is_ready &= is_present || feature->is_optional;
         /* Without it the rest would fail for the wrong reason. */
         if (!is_present && feature->is_basic)
             break;
     }
-    text_put(report, STYLE_PLAIN, is_ready ? "This host can be traced." : "This host cannot be traced yet. `report` and `export` work anyway.");
+    text_put(report, STYLE_PLAIN,
+             is_ready ? "This host can be traced."
+                      : "This host cannot be traced yet. `report` and `export` work anyway.");
     text_end_line(report);
     return is_ready;
 }

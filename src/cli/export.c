@@ -20,7 +20,8 @@ static const struct export_format *find_format(const char *name)
 int command_export(const struct options *options)
 {
     if (!options->format || !options->output || options->operands.count != 1) {
-        log_error("export needs a format, an output and one recording: heapwarden export --format F -o OUT FILE");
+        log_error(
+            "export needs a format, an output and one recording: heapwarden export --format F -o OUT FILE");
         return EXIT_TOOL_FAILED;
     }
     const struct export_format *format = find_format(options->format);

@@ -77,7 +77,8 @@ static void put_bindings(const struct checkup *checkup, const bindings_vec *all)
             }
         }
         if (count) {
-            text_put(checkup->report, STYLE_PLAIN, "  bound   %s (%zu module%s: %s)", description, count, text_plural(count), modules);
+            text_put(checkup->report, STYLE_PLAIN, "  bound   %s (%zu module%s: %s)", description, count,
+                     text_plural(count), modules);
             text_end_line(checkup->report);
         }
         free(modules);
@@ -96,9 +97,12 @@ static void check_agreement(struct checkup *checkup, const bindings_vec *all)
             if (!target || catalog_module(checkup->catalog, bindings->module)->flags & MODULE_ALLOCATOR)
                 continue;
             if (first && strcmp(first, target) != 0) {
-                put_hazard(checkup, "%s uses %s but %s uses %s. A block that passes between them is freed by the wrong "
-                                    "allocator: preload one allocator, or do without the second.",
-                           catalog_module_name(checkup->catalog, first_module), first, catalog_module_name(checkup->catalog, bindings->module), target);
+                put_hazard(
+                    checkup,
+                    "%s uses %s but %s uses %s. A block that passes between them is freed by the wrong "
+                    "allocator: preload one allocator, or do without the second.",
+                    catalog_module_name(checkup->catalog, first_module), first,
+                    catalog_module_name(checkup->catalog, bindings->module), target);
                 return;
             }
             first_module = first ? first_module : bindings->module;
@@ -128,10 +132,13 @@ static void check_forking(struct checkup *checkup)
     struct process_status status = {0};
     process_read_status(checkup->process->pid, &status);
     if (status.threads > 1)
-        put_hazard(checkup, "It has %u threads, so a forked child may inherit a held lock or a pool without workers. "
-                            "Use posix_spawn, or Python's `spawn` start method.", status.threads);
+        put_hazard(checkup,
+                   "It has %u threads, so a forked child may inherit a held lock or a pool without workers. "
+                   "Use posix_spawn, or Python's `spawn` start method.",
+                   status.threads);
     if (checkup->process->cuda.pid || checkup->process->space->module_flags & MODULE_CUDA_DRIVER)
-        put_hazard(checkup, "The CUDA driver is loaded. Once it is initialized, a forked child cannot use it.");
+        put_hazard(checkup,
+                   "The CUDA driver is loaded. Once it is initialized, a forked child cannot use it.");
 }
 
 static void apply(void *context, const struct event *event)
@@ -140,18 +147,24 @@ static void apply(void *context, const struct event *event)
     model_apply(model, event->pid ? model_process(model, event->pid) : NULL, event);
 }
 
-static int check(const struct text_report *report, struct capture *capture, const struct model *model, uint32_t pid)
+static int check(const struct text_report *report, struct capture *capture, const struct model *model,
+                 uint32_t pid)
 {
     struct checkup checkup = {report, model->catalog, model_find_process(model, pid), 0};
     bindings_vec bindings = capture_read_bindings(capture, pid);
-    text_put(report, STYLE_STRONG, "%s, process %u", catalog_text(model->catalog, checkup.process->name), pid);
+    text_put(report, STYLE_STRONG, "%s, process %u", catalog_text(model->catalog, checkup.process->name),
+             pid);
     text_end_line(report);
     put_bindings(&checkup, &bindings);
     check_agreement(&checkup, &bindings);
-    check_copies(&checkup, MODULE_HAS_LIBSTDCXX, "copies of libstdc++", "C++ objects must not pass between them.");
-    check_copies(&checkup, MODULE_GNU_OPENMP | MODULE_LLVM_OPENMP, "OpenMP runtimes", "Each starts a pool of its own; link to one.");
+    check_copies(&checkup, MODULE_HAS_LIBSTDCXX, "copies of libstdc++",
+                 "C++ objects must not pass between them.");
+    check_copies(&checkup, MODULE_GNU_OPENMP | MODULE_LLVM_OPENMP, "OpenMP runtimes",
+                 "Each starts a pool of its own; link to one.");
     check_forking(&checkup);
-    text_put(report, STYLE_PLAIN, "%zu hazard%s. A function that a module has not called yet is not bound, and not shown.", checkup.hazards, text_plural(checkup.hazards));
+    text_put(report, STYLE_PLAIN,
+             "%zu hazard%s. A function that a module has not called yet is not bound, and not shown.",
+             checkup.hazards, text_plural(checkup.hazards));
     text_end_line(report);
     vec_free(&bindings);
     return EXIT_CLEAN;
@@ -161,8 +174,11 @@ int hazards_report(const struct text_report *report, uint32_t pid)
 {
     struct catalog *catalog = catalog_new();
     struct model *model = model_new(catalog);
-    struct capture *capture = capture_open(&(struct capture_options){.only_looks = true}, model, (struct event_sink){apply, model});
-    int status = capture && capture_observe_family(capture, pid) && model_find_process(model, pid) ? check(report, capture, model, pid) : EXIT_TOOL_FAILED;
+    struct capture *capture =
+        capture_open(&(struct capture_options){.only_looks = true}, model, (struct event_sink){apply, model});
+    int status = capture && capture_observe_family(capture, pid) && model_find_process(model, pid)
+                     ? check(report, capture, model, pid)
+                     : EXIT_TOOL_FAILED;
     capture_close(capture);
     model_free(model);
     catalog_free(catalog);

@@ -4,14 +4,16 @@
 /* As long as the most patient detector waits, and a little more. */
 #define TIMEOUTS_TO_WAIT 3.5
 
-/* One look finds the threads that may be stuck. Only time can tell that they are, so we stay while there are any. */
+/* One look finds the threads that may be stuck. Only time can tell that they are, so we stay while there are
+ * any. */
 static void watch_suspects(struct session *session)
 {
     uint64_t timeout = session->reporter.options->hang_timeout, start = clock_now();
     uint64_t limit = (uint64_t)(TIMEOUTS_TO_WAIT * (double)timeout) + SECOND / 2;
     bool has_told = false;
     session_start_clock(session);
-    while (session_continue(session) && capture_has_suspects(session->capture) && clock_now() - start < limit) {
+    while (session_continue(session) && capture_has_suspects(session->capture) &&
+           clock_now() - start < limit) {
         if (!has_told && clock_now() - start > SECOND / 2) {
             log_note("some threads may be stuck; watching them for %g s or more", (double)timeout / SECOND);
             has_told = true;

@@ -6,10 +6,14 @@
 static const struct command commands[] = {
     {"run", COMMAND_RUN, "-- CMD...", "Start CMD, and trace it and its descendants.", command_run},
     {"attach", COMMAND_ATTACH, "PID...", "Trace running processes and their new children.", command_attach},
-    {"inspect", COMMAND_INSPECT, "PID", "Explain why a process or a descendant hangs, without stopping it.", command_inspect},
-    {"watch", COMMAND_WATCH, "", "Watch every process for crashes and hangs, and sample within a budget.", command_watch},
-    {"report", COMMAND_REPORT, "FILE...", "Show the findings and the heap profile of recordings.", command_report},
-    {"export", COMMAND_EXPORT, "--format F -o OUT FILE", "Convert a recording for another viewer.", command_export},
+    {"inspect", COMMAND_INSPECT, "PID", "Explain why a process or a descendant hangs, without stopping it.",
+     command_inspect},
+    {"watch", COMMAND_WATCH, "", "Watch every process for crashes and hangs, and sample within a budget.",
+     command_watch},
+    {"report", COMMAND_REPORT, "FILE...", "Show the findings and the heap profile of recordings.",
+     command_report},
+    {"export", COMMAND_EXPORT, "--format F -o OUT FILE", "Convert a recording for another viewer.",
+     command_export},
     {"doctor", COMMAND_DOCTOR, "[PID]", "Check this host, or a process, before tracing.", command_doctor},
 };
 

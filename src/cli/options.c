@@ -39,42 +39,71 @@ struct option {
 };
 
 static const struct option table[] = {
-    {"json", "FILE", REPORTING | COMMAND_WATCH, VALUE_TEXT, FIELD(json), .help = "write JSON Lines too; - is stdout"},
+    {"json", "FILE", REPORTING | COMMAND_WATCH, VALUE_TEXT, FIELD(json),
+     .help = "write JSON Lines too; - is stdout"},
     {"record", "FILE", LIVE, VALUE_TEXT, FIELD(record), .help = "write a recording for report and export"},
-    {"record-limit", "SIZE", TRACING, VALUE_SIZE, FIELD(record_limit), "keep only the latest part of the recording", .least = MIN_RECORD_LIMIT},
-    {"duration", "SECONDS", LIVE | COMMAND_WATCH, VALUE_DURATION, FIELD(duration), "stop tracing after this long", .least = MILLISECOND},
-    {"hang-timeout", "SECONDS", REPORTING | COMMAND_WATCH, VALUE_DURATION, FIELD(hang_timeout), "how long without progress is a hang (default 5)", .least = 10 * MILLISECOND},
-    {"leaks", NULL, REPORTING | COMMAND_EXPORT, VALUE_NONE, FIELD(leaks), .help = "report the blocks that are still allocated at the end"},
-    {"error-exitcode", "N", REPORTING, VALUE_INTEGER, FIELD(error_exitcode), "exit with N if there was an error finding", .most = 255},
-    {"suppressions", "FILE", REPORTING | COMMAND_WATCH | COMMAND_EXPORT, VALUE_TEXT, FIELD(suppressions), .help = "leave out findings that match a kind:pattern line"},
-    {"depth", "N", TRACING, VALUE_INTEGER, FIELD(depth), "frames kept for each allocation and free (default 64)", .least = 4, .most = HW_MAX_FRAMES},
-    {"no-python", NULL, TRACING, VALUE_NONE, FIELD(no_python), .help = "keep Python frames out of allocation and free stacks"},
-    {"guard", "PATTERN", TRACING, VALUE_TEXT, FIELD(guard), .help = "catch writes past the end of blocks whose stack matches"},
-    {"buffer", "SIZE", TRACING, VALUE_SIZE, FIELD(buffer), "the ring buffer's size (default 16M)", .least = 4096, .most = 1 << 30},
-    {"user", "NAME", COMMAND_RUN, VALUE_TEXT, FIELD(user), .help = "run CMD as this user (default: whoever called sudo)"},
-    {"cgroup", "PATH", SCOPED, VALUE_TEXT, FIELD(cgroup), .help = "trace every process in this cgroup and below"},
+    {"record-limit", "SIZE", TRACING, VALUE_SIZE, FIELD(record_limit),
+     "keep only the latest part of the recording", .least = MIN_RECORD_LIMIT},
+    {"duration", "SECONDS", LIVE | COMMAND_WATCH, VALUE_DURATION, FIELD(duration),
+     "stop tracing after this long", .least = MILLISECOND},
+    {"hang-timeout", "SECONDS", REPORTING | COMMAND_WATCH, VALUE_DURATION, FIELD(hang_timeout),
+     "how long without progress is a hang (default 5)", .least = 10 * MILLISECOND},
+    {"leaks", NULL, REPORTING | COMMAND_EXPORT, VALUE_NONE, FIELD(leaks),
+     .help = "report the blocks that are still allocated at the end"},
+    {"error-exitcode", "N", REPORTING, VALUE_INTEGER, FIELD(error_exitcode),
+     "exit with N if there was an error finding", .most = 255},
+    {"suppressions", "FILE", REPORTING | COMMAND_WATCH | COMMAND_EXPORT, VALUE_TEXT, FIELD(suppressions),
+     .help = "leave out findings that match a kind:pattern line"},
+    {"depth", "N", TRACING, VALUE_INTEGER, FIELD(depth),
+     "frames kept for each allocation and free (default 64)", .least = 4, .most = HW_MAX_FRAMES},
+    {"no-python", NULL, TRACING, VALUE_NONE, FIELD(no_python),
+     .help = "keep Python frames out of allocation and free stacks"},
+    {"guard", "PATTERN", TRACING, VALUE_TEXT, FIELD(guard),
+     .help = "catch writes past the end of blocks whose stack matches"},
+    {"buffer", "SIZE", TRACING, VALUE_SIZE, FIELD(buffer), "the ring buffer's size (default 16M)",
+     .least = 4096, .most = 1 << 30},
+    {"user", "NAME", COMMAND_RUN, VALUE_TEXT, FIELD(user),
+     .help = "run CMD as this user (default: whoever called sudo)"},
+    {"cgroup", "PATH", SCOPED, VALUE_TEXT, FIELD(cgroup),
+     .help = "trace every process in this cgroup and below"},
     {"all", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(all), .help = "trace every process on the host"},
-    {"only-name", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.name), .help = "of a cgroup or the host: only processes with such a name"},
-    {"only-executable", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.executable), .help = "only those that run such a file"},
+    {"only-name", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.name),
+     .help = "of a cgroup or the host: only processes with such a name"},
+    {"only-executable", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.executable),
+     .help = "only those that run such a file"},
     {"only-user", "NAME", SCOPED, VALUE_TEXT, FIELD(filter.user), .help = "only those of this user"},
-    {"only-cgroup", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.cgroup), .help = "only those in such a cgroup"},
-    {"max-events", "N", COMMAND_ATTACH, VALUE_INTEGER, FIELD(max_events), "stop after about this many allocations and frees", .least = 1, .most = INT64_MAX},
-    {"budget", "PERCENT", COMMAND_WATCH, VALUE_PERCENT, FIELD(budget), .help = "of each process's CPU time, for sampling (default 1; 0 for none)"},
-    {"escalations", "N", COMMAND_WATCH, VALUE_INTEGER, FIELD(escalations), "instances traced in full after an allocator crash (default 3)", .most = 1000},
-    {"escalation-time", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(escalation_time), "and for how long after it (default 1h)", .least = SECOND},
-    {"spool", "DIR", COMMAND_WATCH, VALUE_TEXT, FIELD(spool), .help = "keep each finding and its recording here"},
-    {"spool-limit", "SIZE", COMMAND_WATCH, VALUE_SIZE, FIELD(spool_limit), "the oldest go beyond this (default 256M)", .least = 4096},
-    {"listen", "ADDR:PORT", COMMAND_WATCH, VALUE_TEXT, FIELD(listen), .help = "serve metrics and findings; a bare port means loopback"},
-    {"token-file", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(token_file), .help = "the bearer token for stacks beyond loopback"},
-    {"config", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(config), .help = "options as `name = value` lines, read again on SIGHUP"},
+    {"only-cgroup", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.cgroup),
+     .help = "only those in such a cgroup"},
+    {"max-events", "N", COMMAND_ATTACH, VALUE_INTEGER, FIELD(max_events),
+     "stop after about this many allocations and frees", .least = 1, .most = INT64_MAX},
+    {"budget", "PERCENT", COMMAND_WATCH, VALUE_PERCENT, FIELD(budget),
+     .help = "of each process's CPU time, for sampling (default 1; 0 for none)"},
+    {"escalations", "N", COMMAND_WATCH, VALUE_INTEGER, FIELD(escalations),
+     "instances traced in full after an allocator crash (default 3)", .most = 1000},
+    {"escalation-time", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(escalation_time),
+     "and for how long after it (default 1h)", .least = SECOND},
+    {"spool", "DIR", COMMAND_WATCH, VALUE_TEXT, FIELD(spool),
+     .help = "keep each finding and its recording here"},
+    {"spool-limit", "SIZE", COMMAND_WATCH, VALUE_SIZE, FIELD(spool_limit),
+     "the oldest go beyond this (default 256M)", .least = 4096},
+    {"listen", "ADDR:PORT", COMMAND_WATCH, VALUE_TEXT, FIELD(listen),
+     .help = "serve metrics and findings; a bare port means loopback"},
+    {"token-file", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(token_file),
+     .help = "the bearer token for stacks beyond loopback"},
+    {"config", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(config),
+     .help = "options as `name = value` lines, read again on SIGHUP"},
     /* Between the agent and its workers, and so without help. */
     {"as-worker", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_worker), .help = NULL},
     {"standby", "PROGRAM", COMMAND_ATTACH, VALUE_TEXT, FIELD(standby), .help = NULL},
-    {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often", .least = 10 * MILLISECOND},
+    {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often",
+     .least = 10 * MILLISECOND},
     {"html", "FILE", COMMAND_REPORT, VALUE_TEXT, FIELD(html), .help = "write one offline page too"},
-    {"debug-dir", "DIR", READING, VALUE_TEXTS, FIELD(debug_directories), .help = "look here for symbols that the host lacked"},
-    {"format", "F", COMMAND_EXPORT, VALUE_TEXT, FIELD(format), .help = "perfetto, chrome, pprof, folded or jsonl"},
-    {"output", "FILE", COMMAND_EXPORT, VALUE_TEXT, FIELD(output), "where to write; - is stdout", .letter = 'o'},
+    {"debug-dir", "DIR", READING, VALUE_TEXTS, FIELD(debug_directories),
+     .help = "look here for symbols that the host lacked"},
+    {"format", "F", COMMAND_EXPORT, VALUE_TEXT, FIELD(format),
+     .help = "perfetto, chrome, pprof, folded or jsonl"},
+    {"output", "FILE", COMMAND_EXPORT, VALUE_TEXT, FIELD(output), "where to write; - is stdout",
+     .letter = 'o'},
     {"help", NULL, ~0U, VALUE_NONE, FIELD(wants_help), "show this", .letter = 'h'},
 };
 
@@ -107,18 +136,23 @@ static char *set_value(struct options *options, const struct option *option, con
     case VALUE_DURATION:
         if (text_parse_duration(value, field) && is_in_range(option, *(uint64_t *)field))
             return NULL;
-        return must_format("needs a time of %llu ms or more, such as 5, 500ms or 2m, not `%s`", option->least / MILLISECOND, value);
+        return must_format("needs a time of %llu ms or more, such as 5, 500ms or 2m, not `%s`",
+                           option->least / MILLISECOND, value);
     case VALUE_SIZE:
         if (text_parse_size(value, field) && is_in_range(option, *(uint64_t *)field))
             return NULL;
         return must_format("needs a size from %s%s%s, such as 64M, not `%s`", text_bytes(option->least).text,
-                           option->most ? " to " : " up", option->most ? text_bytes(option->most).text : "", value);
+                           option->most ? " to " : " up", option->most ? text_bytes(option->most).text : "",
+                           value);
     case VALUE_PERCENT:
-        return parse_percent(value, field) ? NULL : must_format("needs a percentage from 0 to 100, such as 1 or 0.5%%, not `%s`", value);
+        return parse_percent(value, field)
+                   ? NULL
+                   : must_format("needs a percentage from 0 to 100, such as 1 or 0.5%%, not `%s`", value);
     default:
         if (text_parse_integer(value, (long)option->least, (long)option->most, field))
             return NULL;
-        return must_format("needs a whole number from %ld to %ld, not `%s`", (long)option->least, (long)option->most, value);
+        return must_format("needs a whole number from %ld to %ld, not `%s`", (long)option->least,
+                           (long)option->most, value);
     }
 }
 
@@ -128,7 +162,8 @@ static const struct option *find_option(const struct command *command, const cha
     for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
         if (!(option->commands & command->id))
             continue;
-        if (word[1] == '-' && length - 2 == strlen(option->name) && !strncmp(word + 2, option->name, length - 2)) {
+        if (word[1] == '-' && length - 2 == strlen(option->name) &&
+            !strncmp(word + 2, option->name, length - 2)) {
             *value = word[length] ? word + length + 1 : NULL;
             return option;
         }
@@ -146,12 +181,15 @@ static bool parse_option(struct options *options, const struct command *command,
     const char *word = **cursor, *value;
     const struct option *option = find_option(command, word, &value);
     if (!option) {
-        log_error("%s has no option %s; `heapwarden %s --help` lists them", command->name, word, command->name);
+        log_error("%s has no option %s; `heapwarden %s --help` lists them", command->name, word,
+                  command->name);
         return false;
     }
     if (option->kind != VALUE_NONE && !value && (*cursor)[1] && !text_starts_with((*cursor)[1], "--"))
         value = *++*cursor;
-    char *problem = option->kind != VALUE_NONE && !(value && *value) ? must_format("needs a value: %s", option->value_name) : set_value(options, option, value);
+    char *problem = option->kind != VALUE_NONE && !(value && *value)
+                        ? must_format("needs a value: %s", option->value_name)
+                        : set_value(options, option, value);
     if (problem)
         log_error("--%s %s", option->name, problem);
     bool ok = !problem;
@@ -175,7 +213,8 @@ static char *take_config_line(void *context, char *line)
     const char *unused;
     const struct option *option = find_option(options->given_to, word, &unused);
     if (!option || option->kind == VALUE_NONE || option->field == FIELD(config)) {
-        problem = must_format("`%s` is no setting; `heapwarden %s --help` lists them", word + 2, options->given_to->name);
+        problem = must_format("`%s` is no setting; `heapwarden %s --help` lists them", word + 2,
+                              options->given_to->name);
     } else if ((problem = *value ? set_value(options, option, value) : must_copy("needs a value"))) {
         char *detail = problem;
         problem = must_format("%s %s", option->name, detail);
@@ -203,12 +242,21 @@ static bool parse_words(struct options *options, const struct command *command, 
 
 bool options_parse(struct options *options, const struct command *command, char **arguments)
 {
-    *options = (struct options){.command = command->id, .given_to = command, .arguments = arguments, .hang_timeout = 5 * SECOND, .depth = 64,
-                                .buffer = 16 << 20, .error_exitcode = -1, .budget = 0.01, .escalations = 3, .escalation_time = 3600 * SECOND,
+    *options = (struct options){.command = command->id,
+                                .given_to = command,
+                                .arguments = arguments,
+                                .hang_timeout = 5 * SECOND,
+                                .depth = 64,
+                                .buffer = 16 << 20,
+                                .error_exitcode = -1,
+                                .budget = 0.01,
+                                .escalations = 3,
+                                .escalation_time = 3600 * SECOND,
                                 .spool_limit = 256 << 20};
     /* The command line wins over the file that it names. */
     if (!parse_words(options, command, arguments) ||
-        (options->config && !(file_read_lines(options->config, take_config_line, options) && parse_words(options, command, arguments))))
+        (options->config && !(file_read_lines(options->config, take_config_line, options) &&
+                              parse_words(options, command, arguments))))
         return false;
     vec_push(&options->operands, NULL);
     options->operands.count--;
@@ -229,7 +277,8 @@ void options_free(struct options *options)
 
 void options_print_help(FILE *out, const struct command *command)
 {
-    fprintf(out, "Usage: heapwarden %s [OPTIONS] %s\n%s\n\n", command->name, command->operands, command->summary);
+    fprintf(out, "Usage: heapwarden %s [OPTIONS] %s\n%s\n\n", command->name, command->operands,
+            command->summary);
     for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
         if (!(option->commands & command->id) || !option->help)
             continue;
@@ -258,6 +307,8 @@ char *options_cgroup(const struct options *options)
 {
     char *directory = cgroup_directory(options->cgroup);
     if (!directory)
-        log_error("%s is not a cgroup; give a directory under /sys/fs/cgroup, or a name from /proc/PID/cgroup", options->cgroup);
+        log_error(
+            "%s is not a cgroup; give a directory under /sys/fs/cgroup, or a name from /proc/PID/cgroup",
+            options->cgroup);
     return directory;
 }

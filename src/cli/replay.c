@@ -28,8 +28,10 @@ static void resolve_from_debug_files(void *context, struct catalog *catalog, uin
     struct map_entry *entry = map_put(&replay->symbolizers, id);
     if (!entry->pointer) {
         const struct module *module = catalog_module(catalog, id);
-        struct debug_search search = {catalog_text(catalog, module->path), catalog_text(catalog, module->identity),
-                                      module->flags & MODULE_HAS_BUILD_ID, -1, &replay->reporter.options->debug_directories, true};
+        struct debug_search search = {
+            catalog_text(catalog, module->path),          catalog_text(catalog, module->identity),
+            module->flags & MODULE_HAS_BUILD_ID,          -1,
+            &replay->reporter.options->debug_directories, true};
         entry->pointer = symbolizer_open(NULL, &search);
     }
     resolve_frame(catalog, frame, entry->pointer);
@@ -58,7 +60,8 @@ static bool read_all(struct replay *replay)
     bool ok = true;
     vec_each(path, &replay->reporter.options->operands) {
         struct reader *reader = ok ? reader_open(*path) : NULL;
-        ok = reader && reader_replay(reader, replay->reporter.catalog, (struct event_sink){take_event, replay}, show_progress);
+        ok = reader && reader_replay(reader, replay->reporter.catalog,
+                                     (struct event_sink){take_event, replay}, show_progress);
         reader_close(reader);
         analysis_end_session(replay->reporter.analysis);
     }
@@ -70,7 +73,8 @@ static bool read_all(struct replay *replay)
 static bool is_same_file(const char *a, const char *b)
 {
     struct stat first, second;
-    return b && !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    return b && !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }
 
 /* Before any output is opened, and so emptied. */
@@ -93,7 +97,9 @@ static bool check_inputs(const struct options *options, const char *output)
     }
     vec_each(directory, &options->debug_directories) {
         if (stat(*directory, &status) || !S_ISDIR(status.st_mode)) {
-            log_error("%s is not a directory; give --debug-dir one that holds debug files or unstripped programs", *directory);
+            log_error(
+                "%s is not a directory; give --debug-dir one that holds debug files or unstripped programs",
+                *directory);
             return false;
         }
     }
@@ -119,7 +125,8 @@ static int run_replay(struct replay *replay, FILE *out)
     return ok ? reporter_exit_status(reporter) : EXIT_TOOL_FAILED;
 }
 
-int replay(const struct options *options, const struct export_format *format, const char *path, const char *option)
+int replay(const struct options *options, const struct export_format *format, const char *path,
+           const char *option)
 {
     if (!check_inputs(options, path))
         return EXIT_TOOL_FAILED;

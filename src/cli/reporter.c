@@ -13,7 +13,8 @@ FILE *output_open(const char *path, const char *option, const char *mode)
 {
     FILE *file = strcmp(path, "-") != 0 ? fopen(path, mode) : stdout;
     if (!file)
-        log_error("cannot write %s: %s; give %s a path in a writable directory", path, strerror(errno), option);
+        log_error("cannot write %s: %s; give %s a path in a writable directory", path, strerror(errno),
+                  option);
     return file;
 }
 
@@ -54,13 +55,17 @@ static void on_occurred(void *context, const struct finding *finding, const stru
 
 bool reporter_open(struct reporter *reporter, const struct options *options)
 {
-    *reporter = (struct reporter){.options = options, .catalog = catalog_new(), .wants_leaks = options->leaks,
+    *reporter = (struct reporter){.options = options,
+                                  .catalog = catalog_new(),
+                                  .wants_leaks = options->leaks,
                                   .is_deferred = options->command == COMMAND_REPORT};
-    reporter->analysis = analysis_new(reporter->catalog, (struct analysis_listener){on_found, on_occurred, reporter});
+    reporter->analysis =
+        analysis_new(reporter->catalog, (struct analysis_listener){on_found, on_occurred, reporter});
     if ((options->suppressions && !suppressions_read(options->suppressions, &reporter->suppressions)) ||
         (options->json && !(reporter->json = output_open(options->json, "--json", "we"))))
         return false;
-    bool is_stdout_taken = options->command == COMMAND_RUN || reporter->json == stdout || (options->html && !strcmp(options->html, "-"));
+    bool is_stdout_taken = options->command == COMMAND_RUN || reporter->json == stdout ||
+                           (options->html && !strcmp(options->html, "-"));
     if (options->command != COMMAND_EXPORT)
         reporter->text = text_report_to(is_stdout_taken ? stderr : stdout);
     return true;
@@ -80,7 +85,8 @@ static void show_blind_spots(struct reporter *reporter)
     const u32_vec *spots = &reporter->analysis->model->blind_spots;
     struct text_report text = reporter->text.out ? reporter->text : text_report_to(stderr);
     for (; reporter->blind_spots_shown < spots->count; reporter->blind_spots_shown++) {
-        text_put(&text, STYLE_WARNING, "heapwarden: blind spot: %s", catalog_text(reporter->catalog, spots->items[reporter->blind_spots_shown]));
+        text_put(&text, STYLE_WARNING, "heapwarden: blind spot: %s",
+                 catalog_text(reporter->catalog, spots->items[reporter->blind_spots_shown]));
         text_end_line(&text);
         fflush(text.out);
     }
@@ -108,7 +114,8 @@ bool reporter_finish(struct reporter *reporter)
         if (reporter->is_deferred && !(*finding)->is_suppressed)
             put_finding(reporter, *finding);
     if (reporter->text.out && reporter->leaks_seen > LEAKS_IN_TEXT) {
-        text_put(&reporter->text, STYLE_PLAIN, "heapwarden: %zu smaller leaks are listed only by --json", reporter->leaks_seen - LEAKS_IN_TEXT);
+        text_put(&reporter->text, STYLE_PLAIN, "heapwarden: %zu smaller leaks are listed only by --json",
+                 reporter->leaks_seen - LEAKS_IN_TEXT);
         text_end_line(&reporter->text);
     }
     if (reporter->is_deferred)

@@ -30,7 +30,8 @@ static int supervise(struct session *session, const struct child *child)
     bool is_written = session_finish(session);
     while (!has_ended) {
         poll(&(struct pollfd){session->signals, POLLIN, 0}, 1, -1);
-        has_ended = read(session->signals, &signal, sizeof(signal)) == sizeof(signal) && handle_signal(child, &signal, &status);
+        has_ended = read(session->signals, &signal, sizeof(signal)) == sizeof(signal) &&
+                    handle_signal(child, &signal, &status);
     }
 
     long error_exitcode = session->reporter.options->error_exitcode;
@@ -54,7 +55,8 @@ int command_run(const struct options *options)
     if (!status) {
         struct session session;
         status = EXIT_RUN_FAILED;
-        if (session_open(&session, options) && capture_launch(session.capture, (uint32_t)child.pid, child.program)) {
+        if (session_open(&session, options) &&
+            capture_launch(session.capture, (uint32_t)child.pid, child.program)) {
             child_release(&child);
             status = supervise(&session, &child);
         }

@@ -20,12 +20,14 @@ static void take_event(void *context, const struct event *event)
 static struct module_source find_source(void *context, uint32_t module)
 {
     const struct module_file *file = capture_module_file(((struct session *)context)->capture, module);
-    return file ? (struct module_source){file->binary->file, module_file_search(file)} : (struct module_source){0};
+    return file ? (struct module_source){file->binary->file, module_file_search(file)}
+                : (struct module_source){0};
 }
 
 int signals_take_over(enum command_id command)
 {
-    static const int always[] = {SIGINT, SIGTERM, SIGHUP}, for_the_target[] = {SIGCHLD, SIGQUIT, SIGUSR1, SIGUSR2};
+    static const int always[] = {SIGINT, SIGTERM, SIGHUP},
+                     for_the_target[] = {SIGCHLD, SIGQUIT, SIGUSR1, SIGUSR2};
     sigset_t set;
     sigemptyset(&set);
     for (size_t i = 0; i < COUNT_OF(always); i++)
@@ -41,12 +43,17 @@ int signals_take_over(enum command_id command)
 
 bool session_open(struct session *session, const struct options *options)
 {
-    *session = (struct session){.signals = signals_take_over(options->command), .deadline = UINT64_MAX, .next_top = UINT64_MAX};
+    *session = (struct session){
+        .signals = signals_take_over(options->command), .deadline = UINT64_MAX, .next_top = UINT64_MAX};
     if (!reporter_open(&session->reporter, options))
         return false;
     const struct model *model = session->reporter.analysis->model;
-    struct capture_options capture = {.only_looks = options->command == COMMAND_INSPECT, .no_python = options->no_python, .guard = options->guard, .depth = (uint32_t)options->depth,
-                                      .ring_size = options->buffer, .hang_timeout = options->hang_timeout};
+    struct capture_options capture = {.only_looks = options->command == COMMAND_INSPECT,
+                                      .no_python = options->no_python,
+                                      .guard = options->guard,
+                                      .depth = (uint32_t)options->depth,
+                                      .ring_size = options->buffer,
+                                      .hang_timeout = options->hang_timeout};
     struct recorder_options recorder = {options->record, options->record_limit, find_source, session};
     if (!(session->capture = capture_open(&capture, model, (struct event_sink){take_event, session})) ||
         (options->record && !(session->recorder = recorder_open(&recorder, model))))
@@ -61,9 +68,12 @@ static void stop_recording(struct session *session)
     session->recorder = NULL;
     if (!error)
         return;
-    char *text = must_format("the recording %s is incomplete: %s", session->reporter.options->record, strerror(error));
-    reporter_take(&session->reporter, &(struct event){.type = EVENT_BLIND_SPOT, .time = session->reporter.analysis->model->time,
-                                                      .text = catalog_add_text(session->reporter.catalog, text)});
+    char *text =
+        must_format("the recording %s is incomplete: %s", session->reporter.options->record, strerror(error));
+    reporter_take(&session->reporter,
+                  &(struct event){.type = EVENT_BLIND_SPOT,
+                                  .time = session->reporter.analysis->model->time,
+                                  .text = catalog_add_text(session->reporter.catalog, text)});
     free(text);
 }
 
@@ -88,7 +98,8 @@ void session_start_clock(struct session *session)
 bool session_is_over_time(const struct session *session)
 {
     uint64_t max_events = (uint64_t)session->reporter.options->max_events;
-    return clock_now() >= session->deadline || (max_events && session->reporter.analysis->model->events >= max_events);
+    return clock_now() >= session->deadline ||
+           (max_events && session->reporter.analysis->model->events >= max_events);
 }
 
 /* A hung target is often killed together with its tracer, so a finding does not wait. */
@@ -110,11 +121,13 @@ bool session_step(struct session *session, struct signalfd_siginfo *signal)
     /* A hot process runs through its allowance in milliseconds. */
     if (session->reporter.options->max_events)
         next = MIN(next, now + MILLISECOND);
-    bool has_signal = capture_poll(session->capture, session->signals, next > now && !session->is_hurried ? next - now : 0);
+    bool has_signal =
+        capture_poll(session->capture, session->signals, next > now && !session->is_hurried ? next - now : 0);
     now = clock_now();
     keep_recording(session, now);
     if (now >= session->next_top) {
-        text_put_growth(&session->reporter.text, session->reporter.analysis->model, &session->live_at_last_top);
+        text_put_growth(&session->reporter.text, session->reporter.analysis->model,
+                        &session->live_at_last_top);
         session->next_top = now + session->reporter.options->top;
     }
     return has_signal && read(session->signals, signal, sizeof(*signal)) == sizeof(*signal);

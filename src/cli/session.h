@@ -12,7 +12,7 @@ struct session {
     struct capture *capture;
     struct recorder *recorder;
     int signals;
-    bool is_hurried; /* steps do not wait, because the caller does */
+    bool is_hurried;   /* steps do not wait, because the caller does */
     uint64_t deadline; /* of --duration */
     uint64_t next_flush, next_top;
     size_t findings_flushed;

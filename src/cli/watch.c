@@ -53,12 +53,19 @@ static bool start(struct watch *watch, const struct options *options)
         return false;
     if (options->json && !(watch->json = output_open(options->json, "--json", "ae")))
         return false;
-    struct agent_settings settings = {
-        .cgroup = watch->cgroup, .filter = options->filter, .budget = options->budget, .hang_timeout = options->hang_timeout,
-        .escalation_time = options->escalation_time, .escalation_instances = (uint32_t)options->escalations, .spool = options->spool,
-        .suppressions = options->suppressions, .spool_limit = options->spool_limit, .json = watch->json,
-        .text = text_report_to(watch->json == stdout ? stderr : stdout)};
-    return (!options->listen || (watch->server = server_open(options->listen, options->token_file, routes, &watch->agent))) &&
+    struct agent_settings settings = {.cgroup = watch->cgroup,
+                                      .filter = options->filter,
+                                      .budget = options->budget,
+                                      .hang_timeout = options->hang_timeout,
+                                      .escalation_time = options->escalation_time,
+                                      .escalation_instances = (uint32_t)options->escalations,
+                                      .spool = options->spool,
+                                      .suppressions = options->suppressions,
+                                      .spool_limit = options->spool_limit,
+                                      .json = watch->json,
+                                      .text = text_report_to(watch->json == stdout ? stderr : stdout)};
+    return (!options->listen ||
+            (watch->server = server_open(options->listen, options->token_file, routes, &watch->agent))) &&
            agent_start(&watch->agent, &settings);
 }
 

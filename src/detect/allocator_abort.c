@@ -4,11 +4,13 @@
 #include "base/text.h"
 #include "detect/detector.h"
 
-static void add_other_allocator(const struct catalog *catalog, const struct space *space, struct finding *finding)
+static void add_other_allocator(const struct catalog *catalog, const struct space *space,
+                                struct finding *finding)
 {
     vec_each(mapping, &space->mappings)
         if (!space->heap.is_complete && catalog_module(catalog, mapping->module)->flags & MODULE_ALLOCATOR)
-            text_append(&finding->hint, " %s is loaded beside libc, so this may be one allocator's block given to another.",
+            text_append(&finding->hint,
+                        " %s is loaded beside libc, so this may be one allocator's block given to another.",
                         catalog_module_name(catalog, mapping->module));
 }
 
@@ -20,8 +22,9 @@ static void report_abort(struct analysis *analysis, const struct process *proces
         return;
     finding->address = event->address;
     finding_set_stack(finding, STACK_MAIN, event->stack, "It happened");
-    finding->message = must_format("the allocator %s in a call from %s", event->size == SIGABRT ? "aborted" : "crashed",
-                                   stack_culprit(catalog, event->stack));
+    finding->message =
+        must_format("the allocator %s in a call from %s", event->size == SIGABRT ? "aborted" : "crashed",
+                    stack_culprit(catalog, event->stack));
     if (event->text) {
         finding->last_words = catalog_text(catalog, event->text);
         text_append(&finding->message, ": %s", finding->last_words);
@@ -31,7 +34,8 @@ static void report_abort(struct analysis *analysis, const struct process *proces
         finding_describe_block(analysis, finding, block);
     finding->hint = must_copy(
         process->space->heap.is_complete
-            ? "Every call was valid, so something wrote to memory that it did not own: a freed block, or past "
+            ? "Every call was valid, so something wrote to memory that it did not own: a freed block, or "
+              "past "
               "the end of a live one. AddressSanitizer finds such a write, where a rebuild is possible."
             : "The cause may be older than the tracing. `heapwarden run` sees the history of every block.");
     add_other_allocator(catalog, process->space, finding);

@@ -7,7 +7,8 @@
 
 static const struct mapping *find_newcomer(const struct space *space, uint32_t owner, uint32_t receiver)
 {
-    const struct mapping *first = space_find_allocator(space, owner), *second = space_find_allocator(space, receiver);
+    const struct mapping *first = space_find_allocator(space, owner),
+                         *second = space_find_allocator(space, receiver);
     if (first && first->load_stack && (!second || !second->load_stack || first > second))
         return first;
     return second && second->load_stack ? second : NULL;
@@ -19,9 +20,10 @@ static void add_cause(struct analysis *analysis, const struct process *process, 
     const struct catalog *catalog = analysis->catalog;
     const struct mapping *newcomer = find_newcomer(process->space, owner, receiver);
     if (!newcomer) {
-        finding->hint = must_format("Both allocators were there from the start, and modules are bound to different "
-                                    "ones: look for RTLD_DEEPBIND, -Bsymbolic, or a set of replaced operators that "
-                                    "lacks a member. `heapwarden doctor PID` lists the bindings.");
+        finding->hint =
+            must_format("Both allocators were there from the start, and modules are bound to different "
+                        "ones: look for RTLD_DEEPBIND, -Bsymbolic, or a set of replaced operators that "
+                        "lacks a member. `heapwarden doctor PID` lists the bindings.");
         return;
     }
     const char *name = catalog_allocator_name(catalog, newcomer->allocator);
@@ -34,8 +36,10 @@ static void add_cause(struct analysis *analysis, const struct process *process, 
                                     "libraries. Start the program with LD_PRELOAD=%s, or do without it.",
                                     catalog_module_path(catalog, newcomer->module));
     else
-        finding->hint = must_format("%s has an allocator of its own. Let each block be freed by the module that "
-                                    "allocated it.", catalog_module_name(catalog, newcomer->module));
+        finding->hint =
+            must_format("%s has an allocator of its own. Let each block be freed by the module that "
+                        "allocated it.",
+                        catalog_module_name(catalog, newcomer->module));
 }
 
 /* Two copies of one allocator need their files to tell them apart. */
@@ -44,11 +48,12 @@ static char *full_name(const struct catalog *catalog, uint32_t allocator, bool w
     const char *name = catalog_allocator_name(catalog, allocator);
     if (!with_module)
         return must_copy(name);
-    return must_format("the %s in %s", name, catalog_module_name(catalog, catalog->allocators.items[allocator].module));
+    return must_format("the %s in %s", name,
+                       catalog_module_name(catalog, catalog->allocators.items[allocator].module));
 }
 
-void report_allocator_mismatch(struct analysis *analysis, const struct process *process, const struct event *event,
-                               const struct block *block, uint32_t owner)
+void report_allocator_mismatch(struct analysis *analysis, const struct process *process,
+                               const struct event *event, const struct block *block, uint32_t owner)
 {
     struct catalog *catalog = analysis->catalog;
     struct finding *finding = finding_begin_at(analysis, process, FINDING_ALLOCATOR_MISMATCH, event->stack);
@@ -60,14 +65,17 @@ void report_allocator_mismatch(struct analysis *analysis, const struct process *
     finding_set_stack(finding, STACK_MAIN, event->stack, "Given to %s", finding->freed_by);
 
     bool are_namesakes = !strcmp(finding->allocator, finding->freed_by);
-    char *from = full_name(catalog, owner, are_namesakes), *to = full_name(catalog, event->allocator, are_namesakes);
+    char *from = full_name(catalog, owner, are_namesakes),
+         *to = full_name(catalog, event->allocator, are_namesakes);
     const char *culprit = stack_culprit(catalog, event->stack);
     if (block) {
         finding_describe_block(analysis, finding, block);
         finding_set_stack(finding, STACK_ALLOC, block->stack, "Allocated from %s", finding->allocator);
-        finding->message = must_format("%s gives %s a %" PRIu64 "-byte block from %s", culprit, to, finding->size, from);
+        finding->message =
+            must_format("%s gives %s a %" PRIu64 "-byte block from %s", culprit, to, finding->size, from);
     } else {
-        finding->message = must_format("%s gives %s a block from before tracing began, most likely from %s", culprit, to, from);
+        finding->message = must_format("%s gives %s a block from before tracing began, most likely from %s",
+                                       culprit, to, from);
     }
     add_cause(analysis, process, finding, owner, event->allocator);
     finding_publish(analysis, finding);

@@ -69,7 +69,9 @@ void analysis_end_session(struct analysis *analysis)
     struct map running;
     map_copy(&running, &analysis->model->processes);
     map_each(entry, &running)
-        analysis_take(analysis, &(struct event){.type = EVENT_DETACH, .pid = (uint32_t)entry->key, .time = analysis->model->time});
+        analysis_take(analysis, &(struct event){.type = EVENT_DETACH,
+                                                .pid = (uint32_t)entry->key,
+                                                .time = analysis->model->time});
     map_free(&running);
 }
 
@@ -97,8 +99,8 @@ static void tell_occurrence(const struct analysis *analysis, const struct findin
         analysis->listener.occurred(analysis->listener.context, finding, analysis->event);
 }
 
-struct finding *finding_begin(struct analysis *analysis, const struct process *process, enum finding_kind kind,
-                              uint64_t identity)
+struct finding *finding_begin(struct analysis *analysis, const struct process *process,
+                              enum finding_kind kind, uint64_t identity)
 {
     uint64_t fingerprint = hash_combine(hash_string(finding_kinds[kind].name), identity);
     fingerprint += !fingerprint;
@@ -110,7 +112,8 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
     }
     if (analysis->findings.in_order.count >= MAX_FINDINGS) {
         uint32_t text = catalog_add_text(analysis->catalog, "findings beyond the first 10000 were dropped");
-        model_apply(analysis->model, NULL, &(struct event){.type = EVENT_BLIND_SPOT, .text = text, .time = analysis->model->time});
+        model_apply(analysis->model, NULL,
+                    &(struct event){.type = EVENT_BLIND_SPOT, .text = text, .time = analysis->model->time});
         return NULL;
     }
 
@@ -132,7 +135,8 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
 struct finding *finding_begin_at(struct analysis *analysis, const struct process *process,
                                  enum finding_kind kind, uint32_t stack)
 {
-    return finding_begin(analysis, process, kind, stack_fingerprint(analysis->catalog, stack, FINGERPRINT_FRAMES));
+    return finding_begin(analysis, process, kind,
+                         stack_fingerprint(analysis->catalog, stack, FINGERPRINT_FRAMES));
 }
 
 void finding_publish(struct analysis *analysis, struct finding *finding)

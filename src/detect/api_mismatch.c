@@ -30,14 +30,18 @@ void detect_api_mismatch(struct analysis *analysis, const struct process *proces
     finding_set_stack(finding, STACK_MAIN, event->stack, "Released with %s", released);
     finding_set_stack(finding, STACK_ALLOC, block->stack, "Allocated with %s", made);
     if (block->api == event->detail) {
-        finding->message = must_format("%s deletes a %" PRIu64 "-byte block as if it had %" PRIu64 " bytes", culprit,
-                                       finding->size, event->size);
-        finding->hint = must_copy("Delete an object as the type that it was made as, or give its base class a "
-                                  "virtual destructor. tcmalloc and jemalloc trust this size.");
+        finding->message = must_format("%s deletes a %" PRIu64 "-byte block as if it had %" PRIu64 " bytes",
+                                       culprit, finding->size, event->size);
+        finding->hint =
+            must_copy("Delete an object as the type that it was made as, or give its base class a "
+                      "virtual destructor. tcmalloc and jemalloc trust this size.");
     } else {
-        finding->message = must_format("%s uses %s on a %" PRIu64 "-byte block from %s", culprit, released, finding->size, made);
-        finding->hint = must_format("Release a block from %s with %s. The wrong form may work with one allocator "
-                                    "and corrupt another.", made, api_release_name(block->api));
+        finding->message = must_format("%s uses %s on a %" PRIu64 "-byte block from %s", culprit, released,
+                                       finding->size, made);
+        finding->hint =
+            must_format("Release a block from %s with %s. The wrong form may work with one allocator "
+                        "and corrupt another.",
+                        made, api_release_name(block->api));
     }
     finding_publish(analysis, finding);
 }

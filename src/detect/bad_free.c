@@ -16,22 +16,27 @@ static struct finding *begin(struct analysis *analysis, struct process *process,
     struct finding *finding = finding_begin_at(analysis, process, kind, event->stack);
     if (finding) {
         finding->address = event->address;
-        finding_set_stack(finding, STACK_MAIN, event->stack, kind == FINDING_DOUBLE_FREE ? "Freed again" : "Freed");
+        finding_set_stack(finding, STACK_MAIN, event->stack,
+                          kind == FINDING_DOUBLE_FREE ? "Freed again" : "Freed");
     }
     return finding;
 }
 
 /* The free on record may itself have been the stale one, aimed at the block that was there before. */
-static bool add_earlier_life(const struct analysis *analysis, struct finding *finding, const struct life *life)
+static bool add_earlier_life(const struct analysis *analysis, struct finding *finding,
+                             const struct life *life)
 {
     const struct life *earlier = heap_find_life(&analysis->model->books, life->block.life);
     if (!earlier || earlier->address != life->address)
         return false;
-    finding_set_stack(finding, STACK_EARLIER_FREE, earlier->free_stack, "Before that, the address held a block that was freed");
-    finding_set_moment(finding, STACK_EARLIER_FREE, earlier->free_tid, heap_time_of(earlier->free_tick, finding->time));
-    finding_set_stack(finding, STACK_EARLIER_ALLOC, earlier->block.stack, "That block, of %" PRIu64 " bytes, was allocated",
-                      (uint64_t)earlier->block.size);
-    finding_set_moment(finding, STACK_EARLIER_ALLOC, earlier->block.tid, heap_time_of(earlier->block.tick, finding->time));
+    finding_set_stack(finding, STACK_EARLIER_FREE, earlier->free_stack,
+                      "Before that, the address held a block that was freed");
+    finding_set_moment(finding, STACK_EARLIER_FREE, earlier->free_tid,
+                       heap_time_of(earlier->free_tick, finding->time));
+    finding_set_stack(finding, STACK_EARLIER_ALLOC, earlier->block.stack,
+                      "That block, of %" PRIu64 " bytes, was allocated", (uint64_t)earlier->block.size);
+    finding_set_moment(finding, STACK_EARLIER_ALLOC, earlier->block.tid,
+                       heap_time_of(earlier->block.tick, finding->time));
     return true;
 }
 
@@ -51,8 +56,9 @@ static void report_double_free(struct analysis *analysis, struct process *proces
     if (block->is_partial)
         text_append(&finding->message, "; it was allocated before tracing began");
 
-    text_append(&finding->hint, "Give the block one owner, and clear the pointer where it is first freed. After a "
-                                "realloc, only the pointer that it returned is valid.");
+    text_append(&finding->hint,
+                "Give the block one owner, and clear the pointer where it is first freed. After a "
+                "realloc, only the pointer that it returned is valid.");
     const struct life *life = heap_find_life(&analysis->model->books, block->life);
     if (life)
         finding_set_moment(finding, STACK_FREE, life->free_tid, heap_time_of(life->free_tick, finding->time));
@@ -62,8 +68,8 @@ static void report_double_free(struct analysis *analysis, struct process *proces
     finding_publish(analysis, finding);
 }
 
-static void add_libstdcxx_copies(struct analysis *analysis, const struct process *process, struct finding *finding,
-                                 uint32_t owner, uint32_t stack)
+static void add_libstdcxx_copies(struct analysis *analysis, const struct process *process,
+                                 struct finding *finding, uint32_t owner, uint32_t stack)
 {
     const struct catalog *catalog = analysis->catalog;
     if (!(catalog_module(catalog, owner)->flags & MODULE_HAS_LIBSTDCXX))
@@ -78,11 +84,12 @@ static void add_libstdcxx_copies(struct analysis *analysis, const struct process
     }
     if (!other)
         return;
-    text_append(&finding->message, "; %s and %s each carry their own libstdc++", catalog_module_name(catalog, owner),
-                catalog_module_name(catalog, other));
-    finding->hint = must_copy("One copy of libstdc++ does not recognize the other's static objects, such as the "
-                              "empty string. Link both modules to the shared libstdc++, or pass no C++ objects "
-                              "between them.");
+    text_append(&finding->message, "; %s and %s each carry their own libstdc++",
+                catalog_module_name(catalog, owner), catalog_module_name(catalog, other));
+    finding->hint =
+        must_copy("One copy of libstdc++ does not recognize the other's static objects, such as the "
+                  "empty string. Link both modules to the shared libstdc++, or pass no C++ objects "
+                  "between them.");
 }
 
 static void describe_static(struct analysis *analysis, const struct process *process, struct finding *finding,
@@ -98,8 +105,9 @@ static void describe_static(struct analysis *analysis, const struct process *pro
         text_append(&finding->message, " (at offset 0x%" PRIx64 ")", event->address - mapping->bias);
     add_libstdcxx_copies(analysis, process, finding, mapping->module, event->stack);
     if (!finding->hint)
-        finding->hint = must_copy("A global or a string literal is not a heap block. Copy it before handing it to "
-                                  "an owner that frees it.");
+        finding->hint =
+            must_copy("A global or a string literal is not a heap block. Copy it before handing it to "
+                      "an owner that frees it.");
 }
 
 static void describe_interior(struct analysis *analysis, struct finding *finding, const struct event *event,
@@ -108,10 +116,12 @@ static void describe_interior(struct analysis *analysis, struct finding *finding
     uint64_t distance = event->address - container.address;
     finding->region = "interior";
     finding_describe_block(analysis, finding, container.block);
-    text_append(&finding->message, "a pointer %" PRIu64 " byte%s into a %" PRIu64 "-byte block from %s", distance,
-                text_plural(distance), finding->size, stack_culprit(analysis->catalog, container.block->stack));
-    finding->hint = must_copy("Free the pointer that the allocator returned, and advance a copy. An array from "
-                              "new[] needs delete[], and a base class needs a virtual destructor.");
+    text_append(&finding->message, "a pointer %" PRIu64 " byte%s into a %" PRIu64 "-byte block from %s",
+                distance, text_plural(distance), finding->size,
+                stack_culprit(analysis->catalog, container.block->stack));
+    finding->hint =
+        must_copy("Free the pointer that the allocator returned, and advance a copy. An array from "
+                  "new[] needs delete[], and a base class needs a virtual destructor.");
 }
 
 static bool is_on_stack(const struct space *space, const struct event *event)
@@ -131,12 +141,14 @@ static void report_invalid_free(struct analysis *analysis, struct process *proce
     if (event->flags & FREE_UNMAPPED) {
         finding->region = "unmapped";
         text_append(&finding->message, "0x%" PRIx64 ", where nothing is mapped", event->address);
-        finding->hint = must_copy("The pointer is uninitialized, overwritten, or no pointer at all. If two modules "
-                                  "share a header-only allocator, build them with the same alignment flags.");
+        finding->hint =
+            must_copy("The pointer is uninitialized, overwritten, or no pointer at all. If two modules "
+                      "share a header-only allocator, build them with the same alignment flags.");
     } else if (is_on_stack(process->space, event)) {
         finding->region = "stack";
         text_append(&finding->message, "an address on a thread's stack");
-        finding->hint = must_copy("A local variable is not a heap block. Copy it before handing it to an owner that frees it.");
+        finding->hint = must_copy(
+            "A local variable is not a heap block. Copy it before handing it to an owner that frees it.");
     } else if (container.block) {
         describe_interior(analysis, finding, event, container);
     } else if (mapping) {
@@ -144,8 +156,9 @@ static void report_invalid_free(struct analysis *analysis, struct process *proce
     } else {
         finding->region = "mapped";
         text_append(&finding->message, "memory that no allocator returned");
-        finding->hint = must_copy("Give memory back to where it came from: mmap needs munmap, and a pool's block "
-                                  "needs that pool.");
+        finding->hint =
+            must_copy("Give memory back to where it came from: mmap needs munmap, and a pool's block "
+                      "needs that pool.");
     }
     finding_publish(analysis, finding);
 }
@@ -188,10 +201,13 @@ static bool judge(struct analysis *analysis, struct process *process, const stru
     }
 
     struct located_block container = ledger_find_container(&space->heap.ledger, event->address);
-    /* Inside another allocator's block, an unknown pointer may be a nested allocator's from before the attach. */
-    bool is_inside = container.block && !container.block->is_unsure && container.block->allocator == event->allocator;
-    if (is_inside || (container.block && is_fatal) || space->heap.is_complete || event->flags & FREE_UNMAPPED ||
-        is_on_stack(space, event) || space_find_mapping(space, event->address)) {
+    /* Inside another allocator's block, an unknown pointer may be a nested allocator's from before the
+     * attach. */
+    bool is_inside =
+        container.block && !container.block->is_unsure && container.block->allocator == event->allocator;
+    if (is_inside || (container.block && is_fatal) || space->heap.is_complete ||
+        event->flags & FREE_UNMAPPED || is_on_stack(space, event) ||
+        space_find_mapping(space, event->address)) {
         report_invalid_free(analysis, process, event, container);
         return true;
     }

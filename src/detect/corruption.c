@@ -42,16 +42,23 @@ void detect_corruption(struct analysis *analysis, struct process *process, const
     if (block) {
         const char *origin = stack_culprit(catalog, block->stack);
         describe_culprit(analysis, finding, damage->extra, block);
-        finding->message = must_format("something wrote past the end of a %" PRIu64 "-byte block from %s, over the "
-                                       "allocator's bytes at 0x%" PRIx64, finding->size, origin, damage->address);
-        finding->hint = must_format("Compare the block's size with what is written to it; the call that found the "
-                                    "damage is a bystander. To catch the write itself, run again with --guard '%s'.", origin);
+        finding->message =
+            must_format("something wrote past the end of a %" PRIu64 "-byte block from %s, over the "
+                        "allocator's bytes at 0x%" PRIx64,
+                        finding->size, origin, damage->address);
+        finding->hint =
+            must_format("Compare the block's size with what is written to it; the call that found the "
+                        "damage is a bystander. To catch the write itself, run again with --guard '%s'.",
+                        origin);
     } else {
         finding->address = damage->address;
-        finding->message = must_format("the allocator's bytes at 0x%" PRIx64 " were overwritten, and no block "
-                                       "before them is on record", damage->address);
-        finding->hint = must_copy("Either a write went below the start of the block after these bytes, or the "
-                                  "block before them is older than the tracing: `heapwarden run` sees them all.");
+        finding->message =
+            must_format("the allocator's bytes at 0x%" PRIx64 " were overwritten, and no block "
+                        "before them is on record",
+                        damage->address);
+        finding->hint =
+            must_copy("Either a write went below the start of the block after these bytes, or the "
+                      "block before them is older than the tracing: `heapwarden run` sees them all.");
     }
     finding_publish(analysis, finding);
 }
@@ -59,12 +66,15 @@ void detect_corruption(struct analysis *analysis, struct process *process, const
 void detect_stray_write(struct analysis *analysis, struct process *process, const struct event *event)
 {
     const struct heap *heap = &process->space->heap;
-    const struct block *block = ledger_find(&heap->ledger, event->extra), *next = ledger_find(&heap->ledger, event->address);
+    const struct block *block = ledger_find(&heap->ledger, event->extra),
+                       *next = ledger_find(&heap->ledger, event->address);
     if (!block || block->is_freed)
         return;
     /* Allocators that keep no headers put the next block right there, and its owner may write to it. */
-    bool may_be_neighbours = next ? !next->is_freed : !heap->is_complete && block->size % 8 == 0 &&
-                                                      strcmp(catalog_allocator_name(analysis->catalog, block->allocator), "glibc") != 0;
+    bool may_be_neighbours =
+        next ? !next->is_freed
+             : !heap->is_complete && block->size % 8 == 0 &&
+                   strcmp(catalog_allocator_name(analysis->catalog, block->allocator), "glibc") != 0;
     struct finding *finding = may_be_neighbours ? NULL : begin(analysis, process, block, 0);
     if (!finding)
         return;
@@ -72,8 +82,8 @@ void detect_stray_write(struct analysis *analysis, struct process *process, cons
     describe_culprit(analysis, finding, event->extra, block);
     finding_set_stack(finding, STACK_MAIN, event->stack, "Written");
     finding_set_stack(finding, STACK_WRITE, event->stack, "Written");
-    finding->message = must_format("%s writes past the end of a %" PRIu64 "-byte block from %s", writer, finding->size,
-                                   stack_culprit(analysis->catalog, block->stack));
+    finding->message = must_format("%s writes past the end of a %" PRIu64 "-byte block from %s", writer,
+                                   finding->size, stack_culprit(analysis->catalog, block->stack));
     finding->hint = must_format("Make the block larger, or make %s write less.", writer);
     finding_publish(analysis, finding);
 }

@@ -17,11 +17,14 @@ void detect_cuda_after_fork(struct analysis *analysis, struct process *process, 
     struct catalog *catalog = analysis->catalog;
     const char *culprit = stack_culprit(catalog, stack_skip_role(catalog, event->stack, FRAME_CUDA));
     if (use->stack)
-        finding->message = must_format("%s uses CUDA in a forked child, after %s initialized it in process %u", culprit,
-                                       stack_culprit(catalog, stack_skip_role(catalog, use->stack, FRAME_CUDA)), use->pid);
+        finding->message =
+            must_format("%s uses CUDA in a forked child, after %s initialized it in process %u", culprit,
+                        stack_culprit(catalog, stack_skip_role(catalog, use->stack, FRAME_CUDA)), use->pid);
     else
-        finding->message = must_format("%s uses CUDA in a forked child of process %u, which had initialized it "
-                                       "before tracing began", culprit, use->pid);
+        finding->message =
+            must_format("%s uses CUDA in a forked child of process %u, which had initialized it "
+                        "before tracing began",
+                        culprit, use->pid);
     finding_set_stack(finding, STACK_MAIN, event->stack, "The child called CUDA");
     finding_set_stack(finding, STACK_FORK, use->fork_stack, "It was forked");
     finding_set_stack(finding, STACK_INIT, use->stack, "The parent initialized CUDA");

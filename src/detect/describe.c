@@ -1,7 +1,8 @@
 /* Pieces of findings that several detectors need. */
 #include "detect/detector.h"
 
-void finding_describe_block(const struct analysis *analysis, struct finding *finding, const struct block *block)
+void finding_describe_block(const struct analysis *analysis, struct finding *finding,
+                            const struct block *block)
 {
     if (block->is_partial)
         return;
@@ -12,7 +13,8 @@ void finding_describe_block(const struct analysis *analysis, struct finding *fin
 
     const struct life *life = block->is_freed ? heap_find_life(&analysis->model->books, block->life) : NULL;
     if (life || !block->is_freed)
-        finding_set_moment(finding, STACK_ALLOC, block->tid, heap_time_of(life ? life->block.tick : block->tick, finding->time));
+        finding_set_moment(finding, STACK_ALLOC, block->tid,
+                           heap_time_of(life ? life->block.tick : block->tick, finding->time));
 }
 
 const char *variable_name(struct analysis *analysis, const struct process *process, uint64_t address)
@@ -20,7 +22,8 @@ const char *variable_name(struct analysis *analysis, const struct process *proce
     const struct mapping *mapping = space_find_mapping(process->space, address);
     if (!mapping)
         return NULL;
-    uint32_t frame = catalog_add_frame(analysis->catalog, mapping->module, address - mapping->bias + 1, FRAME_DATA);
+    uint32_t frame =
+        catalog_add_frame(analysis->catalog, mapping->module, address - mapping->bias + 1, FRAME_DATA);
     size_t count;
     const struct symbol *symbol = catalog_symbols(analysis->catalog, frame, &count);
     return count && symbol->function ? catalog_text(analysis->catalog, symbol->function) : NULL;
@@ -31,7 +34,9 @@ char *initializer_describe(struct analysis *analysis, const struct process *proc
 {
     struct catalog *catalog = analysis->catalog;
     if (initializer->kind == INIT_CONSTRUCTOR)
-        return must_format("the constructors of %s", initializer->module ? catalog_module_name(catalog, initializer->module) : "a library");
+        return must_format("the constructors of %s", initializer->module
+                                                         ? catalog_module_name(catalog, initializer->module)
+                                                         : "a library");
     const char *place = stack_culprit(catalog, initializer->stack);
     const char *variable = variable_name(analysis, process, initializer->word);
     if (initializer->kind == INIT_ONCE && variable)

@@ -11,7 +11,8 @@ static uint32_t find_crash_site(const struct catalog *catalog, uint32_t stack)
     return stack_skip_runtime(catalog, signal ? signal : stack);
 }
 
-static const struct initializer *find_unfinished(const struct catalog *catalog, const struct fork_scene *scene, uint32_t module)
+static const struct initializer *find_unfinished(const struct catalog *catalog,
+                                                 const struct fork_scene *scene, uint32_t module)
 {
     vec_each(initializer, &scene->initializers) {
         uint32_t owner = initializer->kind == INIT_CONSTRUCTOR
@@ -28,29 +29,35 @@ void detect_fork_crash(struct analysis *analysis, const struct process *process,
     struct catalog *catalog = analysis->catalog;
     const struct fork_scene *scene = process->origin;
     uint32_t site = find_crash_site(catalog, event->stack), module = stack_frame(catalog, site)->module;
-    /* The program and the interpreter start threads and do everything else too: a crash there proves nothing. */
-    if (!scene || !module || !(event->flags & DEATH_FATAL) || stack_module_flags(catalog, site) & (MODULE_PROGRAM | MODULE_INTERPRETER))
+    /* The program and the interpreter start threads and do everything else too: a crash there proves nothing.
+     */
+    if (!scene || !module || !(event->flags & DEATH_FATAL) ||
+        stack_module_flags(catalog, site) & (MODULE_PROGRAM | MODULE_INTERPRETER))
         return;
     const struct thread_view *worker = scene_find_worker(scene, module);
     const struct initializer *initializer = find_unfinished(catalog, scene, module);
-    struct finding *finding = worker || initializer ? finding_begin_at(analysis, process, FINDING_FORK_CRASH, site) : NULL;
+    struct finding *finding =
+        worker || initializer ? finding_begin_at(analysis, process, FINDING_FORK_CRASH, site) : NULL;
     if (!finding)
         return;
 
     const char *runtime = catalog_module_name(catalog, module);
     finding->library = catalog_module_path(catalog, module);
     finding->message = must_format("a forked child died of SIG%s in %s, whose %s stayed behind in process %u",
-                                   sigabbrev_np((int)event->size) ? sigabbrev_np((int)event->size) : "?", runtime,
-                                   worker ? "threads" : "running initializer", scene->parent);
+                                   sigabbrev_np((int)event->size) ? sigabbrev_np((int)event->size) : "?",
+                                   runtime, worker ? "threads" : "running initializer", scene->parent);
     finding_set_stack(finding, STACK_MAIN, event->stack, "The child died");
     finding_set_stack(finding, STACK_FORK, scene->stack, "It was forked");
     if (worker) {
         finding_set_stack(finding, STACK_SPAWN, worker->spawn_stack, "The parent started those threads");
         finding_set_stack(finding, STACK_OWNER, worker->stack, "At the fork, thread %u was", worker->tid);
     } else {
-        finding_set_stack(finding, STACK_INIT, initializer->stack, "Thread %u entered the initializer", initializer->tid);
+        finding_set_stack(finding, STACK_INIT, initializer->stack, "Thread %u entered the initializer",
+                          initializer->tid);
     }
-    finding->hint = must_format("Fork before %s is first used, or start workers afresh (in Python, the `spawn` or "
-                                "`forkserver` start method).", runtime);
+    finding->hint =
+        must_format("Fork before %s is first used, or start workers afresh (in Python, the `spawn` or "
+                    "`forkserver` start method).",
+                    runtime);
     finding_publish(analysis, finding);
 }

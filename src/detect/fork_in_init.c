@@ -11,20 +11,25 @@ static const struct thread_view *find_view(const struct process *process, uint32
 }
 
 /* An exception from a constructor ends a dlopen unseen, and no word in memory tells. */
-static bool is_running(const struct catalog *catalog, const struct process *process, const struct initializer *initializer)
+static bool is_running(const struct catalog *catalog, const struct process *process,
+                       const struct initializer *initializer)
 {
     const struct thread_view *view = find_view(process, initializer->tid);
     if (!view || initializer->kind != INIT_CONSTRUCTOR)
         return view;
-    return initializer->module && (view->wait == WAIT_NOTHING || stack_find_role(catalog, view->stack, FRAME_DLOPEN));
+    return initializer->module &&
+           (view->wait == WAIT_NOTHING || stack_find_role(catalog, view->stack, FRAME_DLOPEN));
 }
 
 /* For what began before the probes were there. */
-static bool find_on_stack(const struct catalog *catalog, const struct thread_view *view, struct initializer *found)
+static bool find_on_stack(const struct catalog *catalog, const struct thread_view *view,
+                          struct initializer *found)
 {
     uint32_t once = stack_find_role(catalog, view->stack, FRAME_ONCE_CALL);
-    uint32_t load = stack_find_role(catalog, view->stack, FRAME_DLOPEN), own = stack_skip_runtime(catalog, view->stack);
-    *found = (struct initializer){.word = view->running_once, .tid = view->tid, .stack = once, .kind = INIT_ONCE};
+    uint32_t load = stack_find_role(catalog, view->stack, FRAME_DLOPEN),
+             own = stack_skip_runtime(catalog, view->stack);
+    *found =
+        (struct initializer){.word = view->running_once, .tid = view->tid, .stack = once, .kind = INIT_ONCE};
     if (once)
         return true;
     if (!load || stack_find_role(catalog, own, FRAME_DLOPEN) != load)
@@ -49,16 +54,20 @@ static void report(struct analysis *analysis, const struct process *process, con
     const char *forker = stack_culprit(catalog, scene->stack);
     finding->address = initializer->kind == INIT_CONSTRUCTOR ? 0 : initializer->word;
     finding_set_stack(finding, STACK_MAIN, scene->stack, "Forked");
-    finding_set_stack(finding, STACK_INIT, initializer->stack, "Thread %u entered the initializer", initializer->tid);
+    finding_set_stack(finding, STACK_INIT, initializer->stack, "Thread %u entered the initializer",
+                      initializer->tid);
     if (initializer->tid == scene->forker) {
         finding->message = must_format("%s forks inside %s", forker, what);
-        finding->hint = must_copy("A fork handler that waits for another thread hangs if that thread needs this "
-                                  "initializer. Run it before other threads start, or use posix_spawn.");
+        finding->hint =
+            must_copy("A fork handler that waits for another thread hangs if that thread needs this "
+                      "initializer. Run it before other threads start, or use posix_spawn.");
     } else {
         finding->message = must_format("%s forks while thread %u runs %s", forker, initializer->tid, what);
-        finding_set_stack(finding, STACK_OWNER, find_view(process, initializer->tid)->stack, "At the fork, thread %u was", initializer->tid);
-        finding->hint = must_copy("The child gets the initializer half done, with no thread to finish it. Fork "
-                                  "before it starts or after it ends, or use posix_spawn.");
+        finding_set_stack(finding, STACK_OWNER, find_view(process, initializer->tid)->stack,
+                          "At the fork, thread %u was", initializer->tid);
+        finding->hint =
+            must_copy("The child gets the initializer half done, with no thread to finish it. Fork "
+                      "before it starts or after it ends, or use posix_spawn.");
     }
     finding_publish(analysis, finding);
     free(what);
@@ -75,7 +84,9 @@ void detect_fork_in_init(struct analysis *analysis, struct process *process, con
         vec_each(initializer, &process->initializers)
             if (initializer->tid == view->tid && is_running(analysis->catalog, process, initializer))
                 chosen = *initializer;
-        if (chosen.tid || (view->wait != WAIT_NOTHING || view->tid == scene->forker ? find_on_stack(analysis->catalog, view, &chosen) : false))
+        if (chosen.tid || (view->wait != WAIT_NOTHING || view->tid == scene->forker
+                               ? find_on_stack(analysis->catalog, view, &chosen)
+                               : false))
             report(analysis, process, scene, &chosen);
     }
 }

@@ -15,12 +15,13 @@ static void mark_reported(const struct wait_graph *graph, const struct thread_vi
     bool is_frozen = wait_graph_is_frozen(graph);
     *reported_flag(graph, start) = true;
     vec_each(thread, graph->threads)
-        if (is_frozen || wait_graph_leads_to(graph, thread, start) || wait_graph_leads_to(graph, start, thread))
+        if (is_frozen || wait_graph_leads_to(graph, thread, start) ||
+            wait_graph_leads_to(graph, start, thread))
             *reported_flag(graph, thread) = true;
 }
 
-static struct finding *begin(const struct wait_graph *graph, const struct thread_view *thread, enum finding_kind kind,
-                             uint64_t identity)
+static struct finding *begin(const struct wait_graph *graph, const struct thread_view *thread,
+                             enum finding_kind kind, uint64_t identity)
 {
     mark_reported(graph, thread);
     struct finding *finding = finding_begin(graph->analysis, graph->process, kind, identity);
@@ -40,7 +41,8 @@ static bool is_fork_hung(const struct wait_graph *graph, const struct thread_vie
         return false;
     bool is_anyone_busy = false;
     vec_each(thread, graph->threads)
-        is_anyone_busy |= thread != forker && (thread->stalled < graph->patience || thread->wait == WAIT_SLEEP);
+        is_anyone_busy |=
+            thread != forker && (thread->stalled < graph->patience || thread->wait == WAIT_SLEEP);
     return !is_anyone_busy || wait_graph_leads_to(graph, forker, forker) ||
            forker->stalled >= PATIENCE_WITH_BUSY_THREADS * graph->patience;
 }
@@ -48,28 +50,33 @@ static bool is_fork_hung(const struct wait_graph *graph, const struct thread_vie
 static char *hint_for_hung_fork(const struct catalog *catalog, uint32_t fork, bool is_in_initializer)
 {
     if (stack_find_role(catalog, fork, FRAME_SIGNAL))
-        return must_copy("fork takes the allocator's locks, and the code that the signal interrupted may hold "
-                         "one. In a signal handler use _Fork or vfork, which take none.");
+        return must_copy(
+            "fork takes the allocator's locks, and the code that the signal interrupted may hold "
+            "one. In a signal handler use _Fork or vfork, which take none.");
     if (is_in_initializer)
         return must_copy("Run this initializer once before other threads start (for CUDA: call cudaSetDevice "
                          "first), or make the fork handler wait for no thread that needs it.");
-    return must_copy("A fork handler runs for every fork in the process, other libraries' too, so it must not "
-                     "wait for what the caller of fork holds. posix_spawn runs no handlers.");
+    return must_copy(
+        "A fork handler runs for every fork in the process, other libraries' too, so it must not "
+        "wait for what the caller of fork holds. posix_spawn runs no handlers.");
 }
 
 static void report_hung_fork(const struct wait_graph *graph, const struct thread_view *forker)
 {
     struct catalog *catalog = graph->analysis->catalog;
     uint32_t fork = stack_find_role(catalog, forker->stack, FRAME_FORK);
-    struct finding *finding = begin(graph, forker, FINDING_FORK_DEADLOCK, place_of(graph, fork ? fork : forker->stack));
+    struct finding *finding =
+        begin(graph, forker, FINDING_FORK_DEADLOCK, place_of(graph, fork ? fork : forker->stack));
     if (!finding)
         return;
-    struct initializer around = {.word = forker->running_once, .stack = stack_find_role(catalog, fork, FRAME_ONCE_CALL)};
+    struct initializer around = {.word = forker->running_once,
+                                 .stack = stack_find_role(catalog, fork, FRAME_ONCE_CALL)};
     vec_each(initializer, &graph->process->initializers)
         if (initializer->tid == forker->tid)
             around = *initializer;
 
-    finding->message = must_format("the fork by %s does not return", stack_culprit(catalog, fork ? fork : forker->stack));
+    finding->message =
+        must_format("the fork by %s does not return", stack_culprit(catalog, fork ? fork : forker->stack));
     if (around.stack) {
         char *what = initializer_describe(graph->analysis, graph->process, &around);
         text_append(&finding->message, ", and it is inside %s", what);
@@ -83,8 +90,8 @@ static void report_hung_fork(const struct wait_graph *graph, const struct thread
 }
 
 /* A thread of the pool that `thread` seems to wait for, which only the parent has. */
-static const struct thread_view *find_absent_worker(const struct wait_graph *graph, const struct thread_view *thread,
-                                                    const struct event *look)
+static const struct thread_view *
+find_absent_worker(const struct wait_graph *graph, const struct thread_view *thread, const struct event *look)
 {
     const struct catalog *catalog = graph->analysis->catalog;
     const struct fork_scene *scene = graph->process->origin;
@@ -112,13 +119,17 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
     if (worker) {
         const char *runtime = catalog_module_name(catalog, worker->runtime);
         finding->library = catalog_module_path(catalog, worker->runtime);
-        text_append(&finding->message, "waiting for threads of %s that stayed behind in process %u", runtime, scene->parent);
-        finding->hint = must_format("A child has only the thread that forked. Fork before %s starts its pool, or start "
-                                    "workers afresh (in Python, the `spawn` or `forkserver` start method).", runtime);
+        text_append(&finding->message, "waiting for threads of %s that stayed behind in process %u", runtime,
+                    scene->parent);
+        finding->hint =
+            must_format("A child has only the thread that forked. Fork before %s starts its pool, or start "
+                        "workers afresh (in Python, the `spawn` or `forkserver` start method).",
+                        runtime);
     } else {
         text_append(&finding->message, "on a lock that was held in process %u at the fork", scene->parent);
-        finding->hint = must_copy("A child gets every lock as it was, without the thread that would release it. Take "
-                                  "the lock in a pthread_atfork handler, fork before threads start, or exec at once.");
+        finding->hint =
+            must_copy("A child gets every lock as it was, without the thread that would release it. Take "
+                      "the lock in a pthread_atfork handler, fork before threads start, or exec at once.");
     }
     if (scene->stack)
         finding_set_stack(finding, STACK_MAIN, scene->stack, "Process %u forked", scene->parent);
@@ -127,21 +138,26 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
     finding_set_moment(finding, STACK_MAIN, scene->stack ? scene->forker : thread->tid, finding->time);
     if (absent) {
         finding_set_stack(finding, STACK_OWNER, absent->stack,
-                          scene->stack ? "At the fork, the parent's thread %u was" : "The parent's thread %u is now", absent->tid);
+                          scene->stack ? "At the fork, the parent's thread %u was"
+                                       : "The parent's thread %u is now",
+                          absent->tid);
         finding_set_stack(finding, STACK_SPAWN, absent->spawn_stack, "That thread was started");
     }
     wait_graph_explain(graph, thread, finding);
     if (absent)
-        vec_push(&finding->chain, must_format("The fork did not copy thread %u, which %s in %s.", absent->tid,
-                                              scene->stack ? "was" : "is now", stack_culprit(catalog, absent->stack)));
+        vec_push(&finding->chain,
+                 must_format("The fork did not copy thread %u, which %s in %s.", absent->tid,
+                             scene->stack ? "was" : "is now", stack_culprit(catalog, absent->stack)));
     finding_publish(graph->analysis, finding);
 }
 
-static void check_child(const struct wait_graph *graph, const struct thread_view *thread, const struct event *look)
+static void check_child(const struct wait_graph *graph, const struct thread_view *thread,
+                        const struct event *look)
 {
     bool is_frozen = wait_graph_is_frozen(graph);
     if (wait_is_for_lock(thread->wait) && wait_graph_is_stuck(graph, thread)) {
-        if (thread->flags & WAIT_OWNER_GONE || (is_frozen && !thread->owner && graph->process->origin->left_behind.count))
+        if (thread->flags & WAIT_OWNER_GONE ||
+            (is_frozen && !thread->owner && graph->process->origin->left_behind.count))
             report_hung_child(graph, thread, NULL);
     } else if (is_frozen && !thread->owner) {
         const struct thread_view *worker = find_absent_worker(graph, thread, look);
@@ -170,9 +186,11 @@ static void report_deadlock(const struct wait_graph *graph, const struct thread_
     else if (is_cycle)
         finding->message = must_format("%zu threads wait for each other, one of them in %s", length, place);
     else
-        finding->message = must_format("%s waits for a lock, and no thread is left that could release it", place);
-    finding->hint = must_copy("Take locks in one order everywhere, and hold none while waiting for a thread or "
-                              "running code that may need it. A one-time initializer counts as a lock.");
+        finding->message =
+            must_format("%s waits for a lock, and no thread is left that could release it", place);
+    finding->hint =
+        must_copy("Take locks in one order everywhere, and hold none while waiting for a thread or "
+                  "running code that may need it. A one-time initializer counts as a lock.");
     finding_set_stack(finding, STACK_MAIN, thread->stack, "Waiting");
     wait_graph_explain(graph, thread, finding);
     finding_publish(graph->analysis, finding);
@@ -183,7 +201,8 @@ static void report_deadlock(const struct wait_graph *graph, const struct thread_
 static bool is_beyond_help(const struct wait_graph *graph)
 {
     vec_each(thread, graph->threads)
-        if (!wait_graph_is_stuck(graph, thread) || thread->wait == WAIT_SEMAPHORE || *reported_flag(graph, thread))
+        if (!wait_graph_is_stuck(graph, thread) || thread->wait == WAIT_SEMAPHORE ||
+            *reported_flag(graph, thread))
             return false;
     return true;
 }
@@ -206,7 +225,8 @@ void detect_hang(struct analysis *analysis, struct process *process, const struc
         if (process->origin && !*reported_flag(&graph, thread) && !involves_fork(&graph, thread))
             check_child(&graph, thread, event);
     vec_each(thread, graph.threads)
-        if (!*reported_flag(&graph, thread) && wait_graph_leads_to(&graph, thread, thread) && !involves_fork(&graph, thread))
+        if (!*reported_flag(&graph, thread) && wait_graph_leads_to(&graph, thread, thread) &&
+            !involves_fork(&graph, thread))
             report_deadlock(&graph, thread, true);
     vec_each(thread, graph.threads)
         if (wait_is_for_lock(thread->wait) && is_beyond_help(&graph) && !involves_fork(&graph, thread))

@@ -11,7 +11,8 @@ static bool is_runtimes_own(const struct catalog *catalog, uint32_t stack)
 {
     uint32_t own = stack_skip_runtime(catalog, stack);
     for (; stack != own; stack = stack_caller(catalog, stack))
-        if (stack_module_flags(catalog, stack) & MODULE_LOADER || stack_frame(catalog, stack)->roles & (FRAME_KEEPS_FOR_EVER | FRAME_SPAWN))
+        if (stack_module_flags(catalog, stack) & MODULE_LOADER ||
+            stack_frame(catalog, stack)->roles & (FRAME_KEEPS_FOR_EVER | FRAME_SPAWN))
             return true;
     return !own;
 }
@@ -19,7 +20,8 @@ static bool is_runtimes_own(const struct catalog *catalog, uint32_t stack)
 static int largest_first(const void *left, const void *right)
 {
     const struct profile_site *a = left, *b = right;
-    return a->left.bytes != b->left.bytes ? COMPARE(b->left.bytes, a->left.bytes) : COMPARE(a->allocated.blocks, b->allocated.blocks);
+    return a->left.bytes != b->left.bytes ? COMPARE(b->left.bytes, a->left.bytes)
+                                          : COMPARE(a->allocated.blocks, b->allocated.blocks);
 }
 
 void analysis_report_leaks(struct analysis *analysis)
@@ -32,7 +34,8 @@ void analysis_report_leaks(struct analysis *analysis)
     vec_each(site, &analysis->model->books.profile.sites) {
         if (!site->left.blocks || is_runtimes_own(catalog, site->stack))
             continue;
-        struct map_entry *entry = map_put(&index_of_identity, stack_fingerprint(catalog, site->stack, LEAK_FINGERPRINT_FRAMES) | 1);
+        struct map_entry *entry =
+            map_put(&index_of_identity, stack_fingerprint(catalog, site->stack, LEAK_FINGERPRINT_FRAMES) | 1);
         if (!entry->value) {
             vec_push(&leaks, *site);
             entry->value = leaks.count;
@@ -51,9 +54,11 @@ void analysis_report_leaks(struct analysis *analysis)
         finding->size = leak->left.bytes;
         finding->has_size = true;
         finding->blocks = leak->left.blocks;
-        finding->message = must_format("%s in %" PRIu64 " block%s from %s still allocated at the end", text_bytes(finding->size).text,
-                                       finding->blocks, text_plural(finding->blocks), stack_culprit(catalog, leak->stack));
-        finding->hint = must_copy("This memory may still be reachable. It is a leak if it grows with the length of the run.");
+        finding->message = must_format("%s in %" PRIu64 " block%s from %s still allocated at the end",
+                                       text_bytes(finding->size).text, finding->blocks,
+                                       text_plural(finding->blocks), stack_culprit(catalog, leak->stack));
+        finding->hint = must_copy(
+            "This memory may still be reachable. It is a leak if it grows with the length of the run.");
         finding_set_stack(finding, STACK_MAIN, leak->stack, "Allocated");
         finding_set_stack(finding, STACK_ALLOC, leak->stack, "Allocated");
         finding_publish(analysis, finding);

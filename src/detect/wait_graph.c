@@ -4,7 +4,8 @@
 
 #include "base/text.h"
 
-struct wait_graph wait_graph_of_look(struct analysis *analysis, struct process *process, const struct event *look)
+struct wait_graph wait_graph_of_look(struct analysis *analysis, struct process *process,
+                                     const struct event *look)
 {
     vec_each(thread, &process->look) {
         if (thread->wait != WAIT_ONCE && thread->wait != WAIT_GUARD)
@@ -36,7 +37,8 @@ bool wait_graph_is_stuck(const struct wait_graph *graph, const struct thread_vie
 bool wait_graph_is_frozen(const struct wait_graph *graph)
 {
     vec_each(thread, graph->threads)
-        if (!wait_graph_is_stuck(graph, thread) && (thread->wait != WAIT_SPIN || thread->stalled < graph->patience))
+        if (!wait_graph_is_stuck(graph, thread) &&
+            (thread->wait != WAIT_SPIN || thread->stalled < graph->patience))
             return false;
     return true;
 }
@@ -54,9 +56,11 @@ const struct thread_view *wait_graph_owner(const struct wait_graph *graph, const
     return thread->flags & WAIT_OWNER_GONE ? NULL : find_thread(graph->threads, thread->owner);
 }
 
-bool wait_graph_leads_to(const struct wait_graph *graph, const struct thread_view *from, const struct thread_view *to)
+bool wait_graph_leads_to(const struct wait_graph *graph, const struct thread_view *from,
+                         const struct thread_view *to)
 {
-    for (size_t steps = 0; from && steps < graph->threads->count && wait_graph_is_stuck(graph, from); steps++) {
+    for (size_t steps = 0; from && steps < graph->threads->count && wait_graph_is_stuck(graph, from);
+         steps++) {
         from = wait_graph_owner(graph, from);
         if (from == to)
             return true;
@@ -100,8 +104,10 @@ static void append_wait(const struct wait_graph *graph, const struct thread_view
         [WAIT_GIL] = {"waits for Python's global interpreter lock", " held by "},
     };
     const char *relation = waits[thread->wait].relation;
-    bool has_variable = thread->wait == WAIT_MUTEX || thread->wait == WAIT_RWLOCK || thread->wait == WAIT_ONCE;
-    const char *variable = has_variable ? variable_name(graph->analysis, graph->process, thread->address) : NULL;
+    bool has_variable =
+        thread->wait == WAIT_MUTEX || thread->wait == WAIT_RWLOCK || thread->wait == WAIT_ONCE;
+    const char *variable =
+        has_variable ? variable_name(graph->analysis, graph->process, thread->address) : NULL;
     text_append(sentence, " %s", waits[thread->wait].phrase);
     if (variable)
         text_append(sentence, " (`%s`)", variable);
@@ -115,7 +121,8 @@ static void append_wait(const struct wait_graph *graph, const struct thread_view
         text_append(sentence, ", which this process does not have");
 }
 
-static void add_link(const struct wait_graph *graph, const struct thread_view *thread, struct finding *finding)
+static void add_link(const struct wait_graph *graph, const struct thread_view *thread,
+                     struct finding *finding)
 {
     struct catalog *catalog = graph->analysis->catalog;
     uint32_t fork = stack_find_role(catalog, thread->stack, FRAME_FORK);
@@ -156,17 +163,19 @@ static void add_bystander(const struct thread_view *thread, struct finding *find
     vec_push(&finding->bystanders, group);
 }
 
-void wait_graph_explain(const struct wait_graph *graph, const struct thread_view *start, struct finding *finding)
+void wait_graph_explain(const struct wait_graph *graph, const struct thread_view *start,
+                        struct finding *finding)
 {
     const struct thread_view *last = start;
-    for (const struct thread_view *at = start; at && !is_listed(finding, at); at = wait_graph_owner(graph, at))
+    for (const struct thread_view *at = start; at && !is_listed(finding, at);
+         at = wait_graph_owner(graph, at))
         add_link(graph, last = at, finding);
 
     /* A wait with no owner may be for any thread that cannot go on. A row of equal stacks is an idle pool. */
     bool is_open_ended = !last->owner;
     vec_each(thread, graph->threads)
-        if (is_open_ended && !is_listed(finding, thread) && wait_graph_is_stuck(graph, thread) && !thread->owner &&
-            (wait_is_for_lock(thread->wait) || !has_twin(graph, thread)))
+        if (is_open_ended && !is_listed(finding, thread) && wait_graph_is_stuck(graph, thread) &&
+            !thread->owner && (wait_is_for_lock(thread->wait) || !has_twin(graph, thread)))
             add_link(graph, thread, finding);
     for (size_t i = 0; i < finding->blocked.count; i++)
         vec_each(thread, graph->threads)

@@ -14,7 +14,8 @@ bool agent_start(struct agent *agent, const struct agent_settings *settings)
     agent->next_scan = 0;
     if (!agent->profile.analysis)
         sampled_profile_reset(&agent->profile, true);
-    return filter_check(&settings->filter) && (!settings->suppressions || suppressions_read(settings->suppressions, &agent->suppressions)) &&
+    return filter_check(&settings->filter) &&
+           (!settings->suppressions || suppressions_read(settings->suppressions, &agent->suppressions)) &&
            (!settings->spool || spool_prepare(settings->spool)) && lookout_open(agent);
 }
 
@@ -70,7 +71,8 @@ static void scan(struct agent *agent)
 bool agent_step(struct agent *agent, int other_fd, bool *is_readable)
 {
     uint64_t now = clock_now();
-    if (now - agent->lookout.opened_at > LOOKOUT_LIFE && !capture_has_suspects(agent->lookout.capture) && !agent->tally.escalated) {
+    if (now - agent->lookout.opened_at > LOOKOUT_LIFE && !capture_has_suspects(agent->lookout.capture) &&
+        !agent->tally.escalated) {
         lookout_close(&agent->lookout);
         if (!lookout_open(agent))
             return false;

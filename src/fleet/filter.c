@@ -34,7 +34,9 @@ static bool any_line_matches(uint32_t pid, const char *file, const char *pattern
     char *text = proc_read(pid, file, NULL), *rest = text;
     bool found = false;
     for (char *line; (line = strsep(&rest, "\n"));)
-        found |= *line && text_matches(!strcmp(file, "cgroup") && strchr(line, '/') ? strchr(line, '/') : line, pattern);
+        found |=
+            *line &&
+            text_matches(!strcmp(file, "cgroup") && strchr(line, '/') ? strchr(line, '/') : line, pattern);
     free(text);
     return found;
 }
@@ -56,8 +58,10 @@ static bool runs_as(uint32_t pid, const char *user)
 
 bool filter_accepts(const struct filter *filter, uint32_t pid)
 {
-    return (!filter->name || any_line_matches(pid, "comm", filter->name)) && (!filter->executable || runs_executable(pid, filter->executable)) &&
-           (!filter->user || runs_as(pid, filter->user)) && (!filter->cgroup || any_line_matches(pid, "cgroup", filter->cgroup));
+    return (!filter->name || any_line_matches(pid, "comm", filter->name)) &&
+           (!filter->executable || runs_executable(pid, filter->executable)) &&
+           (!filter->user || runs_as(pid, filter->user)) &&
+           (!filter->cgroup || any_line_matches(pid, "cgroup", filter->cgroup));
 }
 
 u32_vec filter_list(const struct filter *filter, const char *cgroup)

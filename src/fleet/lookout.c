@@ -25,7 +25,8 @@ static void on_occurred(void *context, const struct finding *finding, const stru
     struct lookout *lookout = &agent->lookout;
     bool is_escalated = event->type == EVENT_DEATH && finding->kind == FINDING_ALLOCATOR_ABORT &&
                         tracing_escalate(agent, lookout->dying_inode, lookout->dying_path);
-    vec_push(&lookout->occurrences, (struct occurrence){(struct finding *)finding, is_escalated, finding->count > 1});
+    vec_push(&lookout->occurrences,
+             (struct occurrence){(struct finding *)finding, is_escalated, finding->count > 1});
 }
 
 static void on_dying(void *context, uint64_t inode, const char *path)
@@ -40,17 +41,23 @@ static void on_dying(void *context, uint64_t inode, const char *path)
 static bool is_left_alone(void *context, uint32_t pid)
 {
     const struct agent *agent = context;
-    return tracing_covers(agent, pid) || (!map_get(&agent->budget.accounts, pid) && !filter_accepts(&agent->settings.filter, pid));
+    return tracing_covers(agent, pid) ||
+           (!map_get(&agent->budget.accounts, pid) && !filter_accepts(&agent->settings.filter, pid));
 }
 
 bool lookout_open(struct agent *agent)
 {
     struct lookout *lookout = &agent->lookout;
-    struct capture_options options = {.is_sentinel = true, .cgroup = agent->settings.cgroup, .ring_size = 8 << 20, .hang_timeout = agent->settings.hang_timeout,
+    struct capture_options options = {.is_sentinel = true,
+                                      .cgroup = agent->settings.cgroup,
+                                      .ring_size = 8 << 20,
+                                      .hang_timeout = agent->settings.hang_timeout,
                                       .sentinel = {is_left_alone, on_dying, tracing_program_started, agent}};
     *lookout = (struct lookout){.catalog = catalog_new(), .opened_at = clock_now()};
-    lookout->analysis = analysis_new(lookout->catalog, (struct analysis_listener){on_found, on_occurred, agent});
-    lookout->capture = capture_open(&options, lookout->analysis->model, (struct event_sink){take_event, agent});
+    lookout->analysis =
+        analysis_new(lookout->catalog, (struct analysis_listener){on_found, on_occurred, agent});
+    lookout->capture =
+        capture_open(&options, lookout->analysis->model, (struct event_sink){take_event, agent});
     if (lookout->capture)
         capture_begin(lookout->capture, 0);
     agent->next_scan = 0;
@@ -84,7 +91,9 @@ static int record_recent(const struct lookout *lookout, uint32_t pid)
 {
     int file = memfd_create("recording", MFD_CLOEXEC);
     char *path = must_format("/proc/self/fd/%d", file);
-    struct excerpt excerpt = {file < 0 ? NULL : recorder_open(&(struct recorder_options){.path = path}, lookout->analysis->model), pid};
+    struct excerpt excerpt = {
+        file < 0 ? NULL : recorder_open(&(struct recorder_options){.path = path}, lookout->analysis->model),
+        pid};
     if (excerpt.recorder) {
         model_restate(lookout->analysis->model, (struct event_sink){record_if_related, &excerpt});
         vec_each(event, &lookout->recent)
@@ -102,7 +111,9 @@ void lookout_publish(struct agent *agent)
         struct finding *finding = occurrence->finding;
         bool is_first = !occurrence->is_repeat;
         if (is_first && occurrence->is_escalated)
-            text_append(&finding->hint, " The next %u instances of this program will be traced in full, so that another crash comes with its history.",
+            text_append(&finding->hint,
+                        " The next %u instances of this program will be traced in full, so that another "
+                        "crash comes with its history.",
                         agent->settings.escalation_instances);
         json_object *record = json_finding(lookout->catalog, finding);
         if (occurrence->is_escalated)

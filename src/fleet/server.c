@@ -38,13 +38,16 @@ static bool is_same_secret(const char *given, const char *expected)
 
 static bool may_see_stacks(const struct server *server, struct MHD_Connection *connection)
 {
-    const char *given = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
-    return is_loopback(MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr) ||
+    const char *given =
+        MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
+    return is_loopback(
+               MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr) ||
            (given && server->authorization && is_same_secret(given, server->authorization));
 }
 
-static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url, const char *method,
-                              const char *version, const char *upload, size_t *upload_size, void **request)
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_size, void **request)
 {
     const struct server *server = context;
     const struct route *route = server->routes;
@@ -67,11 +70,13 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     if (status == MHD_HTTP_OK)
         route->write(server->context, out);
     else
-        fprintf(out, "%s%s\n", MHD_get_reason_phrase_for(status), status == MHD_HTTP_UNAUTHORIZED ? ": send the bearer token of --token-file" : "");
+        fprintf(out, "%s%s\n", MHD_get_reason_phrase_for(status),
+                status == MHD_HTTP_UNAUTHORIZED ? ": send the bearer token of --token-file" : "");
     fclose(out);
 
     struct MHD_Response *response = MHD_create_response_from_buffer(size, body, MHD_RESPMEM_MUST_FREE);
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, status == MHD_HTTP_OK ? route->content_type : "text/plain");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            status == MHD_HTTP_OK ? route->content_type : "text/plain");
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
@@ -93,25 +98,33 @@ static struct addrinfo *parse_address(const char *address)
 {
     const char *colon = strrchr(address, ':'), *port = colon ? colon + 1 : address;
     int bracket = *address == '[';
-    char *host = colon && colon - address > 2 * bracket ? must_format("%.*s", (int)(colon - address) - 2 * bracket, address + bracket) : must_copy("127.0.0.1");
-    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM}, *found = NULL;
+    char *host = colon && colon - address > 2 * bracket
+                     ? must_format("%.*s", (int)(colon - address) - 2 * bracket, address + bracket)
+                     : must_copy("127.0.0.1");
+    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM},
+                    *found = NULL;
     long number;
     if (!text_parse_integer(port, 1, UINT16_MAX, &number) || getaddrinfo(host, port, &hints, &found))
-        log_error("cannot listen on `%s`; give --listen a port, or a numeric address and a port, such as 0.0.0.0:9464", address);
+        log_error("cannot listen on `%s`; give --listen a port, or a numeric address and a port, such as "
+                  "0.0.0.0:9464",
+                  address);
     free(host);
     return found;
 }
 
-struct server *server_open(const char *address, const char *token_file, const struct route *routes, void *context)
+struct server *server_open(const char *address, const char *token_file, const struct route *routes,
+                           void *context)
 {
     struct server *server = must_alloc(sizeof(*server));
     *server = (struct server){.routes = routes, .context = context};
-    struct addrinfo *where = !token_file || file_read_lines(token_file, take_token, server) ? parse_address(address) : NULL;
+    struct addrinfo *where =
+        !token_file || file_read_lines(token_file, take_token, server) ? parse_address(address) : NULL;
     if (where && token_file && !server->authorization) {
         log_error("%s has no token; write one long random line to it", token_file);
     } else if (where) {
-        server->daemon = MHD_start_daemon(MHD_USE_EPOLL | (where->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0), 0, NULL, NULL, answer, server,
-                                          MHD_OPTION_SOCK_ADDR, where->ai_addr, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+        server->daemon = MHD_start_daemon(MHD_USE_EPOLL | (where->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0),
+                                          0, NULL, NULL, answer, server, MHD_OPTION_SOCK_ADDR, where->ai_addr,
+                                          MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
                                           MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
         if (!server->daemon)
             log_error("cannot listen on %s: %s; choose another address or port", address, strerror(errno));

@@ -16,6 +16,7 @@ struct server;
 
 /* `address` is PORT, IPV4:PORT or [IPV6]:PORT. `token_file` may be NULL. `routes` ends with a NULL path and
  * must outlive the server. Logs a failure. */
-struct server *server_open(const char *address, const char *token_file, const struct route *routes, void *context);
+struct server *server_open(const char *address, const char *token_file, const struct route *routes,
+                           void *context);
 void server_close(struct server *server);
 void server_run(struct server *server);

@@ -39,7 +39,8 @@ static void trim(const char *directory, int handle, uint64_t limit)
     struct stat status;
     uint64_t total = 0;
     for (int i = scandir(directory, &entries, is_ours, alphasort); i-- > 0; free(entries[i])) {
-        total += fstatat(handle, entries[i]->d_name, &status, AT_SYMLINK_NOFOLLOW) ? 0 : (uint64_t)status.st_size;
+        total +=
+            fstatat(handle, entries[i]->d_name, &status, AT_SYMLINK_NOFOLLOW) ? 0 : (uint64_t)status.st_size;
         if (total > limit)
             unlinkat(handle, entries[i]->d_name, 0);
     }
@@ -59,7 +60,8 @@ void spool_add(const char *directory, uint64_t limit, json_object *finding, int 
     char now[32];
     struct tm parts;
     strftime(now, sizeof(now), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
-    char *stem = must_format("%s-%s-%s", now, json_field(finding, "kind"), json_field(finding, "fingerprint"));
+    char *stem =
+        must_format("%s-%s-%s", now, json_field(finding, "kind"), json_field(finding, "fingerprint"));
     char *line = must_format("%s\n", json_compact(finding));
     int handle = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC), json = create(handle, stem, "json");
     int copy = recording < 0 ? -1 : create(handle, stem, "hw");

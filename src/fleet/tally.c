@@ -42,9 +42,11 @@ static void put_header(FILE *out, const char *name, const char *type, const char
 }
 
 /* No label holds text from a target. */
-static void put_finding_count(FILE *out, const char *kind, const char *severity, const char *fingerprint, uint64_t count)
+static void put_finding_count(FILE *out, const char *kind, const char *severity, const char *fingerprint,
+                              uint64_t count)
 {
-    fprintf(out, "heapwarden_findings_total{kind=\"%s\",severity=\"%s\",fingerprint=\"%s\"} %" PRIu64 "\n", kind, severity, fingerprint, count);
+    fprintf(out, "heapwarden_findings_total{kind=\"%s\",severity=\"%s\",fingerprint=\"%s\"} %" PRIu64 "\n",
+            kind, severity, fingerprint, count);
 }
 
 void tally_put_metrics(const struct tally *tally, FILE *out)
@@ -56,18 +58,23 @@ void tally_put_metrics(const struct tally *tally, FILE *out)
         {"events_total", "counter", "Allocations and frees traced.", (double)tally->events},
         {"lost_events_total", "counter", "Events that did not fit in a ring buffer.", (double)tally->lost},
         {"windows_total", "counter", "Windows of full tracing.", (double)tally->windows},
-        {"escalations_total", "counter", "Executables put under full tracing after a crash.", (double)tally->escalations},
-        {"overhead_seconds_total", "counter", "Estimated CPU time that windows cost their targets.", (double)tally->overhead / SECOND},
+        {"escalations_total", "counter", "Executables put under full tracing after a crash.",
+         (double)tally->escalations},
+        {"overhead_seconds_total", "counter", "Estimated CPU time that windows cost their targets.",
+         (double)tally->overhead / SECOND},
         {"watched_processes", "gauge", "Processes that the sentinel covers.", (double)tally->watched},
         {"sampled_processes", "gauge", "Those of them that have had a window.", (double)tally->sampled},
         {"escalated_executables", "gauge", "Executables under full tracing now.", (double)tally->escalated},
     };
     put_header(out, "findings_total", "counter", "Occurrences of each finding.");
     vec_each(finding, &tally->findings)
-        put_finding_count(out, json_field(finding->first, "kind"), json_field(finding->first, "severity"), json_field(finding->first, "fingerprint"), finding->count);
+        put_finding_count(out, json_field(finding->first, "kind"), json_field(finding->first, "severity"),
+                          json_field(finding->first, "fingerprint"), finding->count);
     for (size_t kind = 0; kind < FINDING_KINDS; kind++)
         if (tally->beyond_limit[kind])
-            put_finding_count(out, finding_kinds[kind].name, finding_kinds[kind].is_error ? "error" : "warning", "other", tally->beyond_limit[kind]);
+            put_finding_count(out, finding_kinds[kind].name,
+                              finding_kinds[kind].is_error ? "error" : "warning", "other",
+                              tally->beyond_limit[kind]);
     for (size_t i = 0; i < COUNT_OF(metrics); i++) {
         put_header(out, metrics[i].name, metrics[i].type, metrics[i].help);
         fprintf(out, "heapwarden_%s %.15g\n", metrics[i].name, metrics[i].value);
@@ -91,7 +98,8 @@ json_object *tally_summary(const struct tally *tally)
     json_object *allocators = json_add_array(summary, "allocators");
     vec_each(name, &tally->allocators)
         json_object_array_add(allocators, json_text(*name));
-    json_object_array_add(json_add_array(summary, "blind_spots"), json_text("outside windows and escalations, no allocation or free is seen"));
+    json_object_array_add(json_add_array(summary, "blind_spots"),
+                          json_text("outside windows and escalations, no allocation or free is seen"));
     return summary;
 }
 

@@ -14,7 +14,7 @@ struct tally {
     uint64_t events, lost;
     string_vec allocators;
     uint64_t windows, escalations;
-    uint64_t overhead; /* the estimated CPU time that windows have cost their targets */
+    uint64_t overhead;                    /* the estimated CPU time that windows have cost their targets */
     uint64_t watched, sampled, escalated; /* now */
 };
 

@@ -20,7 +20,9 @@ void sampled_profile_reset(struct sampled_profile *profile, bool is_needed)
     analysis_free(profile->analysis);
     catalog_free(profile->catalog);
     profile->catalog = is_needed ? catalog_new() : NULL;
-    profile->analysis = is_needed ? analysis_new(profile->catalog, (struct analysis_listener){.found = ignore_finding}) : NULL;
+    profile->analysis =
+        is_needed ? analysis_new(profile->catalog, (struct analysis_listener){.found = ignore_finding})
+                  : NULL;
 }
 
 static void apply_event(void *context, const struct event *event)
@@ -36,7 +38,8 @@ static void add_to_profile(struct sampled_profile *profile, int recording)
     char *path = must_format("/proc/self/fd/%d", recording);
     struct reader *reader = reader_open(path);
     if (reader)
-        reader_replay(reader, profile->catalog, (struct event_sink){apply_event, profile->analysis->model}, NULL);
+        reader_replay(reader, profile->catalog, (struct event_sink){apply_event, profile->analysis->model},
+                      NULL);
     analysis_end_session(profile->analysis);
     reader_close(reader);
     free(path);
@@ -92,15 +95,18 @@ static void end_escalation(struct agent *agent, struct escalation *escalation)
 bool tracing_escalate(struct agent *agent, uint64_t inode, const char *path)
 {
     struct escalation *slot = NULL;
-    for (struct escalation *escalation = agent->escalations; escalation < agent->escalations + MAX_ESCALATIONS; escalation++) {
+    for (struct escalation *escalation = agent->escalations;
+         escalation < agent->escalations + MAX_ESCALATIONS; escalation++) {
         if (inode && escalation->inode == inode)
             return escalation->instances_left;
         slot = escalation->inode ? slot : escalation;
     }
     /* Once for each program, or a crash loop would have it traced for ever. */
-    if (!slot || !inode || !agent->settings.escalation_instances || map_put(&agent->ever_escalated, inode)->value++)
+    if (!slot || !inode || !agent->settings.escalation_instances ||
+        map_put(&agent->ever_escalated, inode)->value++)
         return false;
-    *slot = (struct escalation){inode, must_copy(path), clock_now() + agent->settings.escalation_time, agent->settings.escalation_instances, .pids = {0}};
+    *slot = (struct escalation){inode, must_copy(path), clock_now() + agent->settings.escalation_time,
+                                agent->settings.escalation_instances, .pids = {0}};
     agent->tally.escalated++;
     agent->tally.escalations++;
     capture_await_program(agent->lookout.capture, inode, true);
@@ -112,8 +118,10 @@ bool tracing_escalate(struct agent *agent, uint64_t inode, const char *path)
 void tracing_program_started(void *context, uint32_t pid, uint64_t inode)
 {
     struct agent *agent = context;
-    for (struct escalation *escalation = agent->escalations; escalation < agent->escalations + MAX_ESCALATIONS; escalation++) {
-        if (escalation->inode == inode && escalation->instances_left && filter_accepts(&agent->settings.filter, pid) &&
+    for (struct escalation *escalation = agent->escalations;
+         escalation < agent->escalations + MAX_ESCALATIONS; escalation++) {
+        if (escalation->inode == inode && escalation->instances_left &&
+            filter_accepts(&agent->settings.filter, pid) &&
             file_write_all(escalation->worker.input, &pid, sizeof(pid))) {
             escalation->instances_left--;
             vec_push(&escalation->pids, pid);
@@ -135,8 +143,10 @@ static void publish_results(struct agent *agent, const struct worker *worker)
     vec_each(finding, &worker->findings) {
         if (!agent_publish(agent, *finding, worker->recording))
             continue;
-        text_put(&agent->settings.text, STYLE_STRONG, "heapwarden: %s: %s (%s, process %s, fingerprint %s)", json_field(*finding, "kind"),
-                 json_field(*finding, "message"), json_field(*finding, "process"), json_field(*finding, "pid"), json_field(*finding, "fingerprint"));
+        text_put(&agent->settings.text, STYLE_STRONG, "heapwarden: %s: %s (%s, process %s, fingerprint %s)",
+                 json_field(*finding, "kind"), json_field(*finding, "message"),
+                 json_field(*finding, "process"), json_field(*finding, "pid"),
+                 json_field(*finding, "fingerprint"));
         text_end_line(&agent->settings.text);
         fflush(agent->settings.text.out);
     }
@@ -149,14 +159,16 @@ size_t tracing_collect(struct agent *agent)
     if (window->pid && worker_has_ended(window)) {
         uint64_t before = agent->tally.events;
         publish_results(agent, window);
-        agent->tally.overhead += budget_charge(&agent->budget, agent->window_pid, agent->tally.events - before);
+        agent->tally.overhead +=
+            budget_charge(&agent->budget, agent->window_pid, agent->tally.events - before);
         agent->tally.windows++;
         if (window->summary)
             add_to_profile(&agent->profile, window->recording);
         worker_free(window);
     }
     size_t running = window->pid != 0;
-    for (struct escalation *escalation = agent->escalations; escalation < agent->escalations + MAX_ESCALATIONS; escalation++) {
+    for (struct escalation *escalation = agent->escalations;
+         escalation < agent->escalations + MAX_ESCALATIONS; escalation++) {
         if (escalation->worker.pid && worker_has_ended(&escalation->worker)) {
             bool has_worked = escalation->worker.summary;
             publish_results(agent, &escalation->worker);

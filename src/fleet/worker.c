@@ -15,7 +15,11 @@
 
 #define MAX_FINDINGS 100
 
-enum { JSON_FD = 3, RECORDING_FD, SPARE_FD };
+enum {
+    JSON_FD = 3,
+    RECORDING_FD,
+    SPARE_FD
+};
 
 static _Noreturn void become_worker(const int fds[3], char **arguments)
 {
@@ -34,7 +38,8 @@ static _Noreturn void become_worker(const int fds[3], char **arguments)
 
 bool worker_start(struct worker *worker, string_vec arguments)
 {
-    static const char *const fixed[] = {"heapwarden", "attach", "--as-worker", "--json=/dev/fd/3", "--record=/dev/fd/4"};
+    static const char *const fixed[] = {"heapwarden", "attach", "--as-worker", "--json=/dev/fd/3",
+                                        "--record=/dev/fd/4"};
     int input[2] = {-1, -1}, output[2] = {-1, -1};
     VEC(char *) all = {0};
     for (size_t i = 0; i < COUNT_OF(fixed); i++)
@@ -42,7 +47,8 @@ bool worker_start(struct worker *worker, string_vec arguments)
     vec_append(&all, &arguments);
     vec_push(&all, NULL);
     *worker = (struct worker){.recording = memfd_create("recording", MFD_CLOEXEC), .pid = -1};
-    if (worker->recording >= 0 && !pipe2(input, O_CLOEXEC | O_NONBLOCK) && !pipe2(output, O_CLOEXEC) && !(worker->pid = fork()))
+    if (worker->recording >= 0 && !pipe2(input, O_CLOEXEC | O_NONBLOCK) && !pipe2(output, O_CLOEXEC) &&
+        !(worker->pid = fork()))
         become_worker((int[]){input[0], output[1], worker->recording}, all.items);
     if (worker->pid < 0)
         log_error("cannot start a worker: %s; raise the limits on processes and open files", strerror(errno));

@@ -54,7 +54,8 @@ uint32_t catalog_add_text(struct catalog *catalog, const char *text)
 uint32_t catalog_add_module(struct catalog *catalog, const char *path, const char *identity, uint32_t flags)
 {
     struct module module = {catalog_add_text(catalog, path), catalog_add_text(catalog, identity), flags};
-    struct map_entry *entry = map_put(&catalog->module_ids, ((uint64_t)module.path << 32 | module.identity) + 1);
+    struct map_entry *entry =
+        map_put(&catalog->module_ids, ((uint64_t)module.path << 32 | module.identity) + 1);
     if (!entry->value) {
         entry->value = catalog->modules.count;
         vec_push(&catalog->modules, module);
@@ -94,7 +95,8 @@ uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t of
     }
 }
 
-uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file, uint32_t line)
+uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file,
+                                  uint32_t line)
 {
     uint64_t identity = hash_combine(hash_combine(hash_string(function), hash_string(file)), line);
     uint32_t frame = catalog_add_frame(catalog, 0, identity, FRAME_PYTHON);

@@ -111,7 +111,8 @@ uint32_t catalog_add_module(struct catalog *catalog, const char *path, const cha
 /* Copies of one file are one allocator. */
 uint32_t catalog_add_allocator(struct catalog *catalog, const char *name, uint32_t module);
 uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t offset, uint32_t roles);
-uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file, uint32_t line);
+uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file,
+                                  uint32_t line);
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame);
 /* Innermost first. */
 uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size_t count);

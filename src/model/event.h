@@ -22,7 +22,7 @@ enum event_type {
     EVENT_SPAWN,        /* pthread_create; stack; module: that of the start routine */
     EVENT_THREAD_START, /* other: the new thread */
     EVENT_THREAD_EXIT,
-    EVENT_MAP,        /* address, size, module; extra: the load bias; stack: the dlopen; allocator: one it brings */
+    EVENT_MAP, /* address, size, module; extra: the load bias; stack: the dlopen; allocator: one it brings */
     EVENT_UNMAP,      /* address */
     EVENT_MAIN_STACK, /* address, size */
     EVENT_LOSS,       /* what came before cannot be trusted; size: events lost, if known */

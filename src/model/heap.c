@@ -8,7 +8,8 @@ void heap_books_free(struct heap_books *books)
 
 const struct life *heap_find_life(const struct heap_books *books, uint32_t number)
 {
-    return number && books->lives[number % LIVES_KEPT].number == number ? &books->lives[number % LIVES_KEPT] : NULL;
+    return number && books->lives[number % LIVES_KEPT].number == number ? &books->lives[number % LIVES_KEPT]
+                                                                        : NULL;
 }
 
 uint64_t heap_time_of(uint32_t tick, uint64_t now)
@@ -104,8 +105,8 @@ void heap_release(struct heap *heap, struct heap_books *books, const struct even
         books->lives = must_alloc(LIVES_KEPT * sizeof(*books->lives));
     books->last_life += books->last_life == UINT32_MAX ? 2 : 1;
     struct life *life = &books->lives[books->last_life % LIVES_KEPT];
-    *life = (struct life){event->address, *block, books->last_life, event->stack, event->tid,
-                          (uint32_t)(event->time / TICK)};
+    *life = (struct life){event->address, *block,     books->last_life,
+                          event->stack,   event->tid, (uint32_t)(event->time / TICK)};
     end_life(heap, books, event->address, block, how_it_ended(life));
     block->is_freed = true;
     block->is_unsure |= is_unsure;

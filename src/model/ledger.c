@@ -204,7 +204,8 @@ struct located_block ledger_find_before(const struct ledger *ledger, uint64_t ad
         size_t index = !region ? 0 : key == first ? lower_bound(region, address) : region->count;
         while (index--)
             if (!only_live || !region->blocks[index].is_freed)
-                return (struct located_block){address_of(key, &region->blocks[index]), &region->blocks[index]};
+                return (struct located_block){address_of(key, &region->blocks[index]),
+                                              &region->blocks[index]};
     }
     return (struct located_block){0};
 }

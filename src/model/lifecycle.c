@@ -83,8 +83,8 @@ void process_exec(struct model *model, struct process *process, const struct eve
 
 /* The kernel tells of a fork some time after it copied the memory. What other threads did since fork() was
  * called may or may not be in the copy. */
-static void copy_heap(struct model *model, struct heap *child, struct heap *parent, const struct thread *forker,
-                      bool is_threaded)
+static void copy_heap(struct model *model, struct heap *child, struct heap *parent,
+                      const struct thread *forker, bool is_threaded)
 {
     if (is_threaded && !forker->fork)
         return;

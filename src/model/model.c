@@ -77,9 +77,15 @@ const struct initializer *initializers_find(const initializer_vec *initializers,
 
 struct event thread_view_to_event(const struct thread_view *view)
 {
-    return (struct event){.type = EVENT_THREAD_STATE, .detail = view->wait, .flags = view->flags, .tid = view->tid,
-                          .other = view->owner, .stack = view->stack, .address = view->address,
-                          .size = view->stalled, .extra = view->running_once};
+    return (struct event){.type = EVENT_THREAD_STATE,
+                          .detail = view->wait,
+                          .flags = view->flags,
+                          .tid = view->tid,
+                          .other = view->owner,
+                          .stack = view->stack,
+                          .address = view->address,
+                          .size = view->stalled,
+                          .extra = view->running_once};
 }
 
 static void add_thread_view(const struct model *model, struct process *process, const struct event *event)
@@ -153,9 +159,12 @@ static void remove_mapping(struct space *space, uint64_t start)
 static void add_mapping(struct model *model, struct process *process, const struct event *event)
 {
     struct space *space = process->space;
-    struct mapping mapping = {event->address, event->address + event->size, event->extra, event->module,
-                              event->allocator, event->stack, event->module};
-    /* The innermost dlopen of this thread now has its library. The first to be announced is the one asked for. */
+    struct mapping mapping = {event->address,   event->address + event->size,
+                              event->extra,     event->module,
+                              event->allocator, event->stack,
+                              event->module};
+    /* The innermost dlopen of this thread now has its library. The first to be announced is the one asked
+     * for. */
     struct initializer *load = NULL;
     vec_each(initializer, &process->initializers)
         if (initializer->kind == INIT_CONSTRUCTOR && initializer->tid == event->tid &&
@@ -185,7 +194,8 @@ static void begin_initializer(const struct model *model, struct process *process
     if (process->initializers.count >= MAX_INITIALIZERS)
         vec_remove(&process->initializers, &process->initializers.items[0]);
     vec_push(&process->initializers,
-             (struct initializer){.word = event->address, .tid = event->tid, .stack = event->stack, .kind = event->detail});
+             (struct initializer){
+                 .word = event->address, .tid = event->tid, .stack = event->stack, .kind = event->detail});
     if (!process->cuda.pid && stack_find_role(model->catalog, event->stack, FRAME_CUDA))
         process->cuda = (struct cuda_use){.pid = process->pid, .stack = event->stack};
 }
@@ -320,22 +330,32 @@ static void restate(const struct model *model, struct event_sink sink, uint32_t 
 void model_restate(const struct model *model, struct event_sink sink)
 {
     restate(model, sink, 0,
-            (struct event){.type = EVENT_SESSION, .flags = model->session_flags, .text = model->host, .address = model->started_at, .size = model->hang_timeout});
+            (struct event){.type = EVENT_SESSION,
+                           .flags = model->session_flags,
+                           .text = model->host,
+                           .address = model->started_at,
+                           .size = model->hang_timeout});
     vec_each(text, &model->blind_spots)
         restate(model, sink, 0, (struct event){.type = EVENT_BLIND_SPOT, .text = *text});
     map_each(entry, &model->processes) {
         const struct process *process = entry->pointer;
         const struct space *space = process->space;
-        restate(model, sink, process->pid, (struct event){.type = EVENT_PROCESS, .text = process->name, .other = process->parent});
         restate(model, sink, process->pid,
-                (struct event){.type = EVENT_MAIN_STACK, .address = space->main_stack_start,
+                (struct event){.type = EVENT_PROCESS, .text = process->name, .other = process->parent});
+        restate(model, sink, process->pid,
+                (struct event){.type = EVENT_MAIN_STACK,
+                               .address = space->main_stack_start,
                                .size = space->main_stack_end - space->main_stack_start});
         vec_each(label, &process->labels)
             restate(model, sink, process->pid, (struct event){.type = EVENT_LABEL, .text = *label});
         vec_each(mapping, &space->mappings)
             restate(model, sink, process->pid,
-                    (struct event){.type = EVENT_MAP, .address = mapping->start, .size = mapping->end - mapping->start,
-                                   .extra = mapping->bias, .module = mapping->module, .allocator = mapping->allocator,
+                    (struct event){.type = EVENT_MAP,
+                                   .address = mapping->start,
+                                   .size = mapping->end - mapping->start,
+                                   .extra = mapping->bias,
+                                   .module = mapping->module,
+                                   .allocator = mapping->allocator,
                                    .stack = mapping->load_stack});
     }
 }

@@ -89,12 +89,17 @@ struct amount profile_in_use(const struct profile_site *site)
     return (struct amount){site->live.blocks + site->left.blocks, site->live.bytes + site->left.bytes};
 }
 
-const char *const measure_names[MEASURES] = {"alloc_objects", "alloc_space", "inuse_objects", "inuse_space", "peak_space", "short_lived"};
+const char *const measure_names[MEASURES] = {"alloc_objects", "alloc_space", "inuse_objects",
+                                             "inuse_space",   "peak_space",  "short_lived"};
 
 uint64_t profile_measure(const struct profile *profile, const struct profile_site *site, enum measure measure)
 {
-    const uint64_t values[MEASURES] = {site->allocated.blocks, site->allocated.bytes, profile_in_use(site).blocks,
-                                       profile_in_use(site).bytes, profile_bytes_at_peak(profile, site), site->short_lived};
+    const uint64_t values[MEASURES] = {site->allocated.blocks,
+                                       site->allocated.bytes,
+                                       profile_in_use(site).blocks,
+                                       profile_in_use(site).bytes,
+                                       profile_bytes_at_peak(profile, site),
+                                       site->short_lived};
     return values[measure];
 }
 

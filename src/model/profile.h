@@ -62,7 +62,8 @@ enum measure {
 
 extern const char *const measure_names[MEASURES];
 
-uint64_t profile_measure(const struct profile *profile, const struct profile_site *site, enum measure measure);
+uint64_t profile_measure(const struct profile *profile, const struct profile_site *site,
+                         enum measure measure);
 
 struct rank {
     const struct profile_site *site;

@@ -5,9 +5,10 @@
 
 #include "base/text.h"
 
-#define RUNTIME_ROLES \
-    (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE | \
-     FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK | FRAME_SPAWN | FRAME_LIBC)
+#define RUNTIME_ROLES                                                                                        \
+    (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE |      \
+     FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK |        \
+     FRAME_SPAWN | FRAME_LIBC)
 #define SENTENCE_NAME_LIMIT 40
 
 bool is_runtime_code(uint32_t module_flags, uint32_t roles)
@@ -111,7 +112,8 @@ const char *stack_culprit(struct catalog *catalog, uint32_t stack)
     if (!stack)
         return "unknown code";
     uint32_t own = stack_skip_runtime(catalog, stack);
-    if (own && stack_module_flags(catalog, own) & MODULE_INTERPRETER && stack_find_role(catalog, own, FRAME_PYTHON))
+    if (own && stack_module_flags(catalog, own) & MODULE_INTERPRETER &&
+        stack_find_role(catalog, own, FRAME_PYTHON))
         own = stack_find_role(catalog, own, FRAME_PYTHON);
     const char *whole = frame_name(catalog, stack_frame_id(catalog, own ? own : stack));
     char *name = text_shorten_templates(whole, SENTENCE_NAME_LIMIT);
@@ -155,7 +157,8 @@ bool stack_matches(struct catalog *catalog, uint32_t stack, const char *pattern)
     stack_lines lines = stack_expand(catalog, stack);
     bool found = false;
     vec_each(line, &lines)
-        found |= text_matches(line->function, pattern) || text_matches(line->module, pattern) || text_matches(line->file, pattern);
+        found |= text_matches(line->function, pattern) || text_matches(line->module, pattern) ||
+                 text_matches(line->file, pattern);
     vec_free(&lines);
     return found;
 }

@@ -9,7 +9,8 @@ static void add_time(json_object *event, const char *key, uint64_t time)
     json_object_object_add(event, key, json_object_new_double_s((double)time / MICROSECOND, text));
 }
 
-static json_object *start_event(const char *phase, const char *name, uint32_t pid, uint32_t tid, uint64_t time)
+static json_object *start_event(const char *phase, const char *name, uint32_t pid, uint32_t tid,
+                                uint64_t time)
 {
     json_object *event = json_object_new_object();
     json_add_text(event, "ph", phase);
@@ -69,7 +70,10 @@ static void put_instant(FILE *out, const struct timeline_mark *mark)
     put_slice(out, mark, mark->time);
     if (!mark->flow)
         return;
-    json_object *event = start_event(mark->starts_flow ? "s" : mark->ends_flow ? "f" : "t", "block", mark->pid, mark->tid, mark->time);
+    json_object *event = start_event(mark->starts_flow ? "s"
+                                     : mark->ends_flow ? "f"
+                                                       : "t",
+                                     "block", mark->pid, mark->tid, mark->time);
     json_add_number(event, "id", mark->flow);
     json_add_text(event, "bp", "e");
     put_event(out, event);
@@ -77,7 +81,8 @@ static void put_instant(FILE *out, const struct timeline_mark *mark)
 
 static void *begin(FILE *out, const struct analysis *analysis)
 {
-    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice, put_instant};
+    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice,
+                                                  put_instant};
     fputs("{\"traceEvents\":[\n", out);
     json_put_line(out, start_event("M", "trace_start", 0, 0, 0));
     return timeline_begin(&format, out, analysis);

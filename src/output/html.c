@@ -7,14 +7,15 @@
 #define FLAME_STACKS 2000 /* for each measure */
 #define FLAME_DEPTH 200
 
-#define EMBED(name, path) \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection"); \
+#define EMBED(name, path)                                                                                    \
+    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection");                  \
     extern const char(name)[] __attribute__((visibility("hidden")))
 
 EMBED(page_style, "src/output/page.css");
 EMBED(page_script, "src/output/page.js");
 
-static const enum measure flame_measures[] = {MEASURE_PEAK_BYTES, MEASURE_BYTES_IN_USE, MEASURE_BYTES_ALLOCATED, MEASURE_ALLOCATIONS};
+static const enum measure flame_measures[] = {MEASURE_PEAK_BYTES, MEASURE_BYTES_IN_USE,
+                                              MEASURE_BYTES_ALLOCATED, MEASURE_ALLOCATIONS};
 
 /* The highest heap size in each step of time. Steps double when the points run out. */
 struct chart {
@@ -70,7 +71,8 @@ static json_object *finding_with_history(struct catalog *catalog, const struct f
 }
 
 /* A row is a value, then indexes into the names, outermost first. */
-static void add_flame_rows(json_object *rows, const struct model *model, enum measure measure, json_object *names, struct map *indexes)
+static void add_flame_rows(json_object *rows, const struct model *model, enum measure measure,
+                           json_object *names, struct map *indexes)
 {
     ranking ranks = profile_rank(&model->books.profile, measure, SIZE_MAX);
     uint64_t rest = 0;
@@ -96,7 +98,8 @@ static void add_flame_rows(json_object *rows, const struct model *model, enum me
 
 static json_object *gather(const struct chart *chart, const struct analysis *analysis)
 {
-    json_object *data = json_summary(analysis), *findings = json_add_array(data, "list"), *points = json_add_array(data, "heap");
+    json_object *data = json_summary(analysis), *findings = json_add_array(data, "list"),
+                *points = json_add_array(data, "heap");
     json_object *names = json_add_array(data, "names");
     struct map indexes = {0};
     vec_each(finding, &analysis->findings.in_order)
@@ -106,7 +109,8 @@ static json_object *gather(const struct chart *chart, const struct analysis *ana
         json_object_array_add(points, json_object_new_uint64(chart->points[i]));
     json_add_seconds(data, "step", chart->step);
     for (size_t i = 0; i < COUNT_OF(flame_measures); i++)
-        add_flame_rows(json_add_array(data, measure_names[flame_measures[i]]), analysis->model, flame_measures[i], names, &indexes);
+        add_flame_rows(json_add_array(data, measure_names[flame_measures[i]]), analysis->model,
+                       flame_measures[i], names, &indexes);
     map_free(&indexes);
     return data;
 }
@@ -114,10 +118,14 @@ static json_object *gather(const struct chart *chart, const struct analysis *ana
 static void end(void *state, FILE *out, const struct analysis *analysis)
 {
     json_object *data = gather(state, analysis);
-    fprintf(out, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-                 "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
-                 "<meta name=\"viewport\" content=\"width=device-width\">\n<title>heapwarden report</title>\n<style>\n%s</style>\n"
-                 "<body>\n<script id=\"data\" type=\"application/json\">", page_style);
+    fprintf(out,
+            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
+            "'unsafe-inline'; script-src 'unsafe-inline'\">\n"
+            "<meta name=\"viewport\" content=\"width=device-width\">\n<title>heapwarden "
+            "report</title>\n<style>\n%s</style>\n"
+            "<body>\n<script id=\"data\" type=\"application/json\">",
+            page_style);
     /* Nothing in the data may close the element. */
     for (const char *text = json_compact(data); *text; text++) {
         if (*text == '<')

@@ -37,7 +37,8 @@ void json_add_address(json_object *object, const char *key, uint64_t address)
 void json_add_seconds(json_object *object, const char *key, uint64_t nanoseconds)
 {
     char text[32];
-    snprintf(text, sizeof(text), "%" PRIu64 ".%04u", (uint64_t)(nanoseconds / SECOND), (unsigned)(nanoseconds % SECOND / TICK));
+    snprintf(text, sizeof(text), "%" PRIu64 ".%04u", (uint64_t)(nanoseconds / SECOND),
+             (unsigned)(nanoseconds % SECOND / TICK));
     json_object_object_add(object, key, json_object_new_double_s((double)nanoseconds / SECOND, text));
 }
 
@@ -61,7 +62,8 @@ static json_object *append_object(json_object *array)
     return object;
 }
 
-static void add_texts(json_object *object, const char *key, const struct catalog *catalog, const u32_vec *texts)
+static void add_texts(json_object *object, const char *key, const struct catalog *catalog,
+                      const u32_vec *texts)
 {
     json_object *array = json_add_array(object, key);
     vec_each(text, texts)
@@ -191,7 +193,8 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
     json_add_text(record, "hint", finding->hint);
     for (size_t role = 0; role < STACK_ROLES; role++)
         if (finding->stacks[role].stack || role == STACK_MAIN || role == STACK_ALLOC || role == STACK_FREE)
-            json_object_object_add(record, stack_role_keys[role], json_stack(catalog, finding->stacks[role].stack));
+            json_object_object_add(record, stack_role_keys[role],
+                                   json_stack(catalog, finding->stacks[role].stack));
     add_threads(record, catalog, finding);
     return record;
 }
@@ -199,8 +202,12 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
 json_object *json_profile(const struct model *model)
 {
     const struct profile *profile = &model->books.profile;
-    const uint64_t totals[MEASURES] = {profile->allocated.blocks, profile->allocated.bytes, profile->live.blocks + profile->left.blocks,
-                                       profile->live.bytes + profile->left.bytes, profile->peak_bytes, profile->short_lived};
+    const uint64_t totals[MEASURES] = {profile->allocated.blocks,
+                                       profile->allocated.bytes,
+                                       profile->live.blocks + profile->left.blocks,
+                                       profile->live.bytes + profile->left.bytes,
+                                       profile->peak_bytes,
+                                       profile->short_lived};
     json_object *record = json_record("profile"), *top = json_object_new_object();
     for (size_t measure = 0; measure < MEASURES; measure++) {
         json_add_number(record, measure_names[measure], totals[measure]);

@@ -26,10 +26,15 @@ static void put_heap_event(struct jsonl *jsonl, const struct event *event)
     if (!*allocator)
         *allocator = json_text(catalog_allocator_name(jsonl->catalog, event->allocator));
     bool is_alloc = event->type == EVENT_ALLOC;
-    const char *api = event->flags & HEAP_REALLOC ? "realloc" : is_alloc ? api_allocation_name(event->detail) : api_release_name(event->detail);
-    fprintf(jsonl->out, "{\"type\":\"%s\",\"time\":%" PRIu64 ".%04u,\"pid\":%u,\"tid\":%u,\"address\":\"0x%" PRIx64 "\",\"allocator\":%s,\"api\":\"%s\",\"stack\":%u",
-            event_type_name(event->type), (uint64_t)(event->time / SECOND), (unsigned)(event->time % SECOND / TICK), event->pid, event->tid,
-            event->address, json_compact(*allocator), api, event->stack);
+    const char *api = event->flags & HEAP_REALLOC ? "realloc"
+                      : is_alloc                  ? api_allocation_name(event->detail)
+                                                  : api_release_name(event->detail);
+    fprintf(jsonl->out,
+            "{\"type\":\"%s\",\"time\":%" PRIu64 ".%04u,\"pid\":%u,\"tid\":%u,\"address\":\"0x%" PRIx64
+            "\",\"allocator\":%s,\"api\":\"%s\",\"stack\":%u",
+            event_type_name(event->type), (uint64_t)(event->time / SECOND),
+            (unsigned)(event->time % SECOND / TICK), event->pid, event->tid, event->address,
+            json_compact(*allocator), api, event->stack);
     if (is_alloc || event->flags & FREE_SIZED)
         fprintf(jsonl->out, ",\"size\":%" PRIu64, event->size);
     fputs("}\n", jsonl->out);
@@ -40,8 +45,9 @@ static void put_other_event(const struct jsonl *jsonl, const struct event *event
     const struct {
         const char *key;
         uint64_t value;
-    } numbers[] = {{"pid", event->pid}, {"tid", event->tid}, {"other", event->other}, {"stack", event->stack},
-                   {"size", event->size}, {"flags", event->flags}, {"detail", event->detail}};
+    } numbers[] = {{"pid", event->pid},      {"tid", event->tid},   {"other", event->other},
+                   {"stack", event->stack},  {"size", event->size}, {"flags", event->flags},
+                   {"detail", event->detail}};
     json_object *record = json_record(event_type_name(event->type));
     json_add_seconds(record, "time", event->time);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
@@ -53,7 +59,8 @@ static void put_other_event(const struct jsonl *jsonl, const struct event *event
         json_add_address(record, "extra", event->extra);
     json_add_text(record, "text", catalog_text(jsonl->catalog, event->text));
     json_add_text(record, "module", catalog_module_path(jsonl->catalog, event->module));
-    json_add_text(record, "module_id", catalog_text(jsonl->catalog, catalog_module(jsonl->catalog, event->module)->identity));
+    json_add_text(record, "module_id",
+                  catalog_text(jsonl->catalog, catalog_module(jsonl->catalog, event->module)->identity));
     json_add_text(record, "allocator", catalog_allocator_name(jsonl->catalog, event->allocator));
     json_put_line(jsonl->out, record);
 }

@@ -2,18 +2,60 @@
 #include "output/protobuf.h"
 #include "output/timeline.h"
 
-enum { TRACE_PACKET = 1 };
-enum { PACKET_TIMESTAMP = 8, PACKET_SEQUENCE = 10, PACKET_EVENT, PACKET_TRACK = 60 };
-enum { TRACK_UUID = 1, TRACK_NAME, TRACK_PROCESS, TRACK_THREAD, TRACK_PARENT, TRACK_COUNTER = 8 };
-enum { PROCESS_PID = 1, PROCESS_NAME = 6 };
-enum { THREAD_PID = 1, THREAD_TID };
-enum { COUNTER_UNIT = 3, UNIT_BYTES = 3 };
-enum { FIELD_ANNOTATION = 4, FIELD_TYPE = 9, FIELD_TRACK = 11, FIELD_NAME = 23, FIELD_COUNTER_VALUE = 30, FIELD_FLOW = 47, FIELD_FLOW_END };
-enum { TYPE_SLICE_BEGIN = 1, TYPE_SLICE_END, TYPE_INSTANT, TYPE_COUNTER };
-enum { ANNOTATION_STRING = 6, ANNOTATION_NAME = 10 };
+enum {
+    TRACE_PACKET = 1
+};
+enum {
+    PACKET_TIMESTAMP = 8,
+    PACKET_SEQUENCE = 10,
+    PACKET_EVENT,
+    PACKET_TRACK = 60
+};
+enum {
+    TRACK_UUID = 1,
+    TRACK_NAME,
+    TRACK_PROCESS,
+    TRACK_THREAD,
+    TRACK_PARENT,
+    TRACK_COUNTER = 8
+};
+enum {
+    PROCESS_PID = 1,
+    PROCESS_NAME = 6
+};
+enum {
+    THREAD_PID = 1,
+    THREAD_TID
+};
+enum {
+    COUNTER_UNIT = 3,
+    UNIT_BYTES = 3
+};
+enum {
+    FIELD_ANNOTATION = 4,
+    FIELD_TYPE = 9,
+    FIELD_TRACK = 11,
+    FIELD_NAME = 23,
+    FIELD_COUNTER_VALUE = 30,
+    FIELD_FLOW = 47,
+    FIELD_FLOW_END
+};
+enum {
+    TYPE_SLICE_BEGIN = 1,
+    TYPE_SLICE_END,
+    TYPE_INSTANT,
+    TYPE_COUNTER
+};
+enum {
+    ANNOTATION_STRING = 6,
+    ANNOTATION_NAME = 10
+};
 
 /* Thread ids have 22 bits, which leaves room for these. */
-enum { PROCESS_TRACK = 1 << 30, HEAP_TRACK };
+enum {
+    PROCESS_TRACK = 1 << 30,
+    HEAP_TRACK
+};
 
 static uint64_t uuid(uint32_t pid, uint32_t track)
 {
@@ -109,8 +151,10 @@ static void put_instant(FILE *out, const struct timeline_mark *mark)
 
 static void *begin(FILE *out, const struct analysis *analysis)
 {
-    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice, put_instant};
+    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice,
+                                                  put_instant};
     return timeline_begin(&format, out, analysis);
 }
 
-const struct export_format export_perfetto = {"perfetto", true, begin, timeline_take, timeline_occurred, timeline_end};
+const struct export_format export_perfetto = {"perfetto",        true,        begin, timeline_take,
+                                              timeline_occurred, timeline_end};

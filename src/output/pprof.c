@@ -10,13 +10,46 @@
 #define GZIP_WINDOW (15 + 16)
 #define BATCH_SIZE 65536
 
-enum { PROFILE_SAMPLE_TYPE = 1, PROFILE_SAMPLE, PROFILE_MAPPING, PROFILE_LOCATION, PROFILE_FUNCTION, PROFILE_STRING, PROFILE_TIME = 9, PROFILE_DURATION };
-enum { TYPE_NAME = 1, TYPE_UNIT };
-enum { SAMPLE_LOCATIONS = 1, SAMPLE_VALUES };
-enum { MAPPING_ID = 1, MAPPING_LIMIT = 3, MAPPING_FILE = 5, MAPPING_BUILD_ID, MAPPING_HAS_FUNCTIONS };
-enum { LOCATION_ID = 1, LOCATION_MAPPING, LOCATION_ADDRESS, LOCATION_LINE };
-enum { LINE_FUNCTION = 1, LINE_NUMBER };
-enum { FUNCTION_ID = 1, FUNCTION_NAME, FUNCTION_FILE = 4 };
+enum {
+    PROFILE_SAMPLE_TYPE = 1,
+    PROFILE_SAMPLE,
+    PROFILE_MAPPING,
+    PROFILE_LOCATION,
+    PROFILE_FUNCTION,
+    PROFILE_STRING,
+    PROFILE_TIME = 9,
+    PROFILE_DURATION
+};
+enum {
+    TYPE_NAME = 1,
+    TYPE_UNIT
+};
+enum {
+    SAMPLE_LOCATIONS = 1,
+    SAMPLE_VALUES
+};
+enum {
+    MAPPING_ID = 1,
+    MAPPING_LIMIT = 3,
+    MAPPING_FILE = 5,
+    MAPPING_BUILD_ID,
+    MAPPING_HAS_FUNCTIONS
+};
+enum {
+    LOCATION_ID = 1,
+    LOCATION_MAPPING,
+    LOCATION_ADDRESS,
+    LOCATION_LINE
+};
+enum {
+    LINE_FUNCTION = 1,
+    LINE_NUMBER
+};
+enum {
+    FUNCTION_ID = 1,
+    FUNCTION_NAME,
+    FUNCTION_FILE = 4
+};
 
 struct profile_writer {
     FILE *out;
@@ -49,7 +82,8 @@ static void put_message(struct profile_writer *writer, unsigned field, byte_vec 
 
 static uint64_t function_id(struct profile_writer *writer, const struct stack_line *line)
 {
-    uint64_t name = catalog_add_text(writer->catalog, line->function), file = catalog_add_text(writer->catalog, line->file);
+    uint64_t name = catalog_add_text(writer->catalog, line->function),
+             file = catalog_add_text(writer->catalog, line->file);
     struct map_entry *entry = map_put(&writer->functions, name << 32 | file);
     if (!entry->value) {
         byte_vec function = {0};
@@ -83,7 +117,8 @@ static void put_location(struct profile_writer *writer, uint32_t id)
 }
 
 /* As in Go's own profiles, the leaf is the allocator's caller: `top` would otherwise show only malloc. */
-static void put_sample(struct profile_writer *writer, const struct profile *profile, const struct profile_site *site)
+static void put_sample(struct profile_writer *writer, const struct profile *profile,
+                       const struct profile_site *site)
 {
     const struct catalog *catalog = writer->catalog;
     byte_vec sample = {0}, list = {0};
@@ -130,7 +165,8 @@ static void end(void *state, FILE *out, const struct analysis *analysis)
     for (size_t measure = 0; measure < SAMPLE_TYPES; measure++) {
         byte_vec type = {0};
         protobuf_put_number(&type, TYPE_NAME, catalog_add_text(writer.catalog, measure_names[measure]));
-        protobuf_put_number(&type, TYPE_UNIT, catalog_add_text(writer.catalog, measure % 2 ? "bytes" : "count"));
+        protobuf_put_number(&type, TYPE_UNIT,
+                            catalog_add_text(writer.catalog, measure % 2 ? "bytes" : "count"));
         put_message(&writer, PROFILE_SAMPLE_TYPE, &type);
     }
     put_mappings(&writer, true);

@@ -40,7 +40,8 @@ void suppressions_free(suppression_vec *suppressions)
     vec_free(suppressions);
 }
 
-bool suppressions_match(const suppression_vec *suppressions, struct catalog *catalog, const struct finding *finding)
+bool suppressions_match(const suppression_vec *suppressions, struct catalog *catalog,
+                        const struct finding *finding)
 {
     vec_each(suppression, suppressions) {
         if (suppression->kind != FINDING_KINDS && suppression->kind != finding->kind)

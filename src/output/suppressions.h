@@ -16,4 +16,5 @@ bool suppressions_read(const char *path, suppression_vec *suppressions);
 char *suppressions_take_line(void *suppressions, char *line);
 void suppressions_free(suppression_vec *suppressions);
 /* Against the function, module and source file of every frame of the finding's stacks. */
-bool suppressions_match(const suppression_vec *suppressions, struct catalog *catalog, const struct finding *finding);
+bool suppressions_match(const suppression_vec *suppressions, struct catalog *catalog,
+                        const struct finding *finding);

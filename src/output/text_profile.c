@@ -8,7 +8,8 @@
 #define TOP_STACKS 5
 #define STACK_LINES 6
 
-static void put_ranking(const struct text_report *report, const struct model *model, const char *title, const ranking *ranks, bool in_bytes)
+static void put_ranking(const struct text_report *report, const struct model *model, const char *title,
+                        const ranking *ranks, bool in_bytes)
 {
     if (!ranks->count)
         return;
@@ -21,9 +22,10 @@ static void put_ranking(const struct text_report *report, const struct model *mo
             text_put(report, STYLE_STRONG, "  %s", text_bytes(rank->value).text);
         else
             text_put(report, STYLE_STRONG, "  %" PRIu64, rank->value);
-        text_put(report, STYLE_PLAIN, " from %s (%s in use, of %s in %" PRIu64 " allocation%s)", stack_culprit(model->catalog, stack),
-                 text_bytes(profile_in_use(rank->site).bytes).text, text_bytes(rank->site->allocated.bytes).text,
-                 rank->site->allocated.blocks, text_plural(rank->site->allocated.blocks));
+        text_put(report, STYLE_PLAIN, " from %s (%s in use, of %s in %" PRIu64 " allocation%s)",
+                 stack_culprit(model->catalog, stack), text_bytes(profile_in_use(rank->site).bytes).text,
+                 text_bytes(rank->site->allocated.bytes).text, rank->site->allocated.blocks,
+                 text_plural(rank->site->allocated.blocks));
         text_end_line(report);
         text_put_stack(report, model->catalog, own ? own : stack, STACK_LINES);
     }
@@ -45,9 +47,12 @@ void text_put_profile(const struct text_report *report, const struct model *mode
     if (!profile->allocated.blocks)
         return;
     text_put(report, STYLE_STRONG, "Heap profile:");
-    text_put(report, STYLE_PLAIN, " %" PRIu64 " allocations of %s in all; peak %s at %.2f s; %s left at the end; %" PRIu64 " short-lived",
-             profile->allocated.blocks, text_bytes(profile->allocated.bytes).text, text_bytes(profile->peak_bytes).text,
-             (double)profile->peak_time / SECOND, text_bytes(profile->left.bytes).text, profile->short_lived);
+    text_put(report, STYLE_PLAIN,
+             " %" PRIu64 " allocations of %s in all; peak %s at %.2f s; %s left at the end; %" PRIu64
+             " short-lived",
+             profile->allocated.blocks, text_bytes(profile->allocated.bytes).text,
+             text_bytes(profile->peak_bytes).text, (double)profile->peak_time / SECOND,
+             text_bytes(profile->left.bytes).text, profile->short_lived);
     text_end_line(report);
     for (size_t i = 0; i < COUNT_OF(sections); i++) {
         ranking ranks = profile_rank(profile, sections[i].measure, TOP_STACKS);
@@ -71,8 +76,8 @@ void text_put_growth(const struct text_report *report, const struct model *model
     }
     ranking_keep_top(&ranks, TOP_STACKS);
     text_end_line(report);
-    text_put(report, STYLE_STRONG, "[%.1f s] %s live in %" PRIu64 " blocks allocated since the attach", (double)model->time / SECOND,
-             text_bytes(profile->live.bytes).text, profile->live.blocks);
+    text_put(report, STYLE_STRONG, "[%.1f s] %s live in %" PRIu64 " blocks allocated since the attach",
+             (double)model->time / SECOND, text_bytes(profile->live.bytes).text, profile->live.blocks);
     text_end_line(report);
     put_ranking(report, model, "Growing", &ranks, true);
     vec_free(&ranks);

@@ -15,12 +15,17 @@
 struct text_report text_report_to(FILE *out)
 {
     const char *no_colour = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    return (struct text_report){out, isatty(fileno(out)) && !(no_colour && *no_colour) && !(terminal && !strcmp(terminal, "dumb"))};
+    return (struct text_report){out, isatty(fileno(out)) && !(no_colour && *no_colour) &&
+                                         !(terminal && !strcmp(terminal, "dumb"))};
 }
 
 void text_put(const struct text_report *report, enum style style, const char *format, ...)
 {
-    static const char *const codes[] = {[STYLE_STRONG] = "1", [STYLE_FAINT] = "2", [STYLE_ERROR] = "1;31", [STYLE_WARNING] = "1;33", [STYLE_HINT] = "32"};
+    static const char *const codes[] = {[STYLE_STRONG] = "1",
+                                        [STYLE_FAINT] = "2",
+                                        [STYLE_ERROR] = "1;31",
+                                        [STYLE_WARNING] = "1;33",
+                                        [STYLE_HINT] = "32"};
     va_list arguments;
     va_start(arguments, format);
     char *text = must_vformat(format, arguments), *printable = text_printable(text);
@@ -42,7 +47,8 @@ static void put_line(const struct text_report *report, const struct stack_line *
 {
     char *name = text_shorten_templates(line->function, NAME_LIMIT);
     text_put(report, STYLE_FAINT, "    #%-2zu ", number);
-    text_put(report, is_runtime_code(line->module_flags, line->roles) ? STYLE_PLAIN : STYLE_STRONG, "%s", name);
+    text_put(report, is_runtime_code(line->module_flags, line->roles) ? STYLE_PLAIN : STYLE_STRONG, "%s",
+             name);
     if (*line->file)
         text_put(report, STYLE_PLAIN, " %s:%u", line->file, line->line);
     if (line->roles & FRAME_PYTHON)
@@ -92,7 +98,8 @@ static bool is_shown_elsewhere(const struct finding *finding, size_t role)
     return role != STACK_MAIN && (role == STACK_WRITE || finding->kind == FINDING_LEAK);
 }
 
-static void put_stacks(const struct text_report *report, struct catalog *catalog, const struct finding *finding)
+static void put_stacks(const struct text_report *report, struct catalog *catalog,
+                       const struct finding *finding)
 {
     for (size_t role = 0; role < STACK_ROLES; role++) {
         const struct finding_stack *stack = &finding->stacks[role];
@@ -104,11 +111,13 @@ static void put_stacks(const struct text_report *report, struct catalog *catalog
             text_put(report, STYLE_PLAIN, " (thread %u)", stack->tid);
         text_put(report, STYLE_STRONG, ":");
         text_end_line(report);
-        text_put_stack(report, catalog, stack->stack, role == STACK_MAIN ? MAIN_STACK_LINES : OTHER_STACK_LINES);
+        text_put_stack(report, catalog, stack->stack,
+                       role == STACK_MAIN ? MAIN_STACK_LINES : OTHER_STACK_LINES);
     }
 }
 
-static void put_threads(const struct text_report *report, struct catalog *catalog, const struct finding *finding)
+static void put_threads(const struct text_report *report, struct catalog *catalog,
+                        const struct finding *finding)
 {
     vec_each(thread, &finding->blocked) {
         text_end_line(report);
@@ -119,7 +128,8 @@ static void put_threads(const struct text_report *report, struct catalog *catalo
     if (finding->bystanders.count)
         text_end_line(report);
     vec_each(group, &finding->bystanders) {
-        text_put(report, STYLE_FAINT, "  %zu other thread%s in %s (", group->tids.count, text_plural(group->tids.count), stack_culprit(catalog, group->first.stack));
+        text_put(report, STYLE_FAINT, "  %zu other thread%s in %s (", group->tids.count,
+                 text_plural(group->tids.count), stack_culprit(catalog, group->first.stack));
         for (size_t i = 0; i < MIN(group->tids.count, SHOWN_THREAD_IDS); i++)
             text_put(report, STYLE_FAINT, "%s%u", i ? ", " : "", group->tids.items[i]);
         text_put(report, STYLE_FAINT, "%s)", group->tids.count > SHOWN_THREAD_IDS ? ", ..." : "");
@@ -127,16 +137,19 @@ static void put_threads(const struct text_report *report, struct catalog *catalo
     }
 }
 
-static void put_headline(const struct text_report *report, const struct catalog *catalog, const struct finding *finding)
+static void put_headline(const struct text_report *report, const struct catalog *catalog,
+                         const struct finding *finding)
 {
     const struct finding_kind_info *kind = &finding_kinds[finding->kind];
     text_end_line(report);
-    text_put(report, kind->is_error ? STYLE_ERROR : STYLE_WARNING, "heapwarden: %s: %s:", kind->is_error ? "ERROR" : "WARNING", kind->name);
+    text_put(report, kind->is_error ? STYLE_ERROR : STYLE_WARNING,
+             "heapwarden: %s: %s:", kind->is_error ? "ERROR" : "WARNING", kind->name);
     text_put(report, STYLE_STRONG, " %s", finding->message);
     text_end_line(report);
     text_put(report, STYLE_PLAIN, "  ");
     if (finding->pid)
-        text_put(report, STYLE_PLAIN, "%s, process %u, ", catalog_text(catalog, finding->process_name), finding->pid);
+        text_put(report, STYLE_PLAIN, "%s, process %u, ", catalog_text(catalog, finding->process_name),
+                 finding->pid);
     vec_each(label, &finding->labels)
         text_put(report, STYLE_PLAIN, "%s, ", catalog_text(catalog, *label));
     if (finding->address)
@@ -145,7 +158,8 @@ static void put_headline(const struct text_report *report, const struct catalog 
     text_end_line(report);
 }
 
-static void put_finding(const struct text_report *report, struct catalog *catalog, const struct finding *finding)
+static void put_finding(const struct text_report *report, struct catalog *catalog,
+                        const struct finding *finding)
 {
     put_headline(report, catalog, finding);
     if (finding->damaged_bytes) {
@@ -169,7 +183,8 @@ static void put_finding(const struct text_report *report, struct catalog *catalo
 }
 
 /* In one write, so that a target's output does not land in the middle. */
-void text_put_finding(const struct text_report *report, struct catalog *catalog, const struct finding *finding)
+void text_put_finding(const struct text_report *report, struct catalog *catalog,
+                      const struct finding *finding)
 {
     char *text;
     size_t size;
@@ -188,9 +203,11 @@ static void put_repeats(const struct text_report *report, const struct analysis 
         const struct finding *finding = *entry;
         if (finding->is_suppressed || finding->count < 2)
             continue;
-        text_put(report, STYLE_PLAIN, "heapwarden: %s %016" PRIx64 " was seen %" PRIu64 " times", finding_kinds[finding->kind].name, finding->fingerprint, finding->count);
+        text_put(report, STYLE_PLAIN, "heapwarden: %s %016" PRIx64 " was seen %" PRIu64 " times",
+                 finding_kinds[finding->kind].name, finding->fingerprint, finding->count);
         for (size_t i = 0; finding->hosts.count > 1 && i < finding->hosts.count; i++)
-            text_put(report, STYLE_PLAIN, "%s%s", i ? ", " : ", on ", catalog_text(analysis->catalog, finding->hosts.items[i]));
+            text_put(report, STYLE_PLAIN, "%s%s", i ? ", " : ", on ",
+                     catalog_text(analysis->catalog, finding->hosts.items[i]));
         text_end_line(report);
     }
 }
@@ -203,9 +220,13 @@ void text_put_summary(const struct text_report *report, const struct analysis *a
     put_repeats(report, analysis);
     text_put(report, STYLE_PLAIN, "heapwarden: ");
     if (all)
-        text_put(report, errors ? STYLE_ERROR : STYLE_WARNING, "%zu error%s and %zu warning%s", errors, text_plural(errors), all - errors, text_plural(all - errors));
+        text_put(report, errors ? STYLE_ERROR : STYLE_WARNING, "%zu error%s and %zu warning%s", errors,
+                 text_plural(errors), all - errors, text_plural(all - errors));
     else
-        text_put(report, STYLE_PLAIN, !has_probes ? "no hang found" : blind_spots || model->lost ? "nothing wrong in what could be seen" : "no findings");
+        text_put(report, STYLE_PLAIN,
+                 !has_probes                  ? "no hang found"
+                 : blind_spots || model->lost ? "nothing wrong in what could be seen"
+                                              : "no findings");
     if (has_probes)
         text_put(report, STYLE_PLAIN, "; %" PRIu64 " allocations and frees", model->events);
     string_vec allocators = model_allocator_names(model);
@@ -217,7 +238,8 @@ void text_put_summary(const struct text_report *report, const struct analysis *a
     if (model->lost)
         text_put(report, STYLE_WARNING, "; %" PRIu64 " events lost", model->lost);
     if (blind_spots)
-        text_put(report, STYLE_WARNING, "; %zu blind spot%s, noted above", blind_spots, text_plural(blind_spots));
+        text_put(report, STYLE_WARNING, "; %zu blind spot%s, noted above", blind_spots,
+                 text_plural(blind_spots));
     text_end_line(report);
     fflush(report->out);
 }

@@ -28,7 +28,8 @@ void text_end_line(const struct text_report *report);
 /* At most `limit` lines. */
 void text_put_stack(const struct text_report *report, struct catalog *catalog, uint32_t stack, size_t limit);
 
-void text_put_finding(const struct text_report *report, struct catalog *catalog, const struct finding *finding);
+void text_put_finding(const struct text_report *report, struct catalog *catalog,
+                      const struct finding *finding);
 void text_put_summary(const struct text_report *report, const struct analysis *analysis, bool has_probes);
 
 /* In text_profile.c. */

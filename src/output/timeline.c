@@ -64,7 +64,8 @@ static struct counter *counter_of(struct timeline *timeline, uint32_t pid)
     if (!entry->pointer) {
         const struct process *process = model_find_process(timeline->analysis->model, pid);
         entry->pointer = must_alloc(sizeof(struct counter));
-        timeline->format->process(timeline->out, pid, process ? catalog_text(timeline->analysis->catalog, process->name) : "");
+        timeline->format->process(timeline->out, pid,
+                                  process ? catalog_text(timeline->analysis->catalog, process->name) : "");
     }
     return entry->pointer;
 }
@@ -87,8 +88,11 @@ static void close_slices(struct timeline *timeline, struct track *track, size_t 
     if (first)
         return;
     vec_each(slice, &track->slices) {
-        char *name = must_format("%s in %s", slice->kind, stack_culprit(catalog, slice->stack)), *stack = stack_text(catalog, slice->stack);
-        timeline->format->slice(timeline->out, &(struct timeline_mark){track->pid, track->tid, slice->start, name, .stack = stack}, slice->end);
+        char *name = must_format("%s in %s", slice->kind, stack_culprit(catalog, slice->stack)),
+             *stack = stack_text(catalog, slice->stack);
+        timeline->format->slice(
+            timeline->out,
+            &(struct timeline_mark){track->pid, track->tid, slice->start, name, .stack = stack}, slice->end);
         free(name);
         free(stack);
     }
@@ -117,10 +121,12 @@ static void end_slice(struct timeline *timeline, struct track *track, uint64_t w
     }
 }
 
-static void begin_slice(struct timeline *timeline, struct track *track, const struct event *event, uint64_t word, const char *kind)
+static void begin_slice(struct timeline *timeline, struct track *track, const struct event *event,
+                        uint64_t word, const char *kind)
 {
     end_slice(timeline, track, word, event->time);
-    vec_push(&track->slices, (struct slice){word, next_edge(timeline, event->time), 0, event->stack, kind, true});
+    vec_push(&track->slices,
+             (struct slice){word, next_edge(timeline, event->time), 0, event->stack, kind, true});
 }
 
 /* Each point is the highest value since the one before, so that no peak falls between two. */
@@ -156,7 +162,8 @@ void timeline_take(void *state, const struct event *event)
     switch (event->type) {
     case EVENT_PROCESS:
     case EVENT_EXEC:
-        timeline->format->process(timeline->out, event->pid, catalog_text(timeline->analysis->catalog, event->text));
+        timeline->format->process(timeline->out, event->pid,
+                                  catalog_text(timeline->analysis->catalog, event->text));
         break;
     case EVENT_INIT_BEGIN:
         begin_slice(timeline, track, event, event->address, kinds[event->detail]);
@@ -188,7 +195,8 @@ static void put_mark(struct timeline *timeline, struct timeline_mark mark, uint3
 
 void timeline_occurred(void *state, const struct finding *finding, const struct event *event)
 {
-    static const enum stack_role history[] = {STACK_EARLIER_ALLOC, STACK_EARLIER_FREE, STACK_ALLOC, STACK_FREE};
+    static const enum stack_role history[] = {STACK_EARLIER_ALLOC, STACK_EARLIER_FREE, STACK_ALLOC,
+                                              STACK_FREE};
     struct timeline *timeline = state;
     if (finding->count > MARKS_A_FINDING || !event->pid)
         return;
@@ -199,11 +207,16 @@ void timeline_occurred(void *state, const struct finding *finding, const struct 
             continue;
         bool is_first = !flow;
         flow = is_first ? ++timeline->flows : flow;
-        put_mark(timeline, (struct timeline_mark){event->pid, step->tid, step->time + i * MICROSECOND, i % 2 ? "free" : "alloc", .flow = flow, .starts_flow = is_first}, step->stack);
+        put_mark(timeline,
+                 (struct timeline_mark){event->pid, step->tid, step->time + i * MICROSECOND,
+                                        i % 2 ? "free" : "alloc", .flow = flow, .starts_flow = is_first},
+                 step->stack);
     }
     put_mark(timeline,
-             (struct timeline_mark){event->pid, finding->count == 1 ? finding->tid : event->tid, event->time + COUNT_OF(history) * MICROSECOND, finding_kinds[finding->kind].name,
-                                    .message = finding->message, .flow = flow, .ends_flow = true},
+             (struct timeline_mark){event->pid, finding->count == 1 ? finding->tid : event->tid,
+                                    event->time + COUNT_OF(history) * MICROSECOND,
+                                    finding_kinds[finding->kind].name, .message = finding->message,
+                                    .flow = flow, .ends_flow = true},
              finding->stacks[STACK_MAIN].stack);
 }
 

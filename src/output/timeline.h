@@ -7,7 +7,7 @@ struct timeline_mark {
     uint32_t pid, tid;
     uint64_t time;
     const char *name;
-    const char *stack;   /* innermost first; may be NULL, like `message` */
+    const char *stack; /* innermost first; may be NULL, like `message` */
     const char *message;
     uint64_t flow; /* marks with the same number are joined by arrows; 0 for none */
     bool starts_flow, ends_flow;

@@ -102,8 +102,10 @@ static size_t get_recent_stack(struct decoder *decoder, enum column column)
 
 static uint32_t get_text(struct decoder *decoder, enum column column)
 {
-    struct byte_reader bytes = byte_reader_take(&decoder->columns[column], get_below(decoder, column, MAX_TEXT));
-    char *text = must_format("%.*s", (int)(bytes.end - bytes.at), bytes.end > bytes.at ? (const char *)bytes.at : "");
+    struct byte_reader bytes =
+        byte_reader_take(&decoder->columns[column], get_below(decoder, column, MAX_TEXT));
+    char *text =
+        must_format("%.*s", (int)(bytes.end - bytes.at), bytes.end > bytes.at ? (const char *)bytes.at : "");
     uint32_t id = catalog_add_text(decoder->catalog, text);
     decoder->is_broken |= decoder->columns[column].is_broken;
     free(text);
@@ -205,7 +207,8 @@ static void read_heap_event(struct decoder *decoder, struct site *site)
     if (code & 1)
         event->address += (uint64_t)unzigzag(code >> 1) * 16;
     else
-        event->address = code ? decoder->recent[(now - code / 2) % RECENT_ADDRESSES] : get(decoder, COLUMN_OTHER);
+        event->address =
+            code ? decoder->recent[(now - code / 2) % RECENT_ADDRESSES] : get(decoder, COLUMN_OTHER);
     decoder->recent[now % RECENT_ADDRESSES] = event->address;
     if (event->type == EVENT_ALLOC || event->flags & FREE_SIZED)
         event->size = get(decoder, COLUMN_SIZES);
@@ -214,7 +217,9 @@ static void read_heap_event(struct decoder *decoder, struct site *site)
 
 static void read_other_event(struct decoder *decoder)
 {
-    static const uint8_t detail_limits[EVENT_TYPES] = {[EVENT_INIT_BEGIN] = INIT_KINDS - 1, [EVENT_THREAD_STATE] = WAIT_KINDS - 1, [EVENT_LOOK] = LOOK_AT_PARENT};
+    static const uint8_t detail_limits[EVENT_TYPES] = {[EVENT_INIT_BEGIN] = INIT_KINDS - 1,
+                                                       [EVENT_THREAD_STATE] = WAIT_KINDS - 1,
+                                                       [EVENT_LOOK] = LOOK_AT_PARENT};
     struct event event = {.type = (uint8_t)get_below(decoder, COLUMN_OTHER, EVENT_TYPES)};
     decoder->is_broken |= event.type <= EVENT_FREE;
     event.detail = (uint8_t)get_below(decoder, COLUMN_OTHER, detail_limits[event.type] + 1U);

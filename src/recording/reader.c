@@ -32,11 +32,13 @@ struct reader *reader_open(const char *path)
     *reader = (struct reader){.path = path, .file = fopen(path, "rbe"), .position = sizeof(header)};
     if (!reader->file || fstat(fileno(reader->file), &status)) {
         log_error("cannot read %s: %s; give a file that --record wrote", path, strerror(errno));
-    } else if (fread(&header, sizeof(header), 1, reader->file) != 1 || header.magic != FILE_MAGIC || !header.version ||
+    } else if (fread(&header, sizeof(header), 1, reader->file) != 1 || header.magic != FILE_MAGIC ||
+               !header.version ||
                memcmp(header.signature, RECORDING_SIGNATURE, sizeof(header.signature)) != 0) {
         log_error("%s is not a recording; give a file that --record wrote", path);
     } else if (header.version > RECORDING_VERSION) {
-        log_error("%s has format version %u, and this heapwarden reads up to %d; use a newer one", path, header.version, RECORDING_VERSION);
+        log_error("%s has format version %u, and this heapwarden reads up to %d; use a newer one", path,
+                  header.version, RECORDING_VERSION);
     } else {
         reader->size = (uint64_t)status.st_size;
         return reader;
@@ -60,39 +62,49 @@ static enum outcome read_chunk(struct reader *reader, struct chunk_header *heade
 {
     if (fread(header, sizeof(*header), 1, reader->file) != 1)
         return CHUNK_CUT_SHORT;
-    uint64_t padding = (uint64_t)header->size + SKIPPABLE_PREFIX - sizeof(*header), stored = padding + header->packed_size;
-    if (header->magic != CHUNK_MAGIC || header->checksum != chunk_header_checksum(header) || padding > MAX_CHUNK_SIZE ||
-        header->raw_size > MAX_CHUNK_SIZE || stored > ZSTD_COMPRESSBOUND(MAX_CHUNK_SIZE) || !header->raw_size || !stored ||
+    uint64_t padding = (uint64_t)header->size + SKIPPABLE_PREFIX - sizeof(*header),
+             stored = padding + header->packed_size;
+    if (header->magic != CHUNK_MAGIC || header->checksum != chunk_header_checksum(header) ||
+        padding > MAX_CHUNK_SIZE || header->raw_size > MAX_CHUNK_SIZE ||
+        stored > ZSTD_COMPRESSBOUND(MAX_CHUNK_SIZE) || !header->raw_size || !stored ||
         header->raw_size / MAX_COMPRESSION > stored)
         return CHUNK_DAMAGED;
     vec_reserve(&reader->packed, stored);
     if (fread(reader->packed.items, stored, 1, reader->file) != 1)
         return CHUNK_CUT_SHORT;
     vec_reserve(&reader->raw, header->raw_size);
-    reader->raw.count = ZSTD_decompress(reader->raw.items, header->raw_size, reader->packed.items + padding, header->packed_size);
+    reader->raw.count = ZSTD_decompress(reader->raw.items, header->raw_size, reader->packed.items + padding,
+                                        header->packed_size);
     return reader->raw.count == header->raw_size ? CHUNK_READ : CHUNK_DAMAGED;
 }
 
 /* Takes the text. */
 static void send_blind_spot(struct catalog *catalog, struct event_sink sink, uint64_t time, char *text)
 {
-    sink.take(sink.context, &(struct event){.type = EVENT_BLIND_SPOT, .time = time, .text = catalog_add_text(catalog, text)});
+    sink.take(
+        sink.context,
+        &(struct event){.type = EVENT_BLIND_SPOT, .time = time, .text = catalog_add_text(catalog, text)});
     free(text);
 }
 
-bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink, void (*progress)(void *context, double done))
+bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink,
+                   void (*progress)(void *context, double done))
 {
     struct decoder *decoder = decoder_new(catalog, sink);
     struct chunk_header header = {0};
     enum outcome outcome = CHUNK_READ;
-    for (uint32_t count = 0, expected = 0; outcome == CHUNK_READ && !(header.flags & CHUNK_IS_LAST); count++) {
+    for (uint32_t count = 0, expected = 0; outcome == CHUNK_READ && !(header.flags & CHUNK_IS_LAST);
+         count++) {
         if ((outcome = read_chunk(reader, &header)) != CHUNK_READ)
             break;
         if (!count && header.number)
-            send_blind_spot(catalog, sink, 0, must_format("%s is a rolling window: what came before it was dropped", reader->path));
+            send_blind_spot(
+                catalog, sink, 0,
+                must_format("%s is a rolling window: what came before it was dropped", reader->path));
         if (header.flags & CHUNK_STARTS_SEGMENT)
             decoder_start_segment(decoder);
-        if ((count && header.number != expected) || !decoder_take(decoder, reader->raw.items, reader->raw.count))
+        if ((count && header.number != expected) ||
+            !decoder_take(decoder, reader->raw.items, reader->raw.count))
             outcome = CHUNK_DAMAGED;
         else
             reader->position += SKIPPABLE_PREFIX + header.size + header.packed_size;
@@ -103,9 +115,12 @@ bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_
 
     uint64_t time = decoder_time(decoder);
     if (outcome == CHUNK_CUT_SHORT)
-        send_blind_spot(catalog, sink, time, must_format("%s was cut short: all after the first %.1f s is missing", reader->path, (double)time / SECOND));
+        send_blind_spot(catalog, sink, time,
+                        must_format("%s was cut short: all after the first %.1f s is missing", reader->path,
+                                    (double)time / SECOND));
     if (outcome == CHUNK_DAMAGED)
-        log_error("%s is corrupt after byte %" PRIu64 "; copy it again, or keep the part that is whole with `head -c %" PRIu64 "`",
+        log_error("%s is corrupt after byte %" PRIu64
+                  "; copy it again, or keep the part that is whole with `head -c %" PRIu64 "`",
                   reader->path, reader->position, reader->position);
     decoder_free(decoder);
     return outcome != CHUNK_DAMAGED;

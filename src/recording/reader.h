@@ -11,4 +11,5 @@ struct reader *reader_open(const char *path);
 void reader_close(struct reader *reader);
 /* A file that was cut short is read as far as it is whole, and a blind spot says so. `progress`, which may
  * be NULL, is told the fraction done, with the sink's context. */
-bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink, void (*progress)(void *context, double done));
+bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink,
+                   void (*progress)(void *context, double done));

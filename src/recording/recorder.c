@@ -51,13 +51,15 @@ static uint32_t *number_of(struct recorder *recorder, enum definition kind, uint
     u32_vec *numbers = &recorder->segment->numbers[kind];
     if (id >= numbers->count) {
         vec_reserve(numbers, (size_t)id + 1);
-        memset(numbers->items + numbers->count, 0, (numbers->capacity - numbers->count) * sizeof(*numbers->items));
+        memset(numbers->items + numbers->count, 0,
+               (numbers->capacity - numbers->count) * sizeof(*numbers->items));
         numbers->count = numbers->capacity;
     }
     return &numbers->items[id];
 }
 
-static uint32_t define(struct recorder *recorder, enum definition kind, uint32_t id, const uint64_t *fields, size_t count)
+static uint32_t define(struct recorder *recorder, enum definition kind, uint32_t id, const uint64_t *fields,
+                       size_t count)
 {
     varint_put(column(recorder, COLUMN_DEFINITIONS), kind);
     for (size_t i = 0; i < count; i++)
@@ -88,7 +90,8 @@ static uint32_t allocator_number(struct recorder *recorder, uint32_t id)
     if (!id || *number_of(recorder, DEFINE_ALLOCATOR, id))
         return *number_of(recorder, DEFINE_ALLOCATOR, id);
     const struct allocator *allocator = &recorder->catalog->allocators.items[id];
-    uint32_t name = text_number(recorder, allocator->name), module = module_number(recorder, allocator->module);
+    uint32_t name = text_number(recorder, allocator->name),
+             module = module_number(recorder, allocator->module);
     return define(recorder, DEFINE_ALLOCATOR, id, (uint64_t[]){name, module}, 2);
 }
 
@@ -102,8 +105,9 @@ static struct frame_job job_for(struct recorder *recorder, uint32_t id)
     size_t count = 0;
     const struct symbol *symbols = job.source.file ? NULL : catalog_symbols(catalog, id, &count);
     for (size_t i = 0; i < count; i++)
-        vec_push(&job.places, (struct source_place){must_copy(catalog_text(catalog, symbols[i].function)),
-                                                    must_copy(catalog_text(catalog, symbols[i].file)), symbols[i].line});
+        vec_push(&job.places,
+                 (struct source_place){must_copy(catalog_text(catalog, symbols[i].function)),
+                                       must_copy(catalog_text(catalog, symbols[i].file)), symbols[i].line});
     return job;
 }
 
@@ -126,7 +130,8 @@ static uint32_t stack_number(struct recorder *recorder, uint32_t id)
     while (missing.count) {
         id = missing.items[--missing.count];
         uint32_t frame = frame_number(recorder, stack_frame_id(recorder->catalog, id));
-        number = define(recorder, DEFINE_STACK, id, (uint64_t[]){recorder->segment->counts[DEFINE_STACK] - number, frame}, 2);
+        number = define(recorder, DEFINE_STACK, id,
+                        (uint64_t[]){recorder->segment->counts[DEFINE_STACK] - number, frame}, 2);
     }
     vec_free(&missing);
     return number;
@@ -143,22 +148,28 @@ static void define_variables(struct recorder *recorder)
 static uint32_t site_number(struct recorder *recorder, const struct event *event)
 {
     struct segment *segment = recorder->segment;
-    uint32_t traits = (uint32_t)event->flags << 16 | event->allocator << 4 | (uint32_t)event->detail << 1 | event->type;
+    uint32_t traits =
+        (uint32_t)event->flags << 16 | event->allocator << 4 | (uint32_t)event->detail << 1 | event->type;
     uint32_t first = *number_of(recorder, DEFINE_SITE, event->stack);
     for (uint32_t site = first; site; site = segment->sites.items[site - 1].next)
         if (segment->sites.items[site - 1].traits == traits)
             return site;
-    uint32_t stack = stack_number(recorder, event->stack), allocator = allocator_number(recorder, event->allocator);
-    vec_push(&segment->sites, (struct site){traits, first, segment->recent[(segment->heap_events - 1) % RECENT_ADDRESSES]});
+    uint32_t stack = stack_number(recorder, event->stack),
+             allocator = allocator_number(recorder, event->allocator);
+    vec_push(&segment->sites,
+             (struct site){traits, first, segment->recent[(segment->heap_events - 1) % RECENT_ADDRESSES]});
     return define(recorder, DEFINE_SITE, event->stack,
-                  (uint64_t[]){event->type, event->detail, event->flags, allocator, segment->counts[DEFINE_STACK] - stack}, 5);
+                  (uint64_t[]){event->type, event->detail, event->flags, allocator,
+                               segment->counts[DEFINE_STACK] - stack},
+                  5);
 }
 
 /* An address is usually one that came by a few events ago, or a small step from the site's last. */
 static void put_address(struct recorder *recorder, struct site *site, uint64_t address)
 {
     struct segment *segment = recorder->segment;
-    uint16_t now = (uint16_t)segment->heap_events++, *index = &segment->recent_index[hash_word(address) % ADDRESS_INDEX_SIZE];
+    uint16_t now = (uint16_t)segment->heap_events++,
+             *index = &segment->recent_index[hash_word(address) % ADDRESS_INDEX_SIZE];
     uint64_t difference = address - site->last_address, code = zigzag((int64_t)difference / 16) << 1 | 1;
     uint64_t back = (uint64_t)(uint16_t)(now - *index) << 1;
     if (difference % 16)
@@ -168,12 +179,13 @@ static void put_address(struct recorder *recorder, struct site *site, uint64_t a
     varint_put(column(recorder, COLUMN_ADDRESSES), code);
     if (!code)
         varint_put(column(recorder, COLUMN_OTHER), address);
-    segment->recent[*index = now] = site->last_address = address;
+    segment->recent[ *index = now] = site->last_address = address;
 }
 
 static void put_other_event(struct recorder *recorder, const struct event *event)
 {
-    uint64_t fields[] = {event->type, event->detail, event->flags, event->other, 0, 0, 0, 0, event->address, event->size, event->extra};
+    uint64_t fields[] = {event->type, event->detail,  event->flags, event->other, 0, 0, 0,
+                         0,           event->address, event->size,  event->extra};
     fields[4] = stack_number(recorder, event->stack);
     fields[5] = allocator_number(recorder, event->allocator);
     fields[6] = text_number(recorder, event->text);
@@ -230,9 +242,13 @@ struct recorder *recorder_open(const struct recorder_options *options, const str
     if (!writer)
         return NULL;
     struct recorder *recorder = must_alloc(sizeof(*recorder));
-    *recorder = (struct recorder){.options = *options, .model = model, .catalog = model->catalog, .writer = writer,
-                                  .chunk = must_alloc(sizeof(struct chunk)),
-                                  .chunk_target = options->limit ? MIN(options->limit / CHUNKS_A_LIMIT, CHUNK_TARGET) : CHUNK_TARGET};
+    *recorder = (struct recorder){
+        .options = *options,
+        .model = model,
+        .catalog = model->catalog,
+        .writer = writer,
+        .chunk = must_alloc(sizeof(struct chunk)),
+        .chunk_target = options->limit ? MIN(options->limit / CHUNKS_A_LIMIT, CHUNK_TARGET) : CHUNK_TARGET};
     start_segment(recorder);
     return recorder;
 }
@@ -254,7 +270,8 @@ void recorder_flush(struct recorder *recorder)
     define_variables(recorder);
     writer_submit(recorder->writer, recorder->chunk);
     recorder->chunk = must_alloc(sizeof(struct chunk));
-    if (recorder->options.limit && (double)writer_segment_size(recorder->writer) >= SEGMENT_SHARE * (double)recorder->options.limit) {
+    if (recorder->options.limit &&
+        (double)writer_segment_size(recorder->writer) >= SEGMENT_SHARE * (double)recorder->options.limit) {
         start_segment(recorder);
         model_restate(recorder->model, (struct event_sink){put_event, recorder});
     }
@@ -262,7 +279,9 @@ void recorder_flush(struct recorder *recorder)
 
 void recorder_take(struct recorder *recorder, const struct event *event)
 {
-    enum { EVENTS_A_CHECK = 64 };
+    enum {
+        EVENTS_A_CHECK = 64
+    };
     if (recorder->error)
         return;
     put_event(recorder, event);
@@ -270,7 +289,8 @@ void recorder_take(struct recorder *recorder, const struct event *event)
     if (++recorder->events_unchecked < EVENTS_A_CHECK || event->type == EVENT_THREAD_STATE)
         return;
     recorder->events_unchecked = 0;
-    if (chunk_size(recorder->chunk) >= recorder->chunk_target || recorder->chunk->frames.count >= MAX_FRAMES_A_CHUNK)
+    if (chunk_size(recorder->chunk) >= recorder->chunk_target ||
+        recorder->chunk->frames.count >= MAX_FRAMES_A_CHUNK)
         recorder_flush(recorder);
 }
 

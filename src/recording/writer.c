@@ -85,8 +85,13 @@ static byte_vec pack(struct writer *writer, struct chunk *chunk)
     size_t size = ZSTD_compress2(writer->zstd, packed, bound, raw.items, raw.count);
     if (!ZSTD_isError(size) && raw.count <= MAX_CHUNK_SIZE) {
         size_t padding = raw.count / MAX_COMPRESSION > size ? raw.count / MAX_COMPRESSION - size : 0;
-        struct chunk_header header = {CHUNK_MAGIC, (uint32_t)(sizeof(header) - SKIPPABLE_PREFIX + padding), writer->next_number++,
-                                      chunk->flags, (uint32_t)raw.count, (uint32_t)size, 0};
+        struct chunk_header header = {CHUNK_MAGIC,
+                                      (uint32_t)(sizeof(header) - SKIPPABLE_PREFIX + padding),
+                                      writer->next_number++,
+                                      chunk->flags,
+                                      (uint32_t)raw.count,
+                                      (uint32_t)size,
+                                      0};
         header.checksum = chunk_header_checksum(&header);
         bytes_append(&out, &header, sizeof(header));
         bytes_append(&out, memset(raw.items, 0, padding), padding);
@@ -99,7 +104,8 @@ static byte_vec pack(struct writer *writer, struct chunk *chunk)
 
 static bool write_file_header(int fd)
 {
-    struct file_header header = {FILE_MAGIC, sizeof(header) - SKIPPABLE_PREFIX, RECORDING_SIGNATURE, RECORDING_VERSION};
+    struct file_header header = {FILE_MAGIC, sizeof(header) - SKIPPABLE_PREFIX, RECORDING_SIGNATURE,
+                                 RECORDING_VERSION};
     return file_write_all(fd, &header, sizeof(header));
 }
 
@@ -108,14 +114,16 @@ static bool move_segment_down(struct writer *writer)
 {
     size_t size = writer->size - writer->segment_start;
     void *segment = must_resize(NULL, size);
-    bool ok = file_read_at(writer->fd, segment, size, writer->segment_start) && !ftruncate(writer->fd, sizeof(struct file_header)) &&
-              lseek(writer->fd, 0, SEEK_END) > 0 && file_write_all(writer->fd, segment, size);
+    bool ok = file_read_at(writer->fd, segment, size, writer->segment_start) &&
+              !ftruncate(writer->fd, sizeof(struct file_header)) && lseek(writer->fd, 0, SEEK_END) > 0 &&
+              file_write_all(writer->fd, segment, size);
     writer->size = sizeof(struct file_header) + size;
     free(segment);
     return ok;
 }
 
-/* Replaces the file with one that holds only the last segment. At every moment the path is a whole recording. */
+/* Replaces the file with one that holds only the last segment. At every moment the path is a whole recording.
+ */
 static bool drop_old_segment(struct writer *writer)
 {
     if (!writer->path)
@@ -142,7 +150,8 @@ static bool drop_old_segment(struct writer *writer)
 static int write_chunk(struct writer *writer, struct chunk *chunk)
 {
     if (chunk->flags & CHUNK_STARTS_SEGMENT) {
-        if (writer->keeps_window && writer->segment_start > sizeof(struct file_header) && !drop_old_segment(writer))
+        if (writer->keeps_window && writer->segment_start > sizeof(struct file_header) &&
+            !drop_old_segment(writer))
             return errno;
         writer->segment_start = writer->size;
         map_free(&writer->names);
@@ -201,7 +210,8 @@ struct writer *writer_open(const char *path, bool keeps_window)
     int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     bool is_regular = fd >= 0 && !fstat(fd, &status) && S_ISREG(status.st_mode);
     if (fd < 0 || (is_regular && fchmod(fd, 0600)) || !write_file_header(fd)) {
-        log_error("cannot write %s: %s; give --record a path on a writable disk with room", path, strerror(errno));
+        log_error("cannot write %s: %s; give --record a path on a writable disk with room", path,
+                  strerror(errno));
         file_close(fd);
         return NULL;
     }
@@ -211,8 +221,14 @@ struct writer *writer_open(const char *path, bool keeps_window)
         return NULL;
     }
     struct writer *writer = must_alloc(sizeof(*writer));
-    *writer = (struct writer){.path = realpath(path, NULL), .fd = fd, .keeps_window = keeps_window, .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .changed = PTHREAD_COND_INITIALIZER, .last = &writer->first, .zstd = ZSTD_createCCtx(), .size = sizeof(struct file_header)};
+    *writer = (struct writer){.path = realpath(path, NULL),
+                              .fd = fd,
+                              .keeps_window = keeps_window,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .changed = PTHREAD_COND_INITIALIZER,
+                              .last = &writer->first,
+                              .zstd = ZSTD_createCCtx(),
+                              .size = sizeof(struct file_header)};
     if (!writer->zstd)
         log_fatal("out of memory");
     ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);

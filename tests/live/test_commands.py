@@ -181,8 +181,17 @@ def test_hostile_names_stay_text(lab, heap_bugs):
     assert Report(result.stdout.replace("ready\n", "")).only("double-free")["process"] == 'a\\x1b[2J"\\xff'
 
 
-def test_installed_copy_and_the_demo(tmp_path):
-    subprocess.run(["make", "-s", "-C", ROOT, "install", f"DESTDIR={tmp_path}", "PREFIX=/usr"], check=True)
-    assert subprocess.check_output([tmp_path / "usr/bin/heapwarden", "--version"]).startswith(b"heapwarden ")
+def test_the_package_catches_a_bug(tmp_path, heap_bugs):
+    package = subprocess.check_output(["make", "-s", "--no-print-directory", "-C", ROOT, "deb"], text=True).split()[-1]
+    subprocess.run(["dpkg", "-x", ROOT / package, tmp_path], check=True)
+    assert "libbpf1" in subprocess.check_output(["dpkg", "-f", ROOT / package, "Depends"], text=True)
+    result = subprocess.run([tmp_path / "usr/bin/heapwarden", "run", "--", heap_bugs(), "twice"], input="\n", capture_output=True, text=True, cwd="/")
+    assert "double-free" in result.stderr and (tmp_path / "usr/share/man/man1/heapwarden.1").exists()
+    complete = "COMP_WORDS=(heapwarden run --gu); COMP_CWORD=2; _heapwarden; echo $COMPREPLY"
+    assert subprocess.check_output(["bash", "-c", f". {tmp_path}/usr/share/bash-completion/completions/heapwarden; {complete}"],
+                                   env={"PATH": f"{tmp_path}/usr/bin:/usr/bin:/bin"}) == b"--guard\n"
+
+
+def test_the_demo():
     demo = subprocess.run([ROOT / "scripts/demo"], capture_output=True, text=True)
     assert demo.returncode == 0 and "allocator-mismatch" in demo.stderr and "tcmalloc came in when" in demo.stderr

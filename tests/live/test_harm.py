@@ -9,7 +9,8 @@ import time
 
 import pytest
 
-from harness import TOOL, breakpoints_in, replay, tool, wait_until
+from conftest import STANDARD
+from harness import ROOT, TOOL, breakpoints_in, compile_program, replay, tool, wait_until
 
 CYCLES = int(os.environ.get("STRESS_CYCLES", 12))
 
@@ -100,6 +101,44 @@ def test_a_relatives_exit_takes_no_probes_away(lab, busy, without):
     tool("run", "--record", recording, "--", busy, "family", env={**os.environ, "HEAPWARDEN_WITHOUT": without})
     profile = replay(recording).records[-2]
     assert profile["top"]["alloc_objects"][0]["value"] == 30 * 100
+
+
+@pytest.mark.parametrize("allocator", ["glibc", "musl", "tcmalloc", "jemalloc", "mimalloc", "tbb"])
+def test_without_return_probes(heap_bugs, allocator):
+    result = tool("run", "--", heap_bugs(allocator), "resize_freed", env={**os.environ, "HEAPWARDEN_WITHOUT": "return probes under seccomp"})
+    assert "reallocates a 200-byte block" in result.stderr and "1 error and 0 warnings" in result.stderr
+
+
+def test_go_with_cgo(lab):
+    (lab.directory / "main.go").write_text("""package main
+// #include <stdlib.h>
+import "C"
+import "sync"
+func main() {
+    var group sync.WaitGroup
+    for i := 0; i < 20; i++ {
+        group.Add(1)
+        go func() { defer group.Done(); for j := 0; j < 500; j++ { C.free(C.malloc(64)) } }()
+    }
+    group.Wait()
+}
+""")
+    assert lab.start("/usr/bin/go", "build", "main.go", env={"GOCACHE": str(ROOT / "build/deps/go-cache"), "GO111MODULE": "off", "CGO_ENABLED": "1"}).wait() == 0
+    report = lab.trace("run", ["./main"])
+    assert (report.status, report.kinds) == (0, []) and report.summary["events"] >= 20000
+
+
+@pytest.mark.parametrize("trap", ["fifo", "link out of the root"])
+def test_hostile_debug_link(lab, trap):
+    (lab.directory / "root").mkdir()
+    compile_program(lab.directory / "whole", "heap_bugs.c", f"{STANDARD} -static")
+    subprocess.run("objcopy --only-keep-debug whole target.dbg && objcopy -g --add-gnu-debuglink=target.dbg whole root/target",
+                   shell=True, check=True, cwd=lab.directory)
+    os.mkfifo(lab.directory / "root/target.dbg") if trap == "fifo" else os.symlink(lab.directory / "target.dbg", lab.directory / "root/target.dbg")
+    (lab.directory / "root" / str(lab.directory)[1:] / "root").mkdir(parents=True)
+    os.link(lab.directory / "root/target.dbg", lab.directory / "root" / str(lab.directory)[1:] / "root/target.dbg", follow_symlinks=False)
+    stack = lab.trace("attach", ["chroot", "root", "/target", "twice"]).only("double-free")["stack"]
+    assert stack[1]["function"] == "drop" and "file" not in stack[1]
 
 
 def test_on_one_cpu(lab, heap_bugs):

@@ -10,7 +10,7 @@ import harness
 from harness import ROOT, TOOL, passes_through
 
 HERE = Path(__file__).resolve().parent
-TORCH, TENSORFLOW = (ROOT / f"build/deps/{name}/bin/python" for name in ("torch", "tensorflow"))
+TORCH, TENSORFLOW, OPENBLAS = (ROOT / f"build/deps/{name}/bin/python" for name in ("torch", "tensorflow", "openblas"))
 harness.PATIENCE = 600
 
 
@@ -18,9 +18,9 @@ def lines_in(stack, name="script.py"):
     return [frame["line"] for frame in stack if frame.get("file", "").endswith(name)]
 
 
-def script(lab, text):
+def script(lab, text, python=TORCH):
     (lab.directory / "script.py").write_text(text)
-    return [TORCH, "script.py"]
+    return [python, "script.py"]
 
 
 def share_of_whole_stacks(recording):
@@ -31,9 +31,8 @@ def share_of_whole_stacks(recording):
             if line.startswith(b'{"type":"stack"'):
                 stack = json.loads(line)
                 native = [frame for frame in stack["frames"] if "offset" in frame and "inlined" not in frame]
-                last = native[-1]
-                is_whole[stack["id"]] = len(native) == 64 or last["function"] == "_start" or any(
-                    name in last.get("module", "") for name in ("/libc.so", "/ld-linux"))
+                is_whole[stack["id"]] = len(native) == 64 or any(
+                    name in frame.get("module", "") for frame in native[1:][-2:] for name in ("/libc.so", "/ld-linux"))
             elif line.startswith(b'{"type":"alloc"'):
                 whole += is_whole.get(json.loads(line)["stack"], False)
                 total += 1
@@ -63,7 +62,7 @@ def multiply(_):
     return (numpy.ones((600, 600)) @ numpy.ones((600, 600))).sum()
 multiply(0)
 multiprocessing.get_context("fork").Pool(1).map(multiply, [0])
-""")
+""", OPENBLAS)
     finding = next(finding for finding in lab.trace_hang("run", argv, "fork-crash").findings if finding["kind"] == "fork-crash")
     assert "omp" in finding["library"] and lines_in(finding["stack"])[0] == 3 and lines_in(finding["fork_stack"]) == [5]
 

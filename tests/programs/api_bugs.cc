@@ -3,17 +3,50 @@
 
 #include "common.h"
 
-struct Base { long id; };
-struct Derived : Base { char more[8]; };
-template <class T> KEEP static T *hide(T *pointer) { return pointer; }
+struct Base {
+    long id;
+};
+struct Derived : Base {
+    char more[8];
+};
+template <class T> KEEP static T *hide(T *pointer)
+{
+    return pointer;
+}
 
-static void array_with_free() { free(hide(new char[40])); }
-static void malloc_with_delete() { operator delete(hide(malloc(40))); }
-static void array_with_delete() { operator delete(hide(new char[40])); }
-static void new_with_array_delete() { delete[] hide(new char); }
-static void wrong_size() { delete hide<Base>(new Derived); _exit(0); }
-static void repeated() { for (volatile int i = 0; i < 5; i++) array_with_free(); }
-static void twice() { long *block = hide(new long); delete hide(block); delete hide(block); _exit(0); }
+static void array_with_free()
+{
+    free(hide(new char[40]));
+}
+static void malloc_with_delete()
+{
+    operator delete(hide(malloc(40)));
+}
+static void array_with_delete()
+{
+    operator delete(hide(new char[40]));
+}
+static void new_with_array_delete()
+{
+    delete[] hide(new char);
+}
+static void wrong_size()
+{
+    delete hide<Base>(new Derived);
+    _exit(0);
+}
+static void repeated()
+{
+    for (volatile int i = 0; i < 5; i++)
+        array_with_free();
+}
+static void twice()
+{
+    long *block = hide(new long);
+    delete hide(block);
+    delete hide(block);
+    _exit(0);
+}
 
 static void correct()
 {
@@ -36,7 +69,14 @@ static void correct()
 
 int main(int, char **arguments)
 {
-    static const scenario scenarios[] = {SCENARIO(array_with_free), SCENARIO(malloc_with_delete), SCENARIO(array_with_delete),
-        SCENARIO(new_with_array_delete), SCENARIO(wrong_size), SCENARIO(repeated), SCENARIO(twice), SCENARIO(correct), {}};
+    static const scenario scenarios[] = {SCENARIO(array_with_free),
+                                         SCENARIO(malloc_with_delete),
+                                         SCENARIO(array_with_delete),
+                                         SCENARIO(new_with_array_delete),
+                                         SCENARIO(wrong_size),
+                                         SCENARIO(repeated),
+                                         SCENARIO(twice),
+                                         SCENARIO(correct),
+                                         {}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -34,20 +34,33 @@ KEEP static void trade(unsigned *seed)
 static void in_threads(unsigned count, void (*work)(unsigned))
 {
     std::vector<std::thread> threads;
-    for (unsigned seed = 0; seed < count; seed++) threads.emplace_back(work, seed);
-    for (auto &thread : threads) thread.join();
+    for (unsigned seed = 0; seed < count; seed++)
+        threads.emplace_back(work, seed);
+    for (auto &thread : threads)
+        thread.join();
 }
 
-static void eight_threads() { in_threads(8, [](unsigned seed) { for (int i = 0; i < 10000; i++) trade(&seed); }); }
+static void eight_threads()
+{
+    in_threads(8, [](unsigned seed) {
+        for (int i = 0; i < 10000; i++)
+            trade(&seed);
+    });
+}
 
 static void until_told()
 {
-    std::thread listener([] { getchar(); stop = true; });
+    std::thread listener([] {
+        getchar();
+        stop = true;
+    });
     in_threads(4, [](unsigned seed) {
         for (unsigned number = seed, round = 0; !stop; round++) {
             trade(&seed);
-            if (!number && round % 64 == 0) CHECK(!dlclose(dlopen("libz.so.1", RTLD_NOW)));
-            if (round % 16 == 0) usleep(100);
+            if (!number && round % 64 == 0)
+                CHECK(!dlclose(dlopen("libz.so.1", RTLD_NOW)));
+            if (round % 16 == 0)
+                usleep(100);
         }
     });
     listener.join();
@@ -57,10 +70,18 @@ static void until_told()
 static void forks_among_threads()
 {
     in_threads(3, [](unsigned seed) {
-        while (seed && !stop) { unsigned own = seed; for (int i = 0; i < 50; i++) trade(&own); }
+        while (seed && !stop) {
+            unsigned own = seed;
+            for (int i = 0; i < 50; i++)
+                trade(&own);
+        }
         for (int i = 0; !seed && i < 60; i++) {
             int status;
-            if (!fork()) { for (auto &slot : slots) free(slot); _exit(0); }
+            if (!fork()) {
+                for (auto &slot : slots)
+                    free(slot);
+                _exit(0);
+            }
             CHECK(wait(&status) > 0 && !status);
         }
         stop = true;
@@ -75,14 +96,24 @@ static void family()
     CPU_SET(sched_getcpu(), &one);
     sched_setaffinity(0, sizeof(one), &one);
     for (int child = 0; child < 30; child++) {
-        if (fork()) continue;
+        if (fork())
+            continue;
         usleep(50000);
-        for (int i = 0; i < 3; i++) if (!fork()) { sched_yield(); _exit(0); }
-        for (int i = 0; i < 100; i++) { free(malloc(4321)); sched_yield(); }
-        while (wait(nullptr) > 0) continue;
+        for (int i = 0; i < 3; i++)
+            if (!fork()) {
+                sched_yield();
+                _exit(0);
+            }
+        for (int i = 0; i < 100; i++) {
+            free(malloc(4321));
+            sched_yield();
+        }
+        while (wait(nullptr) > 0)
+            continue;
         _exit(0);
     }
-    while (wait(nullptr) > 0) continue;
+    while (wait(nullptr) > 0)
+        continue;
 }
 
 static ucontext_t outside, inside;
@@ -91,11 +122,18 @@ static void odd_control_flow()
 {
     getcontext(&inside);
     inside.uc_stack = {malloc(65536), 0, 65536};
-    makecontext(&inside, [] { for (unsigned seed = 0;; swapcontext(&inside, &outside)) trade(&seed); }, 0);
+    makecontext(
+        &inside,
+        [] {
+            for (unsigned seed = 0;; swapcontext(&inside, &outside))
+                trade(&seed);
+        },
+        0);
     std::set_new_handler([] { longjmp(escape, 1); });
     for (static int i; i < 200; i++) {
         swapcontext(&outside, &inside);
-        if (!setjmp(escape)) CHECK(!operator new(1UL << 62));
+        if (!setjmp(escape))
+            CHECK(!operator new(1UL << 62));
     }
 }
 
@@ -110,21 +148,29 @@ static void under_seccomp()
     };
     sock_fprog filter = {sizeof(rules) / sizeof(rules[0]), rules};
     CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
-    for (unsigned seed = 0, i = 0; i < 100; i++) trade(&seed);
+    for (unsigned seed = 0, i = 0; i < 100; i++)
+        trade(&seed);
     _exit(0);
 }
 
 // 1 + 2 + ... + 1000 bytes, and a realloc of each tenth block.
 KEEP static void counted()
 {
-    for (int i = 1; i <= 1000; i++) { void *block = malloc(i); free(i % 10 ? block : realloc(block, 2 * i)); }
+    for (int i = 1; i <= 1000; i++) {
+        void *block = malloc(i);
+        free(i % 10 ? block : realloc(block, 2 * i));
+    }
 }
 
-static void nothing() {}
+static void nothing()
+{
+}
 
 int main(int, char **arguments)
 {
-    static const scenario scenarios[] = {SCENARIO(eight_threads), SCENARIO(until_told), SCENARIO(forks_among_threads),
-        SCENARIO(family), SCENARIO(odd_control_flow), SCENARIO(under_seccomp), SCENARIO(counted), SCENARIO(nothing), {}};
+    static const scenario scenarios[] = {
+        SCENARIO(eight_threads), SCENARIO(until_told),       SCENARIO(forks_among_threads),
+        SCENARIO(family),        SCENARIO(odd_control_flow), SCENARIO(under_seccomp),
+        SCENARIO(counted),       SCENARIO(nothing),          {}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -3,27 +3,53 @@
 
 #include "common.h"
 
-KEEP int cudaMalloc(void **block, size_t size) { *block = (void *)0x7000000000; return 0; }
-KEEP int cudaMallocHost(void **block, size_t size)
+KEEP int cudaMalloc(void **block, size_t size)
 {
-    *block = (char *)mmap(NULL, size + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 4096;
+    *block = (void *)0x7000000000;
     return 0;
 }
-KEEP int cudaFree(void *block) { return 0; }
-KEEP int cudaFreeHost(void *block) { return 0; }
+KEEP int cudaMallocHost(void **block, size_t size)
+{
+    *block =
+        (char *)mmap(NULL, size + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 4096;
+    return 0;
+}
+KEEP int cudaFree(void *block)
+{
+    return 0;
+}
+KEEP int cudaFreeHost(void *block)
+{
+    return 0;
+}
 
 static void *block;
-static void twice(void) { cudaMalloc(&block, 100); cudaFree(block); cudaFree(block); }
-static void pinned_to_free(void) { cudaMallocHost(&block, 100); free(block); }
+static void twice(void)
+{
+    cudaMalloc(&block, 100);
+    cudaFree(block);
+    cudaFree(block);
+}
+static void pinned_to_free(void)
+{
+    cudaMallocHost(&block, 100);
+    free(block);
+}
 static void correct(void)
 {
     cudaFree(NULL);
     cudaFree((void *)0x7100000000);
-    for (int i = 0; i < 3; i++) { cudaMalloc(&block, 100); cudaFree(block); cudaMallocHost(&block, 100); cudaFreeHost(block); }
+    for (int i = 0; i < 3; i++) {
+        cudaMalloc(&block, 100);
+        cudaFree(block);
+        cudaMallocHost(&block, 100);
+        cudaFreeHost(block);
+    }
 }
 
 int main(int count, char **arguments)
 {
-    static const struct scenario scenarios[] = {SCENARIO(twice), SCENARIO(pinned_to_free), SCENARIO(correct), {0}};
+    static const struct scenario scenarios[] = {
+        SCENARIO(twice), SCENARIO(pinned_to_free), SCENARIO(correct), {0}};
     return run_scenario(scenarios, arguments[1]);
 }

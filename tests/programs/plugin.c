@@ -1,4 +1,7 @@
 // Runs whatever the program wants inside a library constructor.
 void in_constructor(void);
 
-__attribute__((constructor)) static void construct(void) { in_constructor(); }
+__attribute__((constructor)) static void construct(void)
+{
+    in_constructor();
+}

@@ -19,5 +19,12 @@ void pool_start(void)
     pthread_create(&thread, NULL, pool_worker, NULL);
 }
 
-void pool_use(void) { sem_post(&work); sem_wait(&done); }
-void pool_crash(void) { *(volatile int *)8 = 1; }
+void pool_use(void)
+{
+    sem_post(&work);
+    sem_wait(&done);
+}
+void pool_crash(void)
+{
+    *(volatile int *)8 = 1;
+}

@@ -37,7 +37,8 @@ struct bench bench_open(bool is_from_start)
     bench.glibc = catalog_add_allocator(bench.catalog, "glibc", 0);
     bench.tcmalloc = catalog_add_allocator(bench.catalog, "tcmalloc", 0);
     bench_send(&bench, (struct event){.type = is_from_start ? EVENT_EXEC : EVENT_PROCESS});
-    bench_send(&bench, (struct event){.type = EVENT_MAP, .address = IMAGE, .size = 0x1000, .module = bench.program});
+    bench_send(&bench,
+               (struct event){.type = EVENT_MAP, .address = IMAGE, .size = 0x1000, .module = bench.program});
     return bench;
 }
 
@@ -59,17 +60,25 @@ void bench_send(struct bench *bench, struct event event)
 
 uint32_t bench_stack(struct bench *bench, uint32_t place, uint32_t roles)
 {
-    return catalog_add_call(bench->catalog, 0, catalog_add_frame(bench->catalog, bench->program, place, roles));
+    return catalog_add_call(bench->catalog, 0,
+                            catalog_add_frame(bench->catalog, bench->program, place, roles));
 }
 
 void bench_alloc(struct bench *bench, uint64_t address, uint64_t size)
 {
-    bench_send(bench, (struct event){.type = EVENT_ALLOC, .address = address, .size = size, .allocator = bench->glibc, .stack = bench_stack(bench, 1, 0)});
+    bench_send(bench, (struct event){.type = EVENT_ALLOC,
+                                     .address = address,
+                                     .size = size,
+                                     .allocator = bench->glibc,
+                                     .stack = bench_stack(bench, 1, 0)});
 }
 
 void bench_free(struct bench *bench, uint64_t address)
 {
-    bench_send(bench, (struct event){.type = EVENT_FREE, .address = address, .allocator = bench->glibc, .stack = bench_stack(bench, 2, 0)});
+    bench_send(bench, (struct event){.type = EVENT_FREE,
+                                     .address = address,
+                                     .allocator = bench->glibc,
+                                     .stack = bench_stack(bench, 2, 0)});
 }
 
 size_t bench_count(const struct bench *bench)

@@ -10,16 +10,24 @@
 
 #include "detect/analysis.h"
 
-#define TEST(name) \
-    static void name(void **state __attribute__((unused))); \
-    __attribute__((constructor)) static void register_##name(void) { test_register(#name, name); } \
+#define TEST(name)                                                                                           \
+    static void name(void **state __attribute__((unused)));                                                  \
+    __attribute__((constructor)) static void register_##name(void)                                           \
+    {                                                                                                        \
+        test_register(#name, name);                                                                          \
+    }                                                                                                        \
     static void name(void **state __attribute__((unused)))
 
 void test_register(const char *name, CMUnitTestFunction function);
 /* Below `limit`. The same seed gives the same numbers. */
 uint64_t random_below(uint64_t *seed, uint64_t limit);
 
-enum { PID = 100, CHILD = 200, IMAGE = 0x400000, HEAP = 0x10000000 };
+enum {
+    PID = 100,
+    CHILD = 200,
+    IMAGE = 0x400000,
+    HEAP = 0x10000000
+};
 
 /* One process, traced from its exec or attached late, with a program mapped at IMAGE. */
 struct bench {

@@ -10,7 +10,9 @@ static void check_text(char *actual, const char *expected)
 
 TEST(map_agrees_with_an_array)
 {
-    enum { KEYS = 500 };
+    enum {
+        KEYS = 500
+    };
     uint64_t seed = 1, expected[KEYS] = {0};
     struct map map = {0};
     for (int step = 0; step < 50000; step++) {
@@ -28,21 +30,25 @@ TEST(map_agrees_with_an_array)
 TEST(text_from_a_target_cannot_steer_a_terminal)
 {
     check_text(text_printable("caf\xc3\xa9 \x1b[2J\n"), "caf\xc3\xa9 \\x1b[2J\\x0a");
-    check_text(text_printable("\xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2"), "\\xc2\\x9b \\xc0\\xaf \\xed\\xa0\\x80 \\xe2");
+    check_text(text_printable("\xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2"),
+               "\\xc2\\x9b \\xc0\\xaf \\xed\\xa0\\x80 \\xe2");
 }
 
 TEST(long_templates_are_shortened)
 {
-    check_text(text_shorten_templates("std::map<int, std::pair<a, b> >::operator<(x<y>)", 10), "std::map<...>::operator<(x<...>)");
+    check_text(text_shorten_templates("std::map<int, std::pair<a, b> >::operator<(x<y>)", 10),
+               "std::map<...>::operator<(x<...>)");
     check_text(text_shorten_templates("f<int>()", 10), "f<int>()");
     check_text(demangle("_ZN5Store4dropEPc@@V1"), "Store::drop(char*)");
 }
 
 TEST(patterns_match_as_leaksanitizers_do)
 {
-    assert_true(text_matches("libfoo.so", "foo") && text_matches("libfoo.so", "^lib*.so$") && text_matches("", "*"));
+    assert_true(text_matches("libfoo.so", "foo") && text_matches("libfoo.so", "^lib*.so$") &&
+                text_matches("", "*"));
     assert_true(text_matches("abab", "ab$") && text_matches("a", "^a$"));
-    assert_false(text_matches("libfoo.so", "^foo") || text_matches("libfoo.so", "foo$") || text_matches("ab", "ab*b$"));
+    assert_false(text_matches("libfoo.so", "^foo") || text_matches("libfoo.so", "foo$") ||
+                 text_matches("ab", "ab*b$"));
 }
 
 TEST(durations_and_sizes_take_units)
@@ -51,5 +57,6 @@ TEST(durations_and_sizes_take_units)
     assert_true(text_parse_duration("1.5", &value) && value == 1500 * MILLISECOND);
     assert_true(text_parse_duration("2m", &value) && value == 120 * SECOND);
     assert_true(text_parse_size("64M", &value) && value == 64 << 20);
-    assert_false(text_parse_duration("-1", &value) || text_parse_duration("nan", &value) || text_parse_duration("1e99", &value) || text_parse_size("", &value));
+    assert_false(text_parse_duration("-1", &value) || text_parse_duration("nan", &value) ||
+                 text_parse_duration("1e99", &value) || text_parse_size("", &value));
 }

@@ -15,7 +15,7 @@
 static struct binary *open_binary(const char *path)
 {
     const char *problem;
-    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), &problem);
+    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), false, &problem);
     assert_non_null(binary);
     return binary;
 }
@@ -29,8 +29,10 @@ static struct instruction decode(const char *bytes, size_t size)
 
 TEST(only_what_every_kernel_emulates_counts)
 {
-    assert_true(decode("\x55", 1).is_emulated && decode("\x41\x54", 2).is_emulated && decode("\x74\x10", 2).is_emulated);
-    assert_false(decode("\xc3", 1).is_emulated || decode("\xff\xe0", 2).is_emulated || decode("\xe8\0\0\0\0", 5).is_emulated);
+    assert_true(decode("\x55", 1).is_emulated && decode("\x41\x54", 2).is_emulated &&
+                decode("\x74\x10", 2).is_emulated);
+    assert_false(decode("\xc3", 1).is_emulated || decode("\xff\xe0", 2).is_emulated ||
+                 decode("\xe8\0\0\0\0", 5).is_emulated);
     assert_int_equal(decode("\x48\x83\xec\x18", 4).sp_change, -24);
     assert_int_equal(decode("\x31\xff", 2).written, 1U << HW_RDI);
     assert_int_equal(decode("\x48\x85\xff", 3).written, 0);
@@ -38,7 +40,8 @@ TEST(only_what_every_kernel_emulates_counts)
 
 TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
 {
-    static const char *const files[] = {LIBRARIES "libc.so.6", LIBRARIES "libtcmalloc_minimal.so.4", LIBRARIES "libjemalloc.so.2", LIBRARIES "libmimalloc.so.2"};
+    static const char *const files[] = {LIBRARIES "libc.so.6", LIBRARIES "libtcmalloc_minimal.so.4",
+                                        LIBRARIES "libjemalloc.so.2", LIBRARIES "libmimalloc.so.2"};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         struct binary *binary = open_binary(files[i]);
         size_t heap_sites = 0;
@@ -84,16 +87,18 @@ TEST(a_damaged_file_is_refused_or_harmless)
         int fd = memfd_create("damaged", 0);
         assert_true(file_write_all(fd, original, round % 10 ? size : random_below(&seed, size)));
         for (int changes = 0; changes < 40; changes++) {
-            uint64_t value = random_below(&seed, UINT64_MAX), at = random_below(&seed, changes % 4 ? size : 3000);
+            uint64_t value = random_below(&seed, UINT64_MAX),
+                     at = random_below(&seed, changes % 4 ? size : 3000);
             assert_int_equal(pwrite(fd, &value, 1, (off_t)(changes % 8 ? at : size - 1 - at)), 1);
         }
         const char *problem = NULL;
-        struct binary *binary = binary_open(fd, &problem);
+        struct binary *binary = binary_open(fd, round % 2, &problem);
         assert_true(binary || problem);
         if (!binary)
             continue;
         opened++;
-        struct symbolizer *symbolizer = symbolizer_open(binary->file, &(struct debug_search){.path = "/none", .identity = "none", .root = -1});
+        struct symbolizer *symbolizer = symbolizer_open(
+            binary->file, &(struct debug_search){.path = "/none", .identity = "none", .root = -1});
         vec_each(site, &binary->sites) {
             source_places places = symbolizer_lookup(symbolizer, site->address, false);
             assert_true(site->site.offset < size);

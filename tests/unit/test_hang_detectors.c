@@ -1,6 +1,9 @@
 #include "support.h"
 
-enum { THREADS = 6, WORD = 0x5000 };
+enum {
+    THREADS = 6,
+    WORD = 0x5000
+};
 
 static void send_state(struct bench *bench, uint32_t pid, struct thread_view view)
 {
@@ -38,7 +41,10 @@ TEST(each_cycle_is_one_deadlock_and_a_chain_is_none)
         for (int look = 0; look < 2; look++) {
             send_state(&bench, PID, (struct thread_view){.tid = PID + THREADS});
             for (uint32_t i = 0; i < THREADS; i++)
-                send_state(&bench, PID, (struct thread_view){.tid = PID + i, .wait = WAIT_MUTEX, .owner = PID + owners[i], .stalled = SECOND});
+                send_state(
+                    &bench, PID,
+                    (struct thread_view){
+                        .tid = PID + i, .wait = WAIT_MUTEX, .owner = PID + owners[i], .stalled = SECOND});
             send_look(&bench, PID, LOOK_FOR_HANG);
         }
         assert_int_equal(bench_count(&bench), count_cycles(owners));
@@ -50,10 +56,17 @@ TEST(each_cycle_is_one_deadlock_and_a_chain_is_none)
 
 TEST(a_short_timed_or_shared_wait_is_no_deadlock)
 {
-    const struct thread_view waits[] = {{.stalled = SECOND - 1}, {.stalled = SECOND, .flags = WAIT_TIMED}, {.stalled = SECOND, .flags = WAIT_OTHER_PROCESS}};
+    const struct thread_view waits[] = {{.stalled = SECOND - 1},
+                                        {.stalled = SECOND, .flags = WAIT_TIMED},
+                                        {.stalled = SECOND, .flags = WAIT_OTHER_PROCESS}};
     struct bench bench = bench_open(false);
     for (size_t i = 0; i < COUNT_OF(waits); i++) {
-        send_state(&bench, PID, (struct thread_view){.tid = PID, .owner = PID, .wait = WAIT_MUTEX, .stalled = waits[i].stalled, .flags = waits[i].flags});
+        send_state(&bench, PID,
+                   (struct thread_view){.tid = PID,
+                                        .owner = PID,
+                                        .wait = WAIT_MUTEX,
+                                        .stalled = waits[i].stalled,
+                                        .flags = waits[i].flags});
         send_look(&bench, PID, LOOK_FOR_HANG);
     }
     assert_int_equal(bench_count(&bench), 0);
@@ -65,7 +78,10 @@ TEST(a_fork_gets_longer_while_other_threads_work)
     struct bench bench = bench_open(false);
     for (uint64_t seconds = 1; seconds <= 3; seconds++) {
         assert_int_equal(bench_count(&bench), 0);
-        send_state(&bench, PID, (struct thread_view){.tid = PID, .wait = WAIT_CONDITION, .flags = WAIT_IN_FORK, .stalled = seconds * SECOND});
+        send_state(
+            &bench, PID,
+            (struct thread_view){
+                .tid = PID, .wait = WAIT_CONDITION, .flags = WAIT_IN_FORK, .stalled = seconds * SECOND});
         send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
         send_look(&bench, PID, LOOK_FOR_HANG);
     }
@@ -76,7 +92,8 @@ TEST(a_fork_gets_longer_while_other_threads_work)
 TEST(a_guard_left_running_warns_at_the_fork_and_explains_the_child)
 {
     struct bench bench = bench_open(true);
-    bench_send(&bench, (struct event){.type = EVENT_INIT_BEGIN, .tid = PID + 1, .detail = INIT_GUARD, .address = WORD});
+    bench_send(&bench, (struct event){
+                           .type = EVENT_INIT_BEGIN, .tid = PID + 1, .detail = INIT_GUARD, .address = WORD});
     bench_send(&bench, (struct event){.type = EVENT_FORK_BEGIN, .stack = bench_stack(&bench, 9, 0)});
     send_state(&bench, PID, (struct thread_view){.tid = PID});
     send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
@@ -84,7 +101,8 @@ TEST(a_guard_left_running_warns_at_the_fork_and_explains_the_child)
     bench_only(&bench, FINDING_FORK_IN_INIT);
 
     bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD, .flags = FORK_THREADED});
-    send_state(&bench, CHILD, (struct thread_view){.tid = CHILD, .wait = WAIT_GUARD, .address = WORD, .stalled = SECOND});
+    send_state(&bench, CHILD,
+               (struct thread_view){.tid = CHILD, .wait = WAIT_GUARD, .address = WORD, .stalled = SECOND});
     send_look(&bench, CHILD, LOOK_FOR_HANG);
     assert_int_equal(bench_count(&bench), 2);
     const struct finding *hang = bench.analysis->findings.in_order.items[1];

@@ -2,7 +2,10 @@
 
 #include "support.h"
 
-enum { SLOTS = 64, SLOT_SIZE = 256 };
+enum {
+    SLOTS = 64,
+    SLOT_SIZE = 256
+};
 
 /* A correct program, of which we miss the start and, now and then, a stretch that is reported as lost. */
 static void run_correct_program(struct bench *bench, uint64_t seed, bool is_live[SLOTS], bool may_lose)
@@ -78,7 +81,8 @@ TEST(an_unloaded_modules_addresses_are_not_static)
 TEST(a_half_seen_call_accuses_only_if_the_allocator_agrees)
 {
     struct bench bench = bench_open(false);
-    bench_send(&bench, (struct event){.type = EVENT_THREAD_START, .other = PID + 1, .flags = THREAD_UNSETTLED});
+    bench_send(&bench,
+               (struct event){.type = EVENT_THREAD_START, .other = PID + 1, .flags = THREAD_UNSETTLED});
     bench_free(&bench, HEAP);
     bench_free(&bench, HEAP);
     assert_int_equal(bench_count(&bench), 0);
@@ -93,8 +97,10 @@ TEST(a_free_during_a_fork_may_not_be_in_the_child)
     bench_alloc(&bench, HEAP, 10);
     bench_send(&bench, (struct event){.type = EVENT_FORK_BEGIN, .tid = PID + 1});
     bench_free(&bench, HEAP);
-    bench_send(&bench, (struct event){.type = EVENT_FORK, .tid = PID + 1, .other = CHILD, .flags = FORK_THREADED});
-    bench_send(&bench, (struct event){.type = EVENT_FREE, .pid = CHILD, .address = HEAP, .allocator = bench.glibc});
+    bench_send(&bench,
+               (struct event){.type = EVENT_FORK, .tid = PID + 1, .other = CHILD, .flags = FORK_THREADED});
+    bench_send(&bench,
+               (struct event){.type = EVENT_FREE, .pid = CHILD, .address = HEAP, .allocator = bench.glibc});
     assert_int_equal(bench_count(&bench), 0);
     bench_close(&bench);
 }
@@ -103,7 +109,10 @@ TEST(vfork_shares_the_ledger_and_exec_leaves_it)
 {
     struct bench bench = bench_open(true);
     bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD, .flags = FORK_SHARES_MEMORY});
-    bench_send(&bench, (struct event){.type = EVENT_ALLOC, .pid = CHILD, .address = HEAP, .size = 8, .allocator = bench.tcmalloc});
+    bench_send(
+        &bench,
+        (struct event){
+            .type = EVENT_ALLOC, .pid = CHILD, .address = HEAP, .size = 8, .allocator = bench.tcmalloc});
     bench_send(&bench, (struct event){.type = EVENT_EXEC, .pid = CHILD});
     bench_free(&bench, HEAP);
     assert_string_equal(bench_only(&bench, FINDING_ALLOCATOR_MISMATCH)->allocator, "tcmalloc");

@@ -2,7 +2,10 @@
 
 #include "support.h"
 
-enum { SLOTS = 4000, SLOT_SIZE = 48 };
+enum {
+    SLOTS = 4000,
+    SLOT_SIZE = 48
+};
 
 static void change_at_random(struct ledger *ledger, uint32_t *expected, uint64_t *seed)
 {

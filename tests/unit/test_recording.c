@@ -27,8 +27,17 @@ static void digest_event(void *context, const struct event *event)
         recorder_take(digest->recorder, event);
     if (event->type == EVENT_BLIND_SPOT && !event->pid)
         return;
-    const uint64_t fields[] = {event->type, event->detail, event->flags, event->pid, event->tid, event->other, event->time,
-                               event->address, event->size, event->extra, stack_fingerprint(digest->catalog, event->stack, 9),
+    const uint64_t fields[] = {event->type,
+                               event->detail,
+                               event->flags,
+                               event->pid,
+                               event->tid,
+                               event->other,
+                               event->time,
+                               event->address,
+                               event->size,
+                               event->extra,
+                               stack_fingerprint(digest->catalog, event->stack, 9),
                                hash_string(catalog_text(digest->catalog, event->text)),
                                hash_string(catalog_allocator_name(digest->catalog, event->allocator))};
     digest->hash = hash_bytes(fields, sizeof(fields), digest->hash);
@@ -40,7 +49,8 @@ static struct event random_event(struct bench *bench, uint64_t *seed)
     struct event event = {.type = (uint8_t)random_below(seed, random_below(seed, 4) ? 2 : EVENT_TYPES)};
     event.pid = PID + (uint32_t)random_below(seed, 2);
     event.tid = PID + (uint32_t)random_below(seed, 3);
-    event.address = random_below(seed, 8) ? HEAP + 16 * random_below(seed, 40) : random_below(seed, UINT64_MAX);
+    event.address =
+        random_below(seed, 8) ? HEAP + 16 * random_below(seed, 40) : random_below(seed, UINT64_MAX);
     event.stack = catalog_add_call(bench->catalog, bench_stack(bench, (uint32_t)random_below(seed, 9), 0), 1);
     event.allocator = bench->glibc + (uint32_t)random_below(seed, 2);
     event.size = event.type == EVENT_FREE ? 0 : random_below(seed, 1000);
@@ -48,7 +58,9 @@ static struct event random_event(struct bench *bench, uint64_t *seed)
         event.other = PID + (uint32_t)random_below(seed, 3);
         event.extra = HEAP + 16 * random_below(seed, 40);
         event.flags = (uint16_t)random_below(seed, 16);
-        event.detail = event.type == EVENT_THREAD_STATE ? (uint8_t)random_below(seed, WAIT_KINDS) : event.type == EVENT_LOOK ? (uint8_t)random_below(seed, 3) : 0;
+        event.detail = event.type == EVENT_THREAD_STATE ? (uint8_t)random_below(seed, WAIT_KINDS)
+                       : event.type == EVENT_LOOK       ? (uint8_t)random_below(seed, 3)
+                                                        : 0;
         event.text = catalog_add_text(bench->catalog, "text");
     }
     return event;
@@ -65,7 +77,8 @@ static struct sample record_sample(uint64_t seed, size_t events, size_t events_a
     struct bench bench = bench_open(true);
     struct sample sample = {.fd = memfd_create("recording", 0), .digest.catalog = bench.catalog};
     snprintf(sample.path, sizeof(sample.path), "/proc/self/fd/%d", sample.fd);
-    sample.digest.recorder = recorder_open(&(struct recorder_options){.path = sample.path}, bench.analysis->model);
+    sample.digest.recorder =
+        recorder_open(&(struct recorder_options){.path = sample.path}, bench.analysis->model);
     bench.tap = (struct event_sink){digest_event, &sample.digest};
     for (size_t i = 1; i <= events; i++) {
         bench.time += TICK * (random_below(&seed, 8) / 6);
@@ -82,7 +95,8 @@ static struct digest read_back(const char *path)
 {
     struct digest digest = {.catalog = catalog_new()};
     struct reader *reader = reader_open(path);
-    assert_true(reader && reader_replay(reader, digest.catalog, (struct event_sink){digest_event, &digest}, NULL));
+    assert_true(reader &&
+                reader_replay(reader, digest.catalog, (struct event_sink){digest_event, &digest}, NULL));
     reader_close(reader);
     catalog_free(digest.catalog);
     return digest;
@@ -125,7 +139,8 @@ static void consume(void *context, const struct event *event)
     analysis_take(consumer->analysis, event);
 }
 
-static bool decode_and_export(const uint8_t *bytes, size_t size, const struct export_format *format, FILE *out)
+static bool decode_and_export(const uint8_t *bytes, size_t size, const struct export_format *format,
+                              FILE *out)
 {
     struct catalog *catalog = catalog_new();
     struct consumer consumer = {analysis_new(catalog, silent_listener()), format, NULL};
@@ -156,7 +171,8 @@ TEST(a_forged_chunk_is_refused_or_harmless)
         memcpy(forged, raw, size);
         for (uint64_t changes = 1 + random_below(&seed, 3); changes--;)
             forged[random_below(&seed, size)] = (uint8_t)random_below(&seed, round % 2 ? 256 : 8);
-        refused += !decode_and_export(forged, size, round % 6 < 5 ? export_formats[round % 6] : &export_html, out);
+        refused +=
+            !decode_and_export(forged, size, round % 6 < 5 ? export_formats[round % 6] : &export_html, out);
     }
     assert_in_range(refused, 1, 599);
     fclose(out);

@@ -4,7 +4,12 @@
 #include "support.h"
 #include "walk.h"
 
-enum { STACK = 0x70000000, STACK_WORDS = 32768, CODE = 0x401001, LAYOUT = 3 };
+enum {
+    STACK = 0x70000000,
+    STACK_WORDS = 32768,
+    CODE = 0x401001,
+    LAYOUT = 3
+};
 
 static __u64 stack[STACK_WORDS];
 static struct hw_rule_bucket buckets[HW_RULE_BUCKETS];
