@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 BUILD ?= build
-CFLAGS ?= -O2 -g
+CFLAGS ?= -O2 -g -flto=auto
 CLANG ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 VERSION := 0.1.0
@@ -69,7 +69,7 @@ test-ml: all
 
 lint: $(SKELETON)
 	clang-format --dry-run --Werror $(C_FILES)
-	$(MAKE) BUILD=$(BUILD)/strict WERROR=-Werror all $(BUILD)/strict/unit-tests
+	$(MAKE) BUILD=$(BUILD)/strict CFLAGS=-O2 WERROR=-Werror all $(BUILD)/strict/unit-tests
 	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) | \
 		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(SOURCE_FLAGS)
 	clang-tidy --quiet bpf/tracer.bpf.c -- $(BPF_FLAGS)

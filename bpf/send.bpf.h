@@ -200,7 +200,7 @@ static __noinline void send_with_frames(const struct hit *hit)
 static __always_inline void send_with_stack(const struct hit *hit)
 {
     hit->thread->record.stack_hash = hit->thread->walk.hash;
-    if (is_known(hit->thread->walk.hash))
+    if (!hit->thread->walk.count || is_known(hit->thread->walk.hash))
         send_record(hit);
     else
         send_with_frames(hit);
@@ -223,15 +223,29 @@ static __always_inline void walk_stack(struct hit *hit)
 
     hw_walk_start(walk, entry->layout, stack_depth, entry->return_address ? entry->sp + 8 : entry->sp,
                   entry->bp);
+    __u64 key = hw_mix_frame(hw_mix_frame(walk->seed ^ entry->sp, entry->ip), entry->return_address);
+    /* Frees and allocations have two each, so that they do not push each other out. */
+    struct hw_memo *memo = &thread->memos[(key & 1) + (entry->site.role == HW_ROLE_FREE ? 2 : 0)];
+    bool may_use_memo = entry->return_address && !hw_python_slot(hit->process->python);
+    walk->first_sp = entry->sp;
+    thread->python_count = 0;
+    /* A memo has no frames to send, so it serves only while userspace is known to have them. */
+    if (may_use_memo && hw_memo_matches(walk, memo, key) && is_known(memo->hash)) {
+        walk->hash = memo->hash;
+        walk->count = 0;
+        return;
+    }
+
     hw_walk_push(walk, thread->frames, entry->ip + 1);
     if (entry->return_address)
         hw_walk_push(walk, thread->frames, entry->return_address);
     bpf_loop(HW_MAX_FRAMES, walk_some_frames, hit, 0);
-    thread->python_count = 0;
     if (hw_python_slot(hit->process->python))
         walk_python(thread, hit->process->python);
     /* Half a stack has no identity, but the call that it belongs to must find it again. */
     if (walk->status == HW_WALK_NO_RULE)
         walk->hash = hw_mix_frame(walk->hash, (__u64)thread->tid << 32 | ++thread->unfinished_walks);
     walk->hash |= 1;
+    if (may_use_memo)
+        hw_memo_keep(walk, memo, key);
 }

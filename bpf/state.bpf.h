@@ -13,6 +13,7 @@
 #include "walk.h"
 
 #define MAX_PID_LEVELS 8
+#define MEMOS 4
 
 const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
 const volatile __u32 tracer_pid;
@@ -77,10 +78,16 @@ struct thread {
     struct call calls[HW_MAX_PENDING];
     struct hw_walk walk;
     struct hw_record python_record;
-    struct hw_python_frame python_frames[HW_PYTHON_FRAMES];
+    /* An interpreter's stacks are too deep for memos, and this keeps the whole within two pages. */
+    union {
+        struct hw_python_frame python_frames[HW_PYTHON_FRAMES];
+        struct hw_memo memos[MEMOS];
+    };
     struct hw_record record;
     __u64 frames[HW_MAX_FRAMES]; /* frames lie directly behind their record: they are sent as one */
 };
+
+_Static_assert(sizeof(struct thread) <= 2 * HW_PAGE - 128, "a larger allocation fails more easily");
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);

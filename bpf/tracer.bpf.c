@@ -71,6 +71,17 @@ static __always_inline __u64 register_value(const struct pt_regs *registers, __u
     return value;
 }
 
+/* Conditions come in pairs, of which the odd one is the opposite. */
+static __always_inline bool condition_holds(__u8 condition, __u64 flags)
+{
+    __u32 carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1, sign = flags >> 7 & 1,
+          overflow = flags >> 11 & 1;
+    __u32 less = sign ^ overflow;
+    __u32 pairs = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 |
+                  less << 6 | (less | zero) << 7;
+    return condition == HW_ALWAYS || ((pairs >> (condition >> 1)) ^ condition) & 1;
+}
+
 /* `sp` points at the return address of the call that ends. */
 static __always_inline void leave_call(struct hit *hit, __u64 sp, __u64 result)
 {
@@ -137,7 +148,8 @@ int on_entry(struct pt_regs *registers)
         }
     }
     if (site->role == HW_ROLE_EXIT) {
-        leave_call(&hit, registers->sp, registers->ax);
+        if (thread->pending && condition_holds(site->condition, registers->flags))
+            leave_call(&hit, registers->sp + site->frame_size, register_value(registers, site->pointer));
         return 0;
     }
     if (site->role == HW_ROLE_ABORT) {

@@ -15,7 +15,7 @@ enum hw_role {
     HW_ROLE_ALLOC,
     HW_ROLE_REALLOC,
     HW_ROLE_FREE,
-    HW_ROLE_EXIT, /* a `ret` of a function that must not have a return probe */
+    HW_ROLE_EXIT, /* a way out of a function that must not have a return probe */
     HW_ROLE_LOADER,
     HW_ROLE_EXECVE,
     HW_ROLE_ABORT,
@@ -41,6 +41,8 @@ enum hw_site_flag {
     HW_SITE_CUDA = 1 << 7, /* its pointers may be a device's, and a call is a use of CUDA */
 };
 
+#define HW_ALWAYS 16 /* beside the processor's own sixteen conditions */
+
 struct hw_site {
     __u32 offset; /* in the file */
     __u16 next;   /* the next site in the same bucket */
@@ -49,7 +51,8 @@ struct hw_site {
     __u8 role;
     __u8 flags;
     __u8 pointer, size, count; /* registers */
-    __u8 unused;
+    __u8 condition; /* of an exit on a branch: when the call is about to return, with its result in `pointer`
+                     */
 };
 
 /* A probe is known by its event's cookie and its place in the page, whatever the load address. */

@@ -7,6 +7,7 @@
 
 #define HW_WINDOW 4096
 #define HW_SPRINT 16
+#define HW_MEMO_FRAMES 64
 #define HW_PAGE 4096
 #define HW_INLINE static inline __attribute__((always_inline))
 
@@ -26,9 +27,22 @@ struct hw_walk {
     __u32 depth;
     __u32 status;
     __u32 window_size;
-    __u64 top; /* of the stack, or 0 */
+    __u64 is_irregular; /* some frame's address is not the word below its top */
+    __u64 top;          /* of the stack, or 0 */
     __u64 window_start;
+    __u64 first_sp;
+    __u16 slots_at[HW_MEMO_FRAMES]; /* where each frame's address lay, from first_sp */
     __u8 window[HW_WINDOW + 8];
+};
+
+/* A finished walk. If the same words lie in the same places again, it is the same stack, and checking that
+ * takes a tenth of the time: no load waits for the one before. */
+struct hw_memo {
+    __u64 key; /* of the layout, the probe, the stack pointer and the caller */
+    __u64 hash;
+    __u64 digest;
+    __u64 count;
+    __u16 slots_at[HW_MEMO_FRAMES];
 };
 
 static long hw_read_memory(void *to, __u32 size, __u64 from);
@@ -82,18 +96,20 @@ HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)
 HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip)
 {
     frames[walk->count & (HW_MAX_FRAMES - 1)] = ip;
+    walk->slots_at[walk->count & (HW_MEMO_FRAMES - 1)] = walk->sp - 8 - walk->first_sp;
     walk->count++;
     walk->ip = ip;
     walk->hash = hw_mix_frame(walk->hash, ip);
 }
 
-/* Leaves `top` and the window as they are. */
+/* Leaves `top`, `first_sp` and the window as they are. */
 HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 layout, __u32 depth, __u64 sp, __u64 bp)
 {
     walk->seed = walk->hash = hw_rule_seed(layout);
     walk->sp = sp;
     walk->bp = bp;
     walk->count = 0;
+    walk->is_irregular = 0;
     walk->depth = depth;
 }
 
@@ -131,6 +147,7 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
             !hw_walk_read(walk, walk->sp + HW_UCONTEXT_RIP, &ip))
             return HW_WALK_DONE;
         ip++;
+        walk->is_irregular = 1;
     } else {
         cfa = (kind == HW_RULE_FROM_BP ? walk->bp : walk->sp) + hw_rule_cfa_offset(rule);
         __u64 saved_bp = hw_rule_bp_offset(rule);
@@ -138,8 +155,10 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
             !hw_walk_read(walk, cfa - 8, &ip))
             return HW_WALK_DONE;
         for (int i = 0; i < HW_MAX_PENDING && hw_is_trampoline(ip); i++)
-            if (slots[i].sp == cfa - 8)
+            if (slots[i].sp == cfa - 8) {
                 ip = slots[i].address;
+                walk->is_irregular = 1;
+            }
     }
     if (ip < HW_PAGE)
         return HW_WALK_DONE;
@@ -169,4 +188,32 @@ HW_INLINE void hw_walk_sprint(struct hw_walk *walk, __u64 *frames)
         walk->sp = sp = cfa;
         hw_walk_push(walk, frames, ip);
     }
+}
+
+/* The window must start at first_sp. The first frame is the probe's, and has no slot. */
+HW_INLINE __u64 hw_memo_digest(const struct hw_walk *walk, const struct hw_memo *memo)
+{
+    __u64 digest = 0;
+    for (__u32 i = 1; i < HW_MEMO_FRAMES && i < memo->count; i++)
+        digest = (digest << 7 | digest >> 57) + hw_window_word(walk, memo->slots_at[i]);
+    return digest;
+}
+
+HW_INLINE int hw_memo_matches(const struct hw_walk *walk, const struct hw_memo *memo, __u64 key)
+{
+    return memo->key == key && memo->slots_at[(memo->count - 1) & (HW_MEMO_FRAMES - 1)] < walk->window_size &&
+           hw_memo_digest(walk, memo) == memo->digest;
+}
+
+/* Only a walk that its first window served, through ordinary frames, can be checked that way. */
+HW_INLINE void hw_memo_keep(const struct hw_walk *walk, struct hw_memo *memo, __u64 key)
+{
+    if (walk->status != HW_WALK_DONE || walk->is_irregular || walk->count > HW_MEMO_FRAMES ||
+        walk->window_start != walk->first_sp || walk->sp - walk->first_sp > walk->window_size)
+        return;
+    __builtin_memcpy(memo->slots_at, walk->slots_at, sizeof(memo->slots_at));
+    memo->key = key;
+    memo->hash = walk->hash;
+    memo->count = walk->count;
+    memo->digest = hw_memo_digest(walk, memo);
 }

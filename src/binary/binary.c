@@ -40,11 +40,12 @@ static void keep_symbol(void *context, const struct elf_symbol *symbol)
             text_starts_with(symbol->name, "_Znwm") || text_starts_with(symbol->name, "_Znam");
     } else if (may_matter(symbol->name)) {
         struct map_entry *entry = map_put(&survey->by_name, hash_string(symbol->name) | 1);
-        const struct elf_symbol *known = entry->value ? &survey->symbols.items[entry->value - 1] : NULL;
-        if (known && known->address == symbol->address)
+        struct elf_symbol known =
+            entry->value ? survey->symbols.items[entry->value - 1] : (struct elf_symbol){0};
+        if (known.name && known.address == symbol->address)
             return;
         vec_push(&survey->symbols, *symbol);
-        if (!known || (symbol->is_global && !survey->symbols.items[entry->value - 1].is_global))
+        if (!known.name || (symbol->is_global && !known.is_global))
             entry->value = survey->symbols.count;
     }
 }

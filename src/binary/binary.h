@@ -31,6 +31,8 @@ struct probe_site {
     const struct allocator_kind *allocator;
 };
 
+typedef VEC(struct probe_site) site_vec;
+
 struct import {
     const char *name; /* static */
     uint64_t slot;
@@ -53,7 +55,7 @@ struct binary {
     uint8_t once_register; /* holds the once word while the routine runs */
     uint64_t variables[VARIABLE_COUNT];
     VEC(struct marked_range) marks; /* sorted */
-    VEC(struct probe_site) sites;
+    site_vec sites;
     struct map callees;         /* by address or slot */
     VEC(struct import) imports; /* of the standard API */
     bool has_read_slots;

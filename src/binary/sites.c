@@ -131,12 +131,80 @@ static void place_at_entry(struct binary *binary, const struct wanted_probe *pro
         add_site(binary, probe->function.address, at_entry, probe->allocator);
 }
 
+static bool has_site(const struct binary *binary, uint64_t address)
+{
+    vec_each(site, &binary->sites)
+        if (site->address == address)
+            return true;
+    return false;
+}
+
+/* The exit for a branch that, under `condition`, leads to `from`. From there the code runs straight to `ret`.
+ */
+static bool exit_through(struct binary *binary, const struct instruction *branch, uint8_t condition,
+                         const struct instruction *from, const struct instruction *ret, site_vec *exits)
+{
+    struct origins origins = origins_at_start();
+    int32_t frame_size = 0;
+    for (; from < ret; from++) {
+        origins_step(&origins, from);
+        frame_size += from->sp_change;
+    }
+    struct hw_site site = plain_site(HW_ROLE_EXIT, HW_SITE_MID_FUNCTION);
+    site.pointer = origins.of[HW_RAX];
+    site.condition = condition;
+    site.frame_size = (uint16_t)frame_size;
+    vec_each(earlier, exits)
+        if (earlier->address == branch->address)
+            return false;
+    vec_push(exits, (struct probe_site){branch->address, site, NULL});
+    return branch->is_emulated && site.pointer <= HW_RDI && frame_size >= 0 && frame_size <= MAX_FRAME_SIZE &&
+           !has_site(binary, branch->address) && tables_agree(binary, branch->address, (uint32_t)frame_size);
+}
+
+/* A `ret` is single-stepped. If every way to it passes a last branch with the result already in a register,
+ * probes on those branches do for a tenth of the cost. */
+static bool place_before_return(struct binary *binary, const instruction_vec *code,
+                                const struct instruction *ret)
+{
+    const struct instruction *first = ret;
+    while (first > code->items && first[-1].next == first->address && first[-1].flow == FLOW_NEXT &&
+           !first[-1].is_sp_lost && !first[-1].is_sp_from_bp)
+        first--;
+    site_vec exits = {0};
+    bool ok = first > code->items && first[-1].next == first->address && first[-1].flow == FLOW_BRANCH &&
+              exit_through(binary, first - 1, first[-1].condition ^ 1, first, ret, &exits);
+    vec_each(jump, code) {
+        bool is_jump = jump->flow == FLOW_JUMP || jump->flow == FLOW_BRANCH;
+        ok &= !is_jump || jump->target || jump->slot;
+        for (const struct instruction *to = first; ok && is_jump && to <= ret; to++)
+            if (jump->target == to->address)
+                ok = exit_through(binary, jump, jump->flow == FLOW_JUMP ? HW_ALWAYS : jump->condition, to,
+                                  ret, &exits);
+    }
+    vec_each(exit, &exits)
+        if (ok)
+            add_site(binary, exit->address, exit->site, NULL);
+    vec_free(&exits);
+    return ok;
+}
+
 static void place_at_exits(struct binary *binary, const struct wanted_probe *probe, enum hw_role role)
 {
     instruction_vec reached = function_reach(binary, probe->function);
-    vec_each(instruction, &reached)
-        if (instruction->flow == FLOW_RETURN && tables_agree(binary, instruction->address, 0))
-            add_site(binary, instruction->address, plain_site(role, HW_SITE_MID_FUNCTION), NULL);
+    struct hw_site site = plain_site(role, HW_SITE_MID_FUNCTION);
+    site.pointer = HW_RAX;
+    site.condition = HW_ALWAYS;
+    vec_each(instruction, &reached) {
+        if (instruction->flow != FLOW_RETURN || !tables_agree(binary, instruction->address, 0))
+            continue;
+        /* Only an allocator's own fast path is worth it, and there the block is the caller's by then. */
+        bool is_hot = probe->allocator && !(probe->site_flags & HW_SITE_CUDA) &&
+                      !strchr(probe->arguments, 'o') &&
+                      instruction->address - probe->function.address < probe->function.size;
+        if (!is_hot || !place_before_return(binary, &reached, instruction))
+            add_site(binary, instruction->address, site, NULL);
+    }
     vec_free(&reached);
 }
 
@@ -263,6 +331,7 @@ void binary_place_probes(struct binary *binary, const wanted_vec *wanted)
     /* An exception that unwinds through a return probe kills the process, whatever name it came in by. */
     struct map merged = {0};
     wanted_vec distinct = {0};
+    vec_reserve(&distinct, wanted->count + 1);
     vec_each(probe, wanted) {
         struct map_entry *entry = map_put(&merged, probe->function.address);
         if (!entry->value) {

@@ -150,6 +150,8 @@ bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succ
             return false;
         }
     }
+    if (!capture->modules.all.count)
+        expect_own_libc(capture);
     vec_each(pid, pids) {
         struct tracee *tracee = tracee_find(capture, *pid);
         if ((tracee && tracee->is_traced) || kernel_has_process(capture->kernel, *pid) ||

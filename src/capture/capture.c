@@ -9,7 +9,7 @@
 #include "capture/watcher.h"
 
 /* Long enough to take records in batches, short enough that the busiest target cannot fill the ring. */
-#define BUSY_WAIT (2 * MILLISECOND)
+#define BUSY_WAIT (10 * MILLISECOND)
 #define IDLE_WAIT (50 * MILLISECOND)
 #define CHORES_INTERVAL (50 * MILLISECOND)
 /* By now a program that we can see has tripped a probe. */

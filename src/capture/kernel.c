@@ -15,6 +15,12 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "capture/features.h"
+
+#ifdef __clang_analyzer__
+/* It cannot see that libbpf frees this. */
+#define bpf_object__destroy_skeleton(skeleton)                                                               \
+    ((skeleton) ? free((skeleton)->maps), free((skeleton)->progs), free(skeleton) : (void)0)
+#endif
 #include "tracer.skel.h"
 
 #define HOLD_LIMIT (5 * SECOND)

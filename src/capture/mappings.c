@@ -18,10 +18,10 @@ static void report_file(struct capture *capture, struct module_file *file, const
 {
     if (file->is_reported || !tracee->is_traced)
         return;
-    file->is_reported = file->problem || file->binary->has_unknown_malloc;
+    file->is_reported = file->problem || (file->binary && file->binary->has_unknown_malloc);
     if (file->problem)
         capture_blind_spot(capture, "%s is not probed: %s", file->path, file->problem);
-    else if (file->binary->has_unknown_malloc)
+    else if (file->is_reported)
         capture_blind_spot(capture, "%s has a malloc that is not one of the known allocators'", file->path);
 }
 

@@ -9,6 +9,7 @@
 #include "capture/watcher.h"
 
 #define PAGE 4096ULL
+#define PREFETCH_DISTANCE 512
 
 static struct event event_of(const struct hw_record *record, enum event_type type)
 {
@@ -49,7 +50,8 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
                    (site->flags & HW_SITE_FOREIGN_OK ? FREE_FOREIGN_OK : 0);
     if (record->flags & HW_BAD_HEADER)
         examine_at_free(capture, record, stack.stack);
-    capture_answer(capture, record, 0);
+    if (record->ticket)
+        capture_answer(capture, record, 0);
     capture_emit(capture, event);
 }
 
@@ -166,10 +168,6 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
                      size_t size)
 {
     switch (record->type) {
-    case HW_ALLOC:
-    case HW_FREE:
-        handle_heap_call(capture, tracee, record, size);
-        break;
     case HW_STACK:
         record_stack(capture, tracee, record, size);
         break;
@@ -246,6 +244,8 @@ void capture_handle_record(void *context, const struct hw_record *record, size_t
 {
     struct capture *capture = context;
     struct tracee *tracee = capture->latest;
+    /* Each record is a cache line that another CPU wrote, and libbpf's barriers hide the pattern. */
+    __builtin_prefetch((const char *)record + PREFETCH_DISTANCE);
     if (!tracee || tracee->pid != record->pid)
         tracee = capture->latest = find_sender(capture, record);
     if (!tracee)
@@ -256,6 +256,10 @@ void capture_handle_record(void *context, const struct hw_record *record, size_t
         tracee->is_stale = true;
         capture_distrust(capture, tracee);
     }
-    dispatch(capture, tracee, record, size);
-    capture_answer(capture, record, 0);
+    if (record->type <= HW_FREE)
+        handle_heap_call(capture, tracee, record, size);
+    else
+        dispatch(capture, tracee, record, size);
+    if (record->ticket)
+        capture_answer(capture, record, 0);
 }

@@ -168,7 +168,7 @@ static void forget_departed(struct tracee *tracee)
 static uint64_t update_all(struct capture *capture, struct tracee *tracee, const hw_thread_vec *threads,
                            bool *needs_stacks)
 {
-    uint64_t signature = 0, now = capture->time, timeout = capture->options.hang_timeout;
+    uint64_t signature = 0, now = capture->time, timeout = MAX(capture->options.hang_timeout, 1);
     vec_each(raw, threads) {
         struct watched_thread *thread = watched(capture, tracee, raw->tid);
         bool is_timed;
@@ -181,7 +181,7 @@ static uint64_t update_all(struct capture *capture, struct tracee *tracee, const
             signature += hash_combine(raw->tid, thread->spinning_since);
         if (thread->is_in_fork && now - thread->in_fork_since >= timeout)
             signature += hash_combine(thread->in_fork_since,
-                                      MIN((now - thread->in_fork_since) / MAX(timeout, 1), FORK_STAGES));
+                                      MIN((now - thread->in_fork_since) / timeout, FORK_STAGES));
         *needs_stacks |= thread->is_in_fork && !thread->is_fork_probed;
     }
     forget_departed(tracee);

@@ -28,7 +28,8 @@ static int check_program(const char *path)
 
 static int find_program(const char *name, char **found)
 {
-    const char *directories = getenv("PATH") ? getenv("PATH") : DEFAULT_PATH;
+    const char *directories = getenv("PATH");
+    directories = directories ? directories : DEFAULT_PATH;
     if (strchr(name, '/'))
         return check_program(*found = must_copy(name));
     int error = ENOENT;

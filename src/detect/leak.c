@@ -29,6 +29,7 @@ void analysis_report_leaks(struct analysis *analysis)
     struct catalog *catalog = analysis->catalog;
     VEC(struct profile_site) leaks = {0};
     struct map index_of_identity = {0};
+    vec_reserve(&leaks, 1);
 
     /* Stacks that differ only inside the runtime are one leak. */
     vec_each(site, &analysis->model->books.profile.sites) {

@@ -166,13 +166,14 @@ static void add_bystander(const struct thread_view *thread, struct finding *find
 void wait_graph_explain(const struct wait_graph *graph, const struct thread_view *start,
                         struct finding *finding)
 {
-    const struct thread_view *last = start;
+    bool is_open_ended = false;
     for (const struct thread_view *at = start; at && !is_listed(finding, at);
-         at = wait_graph_owner(graph, at))
-        add_link(graph, last = at, finding);
+         at = wait_graph_owner(graph, at)) {
+        add_link(graph, at, finding);
+        is_open_ended = !at->owner;
+    }
 
     /* A wait with no owner may be for any thread that cannot go on. A row of equal stacks is an idle pool. */
-    bool is_open_ended = !last->owner;
     vec_each(thread, graph->threads)
         if (is_open_ended && !is_listed(finding, thread) && wait_graph_is_stuck(graph, thread) &&
             !thread->owner && (wait_is_for_lock(thread->wait) || !has_twin(graph, thread)))

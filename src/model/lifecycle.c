@@ -128,6 +128,8 @@ void process_fork(struct model *model, struct process *parent, const struct even
         child->origin = scene_copy(forker->fork);
     else if (parent->origin)
         child->origin = scene_copy(parent->origin);
+    else
+        child->origin = scene_copy(&(struct fork_scene){.parent = parent->pid, .forker = event->tid});
     vec_each(initializer, &parent->initializers) {
         if (initializer->tid == event->tid) {
             vec_push(&child->initializers, *initializer);

@@ -67,7 +67,7 @@ TEST(the_walk_finds_every_frame_with_or_without_sprints)
     for (uint64_t seed = 10, round = 0; round < 300; round++) {
         struct hw_return_slot slots[HW_MAX_PENDING] = {0};
         struct hw_walk walk = {.top = round % 3 ? STACK + sizeof(stack) + round % 2 * HW_PAGE : 0};
-        __u64 frames[HW_MAX_FRAMES];
+        __u64 frames[HW_MAX_FRAMES] = {0};
         size_t depth = 1 + random_below(&seed, 100), limit = 2 + random_below(&seed, 120);
         hw_walk_start(&walk, LAYOUT, (__u32)limit, STACK, build_stack(&seed, depth, slots));
         teach(CODE + 16 * depth, HW_RULE_END, 0, 0);
@@ -84,6 +84,35 @@ TEST(the_walk_finds_every_frame_with_or_without_sprints)
     }
 }
 
+TEST(a_memo_matches_until_any_return_address_changes)
+{
+    enum {
+        DEPTH = 20,
+        FRAME = 32,
+        KEY = 7
+    };
+    struct hw_walk walk = {.first_sp = STACK};
+    struct hw_memo memo = {0};
+    __u64 frames[HW_MAX_FRAMES];
+    for (size_t i = 0; i < DEPTH; i++) {
+        teach(CODE + 16 * i, HW_RULE_FROM_SP, FRAME, 0);
+        stack[(i + 1) * FRAME / 8 - 1] = CODE + 16 * (i + 1);
+    }
+    assert_true(hw_walk_fill(&walk, STACK));
+    hw_walk_start(&walk, LAYOUT, DEPTH + 1, STACK, 0);
+    hw_walk_push(&walk, frames, CODE);
+    while ((walk.status = hw_walk_step(&walk, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}})) ==
+           HW_WALK_GOING)
+        continue;
+    hw_memo_keep(&walk, &memo, KEY);
+    for (size_t word = 0; word < DEPTH * FRAME / 8; word++) {
+        stack[word] += 16;
+        assert_true(hw_walk_fill(&walk, STACK));
+        assert_int_equal(hw_memo_matches(&walk, &memo, KEY), (word + 1) % (FRAME / 8) != 0);
+        stack[word] -= 16;
+    }
+}
+
 TEST(another_layouts_rules_do_not_apply)
 {
     struct hw_walk walk = {0};
@@ -91,5 +120,6 @@ TEST(another_layouts_rules_do_not_apply)
     teach(CODE, HW_RULE_END, 0, 0);
     hw_walk_start(&walk, LAYOUT + 2, 64, STACK, 0);
     hw_walk_push(&walk, frames, CODE);
-    assert_int_equal(hw_walk_step(&walk, frames, NULL), HW_WALK_NO_RULE);
+    assert_int_equal(hw_walk_step(&walk, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}}),
+                     HW_WALK_NO_RULE);
 }
