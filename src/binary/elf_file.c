@@ -105,6 +105,7 @@ static void read_sections(struct elf_file *file, Elf *elf)
         const char *name = elf_strptr(elf, names, header.sh_name);
         file->has_symbol_table |= header.sh_type == SHT_SYMTAB;
         file->has_exception_tables |= name && !strcmp(name, ".gcc_except_table");
+        file->has_gpu_code |= name && !strcmp(name, ".nv_fatbin");
         if (header.sh_type == SHT_DYNAMIC)
             read_dynamic(file, elf, section, &header);
     }

@@ -22,6 +22,7 @@ struct elf_file {
     bool is_program;
     bool has_symbol_table;
     bool has_exception_tables;
+    bool has_gpu_code;
     char *interpreter;
     char *soname;
     string_vec needed;

@@ -1,5 +1,8 @@
 #include "capture/interpreter.h"
 
+#include <string.h>
+
+#include "base/files.h"
 #include "binary/line_table.h"
 
 /* glibc keeps a thread's first 32 pthread_setspecific values in its control block. */
@@ -56,6 +59,16 @@ static uint32_t find_slot(const struct capture *capture, const struct tracee *tr
     return found;
 }
 
+static bool bypasses_pymalloc(uint32_t pid)
+{
+    static const char setting[] = "PYTHONMALLOC=malloc";
+    size_t size;
+    char *environment = proc_read(pid, "environ", &size);
+    bool is_set = environment && memmem(environment, size, setting, strlen(setting));
+    free(environment);
+    return is_set;
+}
+
 uint32_t interpreter_setting(struct capture *capture, struct tracee *tracee)
 {
     const struct module_file *interpreter = NULL;
@@ -79,6 +92,9 @@ uint32_t interpreter_setting(struct capture *capture, struct tracee *tracee)
     }
     uint32_t slot = find_slot(capture, tracee, version);
     tracee->python = slot ? hw_python_setting(version, slot) : 0;
+    if (slot && tracee->is_traced && !bypasses_pymalloc(tracee->pid))
+        capture_blind_spot(
+            capture, "Python's small objects are pooled by pymalloc, unseen; PYTHONMALLOC=malloc lifts that");
     /* A program may carry an interpreter that it never starts. */
     return slot || ++tracee->python_attempts > MAX_ATTEMPTS ? tracee->python : HW_PYTHON_PENDING;
 }

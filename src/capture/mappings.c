@@ -14,15 +14,37 @@ struct listing {
     bool has_gpu;
 };
 
+static bool hides_cuda_runtime(const struct binary *binary)
+{
+    vec_each(needed, &binary->file->needed)
+        if (text_starts_with(*needed, "libcudart"))
+            return false;
+    return binary->file->has_gpu_code && !binary->file->has_symbol_table && !binary->allocator;
+}
+
+static bool has_caching_allocator(const char *path)
+{
+    static const char *const libraries[] = {"libc10_cuda", "libtensorflow_framework", "libmxnet"};
+    for (size_t i = 0; i < COUNT_OF(libraries); i++)
+        if (text_starts_with(text_basename(path), libraries[i]))
+            return true;
+    return false;
+}
+
 static void report_file(struct capture *capture, struct module_file *file, const struct tracee *tracee)
 {
     if (file->is_reported || !tracee->is_traced)
         return;
-    file->is_reported = file->problem || (file->binary && file->binary->has_unknown_malloc);
-    if (file->problem)
+    file->is_reported = true;
+    if (file->problem || !file->binary)
         capture_blind_spot(capture, "%s is not probed: %s", file->path, file->problem);
-    else if (file->is_reported)
+    else if (file->binary->has_unknown_malloc)
         capture_blind_spot(capture, "%s has a malloc that is not one of the known allocators'", file->path);
+    else if (has_caching_allocator(file->path))
+        capture_blind_spot(capture, "%s has a caching allocator, inside which nothing is seen", file->path);
+    else if (hides_cuda_runtime(file->binary))
+        capture_blind_spot(capture, "%s may have a static CUDA runtime, which is stripped and not probed",
+                           file->path);
 }
 
 static const struct loaded_module *find_known(struct tracee *tracee, const struct memory_area *area)

@@ -96,6 +96,7 @@ struct capture {
     uint64_t next_watch, next_chores;
     uint64_t idle_wait;
     u32_vec last_path; /* the latest new stack and its callers, outermost first */
+    bool has_seen_generated_code;
     uint64_t lost_reported;
     struct map blind_spots; /* texts already sent */
 };

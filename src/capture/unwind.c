@@ -38,6 +38,11 @@ void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *fram
         frame.offset = ip - module->bias;
         frame.point = module_file_point(&capture->modules, module->file, frame.offset);
         frame.roles = frame.point->roles;
+    } else if (!capture->has_seen_generated_code && tracee->is_traced && tracee->is_synced && frames->count &&
+               frames->items[frames->count - 1].file) {
+        capture->has_seen_generated_code = true;
+        capture_blind_spot(capture, "some frames in %s are in generated code, and have no names",
+                           tracee->name);
     }
     if (frames->count) {
         const struct walked_frame *callee = &frames->items[frames->count - 1];

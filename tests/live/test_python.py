@@ -67,6 +67,11 @@ def test_lines_in_every_stack(lab, script, python, how):
     assert "script.py:8 (Python)" in report.text and "_PyEval" not in report.text
 
 
+def test_pymalloc_is_a_blind_spot_unless_it_is_off(lab):
+    assert "pymalloc" in lab.trace("run", [PYTHON, "-c", "pass"]).summary["blind_spots"][0]
+    assert lab.trace("run", [PYTHON, "-c", "pass"], env={"PYTHONMALLOC": "malloc"}).summary["blind_spots"] == []
+
+
 def test_no_python(lab, script):
     finding = lab.trace("run", script(PYTHON, DOUBLE_FREE), ["--no-python"]).only("double-free")
     assert python_lines(finding["alloc_stack"]) == [] and "make" in functions(finding["alloc_stack"])
