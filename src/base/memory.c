@@ -48,6 +48,19 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
     return or_die(reallocarray(items, *capacity, item_size));
 }
 
+size_t count_up_to(const void *items, size_t count, size_t item_size, size_t field, uint64_t value)
+{
+    size_t low = 0, high = count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (*(const uint64_t *)((const char *)items + middle * item_size + field) <= value)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 int compare_u64(const void *a, const void *b)
 {
     return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);

@@ -53,6 +53,12 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
             vec_push(to, *appended_);                                                                        \
     } while (0)
 
+/* How many items of a sorted vector have `field` at or below `value`. */
+#define vec_count_up_to(vec, field, value)                                                                   \
+    count_up_to((vec)->items, (vec)->count, sizeof(*(vec)->items),                                           \
+                offsetof(__typeof__(*(vec)->items), field), value)
+size_t count_up_to(const void *items, size_t count, size_t item_size, size_t field, uint64_t value);
+
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 typedef VEC(uint32_t) u32_vec;

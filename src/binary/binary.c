@@ -326,14 +326,7 @@ uint32_t binary_roles_at(const struct binary *binary, uint64_t address)
     enum {
         MAX_OVERLAP = 24
     };
-    size_t low = 0, high = binary->marks.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (binary->marks.items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = vec_count_up_to(&binary->marks, start, address);
     uint32_t roles = 0;
     for (size_t i = low; i-- && low - i <= MAX_OVERLAP;)
         roles |= address < binary->marks.items[i].end ? binary->marks.items[i].roles : 0;

@@ -42,14 +42,7 @@ static void add_ranges(range_vec *ranges, Dwarf_Die *entry)
 static bool find_entry(struct source_lines *lines, const range_vec *ranges, uint64_t address,
                        Dwarf_Die *entry)
 {
-    size_t low = 0, high = ranges->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (ranges->items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = vec_count_up_to(ranges, start, address);
     return low && address < ranges->items[low - 1].end &&
            dwarf_offdie(lines->dwarf, ranges->items[low - 1].entry, entry);
 }

@@ -66,14 +66,7 @@ void symbolizer_close(struct symbolizer *symbolizer)
 /* Never the nearest symbol: in a stripped file that is somebody else's name. */
 static const char *covering_symbol(const struct symbolizer *symbolizer, uint64_t address)
 {
-    size_t low = 0, high = symbolizer->symbols.count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (symbolizer->symbols.items[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = vec_count_up_to(&symbolizer->symbols, address, address);
     for (size_t i = low; i-- && low - i <= MAX_NESTED_SYMBOLS;)
         if (address - symbolizer->symbols.items[i].address < symbolizer->symbols.items[i].size)
             return symbolizer->symbols.items[i].name;

@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -85,6 +86,9 @@ int command_attach(const struct options *options)
     u32_vec pids = {0};
     char *cgroup = NULL;
     int status = EXIT_TOOL_FAILED;
+    /* The agent knows tracers by their name, and the kernel has called this one "exe". */
+    if (options->is_worker)
+        prctl(PR_SET_NAME, "heapwarden");
     if (check_scope(options, &cgroup) && options_parse_pids(options, &pids)) {
         struct session session;
         if (session_open(&session, options))

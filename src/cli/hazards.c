@@ -141,12 +141,6 @@ static void check_forking(struct checkup *checkup)
                    "The CUDA driver is loaded. Once it is initialized, a forked child cannot use it.");
 }
 
-static void apply(void *context, const struct event *event)
-{
-    struct model *model = context;
-    model_apply(model, event->pid ? model_process(model, event->pid) : NULL, event);
-}
-
 static int check(const struct text_report *report, struct capture *capture, const struct model *model,
                  uint32_t pid)
 {
@@ -174,8 +168,8 @@ int hazards_report(const struct text_report *report, uint32_t pid)
 {
     struct catalog *catalog = catalog_new();
     struct model *model = model_new(catalog);
-    struct capture *capture =
-        capture_open(&(struct capture_options){.only_looks = true}, model, (struct event_sink){apply, model});
+    struct capture *capture = capture_open(&(struct capture_options){.only_looks = true}, model,
+                                           (struct event_sink){model_take, model});
     int status = capture && capture_observe_family(capture, pid) && model_find_process(model, pid)
                      ? check(report, capture, model, pid)
                      : EXIT_TOOL_FAILED;

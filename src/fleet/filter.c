@@ -72,7 +72,8 @@ u32_vec filter_list(const struct filter *filter, const char *cgroup)
         processes_in_cgroup(cgroup, &pids);
     /* Tracers that held each other's threads would both wait. */
     vec_each(pid, &pids)
-        if (filter_accepts(filter, *pid) && !any_line_matches(*pid, "comm", "^heapwarden"))
+        if (*pid != (uint32_t)getpid() && filter_accepts(filter, *pid) &&
+            !any_line_matches(*pid, "comm", "^heapwarden"))
             pids.items[kept++] = *pid;
     pids.count = kept;
     return pids;

@@ -25,12 +25,6 @@ void sampled_profile_reset(struct sampled_profile *profile, bool is_needed)
                   : NULL;
 }
 
-static void apply_event(void *context, const struct event *event)
-{
-    struct model *model = context;
-    model_apply(model, event->pid ? model_process(model, event->pid) : NULL, event);
-}
-
 static void add_to_profile(struct sampled_profile *profile, int recording)
 {
     if (profile->catalog->stacks.count > MAX_PROFILE_STACKS)
@@ -38,7 +32,7 @@ static void add_to_profile(struct sampled_profile *profile, int recording)
     char *path = must_format("/proc/self/fd/%d", recording);
     struct reader *reader = reader_open(path);
     if (reader)
-        reader_replay(reader, profile->catalog, (struct event_sink){apply_event, profile->analysis->model},
+        reader_replay(reader, profile->catalog, (struct event_sink){model_take, profile->analysis->model},
                       NULL);
     analysis_end_session(profile->analysis);
     reader_close(reader);

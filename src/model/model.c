@@ -319,6 +319,11 @@ void model_apply(struct model *model, struct process *process, const struct even
         apply_process_event(model, process, event);
 }
 
+void model_take(void *model, const struct event *event)
+{
+    model_apply(model, event->pid ? model_process(model, event->pid) : NULL, event);
+}
+
 static void restate(const struct model *model, struct event_sink sink, uint32_t pid, struct event event)
 {
     event.pid = event.tid = pid;

@@ -162,7 +162,8 @@ def test_top(lab, heap_bugs):
 
 def on_terminal(*arguments, **environment):
     ours, theirs = pty.openpty()
-    subprocess.run([TOOL, *arguments], stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, env={**os.environ, "TERM": "xterm", "NO_COLOR": "", **environment})
+    subprocess.run([TOOL, *arguments], stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs,
+                   env={**os.environ, "TERM": "xterm", "NO_COLOR": "", **environment})
     os.close(theirs)
     with open(ours, "rb", buffering=0) as terminal:
         return terminal.read(65536)

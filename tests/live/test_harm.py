@@ -123,7 +123,8 @@ func main() {
     group.Wait()
 }
 """)
-    assert lab.start("/usr/bin/go", "build", "main.go", env={"GOCACHE": str(ROOT / "build/deps/go-cache"), "GO111MODULE": "off", "CGO_ENABLED": "1"}).wait() == 0
+    settings = {"GOCACHE": str(ROOT / "build/deps/go-cache"), "GO111MODULE": "off", "CGO_ENABLED": "1", "GOROOT": ""}
+    assert lab.start("/usr/bin/go", "build", "main.go", env=settings).wait() == 0
     report = lab.trace("run", ["./main"])
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] >= 20000
 

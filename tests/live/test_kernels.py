@@ -44,7 +44,8 @@ def test_every_kind(tmp_path, initramfs, kernel):
     version, preemption = kernel.split(":")
     image, = ROOT.glob(f"build/deps/linux-{version}/boot/vmlinuz-*")
     # With a thread for each CPU, qemu can miss the kernel patching its own code.
-    subprocess.run(["qemu-system-x86_64", "-accel", "tcg,thread=single", "-cpu", "qemu64", "-smp", "2", "-m", "1536", "-nodefaults", "-display", "none", "-no-reboot",
+    subprocess.run(["qemu-system-x86_64", "-accel", "tcg,thread=single", "-cpu", "qemu64", "-smp", "2", "-m", "1536",
+                    "-nodefaults", "-display", "none", "-no-reboot",
                     "-kernel", image, "-initrd", initramfs, "-append", f"console=ttyS0 quiet panic=-1 preempt={preemption} mitigations=off",
                     "-serial", f"file:{tmp_path}/console", "-serial", f"file:{tmp_path}/reports"], check=True, timeout=1200)
     console = (tmp_path / "console").read_text(errors="replace")

@@ -123,7 +123,8 @@ def test_debuginfod(lab, stripped):
     shutil.copy(whole, lab.directory / "buildid/abcdef0123456789/debuginfo")
     with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=lab.directory)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        result = tool("report", recording, env={"DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}", "DEBUGINFOD_CACHE_PATH": str(lab.directory / "cache")})
+        result = tool("report", recording, env={"DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}",
+                                                "DEBUGINFOD_CACHE_PATH": str(lab.directory / "cache")})
         server.shutdown()
     assert "that first_drop already freed" in result.stdout
 
