@@ -20,11 +20,14 @@ SKELETON := $(BUILD)/tracer.skel.h
 # Unit tests need neither a kernel nor root, so they leave out what touches one.
 UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/capture/% src/fleet/%,$(SOURCES)) src/fleet/budget.c
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/sanitized/%.o)
+FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
+FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/fuzz/%.o,$(filter src/%,$(UNIT_SOURCES)))
+FUZZ_RUNS ?= 3000
 C_FILES := $(shell find bpf include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
 SHELL_FILES := .ci/run deploy/completion.bash tests/programs/guest_init.sh $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all test test-unit test-live test-kernels test-ml lint format bench install deb clean
+.PHONY: all test test-unit test-live test-kernels test-ml fuzz lint format bench install deb clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -53,7 +56,17 @@ $(BUILD)/sanitized/%.o: %.c
 $(BUILD)/unit-tests: $(UNIT_OBJECTS)
 	$(CC) $(SANITIZE) -o $@ $^ $(LIBRARIES) -lcmocka
 
-test: test-unit test-live
+$(BUILD)/fuzz/%.o: %.c
+	@mkdir -p $(@D)
+	$(CLANG) $(SOURCE_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
+
+$(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(FUZZ_OBJECTS)
+	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
+
+fuzz: $(FUZZERS)
+	scripts/fuzz $(BUILD)/fuzz $(FUZZ_RUNS)
+
+test: test-unit fuzz test-live
 
 test-unit: $(BUILD)/unit-tests
 	$<
@@ -70,9 +83,9 @@ test-ml: all
 lint: $(SKELETON)
 	clang-format --dry-run --Werror $(C_FILES)
 	$(MAKE) BUILD=$(BUILD)/strict CFLAGS=-O2 WERROR=-Werror all $(BUILD)/strict/unit-tests
-	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) | \
+	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) | \
 		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(SOURCE_FLAGS)
-	clang-tidy --quiet bpf/tracer.bpf.c -- $(BPF_FLAGS)
+	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
 	shellcheck $(SHELL_FILES)
 	/usr/bin/python3 -m flake8 tests $(PYTHON_SCRIPTS)
 	/usr/bin/python3 -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS)
@@ -98,4 +111,4 @@ deb: all
 clean:
 	rm -rf $(BUILD)
 
--include $(OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d)

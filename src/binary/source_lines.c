@@ -2,6 +2,7 @@
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
+#include <string.h>
 
 #include "base/files.h"
 #include "base/map.h"
@@ -47,6 +48,23 @@ static bool find_entry(struct source_lines *lines, const range_vec *ranges, uint
            dwarf_offdie(lines->dwarf, ranges->items[low - 1].entry, entry);
 }
 
+/* libdw reads past the end of a string section that has no terminator. By now it has unpacked them. */
+static bool has_whole_strings(Elf *elf)
+{
+    size_t names = 0;
+    GElf_Shdr header;
+    elf_getshdrstrndx(elf, &names);
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
+        const char *name = elf_strptr(elf, names, header.sh_name);
+        Elf_Data *data = name && strstr(name, "debug_") && strstr(name, "_str") && !strstr(name, "_offsets")
+                             ? elf_getdata(section, NULL)
+                             : NULL;
+        if (data && data->d_buf && data->d_size && ((const char *)data->d_buf)[data->d_size - 1])
+            return false;
+    }
+    return true;
+}
+
 /* Left to itself, libdw would open whatever path the file names. */
 static bool open_shared_part(struct source_lines *lines, const struct debug_search *search)
 {
@@ -60,7 +78,8 @@ static bool open_shared_part(struct source_lines *lines, const struct debug_sear
     free(hex);
     lines->shared_elf = lines->shared_fd < 0 ? NULL : elf_begin(lines->shared_fd, ELF_C_READ, NULL);
     lines->shared = lines->shared_elf ? dwarf_begin_elf(lines->shared_elf, DWARF_C_READ, NULL) : NULL;
-    if (!lines->shared || dwelf_dwarf_gnu_debugaltlink(lines->shared, &path, &id))
+    if (!lines->shared || !has_whole_strings(lines->shared_elf) ||
+        dwelf_dwarf_gnu_debugaltlink(lines->shared, &path, &id))
         return false;
     dwarf_setalt(lines->dwarf, lines->shared);
     return true;
@@ -71,7 +90,7 @@ struct source_lines *source_lines_open(Elf *elf, const struct debug_search *sear
     struct source_lines *lines = must_alloc(sizeof(*lines));
     lines->shared_fd = -1;
     lines->dwarf = elf ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
-    if (lines->dwarf && open_shared_part(lines, search)) {
+    if (lines->dwarf && has_whole_strings(elf) && open_shared_part(lines, search)) {
         Dwarf_Die unit;
         size_t header_size;
         for (Dwarf_Off at = 0, next;

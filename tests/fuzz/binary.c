@@ -1,0 +1,31 @@
+/* An ELF file: its symbols, probe sites, unwind rules and source lines. */
+#include <sys/mman.h>
+
+#include "base/files.h"
+#include "binary/flow.h"
+#include "binary/symbolizer.h"
+#include "binary/unwind_rule.h"
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    const char *problem;
+    int fd = memfd_create("input", 0);
+    file_write_all(fd, bytes, size);
+    struct binary *binary = binary_open(fd, size % 2, &problem);
+    if (!binary)
+        return 0;
+    struct symbolizer *symbolizer = symbolizer_open(
+        binary->file, &(struct debug_search){.path = "/none", .identity = "none", .root = -1});
+    vec_each(site, &binary->sites) {
+        source_places places = symbolizer_lookup(symbolizer, site->address, false);
+        u64_vec calls = guarded_calls(binary, site->address);
+        binary_table_rule(binary, site->address);
+        binary_guess_rule(binary, site->address, false);
+        source_places_free(&places);
+        vec_free(&calls);
+    }
+    symbolizer_close(symbolizer);
+    binary_close(binary);
+    return 0;
+}
