@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/map.h"
 
-/* What we take an event to cost its process: a little above what the benchmark shows. */
+/* What we take an event to cost its process: about what the benchmark shows. */
 #define EVENT_COST (4 * MICROSECOND)
 
 struct budget {

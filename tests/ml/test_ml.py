@@ -1,6 +1,8 @@
 """PyTorch and TensorFlow from conda-forge. `make test-ml` runs these."""
 
-import json
+import collections
+import gzip
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from harness import ROOT, TOOL, passes_through
 
 HERE = Path(__file__).resolve().parent
 TORCH, TENSORFLOW, OPENBLAS = (ROOT / f"build/deps/{name}/bin/python" for name in ("torch", "tensorflow", "openblas"))
+SAMPLE, MAPPING, LOCATION, STRING = 2, 3, 4, 6
 harness.PATIENCE = 600
 
 
@@ -23,19 +26,46 @@ def script(lab, text, python=TORCH):
     return [python, "script.py"]
 
 
+def varint(data, at):
+    value = shift = 0
+    while data[at] & 0x80:
+        value, shift, at = value | (data[at] & 0x7f) << shift, shift + 7, at + 1
+    return value | data[at] << shift, at + 1
+
+
+def fields(message):
+    at = 0
+    while at < len(message):
+        tag, at = varint(message, at)
+        value, at = varint(message, at)
+        if tag & 7 == 2:
+            value, at = message[at:at + value], at + value
+        yield tag >> 3, value
+
+
+def numbers(packed):
+    at = 0
+    while at < len(packed):
+        value, at = varint(packed, at)
+        yield value
+
+
 def share_of_whole_stacks(recording):
-    """Of the allocations, those whose stack reaches a thread's start or the depth limit."""
-    is_whole, whole, total = {}, 0, 0
-    with subprocess.Popen([TOOL, "export", "--format", "jsonl", "-o", "-", recording], stdout=subprocess.PIPE) as export:
-        for line in export.stdout:
-            if line.startswith(b'{"type":"stack"'):
-                stack = json.loads(line)
-                native = [frame for frame in stack["frames"] if "offset" in frame and "inlined" not in frame]
-                is_whole[stack["id"]] = len(native) == 64 or any(
-                    name in frame.get("module", "") for frame in native[1:][-2:] for name in ("/libc.so", "/ld-linux"))
-            elif line.startswith(b'{"type":"alloc"'):
-                whole += is_whole.get(json.loads(line)["stack"], False)
-                total += 1
+    """Of the allocations, those whose stack reaches a thread's start in libc or the loader, or the depth limit.
+
+    Read from the pprof export, which is the most compact. It leaves out up to three frames of malloc and new.
+    """
+    profile = collections.defaultdict(list)
+    for field, value in fields(gzip.decompress(subprocess.run([TOOL, "export", "--format", "pprof", "-o", "-", recording], capture_output=True).stdout)):
+        profile[field].append(dict(fields(value)) if field in (SAMPLE, MAPPING, LOCATION) else value)
+    starters = {mapping[1] for mapping in profile[MAPPING] if re.search(rb"/(libc\.so|ld-linux)", profile[STRING][mapping[5]])}
+    module_of = {location[1]: location.get(2) for location in profile[LOCATION]}
+    whole = total = 0
+    for sample in profile[SAMPLE]:
+        native, count = [module_of[location] for location in numbers(sample[1]) if module_of[location]], next(numbers(sample[2]))
+        whole += count if len(native) >= 61 or starters.intersection(native[-2:]) else 0
+        total += count
+    print(f"{whole} of {total} stacks are whole")
     return whole / total
 
 
@@ -43,10 +73,10 @@ def share_of_whole_stacks(recording):
 @pytest.mark.parametrize("argv", [[TORCH, HERE / "train_torch.py"], [TENSORFLOW, HERE / "train_tensorflow.py"]], ids=["torch", "tensorflow"])
 def test_training(lab, argv, how):
     untraced = subprocess.run(argv, input="\n", capture_output=True, text=True, check=True).stdout
-    report = lab.trace(how, argv, ["--record", "trace.hw", "--no-python"] if how == "attach" else [])
+    report = lab.trace(how, argv, ["--record", "trace.hw"])
     assert (report.status, report.stdout) == (0, untraced)
     assert report.summary["errors"] == report.summary["lost"] == 0, report.text
-    assert how == "run" or share_of_whole_stacks(lab.directory / "trace.hw") >= 0.99
+    assert share_of_whole_stacks(lab.directory / "trace.hw") >= 0.99
 
 
 def test_tcmalloc_before_torch(lab):
