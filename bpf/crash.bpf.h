@@ -14,7 +14,6 @@
 #define GENERAL_REGISTERS (HW_RDI + 1)
 #define CHUNKS_A_REGISTER 2
 #define CHUNKS_AT_POINTER 8
-#define MAX_ALLOCATOR_STACK 16384
 
 /* The start of siginfo, which is ABI. */
 struct signal_info {
@@ -25,7 +24,7 @@ struct signal_info {
 static __always_inline bool may_be_in_allocator(const struct thread *thread, __u64 sp)
 {
     __u64 word;
-    return thread && thread->last_call.sp - sp < MAX_ALLOCATOR_STACK &&
+    return thread && thread->last_call.sp - sp < HW_MAX_ALLOCATOR_STACK &&
            !hw_read_memory(&word, sizeof(word), thread->last_call.sp) &&
            (word == thread->last_call.return_address || hw_is_trampoline(word));
 }

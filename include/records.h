@@ -3,12 +3,15 @@
 
 #include <linux/types.h>
 
+#define HW_PAGE 4096
 #define HW_MAX_FRAMES 256
 #define HW_MAX_PENDING 4
 /* Memory is copied in aligned chunks, so that no read crosses a page. */
 #define HW_CHUNK 1024
 #define HW_STACK_CHUNKS 64
 #define HW_CRASH_STACK_CHUNKS 512
+/* How far below its caller a thread may stand and still be taken to be in the allocator. */
+#define HW_MAX_ALLOCATOR_STACK 16384
 
 /* Indexes into struct pt_regs. */
 enum hw_register {

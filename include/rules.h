@@ -4,6 +4,8 @@
 
 #include <linux/types.h>
 
+#include "records.h"
+
 #define HW_RULE_INDEX_BITS 17
 #define HW_RULE_BUCKETS (1 << HW_RULE_INDEX_BITS)
 #define HW_RULE_WAYS 4
@@ -17,6 +19,11 @@
 
 /* A return probe's trampoline starts a page that the kernel maps near the top of the address space. */
 #define HW_TRAMPOLINE_FLOOR 0x7f0000000000ULL
+
+static inline __attribute__((always_inline)) int hw_is_trampoline(__u64 address)
+{
+    return !(address & (HW_PAGE - 1)) && address >= HW_TRAMPOLINE_FLOOR;
+}
 
 enum hw_rule_kind {
     HW_RULE_FROM_SP,

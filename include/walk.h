@@ -8,7 +8,6 @@
 #define HW_WINDOW 4096
 #define HW_SPRINT 16
 #define HW_MEMO_FRAMES 64
-#define HW_PAGE 4096
 #define HW_INLINE static inline __attribute__((always_inline))
 
 enum hw_walk_status {
@@ -80,11 +79,6 @@ HW_INLINE int hw_walk_read(struct hw_walk *walk, __u64 address, __u64 *word)
         return 0;
     *word = hw_window_word(walk, address - walk->window_start);
     return 1;
-}
-
-HW_INLINE int hw_is_trampoline(__u64 address)
-{
-    return !(address & (HW_PAGE - 1)) && address >= HW_TRAMPOLINE_FLOOR;
 }
 
 HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)

@@ -36,13 +36,6 @@ bool log_is_debugging(void)
     return getenv("HEAPWARDEN_DEBUG");
 }
 
-void log_debug(const char *format, ...)
-{
-    if (log_is_debugging()) {
-        LOG_ARGUMENTS("debug: ");
-    }
-}
-
 void log_set_failure_status(int status)
 {
     failure_status = status;

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -65,6 +66,17 @@ typedef VEC(uint32_t) u32_vec;
 typedef VEC(uint64_t) u64_vec;
 typedef VEC(uint8_t) byte_vec;
 typedef VEC(char *) string_vec;
+
+/* For a vector that serves as an index: it grows, with zeros, to have the item. */
+static inline uint32_t *u32_vec_slot(u32_vec *vec, uint32_t index)
+{
+    if (index >= vec->count) {
+        vec_reserve(vec, (size_t)index + 1);
+        memset(vec->items + vec->count, 0, (vec->capacity - vec->count) * sizeof(*vec->items));
+        vec->count = vec->capacity;
+    }
+    return &vec->items[index];
+}
 
 int compare_u64(const void *a, const void *b);
 int compare_strings(const void *a, const void *b);

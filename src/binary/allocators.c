@@ -19,17 +19,15 @@
 #define TWIN .has_heap_twin = true
 #define FOREIGN_OK .site_flags = HW_SITE_FOREIGN_OK
 
+#define COMMON_C_FORMS                                                                                       \
+    ALLOC("malloc", "s"), ALLOC("calloc", "cs"), REALLOC("realloc", "ps"), FREE("free", "ps"),               \
+        ALLOC("memalign", "_s"), ALLOC("aligned_alloc", "_s"), ALLOC("posix_memalign", "o_s"),               \
+        ALLOC("valloc", "s")
+
 /* No reallocarray: every libc passes it on to whichever realloc the process uses. A free takes its second
  * argument along because libstdc++'s sized delete jumps to it with the size still there. */
 const struct heap_function standard_c_functions[] = {
-    ALLOC("malloc", "s"),
-    ALLOC("calloc", "cs"),
-    REALLOC("realloc", "ps"),
-    FREE("free", "ps"),
-    ALLOC("memalign", "_s"),
-    ALLOC("aligned_alloc", "_s"),
-    ALLOC("posix_memalign", "o_s"),
-    ALLOC("valloc", "s"),
+    COMMON_C_FORMS,
     ALLOC("pvalloc", "s", .site_flags = HW_SITE_WHOLE_PAGES),
     FREE("free_sized", "p"),
     FREE("free_aligned_sized", "p"),

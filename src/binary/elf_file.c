@@ -10,8 +10,8 @@
 #include "base/files.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "records.h"
 
-#define PAGE 4096
 #define MAX_SEGMENTS 256
 #define MAX_NEEDED 1024
 #define MAX_TABLE_SIZE (1ULL << 30)
@@ -182,7 +182,7 @@ size_t elf_file_read(const struct elf_file *file, uint64_t address, void *to, si
 bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t offset, uint64_t *bias)
 {
     vec_each(segment, &file->segments) {
-        if (segment->is_code && offset >= segment->offset / PAGE * PAGE &&
+        if (segment->is_code && offset >= segment->offset / HW_PAGE * HW_PAGE &&
             offset < segment->offset + segment->size) {
             *bias = start - offset + segment->offset - segment->address;
             return true;

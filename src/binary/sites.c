@@ -23,16 +23,21 @@ static struct hw_site plain_site(enum hw_role role, uint8_t flags)
                             .count = HW_NO_REGISTER};
 }
 
+static bool has_site(const struct binary *binary, uint64_t address)
+{
+    vec_each(site, &binary->sites)
+        if (site->address == address)
+            return true;
+    return false;
+}
+
 static void add_site(struct binary *binary, uint64_t address, struct hw_site site,
                      const struct allocator_kind *allocator)
 {
     const struct elf_segment *segment = elf_file_segment_at(binary->file, address);
     uint64_t offset = segment ? address - segment->address + segment->offset : UINT64_MAX;
-    if (offset > UINT32_MAX || binary->sites.count >= MAX_SITES_A_FILE)
+    if (offset > UINT32_MAX || binary->sites.count >= MAX_SITES_A_FILE || has_site(binary, address))
         return;
-    vec_each(known, &binary->sites)
-        if (known->address == address)
-            return;
     site.offset = (uint32_t)offset;
     vec_push(&binary->sites, (struct probe_site){address, site, allocator});
 }
@@ -129,14 +134,6 @@ static void place_at_entry(struct binary *binary, const struct wanted_probe *pro
     }
     if (tables_agree(binary, probe->function.address, 0))
         add_site(binary, probe->function.address, at_entry, probe->allocator);
-}
-
-static bool has_site(const struct binary *binary, uint64_t address)
-{
-    vec_each(site, &binary->sites)
-        if (site->address == address)
-            return true;
-    return false;
 }
 
 /* The exit for a branch that, under `condition`, leads to `from`. From there the code runs straight to `ret`.

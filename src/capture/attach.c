@@ -94,7 +94,7 @@ static bool may_be_in_allocator(const struct seen_thread *thread)
     if (thread->view.wait == WAIT_NOTHING)
         return true;
     vec_each(frame, &thread->frames)
-        if (frame->roles & FRAME_ALLOCATOR || (frame->file && frame->file->binary->flags & MODULE_ALLOCATOR))
+        if (frame_is_allocator(frame))
             return true;
     return false;
 }

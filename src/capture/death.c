@@ -9,7 +9,6 @@
 #include "capture/unwind.h"
 
 #define STACK_OVERFLOW_REACH 65536
-#define MAX_ALLOCATOR_STACK 16384
 #define MAX_LAST_WORDS 256
 
 /* The caller of the thread's last allocator call, if that call has not returned; otherwise 0. */
@@ -27,8 +26,8 @@ static void rejoin_at_last_call(struct unwinder *unwinder, frame_vec *frames, co
 {
     uint64_t sp = frames->items[0].sp, word = target_word(unwinder->memory, call->sp);
     const struct loaded_module *allocator = tracee_module_at(unwinder->tracee, call->ip);
-    bool is_on_stack =
-        call->sp - sp < MAX_ALLOCATOR_STACK && (word == call->return_address || word >= HW_TRAMPOLINE_FLOOR);
+    bool is_on_stack = call->sp - sp < HW_MAX_ALLOCATOR_STACK &&
+                       (word == call->return_address || word >= HW_TRAMPOLINE_FLOOR);
     bool is_unsure = frames->count == 1 || frames->items[1].roles & FRAME_GUESSED;
     if (!is_on_stack || !is_unsure || !allocator || allocator->file != frames->items[0].file ||
         !frame_is_runtime(frames->items))
@@ -60,8 +59,7 @@ static bool is_inside_allocator(const frame_vec *frames, size_t caller)
 {
     size_t end = caller ? caller : find_caller_by_its_call(frames);
     for (size_t i = 0; !end && i < frames->count; i++)
-        if (frames->items[i].roles & FRAME_ALLOCATOR ||
-            (frames->items[i].file && frames->items[i].file->binary->flags & MODULE_ALLOCATOR))
+        if (frame_is_allocator(&frames->items[i]))
             end = i + 1;
     for (size_t i = 0; i < end; i++) {
         const struct walked_frame *frame = &frames->items[i];

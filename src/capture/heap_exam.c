@@ -12,7 +12,6 @@
 #define MAX_CHUNK (1ULL << 44)
 /* A remainder too small to be a chunk stays with the block, as does an aligned block's. */
 #define MAX_SLACK 48
-#define PAGE 4096
 #define SHOWN_BYTES 16
 #define TIME_LIMIT (2 * SECOND)
 
@@ -54,7 +53,7 @@ static bool is_header_damaged(const struct exam *exam, uint64_t address, const s
         return false;
     uint64_t size = header & ~7ULL;
     if (header & MMAPPED)
-        return size < block->size || size >= MAX_CHUNK || (address - 2 * HEADER + size) % PAGE;
+        return size < block->size || size >= MAX_CHUNK || (address - 2 * HEADER + size) % HW_PAGE;
     if (!is_possible(exam, address, header))
         return true;
     if (address == exam->focus)

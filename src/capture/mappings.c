@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "capture/tracee.h"
 
-#define PAGE 4096
-
 struct listing {
     loaded_vec modules; /* in the order of their addresses */
     struct map inodes;  /* by the start of each area so far */
@@ -47,6 +45,29 @@ static void report_file(struct capture *capture, struct module_file *file, const
                            file->path);
 }
 
+bool loaded_module_place(struct loaded_module *module, struct module_file *file, uint64_t inode,
+                         uint64_t start, uint64_t offset)
+{
+    uint64_t bias;
+    if (!file || !file->binary || !elf_file_bias(file->binary->file, start, offset, &bias))
+        return false;
+    *module = (struct loaded_module){bias + file->binary->file->start, bias + file->binary->file->end, bias,
+                                     inode, file};
+    return true;
+}
+
+struct event loaded_module_event(const struct loaded_module *module, uint32_t tid, uint32_t stack)
+{
+    return (struct event){.type = EVENT_MAP,
+                          .tid = tid,
+                          .address = module->start,
+                          .size = module->end - module->start,
+                          .extra = module->bias,
+                          .module = module->file->id,
+                          .allocator = module->file->allocator,
+                          .stack = stack};
+}
+
 static const struct loaded_module *find_known(struct tracee *tracee, const struct memory_area *area)
 {
     const struct loaded_module *known = tracee_module_at(tracee, area->start);
@@ -59,17 +80,15 @@ static void add_area(struct capture *capture, struct tracee *tracee, uint32_t ti
     loaded_vec *modules = &listing->modules;
     const struct loaded_module *known = find_known(tracee, area);
     struct module_file *file = known ? known->file : modules_of_area(&capture->modules, tid, area);
-    uint64_t bias;
+    struct loaded_module module;
     if (file && !file->binary)
         report_file(capture, file, tracee);
-    if (!file || !file->binary || !elf_file_bias(file->binary->file, area->start, area->offset, &bias))
+    if (!loaded_module_place(&module, file, area->inode, area->start, area->offset))
         return;
-    struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias,
-                                   area->inode, file};
     /* A second piece of the same image is nothing new. Code that is mapped again by itself, as V8 does with
      * its own, is no image: other memory lies around it. */
     if ((modules->count && module.start < modules->items[modules->count - 1].end) ||
-        map_get(&listing->inodes, module.start / PAGE * PAGE) != area->inode)
+        map_get(&listing->inodes, module.start / HW_PAGE * HW_PAGE) != area->inode)
         return;
     vec_push(modules, module);
 }
@@ -132,15 +151,7 @@ static bool announce_new(struct capture *capture, struct tracee *tracee, const l
     for (int is_dependency = 0; is_dependency < 2; is_dependency++)
         vec_each(module, &added)
             if ((stack && is_needed_by_any(&added, module)) == is_dependency)
-                announce(capture, tracee,
-                         (struct event){.type = EVENT_MAP,
-                                        .tid = tid,
-                                        .address = module->start,
-                                        .size = module->end - module->start,
-                                        .extra = module->bias,
-                                        .module = module->file->id,
-                                        .allocator = module->file->allocator,
-                                        .stack = stack});
+                announce(capture, tracee, loaded_module_event(module, tid, stack));
     bool is_any = added.count;
     vec_free(&added);
     return is_any;
@@ -207,19 +218,14 @@ void tracee_verify_probes(struct capture *capture, struct tracee *tracee, uint32
 const struct loaded_module *tracee_module_at(struct tracee *tracee, uint64_t address)
 {
     const struct loaded_module *modules = tracee->loaded.items;
-    size_t low = 0, high = tracee->loaded.count, last = tracee->last_loaded;
-    if (last < high && address >= modules[last].start && address < modules[last].end)
+    size_t last = tracee->last_loaded;
+    if (last < tracee->loaded.count && address >= modules[last].start && address < modules[last].end)
         return &modules[last];
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (address < modules[middle].start)
-            high = middle;
-        else if (address >= modules[middle].end)
-            low = middle + 1;
-        else
-            return &modules[tracee->last_loaded = middle];
-    }
-    return NULL;
+    size_t below = vec_count_up_to(&tracee->loaded, start, address);
+    if (!below || address >= modules[below - 1].end)
+        return NULL;
+    tracee->last_loaded = below - 1;
+    return &modules[below - 1];
 }
 
 uint64_t tracee_variable(const struct tracee *tracee, enum variable variable)

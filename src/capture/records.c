@@ -8,7 +8,6 @@
 #include "capture/unwind.h"
 #include "capture/watcher.h"
 
-#define PAGE 4096ULL
 #define PREFETCH_DISTANCE 512
 
 static struct event event_of(const struct hw_record *record, enum event_type type)
@@ -27,8 +26,8 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
     event.detail = stack.api;
     event.flags = site->role == HW_ROLE_REALLOC ? HEAP_REALLOC : 0;
     if (record->type == HW_ALLOC) {
-        event.size =
-            site->flags & HW_SITE_WHOLE_PAGES ? (record->size + PAGE - 1) / PAGE * PAGE : record->size;
+        event.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + HW_PAGE - 1) / HW_PAGE * HW_PAGE
+                                                       : record->size;
         if (record->ticket)
             guard_arm(capture, tracee, &event);
         capture_emit(capture, event);

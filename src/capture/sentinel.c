@@ -24,12 +24,12 @@ void capture_watch(struct capture *capture, const u32_vec *pids)
     vec_each(pid, pids) {
         struct tracee *tracee = tracee_for(capture, *pid);
         /* After its death neither of these can be had. The second time is for what an exec changed. */
-        if (tracee->sightings++ < 2) {
+        if (tracee->sightings < 2) {
+            tracee->sightings++;
             string_vec_free(&tracee->labels);
             tracee->labels = labels_read(*pid);
             tracee->root = modules_root_of(&capture->modules, *pid) + 1;
         }
-        tracee->sightings = MIN(tracee->sightings, 2);
     }
 }
 
@@ -105,12 +105,10 @@ static void add_code_area(struct capture *capture, struct tracee *tracee, const 
         begin_death(capture, tracee, area);
     char *path = join_path(area, record->size);
     struct module_file *file = modules_of_path(&capture->modules, tracee->root - 1, path, area->file_size);
-    uint64_t bias;
+    struct loaded_module module;
     free(path);
-    if (!file || !file->binary || !elf_file_bias(file->binary->file, record->address, area->offset, &bias))
+    if (!loaded_module_place(&module, file, area->inode, record->address, area->offset))
         return;
-    struct loaded_module module = {bias + file->binary->file->start, bias + file->binary->file->end, bias,
-                                   area->inode, file};
     if (area->is_program) {
         tracee->program_inode = area->inode;
         tracee->program = file;
@@ -121,14 +119,9 @@ static void add_code_area(struct capture *capture, struct tracee *tracee, const 
     vec_push(&tracee->loaded, module);
     memmove(tracee->loaded.items + 1, tracee->loaded.items, (tracee->loaded.count - 1) * sizeof(module));
     tracee->loaded.items[0] = module;
-    capture_emit(capture, (struct event){.type = EVENT_MAP,
-                                         .pid = tracee->pid,
-                                         .tid = record->tid,
-                                         .address = module.start,
-                                         .size = module.end - module.start,
-                                         .extra = bias,
-                                         .module = file->id,
-                                         .allocator = file->allocator});
+    struct event event = loaded_module_event(&module, record->tid, 0);
+    event.pid = tracee->pid;
+    capture_emit(capture, event);
 }
 
 /* Only the forking thread's own stack can show an initializer here. */

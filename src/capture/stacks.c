@@ -39,7 +39,7 @@ static void read_api(const frame_vec *frames, bool is_release, struct record_sta
         const struct walked_frame *frame = &frames->items[i];
         if (i == 1)
             stack->is_allocators_own = with_callee(frame)->calls_own_free;
-        if (frame->roles & (FRAME_NEW | FRAME_ALLOCATOR) || frame->file->binary->flags & MODULE_ALLOCATOR)
+        if (frame->roles & FRAME_NEW || frame_is_allocator(frame))
             continue;
         /* A new-handler frees, and a thrown bad_alloc allocates, with the caller of new below them. */
         struct api_use use = with_callee(frame)->callee;

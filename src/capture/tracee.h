@@ -133,6 +133,11 @@ struct sync_result {
     bool has_new_probes;
 };
 
+/* Where a file lies whose code at `offset` is mapped at `start`. Fails if `file` is NULL or unreadable. */
+bool loaded_module_place(struct loaded_module *module, struct module_file *file, uint64_t inode,
+                         uint64_t start, uint64_t offset);
+/* Its EVENT_MAP, which still lacks the pid. */
+struct event loaded_module_event(const struct loaded_module *module, uint32_t tid, uint32_t stack);
 /* Brings `loaded` up to date as thread `tid` sees it, and probes what is new. `stack` is the load's. */
 struct sync_result tracee_sync(struct capture *capture, struct tracee *tracee, uint32_t tid, uint32_t stack);
 /* Puts probes back that the kernel has dropped, as it does for a set-user-ID program. */

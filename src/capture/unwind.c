@@ -4,7 +4,6 @@
 
 #include "model/stack.h"
 
-#define PAGE 4096
 #define MAX_SCAN_WORDS 512
 #define SAVED_MASK ((1U << SAVED_REGISTERS) - 1)
 /* Where a signal frame keeps r12 to r15 and rbx. */
@@ -74,7 +73,7 @@ static uint64_t read_return_address(const struct unwinder *unwinder, uint64_t sl
 {
     uint64_t address = target_word(unwinder->memory, slot);
     for (size_t i = 0; i < HW_MAX_PENDING; i++)
-        if (unwinder->slots[i].sp == slot && address >= HW_TRAMPOLINE_FLOOR && address % PAGE == 0)
+        if (unwinder->slots[i].sp == slot && hw_is_trampoline(address))
             return unwinder->slots[i].address;
     return address;
 }
@@ -115,7 +114,7 @@ static uint64_t leave_frame(struct unwinder *unwinder, const struct unwind_rule 
     if (rule->is_indirect)
         top = target_word(unwinder->memory, top) + (uint64_t)rule->addend;
     uint64_t ip = top > registers[HW_RSP] && top % 8 == 0 ? read_return_address(unwinder, top - 8) : 0;
-    if (ip < PAGE ||
+    if (ip < HW_PAGE ||
         (must_verify && !is_return_address(unwinder, ip) && !may_be_generated(unwinder, rule, ip)))
         return 0;
 
@@ -173,14 +172,14 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
         bool must_verify = rule.is_guessed && (frame->point || (unwinder->may_scan && frames->count == 1));
         uint64_t ip = rule.kind == UNWIND_SIGNAL ? leave_signal_frame(unwinder)
                                                  : leave_frame(unwinder, &rule, must_verify);
-        bool is_lost = ip < PAGE && (rule.kind == UNWIND_UNKNOWN || must_verify);
+        bool is_lost = ip < HW_PAGE && (rule.kind == UNWIND_UNKNOWN || must_verify);
         teach(unwinder, frame->ip, is_lost ? &(struct unwind_rule){0} : &rule);
         if (is_lost && !is_thread_start(frames)) {
             ip = unwinder->may_scan ? scan(unwinder) : 0;
             if (!ip && !frame_is_runtime(frame))
                 note_cut_stack(unwinder->capture, frame->file);
         }
-        if (ip < PAGE)
+        if (ip < HW_PAGE)
             return;
         unwind_push(unwinder->capture, unwinder->tracee, frames, ip, false);
     }
@@ -200,7 +199,7 @@ frame_vec unwind_thread(struct capture *capture, struct tracee *tracee, struct t
     return frames;
 }
 
-uint32_t frame_id(struct capture *capture, const struct walked_frame *frame)
+static uint32_t frame_id(struct capture *capture, const struct walked_frame *frame)
 {
     if (frame->point && frame->roles == frame->point->roles)
         return frame->point->frame;
@@ -244,4 +243,9 @@ uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames, pytho
 bool frame_is_runtime(const struct walked_frame *frame)
 {
     return is_runtime_code(frame->file ? frame->file->binary->flags : 0, frame->roles);
+}
+
+bool frame_is_allocator(const struct walked_frame *frame)
+{
+    return frame->roles & FRAME_ALLOCATOR || (frame->file && frame->file->binary->flags & MODULE_ALLOCATOR);
 }

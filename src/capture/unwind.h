@@ -38,10 +38,10 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames);
 /* A thread's whole stack. */
 frame_vec unwind_thread(struct capture *capture, struct tracee *tracee, struct target_memory *memory,
                         const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots);
-uint32_t frame_id(struct capture *capture, const struct walked_frame *frame);
 /* Merges the Python calls in, and frees them. */
 uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames, python_calls calls);
 bool frame_is_runtime(const struct walked_frame *frame);
+bool frame_is_allocator(const struct walked_frame *frame);
 
 /* In stacks.c. What a record's stack says. */
 struct record_stack {

@@ -141,14 +141,6 @@ uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t fra
     return *slot;
 }
 
-uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size_t count)
-{
-    uint32_t stack = 0;
-    while (count)
-        stack = catalog_add_call(catalog, stack, frames[--count]);
-    return stack;
-}
-
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t id, size_t *count)
 {
     if (!catalog->frames.items[id].is_resolved && catalog->resolve) {

@@ -114,8 +114,6 @@ uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t of
 uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file,
                                   uint32_t line);
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame);
-/* Innermost first. */
-uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size_t count);
 
 /* Innermost first: inlined functions, then the one that holds them. Good until the next call. */
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t frame, size_t *count);

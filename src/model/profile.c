@@ -1,7 +1,5 @@
 #include "model/profile.h"
 
-#include <string.h>
-
 void profile_free(struct profile *profile)
 {
     vec_free(&profile->sites);
@@ -10,14 +8,8 @@ void profile_free(struct profile *profile)
 
 static void add_site(struct profile *profile, uint32_t stack)
 {
-    u32_vec *index = &profile->site_of_stack;
-    if (stack >= index->count) {
-        vec_reserve(index, (size_t)stack + 1);
-        memset(index->items + index->count, 0, (index->capacity - index->count) * sizeof(*index->items));
-        index->count = index->capacity;
-    }
     vec_push(&profile->sites, (struct profile_site){.stack = stack});
-    index->items[stack] = (uint32_t)profile->sites.count;
+    *u32_vec_slot(&profile->site_of_stack, stack) = (uint32_t)profile->sites.count;
 }
 
 /* A new peak only counts up. A site notes its share of the peak when it is next about to change. */
@@ -118,9 +110,11 @@ void ranking_keep_top(ranking *ranks, size_t limit)
 ranking profile_rank(const struct profile *profile, enum measure measure, size_t limit)
 {
     ranking ranks = {0};
-    vec_each(site, &profile->sites)
-        if (profile_measure(profile, site, measure))
-            vec_push(&ranks, (struct rank){site, profile_measure(profile, site, measure)});
+    vec_each(site, &profile->sites) {
+        uint64_t value = profile_measure(profile, site, measure);
+        if (value)
+            vec_push(&ranks, (struct rank){site, value});
+    }
     ranking_keep_top(&ranks, limit);
     return ranks;
 }

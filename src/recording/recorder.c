@@ -48,14 +48,7 @@ static byte_vec *column(struct recorder *recorder, enum column which)
 
 static uint32_t *number_of(struct recorder *recorder, enum definition kind, uint32_t id)
 {
-    u32_vec *numbers = &recorder->segment->numbers[kind];
-    if (id >= numbers->count) {
-        vec_reserve(numbers, (size_t)id + 1);
-        memset(numbers->items + numbers->count, 0,
-               (numbers->capacity - numbers->count) * sizeof(*numbers->items));
-        numbers->count = numbers->capacity;
-    }
-    return &numbers->items[id];
+    return u32_vec_slot(&recorder->segment->numbers[kind], id);
 }
 
 static uint32_t define(struct recorder *recorder, enum definition kind, uint32_t id, const uint64_t *fields,
