@@ -37,7 +37,7 @@ static __always_inline bool continues_call(struct thread *thread, struct entry *
         return false;
     if (hw_is_trampoline(entry->return_address))
         entry->return_address = thread->slots[top].address;
-    if (entry->return_address == thread->slots[top].address && thread->calls[top].site != entry->site_id)
+    if (entry->return_address == thread->slots[top].address && thread->calls[top].ip != entry->ip)
         return true;
     pop_call(thread);
     return false;
@@ -62,6 +62,7 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     thread->slots[top].sp = entry->sp;
     thread->slots[top].address = entry->return_address;
     struct call *call = &thread->calls[top];
+    call->ip = entry->ip;
     call->stack_hash = thread->walk.hash;
     call->layout = entry->layout;
     call->pointer = entry->pointer;

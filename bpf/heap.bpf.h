@@ -11,6 +11,25 @@
 #define SMALL_CHUNK 544
 #define CHUNK_MAX_SIZE (1ULL << 44)
 
+#define RECENT_BLOCKS 16384
+
+/* Some of the live blocks. Their frees need no look at memory, which the target may never have touched. */
+static __u64 recent_blocks[RECENT_BLOCKS];
+
+static __always_inline __u64 block_key(const struct hit *hit, __u64 address)
+{
+    return hw_mix_frame(hw_rule_seed(hit->process->layout) + hit->thread->pid, address);
+}
+
+static __always_inline bool forget_recent_block(const struct hit *hit, __u64 address)
+{
+    __u64 key = block_key(hit, address), *slot = &recent_blocks[key % RECENT_BLOCKS];
+    if (*slot != key)
+        return false;
+    *slot = 0;
+    return true;
+}
+
 static long keep_area_bounds(struct task_struct *task, struct vm_area_struct *area, struct hit *hit)
 {
     hit->thread->scratch[0] = area->vm_start;
@@ -56,6 +75,8 @@ static __always_inline __u16 describe_pointer(struct hit *hit, const struct entr
     bool has_header = entry->site.flags & HW_SITE_GLIBC_CHUNKS;
     __u64 pointer = entry->pointer, start = has_header ? pointer - 8 : pointer & ~7ULL, word;
 
+    if (!has_header && forget_recent_block(hit, pointer))
+        return 0;
     if (pointer >= entry->sp && pointer < near->top && is_on_stack(hit))
         return HW_ON_STACK;
     __u64 size = HW_PAGE - (start & (HW_PAGE - 1));
@@ -166,6 +187,10 @@ static __always_inline void leave_heap_call(struct hit *hit, const struct call *
     if (result - call->inner_result < call->inner_size && !(call->flags & HW_SITE_CUDA)) {
         begin_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
         send_record(hit);
+    }
+    if (!(call->flags & HW_SITE_GLIBC_CHUNKS)) {
+        __u64 key = block_key(hit, result);
+        recent_blocks[key % RECENT_BLOCKS] = key;
     }
     send_result(hit, call, HW_ALLOC, result);
 }

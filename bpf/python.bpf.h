@@ -32,7 +32,7 @@ static long walk_python_frame(__u32 index, struct python_walker *walker)
     if (at > PYTHON_WINDOW)
         return 1;
     struct hw_python_frame *frame = &thread->python_frames[index % HW_PYTHON_FRAMES];
-    thread->scratch[0] = hw_python_decode(walker->layout, &walk->window[at], frame);
+    thread->scratch[0] = hw_python_decode(walker->layout, (const __u8 *)walk->window + at, frame);
     walk->hash =
         hw_mix_frame(hw_mix_frame(walk->hash, frame->code ^ (__u64)frame->position << 32), frame->globals);
     thread->python_count = index + 1;

@@ -237,7 +237,7 @@ static __always_inline void walk_stack(struct hit *hit)
     struct hw_memo *memo = &thread->memos[(key & 1) + (entry->site.role == HW_ROLE_FREE ? 2 : 0)];
     bool may_use_memo =
         verifier_takes_memos() && entry->return_address && !hw_python_slot(hit->process->python);
-    walk->first_sp = entry->sp;
+    walk->first_sp = entry->sp - entry->site.saved_bp;
     thread->python_count = 0;
     /* A memo has no frames to send, so it serves only while userspace is known to have them. */
     if (may_use_memo && hw_memo_matches(walk, memo, key) && is_known(memo->hash)) {

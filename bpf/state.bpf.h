@@ -14,6 +14,8 @@
 
 #define MAX_PID_LEVELS 8
 #define MEMOS 4
+/* The general ones, and a zero for HW_NO_REGISTER. */
+#define COPIED_REGISTERS 16
 
 const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
 const volatile __u32 tracer_pid;
@@ -39,6 +41,7 @@ struct entry {
 
 /* A probed call whose result is still to come. Its return slot is in thread.slots. */
 struct call {
+    __u64 ip;
     __u64 stack_hash;
     __u64 pointer;
     __u64 size;
@@ -46,8 +49,8 @@ struct call {
     __u64 inner_size;
     __u32 layout;
     __u16 site;
+    __u16 flags;
     __u8 role;
-    __u8 flags;
 };
 
 enum wait_reason {
@@ -72,6 +75,7 @@ struct thread {
     __u16 wait_reason;
     __u64 wait_deadline;
     __u64 scratch[2];
+    __u64 registers[COPIED_REGISTERS];
     struct entry entry;
     struct hw_last_call last_call;
     struct hw_return_slot slots[HW_MAX_PENDING];

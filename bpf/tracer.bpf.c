@@ -59,16 +59,16 @@ static __noinline __u16 search_bucket(const struct hw_site_table *table, __u16 i
 }
 
 /* The verifier allows only constant offsets into the context. */
-static __always_inline __u64 register_value(const struct pt_regs *registers, __u8 number)
+static __always_inline void copy_registers(struct thread *thread, const struct pt_regs *registers)
 {
-    __u64 value = 0;
-    if (number == HW_RDI)
-        return *(const volatile unsigned long *)&registers->di;
-    if (number == HW_RSI)
-        return *(const volatile unsigned long *)&registers->si;
-    if (number <= HW_RDI)
-        bpf_probe_read_kernel(&value, sizeof(value), (const __u64 *)registers + number);
-    return value;
+#pragma unroll
+    for (int number = 0; number <= HW_RDI; number++)
+        thread->registers[number] = ((const volatile __u64 *)registers)[number];
+}
+
+static __always_inline __u64 register_value(const struct thread *thread, __u8 number)
+{
+    return thread->registers[number % COPIED_REGISTERS];
 }
 
 /* Conditions come in pairs, of which the odd one is the opposite. */
@@ -80,6 +80,11 @@ static __always_inline bool condition_holds(__u8 condition, __u64 flags)
     __u32 pairs = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 |
                   less << 6 | (less | zero) << 7;
     return condition == HW_ALWAYS || ((pairs >> (condition >> 1)) ^ condition) & 1;
+}
+
+static __always_inline bool is_exit(const volatile struct hw_site *site)
+{
+    return site->role == HW_ROLE_EXIT || site->flags & HW_SITE_HAS_RESULT;
 }
 
 /* `sp` points at the return address of the call that ends. */
@@ -102,16 +107,74 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
                                        const struct pt_regs *registers)
 {
     const struct hw_site *site = &entry->site;
-    entry->ip = registers->ip;
+    entry->ip = registers->ip - site->into_function;
     entry->sp = registers->sp + site->frame_size;
     entry->bp = registers->bp;
-    entry->size = register_value(registers, site->size);
+    entry->size = register_value(thread, site->size);
     if (site->count != HW_NO_REGISTER)
-        entry->size *= register_value(registers, site->count);
+        entry->size *= register_value(thread, site->count);
     entry->return_address = 0;
     thread->walk.top = stack_top(bpf_get_current_task_btf(), entry->sp);
-    if (hw_walk_fill(&thread->walk, entry->sp) && !(site->flags & HW_SITE_MID_FUNCTION))
-        entry->return_address = hw_window_word(&thread->walk, 0);
+    if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_bp) || site->flags & HW_SITE_MID_FUNCTION)
+        return;
+    if (site->saved_bp)
+        entry->bp = hw_window_word(&thread->walk, 0);
+    if (site->saved_bp < thread->walk.window_size)
+        entry->return_address = hw_window_word(&thread->walk, site->saved_bp);
+}
+
+/* Returns 0 for a hit that is to be passed over. */
+static __always_inline __u16 find_site(const struct hw_site_table *table, struct thread *thread,
+                                       struct pt_regs *registers)
+{
+    __u16 batch = bpf_get_attach_cookie(registers);
+    __u16 id = table->buckets[hw_site_bucket(batch, registers->ip)];
+    if (table->sites[id].next)
+        id = search_bucket(table, id, batch);
+    /* A file that two overlay mounts share is probed twice, and fires twice for one trap. */
+    if (!id || (thread->last_hit_ip == registers->ip && thread->last_hit_site != id))
+        return 0;
+    thread->last_hit_ip = registers->ip;
+    thread->last_hit_site = id;
+    return id;
+}
+
+static __always_inline void sync_after_exec(struct hit *hit, const struct hw_site *site)
+{
+    hit->process->needs_sync = 0;
+    if (site->role != HW_ROLE_LOADER) {
+        hold_for_new_code(hit, begin_record(hit, HW_SYNC, 0, 0, 0));
+        send_record(hit);
+    }
+}
+
+static __always_inline void enter_call(struct hit *hit, const struct hw_site *site, __u16 id,
+                                       const struct pt_regs *registers)
+{
+    struct thread *thread = hit->thread;
+    struct entry *entry = &thread->entry;
+    entry->pointer = site->flags & HW_SITE_HAS_RESULT ? 0 : register_value(thread, site->pointer);
+    bool is_first_cuda_use =
+        site->flags & HW_SITE_CUDA && !(hit->process->cuda_calls_seen & 1U << HW_ROLE_CUDA_USE);
+    if (site->role == HW_ROLE_FREE && !entry->pointer && !is_first_cuda_use)
+        return;
+    entry->site = *site;
+    entry->site_id = id;
+    read_entry(entry, thread, registers);
+    entry->layout = hit->process->layout;
+    bool is_heap_call = entry->site.role <= HW_ROLE_FREE;
+    bool jumped = !(entry->site.flags & HW_SITE_MID_FUNCTION) && continues_call(thread, entry);
+    if (is_heap_call && repeats_release(thread, entry))
+        return;
+    walk_stack(hit);
+    if (is_heap_call ? enter_heap_call(hit, entry, jumped) : enter_cold_call(hit, entry, jumped))
+        send_with_stack(hit);
+    /* By now userspace knows the stack. */
+    if (is_first_cuda_use) {
+        hit->process->cuda_calls_seen |= 1U << HW_ROLE_CUDA_USE;
+        begin_entry_record(hit, HW_CUDA_CALL)->stack_hash = thread->walk.hash;
+        send_record(hit);
+    }
 }
 
 SEC("uprobe")
@@ -126,58 +189,28 @@ int on_entry(struct pt_regs *registers)
     const struct hw_site_table *table = bpf_map_lookup_elem(&site_table, &zero);
     if (!table || !begin_hit(&hit))
         return 0;
-
-    struct thread *thread = hit.thread;
-    __u16 batch = bpf_get_attach_cookie(registers);
-    __u16 id = table->buckets[hw_site_bucket(batch, registers->ip)];
-    if (table->sites[id].next)
-        id = search_bucket(table, id, batch);
-    /* A file that two overlay mounts share is probed twice, and fires twice for one trap. */
-    if (!id || (thread->last_hit_ip == registers->ip && thread->last_hit_site != id))
+    __u16 id = find_site(table, hit.thread, registers);
+    if (!id)
         return 0;
-    thread->last_hit_ip = registers->ip;
-    thread->last_hit_site = id;
 
-    struct entry *entry = &thread->entry;
     const struct hw_site *site = &table->sites[id];
-    if (hit.process->needs_sync) {
-        hit.process->needs_sync = 0;
-        if (site->role != HW_ROLE_LOADER) {
-            hold_for_new_code(&hit, begin_record(&hit, HW_SYNC, 0, 0, 0));
-            send_record(&hit);
-        }
-    }
-    if (site->role == HW_ROLE_EXIT) {
-        if (thread->pending && condition_holds(site->condition, registers->flags))
-            leave_call(&hit, registers->sp + site->frame_size, register_value(registers, site->pointer));
-        return 0;
-    }
+    if (hit.process->needs_sync)
+        sync_after_exec(&hit, site);
     if (site->role == HW_ROLE_ABORT) {
         send_abort(&hit, registers);
         return 0;
     }
-    entry->pointer = register_value(registers, site->pointer);
-    bool is_first_cuda_use =
-        site->flags & HW_SITE_CUDA && !(hit.process->cuda_calls_seen & 1U << HW_ROLE_CUDA_USE);
-    if (site->role == HW_ROLE_FREE && !entry->pointer && !is_first_cuda_use)
+    if (site->role == HW_ROLE_DEAD_END) {
+        count_loss(hit.process);
         return 0;
-    entry->site = *site;
-    entry->site_id = id;
-    read_entry(entry, thread, registers);
-    entry->layout = hit.process->layout;
-    bool is_heap_call = entry->site.role <= HW_ROLE_FREE;
-    bool jumped = !(entry->site.flags & HW_SITE_MID_FUNCTION) && continues_call(thread, entry);
-    if (is_heap_call && repeats_release(thread, entry))
-        return 0;
-    walk_stack(&hit);
-    if (is_heap_call ? enter_heap_call(&hit, entry, jumped) : enter_cold_call(&hit, entry, jumped))
-        send_with_stack(&hit);
-    /* By now userspace knows the stack. */
-    if (is_first_cuda_use) {
-        hit.process->cuda_calls_seen |= 1U << HW_ROLE_CUDA_USE;
-        begin_entry_record(&hit, HW_CUDA_CALL)->stack_hash = thread->walk.hash;
-        send_record(&hit);
     }
+    if (is_exit(site) && !condition_holds(site->condition, registers->flags))
+        return 0;
+    copy_registers(hit.thread, registers);
+    if (site->role != HW_ROLE_EXIT)
+        enter_call(&hit, site, id, registers);
+    if (is_exit(site))
+        leave_call(&hit, registers->sp + site->frame_size, register_value(hit.thread, site->pointer));
     return 0;
 }
 

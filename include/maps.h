@@ -28,6 +28,7 @@ enum hw_role {
     HW_ROLE_CUDA_QUERY,
     HW_ROLE_CUDA_USE,
     HW_ROLE_SPAWN,
+    HW_ROLE_DEAD_END, /* behind a call that other sites take never to return */
 };
 
 enum hw_site_flag {
@@ -38,7 +39,8 @@ enum hw_site_flag {
     HW_SITE_FREES_ON_FAILURE = 1 << 4,
     HW_SITE_FOREIGN_OK = 1 << 5, /* passes on the blocks of other allocators */
     HW_SITE_WHOLE_PAGES = 1 << 6,
-    HW_SITE_CUDA = 1 << 7, /* its pointers may be a device's, and a call is a use of CUDA */
+    HW_SITE_CUDA = 1 << 7,       /* its pointers may be a device's, and a call is a use of CUDA */
+    HW_SITE_HAS_RESULT = 1 << 8, /* an allocation's entry and exit in one */
 };
 
 #define HW_ALWAYS 16 /* beside the processor's own sixteen conditions */
@@ -47,12 +49,13 @@ struct hw_site {
     __u32 offset; /* in the file */
     __u16 next;   /* the next site in the same bucket */
     __u16 batch;
-    __u16 frame_size; /* bytes between the stack pointer and the return address */
+    __u16 frame_size;    /* bytes between the stack pointer and the return address */
+    __u16 into_function; /* of a late entry: stacks show it at the function's start */
+    __u16 flags;
     __u8 role;
-    __u8 flags;
+    __u8 saved_bp;             /* how far below the return address the caller's frame pointer lies, or 0 */
     __u8 pointer, size, count; /* registers */
-    __u8 condition; /* of an exit on a branch: when the call is about to return, with its result in `pointer`
-                     */
+    __u8 condition;            /* under which an exit's call returns `pointer` */
 };
 
 /* A probe is known by its event's cookie and its place in the page, whatever the load address. */

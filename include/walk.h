@@ -30,8 +30,8 @@ struct hw_walk {
     __u64 top;          /* of the stack, or 0 */
     __u64 window_start;
     __u64 first_sp;
-    __u16 slots_at[HW_MEMO_FRAMES]; /* where each frame's address lay, from first_sp */
-    __u8 window[HW_WINDOW + 8];
+    __u16 slots_at[HW_MEMO_FRAMES];  /* where each frame's address lay, from first_sp */
+    __u64 window[HW_WINDOW / 8 + 1]; /* as bytes, the compiler would load each word in eight parts */
 };
 
 /* A finished walk. If the same words lie in the same places again, it is the same stack, and checking that
@@ -70,7 +70,7 @@ HW_INLINE int hw_walk_fill(struct hw_walk *walk, __u64 address)
 
 HW_INLINE __u64 hw_window_word(const struct hw_walk *walk, __u64 at)
 {
-    return *(const __u64 *)&walk->window[at & (HW_WINDOW - 8)];
+    return walk->window[(at & (HW_WINDOW - 8)) / 8];
 }
 
 HW_INLINE int hw_walk_read(struct hw_walk *walk, __u64 address, __u64 *word)

@@ -271,7 +271,7 @@ static int by_start(const void *a, const void *b)
     return COMPARE(((const struct marked_range *)a)->start, ((const struct marked_range *)b)->start);
 }
 
-struct binary *binary_open(int fd, bool avoid_return_probes, const char **problem)
+struct binary *binary_open(int fd, struct probe_policy policy, const char **problem)
 {
     struct elf_file *file = elf_file_open(fd, problem);
     if (!file)
@@ -291,9 +291,7 @@ struct binary *binary_open(int fd, bool avoid_return_probes, const char **proble
     vec_free(&survey.symbols);
     map_free(&survey.by_name);
 
-    vec_each(probe, &wanted)
-        probe->may_throw |= avoid_return_probes;
-    binary_place_probes(binary, &wanted);
+    binary_place_probes(binary, &wanted, policy);
     vec_free(&wanted);
     vec_sort(&binary->marks, by_start);
     return binary;

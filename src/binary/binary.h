@@ -33,6 +33,11 @@ struct probe_site {
 
 typedef VEC(struct probe_site) site_vec;
 
+struct probe_policy {
+    bool avoid_return_probes;
+    bool avoid_fast_paths; /* see fast_path.h */
+};
+
 struct import {
     const char *name; /* static */
     uint64_t slot;
@@ -64,7 +69,7 @@ struct binary {
 };
 
 /* Takes the descriptor. On failure `problem` says what is wrong with the file. */
-struct binary *binary_open(int fd, bool avoid_return_probes, const char **problem);
+struct binary *binary_open(int fd, struct probe_policy policy, const char **problem);
 void binary_close(struct binary *binary);
 
 uint32_t binary_roles_at(const struct binary *binary, uint64_t address);

@@ -68,7 +68,7 @@ static const char *read_segments(struct elf_file *file, Elf *elf, uint64_t size)
         if (header.p_filesz && (header.p_offset > size || header.p_filesz > size - header.p_offset))
             return "it is truncated";
         vec_push(&file->segments, (struct elf_segment){header.p_vaddr, header.p_offset, header.p_filesz,
-                                                       header.p_flags & PF_X});
+                                                       header.p_flags & PF_X, header.p_flags & PF_W});
         file->start = MIN(file->start, header.p_vaddr);
         file->end = MAX(file->end, header.p_vaddr + header.p_memsz);
     }

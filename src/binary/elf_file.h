@@ -11,6 +11,7 @@
 struct elf_segment {
     uint64_t address, offset, size;
     bool is_code;
+    bool is_writable;
 };
 
 struct elf_file {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "binary/fast_path.h"
 #include "binary/unwind_rule.h"
 #include "model/catalog.h"
 
@@ -13,15 +14,6 @@
 #define LOADER_STATE_OFFSET 0x18
 #define LOADER_ADDING 1
 #define LOADER_DELETING 2
-
-static struct hw_site plain_site(enum hw_role role, uint8_t flags)
-{
-    return (struct hw_site){.role = role,
-                            .flags = flags,
-                            .pointer = HW_NO_REGISTER,
-                            .size = HW_NO_REGISTER,
-                            .count = HW_NO_REGISTER};
-}
 
 static bool has_site(const struct binary *binary, uint64_t address)
 {
@@ -108,7 +100,7 @@ static bool tables_agree(struct binary *binary, uint64_t address, uint32_t frame
  * pointer intact. A return probe also needs the return address on top of the stack. Failing that, the entry.
  */
 static void place_at_entry(struct binary *binary, const struct wanted_probe *probe,
-                           const instruction_vec *code, uint8_t flags)
+                           const instruction_vec *code, uint16_t flags)
 {
     struct origins origins = origins_at_start();
     struct hw_site at_entry = plain_site(probe->role, flags);
@@ -186,19 +178,21 @@ static bool place_before_return(struct binary *binary, const instruction_vec *co
     return ok;
 }
 
-static void place_at_exits(struct binary *binary, const struct wanted_probe *probe, enum hw_role role)
+static void place_at_exits(struct binary *binary, const struct wanted_probe *probe, enum hw_role role,
+                           bool has_own_exits)
 {
     instruction_vec reached = function_reach(binary, probe->function);
     struct hw_site site = plain_site(role, HW_SITE_MID_FUNCTION);
     site.pointer = HW_RAX;
     site.condition = HW_ALWAYS;
     vec_each(instruction, &reached) {
-        if (instruction->flow != FLOW_RETURN || !tables_agree(binary, instruction->address, 0))
+        bool is_own = instruction->address - probe->function.address < probe->function.size;
+        if (instruction->flow != FLOW_RETURN || (is_own && has_own_exits) ||
+            !tables_agree(binary, instruction->address, 0))
             continue;
         /* Only an allocator's own fast path is worth it, and there the block is the caller's by then. */
         bool is_hot = probe->allocator && !(probe->site_flags & HW_SITE_CUDA) &&
-                      !strchr(probe->arguments, 'o') &&
-                      instruction->address - probe->function.address < probe->function.size;
+                      !strchr(probe->arguments, 'o') && is_own;
         if (!is_hot || !place_before_return(binary, &reached, instruction))
             add_site(binary, instruction->address, site, NULL);
     }
@@ -286,8 +280,24 @@ static void place_in_loader(struct binary *binary, const struct wanted_probe *pr
     free(bytes);
 }
 
+static bool place_on_fast_path(struct binary *binary, const struct wanted_probe *probe,
+                               const instruction_vec *code)
+{
+    if (probe->role != HW_ROLE_ALLOC || strcmp(probe->arguments, "s") != 0)
+        return false;
+    site_vec sites = fast_path_sites(binary, probe, code);
+    bool ok = sites.count && binary->sites.count + sites.count <= MAX_SITES_A_FILE;
+    vec_each(site, &sites)
+        ok &= !has_site(binary, site->address);
+    vec_each(site, &sites)
+        if (ok)
+            add_site(binary, site->address, site->site, site->allocator);
+    vec_free(&sites);
+    return ok;
+}
+
 static void place_heap_probe(struct binary *binary, const struct wanted_probe *probe,
-                             const instruction_vec *code)
+                             const instruction_vec *code, struct probe_policy policy)
 {
     bool has_result = probe->role != HW_ROLE_FREE;
     /* A crash inside CUDA is not a broken heap. */
@@ -296,20 +306,22 @@ static void place_heap_probe(struct binary *binary, const struct wanted_probe *p
                     FRAME_ALLOCATOR);
     if (is_forwarder(binary, probe, code))
         return;
-    place_at_entry(binary, probe, code,
-                   probe->site_flags | (has_result && !probe->may_throw ? HW_SITE_RETURN_PROBE : 0));
+    bool is_on_fast_path = !policy.avoid_fast_paths && place_on_fast_path(binary, probe, code);
+    if (!is_on_fast_path)
+        place_at_entry(binary, probe, code,
+                       probe->site_flags | (has_result && !probe->may_throw ? HW_SITE_RETURN_PROBE : 0));
     if (has_result && probe->may_throw)
-        place_at_exits(binary, probe, HW_ROLE_EXIT);
+        place_at_exits(binary, probe, HW_ROLE_EXIT, is_on_fast_path);
 }
 
-static void place(struct binary *binary, const struct wanted_probe *probe)
+static void place(struct binary *binary, const struct wanted_probe *probe, struct probe_policy policy)
 {
     instruction_vec code = {0};
     /* If some of it cannot be decoded, there is no knowing what jumps where. */
     if (!function_decode(binary, probe->function, &code))
         code.count = 0;
     if (probe->allocator) {
-        place_heap_probe(binary, probe, &code);
+        place_heap_probe(binary, probe, &code, policy);
     } else if (probe->role == HW_ROLE_ONCE_BEGIN) {
         place_around_once_routine(binary, probe);
     } else if (probe->role == HW_ROLE_LOADER) {
@@ -318,12 +330,13 @@ static void place(struct binary *binary, const struct wanted_probe *probe)
         place_at_entry(binary, probe, &code, 0);
         if (probe->role == HW_ROLE_FORK || probe->role == HW_ROLE_DLOPEN ||
             probe->role == HW_ROLE_GUARD_ACQUIRE)
-            place_at_exits(binary, probe, probe->role == HW_ROLE_FORK ? HW_ROLE_FORK_EXIT : HW_ROLE_EXIT);
+            place_at_exits(binary, probe, probe->role == HW_ROLE_FORK ? HW_ROLE_FORK_EXIT : HW_ROLE_EXIT,
+                           false);
     }
     vec_free(&code);
 }
 
-void binary_place_probes(struct binary *binary, const wanted_vec *wanted)
+void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct probe_policy policy)
 {
     /* An exception that unwinds through a return probe kills the process, whatever name it came in by. */
     struct map merged = {0};
@@ -336,11 +349,11 @@ void binary_place_probes(struct binary *binary, const wanted_vec *wanted)
             entry->value = distinct.count;
             binary_add_callee(binary, probe->function.address)->role = probe->role;
         }
-        distinct.items[entry->value - 1].may_throw |= probe->may_throw;
+        distinct.items[entry->value - 1].may_throw |= probe->may_throw || policy.avoid_return_probes;
     }
     vec_each(probe, &distinct)
         if (binary->sites.count < MAX_SITES_A_FILE)
-            place(binary, probe);
+            place(binary, probe, policy);
     map_free(&merged);
     vec_free(&distinct);
 }

@@ -16,5 +16,14 @@ struct wanted_probe {
 
 typedef VEC(struct wanted_probe) wanted_vec;
 
+static inline struct hw_site plain_site(enum hw_role role, uint16_t flags)
+{
+    return (struct hw_site){.role = role,
+                            .flags = flags,
+                            .pointer = HW_NO_REGISTER,
+                            .size = HW_NO_REGISTER,
+                            .count = HW_NO_REGISTER};
+}
+
 /* Fills binary->sites. Of several names for one address the first counts. */
-void binary_place_probes(struct binary *binary, const wanted_vec *wanted);
+void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct probe_policy policy);

@@ -63,6 +63,8 @@ static void classify_encoding(const uint8_t *bytes, size_t size, struct instruct
     bool is_near_branch = size == 6 && bytes[0] == 0x0f && (bytes[1] & 0xf0) == 0x80;
     out->is_emulated = is_push || is_short_branch || is_near_branch || bytes[0] == 0xeb || bytes[0] == 0xe9;
     out->condition = bytes[is_near_branch] & 0x0f;
+    const uint8_t *opcode = bytes + (size > 1 && bytes[0] == 0x66);
+    out->is_plain_nop = out->is_padding && (*opcode == 0x90 || *opcode == 0x0f);
 }
 
 static void classify_flow(csh handle, const cs_insn *raw, struct instruction *out)
@@ -141,6 +143,11 @@ static void classify_writes(csh handle, const cs_insn *raw, struct instruction *
         out->copy_to = operand_register(first);
         out->copy_from = operand_register(first + 1);
     }
+    if (raw->id == X86_INS_XOR && first->type == X86_OP_REG && first[1].type == X86_OP_REG &&
+        first->reg == first[1].reg && first->size >= 4)
+        out->cleared = whole_register(first->reg);
+    if (raw->id == X86_INS_LEA && first[1].mem.base == X86_REG_RIP)
+        out->points_at = out->next + (uint64_t)first[1].mem.disp;
     if (raw->id == X86_INS_CMPXCHG && first->type == X86_OP_MEM && !first->mem.disp && !first->mem.index)
         out->swapped_at = whole_register(first->mem.base);
 }
@@ -163,6 +170,7 @@ bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, str
                                 .copy_from = HW_NO_REGISTER,
                                 .copy_to = HW_NO_REGISTER,
                                 .popped = HW_NO_REGISTER,
+                                .cleared = HW_NO_REGISTER,
                                 .swapped_at = HW_NO_REGISTER,
                                 .is_syscall = raw->id == X86_INS_SYSCALL,
                                 .is_padding = raw->id == X86_INS_NOP || raw->id == X86_INS_ENDBR64};

@@ -9,6 +9,7 @@
 #define SYSCALL_SIZE 2
 #define ARGUMENT_REGISTERS 6
 #define SAVED_REGISTERS 6
+#define SAVED_MASK ((1U << SAVED_REGISTERS) - 1)
 
 extern const uint8_t argument_registers[ARGUMENT_REGISTERS];
 
@@ -31,16 +32,19 @@ struct instruction {
     uint64_t address;
     uint64_t next;
     enum flow flow;
-    uint64_t target;  /* 0 if indirect */
-    uint64_t slot;    /* the fixed address that an indirect jump or call goes through */
-    uint32_t written; /* a bit for each register */
-    bool is_emulated; /* a probe here takes one trap, not two */
+    uint64_t target;    /* 0 if indirect */
+    uint64_t slot;      /* the fixed address that an indirect jump or call goes through */
+    uint64_t points_at; /* the fixed address that a lea takes */
+    uint32_t written;   /* a bit for each register */
+    bool is_emulated;   /* a probe here takes one trap, not two */
     bool writes_memory;
     bool is_padding;
+    bool is_plain_nop; /* without a prefix that the kernel refuses to probe */
     bool is_syscall;
     uint8_t condition;          /* of a branch: the processor's own number */
     uint8_t copy_from, copy_to; /* of a whole register to another */
     uint8_t popped;
+    uint8_t cleared;
     uint8_t swapped_at; /* the register that points at the word of a compare-and-swap */
     int32_t sp_change;
     bool is_sp_from_bp; /* the stack pointer becomes the frame pointer plus sp_change */

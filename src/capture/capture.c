@@ -73,6 +73,14 @@ static void raise_limits(void)
     }
 }
 
+static struct probe_policy choose_policy(const struct capture_options *options)
+{
+    bool avoid_return_probes = !features_have(FEATURE_RETURN_PROBES);
+    /* A guard is decided on between a call's entry and its result. */
+    return (struct probe_policy){avoid_return_probes, options->guard || avoid_return_probes ||
+                                                          !features_have(FEATURE_CHEAP_TRAPS)};
+}
+
 struct capture *capture_open(const struct capture_options *options, const struct model *model,
                              struct event_sink sink)
 {
@@ -84,7 +92,8 @@ struct capture *capture_open(const struct capture_options *options, const struct
     struct kernel_options kernel = {options->only_looks, options->is_sentinel, options->cgroup,
                                     options->guard,      options->depth,       options->ring_size};
     bool has_probes = !options->only_looks && !options->is_sentinel;
-    capture->modules.avoid_return_probes = has_probes && !features_have(FEATURE_RETURN_PROBES);
+    if (has_probes)
+        capture->modules.policy = choose_policy(options);
     if ((has_probes && !(capture->probes = probes_open())) ||
         !(capture->kernel = kernel_open(
               &kernel, options->is_sentinel ? sentinel_handle_record : capture_handle_record, capture))) {

@@ -18,6 +18,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "capture/tracefs.h"
+#include "records.h"
 
 static bool has_privileges(void)
 {
@@ -112,6 +113,16 @@ static bool seccomp_spares_return_probes(void)
     return WEXITSTATUS(status[0]) != SIGILL || WEXITSTATUS(status[1]) != AFFECTED;
 }
 
+/* Probing a fast path saves a return probe there and costs a trap on the other paths. Under page-table
+ * isolation a trap is worth five return probes. */
+static bool has_cheap_traps(void)
+{
+    char *state = file_read("/sys/devices/system/cpu/vulnerabilities/meltdown", HW_PAGE, NULL);
+    bool is_isolated = state && strstr(state, "PTI");
+    free(state);
+    return !is_isolated;
+}
+
 const struct feature features[] = {
     {"privileges",
      "run as root (sudo), or with CAP_SYS_ADMIN and CAP_SYS_PTRACE; a container must be privileged",
@@ -130,6 +141,8 @@ const struct feature features[] = {
      false, true},
     {FEATURE_RETURN_PROBES, "a slower kind of probe is used in their place; Linux 6.14 has the fix",
      seccomp_spares_return_probes, false, true},
+    {FEATURE_CHEAP_TRAPS, "this processor needs page-table isolation, so full tracing is slower",
+     has_cheap_traps, false, true},
     {0},
 };
 

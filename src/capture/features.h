@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #define FEATURE_RETURN_PROBES "return probes under seccomp"
+#define FEATURE_CHEAP_TRAPS "cheap traps"
 
 struct feature {
     const char *name;

@@ -139,7 +139,7 @@ static struct module_file *add_file(struct modules *modules, int fd, const char 
 
     const char *problem;
     struct module_file *file = entry->pointer = must_alloc(sizeof(*file));
-    *file = (struct module_file){.binary = binary_open(fd, modules->avoid_return_probes, &problem),
+    *file = (struct module_file){.binary = binary_open(fd, modules->policy, &problem),
                                  .path = must_copy(path),
                                  .root = root,
                                  .status = status};

@@ -35,7 +35,7 @@ struct module_file {
 
 struct modules {
     struct catalog *catalog;
-    bool avoid_return_probes;
+    struct probe_policy policy;
     VEC(struct module_file *) all;
     VEC(struct module_file *) unprobed;
     struct map by_inode;  /* as fstat gives it */

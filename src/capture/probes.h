@@ -14,7 +14,7 @@ struct probes;
 struct site_info {
     uint32_t allocator;
     uint8_t role;
-    uint8_t flags;
+    uint16_t flags;
 };
 
 /* Before kernel_open(): it forks. Logs a failure. */

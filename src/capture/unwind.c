@@ -5,7 +5,6 @@
 #include "model/stack.h"
 
 #define MAX_SCAN_WORDS 512
-#define SAVED_MASK ((1U << SAVED_REGISTERS) - 1)
 /* Where a signal frame keeps r12 to r15 and rbx. */
 #define UCONTEXT_R12 72
 #define UCONTEXT_RBX 128

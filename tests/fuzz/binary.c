@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     const char *problem;
     int fd = memfd_create("input", 0);
     file_write_all(fd, bytes, size);
-    struct binary *binary = binary_open(fd, size % 2, &problem);
+    struct binary *binary = binary_open(fd, (struct probe_policy){.avoid_return_probes = size % 2}, &problem);
     if (!binary)
         return 0;
     struct symbolizer *symbolizer = symbolizer_open(

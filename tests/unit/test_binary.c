@@ -15,7 +15,7 @@
 static struct binary *open_binary(const char *path)
 {
     const char *problem;
-    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), false, &problem);
+    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), (struct probe_policy){0}, &problem);
     assert_non_null(binary);
     return binary;
 }
@@ -92,7 +92,8 @@ TEST(a_damaged_file_is_refused_or_harmless)
             assert_int_equal(pwrite(fd, &value, 1, (off_t)(changes % 8 ? at : size - 1 - at)), 1);
         }
         const char *problem = NULL;
-        struct binary *binary = binary_open(fd, round % 2, &problem);
+        struct binary *binary =
+            binary_open(fd, (struct probe_policy){.avoid_return_probes = round % 2}, &problem);
         assert_true(binary || problem);
         if (!binary)
             continue;
