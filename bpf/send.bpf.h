@@ -214,15 +214,6 @@ static long walk_some_frames(__u32 index, struct hit *hit)
     return thread->walk.status != HW_WALK_GOING;
 }
 
-struct bpf_task_work___any {
-} __attribute__((preserve_access_index));
-
-/* Linux 6.1's verifier gives up on the memos' loops. This type, new in 6.18, marks kernels that keep them. */
-static __always_inline bool verifier_takes_memos(void)
-{
-    return bpf_core_type_exists(struct bpf_task_work___any);
-}
-
 /* Walks the stack of the probe that has just fired. */
 static __always_inline void walk_stack(struct hit *hit)
 {
@@ -235,8 +226,7 @@ static __always_inline void walk_stack(struct hit *hit)
     __u64 key = hw_mix_frame(hw_mix_frame(walk->seed ^ entry->sp, entry->ip), entry->return_address);
     /* Frees and allocations have two each, so that they do not push each other out. */
     struct hw_memo *memo = &thread->memos[(key & 1) + (entry->site.role == HW_ROLE_FREE ? 2 : 0)];
-    bool may_use_memo =
-        verifier_takes_memos() && entry->return_address && !hw_python_slot(hit->process->python);
+    bool may_use_memo = entry->return_address && !hw_python_slot(hit->process->python);
     walk->first_sp = entry->sp - entry->site.saved_bp;
     thread->python_count = 0;
     /* A memo has no frames to send, so it serves only while userspace is known to have them. */
