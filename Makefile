@@ -21,13 +21,15 @@ SKELETON := $(BUILD)/tracer.skel.h
 UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/capture/% src/fleet/%,$(SOURCES)) src/fleet/budget.c
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/sanitized/%.o)
 FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
-FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/fuzz/%.o,$(filter src/%,$(UNIT_SOURCES)))
+FUZZ_SOURCES := $(filter src/%,$(UNIT_SOURCES)) src/cli/options.c src/fleet/filter.c \
+	$(addprefix src/capture/,processes.c python_objects.c target_memory.c)
+FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/fuzz/%.o)
 FUZZ_RUNS ?= 3000
-C_FILES := $(shell find bpf include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
+C_FILES := $(shell find bpf deploy include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
 SHELL_FILES := .ci/run deploy/completion.bash tests/programs/guest_init.sh $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all test test-unit test-live test-kernels test-ml fuzz lint format bench install deb clean
+.PHONY: all test test-unit test-live test-kernels test-ml fuzz lint format bench install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -83,7 +85,7 @@ test-ml: all
 lint: $(SKELETON)
 	clang-format --dry-run --Werror $(C_FILES)
 	$(MAKE) BUILD=$(BUILD)/strict CFLAGS=-O2 WERROR=-Werror all $(BUILD)/strict/unit-tests
-	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) | \
+	printf '%s\n' $(SOURCES) deploy/static.c $(wildcard tests/unit/*.c tests/fuzz/*.c) | \
 		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(SOURCE_FLAGS)
 	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
 	shellcheck $(SHELL_FILES)
@@ -107,6 +109,11 @@ install: all
 
 deb: all
 	scripts/make-deb $(BUILD) $(VERSION)
+
+static: $(BUILD)/heapwarden-static
+
+$(BUILD)/heapwarden-static: $(OBJECTS) deploy/static.c scripts/link-static
+	scripts/link-static $@ $(CC) $(CFLAGS) $(LDFLAGS) $(OBJECTS)
 
 clean:
 	rm -rf $(BUILD)

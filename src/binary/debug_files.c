@@ -46,7 +46,8 @@ static int download(const char *id)
     __typeof__(debuginfod_end) *end = library ? dlsym(library, "debuginfod_end") : NULL;
     debuginfod_client *client = begin && find && end ? begin() : NULL;
     if (!client) {
-        log_note("DEBUGINFOD_URLS is set, but libdebuginfod cannot be used; install libdebuginfod1");
+        log_note("DEBUGINFOD_URLS is set, but libdebuginfod cannot be used; install libdebuginfod1, and a "
+                 "heapwarden that is not static");
         return -1;
     }
     int fd = find(client, (const unsigned char *)id, 0, NULL);

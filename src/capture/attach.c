@@ -1,5 +1,4 @@
 /* Taking up processes: a child that is about to exec, or ones that are already running. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +8,6 @@
 #include "base/log.h"
 #include "capture/look.h"
 #include "capture/processes.h"
-#include "capture/watcher.h"
 
 /* 0 if it is no ELF file. */
 static int file_elf_class(const char *path)
@@ -21,13 +19,15 @@ static int file_elf_class(const char *path)
     return is_elf ? start[EI_CLASS] : 0;
 }
 
-/* Our own libc and loader are most likely the target's too. One batch fewer makes for a quicker start, and
- * a static program may exec a dynamic one without passing any probe. */
-static void expect_own_libc(struct capture *capture)
+/* The host's libc and loader are most likely the target's too. One batch fewer makes for a quicker start,
+ * and a static program may exec a dynamic one without passing any probe. */
+static void expect_host_libc(struct capture *capture)
 {
-    Dl_info libc;
-    if (dladdr((void *)abort, &libc) && libc.dli_fname)
-        modules_of_program(&capture->modules, (uint32_t)getpid(), libc.dli_fname);
+    static const char *const paths[] = {"/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6",
+                                        "/lib/ld-musl-x86_64.so.1"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (modules_of_program(&capture->modules, (uint32_t)getpid(), paths[i]))
+            return;
 }
 
 bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
@@ -37,7 +37,7 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
         log_error("cannot trace %s: %s; give a whole x86-64 program", path, program->problem);
         return false;
     }
-    expect_own_libc(capture);
+    expect_host_libc(capture);
     struct tracee *tracee = tracee_add(capture, pid, true);
     tracee->is_launcher = tracee->was_looked_at = true;
     probes_pin(capture->probes, pid);
@@ -56,7 +56,7 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
 void capture_expect_program(struct capture *capture, const char *path)
 {
     modules_of_program(&capture->modules, (uint32_t)getpid(), path);
-    expect_own_libc(capture);
+    expect_host_libc(capture);
     probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
 }
 
@@ -118,10 +118,7 @@ static struct tracee *take_up(struct capture *capture, uint32_t pid, bool is_tra
 {
     capture_advance(capture, clock_now());
     struct tracee *tracee = tracee_add(capture, pid, is_traced);
-    tracee_introduce(capture, tracee);
-    tracee_sync(capture, tracee, any_thread(capture, pid), 0);
-    if (tracee->is_forked)
-        watcher_look_at_parent(capture, tracee);
+    tracee_meet(capture, tracee, any_thread(capture, pid));
     return tracee;
 }
 
@@ -151,7 +148,7 @@ bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succ
         }
     }
     if (!capture->modules.all.count)
-        expect_own_libc(capture);
+        expect_host_libc(capture);
     vec_each(pid, pids) {
         struct tracee *tracee = tracee_find(capture, *pid);
         if ((tracee && tracee->is_traced) || kernel_has_process(capture->kernel, *pid) ||

@@ -84,6 +84,8 @@ static struct probe_policy choose_policy(const struct capture_options *options)
 struct capture *capture_open(const struct capture_options *options, const struct model *model,
                              struct event_sink sink)
 {
+    if (!features_require_basics())
+        return NULL;
     struct capture *capture = must_alloc(sizeof(*capture));
     *capture = (struct capture){
         .options = *options, .model = model, .catalog = model->catalog, .sink = sink, .origin = clock_now()};

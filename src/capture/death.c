@@ -26,8 +26,8 @@ static void rejoin_at_last_call(struct unwinder *unwinder, frame_vec *frames, co
 {
     uint64_t sp = frames->items[0].sp, word = target_word(unwinder->memory, call->sp);
     const struct loaded_module *allocator = tracee_module_at(unwinder->tracee, call->ip);
-    bool is_on_stack = call->sp - sp < HW_MAX_ALLOCATOR_STACK &&
-                       (word == call->return_address || word >= HW_TRAMPOLINE_FLOOR);
+    bool is_on_stack =
+        call->sp - sp < HW_MAX_ALLOCATOR_STACK && (word == call->return_address || hw_is_trampoline(word));
     bool is_unsure = frames->count == 1 || frames->items[1].roles & FRAME_GUESSED;
     if (!is_on_stack || !is_unsure || !allocator || allocator->file != frames->items[0].file ||
         !frame_is_runtime(frames->items))

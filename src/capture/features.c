@@ -6,7 +6,6 @@
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/hw_breakpoint.h>
-#include <linux/perf_event.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <string.h>
@@ -17,6 +16,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "capture/perf_event.h"
 #include "capture/tracefs.h"
 #include "records.h"
 
@@ -69,12 +69,11 @@ static bool has_watchpoints(void)
 {
     static uint64_t word;
     struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
-                                   .size = sizeof(attr),
                                    .bp_type = HW_BREAKPOINT_W,
                                    .bp_addr = (uintptr_t)&word,
                                    .bp_len = 1,
                                    .exclude_kernel = true};
-    int fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    int fd = perf_event_open(attr, 0);
     file_close(fd);
     return fd >= 0;
 }
@@ -135,7 +134,7 @@ const struct feature features[] = {
     {"tracefs", "mount it (mount -t tracefs none /sys/kernel/tracing), or allow us to mount our own",
      has_tracefs, false, false},
     {"BPF dynamic pointers", "use Linux 6.1 or later", has_dynamic_records, false, false},
-    {"per-process task iterators", "use Linux 6.1 or later", has_scoped_iterators, false, false},
+    {FEATURE_SCOPED_ITERATORS, "use Linux 6.1 or later", has_scoped_iterators, false, false},
     {"hardware watchpoints",
      "only --guard needs them; a virtual machine must pass the debug registers through", has_watchpoints,
      false, true},

@@ -3,13 +3,12 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <linux/hw_breakpoint.h>
-#include <linux/perf_event.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "capture/features.h"
+#include "capture/perf_event.h"
 #include "model/stack.h"
 
 #define DEBUG_REGISTERS 4
@@ -24,7 +23,6 @@ void guard_consider_stack(struct capture *capture, const struct hw_record *recor
 static int watch(const struct kernel *kernel, uint32_t tid, const struct event *block)
 {
     struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
-                                   .size = sizeof(attr),
                                    .bp_type = HW_BREAKPOINT_W,
                                    .bp_addr = block->address + block->size,
                                    .bp_len = HW_BREAKPOINT_LEN_1,
@@ -35,9 +33,7 @@ static int watch(const struct kernel *kernel, uint32_t tid, const struct event *
                                    .remove_on_exec = true};
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = block->address);
     errno = ENODEV;
-    int event = feature_is_disabled("hardware watchpoints")
-                    ? -1
-                    : (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    int event = feature_is_disabled("hardware watchpoints") ? -1 : perf_event_open(attr, tid);
     int link = event < 0 ? -1 : bpf_link_create(kernel->write_program, event, BPF_PERF_EVENT, &options);
     file_close(event);
     return link;

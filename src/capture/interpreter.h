@@ -1,15 +1,8 @@
-/* Python frames, read from outside the interpreter. */
+/* Finding a process's Python interpreter, and the frames of its threads. */
 #pragma once
 
+#include "capture/python_objects.h"
 #include "capture/tracee.h"
-#include "python.h"
-
-struct python_call {
-    uint32_t frame; /* in the catalog; 0 if it shows nothing */
-    bool is_entry;
-};
-
-typedef VEC(struct python_call) python_calls;
 
 /* The process's hw_python_setting(), which this finds out if it can. It may also be 0 or pending. */
 uint32_t interpreter_setting(struct capture *capture, struct tracee *tracee);

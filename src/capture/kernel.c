@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -113,11 +114,20 @@ static bool start(struct kernel *kernel)
            (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) && start_ring(kernel);
 }
 
+/* Linux 6.0 loads everything, but would list every thread of the host as a target's, to be probed. */
+static bool lists_one_process(const struct kernel *kernel)
+{
+    hw_thread_vec threads = kernel_list_threads(kernel, (uint32_t)getpid());
+    bool are_ours = threads.count && !feature_is_disabled(FEATURE_SCOPED_ITERATORS);
+    vec_each(thread, &threads)
+        are_ours = are_ours && !tgkill(getpid(), (pid_t)thread->tid, 0);
+    vec_free(&threads);
+    return are_ours;
+}
+
 struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context)
 {
     libbpf_set_print(print_libbpf);
-    if (!features_require_basics())
-        return NULL;
     struct kernel *kernel = must_alloc(sizeof(*kernel));
     *kernel = (struct kernel){
         .object = tracer_bpf__open(), .handle = handle, .handler_context = context, .last_layout = 1};
@@ -125,8 +135,9 @@ struct kernel *kernel_open(const struct kernel_options *options, record_handler 
         configure(kernel->object, options);
         if (!tracer_bpf__load(kernel->object)) {
             kernel->control = &kernel->object->bss->control;
-            if (options->only_looks ||
-                (options->is_sentinel ? start_sentinel(kernel, options->cgroup) : start(kernel)))
+            if (lists_one_process(kernel) &&
+                (options->only_looks ||
+                 (options->is_sentinel ? start_sentinel(kernel, options->cgroup) : start(kernel))))
                 return kernel;
         }
     }

@@ -2,15 +2,14 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <linux/perf_event.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "base/log.h"
 #include "capture/features.h"
 #include "capture/janitor.h"
+#include "capture/perf_event.h"
 #include "capture/turns.h"
 
 #define MAX_COVER_ROUNDS 8
@@ -35,12 +34,6 @@ struct probes {
     struct map pins; /* pid to descriptor + 1 */
 };
 
-static int open_event(struct perf_event_attr attr, uint32_t tid)
-{
-    attr.size = sizeof(attr);
-    return (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
-}
-
 /* When the scheduler switches between relatives whose perf events are all inherited, it swaps their event
  * lists to save time. A uprobe event still names its first owner, so the exit of one relative would then
  * take the other's breakpoints out. From Linux 6.12, asking for PERF_SAMPLE_READ turns the swap off.
@@ -58,8 +51,8 @@ void probes_pin(struct probes *probes, uint32_t pid)
 {
     if (probes->events_stay_put || map_get(&probes->pins, pid))
         return;
-    int fd =
-        open_event((struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, pid);
+    int fd = perf_event_open(
+        (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, pid);
     if (fd >= 0)
         map_put(&probes->pins, pid)->value = (uint64_t)fd + 1;
 }
@@ -72,8 +65,6 @@ void probes_unpin(struct probes *probes, uint32_t pid)
 
 struct probes *probes_open(void)
 {
-    if (!features_require_basics())
-        return NULL;
     struct probes *probes = must_alloc(sizeof(*probes));
     probes->janitor.socket = probes->turns.gate = probes->turns.lock = -1;
     vec_push(&probes->sites, (struct site_info){0});
@@ -85,8 +76,8 @@ struct probes *probes_open(void)
     }
     probes->turns = turns_open(probes->tracefs);
     probes->events_stay_put = true;
-    int trial =
-        open_event(inherited(probes, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY), (uint32_t)probes->janitor.pid);
+    int trial = perf_event_open(inherited(probes, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY),
+                                (uint32_t)probes->janitor.pid);
     probes->events_stay_put = trial >= 0 && !feature_is_disabled("inherited reads");
     file_close(trial);
     return probes;
@@ -163,8 +154,8 @@ static bool cover_process(struct probes *probes, struct batch *batch, const stru
         if (map_put(covered, thread->tid)->value++)
             continue;
         for (size_t i = 0; i < COUNT_OF(batch->event_ids) && batch->event_ids[i] >= 0; i++) {
-            int fd = open_event(inherited(probes, PERF_TYPE_TRACEPOINT, (uint64_t)batch->event_ids[i]),
-                                thread->tid);
+            int fd = perf_event_open(inherited(probes, PERF_TYPE_TRACEPOINT, (uint64_t)batch->event_ids[i]),
+                                     thread->tid);
             if (fd >= 0)
                 vec_push(&batch->coverage, fd);
             else if (errno != ESRCH)
@@ -213,7 +204,7 @@ static bool attach_program(struct probes *probes, struct batch *batch, int event
 {
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = batch->number);
     struct perf_event_attr attr = {.type = PERF_TYPE_TRACEPOINT, .config = (uint64_t)event_id};
-    int event = open_event(attr, (uint32_t)probes->janitor.pid);
+    int event = perf_event_open(attr, (uint32_t)probes->janitor.pid);
     int link = event < 0 ? -1 : bpf_link_create(program, event, BPF_PERF_EVENT, &options);
     file_close(event);
     if (link < 0)

@@ -7,7 +7,6 @@
 #include "capture/labels.h"
 #include "capture/processes.h"
 #include "capture/unwind.h"
-#include "capture/watcher.h"
 
 static struct tracee *tracee_for(struct capture *capture, uint32_t pid)
 {
@@ -53,10 +52,7 @@ void sentinel_introduce(struct capture *capture, struct tracee *tracee)
     if (!tracee->is_stranger)
         return;
     tracee->is_stranger = false;
-    tracee_introduce(capture, tracee);
-    tracee_sync(capture, tracee, tracee->pid, 0);
-    if (tracee->is_forked)
-        watcher_look_at_parent(capture, tracee);
+    tracee_meet(capture, tracee, tracee->pid);
 }
 
 /* BPF gives the parts from the last to the first. */

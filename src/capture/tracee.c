@@ -7,6 +7,7 @@
 #include "capture/interpreter.h"
 #include "capture/labels.h"
 #include "capture/processes.h"
+#include "capture/watcher.h"
 
 struct tracee *tracee_find(const struct capture *capture, uint32_t pid)
 {
@@ -38,6 +39,14 @@ void tracee_introduce(struct capture *capture, struct tracee *tracee)
     string_vec labels = labels_read(tracee->pid);
     tracee_emit_labels(capture, tracee, &labels);
     string_vec_free(&labels);
+}
+
+void tracee_meet(struct capture *capture, struct tracee *tracee, uint32_t tid)
+{
+    tracee_introduce(capture, tracee);
+    tracee_sync(capture, tracee, tid, 0);
+    if (tracee->is_forked)
+        watcher_look_at_parent(capture, tracee);
 }
 
 void tracee_emit_labels(struct capture *capture, const struct tracee *tracee, const string_vec *labels)

@@ -117,6 +117,8 @@ struct tracee *tracee_find(const struct capture *capture, uint32_t pid);
 struct tracee *tracee_add(struct capture *capture, uint32_t pid, bool is_traced);
 /* Announces a process that we found running. */
 void tracee_introduce(struct capture *capture, struct tracee *tracee);
+/* The same, with its modules as thread `tid` sees them and what a fork has left behind. */
+void tracee_meet(struct capture *capture, struct tracee *tracee, uint32_t tid);
 void tracee_emit_labels(struct capture *capture, const struct tracee *tracee, const string_vec *labels);
 void tracee_free(struct tracee *tracee);
 void tracee_remove(struct capture *capture, struct tracee *tracee);

@@ -78,7 +78,7 @@ static bool check_scope(const struct options *options, char **cgroup)
         log_error("attach needs exactly one of: PIDs, --cgroup PATH, --all");
         return false;
     }
-    return filter_check(&options->filter) && (!options->cgroup || (*cgroup = options_cgroup(options)));
+    return !options->cgroup || (*cgroup = options_cgroup(options));
 }
 
 int command_attach(const struct options *options)

@@ -88,7 +88,7 @@ int child_start(struct child *child, char **arguments, const char *user)
         user = getenv("SUDO_USER");
     const struct passwd *account = user ? find_account(user) : NULL;
     if (user && !account) {
-        log_error("there is no user %s; give --user a name that `id` knows", user);
+        log_error("there is no user %s; give --user root, or another name from /etc/passwd", user);
         return EXIT_RUN_FAILED;
     }
     int error = find_program(arguments[0], &child->program), ends[2];

@@ -265,7 +265,7 @@ bool options_parse(struct options *options, const struct command *command, char 
         options->buffer += options->buffer & -options->buffer;
     if (options->record_limit && !options->record)
         log_error("--record-limit needs --record FILE");
-    return options->record || !options->record_limit;
+    return (options->record || !options->record_limit) && filter_prepare(&options->filter);
 }
 
 void options_free(struct options *options)

@@ -14,8 +14,7 @@ bool agent_start(struct agent *agent, const struct agent_settings *settings)
     agent->next_scan = 0;
     if (!agent->profile.analysis)
         sampled_profile_reset(&agent->profile, true);
-    return filter_check(&settings->filter) &&
-           (!settings->suppressions || suppressions_read(settings->suppressions, &agent->suppressions)) &&
+    return (!settings->suppressions || suppressions_read(settings->suppressions, &agent->suppressions)) &&
            (!settings->spool || spool_prepare(settings->spool)) && lookout_open(agent);
 }
 

@@ -11,32 +11,34 @@
 #include "base/text.h"
 #include "capture/processes.h"
 
-/* -1 if there is no such user. */
-static long user_id(const char *user)
+bool filter_prepare(struct filter *filter)
 {
-    long id;
-    if (text_parse_integer(user, 0, UINT32_MAX - 1, &id))
-        return id;
-    const struct passwd *account = getpwnam(user);
-    return account ? (long)account->pw_uid : -1;
+    if (!filter->user || text_parse_integer(filter->user, 0, UINT32_MAX - 1, &filter->user_id))
+        return true;
+    const struct passwd *account = getpwnam(filter->user);
+    if (account)
+        filter->user_id = account->pw_uid;
+    else
+        log_error("there is no user %s; give --only-user a number, or a name from /etc/passwd", filter->user);
+    return account;
 }
 
-bool filter_check(const struct filter *filter)
+static bool has_name(uint32_t pid, const char *pattern)
 {
-    bool ok = !filter->user || user_id(filter->user) >= 0;
-    if (!ok)
-        log_error("there is no user %s; give --only-user a name that `id` knows, or a number", filter->user);
-    return ok;
+    char *name = proc_read(pid, "comm", NULL);
+    if (name && text_ends_with(name, "\n"))
+        name[strlen(name) - 1] = 0;
+    bool matches = name && text_matches(name, pattern);
+    free(name);
+    return matches;
 }
 
-static bool any_line_matches(uint32_t pid, const char *file, const char *pattern)
+static bool is_in_cgroup(uint32_t pid, const char *pattern)
 {
-    char *text = proc_read(pid, file, NULL), *rest = text;
+    char *text = proc_read(pid, "cgroup", NULL), *rest = text;
     bool found = false;
     for (char *line; (line = strsep(&rest, "\n"));)
-        found |=
-            *line &&
-            text_matches(!strcmp(file, "cgroup") && strchr(line, '/') ? strchr(line, '/') : line, pattern);
+        found |= strchr(line, '/') && text_matches(strchr(line, '/'), pattern);
     free(text);
     return found;
 }
@@ -48,20 +50,20 @@ static bool runs_executable(uint32_t pid, const char *pattern)
     return readlink(link, path, sizeof(path) - 1) > 0 && text_matches(path, pattern);
 }
 
-static bool runs_as(uint32_t pid, const char *user)
+static bool runs_as(uint32_t pid, long user_id)
 {
-    char *pattern = must_format("^Uid:\t%ld\t", user_id(user));
-    bool matches = any_line_matches(pid, "status", pattern);
-    free(pattern);
+    char *text = proc_read(pid, "status", NULL), *line = text ? strstr(text, "\nUid:") : NULL;
+    bool matches = line && strtol(line + strlen("\nUid:"), NULL, 10) == user_id;
+    free(text);
     return matches;
 }
 
 bool filter_accepts(const struct filter *filter, uint32_t pid)
 {
-    return (!filter->name || any_line_matches(pid, "comm", filter->name)) &&
+    return (!filter->name || has_name(pid, filter->name)) &&
            (!filter->executable || runs_executable(pid, filter->executable)) &&
-           (!filter->user || runs_as(pid, filter->user)) &&
-           (!filter->cgroup || any_line_matches(pid, "cgroup", filter->cgroup));
+           (!filter->user || runs_as(pid, filter->user_id)) &&
+           (!filter->cgroup || is_in_cgroup(pid, filter->cgroup));
 }
 
 u32_vec filter_list(const struct filter *filter, const char *cgroup)
@@ -72,8 +74,7 @@ u32_vec filter_list(const struct filter *filter, const char *cgroup)
         processes_in_cgroup(cgroup, &pids);
     /* Tracers that held each other's threads would both wait. */
     vec_each(pid, &pids)
-        if (*pid != (uint32_t)getpid() && filter_accepts(filter, *pid) &&
-            !any_line_matches(*pid, "comm", "^heapwarden"))
+        if (*pid != (uint32_t)getpid() && filter_accepts(filter, *pid) && !has_name(*pid, "^heapwarden"))
             pids.items[kept++] = *pid;
     pids.count = kept;
     return pids;

@@ -1,7 +1,4 @@
 /* An ELF file: its symbols, probe sites, unwind rules and source lines. */
-#include <sys/mman.h>
-
-#include "base/files.h"
 #include "binary/flow.h"
 #include "binary/symbolizer.h"
 #include "binary/unwind_rule.h"
@@ -10,9 +7,8 @@
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     const char *problem;
-    int fd = memfd_create("input", 0);
-    file_write_all(fd, bytes, size);
-    struct binary *binary = binary_open(fd, (struct probe_policy){.avoid_return_probes = size % 2}, &problem);
+    struct binary *binary = binary_open(input_file_of(bytes, size).fd,
+                                        (struct probe_policy){.avoid_return_probes = size % 2}, &problem);
     if (!binary)
         return 0;
     struct symbolizer *symbolizer = symbolizer_open(

@@ -1,6 +1,5 @@
 /* Files of lines, suppressions, patterns, names from a target, and Python's line tables. */
 #include "base/text.h"
-#include "base/files.h"
 #include "binary/line_table.h"
 #include "binary/symbolizer.h"
 #include "fuzz.h"

@@ -1,0 +1,28 @@
+/* CPython's thread states, frames and code objects in a target's memory, which may hold anything.
+ * `version` is an index into hw_python_layouts. */
+#pragma once
+
+#include "capture/target_memory.h"
+#include "model/catalog.h"
+#include "python.h"
+
+struct python_call {
+    uint32_t frame; /* in the catalog; 0 if it shows nothing */
+    bool is_entry;
+};
+
+typedef VEC(struct python_call) python_calls;
+
+struct python_code;
+
+/* The thread pointer of the thread that a state belongs to. */
+uint64_t python_state_owner(struct target_memory *memory, uint32_t version, uint64_t state);
+/* Innermost first. */
+python_calls python_read_calls(struct catalog *catalog, struct target_memory *memory, uint32_t version,
+                               uint64_t state);
+/* From malloc; NULL if there is no code object there. */
+struct python_code *python_read_code(struct catalog *catalog, struct target_memory *memory, uint32_t version,
+                                     uint64_t object);
+/* Returns a frame of the catalog. */
+uint32_t python_frame_in(struct catalog *catalog, uint32_t version, const struct python_code *code,
+                         const struct hw_python_frame *frame);
