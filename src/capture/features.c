@@ -24,8 +24,12 @@ static bool has_privileges(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3];
-    uint32_t needed = 1U << CAP_SYS_ADMIN | 1U << CAP_SYS_PTRACE;
-    return !syscall(SYS_capget, &header, data) && (data[0].effective & needed) == needed;
+    if (syscall(SYS_capget, &header, data))
+        return false;
+    uint64_t held = (uint64_t)data[1].effective << 32 | data[0].effective;
+    uint64_t in_place_of_admin = 1ULL << CAP_BPF | 1ULL << CAP_PERFMON | 1ULL << CAP_CHECKPOINT_RESTORE;
+    return held & 1U << CAP_SYS_PTRACE &&
+           (held & 1U << CAP_SYS_ADMIN || (held & in_place_of_admin) == in_place_of_admin);
 }
 
 static bool has_btf(void)
@@ -49,6 +53,14 @@ static bool has_tracefs(void)
     int tracefs = tracefs_open();
     file_close(tracefs);
     return tracefs >= 0;
+}
+
+static bool has_perf_events(void)
+{
+    int fd = perf_event_open(
+        (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, 0);
+    file_close(fd);
+    return fd >= 0;
 }
 
 static bool has_dynamic_records(void)
@@ -124,15 +136,20 @@ static bool has_cheap_traps(void)
 
 const struct feature features[] = {
     {"privileges",
-     "run as root (sudo), or with CAP_SYS_ADMIN and CAP_SYS_PTRACE; a container must be privileged",
+     "run as root (sudo), or with CAP_SYS_PTRACE and either CAP_SYS_ADMIN or all of CAP_BPF, CAP_PERFMON and "
+     "CAP_CHECKPOINT_RESTORE; a container must be privileged",
      has_privileges, true, false},
     {"BTF", "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions' are, and mount /sys", has_btf,
      true, false},
     {"uprobes", "use a kernel built with CONFIG_UPROBE_EVENTS", has_uprobes, true, false},
     {"BPF", "allow the bpf system call: leave seccomp or a user namespace, or lift kernel lockdown", has_bpf,
      false, false},
-    {"tracefs", "mount it (mount -t tracefs none /sys/kernel/tracing), or allow us to mount our own",
+    {"tracefs",
+     "mount it (mount -t tracefs none /sys/kernel/tracing), or add CAP_SYS_ADMIN for a mount of our own",
      has_tracefs, false, false},
+    {FEATURE_PERF_EVENTS,
+     "add CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2, and let perf_event_open through seccomp",
+     has_perf_events, false, false},
     {"BPF dynamic pointers", "use Linux 6.1 or later", has_dynamic_records, false, false},
     {FEATURE_SCOPED_ITERATORS, "use Linux 6.1 or later", has_scoped_iterators, false, false},
     {"hardware watchpoints",
@@ -145,9 +162,8 @@ const struct feature features[] = {
     {0},
 };
 
-bool feature_is_disabled(const char *name)
+static bool is_listed(const char *list, const char *name)
 {
-    const char *list = getenv("HEAPWARDEN_WITHOUT");
     for (size_t length; list && *list; list += length + (list[length] == ',')) {
         length = strcspn(list, ",");
         if (length == strlen(name) && !strncmp(list, name, length))
@@ -156,9 +172,17 @@ bool feature_is_disabled(const char *name)
     return false;
 }
 
+bool feature_is_disabled(const char *name)
+{
+    return is_listed(getenv("HEAPWARDEN_WITHOUT"), name);
+}
+
 bool feature_is_present(const struct feature *feature)
 {
-    return !feature_is_disabled(feature->name) && feature->is_present();
+    /* The one feature that is a matter of speed alone. */
+    bool is_forced =
+        feature->is_present == has_cheap_traps && is_listed(getenv("HEAPWARDEN_WITH"), feature->name);
+    return !feature_is_disabled(feature->name) && (is_forced || feature->is_present());
 }
 
 bool features_have(const char *name)

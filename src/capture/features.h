@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 
+#define FEATURE_PERF_EVENTS "perf events"
 #define FEATURE_SCOPED_ITERATORS "per-process task iterators"
 #define FEATURE_RETURN_PROBES "return probes under seccomp"
 #define FEATURE_CHEAP_TRAPS "cheap traps"

@@ -1,5 +1,9 @@
 /* Keeping up with the code that a process has mapped. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -74,6 +78,13 @@ static const struct loaded_module *find_known(struct tracee *tracee, const struc
     return known && known->inode == area->inode ? known : NULL;
 }
 
+static bool is_another_users(uint32_t tid)
+{
+    char path[40];
+    snprintf(path, sizeof(path), "/proc/%u/map_files", tid);
+    return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) && errno == EACCES;
+}
+
 static void add_area(struct capture *capture, struct tracee *tracee, uint32_t tid,
                      const struct memory_area *area, struct listing *listing)
 {
@@ -81,6 +92,10 @@ static void add_area(struct capture *capture, struct tracee *tracee, uint32_t ti
     const struct loaded_module *known = find_known(tracee, area);
     struct module_file *file = known ? known->file : modules_of_area(&capture->modules, tid, area);
     struct loaded_module module;
+    if (!file && tracee->is_traced && is_another_users(tid))
+        capture_blind_spot(
+            capture, "the files of %s cannot be opened, so its frees are not judged; add CAP_DAC_READ_SEARCH",
+            tracee->name);
     if (file && !file->binary)
         report_file(capture, file, tracee);
     if (!loaded_module_place(&module, file, area->inode, area->start, area->offset))

@@ -69,7 +69,8 @@ struct probes *probes_open(void)
     probes->janitor.socket = probes->turns.gate = probes->turns.lock = -1;
     vec_push(&probes->sites, (struct site_info){0});
     probes->tracefs = tracefs_open();
-    if (probes->tracefs < 0 || !janitor_start(&probes->janitor, probes->tracefs)) {
+    if (probes->tracefs < 0 || !features_have(FEATURE_PERF_EVENTS) ||
+        !janitor_start(&probes->janitor, probes->tracefs)) {
         features_explain_failure("set up probes", errno);
         probes_close(probes);
         return NULL;

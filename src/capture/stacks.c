@@ -86,9 +86,10 @@ static struct record_stack read_frames(struct capture *capture, struct tracee *t
         finish_walk(capture, tracee, record, (const struct hw_walk_rest *)(ips + count),
                     size - sizeof(*record) - count * sizeof(*ips), &frames);
 
+    /* Without the code of the allocator, its own frees look like anybody's. */
     struct record_stack stack = {
         .stack = frames_to_stack(capture, &frames, interpreter_take_calls(tracee, record->tid)),
-        .is_known = true};
+        .is_known = frames.items[0].file || site->role != HW_ROLE_FREE};
     read_api(&frames, site->role == HW_ROLE_FREE, &stack);
     vec_free(&frames);
     return stack;

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -15,6 +16,13 @@ TOOL = os.environ.get("HEAPWARDEN", str(ROOT / "build/heapwarden"))
 PYTHON = "/usr/bin/python3"
 FLAGS = "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -fno-builtin -pthread -w"
 PATIENCE = float(os.environ.get("PATIENCE", 120))
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+LEAST_CAPABILITIES = {"any host": ["sys_admin", "sys_ptrace", "dac_read_search"],
+                      "a prepared host": ["bpf", "perfmon", "checkpoint_restore", "sys_ptrace", "dac_read_search"]}
+
+
+def with_only(capabilities):
+    return ["setpriv", "--bounding-set=-all" + "".join(f",+{name}" for name in capabilities)]
 
 
 def wait_until(condition, what):
@@ -165,12 +173,12 @@ class Lab:
 
 
 def breakpoints_in(pid):
-    """How many bytes of the process's libc differ from the file."""
+    """How many bytes of the process's libc, loader and allocator differ from the files."""
     count = 0
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             span, permissions, offset, *_, path = line.split()
-            if "x" in permissions and path.endswith("/libc.so.6"):
+            if "x" in permissions and re.search(r"/(libc\.so|ld-linux|lib\w+alloc)", path):
                 start, end = (int(number, 16) for number in span.split("-"))
                 mapped = os.pread(memory.fileno(), end - start, start)
                 stored = Path(path).read_bytes()[int(offset, 16):][:end - start]

@@ -42,7 +42,8 @@ def test_bad_input(arguments, status, words):
     assert_refused(tool(*arguments), status, *words)
 
 
-@pytest.mark.parametrize("feature,remedy", [("BTF", "CONFIG_DEBUG_INFO_BTF"), ("tracefs", "mount")])
+@pytest.mark.parametrize("feature,remedy", [("BTF", "CONFIG_DEBUG_INFO_BTF"), ("tracefs", "mount"), ("perf events", "paranoid"),
+                                            ("per-process task iterators", "Linux 6.1")])
 def test_missing_kernel_feature(feature, remedy):
     environment = {**os.environ, "HEAPWARDEN_WITHOUT": feature}
     assert_refused(tool("run", "--", "echo", "ran", env=environment), 125, feature, remedy)
@@ -73,6 +74,10 @@ def test_32_bit_program(lab):
     (lab.directory / "wait.s").write_text(".globl _start\n_start: mov $29, %eax\nint $0x80\n")
     subprocess.run("as --32 wait.s -o wait.o && ld -m elf_i386 wait.o -o wait", shell=True, check=True, cwd=lab.directory)
     assert_refused(tool("run", "--", lab.directory / "wait"), 125, "32-bit")
+    target = lab.start("./wait")
+    assert_refused(tool("attach", target.pid), 2, "32-bit")
+    report = lab.trace("run", ["timeout", "0.3", "./wait"])
+    assert report.status == 124 and any("32-bit" in spot for spot in report.summary["blind_spots"]) and not target.has_ended()
 
 
 @pytest.mark.parametrize("how", ["run", "attach"])
@@ -134,6 +139,14 @@ def test_bad_suppression_names_its_line(lab):
     assert_refused(tool("run", "--suppressions", lab.directory / "known", "--", "true"), 125, "known:3", "laek")
 
 
+@pytest.mark.parametrize("content,words", [(b"#" * (1 << 21), ["MiB"]), ("leak:a".encode("utf-16"), ["UTF-8"])], ids=["large", "UTF-16"])
+@pytest.mark.parametrize("command,option", [("inspect", "--suppressions"), ("watch", "--config")])
+def test_unfit_typed_file(lab, new_cgroup, command, option, content, words):
+    (lab.directory / "typed").write_bytes(content)
+    scope = [lab.start("cat").pid] if command == "inspect" else ["--cgroup", new_cgroup()[0]]
+    assert_refused(tool(command, option, lab.directory / "typed", *scope), 2, "typed", *words)
+
+
 def test_cgroup(lab, heap_bugs, new_cgroup):
     cgroup, enter = new_cgroup()
     early, outsider = lab.start_ready(*enter, heap_bugs(), "twice"), lab.start_ready(heap_bugs(), "global")
@@ -180,17 +193,6 @@ def test_hostile_names_stay_text(lab, heap_bugs):
     result = tool("run", "--json", "-", "--", os.fsdecode(program), "twice")
     assert "\x1b" not in result.stdout + result.stderr
     assert Report(result.stdout.replace("ready\n", "")).only("double-free")["process"] == 'a\\x1b[2J"\\xff'
-
-
-def test_the_package_catches_a_bug(tmp_path, heap_bugs):
-    package = subprocess.check_output(["make", "-s", "--no-print-directory", "-C", ROOT, "deb"], text=True).split()[-1]
-    subprocess.run(["dpkg", "-x", ROOT / package, tmp_path], check=True)
-    assert "libbpf1" in subprocess.check_output(["dpkg", "-f", ROOT / package, "Depends"], text=True)
-    result = subprocess.run([tmp_path / "usr/bin/heapwarden", "run", "--", heap_bugs(), "twice"], input="\n", capture_output=True, text=True, cwd="/")
-    assert "double-free" in result.stderr and (tmp_path / "usr/share/man/man1/heapwarden.1").exists()
-    complete = "COMP_WORDS=(heapwarden run --gu); COMP_CWORD=2; _heapwarden; echo $COMPREPLY"
-    assert subprocess.check_output(["bash", "-c", f". {tmp_path}/usr/share/bash-completion/completions/heapwarden; {complete}"],
-                                   env={"PATH": f"{tmp_path}/usr/bin:/usr/bin:/bin"}) == b"--guard\n"
 
 
 def test_the_demo():

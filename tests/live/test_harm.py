@@ -1,63 +1,143 @@
 """The target's output and status never change, nothing of ours stays, and no correct program is accused."""
 
+import json
 import os
 import random
 import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
-from conftest import STANDARD
-from harness import ROOT, TOOL, breakpoints_in, compile_program, replay, tool, wait_until
+from harness import PYTHON, ROOT, TOOL, breakpoints_in, passes_through, replay, tool, wait_until
 
-CYCLES = int(os.environ.get("STRESS_CYCLES", 12))
+CYCLES = int(os.environ.get("STRESS_CYCLES", 200))
+BUSY_PYTHON = """
+import sqlite3, sys, threading, zlib
+def work():
+    while listener.is_alive():
+        rows = sqlite3.connect(":memory:").execute("select zeroblob(2000) union all select 1").fetchall()
+        assert zlib.decompress(zlib.compress(rows[0][0])) == bytes(2000)
+        listener.join(0.001)
+print("ready", flush=True)
+input()
+listener = threading.Thread(target=input)
+for thread in [listener] + [threading.Thread(target=work) for _ in range(3)]:
+    thread.start()
+"""
 
 
-def definitions():
+def leftovers():
+    """The probe definitions, programs and maps of any heapwarden. A link would keep its program."""
     command = "mount -t tracefs none /sys/kernel/tracing; cat /sys/kernel/tracing/uprobe_events"
     listing = subprocess.run(["unshare", "-m", "sh", "-c", command], capture_output=True, text=True, check=True).stdout
-    return {line.split("/")[0][2:] for line in listing.splitlines() if "heapwarden" in line}
+    found = {line.split("/")[0][2:] for line in listing.splitlines() if "heapwarden" in line}
+    # Each of our programs holds this map.
+    maps = json.loads(subprocess.run(["bpftool", "-j", "map"], capture_output=True).stdout)
+    return found | {item["id"] for item in maps if item.get("name") in ("tracer_b.rodata", "tracer_b.bss", "ring", "threads")}
 
 
 @pytest.fixture
-def churning(lab, busy):
+def churning(request, lab, build):
     """A busy threaded program that must be unharmed at the end of the test."""
-    before = definitions()
-    target = lab.start_ready(busy, "until_told")
+    kind, before = getattr(request, "param", "glibc"), leftovers()
+    argv = [PYTHON, "-c", BUSY_PYTHON] if kind == "python" else [build("busy.cc", *[f"-l{kind}"] * (kind != "glibc")), "until_told"]
+    target = lab.start_ready(*argv)
     target.send_line()
     yield target
-    wait_until(lambda: definitions() <= before, "the probe definitions to go")
+    wait_until(lambda: leftovers() <= before, "the definitions, programs and maps to go")
     assert breakpoints_in(target.pid) == 0
     target.send_line()
-    assert (target.wait(), target.err.read_text()) == (0, "")
+    assert (target.wait(), target.out.read_text(), target.err.read_text()) == (0, "ready\n", "")
 
 
-@pytest.mark.parametrize("buffer", ["16M", "4K"])
-def test_attach_at_random_moments(lab, churning, buffer):
-    dice = random.Random(1)
-    for _ in range(CYCLES):
-        tracer = lab.start_tool("attach", "--buffer", buffer, "--duration", f"{dice.randint(1, 100)}ms", churning.pid)
+@pytest.mark.parametrize("churning", ["glibc", "tcmalloc_minimal", "jemalloc", "mimalloc", "python"], indirect=True)
+def test_attach_at_random_moments(lab, churning):
+    dice, summaries = random.Random(1), []
+    for cycle in range(CYCLES):
+        tracer = lab.start_tool("attach", "--buffer", "4K" if cycle % 2 else "16M", "--duration", f"{dice.randint(1, 100)}ms", churning.pid)
         assert (tracer.wait(), tracer.report().kinds) == (0, []), tracer.out.read_text()
+        summaries.append(tracer.report().summary)
+    assert sum(summary["events"] for summary in summaries) > 100 * CYCLES and any(summary["lost"] for summary in summaries)
 
 
 def test_tracer_killed_at_random_moments(lab, churning):
-    dice = random.Random(2)
-    for _ in range(CYCLES):
-        tracer = lab.start(TOOL, "attach", churning.pid)
-        time.sleep(dice.uniform(0.05, 0.4))
+    dice, before = random.Random(2), leftovers()
+    for cycle in range(CYCLES // 4):
+        tracer = lab.start_tool("attach", churning.pid) if cycle % 2 else lab.start(TOOL, "attach", churning.pid)
+        assert not cycle % 2 or leftovers() - before
+        time.sleep(dice.uniform(0, 0.3))
         tracer.kill()
     assert not churning.has_ended()
 
 
-def test_tracer_stopped(lab, churning):
+def test_tracer_stopped_at_random_moments(lab, churning):
+    dice = random.Random(3)
+    for _ in range(CYCLES // 20 + 1):
+        tracer = lab.start(TOOL, "attach", "--duration", "300ms", churning.pid)
+        while not tracer.has_ended():
+            time.sleep(dice.uniform(0, 0.1))
+            tracer.popen.send_signal(signal.SIGSTOP)
+            time.sleep(dice.uniform(0, 0.1))
+            tracer.popen.send_signal(signal.SIGCONT)
+        assert tracer.wait() == 0, tracer.out.read_text()
+
+
+def test_tracer_stopped_for_long(lab, churning):
     tracer = lab.start_tool("attach", churning.pid)
     os.kill(tracer.pid, signal.SIGSTOP)
     time.sleep(8)
     os.kill(tracer.pid, signal.SIGCONT)
     tracer.await_text(tracer.out, "did not answer in time")
     assert (tracer.interrupt(), tracer.report().kinds) == (0, [])
+
+
+@pytest.mark.parametrize("then", [signal.SIGKILL, signal.SIGCONT, signal.SIGSTOP], ids=lambda number: number.name)
+@pytest.mark.parametrize("how", ["run", "attach"])
+def test_tracer_fails_during_a_dlopen(lab, busy, how, then):
+    before = leftovers()
+    argv = ["sh", "-c", f"{busy} one_dlopen; echo status $?"] if how == "run" else [busy, "one_dlopen"]
+    target = lab.start_ready(*([TOOL, "run", "--"] if how == "run" else []), *argv)
+    tracer = target if how == "run" else lab.start_tool("attach", target.pid)
+    os.kill(tracer.pid, signal.SIGSTOP)
+    target.send_line()
+    target.await_text(target.out, "loading")
+    time.sleep(0.3)
+    assert "loaded" not in target.out.read_text()
+    os.kill(tracer.pid, then)
+    if how == "run":
+        wait_until(lambda: target.out.read_text() == "ready\nloading\nloaded\nstatus 0\n", "the target to end well")
+    else:
+        assert (target.wait(), target.out.read_text()) == (0, "ready\nloading\nloaded\n")
+    os.kill(tracer.pid, signal.SIGCONT)
+    assert tracer.wait() == (128 + then if then == signal.SIGKILL else 0)
+    wait_until(lambda: leftovers() <= before, "the definitions, programs and maps to go")
+
+
+@pytest.mark.parametrize("when", ["before the attach", "while traced"])
+def test_library_replaced_on_disk(lab, heap_bugs, when):
+    """As an upgrade does it. The new file has other code at the probed offsets, and a newcomer runs it."""
+    old, new = (subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip() for name in ("libjemalloc.so.2", "libmimalloc.so.2"))
+    library = Path(shutil.copy(old, lab.directory))
+
+    def replace():
+        os.rename(shutil.copy(new, lab.directory), library)
+
+    program = heap_bugs("jemalloc")
+    shell = lab.start_ready("sh", "-c", f"{program} twice; {program} leaks </dev/null; echo status $?", env={"LD_LIBRARY_PATH": str(lab.directory)})
+    target = subprocess.check_output(["pgrep", "-P", str(shell.pid)], text=True).strip()
+    if when == "before the attach":
+        replace()
+    tracer = lab.start_tool("attach", shell.pid, target)
+    if when == "while traced":
+        replace()
+    shell.send_line()
+    assert (shell.wait(), shell.out.read_text(), tracer.wait()) == (0, "ready\nready\nstatus 0\n", 1)
+    finding = tracer.report().only("double-free")
+    assert finding["allocator"] == "jemalloc" and passes_through(finding["alloc_stack"], "malloc", "make")
+    assert "mimalloc" in tracer.report().summary["allocators"]
 
 
 def test_two_tracers(lab, churning):
@@ -83,8 +163,9 @@ def test_hard_programs(lab, busy, scenario, how):
     assert (report.status, report.kinds, report.summary["lost"]) == (0, [], 0)
 
 
-def test_longjmp_out_of_an_allocators_own_new(lab, build):
-    report = lab.trace("run", [build("busy.cc", "-ltcmalloc_minimal"), "odd_control_flow"])
+@pytest.mark.parametrize("allocator", ["tcmalloc_minimal", "jemalloc"])
+def test_longjmp_out_of_an_allocators_own_new(lab, build, allocator):
+    report = lab.trace("run", [build("busy.cc", f"-l{allocator}"), "odd_control_flow"])
     assert (report.status, report.kinds, report.summary["lost"]) == (0, [], 0)
 
 
@@ -127,19 +208,6 @@ func main() {
     assert lab.start("/usr/bin/go", "build", "main.go", env=settings).wait() == 0
     report = lab.trace("run", ["./main"])
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] >= 20000
-
-
-@pytest.mark.parametrize("trap", ["fifo", "link out of the root"])
-def test_hostile_debug_link(lab, trap):
-    (lab.directory / "root").mkdir()
-    compile_program(lab.directory / "whole", "heap_bugs.c", f"{STANDARD} -static")
-    subprocess.run("objcopy --only-keep-debug whole target.dbg && objcopy -g --add-gnu-debuglink=target.dbg whole root/target",
-                   shell=True, check=True, cwd=lab.directory)
-    os.mkfifo(lab.directory / "root/target.dbg") if trap == "fifo" else os.symlink(lab.directory / "target.dbg", lab.directory / "root/target.dbg")
-    (lab.directory / "root" / str(lab.directory)[1:] / "root").mkdir(parents=True)
-    os.link(lab.directory / "root/target.dbg", lab.directory / "root" / str(lab.directory)[1:] / "root/target.dbg", follow_symlinks=False)
-    stack = lab.trace("attach", ["chroot", "root", "/target", "twice"]).only("double-free")["stack"]
-    assert stack[1]["function"] == "drop" and "file" not in stack[1]
 
 
 def test_on_one_cpu(lab, heap_bugs):

@@ -13,7 +13,7 @@ from test_forks import CUDA
 KINDS = ["double-free", "invalid-free", "allocator-mismatch", "heap-corruption", "allocator-abort", "api-mismatch", "leak",
          "fork-in-init", "fork-crash", "cuda-after-fork", "deadlock"]
 EXPECTED = {**{kind: {kind} for kind in KINDS}, "threads": set(), "seccomp": {"double-free"}, "attach-all": {"fork-deadlock"},
-            "watch": {"allocator-abort"}}
+            "watch": {"allocator-abort"}, "any-host": {"double-free"}, "prepared-host": {"double-free"}}
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def initramfs(tmp_path_factory, build, heap_bugs, hangs, busy):
         shutil.copy(source, root / str(path).lstrip("/"))
 
     programs = {"heapwarden": TOOL, "glibc": heap_bugs(), "tcmalloc": heap_bugs("tcmalloc"), "api_bugs": build("api_bugs.cc"), "hangs": hangs,
-                "busy": busy, "cuda_user": build("cuda_user.c", f"{CUDA}/libcudart_static.a -ldl -lrt")}
+                "busy": busy, "setpriv": shutil.which("setpriv"), "cuda_user": build("cuda_user.c", f"{CUDA}/libcudart_static.a -ldl -lrt")}
     for name, program in programs.items():
         add(program, f"work/{name}")
         for library in re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", program], text=True)):
@@ -53,4 +53,5 @@ def test_every_kind(tmp_path, initramfs, kernel):
     reports = dict(zip(parts[1::2], map(Report, parts[2::2])))
     assert {name: set(report.kinds) for name, report in reports.items()} == EXPECTED, console[-3000:]
     assert passes_through(reports["double-free"].findings[0]["alloc_stack"], "make", "twice", "main")
+    assert reports["any-host"].summary["blind_spots"] == reports["prepared-host"].summary["blind_spots"] == []
     assert reports["threads"].summary["events"] > 1000 and "BUG" not in console

@@ -162,6 +162,47 @@ KEEP static void counted()
     }
 }
 
+// From each call site: hits and misses of the allocator's caches, large blocks, and failures.
+KEEP static void down_every_path()
+{
+    static void *blocks[256];
+    unsigned seed = 1;
+    for (int i = 0; i < 4000; i++) {
+        void **slot = &blocks[rand_r(&seed) % 256];
+        int dice = rand_r(&seed) % 100;
+        size_t size = dice < 2 ? SIZE_MAX >> dice
+                               : rand_r(&seed) % (dice < 4    ? 1 << 21
+                                                  : dice < 20 ? 20000
+                                                              : 200);
+        free(*slot);
+        *slot = i % 7 ? malloc(size) : realloc(nullptr, size);
+        CHECK(!*slot == (dice < 2));
+        if (dice >= 2 && i % 3 == 0)
+            delete[] new char[size];
+    }
+}
+
+static void every_path()
+{
+    down_every_path();
+}
+
+static void every_path_in_a_thread()
+{
+    std::thread(down_every_path).join();
+}
+
+static void one_dlopen()
+{
+    puts("loading");
+    fflush(stdout);
+    void *library = dlopen("libtbbmalloc.so.2", RTLD_NOW);
+    CHECK(library);
+    ((void (*)(void *))dlsym(library, "scalable_free"))(
+        ((void *(*)(size_t))dlsym(library, "scalable_malloc"))(100));
+    puts("loaded");
+}
+
 static void nothing()
 {
 }
@@ -171,6 +212,7 @@ int main(int, char **arguments)
     static const scenario scenarios[] = {
         SCENARIO(eight_threads), SCENARIO(until_told),       SCENARIO(forks_among_threads),
         SCENARIO(family),        SCENARIO(odd_control_flow), SCENARIO(under_seccomp),
-        SCENARIO(counted),       SCENARIO(nothing),          {}};
+        SCENARIO(counted),       SCENARIO(every_path),       SCENARIO(every_path_in_a_thread),
+        SCENARIO(one_dlopen),    SCENARIO(nothing),          {}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -44,6 +44,21 @@ beside() {
     report "$name"
 }
 
+# Attaches to another user's process, with only these capabilities.
+with_only() {
+    mkfifo go
+    ./setpriv --reuid=65534 --regid=65534 --clear-groups ./glibc twice <go >out &
+    target=$!
+    exec 4>go
+    await ready out
+    ./setpriv --bounding-set="-all$2" ./heapwarden attach --json report.jsonl $target 2>log &
+    await tracing log
+    echo >&4
+    wait $!
+    rm go out log
+    report "$1"
+}
+
 run double-free -- env ./tcmalloc twice
 run invalid-free -- ./glibc unmapped
 run allocator-mismatch -- ./tcmalloc from_libc
@@ -58,6 +73,11 @@ run threads -- ./busy forks_among_threads
 run seccomp -- sh -c './busy under_seccomp && ./glibc twice'
 beside attach-all fork-deadlock 'attach --all' ./hangs child_mutex
 beside watch allocator-abort 'watch --escalations 0' ./glibc twice
+
+with_only any-host ,+sys_admin,+sys_ptrace,+dac_read_search
+mount -t tracefs none /sys/kernel/tracing
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+with_only prepared-host ,+bpf,+perfmon,+checkpoint_restore,+sys_ptrace,+dac_read_search
 
 ./hangs lock_order </dev/null &
 sleep 3

@@ -1,8 +1,9 @@
 // An allocator whose fast path can be probed with one trap, but for a call that looks fatal and returns.
+#include <sys/mman.h>
+
 #include "common.h"
 
-static char arena[1 << 20] __attribute__((aligned(16)));
-char *next_block = arena;
+char *next_block;
 long complaints;
 
 void *complain(const char *message)
@@ -55,5 +56,6 @@ static void odd_sizes(void)
 int main(int count, char **arguments)
 {
     static const struct scenario scenarios[] = {SCENARIO(even_sizes), SCENARIO(odd_sizes), {0}};
+    next_block = mmap(NULL, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return run_scenario(scenarios, arguments[1]);
 }

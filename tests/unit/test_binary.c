@@ -59,6 +59,29 @@ TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
     }
 }
 
+static size_t count_whole_call_sites(const char *path, struct probe_policy policy)
+{
+    const char *problem;
+    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), policy, &problem);
+    size_t count = 0;
+    vec_each(site, &binary->sites)
+        count += site->site.flags & HW_SITE_HAS_RESULT && site->site.size != site->site.pointer;
+    binary_close(binary);
+    return count;
+}
+
+TEST(fast_paths_are_found_where_the_size_survives)
+{
+    struct probe_policy any = {0};
+    assert_int_equal(count_whole_call_sites(LIBRARIES "libc.so.6", any), 1);
+    assert_int_not_equal(count_whole_call_sites(LIBRARIES "libjemalloc.so.2", any), 0);
+    assert_int_not_equal(count_whole_call_sites(LIBRARIES "libmimalloc.so.2", any), 0);
+    /* It rounds the size in place. */
+    assert_int_equal(count_whole_call_sites(LIBRARIES "libtcmalloc_minimal.so.4", any), 0);
+    assert_int_equal(
+        count_whole_call_sites(LIBRARIES "libc.so.6", (struct probe_policy){.avoid_fast_paths = true}), 0);
+}
+
 TEST(guessed_rules_agree_with_the_tables)
 {
     struct binary *binary = open_binary(LIBRARIES "libc.so.6");

@@ -1,0 +1,123 @@
+"""Each way to install it, built from a clone, catches a bug outside the checkout."""
+
+import os
+import pty
+import re
+import select
+import shutil
+import subprocess
+
+import pytest
+
+from harness import PATIENCE, ROOT, TOOL, compile_program, passes_through, Report
+from conftest import STANDARD
+from test_watch import free_port, get
+
+
+def make(clone, *arguments):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
+    return subprocess.check_output(["make", "-s", "-j2", *arguments], cwd=clone, env=environment, text=True)
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """Of the working tree as git would commit it, so that a file that is ignored by mistake is missed."""
+    origin, clone = tmp_path_factory.mktemp("origin"), tmp_path_factory.mktemp("clone")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", f"--git-dir={origin}", f"--work-tree={ROOT}"]
+    subprocess.run(["git", "init", "-q", "--bare", origin], check=True)
+    for arguments in (["add", "-A"], ["commit", "-qm", "tree"]):
+        subprocess.run([*git, *arguments], cwd=ROOT, check=True)
+    subprocess.run(["git", "clone", "-q", origin, clone], check=True)
+    make(clone)
+    return clone
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory, clone):
+    prefix = tmp_path_factory.mktemp("prefix")
+    make(clone, "install", f"PREFIX={prefix}")
+    return prefix
+
+
+def assert_catches_a_bug(*argv):
+    result = subprocess.run([*argv, "twice"], input="\n", capture_output=True, text=True, cwd="/")
+    finding = Report(result.stdout.replace("ready\n", "")).only("double-free")
+    assert passes_through(finding["free_stack"], "first_drop") and finding["stack"][1]["file"].endswith("heap_bugs.c")
+
+
+def test_clone(clone, heap_bugs):
+    assert_catches_a_bug(clone / "build/heapwarden", "run", "--json=-", heap_bugs())
+
+
+def test_install(prefix, heap_bugs):
+    assert_catches_a_bug(prefix / "bin/heapwarden", "run", "--json=-", heap_bugs())
+
+
+def test_deb(tmp_path, clone, heap_bugs):
+    package = clone / make(clone, "deb").split()[-1]
+    subprocess.run(["dpkg", "--dry-run", "-i", package], check=True)
+    subprocess.run(["dpkg", "-x", package, tmp_path], check=True)
+    assert "libbpf1" in subprocess.check_output(["dpkg", "-f", package, "Depends"], text=True)
+    assert_catches_a_bug(tmp_path / "usr/bin/heapwarden", "run", "--json=-", heap_bugs())
+
+
+@pytest.fixture(scope="module")
+def static(clone):
+    make(clone, "static")
+    return clone / "build/heapwarden-static"
+
+
+def test_static_in_a_root_without_libraries(tmp_path, static):
+    shutil.copy(static, tmp_path / "heapwarden")
+    compile_program(tmp_path / "target", "heap_bugs.c", f"{STANDARD} -static")
+    tmp_path.chmod(0o755)
+    for directory in ("proc", "sys", "etc"):
+        (tmp_path / directory).mkdir()
+    (tmp_path / "etc/passwd").write_text("worker:x:1234:1234::/:\n")
+    (tmp_path / "etc/nsswitch.conf").write_text("passwd: sss\ngroup: sss\n")
+    enter = f'cd {tmp_path} && mount --rbind /proc proc && mount --rbind /sys sys && exec chroot . "$@"'
+    assert_catches_a_bug("unshare", "-m", "sh", "-c", enter, "sh", "/heapwarden", "run", "--json=-", "--user=worker", "/target")
+
+
+def test_static_serves_metrics(lab, static, new_cgroup):
+    port = free_port()
+    agent = lab.start(static, "watch", "--cgroup", new_cgroup()[0], "--listen", port)
+    agent.await_text(agent.err, "tracing")
+    assert b"heapwarden_events_total" in get(port, "/metrics") and agent.interrupt() == 0
+
+
+def test_man_page_has_every_command_and_the_manual_every_option(prefix):
+    page = subprocess.run(["man", "--warnings", "-M", prefix / "share/man", "heapwarden"], capture_output=True, text=True, check=True)
+    manual = "".join(path.read_text() for path in (prefix / "share/doc/heapwarden/docs").iterdir())
+    commands = re.findall(r"^  (\w+)", subprocess.check_output([TOOL, "--help"], text=True), re.MULTILINE)
+    assert page.stderr == "" and len(commands) == 7
+    for command in commands:
+        assert re.search(rf"^ +{command}\b", page.stdout, re.MULTILINE)
+        options = re.findall(r"^  (--[\w-]+)", subprocess.check_output([TOOL, command, "--help"], text=True), re.MULTILINE)
+        assert [option for option in options if option not in manual] == []
+
+
+@pytest.mark.parametrize("typed,completed", [("ins", "inspect"), ("run --gu", "run --guard"), ("export --format fo", "export --format folded")])
+@pytest.mark.parametrize("shell,setup", [
+    ("bash --norc", ". {}/share/bash-completion/completions/heapwarden"),
+    ("zsh -f", "fpath=({}/share/zsh/site-functions $fpath); autoload compinit; compinit -uD")], ids=["bash", "zsh"])
+def test_completion(prefix, shell, setup, typed, completed):
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(["setsid", "-cw", *shell.split()], stdin=theirs, stdout=theirs, stderr=theirs,
+                               env={"PATH": f"{prefix}/bin:/usr/bin:/bin", "TERM": "xterm", "HOME": str(prefix)})
+
+    def answer_to(keys):
+        os.write(ours, keys.encode())
+        screen = b""
+        while not (answer := re.search(rb"<<([^%]*)>>", screen)):
+            assert select.select([ours], [], [], PATIENCE)[0], screen
+            screen += os.read(ours, 4096)
+        return answer[1].decode()
+
+    try:
+        answer_to(f"{setup.format(prefix)}; say() {{ printf '<<%s>>' \"$*\"; }}; bindkey -e; say\n")
+        assert answer_to(f"heapwarden {typed}\t\x01say \n") == f"heapwarden {completed}"
+    finally:
+        os.close(ours)
+        os.close(theirs)
+        process.wait(PATIENCE)
