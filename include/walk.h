@@ -189,7 +189,7 @@ HW_INLINE __u64 hw_memo_digest(const struct hw_walk *walk, const struct hw_memo 
 {
     __u64 digest = 0;
     for (__u32 i = 1; i < HW_MEMO_FRAMES && i < memo->count; i++)
-        digest = (digest << 7 | digest >> 57) + hw_window_word(walk, memo->slots_at[i]);
+        digest = (digest + hw_window_word(walk, memo->slots_at[i])) * 0x9e3779b97f4a7c15ULL;
     return digest;
 }
 

@@ -33,6 +33,6 @@ int main(int count, char **arguments)
                              bpf_program__fd(bpf_object__find_program_by_name(object, programs[i])))))
             return 1;
     }
-    execv(arguments[5], arguments + 5);
+    execvp(arguments[5], arguments + 5);
     return 1;
 }

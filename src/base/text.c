@@ -87,6 +87,17 @@ char *text_trim(char *text)
     return text;
 }
 
+char *text_trim_comment(char *text)
+{
+    bool is_quoted = false;
+    for (char *at = text; *at; at++) {
+        is_quoted ^= *at == '"';
+        if (!is_quoted && isspace((unsigned char)*at) && at[1] == '#')
+            at[1] = 0;
+    }
+    return text_trim(text);
+}
+
 char *text_hex(const void *bytes, size_t size)
 {
     char *text = must_alloc(2 * size + 1);

@@ -12,6 +12,8 @@ bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 /* In place. */
 char *text_trim(char *text);
+/* The same, and ends the text at a # that follows a space outside double quotes. */
+char *text_trim_comment(char *text);
 char *text_hex(const void *bytes, size_t size);
 /* Appends to a string from malloc, or to NULL. */
 void text_append(char **text, const char *format, ...) PRINTF_LIKE(2, 3);

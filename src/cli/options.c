@@ -204,7 +204,7 @@ static char *take_config_line(void *context, char *line)
     if (!equals)
         return must_copy("expected `name = value`, such as `budget = 1%`");
     *equals = 0;
-    char *value = text_trim(equals + 1), *word = must_format("--%s", text_trim(line)), *problem;
+    char *value = text_trim_comment(equals + 1), *word = must_format("--%s", text_trim(line)), *problem;
     size_t length = strlen(value);
     bool is_quoted = length >= 2 && *value == '"' && value[length - 1] == '"';
     vec_push(&options->config_values, must_format("%.*s", (int)length - 2 * is_quoted, value + is_quoted));

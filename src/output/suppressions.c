@@ -12,7 +12,7 @@ char *suppressions_take_line(void *context, char *line)
     if (!colon)
         return must_copy("expected kind:pattern, such as leak:libfoo.so");
     *colon = 0;
-    const char *name = text_trim(line), *pattern = text_trim(colon + 1);
+    const char *name = text_trim(line), *pattern = text_trim_comment(colon + 1);
     size_t kind = 0;
     while (kind < FINDING_KINDS && strcasecmp(name, finding_kinds[kind].name) != 0)
         kind++;

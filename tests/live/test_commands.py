@@ -126,7 +126,7 @@ def test_repeats_are_counted(lab, build):
 
 
 @pytest.mark.parametrize("text,is_suppressed", [
-    ("double-free:first_drop\n", True), ("\ufeff# known\r\n\r\n  *  :  ^twi*e$ \r\n", True), ("double-free:heap_bugs.c", True),
+    ("double-free:first_drop\n", True), ("\ufeff# known\r\n\r\n  *  :  ^twi*e$ \r\n", True), ("double-free:heap_bugs.c # why", True),
     ("leak:first_drop\n", False), ("double-free:^wice\n", False)])
 def test_suppressions(lab, heap_bugs, text, is_suppressed):
     (lab.directory / "known").write_text(text)

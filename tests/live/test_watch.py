@@ -190,7 +190,7 @@ agent.terminate()
 
 def test_reload_keeps_the_old_settings_if_the_new_are_bad(lab, watch, heap_bugs):
     config = lab.directory / "agent.conf"
-    config.write_text("\ufeff# settings\r\n\r\n  spool = one \r\nescalations=0\r\n")
+    config.write_text("\ufeff# settings\r\n\r\n  spool = one # why\r\nescalations=0\r\n")
     agent = watch("--config", config)
     for text, answer in [("spool = two\nbudget = lots\n", "agent.conf:2"), ("spool = /dev/null/x\n", "cannot use")]:
         config.write_text(text)

@@ -51,6 +51,13 @@ TEST(patterns_match_as_leaksanitizers_do)
                  text_matches("ab", "ab*b$"));
 }
 
+TEST(a_comment_may_follow_a_value)
+{
+    assert_string_equal(text_trim_comment((char[]){" /spool\t# why"}), "/spool");
+    assert_string_equal(text_trim_comment((char[]){"{lambda()#1}"}), "{lambda()#1}");
+    assert_string_equal(text_trim_comment((char[]){"\"a # b\" # why"}), "\"a # b\"");
+}
+
 TEST(durations_and_sizes_take_units)
 {
     uint64_t value;

@@ -111,6 +111,12 @@ TEST(a_memo_matches_until_any_return_address_changes)
         assert_int_equal(hw_memo_matches(&walk, &memo, KEY), (word + 1) % (FRAME / 8) != 0);
         stack[word] -= 16;
     }
+    /* Nor do nearby call sites in two frames make up for each other. */
+    stack[FRAME / 8 - 1] += 5;
+    for (int step = 0; step < 4096; step++) {
+        stack[2 * FRAME / 8 - 1]--;
+        assert_true(hw_walk_fill(&walk, STACK) && !hw_memo_matches(&walk, &memo, KEY));
+    }
 }
 
 TEST(another_layouts_rules_do_not_apply)
