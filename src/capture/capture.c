@@ -16,10 +16,15 @@
 #define SYNC_PATIENCE (100 * MILLISECOND)
 #define HIGHEST_PRIORITY (-20)
 
+void capture_emit_in_place(struct capture *capture, struct event *event)
+{
+    event->time = capture->time;
+    capture->sink.take(capture->sink.context, event);
+}
+
 void capture_emit(struct capture *capture, struct event event)
 {
-    event.time = capture->time;
-    capture->sink.take(capture->sink.context, &event);
+    capture_emit_in_place(capture, &event);
 }
 
 void capture_advance(struct capture *capture, uint64_t clock)

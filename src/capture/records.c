@@ -30,7 +30,7 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
                                                        : record->size;
         if (record->ticket)
             guard_arm(capture, tracee, &event);
-        capture_emit(capture, event);
+        capture_emit_in_place(capture, &event);
         return;
     }
     if (tracee->watchpoints.count)
@@ -51,7 +51,7 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
         examine_at_free(capture, record, stack.stack);
     if (record->ticket)
         capture_answer(capture, record, 0);
-    capture_emit(capture, event);
+    capture_emit_in_place(capture, &event);
 }
 
 static void handle_new_code(struct capture *capture, struct tracee *tracee, const struct hw_record *record,

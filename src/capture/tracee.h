@@ -103,6 +103,8 @@ struct capture {
 
 /* Stamps the event with the latest time seen. */
 void capture_emit(struct capture *capture, struct event event);
+/* For the hot path: copying an event that has just been filled in stalls the processor. */
+void capture_emit_in_place(struct capture *capture, struct event *event);
 void capture_advance(struct capture *capture, uint64_t clock);
 void capture_blind_spot(struct capture *capture, const char *format, ...) PRINTF_LIKE(2, 3);
 /* What came before, in this process, cannot be trusted. */

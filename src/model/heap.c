@@ -1,5 +1,7 @@
 #include "model/heap.h"
 
+#define LIVES_PREFETCHED 8
+
 void heap_books_free(struct heap_books *books)
 {
     profile_free(&books->profile);
@@ -105,6 +107,7 @@ void heap_release(struct heap *heap, struct heap_books *books, const struct even
         books->lives = must_alloc(LIVES_KEPT * sizeof(*books->lives));
     books->last_life += books->last_life == UINT32_MAX ? 2 : 1;
     struct life *life = &books->lives[books->last_life % LIVES_KEPT];
+    __builtin_prefetch(&books->lives[(books->last_life + LIVES_PREFETCHED) % LIVES_KEPT], 1);
     *life = (struct life){event->address, *block,     books->last_life,
                           event->stack,   event->tid, (uint32_t)(event->time / TICK)};
     end_life(heap, books, event->address, block, how_it_ended(life));
