@@ -2,6 +2,7 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -288,6 +289,15 @@ static struct batch *gather_batch(struct probes *probes, struct modules *modules
     return batch;
 }
 
+/* Each breakpoint takes the target's mmap lock for writing. A held thread gives up its CPU only while it has
+ * that lock for reading, and the kernel makes a writer wait out a tick for such readers, unless it is a
+ * real-time task. Returns whether we have become one. */
+static bool outrank_held_threads(const struct kernel *kernel)
+{
+    return kernel->control->waiters && sched_getscheduler(0) == SCHED_OTHER &&
+           !sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
+}
+
 bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct modules *modules)
 {
     bool is_any = modules->unprobed.count;
@@ -295,8 +305,11 @@ bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct m
         /* Before the first batch, no thread can be waiting for us. */
         turns_claim(&probes->turns, !probes->batches.count);
         struct batch *batch = gather_batch(probes, modules);
+        bool is_real_time = outrank_held_threads(kernel);
         bool is_live = start_batch(probes, batch, kernel, modules->catalog);
         int error = errno;
+        if (is_real_time)
+            sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
         vec_each(file, &batch->files) {
             (*file)->is_probed = is_live;
             if (!is_live)

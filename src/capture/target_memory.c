@@ -11,10 +11,16 @@ void target_memory_free(struct target_memory *memory)
 
 static const struct hw_chunk *find_chunk(struct target_memory *memory, uint64_t start)
 {
-    for (size_t i = 0, at = memory->last_copy; i < memory->copy_count;
-         i++, at = at + 1 < memory->copy_count ? at + 1 : 0)
-        if (memory->copies[at].address == start)
-            return &memory->copies[memory->last_copy = at];
+    /* A stack's chunks lie in order, so the last one found tells where to look first. */
+    size_t guess = memory->copy_count
+                       ? memory->last_copy +
+                             (size_t)((int64_t)(start - memory->copies[memory->last_copy].address) / HW_CHUNK)
+                       : 0;
+    if (guess < memory->copy_count && memory->copies[guess].address == start)
+        return &memory->copies[memory->last_copy = guess];
+    for (size_t i = 0; i < memory->copy_count; i++)
+        if (memory->copies[i].address == start)
+            return &memory->copies[memory->last_copy = i];
     if (!memory->tid)
         return NULL;
 
@@ -30,6 +36,13 @@ static const struct hw_chunk *find_chunk(struct target_memory *memory, uint64_t 
 
 bool target_read(struct target_memory *memory, uint64_t address, void *to, size_t size)
 {
+    /* Unwinding reads little else, and a copy of a fixed size needs no call. */
+    if (size == sizeof(uint64_t) && address % size == 0 && address >= HW_CHUNK) {
+        const struct hw_chunk *chunk = find_chunk(memory, address - address % HW_CHUNK);
+        if (chunk)
+            memcpy(to, chunk->bytes + address % HW_CHUNK, sizeof(uint64_t));
+        return chunk;
+    }
     for (size_t done = 0, length; done < size; done += length) {
         size_t offset = (address + done) % HW_CHUNK;
         const struct hw_chunk *chunk =

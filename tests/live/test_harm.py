@@ -215,6 +215,13 @@ def test_on_one_cpu(lab, heap_bugs):
     assert "double-free" in result.stderr and "blind spot" not in result.stderr
 
 
+def test_the_tracer_is_real_time_only_while_it_adds_probes(lab):
+    script = "import ctypes; print('ready', flush=True); input(); ctypes.CDLL('libtbbmalloc.so.2'); print('loaded', flush=True); input()"
+    target, tracer = lab.begin("attach", [PYTHON, "-c", script])
+    target.await_text(target.out, "loaded")
+    assert os.sched_getscheduler(tracer.pid) == os.sched_getscheduler(target.pid) == os.SCHED_OTHER
+
+
 def test_under_gdb(lab, heap_bugs):
     report = lab.trace("run", ["gdb", "-q", "-nx", "-batch", "-ex", "break twice", "-ex", "run", "-ex", "continue", "--args", heap_bugs(), "twice"])
     assert "twice () at" in report.stdout and "SIGABRT" in report.stdout
