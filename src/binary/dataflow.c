@@ -131,11 +131,11 @@ static void follow_result(step_vec *steps)
 step_vec dataflow_of(const struct binary *binary, const instruction_vec *code, uint8_t argument)
 {
     step_vec steps = {0};
-    if (!code->count || code->count > MAX_STEPS)
+    if (code->count > MAX_STEPS)
         return steps;
     vec_each(instruction, code)
         vec_push(&steps, (struct step){.instruction = *instruction});
-    if (link_steps(binary, &steps) && follow_argument(&steps, argument))
+    if (steps.items && link_steps(binary, &steps) && follow_argument(&steps, argument))
         follow_result(&steps);
     else
         vec_free(&steps);

@@ -37,7 +37,7 @@ static uint8_t *marks_of(const struct plan *plan, const struct step *step)
 
 static bool is_new_to(struct plan *plan, const struct step *step, enum mark mark)
 {
-    if (!step || *marks_of(plan, step) & mark)
+    if (*marks_of(plan, step) & mark)
         return false;
     *marks_of(plan, step) |= mark;
     return true;
@@ -91,11 +91,11 @@ static struct hw_site *add_site(struct plan *plan, const struct step *step, enum
     return &plan->sites.items[plan->sites.count - 1].site;
 }
 
-// NOLINTBEGIN(misc-no-recursion): dataflow_of() bounds the steps, and each is visited once
-
+/* These recurse, but dataflow_of() bounds the steps and each is visited once. */
 static void find_whole_calls(struct plan *plan, const struct step *step)
 {
-    if (!is_new_to(plan, step, WITHOUT_CALLS) || step->instruction.flow == FLOW_CALL || !step->argument_in)
+    if (!step || !is_new_to(plan, step, WITHOUT_CALLS) || step->instruction.flow == FLOW_CALL ||
+        !step->argument_in)
         return;
     struct settled settled = settled_at(step);
     if (settled.result_in) {
@@ -109,7 +109,7 @@ static void find_whole_calls(struct plan *plan, const struct step *step)
 
 static void visit_reported(struct plan *plan, const struct step *step)
 {
-    if (!is_new_to(plan, step, REPORTED))
+    if (!step || !is_new_to(plan, step, REPORTED))
         return;
     visit_reported(plan, step->next);
     visit_reported(plan, step->target);
@@ -126,7 +126,7 @@ static void report_at(struct plan *plan, const struct step *step, struct hw_site
 
 static void visit_entered(struct plan *plan, const struct step *step)
 {
-    if (!is_new_to(plan, step, ENTERED) || step->result_in == NEVER_RETURNS)
+    if (!step || !is_new_to(plan, step, ENTERED) || step->result_in == NEVER_RETURNS)
         return;
     const struct instruction *instruction = &step->instruction;
     struct settled settled = settled_at(step);
@@ -160,7 +160,7 @@ static void enter_late(struct plan *plan, const struct step *step)
 static void visit_unseen(struct plan *plan, const struct step *step)
 {
     /* A call that fails or never returns has nothing to report. */
-    if (!is_new_to(plan, step, UNSEEN) || step->result_in & RESULT_IS_ZERO)
+    if (!step || !is_new_to(plan, step, UNSEEN) || step->result_in & RESULT_IS_ZERO)
         return;
     uint8_t marks = *marks_of(plan, step);
     if (marks & SEES_WHOLE_CALL) {
@@ -178,8 +178,6 @@ static void visit_unseen(struct plan *plan, const struct step *step)
     }
 }
 
-// NOLINTEND(misc-no-recursion)
-
 static void mark_approaches(struct plan *plan)
 {
     for (bool has_changed = true; has_changed;) {
@@ -195,7 +193,7 @@ site_vec fast_path_sites(struct binary *binary, const struct wanted_probe *probe
 {
     struct plan plan = {binary, probe,
                         .steps = dataflow_of(binary, code, argument_registers[probe->first_argument])};
-    if (!plan.steps.count)
+    if (!plan.steps.items)
         return plan.sites;
     plan.marks = must_alloc(plan.steps.count);
     find_whole_calls(&plan, plan.steps.items);
