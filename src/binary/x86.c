@@ -230,9 +230,22 @@ bool code_is_signal_return(const uint8_t *bytes, size_t size)
     return size >= sizeof(sigreturn) && !memcmp(bytes, sigreturn, sizeof(sigreturn));
 }
 
+/* OpenBLAS waits in a short loop that starts with eight NOPs. Padding is never jumped back to. */
+static bool has_loop_over_nops(const uint8_t *bytes, size_t size)
+{
+    static const uint8_t nops[] = {0x90, 0x90, 0x90, 0x90, 0x90, 0x90, 0x90, 0x90};
+    for (size_t end = 2; end <= size; end++) {
+        size_t back = 256U - bytes[end - 1];
+        if ((bytes[end - 2] & 0xf0) == 0x70 && back > sizeof(nops) && back <= MIN(end, 4 * sizeof(nops)) &&
+            !memcmp(bytes + end - back, nops, sizeof(nops)))
+            return true;
+    }
+    return false;
+}
+
 bool code_has_spin_hint(const uint8_t *bytes, size_t size)
 {
-    return memmem(bytes, size, "\xf3\x90", 2);
+    return memmem(bytes, size, "\xf3\x90", 2) || has_loop_over_nops(bytes, size);
 }
 
 bool code_is_breakpoint(uint8_t byte)

@@ -101,6 +101,12 @@ def test_slow_or_idle_is_not_hung(lab, hangs, how, scenario):
 
 
 @traced
+def test_a_childs_own_idle_pool_is_not_hung(lab, hangs, how):
+    report = lab.trace(how, [hangs, "idle_child_with_own_pool"], ["--hang-timeout", "200ms"])
+    assert (report.status, report.kinds) == (0, [])
+
+
+@traced
 @pytest.mark.parametrize("scenario", ["fork_in_once_alone", "spawn_in_once", "unrelated_crash"])
 def test_look_alikes(lab, hangs, how, scenario):
     report = lab.trace(how, [hangs, scenario])

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -288,6 +289,21 @@ static void idle_child()
         wait_for_work();
     });
 }
+// The child starts a pool of its own, then waits for something that has no part in it.
+static void idle_child_with_own_pool()
+{
+    pool_start();
+    fork_and_wait([] {
+        static sem_t woken;
+        sem_init(&woken, 0, 0);
+        pool_start();
+        signal(SIGALRM, [](int) { sem_post(&woken); });
+        alarm(2);
+        while (sem_wait(&woken))
+            continue;
+    });
+}
+
 static void idle_pool()
 {
     for (int i = 0; i < 3; i++)
@@ -320,20 +336,36 @@ static void forks_all_day()
 
 int main(int, char **arguments)
 {
-    static const scenario scenarios[] = {SCENARIO(lock_order),         SCENARIO(relock),
-                                         SCENARIO(join_holding),       SCENARIO(rwlock_order),
-                                         SCENARIO(once_order),         SCENARIO(guard_order),
-                                         SCENARIO(loader_order),       SCENARIO(child_mutex),
-                                         SCENARIO(child_rwlock),       SCENARIO(child_guard),
-                                         SCENARIO(child_pool),         SCENARIO(child_crash),
-                                         SCENARIO(unrelated_crash),    SCENARIO(prepare_blocks),
-                                         SCENARIO(prepare_spins),      SCENARIO(child_handler_spins),
-                                         SCENARIO(fork_in_own_once),   SCENARIO(fork_in_own_once_and_stay),
-                                         SCENARIO(fork_in_own_static), SCENARIO(fork_in_constructor),
-                                         SCENARIO(fork_during_once),   SCENARIO(fork_during_constructor),
-                                         SCENARIO(fork_in_once_alone), SCENARIO(spawn_in_once),
-                                         SCENARIO(slow_holder),        SCENARIO(idle_child),
-                                         SCENARIO(idle_pool),          SCENARIO(shared_mutex),
-                                         SCENARIO(forks_all_day),      {}};
+    static const scenario scenarios[] = {SCENARIO(lock_order),
+                                         SCENARIO(relock),
+                                         SCENARIO(join_holding),
+                                         SCENARIO(rwlock_order),
+                                         SCENARIO(once_order),
+                                         SCENARIO(guard_order),
+                                         SCENARIO(loader_order),
+                                         SCENARIO(child_mutex),
+                                         SCENARIO(child_rwlock),
+                                         SCENARIO(child_guard),
+                                         SCENARIO(child_pool),
+                                         SCENARIO(child_crash),
+                                         SCENARIO(unrelated_crash),
+                                         SCENARIO(prepare_blocks),
+                                         SCENARIO(prepare_spins),
+                                         SCENARIO(child_handler_spins),
+                                         SCENARIO(fork_in_own_once),
+                                         SCENARIO(fork_in_own_once_and_stay),
+                                         SCENARIO(fork_in_own_static),
+                                         SCENARIO(fork_in_constructor),
+                                         SCENARIO(fork_during_once),
+                                         SCENARIO(fork_during_constructor),
+                                         SCENARIO(fork_in_once_alone),
+                                         SCENARIO(spawn_in_once),
+                                         SCENARIO(slow_holder),
+                                         SCENARIO(idle_child),
+                                         SCENARIO(idle_pool),
+                                         SCENARIO(idle_child_with_own_pool),
+                                         SCENARIO(shared_mutex),
+                                         SCENARIO(forks_all_day),
+                                         {}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -38,6 +38,14 @@ TEST(only_what_every_kernel_emulates_counts)
     assert_int_equal(decode("\x48\x85\xff", 3).written, 0);
 }
 
+TEST(a_loop_over_nops_is_a_spin_and_padding_is_not)
+{
+    uint8_t code[] = "\x90\x90\x90\x90\x90\x90\x90\x90\x48\x8b\x03\x48\x85\xc0\x74\xf0";
+    assert_true(code_has_spin_hint(code, sizeof(code) - 1));
+    code[15] += 8;
+    assert_false(code_has_spin_hint(code, sizeof(code) - 1));
+}
+
 TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
 {
     static const char *const files[] = {LIBRARIES "libc.so.6", LIBRARIES "libtcmalloc_minimal.so.4",
