@@ -98,10 +98,9 @@ find_absent_worker(const struct wait_graph *graph, const struct thread_view *thr
     uint32_t site = stack_skip_runtime(catalog, thread->stack);
     const struct thread_view *worker = scene_find_worker(scene, stack_frame(catalog, site)->module);
     /* A worker that the child has started for itself is merely idle. */
-    const struct thread *own = map_get_pointer(&graph->process->threads, thread->tid);
-    if (own && own->runtime && own->runtime == stack_frame(catalog, site)->module &&
+    if (worker && thread->tid != graph->process->pid && thread->runtime == worker->runtime &&
         thread->wait != WAIT_SPIN)
-        return NULL;
+        worker = NULL;
     /* One library's parallel code may spin on a pool that another provides, further down the stack. */
     for (uint32_t at = site; at && !worker && thread->wait == WAIT_SPIN; at = stack_caller(catalog, at))
         if (!(stack_module_flags(catalog, at) & (MODULE_PROGRAM | MODULE_INTERPRETER)))

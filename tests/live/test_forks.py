@@ -100,7 +100,7 @@ def test_slow_or_idle_is_not_hung(lab, hangs, how, scenario):
     assert (report.status, report.tool_status, report.kinds) == (0, 0, [])
 
 
-@traced
+@every_way
 def test_a_childs_own_idle_pool_is_not_hung(lab, hangs, how):
     report = lab.trace(how, [hangs, "idle_child_with_own_pool"], ["--hang-timeout", "200ms"])
     assert (report.status, report.kinds) == (0, [])
