@@ -70,15 +70,15 @@ static struct hw_site *add_site(struct plan *plan, const struct step *step, enum
     uint64_t address = step->instruction.address;
     struct unwind_rule rule = binary_table_rule(plan->binary, address);
     int64_t saved_bp = rule.saved[HW_RBP] ? -(int64_t)rule.saved[HW_RBP] - 8 : 0;
-    plan->has_failed |= rule.kind != UNWIND_FRAME || rule.base != HW_RSP || rule.is_indirect ||
-                        rule.offset != step->frame_size + 8 || saved_bp < 0 || saved_bp > UINT8_MAX ||
-                        saved_bp % 8;
+    plan->has_failed |=
+        !rule_has_frame_size(&rule, step->frame_size) || saved_bp < 0 || saved_bp > UINT8_MAX || saved_bp % 8;
     vec_each(site, &plan->sites)
         plan->has_failed |= site->address == address;
 
     struct probe_site site = {address, plain_site(role, HW_SITE_MID_FUNCTION), NULL};
     site.site.frame_size = (uint16_t)step->frame_size;
     if (role == HW_ROLE_ALLOC) {
+        *marks_of(plan, step) |= HAS_ENTRY;
         plan->has_failed |= !step->argument_in;
         site.allocator = plan->probe->allocator;
         site.site.flags = plan->probe->site_flags;
@@ -147,7 +147,6 @@ static void visit_entered(struct plan *plan, const struct step *step)
 static void enter_late(struct plan *plan, const struct step *step)
 {
     struct hw_site *site = add_site(plan, step, HW_ROLE_ALLOC);
-    *marks_of(plan, step) |= HAS_ENTRY;
     if (!step->frame_size && !plan->probe->may_throw) {
         site->flags |= HW_SITE_RETURN_PROBE;
     } else {
@@ -166,7 +165,6 @@ static void visit_unseen(struct plan *plan, const struct step *step)
     if (marks & SEES_WHOLE_CALL) {
         struct hw_site *site = add_site(plan, step, HW_ROLE_ALLOC);
         site->flags |= HW_SITE_HAS_RESULT;
-        *marks_of(plan, step) |= HAS_ENTRY;
         report_at(plan, step, site);
         visit_unseen(plan, settled_at(step).other);
     } else if (!(marks & LEADS_TO_WHOLE_CALL) && step->instruction.is_emulated) {

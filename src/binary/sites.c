@@ -92,8 +92,7 @@ static bool is_jump_target(const instruction_vec *code, uint64_t address)
 static bool tables_agree(struct binary *binary, uint64_t address, uint32_t frame_size)
 {
     struct unwind_rule rule = binary_table_rule(binary, address);
-    return rule.kind == UNWIND_UNKNOWN || (rule.kind == UNWIND_FRAME && rule.base == HW_RSP &&
-                                           !rule.is_indirect && rule.offset == (int32_t)frame_size + 8);
+    return rule.kind == UNWIND_UNKNOWN || rule_has_frame_size(&rule, (int32_t)frame_size);
 }
 
 /* The first emulated instruction that every call passes once, with its arguments and its caller's frame

@@ -29,6 +29,13 @@ struct unwind_rule {
     ((struct unwind_rule){                                                                                   \
         .kind = UNWIND_FRAME, .base = HW_RBP, .offset = 16, .is_guessed = true, .saved[HW_RBP] = -16})
 
+/* Whether the return address lies `frame_size` bytes above the stack pointer. */
+static inline bool rule_has_frame_size(const struct unwind_rule *rule, int32_t frame_size)
+{
+    return rule->kind == UNWIND_FRAME && rule->base == HW_RSP && !rule->is_indirect &&
+           rule->offset == frame_size + 8;
+}
+
 /* Whether the row of the tables that covers the byte before `address` covers `address` too. */
 bool binary_rule_goes_on(struct binary *binary, uint64_t address);
 struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address);

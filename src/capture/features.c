@@ -20,6 +20,16 @@
 #include "capture/tracefs.h"
 #include "records.h"
 
+static bool is_listed(const char *list, const char *name)
+{
+    for (size_t length; list && *list; list += length + (list[length] == ',')) {
+        length = strcspn(list, ",");
+        if (length == strlen(name) && !strncmp(list, name, length))
+            return true;
+    }
+    return false;
+}
+
 static bool has_privileges(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -57,8 +67,7 @@ static bool has_tracefs(void)
 
 static bool has_perf_events(void)
 {
-    int fd = perf_event_open(
-        (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, 0);
+    int fd = perf_event_open_dummy(0);
     file_close(fd);
     return fd >= 0;
 }
@@ -131,7 +140,7 @@ static bool has_cheap_traps(void)
     char *state = file_read("/sys/devices/system/cpu/vulnerabilities/meltdown", HW_PAGE, NULL);
     bool is_isolated = state && strstr(state, "PTI");
     free(state);
-    return !is_isolated;
+    return !is_isolated || is_listed(getenv("HEAPWARDEN_WITH"), FEATURE_CHEAP_TRAPS);
 }
 
 const struct feature features[] = {
@@ -162,16 +171,6 @@ const struct feature features[] = {
     {0},
 };
 
-static bool is_listed(const char *list, const char *name)
-{
-    for (size_t length; list && *list; list += length + (list[length] == ',')) {
-        length = strcspn(list, ",");
-        if (length == strlen(name) && !strncmp(list, name, length))
-            return true;
-    }
-    return false;
-}
-
 bool feature_is_disabled(const char *name)
 {
     return is_listed(getenv("HEAPWARDEN_WITHOUT"), name);
@@ -179,10 +178,7 @@ bool feature_is_disabled(const char *name)
 
 bool feature_is_present(const struct feature *feature)
 {
-    /* The one feature that is a matter of speed alone. */
-    bool is_forced =
-        feature->is_present == has_cheap_traps && is_listed(getenv("HEAPWARDEN_WITH"), feature->name);
-    return !feature_is_disabled(feature->name) && (is_forced || feature->is_present());
+    return !feature_is_disabled(feature->name) && feature->is_present();
 }
 
 bool features_have(const char *name)

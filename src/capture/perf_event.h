@@ -12,3 +12,10 @@ static inline int perf_event_open(struct perf_event_attr attr, uint32_t tid)
     attr.size = sizeof(attr);
     return (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
 }
+
+/* An event that counts nothing, and is not inherited. */
+static inline int perf_event_open_dummy(uint32_t tid)
+{
+    return perf_event_open(
+        (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, tid);
+}

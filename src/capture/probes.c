@@ -52,8 +52,7 @@ void probes_pin(struct probes *probes, uint32_t pid)
 {
     if (probes->events_stay_put || map_get(&probes->pins, pid))
         return;
-    int fd = perf_event_open(
-        (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}, pid);
+    int fd = perf_event_open_dummy(pid);
     if (fd >= 0)
         map_put(&probes->pins, pid)->value = (uint64_t)fd + 1;
 }

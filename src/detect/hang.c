@@ -89,6 +89,11 @@ static void report_hung_fork(const struct wait_graph *graph, const struct thread
     finding_publish(graph->analysis, finding);
 }
 
+static bool is_general_code(const struct catalog *catalog, uint32_t stack)
+{
+    return stack_module_flags(catalog, stack) & (MODULE_PROGRAM | MODULE_INTERPRETER);
+}
+
 /* A thread of the pool that `thread` seems to wait for, which only the parent has. */
 static const struct thread_view *
 find_absent_worker(const struct wait_graph *graph, const struct thread_view *thread, const struct event *look)
@@ -97,17 +102,18 @@ find_absent_worker(const struct wait_graph *graph, const struct thread_view *thr
     const struct fork_scene *scene = graph->process->origin;
     uint32_t site = stack_skip_runtime(catalog, thread->stack);
     const struct thread_view *worker = scene_find_worker(scene, stack_frame(catalog, site)->module);
-    /* A worker that the child has started for itself is merely idle. */
-    if (worker && thread->tid != graph->process->pid && thread->runtime == worker->runtime &&
-        thread->wait != WAIT_SPIN)
+    if (thread->wait == WAIT_SPIN) {
+        /* One library's parallel code may spin on a pool that another provides, further down the stack. */
+        for (uint32_t at = site; at && !worker; at = stack_caller(catalog, at))
+            if (!is_general_code(catalog, at))
+                worker = scene_find_worker(scene, stack_frame(catalog, at)->module);
+    } else if (worker && thread->tid != graph->process->pid && thread->runtime == worker->runtime) {
+        /* A worker that the child has started for itself is merely idle. */
         worker = NULL;
-    /* One library's parallel code may spin on a pool that another provides, further down the stack. */
-    for (uint32_t at = site; at && !worker && thread->wait == WAIT_SPIN; at = stack_caller(catalog, at))
-        if (!(stack_module_flags(catalog, at) & (MODULE_PROGRAM | MODULE_INTERPRETER)))
-            worker = scene_find_worker(scene, stack_frame(catalog, at)->module);
+    }
     /* The program's own code also waits when it is merely idle. Bare futexes and spinning are a pool's. */
-    bool is_general_code = stack_module_flags(catalog, site) & (MODULE_PROGRAM | MODULE_INTERPRETER);
-    if (worker && (!is_general_code || thread->wait == WAIT_FUTEX || thread->wait == WAIT_SPIN))
+    if (worker &&
+        (!is_general_code(catalog, site) || thread->wait == WAIT_FUTEX || thread->wait == WAIT_SPIN))
         return worker;
     if (!(look->flags & LOOK_SIGNALLED_ABSENT_THREAD))
         return NULL;

@@ -12,10 +12,10 @@
 
 #define LIBRARIES "/usr/lib/x86_64-linux-gnu/"
 
-static struct binary *open_binary(const char *path)
+static struct binary *open_binary(const char *path, struct probe_policy policy)
 {
     const char *problem;
-    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), (struct probe_policy){0}, &problem);
+    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), policy, &problem);
     assert_non_null(binary);
     return binary;
 }
@@ -51,7 +51,7 @@ TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
     static const char *const files[] = {LIBRARIES "libc.so.6", LIBRARIES "libtcmalloc_minimal.so.4",
                                         LIBRARIES "libjemalloc.so.2", LIBRARIES "libmimalloc.so.2"};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
-        struct binary *binary = open_binary(files[i]);
+        struct binary *binary = open_binary(files[i], (struct probe_policy){0});
         size_t heap_sites = 0;
         vec_each(site, &binary->sites) {
             struct instruction instruction;
@@ -69,8 +69,7 @@ TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
 
 static size_t count_whole_call_sites(const char *path, struct probe_policy policy)
 {
-    const char *problem;
-    struct binary *binary = binary_open(open(path, O_RDONLY | O_CLOEXEC), policy, &problem);
+    struct binary *binary = open_binary(path, policy);
     size_t count = 0;
     vec_each(site, &binary->sites)
         count += site->site.flags & HW_SITE_HAS_RESULT && site->site.size != site->site.pointer;
@@ -92,7 +91,7 @@ TEST(fast_paths_are_found_where_the_size_survives)
 
 TEST(guessed_rules_agree_with_the_tables)
 {
-    struct binary *binary = open_binary(LIBRARIES "libc.so.6");
+    struct binary *binary = open_binary(LIBRARIES "libc.so.6", (struct probe_policy){0});
     size_t agreed = 0, tried = 0;
     vec_each(mark, &binary->marks) {
         struct instruction at = {.next = mark->start};
