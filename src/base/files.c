@@ -16,9 +16,23 @@
 #define PROC_FILE_LIMIT (256 << 20)
 #define TYPED_FILE_LIMIT (1 << 20)
 
+static _Atomic uint64_t shortages;
+
+int descriptor_checked(int fd)
+{
+    if (fd < 0 && (errno == EMFILE || errno == ENFILE))
+        shortages++;
+    return fd;
+}
+
+uint64_t descriptor_shortages(void)
+{
+    return shortages;
+}
+
 char *file_read(const char *path, size_t limit, size_t *size)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int fd = descriptor_checked(open(path, O_RDONLY | O_CLOEXEC));
     if (fd < 0)
         return NULL;
     byte_vec bytes = {0};
@@ -75,7 +89,7 @@ int file_open_regular(int root, const char *path)
     struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     int handle =
         root < 0 ? open(path, O_PATH | O_CLOEXEC) : (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
-    if (handle < 0)
+    if (descriptor_checked(handle) < 0)
         return -1;
     struct stat status;
     char again[40];
@@ -83,7 +97,7 @@ int file_open_regular(int root, const char *path)
     snprintf(again, sizeof(again), "/proc/self/fd/%d", handle);
     errno = EINVAL;
     if (!fstat(handle, &status) && S_ISREG(status.st_mode))
-        fd = open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        fd = descriptor_checked(open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     file_close(handle);
     return fd;
 }
@@ -94,6 +108,33 @@ void file_close(int fd)
     if (fd >= 0)
         close(fd);
     errno = error;
+}
+
+void file_give_to_sudo_user(int fd)
+{
+    const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
+    long uid, gid;
+    if (!geteuid() && user && group && text_parse_integer(user, 0, UINT32_MAX - 1, &uid) &&
+        text_parse_integer(group, 0, UINT32_MAX - 1, &gid) &&
+        fchownat(fd, "", (uid_t)uid, (gid_t)gid, AT_EMPTY_PATH))
+        log_note("an output file stays root's: %s", strerror(errno));
+}
+
+int file_create(int directory, const char *path, int flags, mode_t mode)
+{
+    /* A file that is there already keeps its owner, or a link could get the user any file of root's. */
+    int fd = openat(directory, path, flags | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd >= 0)
+        file_give_to_sudo_user(fd);
+    return fd < 0 && errno == EEXIST ? openat(directory, path, flags | O_CREAT | O_CLOEXEC, mode) : fd;
+}
+
+void file_reserve_standard_streams(void)
+{
+    /* Closed on exec, so that the target of `run` starts as it would have. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR | O_CLOEXEC) != fd)
+            log_fatal("cannot open /dev/null in place of a closed standard stream");
 }
 
 bool text_read_lines(const char *name, char *text, size_t size, line_reader *take, void *context)

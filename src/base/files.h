@@ -1,6 +1,8 @@
 /* Reading and writing whole files. Failures leave their cause in errno. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/memory.h"
 
 /* NUL-terminated, or NULL; EFBIG beyond `limit`. Works on /proc, where sizes are unknown. */
@@ -12,6 +14,15 @@ bool file_write_all(int fd, const void *bytes, size_t size);
  * With a `root` descriptor, the path and its symbolic links stay inside that directory; -1 for none. */
 int file_open_regular(int root, const char *path);
 void file_close(int fd);
+/* As open() with O_CREAT. A file that this creates under sudo belongs to the user who called sudo. */
+int file_create(int directory, const char *path, int flags, mode_t mode);
+void file_give_to_sudo_user(int fd);
+/* A file that took the number of a closed standard stream would get that stream's text. */
+void file_reserve_standard_streams(void);
+
+/* Passes on the result of any call that makes a descriptor, and counts it if there was none left. */
+int descriptor_checked(int fd);
+uint64_t descriptor_shortages(void);
 
 /* Calls `take` for each line of a file that a person typed, trimmed, without blank lines and `#` comments.
  * `take` returns what is wrong with the line (from malloc) or NULL. Errors are logged. */

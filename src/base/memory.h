@@ -42,6 +42,18 @@ void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
     } while (0)
 #define vec_each(item, vec)                                                                                  \
     for (__typeof__((vec)->items[0]) *item = (vec)->items; item && item < (vec)->items + (vec)->count; item++)
+#define vec_insert(vec, index, ...)                                                                          \
+    do {                                                                                                     \
+        size_t at_ = (index);                                                                                \
+        vec_reserve(vec, (vec)->count + 1);                                                                  \
+        memmove((vec)->items + at_ + 1, (vec)->items + at_, ((vec)->count++ - at_) * sizeof(*(vec)->items)); \
+        (vec)->items[at_] = __VA_ARGS__;                                                                     \
+    } while (0)
+
+#define vec_remove_at(vec, index)                                                                            \
+    memmove((vec)->items + (index), (vec)->items + (index) + 1,                                              \
+            (--(vec)->count - (index)) * sizeof(*(vec)->items))
+
 /* Does not keep the order. */
 #define vec_remove(vec, item) (*(item) = (vec)->items[--(vec)->count])
 #define vec_sort(vec, compare)                                                                               \

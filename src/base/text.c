@@ -133,6 +133,17 @@ struct short_text text_bytes(uint64_t bytes)
     return out;
 }
 
+struct short_text text_signal(uint64_t number)
+{
+    struct short_text name;
+    const char *abbreviation = sigabbrev_np((int)number);
+    if (abbreviation)
+        snprintf(name.text, sizeof(name.text), "SIG%s", abbreviation);
+    else
+        snprintf(name.text, sizeof(name.text), "signal %d", (int)number);
+    return name;
+}
+
 const char *text_plural(uint64_t count)
 {
     return count == 1 ? "" : "s";

@@ -24,6 +24,8 @@ struct short_text {
 
 /* "1.5 MiB" */
 struct short_text text_bytes(uint64_t bytes);
+/* "SIGSEGV" */
+struct short_text text_signal(uint64_t number);
 const char *text_plural(uint64_t count);
 
 /* "2", "1.5s", "500ms", "2m", "1h", "7d" */

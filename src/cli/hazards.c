@@ -116,7 +116,8 @@ static void check_copies(struct checkup *checkup, uint32_t flags, const char *wh
     char *modules = NULL;
     size_t count = 0;
     vec_each(mapping, &checkup->process->space->mappings) {
-        uint32_t has = catalog_module(checkup->catalog, mapping->module)->flags & flags;
+        uint32_t has =
+            mapping->is_later_part ? 0 : catalog_module(checkup->catalog, mapping->module)->flags & flags;
         if (has)
             list_module(checkup, &modules, &count, mapping->module);
         if (has & (MODULE_GNU_OPENMP | MODULE_LLVM_OPENMP) && count <= NAMES_SHOWN)

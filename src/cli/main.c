@@ -1,11 +1,13 @@
 #include <string.h>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "cli/options.h"
+#include "cli/reporter.h"
 
 static const struct command commands[] = {
     {"run", COMMAND_RUN, "-- CMD...", "Start CMD, and trace it and its descendants.", command_run},
-    {"attach", COMMAND_ATTACH, "PID...", "Trace running processes and their new children.", command_attach},
+    {"attach", COMMAND_ATTACH, "PID...", "Trace running processes and their descendants.", command_attach},
     {"inspect", COMMAND_INSPECT, "PID", "Explain why a process or a descendant hangs, without stopping it.",
      command_inspect},
     {"watch", COMMAND_WATCH, "", "Watch every process for crashes and hangs, and sample within a budget.",
@@ -36,11 +38,14 @@ static int execute(const struct command *command, char **arguments)
         status = options.wants_help ? EXIT_CLEAN : command->execute(&options);
     }
     options_free(&options);
-    return status;
+    bool owns_stdout = command->id != COMMAND_RUN;
+    return owns_stdout && status != EXIT_TOOL_FAILED && !output_close(stdout, "the report") ? EXIT_TOOL_FAILED
+                                                                                            : status;
 }
 
 int main(int count, char **arguments)
 {
+    file_reserve_standard_streams();
     if (count < 2) {
         print_usage(stderr);
         return EXIT_TOOL_FAILED;

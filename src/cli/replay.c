@@ -60,10 +60,12 @@ static bool read_all(struct replay *replay)
     bool ok = true;
     vec_each(path, &replay->reporter.options->operands) {
         struct reader *reader = ok ? reader_open(*path) : NULL;
-        ok = reader && reader_replay(reader, replay->reporter.catalog,
-                                     (struct event_sink){take_event, replay}, show_progress);
+        do {
+            ok = reader && reader_replay(reader, replay->reporter.catalog,
+                                         (struct event_sink){take_event, replay}, show_progress);
+            analysis_end_session(replay->reporter.analysis);
+        } while (ok && reader_has_more(reader));
         reader_close(reader);
-        analysis_end_session(replay->reporter.analysis);
     }
     if (replay->has_shown_progress)
         fputs("\r\033[K", stderr);
@@ -133,7 +135,7 @@ int replay(const struct options *options, const struct export_format *format, co
     struct replay replay = {.format = format, .next_progress = clock_now() + PROGRESS_DELAY};
     int status = EXIT_TOOL_FAILED;
     FILE *out = NULL;
-    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option, "we"))))
+    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option, false))))
         status = run_replay(&replay, out);
     if (out && !output_close(out, path))
         status = EXIT_TOOL_FAILED;

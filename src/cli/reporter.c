@@ -1,17 +1,22 @@
 #include "cli/reporter.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "output/json_report.h"
 
 /* The JSON has them all. */
 #define LEAKS_IN_TEXT 20
 
-FILE *output_open(const char *path, const char *option, const char *mode)
+FILE *output_open(const char *path, const char *option, bool appends)
 {
-    FILE *file = strcmp(path, "-") != 0 ? fopen(path, mode) : stdout;
+    if (!strcmp(path, "-"))
+        return stdout;
+    int fd = file_create(AT_FDCWD, path, O_WRONLY | (appends ? O_APPEND : O_TRUNC), 0666);
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
     if (!file)
         log_error("cannot write %s: %s; give %s a path in a writable directory", path, strerror(errno),
                   option);
@@ -62,7 +67,7 @@ bool reporter_open(struct reporter *reporter, const struct options *options)
     reporter->analysis =
         analysis_new(reporter->catalog, (struct analysis_listener){on_found, on_occurred, reporter});
     if ((options->suppressions && !suppressions_read(options->suppressions, &reporter->suppressions)) ||
-        (options->json && !(reporter->json = output_open(options->json, "--json", "we"))))
+        (options->json && !(reporter->json = output_open(options->json, "--json", false))))
         return false;
     bool is_stdout_taken = options->command == COMMAND_RUN || reporter->json == stdout ||
                            (options->html && !strcmp(options->html, "-"));
@@ -104,6 +109,27 @@ void reporter_take(void *context, const struct event *event)
     }
 }
 
+static void put_unused_suppressions(const struct reporter *reporter, const string_vec *unused)
+{
+    vec_each(line, unused) {
+        text_put(&reporter->text, STYLE_PLAIN, "heapwarden: the suppression `%s` matched nothing", *line);
+        text_end_line(&reporter->text);
+    }
+}
+
+static bool finish_json(struct reporter *reporter, const string_vec *unused_suppressions)
+{
+    FILE *json = reporter->json;
+    json_object *summary = json_summary(reporter->analysis);
+    if (reporter->options->suppressions)
+        json_add_strings(summary, "unused_suppressions", unused_suppressions);
+    if (reporter->is_deferred)
+        json_put_line(json, json_profile(reporter->analysis->model));
+    json_put_line(json, summary);
+    reporter->json = NULL;
+    return output_close(json, reporter->options->json);
+}
+
 bool reporter_finish(struct reporter *reporter)
 {
     struct analysis *analysis = reporter->analysis;
@@ -121,17 +147,14 @@ bool reporter_finish(struct reporter *reporter)
     if (reporter->is_deferred)
         text_put_profile(&reporter->text, analysis->model);
     show_blind_spots(reporter);
-    if (reporter->text.out)
+    string_vec unused = suppressions_unused(&reporter->suppressions);
+    if (reporter->text.out) {
+        put_unused_suppressions(reporter, &unused);
         text_put_summary(&reporter->text, analysis, reporter->has_probes);
-
-    FILE *json = reporter->json;
-    if (!json)
-        return true;
-    if (reporter->is_deferred)
-        json_put_line(json, json_profile(analysis->model));
-    json_put_line(json, json_summary(analysis));
-    reporter->json = NULL;
-    return output_close(json, reporter->options->json);
+    }
+    bool ok = !reporter->json || finish_json(reporter, &unused);
+    string_vec_free(&unused);
+    return ok;
 }
 
 bool reporter_has_errors(const struct reporter *reporter)

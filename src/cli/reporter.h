@@ -32,5 +32,5 @@ bool reporter_has_errors(const struct reporter *reporter);
 int reporter_exit_status(const struct reporter *reporter);
 
 /* `-` is stdout. These two log a failure. */
-FILE *output_open(const char *path, const char *option, const char *mode);
+FILE *output_open(const char *path, const char *option, bool appends);
 bool output_close(FILE *file, const char *path);

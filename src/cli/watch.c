@@ -51,7 +51,7 @@ static bool start(struct watch *watch, const struct options *options)
 {
     if (options->cgroup && !(watch->cgroup = options_cgroup(options)))
         return false;
-    if (options->json && !(watch->json = output_open(options->json, "--json", "ae")))
+    if (options->json && !(watch->json = output_open(options->json, "--json", true)))
         return false;
     struct agent_settings settings = {.cgroup = watch->cgroup,
                                       .filter = options->filter,

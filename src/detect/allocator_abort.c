@@ -8,7 +8,8 @@ static void add_other_allocator(const struct catalog *catalog, const struct spac
                                 struct finding *finding)
 {
     vec_each(mapping, &space->mappings)
-        if (!space->heap.is_complete && catalog_module(catalog, mapping->module)->flags & MODULE_ALLOCATOR)
+        if (!space->heap.is_complete && !mapping->is_later_part &&
+            catalog_module(catalog, mapping->module)->flags & MODULE_ALLOCATOR)
             text_append(&finding->hint,
                         " %s is loaded beside libc, so this may be one allocator's block given to another.",
                         catalog_module_name(catalog, mapping->module));

@@ -9,7 +9,7 @@ static const struct mapping *find_newcomer(const struct space *space, uint32_t o
 {
     const struct mapping *first = space_find_allocator(space, owner),
                          *second = space_find_allocator(space, receiver);
-    if (first && first->load_stack && (!second || !second->load_stack || first > second))
+    if (first && first->load_stack && (!second || !second->load_stack || first->order > second->order))
         return first;
     return second && second->load_stack ? second : NULL;
 }

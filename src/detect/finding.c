@@ -13,6 +13,7 @@ const struct finding_kind_info finding_kinds[FINDING_KINDS] = {
     [FINDING_DEADLOCK] = {"deadlock", true},
     [FINDING_CUDA_AFTER_FORK] = {"cuda-after-fork", true},
     [FINDING_LEAK] = {"leak", false},
+    [FINDING_POSSIBLE_HANG] = {"possible-hang", false},
 };
 
 const char *const stack_role_keys[STACK_ROLES] = {

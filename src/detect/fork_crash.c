@@ -1,6 +1,7 @@
 /* fork-crash: a child dies inside a runtime whose threads or initializer the fork left behind. */
 #include <string.h>
 
+#include "base/text.h"
 #include "detect/detector.h"
 #include "detect/wait_graph.h"
 
@@ -43,9 +44,9 @@ void detect_fork_crash(struct analysis *analysis, const struct process *process,
 
     const char *runtime = catalog_module_name(catalog, module);
     finding->library = catalog_module_path(catalog, module);
-    finding->message = must_format("a forked child died of SIG%s in %s, whose %s stayed behind in process %u",
-                                   sigabbrev_np((int)event->size) ? sigabbrev_np((int)event->size) : "?",
-                                   runtime, worker ? "threads" : "running initializer", scene->parent);
+    finding->message = must_format("a forked child died of %s in %s, whose %s stayed behind in process %u",
+                                   text_signal(event->size).text, runtime,
+                                   worker ? "threads" : "running initializer", scene->parent);
     finding_set_stack(finding, STACK_MAIN, event->stack, "The child died");
     finding_set_stack(finding, STACK_FORK, scene->stack, "It was forked");
     if (worker) {

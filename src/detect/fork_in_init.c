@@ -2,21 +2,12 @@
 #include "base/text.h"
 #include "detect/detector.h"
 
-static const struct thread_view *find_view(const struct process *process, uint32_t tid)
-{
-    vec_each(view, &process->look)
-        if (view->tid == tid)
-            return view;
-    return NULL;
-}
-
 /* An exception from a constructor ends a dlopen unseen, and no word in memory tells. */
-static bool is_running(const struct catalog *catalog, const struct process *process,
+static bool is_running(const struct catalog *catalog, const struct thread_view *view,
                        const struct initializer *initializer)
 {
-    const struct thread_view *view = find_view(process, initializer->tid);
-    if (!view || initializer->kind != INIT_CONSTRUCTOR)
-        return view;
+    if (initializer->kind != INIT_CONSTRUCTOR)
+        return true;
     return initializer->module &&
            (view->wait == WAIT_NOTHING || stack_find_role(catalog, view->stack, FRAME_DLOPEN));
 }
@@ -42,7 +33,7 @@ static bool find_on_stack(const struct catalog *catalog, const struct thread_vie
 }
 
 static void report(struct analysis *analysis, const struct process *process, const struct fork_scene *scene,
-                   const struct initializer *initializer)
+                   const struct thread_view *view, const struct initializer *initializer)
 {
     struct catalog *catalog = analysis->catalog;
     uint64_t identity = hash_combine(stack_fingerprint(catalog, scene->stack, FINGERPRINT_FRAMES),
@@ -63,8 +54,7 @@ static void report(struct analysis *analysis, const struct process *process, con
                       "initializer. Run it before other threads start, or use posix_spawn.");
     } else {
         finding->message = must_format("%s forks while thread %u runs %s", forker, initializer->tid, what);
-        finding_set_stack(finding, STACK_OWNER, find_view(process, initializer->tid)->stack,
-                          "At the fork, thread %u was", initializer->tid);
+        finding_set_stack(finding, STACK_OWNER, view->stack, "At the fork, thread %u was", initializer->tid);
         finding->hint =
             must_copy("The child gets the initializer half done, with no thread to finish it. Fork "
                       "before it starts or after it ends, or use posix_spawn.");
@@ -76,17 +66,17 @@ static void report(struct analysis *analysis, const struct process *process, con
 void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *event)
 {
     const struct fork_scene *scene = process_thread(process, event->tid)->fork;
-    if (!scene)
+    if (!scene || scene->has_look)
         return;
     /* Initializers nest. One for each thread says enough. */
     vec_each(view, &process->look) {
         struct initializer chosen = {0};
         vec_each(initializer, &process->initializers)
-            if (initializer->tid == view->tid && is_running(analysis->catalog, process, initializer))
+            if (initializer->tid == view->tid && is_running(analysis->catalog, view, initializer))
                 chosen = *initializer;
         if (chosen.tid || (view->wait != WAIT_NOTHING || view->tid == scene->forker
                                ? find_on_stack(analysis->catalog, view, &chosen)
                                : false))
-            report(analysis, process, scene, &chosen);
+            report(analysis, process, scene, view, &chosen);
     }
 }

@@ -1,4 +1,4 @@
-/* fork-deadlock and deadlock, from one look at threads that have made no progress. */
+/* fork-deadlock, deadlock and possible-hang, from one look at threads that have made no progress. */
 #include "base/text.h"
 #include "detect/wait_graph.h"
 
@@ -10,20 +10,43 @@ static bool *reported_flag(const struct wait_graph *graph, const struct thread_v
     return &process_thread(graph->process, thread->tid)->is_hang_reported;
 }
 
+static bool mark_one_reported(const struct wait_graph *graph, const struct thread_view *thread)
+{
+    bool is_new = !*reported_flag(graph, thread);
+    *reported_flag(graph, thread) = true;
+    return is_new;
+}
+
 static void mark_reported(const struct wait_graph *graph, const struct thread_view *start)
 {
-    bool is_frozen = wait_graph_is_frozen(graph);
-    *reported_flag(graph, start) = true;
+    thread_list involved = {0};
+    for (const struct thread_view *at = start; at && mark_one_reported(graph, at);
+         at = wait_graph_is_stuck(graph, at) ? wait_graph_node(graph, at)->owner : NULL)
+        vec_push(&involved, at);
+    wait_graph_add_waiters(graph, &involved, mark_one_reported);
+    vec_free(&involved);
+    if (graph->is_frozen)
+        vec_each(thread, graph->threads)
+            mark_one_reported(graph, thread);
+}
+
+/* A warning must not keep a proof that comes later from being told. Returns whether it is the first. */
+static bool mark_warned(const struct wait_graph *graph, const struct thread_view *start)
+{
+    if (process_thread(graph->process, start->tid)->is_possible_hang_reported)
+        return false;
     vec_each(thread, graph->threads)
-        if (is_frozen || wait_graph_leads_to(graph, thread, start) ||
-            wait_graph_leads_to(graph, start, thread))
-            *reported_flag(graph, thread) = true;
+        process_thread(graph->process, thread->tid)->is_possible_hang_reported = true;
+    return true;
 }
 
 static struct finding *begin(const struct wait_graph *graph, const struct thread_view *thread,
                              enum finding_kind kind, uint64_t identity)
 {
-    mark_reported(graph, thread);
+    if (kind != FINDING_POSSIBLE_HANG)
+        mark_reported(graph, thread);
+    else if (!mark_warned(graph, thread))
+        return NULL;
     struct finding *finding = finding_begin(graph->analysis, graph->process, kind, identity);
     if (finding)
         finding->tid = thread->tid;
@@ -35,16 +58,30 @@ static uint64_t place_of(const struct wait_graph *graph, uint32_t stack)
     return stack_fingerprint(graph->analysis->catalog, stack, FINGERPRINT_FRAMES);
 }
 
-static bool is_fork_hung(const struct wait_graph *graph, const struct thread_view *forker)
+static bool is_busy(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    if (forker->stalled < graph->patience)
-        return false;
-    bool is_anyone_busy = false;
-    vec_each(thread, graph->threads)
-        is_anyone_busy |=
-            thread != forker && (thread->stalled < graph->patience || thread->wait == WAIT_SLEEP);
-    return !is_anyone_busy || wait_graph_leads_to(graph, forker, forker) ||
-           forker->stalled >= PATIENCE_WITH_BUSY_THREADS * graph->patience;
+    return thread->stalled < graph->patience || thread->wait == WAIT_SLEEP;
+}
+
+static bool is_fork_hung(const struct wait_graph *graph, const struct thread_view *forker,
+                         size_t busy_threads)
+{
+    return forker->stalled >= graph->patience &&
+           (busy_threads == is_busy(graph, forker) || wait_graph_node(graph, forker)->is_in_cycle ||
+            forker->stalled >= PATIENCE_WITH_BUSY_THREADS * graph->patience);
+}
+
+/* A signal handler may post a semaphore or wake a futex. It may not touch a mutex or a condition. */
+static bool signal_may_end(const struct thread_view *thread, const struct event *look)
+{
+    return look->flags & LOOK_HAS_SIGNAL_HANDLERS &&
+           (thread->wait == WAIT_SEMAPHORE || thread->wait == WAIT_FUTEX);
+}
+
+static void add_signal_caveat(struct finding *finding)
+{
+    if (finding->kind == FINDING_POSSIBLE_HANG)
+        text_append(&finding->message, "; this is no proof, because a signal handler could end the wait");
 }
 
 static char *hint_for_hung_fork(const struct catalog *catalog, uint32_t fork, bool is_in_initializer)
@@ -95,8 +132,8 @@ static bool is_general_code(const struct catalog *catalog, uint32_t stack)
 }
 
 /* A thread of the pool that `thread` seems to wait for, which only the parent has. */
-static const struct thread_view *
-find_absent_worker(const struct wait_graph *graph, const struct thread_view *thread, const struct event *look)
+static const struct thread_view *find_absent_worker(const struct wait_graph *graph,
+                                                    const struct thread_view *thread)
 {
     const struct catalog *catalog = graph->analysis->catalog;
     const struct fork_scene *scene = graph->process->origin;
@@ -112,24 +149,24 @@ find_absent_worker(const struct wait_graph *graph, const struct thread_view *thr
         worker = NULL;
     }
     /* The program's own code also waits when it is merely idle. Bare futexes and spinning are a pool's. */
-    if (worker &&
-        (!is_general_code(catalog, site) || thread->wait == WAIT_FUTEX || thread->wait == WAIT_SPIN))
-        return worker;
-    if (!(look->flags & LOOK_SIGNALLED_ABSENT_THREAD))
-        return NULL;
-    return scene_find_thread(scene, look->other);
+    bool is_pools_wait =
+        thread->wait == WAIT_SPIN ||
+        (thread->wait == WAIT_FUTEX && !(stack_module_flags(catalog, site) & MODULE_INTERPRETER));
+    return !is_general_code(catalog, site) || is_pools_wait ? worker : NULL;
 }
 
 static void report_hung_child(const struct wait_graph *graph, const struct thread_view *thread,
-                              const struct thread_view *worker)
+                              const struct thread_view *worker, bool is_proven)
 {
     struct catalog *catalog = graph->analysis->catalog;
     const struct fork_scene *scene = graph->process->origin;
-    struct finding *finding = begin(graph, thread, FINDING_FORK_DEADLOCK, place_of(graph, thread->stack));
+    struct finding *finding = begin(graph, thread, is_proven ? FINDING_FORK_DEADLOCK : FINDING_POSSIBLE_HANG,
+                                    place_of(graph, thread->stack));
     if (!finding)
         return;
     const struct thread_view *absent = worker ? worker : scene_find_thread(scene, thread->owner);
-    finding->message = must_format("a forked child hangs in %s, ", stack_culprit(catalog, thread->stack));
+    finding->message = must_format("a forked child %s in %s, ", is_proven ? "hangs" : "stands still",
+                                   stack_culprit(catalog, thread->stack));
     if (worker) {
         const char *runtime = catalog_module_name(catalog, worker->runtime);
         finding->library = catalog_module_path(catalog, worker->runtime);
@@ -145,6 +182,7 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
             must_copy("A child gets every lock as it was, without the thread that would release it. Take "
                       "the lock in a pthread_atfork handler, fork before threads start, or exec at once.");
     }
+    add_signal_caveat(finding);
     if (scene->stack)
         finding_set_stack(finding, STACK_MAIN, scene->stack, "Process %u forked", scene->parent);
     else
@@ -165,43 +203,59 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
     finding_publish(graph->analysis, finding);
 }
 
+/* What one pass over the threads shows. */
+struct outlook {
+    const struct event *look;
+    const struct thread_view
+        *signalled; /* a thread that the child has woken, though only its parent has it */
+    size_t busy_threads;
+    bool are_all_stuck;
+    bool may_get_help; /* from a signal handler */
+};
+
 static void check_child(const struct wait_graph *graph, const struct thread_view *thread,
-                        const struct event *look)
+                        const struct outlook *outlook)
 {
-    bool is_frozen = wait_graph_is_frozen(graph);
     if (wait_is_for_lock(thread->wait) && wait_graph_is_stuck(graph, thread)) {
-        if (thread->flags & WAIT_OWNER_GONE ||
-            (is_frozen && !thread->owner && graph->process->origin->left_behind.count))
-            report_hung_child(graph, thread, NULL);
-    } else if (is_frozen && !thread->owner) {
-        const struct thread_view *worker = find_absent_worker(graph, thread, look);
-        if (worker)
-            report_hung_child(graph, thread, worker);
+        bool is_owner_gone = thread->flags & WAIT_OWNER_GONE;
+        if (is_owner_gone ||
+            (graph->is_frozen && !thread->owner && graph->process->origin->left_behind.count))
+            report_hung_child(graph, thread, NULL, is_owner_gone || !outlook->may_get_help);
+    } else if (graph->is_frozen && !thread->owner) {
+        const struct catalog *catalog = graph->analysis->catalog;
+        const struct thread_view *worker = find_absent_worker(graph, thread);
+        /* A library's own futex, with that library's threads gone, is not one that a handler knows of. */
+        bool is_pools_own = worker && thread->wait != WAIT_SEMAPHORE &&
+                            !is_general_code(catalog, stack_skip_runtime(catalog, thread->stack));
+        if (worker || outlook->signalled)
+            report_hung_child(graph, thread, worker ? worker : outlook->signalled,
+                              is_pools_own || !signal_may_end(thread, outlook->look));
     }
 }
 
-static void report_deadlock(const struct wait_graph *graph, const struct thread_view *thread, bool is_cycle)
+static void report_deadlock(const struct wait_graph *graph, const struct thread_view *thread, bool is_proven)
 {
     /* A sum, because any thread of the cycle may be the first that we look at. */
-    uint64_t identity = is_cycle ? 0 : place_of(graph, thread->stack);
+    bool is_cycle = wait_graph_node(graph, thread)->is_in_cycle;
+    uint64_t identity = 0;
     size_t length = 0;
-    vec_each(member, graph->threads) {
-        if (is_cycle && wait_graph_leads_to(graph, thread, member)) {
-            identity += place_of(graph, member->stack);
-            length++;
-        }
+    for (const struct thread_view *member = thread; !length || (is_cycle && member != thread); length++) {
+        identity += place_of(graph, member->stack);
+        member = wait_graph_node(graph, member)->owner;
     }
-    struct finding *finding = begin(graph, thread, FINDING_DEADLOCK, identity);
+    struct finding *finding =
+        begin(graph, thread, is_proven ? FINDING_DEADLOCK : FINDING_POSSIBLE_HANG, identity);
     if (!finding)
         return;
     const char *place = stack_culprit(graph->analysis->catalog, thread->stack);
-    if (length == 1)
+    if (is_cycle && length == 1)
         finding->message = must_format("a thread waits for itself in %s", place);
     else if (is_cycle)
         finding->message = must_format("%zu threads wait for each other, one of them in %s", length, place);
     else
         finding->message =
             must_format("%s waits for a lock, and no thread is left that could release it", place);
+    add_signal_caveat(finding);
     finding->hint =
         must_copy("Take locks in one order everywhere, and hold none while waiting for a thread or "
                   "running code that may need it. A one-time initializer counts as a lock.");
@@ -210,39 +264,53 @@ static void report_deadlock(const struct wait_graph *graph, const struct thread_
     finding_publish(graph->analysis, finding);
 }
 
-/* With every thread asleep for good, a wait for a lock is a deadlock even where no owner is known.
- * A signal handler may post a semaphore, though. */
-static bool is_beyond_help(const struct wait_graph *graph)
+static struct outlook survey(const struct wait_graph *graph, const struct event *look)
 {
-    vec_each(thread, graph->threads)
-        if (!wait_graph_is_stuck(graph, thread) || thread->wait == WAIT_SEMAPHORE ||
-            *reported_flag(graph, thread))
-            return false;
-    return true;
+    struct outlook outlook = {look, .are_all_stuck = true};
+    if (graph->process->origin && look->flags & LOOK_SIGNALLED_ABSENT_THREAD)
+        outlook.signalled = scene_find_thread(graph->process->origin, look->other);
+    vec_each(thread, graph->threads) {
+        outlook.busy_threads += is_busy(graph, thread);
+        outlook.are_all_stuck &= wait_graph_is_stuck(graph, thread);
+        /* Recordings of version 1 do not say whether there are handlers. */
+        outlook.may_get_help |= thread->wait == WAIT_SEMAPHORE || signal_may_end(thread, look);
+    }
+    return outlook;
 }
 
-static bool involves_fork(const struct wait_graph *graph, const struct thread_view *thread)
+static bool is_unexplained(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    vec_each(other, graph->threads)
-        if (other->flags & WAIT_IN_FORK && (other == thread || wait_graph_leads_to(graph, thread, other)))
-            return true;
-    return false;
+    return !*reported_flag(graph, thread) && !wait_graph_node(graph, thread)->involves_fork;
+}
+
+/* With every thread asleep for good, a wait for a lock is a deadlock even where no owner is known. */
+static void check_standstill(const struct wait_graph *graph, const struct outlook *outlook)
+{
+    const struct thread_view *waiter = NULL;
+    vec_each(thread, graph->threads) {
+        if (*reported_flag(graph, thread))
+            return;
+        if (!waiter && wait_is_for_lock(thread->wait) && is_unexplained(graph, thread))
+            waiter = thread;
+    }
+    if (waiter && outlook->are_all_stuck)
+        report_deadlock(graph, waiter, !outlook->may_get_help);
 }
 
 void detect_hang(struct analysis *analysis, struct process *process, const struct event *event)
 {
     struct wait_graph graph = wait_graph_of_look(analysis, process, event);
+    struct outlook outlook = survey(&graph, event);
     vec_each(thread, graph.threads)
-        if (thread->flags & WAIT_IN_FORK && !*reported_flag(&graph, thread) && is_fork_hung(&graph, thread))
+        if (thread->flags & WAIT_IN_FORK && !*reported_flag(&graph, thread) &&
+            is_fork_hung(&graph, thread, outlook.busy_threads))
             report_hung_fork(&graph, thread);
     vec_each(thread, graph.threads)
-        if (process->origin && !*reported_flag(&graph, thread) && !involves_fork(&graph, thread))
-            check_child(&graph, thread, event);
+        if (process->origin && is_unexplained(&graph, thread))
+            check_child(&graph, thread, &outlook);
     vec_each(thread, graph.threads)
-        if (!*reported_flag(&graph, thread) && wait_graph_leads_to(&graph, thread, thread) &&
-            !involves_fork(&graph, thread))
+        if (is_unexplained(&graph, thread) && wait_graph_node(&graph, thread)->is_in_cycle)
             report_deadlock(&graph, thread, true);
-    vec_each(thread, graph.threads)
-        if (wait_is_for_lock(thread->wait) && is_beyond_help(&graph) && !involves_fork(&graph, thread))
-            report_deadlock(&graph, thread, false);
+    check_standstill(&graph, &outlook);
+    wait_graph_free(&graph);
 }

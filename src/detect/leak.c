@@ -4,8 +4,6 @@
 #include "base/text.h"
 #include "detect/detector.h"
 
-#define LEAK_FINGERPRINT_FRAMES 256
-
 /* The loader's tables, stdio's buffers and the C++ runtime's emergency pool are nobody's leak. */
 static bool is_runtimes_own(const struct catalog *catalog, uint32_t stack)
 {
@@ -35,8 +33,7 @@ void analysis_report_leaks(struct analysis *analysis)
     vec_each(site, &analysis->model->books.profile.sites) {
         if (!site->left.blocks || is_runtimes_own(catalog, site->stack))
             continue;
-        struct map_entry *entry =
-            map_put(&index_of_identity, stack_fingerprint(catalog, site->stack, LEAK_FINGERPRINT_FRAMES) | 1);
+        struct map_entry *entry = map_put(&index_of_identity, stack_identity(catalog, site->stack) | 1);
         if (!entry->value) {
             vec_push(&leaks, *site);
             entry->value = leaks.count;
@@ -48,7 +45,7 @@ void analysis_report_leaks(struct analysis *analysis)
     vec_sort(&leaks, largest_first);
 
     vec_each(leak, &leaks) {
-        uint64_t identity = stack_fingerprint(catalog, leak->stack, LEAK_FINGERPRINT_FRAMES);
+        uint64_t identity = stack_identity(catalog, leak->stack);
         struct finding *finding = finding_begin(analysis, NULL, FINDING_LEAK, identity);
         if (!finding)
             continue;

@@ -18,10 +18,13 @@
 
 bool spool_prepare(const char *directory)
 {
-    if ((!mkdir(directory, 0700) || errno == EEXIST) && !access(directory, W_OK | X_OK)) {
-        DIR *listing = opendir(directory);
-        if (listing)
-            return !closedir(listing);
+    bool is_new = !mkdir(directory, 0700);
+    if ((is_new || errno == EEXIST) && !access(directory, W_OK | X_OK)) {
+        int handle = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC | (is_new ? O_NOFOLLOW : 0));
+        if (handle >= 0 && is_new)
+            file_give_to_sudo_user(handle);
+        if (handle >= 0)
+            return !close(handle);
     }
     log_error("cannot use %s: %s; give --spool a writable directory", directory, strerror(errno));
     return false;
@@ -50,7 +53,7 @@ static void trim(const char *directory, int handle, uint64_t limit)
 static int create(int handle, const char *stem, const char *suffix)
 {
     char *name = must_format("%s.%s", stem, suffix);
-    int fd = openat(handle, name, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int fd = file_create(handle, name, O_WRONLY | O_TRUNC | O_NOFOLLOW, 0600);
     free(name);
     return fd;
 }

@@ -100,6 +100,7 @@ json_object *tally_summary(const struct tally *tally)
         json_object_array_add(allocators, json_text(*name));
     json_object_array_add(json_add_array(summary, "blind_spots"),
                           json_text("outside windows and escalations, no allocation or free is seen"));
+    json_add_array(summary, "killed");
     return summary;
 }
 

@@ -58,6 +58,8 @@ enum {
     FORK_SHARES_MEMORY = 1 << 0,
     FORK_THREADED = 1 << 1,
 
+    MAP_LATER_PART = 1 << 0, /* of an image with a gap between its segments */
+
     THREAD_UNSETTLED = 1 << 0, /* it may be inside a call that began before the probes */
 
     DAMAGE_AT_FREE = 1 << 0, /* found while a block was being freed; stack is that free */
@@ -73,6 +75,7 @@ enum {
     WAIT_IN_FORK = 1 << 3,
 
     LOOK_SIGNALLED_ABSENT_THREAD = 1 << 0, /* a child has woken thread `other`, which only its parent has */
+    LOOK_HAS_SIGNAL_HANDLERS = 1 << 1,
 };
 
 enum api {

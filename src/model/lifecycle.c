@@ -5,20 +5,25 @@
 
 static void scene_free(struct fork_scene *scene)
 {
-    if (!scene)
+    if (!scene || --scene->references)
         return;
+    map_free(&scene->worker_of_runtime);
     vec_free(&scene->left_behind);
     vec_free(&scene->initializers);
     free(scene);
 }
 
-static struct fork_scene *scene_copy(const struct fork_scene *scene)
+static struct fork_scene *scene_new(uint32_t parent, uint32_t forker, uint32_t stack)
 {
-    struct fork_scene *copy = must_alloc(sizeof(*copy));
-    *copy = (struct fork_scene){.parent = scene->parent, .forker = scene->forker, .stack = scene->stack};
-    vec_append(&copy->left_behind, &scene->left_behind);
-    vec_append(&copy->initializers, &scene->initializers);
-    return copy;
+    struct fork_scene *scene = must_alloc(sizeof(*scene));
+    *scene = (struct fork_scene){.references = 1, .parent = parent, .forker = forker, .stack = stack};
+    return scene;
+}
+
+static struct fork_scene *scene_share(struct fork_scene *scene)
+{
+    scene->references++;
+    return scene;
 }
 
 static struct space *space_new(void)
@@ -115,6 +120,7 @@ void process_fork(struct model *model, struct process *parent, const struct even
     bool is_threaded = event->flags & FORK_THREADED;
     copy_heap(model, &space->heap, &parent->space->heap, forker, is_threaded);
     vec_append(&space->mappings, &parent->space->mappings);
+    space->loads = parent->space->loads;
     space->main_stack_start = parent->space->main_stack_start;
     space->main_stack_end = parent->space->main_stack_end;
     space->module_flags = parent->space->module_flags;
@@ -125,11 +131,11 @@ void process_fork(struct model *model, struct process *parent, const struct even
         child->cuda.fork_stack = forker->fork->stack;
     /* A grandchild lacks the same threads as the child, whose fork remains the cause. */
     if (forker->fork && (is_threaded || !parent->origin || !parent->origin->left_behind.count))
-        child->origin = scene_copy(forker->fork);
+        child->origin = scene_share(forker->fork);
     else if (parent->origin)
-        child->origin = scene_copy(parent->origin);
+        child->origin = scene_share(parent->origin);
     else
-        child->origin = scene_copy(&(struct fork_scene){.parent = parent->pid, .forker = event->tid});
+        child->origin = scene_new(parent->pid, event->tid, 0);
     vec_each(initializer, &parent->initializers) {
         if (initializer->tid == event->tid) {
             vec_push(&child->initializers, *initializer);
@@ -180,9 +186,7 @@ void thread_end(struct process *process, uint32_t tid)
 void thread_begin_fork(struct process *process, const struct event *event)
 {
     thread_end_fork(process, event->tid);
-    struct fork_scene *scene = must_alloc(sizeof(*scene));
-    *scene = (struct fork_scene){.parent = process->pid, .forker = event->tid, .stack = event->stack};
-    process_thread(process, event->tid)->fork = scene;
+    process_thread(process, event->tid)->fork = scene_new(process->pid, event->tid, event->stack);
     process->forks_under_way++;
 }
 
@@ -203,13 +207,16 @@ void process_keep_look(struct process *process, const struct event *event)
     if (event->detail == LOOK_AT_FORK) {
         scene = process_thread(process, event->tid)->fork;
     } else if (event->detail == LOOK_AT_PARENT && !process->origin) {
-        scene = process->origin = must_alloc(sizeof(*scene));
-        scene->parent = process->parent;
+        scene = process->origin = scene_new(process->parent, 0, 0);
     }
-    if (!scene)
+    if (!scene || scene->has_look)
         return;
+    scene->has_look = true;
     vec_each(view, &process->look)
         if (view->tid != scene->forker)
             vec_push(&scene->left_behind, *view);
     vec_append(&scene->initializers, &process->initializers);
+    vec_each(view, &scene->left_behind)
+        if (view->runtime && view->tid != scene->parent && !map_get(&scene->worker_of_runtime, view->runtime))
+            map_put(&scene->worker_of_runtime, view->runtime)->pointer = view;
 }

@@ -1,10 +1,15 @@
 #include "model/model.h"
 
+#include <sys/wait.h>
+
 #include "model/lifecycle.h"
 #include "model/stack.h"
 
 #define MAX_BLIND_SPOTS 100
 #define MAX_INITIALIZERS 4096
+#define MAX_KILLED 100000
+/* The kernel's default limit on mappings allows a quarter as many libraries. */
+#define MAX_MAPPINGS 65536
 #define MAX_TOUCHED_DURING_FORK (1 << 20)
 
 struct model *model_new(struct catalog *catalog)
@@ -26,6 +31,7 @@ void model_free(struct model *model)
     map_free(&model->processes);
     heap_books_free(&model->books);
     vec_free(&model->blind_spots);
+    vec_free(&model->killed);
     free(model);
 }
 
@@ -53,18 +59,17 @@ struct thread *process_thread(struct process *process, uint32_t tid)
 
 const struct mapping *space_find_mapping(const struct space *space, uint64_t address)
 {
-    vec_each(mapping, &space->mappings)
-        if (address >= mapping->start && address < mapping->end)
-            return mapping;
-    return NULL;
+    size_t below = vec_count_up_to(&space->mappings, start, address);
+    return below && address < space->mappings.items[below - 1].end ? &space->mappings.items[below - 1] : NULL;
 }
 
 const struct mapping *space_find_allocator(const struct space *space, uint32_t allocator)
 {
+    const struct mapping *first = NULL;
     vec_each(mapping, &space->mappings)
-        if (mapping->allocator == allocator)
-            return mapping;
-    return NULL;
+        if (mapping->allocator == allocator && (!first || mapping->order < first->order))
+            first = mapping;
+    return first;
 }
 
 const struct initializer *initializers_find(const initializer_vec *initializers, uint64_t word)
@@ -149,20 +154,23 @@ static void apply_heap_event(struct model *model, struct process *process, const
 
 static void remove_mapping(struct space *space, uint64_t start)
 {
-    size_t kept = 0;
-    vec_each(mapping, &space->mappings)
-        if (mapping->start != start)
-            space->mappings.items[kept++] = *mapping;
-    space->mappings.count = kept;
+    size_t below = vec_count_up_to(&space->mappings, start, start);
+    if (below && space->mappings.items[below - 1].start == start)
+        vec_remove_at(&space->mappings, below - 1);
 }
 
 static void add_mapping(struct model *model, struct process *process, const struct event *event)
 {
     struct space *space = process->space;
-    struct mapping mapping = {event->address,   event->address + event->size,
-                              event->extra,     event->module,
-                              event->allocator, event->stack,
-                              event->module};
+    struct mapping mapping = {.start = event->address,
+                              .end = event->address + event->size,
+                              .bias = event->extra,
+                              .module = event->module,
+                              .allocator = event->allocator,
+                              .load_stack = event->stack,
+                              .first_of_load = event->module,
+                              .order = space->loads++,
+                              .is_later_part = event->flags & MAP_LATER_PART};
     /* The innermost dlopen of this thread now has its library. The first to be announced is the one asked
      * for. */
     struct initializer *load = NULL;
@@ -176,7 +184,8 @@ static void add_mapping(struct model *model, struct process *process, const stru
         mapping.load_stack = load->stack;
     }
     remove_mapping(space, mapping.start);
-    vec_push(&space->mappings, mapping);
+    if (space->mappings.count < MAX_MAPPINGS)
+        vec_insert(&space->mappings, vec_count_up_to(&space->mappings, start, mapping.start), mapping);
     space->module_flags |= catalog_module(model->catalog, event->module)->flags;
 }
 
@@ -246,6 +255,11 @@ static void apply_process_event(struct model *model, struct process *process, co
         process_exec(model, process, event);
         break;
     case EVENT_EXIT:
+        if (WIFSIGNALED((int)event->size) && model->killed.count < MAX_KILLED)
+            vec_push(&model->killed,
+                     (struct killed_process){process->pid, process->name, WTERMSIG((int)event->size)});
+        process_end(model, process, BLOCK_LEFT);
+        break;
     case EVENT_DETACH:
         process_end(model, process, BLOCK_LEFT);
         break;
@@ -356,6 +370,7 @@ void model_restate(const struct model *model, struct event_sink sink)
         vec_each(mapping, &space->mappings)
             restate(model, sink, process->pid,
                     (struct event){.type = EVENT_MAP,
+                                   .flags = mapping->is_later_part ? MAP_LATER_PART : 0,
                                    .address = mapping->start,
                                    .size = mapping->end - mapping->start,
                                    .extra = mapping->bias,

@@ -11,13 +11,16 @@ struct mapping {
     uint32_t allocator;
     uint32_t load_stack;
     uint32_t first_of_load; /* the module that the dlopen asked for; this one may be a dependency */
+    uint32_t order;         /* of loading */
+    bool is_later_part;     /* of an image that has a gap, in which other memory may lie */
 };
 
 /* An address space. vfork shares one between two processes. */
 struct space {
     uint32_t references;
     struct heap heap;
-    VEC(struct mapping) mappings;
+    VEC(struct mapping) mappings; /* sorted */
+    uint32_t loads;
     uint64_t main_stack_start, main_stack_end;
     uint32_t module_flags; /* of every module that it ever had */
     bool is_heap_broken;   /* after a first error, crashes in the allocator are its consequences */
@@ -50,8 +53,11 @@ struct thread_view {
 
 typedef VEC(struct thread_view) thread_view_vec;
 
-/* A fork, and the parent as it was then. */
+/* A fork, and the parent as it was then. The children that it concerns share it. */
 struct fork_scene {
+    uint32_t references;
+    bool has_look;
+    struct map worker_of_runtime; /* a module, to a thread of `left_behind` that it started */
     uint32_t parent;
     uint32_t forker;
     uint32_t stack;
@@ -70,7 +76,7 @@ struct thread {
     uint32_t spawn_stack, runtime;           /* where it came from */
     uint32_t next_spawn_stack, next_runtime; /* the same for the thread that it is starting */
     bool is_unsettled;
-    bool is_hang_reported;
+    bool is_hang_reported, is_possible_hang_reported;
     struct fork_scene *fork; /* while it is in fork() */
     u64_vec touched_during_fork;
     struct doubt doubt;
@@ -100,6 +106,10 @@ struct process {
     uint32_t forks_under_way;
 };
 
+struct killed_process {
+    uint32_t pid, name, signal;
+};
+
 struct model {
     struct catalog *catalog;
     struct map processes;
@@ -113,6 +123,7 @@ struct model {
     uint64_t events; /* allocations and frees */
     uint64_t lost;
     u32_vec blind_spots;
+    VEC(struct killed_process) killed;
     bool allocator_used[MAX_ALLOCATORS + 1];
 };
 

@@ -71,6 +71,18 @@ uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth
     return hash;
 }
 
+uint64_t stack_identity(struct catalog *catalog, uint32_t stack)
+{
+    uint64_t hash = 0;
+    for (; (stack = stack_skip_runtime(catalog, stack)); stack = stack_caller(catalog, stack)) {
+        const struct frame *frame = stack_frame(catalog, stack);
+        uint32_t file = catalog_module(catalog, frame->module)->identity;
+        if (frame->module || frame->roles & FRAME_PYTHON)
+            hash = hash_combine(hash ^ hash_string(catalog_text(catalog, file)), frame->offset);
+    }
+    return hash;
+}
+
 static const char *keep_text(struct catalog *catalog, char *text)
 {
     uint32_t id = catalog_add_text(catalog, text);

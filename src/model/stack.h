@@ -15,6 +15,9 @@ uint32_t stack_outermost_module(const struct catalog *catalog, uint32_t stack);
 /* Of the first `depth` frames beyond the runtime. The same on every host that has the same files. */
 uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth);
 
+/* The same of every frame, the interpreter's too, for stacks that are to be added up. */
+uint64_t stack_identity(struct catalog *catalog, uint32_t stack);
+
 /* These names belong to the catalog. `module+0xoffset` stands in where there is no symbol. */
 const char *frame_name(struct catalog *catalog, uint32_t frame);
 /* The function to name in a sentence: the innermost beyond the runtime, without its parameters. */

@@ -70,7 +70,7 @@ static void add_texts(json_object *object, const char *key, const struct catalog
         json_object_array_add(array, json_text(catalog_text(catalog, *text)));
 }
 
-static void add_strings(json_object *object, const char *key, const string_vec *strings)
+void json_add_strings(json_object *object, const char *key, const string_vec *strings)
 {
     json_object *array = json_add_array(object, key);
     vec_each(string, strings)
@@ -138,7 +138,7 @@ static void add_threads(json_object *record, struct catalog *catalog, const stru
         append_thread(blocked, catalog, thread);
     if (!finding->chain.count)
         return;
-    add_strings(record, "chain", &finding->chain);
+    json_add_strings(record, "chain", &finding->chain);
     json_object *others = json_add_array(record, "other_threads");
     vec_each(group, &finding->bystanders)
         json_add_number(append_thread(others, catalog, &group->first), "count", group->tids.count);
@@ -235,9 +235,16 @@ json_object *json_summary(const struct analysis *analysis)
     json_add_number(record, "errors", analysis_count_findings(analysis, true));
     json_add_number(record, "suppressed", analysis->findings.in_order.count - findings);
     string_vec allocators = model_allocator_names(model);
-    add_strings(record, "allocators", &allocators);
+    json_add_strings(record, "allocators", &allocators);
     string_vec_free(&allocators);
     add_texts(record, "blind_spots", analysis->catalog, &model->blind_spots);
+    json_object *killed = json_add_array(record, "killed");
+    vec_each(process, &model->killed) {
+        json_object *entry = append_object(killed);
+        json_add_number(entry, "pid", process->pid);
+        json_add_number(entry, "signal", process->signal);
+        json_add_text(entry, "process", catalog_text(analysis->catalog, process->name));
+    }
     json_object *counts = json_add_array(record, "counts");
     vec_each(finding, &analysis->findings.in_order)
         if (!(*finding)->is_suppressed)

@@ -13,6 +13,7 @@ void json_add_text(json_object *object, const char *key, const char *text);
 void json_add_number(json_object *object, const char *key, uint64_t number);
 void json_add_address(json_object *object, const char *key, uint64_t address);
 void json_add_seconds(json_object *object, const char *key, uint64_t nanoseconds);
+void json_add_strings(json_object *object, const char *key, const string_vec *strings);
 /* Returns the new array, which the object owns. */
 json_object *json_add_array(json_object *object, const char *key);
 /* An object whose "type" is set. */

@@ -24,7 +24,8 @@ char *suppressions_take_line(void *context, char *line)
     }
     if (!*pattern)
         return must_copy("the pattern is empty; write * to match everything");
-    vec_push((suppression_vec *)context, (struct suppression){(enum finding_kind)kind, must_copy(pattern)});
+    vec_push((suppression_vec *)context,
+             (struct suppression){(enum finding_kind)kind, must_copy(pattern), false});
     return NULL;
 }
 
@@ -40,18 +41,36 @@ void suppressions_free(suppression_vec *suppressions)
     vec_free(suppressions);
 }
 
-bool suppressions_match(const suppression_vec *suppressions, struct catalog *catalog,
-                        const struct finding *finding)
+static bool matches(const struct suppression *suppression, struct catalog *catalog,
+                    const struct finding *finding)
 {
-    vec_each(suppression, suppressions) {
-        if (suppression->kind != FINDING_KINDS && suppression->kind != finding->kind)
-            continue;
-        for (size_t role = 0; role < STACK_ROLES; role++)
-            if (stack_matches(catalog, finding->stacks[role].stack, suppression->pattern))
-                return true;
-        vec_each(thread, &finding->blocked)
-            if (stack_matches(catalog, thread->stack, suppression->pattern))
-                return true;
-    }
+    if (suppression->kind != FINDING_KINDS && suppression->kind != finding->kind)
+        return false;
+    for (size_t role = 0; role < STACK_ROLES; role++)
+        if (stack_matches(catalog, finding->stacks[role].stack, suppression->pattern))
+            return true;
+    vec_each(thread, &finding->blocked)
+        if (stack_matches(catalog, thread->stack, suppression->pattern))
+            return true;
     return false;
+}
+
+bool suppressions_match(suppression_vec *suppressions, struct catalog *catalog, const struct finding *finding)
+{
+    bool is_any = false;
+    vec_each(suppression, suppressions)
+        if (!(is_any && suppression->has_matched) && matches(suppression, catalog, finding))
+            is_any = suppression->has_matched = true;
+    return is_any;
+}
+
+string_vec suppressions_unused(const suppression_vec *suppressions)
+{
+    string_vec lines = {0};
+    vec_each(suppression, suppressions) {
+        const char *kind = suppression->kind == FINDING_KINDS ? "*" : finding_kinds[suppression->kind].name;
+        if (!suppression->has_matched)
+            vec_push(&lines, must_format("%s:%s", kind, suppression->pattern));
+    }
+    return lines;
 }

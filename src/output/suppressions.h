@@ -6,6 +6,7 @@
 struct suppression {
     enum finding_kind kind; /* FINDING_KINDS for any */
     char *pattern;
+    bool has_matched;
 };
 
 typedef VEC(struct suppression) suppression_vec;
@@ -16,5 +17,7 @@ bool suppressions_read(const char *path, suppression_vec *suppressions);
 char *suppressions_take_line(void *suppressions, char *line);
 void suppressions_free(suppression_vec *suppressions);
 /* Against the function, module and source file of every frame of the finding's stacks. */
-bool suppressions_match(const suppression_vec *suppressions, struct catalog *catalog,
+bool suppressions_match(suppression_vec *suppressions, struct catalog *catalog,
                         const struct finding *finding);
+/* The lines that have matched nothing so far. */
+string_vec suppressions_unused(const suppression_vec *suppressions);

@@ -1,6 +1,7 @@
 #include "output/text_report.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #define MAIN_STACK_LINES 48
 #define OTHER_STACK_LINES 24
 #define SHOWN_THREAD_IDS 6
+#define SHOWN_KILLED 10
 
 struct text_report text_report_to(FILE *out)
 {
@@ -212,27 +214,60 @@ static void put_repeats(const struct text_report *report, const struct analysis 
     }
 }
 
+/* These ask a program to end, as every pipeline and service manager does. */
+static bool is_request_to_end(uint32_t signal)
+{
+    return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGPIPE;
+}
+
+/* Returns how many died violently. Those come first. */
+static size_t put_killed(const struct text_report *report, const struct model *model)
+{
+    size_t violent = 0, shown = 0;
+    for (int is_request = 0; is_request < 2; is_request++) {
+        vec_each(process, &model->killed) {
+            if (is_request_to_end(process->signal) != is_request)
+                continue;
+            violent += !is_request;
+            if (shown++ >= SHOWN_KILLED)
+                continue;
+            text_put(report, is_request ? STYLE_PLAIN : STYLE_WARNING,
+                     "heapwarden: %s, process %u, was killed by %s",
+                     catalog_text(model->catalog, process->name), process->pid,
+                     text_signal(process->signal).text);
+            text_end_line(report);
+        }
+    }
+    return violent;
+}
+
 void text_put_summary(const struct text_report *report, const struct analysis *analysis, bool has_probes)
 {
     const struct model *model = analysis->model;
     size_t all = analysis_count_findings(analysis, false), errors = analysis_count_findings(analysis, true);
     size_t suppressed = analysis->findings.in_order.count - all, blind_spots = model->blind_spots.count;
     put_repeats(report, analysis);
+    size_t violent_deaths = put_killed(report, model);
     text_put(report, STYLE_PLAIN, "heapwarden: ");
     if (all)
         text_put(report, errors ? STYLE_ERROR : STYLE_WARNING, "%zu error%s and %zu warning%s", errors,
                  text_plural(errors), all - errors, text_plural(all - errors));
+    else if (violent_deaths)
+        text_put(report, STYLE_WARNING, "%zu process%s killed, and nothing that was seen explains it",
+                 violent_deaths, violent_deaths == 1 ? " was" : "es were");
     else
         text_put(report, STYLE_PLAIN,
-                 !has_probes                  ? "no hang found"
-                 : blind_spots || model->lost ? "nothing wrong in what could be seen"
-                                              : "no findings");
+                 blind_spots || model->lost ? "nothing wrong in what could be seen"
+                 : has_probes               ? "no findings"
+                                            : "no hang found");
     if (has_probes)
         text_put(report, STYLE_PLAIN, "; %" PRIu64 " allocations and frees", model->events);
     string_vec allocators = model_allocator_names(model);
     vec_each(name, &allocators)
         text_put(report, STYLE_PLAIN, "%s%s", name == allocators.items ? " in " : ", ", *name);
     string_vec_free(&allocators);
+    if (model->killed.count > SHOWN_KILLED)
+        text_put(report, STYLE_PLAIN, "; --json lists all %zu that a signal ended", model->killed.count);
     if (suppressed)
         text_put(report, STYLE_PLAIN, "; %zu suppressed", suppressed);
     if (model->lost)

@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 
-#define RECORDING_VERSION 1
+#define RECORDING_VERSION 2
 #define RECORDING_SIGNATURE "heapwarden\r\n"
 /* Both headers are zstd "skippable frames", so `zstd -t` checks a whole recording. */
 #define FILE_MAGIC 0x184d2a50

@@ -13,3 +13,5 @@ void reader_close(struct reader *reader);
  * be NULL, is told the fraction done, with the sink's context. */
 bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink,
                    void (*progress)(void *context, double done));
+/* Files that were joined with `cat` hold several recordings, and each takes a reader_replay(). */
+bool reader_has_more(const struct reader *reader);

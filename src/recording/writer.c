@@ -130,6 +130,8 @@ static bool drop_old_segment(struct writer *writer)
         return move_segment_down(writer);
     char *temporary = must_format("%s.XXXXXX", writer->path);
     int fd = mkostemp(temporary, O_CLOEXEC);
+    if (fd >= 0)
+        file_give_to_sudo_user(fd);
     bool ok = fd >= 0 && write_file_header(fd);
     for (off_t at = (off_t)writer->segment_start; ok && at < (off_t)writer->size;)
         ok = copy_file_range(writer->fd, &at, fd, NULL, writer->size - (uint64_t)at, 0) > 0;
@@ -207,7 +209,7 @@ static void *work(void *context)
 struct writer *writer_open(const char *path, bool keeps_window)
 {
     struct stat status;
-    int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int fd = file_create(AT_FDCWD, path, O_RDWR | O_TRUNC, 0600);
     bool is_regular = fd >= 0 && !fstat(fd, &status) && S_ISREG(status.st_mode);
     if (fd < 0 || (is_regular && fchmod(fd, 0600)) || !write_file_header(fd)) {
         log_error("cannot write %s: %s; give --record a path on a writable disk with room", path,
