@@ -35,9 +35,15 @@ static __always_inline bool continues_call(struct thread *thread, struct entry *
     __u32 top = (thread->pending - 1) & PENDING_MASK;
     if (thread->slots[top].sp != entry->sp)
         return false;
-    if (hw_is_trampoline(entry->return_address))
+    /* A hook may lead back to the very entry that the call came in by. A new call from the same place has a
+     * return address that no probe has replaced yet, and after an exception it is no realloc's. */
+    const struct call *call = &thread->calls[top];
+    bool is_replaced = hw_is_trampoline(entry->return_address);
+    if (is_replaced)
         entry->return_address = thread->slots[top].address;
-    if (entry->return_address == thread->slots[top].address && thread->calls[top].ip != entry->ip)
+    if (entry->return_address == thread->slots[top].address &&
+        (call->ip != entry->ip || is_replaced ||
+         (call->role == HW_ROLE_REALLOC && call->pointer == entry->pointer)))
         return true;
     pop_call(thread);
     return false;
@@ -71,6 +77,7 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     call->site = entry->site_id;
     call->role = entry->site.role;
     call->flags = entry->site.flags;
+    call->record_flags = entry->record_flags;
 }
 
 /* The record of a call's result names the stack that the call was entered with. */
@@ -79,6 +86,7 @@ static __always_inline void send_result(const struct hit *hit, const struct call
 {
     struct hw_record *record = begin_record(hit, type, call->site, address, call->size);
     record->layout = call->layout;
+    record->flags = call->record_flags;
     record->stack_hash = call->stack_hash;
     if (has_guards && type == HW_ALLOC && bpf_map_lookup_elem(&guarded_stacks, &call->stack_hash))
         hold_if_possible(record);

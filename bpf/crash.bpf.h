@@ -21,6 +21,13 @@ struct signal_info {
     __u64 address;
 };
 
+/* For a signal that has no such information, the kernel passes a small constant. */
+static __always_inline void read_signal_info(struct signal_info *info, const void *raw)
+{
+    if ((__u64)raw >= HW_PAGE)
+        count_if_failed(bpf_probe_read_kernel(info, sizeof(*info), raw));
+}
+
 static __always_inline bool may_be_in_allocator(const struct thread *thread, __u64 sp)
 {
     __u64 word;
@@ -54,7 +61,7 @@ static __always_inline void send_crash(struct hw_process *process, struct hw_rec
         return;
     }
     fill_death(death, thread, registers);
-    bpf_dynptr_write(&out, 0, record, sizeof(*record), 0);
+    count_if_failed(bpf_dynptr_write(&out, 0, record, sizeof(*record), 0));
     for (__u32 i = 0; i < GENERAL_REGISTERS * CHUNKS_A_REGISTER; i++, offset += sizeof(struct hw_chunk)) {
         __u64 value = 0;
         bpf_probe_read_kernel(&value, sizeof(value), (const __u64 *)registers + i / CHUNKS_A_REGISTER);
@@ -81,7 +88,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct k_sigaction *action)
     const struct pt_regs *registers = (const struct pt_regs *)bpf_task_pt_regs(task);
     struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
     struct signal_info info = {};
-    bpf_probe_read_kernel(&info, sizeof(info), raw_info);
+    read_signal_info(&info, raw_info);
     if (!BPF_CORE_READ(action, sa.sa_handler))
         record.flags |= HW_FATAL;
     if (info.code > 0)
@@ -95,7 +102,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct k_sigaction *action)
     return 0;
 }
 
-/* A watchpoint of --guard. Its cookie is the block. */
+/* A watchpoint of --guard. Its cookie is the byte that it watches. */
 SEC("perf_event")
 int on_write(void *context)
 {
@@ -105,6 +112,7 @@ int on_write(void *context)
     if (!process)
         return 0;
     record.address = bpf_get_attach_cookie(context);
+    count_if_failed(hw_read_memory(&record.size, 1, record.address));
     send_crash(process, &record, bpf_task_storage_get(&threads, task, NULL, 0),
                (const struct pt_regs *)bpf_task_pt_regs(task));
     return 0;
@@ -131,7 +139,7 @@ int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct k_sigaction 
     struct signal_info info = {};
     if (number >= 32 || !((FAULT_SIGNALS | 1 << SIGABRT) >> number & 1))
         return 0;
-    bpf_probe_read_kernel(&info, sizeof(info), raw_info);
+    read_signal_info(&info, raw_info);
     /* An abort is a signal to oneself. A fault counts only if nothing will handle it. */
     bool is_fatal = !BPF_CORE_READ(action, sa.sa_handler);
     if ((number == SIGABRT ? info.code != SI_TKILL : info.code <= 0 || !is_fatal) ||
@@ -165,7 +173,8 @@ int BPF_PROG(sentinel_on_exec, struct task_struct *task)
     __u64 inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
     if (bpf_map_lookup_elem(&awaited, &inode) && begin_sentinel_record(&record, &none, HW_EXEC)) {
         record.address = inode;
-        bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_FORCE_WAKEUP);
+        if (bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_FORCE_WAKEUP))
+            count_loss(&none);
     }
     return 0;
 }

@@ -48,8 +48,9 @@ static __always_inline bool has_bad_header(const struct hw_walk *near, __u64 poi
     __u64 header = hw_window_word(near, 0), size = header & ~7ULL, next;
     if (!is_chunk_size(header, CHUNK_MIN_SIZE))
         return true;
+    /* A mapped chunk ends with its last page, or from glibc 2.43 just before. */
     if (header & CHUNK_MMAPPED)
-        return (pointer - 16 + size) & (HW_PAGE - 1);
+        return ((pointer + size) & (HW_PAGE - 1)) > 16;
     if (size < near->window_size)
         next = hw_window_word(near, size);
     else if (hw_read_memory(&next, 8, pointer - 8 + size))
@@ -94,7 +95,7 @@ static __always_inline void fill_free(struct hit *hit, const struct entry *entry
 {
     __u16 flags = entry->site.flags & HW_SITE_CUDA ? 0 : describe_pointer(hit, entry);
     struct hw_record *record = begin_entry_record(hit, HW_FREE);
-    record->flags = flags;
+    record->flags = flags | entry->record_flags;
     if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)
         record->flags |= HW_HAS_SIZE;
     if (flags & HW_BAD_HEADER)
@@ -168,6 +169,9 @@ static __always_inline void leave_heap_call(struct hit *hit, const struct call *
         }
         result = thread->scratch[0];
     }
+    /* Like realpath, it allocates only if it is given no buffer. */
+    if (call->role == HW_ROLE_ALLOC && result == call->pointer)
+        return;
     if (!result) {
         if (call->role == HW_ROLE_REALLOC && call->pointer && call->size &&
             !(call->flags & HW_SITE_FREES_ON_FAILURE)) {

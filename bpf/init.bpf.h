@@ -8,7 +8,7 @@
 static __always_inline void fill_death(struct hw_death *death, const struct thread *thread,
                                        const struct pt_regs *registers)
 {
-    bpf_probe_read_kernel(death->registers, sizeof(death->registers), registers);
+    count_if_failed(bpf_probe_read_kernel(death->registers, sizeof(death->registers), registers));
     death->thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
     if (thread) {
         death->last_call = thread->last_call;
@@ -62,9 +62,9 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_CUDA_QUERY:
     case HW_ROLE_CUDA_USE:
-        if (process->cuda_calls_seen & (1U << role))
+        if (process->calls_seen & (1U << role))
             return false;
-        process->cuda_calls_seen |= 1U << role;
+        process->calls_seen |= 1U << role;
         record->type = HW_CUDA_CALL;
         return true;
     case HW_ROLE_ONCE_BEGIN:
@@ -75,6 +75,9 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
             push_call(hit, entry);
         record->type = role == HW_ROLE_DLOPEN ? HW_INIT_BEGIN : HW_STACK;
         record->address = entry->sp; /* a dlopen has no word of its own */
+        /* A file that was rewritten must lose its probes before it is mapped again. */
+        if (role == HW_ROLE_DLOPEN)
+            hold_if_possible(record);
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;

@@ -64,7 +64,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
         return 0;
     process->layout = new_layout();
     process->needs_sync = 1;
-    process->cuda_calls_seen = 0;
+    process->calls_seen = 0;
     process->python = 0;
     struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
     if (thread) {
@@ -120,6 +120,7 @@ int list_threads(struct bpf_iter__task *context)
         .inner_tid = BPF_CORE_READ(inner, nr),
         .state = task->__state,
         .task_flags = task->flags,
+        .is_debugged = task->ptrace,
         .switches = task->nvcsw + task->nivcsw,
         .children_mark = (__u64)BPF_CORE_READ(task, children.prev) + task->signal->cmin_flt,
         .thread_pointer = task->thread.fsbase,

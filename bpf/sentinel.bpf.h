@@ -111,6 +111,7 @@ static long list_next_area(__u32 index, struct area_lister *lister)
     scratch->lowest = 0;
     scratch->is_leaf = false;
     bpf_loop(MAX_TREE_DEPTH, descend_area_tree, lister, 0);
+    count_if_failed(!scratch->is_leaf);
     if (!scratch->is_leaf)
         return 1;
     scratch->next = scratch->lowest - 1;
@@ -129,7 +130,9 @@ static long list_next_area(__u32 index, struct area_lister *lister)
         scratch->length = 0;
         bpf_loop(MAX_PATH_PARTS, add_path_part, lister, 0);
         scratch->record.size = scratch->length;
-        bpf_ringbuf_output(&ring, scratch, sizeof(scratch->record) + sizeof(scratch->area), BPF_RB_NO_WAKEUP);
+        if (bpf_ringbuf_output(&ring, scratch, sizeof(scratch->record) + sizeof(scratch->area),
+                               BPF_RB_NO_WAKEUP))
+            __sync_fetch_and_add(&control.lost, 1);
     }
     return !scratch->lowest;
 }

@@ -37,6 +37,7 @@ struct entry {
     __u64 size;
     __u32 layout;
     __u16 site_id;
+    __u16 record_flags;
 };
 
 /* A probed call whose result is still to come. Its return slot is in thread.slots. */
@@ -50,6 +51,7 @@ struct call {
     __u32 layout;
     __u16 site;
     __u16 flags;
+    __u16 record_flags;
     __u8 role;
 };
 
@@ -68,6 +70,7 @@ struct thread {
     __u32 python_count;
     __u32 unfinished_walks;
     __u64 last_hit_ip;
+    __u64 handed_over; /* the pointer that the allocator is passing to its own free */
     __u16 last_hit_site;
     __u16 last_call_site;
     __u16 last_call_role;
@@ -208,4 +211,10 @@ static __always_inline void count_loss(struct hw_process *process)
 {
     __sync_fetch_and_add(&process->lost, 1);
     __sync_fetch_and_add(&control.lost, 1);
+}
+
+static __always_inline void count_if_failed(long result)
+{
+    if (result)
+        __sync_fetch_and_add(&control.failures, 1);
 }

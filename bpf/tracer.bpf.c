@@ -103,6 +103,17 @@ static __always_inline void leave_call(struct hit *hit, __u64 sp, __u64 result)
         leave_cold_call(hit, call, sp, result);
 }
 
+static __always_inline __u16 alignment_flags(__u64 alignment)
+{
+    if (alignment & (alignment - 1) || alignment >> 32)
+        return 0;
+    /* Counts the bits below its own. A loop would cost the verifier a state for each. */
+    __u64 below = alignment - (alignment != 0);
+    below -= below >> 1 & 0x55555555;
+    below = (below & 0x33333333) + (below >> 2 & 0x33333333);
+    return (((below + (below >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24 & 31) << HW_ALIGNMENT_SHIFT;
+}
+
 static __always_inline void read_entry(struct entry *entry, struct thread *thread,
                                        const struct pt_regs *registers)
 {
@@ -114,6 +125,11 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
     if (site->count != HW_NO_REGISTER)
         entry->size *= register_value(thread, site->count);
     entry->return_address = 0;
+    entry->record_flags = alignment_flags(register_value(thread, site->alignment));
+    if (site->role == HW_ROLE_FREE) {
+        entry->record_flags |= thread->handed_over == entry->pointer ? HW_HANDED_OVER : 0;
+        thread->handed_over = 0;
+    }
     thread->walk.top = stack_top(bpf_get_current_task_btf(), entry->sp);
     if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_bp) || site->flags & HW_SITE_MID_FUNCTION)
         return;
@@ -155,7 +171,7 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
     struct entry *entry = &thread->entry;
     entry->pointer = site->flags & HW_SITE_HAS_RESULT ? 0 : register_value(thread, site->pointer);
     bool is_first_cuda_use =
-        site->flags & HW_SITE_CUDA && !(hit->process->cuda_calls_seen & 1U << HW_ROLE_CUDA_USE);
+        site->flags & HW_SITE_CUDA && !(hit->process->calls_seen & 1U << HW_ROLE_CUDA_USE);
     if (site->role == HW_ROLE_FREE && !entry->pointer && !is_first_cuda_use)
         return;
     entry->site = *site;
@@ -171,10 +187,50 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
         send_with_stack(hit);
     /* By now userspace knows the stack. */
     if (is_first_cuda_use) {
-        hit->process->cuda_calls_seen |= 1U << HW_ROLE_CUDA_USE;
+        hit->process->calls_seen |= 1U << HW_ROLE_CUDA_USE;
         begin_entry_record(hit, HW_CUDA_CALL)->stack_hash = thread->walk.hash;
         send_record(hit);
     }
+}
+
+/* For the roles from HW_ROLE_HANDOVER on, which need no stack. */
+static __always_inline void notice_call(struct hit *hit, const struct hw_site *site, __u16 id, __u64 flags)
+{
+    enum {
+        LONGEST_BREAKPOINT = 8
+    };
+    struct thread *thread = hit->thread;
+    __u64 pointer = register_value(thread, site->pointer), size = register_value(thread, site->size);
+    if (site->role == HW_ROLE_HANDOVER) {
+        if (condition_holds(site->condition, flags))
+            thread->handed_over = pointer;
+        return;
+    }
+    /* A debugger reads the bytes that it is about to replace. */
+    if (site->role == HW_ROLE_DEBUGGER_READ && (size > LONGEST_BREAKPOINT || pointer < HW_PAGE))
+        return;
+    if (site->role == HW_ROLE_PTRACE) {
+        if (hit->process->calls_seen & 1U << HW_ROLE_PTRACE)
+            return;
+        hit->process->calls_seen |= 1U << HW_ROLE_PTRACE;
+    }
+    struct hw_record *record = begin_record(hit, HW_NOTICE, id, pointer, size);
+    if (site->role >= HW_ROLE_PTRACE)
+        hold_if_possible(record);
+    send_record(hit);
+}
+
+/* Run by userspace, whose own update of the entry would undo what an exec does to it meanwhile. */
+SEC("raw_tp")
+int renew_layout(const __u64 *arguments)
+{
+    __u32 pid = arguments[0];
+    struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (process) {
+        process->layout = new_layout();
+        __sync_fetch_and_add(&process->lost, 1);
+    }
+    return 0;
 }
 
 SEC("uprobe")
@@ -207,7 +263,9 @@ int on_entry(struct pt_regs *registers)
     if (is_exit(site) && !condition_holds(site->condition, registers->flags))
         return 0;
     copy_registers(hit.thread, registers);
-    if (site->role != HW_ROLE_EXIT)
+    if (site->role >= HW_ROLE_HANDOVER)
+        notice_call(&hit, site, id, registers->flags);
+    else if (site->role != HW_ROLE_EXIT)
         enter_call(&hit, site, id, registers);
     if (is_exit(site))
         leave_call(&hit, registers->sp + site->frame_size, register_value(hit.thread, site->pointer));

@@ -28,7 +28,12 @@ enum hw_role {
     HW_ROLE_CUDA_QUERY,
     HW_ROLE_CUDA_USE,
     HW_ROLE_SPAWN,
-    HW_ROLE_DEAD_END, /* behind a call that other sites take never to return */
+    HW_ROLE_DEAD_END,   /* behind a call that other sites take never to return */
+    HW_ROLE_HANDOVER,   /* a jump by which an allocator's own code goes on into its free */
+    HW_ROLE_UNSEEN,     /* a function whose effect on the heap cannot be followed block by block */
+    HW_ROLE_SIZE_QUERY, /* after it a program may use more of the block than it asked for */
+    HW_ROLE_PTRACE,
+    HW_ROLE_DEBUGGER_READ,
 };
 
 enum hw_site_flag {
@@ -53,9 +58,9 @@ struct hw_site {
     __u16 into_function; /* of a late entry: stacks show it at the function's start */
     __u16 flags;
     __u8 role;
-    __u8 saved_bp;             /* how far below the return address the caller's frame pointer lies, or 0 */
-    __u8 pointer, size, count; /* registers */
-    __u8 condition;            /* under which an exit's call returns `pointer` */
+    __u8 saved_bp; /* how far below the return address the caller's frame pointer lies, or 0 */
+    __u8 pointer, size, count, alignment; /* registers */
+    __u8 condition;                       /* under which an exit's call returns `pointer` */
 };
 
 /* A probe is known by its event's cookie and its place in the page, whatever the load address. */
@@ -75,8 +80,8 @@ struct hw_process {
     __u32 layout;
     __u32 lost;
     __u32 needs_sync;
-    __u32 python;          /* see python.h */
-    __u32 cuda_calls_seen; /* a bit for each role */
+    __u32 python;     /* see python.h */
+    __u32 calls_seen; /* a bit for each role */
 };
 
 struct hw_answer {
@@ -94,6 +99,7 @@ struct hw_control {
     __u32 last_layout;
     __u64 lost;
     __u64 holds_missed;
+    __u64 failures;  /* of helpers that should not fail */
     __u64 untracked; /* processes or threads for which a map had no room */
     struct hw_answer answers[HW_TICKETS];
 };

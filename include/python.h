@@ -4,7 +4,12 @@
 #include <linux/types.h>
 
 #define HW_PYTHON_FIRST_MINOR 9
-#define HW_PYTHON_VERSIONS 6
+#define HW_PYTHON_LAST_MINOR 15
+/* A version is an index into the layouts. The free-threaded builds, from 3.13, come behind the others. */
+#define HW_PYTHON_FIRST_FREE_THREADED_MINOR 13
+#define HW_PYTHON_VERSIONS_WITH_GIL (HW_PYTHON_LAST_MINOR - HW_PYTHON_FIRST_MINOR + 1)
+#define HW_PYTHON_VERSIONS                                                                                   \
+    (HW_PYTHON_VERSIONS_WITH_GIL + HW_PYTHON_LAST_MINOR - HW_PYTHON_FIRST_FREE_THREADED_MINOR + 1)
 #define HW_PYTHON_FRAMES 32
 /* Every field that we read from a frame lies within this. */
 #define HW_PYTHON_FRAME_SIZE 112
@@ -35,6 +40,10 @@ static const struct hw_python_layout hw_python_layouts[HW_PYTHON_VERSIONS] = {
      .owner = 70},
     {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
     {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 74},
+    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 74},
+    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
+    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 78},
+    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 78},
 };
 
 /* A process's interpreter, in one word. 0: it has none, or none that we can read. */

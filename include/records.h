@@ -50,7 +50,7 @@ enum hw_record_type {
     HW_SYNC,         /* the first probe hit since exec */
     HW_EXECVE,       /* address: the path */
     HW_DEATH,        /* struct hw_death follows; size: the signal; address: the fault */
-    HW_WRITE,        /* the same follows; address: the guarded block */
+    HW_WRITE,        /* the same follows; address: the watched byte; size: its value now */
     HW_FORK_BEGIN,
     HW_FORK_END,
     HW_INIT_BEGIN, /* address: the initializer's word */
@@ -63,6 +63,7 @@ enum hw_record_type {
     HW_CODE_AREA,   /* struct hw_code_area follows; address: its start; size: the length of the path */
     HW_THREAD_EXIT,
     HW_PROCESS_EXIT, /* size: the wait status */
+    HW_NOTICE,       /* of a call that needs no stack; address and size: its arguments */
 };
 
 enum hw_record_flag {
@@ -75,9 +76,13 @@ enum hw_record_flag {
     HW_SHARES_MEMORY = 1 << 5,
     HW_THREADED = 1 << 6,
     HW_HAS_SIZE = 1 << 7,
-    HW_FATAL = 1 << 8, /* the signal has no handler */
-    HW_FAULT = 1 << 9, /* the kernel raised it */
+    HW_FATAL = 1 << 8,        /* the signal has no handler */
+    HW_FAULT = 1 << 9,        /* the kernel raised it */
+    HW_HANDED_OVER = 1 << 10, /* a free that the allocator's own code jumped to */
 };
+
+/* The flags' top five bits hold the binary logarithm of a call's alignment argument, or 0. */
+#define HW_ALIGNMENT_SHIFT 11
 
 struct hw_record {
     __u8 type;
@@ -143,6 +148,7 @@ struct hw_thread {
     __u32 inner_tid; /* as the thread itself knows it */
     __u32 state;
     __u32 task_flags;
+    __u64 is_debugged;
     __u64 switches;
     __u64 children_mark; /* changes when the thread forks or the process reaps */
     __u64 thread_pointer;

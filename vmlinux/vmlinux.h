@@ -120,6 +120,7 @@ struct uprobe_dispatch_data {
 struct task_struct {
     unsigned int __state;
     unsigned int flags;
+    unsigned int ptrace;
     int exit_code;
     int pid;
     int tgid;

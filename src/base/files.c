@@ -5,6 +5,7 @@
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -28,6 +29,24 @@ int descriptor_checked(int fd)
 uint64_t descriptor_shortages(void)
 {
     return shortages;
+}
+
+uint64_t descriptor_limit(void)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) ? 0 : files.rlim_cur;
+}
+
+void fds_close_first(fd_vec *fds, size_t count)
+{
+    count = MIN(count, fds->count);
+    for (size_t i = 0; i < fds->count; i++) {
+        if (i < count)
+            file_close(fds->items[i]);
+        else
+            fds->items[i - count] = fds->items[i];
+    }
+    fds->count -= count;
 }
 
 char *file_read(const char *path, size_t limit, size_t *size)

@@ -23,6 +23,11 @@ void file_reserve_standard_streams(void);
 /* Passes on the result of any call that makes a descriptor, and counts it if there was none left. */
 int descriptor_checked(int fd);
 uint64_t descriptor_shortages(void);
+uint64_t descriptor_limit(void);
+
+typedef VEC(int) fd_vec;
+/* And takes them out of the list. */
+void fds_close_first(fd_vec *fds, size_t count);
 
 /* Calls `take` for each line of a file that a person typed, trimmed, without blank lines and `#` comments.
  * `take` returns what is wrong with the line (from malloc) or NULL. Errors are logged. */

@@ -7,6 +7,7 @@
 #include "binary/elf_file.h"
 #include "binary/symbols.h"
 #include "binary/x86.h"
+#include "model/catalog.h"
 
 struct function {
     uint64_t address, size;
@@ -15,6 +16,7 @@ struct function {
 struct marked_range {
     uint64_t start, end;
     uint32_t roles;
+    uint8_t once_register; /* in a once function: holds the once word, or is HW_NO_REGISTER */
 };
 
 /* What is at an address that code calls, or behind a GOT slot. */
@@ -29,6 +31,8 @@ struct probe_site {
     uint64_t address;
     struct hw_site site;
     const struct allocator_kind *allocator;
+    enum unseen_effect effect; /* with `name`, for HW_ROLE_UNSEEN */
+    const char *name;
 };
 
 typedef VEC(struct probe_site) site_vec;
@@ -36,6 +40,7 @@ typedef VEC(struct probe_site) site_vec;
 struct probe_policy {
     bool avoid_return_probes;
     bool avoid_fast_paths; /* see fast_path.h */
+    bool wants_size_queries;
 };
 
 struct import {
@@ -46,6 +51,7 @@ struct import {
 /* Variables that we read in a running process; 0 where the file has none. */
 enum variable {
     VARIABLE_ABORT_MESSAGE,
+    VARIABLE_FREE_HOOK_SLOT, /* in a glibc that has hooks: points at __free_hook, which others may define */
     VARIABLE_COUNT,
 };
 
@@ -54,13 +60,16 @@ struct binary {
     uint32_t flags;                         /* enum module_flag */
     const struct allocator_kind *allocator; /* the first, if it has several */
     bool has_unknown_malloc;
+    const struct allocator_kind *hidden_allocator; /* stripped or inlined, and so not probed */
     bool may_hide_new; /* stripped C++ that imports no operator new: it may have its own */
-    bool is_musl;
+    bool has_libc, is_musl;
     uint32_t python_minor; /* of the CPython 3 in it, if that is a build that we could read */
-    uint8_t once_register; /* holds the once word while the routine runs */
+    bool is_free_threaded;
     uint64_t variables[VARIABLE_COUNT];
     VEC(struct marked_range) marks; /* sorted */
     site_vec sites;
+    site_vec debugger_sites; /* too costly for a program that is no debugger */
+    string_vec site_names;
     struct map callees;         /* by address or slot */
     VEC(struct import) imports; /* of the standard API */
     bool has_read_slots;
@@ -73,6 +82,8 @@ struct binary *binary_open(int fd, struct probe_policy policy, const char **prob
 void binary_close(struct binary *binary);
 
 uint32_t binary_roles_at(const struct binary *binary, uint64_t address);
+uint8_t binary_once_register_at(const struct binary *binary, uint64_t address);
+void binary_sort_marks(struct binary *binary);
 void binary_mark(struct binary *binary, uint64_t start, uint64_t end, uint32_t roles);
 bool binary_decode(const struct binary *binary, uint64_t address, struct instruction *out);
 

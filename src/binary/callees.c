@@ -29,6 +29,8 @@ static void add_slot(void *context, uint64_t slot, const struct elf_symbol *symb
     struct binary *binary = context;
     struct api_use use = api_of_name(symbol->name);
     const struct landmark *landmark = landmark_find(symbol->name);
+    if (!strcmp(symbol->name, "__free_hook") && binary->flags & MODULE_LIBC)
+        binary->variables[VARIABLE_FREE_HOOK_SLOT] = slot;
     /* Only probed files have their jumps followed to their own functions. */
     bool is_followed = symbol->is_defined && symbol->is_function && binary->callees.count;
     if (!use.api && !landmark && !is_followed)

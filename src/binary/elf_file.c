@@ -67,8 +67,9 @@ static const char *read_segments(struct elf_file *file, Elf *elf, uint64_t size)
             continue;
         if (header.p_filesz && (header.p_offset > size || header.p_filesz > size - header.p_offset))
             return "it is truncated";
-        vec_push(&file->segments, (struct elf_segment){header.p_vaddr, header.p_offset, header.p_filesz,
-                                                       header.p_flags & PF_X, header.p_flags & PF_W});
+        vec_push(&file->segments,
+                 (struct elf_segment){header.p_vaddr, header.p_offset, header.p_filesz, header.p_memsz,
+                                      header.p_flags & PF_X, header.p_flags & PF_W});
         file->start = MIN(file->start, header.p_vaddr);
         file->end = MAX(file->end, header.p_vaddr + header.p_memsz);
     }
@@ -106,6 +107,10 @@ static void read_sections(struct elf_file *file, Elf *elf)
         file->has_symbol_table |= header.sh_type == SHT_SYMTAB;
         file->has_exception_tables |= name && !strcmp(name, ".gcc_except_table");
         file->has_gpu_code |= name && !strcmp(name, ".nv_fatbin");
+        if (name && !strcmp(name, ".rodata")) {
+            file->constants = header.sh_addr;
+            file->constants_size = header.sh_size;
+        }
         if (header.sh_type == SHT_DYNAMIC)
             read_dynamic(file, elf, section, &header);
     }
@@ -179,6 +184,22 @@ size_t elf_file_read(const struct elf_file *file, uint64_t address, void *to, si
     return file_read_at(file->fd, to, size, segment->offset + skipped) ? size : 0;
 }
 
+void elf_file_scan(const struct elf_file *file, uint64_t address, uint64_t size, elf_piece_visitor *visit,
+                   void *context)
+{
+    enum {
+        PIECE = 1 << 17,
+        OVERLAP = 32
+    };
+    uint8_t *bytes = must_resize(NULL, PIECE + OVERLAP);
+    for (uint64_t done = 0; done < size; done += PIECE) {
+        size_t got = elf_file_read(file, address + done, bytes, MIN(size - done, PIECE + OVERLAP));
+        if (!got || !visit(context, address + done, bytes, got))
+            break;
+    }
+    free(bytes);
+}
+
 bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t offset, uint64_t *bias)
 {
     vec_each(segment, &file->segments) {
@@ -232,6 +253,8 @@ static bool read_symbol(const struct symbol_table *table, size_t index, struct e
         .is_function = type == STT_FUNC,
         .is_defined = raw->st_shndx != SHN_UNDEF,
         .is_global = ELF64_ST_BIND(raw->st_info) != STB_LOCAL,
+        .is_exported =
+            ELF64_ST_BIND(raw->st_info) != STB_LOCAL && ELF64_ST_VISIBILITY(raw->st_other) != STV_HIDDEN,
     };
     return true;
 }

@@ -10,6 +10,7 @@
 
 struct elf_segment {
     uint64_t address, offset, size;
+    uint64_t memory_size; /* with the zeroed data */
     bool is_code;
     bool is_writable;
 };
@@ -24,9 +25,13 @@ struct elf_file {
     bool has_symbol_table;
     bool has_exception_tables;
     bool has_gpu_code;
+    uint64_t constants, constants_size; /* .rodata */
     char *interpreter;
     char *soname;
     string_vec needed;
+    /* Another thread may borrow it. The owner closes it only when none does, and may ask for it back. */
+    _Atomic uint32_t borrowers;
+    _Atomic bool is_wanted_back;
 };
 
 /* Takes the descriptor, also on failure; then `problem` says in a few words what is wrong. */
@@ -37,6 +42,10 @@ Elf *elf_file_begin(const struct elf_file *file);
 
 /* Returns how many bytes there were. */
 size_t elf_file_read(const struct elf_file *file, uint64_t address, void *to, size_t size);
+/* Reads a range in pieces that overlap a little, until `visit` returns false. */
+typedef bool elf_piece_visitor(void *context, uint64_t address, const uint8_t *bytes, size_t size);
+void elf_file_scan(const struct elf_file *file, uint64_t address, uint64_t size, elf_piece_visitor *visit,
+                   void *context);
 const struct elf_segment *elf_file_segment_at(const struct elf_file *file, uint64_t address);
 bool elf_file_is_code(const struct elf_file *file, uint64_t address);
 /* The load bias, given that the code at file offset `offset` is mapped at `start`. */
@@ -48,6 +57,7 @@ struct elf_symbol {
     bool is_function;
     bool is_defined;
     bool is_global;
+    bool is_exported; /* global, and not hidden */
 };
 
 typedef void elf_symbol_visitor(void *context, const struct elf_symbol *symbol);

@@ -75,7 +75,7 @@ static struct hw_site *add_site(struct plan *plan, const struct step *step, enum
     vec_each(site, &plan->sites)
         plan->has_failed |= site->address == address;
 
-    struct probe_site site = {address, plain_site(role, HW_SITE_MID_FUNCTION), NULL};
+    struct probe_site site = {address, .site = plain_site(role, HW_SITE_MID_FUNCTION)};
     site.site.frame_size = (uint16_t)step->frame_size;
     if (role == HW_ROLE_ALLOC) {
         *marks_of(plan, step) |= HAS_ENTRY;
@@ -204,7 +204,7 @@ site_vec fast_path_sites(struct binary *binary, const struct wanted_probe *probe
         plan.has_failed |= marks & REPORTED && marks & HAS_ENTRY;
         if (step->is_reached && step->is_last)
             vec_push(&plan.sites,
-                     (struct probe_site){step->instruction.next, plain_site(HW_ROLE_DEAD_END, 0), NULL});
+                     (struct probe_site){step->instruction.next, .site = plain_site(HW_ROLE_DEAD_END, 0)});
     }
     if (plan.has_failed)
         vec_free(&plan.sites);

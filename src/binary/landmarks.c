@@ -14,7 +14,7 @@
         name, IN_ANY_FILE, FRAME_CUDA, role, ""                                                              \
     }
 
-/* Only cold CUDA calls are probed. Any other that comes first shows in the stack of the runtime's once. */
+/* Only cold CUDA calls are probed. Any other that comes first shows in the stack that starts the driver. */
 static const struct landmark landmarks[] = {
     {"fork", IN_LIBC, FRAME_FORK, HW_ROLE_FORK, ""},
     {"execve", IN_LIBC, 0, HW_ROLE_EXECVE, "p"},
@@ -23,6 +23,9 @@ static const struct landmark landmarks[] = {
     {"dlmopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, ""},
     {"pthread_create", IN_LIBC, FRAME_SPAWN, HW_ROLE_SPAWN, "__p"},
     {"pthread_once", IN_LIBC, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, ""},
+    {"_ZNSt*__call_onceERVmPvPFvS2_E", IN_ANY_FILE, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, "p"},
+    {"ptrace", IN_LIBC, 0, HW_ROLE_PTRACE, ""},
+    {"pread64", IN_LIBC, 0, HW_ROLE_DEBUGGER_READ, "__sp"},
     {"_dl_debug_state", IN_ANY_FILE, 0, HW_ROLE_LOADER, ""},
     {"__cxa_guard_acquire", IN_ANY_FILE, FRAME_GUARD, HW_ROLE_GUARD_ACQUIRE, "p"},
     {"__cxa_guard_release", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p"},
@@ -43,6 +46,12 @@ static const struct landmark landmarks[] = {
     MARK("__malloc_arena_thread_freeres", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("tcache_thread_shutdown*", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("_PyEval_EvalFrameDefault*", IN_ANY_FILE, FRAME_EVAL),
+    /* These work without initializing the driver. */
+    MARK("cudaGetError*", IN_ANY_FILE, 0),
+    MARK("cuda*LastError", IN_ANY_FILE, 0),
+    MARK("cuda*GetVersion", IN_ANY_FILE, 0),
+    MARK("cudaGetDriverEntryPoint*", IN_ANY_FILE, 0),
+    MARK("cudaCreateChannelDesc", IN_ANY_FILE, 0),
     CUDA("cuInit", HW_ROLE_CUDA_QUERY),
     CUDA("cuDeviceGetCount", HW_ROLE_CUDA_QUERY),
     CUDA("cuDevicePrimaryCtxRetain", HW_ROLE_CUDA_USE),
@@ -65,23 +74,24 @@ static const struct landmark landmarks[] = {
     CUDA("cudaDeviceSynchronize", HW_ROLE_CUDA_USE),
 };
 
-static bool matches(const char *pattern, const char *name)
+bool name_matches(const char *pattern, const char *name)
 {
     for (; *pattern == *name; pattern++, name++)
         if (!*pattern)
             return true;
-    return *pattern == '*';
+    return *pattern == '*' && text_ends_with(name, pattern + 1);
 }
 
 const struct landmark *landmark_find(const char *name)
 {
     static const struct landmark other_cuda_call = MARK("cuda*", IN_ANY_FILE, FRAME_CUDA);
-    if (text_starts_with(name, "_ZN"))
+    if (text_starts_with(name, "_ZN") && !text_starts_with(name, "_ZNSt"))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(landmarks); i++)
-        if (matches(landmarks[i].name, name))
+        if (name_matches(landmarks[i].name, name))
             return &landmarks[i];
-    return matches(other_cuda_call.name, name) && isupper((unsigned char)name[4]) ? &other_cuda_call : NULL;
+    return name_matches(other_cuda_call.name, name) && isupper((unsigned char)name[4]) ? &other_cuda_call
+                                                                                       : NULL;
 }
 
 bool name_is_libc_internal(const char *name)
@@ -94,7 +104,7 @@ bool name_is_libc_internal(const char *name)
         "alloc_slot",   "get_meta*",    "strdup",       "strndup",        "libc_start_*",
     };
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        if (matches(patterns[i], name))
+        if (name_matches(patterns[i], name))
             return true;
     return false;
 }

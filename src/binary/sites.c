@@ -31,7 +31,8 @@ static void add_site(struct binary *binary, uint64_t address, struct hw_site sit
     if (offset > UINT32_MAX || binary->sites.count >= MAX_SITES_A_FILE || has_site(binary, address))
         return;
     site.offset = (uint32_t)offset;
-    vec_push(&binary->sites, (struct probe_site){address, site, allocator});
+    vec_push(site.role == HW_ROLE_DEBUGGER_READ ? &binary->debugger_sites : &binary->sites,
+             (struct probe_site){address, site, .allocator = allocator});
 }
 
 /* For each register, which register's value at the entry it now holds. */
@@ -64,7 +65,7 @@ static uint8_t origins_find(const struct origins *origins, uint8_t origin)
     return holder ? (uint8_t)(holder - origins->of) : HW_NO_REGISTER;
 }
 
-/* Returns false if an argument is gone. A free can do without its size. */
+/* Returns false if an argument is gone. An alignment can be done without, and so can a free's size. */
 static bool locate_arguments(const struct wanted_probe *probe, const struct origins *origins,
                              struct hw_site *site)
 {
@@ -73,9 +74,12 @@ static bool locate_arguments(const struct wanted_probe *probe, const struct orig
         uint8_t holder = origins_find(origins, argument_registers[probe->first_argument + i]);
         if (letter == '_')
             continue;
-        if (holder == HW_NO_REGISTER && !(letter == 's' && probe->role == HW_ROLE_FREE))
+        if (holder == HW_NO_REGISTER && letter != 'a' && !(letter == 's' && probe->role == HW_ROLE_FREE))
             return false;
-        *(letter == 's' ? &site->size : letter == 'c' ? &site->count : &site->pointer) = holder;
+        *(letter == 's'   ? &site->size
+          : letter == 'c' ? &site->count
+          : letter == 'a' ? &site->alignment
+                          : &site->pointer) = holder;
         site->flags |= letter == 'o' ? HW_SITE_RESULT_IN_MEMORY : 0;
     }
     return true;
@@ -145,7 +149,7 @@ static bool exit_through(struct binary *binary, const struct instruction *branch
     vec_each(earlier, exits)
         if (earlier->address == branch->address)
             return false;
-    vec_push(exits, (struct probe_site){branch->address, site, NULL});
+    vec_push(exits, (struct probe_site){branch->address, .site = site});
     return branch->is_emulated && site.pointer <= HW_RDI && frame_size >= 0 && frame_size <= MAX_FRAME_SIZE &&
            !has_site(binary, branch->address) && tables_agree(binary, branch->address, (uint32_t)frame_size);
 }
@@ -219,20 +223,39 @@ static bool is_forwarder(struct binary *binary, const struct wanted_probe *probe
     return forwards;
 }
 
-/* pthread_once jumps to a slow path with no name, where waiters come too. Only the thread that wins the
- * compare-and-swap reaches the one indirect call. */
-static void place_around_once_routine(struct binary *binary, const struct wanted_probe *probe)
+static void mark_once_register(struct binary *binary, const struct instruction *call, uint32_t roles,
+                               uint8_t number)
 {
-    instruction_vec reached = function_reach(binary, probe->function);
+    vec_push(&binary->marks, (struct marked_range){call->address, call->next, roles, number});
+}
+
+/* pthread_once jumps to a slow path with no name, where waiters come too. Only the thread that wins the
+ * compare-and-swap reaches the one indirect call. libc++'s has a mutex in place of that, and keeps its
+ * argument. */
+static void place_around_once_routine(struct binary *binary, const struct wanted_probe *probe,
+                                      const instruction_vec *code)
+{
+    bool keeps_argument = *probe->arguments;
+    instruction_vec reached = {0};
     const struct instruction *call = NULL;
     uint64_t swap = 0;
     struct hw_site site = plain_site(HW_ROLE_ONCE_BEGIN, HW_SITE_MID_FUNCTION);
+    if (keeps_argument)
+        vec_append(&reached, code);
+    else
+        reached = function_reach(binary, probe->function);
     vec_each(instruction, &reached) {
         binary_mark(binary, instruction->address, instruction->next, FRAME_ONCE);
-        if (register_is_saved(instruction->swapped_at) && !swap) {
-            site.pointer = instruction->swapped_at;
+        uint8_t holder = !keeps_argument                                   ? instruction->swapped_at
+                         : instruction->copy_from == argument_registers[0] ? instruction->copy_to
+                                                                           : HW_NO_REGISTER;
+        if (register_is_saved(holder) && !swap) {
+            site.pointer = holder;
             swap = instruction->address;
         }
+        /* Its waiters all sleep on one condition, whatever their word. */
+        if (keeps_argument && swap && instruction->flow == FLOW_CALL)
+            mark_once_register(binary, instruction, FRAME_ONCE, site.pointer);
     }
     /* The nearest: a cleanup handler in a cold part is called indirectly too. */
     vec_each(instruction, &reached)
@@ -243,8 +266,7 @@ static void place_around_once_routine(struct binary *binary, const struct wanted
     while (before && before->flow == FLOW_CALL)
         before = before > reached.items && before[-1].next == before->address ? before - 1 : NULL;
     if (before && before->flow == FLOW_NEXT && site.pointer != HW_NO_REGISTER) {
-        binary->once_register = site.pointer;
-        binary_mark(binary, call->address, call->next, FRAME_ONCE_CALL);
+        mark_once_register(binary, call, FRAME_ONCE_CALL, site.pointer);
         add_site(binary, before->address, site, NULL);
         site.role = HW_ROLE_INIT_END;
         add_site(binary, call->next, site, NULL);
@@ -295,14 +317,50 @@ static bool place_on_fast_path(struct binary *binary, const struct wanted_probe 
     return ok;
 }
 
+/* A jump back to free's entry looks like a second call from the same place. Only a probe on the jump can
+ * tell. */
+static void place_on_handovers(struct binary *binary, const struct wanted_probe *probe)
+{
+    bool is_free = probe->role == HW_ROLE_FREE;
+    instruction_vec reached = {0};
+    if (is_free)
+        reached = function_reach(binary, probe->function);
+    else
+        function_decode(binary, probe->function, &reached);
+    vec_each(jump, &reached) {
+        if (jump->flow != FLOW_JUMP && (jump->flow != FLOW_BRANCH || !jump->is_emulated))
+            continue;
+        bool is_inside = jump->target - probe->function.address < probe->function.size;
+        const struct callee *callee =
+            is_free || is_inside ? NULL : binary_callee_of(binary, jump->target, jump->slot);
+        callee = callee && callee->definition ? binary_callee_of(binary, callee->definition, 0) : NULL;
+        bool is_hook = is_free && probe->site_flags & HW_SITE_GLIBC_CHUNKS && !jump->target && !jump->slot;
+        struct hw_site site = plain_site(HW_ROLE_HANDOVER, HW_SITE_MID_FUNCTION);
+        site.pointer = argument_registers[0];
+        site.condition = jump->flow == FLOW_JUMP ? HW_ALWAYS : jump->condition;
+        if (is_hook ||
+            (is_free ? jump->target == probe->function.address : callee && callee->role == HW_ROLE_FREE))
+            add_site(binary, jump->address, site, NULL);
+    }
+    vec_free(&reached);
+}
+
+static void place_on_unseen_call(struct binary *binary, const struct wanted_probe *probe,
+                                 const instruction_vec *code)
+{
+    size_t index = binary->sites.count;
+    place_at_entry(binary, probe, code, 0);
+    if (binary->sites.count == index)
+        return;
+    vec_push(&binary->site_names, must_format("%.200s", probe->name));
+    binary->sites.items[index].name = binary->site_names.items[binary->site_names.count - 1];
+    binary->sites.items[index].effect = probe->effect;
+}
+
 static void place_heap_probe(struct binary *binary, const struct wanted_probe *probe,
                              const instruction_vec *code, struct probe_policy policy)
 {
     bool has_result = probe->role != HW_ROLE_FREE;
-    /* A crash inside CUDA is not a broken heap. */
-    if (!(probe->site_flags & HW_SITE_CUDA))
-        binary_mark(binary, probe->function.address, probe->function.address + probe->function.size,
-                    FRAME_ALLOCATOR);
     if (is_forwarder(binary, probe, code))
         return;
     bool is_on_fast_path = !policy.avoid_fast_paths && place_on_fast_path(binary, probe, code);
@@ -311,6 +369,8 @@ static void place_heap_probe(struct binary *binary, const struct wanted_probe *p
                        probe->site_flags | (has_result && !probe->may_throw ? HW_SITE_RETURN_PROBE : 0));
     if (has_result && probe->may_throw)
         place_at_exits(binary, probe, HW_ROLE_EXIT, is_on_fast_path);
+    if (!has_result && !(probe->site_flags & HW_SITE_CUDA))
+        place_on_handovers(binary, probe);
 }
 
 static void place(struct binary *binary, const struct wanted_probe *probe, struct probe_policy policy)
@@ -319,10 +379,14 @@ static void place(struct binary *binary, const struct wanted_probe *probe, struc
     /* If some of it cannot be decoded, there is no knowing what jumps where. */
     if (!function_decode(binary, probe->function, &code))
         code.count = 0;
-    if (probe->allocator) {
+    if (probe->role <= HW_ROLE_FREE) {
         place_heap_probe(binary, probe, &code, policy);
+    } else if (probe->role == HW_ROLE_HANDOVER) {
+        place_on_handovers(binary, probe);
+    } else if (probe->role == HW_ROLE_UNSEEN) {
+        place_on_unseen_call(binary, probe, &code);
     } else if (probe->role == HW_ROLE_ONCE_BEGIN) {
-        place_around_once_routine(binary, probe);
+        place_around_once_routine(binary, probe, &code);
     } else if (probe->role == HW_ROLE_LOADER) {
         place_in_loader(binary, probe);
     } else {
@@ -351,7 +415,8 @@ void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct
         distinct.items[entry->value - 1].may_throw |= probe->may_throw || policy.avoid_return_probes;
     }
     vec_each(probe, &distinct)
-        if (binary->sites.count < MAX_SITES_A_FILE)
+        if (binary->sites.count < MAX_SITES_A_FILE &&
+            (probe->role != HW_ROLE_SIZE_QUERY || policy.wants_size_queries))
             place(binary, probe, policy);
     map_free(&merged);
     vec_free(&distinct);

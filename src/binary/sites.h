@@ -6,6 +6,8 @@
 
 struct wanted_probe {
     struct function function;
+    const char *name;
+    enum unseen_effect effect;
     enum hw_role role;
     const char *arguments; /* as in struct heap_function */
     uint8_t first_argument;
@@ -22,7 +24,8 @@ static inline struct hw_site plain_site(enum hw_role role, uint16_t flags)
                             .flags = flags,
                             .pointer = HW_NO_REGISTER,
                             .size = HW_NO_REGISTER,
-                            .count = HW_NO_REGISTER};
+                            .count = HW_NO_REGISTER,
+                            .alignment = HW_NO_REGISTER};
 }
 
 /* Fills binary->sites. Of several names for one address the first counts. */

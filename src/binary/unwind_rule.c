@@ -93,6 +93,28 @@ struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address)
     return rule;
 }
 
+bool binary_stub_rule(struct binary *binary, uint64_t return_address, struct unwind_rule *rule,
+                      uint64_t *home)
+{
+    enum {
+        LONGEST_STUB = 6
+    };
+    struct instruction at = {.next = return_address};
+    int32_t released = 0;
+    if (!binary_follows_call(binary, return_address))
+        return false;
+    for (int i = 0; i < LONGEST_STUB && at.flow == FLOW_NEXT && binary_decode(binary, at.next, &at); i++)
+        released += abs(at.sp_change) <= MAX_GUESSED_FRAME ? at.sp_change : 0;
+    struct unwind_rule outer =
+        at.flow == FLOW_JUMP && at.target ? binary_table_rule(binary, at.target) : *rule;
+    if (outer.kind != UNWIND_FRAME || outer.offset > MAX_GUESSED_FRAME)
+        return false;
+    outer.offset += outer.base == HW_RSP ? released : 0;
+    *rule = outer;
+    *home = at.target;
+    return true;
+}
+
 /* One way to the function's return, with the stack pointer as `base` + `height`. */
 struct path {
     uint64_t address;

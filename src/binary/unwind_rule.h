@@ -39,6 +39,10 @@ static inline bool rule_has_frame_size(const struct unwind_rule *rule, int32_t f
 /* Whether the row of the tables that covers the byte before `address` covers `address` too. */
 bool binary_rule_goes_on(struct binary *binary, uint64_t address);
 struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address);
+/* Before 2.18, glibc waits for a lock in a stub outside the function, which jumps back and has no return
+ * address of its own. Gives the rule for a call in such a stub, and in `home` where it jumps to. */
+bool binary_stub_rule(struct binary *binary, uint64_t return_address, struct unwind_rule *rule,
+                      uint64_t *home);
 bool binary_is_signal_return(const struct binary *binary, uint64_t return_address);
 /* `resume` is where the frame will go on: a return address, or the interrupted instruction. */
 struct unwind_rule binary_guess_rule(const struct binary *binary, uint64_t resume, bool is_after_call);

@@ -1,11 +1,14 @@
 /* Taking up processes: a child that is about to exec, or ones that are already running. */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "base/log.h"
+#include "capture/debugger.h"
+#include "capture/features.h"
 #include "capture/look.h"
 #include "capture/processes.h"
 
@@ -19,6 +22,14 @@ static int file_elf_class(const char *path)
     return is_elf ? start[EI_CLASS] : 0;
 }
 
+static bool expect(struct capture *capture, const char *path)
+{
+    bool is_found = modules_of_program(&capture->modules, (uint32_t)getpid(), path);
+    vec_each(file, &capture->modules.unprobed)
+        (*file)->is_expected = true;
+    return is_found;
+}
+
 /* The host's libc and loader are most likely the target's too. One batch fewer makes for a quicker start,
  * and a static program may exec a dynamic one without passing any probe. */
 static void expect_host_libc(struct capture *capture)
@@ -26,7 +37,7 @@ static void expect_host_libc(struct capture *capture)
     static const char *const paths[] = {"/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6",
                                         "/lib/ld-musl-x86_64.so.1"};
     for (size_t i = 0; i < COUNT_OF(paths); i++)
-        if (modules_of_program(&capture->modules, (uint32_t)getpid(), paths[i]))
+        if (expect(capture, paths[i]))
             return;
 }
 
@@ -41,8 +52,13 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
     struct tracee *tracee = tracee_add(capture, pid, true);
     tracee->is_launcher = tracee->was_looked_at = true;
     probes_pin(capture->probes, pid);
-    kernel_add_process(capture->kernel, pid, 0);
-    probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
+    bool is_added = kernel_add_process(capture->kernel, pid, 0);
+    if (is_added)
+        probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
+    if (!is_added || descriptor_shortages()) {
+        features_explain_failure("set up probes", errno);
+        return false;
+    }
     vec_each(file, &capture->modules.all) {
         if ((*file)->binary && (*file)->problem) {
             log_error("cannot probe %s: %s; `heapwarden doctor` checks this host", (*file)->path,
@@ -55,17 +71,21 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *path)
 
 void capture_expect_program(struct capture *capture, const char *path)
 {
-    modules_of_program(&capture->modules, (uint32_t)getpid(), path);
+    expect(capture, path);
     expect_host_libc(capture);
     probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
 }
+
+#define NO_DESCRIPTORS                                                                                       \
+    "there are too few file descriptors, of which each thread takes a few; raise `ulimit -n`"
 
 /* NULL if it can be traced. */
 static const char *find_obstacle(const struct capture *capture, uint32_t pid)
 {
     struct process_status status;
+    errno = 0;
     if (!process_read_status(pid, &status) || status.is_zombie)
-        return "there is no such process; check the PID with ps";
+        return errno == EMFILE ? NO_DESCRIPTORS : "there is no such process; check the PID with ps";
     if (status.is_kernel_thread)
         return "it is a kernel thread; give the PID of a program";
     if (pid == (uint32_t)getpid() || (capture->probes && pid == probes_janitor_pid(capture->probes)))
@@ -122,20 +142,61 @@ static struct tracee *take_up(struct capture *capture, uint32_t pid, bool is_tra
     return tracee;
 }
 
-/* BPF ignores a process until it is in the map, so the map comes last: all its probes go live at once. */
-static bool go_live(struct capture *capture, struct tracee *tracee)
+/* BPF takes a process out of the map when it sees it end. */
+static bool has_ended_unseen(const struct capture *capture, uint32_t pid)
 {
-    if (!probes_cover(capture->probes, capture->kernel, tracee->pid))
-        return false;
+    hw_thread_vec threads = kernel_list_threads(capture->kernel, pid);
+    bool is_gone = !threads.count && !errno;
+    vec_free(&threads);
+    return is_gone && kernel_has_process(capture->kernel, pid);
+}
+
+static const char HAS_ENDED[] =
+    "it ended while the probes were being set up; `run` sees a program from its start";
+
+/* BPF ignores a process until it is in the map, so the map comes last: all its probes go live at once.
+ * Returns what went wrong, or NULL. */
+static const char *go_live(struct capture *capture, struct tracee *tracee)
+{
+    if (!tracee->is_traced || debugger_is_in_the_way(tracee, any_thread(capture, tracee->pid), false))
+        return "a debugger has a breakpoint on an instruction that needs a probe; delete those in libc and "
+               "the allocator";
     tracee->python_for_bpf = capture->options.no_python ? 0 : interpreter_setting(capture, tracee);
-    kernel_add_process(capture->kernel, tracee->pid, tracee->python_for_bpf);
+    if (!probes_cover(capture->probes, capture->kernel, tracee->pid) ||
+        !kernel_add_process(capture->kernel, tracee->pid, tracee->python_for_bpf))
+        return errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
+    if (has_ended_unseen(capture, tracee->pid))
+        return HAS_ENDED;
     struct sync_result sync = tracee_sync(capture, tracee, any_thread(capture, tracee->pid), 0);
     if (sync.has_added || sync.has_removed)
         kernel_renew_layout(capture->kernel, tracee->pid);
     capture_advance(capture, clock_now());
     announce_threads(capture, tracee);
     tracee_check_coverage(capture, tracee);
-    return true;
+    return NULL;
+}
+
+/* Returns why it is not traced, or NULL. */
+static const char *attach_one(struct capture *capture, uint32_t pid)
+{
+    struct tracee *tracee = take_up(capture, pid, true);
+    const char *problem = go_live(capture, tracee);
+    if (problem) {
+        kernel_remove_process(capture->kernel, pid);
+        capture->traced_count -= tracee->is_traced;
+        tracee->is_traced = false;
+        tracee->is_refused = true;
+    }
+    /* Those before it may be waiting for us. */
+    kernel_drain(capture->kernel);
+    return problem;
+}
+
+static bool is_taken_up(const struct capture *capture, uint32_t pid)
+{
+    const struct tracee *tracee = tracee_find(capture, pid);
+    return (tracee && (tracee->is_traced || tracee->is_refused || tracee->is_left_to_debugger)) ||
+           kernel_has_process(capture->kernel, pid);
 }
 
 bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succeed)
@@ -150,25 +211,34 @@ bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succ
     if (!capture->modules.all.count)
         expect_host_libc(capture);
     vec_each(pid, pids) {
-        struct tracee *tracee = tracee_find(capture, *pid);
-        if ((tracee && tracee->is_traced) || kernel_has_process(capture->kernel, *pid) ||
-            find_obstacle(capture, *pid))
+        if (is_taken_up(capture, *pid))
             continue;
-        tracee = take_up(capture, *pid, true);
-        if (go_live(capture, tracee)) {
-            /* Those before it may be waiting for us. */
-            kernel_drain(capture->kernel);
+        const char *obstacle = find_obstacle(capture, *pid);
+        if (!must_succeed && (obstacle || (capture->options.spares_debugged && process_debugger(*pid))))
             continue;
-        }
-        const char *reason =
-            errno == EMFILE ? "each thread takes a few descriptors; raise `ulimit -Hn`" : strerror(errno);
-        if (must_succeed) {
-            log_error("cannot attach to %u: %s", *pid, reason);
+        const char *problem = obstacle ? obstacle : attach_one(capture, *pid);
+        if (problem && must_succeed) {
+            log_error("cannot attach to %u: %s", *pid, problem);
             return false;
         }
-        capture_blind_spot(capture, "%s is not traced: %s", tracee->name, reason);
+        if (problem && problem != HAS_ENDED)
+            capture_blind_spot(capture, "process %u is not traced: %s", *pid, problem);
     }
     return true;
+}
+
+/* A child that is not traced yet may fork meanwhile. */
+void capture_attach_descendants(struct capture *capture, uint32_t pid)
+{
+    enum {
+        MAX_ROUNDS = 8
+    };
+    for (size_t round = 0, before = 0; round < MAX_ROUNDS && before != capture->traced_count; round++) {
+        u32_vec family = processes_in_family(pid);
+        before = capture->traced_count;
+        capture_attach(capture, &family, false);
+        vec_free(&family);
+    }
 }
 
 bool capture_observe_family(struct capture *capture, uint32_t pid)
@@ -183,8 +253,9 @@ bool capture_observe_family(struct capture *capture, uint32_t pid)
     vec_each(member, &family)
         if (!tracee_find(capture, *member) &&
             (capture->options.only_looks || !kernel_has_process(capture->kernel, *member)) &&
-            !find_obstacle(capture, *member))
-            take_up(capture, *member, false);
+            !find_obstacle(capture, *member) && take_up(capture, *member, false) && capture->probes)
+            capture_blind_spot(
+                capture, "children that were there before the attach are not traced, only watched for hangs");
     vec_free(&family);
     return true;
 }

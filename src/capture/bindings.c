@@ -59,6 +59,8 @@ bindings_vec capture_read_bindings(struct capture *capture, uint32_t pid)
     bindings_vec all = {0};
     for (size_t i = 0; tracee && i < tracee->loaded.count; i++) {
         const struct loaded_module *module = &tracee->loaded.items[i];
+        if (module->is_later_part)
+            continue;
         struct module_bindings bindings = {.module = module->file->id};
         for (size_t function = 0; function < BOUND_FUNCTIONS; function++)
             for (size_t form = 0;

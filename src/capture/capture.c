@@ -2,6 +2,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "capture/debugger.h"
 #include "capture/features.h"
 #include "capture/guard.h"
 #include "capture/interpreter.h"
@@ -15,6 +17,9 @@
 /* By now a program that we can see has tripped a probe. */
 #define SYNC_PATIENCE (100 * MILLISECOND)
 #define HIGHEST_PRIORITY (-20)
+#define LEAST_DESCRIPTORS 64
+/* As many hang timeouts as the most patient detector waits, and one more. */
+#define TIMEOUTS_AS_SUSPECT 4
 
 void capture_emit_in_place(struct capture *capture, struct event *event)
 {
@@ -69,33 +74,37 @@ void capture_check_rewrites(struct capture *capture)
         capture, "a probed file was rewritten in place, and tracing paused while its probes were removed");
 }
 
-static void raise_limits(void)
+static bool raise_limits(void)
 {
     struct rlimit files;
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
+    if (descriptor_limit() < LEAST_DESCRIPTORS)
+        log_error("cannot trace with a limit of %" PRIu64 " open files; raise `ulimit -n` to 1024 or more",
+                  descriptor_limit());
+    return descriptor_limit() >= LEAST_DESCRIPTORS;
 }
 
 static struct probe_policy choose_policy(const struct capture_options *options)
 {
     bool avoid_return_probes = !features_have(FEATURE_RETURN_PROBES);
     /* A guard is decided on between a call's entry and its result. */
-    return (struct probe_policy){avoid_return_probes, options->guard || avoid_return_probes ||
-                                                          !features_have(FEATURE_CHEAP_TRAPS)};
+    return (struct probe_policy){avoid_return_probes,
+                                 options->guard || avoid_return_probes || !features_have(FEATURE_CHEAP_TRAPS),
+                                 options->guard};
 }
 
 struct capture *capture_open(const struct capture_options *options, const struct model *model,
                              struct event_sink sink)
 {
-    if (!features_require_basics())
+    if (!features_require_basics() || !raise_limits())
         return NULL;
     struct capture *capture = must_alloc(sizeof(*capture));
     *capture = (struct capture){
         .options = *options, .model = model, .catalog = model->catalog, .sink = sink, .origin = clock_now()};
     modules_init(&capture->modules, capture->catalog);
-    raise_limits();
     struct kernel_options kernel = {options->only_looks, options->is_sentinel, options->cgroup,
                                     options->guard,      options->depth,       options->ring_size};
     bool has_probes = !options->only_looks && !options->is_sentinel;
@@ -138,6 +147,14 @@ static void report_counters(struct capture *capture)
     if (control->holds_missed)
         capture_blind_spot(
             capture, "the tracer did not answer in time, so new code may have run before it was probed");
+    if (descriptor_shortages())
+        capture_blind_spot(capture,
+                           "the tracer ran out of file descriptors, so it has missed some code, threads or "
+                           "names; raise `ulimit -n` from %" PRIu64,
+                           descriptor_limit());
+    if (control->failures + capture->kernel->failures)
+        capture_blind_spot(capture, "the kernel has refused some reads or updates, so a crash or a guarded "
+                                    "block may have been missed");
     if (control->untracked)
         capture_blind_spot(capture, "some children are not traced: the limit is %d processes at a time",
                            HW_MAX_PROCESSES);
@@ -161,6 +178,7 @@ static void catch_up(struct capture *capture, struct tracee *tracee)
 static void do_chores(struct capture *capture)
 {
     report_counters(capture);
+    capture_release_files(capture);
     if (!capture->probes)
         return;
     probes_give_way(capture->probes);
@@ -201,12 +219,14 @@ void capture_note_survivors(struct capture *capture)
 
 void capture_stop(struct capture *capture)
 {
+    if (!capture->probes)
+        report_counters(capture);
     if (!capture->probes || !capture->kernel->control->enabled)
         return;
     capture->kernel->control->enabled = false;
     while (kernel_drain(capture->kernel))
         continue;
-    probes_uncover_all(capture->probes);
+    debugger_leave_probes(capture);
     probes_finish(capture->probes);
     capture_advance(capture, clock_now());
     report_counters(capture);
@@ -228,6 +248,10 @@ void capture_close(struct capture *capture)
     map_free(&capture->tracees);
     map_free(&capture->blind_spots);
     vec_free(&capture->last_path);
+    if (capture->probes && capture->kernel && capture->kernel->control->enabled) {
+        capture->kernel->control->enabled = false;
+        debugger_leave_probes(capture);
+    }
     kernel_close(capture->kernel);
     probes_close(capture->probes);
     modules_free(&capture->modules);
@@ -251,10 +275,13 @@ static bool has_reported_hang(const struct capture *capture, uint32_t pid)
 
 bool capture_has_suspects(const struct capture *capture)
 {
-    map_each(entry, &capture->tracees)
-        if (((const struct tracee *)entry->pointer)->is_suspect &&
-            !has_reported_hang(capture, (uint32_t)entry->key))
+    map_each(entry, &capture->tracees) {
+        const struct tracee *tracee = entry->pointer;
+        bool is_recent = capture->time - tracee->suspect_since <
+                         TIMEOUTS_AS_SUSPECT * capture->options.hang_timeout + SECOND;
+        if (tracee->is_suspect && is_recent && !has_reported_hang(capture, tracee->pid))
             return true;
+    }
     return false;
 }
 

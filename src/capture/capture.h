@@ -18,9 +18,10 @@ struct capture_options {
     bool is_sentinel; /* tracepoints only, for every process in `cgroup` or on the host */
     const char *cgroup;
     struct sentinel_hooks sentinel;
-    bool only_looks;   /* no probes and no tracepoints */
-    bool no_python;    /* in the stacks of allocations and frees */
-    const char *guard; /* a pattern for stack_matches(), or NULL */
+    bool only_looks;      /* no probes and no tracepoints */
+    bool spares_debugged; /* a debugger's breakpoints matter more than a sample does */
+    bool no_python;       /* in the stacks of allocations and frees */
+    const char *guard;    /* a pattern for stack_matches(), or NULL */
     uint32_t depth;
     uint64_t ring_size;
     uint64_t hang_timeout;
@@ -44,6 +45,8 @@ bool capture_launch(struct capture *capture, uint32_t pid, const char *program);
 /* Traces running processes, skipping those that are traced already. With `must_succeed` a failure is an
  * error; without, a process that has gone is passed over and any other failure is a blind spot. */
 bool capture_attach(struct capture *capture, const u32_vec *pids, bool must_succeed);
+/* The same for the present descendants of a traced process. */
+void capture_attach_descendants(struct capture *capture, uint32_t pid);
 /* Watches a process and its present descendants for hangs, without probes. */
 bool capture_observe_family(struct capture *capture, uint32_t pid);
 
@@ -58,5 +61,5 @@ bool capture_poll(struct capture *capture, int other_fd, uint64_t timeout);
 size_t capture_traced_count(const struct capture *capture);
 /* Whether some thread has stood still in a way that may yet prove to be a hang. */
 bool capture_has_suspects(const struct capture *capture);
-/* The open file behind a catalog module, or NULL. It lives until capture_close(). */
+/* The open file behind a catalog module, or NULL. It lives until the next poll, or while it is borrowed. */
 const struct module_file *capture_module_file(const struct capture *capture, uint32_t module);

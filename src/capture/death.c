@@ -133,18 +133,17 @@ void handle_write(struct capture *capture, struct tracee *tracee, const struct h
     registers[HW_RIP]--;
     frame_vec frames = unwind_thread(capture, tracee, &memory, registers, moment->slots);
     uint32_t stack = frames_to_stack(capture, &frames, interpreter_take_calls(tracee, record->tid));
-    bool is_allocators = is_inside_allocator(&frames, find_caller(&frames, &moment->last_call));
-    vec_each(watchpoint, &tracee->watchpoints)
-        if (watchpoint->block == record->address && !is_allocators)
-            capture_emit(capture, (struct event){.type = EVENT_STRAY_WRITE,
-                                                 .pid = record->pid,
-                                                 .tid = record->tid,
-                                                 .stack = stack,
-                                                 .address = watchpoint->end,
-                                                 .extra = record->address});
-    /* Each hit copies a stack, and one has said it all. */
-    if (!is_allocators)
-        guard_disarm(tracee, record->address);
+    const struct watchpoint *watchpoint = guard_confirm_write(tracee, record);
+    if (watchpoint && !is_inside_allocator(&frames, find_caller(&frames, &moment->last_call))) {
+        capture_emit(capture, (struct event){.type = EVENT_STRAY_WRITE,
+                                             .pid = record->pid,
+                                             .tid = record->tid,
+                                             .stack = stack,
+                                             .address = watchpoint->end,
+                                             .extra = watchpoint->block});
+        /* Each hit copies a stack, and one has said it all. */
+        guard_disarm(tracee, watchpoint->block);
+    }
     vec_free(&frames);
 }
 

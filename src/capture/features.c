@@ -3,6 +3,7 @@
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/hw_breakpoint.h>
@@ -207,7 +208,10 @@ bool features_require_basics(void)
 
 void features_explain_failure(const char *operation, int error)
 {
-    if (!report_missing(false))
+    if (error == EMFILE || error == ENFILE || descriptor_shortages())
+        log_error("cannot %s: the limit of %" PRIu64 " open files is too low; raise `ulimit -n`", operation,
+                  descriptor_limit());
+    else if (!report_missing(false))
         log_error("cannot %s: %s; `heapwarden doctor` checks this host, and HEAPWARDEN_DEBUG=1 shows more",
                   operation, strerror(error));
 }

@@ -53,7 +53,7 @@ static bool is_header_damaged(const struct exam *exam, uint64_t address, const s
         return false;
     uint64_t size = header & ~7ULL;
     if (header & MMAPPED)
-        return size < block->size || size >= MAX_CHUNK || (address - 2 * HEADER + size) % HW_PAGE;
+        return size < block->size || size >= MAX_CHUNK || (address + size) % HW_PAGE > 2 * HEADER;
     if (!is_possible(exam, address, header))
         return true;
     if (address == exam->focus)
@@ -173,16 +173,27 @@ static bool begin_exam(struct exam *exam, const struct capture *capture, uint32_
     return true;
 }
 
-void examine_at_free(struct capture *capture, const struct hw_record *record, uint32_t stack)
+/* Before the allocator has objected, a layout is believed only if it has held for some other block. */
+static bool is_layout_proven(const struct exam *exam, const struct tracee *tracee, const struct block *block)
+{
+    uint64_t header = target_word(exam->memory, exam->focus - HEADER);
+    bool is_mapped = header & MMAPPED && (header & ~7ULL) - block->size < 2 * HW_PAGE;
+    return !is_mapped && (exam->culprit || tracee->has_shown_chunk_layout);
+}
+
+void examine_at_free(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
+                     uint32_t stack)
 {
     struct target_memory memory = {.tid = record->tid};
     struct exam exam;
-    if (!begin_exam(&exam, capture, record->pid, &memory, record->address))
+    tracee_read_hooks(capture, tracee, record->tid);
+    if (tracee->has_unknown_hooks || !begin_exam(&exam, capture, record->pid, &memory, record->address))
         return;
     const struct block *block = ledger_find(exam.ledger, record->address);
     /* If the hold has timed out, the free has gone ahead, and what we read means nothing. */
     if (is_from(&exam, block, "glibc") && !block->is_freed && !block->is_unsure &&
-        examine_block(&exam, record->address, block) && kernel_is_holding(capture->kernel, record))
+        examine_block(&exam, record->address, block) && is_layout_proven(&exam, tracee, block) &&
+        kernel_is_holding(capture->kernel, record))
         emit_damage(capture, record, &exam, (struct event){.flags = DAMAGE_AT_FREE, .stack = stack});
     target_memory_free(&memory);
 }

@@ -34,14 +34,26 @@ static uint32_t find_slot(const struct capture *capture, const struct tracee *tr
     return found;
 }
 
-static bool bypasses_pymalloc(uint32_t pid)
+static bool has_setting(uint32_t pid, const char *setting)
 {
-    static const char setting[] = "PYTHONMALLOC=malloc";
     size_t size;
     char *environment = proc_read(pid, "environ", &size);
     bool is_set = environment && memmem(environment, size, setting, strlen(setting));
     free(environment);
     return is_set;
+}
+
+static void note_pools(struct capture *capture, const struct tracee *tracee, const struct binary *interpreter)
+{
+    if (interpreter->is_free_threaded)
+        capture_blind_spot(capture,
+                           "Python's objects are in a mimalloc that is built into the interpreter, unseen");
+    else if (has_setting(tracee->pid, "PYTHONMALLOC=mimalloc"))
+        capture_blind_spot(
+            capture, "Python's objects are in its built-in mimalloc, unseen; PYTHONMALLOC=malloc lifts that");
+    else if (!has_setting(tracee->pid, "PYTHONMALLOC=malloc"))
+        capture_blind_spot(
+            capture, "Python's small objects are pooled by pymalloc, unseen; PYTHONMALLOC=malloc lifts that");
 }
 
 uint32_t interpreter_setting(struct capture *capture, struct tracee *tracee)
@@ -57,19 +69,18 @@ uint32_t interpreter_setting(struct capture *capture, struct tracee *tracee)
     }
     if (!interpreter)
         return 0;
-    uint32_t version = interpreter->binary->python_minor - HW_PYTHON_FIRST_MINOR;
+    uint32_t version =
+        python_version_of(interpreter->binary->python_minor, interpreter->binary->is_free_threaded);
     if (version >= HW_PYTHON_VERSIONS || is_musl) {
-        capture_blind_spot(
-            capture,
-            "%s has native frames only: Python frames need CPython 3.9 to 3.14, with the GIL, on glibc",
-            interpreter->path);
+        capture_blind_spot(capture,
+                           "%s has native frames only: Python frames need CPython 3.%d to 3.%d on glibc",
+                           interpreter->path, HW_PYTHON_FIRST_MINOR, HW_PYTHON_LAST_MINOR);
         return 0;
     }
     uint32_t slot = find_slot(capture, tracee, version);
     tracee->python = slot ? hw_python_setting(version, slot) : 0;
-    if (slot && tracee->is_traced && !bypasses_pymalloc(tracee->pid))
-        capture_blind_spot(
-            capture, "Python's small objects are pooled by pymalloc, unseen; PYTHONMALLOC=malloc lifts that");
+    if (slot && tracee->is_traced)
+        note_pools(capture, tracee, interpreter->binary);
     /* A program may carry an interpreter that it never starts. */
     return slot || ++tracee->python_attempts > MAX_ATTEMPTS ? tracee->python : HW_PYTHON_PENDING;
 }
@@ -113,9 +124,13 @@ static uint32_t cached_frame(struct capture *capture, struct tracee *tracee, con
     struct map_entry *code = map_put(&layout->python_code, identity | 1);
     if (!code->pointer)
         code->pointer = fetch_code(capture, tracee, record->tid, frame->code);
-    return (uint32_t)(known->value = code->pointer ? python_frame_in(capture->catalog, version_of(tracee),
-                                                                     code->pointer, frame)
-                                                   : 0);
+    struct hw_python_frame original = *frame;
+    struct target_memory memory = {.tid = record->tid};
+    python_find_original(&memory, version_of(tracee), &original);
+    target_memory_free(&memory);
+    known->value =
+        code->pointer ? python_frame_in(capture->catalog, version_of(tracee), code->pointer, &original) : 0;
+    return (uint32_t)known->value;
 }
 
 void interpreter_keep_calls(struct capture *capture, struct tracee *tracee, const struct hw_record *record,

@@ -49,6 +49,7 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
     object->rodata->is_sentinel = options->is_sentinel;
     object->rodata->has_scope = options->cgroup;
     bpf_program__set_autoattach(object->progs.on_write, false);
+    bpf_program__set_autoattach(object->progs.renew_layout, false);
 
     bool has_probes = !options->only_looks && !options->is_sentinel;
     struct bpf_program *program;
@@ -223,14 +224,15 @@ void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited
 {
     int map = bpf_map__fd(kernel->object->maps.awaited);
     if (is_awaited)
-        bpf_map_update_elem(map, &inode, &(uint8_t){true}, BPF_ANY);
+        kernel->failures += bpf_map_update_elem(map, &inode, &(uint8_t){true}, BPF_ANY) != 0;
     else
         bpf_map_delete_elem(map, &inode);
 }
 
 void kernel_guard_stack(struct kernel *kernel, uint64_t hash)
 {
-    bpf_map_update_elem(bpf_map__fd(kernel->object->maps.guarded_stacks), &hash, &(uint8_t){true}, BPF_ANY);
+    kernel->failures += bpf_map_update_elem(bpf_map__fd(kernel->object->maps.guarded_stacks), &hash,
+                                            &(uint8_t){true}, BPF_ANY) != 0;
 }
 
 bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python)
@@ -247,17 +249,15 @@ bool kernel_has_process(const struct kernel *kernel, uint32_t pid)
 
 void kernel_renew_layout(struct kernel *kernel, uint32_t pid)
 {
-    /* BPF may count a loss between the two calls. The leap covers any that we overwrite. */
-    enum {
-        LOSS_LEAP = 1 << 16
-    };
-    int map = bpf_map__fd(kernel->object->maps.processes);
-    struct hw_process process;
-    if (bpf_map_lookup_elem(map, &pid, &process))
-        return;
-    process.layout = kernel_new_layout(kernel);
-    process.lost += LOSS_LEAP;
-    bpf_map_update_elem(map, &pid, &process, BPF_EXIST);
+    uint64_t arguments[] = {pid};
+    LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
+    kernel->failures +=
+        bpf_prog_test_run_opts(bpf_program__fd(kernel->object->progs.renew_layout), &run) != 0;
+}
+
+int kernel_process_map(const struct kernel *kernel)
+{
+    return bpf_map__fd(kernel->object->maps.processes);
 }
 
 void kernel_remove_process(struct kernel *kernel, uint32_t pid)
@@ -285,15 +285,17 @@ hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid)
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &scope, .iter_info_len = sizeof(scope));
     int link =
         bpf_link_create(bpf_program__fd(kernel->object->progs.list_threads), 0, BPF_TRACE_ITER, &options);
-    int reader = link < 0 ? -1 : bpf_iter_create(link);
+    int reader = descriptor_checked(link < 0 ? -1 : bpf_iter_create(link)), error = reader < 0 ? errno : 0;
     hw_thread_vec threads = {0};
     size_t size = 0;
     for (ssize_t got = reader >= 0; got > 0; size += got > 0 ? (size_t)got : 0) {
         vec_reserve(&threads, size / sizeof(struct hw_thread) + THREADS_A_READ);
         got = read(reader, (char *)threads.items + size, threads.capacity * sizeof(struct hw_thread) - size);
+        error = got < 0 ? errno : 0;
     }
     threads.count = size / sizeof(struct hw_thread);
     file_close(reader);
     file_close(link);
+    errno = error;
     return threads;
 }

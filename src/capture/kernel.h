@@ -30,6 +30,7 @@ struct kernel {
     void *handler_context;
     size_t records_left; /* in this drain */
     uint32_t last_layout;
+    uint64_t failures; /* of our own updates of the maps */
 };
 
 /* Logs what is wrong and how to put it right. */
@@ -56,7 +57,8 @@ bool kernel_has_process(const struct kernel *kernel, uint32_t pid);
 /* Makes BPF forget the rules and stacks of a process. What it sends next counts as after a loss. */
 void kernel_renew_layout(struct kernel *kernel, uint32_t pid);
 void kernel_remove_process(struct kernel *kernel, uint32_t pid);
+int kernel_process_map(const struct kernel *kernel);
 /* Also those whose fork is still in the ring. */
 u32_vec kernel_list_processes(const struct kernel *kernel);
-/* Empty if the process is gone. */
+/* Empty if the process is gone, and then errno is 0, or if it cannot be listed. */
 hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid);

@@ -53,7 +53,7 @@ static struct seen_thread see_thread(struct look *look, const struct hw_thread *
     thread.view.flags = is_timed ? WAIT_TIMED : 0;
     vec_each(frame, &thread.frames) {
         thread.view.flags |= frame->roles & FRAME_FORK ? WAIT_IN_FORK : 0;
-        if (!thread.view.running_once)
+        if (!thread.view.running_once && frame->roles & FRAME_ONCE_CALL)
             thread.view.running_once = frame->once;
     }
     return thread;
@@ -68,14 +68,28 @@ struct look look_take(struct capture *capture, struct tracee *tracee, const hw_t
     interpreter_setting(capture, tracee);
     vec_each(raw, threads)
         vec_push(&look.threads, see_thread(&look, raw));
+    vec_each(thread, &look.threads) {
+        map_put(&look.by_tid, thread->raw->tid + 1ULL)->pointer = thread;
+        map_put(&look.by_inner_tid, thread->raw->inner_tid + 1ULL)->pointer = thread;
+        map_put(&look.by_thread_pointer, thread->raw->thread_pointer / HW_PAGE + 1)->pointer = thread;
+    }
     vec_each(thread, &look.threads)
         if (thread->view.wait == WAIT_FUTEX)
             look_explain_futex(&look, thread);
     return look;
 }
 
+const struct seen_thread *look_find_thread(const struct look *look, uint32_t tid)
+{
+    return map_get_pointer(&look->by_tid, tid + 1ULL);
+}
+
 void look_free(struct look *look)
 {
+    map_free(&look->by_tid);
+    map_free(&look->by_inner_tid);
+    map_free(&look->by_thread_pointer);
+    map_free(&look->explained);
     vec_each(thread, &look->threads)
         vec_free(&thread->frames);
     vec_free(&look->threads);

@@ -14,11 +14,14 @@ struct look {
     struct tracee *tracee;
     struct target_memory memory;
     VEC(struct seen_thread) threads;
+    struct map by_tid, by_inner_tid, by_thread_pointer; /* to threads; the last by page */
+    struct map explained;                               /* by futex: an earlier thread that waits there */
 };
 
 /* `threads` must outlive the look. */
 struct look look_take(struct capture *capture, struct tracee *tracee, const hw_thread_vec *threads);
 void look_free(struct look *look);
+const struct seen_thread *look_find_thread(const struct look *look, uint32_t tid);
 /* Sends the states, as process `closing.pid`'s, and then `closing`. */
 void look_emit(struct look *look, struct event closing);
 /* What a child will want to know about these threads. */

@@ -7,11 +7,13 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "capture/debugger.h"
 #include "capture/tracee.h"
 
 struct listing {
     loaded_vec modules; /* in the order of their addresses */
     struct map inodes;  /* by the start of each area so far */
+    struct map images;  /* by their start */
     uint64_t stack_start, stack_end;
     bool has_gpu;
 };
@@ -42,6 +44,10 @@ static void report_file(struct capture *capture, struct module_file *file, const
         capture_blind_spot(capture, "%s is not probed: %s", file->path, file->problem);
     else if (file->binary->has_unknown_malloc)
         capture_blind_spot(capture, "%s has a malloc that is not one of the known allocators'", file->path);
+    else if (file->binary->hidden_allocator)
+        capture_blind_spot(capture, "%s has its own %s, which is %s and not probed", file->path,
+                           file->binary->hidden_allocator->name,
+                           file->binary->file->has_symbol_table ? "inlined into its callers" : "stripped");
     else if (has_caching_allocator(file->path))
         capture_blind_spot(capture, "%s has a caching allocator, inside which nothing is seen", file->path);
     else if (hides_cuda_runtime(file->binary))
@@ -55,14 +61,31 @@ bool loaded_module_place(struct loaded_module *module, struct module_file *file,
     uint64_t bias;
     if (!file || !file->binary || !elf_file_bias(file->binary->file, start, offset, &bias))
         return false;
-    *module = (struct loaded_module){bias + file->binary->file->start, bias + file->binary->file->end, bias,
-                                     inode, file};
+    *module = (struct loaded_module){
+        bias + file->binary->file->start, bias + file->binary->file->end, bias, inode, file, false};
     return true;
+}
+
+void loaded_append_parts(loaded_vec *modules, const struct loaded_module *image)
+{
+    struct loaded_module part = *image;
+    part.end = part.start;
+    vec_each(segment, &image->file->binary->file->segments) {
+        uint64_t start = image->bias + segment->address;
+        if (start / HW_PAGE > (part.end + HW_PAGE - 1) / HW_PAGE && part.end > part.start) {
+            vec_push(modules, part);
+            part.start = start;
+            part.is_later_part = true;
+        }
+        part.end = MAX(part.end, start + segment->memory_size);
+    }
+    vec_push(modules, part);
 }
 
 struct event loaded_module_event(const struct loaded_module *module, uint32_t tid, uint32_t stack)
 {
     return (struct event){.type = EVENT_MAP,
+                          .flags = module->is_later_part ? MAP_LATER_PART : 0,
                           .tid = tid,
                           .address = module->start,
                           .size = module->end - module->start,
@@ -88,11 +111,10 @@ static bool is_another_users(uint32_t tid)
 static void add_area(struct capture *capture, struct tracee *tracee, uint32_t tid,
                      const struct memory_area *area, struct listing *listing)
 {
-    loaded_vec *modules = &listing->modules;
     const struct loaded_module *known = find_known(tracee, area);
     struct module_file *file = known ? known->file : modules_of_area(&capture->modules, tid, area);
     struct loaded_module module;
-    if (!file && tracee->is_traced && is_another_users(tid))
+    if (!file && tracee->is_traced && !descriptor_shortages() && is_another_users(tid))
         capture_blind_spot(
             capture, "the files of %s cannot be opened, so its frees are not judged; add CAP_DAC_READ_SEARCH",
             tracee->name);
@@ -102,10 +124,24 @@ static void add_area(struct capture *capture, struct tracee *tracee, uint32_t ti
         return;
     /* A second piece of the same image is nothing new. Code that is mapped again by itself, as V8 does with
      * its own, is no image: other memory lies around it. */
-    if ((modules->count && module.start < modules->items[modules->count - 1].end) ||
-        map_get(&listing->inodes, module.start / HW_PAGE * HW_PAGE) != area->inode)
-        return;
-    vec_push(modules, module);
+    if (map_get(&listing->inodes, module.start / HW_PAGE * HW_PAGE) == area->inode &&
+        !map_put(&listing->images, module.start + 1)->value++)
+        loaded_append_parts(&listing->modules, &module);
+}
+
+static int by_start(const void *a, const void *b)
+{
+    return COMPARE(((const struct loaded_module *)a)->start, ((const struct loaded_module *)b)->start);
+}
+
+static void sort_and_drop_overlaps(loaded_vec *modules)
+{
+    size_t kept = 0;
+    vec_sort(modules, by_start);
+    vec_each(module, modules)
+        if (!kept || module->start >= modules->items[kept - 1].end)
+            modules->items[kept++] = *module;
+    modules->count = kept;
 }
 
 static bool list_modules(struct capture *capture, struct tracee *tracee, uint32_t tid,
@@ -125,17 +161,18 @@ static bool list_modules(struct capture *capture, struct tracee *tracee, uint32_
         if (area.is_code && area.inode && !area.is_shared)
             add_area(capture, tracee, tid, &area, listing);
     }
+    sort_and_drop_overlaps(&listing->modules);
     map_free(&listing->inodes);
+    map_free(&listing->images);
     free(text);
     return is_readable;
 }
 
 static bool has_module(const loaded_vec *modules, const struct loaded_module *wanted)
 {
-    vec_each(module, modules)
-        if (module->start == wanted->start && module->file == wanted->file)
-            return true;
-    return false;
+    size_t below = vec_count_up_to(modules, start, wanted->start);
+    return below && modules->items[below - 1].start == wanted->start &&
+           modules->items[below - 1].file == wanted->file;
 }
 
 static void announce(struct capture *capture, const struct tracee *tracee, struct event event)
@@ -145,14 +182,10 @@ static void announce(struct capture *capture, const struct tracee *tracee, struc
         capture_emit(capture, event);
 }
 
-static bool is_needed_by_any(const loaded_vec *modules, const struct loaded_module *wanted)
+static uint64_t name_key(const struct module_file *file)
 {
-    const char *soname = wanted->file->binary->file->soname;
-    vec_each(module, modules)
-        vec_each(needed, &module->file->binary->file->needed)
-            if (!strcmp(*needed, soname ? soname : text_basename(wanted->file->path)))
-                return true;
-    return false;
+    const char *soname = file->binary->file->soname;
+    return hash_string(soname ? soname : text_basename(file->path)) | 1;
 }
 
 /* The library that a dlopen asked for goes first. It is the one that no other of the new ones needs. */
@@ -163,12 +196,53 @@ static bool announce_new(struct capture *capture, struct tracee *tracee, const l
     vec_each(module, modules)
         if (!has_module(&tracee->loaded, module))
             vec_push(&added, *module);
+    struct map needed_names = {0};
+    vec_each(module, &added)
+        vec_each(needed, &module->file->binary->file->needed)
+            map_put(&needed_names, hash_string(*needed) | 1)->value = true;
     for (int is_dependency = 0; is_dependency < 2; is_dependency++)
         vec_each(module, &added)
-            if ((stack && is_needed_by_any(&added, module)) == is_dependency)
+            if ((stack && map_get(&needed_names, name_key(module->file))) == is_dependency)
                 announce(capture, tracee, loaded_module_event(module, tid, stack));
     bool is_any = added.count;
     vec_free(&added);
+    map_free(&needed_names);
+    return is_any;
+}
+
+void tracee_read_hooks(struct capture *capture, struct tracee *tracee, uint32_t tid)
+{
+    uint64_t slot = tracee_variable(tracee, VARIABLE_FREE_HOOK_SLOT);
+    if (!slot)
+        return;
+    struct target_memory memory = {.tid = tid};
+    uint64_t hook = target_word(&memory, target_word(&memory, slot));
+    target_memory_free(&memory);
+    const struct module_file *libc =
+        tracee_module_at(tracee, slot) ? tracee_module_at(tracee, slot)->file : NULL;
+    const struct loaded_module *owner = tracee_module_at(tracee, hook);
+    bool is_known = owner && owner->file != libc && owner->file->allocator &&
+                    binary_roles_at(owner->file->binary, hook - owner->bias) & FRAME_ALLOCATOR;
+    tracee->hooked_allocator = is_known ? owner->file->allocator : 0;
+    if (!hook || is_known || !libc || tracee->has_unknown_hooks)
+        return;
+    tracee->has_unknown_hooks = true;
+    announce(capture, tracee,
+             (struct event){.type = EVENT_UNSEEN_CALL, .tid = tid, .allocator = libc->allocator});
+    capture_blind_spot(capture,
+                       "%s has set glibc's malloc hooks, so a free there is judged only if it is fatal",
+                       tracee->name);
+}
+
+static bool probe_new_files(struct capture *capture, struct tracee *tracee, uint32_t tid)
+{
+    vec_each(module, &tracee->loaded)
+        modules_want_probes(&capture->modules, module->file);
+    if (capture->modules.unprobed.count && debugger_is_in_the_way(tracee, tid, true))
+        debugger_give_way(capture, tracee);
+    bool is_any = probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
+    vec_each(module, &tracee->loaded)
+        report_file(capture, module->file, tracee);
     return is_any;
 }
 
@@ -176,7 +250,13 @@ struct sync_result tracee_sync(struct capture *capture, struct tracee *tracee, u
 {
     struct sync_result result = {0};
     struct listing listing = {0};
-    if (!list_modules(capture, tracee, tid, &listing))
+    uint64_t shortages = descriptor_shortages();
+    bool is_listed = list_modules(capture, tracee, tid, &listing);
+    if (descriptor_shortages() != shortages && tracee->is_traced) {
+        tracee->is_stale = true;
+        capture_distrust(capture, tracee);
+    }
+    if (!is_listed)
         return result;
 
     vec_each(module, &tracee->loaded) {
@@ -202,11 +282,8 @@ struct sync_result tracee_sync(struct capture *capture, struct tracee *tracee, u
     tracee->is_synced = true;
 
     if (tracee->is_traced && capture->probes) {
-        vec_each(module, &tracee->loaded)
-            modules_want_probes(&capture->modules, module->file);
-        result.has_new_probes = probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
-        vec_each(module, &tracee->loaded)
-            report_file(capture, module->file, tracee);
+        result.has_new_probes = probe_new_files(capture, tracee, tid);
+        tracee_read_hooks(capture, tracee, tid);
     }
     return result;
 }
@@ -223,11 +300,13 @@ void tracee_verify_probes(struct capture *capture, struct tracee *tracee, uint32
             !code_is_breakpoint(byte);
     }
     target_memory_free(&memory);
-    if (!is_missing || !capture->probes)
+    if (!is_missing || !capture->probes || !tracee->is_traced)
         return;
-    probes_cover(capture->probes, capture->kernel, tracee->pid);
+    if (probes_cover(capture->probes, capture->kernel, tracee->pid))
+        capture_blind_spot(capture, "%s ran for a moment without probes", tracee->name);
+    else
+        capture_blind_spot(capture, "%s has lost its probes: %s", tracee->name, strerror(errno));
     capture_distrust(capture, tracee);
-    capture_blind_spot(capture, "%s ran for a moment without probes", tracee->name);
 }
 
 const struct loaded_module *tracee_module_at(struct tracee *tracee, uint64_t address)

@@ -8,6 +8,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "binary/resolve.h"
@@ -54,8 +55,11 @@ static void module_file_free(struct module_file *file)
 
 void modules_free(struct modules *modules)
 {
+    vec_append(&modules->all, &modules->closing);
     vec_each(file, &modules->all)
         module_file_free(*file);
+    vec_free(&modules->closing);
+    map_free(&modules->once_probed);
     map_each(root, &modules->roots)
         close((int)root->value - 1);
     vec_free(&modules->all);
@@ -97,7 +101,7 @@ int modules_root_of(struct modules *modules, uint32_t tid)
     char path[40];
     struct statx status;
     snprintf(path, sizeof(path), "/proc/%u/root", tid);
-    int root = open(path, O_PATH | O_CLOEXEC);
+    int root = descriptor_checked(open(path, O_PATH | O_CLOEXEC));
     if (root < 0 || statx(root, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &status)) {
         file_close(root);
         return -1;
@@ -110,10 +114,102 @@ int modules_root_of(struct modules *modules, uint32_t tid)
     return (int)entry->value - 1;
 }
 
+static uint64_t version_of(const struct stat *status)
+{
+    return hash_combine(hash_combine((uint64_t)status->st_size, (uint64_t)status->st_mtim.tv_sec),
+                        (uint64_t)status->st_mtim.tv_nsec) |
+           1;
+}
+
 static bool is_same_version(const struct stat *a, const struct stat *b)
 {
-    return a->st_size == b->st_size && a->st_mtim.tv_sec == b->st_mtim.tv_sec &&
-           a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+    return version_of(a) == version_of(b);
+}
+
+/* CUDA's runtimes and its driver take each other's blocks. */
+uint32_t module_file_allocator(struct catalog *catalog, const struct module_file *file,
+                               const struct allocator_kind *kind)
+{
+    return catalog_add_allocator(catalog, kind->name, kind->site_flags & HW_SITE_CUDA ? 0 : file->id);
+}
+
+static void name_frames_of_unwanted(struct modules *modules)
+{
+    struct catalog *catalog = modules->catalog;
+    size_t count;
+    for (uint32_t frame = 1; frame < catalog->frames.count; frame++) {
+        const struct module_file *file =
+            map_get_pointer(&modules->by_id, catalog_frame(catalog, frame)->module);
+        if (file && file->is_unwanted)
+            catalog_symbols(catalog, frame, &count);
+    }
+}
+
+static void drop_unwanted_entries(struct map *files)
+{
+    struct map kept = {0};
+    map_each(entry, files)
+        if (entry->pointer && !((struct module_file *)entry->pointer)->is_unwanted)
+            map_put(&kept, entry->key)->pointer = entry->pointer;
+    map_free(files);
+    *files = kept;
+}
+
+static void begin_closing(struct modules *modules, struct module_file *file)
+{
+    struct stat now;
+    if (file->binary && file->binary->sites.count && !fstat(file->binary->file->fd, &now) && now.st_nlink)
+        map_put(&modules->once_probed, file_key(now.st_dev, now.st_ino))->value = version_of(&file->status);
+    if (file->binary)
+        file->binary->file->is_wanted_back = true;
+    vec_push(&modules->closing, file);
+}
+
+static void release_roots(struct modules *modules, struct map *in_use)
+{
+    struct map kept = {0};
+    vec_each(file, &modules->all)
+        map_put(in_use, (uint64_t)MAX((*file)->root, 0) + 1)->value = true;
+    vec_each(file, &modules->closing)
+        map_put(in_use, (uint64_t)MAX((*file)->root, 0) + 1)->value = true;
+    map_each(root, &modules->roots) {
+        if (map_get(in_use, root->value))
+            map_put(&kept, root->key)->value = root->value;
+        else
+            close((int)root->value - 1);
+    }
+    map_free(&modules->roots);
+    modules->roots = kept;
+}
+
+void modules_release_unwanted(struct modules *modules, struct map *roots_in_use)
+{
+    bool is_any = false;
+    vec_each(file, &modules->all)
+        is_any |= (*file)->is_unwanted;
+    if (is_any) {
+        name_frames_of_unwanted(modules);
+        drop_unwanted_entries(&modules->by_inode);
+        drop_unwanted_entries(&modules->by_mapped);
+        drop_unwanted_entries(&modules->by_id);
+    }
+    for (size_t i = modules->all.count; is_any && i--;) {
+        struct module_file *file = modules->all.items[i];
+        if (file->is_unwanted) {
+            begin_closing(modules, file);
+            vec_remove(&modules->all, &modules->all.items[i]);
+        } else if (file->id && !map_get(&modules->by_id, file->id)) {
+            map_put(&modules->by_id, file->id)->pointer = file;
+        }
+    }
+    for (size_t i = modules->closing.count; i--;) {
+        struct module_file *file = modules->closing.items[i];
+        if (!file->binary || !file->binary->file->borrowers) {
+            module_file_free(file);
+            vec_remove(&modules->closing, &modules->closing.items[i]);
+        }
+    }
+    release_roots(modules, roots_in_use);
 }
 
 bool module_file_is_rewritten(const struct module_file *file)
@@ -134,6 +230,7 @@ static struct module_file *add_file(struct modules *modules, int fd, const char 
     struct module_file *earlier = entry->pointer;
     if (earlier && is_same_version(&earlier->status, &status)) {
         close(fd);
+        earlier->last_used = clock_now();
         return earlier;
     }
 
@@ -142,18 +239,21 @@ static struct module_file *add_file(struct modules *modules, int fd, const char 
     *file = (struct module_file){.binary = binary_open(fd, modules->policy, &problem),
                                  .path = must_copy(path),
                                  .root = root,
+                                 .last_used = clock_now(),
                                  .status = status};
     vec_push(&modules->all, file);
     if (!file->binary) {
         file->problem = must_copy(problem);
         return file;
     }
-    if (earlier && earlier->binary && earlier->binary->sites.count)
+    uint64_t probed_version = map_get(&modules->once_probed, file_key(status.st_dev, status.st_ino));
+    if ((earlier && earlier->binary && earlier->binary->sites.count) ||
+        (probed_version && probed_version != version_of(&status) && file->binary->sites.count))
         file->problem =
             must_copy("it was rewritten in place while the kernel held probes for its old contents");
     file->id = catalog_add_module(modules->catalog, path, file->binary->file->identity, file->binary->flags);
     if (file->binary->allocator)
-        file->allocator = catalog_add_allocator(modules->catalog, file->binary->allocator->name, file->id);
+        file->allocator = module_file_allocator(modules->catalog, file, file->binary->allocator);
     map_put(&modules->by_id, file->id)->pointer = file;
     return file;
 }
@@ -182,15 +282,24 @@ struct module_file *modules_of_path(struct modules *modules, int root, const cha
     return NULL;
 }
 
+static bool read_thread_link(uint32_t tid, const char *name, char target[PATH_MAX])
+{
+    char link[40];
+    snprintf(link, sizeof(link), "/proc/%u/%s", tid, name);
+    return readlink(link, target, PATH_MAX - 1) >= 0;
+}
+
 static int open_as_thread(uint32_t tid, int root, const char *path)
 {
-    char link[40], directory[PATH_MAX] = "";
+    char directory[PATH_MAX] = "", top[PATH_MAX] = "";
     if (!strcmp(path, "/proc/self/exe"))
         return -1; /* it is probed already, and "self" would be us */
-    snprintf(link, sizeof(link), "/proc/%u/cwd", tid);
-    if (root < 0 || (path[0] != '/' && readlink(link, directory, sizeof(directory) - 1) < 0))
+    if (root < 0 ||
+        (path[0] != '/' && !(read_thread_link(tid, "cwd", directory) && read_thread_link(tid, "root", top))))
         return -1;
-    char *whole = must_format("%s/%s", directory, path);
+    /* Both links are as we would write them, and the path is opened inside the thread's root. */
+    char *whole =
+        must_format("%s/%s", directory + (text_starts_with(directory, top) ? strlen(top) : 0), path);
     int fd = file_open_regular(root, whole);
     free(whole);
     return fd;
@@ -246,6 +355,10 @@ struct code_point *module_file_point(struct modules *modules, struct module_file
     point = map_put(&file->points, offset + 1)->pointer = must_alloc(sizeof(*point));
     point->roles = binary_roles_at(file->binary, offset - 1);
     point->rule = binary_table_rule(file->binary, offset - 1);
+    uint64_t home;
+    if (point->rule.kind == UNWIND_END && file->binary->has_libc &&
+        binary_stub_rule(file->binary, offset, &point->rule, &home))
+        point->roles |= binary_roles_at(file->binary, home);
     point->has_rule = point->rule.kind != UNWIND_UNKNOWN;
     if (!point->has_rule && binary_is_signal_return(file->binary, offset)) {
         point->rule.kind = UNWIND_SIGNAL;

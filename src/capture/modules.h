@@ -1,4 +1,4 @@
-/* The files of code that targets use, each opened once and held open, so that a dead process or a replaced
+/* The files of code that targets use, each opened once and held open while it is in use, so that a replaced
  * library still symbolizes. */
 #pragma once
 
@@ -29,6 +29,10 @@ struct module_file {
     bool is_probed;
     bool is_reported;
     bool has_cut_stacks;
+    bool has_debugger_probes;
+    bool is_expected; /* probed ahead of a program that is still to start */
+    bool is_unwanted; /* about to be let go of */
+    uint64_t last_used;
     struct map points;
     struct symbolizer *symbolizer;
 };
@@ -38,8 +42,10 @@ struct modules {
     struct probe_policy policy;
     VEC(struct module_file *) all;
     VEC(struct module_file *) unprobed;
-    struct map by_inode;  /* as fstat gives it */
-    struct map by_mapped; /* as /proc gives it, which differs on overlays and btrfs */
+    VEC(struct module_file *) closing; /* still borrowed */
+    struct map once_probed; /* by inode, a hash of the version whose probes the kernel may still have */
+    struct map by_inode;    /* as fstat gives it */
+    struct map by_mapped;   /* as /proc gives it, which differs on overlays and btrfs */
     struct map by_id;
     struct map roots;
 };
@@ -69,6 +75,11 @@ struct module_file *modules_of_program(struct modules *modules, uint32_t tid, co
 /* Queues the file for probes_add_new_files(), if it needs that. */
 void modules_want_probes(struct modules *modules, struct module_file *file);
 
+/* Lets go of the files that have `is_unwanted`, once their frames have names, and of the roots that neither a
+ * file nor `roots_in_use` (by descriptor + 1) needs. */
+void modules_release_unwanted(struct modules *modules, struct map *roots_in_use);
+uint32_t module_file_allocator(struct catalog *catalog, const struct module_file *file,
+                               const struct allocator_kind *kind);
 bool module_file_is_rewritten(const struct module_file *file);
 struct debug_search module_file_search(const struct module_file *file);
 /* `offset` is one past an address inside the instruction. The point stays where it is. */

@@ -6,11 +6,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/files.h"
+
 /* For one thread on any CPU; 0 is the caller. Returns a descriptor, or -1. */
 static inline int perf_event_open(struct perf_event_attr attr, uint32_t tid)
 {
     attr.size = sizeof(attr);
-    return (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    return descriptor_checked((int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC));
 }
 
 /* An event that counts nothing, and is not inherited. */

@@ -20,8 +20,10 @@ struct batch {
     char group[TRACEFS_GROUP_SIZE];
     int event_ids[2]; /* entry and return; -1 if it has none */
     VEC(struct module_file *) files;
-    VEC(int) coverage;
-    VEC(int) links; /* only if the janitor could not take them */
+    fd_vec coverage;
+    size_t coverage_handed_over, links_handed_over; /* to the janitor */
+    fd_vec links;                                   /* only if it could not take them */
+    bool is_for_debuggers;
 };
 
 struct probes {
@@ -84,37 +86,38 @@ struct probes *probes_open(void)
     return probes;
 }
 
-static void uncover(struct batch *batch)
+static void uncover_first(struct probes *probes, struct batch *batch, size_t count)
 {
-    vec_each(fd, &batch->coverage)
-        close(*fd);
-    vec_free(&batch->coverage);
-}
-
-void probes_uncover_all(struct probes *probes)
-{
-    vec_each(batch, &probes->batches)
-        uncover(*batch);
-    map_each(pin, &probes->pins)
-        close((int)pin->value - 1);
-    map_free(&probes->pins);
+    size_t handed_over = MIN(count, batch->coverage_handed_over);
+    fds_close_first(&batch->coverage, count);
+    janitor_release(&probes->janitor, batch->group, handed_over);
+    batch->coverage_handed_over -= handed_over;
 }
 
 static void batch_free(struct batch *batch)
 {
-    uncover(batch);
-    vec_each(fd, &batch->links)
-        close(*fd);
+    fds_close_first(&batch->coverage, batch->coverage.count);
+    fds_close_first(&batch->links, batch->links.count);
+    vec_free(&batch->coverage);
     vec_free(&batch->links);
     vec_free(&batch->files);
     free(batch);
+}
+
+static void batch_discard(struct probes *probes, struct batch *batch)
+{
+    uncover_first(probes, batch, batch->coverage.count);
+    janitor_discard(&probes->janitor, batch->group, batch->links_handed_over);
+    batch_free(batch);
 }
 
 void probes_close(struct probes *probes)
 {
     if (!probes)
         return;
-    probes_uncover_all(probes);
+    map_each(pin, &probes->pins)
+        close((int)pin->value - 1);
+    map_free(&probes->pins);
     vec_each(batch, &probes->batches)
         batch_free(*batch);
     probes_finish(probes);
@@ -150,7 +153,7 @@ static bool cover_process(struct probes *probes, struct batch *batch, const stru
                           uint32_t pid, struct map *covered)
 {
     hw_thread_vec threads = kernel_list_threads(kernel, pid);
-    int error = 0;
+    int error = errno;
     vec_each(thread, &threads) {
         if (map_put(covered, thread->tid)->value++)
             continue;
@@ -187,6 +190,13 @@ static bool cover(struct probes *probes, struct batch *batch, const struct kerne
         vec_free(&pids);
     } while (covered.count > before && ++rounds < MAX_COVER_ROUNDS);
     map_free(&covered);
+    /* Without a janitor, which somebody has killed, tracing can go on. */
+    size_t first = batch->coverage_handed_over;
+    if (janitor_keep(&probes->janitor, batch->group, CHARGE_COVERAGE, batch->coverage.items + first,
+                     batch->coverage.count - first))
+        batch->coverage_handed_over = batch->coverage.count;
+    else if (errno == EMFILE)
+        error = EMFILE;
     errno = error;
     return !error;
 }
@@ -200,17 +210,37 @@ bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t p
     return true;
 }
 
+bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32_vec *pids)
+{
+    u64_vec old_counts = {0};
+    bool ok = true;
+    /* The debugger is held in those probes, and before Linux 6.12 a change to them would wait for it. */
+    bool spares_debuggers = kernel->control->enabled;
+    vec_each(batch, &probes->batches) {
+        bool is_spared = (*batch)->is_for_debuggers && spares_debuggers;
+        vec_push(&old_counts, is_spared ? 0 : (*batch)->coverage.count);
+        vec_each(pid, pids)
+            ok = ok && (is_spared || cover(probes, *batch, kernel, *pid));
+    }
+    for (size_t i = 0; ok && i < old_counts.count; i++)
+        uncover_first(probes, probes->batches.items[i], old_counts.items[i]);
+    vec_free(&old_counts);
+    return ok;
+}
+
 /* A program attached to one perf event runs for every hit of the tracefs event. */
 static bool attach_program(struct probes *probes, struct batch *batch, int event_id, int program)
 {
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = batch->number);
     struct perf_event_attr attr = {.type = PERF_TYPE_TRACEPOINT, .config = (uint64_t)event_id};
     int event = perf_event_open(attr, (uint32_t)probes->janitor.pid);
-    int link = event < 0 ? -1 : bpf_link_create(program, event, BPF_PERF_EVENT, &options);
+    int link = event < 0 ? -1 : descriptor_checked(bpf_link_create(program, event, BPF_PERF_EVENT, &options));
     file_close(event);
     if (link < 0)
         return false;
-    if (janitor_keep(&probes->janitor, batch->group, link))
+    bool is_handed_over = janitor_keep(&probes->janitor, batch->group, CHARGE_LINK, &link, 1);
+    batch->links_handed_over += is_handed_over;
+    if (is_handed_over)
         close(link);
     else
         vec_push(&batch->links, link);
@@ -231,22 +261,27 @@ static bool define_site(struct probes *probes, struct batch *batch, struct hw_si
     table->sites[id].batch = batch->number;
     table->sites[id].next = *bucket;
     __atomic_store_n(bucket, id, __ATOMIC_RELEASE);
-    uint32_t allocator =
-        site->allocator ? catalog_add_allocator(catalog, site->allocator->name, file->id) : 0;
-    vec_push(&probes->sites, (struct site_info){allocator, site->site.role, site->site.flags});
+    vec_push(&probes->sites,
+             (struct site_info){site->allocator ? module_file_allocator(catalog, file, site->allocator) : 0,
+                                site->site.role, site->site.flags, site->site.size != HW_NO_REGISTER,
+                                site->effect, catalog_add_text(catalog, site->name)});
     return true;
 }
 
 static bool start_batch(struct probes *probes, struct batch *batch, struct kernel *kernel,
                         struct catalog *catalog)
 {
+    if (batch->number == 1)
+        janitor_keep(&probes->janitor, "", CHARGE_PROCESS_MAP, &(int){kernel_process_map(kernel)}, 1);
     tracefs_new_group(batch->group);
     janitor_expect(&probes->janitor, batch->group);
     vec_each(file, &batch->files) {
+        const site_vec *sites =
+            batch->is_for_debuggers ? &(*file)->binary->debugger_sites : &(*file)->binary->sites;
         errno = ENOSPC;
-        if (probes->sites.count + (*file)->binary->sites.count > HW_MAX_SITES)
+        if (probes->sites.count + sites->count > HW_MAX_SITES)
             return false;
-        vec_each(site, &(*file)->binary->sites)
+        vec_each(site, sites)
             if (!define_site(probes, batch, kernel->sites, *file, site, catalog))
                 return false;
     }
@@ -317,11 +352,43 @@ bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct m
         if (is_live) {
             vec_push(&probes->batches, batch);
         } else {
-            janitor_discard(&probes->janitor, batch->group);
-            batch_free(batch);
+            batch_discard(probes, batch);
         }
     }
     return is_any;
+}
+
+void probes_watch_debugger(struct probes *probes, struct kernel *kernel, struct modules *modules,
+                           struct module_file *file)
+{
+    if (file->has_debugger_probes || !file->is_probed || !file->binary->debugger_sites.count)
+        return;
+    struct batch *batch = must_alloc(sizeof(*batch));
+    *batch = (struct batch){.number = ++probes->last_batch, .is_for_debuggers = true};
+    vec_push(&batch->files, file);
+    file->has_debugger_probes = true;
+    turns_claim(&probes->turns, false);
+    if (start_batch(probes, batch, kernel, modules->catalog))
+        vec_push(&probes->batches, batch);
+    else
+        batch_discard(probes, batch);
+}
+
+void probes_drop_unwanted(struct probes *probes)
+{
+    vec_each(batch, &probes->batches) {
+        bool is_wanted = false;
+        vec_each(file, &(*batch)->files)
+            is_wanted |= !(*file)->is_unwanted;
+        vec_each(file, &(*batch)->files)
+            (*file)->is_unwanted &= !is_wanted;
+    }
+    for (size_t i = probes->batches.count; i--;) {
+        if (probes->batches.items[i]->files.items[0]->is_unwanted) {
+            batch_discard(probes, probes->batches.items[i]);
+            vec_remove_at(&probes->batches, i);
+        }
+    }
 }
 
 /* The kernel knows a probe by inode and offset, and would put it into the middle of the new code. */
@@ -337,13 +404,11 @@ bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct 
             continue;
         vec_each(file, &batch->files) {
             (*file)->is_probed = false;
-            if (!module_file_is_rewritten(*file))
+            if (!batch->is_for_debuggers && !module_file_is_rewritten(*file))
                 vec_push(&modules->unprobed, *file);
         }
-        uncover(batch);
-        janitor_discard(&probes->janitor, batch->group);
-        batch_free(batch);
-        vec_remove(&probes->batches, &probes->batches.items[i]);
+        batch_discard(probes, batch);
+        vec_remove_at(&probes->batches, i);
         is_any = true;
     }
     if (is_any)

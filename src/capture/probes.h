@@ -15,11 +15,14 @@ struct site_info {
     uint32_t allocator;
     uint8_t role;
     uint16_t flags;
+    bool has_size;
+    enum unseen_effect effect;
+    uint32_t name; /* with `effect`, for HW_ROLE_UNSEEN */
 };
 
 /* Before kernel_open(): it forks. Logs a failure. */
 struct probes *probes_open(void);
-/* Takes every breakpoint out at once. The rest goes in the background. */
+/* What probes_narrow() has left goes in the background, once no debugger is there. */
 void probes_close(struct probes *probes);
 /* Lets the janitor begin. No more files can be probed. */
 void probes_finish(struct probes *probes);
@@ -32,8 +35,14 @@ uint32_t probes_janitor_pid(const struct probes *probes);
 bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct modules *modules);
 /* Extends all probes to a process. errno says why not. */
 bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t pid);
-/* Takes out what probes_cover() put in, also from the children that inherited it. */
-void probes_uncover_all(struct probes *probes);
+/* Takes the breakpoints out of every process but these. A child may have inherited them, so the listed ones
+ * are covered anew. Returns false, and takes nothing out, where that fails. */
+bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32_vec *pids);
+/* Adds the file's debugger_sites, once. */
+void probes_watch_debugger(struct probes *probes, struct kernel *kernel, struct modules *modules,
+                           struct module_file *file);
+/* Withdraws the batches of which every file has `is_unwanted`. */
+void probes_drop_unwanted(struct probes *probes);
 /* To be called for each new child. */
 void probes_pin(struct probes *probes, uint32_t pid);
 void probes_unpin(struct probes *probes, uint32_t pid);

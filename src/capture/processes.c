@@ -1,6 +1,7 @@
 #include "capture/processes.h"
 
 #include <dirent.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +13,8 @@
 #define PF_FORKNOEXEC 0x40
 #define PF_KTHREAD 0x200000
 #define MAX_LISTING (64 << 20)
+#define BIT(signal) (1ULL << ((signal)-1))
+#define FAULT_SIGNALS (BIT(SIGILL) | BIT(SIGTRAP) | BIT(SIGABRT) | BIT(SIGBUS) | BIT(SIGFPE) | BIT(SIGSEGV))
 
 /* The fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
@@ -20,7 +23,8 @@ enum {
     STAT_USER_TIME = 14,
     STAT_SYSTEM_TIME,
     STAT_THREADS = 20,
-    STAT_START = 22
+    STAT_START = 22,
+    STAT_CAUGHT_SIGNALS = 34
 };
 
 bool process_read_status(uint32_t pid, struct process_status *status)
@@ -33,14 +37,15 @@ bool process_read_status(uint32_t pid, struct process_status *status)
     }
     *status = (struct process_status){.is_zombie = at[2] == 'Z'};
     snprintf(status->name, sizeof(status->name), "%.*s", (int)(at - name - 1), name + 1);
-    uint64_t fields[STAT_START + 1];
+    uint64_t fields[STAT_CAUGHT_SIGNALS + 1];
     at += 3;
-    for (size_t i = STAT_PARENT; i <= STAT_START; i++)
+    for (size_t i = STAT_PARENT; i < COUNT_OF(fields); i++)
         fields[i] = strtoull(at, &at, 10);
     status->parent = (uint32_t)fields[STAT_PARENT];
     status->threads = (uint32_t)fields[STAT_THREADS];
     status->cpu_time =
         (fields[STAT_USER_TIME] + fields[STAT_SYSTEM_TIME]) * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+    status->has_signal_handlers = fields[STAT_CAUGHT_SIGNALS] & ~FAULT_SIGNALS;
     status->start_time = fields[STAT_START];
     status->is_forked = fields[STAT_FLAGS] & PF_FORKNOEXEC;
     status->is_kernel_thread = fields[STAT_FLAGS] & PF_KTHREAD;
@@ -49,18 +54,29 @@ bool process_read_status(uint32_t pid, struct process_status *status)
     return true;
 }
 
+static uint32_t read_status_field(uint32_t tid, const char *label)
+{
+    char *text = proc_read(tid, "status", NULL), *line = text ? strstr(text, label) : NULL;
+    uint32_t value = line ? (uint32_t)strtoul(line + strlen(label), NULL, 10) : 0;
+    free(text);
+    return value;
+}
+
 uint32_t process_of_thread(uint32_t tid)
 {
-    char *text = proc_read(tid, "status", NULL), *line = text ? strstr(text, "\nTgid:") : NULL;
-    uint32_t pid = line ? (uint32_t)strtoul(line + strlen("\nTgid:"), NULL, 10) : 0;
-    free(text);
-    return pid;
+    return read_status_field(tid, "\nTgid:");
+}
+
+uint32_t process_debugger(uint32_t pid)
+{
+    return read_status_field(pid, "\nTracerPid:");
 }
 
 u32_vec processes_all(void)
 {
     u32_vec pids = {0};
     DIR *proc = opendir("/proc");
+    descriptor_checked(proc ? 0 : -1);
     for (struct dirent *entry; proc && (entry = readdir(proc));) {
         uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
         if (pid)
@@ -75,17 +91,21 @@ u32_vec processes_all(void)
 u32_vec processes_in_family(uint32_t pid)
 {
     u32_vec all = processes_all(), family = {0};
-    struct map parents = {0};
+    struct map first_child = {0}, next_sibling = {0};
     struct process_status status;
-    vec_each(other, &all)
-        if (*other != pid && process_read_status(*other, &status))
-            map_put(&parents, *other)->value = status.parent;
+    vec_each(other, &all) {
+        if (*other != pid && process_read_status(*other, &status) && status.parent) {
+            map_put(&next_sibling, *other)->value = map_get(&first_child, status.parent);
+            map_put(&first_child, status.parent)->value = *other;
+        }
+    }
     vec_push(&family, pid);
     for (size_t i = 0; i < family.count; i++)
-        map_each(entry, &parents)
-            if (entry->value == family.items[i])
-                vec_push(&family, (uint32_t)entry->key);
-    map_free(&parents);
+        for (uint64_t child = map_get(&first_child, family.items[i]); child;
+             child = map_get(&next_sibling, child))
+            vec_push(&family, (uint32_t)child);
+    map_free(&first_child);
+    map_free(&next_sibling);
     vec_free(&all);
     return family;
 }

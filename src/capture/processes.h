@@ -12,11 +12,14 @@ struct process_status {
     bool is_forked; /* and has not called exec since */
     bool is_kernel_thread;
     bool is_zombie;
+    bool has_signal_handlers; /* other than for its own faults */
 };
 
 bool process_read_status(uint32_t pid, struct process_status *status);
 /* The process that a thread id belongs to, or 0. */
 uint32_t process_of_thread(uint32_t tid);
+/* The thread that has it under ptrace, or 0. */
+uint32_t process_debugger(uint32_t pid);
 u32_vec processes_all(void);
 /* Parents come before their children. */
 u32_vec processes_in_family(uint32_t pid);

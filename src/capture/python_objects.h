@@ -15,6 +15,8 @@ typedef VEC(struct python_call) python_calls;
 
 struct python_code;
 
+/* HW_PYTHON_VERSIONS for one that we cannot read. */
+uint32_t python_version_of(uint32_t minor, bool is_free_threaded);
 /* The thread pointer of the thread that a state belongs to. */
 uint64_t python_state_owner(struct target_memory *memory, uint32_t version, uint64_t state);
 /* Innermost first. */
@@ -23,6 +25,8 @@ python_calls python_read_calls(struct catalog *catalog, struct target_memory *me
 /* From malloc; NULL if there is no code object there. */
 struct python_code *python_read_code(struct catalog *catalog, struct target_memory *memory, uint32_t version,
                                      uint64_t object);
+/* Without the GIL a thread may run its own copy of the bytecode. Moves the position into the original. */
+void python_find_original(struct target_memory *memory, uint32_t version, struct hw_python_frame *frame);
 /* Returns a frame of the catalog. */
 uint32_t python_frame_in(struct catalog *catalog, uint32_t version, const struct python_code *code,
                          const struct hw_python_frame *frame);

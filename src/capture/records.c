@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "capture/death.h"
+#include "capture/debugger.h"
 #include "capture/guard.h"
 #include "capture/heap_exam.h"
 #include "capture/unwind.h"
@@ -15,16 +16,47 @@ static struct event event_of(const struct hw_record *record, enum event_type typ
     return (struct event){.type = type, .pid = record->pid, .tid = record->tid, .address = record->address};
 }
 
+/* An operator delete has the alignment behind the size, if it takes one. */
+static uint16_t alignment_flags(const struct hw_record *record, struct record_stack stack)
+{
+    unsigned log = record->flags >> HW_ALIGNMENT_SHIFT;
+    if (record->type == HW_FREE && !stack.is_sized)
+        log = record->flags & HW_HAS_SIZE && __builtin_popcountll(record->size) == 1
+                  ? (unsigned)__builtin_ctzll(record->size)
+                  : 0;
+    return log < 32 && (record->type == HW_ALLOC || stack.has_own_arguments)
+               ? (uint16_t)(log << HEAP_ALIGNMENT_SHIFT)
+               : 0;
+}
+
+static bool is_live_block(const struct capture *capture, const struct hw_record *record)
+{
+    const struct process *process = model_find_process(capture->model, record->pid);
+    const struct block *block = process ? ledger_find(&process->space->heap.ledger, record->address) : NULL;
+    return block && !block->is_freed;
+}
+
+static bool is_allocators_own_free(const struct capture *capture, const struct hw_record *record,
+                                   struct record_stack stack)
+{
+    return stack.caller == CALLED_TO_EMPTY_CACHE ||
+           ((stack.caller == CALLED_BY_ALLOCATOR || record->flags & HW_HANDED_OVER) &&
+            !is_live_block(capture, record));
+}
+
 static void handle_heap_call(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
                              size_t size)
 {
     const struct site_info *site = probes_site(capture->probes, record->site);
     struct record_stack stack = record_stack(capture, tracee, record, size);
     struct event event = event_of(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
-    event.allocator = site->allocator;
+    bool is_glibc = site->flags & HW_SITE_GLIBC_CHUNKS;
+    event.allocator = is_glibc && tracee->hooked_allocator ? tracee->hooked_allocator : site->allocator;
     event.stack = stack.stack;
     event.detail = stack.api;
     event.flags = site->role == HW_ROLE_REALLOC ? HEAP_REALLOC : 0;
+    if (stack.api >= API_NEW_ALIGNED)
+        event.flags |= alignment_flags(record, stack);
     if (record->type == HW_ALLOC) {
         event.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + HW_PAGE - 1) / HW_PAGE * HW_PAGE
                                                        : record->size;
@@ -38,9 +70,9 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
     /* Without its stack, a free cannot be told from the allocator's own. */
     if (!stack.is_known)
         capture_distrust(capture, tracee);
-    if (!stack.is_known || stack.is_allocators_own)
+    if (!stack.is_known || is_allocators_own_free(capture, record, stack))
         return;
-    if (stack.is_sized && record->flags & HW_HAS_SIZE) {
+    if (stack.is_sized && stack.has_own_arguments && record->flags & HW_HAS_SIZE) {
         event.flags |= FREE_SIZED;
         event.size = record->size;
     }
@@ -48,7 +80,9 @@ static void handle_heap_call(struct capture *capture, struct tracee *tracee, con
                    (record->flags & HW_ON_STACK ? FREE_ON_STACK : 0) |
                    (site->flags & HW_SITE_FOREIGN_OK ? FREE_FOREIGN_OK : 0);
     if (record->flags & HW_BAD_HEADER)
-        examine_at_free(capture, record, stack.stack);
+        examine_at_free(capture, tracee, record, stack.stack);
+    else
+        tracee->has_shown_chunk_layout |= is_glibc;
     if (record->ticket)
         capture_answer(capture, record, 0);
     capture_emit_in_place(capture, &event);
@@ -159,8 +193,38 @@ static void handle_cold_call(struct capture *capture, struct tracee *tracee, con
         event.detail = role == HW_ROLE_ONCE_BEGIN ? INIT_ONCE
                        : role == HW_ROLE_DLOPEN   ? INIT_CONSTRUCTOR
                                                   : INIT_GUARD;
+        if (role == HW_ROLE_DLOPEN)
+            capture_check_rewrites(capture);
     }
     capture_emit(capture, event);
+}
+
+static void handle_notice(struct capture *capture, struct tracee *tracee, const struct hw_record *record)
+{
+    const struct site_info *site = probes_site(capture->probes, record->site);
+    if (site->role == HW_ROLE_SIZE_QUERY) {
+        guard_disarm(tracee, record->address);
+    } else if (site->role == HW_ROLE_PTRACE) {
+        debugger_note_ptrace(capture, tracee);
+    } else if (site->role == HW_ROLE_DEBUGGER_READ) {
+        debugger_note_read(capture, record->address, record->size);
+    } else {
+        capture_emit(capture, (struct event){.type = EVENT_UNSEEN_CALL,
+                                             .detail = site->effect,
+                                             .pid = record->pid,
+                                             .tid = record->tid,
+                                             .allocator = site->allocator});
+        const char *name = catalog_text(capture->catalog, site->name),
+                   *allocator = catalog_allocator_name(capture->catalog, site->allocator);
+        if (site->effect == UNSEEN_ANYTHING)
+            capture_blind_spot(
+                capture,
+                "%s calls %s, which heapwarden cannot follow, so a free to %s is judged only if it is fatal",
+                tracee->name, name, allocator);
+        else if (site->effect == UNSEEN_FREES)
+            capture_blind_spot(capture, "%s frees blocks unseen, so %s's are not reported as leaks", name,
+                               allocator);
+    }
 }
 
 static void dispatch(struct capture *capture, struct tracee *tracee, const struct hw_record *record,
@@ -184,6 +248,9 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
     case HW_LOADER:
     case HW_SYNC:
         handle_new_code(capture, tracee, record, size);
+        break;
+    case HW_NOTICE:
+        handle_notice(capture, tracee, record);
         break;
     case HW_EXECVE:
         handle_execve(capture, record);
@@ -247,8 +314,10 @@ void capture_handle_record(void *context, const struct hw_record *record, size_t
     __builtin_prefetch((const char *)record + PREFETCH_DISTANCE);
     if (!tracee || tracee->pid != record->pid)
         tracee = capture->latest = find_sender(capture, record);
-    if (!tracee)
+    if (!tracee || tracee->is_left_to_debugger) {
+        kernel_answer(capture->kernel, record, 0, 0);
         return;
+    }
     capture_advance(capture, record->time);
     if ((int32_t)(record->lost - tracee->lost) > 0) {
         tracee->lost = record->lost;
@@ -261,4 +330,6 @@ void capture_handle_record(void *context, const struct hw_record *record, size_t
         dispatch(capture, tracee, record, size);
     if (record->ticket)
         capture_answer(capture, record, 0);
+    if (record->type == HW_LOADER)
+        capture_release_files(capture);
 }

@@ -109,15 +109,18 @@ static void add_code_area(struct capture *capture, struct tracee *tracee, const 
         tracee->program_inode = area->inode;
         tracee->program = file;
     }
-    /* They come from the top down. */
-    if (tracee->loaded.count && module.end > tracee->loaded.items[0].start)
-        return;
-    vec_push(&tracee->loaded, module);
-    memmove(tracee->loaded.items + 1, tracee->loaded.items, (tracee->loaded.count - 1) * sizeof(module));
-    tracee->loaded.items[0] = module;
-    struct event event = loaded_module_event(&module, record->tid, 0);
-    event.pid = tracee->pid;
-    capture_emit(capture, event);
+    loaded_vec parts = {0};
+    loaded_append_parts(&parts, &module);
+    vec_each(part, &parts) {
+        size_t below = vec_count_up_to(&tracee->loaded, start, part->end - 1);
+        if (below && tracee->loaded.items[below - 1].end > part->start)
+            continue;
+        vec_insert(&tracee->loaded, below, *part);
+        struct event event = loaded_module_event(part, record->tid, 0);
+        event.pid = tracee->pid;
+        capture_emit(capture, event);
+    }
+    vec_free(&parts);
 }
 
 /* Only the forking thread's own stack can show an initializer here. */
@@ -134,7 +137,8 @@ static void handle_fork(struct capture *capture, struct tracee *tracee, const st
     uint32_t roles = 0;
     vec_each(frame, &frames) {
         roles |= frame->roles;
-        view.running_once = view.running_once ? view.running_once : frame->once;
+        if (!view.running_once && frame->roles & FRAME_ONCE_CALL)
+            view.running_once = frame->once;
     }
     vec_free(&frames);
     if (!(roles & FRAME_FORK) || !(roles & (FRAME_ONCE_CALL | FRAME_DLOPEN)))

@@ -32,13 +32,37 @@ static const struct code_point *with_callee(const struct walked_frame *frame)
     return point;
 }
 
+static enum free_caller classify_caller(const frame_vec *frames, const struct site_info *site)
+{
+    if (frames->count < 2 || !frames->items[1].point)
+        return CALLED_BY_PROGRAM;
+    const struct walked_frame *caller = &frames->items[1];
+    if (with_callee(caller)->calls_own_free)
+        return CALLED_TO_EMPTY_CACHE;
+    bool is_own =
+        caller->file == frames->items[0].file && frame_is_allocator(caller) && !(caller->roles & FRAME_NEW);
+    for (size_t i = 1; i < frames->count && site->flags & HW_SITE_CUDA; i++)
+        is_own |= frames->items[i].roles & FRAME_CUDA && frames->items[0].file &&
+                  frames->items[0].file->binary->flags & MODULE_CUDA_DRIVER;
+    return is_own ? CALLED_BY_ALLOCATOR : CALLED_BY_PROGRAM;
+}
+
+static void note_generated_code(struct capture *capture, const struct tracee *tracee, const frame_vec *frames)
+{
+    for (size_t i = 1; i < frames->count && !capture->has_seen_generated_code && tracee->is_synced; i++) {
+        if (!frames->items[i].file && frames->items[i - 1].file) {
+            capture->has_seen_generated_code = true;
+            capture_blind_spot(capture, "some frames in %s are in generated code, and have no names",
+                               tracee->name);
+        }
+    }
+}
+
 /* The API is whatever the first caller outside the allocator and operator new called. */
 static void read_api(const frame_vec *frames, bool is_release, struct record_stack *stack)
 {
     for (size_t i = 1; i < frames->count && frames->items[i].point; i++) {
         const struct walked_frame *frame = &frames->items[i];
-        if (i == 1)
-            stack->is_allocators_own = with_callee(frame)->calls_own_free;
         if (frame->roles & FRAME_NEW || frame_is_allocator(frame))
             continue;
         /* A new-handler frees, and a thrown bad_alloc allocates, with the caller of new below them. */
@@ -46,7 +70,8 @@ static void read_api(const frame_vec *frames, bool is_release, struct record_sta
         if (is_release ? !use.releases : !use.allocates)
             return;
         stack->api = use.api;
-        stack->is_sized = use.is_sized && i == 1;
+        stack->is_sized = use.is_sized;
+        stack->has_own_arguments = i == 1;
         return;
     }
 }
@@ -91,6 +116,8 @@ static struct record_stack read_frames(struct capture *capture, struct tracee *t
         .stack = frames_to_stack(capture, &frames, interpreter_take_calls(tracee, record->tid)),
         .is_known = frames.items[0].file || site->role != HW_ROLE_FREE};
     read_api(&frames, site->role == HW_ROLE_FREE, &stack);
+    stack.caller = classify_caller(&frames, site);
+    note_generated_code(capture, tracee, &frames);
     vec_free(&frames);
     return stack;
 }
@@ -116,7 +143,9 @@ struct record_stack record_stack(struct capture *capture, struct tracee *tracee,
     if (!(record->flags & HW_FRAMES))
         return packed.stack;
     packed.stack = read_frames(capture, tracee, record, size);
-    if (capture->options.guard && probes_site(capture->probes, record->site)->role <= HW_ROLE_REALLOC)
+    const struct site_info *site = probes_site(capture->probes, record->site);
+    if (capture->options.guard && site->role <= HW_ROLE_REALLOC && site->has_size &&
+        !(site->flags & HW_SITE_CUDA))
         guard_consider_stack(capture, record, packed.stack.stack);
     map_put(&layout->stacks, record->stack_hash)->value = packed.word;
     if (record->flags & HW_UNFINISHED)

@@ -90,6 +90,9 @@ void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t layout
     child->python = parent->python;
     child->python_for_bpf = parent->python_for_bpf;
     child->program_inode = parent->program_inode;
+    child->has_shown_chunk_layout = parent->has_shown_chunk_layout;
+    child->has_unknown_hooks = parent->has_unknown_hooks;
+    child->hooked_allocator = parent->hooked_allocator;
     vec_append(&child->loaded, &parent->loaded);
     child->layouts[0] = tracee_layout(parent, layout);
     child->layouts[0]->references++;
@@ -111,7 +114,8 @@ static bool sees_an_allocator(const struct capture *capture, const struct tracee
 
 void tracee_check_coverage(struct capture *capture, const struct tracee *tracee)
 {
-    if (tracee->is_traced && !tracee->is_launcher && !sees_an_allocator(capture, tracee))
+    if (tracee->is_traced && !tracee->is_launcher && !descriptor_shortages() &&
+        !sees_an_allocator(capture, tracee))
         capture_blind_spot(capture,
                            "no allocator was probed in %s; if it is static and stripped, trace a copy that "
                            "keeps its symbols",

@@ -1,6 +1,7 @@
 /* Inside capture: its state, and what it keeps for each process. */
 #pragma once
 
+#include "base/files.h"
 #include "capture/capture.h"
 #include "capture/kernel.h"
 #include "capture/probes.h"
@@ -12,6 +13,7 @@ struct loaded_module {
     uint64_t start, end, bias;
     uint64_t inode; /* as /proc gives it */
     struct module_file *file;
+    bool is_later_part; /* the kernel leaves the gaps in a program or a loader free for other memory */
 };
 
 typedef VEC(struct loaded_module) loaded_vec;
@@ -38,7 +40,8 @@ typedef VEC(struct absent_thread) absent_vec;
 
 struct watchpoint {
     uint64_t block, end;
-    VEC(int) links; /* one for each thread */
+    uint8_t last_value; /* of the byte at `end` */
+    fd_vec links;       /* one for each thread */
 };
 
 struct tracee {
@@ -50,8 +53,13 @@ struct tracee {
     bool is_stale;    /* a load or an exec may have been among lost records */
     bool is_launcher; /* our own child, before its exec */
     bool shares_layout;
-    bool is_forked;    /* and has not called exec since */
-    loaded_vec loaded; /* sorted */
+    bool has_debugger, is_left_to_debugger;
+    bool is_refused;             /* attaching to it has failed */
+    bool has_shown_chunk_layout; /* a block has been freed whose header was as we expect */
+    bool has_unknown_hooks;
+    uint32_t hooked_allocator; /* the one that glibc passes its calls on to */
+    bool is_forked;            /* and has not called exec since */
+    loaded_vec loaded;         /* sorted */
     size_t last_loaded;
     struct layout *layouts[LAYOUTS_KEPT]; /* the newest first */
     uint32_t lost;
@@ -67,6 +75,7 @@ struct tracee {
     uint64_t last_look_signature;
     bool was_looked_at;
     bool is_suspect;
+    uint64_t suspect_since;
     bool seemed_gone;
     absent_vec at_own_fork;
     absent_vec absent;
@@ -77,7 +86,7 @@ struct tracee {
     uint8_t sightings;
     int root; /* a descriptor + 1 */
     string_vec labels;
-    const struct module_file *program;
+    struct module_file *program;
 };
 
 struct capture {
@@ -93,7 +102,8 @@ struct capture {
     size_t traced_count;
     uint64_t origin; /* the clock at time 0 */
     uint64_t time;
-    uint64_t next_watch, next_chores;
+    uint64_t next_watch, next_chores, next_release;
+    size_t files_at_release;
     uint64_t idle_wait;
     u32_vec last_path; /* the latest new stack and its callers, outermost first */
     bool has_seen_generated_code;
@@ -112,6 +122,9 @@ void capture_distrust(struct capture *capture, const struct tracee *tracee);
 /* Releases the thread that the record holds. A nonzero `layout` becomes its process's. */
 void capture_answer(struct capture *capture, const struct hw_record *record, uint32_t layout);
 void capture_check_rewrites(struct capture *capture);
+/* In file_release.c. Closes files that no process uses any more, if that is due. */
+void capture_release_files(struct capture *capture);
+
 /* In records.c. */
 void capture_handle_record(void *capture, const struct hw_record *record, size_t size);
 
@@ -140,12 +153,16 @@ struct sync_result {
 /* Where a file lies whose code at `offset` is mapped at `start`. Fails if `file` is NULL or unreadable. */
 bool loaded_module_place(struct loaded_module *module, struct module_file *file, uint64_t inode,
                          uint64_t start, uint64_t offset);
+/* Appends the image as one part for each run of segments. */
+void loaded_append_parts(loaded_vec *modules, const struct loaded_module *image);
 /* Its EVENT_MAP, which still lacks the pid. */
 struct event loaded_module_event(const struct loaded_module *module, uint32_t tid, uint32_t stack);
 /* Brings `loaded` up to date as thread `tid` sees it, and probes what is new. `stack` is the load's. */
 struct sync_result tracee_sync(struct capture *capture, struct tracee *tracee, uint32_t tid, uint32_t stack);
 /* Puts probes back that the kernel has dropped, as it does for a set-user-ID program. */
 void tracee_verify_probes(struct capture *capture, struct tracee *tracee, uint32_t tid);
+/* Up to 2.33, glibc passes its calls on to whatever __free_hook and its kin point at. */
+void tracee_read_hooks(struct capture *capture, struct tracee *tracee, uint32_t tid);
 const struct loaded_module *tracee_module_at(struct tracee *tracee, uint64_t address);
 /* The address of a variable in the first module that has it, or 0. */
 uint64_t tracee_variable(const struct tracee *tracee, enum variable variable);

@@ -63,7 +63,7 @@ PRINTF_LIKE(2, 3) static bool command(int tracefs, const char *format, ...)
     va_start(arguments, format);
     char *line = must_vformat(format, arguments);
     va_end(arguments);
-    int fd = openat(tracefs, "uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC);
+    int fd = descriptor_checked(openat(tracefs, "uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC));
     bool ok = fd >= 0 && file_write_all(fd, line, strlen(line));
     file_close(fd);
     free(line);

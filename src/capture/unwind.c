@@ -36,11 +36,6 @@ void unwind_push(struct capture *capture, struct tracee *tracee, frame_vec *fram
         frame.offset = ip - module->bias;
         frame.point = module_file_point(&capture->modules, module->file, frame.offset);
         frame.roles = frame.point->roles;
-    } else if (!capture->has_seen_generated_code && tracee->is_traced && tracee->is_synced && frames->count &&
-               frames->items[frames->count - 1].file) {
-        capture->has_seen_generated_code = true;
-        capture_blind_spot(capture, "some frames in %s are in generated code, and have no names",
-                           tracee->name);
     }
     if (frames->count) {
         const struct walked_frame *callee = &frames->items[frames->count - 1];
@@ -165,8 +160,11 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
         struct walked_frame *frame = &frames->items[frames->count - 1];
         struct unwind_rule rule = rule_of(frame);
         frame->sp = unwinder->registers[HW_RSP];
-        if (frame->roles & FRAME_ONCE_CALL && unwinder->known & 1U << frame->file->binary->once_register)
-            frame->once = unwinder->registers[frame->file->binary->once_register];
+        uint8_t once = frame->roles & FRAME_ONCE
+                           ? binary_once_register_at(frame->file->binary, frame->offset - 1)
+                           : HW_NO_REGISTER;
+        if (once != HW_NO_REGISTER && unwinder->known & 1U << once)
+            frame->once = unwinder->registers[once];
 
         bool must_verify = rule.is_guessed && (frame->point || (unwinder->may_scan && frames->count == 1));
         uint64_t ip = rule.kind == UNWIND_SIGNAL ? leave_signal_frame(unwinder)
@@ -175,7 +173,8 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
         teach(unwinder, frame->ip, is_lost ? &(struct unwind_rule){0} : &rule);
         if (is_lost && !is_thread_start(frames)) {
             ip = unwinder->may_scan ? scan(unwinder) : 0;
-            if (!ip && !frame_is_runtime(frame))
+            /* A thread that we only look at may have moved on, and then any frame is noise. */
+            if (!ip && !unwinder->may_scan && !frame_is_runtime(frame))
                 note_cut_stack(unwinder->capture, frame->file);
         }
         if (ip < HW_PAGE)

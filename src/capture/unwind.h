@@ -9,7 +9,7 @@ struct walked_frame {
     uint64_t ip;              /* one past an address inside the instruction */
     uint64_t offset;          /* the same in its file */
     uint64_t sp;              /* 0 for a frame that BPF walked */
-    uint64_t once;            /* at the call of a once routine: its word */
+    uint64_t once;            /* in a once function: its word, if that is known */
     struct module_file *file; /* NULL in generated code, like `point` */
     struct code_point *point;
     uint32_t roles;
@@ -43,12 +43,20 @@ uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames, pytho
 bool frame_is_runtime(const struct walked_frame *frame);
 bool frame_is_allocator(const struct walked_frame *frame);
 
+enum free_caller {
+    CALLED_BY_PROGRAM,
+    CALLED_BY_ALLOCATOR,   /* the block may be one that it made by inlined code, or has already been seen to
+                              free */
+    CALLED_TO_EMPTY_CACHE, /* by glibc, for blocks that were freed before */
+};
+
 /* In stacks.c. What a record's stack says. */
 struct record_stack {
     uint32_t stack;
     uint8_t api;
-    bool is_sized;
-    bool is_allocators_own; /* glibc emptying a thread's cache: these blocks were freed before */
+    bool is_sized : 1;
+    bool has_own_arguments : 1; /* the probe saw those that the program gave its operator */
+    uint8_t caller;             /* enum free_caller */
     bool is_known;
 };
 

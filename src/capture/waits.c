@@ -43,11 +43,10 @@ static void set_owner(const struct look *look, struct seen_thread *thread, uint3
     const struct tracee *tracee = look->tracee;
     if (!inner_tid || inner_tid > FUTEX_TID_MASK)
         return;
-    vec_each(other, &look->threads) {
-        if (other->raw->inner_tid == inner_tid) {
-            thread->view.owner = other->raw->tid;
-            return;
-        }
+    const struct seen_thread *owner = map_get_pointer(&look->by_inner_tid, inner_tid + 1ULL);
+    if (owner) {
+        thread->view.owner = owner->raw->tid;
+        return;
     }
     thread->view.owner = inner_tid;
     bool may_be_forker = tracee->is_forked;
@@ -79,9 +78,16 @@ static void explain_mutex(struct look *look, struct seen_thread *thread, int ope
 static void explain_once(const struct look *look, struct seen_thread *thread)
 {
     thread->view.wait = WAIT_ONCE;
+    /* libc++'s waiters share one condition. */
+    vec_each(frame, &thread->frames) {
+        if (frame->roles & FRAME_ONCE) {
+            thread->view.address = frame->once ? frame->once : thread->view.address;
+            break;
+        }
+    }
     vec_each(other, &look->threads)
         vec_each(frame, &other->frames)
-            if (frame->once == thread->view.address)
+            if (frame->once == thread->view.address && frame->roles & FRAME_ONCE_CALL)
                 thread->view.owner = other->raw->tid;
 }
 
@@ -155,16 +161,19 @@ static void explain_gil(struct look *look, struct seen_thread *thread)
 
 static void explain_join(const struct look *look, struct seen_thread *thread)
 {
-    vec_each(other, &look->threads) {
-        if (other != thread && thread->view.address - other->raw->thread_pointer <
-                                   (is_musl(thread) ? MUSL_CONTROL_BLOCK : GLIBC_CONTROL_BLOCK)) {
+    for (uint64_t pages_back = 0; pages_back < 2; pages_back++) {
+        const struct seen_thread *other =
+            map_get_pointer(&look->by_thread_pointer, thread->view.address / HW_PAGE + 1 - pages_back);
+        if (other && other != thread &&
+            thread->view.address - other->raw->thread_pointer <
+                (is_musl(thread) ? MUSL_CONTROL_BLOCK : GLIBC_CONTROL_BLOCK)) {
             thread->view.wait = WAIT_JOIN;
             thread->view.owner = other->raw->tid;
         }
     }
 }
 
-void look_explain_futex(struct look *look, struct seen_thread *thread)
+static void explain(struct look *look, struct seen_thread *thread)
 {
     const __u64 *registers = thread->raw->registers;
     const struct walked_frame *guard_caller;
@@ -198,4 +207,26 @@ void look_explain_futex(struct look *look, struct seen_thread *thread)
     if (!(registers[HW_RSI] & FUTEX_PRIVATE_FLAG) && thread->view.wait != WAIT_JOIN &&
         tracee_is_shared_memory(thread->view.tid, thread->view.address))
         thread->view.flags |= WAIT_OTHER_PROCESS;
+}
+
+/* Finding an owner may take a pass over all threads, and thousands may wait for the same thing. */
+void look_explain_futex(struct look *look, struct seen_thread *thread)
+{
+    struct map_entry *entry =
+        map_put(&look->explained, hash_combine(thread->raw->registers[HW_RDI], thread->view.stack) | 1);
+    const struct seen_thread *earlier = entry->pointer;
+    bool depends_on_thread =
+        earlier &&
+        (earlier->view.wait == WAIT_MUTEX || earlier->view.wait == WAIT_RWLOCK ||
+         earlier->view.wait == WAIT_LOADER || earlier->view.address != earlier->raw->registers[HW_RDI] ||
+         earlier->view.owner == thread->view.tid);
+    entry->pointer = thread;
+    if (!earlier || depends_on_thread) {
+        explain(look, thread);
+        return;
+    }
+    thread->view.wait = earlier->view.wait;
+    thread->view.address = earlier->view.address;
+    thread->view.owner = earlier->view.owner;
+    thread->view.flags = earlier->view.flags;
 }

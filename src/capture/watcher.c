@@ -1,8 +1,10 @@
 #include "capture/watcher.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/syscall.h>
 
+#include "capture/debugger.h"
 #include "capture/look.h"
 #include "capture/processes.h"
 #include "capture/sentinel.h"
@@ -209,11 +211,11 @@ static void add_history(struct capture *capture, struct tracee *tracee, struct t
 /* A thread that waits for the GIL wakes all the time, but gets no further than the holder does. */
 static void inherit_gil_stalls(struct look *look)
 {
-    vec_each(waiter, &look->threads)
-        vec_each(holder, &look->threads)
-            if (waiter->view.wait == WAIT_GIL && holder->view.tid == waiter->view.owner &&
-                !(waiter->view.flags & WAIT_IN_FORK))
-                waiter->view.stalled = holder->view.stalled;
+    vec_each(waiter, &look->threads) {
+        const struct seen_thread *holder = look_find_thread(look, waiter->view.owner);
+        if (waiter->view.wait == WAIT_GIL && holder && !(waiter->view.flags & WAIT_IN_FORK))
+            waiter->view.stalled = holder->view.stalled;
+    }
 }
 
 /* Whether these threads would be a hang if they stayed as they are. Idle pools and joins are not. */
@@ -223,10 +225,8 @@ static bool may_be_hang(const struct look *look)
     vec_each(thread, &look->threads) {
         const struct thread_view *view = &thread->view;
         bool is_stuck = view->wait >= WAIT_FUTEX && !(view->flags & (WAIT_TIMED | WAIT_OTHER_PROCESS));
-        bool joins_a_joiner = false;
-        vec_each(other, &look->threads)
-            joins_a_joiner |=
-                view->wait == WAIT_JOIN && other->view.tid == view->owner && other->view.wait == WAIT_JOIN;
+        const struct seen_thread *owner = look_find_thread(look, view->owner);
+        bool joins_a_joiner = view->wait == WAIT_JOIN && owner && owner->view.wait == WAIT_JOIN;
         is_frozen &= is_stuck || view->wait == WAIT_SPIN;
         is_any |= view->flags & WAIT_IN_FORK ||
                   (is_stuck && view->wait > WAIT_JOIN && view->wait != WAIT_GIL) || joins_a_joiner;
@@ -246,6 +246,9 @@ static struct event closing_event(struct look *look)
             event.other = absent->tid;
         }
     }
+    struct process_status status;
+    if (!process_read_status(event.pid, &status) || status.has_signal_handlers)
+        event.flags |= LOOK_HAS_SIGNAL_HANDLERS;
     return event;
 }
 
@@ -256,6 +259,9 @@ static void check(struct capture *capture, struct tracee *tracee, const hw_threa
     bool has_news = signature && signature != tracee->last_look_signature;
     tracee->last_look_signature = signature;
     tracee->was_looked_at = true;
+    if (threads->items[0].is_debugged)
+        debugger_note_presence(capture, tracee);
+    tracee->is_suspect &= signature || needs_stacks;
     if (!needs_stacks && !has_news)
         return;
 
@@ -265,6 +271,8 @@ static void check(struct capture *capture, struct tracee *tracee, const hw_threa
     vec_each(thread, &look.threads)
         add_history(capture, tracee, &thread->view);
     inherit_gil_stalls(&look);
+    if (!tracee->is_suspect)
+        tracee->suspect_since = capture->time;
     tracee->is_suspect = may_be_hang(&look);
     if (tracee->is_suspect && has_news) {
         end_stale_initializers(capture, &look);
@@ -284,6 +292,11 @@ void watcher_check_all(struct capture *capture)
         if (threads.count) {
             tracee->seemed_gone = false;
             check(capture, tracee, &threads);
+        } else if (errno) {
+            capture_blind_spot(
+                capture,
+                "the threads of some processes could not be listed, so a hang may have been missed: %s",
+                strerror(errno));
         } else if (!capture->options.only_looks && !tracee->seemed_gone) {
             tracee->seemed_gone = true; /* its last records may still be in the ring */
         } else {

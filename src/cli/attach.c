@@ -52,6 +52,9 @@ static int trace(struct session *session, const u32_vec *pids, const char *cgrou
         return EXIT_TOOL_FAILED;
     if (has_scope)
         attach_to_scope(session, cgroup);
+    vec_each(pid, pids)
+        if (!is_worker && !session->reporter.options->no_children)
+            capture_attach_descendants(session->capture, *pid);
     size_t count = capture_traced_count(session->capture);
     if (!is_worker)
         log_note("tracing %zu process%s; Ctrl+C stops", count, count == 1 ? "" : "es");

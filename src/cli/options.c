@@ -67,6 +67,8 @@ static const struct option table[] = {
     {"cgroup", "PATH", SCOPED, VALUE_TEXT, FIELD(cgroup),
      .help = "trace every process in this cgroup and below"},
     {"all", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(all), .help = "trace every process on the host"},
+    {"no-children", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(no_children),
+     .help = "only watch existing children for hangs; new ones are still traced"},
     {"only-name", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.name),
      .help = "of a cgroup or the host: only processes with such a name"},
     {"only-executable", "PATTERN", SCOPED, VALUE_TEXT, FIELD(filter.executable),
@@ -95,6 +97,8 @@ static const struct option table[] = {
     /* Between the agent and its workers, and so without help. */
     {"as-worker", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_worker), .help = NULL},
     {"standby", "PROGRAM", COMMAND_ATTACH, VALUE_TEXT, FIELD(standby), .help = NULL},
+    /* For tests, which cannot wait as long as the default. */
+    {"sentinel-life", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(sentinel_life), .help = NULL},
     {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often",
      .least = 10 * MILLISECOND},
     {"html", "FILE", COMMAND_REPORT, VALUE_TEXT, FIELD(html), .help = "write one offline page too"},
@@ -251,6 +255,7 @@ bool options_parse(struct options *options, const struct command *command, char 
                                 .error_exitcode = -1,
                                 .budget = 0.01,
                                 .escalations = 3,
+                                .sentinel_life = 600 * SECOND,
                                 .escalation_time = 3600 * SECOND,
                                 .spool_limit = 256 << 20};
     /* The command line wins over the file that it names. */

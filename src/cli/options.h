@@ -33,7 +33,7 @@ struct options {
     string_vec config_values;
     struct filter filter;
     const char *config, *spool, *listen, *token_file, *standby;
-    uint64_t spool_limit, escalation_time;
+    uint64_t spool_limit, escalation_time, sentinel_life;
     long escalations, max_events;
     double budget;
     bool is_worker;
@@ -41,7 +41,7 @@ struct options {
     uint64_t record_limit, buffer;
     uint64_t duration, hang_timeout, top;
     long depth, error_exitcode;
-    bool leaks, all, no_python, wants_help;
+    bool leaks, all, no_python, no_children, wants_help;
     string_vec debug_directories;
     string_vec operands; /* with a NULL behind the last */
 };

@@ -50,6 +50,7 @@ bool session_open(struct session *session, const struct options *options)
     const struct model *model = session->reporter.analysis->model;
     struct capture_options capture = {.only_looks = options->command == COMMAND_INSPECT,
                                       .no_python = options->no_python,
+                                      .spares_debugged = options->is_worker,
                                       .guard = options->guard,
                                       .depth = (uint32_t)options->depth,
                                       .ring_size = options->buffer,

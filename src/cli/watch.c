@@ -58,6 +58,7 @@ static bool start(struct watch *watch, const struct options *options)
                                       .budget = options->budget,
                                       .hang_timeout = options->hang_timeout,
                                       .escalation_time = options->escalation_time,
+                                      .sentinel_life = options->sentinel_life,
                                       .escalation_instances = (uint32_t)options->escalations,
                                       .spool = options->spool,
                                       .suppressions = options->suppressions,

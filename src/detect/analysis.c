@@ -99,6 +99,15 @@ static void tell_occurrence(const struct analysis *analysis, const struct findin
         analysis->listener.occurred(analysis->listener.context, finding, analysis->event);
 }
 
+void analysis_add_blind_spot(struct analysis *analysis, char *text)
+{
+    model_apply(analysis->model, NULL,
+                &(struct event){.type = EVENT_BLIND_SPOT,
+                                .text = catalog_add_text(analysis->catalog, text),
+                                .time = analysis->model->time});
+    free(text);
+}
+
 struct finding *finding_begin(struct analysis *analysis, const struct process *process,
                               enum finding_kind kind, uint64_t identity)
 {
@@ -111,9 +120,8 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
         return NULL;
     }
     if (analysis->findings.in_order.count >= MAX_FINDINGS) {
-        uint32_t text = catalog_add_text(analysis->catalog, "findings beyond the first 10000 were dropped");
-        model_apply(analysis->model, NULL,
-                    &(struct event){.type = EVENT_BLIND_SPOT, .text = text, .time = analysis->model->time});
+        analysis_add_blind_spot(analysis,
+                                must_format("findings beyond the first %d were dropped", MAX_FINDINGS));
         return NULL;
     }
 

@@ -10,10 +10,22 @@ static bool has_wrong_size(const struct event *event, const struct block *block)
            MAX(event->size, 1) != MAX((uint64_t)block->size, 1);
 }
 
+/* Below this, an operator new raises the alignment before it passes it on. */
+#define LEAST_ALIGNMENT 16
+
+static bool has_wrong_alignment(const struct event *event, uint64_t alignment)
+{
+    return event->detail >= API_NEW_ALIGNED && alignment && event_alignment_log(event) &&
+           MAX(alignment, LEAST_ALIGNMENT) != MAX(1ULL << event_alignment_log(event), LEAST_ALIGNMENT);
+}
+
 void detect_api_mismatch(struct analysis *analysis, const struct process *process, const struct event *event,
                          const struct block *block)
 {
-    if (block->api == event->detail ? !has_wrong_size(event, block) : !block->api || !event->detail)
+    uint64_t alignment =
+        block->api >= API_NEW_ALIGNED ? heap_alignment_of(&analysis->model->books, block) : 0;
+    if (block->api == event->detail ? !has_wrong_size(event, block) && !has_wrong_alignment(event, alignment)
+                                    : !block->api || !event->detail)
         return;
     /* A program's own new may be inlined where its delete is not, so that one looks like malloc. */
     if (process->space->module_flags & MODULE_REPLACES_NEW)
@@ -29,7 +41,13 @@ void detect_api_mismatch(struct analysis *analysis, const struct process *proces
     finding_describe_block(analysis, finding, block);
     finding_set_stack(finding, STACK_MAIN, event->stack, "Released with %s", released);
     finding_set_stack(finding, STACK_ALLOC, block->stack, "Allocated with %s", made);
-    if (block->api == event->detail) {
+    if (block->api == event->detail && alignment) {
+        finding->message = must_format("%s deletes a block that is aligned to %" PRIu64
+                                       " bytes as if it were aligned to %llu",
+                                       culprit, alignment, 1ULL << event_alignment_log(event));
+        finding->hint = must_copy(
+            "Give delete the alignment that new was given. Allocators find a block's size class by it.");
+    } else if (block->api == event->detail) {
         finding->message = must_format("%s deletes a %" PRIu64 "-byte block as if it had %" PRIu64 " bytes",
                                        culprit, finding->size, event->size);
         finding->hint =

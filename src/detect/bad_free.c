@@ -1,5 +1,6 @@
 /* double-free and invalid-free: a free of something that is not a live block. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "detect/detector.h"
@@ -180,12 +181,31 @@ static uint32_t guess_other_owner(const struct process *process, const struct ev
     return 0;
 }
 
+/* musl hands out the gaps around data segments, and others can be given a static array to work in. */
+static bool is_static_data(struct analysis *analysis, const struct space *space, const struct event *event,
+                           bool is_fatal)
+{
+    const struct mapping *mapping = space_find_mapping(space, event->address);
+    const char *allocator = mapping ? catalog_allocator_name(analysis->catalog, event->allocator) : NULL;
+    if (!mapping || is_fatal || !strcmp(allocator, "glibc"))
+        return mapping;
+    analysis_add_blind_spot(analysis,
+                            must_format("%s was given static data of %s, which it may have handed out before "
+                                        "tracing began; `run` can tell",
+                                        allocator, catalog_module_name(analysis->catalog, mapping->module)));
+    return false;
+}
+
 /* `is_fatal` says that the allocator has confirmed the error, so that weaker evidence will do.
  * Returns whether the free is settled, as right or as wrong. */
 static bool judge(struct analysis *analysis, struct process *process, const struct event *event,
                   const struct block *block, bool is_fatal)
 {
     const struct space *space = process->space;
+    if (!is_fatal &&
+        (block && block->is_freed ? heap_may_have_reused(&space->heap, block)
+                                  : allocator_set_has(space->heap.unseen.did_anything, event->allocator)))
+        return block && !block->is_freed && block->allocator == event->allocator;
     if (block) {
         if (block->is_unsure && !is_fatal)
             return !block->is_freed && block->allocator == event->allocator;
@@ -207,7 +227,7 @@ static bool judge(struct analysis *analysis, struct process *process, const stru
         container.block && !container.block->is_unsure && container.block->allocator == event->allocator;
     if (is_inside || (container.block && is_fatal) || space->heap.is_complete ||
         event->flags & FREE_UNMAPPED || is_on_stack(space, event) ||
-        space_find_mapping(space, event->address)) {
+        is_static_data(analysis, space, event, is_fatal)) {
         report_invalid_free(analysis, process, event, container);
         return true;
     }

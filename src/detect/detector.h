@@ -14,6 +14,8 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
 struct finding *finding_begin_at(struct analysis *analysis, const struct process *process,
                                  enum finding_kind kind, uint32_t stack);
 void finding_publish(struct analysis *analysis, struct finding *finding);
+/* For what a detector has had to leave open. Takes the text. */
+void analysis_add_blind_spot(struct analysis *analysis, char *text);
 /* Adds the size and the allocation stack of a block, live or freed. */
 void finding_describe_block(const struct analysis *analysis, struct finding *finding,
                             const struct block *block);

@@ -5,7 +5,6 @@
 #include "output/export.h"
 
 #define SCAN_INTERVAL SECOND
-#define LOOKOUT_LIFE (600 * SECOND)
 
 bool agent_start(struct agent *agent, const struct agent_settings *settings)
 {
@@ -70,8 +69,8 @@ static void scan(struct agent *agent)
 bool agent_step(struct agent *agent, int other_fd, bool *is_readable)
 {
     uint64_t now = clock_now();
-    if (now - agent->lookout.opened_at > LOOKOUT_LIFE && !capture_has_suspects(agent->lookout.capture) &&
-        !agent->tally.escalated) {
+    if (now - agent->lookout.opened_at > agent->settings.sentinel_life &&
+        !capture_has_suspects(agent->lookout.capture) && !agent->tally.escalated) {
         lookout_close(&agent->lookout);
         if (!lookout_open(agent))
             return false;

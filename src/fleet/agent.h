@@ -17,7 +17,7 @@ struct agent_settings {
     struct filter filter;
     double budget; /* a share of each process's CPU time */
     uint64_t hang_timeout;
-    uint64_t escalation_time;
+    uint64_t escalation_time, sentinel_life;
     uint32_t escalation_instances;
     const char *spool, *suppressions;
     uint64_t spool_limit;

@@ -2,13 +2,18 @@
 #include <sys/mman.h>
 
 #include "base/files.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "fleet/agent.h"
 #include "recording/recorder.h"
 
 static void take_event(void *context, const struct event *event)
 {
-    struct lookout *lookout = &((struct agent *)context)->lookout;
+    struct agent *agent = context;
+    struct lookout *lookout = &agent->lookout;
+    const char *text = catalog_text(lookout->catalog, event->text);
+    if (event->type == EVENT_BLIND_SPOT && tally_add_blind_spot(&agent->tally, text))
+        log_note("blind spot: %s", text);
     vec_push(&lookout->recent, *event);
     analysis_take(lookout->analysis, event);
 }

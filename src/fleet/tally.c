@@ -5,6 +5,23 @@
 
 /* Each is a time series on every host. */
 #define MAX_FINGERPRINTS 100
+#define MAX_TEXTS 100
+
+static bool add_once(string_vec *texts, const char *text)
+{
+    vec_each(known, texts)
+        if (!strcmp(*known, text))
+            return false;
+    if (texts->count >= MAX_TEXTS)
+        return false;
+    vec_push(texts, must_copy(text));
+    return true;
+}
+
+bool tally_add_blind_spot(struct tally *tally, const char *text)
+{
+    return add_once(&tally->blind_spots, text);
+}
 
 const char *json_field(json_object *object, const char *key)
 {
@@ -18,6 +35,7 @@ void tally_free(struct tally *tally)
         json_object_put(finding->first);
     vec_free(&tally->findings);
     string_vec_free(&tally->allocators);
+    string_vec_free(&tally->blind_spots);
 }
 
 bool tally_add(struct tally *tally, json_object *finding)
@@ -95,11 +113,12 @@ json_object *tally_summary(const struct tally *tally)
     json_add_number(summary, "events", tally->events);
     json_add_number(summary, "lost", tally->lost);
     json_add_number(summary, "findings", tally->findings.count);
-    json_object *allocators = json_add_array(summary, "allocators");
-    vec_each(name, &tally->allocators)
-        json_object_array_add(allocators, json_text(*name));
-    json_object_array_add(json_add_array(summary, "blind_spots"),
+    json_add_strings(summary, "allocators", &tally->allocators);
+    json_object *blind_spots = json_add_array(summary, "blind_spots");
+    json_object_array_add(blind_spots,
                           json_text("outside windows and escalations, no allocation or free is seen"));
+    vec_each(text, &tally->blind_spots)
+        json_object_array_add(blind_spots, json_text(*text));
     json_add_array(summary, "killed");
     return summary;
 }
@@ -109,12 +128,6 @@ void tally_add_summary(struct tally *tally, json_object *summary)
     json_object *allocators = json_object_object_get(summary, "allocators");
     tally->events += json_object_get_uint64(json_object_object_get(summary, "events"));
     tally->lost += json_object_get_uint64(json_object_object_get(summary, "lost"));
-    for (size_t i = 0; allocators && i < json_object_array_length(allocators); i++) {
-        const char *name = json_object_get_string(json_object_array_get_idx(allocators, i));
-        bool is_known = false;
-        vec_each(known, &tally->allocators)
-            is_known |= !strcmp(*known, name);
-        if (!is_known)
-            vec_push(&tally->allocators, must_copy(name));
-    }
+    for (size_t i = 0; allocators && i < json_object_array_length(allocators); i++)
+        add_once(&tally->allocators, json_object_get_string(json_object_array_get_idx(allocators, i)));
 }

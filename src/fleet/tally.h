@@ -12,7 +12,7 @@ struct tally {
     VEC(struct tallied_finding) findings;
     uint64_t beyond_limit[FINDING_KINDS];
     uint64_t events, lost;
-    string_vec allocators;
+    string_vec allocators, blind_spots;
     uint64_t windows, escalations;
     uint64_t overhead;                    /* the estimated CPU time that windows have cost their targets */
     uint64_t watched, sampled, escalated; /* now */
@@ -21,6 +21,8 @@ struct tally {
 void tally_free(struct tally *tally);
 /* Keeps a reference to the finding. Returns whether its fingerprint is new. */
 bool tally_add(struct tally *tally, json_object *finding);
+/* The sentinel's. Returns whether it is new. */
+bool tally_add_blind_spot(struct tally *tally, const char *text);
 /* That of a worker. */
 void tally_add_summary(struct tally *tally, json_object *summary);
 /* In Prometheus's text format. */

@@ -11,7 +11,7 @@ const char *event_type_name(enum event_type type)
         "fork",         "exec",       "exit",        "spawn",        "thread-start", "thread-exit",
         "map",          "unmap",      "main-stack",  "loss",         "blind-spot",   "damage",
         "death",        "init-begin", "init-end",    "fork-begin",   "fork-end",     "cuda-call",
-        "thread-state", "look",       "detach",      "label",        "stray-write",
+        "thread-state", "look",       "detach",      "label",        "stray-write",  "unseen-call",
     };
     return NAME_IN(names, type);
 }

@@ -39,6 +39,7 @@ enum event_type {
     EVENT_DETACH,       /* tracing of the process ends while it runs on */
     EVENT_LABEL,        /* text: "name=value", about the process */
     EVENT_STRAY_WRITE,  /* address: just past a block; extra: that block; stack: the writer */
+    EVENT_UNSEEN_CALL,  /* allocator; detail: unseen_effect */
     EVENT_TYPES,
 };
 
@@ -51,6 +52,8 @@ enum {
     FREE_SIZED = 1 << 2,
     FREE_FOREIGN_OK = 1 << 3,
     HEAP_REALLOC = 1 << 4, /* on an allocation too */
+    HEAP_ALIGNMENT_SHIFT =
+        8, /* the same: five bits for the binary logarithm of an aligned operator's, or 0 */
 
     SESSION_WITHOUT_PROBES = 1 << 0,
     SESSION_WITH_LEAKS = 1 << 1,
@@ -86,6 +89,15 @@ enum api {
     API_NEW_ALIGNED,
     API_NEW_ARRAY_ALIGNED,
     API_COUNT,
+};
+
+/* What a call may have done to an allocator's blocks, without our seeing to which. */
+enum unseen_effect {
+    UNSEEN_ANYTHING,
+    UNSEEN_FREES,
+    UNSEEN_REUSE, /* it may have allocated again what was freed */
+    UNSEEN_RESET, /* it has freed them all */
+    UNSEEN_EFFECTS,
 };
 
 enum init_kind {
@@ -137,6 +149,11 @@ struct event {
     uint64_t size;
     uint64_t extra;
 };
+
+static inline uint8_t event_alignment_log(const struct event *event)
+{
+    return event->flags >> HEAP_ALIGNMENT_SHIFT & 31;
+}
 
 struct event_sink {
     void (*take)(void *context, const struct event *event);

@@ -6,6 +6,7 @@ void heap_books_free(struct heap_books *books)
 {
     profile_free(&books->profile);
     free(books->lives);
+    map_free(&books->alignments);
 }
 
 const struct life *heap_find_life(const struct heap_books *books, uint32_t number)
@@ -34,8 +35,31 @@ static void end_life(struct heap *heap, struct heap_books *books, uint64_t addre
     }
 }
 
+/* A block has no room for it, and one stack nearly always asks for the same. */
+static void note_alignment(struct heap_books *books, const struct event *event)
+{
+    struct map_entry *entry = map_put(&books->alignments, event->stack + 1ULL);
+    uint8_t log = event_alignment_log(event);
+    entry->value = log && (!entry->value || entry->value == log) ? log : UINT8_MAX;
+}
+
+uint64_t heap_alignment_of(const struct heap_books *books, const struct block *block)
+{
+    uint64_t log = map_get(&books->alignments, block->stack + 1ULL);
+    return log && log != UINT8_MAX ? 1ULL << log : 0;
+}
+
+bool heap_may_have_reused(const struct heap *heap, const struct block *block)
+{
+    return allocator_set_has(heap->unseen.did_anything, block->allocator) ||
+           (heap->unseen.reused_up_to && block->allocator == heap->unseen.reused_by &&
+            (int32_t)(heap->unseen.reused_up_to - block->life) >= 0);
+}
+
 void heap_allocate(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure)
 {
+    if (event->detail >= API_NEW_ALIGNED)
+        note_alignment(books, event);
     bool is_new;
     struct block *block = ledger_put(&heap->ledger, event->address, &is_new);
     if (block->is_freed) {
@@ -97,7 +121,7 @@ void heap_release(struct heap *heap, struct heap_books *books, const struct even
 {
     bool is_new;
     struct block *block = ledger_put(&heap->ledger, event->address, &is_new);
-    if (block->is_freed && !block->is_unsure)
+    if (block->is_freed && !block->is_unsure && !heap_may_have_reused(heap, block))
         return; /* a double free: the first stays on record */
     heap->freed_blocks += !block->is_freed;
     if (is_new || block->is_freed)
@@ -151,9 +175,54 @@ void heap_undo_allocation(struct heap *heap, struct heap_books *books, uint64_t 
     ledger_remove(&heap->ledger, address);
 }
 
+struct reset {
+    struct heap *heap;
+    uint32_t allocator;
+    u64_vec live;
+};
+
+static bool survives_reset(void *context, uint64_t address, const struct block *block)
+{
+    struct reset *reset = context;
+    if (block->allocator != reset->allocator)
+        return true;
+    if (block->is_freed)
+        reset->heap->freed_blocks--;
+    else
+        vec_push(&reset->live, address);
+    return !block->is_freed;
+}
+
+static void reset_allocator(struct heap *heap, struct heap_books *books, uint32_t allocator)
+{
+    struct reset reset = {heap, .allocator = allocator};
+    ledger_filter(&heap->ledger, survives_reset, &reset);
+    vec_each(address, &reset.live) {
+        end_life(heap, books, *address, ledger_find(&heap->ledger, *address), BLOCK_FREED);
+        ledger_remove(&heap->ledger, *address);
+    }
+    vec_free(&reset.live);
+}
+
+void heap_note_unseen_call(struct heap *heap, struct heap_books *books, const struct event *event)
+{
+    struct unseen_work *unseen = &heap->unseen;
+    uint64_t bit = 1ULL << event->allocator % 64;
+    if (event->detail == UNSEEN_RESET) {
+        reset_allocator(heap, books, event->allocator);
+    } else if (event->detail == UNSEEN_REUSE) {
+        unseen->reused_by = event->allocator;
+        unseen->reused_up_to = books->last_life;
+    } else {
+        unseen->freed[event->allocator / 64] |= bit;
+        unseen->did_anything[event->allocator / 64] |= event->detail == UNSEEN_ANYTHING ? bit : 0;
+    }
+}
+
 void heap_fork(struct heap *child, struct heap *parent)
 {
-    *child = (struct heap){.freed_blocks = parent->freed_blocks, .is_complete = parent->is_complete};
+    *child = (struct heap){
+        .unseen = parent->unseen, .freed_blocks = parent->freed_blocks, .is_complete = parent->is_complete};
     ledger_fork(&child->ledger, &parent->ledger);
 }
 
@@ -168,7 +237,9 @@ static bool close_block(void *context, uint64_t address, const struct block *blo
     const struct closing *closing = context;
     (void)address;
     if (!block->is_freed && is_own(closing->heap, block))
-        profile_remove(closing->profile, block->stack, block->size, closing->end);
+        profile_remove(closing->profile, block->stack, block->size,
+                       allocator_set_has(closing->heap->unseen.freed, block->allocator) ? BLOCK_FORGOTTEN
+                                                                                        : closing->end);
     return true;
 }
 

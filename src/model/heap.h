@@ -1,6 +1,7 @@
 /* The life of blocks: what an allocation and a free do to a ledger, the history and the profile. */
 #pragma once
 
+#include "model/catalog.h"
 #include "model/event.h"
 #include "model/ledger.h"
 #include "model/profile.h"
@@ -24,10 +25,24 @@ struct heap_books {
     struct profile profile;
     struct life *lives;
     uint32_t last_life;
+    struct map alignments; /* stack + 1, to the logarithm that all its aligned blocks had, or to UINT8_MAX */
 };
+
+/* What calls that we cannot follow have done to a heap. The sets have a bit for each allocator. */
+struct unseen_work {
+    uint64_t did_anything[(MAX_ALLOCATORS + 1) / 64];
+    uint64_t freed[(MAX_ALLOCATORS + 1) / 64];
+    uint32_t reused_by, reused_up_to; /* an allocator, and the latest life that had ended by then */
+};
+
+static inline bool allocator_set_has(const uint64_t *set, uint32_t allocator)
+{
+    return set[allocator / 64] >> allocator % 64 & 1;
+}
 
 struct heap {
     struct ledger ledger;
+    struct unseen_work unseen;
     size_t freed_blocks;
     uint64_t live_bytes; /* of its own blocks, not inherited ones */
     bool is_complete;    /* every block that was ever allocated is still on record */
@@ -42,6 +57,12 @@ void heap_allocate(struct heap *heap, struct heap_books *books, const struct eve
 void heap_release(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure);
 void heap_undo_release(struct heap *heap, struct heap_books *books, uint64_t address);
 void heap_undo_allocation(struct heap *heap, struct heap_books *books, uint64_t address);
+void heap_note_unseen_call(struct heap *heap, struct heap_books *books, const struct event *event);
+/* Whether a block that is on record as freed may have been allocated again unseen. */
+bool heap_may_have_reused(const struct heap *heap, const struct block *block);
+/* What an aligned new asked for, or 0 if that is not known. */
+uint64_t heap_alignment_of(const struct heap_books *books, const struct block *block);
+
 void heap_fork(struct heap *child, struct heap *parent);
 /* Empties the heap, which is then incomplete. */
 void heap_close(struct heap *heap, struct heap_books *books, enum block_end end);

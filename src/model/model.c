@@ -196,6 +196,17 @@ static void end_initializer(struct process *process, uint64_t word)
         vec_remove(&process->initializers, initializer);
 }
 
+/* The runtime has once routines for lesser things too, such as its error texts. */
+static bool starts_cuda_driver(const struct catalog *catalog, const struct event *event)
+{
+    bool involves_driver = event->detail == INIT_CONSTRUCTOR;
+    uint32_t call = stack_find_role(catalog, event->stack, FRAME_CUDA);
+    for (uint32_t at = event->stack; call && at != stack_caller(catalog, call);
+         at = stack_caller(catalog, at))
+        involves_driver |= stack_module_flags(catalog, at) & MODULE_CUDA_DRIVER;
+    return call && involves_driver;
+}
+
 static void begin_initializer(const struct model *model, struct process *process, const struct event *event)
 {
     end_initializer(process, event->address);
@@ -205,7 +216,7 @@ static void begin_initializer(const struct model *model, struct process *process
     vec_push(&process->initializers,
              (struct initializer){
                  .word = event->address, .tid = event->tid, .stack = event->stack, .kind = event->detail});
-    if (!process->cuda.pid && stack_find_role(model->catalog, event->stack, FRAME_CUDA))
+    if (!process->cuda.pid && starts_cuda_driver(model->catalog, event))
         process->cuda = (struct cuda_use){.pid = process->pid, .stack = event->stack};
 }
 
@@ -287,6 +298,9 @@ static void apply_process_event(struct model *model, struct process *process, co
         heap_close(&space->heap, &model->books, BLOCK_FORGOTTEN);
         process->initializers.count = 0;
         break;
+    case EVENT_UNSEEN_CALL:
+        heap_note_unseen_call(&space->heap, &model->books, event);
+        break;
     case EVENT_DAMAGE:
         process->damage = *event;
         break;
@@ -365,6 +379,10 @@ void model_restate(const struct model *model, struct event_sink sink)
                 (struct event){.type = EVENT_MAIN_STACK,
                                .address = space->main_stack_start,
                                .size = space->main_stack_end - space->main_stack_start});
+        for (uint32_t allocator = 1; allocator < model->catalog->allocators.count; allocator++)
+            if (allocator_set_has(space->heap.unseen.did_anything, allocator))
+                restate(model, sink, process->pid,
+                        (struct event){.type = EVENT_UNSEEN_CALL, .allocator = allocator});
         vec_each(label, &process->labels)
             restate(model, sink, process->pid, (struct event){.type = EVENT_LABEL, .text = *label});
         vec_each(mapping, &space->mappings)

@@ -219,7 +219,8 @@ static void read_other_event(struct decoder *decoder)
 {
     static const uint8_t detail_limits[EVENT_TYPES] = {[EVENT_INIT_BEGIN] = INIT_KINDS - 1,
                                                        [EVENT_THREAD_STATE] = WAIT_KINDS - 1,
-                                                       [EVENT_LOOK] = LOOK_AT_PARENT};
+                                                       [EVENT_LOOK] = LOOK_AT_PARENT,
+                                                       [EVENT_UNSEEN_CALL] = UNSEEN_EFFECTS - 1};
     struct event event = {.type = (uint8_t)get_below(decoder, COLUMN_OTHER, EVENT_TYPES)};
     decoder->is_broken |= event.type <= EVENT_FREE;
     event.detail = (uint8_t)get_below(decoder, COLUMN_OTHER, detail_limits[event.type] + 1U);

@@ -95,6 +95,8 @@ static struct frame_job job_for(struct recorder *recorder, uint32_t id)
     struct frame_job job = {.address = frame->offset - 1, .is_data = frame->roles & FRAME_DATA};
     if (recorder->options.find_source)
         job.source = recorder->options.find_source(recorder->options.context, frame->module);
+    if (job.source.file)
+        job.source.file->borrowers++;
     size_t count = 0;
     const struct symbol *symbols = job.source.file ? NULL : catalog_symbols(catalog, id, &count);
     for (size_t i = 0; i < count; i++)

@@ -6,9 +6,9 @@
 
 #define MIN_RECORD_LIMIT (1 << 20)
 
-/* What it takes to symbolize a module. It must stay valid until the recorder is closed. */
+/* What it takes to symbolize a module. It must stay valid for as long as the recorder borrows the file. */
 struct module_source {
-    const struct elf_file *file;
+    struct elf_file *file;
     struct debug_search search;
 };
 

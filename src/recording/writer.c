@@ -58,8 +58,10 @@ static void put_symbols(struct writer *writer, byte_vec *out, struct frame_job *
 {
     if (job->source.file) {
         struct map_entry *entry = map_put(&writer->symbolizers, (uintptr_t)job->source.file);
-        if (!entry->pointer)
+        if (!entry->pointer) {
             entry->pointer = symbolizer_open(job->source.file, &job->source.search);
+            job->source.file->borrowers++;
+        }
         job->places = symbolizer_lookup(entry->pointer, job->address, job->is_data);
     }
     varint_put(out, job->places.count);
@@ -169,10 +171,29 @@ static void chunk_free(struct chunk *chunk)
 {
     for (size_t i = 0; i < COLUMNS; i++)
         vec_free(&chunk->columns[i]);
-    vec_each(job, &chunk->frames)
+    vec_each(job, &chunk->frames) {
         source_places_free(&job->places);
+        if (job->source.file)
+            job->source.file->borrowers--;
+    }
     vec_free(&chunk->frames);
     free(chunk);
+}
+
+static void give_files_back(struct writer *writer, bool all)
+{
+    struct map kept = {0};
+    map_each(entry, &writer->symbolizers) {
+        struct elf_file *file = (struct elf_file *)(uintptr_t)entry->key;
+        if (all || file->is_wanted_back) {
+            symbolizer_close(entry->pointer);
+            file->borrowers--;
+        } else {
+            map_put(&kept, entry->key)->pointer = entry->pointer;
+        }
+    }
+    map_free(&writer->symbolizers);
+    writer->symbolizers = kept;
 }
 
 static void *work(void *context)
@@ -195,6 +216,7 @@ static void *work(void *context)
         pthread_mutex_unlock(&writer->lock);
         error = error ? error : write_chunk(writer, chunk);
         chunk_free(chunk);
+        give_files_back(writer, false);
         pthread_mutex_lock(&writer->lock);
         writer->error = error;
         writer->segments_begun += starts_segment;
@@ -281,9 +303,7 @@ int writer_close(struct writer *writer)
     if (writer->has_thread)
         pthread_join(writer->thread, NULL);
     int error = close(writer->fd) && !writer->error ? errno : writer->error;
-    map_each(entry, &writer->symbolizers)
-        symbolizer_close(entry->pointer);
-    map_free(&writer->symbolizers);
+    give_files_back(writer, true);
     map_free(&writer->names);
     ZSTD_freeCCtx(writer->zstd);
     free(writer->path);
