@@ -2,6 +2,9 @@ PREFIX ?= /usr/local
 BUILD ?= build
 CFLAGS ?= -O2 -g -flto=auto
 CLANG ?= clang
+# Debian 12 and 13 both have this version, and versions format differently.
+CLANG_FORMAT ?= clang-format-19
+CLANG_TIDY ?= clang-tidy-19
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 VERSION := 0.1.0
 
@@ -25,11 +28,14 @@ FUZZ_SOURCES := $(filter src/%,$(UNIT_SOURCES)) src/cli/options.c src/fleet/filt
 	$(addprefix src/capture/,processes.c python_objects.c target_memory.c)
 FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/fuzz/%.o)
 FUZZ_RUNS ?= 3000
+# RHEL 7, 8 and 9 by their glibc, then Debian 11, 12, 13 and unstable.
+HOSTS ?= 2.17 2.28 2.34 bullseye bookworm trixie sid musl
+PYTEST = HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q -rs -p no:cacheprovider
 C_FILES := $(shell find bpf deploy include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
 SHELL_FILES := .ci/run deploy/completion.bash tests/programs/guest_init.sh $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all test test-unit test-live test-kernels test-ml fuzz lint format bench install deb static clean
+.PHONY: all test test-unit test-live test-stress test-hosts test-kernels test-ml fuzz lint format bench install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -73,28 +79,39 @@ test: test-unit fuzz test-live
 test-unit: $(BUILD)/unit-tests
 	$<
 
-test-live: all
-	HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q tests/live $(PYTEST_FLAGS)
+$(BUILD)/unknown-exports: $(BUILD)/tests/tools/unknown_exports.o $(filter $(BUILD)/src/base/% $(BUILD)/src/binary/% $(BUILD)/src/model/%,$(OBJECTS))
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+test-live: all $(BUILD)/unknown-exports
+	$(PYTEST) tests/live $(PYTEST_FLAGS)
+
+test-stress: all
+	STRESS_CYCLES=$(or $(STRESS_CYCLES),200) $(PYTEST) tests/live/test_harm.py -k random_moments $(PYTEST_FLAGS)
+
+test-hosts: all $(BUILD)/unknown-exports
+	scripts/setup hosts $(HOSTS)
+	HOSTS='$(HOSTS)' $(PYTEST) tests/live/test_hosts.py $(PYTEST_FLAGS)
 
 test-kernels: all
-	KERNELS='6.1:none 6.1:full 6.12:none 6.12:full' $(MAKE) test-live PYTEST_FLAGS='-k test_kernels'
+	scripts/setup kernels
+	KERNELS='stock:none stock:full 6.12:none 6.12:full' $(PYTEST) tests/live/test_kernels.py $(PYTEST_FLAGS)
 
 test-ml: all
-	HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q tests/ml $(PYTEST_FLAGS)
+	$(PYTEST) tests/ml $(PYTEST_FLAGS)
 
 lint: $(SKELETON)
-	clang-format --dry-run --Werror $(C_FILES)
+	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 	$(MAKE) BUILD=$(BUILD)/strict CFLAGS=-O2 WERROR=-Werror all $(BUILD)/strict/unit-tests
-	printf '%s\n' $(SOURCES) deploy/static.c $(wildcard tests/unit/*.c tests/fuzz/*.c) | \
-		xargs -P $$(nproc) -I{} clang-tidy --quiet {} -- $(SOURCE_FLAGS)
-	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
+	printf '%s\n' $(SOURCES) deploy/static.c $(wildcard tests/unit/*.c tests/fuzz/*.c tests/tools/*.c) | \
+		xargs -P $$(nproc) -I{} $(CLANG_TIDY) --quiet {} -- $(SOURCE_FLAGS) -fno-caret-diagnostics
+	$(CLANG_TIDY) --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS) -fno-caret-diagnostics
 	shellcheck $(SHELL_FILES)
 	/usr/bin/python3 -m flake8 tests $(PYTHON_SCRIPTS)
 	/usr/bin/python3 -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS)
 	BPFTOOL=$(BPFTOOL) scripts/check-vmlinux
 
 format:
-	clang-format -i $(C_FILES)
+	$(CLANG_FORMAT) -i $(C_FILES)
 
 bench: all
 	scripts/bench/run $(BUILD)/heapwarden $(BENCH_FLAGS)

@@ -100,6 +100,8 @@ static void classify(struct survey *survey)
                            !(binary->flags & MODULE_RUNTIME);
 }
 
+#define LEAST_WHOLE_LOOP 8192
+
 /* The file has said its version only since 3.11. */
 static void identify_python(const struct survey *survey)
 {
@@ -116,6 +118,7 @@ static void identify_python(const struct survey *survey)
         binary->python_minor = survey_find(survey, "", "PyIter_Send")              ? 10
                                : survey_find(survey, "", "PyInterpreterState_Get") ? 9
                                                                                    : 0;
+    binary->has_tail_call_loop = loop->size < LEAST_WHOLE_LOOP;
     if (!binary->file->has_symbol_table) {
         struct function cold = function_cold_part(binary, (struct function){loop->address, loop->size});
         binary_mark(binary, cold.address, cold.address + cold.size, FRAME_EVAL);

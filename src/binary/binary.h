@@ -65,6 +65,7 @@ struct binary {
     bool has_libc, is_musl;
     uint32_t python_minor; /* of the CPython 3 in it, if that is a build that we could read */
     bool is_free_threaded;
+    bool has_tail_call_loop; /* each opcode is a function, so no one frame is the interpreter's loop */
     uint64_t variables[VARIABLE_COUNT];
     VEC(struct marked_range) marks; /* sorted */
     site_vec sites;

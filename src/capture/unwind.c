@@ -205,17 +205,35 @@ static uint32_t frame_id(struct capture *capture, const struct walked_frame *fra
                              frame->file ? frame->offset : frame->ip, frame->roles);
 }
 
+/* Where the loop cannot be told from the rest of the interpreter, the last of each row of its frames stands
+ * in. */
+static bool runs_python(const frame_vec *frames, size_t i)
+{
+    const struct module_file *file = frames->items[i].file;
+    if (!file || !file->binary->has_tail_call_loop)
+        return frames->items[i].roles & FRAME_EVAL;
+    return i + 1 == frames->count || frames->items[i + 1].file != file;
+}
+
+static size_t find_outermost_stand_in(const frame_vec *frames)
+{
+    for (size_t i = frames->count; i-- > 1;)
+        if (frames->items[i].file && frames->items[i].file->binary->has_tail_call_loop &&
+            frames->items[i - 1].file == frames->items[i].file)
+            return i;
+    return frames->count;
+}
+
 /* Each call of the interpreter's loop runs the Python frames up to the next that is an entry. */
 uint32_t frames_to_stack(struct capture *capture, const frame_vec *frames, python_calls calls)
 {
     u32_vec ids = {0};
-    size_t next = 0;
+    size_t next = 0, outermost = calls.count ? find_outermost_stand_in(frames) : frames->count;
     vec_reserve(&ids, frames->count + calls.count);
     for (size_t i = 0; i <= frames->count; i++) {
-        bool is_past_end = i == frames->count,
-             is_done = !is_past_end && !(frames->items[i].roles & FRAME_EVAL);
+        bool is_past_end = i == frames->count, is_done = !is_past_end && !runs_python(frames, i);
         for (; !is_done && next < calls.count; next++) {
-            is_done = calls.items[next].is_entry && !is_past_end;
+            is_done = calls.items[next].is_entry && i < outermost;
             if (calls.items[next].frame)
                 vec_push(&ids, calls.items[next].frame);
         }

@@ -102,6 +102,7 @@ void reporter_take(void *context, const struct event *event)
     struct reporter *reporter = context;
     analysis_take(reporter->analysis, event);
     if (event->type == EVENT_SESSION) {
+        reporter->has_session = true;
         reporter->has_probes |= !(event->flags & SESSION_WITHOUT_PROBES);
         reporter->wants_leaks |= event->flags & SESSION_WITH_LEAKS;
     } else if (event->type == EVENT_BLIND_SPOT && !reporter->is_deferred) {
@@ -144,17 +145,20 @@ bool reporter_finish(struct reporter *reporter)
                  reporter->leaks_seen - LEAKS_IN_TEXT);
         text_end_line(&reporter->text);
     }
-    if (reporter->is_deferred)
+    if (reporter->is_deferred && reporter->has_session)
         text_put_profile(&reporter->text, analysis->model);
     show_blind_spots(reporter);
     string_vec unused = suppressions_unused(&reporter->suppressions);
-    if (reporter->text.out) {
+    if (!reporter->has_session) {
+        log_error("the recording was cut short before its first event; record again, and end the tracer with "
+                  "Ctrl+C");
+    } else if (reporter->text.out) {
         put_unused_suppressions(reporter, &unused);
         text_put_summary(&reporter->text, analysis, reporter->has_probes);
     }
     bool ok = !reporter->json || finish_json(reporter, &unused);
     string_vec_free(&unused);
-    return ok;
+    return ok && reporter->has_session;
 }
 
 bool reporter_has_errors(const struct reporter *reporter)

@@ -13,7 +13,7 @@ struct reporter {
     struct text_report text; /* `out` is NULL for none */
     FILE *json;
     bool is_deferred; /* findings wait for the end, when their counts are known */
-    bool has_probes;
+    bool has_session, has_probes;
     bool wants_leaks;
     size_t blind_spots_shown, leaks_seen;
     /* Told of each occurrence of a finding. May be NULL. */
@@ -25,7 +25,8 @@ struct reporter {
 bool reporter_open(struct reporter *reporter, const struct options *options);
 void reporter_close(struct reporter *reporter);
 void reporter_take(void *reporter, const struct event *event);
-/* Adds the leaks, and writes what is still to be written. Returns false if the JSON could not be. */
+/* Adds the leaks, and writes what is still to be written. Returns false if the JSON could not be, or if there
+ * was not one event to go by. */
 bool reporter_finish(struct reporter *reporter);
 bool reporter_has_errors(const struct reporter *reporter);
 /* For all commands but `run`. */

@@ -41,13 +41,46 @@ static bool add_earlier_life(const struct analysis *analysis, struct finding *fi
     return true;
 }
 
+static uint32_t module_of_caller(const struct catalog *catalog, uint32_t stack)
+{
+    return stack_frame(catalog, stack_skip_runtime(catalog, stack))->module;
+}
+
+/* Another library may have used the address since the block was freed. The stale pointer is then for the
+ * latest block that the freeing module had to do with. */
+static const struct life *find_intended_life(const struct analysis *analysis, const struct event *event,
+                                             const struct block *block)
+{
+    enum {
+        MAX_LIVES_BACK = 1024
+    };
+    uint32_t module = module_of_caller(analysis->catalog, event->stack);
+    const struct life *life = heap_find_life(&analysis->model->books, block->life);
+    for (int i = 0; i < MAX_LIVES_BACK && life && life->address == event->address && !life->block.is_partial;
+         i++) {
+        if (module == module_of_caller(analysis->catalog, life->free_stack) ||
+            module == module_of_caller(analysis->catalog, life->block.stack))
+            return i ? life : NULL;
+        life = heap_find_life(&analysis->model->books, life->block.life);
+    }
+    return NULL;
+}
+
 static void report_double_free(struct analysis *analysis, struct process *process, const struct event *event,
-                               const struct block *block)
+                               const struct block *latest)
 {
     struct catalog *catalog = analysis->catalog;
     struct finding *finding = begin(analysis, process, FINDING_DOUBLE_FREE, event);
     if (!finding)
         return;
+    const struct life *intended = find_intended_life(analysis, event, latest);
+    struct block earlier = intended ? intended->block : *latest;
+    const struct block *block = &earlier;
+    if (intended) {
+        earlier.is_freed = true;
+        earlier.free_stack = intended->free_stack;
+        earlier.life = intended->number;
+    }
     finding_describe_block(analysis, finding, block);
     finding_set_stack(finding, STACK_FREE, block->free_stack, "First freed");
     text_append(&finding->message, "%s %s a ", stack_culprit(catalog, event->stack), verb(event));
@@ -57,13 +90,16 @@ static void report_double_free(struct analysis *analysis, struct process *proces
     if (block->is_partial)
         text_append(&finding->message, "; it was allocated before tracing began");
 
+    if (intended)
+        text_append(&finding->message, "; %s has used the address since",
+                    stack_culprit(catalog, latest->stack));
     text_append(&finding->hint,
                 "Give the block one owner, and clear the pointer where it is first freed. After a "
                 "realloc, only the pointer that it returned is valid.");
     const struct life *life = heap_find_life(&analysis->model->books, block->life);
     if (life)
         finding_set_moment(finding, STACK_FREE, life->free_tid, heap_time_of(life->free_tick, finding->time));
-    if (life && add_earlier_life(analysis, finding, life))
+    if (life && !intended && add_earlier_life(analysis, finding, life))
         text_append(&finding->hint, " The address had an earlier life: if the first free was meant for that "
                                     "block, the stale pointer is there.");
     finding_publish(analysis, finding);
@@ -76,7 +112,7 @@ static void add_libstdcxx_copies(struct analysis *analysis, const struct process
     if (!(catalog_module(catalog, owner)->flags & MODULE_HAS_LIBSTDCXX))
         return;
     /* The copy that frees is linked into the caller, or is the shared one that the caller uses. */
-    uint32_t caller = stack_frame(catalog, stack_skip_runtime(catalog, stack))->module, other = 0;
+    uint32_t caller = module_of_caller(catalog, stack), other = 0;
     vec_each(mapping, &process->space->mappings) {
         uint32_t flags = catalog_module(catalog, mapping->module)->flags;
         if (mapping->module != owner && flags & MODULE_HAS_LIBSTDCXX &&

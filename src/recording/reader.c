@@ -127,14 +127,9 @@ bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_
     }
 
     uint64_t time = decoder_time(decoder);
-    bool is_empty =
-        !count && reader->position == sizeof(struct file_header) && outcome != CHUNK_OF_NEXT_RECORDING;
     reader->has_more = outcome == CHUNK_OF_NEXT_RECORDING;
     reader->position += reader->has_more ? sizeof(struct file_header) : 0;
-    if (outcome != CHUNK_DAMAGED && is_empty)
-        log_error("%s was cut short before its first event; record again, and stop the tracer with Ctrl+C",
-                  reader->path);
-    else if (outcome == CHUNK_CUT_SHORT || (outcome != CHUNK_DAMAGED && !is_whole))
+    if (outcome == CHUNK_CUT_SHORT || (outcome != CHUNK_DAMAGED && !is_whole))
         send_blind_spot(catalog, sink, time,
                         must_format("%s was cut short: all after the first %.1f s is missing", reader->path,
                                     (double)time / SECOND));
@@ -143,7 +138,7 @@ bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_
                   "; copy it again, or keep the part that is whole with `head -c %" PRIu64 "`",
                   reader->path, reader->position, reader->position);
     decoder_free(decoder);
-    return outcome != CHUNK_DAMAGED && !is_empty;
+    return outcome != CHUNK_DAMAGED;
 }
 
 bool reader_has_more(const struct reader *reader)

@@ -8,7 +8,8 @@ import pytest
 from harness import Lab, compile_program, wait_until
 
 # Under sudo, `run` would start each target as the user who called it.
-os.environ.pop("SUDO_USER", None)
+for name in ("SUDO_USER", "SUDO_UID", "SUDO_GID"):
+    os.environ.pop(name, None)
 os.environ.pop("DEBUGINFOD_URLS", None)
 
 

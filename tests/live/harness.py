@@ -5,10 +5,13 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import time
 from pathlib import Path
+
+import pytest
 
 TESTS = Path(__file__).resolve().parent.parent
 ROOT = TESTS.parent
@@ -19,6 +22,18 @@ PATIENCE = float(os.environ.get("PATIENCE", 120))
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 LEAST_CAPABILITIES = {"any host": ["sys_admin", "sys_ptrace", "dac_read_search"],
                       "a prepared host": ["bpf", "perfmon", "checkpoint_restore", "sys_ptrace", "dac_read_search"]}
+
+
+def from_conda(name):
+    """The environment that scripts/setup made. Without micromamba there is none, and the test is left out."""
+    path = ROOT / "build/deps" / name
+    if not path.exists() and not shutil.which("micromamba"):
+        pytest.skip("needs conda-forge, through micromamba")
+    return path
+
+
+def installed_library(name):
+    return Path(subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()).resolve()
 
 
 def with_only(capabilities):
@@ -115,6 +130,7 @@ class Lab:
     def __init__(self, directory):
         self.directory = directory
         self.processes = []
+        self.enter = []  # a prefix for each target, such as one that changes its root
 
     def start(self, *argv, env=None):
         self.processes.append(Process(argv, self.directory / f"process{len(self.processes)}", env))
@@ -135,11 +151,12 @@ class Lab:
 
     def begin(self, how, argv, options=(), env=None):
         """Returns the target and its tracer, which under `run` are one."""
+        if env or self.enter:
+            argv = [*self.enter, "env", *(f"{name}={value}" for name, value in (env or {}).items()), *argv]
         if how == "run":
-            settings = ["env", *(f"{name}={value}" for name, value in env.items())] if env else []
-            target = tracer = self.start_tool("run", *options, "--", *settings, *argv)
+            target = tracer = self.start_tool("run", *options, "--", *argv)
         else:
-            target = self.start_ready(*argv, env=env)
+            target = self.start_ready(*argv)
             if how == "inspect":
                 target.send_line()
                 time.sleep(1)

@@ -9,7 +9,8 @@ import pytest
 
 from harness import FLAGS, TESTS, passes_through, replay
 
-STATUS = {"ok": 0, "abort": 134, "segv": 139}
+# Recent gperftools aborts with an illegal instruction.
+STATUS = {"ok": [0], "abort": [134, 132], "segv": [139]}
 CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(TESTS.glob("cases/*/case.json"))}
 
 
@@ -33,15 +34,19 @@ def build_case(name, directory):
 
 @pytest.mark.parametrize("name,how", [(name, how) for name, case in CASES.items() for how in case["start"]])
 def test_case_live_and_replayed(lab, name, how):
-    case = {**CASES[name], **CASES[name].get(f"on_{how}", {})}
     build_case(name, lab.directory)
+    check_case(lab, name, how)
+
+
+def check_case(lab, name, how):
+    case = {**CASES[name], **CASES[name].get(f"on_{how}", {})}
     recording = lab.directory / "trace.hw"
     options = ["--record", recording, *case.get("options", [])]
     if case["native"] == "hang":
         report = lab.trace_hang(how, case["run"], case["expect"][-1]["kind"], options, case.get("env"))
     else:
         report = lab.trace(how, case["run"], options, case.get("env"))
-        assert report.status == STATUS[case["native"]]
+        assert report.status in STATUS[case["native"]]
         assert report.summary["events"] >= case.get("min_events", 1)
 
     for expected in case["expect"]:

@@ -1,15 +1,11 @@
 """Hangs, forks inside initializers, CUDA after a fork, and what only looks like them."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-from harness import PYTHON, ROOT, passes_through
-from test_cases import build_case
+from harness import PYTHON, compile_program, from_conda, passes_through
+from test_cases import CASES, build_case
 
 QUICK = ["--hang-timeout", "400ms"]
-CUDA = Path(os.environ.get("CUDA_RUNTIME", ROOT / "build/deps/cuda")) / "lib"
 every_way = pytest.mark.parametrize("how", ["run", "attach", "inspect"])
 traced = pytest.mark.parametrize("how", ["run", "attach"])
 
@@ -129,11 +125,39 @@ with multiprocessing.get_context("{method}").Pool(2, maxtasksperchild=2) as pool
 
 
 @traced
-@pytest.mark.parametrize("link", [f"{CUDA}/libcudart_static.a -ldl -lrt", f"{CUDA}/libcudart.so.13 -Wl,-rpath,{CUDA}"], ids=["static", "shared"])
+@pytest.mark.parametrize("link", ["{0}/libcudart_static.a -ldl -lrt", "{0}/libcudart.so.13 -Wl,-rpath,{0}"], ids=["static", "shared"])
 def test_nvidias_runtime(lab, build, how, link):
-    program = build("cuda_user.c", link)
+    program = build("cuda_user.c", link.format(from_conda("cuda") / "lib"))
     for scenario, call in [("set_device_first", "cudaSetDevice"), ("other_call_first", "cudaGetDevice")]:
         finding = lab.trace(how, [program, scenario]).only("cuda-after-fork")
         assert passes_through(finding["stack"], "cudaSetDevice", "worker")
         assert passes_through(finding["init_stack"], call, scenario) and passes_through(finding["fork_stack"], "fork", scenario)
-    assert lab.trace(how, [program, "fork_first"]).kinds == []
+    assert lab.trace(how, [program, "fork_first"]).kinds == lab.trace(how, [program, "only_asks_first"]).kinds == []
+
+
+@pytest.fixture(scope="module")
+def call_once(tmp_path_factory):
+    return compile_program(tmp_path_factory.mktemp("once") / "call_once", "call_once.cc", "-stdlib=libc++", "clang++")
+
+
+@traced
+def test_fork_inside_libcxxs_call_once(lab, call_once, how):
+    assert "forks inside the once routine of `flag`" in lab.trace(how, [call_once, "forks"]).only("fork-in-init")["message"]
+
+
+@every_way
+def test_deadlock_through_libcxxs_call_once(lab, call_once, how):
+    blocked = lab.trace_hang(how, [call_once, "both_orders"], "deadlock", QUICK).only("deadlock")["blocked"]
+    assert sorted(thread["waits_for"] for thread in blocked) == ["mutex", "once"]
+    assert {thread["owner"] for thread in blocked} == {thread["tid"] for thread in blocked}
+
+
+@pytest.mark.parametrize("name,allowed", [("clean-child-waits-on-event", []), ("clean-waits-for-a-signal", ["possible-hang"])])
+def test_inspect_wants_proof_too(lab, name, allowed):
+    build_case(name, lab.directory)
+    report = lab.trace("inspect", CASES[name]["run"], QUICK)
+    assert (report.tool_status, report.kinds) == (0, allowed)
+
+
+def test_a_fork_beside_busy_threads_has_no_blind_spot(lab, busy):
+    assert lab.trace("run", [busy, "forks_among_threads"]).summary["blind_spots"] == []

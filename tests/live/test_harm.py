@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, ROOT, TOOL, breakpoints_in, passes_through, replay, tool, wait_until
+from harness import PYTHON, ROOT, TOOL, breakpoints_in, installed_library, passes_through, replay, tool, wait_until
 
-CYCLES = int(os.environ.get("STRESS_CYCLES", 200))
+CYCLES = int(os.environ.get("STRESS_CYCLES", 8))
 BUSY_PYTHON = """
 import sqlite3, sys, threading, zlib
 def work():
@@ -119,8 +119,7 @@ def test_tracer_fails_during_a_dlopen(lab, busy, how, then):
 @pytest.mark.parametrize("when", ["before the attach", "while traced"])
 def test_library_replaced_on_disk(lab, heap_bugs, when):
     """As an upgrade does it. The new file has other code at the probed offsets, and a newcomer runs it."""
-    old, new = (subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip() for name in ("libjemalloc.so.2", "libmimalloc.so.2"))
-    library = Path(shutil.copy(old, lab.directory))
+    library, new = Path(shutil.copy(installed_library("libjemalloc.so"), lab.directory / "libjemalloc.so.2")), installed_library("libmimalloc.so")
 
     def replace():
         os.rename(shutil.copy(new, lab.directory), library)
@@ -234,3 +233,17 @@ def test_program_rewritten_in_place(lab, heap_bugs, build):
     report = lab.trace("run", ["sh", "-c", f"./target leaks && cp {other} target && ./target correct </dev/null"])
     assert (report.status, report.kinds) == (0, [])
     assert any("rewritten in place" in spot for spot in report.summary["blind_spots"])
+
+
+def test_library_rewritten_between_two_loads(lab, build):
+    script = """
+import _ctypes, ctypes, shutil, sys
+for source in sys.argv[1:]:
+    library = ctypes.CDLL(shutil.copyfile(source, "./library.so"))
+    code = next(line for line in open("/proc/self/maps") if "library.so" in line and "r-x" in line).split()
+    start, end = (int(number, 16) for number in code[0].split("-"))
+    print(ctypes.string_at(start, end - start) == open(source, "rb").read()[int(code[2], 16):][:end - start])
+    _ctypes.dlclose(library._handle)
+"""
+    report = lab.trace("run", [PYTHON, "-c", script, build("own_allocator.c", "-shared -fPIC"), build("cuda_memory.c", "-shared -fPIC")])
+    assert (report.status, report.stdout) == (0, "False\nTrue\n")

@@ -67,7 +67,8 @@ def test_prefixed_jemalloc(lab):
 @pytest.mark.parametrize("scenario,words", [
     ("array_with_free", "free on a 40-byte block from new[]"), ("malloc_with_delete", "delete on a 40-byte block from malloc"),
     ("array_with_delete", "delete on a 40-byte block from new[]"), ("new_with_array_delete", "delete[] on a 1-byte block from new"),
-    ("wrong_size", "16-byte block as if it had 8 bytes")])
+    ("wrong_size", "16-byte block as if it had 8 bytes"), ("wrong_alignment", "aligned to 256 bytes as if it were aligned to 128"),
+    ("wrong_alignment_sized", "aligned to 256 bytes as if it were aligned to 128")])
 def test_api_mismatch(lab, build, allocator, scenario, words):
     finding = lab.trace("run", [build("api_bugs.cc", CXX_LINKS[allocator]), scenario]).only("api-mismatch")
     assert words in finding["message"] and finding["severity"] == "warning"

@@ -8,10 +8,11 @@ import subprocess
 import pytest
 
 from harness import ROOT, TESTS, TOOL, Report, passes_through
-from test_forks import CUDA
 
 KINDS = ["double-free", "invalid-free", "allocator-mismatch", "heap-corruption", "allocator-abort", "api-mismatch", "leak",
          "fork-in-init", "fork-crash", "cuda-after-fork", "deadlock"]
+STAND_INS = TESTS / "cases/clean-cuda-version-before-fork"
+CUDA_STAND_IN = f"{STAND_INS}/runtime.c {STAND_INS}/driver.c -DcudaGetDevice=cudaGetDeviceCount"
 EXPECTED = {**{kind: {kind} for kind in KINDS}, "threads": set(), "seccomp": {"double-free"}, "attach-all": {"fork-deadlock"},
             "watch": {"allocator-abort"}, "any-host": {"double-free"}, "prepared-host": {"double-free"}}
 
@@ -25,7 +26,7 @@ def initramfs(tmp_path_factory, build, heap_bugs, hangs, busy):
         shutil.copy(source, root / str(path).lstrip("/"))
 
     programs = {"heapwarden": TOOL, "glibc": heap_bugs(), "tcmalloc": heap_bugs("tcmalloc"), "api_bugs": build("api_bugs.cc"), "hangs": hangs,
-                "busy": busy, "setpriv": shutil.which("setpriv"), "cuda_user": build("cuda_user.c", f"{CUDA}/libcudart_static.a -ldl -lrt")}
+                "busy": busy, "setpriv": shutil.which("setpriv"), "cuda_user": build("cuda_user.c", CUDA_STAND_IN)}
     for name, program in programs.items():
         add(program, f"work/{name}")
         for library in re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", program], text=True)):
@@ -39,7 +40,7 @@ def initramfs(tmp_path_factory, build, heap_bugs, hangs, busy):
     return root.parent / "initramfs"
 
 
-@pytest.mark.parametrize("kernel", os.environ.get("KERNELS", "6.1:full").split())
+@pytest.mark.parametrize("kernel", os.environ.get("KERNELS", "stock:full").split())
 def test_every_kind(tmp_path, initramfs, kernel):
     version, preemption = kernel.split(":")
     image, = ROOT.glob(f"build/deps/linux-{version}/boot/vmlinuz-*")

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from harness import PYTHON, ROOT, functions, passes_through, tool
+from harness import PYTHON, Report, from_conda, functions, passes_through, tool
 from test_cases import build_case
 
-INTERPRETERS = {"system": PYTHON, **{f"3.{minor}": ROOT / f"build/deps/python3.{minor}/bin/python" for minor in range(9, 15)}}
-every_python = pytest.mark.parametrize("python", INTERPRETERS.values(), ids=INTERPRETERS)
+WITH_GIL = ["system", *(f"3.{minor}" for minor in range(9, 16))]
+FREE_THREADED = ["3.13t", "3.14t"]
 
 DOUBLE_FREE = """\
 import ctypes, sys
@@ -48,6 +48,11 @@ def python_lines(stack):
 
 
 @pytest.fixture
+def python(request):
+    return PYTHON if request.param == "system" else from_conda(f"python{request.param}") / "bin/python"
+
+
+@pytest.fixture
 def script(lab, build):
     def write(python, text):
         (lab.directory / "script.py").write_text(text)
@@ -55,7 +60,7 @@ def script(lab, build):
     return write
 
 
-@every_python
+@pytest.mark.parametrize("python", WITH_GIL + FREE_THREADED, indirect=True)
 @pytest.mark.parametrize("how", ["run", "attach"])
 def test_lines_in_every_stack(lab, script, python, how):
     report = lab.trace(how, script(python, DOUBLE_FREE))
@@ -72,12 +77,42 @@ def test_pymalloc_is_a_blind_spot_unless_it_is_off(lab):
     assert lab.trace("run", [PYTHON, "-c", "pass"], env={"PYTHONMALLOC": "malloc"}).summary["blind_spots"] == []
 
 
+@pytest.mark.parametrize("python", FREE_THREADED, indirect=True)
+def test_lines_in_a_threads_own_copy_of_the_bytecode(lab, script, python):
+    threaded = DOUBLE_FREE.replace("for _ in steps():\n    pass", "import threading\nt = threading.Thread(target=list, args=(steps(),)); t.start(); t.join()")
+    finding = lab.trace("run", script(python, threaded)).only("double-free")
+    assert python_lines(finding["free_stack"])[:2] == [("release", 8), ("steps", 11)]
+
+
+@pytest.mark.parametrize("python", ["3.13", "3.14", "3.13t"], indirect=True)
+def test_the_interpreters_own_mimalloc(lab, python):
+    report = lab.trace("run", [python, "-c", "import json, asyncio; json.dumps([{str(n): n} for n in range(20000)])"], env={"PYTHONMALLOC": "mimalloc"})
+    assert (report.status, report.kinds) == (0, []) and "mimalloc" in report.summary["blind_spots"][0]
+
+
+def test_leaks_with_different_stacks_stay_apart(lab):
+    leaks = lab.trace("run", [PYTHON, "-c", "pass"], ["--leaks", "--record", "trace.hw"]).findings
+    tool("export", "--format", "jsonl", "-o", lab.directory / "events", lab.directory / "trace.hw")
+    stacks, live = {}, {}
+    for record in Report((lab.directory / "events").read_text()).records:
+        if record["type"] == "stack":
+            stacks[record["id"]] = record["frames"]
+        elif record["type"] in ("alloc", "free"):
+            live[record["address"]] = record if record["type"] == "alloc" else None
+
+    def callers(stack):
+        return [frame for frame in stack if "/libc.so" not in frame.get("module", "")]
+    assert len(leaks) > 5
+    for leak in leaks:
+        assert leak["size"] == sum(block["size"] for block in live.values() if block and callers(stacks[block["stack"]]) == callers(leak["stack"]))
+
+
 def test_no_python(lab, script):
     finding = lab.trace("run", script(PYTHON, DOUBLE_FREE), ["--no-python"]).only("double-free")
     assert python_lines(finding["alloc_stack"]) == [] and "make" in functions(finding["alloc_stack"])
 
 
-@every_python
+@pytest.mark.parametrize("python", WITH_GIL, indirect=True)
 def test_the_gil_is_a_lock(lab, script, python):
     blocked = lab.trace_hang("inspect", script(python, GIL_DEADLOCK), "deadlock", ["--hang-timeout", "300ms"]).only("deadlock")["blocked"]
     assert {thread["waits_for"]: python_lines(thread["stack"])[0] for thread in blocked} == {"mutex": ("<module>", 10), "gil": ("worker", 5)}
@@ -101,6 +136,15 @@ def test_cuda_memory(lab, build):
     finding = lab.trace("run", [program, "pinned_to_free"]).only("allocator-mismatch")
     assert (finding["allocator"], finding["freed_by"]) == ("cuda", "glibc")
     assert lab.trace("run", [program, "correct"]).kinds == []
+
+
+@pytest.mark.parametrize("scenario", ["graph", "from_the_driver", "reset"])
+def test_cuda_memory_that_comes_and_goes_otherwise(lab, build, scenario):
+    assert lab.trace("run", [build("cuda_memory.c"), scenario], ["--leaks"]).kinds == []
+
+
+def test_cuda_double_free_after_a_graph(lab, build):
+    assert lab.trace("run", [build("cuda_memory.c"), "graph_then_twice"]).only("double-free")["allocator"] == "cuda"
 
 
 def test_doctor_sees_hazards_before_the_crash(lab):
@@ -129,6 +173,16 @@ def test_guard_names_the_writer(lab):
 def test_guard_accuses_no_correct_program(lab, build, flags):
     report = lab.trace("run", [build("api_bugs.cc", flags), "correct"], ["--guard", "correct"])
     assert (report.status, report.kinds) == (0, [])
+
+
+@pytest.mark.parametrize("scenario,kinds", [("usable", []), ("exact_then_over", ["heap-corruption"])])
+def test_guard_knows_where_a_block_ends(lab, heap_bugs, scenario, kinds):
+    report = lab.trace("run", [heap_bugs(), scenario], ["--guard", "make"])
+    assert report.kinds == kinds and all(passes_through(finding["write_stack"], "fill_too_much") for finding in report.findings)
+
+
+def test_guard_on_numpy(lab):
+    assert lab.trace("run", [PYTHON, "-c", "import numpy; numpy.zeros(3).fill(1)"], ["--guard", "_multiarray_umath"]).kinds == []
 
 
 def test_guard_says_what_it_cannot_watch(lab, heap_bugs):

@@ -6,10 +6,10 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from pathlib import Path
 
 import pytest
 import yaml
@@ -87,13 +87,16 @@ def test_a_crash_right_after_a_dlopen(lab, watch):
 
 
 def test_only_its_cgroup_and_only_the_allocators_deaths(lab, watch, heap_bugs, hangs):
-    agent = watch("--budget", "0")
+    agent = watch("--budget", "0", "--hang-timeout", "200ms")
     outsider = lab.start_ready(heap_bugs(), "twice")
     outsider.send_line()
     assert outsider.wait() == 134
     assert agent.launch(PYTHON, "-c", "import os; os.abort()").wait() == 134
-    for scenario in ("unrelated_crash", "idle_child", "spawn_in_once"):
+    for scenario in ("unrelated_crash", "spawn_in_once"):
         assert agent.launch(hangs, scenario).wait() == 0
+    build_case("clean-child-waits-on-event", lab.directory)
+    for idler in [agent.launch(hangs, "idle_child"), agent.launch(PYTHON, "main.py")]:
+        assert idler.wait() == 0
     assert breakpoints_in(lab.start_ready(*agent.enter, heap_bugs(), "twice").pid) == 0
     assert agent.interrupt() == 0 and agent.report().kinds == []
 
@@ -124,12 +127,29 @@ def test_a_musl_container_on_an_overlay(lab, watch, heap_bugs):
 
 
 def test_windows_feed_the_profile_within_the_budget(lab, watch, heap_bugs):
-    agent, started = watch("--budget", "5%"), time.monotonic()
-    agent.launch(heap_bugs(), "works")
+    agent = watch("--budget", "5%")
+    target = agent.launch(heap_bugs(), "works")
     wait_until(lambda: metric(agent.port, "windows_total") >= 3, "three windows")
-    assert 0 < metric(agent.port, "overhead_seconds_total") < 1.5 * 0.05 * (time.monotonic() - started)
+    # The target counts its traced calls itself, and the kernel its time. Only the price of a call is the agent's.
+    lines = target.out.read_text().count("\n")
+    wait_until(lambda: target.out.read_text().count("\n") > lines, "the target's count")
+    traced_calls = 2 * int(target.out.read_text().split()[-1])
+    cpu_time = int(Path(f"/proc/{target.pid}/schedstat").read_text().split()[0]) / 1e9
+    price = metric(agent.port, "overhead_seconds_total") / metric(agent.port, "events_total")
+    assert price > 500e-9 and 0 < traced_calls * price < 1.5 * 0.05 * cpu_time
     (lab.directory / "heap.pb.gz").write_bytes(get(agent.port, "/debug/pprof/heap"))
     assert "make" in subprocess.check_output([PPROF, "-top", "-symbolize=none", "-sample_index=alloc_space", lab.directory / "heap.pb.gz"], text=True)
+    assert agent.interrupt() == 0 and agent.report().kinds == []
+
+
+def test_a_wait_that_has_ended_lets_the_sentinel_start_afresh(watch, hangs):
+    agent = watch("--budget", "0", "--hang-timeout", "200ms", "--sentinel-life", "4")
+
+    def programs():
+        return {line for path in Path(f"/proc/{agent.pid}/fdinfo").iterdir() if path.exists() for line in path.read_text().splitlines() if "prog_id" in line}
+    first = programs()
+    agent.launch(hangs, "slow_holder_that_stays")
+    wait_until(lambda: agent.has_ended() or not programs() & first, "a new sentinel")
     assert agent.interrupt() == 0 and agent.report().kinds == []
 
 

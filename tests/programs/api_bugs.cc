@@ -35,6 +35,16 @@ static void wrong_size()
     delete hide<Base>(new Derived);
     _exit(0);
 }
+static void wrong_alignment()
+{
+    operator delete(hide(operator new(512, std::align_val_t{256})), std::align_val_t{128});
+    _exit(0);
+}
+static void wrong_alignment_sized()
+{
+    operator delete(hide(operator new(512, std::align_val_t{256})), 512, std::align_val_t{128});
+    _exit(0);
+}
 static void repeated()
 {
     for (volatile int i = 0; i < 5; i++)
@@ -57,6 +67,8 @@ static void correct()
         operator delete(hide(operator new(size, std::nothrow)), std::nothrow);
         operator delete[](hide(operator new[](size, std::nothrow)));
         operator delete(hide(operator new(size, wide)), wide);
+        operator delete(hide(operator new(size, wide)), size, wide);
+        operator delete(hide(operator new(size, std::align_val_t{2})), std::align_val_t{2});
         operator delete[](hide(operator new[](size, wide, std::nothrow)), wide);
         void *block;
         CHECK(!posix_memalign(&block, 256, size + 1));
@@ -74,6 +86,8 @@ int main(int, char **arguments)
                                          SCENARIO(array_with_delete),
                                          SCENARIO(new_with_array_delete),
                                          SCENARIO(wrong_size),
+                                         SCENARIO(wrong_alignment),
+                                         SCENARIO(wrong_alignment_sized),
                                          SCENARIO(repeated),
                                          SCENARIO(twice),
                                          SCENARIO(correct),

@@ -23,7 +23,53 @@ KEEP int cudaFreeHost(void *block)
     return 0;
 }
 
+KEEP int cuMemAlloc_v2(void **block, size_t size)
+{
+    *block = (void *)0x7000000000;
+    return 0;
+}
+KEEP int cuMemFree_v2(void *block)
+{
+    return 0;
+}
+static volatile int calls;
+KEEP int cudaGraphLaunch(void *graph, void *stream)
+{
+    return calls++, 0;
+}
+KEEP int cudaDeviceReset(void)
+{
+    return calls--, 0;
+}
+
 static void *block;
+static void graph(void)
+{
+    cudaMalloc(&block, 100);
+    for (int i = 0; i < 3; i++) {
+        cudaGraphLaunch(NULL, NULL);
+        cudaFree(block);
+    }
+}
+static void graph_then_twice(void)
+{
+    graph();
+    cudaFree(block);
+}
+static void from_the_driver(void)
+{
+    cudaMalloc(&block, 100);
+    cudaFree(block);
+    cuMemAlloc_v2(&block, 100);
+    cudaFree(block);
+    cudaMalloc(&block, 100);
+    cuMemFree_v2(block);
+}
+static void reset(void)
+{
+    cudaMalloc(&block, 100);
+    cudaDeviceReset();
+}
 static void twice(void)
 {
     cudaMalloc(&block, 100);
@@ -49,7 +95,13 @@ static void correct(void)
 
 int main(int count, char **arguments)
 {
-    static const struct scenario scenarios[] = {
-        SCENARIO(twice), SCENARIO(pinned_to_free), SCENARIO(correct), {0}};
+    static const struct scenario scenarios[] = {SCENARIO(twice),
+                                                SCENARIO(pinned_to_free),
+                                                SCENARIO(correct),
+                                                SCENARIO(graph),
+                                                SCENARIO(graph_then_twice),
+                                                SCENARIO(from_the_driver),
+                                                SCENARIO(reset),
+                                                {0}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -3,7 +3,8 @@
 
 #include "common.h"
 
-int cudaSetDevice(int device), cudaGetDevice(int *device);
+int cudaSetDevice(int device), cudaGetDevice(int *device), cudaDriverGetVersion(int *version);
+const char *cudaGetErrorString(int error);
 
 KEEP static void worker(void)
 {
@@ -35,9 +36,19 @@ static void fork_first(void)
     cudaSetDevice(0);
 }
 
+static void only_asks_first(void)
+{
+    int version;
+    CHECK(cudaGetErrorString(cudaDriverGetVersion(&version)));
+    fork_worker();
+}
+
 int main(int count, char **arguments)
 {
-    static const struct scenario scenarios[] = {
-        SCENARIO(set_device_first), SCENARIO(other_call_first), SCENARIO(fork_first), {0}};
+    static const struct scenario scenarios[] = {SCENARIO(set_device_first),
+                                                SCENARIO(other_call_first),
+                                                SCENARIO(fork_first),
+                                                SCENARIO(only_asks_first),
+                                                {0}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -334,6 +334,12 @@ static void forks_all_day()
         fork_and_wait(nothing);
 }
 
+static void slow_holder_that_stays()
+{
+    slow_holder();
+    pause();
+}
+
 int main(int, char **arguments)
 {
     static const scenario scenarios[] = {SCENARIO(lock_order),
@@ -361,6 +367,7 @@ int main(int, char **arguments)
                                          SCENARIO(fork_in_once_alone),
                                          SCENARIO(spawn_in_once),
                                          SCENARIO(slow_holder),
+                                         SCENARIO(slow_holder_that_stays),
                                          SCENARIO(idle_child),
                                          SCENARIO(idle_pool),
                                          SCENARIO(idle_child_with_own_pool),

@@ -1,8 +1,10 @@
 // Misuses of the allocator that ALLOCATE, RESIZE and RELEASE name.
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #include "common.h"
 
@@ -195,13 +197,41 @@ static void twice_later(void)
     first_drop(block);
     drop(block);
 }
+// Says now and then how many of its pairs of calls were slow enough to have been traced.
 static void works(void)
 {
-    for (;;) {
+    enum {
+        SLOW_NS = 400
+    };
+    double lost = 0;
+    for (long round = 0;; round++) {
+        struct timespec before, after;
         for (volatile int i = 0; i < 2000; i++)
             continue;
+        clock_gettime(CLOCK_MONOTONIC, &before);
         first_drop(make(100));
+        clock_gettime(CLOCK_MONOTONIC, &after);
+        double spent = (after.tv_sec - before.tv_sec) * 1e9 + after.tv_nsec - before.tv_nsec;
+        lost += spent > SLOW_NS;
+        if (round % 50000 == 0)
+            dprintf(1, "%.0f\n", lost);
     }
+}
+static void usable(void)
+{
+    char *block = make(9);
+    memset(block, 1, malloc_usable_size(block));
+    first_drop(block);
+}
+KEEP static void fill_too_much(char *block, size_t size)
+{
+    memset(block, 0, size + 1);
+}
+static void exact_then_over(void)
+{
+    char *block = make(8);
+    memset(block, 0, 8);
+    fill_too_much(block, 8);
 }
 static void grows(void)
 {
@@ -235,6 +265,8 @@ int main(int count, char **arguments)
                                                 SCENARIO(grows),
                                                 SCENARIO(twice_later),
                                                 SCENARIO(works),
+                                                SCENARIO(usable),
+                                                SCENARIO(exact_then_over),
                                                 {0}};
     return run_scenario(scenarios, arguments[1]);
 }

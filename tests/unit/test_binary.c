@@ -142,3 +142,18 @@ TEST(a_damaged_file_is_refused_or_harmless)
     assert_in_range(opened, 1, 149);
     free(original);
 }
+
+TEST(a_masked_store_writes_only_what_its_mask_says)
+{
+    /* kmovd %ecx,%k1; vmovdqu8 %zmm16,(%rax){%k1} */
+    static const uint8_t masked[] = {0xc5, 0xfb, 0x92, 0xc9, 0x62, 0xe1, 0x7f, 0x49, 0x7f, 0x00};
+    __u64 registers[HW_REGISTERS] = {[HW_RAX] = HEAP, [HW_RCX] = 0xff};
+    uint8_t before[STORE_CONTEXT_SIZE] = {0};
+    uint8_t *start = memcpy(before + sizeof(before) - sizeof(masked), masked, sizeof(masked));
+    assert_int_equal(code_judge_store(before, registers, HEAP + 7), STORE_WROTE);
+    assert_int_equal(code_judge_store(before, registers, HEAP + 8), STORE_LEFT_ALONE);
+    start[0] = 0x90;
+    assert_int_equal(code_judge_store(before, registers, HEAP + 8), STORE_UNKNOWN);
+    start[7] = 0x48; /* no mask */
+    assert_int_equal(code_judge_store(before, registers, HEAP + 8), STORE_WROTE);
+}

@@ -124,3 +124,62 @@ TEST(cuda_is_fresh_again_after_exec)
     }
     bench_close(&bench);
 }
+
+TEST(a_wait_that_a_signal_handler_could_end_is_only_a_possible_hang)
+{
+    const struct {
+        enum wait_kind holders_wait;
+        uint16_t flags;
+        enum finding_kind kind;
+    } cases[] = {{WAIT_SEMAPHORE, LOOK_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
+                 {WAIT_FUTEX, LOOK_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
+                 {WAIT_FUTEX, 0, FINDING_DEADLOCK},
+                 {WAIT_CONDITION, LOOK_HAS_SIGNAL_HANDLERS, FINDING_DEADLOCK}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct bench bench = bench_open(false);
+        for (int look = 0; look < 2; look++) {
+            send_state(&bench, PID,
+                       (struct thread_view){.tid = PID, .wait = cases[i].holders_wait, .stalled = SECOND});
+            send_state(
+                &bench, PID,
+                (struct thread_view){.tid = PID + 1, .wait = WAIT_MUTEX, .owner = PID, .stalled = SECOND});
+            bench_send(&bench, (struct event){.type = EVENT_LOOK, .flags = cases[i].flags, .size = SECOND});
+        }
+        assert_int_equal(bench_only(&bench, cases[i].kind)->count, 1);
+        bench_close(&bench);
+    }
+}
+
+/* Anything but one pass over the threads would not end. */
+TEST(a_long_chain_into_a_cycle_is_one_deadlock)
+{
+    enum {
+        MANY = 100000
+    };
+    struct bench bench = bench_open(false);
+    for (uint32_t i = 0; i < MANY; i++)
+        send_state(&bench, PID,
+                   (struct thread_view){.tid = PID + i,
+                                        .wait = WAIT_MUTEX,
+                                        .owner = PID + (i + 1 < MANY ? i + 1 : i - 1),
+                                        .stalled = SECOND});
+    send_look(&bench, PID, LOOK_FOR_HANG);
+    assert_int_equal(bench_only(&bench, FINDING_DEADLOCK)->blocked.count, MANY);
+    bench_close(&bench);
+}
+
+TEST(a_fork_keeps_one_look_and_its_children_share_it)
+{
+    struct bench bench = bench_open(true);
+    bench_send(&bench, (struct event){.type = EVENT_INIT_BEGIN, .tid = PID + 1, .address = WORD});
+    bench_send(&bench, (struct event){.type = EVENT_FORK_BEGIN});
+    for (uint32_t i = 0; i < 100; i++) {
+        send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
+        send_look(&bench, PID, LOOK_AT_FORK);
+        bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD + i, .flags = FORK_THREADED});
+    }
+    const struct fork_scene *scene = model_find_process(bench.analysis->model, CHILD + 99)->origin;
+    assert_true(scene->initializers.count == 1 && scene->left_behind.count == 1);
+    assert_ptr_equal(scene, model_find_process(bench.analysis->model, CHILD)->origin);
+    bench_close(&bench);
+}

@@ -134,3 +134,23 @@ TEST(the_history_is_capped_and_eviction_accuses_nobody)
     bench_only(&bench, FINDING_DOUBLE_FREE);
     bench_close(&bench);
 }
+
+TEST(a_double_free_names_its_own_block_though_a_library_has_used_the_address_since)
+{
+    struct bench bench = bench_open(true);
+    uint32_t library = catalog_add_module(bench.catalog, "/lib/other.so", "5678", 0);
+    uint32_t stack = catalog_add_call(bench.catalog, 0, catalog_add_frame(bench.catalog, library, 1, 0));
+    bench_alloc(&bench, HEAP, 100);
+    bench_free(&bench, HEAP);
+    for (int i = 0; i < 6; i++)
+        bench_send(&bench, (struct event){.type = i % 2 ? EVENT_FREE : EVENT_ALLOC,
+                                          .address = HEAP,
+                                          .size = 50,
+                                          .allocator = bench.glibc,
+                                          .stack = stack});
+    bench_free(&bench, HEAP);
+    const struct finding *finding = bench_only(&bench, FINDING_DOUBLE_FREE);
+    assert_int_equal(finding->size, 100);
+    assert_int_equal(finding->stacks[STACK_FREE].stack, bench_stack(&bench, 2, 0));
+    bench_close(&bench);
+}

@@ -1,0 +1,165 @@
+"""The cases and some real programs on other distributions' libc, each in its own root file system."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import FLAGS, ROOT, TESTS, Lab, from_conda, passes_through, wait_until
+from test_cases import CASES, STATUS, check_case
+
+# `make test-hosts` names them. "native" is this machine.
+HOSTS = os.environ.get("HOSTS", "native").split()
+IS_SLICE = "HOSTS_SLICE" in os.environ
+SLICE = ["clean-first-calls", "clean-libc-internal", "clean-static-glibc", "hang-two-mutexes", "heap-deepbind-jemalloc", "heap-double-free-at-exit"]
+LIBRARIES = {"glibc": None, "tcmalloc": "libtcmalloc_minimal.so", "jemalloc": "libjemalloc.so", "mimalloc": "libmimalloc.so"}
+PROGRAMS = {
+    "python3": "python3 -c 'import json, threading; t = threading.Thread(target=lambda: json.dumps([str(n) * 300 for n in range(9000)])); t.start(); t.join()'",
+    "git": "rm -rf copy && git init -q copy && cp *.c copy && cd copy && git add . && git write-tree && git gc -q",
+    "compiler": "g++ -O1 -std=gnu++17 -w -c api_bugs.cc -o out.o && cksum out.o",
+    "sqlite3": "sqlite3 :memory: 'create table t as with recursive c(x) as (select 1 union all select x+1 from c limit 20000)"
+               " select x, hex(x*x) h from c; create index i on t(h); select count(*), max(h) from t'",
+}
+each_allocator = pytest.mark.parametrize("allocator", LIBRARIES)
+each_way = pytest.mark.parametrize("how", ["run", "attach"])
+
+
+class Host(Lab):
+    def __init__(self, name):
+        self.name, self.root = name, Path("/") if name in ("native", "musl") else ROOT / "build/deps/hosts" / name
+        super().__init__(Path(tempfile.mkdtemp(dir=self.root / "tmp")))
+        if self.root != Path("/"):
+            self.enter = ["unshare", "--mount-proc", f"--root={self.root}", f"--wd=/{self.directory.relative_to(self.root)}"]
+        flags = f"{FLAGS} -Wl,--no-as-needed,-ldl,--as-needed"
+        self.compilers = {"CC": f"musl-gcc {flags}", "CXX": "false"} if name == "musl" else {"CC": f"gcc {flags}", "CXX": f"g++ -std=gnu++17 {flags}"}
+
+    def shell(self, command):
+        return subprocess.run([*self.enter, "sh", "-c", command], cwd=self.directory, input="\n", capture_output=True, text=True,
+                              env={**os.environ, **self.compilers})
+
+    def build(self, source, flags=""):
+        shutil.copytree(TESTS / "programs", self.directory, dirs_exist_ok=True)
+        result = self.shell(f"{'$CXX' if source.endswith('.cc') else '$CC'} {source} -o target {flags}")
+        assert result.returncode == 0, result.stderr
+        return "./target"
+
+    def library(self, allocator):
+        """The path, inside the root, of the allocator's library."""
+        found = [path for directory in ("usr/lib", "usr/lib/x86_64-linux-gnu") for path in (self.root / directory).glob(LIBRARIES[allocator])]
+        if not found or self.name == "musl":
+            pytest.skip(f"{self.name} has no {allocator}")
+        return Path("/") / found[0].relative_to(self.root)
+
+    def preload(self, allocator):
+        return {"LD_PRELOAD": self.library(allocator)} if LIBRARIES[allocator] else {}
+
+    def needs_glibc(self):
+        if self.name == "musl":
+            pytest.skip("there is only a C compiler for musl")
+
+
+@pytest.fixture(params=HOSTS)
+def host(request):
+    if request.param[0].isdigit():
+        from_conda(f"hosts/{request.param}")
+    host = Host(request.param)
+    yield host
+    host.close()
+    shutil.rmtree(host.directory)
+
+
+def ends_as_stated(host, case):
+    target = host.start(*host.enter, "env", *(f"{name}={value}" for name, value in case.get("env", {}).items()), *case["run"])
+    target.send_line()
+    try:
+        target.popen.wait(1.5 if case["native"] == "hang" else 30)
+    except subprocess.TimeoutExpired:
+        target.kill()
+        return case["native"] == "hang"
+    return target.wait() in STATUS.get(case["native"], [])
+
+
+def chosen_cases():
+    return [(host, name) for host in HOSTS for name in (SLICE if IS_SLICE else CASES) if host != "native"]
+
+
+@pytest.mark.parametrize("host,name", chosen_cases() or [("musl", "clean-thread-handoff")], indirect=["host"])
+def test_case(host, name):
+    case = CASES[name]
+    for how in case["start"]:
+        shutil.copytree(TESTS / "cases" / name, host.directory, dirs_exist_ok=True)
+        if any(host.shell(command).returncode for command in case.get("build", [])):
+            pytest.skip(f"it cannot be built on {host.name}")
+        if how != case["start"][0] or case["native"] == "ok" or ends_as_stated(host, case):
+            check_case(host, name, how)
+        elif case["native"] != "hang":
+            # The bug does not show here, as with jemalloc's hooks. Then it is either named or not there.
+            kinds = host.trace(how, case["run"], case.get("options", []), case.get("env")).kinds
+            assert set(kinds) <= (set() if name == "heap-deepbind-jemalloc" else {"invalid-free", *(finding["kind"] for finding in case["expect"])})
+            return
+        else:
+            pytest.skip(f"it does not hang on {host.name}")
+
+
+@each_way
+@each_allocator
+def test_double_free(host, allocator, how):
+    report = host.trace(how, [host.build("heap_bugs.c", "-DALLOCATE=malloc -DRESIZE=realloc -DRELEASE=free"), "twice"], env=host.preload(allocator))
+    finding = report.only("double-free")
+    assert (finding["size"], finding["allocator"]) == (200, "musl" if host.name == "musl" else allocator)
+    assert passes_through(finding["free_stack"], "first_drop", "twice", "main") and report.summary["blind_spots"] == []
+
+
+@each_allocator
+def test_correct_uses(host, allocator):
+    program, env = host.build("host_quirks.c"), host.preload(allocator)
+    report = host.trace("run", [program, "newer_functions"], ["--leaks"], env)
+    assert [finding["message"] for finding in report.findings if passes_through(finding["stack"], "newer_functions")] == []
+    assert (report.status, report.summary["errors"], report.summary["blind_spots"]) == (0, 0, [])
+    host.needs_glibc()
+    report = host.trace("run", [host.build("api_bugs.cc"), "correct"], env=env)
+    assert report.kinds == [] and report.summary["events"] > 100
+
+
+@pytest.mark.parametrize("scenario", ["own_hook", "second_libc"])
+@each_way
+def test_glibcs_side_doors(host, scenario, how):
+    report = host.trace(how, [host.build("host_quirks.c"), scenario])
+    assert (report.status, report.kinds) == (0, [])
+
+
+@pytest.mark.parametrize("allocator", ["tcmalloc", "jemalloc", "mimalloc"])
+def test_every_export_is_known(host, allocator):
+    library = host.root / host.library(allocator).relative_to("/")
+    assert subprocess.check_output([ROOT / "build/unknown-exports", library], text=True) == f"{allocator}\n"
+
+
+@pytest.mark.parametrize("name,allocator", [(name, allocator) for name in PROGRAMS for allocator in LIBRARIES
+                                            if not IS_SLICE and HOSTS != ["native"] or name == "python3"])
+def test_real_program(host, name, allocator):
+    host.needs_glibc()
+    shutil.copytree(TESTS / "programs", host.directory, dirs_exist_ok=True)
+    env = host.preload(allocator)
+    command = "".join(f"export {variable}={value}; " for variable, value in env.items()) + f"echo ready; read line; {PROGRAMS[name]}"
+    untraced = host.shell(command)
+    for how in ("run", "attach"):
+        report = host.trace(how, ["sh", "-c", command])
+        assert (report.status, report.stdout) == (untraced.returncode, untraced.stdout) and report.status == 0
+        assert report.summary["errors"] == report.summary["lost"] == 0, report.text
+        assert allocator in report.summary["allocators"] and not re.search("cannot follow|no allocator", report.text)
+
+
+@pytest.mark.parametrize("allocator", ["glibc"] if IS_SLICE or HOSTS == ["native"] else LIBRARIES)
+def test_redis(host, allocator):
+    host.needs_glibc()
+    settings = [f"{variable}={value}" for variable, value in host.preload(allocator).items()]
+    tracer = host.start_tool("run", "--", *host.enter, "env", *settings, "redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", "")
+    wait_until(lambda: (host.directory / "redis.sock").exists() or tracer.has_ended(), "redis")
+    load = "redis-benchmark -s redis.sock -q -n 4000 -r 2000 -t set,lpush,lpop,hset"
+    assert host.shell(" && ".join([load, *(f"redis-cli -s redis.sock {command}" for command in ("bgsave", "flushall", "shutdown"))])).returncode == 0
+    assert (tracer.wait(), tracer.report().summary["errors"]) == (0, 0), tracer.err.read_text()
+    assert tracer.report().summary["events"] > 10000

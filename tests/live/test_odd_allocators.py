@@ -1,0 +1,49 @@
+"""Allocators that a table of names does not describe."""
+
+import subprocess
+
+import pytest
+
+from harness import compile_program, passes_through
+
+
+def spots(report):
+    return " ".join(report.summary["blind_spots"])
+
+
+def test_blocks_that_an_allocator_makes_by_inlined_code(lab, build):
+    report = lab.trace("run", [build("own_allocator.c"), "own_blocks"], ["--leaks"])
+    assert (report.kinds, spots(report)) == ([], "") and "mimalloc" in report.summary["allocators"]
+
+
+def test_an_unknown_export_is_a_blind_spot(lab, build):
+    report = lab.trace("run", [build("own_allocator.c"), "unknown_exports"], ["--leaks"])
+    assert report.kinds == [] and "calls mi_malloc_of_the_future" in spots(report)
+
+
+def test_an_allocator_in_static_data_after_an_attach(lab, build):
+    report = lab.trace("attach", [build("own_allocator.c"), "early_block"])
+    assert report.kinds == [] and "static data" in spots(report)
+
+
+@pytest.mark.parametrize("flags,words", [("-DINLINED", "inlined into its callers"), ("-DMESSAGE -s", "stripped")])
+def test_an_allocator_that_cannot_be_probed_is_a_blind_spot(lab, build, flags, words):
+    report = lab.trace("run", [build("own_allocator.c", flags), "inlined"])
+    assert report.kinds == [] and f"has its own mimalloc, which is {words}" in spots(report)
+
+
+def test_rust_with_only_the_functions_that_it_uses(lab):
+    compile_program(lab.directory / "own.o", "own_allocator.c", "-c -fPIC -ffunction-sections -Dmain=unused_main")
+    subprocess.run(["ar", "rc", "libown.a", "own.o"], cwd=lab.directory, check=True)
+    (lab.directory / "main.rs").write_text("""
+extern "C" { fn mi_malloc(size: usize) -> *mut u8; fn mi_free(block: *mut u8); }
+#[inline(never)] fn release(block: *mut u8) { unsafe { mi_free(block) } }
+fn main() { unsafe { mi_malloc(8); let block = mi_malloc(8); release(block); release(block) } }
+""")
+    subprocess.run(["/usr/bin/rustc", "-g", "main.rs", "-L.", "-lstatic=own"], cwd=lab.directory, check=True)
+    assert "mi_heap_new" not in subprocess.check_output(["nm", lab.directory / "main"], text=True)
+    assert passes_through(lab.trace("run", ["./main"]).only("double-free")["stack"], "mi_free", "release")
+
+
+def test_a_second_free_from_the_same_place_is_still_seen(lab, build):
+    assert lab.trace("run", [build("own_allocator.c"), "twice"]).only("double-free")["size"] == 8
