@@ -77,7 +77,9 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     call->site = entry->site_id;
     call->role = entry->site.role;
     call->flags = entry->site.flags;
-    call->record_flags = entry->record_flags;
+    /* An inner call may be the one to report the block, without having been given its alignment. */
+    call->record_flags = entry->record_flags || !top ? entry->record_flags
+                                                     : thread->calls[(top - 1) & PENDING_MASK].record_flags;
 }
 
 /* The record of a call's result names the stack that the call was entered with. */

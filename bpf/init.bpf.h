@@ -81,6 +81,7 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
+        record->size = bpf_get_current_task_btf()->ptrace != 0;
         ask_to_hold(record);
         break;
     case HW_ROLE_FORK_EXIT:

@@ -43,13 +43,13 @@ static long walk_python_frame(__u32 index, struct python_walker *walker)
 static __noinline void walk_python(struct thread *thread, __u32 setting)
 {
     __u32 version = setting & 0xff;
-    __u64 *word = &thread->scratch[0],
-          slot = bpf_get_current_task_btf()->thread.fsbase + hw_python_slot(setting);
+    __u64 *word = &thread->scratch[0], thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
     if (version >= HW_PYTHON_VERSIONS)
         return;
     struct python_walker walker = {thread, &hw_python_layouts[version]};
-    if (hw_read_memory(word, 8, slot) || !*word ||
-        hw_read_memory(word, 8, *word + walker.layout->current_frame) ||
+    if (!hw_read_memory(word, 8, thread_pointer + hw_python_slot(setting)) && !*word)
+        hw_read_memory(word, 8, thread_pointer + hw_python_other_slot(setting));
+    if (!*word || hw_read_memory(word, 8, *word + walker.layout->current_frame) ||
         (walker.layout->in_cframe && hw_read_memory(word, 8, *word + walker.layout->in_cframe - 1)))
         return;
     thread->walk.window_size = 0;

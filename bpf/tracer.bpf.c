@@ -196,27 +196,14 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
 /* For the roles from HW_ROLE_HANDOVER on, which need no stack. */
 static __always_inline void notice_call(struct hit *hit, const struct hw_site *site, __u16 id, __u64 flags)
 {
-    enum {
-        LONGEST_BREAKPOINT = 8
-    };
     struct thread *thread = hit->thread;
-    __u64 pointer = register_value(thread, site->pointer), size = register_value(thread, site->size);
+    __u64 pointer = register_value(thread, site->pointer);
     if (site->role == HW_ROLE_HANDOVER) {
         if (condition_holds(site->condition, flags))
             thread->handed_over = pointer;
         return;
     }
-    /* A debugger reads the bytes that it is about to replace. */
-    if (site->role == HW_ROLE_DEBUGGER_READ && (size > LONGEST_BREAKPOINT || pointer < HW_PAGE))
-        return;
-    if (site->role == HW_ROLE_PTRACE) {
-        if (hit->process->calls_seen & 1U << HW_ROLE_PTRACE)
-            return;
-        hit->process->calls_seen |= 1U << HW_ROLE_PTRACE;
-    }
-    struct hw_record *record = begin_record(hit, HW_NOTICE, id, pointer, size);
-    if (site->role >= HW_ROLE_PTRACE)
-        hold_if_possible(record);
+    begin_record(hit, HW_NOTICE, id, pointer, 0);
     send_record(hit);
 }
 

@@ -32,8 +32,6 @@ enum hw_role {
     HW_ROLE_HANDOVER,   /* a jump by which an allocator's own code goes on into its free */
     HW_ROLE_UNSEEN,     /* a function whose effect on the heap cannot be followed block by block */
     HW_ROLE_SIZE_QUERY, /* after it a program may use more of the block than it asked for */
-    HW_ROLE_PTRACE,
-    HW_ROLE_DEBUGGER_READ,
 };
 
 enum hw_site_flag {

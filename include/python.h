@@ -49,15 +49,21 @@ static const struct hw_python_layout hw_python_layouts[HW_PYTHON_VERSIONS] = {
 /* A process's interpreter, in one word. 0: it has none, or none that we can read. */
 #define HW_PYTHON_PENDING 1U /* it has not started yet */
 
-/* `slot` is where, from the thread pointer, pthread_setspecific keeps the thread state. */
-static inline __u32 hw_python_setting(__u32 version, __u32 slot)
+/* `slot` is where, from the thread pointer, a thread keeps its state. If that is empty, `other_slot` may have
+ * it. */
+static inline __u32 hw_python_setting(__u32 version, __s32 slot, __s32 other_slot)
 {
-    return slot << 8 | version;
+    return (__u32)(slot / 8) << 16 | ((__u32)((other_slot - slot) / 8) & 0xff) << 8 | version;
 }
 
-static inline __u32 hw_python_slot(__u32 setting)
+static inline __s64 hw_python_slot(__u32 setting)
 {
-    return setting >> 8;
+    return (__s64)(__s16)(setting >> 16) * 8;
+}
+
+static inline __s64 hw_python_other_slot(__u32 setting)
+{
+    return hw_python_slot(setting) + (__s64)(__s8)(setting >> 8) * 8;
 }
 
 struct hw_python_frame {
@@ -69,8 +75,9 @@ struct hw_python_frame {
 
 /* From 3.12, each call of the loop starts with a frame that belongs to no function: it gets code 0.
  * Returns the address of the caller's frame. */
-static inline __attribute__((always_inline)) __u64
-hw_python_decode(const struct hw_python_layout *layout, const __u8 *bytes, struct hw_python_frame *frame)
+static inline __attribute__((always_inline)) __u64 hw_python_decode(const struct hw_python_layout *layout,
+                                                                    const __u8 *bytes,
+                                                                    struct hw_python_frame *frame)
 {
     enum {
         FIELD_MASK = 127,

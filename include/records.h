@@ -48,7 +48,7 @@ enum hw_record_type {
     HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
     HW_LOADER,       /* the list of loaded objects changed */
     HW_SYNC,         /* the first probe hit since exec */
-    HW_EXECVE,       /* address: the path */
+    HW_EXECVE,       /* address: the path; size: whether the thread is under ptrace */
     HW_DEATH,        /* struct hw_death follows; size: the signal; address: the fault */
     HW_WRITE,        /* the same follows; address: the watched byte; size: its value now */
     HW_FORK_BEGIN,
@@ -63,7 +63,7 @@ enum hw_record_type {
     HW_CODE_AREA,   /* struct hw_code_area follows; address: its start; size: the length of the path */
     HW_THREAD_EXIT,
     HW_PROCESS_EXIT, /* size: the wait status */
-    HW_NOTICE,       /* of a call that needs no stack; address and size: its arguments */
+    HW_NOTICE,       /* of a call that needs no stack; address: its pointer */
 };
 
 enum hw_record_flag {

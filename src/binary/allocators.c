@@ -3,26 +3,13 @@
 #include "base/text.h"
 #include "binary/symbols.h"
 
-#define ALLOC(symbol, letters, ...)                                                                          \
-    {                                                                                                        \
-        .name = symbol, .role = HW_ROLE_ALLOC, .arguments = letters, __VA_ARGS__                             \
-    }
+#define ALLOC(symbol, letters, ...) {.name = symbol, .role = HW_ROLE_ALLOC, .arguments = letters, __VA_ARGS__}
 #define REALLOC(symbol, letters, ...)                                                                        \
-    {                                                                                                        \
-        .name = symbol, .role = HW_ROLE_REALLOC, .arguments = letters, __VA_ARGS__                           \
-    }
-#define FREE(symbol, letters, ...)                                                                           \
-    {                                                                                                        \
-        .name = symbol, .role = HW_ROLE_FREE, .arguments = letters, __VA_ARGS__                              \
-    }
+    {.name = symbol, .role = HW_ROLE_REALLOC, .arguments = letters, __VA_ARGS__}
+#define FREE(symbol, letters, ...) {.name = symbol, .role = HW_ROLE_FREE, .arguments = letters, __VA_ARGS__}
 #define UNSEEN(symbol, what, ...)                                                                            \
-    {                                                                                                        \
-        .name = symbol, .role = HW_ROLE_UNSEEN, .arguments = "", .effect = what, __VA_ARGS__                 \
-    }
-#define SIZE_QUERY(symbol)                                                                                   \
-    {                                                                                                        \
-        .name = symbol, .role = HW_ROLE_SIZE_QUERY, .arguments = "p"                                         \
-    }
+    {.name = symbol, .role = HW_ROLE_UNSEEN, .arguments = "", .effect = what, __VA_ARGS__}
+#define SIZE_QUERY(symbol) {.name = symbol, .role = HW_ROLE_SIZE_QUERY, .arguments = "p"}
 #define THROWS .may_throw = true
 #define TWIN .has_heap_twin = true
 #define FOREIGN_OK .site_flags = HW_SITE_FOREIGN_OK
@@ -150,7 +137,8 @@ static const char *const jemalloc_harmless[] = {"mallctl*", "malloc_stats_print"
                                                 "get_defrag_hint", NULL};
 
 #define MI_ALIGNED_FORMS(form, stem, letters)                                                                \
-    form(stem, letters, TWIN), form(stem "_aligned", letters, TWIN), form(stem "_aligned_at", letters, TWIN)
+    form(stem, letters, TWIN), form(stem "_aligned", letters "a", TWIN),                                     \
+        form(stem "_aligned_at", letters "a", TWIN)
 
 static const struct heap_function mimalloc_functions[] = {
     MI_ALIGNED_FORMS(ALLOC, "malloc", "s"),
@@ -354,15 +342,17 @@ static const struct heap_function cuda_driver_functions[] = {
 static const struct heap_function libc_functions[] = {SIZE_QUERY("malloc_usable_size"), {0}};
 
 #define JEMALLOC(release)                                                                                    \
-    {                                                                                                        \
-        .name = "jemalloc", .signature = release, .functions = jemalloc_functions, .library = "libjemalloc", \
-        .internals = {"je_"}, .defines_malloc = true, .harmless = jemalloc_harmless,                         \
-        .slow_path = "je_malloc_default", .message = "<jemalloc>: "                                          \
-    }
+    {.name = "jemalloc",                                                                                     \
+     .signature = release,                                                                                   \
+     .functions = jemalloc_functions,                                                                        \
+     .library = "libjemalloc",                                                                               \
+     .internals = {"je_"},                                                                                   \
+     .defines_malloc = true,                                                                                 \
+     .harmless = jemalloc_harmless,                                                                          \
+     .slow_path = "je_malloc_default",                                                                       \
+     .message = "<jemalloc>: "}
 #define CUDA_DRIVER(allocation)                                                                              \
-    {                                                                                                        \
-        "cuda", allocation, NULL, "cu", cuda_driver_functions, .site_flags = HW_SITE_CUDA                    \
-    }
+    {"cuda", allocation, NULL, "cu", cuda_driver_functions, .site_flags = HW_SITE_CUDA}
 
 /* Where one file has several, the first that defines_malloc gets the standard names. */
 const struct allocator_kind allocator_kinds[] = {

@@ -253,7 +253,6 @@ void binary_close(struct binary *binary)
     vec_free(&binary->imports);
     vec_free(&binary->marks);
     vec_free(&binary->sites);
-    vec_free(&binary->debugger_sites);
     string_vec_free(&binary->site_names);
     elf_file_close(binary->file);
     free(binary);

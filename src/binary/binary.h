@@ -69,7 +69,6 @@ struct binary {
     uint64_t variables[VARIABLE_COUNT];
     VEC(struct marked_range) marks; /* sorted */
     site_vec sites;
-    site_vec debugger_sites; /* too costly for a program that is no debugger */
     string_vec site_names;
     struct map callees;         /* by address or slot */
     VEC(struct import) imports; /* of the standard API */

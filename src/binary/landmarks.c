@@ -5,14 +5,8 @@
 #include "binary/symbols.h"
 #include "model/catalog.h"
 
-#define MARK(name, scope, roles)                                                                             \
-    {                                                                                                        \
-        name, scope, roles, NO_PROBE, ""                                                                     \
-    }
-#define CUDA(name, role)                                                                                     \
-    {                                                                                                        \
-        name, IN_ANY_FILE, FRAME_CUDA, role, ""                                                              \
-    }
+#define MARK(name, scope, roles) {name, scope, roles, NO_PROBE, ""}
+#define CUDA(name, role) {name, IN_ANY_FILE, FRAME_CUDA, role, ""}
 
 /* Only cold CUDA calls are probed. Any other that comes first shows in the stack that starts the driver. */
 static const struct landmark landmarks[] = {
@@ -24,8 +18,6 @@ static const struct landmark landmarks[] = {
     {"pthread_create", IN_LIBC, FRAME_SPAWN, HW_ROLE_SPAWN, "__p"},
     {"pthread_once", IN_LIBC, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, ""},
     {"_ZNSt*__call_onceERVmPvPFvS2_E", IN_ANY_FILE, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, "p"},
-    {"ptrace", IN_LIBC, 0, HW_ROLE_PTRACE, ""},
-    {"pread64", IN_LIBC, 0, HW_ROLE_DEBUGGER_READ, "__sp"},
     {"_dl_debug_state", IN_ANY_FILE, 0, HW_ROLE_LOADER, ""},
     {"__cxa_guard_acquire", IN_ANY_FILE, FRAME_GUARD, HW_ROLE_GUARD_ACQUIRE, "p"},
     {"__cxa_guard_release", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p"},

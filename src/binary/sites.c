@@ -31,8 +31,7 @@ static void add_site(struct binary *binary, uint64_t address, struct hw_site sit
     if (offset > UINT32_MAX || binary->sites.count >= MAX_SITES_A_FILE || has_site(binary, address))
         return;
     site.offset = (uint32_t)offset;
-    vec_push(site.role == HW_ROLE_DEBUGGER_READ ? &binary->debugger_sites : &binary->sites,
-             (struct probe_site){address, site, .allocator = allocator});
+    vec_push(&binary->sites, (struct probe_site){address, site, .allocator = allocator});
 }
 
 /* For each register, which register's value at the entry it now holds. */

@@ -1,34 +1,35 @@
 #include "capture/debugger.h"
 
+#include <string.h>
+
 #include "base/log.h"
 #include "capture/guard.h"
 #include "capture/processes.h"
 #include "capture/target_memory.h"
 
-void debugger_note_ptrace(struct capture *capture, const struct tracee *debugger)
+/* These use ptrace only to see system calls. */
+static bool sets_no_breakpoints(const char *program)
 {
-    vec_each(module, &debugger->loaded)
-        probes_watch_debugger(capture->probes, capture->kernel, &capture->modules, module->file);
+    return !strcmp(program, "strace") || !strcmp(program, "proot");
 }
 
-static bool has_probe_in(struct tracee *tracee, uint64_t address, uint64_t size)
+static const char *name_debugger(const struct tracee *tracee, struct process_status *status)
 {
-    const struct loaded_module *module = tracee_module_at(tracee, address);
-    if (!module || !module->file->is_probed)
-        return false;
-    vec_each(site, &module->file->binary->sites)
-        if (module->bias + site->address - address < size)
-            return true;
-    return false;
+    return process_read_status(process_of_thread(process_debugger(tracee->pid)), status) ? status->name
+                                                                                         : "a debugger";
 }
 
-void debugger_note_read(struct capture *capture, uint64_t address, uint64_t size)
+void debugger_note_exec(struct capture *capture, struct tracee *tracee)
 {
-    map_each(entry, &capture->tracees) {
-        struct tracee *tracee = entry->pointer;
-        if (tracee->is_traced && has_probe_in(tracee, address, size) && process_debugger(tracee->pid))
-            debugger_give_way(capture, tracee);
-    }
+    struct process_status status;
+    const char *debugger = name_debugger(tracee, &status);
+    if (sets_no_breakpoints(debugger))
+        return;
+    debugger_give_way(capture, tracee);
+    capture_blind_spot(capture,
+                       "the program that %s starts is not traced, so that its breakpoints work; `attach` can "
+                       "take it up once it runs",
+                       debugger);
 }
 
 bool debugger_is_in_the_way(struct tracee *tracee, uint32_t tid, bool only_new_files)
@@ -65,9 +66,6 @@ void debugger_give_way(struct capture *capture, struct tracee *tracee)
     tracee->is_left_to_debugger = true;
     capture->traced_count--;
     capture_distrust(capture, tracee);
-    capture_blind_spot(
-        capture, "%s is no longer traced: a debugger has a breakpoint on an instruction that needs a probe",
-        tracee->name);
 }
 
 void debugger_note_presence(struct capture *capture, struct tracee *tracee)
@@ -75,13 +73,14 @@ void debugger_note_presence(struct capture *capture, struct tracee *tracee)
     if (!tracee->is_traced || tracee->has_debugger)
         return;
     tracee->has_debugger = true;
-    const struct tracee *debugger = tracee_find(capture, process_of_thread(process_debugger(tracee->pid)));
-    if (!debugger || !debugger->is_traced)
-        capture_blind_spot(capture,
-                           "a debugger is attached to %s: what it changes is unseen, and a breakpoint of its "
-                           "own on a probed "
-                           "instruction does not fire",
-                           tracee->name);
+    struct process_status status;
+    const char *debugger = name_debugger(tracee, &status);
+    if (!sets_no_breakpoints(debugger) && process_debugger(tracee->pid))
+        capture_blind_spot(
+            capture,
+            "%s is debugging %s: what it changes is unseen, and a breakpoint of its own on a probed "
+            "instruction does not fire",
+            debugger, tracee->name);
 }
 
 void debugger_leave_probes(struct capture *capture)

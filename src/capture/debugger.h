@@ -1,13 +1,12 @@
-/* Sharing a process with a debugger. Two breakpoints cannot share a byte: the kernel takes the trap for ours,
- * and whoever came second saves the other's as the program's own. */
+/* Sharing a process with a debugger. Two breakpoints cannot share a byte: whoever came second saves the
+ * other's as the program's own. And in an address space that has ever had a probe, the kernel keeps for
+ * itself every trap at a probed offset, so withdrawing helps a debugger's breakpoints only before an exec. */
 #pragma once
 
 #include "capture/tracee.h"
 
-/* A traced process has called ptrace. From now on we see what it reads of others. */
-void debugger_note_ptrace(struct capture *capture, const struct tracee *debugger);
-/* A held debugger is about to read these bytes, most likely to put a breakpoint there. */
-void debugger_note_read(struct capture *capture, uint64_t address, uint64_t size);
+/* The process is under ptrace, and is held at an exec. */
+void debugger_note_exec(struct capture *capture, struct tracee *tracee);
 /* Whether a debugger has a breakpoint where a probe is about to go: any, or only those of unprobed files. */
 bool debugger_is_in_the_way(struct tracee *tracee, uint32_t tid, bool only_new_files);
 /* Takes our probes out of the process, which is from then on only watched for hangs. */

@@ -8,6 +8,8 @@
 #define FIRST_SPECIFIC 784
 #define SPECIFIC_SIZE 16
 #define SPECIFIC_COUNT 32
+#define FIRST_MINOR_WITH_LOCALS 15
+#define LOCALS_SEARCHED 16384
 #define MAX_ATTEMPTS 2000
 
 static uint32_t version_of(const struct tracee *tracee)
@@ -16,18 +18,48 @@ static uint32_t version_of(const struct tracee *tracee)
 }
 
 /* A thread state names its thread, which is how we know it among the values. */
-static uint32_t find_slot(const struct capture *capture, const struct tracee *tracee, uint32_t version)
+static bool holds_state(struct target_memory *memory, uint32_t version, uint64_t thread_pointer, int32_t slot)
+{
+    uint64_t state = target_word(memory, thread_pointer + (uint64_t)slot);
+    return state && python_state_owner(memory, version, state) == thread_pointer;
+}
+
+static uint32_t find_among_specifics(struct target_memory *memory, uint32_t version, uint64_t thread_pointer)
+{
+    for (int32_t i = 0, slot = FIRST_SPECIFIC + 8; i < SPECIFIC_COUNT; i++, slot += SPECIFIC_SIZE)
+        if (holds_state(memory, version, thread_pointer, slot))
+            return hw_python_setting(version, slot, slot);
+    return 0;
+}
+
+/* From 3.15 there are two thread-local variables, of which one is empty while the thread is outside the
+ * interpreter. */
+static uint32_t find_among_locals(struct target_memory *memory, uint32_t version, uint64_t thread_pointer)
+{
+    for (int32_t slot = -8; slot > -LOCALS_SEARCHED; slot -= 8) {
+        if (!holds_state(memory, version, thread_pointer, slot))
+            continue;
+        for (int32_t other = slot - 8; other > slot - 8 * INT8_MAX; other -= 8)
+            if (holds_state(memory, version, thread_pointer, other))
+                return hw_python_setting(version, slot, other);
+        return hw_python_setting(version, slot, slot);
+    }
+    return 0;
+}
+
+static uint32_t find_setting(const struct capture *capture, const struct tracee *tracee,
+                             const struct binary *interpreter, uint32_t version)
 {
     hw_thread_vec threads = kernel_list_threads(capture->kernel, tracee->pid);
     uint32_t found = 0;
-    vec_each(thread, &threads) {
+    for (size_t i = 0; i < threads.count && !found; i++) {
+        const struct hw_thread *thread = &threads.items[i];
         struct target_memory memory = {.tid = thread->tid};
-        for (uint32_t i = 0, slot = FIRST_SPECIFIC + 8; i < SPECIFIC_COUNT && !found;
-             i++, slot += SPECIFIC_SIZE) {
-            uint64_t state = target_word(&memory, thread->thread_pointer + slot);
-            if (state && python_state_owner(&memory, version, state) == thread->thread_pointer)
-                found = slot;
-        }
+        /* Below any other thread's variables lies its stack. */
+        if (interpreter->python_minor < FIRST_MINOR_WITH_LOCALS)
+            found = find_among_specifics(&memory, version, thread->thread_pointer);
+        else if (thread->tid == tracee->pid)
+            found = find_among_locals(&memory, version, thread->thread_pointer);
         target_memory_free(&memory);
     }
     vec_free(&threads);
@@ -77,18 +109,21 @@ uint32_t interpreter_setting(struct capture *capture, struct tracee *tracee)
                            interpreter->path, HW_PYTHON_FIRST_MINOR, HW_PYTHON_LAST_MINOR);
         return 0;
     }
-    uint32_t slot = find_slot(capture, tracee, version);
-    tracee->python = slot ? hw_python_setting(version, slot) : 0;
-    if (slot && tracee->is_traced)
+    tracee->python = find_setting(capture, tracee, interpreter->binary, version);
+    if (tracee->python && tracee->is_traced)
         note_pools(capture, tracee, interpreter->binary);
     /* A program may carry an interpreter that it never starts. */
-    return slot || ++tracee->python_attempts > MAX_ATTEMPTS ? tracee->python : HW_PYTHON_PENDING;
+    return tracee->python || ++tracee->python_attempts > MAX_ATTEMPTS ? tracee->python : HW_PYTHON_PENDING;
 }
 
 uint64_t interpreter_thread_state(const struct tracee *tracee, struct target_memory *memory,
                                   uint64_t thread_pointer)
 {
-    return tracee->python ? target_word(memory, thread_pointer + hw_python_slot(tracee->python)) : 0;
+    if (!tracee->python)
+        return 0;
+    uint64_t state = target_word(memory, thread_pointer + (uint64_t)hw_python_slot(tracee->python));
+    return state ? state
+                 : target_word(memory, thread_pointer + (uint64_t)hw_python_other_slot(tracee->python));
 }
 
 python_calls interpreter_read_calls(struct capture *capture, struct tracee *tracee,

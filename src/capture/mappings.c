@@ -238,8 +238,14 @@ static bool probe_new_files(struct capture *capture, struct tracee *tracee, uint
 {
     vec_each(module, &tracee->loaded)
         modules_want_probes(&capture->modules, module->file);
-    if (capture->modules.unprobed.count && debugger_is_in_the_way(tracee, tid, true))
+    if (capture->modules.unprobed.count && debugger_is_in_the_way(tracee, tid, true)) {
+        capture->modules.unprobed.count = 0;
         debugger_give_way(capture, tracee);
+        capture_blind_spot(
+            capture,
+            "%s is no longer traced: a debugger has a breakpoint on an instruction that needs a probe",
+            tracee->name);
+    }
     bool is_any = probes_add_new_files(capture->probes, capture->kernel, &capture->modules);
     vec_each(module, &tracee->loaded)
         report_file(capture, module->file, tracee);

@@ -29,7 +29,6 @@ struct module_file {
     bool is_probed;
     bool is_reported;
     bool has_cut_stacks;
-    bool has_debugger_probes;
     bool is_expected; /* probed ahead of a program that is still to start */
     bool is_unwanted; /* about to be let go of */
     uint64_t last_used;

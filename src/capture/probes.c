@@ -23,7 +23,6 @@ struct batch {
     fd_vec coverage;
     size_t coverage_handed_over, links_handed_over; /* to the janitor */
     fd_vec links;                                   /* only if it could not take them */
-    bool is_for_debuggers;
 };
 
 struct probes {
@@ -214,13 +213,10 @@ bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32
 {
     u64_vec old_counts = {0};
     bool ok = true;
-    /* The debugger is held in those probes, and before Linux 6.12 a change to them would wait for it. */
-    bool spares_debuggers = kernel->control->enabled;
     vec_each(batch, &probes->batches) {
-        bool is_spared = (*batch)->is_for_debuggers && spares_debuggers;
-        vec_push(&old_counts, is_spared ? 0 : (*batch)->coverage.count);
+        vec_push(&old_counts, (*batch)->coverage.count);
         vec_each(pid, pids)
-            ok = ok && (is_spared || cover(probes, *batch, kernel, *pid));
+            ok = ok && cover(probes, *batch, kernel, *pid);
     }
     for (size_t i = 0; ok && i < old_counts.count; i++)
         uncover_first(probes, probes->batches.items[i], old_counts.items[i]);
@@ -276,8 +272,7 @@ static bool start_batch(struct probes *probes, struct batch *batch, struct kerne
     tracefs_new_group(batch->group);
     janitor_expect(&probes->janitor, batch->group);
     vec_each(file, &batch->files) {
-        const site_vec *sites =
-            batch->is_for_debuggers ? &(*file)->binary->debugger_sites : &(*file)->binary->sites;
+        const site_vec *sites = &(*file)->binary->sites;
         errno = ENOSPC;
         if (probes->sites.count + sites->count > HW_MAX_SITES)
             return false;
@@ -358,34 +353,17 @@ bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct m
     return is_any;
 }
 
-void probes_watch_debugger(struct probes *probes, struct kernel *kernel, struct modules *modules,
-                           struct module_file *file)
-{
-    if (file->has_debugger_probes || !file->is_probed || !file->binary->debugger_sites.count)
-        return;
-    struct batch *batch = must_alloc(sizeof(*batch));
-    *batch = (struct batch){.number = ++probes->last_batch, .is_for_debuggers = true};
-    vec_push(&batch->files, file);
-    file->has_debugger_probes = true;
-    turns_claim(&probes->turns, false);
-    if (start_batch(probes, batch, kernel, modules->catalog))
-        vec_push(&probes->batches, batch);
-    else
-        batch_discard(probes, batch);
-}
-
 void probes_drop_unwanted(struct probes *probes)
 {
-    vec_each(batch, &probes->batches) {
-        bool is_wanted = false;
-        vec_each(file, &(*batch)->files)
-            is_wanted |= !(*file)->is_unwanted;
-        vec_each(file, &(*batch)->files)
-            (*file)->is_unwanted &= !is_wanted;
-    }
     for (size_t i = probes->batches.count; i--;) {
-        if (probes->batches.items[i]->files.items[0]->is_unwanted) {
-            batch_discard(probes, probes->batches.items[i]);
+        struct batch *batch = probes->batches.items[i];
+        bool is_wanted = false;
+        vec_each(file, &batch->files)
+            is_wanted |= !(*file)->is_unwanted;
+        vec_each(file, &batch->files)
+            (*file)->is_unwanted = !is_wanted;
+        if (!is_wanted) {
+            batch_discard(probes, batch);
             vec_remove_at(&probes->batches, i);
         }
     }
@@ -404,7 +382,7 @@ bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct 
             continue;
         vec_each(file, &batch->files) {
             (*file)->is_probed = false;
-            if (!batch->is_for_debuggers && !module_file_is_rewritten(*file))
+            if (!module_file_is_rewritten(*file))
                 vec_push(&modules->unprobed, *file);
         }
         batch_discard(probes, batch);

@@ -38,9 +38,6 @@ bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t p
 /* Takes the breakpoints out of every process but these. A child may have inherited them, so the listed ones
  * are covered anew. Returns false, and takes nothing out, where that fails. */
 bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32_vec *pids);
-/* Adds the file's debugger_sites, once. */
-void probes_watch_debugger(struct probes *probes, struct kernel *kernel, struct modules *modules,
-                           struct module_file *file);
 /* Withdraws the batches of which every file has `is_unwanted`. */
 void probes_drop_unwanted(struct probes *probes);
 /* To be called for each new child. */

@@ -204,10 +204,6 @@ static void handle_notice(struct capture *capture, struct tracee *tracee, const 
     const struct site_info *site = probes_site(capture->probes, record->site);
     if (site->role == HW_ROLE_SIZE_QUERY) {
         guard_disarm(tracee, record->address);
-    } else if (site->role == HW_ROLE_PTRACE) {
-        debugger_note_ptrace(capture, tracee);
-    } else if (site->role == HW_ROLE_DEBUGGER_READ) {
-        debugger_note_read(capture, record->address, record->size);
     } else {
         capture_emit(capture, (struct event){.type = EVENT_UNSEEN_CALL,
                                              .detail = site->effect,
@@ -253,7 +249,10 @@ static void dispatch(struct capture *capture, struct tracee *tracee, const struc
         handle_notice(capture, tracee, record);
         break;
     case HW_EXECVE:
-        handle_execve(capture, record);
+        if (record->size && record->ticket)
+            debugger_note_exec(capture, tracee);
+        if (tracee->is_traced)
+            handle_execve(capture, record);
         break;
     case HW_DEATH:
         handle_death(capture, tracee, record, size);

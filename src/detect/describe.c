@@ -4,11 +4,11 @@
 void finding_describe_block(const struct analysis *analysis, struct finding *finding,
                             const struct block *block)
 {
+    finding->allocator = catalog_allocator_name(analysis->catalog, block->allocator);
     if (block->is_partial)
         return;
     finding->size = block->size;
     finding->has_size = true;
-    finding->allocator = catalog_allocator_name(analysis->catalog, block->allocator);
     finding_set_stack(finding, STACK_ALLOC, block->stack, "Allocated");
 
     const struct life *life = block->is_freed ? heap_find_life(&analysis->model->books, block->life) : NULL;

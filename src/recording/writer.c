@@ -9,6 +9,7 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/varint.h"
@@ -206,7 +207,9 @@ static void *work(void *context)
     while (writer->first || !writer->is_closing) {
         struct chunk *chunk = writer->first;
         if (!chunk) {
-            pthread_cond_wait(&writer->changed, &writer->lock);
+            give_files_back(writer, false);
+            struct timespec soon = {.tv_sec = (time_t)(clock_now() / SECOND) + 2};
+            pthread_cond_clockwait(&writer->changed, &writer->lock, CLOCK_MONOTONIC, &soon);
             continue;
         }
         if (!(writer->first = chunk->next))

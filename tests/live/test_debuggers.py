@@ -1,6 +1,7 @@
 """A debugger and a tracer in one process."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -50,8 +51,8 @@ def test_breakpoints_work_under_run(lab, build, place):
     commands = ["break main", "run", f"break {place}", "continue", "backtrace", "delete", "continue"]
     (lab.directory / "main.c").write_text("#include <stdlib.h>\nint main(void) { free(calloc(1, 8)); abort(); }")
     report = lab.trace("run", [*GDB, "-batch", *(f"-ex={command}" for command in commands), build(lab.directory / "main.c")])
-    assert "Breakpoint 2, " in report.stdout and "SIGABRT" in report.stdout and "SIGTRAP" not in report.stdout
-    assert report.kinds == [] and (place == "calloc" or "no longer traced" in report.text)
+    assert re.search(r"Breakpoint 2[.\d]*, ", report.stdout) and "SIGABRT" in report.stdout and "SIGTRAP" not in report.stdout
+    assert report.kinds == [] and "so that its breakpoints work" in report.text
 
 
 def test_no_attach_over_a_debuggers_breakpoint(lab, busy):
@@ -67,3 +68,11 @@ def test_no_attach_over_a_debuggers_breakpoint(lab, busy):
 def test_a_system_call_tracer_takes_nothing_away(lab, heap_bugs):
     report = lab.trace("run", ["strace", "-o", os.devnull, heap_bugs(), "twice"])
     assert (report.kinds, report.summary["blind_spots"]) == (["double-free"], [])
+
+
+def test_attach_to_what_a_debugger_has_started(lab, heap_bugs):
+    gdb = lab.start_ready(*GDB, "-batch", "-ex=break twice", "-ex=run", "-ex=continue", "--args", heap_bugs(), "twice")
+    tracer = lab.start_tool("attach", gdb.pid)
+    gdb.send_line()
+    assert (gdb.wait(), tracer.wait(), tracer.report().kinds) == (0, 1, ["double-free"])
+    assert "twice () at" in gdb.out.read_text() and "SIGABRT" in gdb.out.read_text()

@@ -224,7 +224,7 @@ def test_the_tracer_is_real_time_only_while_it_adds_probes(lab):
 def test_under_gdb(lab, heap_bugs):
     report = lab.trace("run", ["gdb", "-q", "-nx", "-batch", "-ex", "break twice", "-ex", "run", "-ex", "continue", "--args", heap_bugs(), "twice"])
     assert "twice () at" in report.stdout and "SIGABRT" in report.stdout
-    assert "double-free" in report.kinds
+    assert any("gdb starts is not traced" in spot for spot in report.summary["blind_spots"])
 
 
 def test_program_rewritten_in_place(lab, heap_bugs, build):

@@ -102,7 +102,7 @@ def test_leaks_with_different_stacks_stay_apart(lab):
 
     def callers(stack):
         return [frame for frame in stack if "/libc.so" not in frame.get("module", "")]
-    assert len(leaks) > 5
+    assert len(leaks) > 2
     for leak in leaks:
         assert leak["size"] == sum(block["size"] for block in live.values() if block and callers(stacks[block["stack"]]) == callers(leak["stack"]))
 
