@@ -169,7 +169,7 @@ static bool is_blocking(const char *name)
            !strstr(name, "unlock") && !strstr(name, "timed") && !strstr(name, "clock");
 }
 
-/* A function that waits may jump to a part of itself that has no name. */
+/* A function may jump to a part of itself that has no name. */
 static void mark_slow_paths(struct binary *binary, struct function function, uint32_t roles)
 {
     instruction_vec reached = function_reach(binary, function);
@@ -195,8 +195,9 @@ static void find_landmarks(const struct survey *survey, wanted_vec *wanted)
         if (!landmark || (landmark->scope == IN_LIBC && !survey->is_libc))
             continue;
         binary_mark(binary, symbol->address, symbol->address + symbol->size, landmark->frame_roles);
-        if (landmark->frame_roles & (FRAME_SEMAPHORE | FRAME_RWLOCK | FRAME_MUTEX) &&
-            is_blocking(symbol->name))
+        if ((landmark->frame_roles & (FRAME_SEMAPHORE | FRAME_RWLOCK | FRAME_MUTEX) &&
+             is_blocking(symbol->name)) ||
+            (landmark->frame_roles & FRAME_KEEPS_FOR_EVER && binary->flags & MODULE_ALLOCATOR))
             mark_slow_paths(binary, (struct function){symbol->address, symbol->size}, landmark->frame_roles);
         /* A name with a dot is a piece that the compiler split off, not an entry. */
         if (landmark->probe_role != NO_PROBE && !strchr(symbol->name, '.'))

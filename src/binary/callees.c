@@ -32,7 +32,8 @@ static void add_slot(void *context, uint64_t slot, const struct elf_symbol *symb
     if (!strcmp(symbol->name, "__free_hook") && binary->flags & MODULE_LIBC)
         binary->variables[VARIABLE_FREE_HOOK_SLOT] = slot;
     /* Only probed files have their jumps followed to their own functions. */
-    bool is_followed = symbol->is_defined && symbol->is_function && binary->callees.count;
+    bool is_followed = symbol->is_defined && symbol->is_function &&
+                       (binary->allocator || binary->has_libc || binary->callees.count);
     if (!use.api && !landmark && !is_followed)
         return;
     *binary_add_callee(binary, slot) = (struct callee){

@@ -35,6 +35,9 @@ static const struct landmark landmarks[] = {
     MARK("__cxa_atexit", IN_LIBC, FRAME_KEEPS_FOR_EVER),
     MARK("_GLOBAL__sub_I_eh_alloc*", IN_ANY_FILE, FRAME_KEEPS_FOR_EVER | FRAME_LIBC),
     MARK("setlocale", IN_LIBC, FRAME_KEEPS_FOR_EVER),
+    MARK("dlsym", IN_LIBC, FRAME_KEEPS_FOR_EVER),
+    /* A heap is freed by inlined code. */
+    MARK("mi_heap_new*", IN_ANY_FILE, FRAME_KEEPS_FOR_EVER),
     MARK("__malloc_arena_thread_freeres", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("tcache_thread_shutdown*", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("_PyEval_EvalFrameDefault*", IN_ANY_FILE, FRAME_EVAL),

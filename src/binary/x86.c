@@ -24,18 +24,9 @@ int register_to_dwarf(uint8_t number)
 
 static uint8_t whole_register(unsigned part)
 {
-#define LEGACY(l)                                                                                            \
-    {                                                                                                        \
-        X86_REG_R##l##X, X86_REG_E##l##X, X86_REG_##l##X, X86_REG_##l##L, X86_REG_##l##H                     \
-    }
-#define INDEX(n)                                                                                             \
-    {                                                                                                        \
-        X86_REG_R##n, X86_REG_E##n, X86_REG_##n, X86_REG_##n##L                                              \
-    }
-#define NUMBERED(n)                                                                                          \
-    {                                                                                                        \
-        X86_REG_R##n, X86_REG_R##n##D, X86_REG_R##n##W, X86_REG_R##n##B                                      \
-    }
+#define LEGACY(l) {X86_REG_R##l##X, X86_REG_E##l##X, X86_REG_##l##X, X86_REG_##l##L, X86_REG_##l##H}
+#define INDEX(n) {X86_REG_R##n, X86_REG_E##n, X86_REG_##n, X86_REG_##n##L}
+#define NUMBERED(n) {X86_REG_R##n, X86_REG_R##n##D, X86_REG_R##n##W, X86_REG_R##n##B}
     static const uint16_t parts[HW_REGISTERS][5] = {
         [HW_RAX] = LEGACY(A),    [HW_RBX] = LEGACY(B),    [HW_RCX] = LEGACY(C),    [HW_RDX] = LEGACY(D),
         [HW_RSI] = INDEX(SI),    [HW_RDI] = INDEX(DI),    [HW_RBP] = INDEX(BP),    [HW_RSP] = INDEX(SP),

@@ -98,8 +98,23 @@ static void blame_before(struct exam *exam, uint64_t address)
     exam->culprit = before.address;
 }
 
+/* After a fault there are only copies, which may have a block's end and not its header. It has one of two
+ * sizes. */
+static bool examine_end_alone(struct exam *exam, uint64_t address, const struct block *block)
+{
+    uint64_t next = address + least_chunk(block);
+    if (block->is_freed || is_possible(exam, next, target_word(exam->memory, next - HEADER)) ||
+        is_possible(exam, next + 16, target_word(exam->memory, next + 16 - HEADER)))
+        return false;
+    exam->damaged = next - HEADER;
+    exam->culprit = address;
+    return true;
+}
+
 static bool examine_glibc_block(struct exam *exam, uint64_t address, const struct block *block)
 {
+    if (!exam->memory->tid && !target_word(exam->memory, address - HEADER))
+        return examine_end_alone(exam, address, block);
     if (is_header_damaged(exam, address, block)) {
         blame_before(exam, address);
         return true;

@@ -38,7 +38,7 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
 {
     struct stat namespace = {0};
     stat("/proc/self/ns/pid", &namespace);
-    object->rodata->pid_namespace = (uint32_t) namespace.st_ino;
+    object->rodata->pid_namespace = (uint32_t)namespace.st_ino;
     object->rodata->tracer_pid = (uint32_t)getpid();
     object->rodata->stack_depth = options->depth;
     object->rodata->ring_size = options->ring_size;

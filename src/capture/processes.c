@@ -13,7 +13,7 @@
 #define PF_FORKNOEXEC 0x40
 #define PF_KTHREAD 0x200000
 #define MAX_LISTING (64 << 20)
-#define BIT(signal) (1ULL << ((signal)-1))
+#define BIT(signal) (1ULL << ((signal) - 1))
 #define FAULT_SIGNALS (BIT(SIGILL) | BIT(SIGTRAP) | BIT(SIGABRT) | BIT(SIGBUS) | BIT(SIGFPE) | BIT(SIGSEGV))
 
 /* The fields of /proc/PID/stat, numbered as in proc(5). */

@@ -75,7 +75,8 @@ void spool_add(const char *directory, uint64_t limit, json_object *finding, int 
         log_error("cannot write to the spool %s: %s; make room there", directory, strerror(errno));
     file_close(copy);
     file_close(json);
-    trim(directory, handle, limit);
+    if (handle >= 0)
+        trim(directory, handle, limit);
     file_close(handle);
     free(line);
     free(stem);

@@ -31,8 +31,9 @@ static _Noreturn void become_worker(const int fds[3], char **arguments)
     for (size_t i = 0; i < COUNT_OF(places); i++)
         dup2(moved[i], places[i]);
     /* The agent reports, so that a bug that every window meets is told once. */
-    dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
-    execv("/proc/self/exe", arguments);
+    int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    if (nowhere >= 0 && dup2(nowhere, STDOUT_FILENO) >= 0)
+        execv("/proc/self/exe", arguments);
     _exit(1);
 }
 

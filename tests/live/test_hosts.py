@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from conftest import STANDARD, names
 from harness import FLAGS, ROOT, TESTS, Lab, from_conda, passes_through, wait_until
 from test_cases import CASES, STATUS, check_case
 
@@ -33,7 +34,8 @@ class Host(Lab):
         self.name, self.root = name, Path("/") if name in ("native", "musl") else ROOT / "build/deps/hosts" / name
         super().__init__(Path(tempfile.mkdtemp(dir=self.root / "tmp")))
         if self.root != Path("/"):
-            self.enter = ["unshare", "--mount-proc", f"--root={self.root}", f"--wd=/{self.directory.relative_to(self.root)}"]
+            self.enter = ["unshare", "--mount-proc", f"--root={self.root}", f"--wd=/{self.directory.relative_to(self.root)}",
+                          "/usr/bin/env", "LC_ALL=C", "PATH=/usr/bin:/bin"]
         flags = f"{FLAGS} -Wl,--no-as-needed,-ldl,--as-needed"
         self.compilers = {"CC": f"musl-gcc {flags}", "CXX": "false"} if name == "musl" else {"CC": f"gcc {flags}", "CXX": f"g++ -std=gnu++17 {flags}"}
 
@@ -56,6 +58,10 @@ class Host(Lab):
 
     def preload(self, allocator):
         return {"LD_PRELOAD": self.library(allocator)} if LIBRARIES[allocator] else {}
+
+    def replaces_malloc(self, allocator):
+        """conda-forge's mimalloc does not."""
+        return allocator != "mimalloc" or not self.name[0].isdigit()
 
     def needs_glibc(self):
         if self.name == "musl":
@@ -94,21 +100,22 @@ def test_case(host, name):
         shutil.copytree(TESTS / "cases" / name, host.directory, dirs_exist_ok=True)
         if any(host.shell(command).returncode for command in case.get("build", [])):
             pytest.skip(f"it cannot be built on {host.name}")
-        if how != case["start"][0] or case["native"] == "ok" or ends_as_stated(host, case):
+        if how != case["start"][0] or ends_as_stated(host, case):
             check_case(host, name, how)
-        elif case["native"] != "hang":
-            # The bug does not show here, as with jemalloc's hooks. Then it is either named or not there.
+        elif case["native"] in ("abort", "segv"):
+            # It ends otherwise here. With jemalloc's hooks there is no bug; any other is either named or does not show.
             kinds = host.trace(how, case["run"], case.get("options", []), case.get("env")).kinds
             assert set(kinds) <= (set() if name == "heap-deepbind-jemalloc" else {"invalid-free", *(finding["kind"] for finding in case["expect"])})
             return
         else:
-            pytest.skip(f"it does not hang on {host.name}")
+            pytest.skip(f"untraced, it ends otherwise on {host.name}")
 
 
 @each_way
 @each_allocator
 def test_double_free(host, allocator, how):
-    report = host.trace(how, [host.build("heap_bugs.c", "-DALLOCATE=malloc -DRESIZE=realloc -DRELEASE=free"), "twice"], env=host.preload(allocator))
+    flags = STANDARD if host.replaces_malloc(allocator) else f"{names('mi_malloc', 'mi_realloc', 'mi_free')} {host.library(allocator)}"
+    report = host.trace(how, [host.build("heap_bugs.c", flags), "twice"], env=host.preload(allocator))
     finding = report.only("double-free")
     assert (finding["size"], finding["allocator"]) == (200, "musl" if host.name == "musl" else allocator)
     assert passes_through(finding["free_stack"], "first_drop", "twice", "main") and report.summary["blind_spots"] == []
@@ -150,14 +157,14 @@ def test_real_program(host, name, allocator):
         report = host.trace(how, ["sh", "-c", command])
         assert (report.status, report.stdout) == (untraced.returncode, untraced.stdout) and report.status == 0
         assert report.summary["errors"] == report.summary["lost"] == 0, report.text
-        assert allocator in report.summary["allocators"] and not re.search("cannot follow|no allocator", report.text)
+        assert allocator in report.summary["allocators"] or not host.replaces_malloc(allocator)
+        assert not re.search("cannot follow|no allocator", report.text)
 
 
-@pytest.mark.parametrize("allocator", ["glibc"] if IS_SLICE or HOSTS == ["native"] else LIBRARIES)
-def test_redis(host, allocator):
+def test_redis(host):
+    """With the allocator that it was built with, since it calls that one's own functions."""
     host.needs_glibc()
-    settings = [f"{variable}={value}" for variable, value in host.preload(allocator).items()]
-    tracer = host.start_tool("run", "--", *host.enter, "env", *settings, "redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", "")
+    tracer = host.start_tool("run", "--", *host.enter, "redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", "")
     wait_until(lambda: (host.directory / "redis.sock").exists() or tracer.has_ended(), "redis")
     load = "redis-benchmark -s redis.sock -q -n 4000 -r 2000 -t set,lpush,lpop,hset"
     assert host.shell(" && ".join([load, *(f"redis-cli -s redis.sock {command}" for command in ("bgsave", "flushall", "shutdown"))])).returncode == 0

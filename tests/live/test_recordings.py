@@ -37,11 +37,12 @@ def profile_of(recording):
     return replay(recording).records[-2]
 
 
-def test_version_1_still_opens_whole():
-    report = replay(SAMPLE)
-    expected = json.loads(SAMPLE.with_suffix(".json").read_text())
+@pytest.mark.parametrize("sample", sorted(TESTS.glob("samples/version-*.hw")), ids=lambda path: path.stem)
+def test_every_version_still_opens_whole(sample):
+    report = replay(sample)
+    expected = json.loads(sample.with_suffix(".json").read_text())
     assert [[finding["kind"], finding["fingerprint"]] for finding in report.findings] == expected["findings"]
-    assert report.summary["events"] == expected["events"] and report.summary["blind_spots"] == []
+    assert report.summary["events"] == expected["events"] and report.summary["blind_spots"] == expected.get("blind_spots", [])
     assert passes_through(report.findings[0]["alloc_stack"], "make", "twice", "main")
 
 

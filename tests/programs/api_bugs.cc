@@ -73,7 +73,11 @@ static void correct()
         void *block;
         CHECK(!posix_memalign(&block, 256, size + 1));
         CHECK(!realloc(block, hide(&size)[0] | 1UL << 62));
-        free(reallocarray(realloc(block, 2 * size + 1), 3, size + 1));
+        block = realloc(block, 2 * size + 1);
+#if __GLIBC_PREREQ(2, 26)
+        block = reallocarray(block, 3, size + 1);
+#endif
+        free(block);
         free(hide(calloc(size, 2)));
         free(hide(aligned_alloc(4096, 4096)));
     }

@@ -8,10 +8,7 @@
 
 #define KEEP __attribute__((noipa))
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), _exit(99)))
-#define SCENARIO(name)                                                                                       \
-    {                                                                                                        \
-#name, name                                                                                          \
-    }
+#define SCENARIO(name) {#name, name}
 
 struct scenario {
     const char *name;
