@@ -21,11 +21,10 @@ SOURCES := $(wildcard src/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SKELETON := $(BUILD)/tracer.skel.h
 # Unit tests need neither a kernel nor root, so they leave out what touches one.
-UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/capture/% src/fleet/%,$(SOURCES)) src/fleet/budget.c
+UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/probe/% src/trace/% src/fleet/%,$(SOURCES)) src/fleet/budget.c
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/sanitized/%.o)
 FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
-FUZZ_SOURCES := $(filter src/%,$(UNIT_SOURCES)) src/cli/options.c src/fleet/filter.c \
-	$(addprefix src/capture/,processes.c python_objects.c target_memory.c)
+FUZZ_SOURCES := $(filter src/%,$(UNIT_SOURCES)) src/cli/options.c src/fleet/filter.c
 FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/fuzz/%.o)
 FUZZ_RUNS ?= 3000
 # RHEL 7, 8 and 9 by their glibc, then Debian 11, 12, 13 and unstable.
@@ -49,7 +48,7 @@ $(BUILD)/%.o: %.c | $(SKELETON)
 
 $(BUILD)/src/output/html.o: src/output/page.css src/output/page.js
 
-$(BUILD)/tracer.bpf.o: $(wildcard bpf/* include/* vmlinux/*)
+$(BUILD)/tracer.bpf.o: $(wildcard bpf/*.[ch] bpf/*/*.h include/*.h include/*/*.h vmlinux/*)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full bpf/tracer.bpf.c
 	$(BPFTOOL) gen object $@ $@.full
@@ -79,7 +78,7 @@ test: test-unit fuzz test-live
 test-unit: $(BUILD)/unit-tests
 	$<
 
-$(BUILD)/unknown-exports: $(BUILD)/tests/tools/unknown_exports.o $(filter $(BUILD)/src/base/% $(BUILD)/src/binary/% $(BUILD)/src/model/%,$(OBJECTS))
+$(BUILD)/unknown-exports: $(BUILD)/tests/tools/unknown_exports.o $(filter $(foreach layer,base arch binary model,$(BUILD)/src/$(layer)/%),$(OBJECTS))
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 test-live: all $(BUILD)/unknown-exports
@@ -105,6 +104,7 @@ lint: $(SKELETON)
 	printf '%s\n' $(SOURCES) deploy/static.c $(wildcard tests/unit/*.c tests/fuzz/*.c tests/tools/*.c) | \
 		xargs -P $$(nproc) -I{} $(CLANG_TIDY) --quiet {} -- $(SOURCE_FLAGS) -fno-caret-diagnostics
 	$(CLANG_TIDY) --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS) -fno-caret-diagnostics
+	scripts/check-layers
 	shellcheck $(SHELL_FILES)
 	/usr/bin/python3 -m flake8 tests $(PYTHON_SCRIPTS)
 	/usr/bin/python3 -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS)

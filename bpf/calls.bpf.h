@@ -70,7 +70,7 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     struct call *call = &thread->calls[top];
     call->ip = entry->ip;
     call->stack_hash = thread->walk.hash;
-    call->layout = entry->layout;
+    call->epoch = entry->epoch;
     call->pointer = entry->pointer;
     call->size = entry->size;
     call->inner_result = call->inner_size = 0;
@@ -87,10 +87,10 @@ static __always_inline void send_result(const struct hit *hit, const struct call
                                         enum hw_record_type type, __u64 address)
 {
     struct hw_record *record = begin_record(hit, type, call->site, address, call->size);
-    record->layout = call->layout;
+    record->epoch = call->epoch;
     record->flags = call->record_flags;
     record->stack_hash = call->stack_hash;
     if (has_guards && type == HW_ALLOC && bpf_map_lookup_elem(&guarded_stacks, &call->stack_hash))
-        hold_if_possible(record);
+        pause_if_possible(record);
     send_record(hit);
 }

@@ -1,4 +1,4 @@
-/* Faults, watchpoints and all that the sentinel sees: moments at which a thread cannot be held. */
+/* Faults, watchpoints and all that the sentinel sees: moments at which a thread cannot be paused. */
 #pragma once
 
 #include "process.bpf.h"
@@ -11,7 +11,6 @@
 #define SIGFPE 8
 #define SIGSEGV 11
 #define FAULT_SIGNALS (1 << SIGILL | 1 << SIGTRAP | 1 << SIGBUS | 1 << SIGFPE | 1 << SIGSEGV)
-#define GENERAL_REGISTERS (HW_RDI + 1)
 #define CHUNKS_A_REGISTER 2
 #define CHUNKS_AT_POINTER 8
 
@@ -41,12 +40,12 @@ static __always_inline bool may_be_in_allocator(const struct thread *thread, __u
 static __always_inline void send_crash(struct hw_process *process, struct hw_record *record,
                                        struct thread *thread, const struct pt_regs *registers)
 {
-    const __u32 head = sizeof(*record) + sizeof(struct hw_death);
-    const __u32 heap_chunks = GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER;
-    __u64 sp = registers->sp, pointer = thread ? thread->last_call.pointer : 0;
+    const __u32 head = sizeof(*record) + sizeof(struct hw_crash);
+    const __u32 heap_chunks = HW_GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER;
+    __u64 sp = arch_sp(registers), pointer = thread ? thread->last_call.pointer : 0;
     __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS), offset = head;
     struct bpf_dynptr out;
-    struct hw_death *death = NULL;
+    struct hw_crash *crash = NULL;
 
     if (thread && hw_python_slot(process->python)) {
         thread->python_count = 0;
@@ -54,15 +53,15 @@ static __always_inline void send_crash(struct hw_process *process, struct hw_rec
         send_python_frames(thread, process, record);
     }
     if (!bpf_ringbuf_reserve_dynptr(&ring, head + (heap_chunks + chunks) * sizeof(struct hw_chunk), 0, &out))
-        death = bpf_dynptr_data(&out, sizeof(*record), sizeof(*death));
-    if (!death) {
+        crash = bpf_dynptr_data(&out, sizeof(*record), sizeof(*crash));
+    if (!crash) {
         bpf_ringbuf_discard_dynptr(&out, 0);
         count_loss(process);
         return;
     }
-    fill_death(death, thread, registers);
+    fill_crash(crash, thread, registers);
     count_if_failed(bpf_dynptr_write(&out, 0, record, sizeof(*record), 0));
-    for (__u32 i = 0; i < GENERAL_REGISTERS * CHUNKS_A_REGISTER; i++, offset += sizeof(struct hw_chunk)) {
+    for (__u32 i = 0; i < HW_GENERAL_REGISTERS * CHUNKS_A_REGISTER; i++, offset += sizeof(struct hw_chunk)) {
         __u64 value = 0;
         bpf_probe_read_kernel(&value, sizeof(value), (const __u64 *)registers + i / CHUNKS_A_REGISTER);
         copy_chunk(&out, offset, value - HW_CHUNK / 2 + i % CHUNKS_A_REGISTER * HW_CHUNK);
@@ -81,7 +80,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct k_sigaction *action)
         return 0;
     struct task_struct *task = bpf_get_current_task_btf();
     struct hw_record record;
-    struct hw_process *process = begin_task_record(&record, task, HW_DEATH);
+    struct hw_process *process = begin_task_record(&record, task, HW_CRASH);
     if (!process)
         return 0;
 
@@ -94,7 +93,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct k_sigaction *action)
     if (info.code > 0)
         record.flags |= HW_FAULT;
     /* Virtual machines take and handle faults all day. */
-    if (!(record.flags & HW_FATAL) && !(info.code > 0 && may_be_in_allocator(thread, registers->sp)))
+    if (!(record.flags & HW_FATAL) && !(info.code > 0 && may_be_in_allocator(thread, arch_sp(registers))))
         return 0;
     record.address = info.code > 0 ? info.address : 0;
     record.size = number;
@@ -143,7 +142,7 @@ int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct k_sigaction 
     /* An abort is a signal to oneself. A fault counts only if nothing will handle it. */
     bool is_fatal = !BPF_CORE_READ(action, sa.sa_handler);
     if ((number == SIGABRT ? info.code != SI_TKILL : info.code <= 0 || !is_fatal) ||
-        !begin_sentinel_record(&record, &none, HW_DEATH))
+        !begin_sentinel_record(&record, &none, HW_CRASH))
         return 0;
     record.flags = number == SIGABRT ? 0 : HW_FATAL | HW_FAULT;
     record.address = number == SIGABRT ? 0 : info.address;

@@ -18,7 +18,7 @@ static __u64 recent_blocks[RECENT_BLOCKS];
 
 static __always_inline __u64 block_key(const struct hit *hit, __u64 address)
 {
-    return hw_mix_frame(hw_rule_seed(hit->process->layout) + hit->thread->pid, address);
+    return hw_mix_frame(hw_rule_seed(hit->process->epoch) + hit->thread->pid, address);
 }
 
 static __always_inline bool forget_recent_block(const struct hit *hit, __u64 address)
@@ -99,7 +99,7 @@ static __always_inline void fill_free(struct hit *hit, const struct entry *entry
     if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)
         record->flags |= HW_HAS_SIZE;
     if (flags & HW_BAD_HEADER)
-        ask_to_hold(record);
+        ask_to_pause(record);
 }
 
 static __always_inline void remember_call(struct thread *thread, const struct entry *entry)
@@ -107,7 +107,7 @@ static __always_inline void remember_call(struct thread *thread, const struct en
     thread->last_call_site = entry->site_id;
     thread->last_call_role = entry->site.role;
     thread->last_call.sp = entry->sp;
-    thread->last_call.bp = entry->bp;
+    thread->last_call.fp = entry->fp;
     thread->last_call.return_address = entry->return_address;
     thread->last_call.pointer = entry->site.role == HW_ROLE_ALLOC ? 0 : entry->pointer;
     thread->last_call.ip = entry->ip;

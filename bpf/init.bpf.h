@@ -5,17 +5,17 @@
 
 #define SIGABRT 6
 
-static __always_inline void fill_death(struct hw_death *death, const struct thread *thread,
+static __always_inline void fill_crash(struct hw_crash *crash, const struct thread *thread,
                                        const struct pt_regs *registers)
 {
-    count_if_failed(bpf_probe_read_kernel(death->registers, sizeof(death->registers), registers));
-    death->thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
+    count_if_failed(bpf_probe_read_kernel(crash->registers, sizeof(crash->registers), registers));
+    crash->thread_pointer = arch_thread_pointer(bpf_get_current_task_btf());
     if (thread) {
-        death->last_call = thread->last_call;
-        __builtin_memcpy(death->slots, thread->slots, sizeof(death->slots));
+        crash->last_call = thread->last_call;
+        __builtin_memcpy(crash->slots, thread->slots, sizeof(crash->slots));
     } else {
-        __builtin_memset(&death->last_call, 0, sizeof(death->last_call));
-        __builtin_memset(death->slots, 0, sizeof(death->slots));
+        __builtin_memset(&crash->last_call, 0, sizeof(crash->last_call));
+        __builtin_memset(crash->slots, 0, sizeof(crash->slots));
     }
 }
 
@@ -23,17 +23,17 @@ static __always_inline void fill_death(struct hw_death *death, const struct thre
 static __always_inline void send_abort(struct hit *hit, const struct pt_regs *registers)
 {
     struct thread *thread = hit->thread;
-    ask_to_hold(begin_record(hit, HW_DEATH, 0, 0, SIGABRT));
-    fill_death((struct hw_death *)thread->frames, thread, registers);
-    send_bytes(hit, sizeof(struct hw_record) + sizeof(struct hw_death));
+    ask_to_pause(begin_record(hit, HW_CRASH, 0, 0, SIGABRT));
+    fill_crash((struct hw_crash *)thread->frames, thread, registers);
+    send_bytes(hit, sizeof(struct hw_record) + sizeof(struct hw_crash));
 }
 
-/* Without a hold, code may run before it is probed, and addresses may have changed their meaning. */
-static __always_inline void hold_for_new_code(struct hit *hit, struct hw_record *record)
+/* Without a pause, code may run before it is probed, and addresses may have changed their meaning. */
+static __always_inline void pause_for_new_code(struct hit *hit, struct hw_record *record)
 {
-    ask_to_hold(record);
+    ask_to_pause(record);
     if (!record->ticket) {
-        hit->process->layout = new_layout();
+        hit->process->epoch = new_epoch();
         __sync_fetch_and_add(&hit->process->lost, 1);
     }
 }
@@ -48,13 +48,13 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
     switch (role) {
     case HW_ROLE_LOADER:
         record->type = HW_LOADER;
-        hold_for_new_code(hit, record);
+        pause_for_new_code(hit, record);
         return true;
     case HW_ROLE_FORK:
         record->type = HW_FORK_BEGIN;
         if (bpf_get_current_task_btf()->signal->live.counter > 1) {
             record->flags = HW_THREADED;
-            ask_to_hold(record);
+            ask_to_pause(record);
         }
         return true;
     case HW_ROLE_SPAWN:
@@ -77,12 +77,12 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         record->address = entry->sp; /* a dlopen has no word of its own */
         /* A file that was rewritten must lose its probes before it is mapped again. */
         if (role == HW_ROLE_DLOPEN)
-            hold_if_possible(record);
+            pause_if_possible(record);
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
         record->size = bpf_get_current_task_btf()->ptrace != 0;
-        ask_to_hold(record);
+        ask_to_pause(record);
         break;
     case HW_ROLE_FORK_EXIT:
         record->type = HW_FORK_END;

@@ -37,7 +37,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     __u32 id = visible_id(child);
     record.address = id;
     if (child->tgid != parent->tgid) {
-        struct hw_process copy = {.layout = record.layout,
+        struct hw_process copy = {.epoch = record.epoch,
                                   .lost = record.lost,
                                   .needs_sync = process->needs_sync,
                                   .python = process->python};
@@ -62,7 +62,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     struct hw_process *process = begin_task_record(&exec.record, task, HW_EXEC);
     if (!process)
         return 0;
-    process->layout = new_layout();
+    process->epoch = new_epoch();
     process->needs_sync = 1;
     process->calls_seen = 0;
     process->python = 0;
@@ -123,7 +123,7 @@ int list_threads(struct bpf_iter__task *context)
         .is_debugged = task->ptrace,
         .switches = task->nvcsw + task->nivcsw,
         .children_mark = (__u64)BPF_CORE_READ(task, children.prev) + task->signal->cmin_flt,
-        .thread_pointer = task->thread.fsbase,
+        .thread_pointer = arch_thread_pointer(task),
     };
     bpf_probe_read_kernel(out.registers, sizeof(out.registers), (const void *)bpf_task_pt_regs(task));
     const struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);

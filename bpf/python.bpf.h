@@ -1,5 +1,5 @@
 /* The Python frames of the current thread. Userspace reads a function's name and lines from its code
- * object, so the thread is held the first time that it stands in one. */
+ * object, so the thread is paused the first time that it stands in one. */
 #pragma once
 
 #include "state.bpf.h"
@@ -43,7 +43,7 @@ static long walk_python_frame(__u32 index, struct python_walker *walker)
 static __noinline void walk_python(struct thread *thread, __u32 setting)
 {
     __u32 version = setting & 0xff;
-    __u64 *word = &thread->scratch[0], thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
+    __u64 *word = &thread->scratch[0], thread_pointer = arch_thread_pointer(bpf_get_current_task_btf());
     if (version >= HW_PYTHON_VERSIONS)
         return;
     struct python_walker walker = {thread, &hw_python_layouts[version]};

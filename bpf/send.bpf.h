@@ -21,7 +21,7 @@ static __always_inline void fill_record(struct hw_record *record, const struct h
     record->flags = 0;
     record->site = 0;
     record->ticket = 0;
-    record->layout = process->layout;
+    record->epoch = process->epoch;
     record->lost = process->lost;
     record->time = bpf_ktime_get_ns();
     record->address = address;
@@ -45,7 +45,7 @@ static __always_inline struct hw_record *begin_entry_record(const struct hit *hi
 {
     const struct entry *entry = &hit->thread->entry;
     struct hw_record *record = begin_record(hit, type, entry->site_id, entry->pointer, entry->size);
-    record->layout = entry->layout;
+    record->epoch = entry->epoch;
     return record;
 }
 
@@ -62,7 +62,7 @@ static __always_inline void start_waiting(struct thread *thread, enum wait_reaso
 {
     if (thread->wait_reason == WAIT_NONE)
         __sync_fetch_and_add(&control.waiters, 1);
-    if (thread->wait_reason != WAIT_FOR_ANSWER)
+    if (thread->wait_reason != WAIT_FOR_RESUME)
         thread->wait_reason = reason;
 }
 
@@ -70,7 +70,7 @@ static __always_inline void start_waiting(struct thread *thread, enum wait_reaso
 static __always_inline __u64 apply_back_pressure(struct thread *thread)
 {
     __u64 queued = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
-    if (queued > ring_size / 2 && !control.holds_suspended)
+    if (queued > ring_size / 2 && !control.pauses_suspended)
         start_waiting(thread, WAIT_FOR_ROOM);
     return queued > ring_size / 8 ? wake_reader() : BPF_RB_NO_WAKEUP;
 }
@@ -82,7 +82,7 @@ static __always_inline bool finish_send(const struct hit *hit, bool sent)
         count_loss(hit->process);
     } else if (thread->record.ticket) {
         thread->ticket = thread->record.ticket;
-        start_waiting(thread, WAIT_FOR_ANSWER);
+        start_waiting(thread, WAIT_FOR_RESUME);
     }
     return sent;
 }
@@ -102,29 +102,28 @@ static __always_inline bool send_record(const struct hit *hit)
 }
 
 /* Makes the thread wait, once the record is sent, until userspace has dealt with it. */
-static __always_inline void ask_to_hold(struct hw_record *record)
+static __always_inline void ask_to_pause(struct hw_record *record)
 {
-    if (control.holds_suspended)
-        __sync_fetch_and_add(&control.holds_missed, 1);
+    if (control.pauses_suspended)
+        __sync_fetch_and_add(&control.pauses_missed, 1);
     else
         record->ticket = (__sync_fetch_and_add(&control.last_ticket, 1) & 0x7fff) | 0x8000;
 }
 
-/* For a hold that we can do without. */
-static __always_inline void hold_if_possible(struct hw_record *record)
+/* For a pause that we can do without. */
+static __always_inline void pause_if_possible(struct hw_record *record)
 {
-    if (!record->ticket && !control.holds_suspended)
-        ask_to_hold(record);
+    if (!record->ticket && !control.pauses_suspended)
+        ask_to_pause(record);
 }
 
-/* The top of the stack that `sp` is on, or 0 if it is neither the first thread's nor a pthread's.
- * Both libcs put a thread's control block at the top of its stack. */
+/* The top of the stack that `sp` is on, or 0 if it is neither the first thread's nor a pthread's. */
 static __always_inline __u64 stack_top(struct task_struct *task, __u64 sp)
 {
     __u64 top = task->mm->start_stack;
     if (top - sp < MAX_STACK_SPAN)
         return top;
-    top = task->thread.fsbase;
+    top = arch_thread_stack_top(task);
     return top - sp < MAX_STACK_SPAN ? top : 0;
 }
 
@@ -144,7 +143,7 @@ static __always_inline void copy_chunk(struct bpf_dynptr *out, __u32 offset, __u
     chunk->address = hw_read_memory(chunk->bytes, HW_CHUNK, address) ? 0 : address;
 }
 
-/* Userspace finishes the walk from a copy of the stack, and teaches us the rules that it used. */
+/* Userspace finishes the walk from a copy of the stack, and caches the rules that it used. */
 static __noinline bool send_unfinished(const struct hit *hit)
 {
     struct thread *thread = hit->thread;
@@ -152,7 +151,7 @@ static __noinline bool send_unfinished(const struct hit *hit)
     /* What does not fit in the copy is read from the waiting thread. */
     if (chunks > HW_STACK_CHUNKS) {
         chunks = HW_STACK_CHUNKS;
-        hold_if_possible(&thread->record);
+        pause_if_possible(&thread->record);
     }
     __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
     __u32 offset = head + sizeof(struct hw_walk_rest);
@@ -184,7 +183,7 @@ static __noinline void send_with_frames(const struct hit *hit)
 
     /* Userspace must read that code, find an interpreter that is starting, or decide on a guard. */
     if (has_new_code || has_guards || (is_unfinished && hit->process->python == HW_PYTHON_PENDING))
-        hold_if_possible(record);
+        pause_if_possible(record);
     record->frames_less_one = thread->walk.count - 1;
     record->flags |= HW_FRAMES;
     if (is_unfinished ? !send_unfinished(hit)
@@ -221,13 +220,13 @@ static __always_inline void walk_stack(struct hit *hit)
     const struct entry *entry = &thread->entry;
     struct hw_walk *walk = &thread->walk;
 
-    hw_walk_start(walk, entry->layout, stack_depth, entry->return_address ? entry->sp + 8 : entry->sp,
-                  entry->bp);
+    hw_walk_start(walk, entry->epoch, stack_depth,
+                  entry->return_address ? entry->sp + HW_CALL_PUSHES : entry->sp, entry->fp);
     __u64 key = hw_mix_frame(hw_mix_frame(walk->seed ^ entry->sp, entry->ip), entry->return_address);
     /* Frees and allocations have two each, so that they do not push each other out. */
     struct hw_memo *memo = &thread->memos[(key & 1) + (entry->site.role == HW_ROLE_FREE ? 2 : 0)];
     bool may_use_memo = entry->return_address && !hw_python_slot(hit->process->python);
-    walk->first_sp = entry->sp - entry->site.saved_bp;
+    walk->first_sp = entry->sp - entry->site.saved_fp;
     thread->python_count = 0;
     /* A memo has no frames to send, so it serves only while userspace is known to have them. */
     if (may_use_memo && hw_memo_matches(walk, memo, key) && is_known(memo->hash)) {

@@ -138,7 +138,7 @@ static long list_next_area(__u32 index, struct area_lister *lister)
 }
 
 /* From the top down, where the libraries are. */
-static __always_inline void send_code_areas(const struct hw_record *death)
+static __always_inline void send_code_areas(const struct hw_record *crash)
 {
     __u32 zero = 0;
     struct task_struct *task = bpf_get_current_task_btf();
@@ -146,9 +146,9 @@ static __always_inline void send_code_areas(const struct hw_record *death)
     if (!scratch)
         return;
     struct area_lister lister = {scratch};
-    scratch->record = *death;
+    scratch->record = *crash;
     scratch->record.type = HW_CODE_AREA;
-    scratch->next = (1ULL << 47) - 1;
+    scratch->next = HIGHEST_USER_ADDRESS;
     scratch->root = BPF_CORE_READ(task, fs, root.dentry);
     scratch->area.parent = visible_pid(BPF_CORE_READ(task, real_parent));
     BPF_CORE_READ_STR_INTO(&scratch->area.name, task, group_leader, comm);

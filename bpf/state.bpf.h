@@ -7,6 +7,7 @@
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
 
+#include "arch.bpf.h"
 #include "maps.h"
 #include "python.h"
 #include "records.h"
@@ -14,15 +15,13 @@
 
 #define MAX_PID_LEVELS 8
 #define MEMOS 4
-/* The general ones, and a zero for HW_NO_REGISTER. */
-#define COPIED_REGISTERS 16
 
 const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
 const volatile __u32 tracer_pid;
 const volatile __u32 stack_depth;
 const volatile bool has_guards;
 const volatile __u64 ring_size;
-const volatile __u64 hold_limit_ns;
+const volatile __u64 pause_limit_ns;
 
 struct hw_control control;
 
@@ -31,11 +30,11 @@ struct entry {
     struct hw_site site;
     __u64 ip;
     __u64 sp; /* points at the return address */
-    __u64 bp;
+    __u64 fp;
     __u64 return_address;
     __u64 pointer;
     __u64 size;
-    __u32 layout;
+    __u32 epoch;
     __u16 site_id;
     __u16 record_flags;
 };
@@ -48,7 +47,7 @@ struct call {
     __u64 size;
     __u64 inner_result; /* what a nested call already reported */
     __u64 inner_size;
-    __u32 layout;
+    __u32 epoch;
     __u16 site;
     __u16 flags;
     __u16 record_flags;
@@ -57,7 +56,7 @@ struct call {
 
 enum wait_reason {
     WAIT_NONE,
-    WAIT_FOR_ANSWER,
+    WAIT_FOR_RESUME,
     WAIT_FOR_ROOM,
 };
 
@@ -202,9 +201,9 @@ static __always_inline __u32 visible_pid(struct task_struct *task)
     return visible_id(BPF_CORE_READ(task, group_leader));
 }
 
-static __always_inline __u32 new_layout(void)
+static __always_inline __u32 new_epoch(void)
 {
-    return __sync_fetch_and_add(&control.last_layout, 2) + 2;
+    return __sync_fetch_and_add(&control.last_epoch, 2) + 2;
 }
 
 static __always_inline void count_loss(struct hw_process *process)

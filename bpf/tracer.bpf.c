@@ -1,8 +1,8 @@
 /* The two programs behind every uprobe. They find out which site fired and hand over by its role. */
 #include "crash.bpf.h"
 #include "heap.bpf.h"
-#include "hold.bpf.h"
 #include "init.bpf.h"
+#include "pause.bpf.h"
 #include "process.bpf.h"
 
 #define MAX_BUCKET_LENGTH 32
@@ -62,24 +62,13 @@ static __noinline __u16 search_bucket(const struct hw_site_table *table, __u16 i
 static __always_inline void copy_registers(struct thread *thread, const struct pt_regs *registers)
 {
 #pragma unroll
-    for (int number = 0; number <= HW_RDI; number++)
+    for (int number = 0; number < HW_GENERAL_REGISTERS; number++)
         thread->registers[number] = ((const volatile __u64 *)registers)[number];
 }
 
 static __always_inline __u64 register_value(const struct thread *thread, __u8 number)
 {
     return thread->registers[number % COPIED_REGISTERS];
-}
-
-/* Conditions come in pairs, of which the odd one is the opposite. */
-static __always_inline bool condition_holds(__u8 condition, __u64 flags)
-{
-    __u32 carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1, sign = flags >> 7 & 1,
-          overflow = flags >> 11 & 1;
-    __u32 less = sign ^ overflow;
-    __u32 pairs = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 |
-                  less << 6 | (less | zero) << 7;
-    return condition == HW_ALWAYS || ((pairs >> (condition >> 1)) ^ condition) & 1;
 }
 
 static __always_inline bool is_exit(const volatile struct hw_site *site)
@@ -118,9 +107,9 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
                                        const struct pt_regs *registers)
 {
     const struct hw_site *site = &entry->site;
-    entry->ip = registers->ip - site->into_function;
-    entry->sp = registers->sp + site->frame_size;
-    entry->bp = registers->bp;
+    entry->ip = arch_ip(registers) - site->into_function;
+    entry->sp = arch_sp(registers) + site->frame_size;
+    entry->fp = arch_fp(registers);
     entry->size = register_value(thread, site->size);
     if (site->count != HW_NO_REGISTER)
         entry->size *= register_value(thread, site->count);
@@ -131,12 +120,12 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
         thread->handed_over = 0;
     }
     thread->walk.top = stack_top(bpf_get_current_task_btf(), entry->sp);
-    if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_bp) || site->flags & HW_SITE_MID_FUNCTION)
+    if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_fp) || site->flags & HW_SITE_MID_FUNCTION)
         return;
-    if (site->saved_bp)
-        entry->bp = hw_window_word(&thread->walk, 0);
-    if (site->saved_bp < thread->walk.window_size)
-        entry->return_address = hw_window_word(&thread->walk, site->saved_bp);
+    if (site->saved_fp)
+        entry->fp = hw_window_word(&thread->walk, 0);
+    if (site->saved_fp < thread->walk.window_size)
+        entry->return_address = hw_window_word(&thread->walk, site->saved_fp);
 }
 
 /* Returns 0 for a hit that is to be passed over. */
@@ -144,13 +133,13 @@ static __always_inline __u16 find_site(const struct hw_site_table *table, struct
                                        struct pt_regs *registers)
 {
     __u16 batch = bpf_get_attach_cookie(registers);
-    __u16 id = table->buckets[hw_site_bucket(batch, registers->ip)];
+    __u16 id = table->buckets[hw_site_bucket(batch, arch_ip(registers))];
     if (table->sites[id].next)
         id = search_bucket(table, id, batch);
     /* A file that two overlay mounts share is probed twice, and fires twice for one trap. */
-    if (!id || (thread->last_hit_ip == registers->ip && thread->last_hit_site != id))
+    if (!id || (thread->last_hit_ip == arch_ip(registers) && thread->last_hit_site != id))
         return 0;
-    thread->last_hit_ip = registers->ip;
+    thread->last_hit_ip = arch_ip(registers);
     thread->last_hit_site = id;
     return id;
 }
@@ -159,7 +148,7 @@ static __always_inline void sync_after_exec(struct hit *hit, const struct hw_sit
 {
     hit->process->needs_sync = 0;
     if (site->role != HW_ROLE_LOADER) {
-        hold_for_new_code(hit, begin_record(hit, HW_SYNC, 0, 0, 0));
+        pause_for_new_code(hit, begin_record(hit, HW_SYNC, 0, 0, 0));
         send_record(hit);
     }
 }
@@ -177,7 +166,7 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
     entry->site = *site;
     entry->site_id = id;
     read_entry(entry, thread, registers);
-    entry->layout = hit->process->layout;
+    entry->epoch = hit->process->epoch;
     bool is_heap_call = entry->site.role <= HW_ROLE_FREE;
     bool jumped = !(entry->site.flags & HW_SITE_MID_FUNCTION) && continues_call(thread, entry);
     if (is_heap_call && repeats_release(thread, entry))
@@ -209,12 +198,12 @@ static __always_inline void notice_call(struct hit *hit, const struct hw_site *s
 
 /* Run by userspace, whose own update of the entry would undo what an exec does to it meanwhile. */
 SEC("raw_tp")
-int renew_layout(const __u64 *arguments)
+int renew_epoch(const __u64 *arguments)
 {
     __u32 pid = arguments[0];
     struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
     if (process) {
-        process->layout = new_layout();
+        process->epoch = new_epoch();
         __sync_fetch_and_add(&process->lost, 1);
     }
     return 0;
@@ -247,15 +236,15 @@ int on_entry(struct pt_regs *registers)
         count_loss(hit.process);
         return 0;
     }
-    if (is_exit(site) && !condition_holds(site->condition, registers->flags))
+    if (is_exit(site) && !condition_holds(site->condition, arch_flags(registers)))
         return 0;
     copy_registers(hit.thread, registers);
     if (site->role >= HW_ROLE_HANDOVER)
-        notice_call(&hit, site, id, registers->flags);
+        notice_call(&hit, site, id, arch_flags(registers));
     else if (site->role != HW_ROLE_EXIT)
         enter_call(&hit, site, id, registers);
     if (is_exit(site))
-        leave_call(&hit, registers->sp + site->frame_size, register_value(hit.thread, site->pointer));
+        leave_call(&hit, arch_sp(registers) + site->frame_size, register_value(hit.thread, site->pointer));
     return 0;
 }
 
@@ -266,6 +255,6 @@ int on_return(struct pt_regs *registers)
     if (!control.enabled)
         keep_own_stack(registers);
     else if (begin_hit(&hit))
-        leave_call(&hit, registers->sp - 8, registers->ax);
+        leave_call(&hit, arch_sp(registers) - HW_CALL_PUSHES, arch_result(registers));
     return 0;
 }

@@ -1,4 +1,5 @@
-/* What userspace tells the BPF programs: probe sites, traced processes and the answers to holds. */
+/* What userspace tells the BPF programs: probe sites, traced processes and the resumptions of paused threads.
+ */
 #pragma once
 
 #include <linux/types.h>
@@ -32,6 +33,7 @@ enum hw_role {
     HW_ROLE_HANDOVER,   /* a jump by which an allocator's own code goes on into its free */
     HW_ROLE_UNSEEN,     /* a function whose effect on the heap cannot be followed block by block */
     HW_ROLE_SIZE_QUERY, /* after it a program may use more of the block than it asked for */
+    HW_ROLES,
 };
 
 enum hw_site_flag {
@@ -46,8 +48,6 @@ enum hw_site_flag {
     HW_SITE_HAS_RESULT = 1 << 8, /* an allocation's entry and exit in one */
 };
 
-#define HW_ALWAYS 16 /* beside the processor's own sixteen conditions */
-
 struct hw_site {
     __u32 offset; /* in the file */
     __u16 next;   /* the next site in the same bucket */
@@ -56,7 +56,7 @@ struct hw_site {
     __u16 into_function; /* of a late entry: stacks show it at the function's start */
     __u16 flags;
     __u8 role;
-    __u8 saved_bp; /* how far below the return address the caller's frame pointer lies, or 0 */
+    __u8 saved_fp; /* how far below the return address the caller's frame pointer lies, or 0 */
     __u8 pointer, size, count, alignment; /* registers */
     __u8 condition;                       /* under which an exit's call returns `pointer` */
 };
@@ -75,31 +75,31 @@ struct hw_site_table {
 struct hw_process {
     /* Names an arrangement of code in memory, and so which cached rules and stacks apply.
      * BPF hands out even numbers and userspace odd ones. */
-    __u32 layout;
+    __u32 epoch;
     __u32 lost;
     __u32 needs_sync;
     __u32 python;     /* see python.h */
     __u32 calls_seen; /* a bit for each role */
 };
 
-struct hw_answer {
+struct hw_resume {
     __u32 ticket;
-    __u32 layout; /* nonzero: the process's new layout */
+    __u32 epoch;  /* nonzero: the process's new code epoch */
     __u32 python; /* always its new setting */
 };
 
 struct hw_control {
     __u32 enabled;
     __u32 reader_asleep;
-    __u32 holds_suspended; /* set by a hold that timed out, cleared by the reader */
+    __u32 pauses_suspended; /* set by a pause that timed out, cleared by the reader */
     __u32 waiters;
     __u32 last_ticket;
-    __u32 last_layout;
+    __u32 last_epoch;
     __u64 lost;
-    __u64 holds_missed;
+    __u64 pauses_missed;
     __u64 failures;  /* of helpers that should not fail */
     __u64 untracked; /* processes or threads for which a map had no room */
-    struct hw_answer answers[HW_TICKETS];
+    struct hw_resume resumes[HW_TICKETS];
 };
 
 struct hw_known_stacks {

@@ -3,7 +3,8 @@
 
 #include <linux/types.h>
 
-#define HW_PAGE 4096
+#include "arch.h"
+
 #define HW_MAX_FRAMES 256
 #define HW_MAX_PENDING 4
 /* Memory is copied in aligned chunks, so that no read crosses a page. */
@@ -12,32 +13,6 @@
 #define HW_CRASH_STACK_CHUNKS 512
 /* How far below its caller a thread may stand and still be taken to be in the allocator. */
 #define HW_MAX_ALLOCATOR_STACK 16384
-
-/* Indexes into struct pt_regs. */
-enum hw_register {
-    HW_R15,
-    HW_R14,
-    HW_R13,
-    HW_R12,
-    HW_RBP,
-    HW_RBX,
-    HW_R11,
-    HW_R10,
-    HW_R9,
-    HW_R8,
-    HW_RAX,
-    HW_RCX,
-    HW_RDX,
-    HW_RSI,
-    HW_RDI,
-    HW_SYSCALL,
-    HW_RIP,
-    HW_CS,
-    HW_FLAGS,
-    HW_RSP,
-    HW_REGISTERS,
-    HW_NO_REGISTER = 0xff,
-};
 
 enum hw_record_type {
     HW_ALLOC,        /* address, size */
@@ -49,7 +24,7 @@ enum hw_record_type {
     HW_LOADER,       /* the list of loaded objects changed */
     HW_SYNC,         /* the first probe hit since exec */
     HW_EXECVE,       /* address: the path; size: whether the thread is under ptrace */
-    HW_DEATH,        /* struct hw_death follows; size: the signal; address: the fault */
+    HW_CRASH,        /* struct hw_crash follows; size: the signal; address: the fault */
     HW_WRITE,        /* the same follows; address: the watched byte; size: its value now */
     HW_FORK_BEGIN,
     HW_FORK_END,
@@ -89,10 +64,10 @@ struct hw_record {
     __u8 frames_less_one;
     __u16 flags;
     __u16 site;
-    __u16 ticket; /* nonzero: the thread is held until we answer */
+    __u16 ticket; /* nonzero: the thread is paused until we resume it */
     __u32 pid;
     __u32 tid;
-    __u32 layout;
+    __u32 epoch;
     __u32 lost; /* the process's losses so far; a full ring cannot carry a marker of its own */
     __u64 time;
     __u64 address;
@@ -108,7 +83,7 @@ struct hw_return_slot {
 
 struct hw_walk_rest {
     __u64 sp;
-    __u64 bp;
+    __u64 fp;
     struct hw_return_slot slots[HW_MAX_PENDING];
 };
 
@@ -120,14 +95,14 @@ struct hw_chunk {
 /* A thread's latest allocator call, finished or not. */
 struct hw_last_call {
     __u64 sp;
-    __u64 bp;
+    __u64 fp;
     __u64 return_address;
     __u64 pointer;
     __u64 ip;
 };
 
 /* After a signal, chunks follow: the stack and the memory that the registers point at. */
-struct hw_death {
+struct hw_crash {
     __u64 registers[HW_REGISTERS];
     __u64 thread_pointer;
     struct hw_last_call last_call;
@@ -142,6 +117,8 @@ struct hw_code_area {
     char name[16];
     char path[512]; /* its parts, the last first, each with a NUL */
 };
+
+#define HW_TASK_INTERRUPTIBLE 1
 
 struct hw_thread {
     __u32 tid;

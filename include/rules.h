@@ -10,15 +10,7 @@
 #define HW_RULE_BUCKETS (1 << HW_RULE_INDEX_BITS)
 #define HW_RULE_WAYS 4
 #define HW_RULE_MAX_CFA_OFFSET (((1 << 20) - 1) * 8)
-#define HW_RULE_MAX_BP_OFFSET (((1 << 10) - 1) * 8)
-
-/* Where a signal frame keeps the interrupted registers. */
-#define HW_UCONTEXT_RBP 120
-#define HW_UCONTEXT_RSP 160
-#define HW_UCONTEXT_RIP 168
-
-/* A return probe's trampoline starts a page that the kernel maps near the top of the address space. */
-#define HW_TRAMPOLINE_FLOOR 0x7f0000000000ULL
+#define HW_RULE_MAX_FP_OFFSET (((1 << 10) - 1) * 8)
 
 static inline __attribute__((always_inline)) int hw_is_trampoline(__u64 address)
 {
@@ -27,7 +19,7 @@ static inline __attribute__((always_inline)) int hw_is_trampoline(__u64 address)
 
 enum hw_rule_kind {
     HW_RULE_FROM_SP,
-    HW_RULE_FROM_BP,
+    HW_RULE_FROM_FP,
     HW_RULE_SIGNAL,
     HW_RULE_END,
 };
@@ -36,9 +28,9 @@ struct hw_rule_bucket {
     __u64 ways[HW_RULE_WAYS];
 };
 
-static inline __u64 hw_rule_seed(__u32 layout)
+static inline __u64 hw_rule_seed(__u32 epoch)
 {
-    return layout * 0xd6e8feb86659fd93ULL;
+    return epoch * 0xd6e8feb86659fd93ULL;
 }
 
 static inline __u64 hw_rule_key(__u64 seed, __u64 ip)
@@ -56,10 +48,10 @@ static inline __u32 hw_rule_tag(__u64 key)
     return (__u32)(key >> 15) | 1;
 }
 
-/* `bp_offset` counts down from the frame's top; 0 means that the frame leaves the register alone. */
-static inline __u64 hw_rule_pack(__u64 key, enum hw_rule_kind kind, __u64 cfa_offset, __u64 bp_offset)
+/* `fp_offset` counts down from the frame's top; 0 means that the frame leaves the register alone. */
+static inline __u64 hw_rule_pack(__u64 key, enum hw_rule_kind kind, __u64 cfa_offset, __u64 fp_offset)
 {
-    return hw_rule_tag(key) | (__u64)kind << 32 | bp_offset / 8 << 34 | cfa_offset / 8 << 44;
+    return hw_rule_tag(key) | (__u64)kind << 32 | fp_offset / 8 << 34 | cfa_offset / 8 << 44;
 }
 
 static inline enum hw_rule_kind hw_rule_kind(__u64 rule)
@@ -67,7 +59,7 @@ static inline enum hw_rule_kind hw_rule_kind(__u64 rule)
     return (enum hw_rule_kind)(rule >> 32 & 3);
 }
 
-static inline __u64 hw_rule_bp_offset(__u64 rule)
+static inline __u64 hw_rule_fp_offset(__u64 rule)
 {
     return (rule >> 34 & 1023) * 8;
 }

@@ -19,9 +19,9 @@ enum hw_walk_status {
 struct hw_walk {
     __u64 ip; /* one past an address inside the current instruction, as a return address is */
     __u64 sp;
-    __u64 bp;
+    __u64 fp;
     __u64 hash;
-    __u64 seed; /* hw_rule_seed() of the process's layout */
+    __u64 seed; /* hw_rule_seed() of the process's code epoch */
     __u32 count;
     __u32 depth;
     __u32 status;
@@ -37,7 +37,7 @@ struct hw_walk {
 /* A finished walk. If the same words lie in the same places again, it is the same stack, and checking that
  * takes a tenth of the time: no load waits for the one before. */
 struct hw_memo {
-    __u64 key; /* of the layout, the probe, the stack pointer and the caller */
+    __u64 key; /* of the code epoch, the probe, the stack pointer and the caller */
     __u64 hash;
     __u64 digest;
     __u64 count;
@@ -90,18 +90,19 @@ HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)
 HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip)
 {
     frames[walk->count & (HW_MAX_FRAMES - 1)] = ip;
-    walk->slots_at[walk->count & (HW_MEMO_FRAMES - 1)] = walk->sp - 8 - walk->first_sp;
+    walk->slots_at[walk->count & (HW_MEMO_FRAMES - 1)] =
+        walk->sp - HW_RETURN_ADDRESS_BELOW_TOP - walk->first_sp;
     walk->count++;
     walk->ip = ip;
     walk->hash = hw_mix_frame(walk->hash, ip);
 }
 
 /* Leaves `top`, `first_sp` and the window as they are. */
-HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 layout, __u32 depth, __u64 sp, __u64 bp)
+HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 epoch, __u32 depth, __u64 sp, __u64 fp)
 {
-    walk->seed = walk->hash = hw_rule_seed(layout);
+    walk->seed = walk->hash = hw_rule_seed(epoch);
     walk->sp = sp;
-    walk->bp = bp;
+    walk->fp = fp;
     walk->count = 0;
     walk->is_irregular = 0;
     walk->depth = depth;
@@ -136,20 +137,20 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
     if (kind == HW_RULE_END)
         return HW_WALK_DONE;
     if (kind == HW_RULE_SIGNAL) {
-        if (!hw_walk_read(walk, walk->sp + HW_UCONTEXT_RBP, &walk->bp) ||
-            !hw_walk_read(walk, walk->sp + HW_UCONTEXT_RSP, &cfa) ||
-            !hw_walk_read(walk, walk->sp + HW_UCONTEXT_RIP, &ip))
+        if (!hw_walk_read(walk, walk->sp + HW_SIGNAL_FP, &walk->fp) ||
+            !hw_walk_read(walk, walk->sp + HW_SIGNAL_SP, &cfa) ||
+            !hw_walk_read(walk, walk->sp + HW_SIGNAL_IP, &ip))
             return HW_WALK_DONE;
         ip++;
         walk->is_irregular = 1;
     } else {
-        cfa = (kind == HW_RULE_FROM_BP ? walk->bp : walk->sp) + hw_rule_cfa_offset(rule);
-        __u64 saved_bp = hw_rule_bp_offset(rule);
-        if (cfa <= walk->sp || (saved_bp && !hw_walk_read(walk, cfa - saved_bp, &walk->bp)) ||
-            !hw_walk_read(walk, cfa - 8, &ip))
+        cfa = (kind == HW_RULE_FROM_FP ? walk->fp : walk->sp) + hw_rule_cfa_offset(rule);
+        __u64 saved_fp = hw_rule_fp_offset(rule);
+        if (cfa <= walk->sp || (saved_fp && !hw_walk_read(walk, cfa - saved_fp, &walk->fp)) ||
+            !hw_walk_read(walk, cfa - HW_RETURN_ADDRESS_BELOW_TOP, &ip))
             return HW_WALK_DONE;
         for (int i = 0; i < HW_MAX_PENDING && hw_is_trampoline(ip); i++)
-            if (slots[i].sp == cfa - 8) {
+            if (slots[i].sp == cfa - HW_RETURN_ADDRESS_BELOW_TOP) {
                 ip = slots[i].address;
                 walk->is_irregular = 1;
             }
@@ -168,17 +169,17 @@ HW_INLINE void hw_walk_sprint(struct hw_walk *walk, __u64 *frames)
     __u64 ip = walk->ip, sp = walk->sp;
     for (int i = 0; i < HW_SPRINT && walk->count < walk->depth; i++) {
         __u64 rule = hw_find_rule(walk->seed, ip);
-        if (!rule || hw_rule_kind(rule) > HW_RULE_FROM_BP)
+        if (!rule || hw_rule_kind(rule) > HW_RULE_FROM_FP)
             return;
-        __u64 cfa = (hw_rule_kind(rule) == HW_RULE_FROM_BP ? walk->bp : sp) + hw_rule_cfa_offset(rule);
-        __u64 at = cfa - walk->window_start, saved_bp = hw_rule_bp_offset(rule);
-        if (cfa <= sp || at - 8 >= walk->window_size || saved_bp > at || at % 8)
+        __u64 cfa = (hw_rule_kind(rule) == HW_RULE_FROM_FP ? walk->fp : sp) + hw_rule_cfa_offset(rule);
+        __u64 at = cfa - walk->window_start, saved_fp = hw_rule_fp_offset(rule);
+        if (cfa <= sp || at - HW_RETURN_ADDRESS_BELOW_TOP >= walk->window_size || saved_fp > at || at % 8)
             return;
-        ip = hw_window_word(walk, at - 8);
+        ip = hw_window_word(walk, at - HW_RETURN_ADDRESS_BELOW_TOP);
         if (ip < HW_PAGE || !(ip & (HW_PAGE - 1)))
             return;
-        if (saved_bp)
-            walk->bp = hw_window_word(walk, at - saved_bp);
+        if (saved_fp)
+            walk->fp = hw_window_word(walk, at - saved_fp);
         walk->sp = sp = cfa;
         hw_walk_push(walk, frames, ip);
     }

@@ -94,3 +94,11 @@ void string_vec_free(string_vec *strings)
         free(*string);
     vec_free(strings);
 }
+
+void u32_vec_add_once(u32_vec *vec, uint32_t value)
+{
+    vec_each(known, vec)
+        if (*known == value)
+            return;
+    vec_push(vec, value);
+}

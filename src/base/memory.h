@@ -92,6 +92,7 @@ static inline uint32_t *u32_vec_slot(u32_vec *vec, uint32_t index)
 
 int compare_u64(const void *a, const void *b);
 int compare_strings(const void *a, const void *b);
+void u32_vec_add_once(u32_vec *vec, uint32_t value);
 bool u64_vec_contains(const u64_vec *vec, uint64_t value);
 void bytes_append(byte_vec *bytes, const void *data, size_t size);
 /* Frees the strings too. */

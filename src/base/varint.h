@@ -58,6 +58,8 @@ static inline struct byte_reader byte_reader_take(struct byte_reader *reader, ui
         reader->is_broken = true;
         size = 0;
     }
-    reader->at += size;
-    return (struct byte_reader){reader->at - size, reader->at, false};
+    const uint8_t *start = reader->at;
+    if (size)
+        reader->at += size;
+    return (struct byte_reader){start, reader->at, false};
 }

@@ -1,10 +1,11 @@
-/* Which allocators a file holds, and which of their functions need a probe. */
+#include "binary/allocator_survey.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "arch/code.h"
 #include "base/text.h"
-#include "binary/survey.h"
 
 #define MAX_CONSTANTS_SEARCHED (32 << 20)
 #define MAX_UNKNOWN_EXPORTS 256

@@ -3,10 +3,10 @@
 
 #include <elfutils/libdw.h>
 
+#include "arch/instruction.h"
 #include "base/map.h"
 #include "binary/elf_file.h"
 #include "binary/symbols.h"
-#include "binary/x86.h"
 #include "model/catalog.h"
 
 struct function {
@@ -70,6 +70,8 @@ struct binary {
     VEC(struct marked_range) marks; /* sorted */
     site_vec sites;
     string_vec site_names;
+
+    /* The rest exists only in the process that has parsed the file. */
     struct map callees;         /* by address or slot */
     VEC(struct import) imports; /* of the standard API */
     bool has_read_slots;
@@ -77,8 +79,6 @@ struct binary {
     Dwarf_CFI *unwind_tables;
 };
 
-/* Takes the descriptor. On failure `problem` says what is wrong with the file. */
-struct binary *binary_open(int fd, struct probe_policy policy, const char **problem);
 void binary_close(struct binary *binary);
 
 uint32_t binary_roles_at(const struct binary *binary, uint64_t address);
@@ -86,15 +86,3 @@ uint8_t binary_once_register_at(const struct binary *binary, uint64_t address);
 void binary_sort_marks(struct binary *binary);
 void binary_mark(struct binary *binary, uint64_t start, uint64_t end, uint32_t roles);
 bool binary_decode(const struct binary *binary, uint64_t address, struct instruction *out);
-
-/* In callees.c. */
-struct callee *binary_add_callee(struct binary *binary, uint64_t address);
-void binary_read_slots(struct binary *binary);
-/* Where a jump or call goes, through a PLT stub too; NULL if that is nothing we know. */
-const struct callee *binary_callee_of(struct binary *binary, uint64_t target, uint64_t slot);
-/* The same for the call before a return address. `is_direct`: it used neither the PLT nor the GOT. */
-const struct callee *binary_callee_before(struct binary *binary, uint64_t return_address, bool *is_direct);
-bool binary_follows_call(const struct binary *binary, uint64_t return_address);
-/* Follows code that only jumps on. Returns the GOT slot that it ends up jumping through, or 0 and the final
- * address. */
-uint64_t binary_follow_jumps(const struct binary *binary, uint64_t *address);

@@ -1,8 +1,8 @@
-/* Where calls go. In many allocators `free` and `delete` are one function, so only the caller's
- * instruction tells which of them the program used. */
+#include "binary/callees.h"
+
 #include <string.h>
 
-#include "binary/binary.h"
+#include "arch/code.h"
 
 #define MAX_JUMPS 4
 

@@ -1,7 +1,6 @@
 #include "binary/dataflow.h"
 
 #define MAX_STEPS 512
-#define GENERAL_REGISTERS ((2U << HW_RDI) - 1)
 
 static struct step *step_at(const step_vec *steps, uint64_t address)
 {
@@ -48,12 +47,12 @@ static bool link_steps(const struct binary *binary, step_vec *steps)
     return true;
 }
 
-static uint32_t bit_of(uint8_t number)
+static register_set bit_of(uint8_t number)
 {
-    return number < HW_REGISTERS ? 1U << number & GENERAL_REGISTERS : 0;
+    return number < HW_REGISTERS ? REGISTER_BIT(number) & GENERAL_REGISTERS : 0;
 }
 
-static uint32_t argument_after(const struct step *step)
+static register_set argument_after(const struct step *step)
 {
     const struct instruction *instruction = &step->instruction;
     if (instruction->flow == FLOW_CALL)
@@ -72,7 +71,7 @@ static bool follow_argument(step_vec *steps, uint8_t argument)
             if (!from->is_reached)
                 continue;
             int64_t frame_size = (int64_t)from->frame_size - from->instruction.sp_change;
-            if (from->instruction.is_sp_lost || from->instruction.is_sp_from_bp || frame_size < 0 ||
+            if (from->instruction.is_sp_lost || from->instruction.is_sp_from_fp || frame_size < 0 ||
                 frame_size > UINT16_MAX)
                 return false;
             struct step *successors[] = {from->next, from->target};
@@ -82,7 +81,8 @@ static bool follow_argument(step_vec *steps, uint8_t argument)
                     continue;
                 if (to->is_reached && to->frame_size != frame_size)
                     return false;
-                uint32_t holders = argument_after(from) & (to->is_reached ? to->argument_in : UINT32_MAX);
+                register_set holders =
+                    argument_after(from) & (to->is_reached ? to->argument_in : NEVER_RETURNS);
                 has_changed |= !to->is_reached || holders != to->argument_in;
                 to->is_reached = true;
                 to->frame_size = (int32_t)frame_size;
@@ -93,15 +93,15 @@ static bool follow_argument(step_vec *steps, uint8_t argument)
     return true;
 }
 
-static uint32_t result_before(const struct step *step)
+static register_set result_before(const struct step *step)
 {
     const struct instruction *instruction = &step->instruction;
     if (instruction->flow == FLOW_RETURN)
-        return bit_of(HW_RAX);
+        return bit_of(HW_RESULT);
     if (step->departs)
         return 0;
-    uint32_t after = (step->next ? step->next->result_in : NEVER_RETURNS) &
-                     (step->target ? step->target->result_in : NEVER_RETURNS);
+    register_set after = (step->next ? step->next->result_in : NEVER_RETURNS) &
+                         (step->target ? step->target->result_in : NEVER_RETURNS);
     if (after == NEVER_RETURNS)
         return after;
     /* A callee might allocate or free, and the result must come after that. */
@@ -121,7 +121,7 @@ static void follow_result(step_vec *steps)
         has_changed = false;
         for (size_t i = steps->count; i--;) {
             struct step *step = &steps->items[i];
-            uint32_t holders = step->result_in & result_before(step);
+            register_set holders = step->result_in & result_before(step);
             has_changed |= holders != step->result_in;
             step->result_in = holders;
         }

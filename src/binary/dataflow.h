@@ -4,8 +4,8 @@
 
 #include "binary/flow.h"
 
-#define RESULT_IS_ZERO (1U << 31)
-#define NEVER_RETURNS UINT32_MAX
+#define RESULT_IS_ZERO REGISTER_BIT(63)
+#define NEVER_RETURNS UINT64_MAX
 
 struct step {
     struct instruction instruction;
@@ -15,8 +15,8 @@ struct step {
     bool is_last; /* a call that looks like a fatal error's, with padding behind it */
     /* All before the instruction runs. The sets have a bit for each register. */
     int32_t frame_size;
-    uint32_t argument_in;
-    uint32_t result_in; /* or RESULT_IS_ZERO, or NEVER_RETURNS */
+    register_set argument_in;
+    register_set result_in; /* or RESULT_IS_ZERO, or NEVER_RETURNS */
 };
 
 typedef VEC(struct step) step_vec;

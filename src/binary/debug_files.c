@@ -1,5 +1,5 @@
-/* Finding separate debug files. A name that comes from a target is opened only inside the target's root,
- * and a file counts only if it has the module's identity. */
+#include "binary/debug_files.h"
+
 #include <dlfcn.h>
 #include <elfutils/debuginfod.h>
 #include <elfutils/libdwelf.h>
@@ -10,14 +10,13 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "binary/symbolizer.h"
 
-#define SYSTEM_DIRECTORY "/usr/lib/debug"
+#define MAX_CHECKSUMMED (2LL << 30)
 
 /* Takes the path. */
-static int open_path(int root, char *path)
+static int open_path(const struct debug_search *search, int root, char *path)
 {
-    int fd = file_open_regular(root, path);
+    int fd = search->open ? search->open(root, path) : file_open_regular(root, path);
     free(path);
     return fd;
 }
@@ -27,10 +26,12 @@ static bool is_build_id(const char *text)
     return strlen(text) > 2 && !text[strspn(text, "0123456789abcdef")];
 }
 
-static int open_by_build_id(int root, const char *directory, const char *id)
+static int open_by_build_id(const struct debug_search *search, int root, const char *directory,
+                            const char *id)
 {
-    return is_build_id(id) ? open_path(root, must_format("%s/.build-id/%.2s/%s.debug", directory, id, id + 2))
-                           : -1;
+    return is_build_id(id)
+               ? open_path(search, root, must_format("%s/.build-id/%.2s/%s.debug", directory, id, id + 2))
+               : -1;
 }
 
 /* Loaded on demand: it brings in libcurl and some thirty other libraries, which tracing has no use for. */
@@ -75,21 +76,21 @@ static uint32_t checksum(int fd)
     uint8_t bytes[65536];
     uLong sum = 0;
     off_t at = 0;
-    for (ssize_t got; (got = pread(fd, bytes, sizeof(bytes), at)) > 0; at += got)
+    for (ssize_t got; at < MAX_CHECKSUMMED && (got = pread(fd, bytes, sizeof(bytes), at)) > 0; at += got)
         sum = crc32(sum, bytes, (uInt)got);
     return (uint32_t)sum;
 }
 
 static struct elf_file *follow_debug_link(const struct debug_search *search, Elf *own)
 {
-    static const char *const places[][2] = {{"", ""}, {"", ".debug/"}, {SYSTEM_DIRECTORY, ""}};
+    static const char *const places[][2] = {{"", ""}, {"", ".debug/"}, {SYSTEM_DEBUG_DIRECTORY, ""}};
     GElf_Word expected;
     const char *name = own ? dwelf_elf_gnu_debuglink(own, &expected) : NULL;
     int directory_length = (int)(text_basename(search->path) - search->path);
     for (size_t i = 0; name && !strchr(name, '/') && i < COUNT_OF(places); i++) {
         char *path =
             must_format("%s%.*s%s%s", places[i][0], directory_length, search->path, places[i][1], name);
-        struct elf_file *file = open_elf(open_path(search->root, path));
+        struct elf_file *file = open_elf(open_path(search, search->root, path));
         if (file && file->has_symbol_table &&
             (search->has_build_id ? !strcmp(file->identity, search->identity)
                                   : checksum(file->fd) == expected))
@@ -102,10 +103,10 @@ static struct elf_file *follow_debug_link(const struct debug_search *search, Elf
 static struct elf_file *search_directory(const struct debug_search *search, const char *directory)
 {
     const char *name = text_basename(search->path);
-    struct elf_file *file = if_same(search, open_by_build_id(-1, directory, search->identity));
+    struct elf_file *file = if_same(search, open_by_build_id(search, -1, directory, search->identity));
     if (!file)
-        file = if_same(search, open_path(-1, must_format("%s/%s.debug", directory, name)));
-    return file ? file : if_same(search, open_path(-1, must_format("%s/%s", directory, name)));
+        file = if_same(search, open_path(search, -1, must_format("%s/%s.debug", directory, name)));
+    return file ? file : if_same(search, open_path(search, -1, must_format("%s/%s", directory, name)));
 }
 
 struct elf_file *debug_file_find(const struct debug_search *search, Elf *own)
@@ -114,9 +115,10 @@ struct elf_file *debug_file_find(const struct debug_search *search, Elf *own)
     for (size_t i = 0; !file && search->directories && i < search->directories->count; i++)
         file = search_directory(search, search->directories->items[i]);
     if (!file && own)
-        file = if_same(search, open_by_build_id(search->root, SYSTEM_DIRECTORY, search->identity));
+        file =
+            if_same(search, open_by_build_id(search, search->root, SYSTEM_DEBUG_DIRECTORY, search->identity));
     if (!file && own && search->root >= 0)
-        file = if_same(search, open_by_build_id(-1, SYSTEM_DIRECTORY, search->identity));
+        file = if_same(search, open_by_build_id(search, -1, SYSTEM_DEBUG_DIRECTORY, search->identity));
     if (!file)
         file = follow_debug_link(search, own);
     if (!file && search->may_download && search->has_build_id)
@@ -126,10 +128,10 @@ struct elf_file *debug_file_find(const struct debug_search *search, Elf *own)
 
 int debug_file_find_shared(const struct debug_search *search, const char *path, const char *build_id)
 {
-    int fd = path[0] == '/' ? file_open_regular(search->root, path) : -1;
+    int fd = path[0] == '/' ? open_path(search, search->root, must_copy(path)) : -1;
     if (fd < 0)
-        fd = open_by_build_id(search->root, SYSTEM_DIRECTORY, build_id);
+        fd = open_by_build_id(search, search->root, SYSTEM_DEBUG_DIRECTORY, build_id);
     for (size_t i = 0; fd < 0 && search->directories && i < search->directories->count; i++)
-        fd = open_by_build_id(-1, search->directories->items[i], build_id);
+        fd = open_by_build_id(search, -1, search->directories->items[i], build_id);
     return fd < 0 && search->may_download ? download(build_id) : fd;
 }

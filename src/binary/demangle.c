@@ -2,7 +2,8 @@
 #include <setjmp.h>
 #include <string.h>
 
-#include "binary/symbolizer.h"
+#include "base/memory.h"
+#include "binary/demangle.h"
 
 #define MAX_NAME 4096
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "arch/platform.h"
 #include "base/files.h"
 #include "base/map.h"
 #include "base/text.h"
@@ -123,9 +124,9 @@ static const char *read_headers(struct elf_file *file, Elf *elf)
     if (!elf || fstat(file->fd, &status) || !gelf_getehdr(elf, &header))
         return "it is not an ELF file, or is truncated";
     if (gelf_getclass(elf) != ELFCLASS64)
-        return "it is 32-bit code, and only x86-64 is supported";
-    if (header.e_machine != EM_X86_64)
-        return "it is not x86-64 code";
+        return "it is 32-bit code, and only " ARCH_NAME " is supported";
+    if (header.e_machine != ARCH_ELF_MACHINE)
+        return "it is not " ARCH_NAME " code";
     const char *problem = read_segments(file, elf, (uint64_t)status.st_size);
     if (problem)
         return problem;
@@ -288,7 +289,7 @@ void elf_visit_slots(Elf *elf, elf_slot_visitor *visit, void *context)
         struct elf_symbol symbol;
         for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
             uint64_t type = GELF_R_TYPE(relocation.r_info);
-            if ((type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT) &&
+            if (ARCH_RELOCATION_FILLS_SLOT(type) &&
                 read_symbol(&table, GELF_R_SYM(relocation.r_info), &symbol))
                 visit(context, relocation.r_offset, &symbol);
         }

@@ -25,7 +25,7 @@ struct plan {
 
 /* The outcome of a branch on which the result is settled. `other` is the one on which it is not. */
 struct settled {
-    uint32_t result_in; /* 0 if there is none */
+    register_set result_in; /* 0 if there is none */
     uint8_t condition;
     const struct step *other;
 };
@@ -43,14 +43,14 @@ static bool is_new_to(struct plan *plan, const struct step *step, enum mark mark
     return true;
 }
 
-static uint32_t block_in(const struct step *step)
+static register_set block_in(const struct step *step)
 {
     return step && !(step->result_in & RESULT_IS_ZERO) ? step->result_in : 0;
 }
 
 static struct settled settled_at(const struct step *step)
 {
-    uint32_t if_taken = block_in(step->target), if_not = block_in(step->next);
+    register_set if_taken = block_in(step->target), if_not = block_in(step->next);
     if (!step->instruction.is_emulated || !step->target)
         return (struct settled){0};
     if (!step->next || if_taken & if_not)
@@ -59,9 +59,9 @@ static struct settled settled_at(const struct step *step)
                   : (struct settled){if_taken, step->instruction.condition, step->next};
 }
 
-static uint8_t any_register(uint32_t set)
+static uint8_t any_register(register_set set)
 {
-    return set ? (uint8_t)(31 - __builtin_clz(set)) : HW_NO_REGISTER;
+    return set ? (uint8_t)(63 - __builtin_clzll(set)) : HW_NO_REGISTER;
 }
 
 /* The decoder and the unwind tables must agree on the frame. */
@@ -69,9 +69,9 @@ static struct hw_site *add_site(struct plan *plan, const struct step *step, enum
 {
     uint64_t address = step->instruction.address;
     struct unwind_rule rule = binary_table_rule(plan->binary, address);
-    int64_t saved_bp = rule.saved[HW_RBP] ? -(int64_t)rule.saved[HW_RBP] - 8 : 0;
+    int64_t saved_fp = rule.saved[HW_FP] ? -(int64_t)rule.saved[HW_FP] - HW_RETURN_ADDRESS_BELOW_TOP : 0;
     plan->has_failed |=
-        !rule_has_frame_size(&rule, step->frame_size) || saved_bp < 0 || saved_bp > UINT8_MAX || saved_bp % 8;
+        !rule_has_frame_size(&rule, step->frame_size) || saved_fp < 0 || saved_fp > UINT8_MAX || saved_fp % 8;
     vec_each(site, &plan->sites)
         plan->has_failed |= site->address == address;
 
@@ -85,7 +85,7 @@ static struct hw_site *add_site(struct plan *plan, const struct step *step, enum
         site.site.size = any_register(step->argument_in);
         site.site.into_function = (uint16_t)(address - plan->probe->function.address);
         /* Once it is popped, the tables still name its slot. */
-        site.site.saved_bp = saved_bp <= step->frame_size ? (uint8_t)saved_bp : 0;
+        site.site.saved_fp = saved_fp <= step->frame_size ? (uint8_t)saved_fp : 0;
     }
     vec_push(&plan->sites, site);
     return &plan->sites.items[plan->sites.count - 1].site;

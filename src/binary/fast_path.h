@@ -5,7 +5,7 @@
  * it parts from the fast one, and then a return probe or an exit. */
 #pragma once
 
-#include "binary/sites.h"
+#include "binary/wanted_probe.h"
 
 /* Empty unless every path that returns a block is seen to report it exactly once. If the function may throw,
  * the exits of the functions that it jumps to are left to the caller. */

@@ -4,7 +4,6 @@
 
 #define MAX_FUNCTION_SIZE 65536
 #define MAX_REACH 8192
-#define CONDITION_ZERO 4
 
 bool function_decode(const struct binary *binary, struct function function, instruction_vec *out)
 {

@@ -2,7 +2,7 @@
  * that comes from here was reached by decoding from a known start. */
 #pragma once
 
-#include "binary/binary.h"
+#include "binary/callees.h"
 
 typedef VEC(struct instruction) instruction_vec;
 

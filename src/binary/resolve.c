@@ -1,9 +1,7 @@
 #include "binary/resolve.h"
 
-void resolve_frame(struct catalog *catalog, uint32_t id, struct symbolizer *symbolizer)
+void resolve_frame(struct catalog *catalog, uint32_t id, source_places places)
 {
-    const struct frame *frame = catalog_frame(catalog, id);
-    source_places places = symbolizer_lookup(symbolizer, frame->offset - 1, frame->roles & FRAME_DATA);
     VEC(struct symbol) symbols = {0};
     vec_each(place, &places)
         vec_push(&symbols, (struct symbol){catalog_add_text(catalog, place->function),

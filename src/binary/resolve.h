@@ -1,8 +1,8 @@
-/* Filling a catalog's frames from a symbolizer. */
+/* Filling a catalog's frames with what a symbolizer has found. */
 #pragma once
 
 #include "binary/symbolizer.h"
 #include "model/catalog.h"
 
-/* Leaves the frame as it is if nothing is found. */
-void resolve_frame(struct catalog *catalog, uint32_t frame, struct symbolizer *symbolizer);
+/* Takes the places. Leaves the frame as it is if there are none. */
+void resolve_frame(struct catalog *catalog, uint32_t frame, source_places places);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "arch/code.h"
 #include "binary/fast_path.h"
 #include "binary/unwind_rule.h"
 #include "model/catalog.h"
@@ -52,7 +53,7 @@ static void origins_step(struct origins *origins, const struct instruction *inst
     uint8_t copied =
         instruction->copy_from == HW_NO_REGISTER ? HW_NO_REGISTER : origins->of[instruction->copy_from];
     for (uint8_t i = 0; i < HW_REGISTERS; i++)
-        if (instruction->written & 1U << i)
+        if (instruction->written & REGISTER_BIT(i))
             origins->of[i] = i == instruction->copy_to ? copied : HW_NO_REGISTER;
 }
 
@@ -60,7 +61,7 @@ static uint8_t origins_find(const struct origins *origins, uint8_t origin)
 {
     if (origins->of[origin] == origin)
         return origin;
-    const uint8_t *holder = memchr(origins->of, origin, HW_RDI + 1);
+    const uint8_t *holder = memchr(origins->of, origin, HW_GENERAL_REGISTERS);
     return holder ? (uint8_t)(holder - origins->of) : HW_NO_REGISTER;
 }
 
@@ -112,7 +113,7 @@ static void place_at_entry(struct binary *binary, const struct wanted_probe *pro
         const struct instruction *instruction = &code->items[i];
         struct hw_site site = plain_site(probe->role, flags);
         if ((i && is_jump_target(code, instruction->address)) || !locate_arguments(probe, &origins, &site) ||
-            origins.of[HW_RBP] != HW_RBP || frame_size < 0 ||
+            origins.of[HW_FP] != HW_FP || frame_size < 0 ||
             frame_size > (flags & HW_SITE_RETURN_PROBE ? 0 : MAX_FRAME_SIZE))
             break;
         if (instruction->is_emulated && tables_agree(binary, instruction->address, (uint32_t)frame_size)) {
@@ -121,7 +122,7 @@ static void place_at_entry(struct binary *binary, const struct wanted_probe *pro
             return;
         }
         if (instruction->flow != FLOW_NEXT || instruction->is_syscall || instruction->is_sp_lost ||
-            instruction->is_sp_from_bp)
+            instruction->is_sp_from_fp)
             break;
         origins_step(&origins, instruction);
         frame_size -= instruction->sp_change;
@@ -142,15 +143,16 @@ static bool exit_through(struct binary *binary, const struct instruction *branch
         frame_size += from->sp_change;
     }
     struct hw_site site = plain_site(HW_ROLE_EXIT, HW_SITE_MID_FUNCTION);
-    site.pointer = origins.of[HW_RAX];
+    site.pointer = origins.of[HW_RESULT];
     site.condition = condition;
     site.frame_size = (uint16_t)frame_size;
     vec_each(earlier, exits)
         if (earlier->address == branch->address)
             return false;
     vec_push(exits, (struct probe_site){branch->address, .site = site});
-    return branch->is_emulated && site.pointer <= HW_RDI && frame_size >= 0 && frame_size <= MAX_FRAME_SIZE &&
-           !has_site(binary, branch->address) && tables_agree(binary, branch->address, (uint32_t)frame_size);
+    return branch->is_emulated && site.pointer < HW_GENERAL_REGISTERS && frame_size >= 0 &&
+           frame_size <= MAX_FRAME_SIZE && !has_site(binary, branch->address) &&
+           tables_agree(binary, branch->address, (uint32_t)frame_size);
 }
 
 /* A `ret` is single-stepped. If every way to it passes a last branch with the result already in a register,
@@ -160,7 +162,7 @@ static bool place_before_return(struct binary *binary, const instruction_vec *co
 {
     const struct instruction *first = ret;
     while (first > code->items && first[-1].next == first->address && first[-1].flow == FLOW_NEXT &&
-           !first[-1].is_sp_lost && !first[-1].is_sp_from_bp)
+           !first[-1].is_sp_lost && !first[-1].is_sp_from_fp)
         first--;
     site_vec exits = {0};
     bool ok = first > code->items && first[-1].next == first->address && first[-1].flow == FLOW_BRANCH &&
@@ -185,7 +187,7 @@ static void place_at_exits(struct binary *binary, const struct wanted_probe *pro
 {
     instruction_vec reached = function_reach(binary, probe->function);
     struct hw_site site = plain_site(role, HW_SITE_MID_FUNCTION);
-    site.pointer = HW_RAX;
+    site.pointer = HW_RESULT;
     site.condition = HW_ALWAYS;
     vec_each(instruction, &reached) {
         bool is_own = instruction->address - probe->function.address < probe->function.size;
@@ -278,8 +280,7 @@ static void place_around_once_routine(struct binary *binary, const struct wanted
 static void place_in_loader(struct binary *binary, const struct wanted_probe *probe)
 {
     enum {
-        LOOK_BACK = 24,
-        CALL_SIZE = 5
+        LOOK_BACK = 24
     };
     const struct elf_segment *segment = elf_file_segment_at(binary->file, probe->function.address);
     uint8_t *bytes = must_alloc(MIN(segment->size, MAX_LOADER_SIZE));
@@ -288,7 +289,7 @@ static void place_in_loader(struct binary *binary, const struct wanted_probe *pr
     u64_vec calls = {0};
     code_find_calls(bytes, size, segment->address, probe->function.address, &calls);
     vec_each(after, &calls) {
-        size_t end = *after - CALL_SIZE - segment->address, length = MIN(end, LOOK_BACK);
+        size_t end = *after - DIRECT_CALL_SIZE - segment->address, length = MIN(end, LOOK_BACK);
         int64_t state = code_last_store(bytes + end - length, length, LOADER_STATE_OFFSET);
         if (state != LOADER_ADDING && state != LOADER_DELETING)
             add_site(binary, *after, plain_site(HW_ROLE_LOADER, HW_SITE_MID_FUNCTION), NULL);

@@ -2,31 +2,7 @@
  * single-stepped, which costs about ten times as much. */
 #pragma once
 
-#include "binary/flow.h"
-
-struct wanted_probe {
-    struct function function;
-    const char *name;
-    enum unseen_effect effect;
-    enum hw_role role;
-    const char *arguments; /* as in struct heap_function */
-    uint8_t first_argument;
-    uint8_t site_flags;
-    bool may_throw;
-    const struct allocator_kind *allocator;
-};
-
-typedef VEC(struct wanted_probe) wanted_vec;
-
-static inline struct hw_site plain_site(enum hw_role role, uint16_t flags)
-{
-    return (struct hw_site){.role = role,
-                            .flags = flags,
-                            .pointer = HW_NO_REGISTER,
-                            .size = HW_NO_REGISTER,
-                            .count = HW_NO_REGISTER,
-                            .alignment = HW_NO_REGISTER};
-}
+#include "binary/wanted_probe.h"
 
 /* Fills binary->sites. Of several names for one address the first counts. */
 void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct probe_policy policy);

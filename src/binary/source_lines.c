@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "binary/demangle.h"
 
 #define MAX_NESTING 64
 

@@ -1,7 +1,15 @@
 /* Inside the symbolizer: files, lines and inlined calls, from DWARF. */
 #pragma once
 
-#include "binary/symbolizer.h"
+#include "binary/debug_files.h"
+
+struct source_place {
+    char *function; /* demangled; NULL if no symbol covers the address */
+    char *file;
+    uint32_t line;
+};
+
+typedef VEC(struct source_place) source_places;
 
 struct source_lines;
 

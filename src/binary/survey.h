@@ -1,7 +1,7 @@
-/* Inside binary_open(): what one pass over a file's symbols keeps, and the search for allocators in that. */
+/* Inside binary_open(): what one pass over a file's symbols keeps. */
 #pragma once
 
-#include "binary/sites.h"
+#include "binary/wanted_probe.h"
 
 #define MAX_NAME 128
 
@@ -19,7 +19,3 @@ struct survey {
 const struct elf_symbol *survey_find(const struct survey *survey, const char *prefix, const char *name);
 bool survey_is_function(const struct survey *survey, const struct elf_symbol *symbol);
 bool survey_has_soname(const struct survey *survey, const char *start);
-
-/* In allocator_survey.c. */
-bool name_is_allocators_internal(const struct allocator_kind *kind, const char *name);
-void survey_allocators(struct survey *survey);

@@ -2,10 +2,11 @@
 
 #include <string.h>
 
-#include "binary/source_lines.h"
+#include "binary/demangle.h"
 
 /* How many symbols that start later may lie inside the one that covers an address. */
 #define MAX_NESTED_SYMBOLS 16
+#define MAX_UNPACKED_DWARF (2ULL << 30)
 
 struct symbolizer {
     struct elf_file *debug_file;
@@ -36,14 +37,27 @@ static int by_address(const void *left, const void *right)
     return obscurity(a) != obscurity(b) ? COMPARE(obscurity(b), obscurity(a)) : strcmp(b->name, a->name);
 }
 
+/* libdw unpacks every compressed section at once, to whatever size its header claims. */
+static struct source_lines *open_lines(Elf *elf, const struct debug_search *search)
+{
+    uint64_t unpacked = 0;
+    GElf_Shdr header;
+    GElf_Chdr compression;
+    for (Elf_Scn *section = NULL;
+         elf && (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);)
+        if (header.sh_flags & SHF_COMPRESSED && gelf_getchdr(section, &compression))
+            unpacked += MIN(compression.ch_size, MAX_UNPACKED_DWARF);
+    return unpacked < MAX_UNPACKED_DWARF ? source_lines_open(elf, search) : NULL;
+}
+
 struct symbolizer *symbolizer_open(const struct elf_file *file, const struct debug_search *search)
 {
     struct symbolizer *symbolizer = must_alloc(sizeof(*symbolizer));
     symbolizer->own = file ? elf_file_begin(file) : NULL;
-    symbolizer->lines = source_lines_open(symbolizer->own, search);
+    symbolizer->lines = open_lines(symbolizer->own, search);
     if (!symbolizer->lines && (symbolizer->debug_file = debug_file_find(search, symbolizer->own))) {
         symbolizer->debug = elf_file_begin(symbolizer->debug_file);
-        symbolizer->lines = source_lines_open(symbolizer->debug, search);
+        symbolizer->lines = open_lines(symbolizer->debug, search);
     }
     elf_visit_symbols(symbolizer->own, keep_symbol, symbolizer);
     elf_visit_symbols(symbolizer->debug, keep_symbol, symbolizer);

@@ -2,12 +2,17 @@
 
 #include <dwarf.h>
 
+#include "arch/code.h"
+#include "arch/platform.h"
+#include "binary/callees.h"
+
 #define MAX_GUESS_STEPS 2000
 #define MAX_GUESSED_FRAME (1 << 20)
 
 static bool unwind_rule_is_frameless(const struct unwind_rule *rule)
 {
-    return rule->kind == UNWIND_FRAME && rule->base == HW_RSP && rule->offset == 8 && !rule->is_indirect;
+    return rule->kind == UNWIND_FRAME && rule->base == HW_SP && rule->offset == HW_CALL_PUSHES &&
+           !rule->is_indirect;
 }
 
 static bool read_base(const Dwarf_Op *op, uint8_t *base, int32_t *offset)
@@ -47,8 +52,8 @@ static int32_t read_saved(Dwarf_Frame *frame, uint8_t number, struct unwind_rule
         return 0;
     if (count == 2 && ops[0].atom == DW_OP_call_frame_cfa && ops[1].atom == DW_OP_plus_uconst)
         return (int32_t)ops[1].number;
-    if (number == HW_RBP && read_base(&ops[count - 1], &base, &offset) && base == HW_RBP && !offset)
-        rule->is_bp_at_bp = true;
+    if (number == HW_FP && read_base(&ops[count - 1], &base, &offset) && base == HW_FP && !offset)
+        rule->is_fp_at_fp = true;
     return 0;
 }
 
@@ -83,7 +88,7 @@ struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address)
     dwarf_frame_info(frame, NULL, NULL, &is_signal);
     if (is_signal)
         rule.kind = UNWIND_SIGNAL;
-    else if (read_saved(frame, HW_RIP, &rule) != -8)
+    else if (read_saved(frame, HW_IP, &rule) != -HW_RETURN_ADDRESS_BELOW_TOP)
         rule.kind = UNWIND_END;
     else if (!read_top(frame, &rule))
         rule.kind = UNWIND_UNKNOWN;
@@ -109,7 +114,7 @@ bool binary_stub_rule(struct binary *binary, uint64_t return_address, struct unw
         at.flow == FLOW_JUMP && at.target ? binary_table_rule(binary, at.target) : *rule;
     if (outer.kind != UNWIND_FRAME || outer.offset > MAX_GUESSED_FRAME)
         return false;
-    outer.offset += outer.base == HW_RSP ? released : 0;
+    outer.offset += outer.base == HW_SP ? released : 0;
     *rule = outer;
     *home = at.target;
     return true;
@@ -128,11 +133,11 @@ static bool take_step(struct path *path, const struct instruction *instruction)
     if (instruction->is_sp_lost || instruction->flow == FLOW_TRAP ||
         abs(instruction->sp_change) > MAX_GUESSED_FRAME)
         return false;
-    if (instruction->is_sp_from_bp)
-        *path = (struct path){.base = HW_RBP};
+    if (instruction->is_sp_from_fp)
+        *path = (struct path){.base = HW_FP};
     path->height += instruction->sp_change;
     /* Below height 0 lies only what the path itself pushed. */
-    if (register_is_saved(instruction->popped) && (path->height > 0 || path->base == HW_RBP) &&
+    if (register_is_saved(instruction->popped) && (path->height > 0 || path->base == HW_FP) &&
         !path->popped_at[instruction->popped])
         path->popped_at[instruction->popped] = path->height - 8 + 1;
     path->address = instruction->flow == FLOW_JUMP ? instruction->target : instruction->next;
@@ -141,8 +146,10 @@ static bool take_step(struct path *path, const struct instruction *instruction)
 
 static struct unwind_rule rule_of(const struct path *path)
 {
-    struct unwind_rule rule = {
-        .kind = UNWIND_FRAME, .base = path->base, .offset = path->height + 8, .is_guessed = true};
+    struct unwind_rule rule = {.kind = UNWIND_FRAME,
+                               .base = path->base,
+                               .offset = path->height + HW_CALL_PUSHES,
+                               .is_guessed = true};
     for (size_t i = 0; i < SAVED_REGISTERS; i++)
         rule.saved[i] = path->popped_at[i] ? path->popped_at[i] - 1 - rule.offset : 0;
     return rule;
@@ -159,7 +166,7 @@ struct unwind_rule binary_guess_rule(const struct binary *binary, uint64_t resum
     struct unwind_rule rule = {0};
     VEC(struct path) paths = {0};
     struct map seen = {0};
-    vec_push(&paths, (struct path){.address = resume, .base = HW_RSP});
+    vec_push(&paths, (struct path){.address = resume, .base = HW_SP});
     while (paths.count && !rule.kind) {
         struct path path = paths.items[--paths.count];
         struct instruction instruction;
@@ -167,7 +174,8 @@ struct unwind_rule binary_guess_rule(const struct binary *binary, uint64_t resum
                binary_decode(binary, path.address, &instruction)) {
             if (instruction.flow == FLOW_RETURN) {
                 /* A frame that makes calls is aligned. Otherwise we ran on past a call that never returns. */
-                if (path.height >= 0 && (!is_after_call || path.height % 16 == 8))
+                if (path.height >= 0 &&
+                    (!is_after_call || path.height % ARCH_STACK_ALIGNMENT == HW_CALL_PUSHES))
                     rule = rule_of(&path);
                 break;
             }

@@ -18,22 +18,22 @@ struct unwind_rule {
     uint8_t base;
     bool is_indirect;
     bool is_guessed;
-    bool is_bp_at_bp; /* a realigned frame: the saved frame pointer is where the frame pointer points */
+    bool is_fp_at_fp; /* a realigned frame: the saved frame pointer is where the frame pointer points */
     int32_t offset;
     int32_t addend;
     int32_t saved[SAVED_REGISTERS]; /* from the top; 0 if the register is unchanged */
 };
 
-#define FRAMELESS_RULE ((struct unwind_rule){.kind = UNWIND_FRAME, .base = HW_RSP, .offset = 8})
+#define FRAMELESS_RULE ((struct unwind_rule){.kind = UNWIND_FRAME, .base = HW_SP, .offset = HW_CALL_PUSHES})
 #define FRAME_POINTER_RULE                                                                                   \
     ((struct unwind_rule){                                                                                   \
-        .kind = UNWIND_FRAME, .base = HW_RBP, .offset = 16, .is_guessed = true, .saved[HW_RBP] = -16})
+        .kind = UNWIND_FRAME, .base = HW_FP, .offset = 16, .is_guessed = true, .saved[HW_FP] = -16})
 
 /* Whether the return address lies `frame_size` bytes above the stack pointer. */
 static inline bool rule_has_frame_size(const struct unwind_rule *rule, int32_t frame_size)
 {
-    return rule->kind == UNWIND_FRAME && rule->base == HW_RSP && !rule->is_indirect &&
-           rule->offset == frame_size + 8;
+    return rule->kind == UNWIND_FRAME && rule->base == HW_SP && !rule->is_indirect &&
+           rule->offset == frame_size + HW_CALL_PUSHES;
 }
 
 /* Whether the row of the tables that covers the byte before `address` covers `address` too. */

@@ -11,7 +11,7 @@
 static void attach_to_scope(struct session *session, const char *cgroup)
 {
     u32_vec pids = filter_list(&session->reporter.options->filter, cgroup);
-    capture_attach(session->capture, &pids, false);
+    tracer_attach(session->tracer, &pids, false);
     vec_free(&pids);
 }
 
@@ -23,7 +23,7 @@ static bool take_instances(struct session *session, int timeout_ms)
     poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, timeout_ms);
     for (uint32_t pid; read(STDIN_FILENO, &pid, sizeof(pid)) == sizeof(pid);)
         vec_push(&pids, pid);
-    capture_attach(session->capture, &pids, false);
+    tracer_attach(session->tracer, &pids, false);
     bool is_any = pids.count;
     vec_free(&pids);
     return is_any;
@@ -35,12 +35,12 @@ static int stand_by(struct session *session)
         WAIT_MS = 200
     };
     bool has_begun = false;
-    capture_expect_program(session->capture, session->reporter.options->standby);
+    tracer_expect_program(session->tracer, session->reporter.options->standby);
     session_start_clock(session);
     do {
         has_begun |= take_instances(session, has_begun ? 0 : WAIT_MS);
         session->is_hurried = !has_begun;
-    } while (session_continue(session) && (!has_begun || capture_traced_count(session->capture)));
+    } while (session_continue(session) && (!has_begun || tracer_traced_count(session->tracer)));
     return session_finish(session) ? EXIT_CLEAN : EXIT_TOOL_FAILED;
 }
 
@@ -48,23 +48,23 @@ static int trace(struct session *session, const u32_vec *pids, const char *cgrou
 {
     bool has_scope = cgroup || session->reporter.options->all;
     bool is_worker = session->reporter.options->is_worker;
-    if (!capture_attach(session->capture, pids, !is_worker))
+    if (!tracer_attach(session->tracer, pids, !is_worker))
         return EXIT_TOOL_FAILED;
     if (has_scope)
         attach_to_scope(session, cgroup);
     vec_each(pid, pids)
         if (!is_worker && !session->reporter.options->no_children)
-            capture_attach_descendants(session->capture, *pid);
-    size_t count = capture_traced_count(session->capture);
+            tracer_attach_descendants(session->tracer, *pid);
+    size_t count = tracer_traced_count(session->tracer);
     if (!is_worker)
         log_note("tracing %zu process%s; Ctrl+C stops", count, count == 1 ? "" : "es");
     session_start_clock(session);
     vec_each(pid, pids)
         if (!is_worker)
-            capture_observe_family(session->capture, *pid);
+            tracer_observe_family(session->tracer, *pid);
 
     uint64_t next_scan = clock_now() + RESCAN_INTERVAL;
-    while (session_continue(session) && (has_scope || capture_traced_count(session->capture))) {
+    while (session_continue(session) && (has_scope || tracer_traced_count(session->tracer))) {
         if (has_scope && clock_now() >= next_scan) {
             attach_to_scope(session, cgroup);
             next_scan = clock_now() + RESCAN_INTERVAL;

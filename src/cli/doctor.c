@@ -1,9 +1,9 @@
 #include <sys/utsname.h>
 
 #include "base/log.h"
-#include "capture/features.h"
 #include "cli/hazards.h"
 #include "cli/options.h"
+#include "probe/features.h"
 
 static bool check_host(const struct text_report *report)
 {
@@ -12,8 +12,9 @@ static bool check_host(const struct text_report *report)
     uname(&system);
     text_put(report, STYLE_STRONG, "Linux %s on %s", system.release, system.machine);
     text_end_line(report);
-    for (const struct feature *feature = features; feature->name; feature++) {
-        bool is_present = feature_is_present(feature);
+    for (enum feature id = 0; id < FEATURE_COUNT; id++) {
+        const struct feature_info *feature = feature_info(id);
+        bool is_present = features_have(id);
         text_put(report,
                  is_present             ? STYLE_HINT
                  : feature->is_optional ? STYLE_WARNING

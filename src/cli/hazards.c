@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "capture/bindings.h"
-#include "capture/processes.h"
 #include "cli/options.h"
+#include "target/processes.h"
+#include "trace/tracing.h"
 
 #define NAMES_SHOWN 4
 
@@ -142,11 +142,11 @@ static void check_forking(struct checkup *checkup)
                    "The CUDA driver is loaded. Once it is initialized, a forked child cannot use it.");
 }
 
-static int check(const struct text_report *report, struct capture *capture, const struct model *model,
+static int check(const struct text_report *report, struct tracer *tracer, const struct model *model,
                  uint32_t pid)
 {
     struct checkup checkup = {report, model->catalog, model_find_process(model, pid), 0};
-    bindings_vec bindings = capture_read_bindings(capture, pid);
+    bindings_vec bindings = tracer_read_bindings(tracer, pid);
     text_put(report, STYLE_STRONG, "%s, process %u", catalog_text(model->catalog, checkup.process->name),
              pid);
     text_end_line(report);
@@ -169,12 +169,12 @@ int hazards_report(const struct text_report *report, uint32_t pid)
 {
     struct catalog *catalog = catalog_new();
     struct model *model = model_new(catalog);
-    struct capture *capture = capture_open(&(struct capture_options){.only_looks = true}, model,
-                                           (struct event_sink){model_take, model});
-    int status = capture && capture_observe_family(capture, pid) && model_find_process(model, pid)
-                     ? check(report, capture, model, pid)
+    struct tracer *tracer = tracer_open(&(struct tracer_options){.only_snapshots = true}, model,
+                                        (struct event_sink){model_take, model});
+    int status = tracer && tracer_observe_family(tracer, pid) && model_find_process(model, pid)
+                     ? check(report, tracer, model, pid)
                      : EXIT_TOOL_FAILED;
-    capture_close(capture);
+    tracer_close(tracer);
     model_free(model);
     catalog_free(catalog);
     return status;

@@ -4,16 +4,15 @@
 /* As long as the most patient detector waits, and a little more. */
 #define TIMEOUTS_TO_WAIT 3.5
 
-/* One look finds the threads that may be stuck. Only time can tell that they are, so we stay while there are
- * any. */
+/* One snapshot finds the threads that may be stuck. Only time can tell that they are, so we stay while there
+ * are any. */
 static void watch_suspects(struct session *session)
 {
     uint64_t timeout = session->reporter.options->hang_timeout, start = clock_now();
     uint64_t limit = (uint64_t)(TIMEOUTS_TO_WAIT * (double)timeout) + SECOND / 2;
     bool has_told = false;
     session_start_clock(session);
-    while (session_continue(session) && capture_has_suspects(session->capture) &&
-           clock_now() - start < limit) {
+    while (session_continue(session) && tracer_has_suspects(session->tracer) && clock_now() - start < limit) {
         if (!has_told && clock_now() - start > SECOND / 2) {
             log_note("some threads may be stuck; watching them for %g s or more", (double)timeout / SECOND);
             has_told = true;
@@ -29,7 +28,7 @@ int command_inspect(const struct options *options)
         log_error("inspect needs one PID: heapwarden inspect PID");
     } else if (options_parse_pids(options, &pids)) {
         struct session session;
-        if (session_open(&session, options) && capture_observe_family(session.capture, pids.items[0])) {
+        if (session_open(&session, options) && tracer_observe_family(session.tracer, pids.items[0])) {
             watch_suspects(&session);
             status = session_finish(&session) ? reporter_exit_status(&session.reporter) : EXIT_TOOL_FAILED;
         }

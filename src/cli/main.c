@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "binary/parse_helper.h"
 #include "cli/options.h"
 #include "cli/reporter.h"
 
@@ -55,6 +56,8 @@ int main(int count, char **arguments)
         print_usage(stdout);
         return EXIT_CLEAN;
     }
+    if (!strcmp(name, PARSE_HELPER_ARGUMENT))
+        return parse_helper_main();
     if (!strcmp(name, "--version")) {
         puts("heapwarden " HEAPWARDEN_VERSION);
         return EXIT_CLEAN;

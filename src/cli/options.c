@@ -6,9 +6,9 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "capture/processes.h"
 #include "recording/recorder.h"
 #include "records.h"
+#include "target/processes.h"
 
 #define TRACING (COMMAND_RUN | COMMAND_ATTACH)
 #define LIVE (TRACING | COMMAND_INSPECT)

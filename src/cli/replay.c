@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "binary/resolve.h"
+#include "detect/dispatch.h"
 #include "recording/reader.h"
 
 #define PROGRESS_DELAY SECOND
@@ -28,13 +29,18 @@ static void resolve_from_debug_files(void *context, struct catalog *catalog, uin
     struct map_entry *entry = map_put(&replay->symbolizers, id);
     if (!entry->pointer) {
         const struct module *module = catalog_module(catalog, id);
-        struct debug_search search = {
-            catalog_text(catalog, module->path),          catalog_text(catalog, module->identity),
-            module->flags & MODULE_HAS_BUILD_ID,          -1,
-            &replay->reporter.options->debug_directories, true};
+        struct debug_search search = {catalog_text(catalog, module->path),
+                                      catalog_text(catalog, module->identity),
+                                      module->flags & MODULE_HAS_BUILD_ID,
+                                      -1,
+                                      &replay->reporter.options->debug_directories,
+                                      true,
+                                      NULL};
         entry->pointer = symbolizer_open(NULL, &search);
     }
-    resolve_frame(catalog, frame, entry->pointer);
+    const struct frame *place = catalog_frame(catalog, frame);
+    resolve_frame(catalog, frame,
+                  symbolizer_lookup(entry->pointer, place->offset - 1, place->roles & FRAME_DATA));
 }
 
 static void take_event(void *context, const struct event *event)

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "detect/dispatch.h"
 #include "output/json_report.h"
 
 /* The JSON has them all. */

@@ -26,7 +26,7 @@ static int supervise(struct session *session, const struct child *child)
     while (!has_ended && !session_is_over_time(session))
         has_ended = session_step(session, &signal) && handle_signal(child, &signal, &status);
     if (has_ended)
-        capture_note_survivors(session->capture);
+        tracer_note_survivors(session->tracer);
     bool is_written = session_finish(session);
     while (!has_ended) {
         poll(&(struct pollfd){session->signals, POLLIN, 0}, 1, -1);
@@ -56,7 +56,7 @@ int command_run(const struct options *options)
         struct session session;
         status = EXIT_RUN_FAILED;
         if (session_open(&session, options) &&
-            capture_launch(session.capture, (uint32_t)child.pid, child.program)) {
+            tracer_launch(session.tracer, (uint32_t)child.pid, child.program)) {
             child_release(&child);
             status = supervise(&session, &child);
         }

@@ -17,11 +17,10 @@ static void take_event(void *context, const struct event *event)
         recorder_take(session->recorder, event);
 }
 
-static struct module_source find_source(void *context, uint32_t module)
+static struct parsed_file find_source(void *context, uint32_t module)
 {
-    const struct module_file *file = capture_module_file(((struct session *)context)->capture, module);
-    return file ? (struct module_source){file->binary->file, module_file_search(file)}
-                : (struct module_source){0};
+    const struct module_file *file = tracer_module_file(((struct session *)context)->tracer, module);
+    return file ? module_file_source(file) : (struct parsed_file){0};
 }
 
 int signals_take_over(enum command_id command)
@@ -48,18 +47,18 @@ bool session_open(struct session *session, const struct options *options)
     if (!reporter_open(&session->reporter, options))
         return false;
     const struct model *model = session->reporter.analysis->model;
-    struct capture_options capture = {.only_looks = options->command == COMMAND_INSPECT,
-                                      .no_python = options->no_python,
-                                      .spares_debugged = options->is_worker,
-                                      .guard = options->guard,
-                                      .depth = (uint32_t)options->depth,
-                                      .ring_size = options->buffer,
-                                      .hang_timeout = options->hang_timeout};
+    struct tracer_options tracer = {.only_snapshots = options->command == COMMAND_INSPECT,
+                                    .no_python = options->no_python,
+                                    .spares_debugged = options->is_worker,
+                                    .guard = options->guard,
+                                    .depth = (uint32_t)options->depth,
+                                    .ring_size = options->buffer,
+                                    .hang_timeout = options->hang_timeout};
     struct recorder_options recorder = {options->record, options->record_limit, find_source, session};
-    if (!(session->capture = capture_open(&capture, model, (struct event_sink){take_event, session})) ||
+    if (!(session->tracer = tracer_open(&tracer, model, (struct event_sink){take_event, session})) ||
         (options->record && !(session->recorder = recorder_open(&recorder, model))))
         return false;
-    capture_begin(session->capture, options->leaks ? SESSION_WITH_LEAKS : 0);
+    tracer_begin(session->tracer, options->leaks ? SESSION_WITH_LEAKS : 0);
     return true;
 }
 
@@ -74,14 +73,14 @@ static void stop_recording(struct session *session)
     reporter_take(&session->reporter,
                   &(struct event){.type = EVENT_BLIND_SPOT,
                                   .time = session->reporter.analysis->model->time,
-                                  .text = catalog_add_text(session->reporter.catalog, text)});
+                                  .note.text = catalog_add_text(session->reporter.catalog, text)});
     free(text);
 }
 
 void session_close(struct session *session)
 {
     recorder_close(session->recorder);
-    capture_close(session->capture);
+    tracer_close(session->tracer);
     reporter_close(&session->reporter);
     vec_free(&session->live_at_last_top);
     file_close(session->signals);
@@ -123,7 +122,7 @@ bool session_step(struct session *session, struct signalfd_siginfo *signal)
     if (session->reporter.options->max_events)
         next = MIN(next, now + MILLISECOND);
     bool has_signal =
-        capture_poll(session->capture, session->signals, next > now && !session->is_hurried ? next - now : 0);
+        tracer_poll(session->tracer, session->signals, next > now && !session->is_hurried ? next - now : 0);
     now = clock_now();
     keep_recording(session, now);
     if (now >= session->next_top) {
@@ -142,7 +141,7 @@ bool session_continue(struct session *session)
 
 bool session_finish(struct session *session)
 {
-    capture_stop(session->capture);
+    tracer_stop(session->tracer);
     stop_recording(session);
     return reporter_finish(&session->reporter);
 }

@@ -3,13 +3,13 @@
 
 #include <sys/signalfd.h>
 
-#include "capture/capture.h"
 #include "cli/reporter.h"
 #include "recording/recorder.h"
+#include "trace/tracing.h"
 
 struct session {
     struct reporter reporter;
-    struct capture *capture;
+    struct tracer *tracer;
     struct recorder *recorder;
     int signals;
     bool is_hurried;   /* steps do not wait, because the caller does */

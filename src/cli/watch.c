@@ -19,7 +19,7 @@ struct watch {
 
 static void put_metrics(void *agent, FILE *out)
 {
-    tally_put_metrics(&((struct agent *)agent)->tally, out);
+    metrics_put(&((struct agent *)agent)->metrics, out);
 }
 
 static void put_health(void *agent, FILE *out)
@@ -30,7 +30,7 @@ static void put_health(void *agent, FILE *out)
 
 static void put_findings(void *agent, FILE *out)
 {
-    tally_put_findings(&((struct agent *)agent)->tally, out);
+    metrics_put_findings(&((struct agent *)agent)->metrics, out);
 }
 
 static void put_profile(void *agent, FILE *out)
@@ -75,7 +75,7 @@ static void stop(struct watch *watch, bool is_final)
     agent_stop(&watch->agent);
     server_close(watch->server);
     if (watch->json && is_final)
-        json_put_line(watch->json, tally_summary(&watch->agent.tally));
+        json_put_line(watch->json, metrics_summary(&watch->agent.metrics));
     if (watch->json)
         output_close(watch->json, "the JSON");
     free(watch->cgroup);

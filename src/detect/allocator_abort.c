@@ -21,16 +21,16 @@ static void report_abort(struct analysis *analysis, const struct process *proces
     struct finding *finding = finding_begin_at(analysis, process, FINDING_ALLOCATOR_ABORT, event->stack);
     if (!finding)
         return;
-    finding->address = event->address;
+    finding->address = event->crash.pointer;
     finding_set_stack(finding, STACK_MAIN, event->stack, "It happened");
-    finding->message =
-        must_format("the allocator %s in a call from %s", event->size == SIGABRT ? "aborted" : "crashed",
-                    stack_culprit(catalog, event->stack));
-    if (event->text) {
-        finding->last_words = catalog_text(catalog, event->text);
-        text_append(&finding->message, ": %s", finding->last_words);
+    finding->message = must_format("the allocator %s in a call from %s",
+                                   event->crash.signal == SIGABRT ? "aborted" : "crashed",
+                                   stack_culprit(catalog, event->stack));
+    if (event->crash.abort_message) {
+        finding->abort_message = catalog_text(catalog, event->crash.abort_message);
+        text_append(&finding->message, ": %s", finding->abort_message);
     }
-    const struct block *block = ledger_find(&process->space->heap.ledger, event->address);
+    const struct block *block = ledger_find(&process->space->heap.ledger, event->crash.pointer);
     if (block)
         finding_describe_block(analysis, finding, block);
     finding->hint = must_copy(
@@ -43,14 +43,15 @@ static void report_abort(struct analysis *analysis, const struct process *proces
     finding_publish(analysis, finding);
 }
 
-void detect_allocator_death(struct analysis *analysis, struct process *process, const struct event *event)
+void detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *event)
 {
     if (process->space->is_heap_broken)
         return;
-    const struct doubt *doubt = &process_thread(process, event->tid)->doubt;
-    bool is_doubted = event->address && doubt->release.address == event->address;
-    if (!is_doubted || !detect_fatal_free(analysis, process, doubt)) {
-        if (process->damage.address && process->damage.tid == event->tid)
+    const struct unverified_free *unverified_free = &process_thread(process, event->tid)->unverified_free;
+    bool is_unverified =
+        event->crash.pointer && unverified_free->release.heap.address == event->crash.pointer;
+    if (!is_unverified || !detect_fatal_free(analysis, process, unverified_free)) {
+        if (process->damage.damage.address && process->damage.tid == event->tid)
             detect_corruption(analysis, process, &process->damage, event);
         else
             report_abort(analysis, process, event);

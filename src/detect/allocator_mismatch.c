@@ -59,14 +59,14 @@ void report_allocator_mismatch(struct analysis *analysis, const struct process *
     struct finding *finding = finding_begin_at(analysis, process, FINDING_ALLOCATOR_MISMATCH, event->stack);
     if (!finding)
         return;
-    finding->address = event->address;
+    finding->address = event->heap.address;
     finding->allocator = catalog_allocator_name(catalog, owner);
-    finding->freed_by = catalog_allocator_name(catalog, event->allocator);
+    finding->freed_by = catalog_allocator_name(catalog, event->heap.allocator);
     finding_set_stack(finding, STACK_MAIN, event->stack, "Given to %s", finding->freed_by);
 
     bool are_namesakes = !strcmp(finding->allocator, finding->freed_by);
     char *from = full_name(catalog, owner, are_namesakes),
-         *to = full_name(catalog, event->allocator, are_namesakes);
+         *to = full_name(catalog, event->heap.allocator, are_namesakes);
     const char *culprit = stack_culprit(catalog, event->stack);
     if (block) {
         finding_describe_block(analysis, finding, block);
@@ -77,7 +77,7 @@ void report_allocator_mismatch(struct analysis *analysis, const struct process *
         finding->message = must_format("%s gives %s a block from before tracing began, most likely from %s",
                                        culprit, to, from);
     }
-    add_cause(analysis, process, finding, owner, event->allocator);
+    add_cause(analysis, process, finding, owner, event->heap.allocator);
     finding_publish(analysis, finding);
     free(from);
     free(to);

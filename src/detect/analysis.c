@@ -1,6 +1,6 @@
 #include "detect/analysis.h"
 
-#include "detect/detector.h"
+#include "model/stack.h"
 
 /* Bounds the memory that a program with endless distinct bugs can cost. */
 #define MAX_FINDINGS 10000
@@ -19,60 +19,6 @@ void analysis_free(struct analysis *analysis)
     finding_list_free(&analysis->findings);
     model_free(analysis->model);
     free(analysis);
-}
-
-static void detect(struct analysis *analysis, struct process *process, const struct event *event)
-{
-    switch (event->type) {
-    case EVENT_FREE:
-        detect_bad_free(analysis, process, event);
-        break;
-    case EVENT_DAMAGE:
-        if (event->flags & DAMAGE_AT_FREE)
-            detect_corruption(analysis, process, event, NULL);
-        break;
-    case EVENT_STRAY_WRITE:
-        detect_stray_write(analysis, process, event);
-        break;
-    case EVENT_DEATH:
-        if (event->flags & DEATH_IN_ALLOCATOR)
-            detect_allocator_death(analysis, process, event);
-        else
-            detect_fork_crash(analysis, process, event);
-        break;
-    case EVENT_CUDA_CALL:
-        detect_cuda_after_fork(analysis, process, event);
-        break;
-    case EVENT_LOOK:
-        if (event->detail == LOOK_AT_FORK)
-            detect_fork_in_init(analysis, process, event);
-        else if (event->detail == LOOK_FOR_HANG)
-            detect_hang(analysis, process, event);
-        break;
-    default:
-        break;
-    }
-}
-
-void analysis_take(struct analysis *analysis, const struct event *event)
-{
-    struct process *process = event->pid ? model_process(analysis->model, event->pid) : NULL;
-    analysis->event = event;
-    if (process && event->type != EVENT_ALLOC)
-        detect(analysis, process, event);
-    model_apply(analysis->model, process, event);
-    analysis->event = NULL;
-}
-
-void analysis_end_session(struct analysis *analysis)
-{
-    struct map running;
-    map_copy(&running, &analysis->model->processes);
-    map_each(entry, &running)
-        analysis_take(analysis, &(struct event){.type = EVENT_DETACH,
-                                                .pid = (uint32_t)entry->key,
-                                                .time = analysis->model->time});
-    map_free(&running);
 }
 
 size_t analysis_count_findings(const struct analysis *analysis, bool only_errors)
@@ -103,7 +49,7 @@ void analysis_add_blind_spot(struct analysis *analysis, char *text)
 {
     model_apply(analysis->model, NULL,
                 &(struct event){.type = EVENT_BLIND_SPOT,
-                                .text = catalog_add_text(analysis->catalog, text),
+                                .note.text = catalog_add_text(analysis->catalog, text),
                                 .time = analysis->model->time});
     free(text);
 }

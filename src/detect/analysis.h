@@ -2,6 +2,7 @@
 #pragma once
 
 #include "detect/finding.h"
+#include "model/apply.h"
 
 struct analysis_listener {
     /* A finding with a new fingerprint. The listener may mark it suppressed. */
@@ -22,8 +23,18 @@ struct analysis {
 /* The catalog stays the caller's. */
 struct analysis *analysis_new(struct catalog *catalog, struct analysis_listener listener);
 void analysis_free(struct analysis *analysis);
-void analysis_take(struct analysis *analysis, const struct event *event);
-/* Ends the processes that are still running. */
-void analysis_end_session(struct analysis *analysis);
-void analysis_report_leaks(struct analysis *analysis);
 size_t analysis_count_findings(const struct analysis *analysis, bool only_errors);
+
+/* For the detectors. */
+#define FINGERPRINT_FRAMES 6
+
+/* Starts a finding about the current event. `identity` tells one bug of the kind from another. A repeat is
+ * counted and gives NULL. `process` may be NULL. */
+struct finding *finding_begin(struct analysis *analysis, const struct process *process,
+                              enum finding_kind kind, uint64_t identity);
+/* The same, with the stack as the identity. */
+struct finding *finding_begin_at(struct analysis *analysis, const struct process *process,
+                                 enum finding_kind kind, uint32_t stack);
+void finding_publish(struct analysis *analysis, struct finding *finding);
+/* For what a detector has had to leave open. Takes the text. */
+void analysis_add_blind_spot(struct analysis *analysis, char *text);

@@ -16,7 +16,7 @@ static struct finding *begin(struct analysis *analysis, struct process *process,
     process->space->is_heap_broken = true;
     struct finding *finding = finding_begin_at(analysis, process, kind, event->stack);
     if (finding) {
-        finding->address = event->address;
+        finding->address = event->heap.address;
         finding_set_stack(finding, STACK_MAIN, event->stack,
                           kind == FINDING_DOUBLE_FREE ? "Freed again" : "Freed");
     }
@@ -24,11 +24,11 @@ static struct finding *begin(struct analysis *analysis, struct process *process,
 }
 
 /* The free on record may itself have been the stale one, aimed at the block that was there before. */
-static bool add_earlier_life(const struct analysis *analysis, struct finding *finding,
-                             const struct life *life)
+static bool add_earlier_lifetime(const struct analysis *analysis, struct finding *finding,
+                                 const struct lifetime *lifetime)
 {
-    const struct life *earlier = heap_find_life(&analysis->model->books, life->block.life);
-    if (!earlier || earlier->address != life->address)
+    const struct lifetime *earlier = heap_find_lifetime(&analysis->model->history, lifetime->block.lifetime);
+    if (!earlier || earlier->address != lifetime->address)
         return false;
     finding_set_stack(finding, STACK_EARLIER_FREE, earlier->free_stack,
                       "Before that, the address held a block that was freed");
@@ -48,20 +48,21 @@ static uint32_t module_of_caller(const struct catalog *catalog, uint32_t stack)
 
 /* Another library may have used the address since the block was freed. The stale pointer is then for the
  * latest block that the freeing module had to do with. */
-static const struct life *find_intended_life(const struct analysis *analysis, const struct event *event,
-                                             const struct block *block)
+static const struct lifetime *find_intended_lifetime(const struct analysis *analysis,
+                                                     const struct event *event, const struct block *block)
 {
     enum {
-        MAX_LIVES_BACK = 1024
+        MAX_LIFETIMES_BACK = 1024
     };
     uint32_t module = module_of_caller(analysis->catalog, event->stack);
-    const struct life *life = heap_find_life(&analysis->model->books, block->life);
-    for (int i = 0; i < MAX_LIVES_BACK && life && life->address == event->address && !life->block.is_partial;
+    const struct lifetime *lifetime = heap_find_lifetime(&analysis->model->history, block->lifetime);
+    for (int i = 0; i < MAX_LIFETIMES_BACK && lifetime && lifetime->address == event->heap.address &&
+                    !lifetime->block.is_partial;
          i++) {
-        if (module == module_of_caller(analysis->catalog, life->free_stack) ||
-            module == module_of_caller(analysis->catalog, life->block.stack))
-            return i ? life : NULL;
-        life = heap_find_life(&analysis->model->books, life->block.life);
+        if (module == module_of_caller(analysis->catalog, lifetime->free_stack) ||
+            module == module_of_caller(analysis->catalog, lifetime->block.stack))
+            return i ? lifetime : NULL;
+        lifetime = heap_find_lifetime(&analysis->model->history, lifetime->block.lifetime);
     }
     return NULL;
 }
@@ -73,13 +74,13 @@ static void report_double_free(struct analysis *analysis, struct process *proces
     struct finding *finding = begin(analysis, process, FINDING_DOUBLE_FREE, event);
     if (!finding)
         return;
-    const struct life *intended = find_intended_life(analysis, event, latest);
+    const struct lifetime *intended = find_intended_lifetime(analysis, event, latest);
     struct block earlier = intended ? intended->block : *latest;
     const struct block *block = &earlier;
     if (intended) {
         earlier.is_freed = true;
         earlier.free_stack = intended->free_stack;
-        earlier.life = intended->number;
+        earlier.lifetime = intended->number;
     }
     finding_describe_block(analysis, finding, block);
     finding_set_stack(finding, STACK_FREE, block->free_stack, "First freed");
@@ -96,10 +97,11 @@ static void report_double_free(struct analysis *analysis, struct process *proces
     text_append(&finding->hint,
                 "Give the block one owner, and clear the pointer where it is first freed. After a "
                 "realloc, only the pointer that it returned is valid.");
-    const struct life *life = heap_find_life(&analysis->model->books, block->life);
-    if (life)
-        finding_set_moment(finding, STACK_FREE, life->free_tid, heap_time_of(life->free_tick, finding->time));
-    if (life && !intended && add_earlier_life(analysis, finding, life))
+    const struct lifetime *lifetime = heap_find_lifetime(&analysis->model->history, block->lifetime);
+    if (lifetime)
+        finding_set_moment(finding, STACK_FREE, lifetime->free_tid,
+                           heap_time_of(lifetime->free_tick, finding->time));
+    if (lifetime && !intended && add_earlier_lifetime(analysis, finding, lifetime))
         text_append(&finding->hint, " The address had an earlier life: if the first free was meant for that "
                                     "block, the stale pointer is there.");
     finding_publish(analysis, finding);
@@ -134,12 +136,12 @@ static void describe_static(struct analysis *analysis, const struct process *pro
 {
     finding->region = "static";
     finding->library = catalog_module_path(analysis->catalog, mapping->module);
-    finding->symbol = variable_name(analysis, process, event->address);
+    finding->symbol = variable_name(analysis, process, event->heap.address);
     text_append(&finding->message, "static data of %s", text_basename(finding->library));
     if (finding->symbol)
         text_append(&finding->message, " (`%s`)", finding->symbol);
     else
-        text_append(&finding->message, " (at offset 0x%" PRIx64 ")", event->address - mapping->bias);
+        text_append(&finding->message, " (at offset 0x%" PRIx64 ")", event->heap.address - mapping->bias);
     add_libstdcxx_copies(analysis, process, finding, mapping->module, event->stack);
     if (!finding->hint)
         finding->hint =
@@ -150,7 +152,7 @@ static void describe_static(struct analysis *analysis, const struct process *pro
 static void describe_interior(struct analysis *analysis, struct finding *finding, const struct event *event,
                               struct located_block container)
 {
-    uint64_t distance = event->address - container.address;
+    uint64_t distance = event->heap.address - container.address;
     finding->region = "interior";
     finding_describe_block(analysis, finding, container.block);
     text_append(&finding->message, "a pointer %" PRIu64 " byte%s into a %" PRIu64 "-byte block from %s",
@@ -164,7 +166,7 @@ static void describe_interior(struct analysis *analysis, struct finding *finding
 static bool is_on_stack(const struct space *space, const struct event *event)
 {
     return event->flags & FREE_ON_STACK ||
-           (event->address >= space->main_stack_start && event->address < space->main_stack_end);
+           (event->heap.address >= space->main_stack_start && event->heap.address < space->main_stack_end);
 }
 
 static void report_invalid_free(struct analysis *analysis, struct process *process, const struct event *event,
@@ -173,11 +175,11 @@ static void report_invalid_free(struct analysis *analysis, struct process *proce
     struct finding *finding = begin(analysis, process, FINDING_INVALID_FREE, event);
     if (!finding)
         return;
-    const struct mapping *mapping = space_find_mapping(process->space, event->address);
+    const struct mapping *mapping = space_find_mapping(process->space, event->heap.address);
     text_append(&finding->message, "%s %s ", stack_culprit(analysis->catalog, event->stack), verb(event));
     if (event->flags & FREE_UNMAPPED) {
         finding->region = "unmapped";
-        text_append(&finding->message, "0x%" PRIx64 ", where nothing is mapped", event->address);
+        text_append(&finding->message, "0x%" PRIx64 ", where nothing is mapped", event->heap.address);
         finding->hint =
             must_copy("The pointer is uninitialized, overwritten, or no pointer at all. If two modules "
                       "share a header-only allocator, build them with the same alignment flags.");
@@ -204,9 +206,9 @@ static void report_invalid_free(struct analysis *analysis, struct process *proce
 static uint32_t guess_other_owner(const struct process *process, const struct event *event)
 {
     const struct space *space = process->space;
-    struct located_block neighbour = ledger_find_before(&space->heap.ledger, event->address, true);
-    const struct mapping *own = space_find_allocator(space, event->allocator);
-    if (neighbour.block && neighbour.block->allocator == event->allocator)
+    struct located_block neighbour = ledger_find_before(&space->heap.ledger, event->heap.address, true);
+    const struct mapping *own = space_find_allocator(space, event->heap.allocator);
+    if (neighbour.block && neighbour.block->allocator == event->heap.allocator)
         return 0;
     if (neighbour.block)
         return neighbour.block->allocator;
@@ -221,8 +223,8 @@ static uint32_t guess_other_owner(const struct process *process, const struct ev
 static bool is_static_data(struct analysis *analysis, const struct space *space, const struct event *event,
                            bool is_fatal)
 {
-    const struct mapping *mapping = space_find_mapping(space, event->address);
-    const char *allocator = mapping ? catalog_allocator_name(analysis->catalog, event->allocator) : NULL;
+    const struct mapping *mapping = space_find_mapping(space, event->heap.address);
+    const char *allocator = mapping ? catalog_allocator_name(analysis->catalog, event->heap.allocator) : NULL;
     if (!mapping || is_fatal || !strcmp(allocator, "glibc"))
         return mapping;
     analysis_add_blind_spot(analysis,
@@ -238,16 +240,16 @@ static bool judge(struct analysis *analysis, struct process *process, const stru
                   const struct block *block, bool is_fatal)
 {
     const struct space *space = process->space;
-    if (!is_fatal &&
-        (block && block->is_freed ? heap_may_have_reused(&space->heap, block)
-                                  : allocator_set_has(space->heap.unseen.did_anything, event->allocator)))
-        return block && !block->is_freed && block->allocator == event->allocator;
+    if (!is_fatal && (block && block->is_freed
+                          ? heap_may_have_reused(&space->heap, block)
+                          : allocator_set_has(space->heap.unseen.did_anything, event->heap.allocator)))
+        return block && !block->is_freed && block->allocator == event->heap.allocator;
     if (block) {
         if (block->is_unsure && !is_fatal)
-            return !block->is_freed && block->allocator == event->allocator;
+            return !block->is_freed && block->allocator == event->heap.allocator;
         if (block->is_freed) {
             report_double_free(analysis, process, event, block);
-        } else if (block->allocator != event->allocator) {
+        } else if (block->allocator != event->heap.allocator) {
             process->space->is_heap_broken = true;
             report_allocator_mismatch(analysis, process, event, block, block->allocator);
         } else if (!is_fatal) {
@@ -256,11 +258,11 @@ static bool judge(struct analysis *analysis, struct process *process, const stru
         return true;
     }
 
-    struct located_block container = ledger_find_container(&space->heap.ledger, event->address);
+    struct located_block container = ledger_find_container(&space->heap.ledger, event->heap.address);
     /* Inside another allocator's block, an unknown pointer may be a nested allocator's from before the
      * attach. */
     bool is_inside =
-        container.block && !container.block->is_unsure && container.block->allocator == event->allocator;
+        container.block && !container.block->is_unsure && container.block->allocator == event->heap.allocator;
     if (is_inside || (container.block && is_fatal) || space->heap.is_complete ||
         event->flags & FREE_UNMAPPED || is_on_stack(space, event) ||
         is_static_data(analysis, space, event, is_fatal)) {
@@ -275,19 +277,21 @@ static bool judge(struct analysis *analysis, struct process *process, const stru
 
 void detect_bad_free(struct analysis *analysis, struct process *process, const struct event *event)
 {
-    const struct block *block = ledger_edit(&process->space->heap.ledger, event->address);
-    if (event->flags & FREE_FOREIGN_OK && (!block || block->allocator != event->allocator))
+    const struct block *block = ledger_edit(&process->space->heap.ledger, event->heap.address);
+    if (event->flags & FREE_FOREIGN_OK && (!block || block->allocator != event->heap.allocator))
         return;
     if (judge(analysis, process, event, block, false))
         return;
     struct thread *thread = process_thread(process, event->tid);
-    thread->doubt.release = *event;
-    thread->doubt.has_block = block;
+    thread->unverified_free.release = *event;
+    thread->unverified_free.has_block = block;
     if (block)
-        thread->doubt.block = *block;
+        thread->unverified_free.block = *block;
 }
 
-bool detect_fatal_free(struct analysis *analysis, struct process *process, const struct doubt *doubt)
+bool detect_fatal_free(struct analysis *analysis, struct process *process,
+                       const struct unverified_free *unverified_free)
 {
-    return judge(analysis, process, &doubt->release, doubt->has_block ? &doubt->block : NULL, true);
+    return judge(analysis, process, &unverified_free->release,
+                 unverified_free->has_block ? &unverified_free->block : NULL, true);
 }

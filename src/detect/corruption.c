@@ -24,38 +24,39 @@ static void describe_culprit(struct analysis *analysis, struct finding *finding,
 }
 
 void detect_corruption(struct analysis *analysis, struct process *process, const struct event *damage,
-                       const struct event *death)
+                       const struct event *crash)
 {
     if (process->space->is_heap_broken)
         return;
     struct catalog *catalog = analysis->catalog;
-    const struct block *block = ledger_find(&process->space->heap.ledger, damage->extra);
+    const struct block *block = ledger_find(&process->space->heap.ledger, damage->damage.block);
     block = block && !block->is_partial ? block : NULL;
-    uint32_t stack = death ? death->stack : damage->stack;
+    uint32_t stack = crash ? crash->stack : damage->stack;
     struct finding *finding = begin(analysis, process, block, stack);
     if (!finding)
         return;
 
     finding_set_stack(finding, STACK_MAIN, stack, "The damage was found");
-    finding->damaged_bytes = catalog_text(catalog, damage->text);
-    finding->last_words = death && death->text ? catalog_text(catalog, death->text) : NULL;
+    finding->damaged_bytes = catalog_text(catalog, damage->damage.bytes);
+    finding->abort_message =
+        crash && crash->crash.abort_message ? catalog_text(catalog, crash->crash.abort_message) : NULL;
     if (block) {
         const char *origin = stack_culprit(catalog, block->stack);
-        describe_culprit(analysis, finding, damage->extra, block);
+        describe_culprit(analysis, finding, damage->damage.block, block);
         finding->message =
             must_format("something wrote past the end of a %" PRIu64 "-byte block from %s, over the "
                         "allocator's bytes at 0x%" PRIx64,
-                        finding->size, origin, damage->address);
+                        finding->size, origin, damage->damage.address);
         finding->hint =
             must_format("Compare the block's size with what is written to it; the call that found the "
                         "damage is a bystander. To catch the write itself, run again with --guard '%s'.",
                         origin);
     } else {
-        finding->address = damage->address;
+        finding->address = damage->damage.address;
         finding->message =
             must_format("the allocator's bytes at 0x%" PRIx64 " were overwritten, and no block "
                         "before them is on record",
-                        damage->address);
+                        damage->damage.address);
         finding->hint =
             must_copy("Either a write went below the start of the block after these bytes, or the "
                       "block before them is older than the tracing: `heapwarden run` sees them all.");
@@ -66,8 +67,8 @@ void detect_corruption(struct analysis *analysis, struct process *process, const
 void detect_stray_write(struct analysis *analysis, struct process *process, const struct event *event)
 {
     const struct heap *heap = &process->space->heap;
-    const struct block *block = ledger_find(&heap->ledger, event->extra),
-                       *next = ledger_find(&heap->ledger, event->address);
+    const struct block *block = ledger_find(&heap->ledger, event->stray_write.block),
+                       *next = ledger_find(&heap->ledger, event->stray_write.address);
     if (!block || block->is_freed)
         return;
     /* Allocators that keep no headers put the next block right there, and its owner may write to it. */
@@ -79,7 +80,7 @@ void detect_stray_write(struct analysis *analysis, struct process *process, cons
     if (!finding)
         return;
     const char *writer = stack_culprit(analysis->catalog, event->stack);
-    describe_culprit(analysis, finding, event->extra, block);
+    describe_culprit(analysis, finding, event->stray_write.block, block);
     finding_set_stack(finding, STACK_MAIN, event->stack, "Written");
     finding_set_stack(finding, STACK_WRITE, event->stack, "Written");
     finding->message = must_format("%s writes past the end of a %" PRIu64 "-byte block from %s", writer,

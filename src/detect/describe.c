@@ -11,10 +11,11 @@ void finding_describe_block(const struct analysis *analysis, struct finding *fin
     finding->has_size = true;
     finding_set_stack(finding, STACK_ALLOC, block->stack, "Allocated");
 
-    const struct life *life = block->is_freed ? heap_find_life(&analysis->model->books, block->life) : NULL;
-    if (life || !block->is_freed)
+    const struct lifetime *lifetime =
+        block->is_freed ? heap_find_lifetime(&analysis->model->history, block->lifetime) : NULL;
+    if (lifetime || !block->is_freed)
         finding_set_moment(finding, STACK_ALLOC, block->tid,
-                           heap_time_of(life ? life->block.tick : block->tick, finding->time));
+                           heap_time_of(lifetime ? lifetime->block.tick : block->tick, finding->time));
 }
 
 const char *variable_name(struct analysis *analysis, const struct process *process, uint64_t address)

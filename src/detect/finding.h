@@ -76,7 +76,7 @@ struct finding {
     const char *allocator, *freed_by;
     const char *library; /* the module to blame, beside the stacks */
     const char *symbol;
-    const char *damaged_bytes, *last_words;
+    const char *damaged_bytes, *abort_message;
     char *message, *hint;
 
     struct finding_stack stacks[STACK_ROLES];

@@ -32,7 +32,7 @@ void detect_fork_crash(struct analysis *analysis, const struct process *process,
     uint32_t site = find_crash_site(catalog, event->stack), module = stack_frame(catalog, site)->module;
     /* The program and the interpreter start threads and do everything else too: a crash there proves nothing.
      */
-    if (!scene || !module || !(event->flags & DEATH_FATAL) ||
+    if (!scene || !module || !(event->flags & CRASH_FATAL) ||
         stack_module_flags(catalog, site) & (MODULE_PROGRAM | MODULE_INTERPRETER))
         return;
     const struct thread_view *worker = scene_find_worker(scene, module);
@@ -45,7 +45,7 @@ void detect_fork_crash(struct analysis *analysis, const struct process *process,
     const char *runtime = catalog_module_name(catalog, module);
     finding->library = catalog_module_path(catalog, module);
     finding->message = must_format("a forked child died of %s in %s, whose %s stayed behind in process %u",
-                                   text_signal(event->size).text, runtime,
+                                   text_signal(event->crash.signal).text, runtime,
                                    worker ? "threads" : "running initializer", scene->parent);
     finding_set_stack(finding, STACK_MAIN, event->stack, "The child died");
     finding_set_stack(finding, STACK_FORK, scene->stack, "It was forked");

@@ -66,10 +66,10 @@ static void report(struct analysis *analysis, const struct process *process, con
 void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *event)
 {
     const struct fork_scene *scene = process_thread(process, event->tid)->fork;
-    if (!scene || scene->has_look)
+    if (!scene || scene->has_snapshot)
         return;
     /* Initializers nest. One for each thread says enough. */
-    vec_each(view, &process->look) {
+    vec_each(view, &process->snapshot) {
         struct initializer chosen = {0};
         vec_each(initializer, &process->initializers)
             if (initializer->tid == view->tid && is_running(analysis->catalog, view, initializer))

@@ -1,9 +1,9 @@
-/* fork-deadlock, deadlock and possible-hang, from one look at threads that have made no progress. */
+/* fork-deadlock, deadlock and possible-hang, from one snapshot at threads that have made no progress. */
 #include "base/text.h"
 #include "detect/wait_graph.h"
 
 /* A fork handler may be waiting for work that other threads are still doing. */
-#define PATIENCE_WITH_BUSY_THREADS 3
+#define TIMEOUTS_WITH_BUSY_THREADS 3
 
 static bool *reported_flag(const struct wait_graph *graph, const struct thread_view *thread)
 {
@@ -60,22 +60,20 @@ static uint64_t place_of(const struct wait_graph *graph, uint32_t stack)
 
 static bool is_busy(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    return thread->stalled < graph->patience || thread->wait == WAIT_SLEEP;
+    return thread->stalled < graph->hang_timeout || thread->wait == WAIT_SLEEP;
 }
 
 static bool is_fork_hung(const struct wait_graph *graph, const struct thread_view *forker,
                          size_t busy_threads)
 {
-    return forker->stalled >= graph->patience &&
+    return forker->stalled >= graph->hang_timeout &&
            (busy_threads == is_busy(graph, forker) || wait_graph_node(graph, forker)->is_in_cycle ||
-            forker->stalled >= PATIENCE_WITH_BUSY_THREADS * graph->patience);
+            forker->stalled >= TIMEOUTS_WITH_BUSY_THREADS * graph->hang_timeout);
 }
 
-/* A signal handler may post a semaphore or wake a futex. It may not touch a mutex or a condition. */
-static bool signal_may_end(const struct thread_view *thread, const struct event *look)
+static bool signal_may_end(const struct thread_view *thread, const struct event *snapshot)
 {
-    return look->flags & LOOK_HAS_SIGNAL_HANDLERS &&
-           (thread->wait == WAIT_SEMAPHORE || thread->wait == WAIT_FUTEX);
+    return snapshot->flags & SNAPSHOT_HAS_SIGNAL_HANDLERS && wait_traits_of(thread->wait)->may_end_by_handler;
 }
 
 static void add_signal_caveat(struct finding *finding)
@@ -164,7 +162,7 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
                                     place_of(graph, thread->stack));
     if (!finding)
         return;
-    const struct thread_view *absent = worker ? worker : scene_find_thread(scene, thread->owner);
+    const struct thread_view *absent = worker ? worker : scene_find_thread(scene, thread->owner.tid);
     finding->message = must_format("a forked child %s in %s, ", is_proven ? "hangs" : "stands still",
                                    stack_culprit(catalog, thread->stack));
     if (worker) {
@@ -204,8 +202,8 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
 }
 
 /* What one pass over the threads shows. */
-struct outlook {
-    const struct event *look;
+struct overview {
+    const struct event *snapshot;
     const struct thread_view
         *signalled; /* a thread that the child has woken, though only its parent has it */
     size_t busy_threads;
@@ -214,22 +212,22 @@ struct outlook {
 };
 
 static void check_child(const struct wait_graph *graph, const struct thread_view *thread,
-                        const struct outlook *outlook)
+                        const struct overview *overview)
 {
-    if (wait_is_for_lock(thread->wait) && wait_graph_is_stuck(graph, thread)) {
+    if (wait_traits_of(thread->wait)->is_for_lock && wait_graph_is_stuck(graph, thread)) {
         bool is_owner_gone = thread->flags & WAIT_OWNER_GONE;
         if (is_owner_gone ||
-            (graph->is_frozen && !thread->owner && graph->process->origin->left_behind.count))
-            report_hung_child(graph, thread, NULL, is_owner_gone || !outlook->may_get_help);
-    } else if (graph->is_frozen && !thread->owner) {
+            (graph->is_frozen && !thread->owner.tid && graph->process->origin->left_behind.count))
+            report_hung_child(graph, thread, NULL, is_owner_gone || !overview->may_get_help);
+    } else if (graph->is_frozen && !thread->owner.tid) {
         const struct catalog *catalog = graph->analysis->catalog;
         const struct thread_view *worker = find_absent_worker(graph, thread);
         /* A library's own futex, with that library's threads gone, is not one that a handler knows of. */
         bool is_pools_own = worker && thread->wait != WAIT_SEMAPHORE &&
                             !is_general_code(catalog, stack_skip_runtime(catalog, thread->stack));
-        if (worker || outlook->signalled)
-            report_hung_child(graph, thread, worker ? worker : outlook->signalled,
-                              is_pools_own || !signal_may_end(thread, outlook->look));
+        if (worker || overview->signalled)
+            report_hung_child(graph, thread, worker ? worker : overview->signalled,
+                              is_pools_own || !signal_may_end(thread, overview->snapshot));
     }
 }
 
@@ -264,18 +262,18 @@ static void report_deadlock(const struct wait_graph *graph, const struct thread_
     finding_publish(graph->analysis, finding);
 }
 
-static struct outlook survey(const struct wait_graph *graph, const struct event *look)
+static struct overview survey(const struct wait_graph *graph, const struct event *snapshot)
 {
-    struct outlook outlook = {look, .are_all_stuck = true};
-    if (graph->process->origin && look->flags & LOOK_SIGNALLED_ABSENT_THREAD)
-        outlook.signalled = scene_find_thread(graph->process->origin, look->other);
+    struct overview overview = {snapshot, .are_all_stuck = true};
+    if (graph->process->origin && snapshot->flags & SNAPSHOT_SIGNALLED_ABSENT_THREAD)
+        overview.signalled = scene_find_thread(graph->process->origin, snapshot->snapshot.signalled_thread);
     vec_each(thread, graph->threads) {
-        outlook.busy_threads += is_busy(graph, thread);
-        outlook.are_all_stuck &= wait_graph_is_stuck(graph, thread);
+        overview.busy_threads += is_busy(graph, thread);
+        overview.are_all_stuck &= wait_graph_is_stuck(graph, thread);
         /* Recordings of version 1 do not say whether there are handlers. */
-        outlook.may_get_help |= thread->wait == WAIT_SEMAPHORE || signal_may_end(thread, look);
+        overview.may_get_help |= thread->wait == WAIT_SEMAPHORE || signal_may_end(thread, snapshot);
     }
-    return outlook;
+    return overview;
 }
 
 static bool is_unexplained(const struct wait_graph *graph, const struct thread_view *thread)
@@ -284,33 +282,33 @@ static bool is_unexplained(const struct wait_graph *graph, const struct thread_v
 }
 
 /* With every thread asleep for good, a wait for a lock is a deadlock even where no owner is known. */
-static void check_standstill(const struct wait_graph *graph, const struct outlook *outlook)
+static void check_standstill(const struct wait_graph *graph, const struct overview *overview)
 {
     const struct thread_view *waiter = NULL;
     vec_each(thread, graph->threads) {
         if (*reported_flag(graph, thread))
             return;
-        if (!waiter && wait_is_for_lock(thread->wait) && is_unexplained(graph, thread))
+        if (!waiter && wait_traits_of(thread->wait)->is_for_lock && is_unexplained(graph, thread))
             waiter = thread;
     }
-    if (waiter && outlook->are_all_stuck)
-        report_deadlock(graph, waiter, !outlook->may_get_help);
+    if (waiter && overview->are_all_stuck)
+        report_deadlock(graph, waiter, !overview->may_get_help);
 }
 
 void detect_hang(struct analysis *analysis, struct process *process, const struct event *event)
 {
-    struct wait_graph graph = wait_graph_of_look(analysis, process, event);
-    struct outlook outlook = survey(&graph, event);
+    struct wait_graph graph = wait_graph_of_snapshot(analysis, process, event);
+    struct overview overview = survey(&graph, event);
     vec_each(thread, graph.threads)
         if (thread->flags & WAIT_IN_FORK && !*reported_flag(&graph, thread) &&
-            is_fork_hung(&graph, thread, outlook.busy_threads))
+            is_fork_hung(&graph, thread, overview.busy_threads))
             report_hung_fork(&graph, thread);
     vec_each(thread, graph.threads)
         if (process->origin && is_unexplained(&graph, thread))
-            check_child(&graph, thread, &outlook);
+            check_child(&graph, thread, &overview);
     vec_each(thread, graph.threads)
         if (is_unexplained(&graph, thread) && wait_graph_node(&graph, thread)->is_in_cycle)
             report_deadlock(&graph, thread, true);
-    check_standstill(&graph, &outlook);
+    check_standstill(&graph, &overview);
     wait_graph_free(&graph);
 }

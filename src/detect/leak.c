@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "detect/detector.h"
+#include "detect/dispatch.h"
 
 /* The loader's tables, stdio's buffers and the C++ runtime's emergency pool are nobody's leak. */
 static bool is_runtimes_own(const struct catalog *catalog, uint32_t stack)
@@ -30,7 +31,7 @@ void analysis_report_leaks(struct analysis *analysis)
     vec_reserve(&leaks, 1);
 
     /* Stacks that differ only inside the runtime are one leak. */
-    vec_each(site, &analysis->model->books.profile.sites) {
+    vec_each(site, &analysis->model->history.profile.sites) {
         if (!site->left.blocks || is_runtimes_own(catalog, site->stack))
             continue;
         struct map_entry *entry = map_put(&index_of_identity, stack_identity(catalog, site->stack) | 1);

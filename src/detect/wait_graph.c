@@ -6,16 +6,16 @@
 
 static void add_owners_of_initializers(struct process *process)
 {
-    vec_each(thread, &process->look) {
+    vec_each(thread, &process->snapshot) {
         if (thread->wait != WAIT_ONCE && thread->wait != WAIT_GUARD)
             continue;
         const struct initializer *running = initializers_find(&process->initializers, thread->address);
         const struct initializer *abandoned =
             process->origin ? initializers_find(&process->origin->initializers, thread->address) : NULL;
         if (running) {
-            thread->owner = running->tid;
-        } else if (abandoned && !thread->owner) {
-            thread->owner = abandoned->tid;
+            thread->owner = (struct thread_id){running->tid, process->pid};
+        } else if (abandoned && !thread->owner.tid) {
+            thread->owner = (struct thread_id){abandoned->tid, process->origin->parent};
             thread->flags |= WAIT_OWNER_GONE;
         }
     }
@@ -35,7 +35,7 @@ static void link_owners(const struct wait_graph *graph)
         const struct thread_view *thread = &graph->threads->items[i];
         struct wait_node *node = &graph->nodes[i];
         if (thread->flags & WAIT_OWNER_GONE ||
-            !(node->owner = map_get_pointer(&by_tid, thread->owner + 1ULL)))
+            !(node->owner = map_get_pointer(&by_tid, thread->owner.tid + 1ULL)))
             continue;
         node->next_waiter = wait_graph_node(graph, node->owner)->first_waiter;
         wait_graph_node(graph, node->owner)->first_waiter = thread;
@@ -73,19 +73,22 @@ static bool mark_as_behind_fork(const struct wait_graph *graph, const struct thr
     return is_new;
 }
 
-struct wait_graph wait_graph_of_look(struct analysis *analysis, struct process *process,
-                                     const struct event *look)
+struct wait_graph wait_graph_of_snapshot(struct analysis *analysis, struct process *process,
+                                         const struct event *snapshot)
 {
-    struct wait_graph graph = {
-        analysis,   process, &process->look, must_alloc((process->look.count + 1) * sizeof(struct wait_node)),
-        look->size, true};
+    struct wait_graph graph = {analysis,
+                               process,
+                               &process->snapshot,
+                               must_alloc((process->snapshot.count + 1) * sizeof(struct wait_node)),
+                               snapshot->snapshot.hang_timeout,
+                               true};
     thread_list behind_forks = {0};
     add_owners_of_initializers(process);
     link_owners(&graph);
     find_cycles(&graph);
     vec_each(thread, graph.threads) {
         graph.is_frozen &= wait_graph_is_stuck(&graph, thread) ||
-                           (thread->wait == WAIT_SPIN && thread->stalled >= graph.patience);
+                           (thread->wait == WAIT_SPIN && thread->stalled >= graph.hang_timeout);
         if (thread->flags & WAIT_IN_FORK && mark_as_behind_fork(&graph, thread))
             vec_push(&behind_forks, thread);
     }
@@ -99,15 +102,10 @@ void wait_graph_free(struct wait_graph *graph)
     free(graph->nodes);
 }
 
-bool wait_is_for_lock(enum wait_kind wait)
-{
-    return wait >= WAIT_MUTEX;
-}
-
 bool wait_graph_is_stuck(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    return thread->wait >= WAIT_FUTEX && !(thread->flags & (WAIT_TIMED | WAIT_OTHER_PROCESS)) &&
-           thread->stalled >= graph->patience;
+    return wait_traits_of(thread->wait)->needs_waking &&
+           !(thread->flags & (WAIT_TIMED | WAIT_OTHER_PROCESS)) && thread->stalled >= graph->hang_timeout;
 }
 
 const struct thread_view *scene_find_thread(const struct fork_scene *scene, uint32_t tid)
@@ -125,40 +123,20 @@ const struct thread_view *scene_find_worker(const struct fork_scene *scene, uint
 
 static void append_wait(const struct wait_graph *graph, const struct thread_view *thread, char **sentence)
 {
-    static const struct {
-        const char *phrase, *relation;
-    } waits[WAIT_KINDS] = {
-        [WAIT_NOTHING] = {"is running", NULL},
-        [WAIT_SPIN] = {"spins", NULL},
-        [WAIT_SLEEP] = {"sleeps or polls", NULL},
-        [WAIT_IO] = {"waits in a system call", NULL},
-        [WAIT_CHILD] = {"waits for a child process", NULL},
-        [WAIT_FUTEX] = {"waits on a futex", NULL},
-        [WAIT_CONDITION] = {"waits for a condition that another thread must signal", NULL},
-        [WAIT_SEMAPHORE] = {"waits on a semaphore", NULL},
-        [WAIT_JOIN] = {"waits to join a thread", ": "},
-        [WAIT_MUTEX] = {"waits for a mutex", " held by "},
-        [WAIT_RWLOCK] = {"waits for a read-write lock", " held by "},
-        [WAIT_ONCE] = {"waits for a once routine", " run by "},
-        [WAIT_GUARD] = {"waits for a static local", " being initialized by "},
-        [WAIT_LOADER] = {"waits for the loader's lock", " held by "},
-        [WAIT_LIBC_LOCK] = {"waits for a lock inside libc", " held by "},
-        [WAIT_GIL] = {"waits for Python's global interpreter lock", " held by "},
-    };
-    const char *relation = waits[thread->wait].relation;
+    const char *relation = wait_traits_of(thread->wait)->relation;
     bool has_variable =
         thread->wait == WAIT_MUTEX || thread->wait == WAIT_RWLOCK || thread->wait == WAIT_ONCE;
     const char *variable =
         has_variable ? variable_name(graph->analysis, graph->process, thread->address) : NULL;
-    text_append(sentence, " %s", waits[thread->wait].phrase);
+    text_append(sentence, " %s", wait_traits_of(thread->wait)->phrase);
     if (variable)
         text_append(sentence, " (`%s`)", variable);
-    if (!relation || !thread->owner)
+    if (!relation || !thread->owner.tid)
         return;
-    if (thread->owner == thread->tid)
+    if (thread->owner.tid == thread->tid)
         text_append(sentence, "%sitself", relation);
     else
-        text_append(sentence, "%sthread %u", relation, thread->owner);
+        text_append(sentence, "%sthread %u", relation, thread->owner.tid);
     if (thread->flags & WAIT_OWNER_GONE)
         text_append(sentence, ", which this process does not have");
 }
@@ -221,8 +199,9 @@ static void add_ownerless_waits(struct explanation *explanation)
     vec_each(thread, graph->threads)
         map_put(&threads_in_stack, thread->stack + 1ULL)->value++;
     vec_each(thread, graph->threads)
-        if (wait_graph_is_stuck(graph, thread) && !thread->owner &&
-            (wait_is_for_lock(thread->wait) || map_get(&threads_in_stack, thread->stack + 1ULL) == 1))
+        if (wait_graph_is_stuck(graph, thread) && !thread->owner.tid &&
+            (wait_traits_of(thread->wait)->is_for_lock ||
+             map_get(&threads_in_stack, thread->stack + 1ULL) == 1))
             add_link(explanation, thread);
     map_free(&threads_in_stack);
 }
@@ -235,7 +214,7 @@ void wait_graph_explain(const struct wait_graph *graph, const struct thread_view
     for (const struct thread_view *at = start; at && !*listed_flag(&explanation, at);
          at = wait_graph_node(graph, at)->owner) {
         add_link(&explanation, at);
-        is_open_ended = !at->owner;
+        is_open_ended = !at->owner.tid;
     }
     if (is_open_ended)
         add_ownerless_waits(&explanation);

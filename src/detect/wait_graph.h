@@ -1,4 +1,4 @@
-/* Who waits for whom among the threads of one look, and how to put that into words. */
+/* Who waits for whom among the threads of one snapshot, and how to put that into words. */
 #pragma once
 
 #include "detect/detector.h"
@@ -17,20 +17,19 @@ struct wait_graph {
     struct process *process;
     thread_view_vec *threads;
     struct wait_node *nodes; /* one for each thread */
-    uint64_t patience;       /* how long without progress is too long */
+    uint64_t hang_timeout;   /* how long without progress is too long */
     bool is_frozen;          /* no thread has done anything for that long; spinning counts as nothing */
 };
 
 typedef VEC(const struct thread_view *) thread_list;
 
 /* Fills in the owners that only the probes know. */
-struct wait_graph wait_graph_of_look(struct analysis *analysis, struct process *process,
-                                     const struct event *look);
+struct wait_graph wait_graph_of_snapshot(struct analysis *analysis, struct process *process,
+                                         const struct event *snapshot);
 
 void wait_graph_free(struct wait_graph *graph);
 struct wait_node *wait_graph_node(const struct wait_graph *graph, const struct thread_view *thread);
 
-bool wait_is_for_lock(enum wait_kind wait);
 /* Asleep for too long, and only a thread of this process can wake it. */
 bool wait_graph_is_stuck(const struct wait_graph *graph, const struct thread_view *thread);
 /* Appends all that are stuck behind the listed threads, as far as `is_new` says so. It must say so only once.

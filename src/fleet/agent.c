@@ -1,8 +1,9 @@
 #include "fleet/agent.h"
 
-#include "capture/processes.h"
 #include "fleet/spool.h"
 #include "output/export.h"
+#include "target/processes.h"
+#include "trace/sentinel.h"
 
 #define SCAN_INTERVAL SECOND
 
@@ -14,13 +15,13 @@ bool agent_start(struct agent *agent, const struct agent_settings *settings)
     if (!agent->profile.analysis)
         sampled_profile_reset(&agent->profile, true);
     return (!settings->suppressions || suppressions_read(settings->suppressions, &agent->suppressions)) &&
-           (!settings->spool || spool_prepare(settings->spool)) && lookout_open(agent);
+           (!settings->spool || spool_prepare(settings->spool)) && sentinel_session_open(agent);
 }
 
 void agent_stop(struct agent *agent)
 {
-    tracing_stop(agent);
-    lookout_close(&agent->lookout);
+    full_tracing_stop(agent);
+    sentinel_session_close(&agent->sentinel_session);
     suppressions_free(&agent->suppressions);
 }
 
@@ -29,13 +30,13 @@ void agent_free(struct agent *agent)
     sampled_profile_reset(&agent->profile, false);
     budget_free(&agent->budget);
     map_free(&agent->ever_escalated);
-    tally_free(&agent->tally);
+    metrics_free(&agent->metrics);
 }
 
 bool agent_publish(struct agent *agent, json_object *finding, int recording)
 {
     const struct agent_settings *settings = &agent->settings;
-    if (!tally_add(&agent->tally, finding))
+    if (!metrics_add(&agent->metrics, finding))
         return false;
     if (settings->spool)
         spool_add(settings->spool, settings->spool_limit, finding, recording);
@@ -57,10 +58,10 @@ static void scan(struct agent *agent)
         vec_push(&watched, *pid);
         vec_push(&uses, (struct cpu_use){*pid, status.start_time, status.cpu_time});
     }
-    capture_watch(agent->lookout.capture, &watched);
+    tracer_watch(agent->sentinel_session.tracer, &watched);
     budget_update(&agent->budget, uses.items, uses.count);
-    agent->tally.watched = watched.count;
-    agent->tally.sampled = budget_sampled_count(&agent->budget);
+    agent->metrics.watched = watched.count;
+    agent->metrics.sampled = budget_sampled_count(&agent->budget);
     vec_free(&uses);
     vec_free(&watched);
     vec_free(&pids);
@@ -69,20 +70,20 @@ static void scan(struct agent *agent)
 bool agent_step(struct agent *agent, int other_fd, bool *is_readable)
 {
     uint64_t now = clock_now();
-    if (now - agent->lookout.opened_at > agent->settings.sentinel_life &&
-        !capture_has_suspects(agent->lookout.capture) && !agent->tally.escalated) {
-        lookout_close(&agent->lookout);
-        if (!lookout_open(agent))
+    if (now - agent->sentinel_session.opened_at > agent->settings.sentinel_life &&
+        !tracer_has_suspects(agent->sentinel_session.tracer) && !agent->metrics.escalated) {
+        sentinel_session_close(&agent->sentinel_session);
+        if (!sentinel_session_open(agent))
             return false;
     }
     if (now >= agent->next_scan) {
         scan(agent);
-        tracing_open_window(agent);
+        full_tracing_open_window(agent);
         agent->next_scan = now + SCAN_INTERVAL;
     }
-    *is_readable = capture_poll(agent->lookout.capture, other_fd, SCAN_INTERVAL);
-    lookout_publish(agent);
-    tracing_collect(agent);
+    *is_readable = tracer_poll(agent->sentinel_session.tracer, other_fd, SCAN_INTERVAL);
+    sentinel_session_publish(agent);
+    full_tracing_collect(agent);
     return true;
 }
 

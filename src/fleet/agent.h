@@ -1,13 +1,13 @@
 /* The fleet agent: the sentinel, windows of full tracing within a budget, and escalation after a crash. */
 #pragma once
 
-#include "capture/capture.h"
 #include "fleet/budget.h"
 #include "fleet/filter.h"
-#include "fleet/tally.h"
+#include "fleet/metrics.h"
 #include "fleet/worker.h"
 #include "output/suppressions.h"
 #include "output/text_report.h"
+#include "trace/tracing.h"
 
 #define MAX_ESCALATIONS 4
 
@@ -40,10 +40,10 @@ struct occurrence {
 };
 
 /* The sentinel's side. It is made anew now and then, which lets go of the files of departed containers. */
-struct lookout {
+struct sentinel_session {
     struct catalog *catalog;
     struct analysis *analysis;
-    struct capture *capture;
+    struct tracer *tracer;
     uint64_t opened_at;
     VEC(struct event) recent; /* since the last poll, for a finding's recording */
     VEC(struct occurrence) occurrences;
@@ -61,8 +61,8 @@ struct sampled_profile {
 struct agent {
     struct agent_settings settings;
     suppression_vec suppressions;
-    struct tally tally;
-    struct lookout lookout;
+    struct metrics metrics;
+    struct sentinel_session sentinel_session;
     struct budget budget;
     struct worker window;
     uint32_t window_pid;
@@ -85,18 +85,18 @@ void agent_put_profile(struct agent *agent, FILE *out);
 bool agent_publish(struct agent *agent, json_object *finding, int recording);
 
 /* In lookout.c. */
-bool lookout_open(struct agent *agent);
-void lookout_close(struct lookout *lookout);
+bool sentinel_session_open(struct agent *agent);
+void sentinel_session_close(struct sentinel_session *sentinel_session);
 /* After each poll. */
-void lookout_publish(struct agent *agent);
+void sentinel_session_publish(struct agent *agent);
 
 /* In tracing.c. */
-void tracing_open_window(struct agent *agent);
+void full_tracing_open_window(struct agent *agent);
 /* Returns whether the program's next instances will be traced. */
-bool tracing_escalate(struct agent *agent, uint64_t inode, const char *path);
-void tracing_program_started(void *agent, uint32_t pid, uint64_t inode);
-bool tracing_covers(const struct agent *agent, uint32_t pid);
+bool full_tracing_escalate(struct agent *agent, uint64_t inode, const char *path);
+void full_tracing_program_started(void *agent, uint32_t pid, uint64_t inode);
+bool full_tracing_covers(const struct agent *agent, uint32_t pid);
 /* Deals with workers that have ended. Returns how many still run. */
-size_t tracing_collect(struct agent *agent);
-void tracing_stop(struct agent *agent);
+size_t full_tracing_collect(struct agent *agent);
+void full_tracing_stop(struct agent *agent);
 void sampled_profile_reset(struct sampled_profile *profile, bool is_needed);

@@ -50,7 +50,7 @@ uint32_t budget_choose(struct budget *budget, uint64_t *events)
         }
     }
     if (chosen) {
-        chosen->last_turn = ++budget->turns;
+        chosen->last_turn = ++budget->probe_lock;
         *events = ((uint64_t)chosen->credit - WINDOW_COST) / EVENT_COST;
     }
     return pid;

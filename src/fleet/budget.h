@@ -13,7 +13,7 @@
 struct budget {
     double share;
     struct map accounts; /* by pid */
-    uint64_t turns;
+    uint64_t probe_lock;
 };
 
 struct cpu_use {

@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "capture/processes.h"
+#include "target/processes.h"
 
 bool filter_prepare(struct filter *filter)
 {
@@ -72,7 +72,7 @@ u32_vec filter_list(const struct filter *filter, const char *cgroup)
     size_t kept = 0;
     if (cgroup)
         processes_in_cgroup(cgroup, &pids);
-    /* Tracers that held each other's threads would both wait. */
+    /* Tracers that paused each other's threads would both wait. */
     vec_each(pid, &pids)
         if (*pid != (uint32_t)getpid() && filter_accepts(filter, *pid) && !has_name(*pid, "^heapwarden"))
             pids.items[kept++] = *pid;

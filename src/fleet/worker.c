@@ -11,7 +11,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
-#include "fleet/tally.h"
+#include "fleet/metrics.h"
 
 #define MAX_FINDINGS 100
 

@@ -37,11 +37,32 @@ const char *init_kind_name(enum init_kind kind)
     return NAME_IN(names, kind);
 }
 
-const char *wait_kind_name(enum wait_kind kind)
+#define LOCK .needs_waking = true, .is_for_lock = true
+#define IDLE .needs_waking = true, .is_idle = true
+
+const struct wait_traits *wait_traits_of(enum wait_kind kind)
 {
-    static const char *const names[WAIT_KINDS] = {
-        "nothing", "spin",  "sleep",  "io",   "child", "futex",  "condition", "semaphore",
-        "join",    "mutex", "rwlock", "once", "guard", "loader", "libc-lock", "gil",
+    static const struct wait_traits traits[WAIT_KINDS] = {
+        [WAIT_NOTHING] = {"nothing", .phrase = "is running"},
+        [WAIT_SPIN] = {"spin", .phrase = "spins"},
+        [WAIT_SLEEP] = {"sleep", .phrase = "sleeps or polls"},
+        [WAIT_IO] = {"io", .phrase = "waits in a system call"},
+        [WAIT_CHILD] = {"child", .phrase = "waits for a child process"},
+        [WAIT_FUTEX] = {"futex", IDLE, .may_end_by_handler = true, .phrase = "waits on a futex"},
+        [WAIT_CONDITION] = {"condition", IDLE,
+                            .phrase = "waits for a condition that another thread must signal"},
+        [WAIT_SEMAPHORE] = {"semaphore", IDLE, .may_end_by_handler = true, .phrase = "waits on a semaphore"},
+        [WAIT_JOIN] = {"join", .needs_waking = true, .phrase = "waits to join a thread", .relation = ": "},
+        [WAIT_MUTEX] = {"mutex", LOCK, .phrase = "waits for a mutex", .relation = " held by "},
+        [WAIT_RWLOCK] = {"rwlock", LOCK, .phrase = "waits for a read-write lock", .relation = " held by "},
+        [WAIT_ONCE] = {"once", LOCK, .phrase = "waits for a once routine", .relation = " run by "},
+        [WAIT_GUARD] = {"guard", LOCK, .phrase = "waits for a static local",
+                        .relation = " being initialized by "},
+        [WAIT_LOADER] = {"loader", LOCK, .phrase = "waits for the loader's lock", .relation = " held by "},
+        [WAIT_LIBC_LOCK] = {"libc-lock", LOCK, .phrase = "waits for a lock inside libc",
+                            .relation = " held by "},
+        [WAIT_GIL] = {"gil", LOCK, .phrase = "waits for Python's global interpreter lock",
+                      .relation = " held by "},
     };
-    return NAME_IN(names, kind);
+    return &traits[kind];
 }

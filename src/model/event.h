@@ -3,43 +3,45 @@
  * enumerations are part of the recording format: add at the end. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/clock.h"
 
 #define TICK (100 * MICROSECOND) /* the resolution of event times */
 
+/* Each with the member of the event's union that it fills, and what its `stack` is. */
 enum event_type {
-    EVENT_ALLOC,        /* address, size, allocator, stack; detail: api */
-    EVENT_FREE,         /* the same; size only with FREE_SIZED */
-    EVENT_FREE_UNDONE,  /* address: realloc failed */
-    EVENT_ALLOC_UNDONE, /* address: the allocator made it for itself, to return a part of it */
-    EVENT_SESSION,      /* text: the host; address: the wall clock at time 0; size: the hang timeout */
-    EVENT_PROCESS,      /* found running; text: its name; other: its parent */
-    EVENT_FORK,         /* other: the child */
-    EVENT_EXEC,         /* text: the new name */
-    EVENT_EXIT,         /* size: the wait status */
-    EVENT_SPAWN,        /* pthread_create; stack; module: that of the start routine */
-    EVENT_THREAD_START, /* other: the new thread */
+    EVENT_ALLOC,        /* heap */
+    EVENT_FREE,         /* heap; the size only with FREE_SIZED */
+    EVENT_FREE_UNDONE,  /* heap: realloc failed */
+    EVENT_ALLOC_UNDONE, /* heap: the allocator made it for itself, to return a part of it */
+    EVENT_SESSION,      /* session */
+    EVENT_PROCESS,      /* process: found running */
+    EVENT_FORK,         /* fork */
+    EVENT_EXEC,         /* process: the new name */
+    EVENT_EXIT,         /* exit */
+    EVENT_SPAWN,        /* spawn; the pthread_create */
+    EVENT_THREAD_START, /* thread_start */
     EVENT_THREAD_EXIT,
-    EVENT_MAP, /* address, size, module; extra: the load bias; stack: the dlopen; allocator: one it brings */
-    EVENT_UNMAP,      /* address */
-    EVENT_MAIN_STACK, /* address, size */
-    EVENT_LOSS,       /* what came before cannot be trusted; size: events lost, if known */
-    EVENT_BLIND_SPOT, /* text */
-    EVENT_DAMAGE,     /* address: overwritten metadata; extra: the block before it; text: the bytes, in hex */
-    EVENT_DEATH,      /* stack; size: the signal; address: the pointer being freed; text: the last words */
-    EVENT_INIT_BEGIN, /* address: its word; stack; detail: init_kind */
-    EVENT_INIT_END,   /* address */
-    EVENT_FORK_BEGIN, /* stack */
+    EVENT_MAP,        /* map; the dlopen */
+    EVENT_UNMAP,      /* map: the start */
+    EVENT_MAIN_STACK, /* map: the start and the size */
+    EVENT_LOSS,       /* loss: what came before cannot be trusted */
+    EVENT_BLIND_SPOT, /* note */
+    EVENT_DAMAGE,     /* damage */
+    EVENT_CRASH,      /* crash; where it happened */
+    EVENT_INIT_BEGIN, /* init; where it was entered */
+    EVENT_INIT_END,   /* init: the word */
+    EVENT_FORK_BEGIN, /* the fork */
     EVENT_FORK_END,
-    EVENT_CUDA_CALL,    /* stack */
-    EVENT_THREAD_STATE, /* see struct thread_view */
-    EVENT_LOOK,         /* closes a series of thread states; detail: look_kind; size: the patience */
+    EVENT_CUDA_CALL,    /* the call */
+    EVENT_THREAD_STATE, /* thread_state; where it stands */
+    EVENT_SNAPSHOT,     /* snapshot: closes a series of thread states */
     EVENT_DETACH,       /* tracing of the process ends while it runs on */
-    EVENT_LABEL,        /* text: "name=value", about the process */
-    EVENT_STRAY_WRITE,  /* address: just past a block; extra: that block; stack: the writer */
-    EVENT_UNSEEN_CALL,  /* allocator; detail: unseen_effect */
+    EVENT_LABEL,        /* note: "name=value", about the process */
+    EVENT_STRAY_WRITE,  /* stray_write; the writer */
+    EVENT_UNSEEN_CALL,  /* unseen */
     EVENT_TYPES,
 };
 
@@ -67,8 +69,8 @@ enum {
 
     DAMAGE_AT_FREE = 1 << 0, /* found while a block was being freed; stack is that free */
 
-    DEATH_IN_ALLOCATOR = 1 << 0,
-    DEATH_FATAL = 1 << 1,
+    CRASH_IN_ALLOCATOR = 1 << 0,
+    CRASH_FATAL = 1 << 1,
 
     CUDA_ONLY_QUERY = 1 << 0,
 
@@ -77,8 +79,8 @@ enum {
     WAIT_OWNER_GONE = 1 << 2,    /* the owner is no thread of this process */
     WAIT_IN_FORK = 1 << 3,
 
-    LOOK_SIGNALLED_ABSENT_THREAD = 1 << 0, /* a child has woken thread `other`, which only its parent has */
-    LOOK_HAS_SIGNAL_HANDLERS = 1 << 1,
+    SNAPSHOT_SIGNALLED_ABSENT_THREAD = 1 << 0, /* a child has woken a thread that only its parent has */
+    SNAPSHOT_HAS_SIGNAL_HANDLERS = 1 << 1,
 };
 
 enum api {
@@ -107,10 +109,10 @@ enum init_kind {
     INIT_KINDS,
 };
 
-enum look_kind {
-    LOOK_FOR_HANG,
-    LOOK_AT_FORK,
-    LOOK_AT_PARENT, /* for a child that was forked before we came: its parent's threads as they are now */
+enum snapshot_kind {
+    SNAPSHOT_FOR_HANG,
+    SNAPSHOT_AT_FORK,
+    SNAPSHOT_AT_PARENT, /* for a child that was forked before we came: its parent's threads as they are now */
 };
 
 enum wait_kind {
@@ -133,21 +135,100 @@ enum wait_kind {
     WAIT_KINDS,
 };
 
+/* What a kind of wait means. */
+struct wait_traits {
+    const char *name;
+    bool needs_waking; /* only another thread, or a signal handler, can end it */
+    bool is_for_lock;
+    bool is_idle; /* as a pool's worker waits */
+    bool
+        may_end_by_handler; /* a signal handler may post a semaphore or wake a futex, but not touch a mutex */
+    const char *phrase, *relation; /* "waits for a mutex", " held by " */
+};
+
+struct thread_id {
+    uint32_t tid;
+    uint32_t pid; /* 0 in an event: the event's own */
+};
+
 struct event {
     uint8_t type;
-    uint8_t detail;
     uint16_t flags;
-    uint32_t pid;
-    uint32_t tid;
-    uint32_t other;
+    uint32_t pid, tid;
     uint32_t stack;
-    uint32_t allocator;
-    uint32_t text;
-    uint32_t module;
     uint64_t time; /* since the session began; a multiple of TICK, and never goes back */
-    uint64_t address;
-    uint64_t size;
-    uint64_t extra;
+    union {
+        struct {
+            uint64_t address;
+            uint64_t stalled;      /* how long it has waited, spun or been in fork, as far as we saw */
+            uint64_t running_once; /* the word of a once whose routine its stack shows */
+            struct thread_id owner;
+            uint8_t wait;
+        } thread_state;
+        struct {
+            uint64_t address, size;
+            uint32_t allocator;
+            uint8_t api;
+        } heap;
+        struct {
+            uint64_t started_at; /* the wall clock at time 0 */
+            uint64_t hang_timeout;
+            uint32_t host;
+        } session;
+        struct {
+            uint32_t name, parent;
+        } process;
+        struct {
+            uint32_t child;
+        } fork;
+        struct {
+            uint32_t status; /* as wait() gives it */
+        } exit;
+        struct {
+            uint32_t module; /* of the start routine */
+        } spawn;
+        struct {
+            uint32_t tid;
+        } thread_start;
+        struct {
+            uint64_t start, size, bias;
+            uint32_t module;
+            uint32_t allocator; /* one that it brings */
+        } map;
+        struct {
+            uint64_t count; /* if it is known */
+        } loss;
+        struct {
+            uint32_t text;
+        } note;
+        struct {
+            uint64_t address; /* of the allocator's bytes */
+            uint64_t block;   /* the one before them */
+            uint32_t bytes;   /* in hex */
+        } damage;
+        struct {
+            uint64_t pointer; /* that was being freed */
+            uint32_t signal;
+            uint32_t abort_message;
+        } crash;
+        struct {
+            uint64_t word;
+            uint8_t kind;
+        } init;
+        struct {
+            uint64_t hang_timeout;
+            uint32_t signalled_thread;
+            uint8_t kind;
+        } snapshot;
+        struct {
+            uint64_t address; /* just past the block */
+            uint64_t block;
+        } stray_write;
+        struct {
+            uint32_t allocator;
+            uint8_t effect;
+        } unseen;
+    };
 };
 
 static inline uint8_t event_alignment_log(const struct event *event)
@@ -164,4 +245,4 @@ const char *event_type_name(enum event_type type);
 const char *api_allocation_name(enum api api);
 const char *api_release_name(enum api api);
 const char *init_kind_name(enum init_kind kind);
-const char *wait_kind_name(enum wait_kind kind);
+const struct wait_traits *wait_traits_of(enum wait_kind kind);

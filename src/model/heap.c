@@ -1,18 +1,19 @@
 #include "model/heap.h"
 
-#define LIVES_PREFETCHED 8
+#define LIFETIMES_PREFETCHED 8
 
-void heap_books_free(struct heap_books *books)
+void heap_history_free(struct heap_history *history)
 {
-    profile_free(&books->profile);
-    free(books->lives);
-    map_free(&books->alignments);
+    profile_free(&history->profile);
+    free(history->lifetimes);
+    map_free(&history->alignments);
 }
 
-const struct life *heap_find_life(const struct heap_books *books, uint32_t number)
+const struct lifetime *heap_find_lifetime(const struct heap_history *history, uint32_t number)
 {
-    return number && books->lives[number % LIVES_KEPT].number == number ? &books->lives[number % LIVES_KEPT]
-                                                                        : NULL;
+    return number && history->lifetimes[number % LIFETIMES_KEPT].number == number
+               ? &history->lifetimes[number % LIFETIMES_KEPT]
+               : NULL;
 }
 
 uint64_t heap_time_of(uint32_t tick, uint64_t now)
@@ -25,27 +26,27 @@ static bool is_own(const struct heap *heap, const struct block *block)
     return block->generation == heap->ledger.generation && !block->is_partial;
 }
 
-static void end_life(struct heap *heap, struct heap_books *books, uint64_t address, const struct block *block,
-                     enum block_end end)
+static void end_lifetime(struct heap *heap, struct heap_history *history, uint64_t address,
+                         const struct block *block, enum block_end end)
 {
     ledger_track_extent(&heap->ledger, address, block->size, false);
     if (is_own(heap, block)) {
-        profile_remove(&books->profile, block->stack, block->size, end);
+        profile_remove(&history->profile, block->stack, block->size, end);
         heap->live_bytes -= block->size;
     }
 }
 
 /* A block has no room for it, and one stack nearly always asks for the same. */
-static void note_alignment(struct heap_books *books, const struct event *event)
+static void note_alignment(struct heap_history *history, const struct event *event)
 {
-    struct map_entry *entry = map_put(&books->alignments, event->stack + 1ULL);
+    struct map_entry *entry = map_put(&history->alignments, event->stack + 1ULL);
     uint8_t log = event_alignment_log(event);
     entry->value = log && (!entry->value || entry->value == log) ? log : UINT8_MAX;
 }
 
-uint64_t heap_alignment_of(const struct heap_books *books, const struct block *block)
+uint64_t heap_alignment_of(const struct heap_history *history, const struct block *block)
 {
-    uint64_t log = map_get(&books->alignments, block->stack + 1ULL);
+    uint64_t log = map_get(&history->alignments, block->stack + 1ULL);
     return log && log != UINT8_MAX ? 1ULL << log : 0;
 }
 
@@ -53,39 +54,39 @@ bool heap_may_have_reused(const struct heap *heap, const struct block *block)
 {
     return allocator_set_has(heap->unseen.did_anything, block->allocator) ||
            (heap->unseen.reused_up_to && block->allocator == heap->unseen.reused_by &&
-            (int32_t)(heap->unseen.reused_up_to - block->life) >= 0);
+            (int32_t)(heap->unseen.reused_up_to - block->lifetime) >= 0);
 }
 
-void heap_allocate(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure)
+void heap_allocate(struct heap *heap, struct heap_history *history, const struct event *event, bool is_unsure)
 {
-    if (event->detail >= API_NEW_ALIGNED)
-        note_alignment(books, event);
+    if (event->heap.api >= API_NEW_ALIGNED)
+        note_alignment(history, event);
     bool is_new;
-    struct block *block = ledger_put(&heap->ledger, event->address, &is_new);
+    struct block *block = ledger_put(&heap->ledger, event->heap.address, &is_new);
     if (block->is_freed) {
         heap->freed_blocks--;
     } else if (!is_new) {
         /* Its heap was destroyed whole, or one allocator carves its blocks out of another's. */
-        end_life(heap, books, event->address, block, BLOCK_FORGOTTEN);
-        if (block->allocator != event->allocator) {
+        end_lifetime(heap, history, event->heap.address, block, BLOCK_FORGOTTEN);
+        if (block->allocator != event->heap.allocator) {
             is_unsure = true;
             heap->is_complete = false;
         }
     }
     *block = (struct block){
-        .size = MIN(event->size, BLOCK_MAX_SIZE),
+        .size = MIN(event->heap.size, BLOCK_MAX_SIZE),
         .offset = block->offset,
-        .api = event->detail,
+        .api = event->heap.api,
         .is_unsure = is_unsure,
         .generation = heap->ledger.generation,
         .stack = event->stack,
         .tick = (uint32_t)(event->time / TICK),
         .tid = event->tid,
-        .allocator = event->allocator,
-        .life = block->life,
+        .allocator = event->heap.allocator,
+        .lifetime = block->lifetime,
     };
-    ledger_track_extent(&heap->ledger, event->address, block->size, true);
-    profile_add(&books->profile, event->stack, block->size, event->time);
+    ledger_track_extent(&heap->ledger, event->heap.address, block->size, true);
+    profile_add(&history->profile, event->stack, block->size, event->time);
     heap->live_bytes += block->size;
 }
 
@@ -99,71 +100,73 @@ static bool is_worth_keeping(void *context, uint64_t address, const struct block
 {
     struct eviction *eviction = context;
     (void)address;
-    bool is_recent = block->is_freed && eviction->newest - block->life < eviction->max_age;
+    bool is_recent = block->is_freed && eviction->newest - block->lifetime < eviction->max_age;
     eviction->kept += is_recent;
     return is_recent || !block->is_freed;
 }
 
-static void evict_old_frees(struct heap *heap, const struct heap_books *books)
+static void evict_old_frees(struct heap *heap, const struct heap_history *history)
 {
-    struct eviction eviction = {books->last_life, FREED_BLOCKS_KEPT, 0};
+    struct eviction eviction = {history->last_lifetime, FREED_BLOCKS_KEPT, 0};
     ledger_filter(&heap->ledger, is_worth_keeping, &eviction);
     heap->freed_blocks = eviction.kept;
     heap->is_complete = false;
 }
 
-static enum block_end how_it_ended(const struct life *life)
+static enum block_end how_it_ended(const struct lifetime *lifetime)
 {
-    return life->free_tick - life->block.tick < SHORT_LIFE / TICK ? BLOCK_FREED_SOON : BLOCK_FREED;
+    return lifetime->free_tick - lifetime->block.tick < SHORT_LIFE / TICK ? BLOCK_FREED_SOON : BLOCK_FREED;
 }
 
-void heap_release(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure)
+void heap_release(struct heap *heap, struct heap_history *history, const struct event *event, bool is_unsure)
 {
     bool is_new;
-    struct block *block = ledger_put(&heap->ledger, event->address, &is_new);
+    struct block *block = ledger_put(&heap->ledger, event->heap.address, &is_new);
     if (block->is_freed && !block->is_unsure && !heap_may_have_reused(heap, block))
         return; /* a double free: the first stays on record */
     heap->freed_blocks += !block->is_freed;
     if (is_new || block->is_freed)
-        *block = (struct block){.offset = block->offset, .is_partial = true, .allocator = event->allocator};
+        *block =
+            (struct block){.offset = block->offset, .is_partial = true, .allocator = event->heap.allocator};
 
-    if (!books->lives)
-        books->lives = must_alloc(LIVES_KEPT * sizeof(*books->lives));
-    books->last_life += books->last_life == UINT32_MAX ? 2 : 1;
-    struct life *life = &books->lives[books->last_life % LIVES_KEPT];
-    __builtin_prefetch(&books->lives[(books->last_life + LIVES_PREFETCHED) % LIVES_KEPT], 1);
-    *life = (struct life){event->address, *block,     books->last_life,
-                          event->stack,   event->tid, (uint32_t)(event->time / TICK)};
-    end_life(heap, books, event->address, block, how_it_ended(life));
+    if (!history->lifetimes)
+        history->lifetimes = must_alloc(LIFETIMES_KEPT * sizeof(*history->lifetimes));
+    history->last_lifetime += history->last_lifetime == UINT32_MAX ? 2 : 1;
+    struct lifetime *lifetime = &history->lifetimes[history->last_lifetime % LIFETIMES_KEPT];
+    __builtin_prefetch(&history->lifetimes[(history->last_lifetime + LIFETIMES_PREFETCHED) % LIFETIMES_KEPT],
+                       1);
+    *lifetime = (struct lifetime){event->heap.address, *block,     history->last_lifetime,
+                                  event->stack,        event->tid, (uint32_t)(event->time / TICK)};
+    end_lifetime(heap, history, event->heap.address, block, how_it_ended(lifetime));
     block->is_freed = true;
     block->is_unsure |= is_unsure;
     block->free_stack = event->stack;
-    block->life = life->number;
+    block->lifetime = lifetime->number;
     if (heap->freed_blocks > 2 * FREED_BLOCKS_KEPT)
-        evict_old_frees(heap, books);
+        evict_old_frees(heap, history);
 }
 
-void heap_undo_release(struct heap *heap, struct heap_books *books, uint64_t address)
+void heap_undo_release(struct heap *heap, struct heap_history *history, uint64_t address)
 {
     struct block *block = ledger_edit(&heap->ledger, address);
     if (!block || !block->is_freed)
         return;
-    const struct life *life = heap_find_life(books, block->life);
+    const struct lifetime *lifetime = heap_find_lifetime(history, block->lifetime);
     heap->freed_blocks--;
-    if (!life || block->is_partial) {
+    if (!lifetime || block->is_partial) {
         ledger_remove(&heap->ledger, address);
         heap->is_complete = false;
         return;
     }
-    *block = life->block;
+    *block = lifetime->block;
     ledger_track_extent(&heap->ledger, address, block->size, true);
     if (is_own(heap, block)) {
-        profile_restore(&books->profile, block->stack, block->size, how_it_ended(life));
+        profile_restore(&history->profile, block->stack, block->size, how_it_ended(lifetime));
         heap->live_bytes += block->size;
     }
 }
 
-void heap_undo_allocation(struct heap *heap, struct heap_books *books, uint64_t address)
+void heap_undo_allocation(struct heap *heap, struct heap_history *history, uint64_t address)
 {
     const struct block *block = ledger_find(&heap->ledger, address);
     if (!block)
@@ -171,7 +174,7 @@ void heap_undo_allocation(struct heap *heap, struct heap_books *books, uint64_t 
     if (block->is_freed)
         heap->freed_blocks--;
     else
-        end_life(heap, books, address, block, BLOCK_NEVER_WAS);
+        end_lifetime(heap, history, address, block, BLOCK_NEVER_WAS);
     ledger_remove(&heap->ledger, address);
 }
 
@@ -193,29 +196,30 @@ static bool survives_reset(void *context, uint64_t address, const struct block *
     return !block->is_freed;
 }
 
-static void reset_allocator(struct heap *heap, struct heap_books *books, uint32_t allocator)
+static void reset_allocator(struct heap *heap, struct heap_history *history, uint32_t allocator)
 {
     struct reset reset = {heap, .allocator = allocator};
     ledger_filter(&heap->ledger, survives_reset, &reset);
     vec_each(address, &reset.live) {
-        end_life(heap, books, *address, ledger_find(&heap->ledger, *address), BLOCK_FREED);
+        end_lifetime(heap, history, *address, ledger_find(&heap->ledger, *address), BLOCK_FREED);
         ledger_remove(&heap->ledger, *address);
     }
     vec_free(&reset.live);
 }
 
-void heap_note_unseen_call(struct heap *heap, struct heap_books *books, const struct event *event)
+void heap_note_unseen_call(struct heap *heap, struct heap_history *history, const struct event *event)
 {
     struct unseen_work *unseen = &heap->unseen;
-    uint64_t bit = 1ULL << event->allocator % 64;
-    if (event->detail == UNSEEN_RESET) {
-        reset_allocator(heap, books, event->allocator);
-    } else if (event->detail == UNSEEN_REUSE) {
-        unseen->reused_by = event->allocator;
-        unseen->reused_up_to = books->last_life;
+    uint64_t bit = 1ULL << event->unseen.allocator % 64;
+    if (event->unseen.effect == UNSEEN_RESET) {
+        reset_allocator(heap, history, event->unseen.allocator);
+    } else if (event->unseen.effect == UNSEEN_REUSE) {
+        unseen->reused_by = event->unseen.allocator;
+        unseen->reused_up_to = history->last_lifetime;
     } else {
-        unseen->freed[event->allocator / 64] |= bit;
-        unseen->did_anything[event->allocator / 64] |= event->detail == UNSEEN_ANYTHING ? bit : 0;
+        unseen->freed[event->unseen.allocator / 64] |= bit;
+        unseen->did_anything[event->unseen.allocator / 64] |=
+            event->unseen.effect == UNSEEN_ANYTHING ? bit : 0;
     }
 }
 
@@ -243,9 +247,9 @@ static bool close_block(void *context, uint64_t address, const struct block *blo
     return true;
 }
 
-void heap_close(struct heap *heap, struct heap_books *books, enum block_end end)
+void heap_close(struct heap *heap, struct heap_history *history, enum block_end end)
 {
-    ledger_visit_own(&heap->ledger, close_block, &(struct closing){heap, &books->profile, end});
+    ledger_visit_own(&heap->ledger, close_block, &(struct closing){heap, &history->profile, end});
     ledger_clear(&heap->ledger);
     heap->freed_blocks = heap->live_bytes = 0;
     heap->is_complete = false;

@@ -1,4 +1,4 @@
-/* The life of blocks: what an allocation and a free do to a ledger, the history and the profile. */
+/* The lifetime of blocks: what an allocation and a free do to a ledger, the history and the profile. */
 #pragma once
 
 #include "model/catalog.h"
@@ -8,12 +8,12 @@
 
 /* The caps on memory for the past. A ledger keeps between one and two times FREED_BLOCKS_KEPT. */
 #define FREED_BLOCKS_KEPT (1U << 19)
-#define LIVES_KEPT (1U << 16)
+#define LIFETIMES_KEPT (1U << 16)
 
 /* A block from its allocation to its free. Ticks wrap: see heap_time_of(). */
-struct life {
+struct lifetime {
     uint64_t address;
-    struct block block; /* as it was while live; its `life` is the one before this */
+    struct block block; /* as it was while live; its `lifetime` is the one before this */
     uint32_t number;
     uint32_t free_stack;
     uint32_t free_tid;
@@ -21,10 +21,10 @@ struct life {
 };
 
 /* What all heaps share. Zeroed, it is empty. */
-struct heap_books {
+struct heap_history {
     struct profile profile;
-    struct life *lives;
-    uint32_t last_life;
+    struct lifetime *lifetimes;
+    uint32_t last_lifetime;
     struct map alignments; /* stack + 1, to the logarithm that all its aligned blocks had, or to UINT8_MAX */
 };
 
@@ -32,7 +32,7 @@ struct heap_books {
 struct unseen_work {
     uint64_t did_anything[(MAX_ALLOCATORS + 1) / 64];
     uint64_t freed[(MAX_ALLOCATORS + 1) / 64];
-    uint32_t reused_by, reused_up_to; /* an allocator, and the latest life that had ended by then */
+    uint32_t reused_by, reused_up_to; /* an allocator, and the latest lifetime that had ended by then */
 };
 
 static inline bool allocator_set_has(const uint64_t *set, uint32_t allocator)
@@ -48,21 +48,22 @@ struct heap {
     bool is_complete;    /* every block that was ever allocated is still on record */
 };
 
-void heap_books_free(struct heap_books *books);
+void heap_history_free(struct heap_history *history);
 /* NULL once it has dropped out of the history. */
-const struct life *heap_find_life(const struct heap_books *books, uint32_t number);
+const struct lifetime *heap_find_lifetime(const struct heap_history *history, uint32_t number);
 uint64_t heap_time_of(uint32_t tick, uint64_t now);
 
-void heap_allocate(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure);
-void heap_release(struct heap *heap, struct heap_books *books, const struct event *event, bool is_unsure);
-void heap_undo_release(struct heap *heap, struct heap_books *books, uint64_t address);
-void heap_undo_allocation(struct heap *heap, struct heap_books *books, uint64_t address);
-void heap_note_unseen_call(struct heap *heap, struct heap_books *books, const struct event *event);
+void heap_allocate(struct heap *heap, struct heap_history *history, const struct event *event,
+                   bool is_unsure);
+void heap_release(struct heap *heap, struct heap_history *history, const struct event *event, bool is_unsure);
+void heap_undo_release(struct heap *heap, struct heap_history *history, uint64_t address);
+void heap_undo_allocation(struct heap *heap, struct heap_history *history, uint64_t address);
+void heap_note_unseen_call(struct heap *heap, struct heap_history *history, const struct event *event);
 /* Whether a block that is on record as freed may have been allocated again unseen. */
 bool heap_may_have_reused(const struct heap *heap, const struct block *block);
 /* What an aligned new asked for, or 0 if that is not known. */
-uint64_t heap_alignment_of(const struct heap_books *books, const struct block *block);
+uint64_t heap_alignment_of(const struct heap_history *history, const struct block *block);
 
 void heap_fork(struct heap *child, struct heap *parent);
 /* Empties the heap, which is then incomplete. */
-void heap_close(struct heap *heap, struct heap_books *books, enum block_end end);
+void heap_close(struct heap *heap, struct heap_history *history, enum block_end end);

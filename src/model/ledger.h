@@ -23,7 +23,7 @@ struct block {
     };
     uint32_t tid : 22;
     uint32_t allocator : 10;
-    uint32_t life; /* in the history: the latest finished life at this address */
+    uint32_t lifetime; /* in the history: the latest finished lifetime at this address */
 };
 
 struct region;

@@ -44,7 +44,7 @@ static void thread_free(struct thread *thread)
 static void drop_image(struct model *model, struct process *process, enum block_end end)
 {
     if (!--process->space->references) {
-        heap_close(&process->space->heap, &model->books, end);
+        heap_close(&process->space->heap, &model->history, end);
         vec_free(&process->space->mappings);
         free(process->space);
     }
@@ -52,7 +52,7 @@ static void drop_image(struct model *model, struct process *process, enum block_
         thread_free(entry->pointer);
     map_free(&process->threads);
     vec_free(&process->initializers);
-    vec_free(&process->look);
+    vec_free(&process->snapshot);
     scene_free(process->origin);
     *process = (struct process){.pid = process->pid, .parent = process->parent, .labels = process->labels};
 }
@@ -81,7 +81,7 @@ void process_end(struct model *model, struct process *process, enum block_end en
 void process_exec(struct model *model, struct process *process, const struct event *event)
 {
     drop_image(model, process, BLOCK_FORGOTTEN);
-    process->name = event->text;
+    process->name = event->process.name;
     process->space = space_new();
     process->space->heap.is_complete = true;
 }
@@ -95,16 +95,16 @@ static void copy_heap(struct model *model, struct heap *child, struct heap *pare
         return;
     heap_fork(child, parent);
     vec_each(address, &forker->touched_during_fork) {
-        heap_undo_allocation(child, &model->books, *address);
+        heap_undo_allocation(child, &model->history, *address);
         child->is_complete = false;
     }
 }
 
 void process_fork(struct model *model, struct process *parent, const struct event *event)
 {
-    if (!event->other || event->other == parent->pid)
+    if (!event->fork.child || event->fork.child == parent->pid)
         return;
-    struct process *child = process_new(model, event->other);
+    struct process *child = process_new(model, event->fork.child);
     child->parent = parent->pid;
     child->name = parent->name;
     vec_append(&child->labels, &parent->labels);
@@ -147,7 +147,7 @@ void process_fork(struct model *model, struct process *parent, const struct even
 void thread_start(struct process *process, const struct event *event)
 {
     struct thread *creator = map_get_pointer(&process->threads, event->tid);
-    struct thread *thread = process_thread(process, event->other);
+    struct thread *thread = process_thread(process, event->thread_start.tid);
     if (creator) {
         thread->spawn_stack = creator->next_spawn_stack;
         thread->runtime = creator->next_runtime;
@@ -201,22 +201,54 @@ void thread_end_fork(struct process *process, uint32_t tid)
     process->forks_under_way--;
 }
 
-void process_keep_look(struct process *process, const struct event *event)
+void process_keep_snapshot(struct process *process, const struct event *event)
 {
     struct fork_scene *scene = NULL;
-    if (event->detail == LOOK_AT_FORK) {
+    if (event->snapshot.kind == SNAPSHOT_AT_FORK) {
         scene = process_thread(process, event->tid)->fork;
-    } else if (event->detail == LOOK_AT_PARENT && !process->origin) {
+    } else if (event->snapshot.kind == SNAPSHOT_AT_PARENT && !process->origin) {
         scene = process->origin = scene_new(process->parent, 0, 0);
     }
-    if (!scene || scene->has_look)
+    if (!scene || scene->has_snapshot)
         return;
-    scene->has_look = true;
-    vec_each(view, &process->look)
+    scene->has_snapshot = true;
+    vec_each(view, &process->snapshot)
         if (view->tid != scene->forker)
             vec_push(&scene->left_behind, *view);
     vec_append(&scene->initializers, &process->initializers);
     vec_each(view, &scene->left_behind)
         if (view->runtime && view->tid != scene->parent && !map_get(&scene->worker_of_runtime, view->runtime))
             map_put(&scene->worker_of_runtime, view->runtime)->pointer = view;
+}
+
+struct model *model_new(struct catalog *catalog)
+{
+    struct model *model = must_alloc(sizeof(*model));
+    model->catalog = catalog;
+    return model;
+}
+
+void model_free(struct model *model)
+{
+    if (!model)
+        return;
+    struct map processes;
+    map_copy(&processes, &model->processes);
+    map_each(entry, &processes)
+        process_end(model, entry->pointer, BLOCK_FORGOTTEN);
+    map_free(&processes);
+    map_free(&model->processes);
+    heap_history_free(&model->history);
+    vec_free(&model->blind_spots);
+    vec_free(&model->killed);
+    free(model);
+}
+
+struct process *model_process(struct model *model, uint32_t pid)
+{
+    if (!model->latest || model->latest->pid != pid) {
+        struct process *process = model_find_process(model, pid);
+        model->latest = process ? process : process_new(model, pid);
+    }
+    return model->latest;
 }

@@ -1,7 +1,12 @@
-/* Inside the model: how processes, threads and address spaces begin and end. */
+/* How the model and its processes, threads and address spaces begin and end. */
 #pragma once
 
 #include "model/model.h"
+
+struct model *model_new(struct catalog *catalog);
+void model_free(struct model *model);
+/* Adds it if it is not there yet. */
+struct process *model_process(struct model *model, uint32_t pid);
 
 struct process *process_new(struct model *model, uint32_t pid);
 void process_end(struct model *model, struct process *process, enum block_end end);
@@ -13,5 +18,5 @@ void thread_settle(struct process *process, uint32_t tid);
 void thread_end(struct process *process, uint32_t tid);
 void thread_begin_fork(struct process *process, const struct event *event);
 void thread_end_fork(struct process *process, uint32_t tid);
-/* Takes the process's current look as the scene of a fork. */
-void process_keep_look(struct process *process, const struct event *event);
+/* Takes the process's current snapshot as the scene of a fork. */
+void process_keep_snapshot(struct process *process, const struct event *event);

@@ -36,17 +36,16 @@ struct initializer {
 
 typedef VEC(struct initializer) initializer_vec;
 
-/* A thread at one moment. As an EVENT_THREAD_STATE: detail is `wait`, other `owner`, size `stalled`,
- * extra `running_once`. */
+/* A thread at one moment. See EVENT_THREAD_STATE. */
 struct thread_view {
     uint32_t tid;
     uint32_t stack;
-    uint32_t owner;
+    struct thread_id owner;
     uint16_t flags;
     enum wait_kind wait;
     uint64_t address;
-    uint64_t stalled;      /* how long it has waited, spun or been in fork, as far as we saw */
-    uint64_t running_once; /* the word of a once whose routine its stack shows */
+    uint64_t stalled;
+    uint64_t running_once;
     uint32_t spawn_stack;
     uint32_t runtime; /* the module that started it */
 };
@@ -56,7 +55,7 @@ typedef VEC(struct thread_view) thread_view_vec;
 /* A fork, and the parent as it was then. The children that it concerns share it. */
 struct fork_scene {
     uint32_t references;
-    bool has_look;
+    bool has_snapshot;
     struct map worker_of_runtime; /* a module, to a thread of `left_behind` that it started */
     uint32_t parent;
     uint32_t forker;
@@ -66,7 +65,7 @@ struct fork_scene {
 };
 
 /* A thread's latest free that history could not vouch for, and what was on record before it. */
-struct doubt {
+struct unverified_free {
     struct event release;
     struct block block;
     bool has_block;
@@ -79,7 +78,7 @@ struct thread {
     bool is_hang_reported, is_possible_hang_reported;
     struct fork_scene *fork; /* while it is in fork() */
     u64_vec touched_during_fork;
-    struct doubt doubt;
+    struct unverified_free unverified_free;
 };
 
 struct cuda_use {
@@ -98,7 +97,7 @@ struct process {
     u32_vec labels;
     initializer_vec initializers;
     struct fork_scene *origin; /* if fork() made it, and it has not called exec */
-    thread_view_vec look;      /* the states that the next EVENT_LOOK will close */
+    thread_view_vec snapshot;  /* the states that the next EVENT_SNAPSHOT will close */
     struct event damage;
     struct cuda_use cuda;
     uint32_t unsettled_threads;
@@ -114,7 +113,7 @@ struct model {
     struct catalog *catalog;
     struct map processes;
     struct process *latest;
-    struct heap_books books;
+    struct heap_history history;
     uint64_t time;
     uint64_t hang_timeout;
     uint64_t started_at; /* by the wall clock */
@@ -127,20 +126,9 @@ struct model {
     bool allocator_used[MAX_ALLOCATORS + 1];
 };
 
-struct model *model_new(struct catalog *catalog);
-void model_free(struct model *model);
-
 struct process *model_find_process(const struct model *model, uint32_t pid);
-/* These two add what is not there yet. */
-struct process *model_process(struct model *model, uint32_t pid);
+/* Adds it if it is not there yet. */
 struct thread *process_thread(struct process *process, uint32_t tid);
-
-/* `process` is the event's, or NULL if it has no pid. After an exit or a detach it is gone. */
-void model_apply(struct model *model, struct process *process, const struct event *event);
-/* The same as an event_sink, for a model that has no detectors. */
-void model_take(void *model, const struct event *event);
-/* Sends the events that tell a reader who starts now about the session and its processes. */
-void model_restate(const struct model *model, struct event_sink sink);
 
 /* Of those that were called. */
 string_vec model_allocator_names(const struct model *model);

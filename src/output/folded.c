@@ -9,7 +9,7 @@
 static void end(void *state, FILE *out, const struct analysis *analysis)
 {
     (void)state;
-    vec_each(site, &analysis->model->books.profile.sites) {
+    vec_each(site, &analysis->model->history.profile.sites) {
         if (!site->allocated.bytes)
             continue;
         stack_lines lines = stack_expand(analysis->catalog, site->stack);

@@ -50,7 +50,7 @@ static void take(void *state, const struct event *event)
     /* The heap has had this size since the previous event. */
     size_t now = (chart->start + event->time) / chart->step;
     for (size_t i = chart->count ? chart->count - 1 : 0; i <= now; i++)
-        chart->points[i] = MAX(chart->points[i], chart->model->books.profile.live.bytes);
+        chart->points[i] = MAX(chart->points[i], chart->model->history.profile.live.bytes);
     chart->count = MAX(chart->count, now + 1);
 }
 
@@ -75,7 +75,7 @@ static json_object *finding_with_history(struct catalog *catalog, const struct f
 static void add_flame_rows(json_object *rows, const struct model *model, enum measure measure,
                            json_object *names, struct map *indexes)
 {
-    ranking ranks = profile_rank(&model->books.profile, measure, SIZE_MAX);
+    ranking ranks = profile_rank(&model->history.profile, measure, SIZE_MAX);
     uint64_t rest = 0;
     for (size_t at = FLAME_STACKS; at < ranks.count; at++)
         rest += ranks.items[at].value;

@@ -121,11 +121,11 @@ static json_object *append_thread(json_object *array, struct catalog *catalog, c
 {
     json_object *thread = append_object(array);
     json_add_number(thread, "tid", view->tid);
-    json_add_text(thread, "waits_for", wait_kind_name(view->wait));
+    json_add_text(thread, "waits_for", wait_traits_of(view->wait)->name);
     if (view->address)
         json_add_address(thread, "address", view->address);
-    if (view->owner)
-        json_add_number(thread, "owner", view->owner);
+    if (view->owner.tid)
+        json_add_number(thread, "owner", view->owner.tid);
     add_flag(thread, "owner_gone", view->flags & WAIT_OWNER_GONE);
     json_object_object_add(thread, "stack", json_stack(catalog, view->stack));
     return thread;
@@ -188,7 +188,7 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
     json_add_text(record, "library", finding->library);
     json_add_text(record, "symbol", finding->symbol);
     json_add_text(record, "damaged_bytes", finding->damaged_bytes);
-    json_add_text(record, "allocator_message", finding->last_words);
+    json_add_text(record, "allocator_message", finding->abort_message);
     json_add_text(record, "message", finding->message);
     json_add_text(record, "hint", finding->hint);
     for (size_t role = 0; role < STACK_ROLES; role++)
@@ -201,7 +201,7 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
 
 json_object *json_profile(const struct model *model)
 {
-    const struct profile *profile = &model->books.profile;
+    const struct profile *profile = &model->history.profile;
     const uint64_t totals[MEASURES] = {profile->allocated.blocks,
                                        profile->allocated.bytes,
                                        profile->live.blocks + profile->left.blocks,

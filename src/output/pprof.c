@@ -171,9 +171,9 @@ static void end(void *state, FILE *out, const struct analysis *analysis)
     }
     put_mappings(&writer, true);
     put_mappings(&writer, false);
-    vec_each(site, &model->books.profile.sites)
+    vec_each(site, &model->history.profile.sites)
         if (site->allocated.blocks)
-            put_sample(&writer, &model->books.profile, site);
+            put_sample(&writer, &model->history.profile, site);
     vec_each(text, &writer.catalog->texts)
         protobuf_put_text(&writer.pending, PROFILE_STRING, *text);
     protobuf_put_number(&writer.pending, PROFILE_TIME, model->started_at);

@@ -43,7 +43,7 @@ void text_put_profile(const struct text_report *report, const struct model *mode
         {"Most allocations", MEASURE_ALLOCATIONS, false},
         {"Most blocks freed within a millisecond", MEASURE_SHORT_LIVED, false},
     };
-    const struct profile *profile = &model->books.profile;
+    const struct profile *profile = &model->history.profile;
     if (!profile->allocated.blocks)
         return;
     text_put(report, STYLE_STRONG, "Heap profile:");
@@ -64,7 +64,7 @@ void text_put_profile(const struct text_report *report, const struct model *mode
 
 void text_put_growth(const struct text_report *report, const struct model *model, u64_vec *before)
 {
-    const struct profile *profile = &model->books.profile;
+    const struct profile *profile = &model->history.profile;
     ranking ranks = {0};
     for (size_t i = 0; i < profile->sites.count; i++) {
         const struct profile_site *site = &profile->sites.items[i];

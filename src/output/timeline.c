@@ -163,17 +163,17 @@ void timeline_take(void *state, const struct event *event)
     case EVENT_PROCESS:
     case EVENT_EXEC:
         timeline->format->process(timeline->out, event->pid,
-                                  catalog_text(timeline->analysis->catalog, event->text));
+                                  catalog_text(timeline->analysis->catalog, event->process.name));
         break;
     case EVENT_INIT_BEGIN:
-        begin_slice(timeline, track, event, event->address, kinds[event->detail]);
+        begin_slice(timeline, track, event, event->init.word, kinds[event->init.kind]);
         break;
     case EVENT_FORK_BEGIN:
         begin_slice(timeline, track, event, FORK_WORD, "fork");
         break;
     case EVENT_INIT_END:
     case EVENT_FORK_END:
-        end_slice(timeline, track, event->type == EVENT_FORK_END ? FORK_WORD : event->address, event->time);
+        end_slice(timeline, track, event->type == EVENT_FORK_END ? FORK_WORD : event->init.word, event->time);
         break;
     case EVENT_THREAD_EXIT:
     case EVENT_EXIT:

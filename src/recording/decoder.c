@@ -1,6 +1,7 @@
 #include "recording/decoder.h"
 
 #include "base/varint.h"
+#include "model/event_slots.h"
 #include "recording/format.h"
 
 #define MAX_TEXT (1 << 20)
@@ -155,9 +156,9 @@ static void define_site(struct decoder *decoder)
 {
     struct event event = {0};
     event.type = (uint8_t)get_below(decoder, COLUMN_DEFINITIONS, EVENT_FREE + 1);
-    event.detail = (uint8_t)get_below(decoder, COLUMN_DEFINITIONS, API_COUNT);
+    event.heap.api = (uint8_t)get_below(decoder, COLUMN_DEFINITIONS, API_COUNT);
     event.flags = (uint16_t)get_below(decoder, COLUMN_DEFINITIONS, EVENT_RESTATED);
-    event.allocator = get_id(decoder, COLUMN_DEFINITIONS, DEFINE_ALLOCATOR);
+    event.heap.allocator = get_id(decoder, COLUMN_DEFINITIONS, DEFINE_ALLOCATOR);
     event.stack = decoder->ids[DEFINE_STACK].items[get_recent_stack(decoder, COLUMN_DEFINITIONS)];
     vec_push(&decoder->sites, (struct site){.event = event});
 }
@@ -201,38 +202,36 @@ static void read_heap_event(struct decoder *decoder, struct site *site)
     struct event *event = &site->event;
     uint32_t now = decoder->heap_events++;
     if (!site->is_used)
-        event->address = decoder->recent[(now - 1) % RECENT_ADDRESSES];
+        event->heap.address = decoder->recent[(now - 1) % RECENT_ADDRESSES];
     site->is_used = true;
     uint64_t code = get(decoder, COLUMN_ADDRESSES);
     if (code & 1)
-        event->address += (uint64_t)unzigzag(code >> 1) * 16;
+        event->heap.address += (uint64_t)unzigzag(code >> 1) * 16;
     else
-        event->address =
+        event->heap.address =
             code ? decoder->recent[(now - code / 2) % RECENT_ADDRESSES] : get(decoder, COLUMN_OTHER);
-    decoder->recent[now % RECENT_ADDRESSES] = event->address;
+    decoder->recent[now % RECENT_ADDRESSES] = event->heap.address;
     if (event->type == EVENT_ALLOC || event->flags & FREE_SIZED)
-        event->size = get(decoder, COLUMN_SIZES);
+        event->heap.size = get(decoder, COLUMN_SIZES);
     send_event(decoder, event);
 }
 
 static void read_other_event(struct decoder *decoder)
 {
-    static const uint8_t detail_limits[EVENT_TYPES] = {[EVENT_INIT_BEGIN] = INIT_KINDS - 1,
-                                                       [EVENT_THREAD_STATE] = WAIT_KINDS - 1,
-                                                       [EVENT_LOOK] = LOOK_AT_PARENT,
-                                                       [EVENT_UNSEEN_CALL] = UNSEEN_EFFECTS - 1};
+    uint64_t slots[EVENT_SLOTS];
     struct event event = {.type = (uint8_t)get_below(decoder, COLUMN_OTHER, EVENT_TYPES)};
     decoder->is_broken |= event.type <= EVENT_FREE;
-    event.detail = (uint8_t)get_below(decoder, COLUMN_OTHER, detail_limits[event.type] + 1U);
+    slots[SLOT_DETAIL] = get(decoder, COLUMN_OTHER);
     event.flags = (uint16_t)get_below(decoder, COLUMN_OTHER, UINT16_MAX + 1);
-    event.other = get_u32(decoder, COLUMN_OTHER);
+    slots[SLOT_OTHER] = get(decoder, COLUMN_OTHER);
     event.stack = get_id(decoder, COLUMN_OTHER, DEFINE_STACK);
-    event.allocator = get_id(decoder, COLUMN_OTHER, DEFINE_ALLOCATOR);
-    event.text = get_id(decoder, COLUMN_OTHER, DEFINE_TEXT);
-    event.module = get_id(decoder, COLUMN_OTHER, DEFINE_MODULE);
-    event.address = get(decoder, COLUMN_OTHER);
-    event.size = get(decoder, COLUMN_OTHER);
-    event.extra = get(decoder, COLUMN_OTHER);
+    slots[SLOT_ALLOCATOR] = get_id(decoder, COLUMN_OTHER, DEFINE_ALLOCATOR);
+    slots[SLOT_TEXT] = get_id(decoder, COLUMN_OTHER, DEFINE_TEXT);
+    slots[SLOT_MODULE] = get_id(decoder, COLUMN_OTHER, DEFINE_MODULE);
+    slots[SLOT_ADDRESS] = get(decoder, COLUMN_OTHER);
+    slots[SLOT_SIZE] = get(decoder, COLUMN_OTHER);
+    slots[SLOT_EXTRA] = get(decoder, COLUMN_OTHER);
+    decoder->is_broken |= !event_from_slots(&event, slots);
     send_event(decoder, &event);
 }
 

@@ -93,9 +93,9 @@ static enum outcome read_chunk(struct reader *reader, struct chunk_header *heade
 /* Takes the text. */
 static void send_blind_spot(struct catalog *catalog, struct event_sink sink, uint64_t time, char *text)
 {
-    sink.take(
-        sink.context,
-        &(struct event){.type = EVENT_BLIND_SPOT, .time = time, .text = catalog_add_text(catalog, text)});
+    sink.take(sink.context, &(struct event){.type = EVENT_BLIND_SPOT,
+                                            .time = time,
+                                            .note.text = catalog_add_text(catalog, text)});
     free(text);
 }
 

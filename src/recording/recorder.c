@@ -1,6 +1,8 @@
 #include "recording/recorder.h"
 
 #include "base/varint.h"
+#include "model/apply.h"
+#include "model/event_slots.h"
 #include "recording/writer.h"
 
 #define CHUNK_TARGET (1U << 20)
@@ -143,18 +145,18 @@ static void define_variables(struct recorder *recorder)
 static uint32_t site_number(struct recorder *recorder, const struct event *event)
 {
     struct segment *segment = recorder->segment;
-    uint32_t traits =
-        (uint32_t)event->flags << 16 | event->allocator << 4 | (uint32_t)event->detail << 1 | event->type;
+    uint32_t traits = (uint32_t)event->flags << 16 | event->heap.allocator << 4 |
+                      (uint32_t)event->heap.api << 1 | event->type;
     uint32_t first = *number_of(recorder, DEFINE_SITE, event->stack);
     for (uint32_t site = first; site; site = segment->sites.items[site - 1].next)
         if (segment->sites.items[site - 1].traits == traits)
             return site;
     uint32_t stack = stack_number(recorder, event->stack),
-             allocator = allocator_number(recorder, event->allocator);
+             allocator = allocator_number(recorder, event->heap.allocator);
     vec_push(&segment->sites,
              (struct site){traits, first, segment->recent[(segment->heap_events - 1) % RECENT_ADDRESSES]});
     return define(recorder, DEFINE_SITE, event->stack,
-                  (uint64_t[]){event->type, event->detail, event->flags, allocator,
+                  (uint64_t[]){event->type, event->heap.api, event->flags, allocator,
                                segment->counts[DEFINE_STACK] - stack},
                   5);
 }
@@ -179,12 +181,14 @@ static void put_address(struct recorder *recorder, struct site *site, uint64_t a
 
 static void put_other_event(struct recorder *recorder, const struct event *event)
 {
-    uint64_t fields[] = {event->type, event->detail,  event->flags, event->other, 0, 0, 0,
-                         0,           event->address, event->size,  event->extra};
+    uint64_t slots[EVENT_SLOTS];
+    event_to_slots(event, slots);
+    uint64_t fields[] = {event->type, slots[SLOT_DETAIL],  event->flags,     slots[SLOT_OTHER], 0, 0, 0,
+                         0,           slots[SLOT_ADDRESS], slots[SLOT_SIZE], slots[SLOT_EXTRA]};
     fields[4] = stack_number(recorder, event->stack);
-    fields[5] = allocator_number(recorder, event->allocator);
-    fields[6] = text_number(recorder, event->text);
-    fields[7] = module_number(recorder, event->module);
+    fields[5] = allocator_number(recorder, (uint32_t)slots[SLOT_ALLOCATOR]);
+    fields[6] = text_number(recorder, (uint32_t)slots[SLOT_TEXT]);
+    fields[7] = module_number(recorder, (uint32_t)slots[SLOT_MODULE]);
     varint_put(column(recorder, COLUMN_STEPS), STEP_OTHER_EVENT);
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         varint_put(column(recorder, COLUMN_OTHER), fields[i]);
@@ -210,9 +214,9 @@ static void put_event(void *context, const struct event *event)
     }
     uint32_t site = site_number(recorder, event);
     varint_put(column(recorder, COLUMN_STEPS), STEP_FIRST_SITE + site - 1);
-    put_address(recorder, &segment->sites.items[site - 1], event->address);
+    put_address(recorder, &segment->sites.items[site - 1], event->heap.address);
     if (event->type == EVENT_ALLOC || event->flags & FREE_SIZED)
-        varint_put(column(recorder, COLUMN_SIZES), event->size);
+        varint_put(column(recorder, COLUMN_SIZES), event->heap.size);
 }
 
 static void segment_free(struct segment *segment)
@@ -280,7 +284,7 @@ void recorder_take(struct recorder *recorder, const struct event *event)
     if (recorder->error)
         return;
     put_event(recorder, event);
-    /* A look's states must stay in one segment with the event that closes them. */
+    /* A snapshot's states must stay in one segment with the event that closes them. */
     if (++recorder->events_unchecked < EVENTS_A_CHECK || event->type == EVENT_THREAD_STATE)
         return;
     recorder->events_unchecked = 0;

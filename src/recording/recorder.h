@@ -1,22 +1,16 @@
 /* Writes events to a file that needs nothing else to be read. */
 #pragma once
 
-#include "binary/symbolizer.h"
+#include "binary/parser.h"
 #include "model/model.h"
 
 #define MIN_RECORD_LIMIT (1 << 20)
-
-/* What it takes to symbolize a module. It must stay valid for as long as the recorder borrows the file. */
-struct module_source {
-    struct elf_file *file;
-    struct debug_search search;
-};
 
 struct recorder_options {
     const char *path;
     uint64_t limit; /* 0 for none */
     /* May be NULL. Frames of a module with no file keep the symbols that the catalog has. */
-    struct module_source (*find_source)(void *context, uint32_t module);
+    struct parsed_file (*find_source)(void *context, uint32_t module);
     void *context;
 };
 

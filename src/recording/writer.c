@@ -13,9 +13,15 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/varint.h"
+#include "binary/symbolizer.h"
 
 #define COMPRESSION_LEVEL 3
 #define MAX_QUEUED_CHUNKS 256
+
+enum {
+    FILE_IN_USE = 1,
+    FILE_FAILED
+};
 
 struct writer {
     char *path;
@@ -36,8 +42,9 @@ struct writer {
     ZSTD_CCtx *zstd;
     uint32_t next_number;
     uint64_t size, segment_start;
-    struct map symbolizers; /* by file */
-    struct map names;       /* of this segment, by hash */
+    struct parser *parser;
+    struct map files; /* those that the parser has */
+    struct map names; /* of this segment, by hash */
 };
 
 /* 0 for none, 1 before a name's first use, otherwise its number + 1. */
@@ -58,12 +65,15 @@ static void put_name(struct writer *writer, byte_vec *out, const char *name)
 static void put_symbols(struct writer *writer, byte_vec *out, struct frame_job *job)
 {
     if (job->source.file) {
-        struct map_entry *entry = map_put(&writer->symbolizers, (uintptr_t)job->source.file);
-        if (!entry->pointer) {
-            entry->pointer = symbolizer_open(job->source.file, &job->source.search);
-            job->source.file->borrowers++;
+        struct map_entry *entry = map_put(&writer->files, (uintptr_t)job->source.file);
+        job->source.file->borrowers += !entry->value;
+        if (entry->value != FILE_FAILED) {
+            job->places = parser_symbols(writer->parser, job->source, job->address, job->is_data);
+            entry->value = parser_problem(writer->parser) ? FILE_FAILED : FILE_IN_USE;
+            if (entry->value == FILE_FAILED)
+                log_note("the recording has no names for %s: %s", job->source.path,
+                         parser_problem(writer->parser));
         }
-        job->places = symbolizer_lookup(entry->pointer, job->address, job->is_data);
     }
     varint_put(out, job->places.count);
     vec_each(place, &job->places) {
@@ -184,17 +194,17 @@ static void chunk_free(struct chunk *chunk)
 static void give_files_back(struct writer *writer, bool all)
 {
     struct map kept = {0};
-    map_each(entry, &writer->symbolizers) {
+    map_each(entry, &writer->files) {
         struct elf_file *file = (struct elf_file *)(uintptr_t)entry->key;
         if (all || file->is_wanted_back) {
-            symbolizer_close(entry->pointer);
+            parser_forget(writer->parser, file);
             file->borrowers--;
         } else {
-            map_put(&kept, entry->key)->pointer = entry->pointer;
+            map_put(&kept, entry->key)->value = entry->value;
         }
     }
-    map_free(&writer->symbolizers);
-    writer->symbolizers = kept;
+    map_free(&writer->files);
+    writer->files = kept;
 }
 
 static void *work(void *context)
@@ -255,6 +265,7 @@ struct writer *writer_open(const char *path, bool keeps_window)
                               .changed = PTHREAD_COND_INITIALIZER,
                               .last = &writer->first,
                               .zstd = ZSTD_createCCtx(),
+                              .parser = parser_open(PARSE_IN_HELPER, (struct probe_policy){0}),
                               .size = sizeof(struct file_header)};
     if (!writer->zstd)
         log_fatal("out of memory");
@@ -309,6 +320,7 @@ int writer_close(struct writer *writer)
     give_files_back(writer, true);
     map_free(&writer->names);
     ZSTD_freeCCtx(writer->zstd);
+    parser_close(writer->parser);
     free(writer->path);
     free(writer);
     return error;

@@ -1,12 +1,12 @@
 /* Inside the recorder: the thread that symbolizes, compresses and writes, so that draining never waits. */
 #pragma once
 
+#include "binary/parser.h"
 #include "recording/format.h"
-#include "recording/recorder.h"
 
-/* A frame that the chunk defines. Without a file, `places` is all there is. */
+/* A frame that the chunk defines. Its file is borrowed; without one, `places` is all there is. */
 struct frame_job {
-    struct module_source source;
+    struct parsed_file source;
     uint64_t address;
     bool is_data;
     source_places places;

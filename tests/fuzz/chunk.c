@@ -1,5 +1,5 @@
 /* A recording's chunk, past its checksum, through the model and the detectors. */
-#include "detect/analysis.h"
+#include "detect/dispatch.h"
 #include "fuzz.h"
 #include "output/json_report.h"
 #include "recording/decoder.h"

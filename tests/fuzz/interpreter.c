@@ -1,6 +1,7 @@
 /* The memory of a Python interpreter, as each version would have it. */
-#include "capture/python_objects.h"
+#include "examine/python_objects.h"
 #include "fuzz.h"
+#include "target/copied.h"
 
 #define CHUNKS 2
 #define START 0x10000
@@ -22,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     }
     struct catalog *catalog = catalog_new();
     for (uint32_t version = 0; version < HW_PYTHON_VERSIONS; version++) {
-        struct target_memory memory = {.copies = image, .copy_count = CHUNKS};
+        struct target memory = copied_target(image, CHUNKS, NULL);
         python_calls calls = python_read_calls(catalog, &memory, version, START);
         vec_free(&calls);
     }

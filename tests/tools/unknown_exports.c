@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "binary/binary.h"
+#include "binary/binary_open.h"
 
 /* The table has these as calls that cannot be followed. */
 static bool is_in_table(const char *name)

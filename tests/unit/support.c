@@ -38,7 +38,8 @@ struct bench bench_open(bool is_from_start)
     bench.tcmalloc = catalog_add_allocator(bench.catalog, "tcmalloc", 0);
     bench_send(&bench, (struct event){.type = is_from_start ? EVENT_EXEC : EVENT_PROCESS});
     bench_send(&bench,
-               (struct event){.type = EVENT_MAP, .address = IMAGE, .size = 0x1000, .module = bench.program});
+               (struct event){
+                   .type = EVENT_MAP, .map.start = IMAGE, .map.size = 0x1000, .map.module = bench.program});
     return bench;
 }
 
@@ -67,17 +68,17 @@ uint32_t bench_stack(struct bench *bench, uint32_t place, uint32_t roles)
 void bench_alloc(struct bench *bench, uint64_t address, uint64_t size)
 {
     bench_send(bench, (struct event){.type = EVENT_ALLOC,
-                                     .address = address,
-                                     .size = size,
-                                     .allocator = bench->glibc,
+                                     .heap.address = address,
+                                     .heap.size = size,
+                                     .heap.allocator = bench->glibc,
                                      .stack = bench_stack(bench, 1, 0)});
 }
 
 void bench_free(struct bench *bench, uint64_t address)
 {
     bench_send(bench, (struct event){.type = EVENT_FREE,
-                                     .address = address,
-                                     .allocator = bench->glibc,
+                                     .heap.address = address,
+                                     .heap.allocator = bench->glibc,
                                      .stack = bench_stack(bench, 2, 0)});
 }
 

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "detect/analysis.h"
+#include "detect/dispatch.h"
 
 #define TEST(name)                                                                                           \
     static void name(void **state __attribute__((unused)));                                                  \

@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "binary/demangle.h"
 #include "binary/symbolizer.h"
 #include "support.h"
 

@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "arch/code.h"
 #include "base/files.h"
+#include "binary/binary_open.h"
 #include "binary/symbolizer.h"
 #include "binary/unwind_rule.h"
 #include "model/catalog.h"
@@ -97,7 +99,7 @@ TEST(guessed_rules_agree_with_the_tables)
         struct instruction at = {.next = mark->start};
         while (at.next < mark->end && binary_decode(binary, at.next, &at)) {
             struct unwind_rule table = binary_table_rule(binary, at.address), guess = {0};
-            if (at.flow == FLOW_CALL && table.base == HW_RSP && binary_rule_goes_on(binary, at.next))
+            if (at.flow == FLOW_CALL && table.base == HW_SP && binary_rule_goes_on(binary, at.next))
                 guess = binary_guess_rule(binary, at.next, true);
             tried += guess.kind == UNWIND_FRAME;
             agreed += guess.kind == UNWIND_FRAME && guess.offset == table.offset;

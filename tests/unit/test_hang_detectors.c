@@ -13,9 +13,12 @@ static void send_state(struct bench *bench, uint32_t pid, struct thread_view vie
     bench_send(bench, event);
 }
 
-static void send_look(struct bench *bench, uint32_t pid, enum look_kind kind)
+static void send_snapshot(struct bench *bench, uint32_t pid, enum snapshot_kind kind)
 {
-    bench_send(bench, (struct event){.type = EVENT_LOOK, .pid = pid, .detail = kind, .size = SECOND});
+    bench_send(bench, (struct event){.type = EVENT_SNAPSHOT,
+                                     .pid = pid,
+                                     .snapshot.kind = kind,
+                                     .snapshot.hang_timeout = SECOND});
 }
 
 /* `owners[i]` is whom thread i waits for, or THREADS if it runs. */
@@ -38,14 +41,14 @@ TEST(each_cycle_is_one_deadlock_and_a_chain_is_none)
         uint32_t owners[THREADS];
         for (size_t i = 0; i < THREADS; i++)
             owners[i] = (uint32_t)random_below(&seed, THREADS + 1);
-        for (int look = 0; look < 2; look++) {
+        for (int snapshot = 0; snapshot < 2; snapshot++) {
             send_state(&bench, PID, (struct thread_view){.tid = PID + THREADS});
             for (uint32_t i = 0; i < THREADS; i++)
                 send_state(
                     &bench, PID,
                     (struct thread_view){
-                        .tid = PID + i, .wait = WAIT_MUTEX, .owner = PID + owners[i], .stalled = SECOND});
-            send_look(&bench, PID, LOOK_FOR_HANG);
+                        .tid = PID + i, .wait = WAIT_MUTEX, .owner.tid = PID + owners[i], .stalled = SECOND});
+            send_snapshot(&bench, PID, SNAPSHOT_FOR_HANG);
         }
         assert_int_equal(bench_count(&bench), count_cycles(owners));
         vec_each(finding, &bench.analysis->findings.in_order)
@@ -63,11 +66,11 @@ TEST(a_short_timed_or_shared_wait_is_no_deadlock)
     for (size_t i = 0; i < COUNT_OF(waits); i++) {
         send_state(&bench, PID,
                    (struct thread_view){.tid = PID,
-                                        .owner = PID,
+                                        .owner.tid = PID,
                                         .wait = WAIT_MUTEX,
                                         .stalled = waits[i].stalled,
                                         .flags = waits[i].flags});
-        send_look(&bench, PID, LOOK_FOR_HANG);
+        send_snapshot(&bench, PID, SNAPSHOT_FOR_HANG);
     }
     assert_int_equal(bench_count(&bench), 0);
     bench_close(&bench);
@@ -83,7 +86,7 @@ TEST(a_fork_gets_longer_while_other_threads_work)
             (struct thread_view){
                 .tid = PID, .wait = WAIT_CONDITION, .flags = WAIT_IN_FORK, .stalled = seconds * SECOND});
         send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
-        send_look(&bench, PID, LOOK_FOR_HANG);
+        send_snapshot(&bench, PID, SNAPSHOT_FOR_HANG);
     }
     bench_only(&bench, FINDING_FORK_DEADLOCK);
     bench_close(&bench);
@@ -92,18 +95,19 @@ TEST(a_fork_gets_longer_while_other_threads_work)
 TEST(a_guard_left_running_warns_at_the_fork_and_explains_the_child)
 {
     struct bench bench = bench_open(true);
-    bench_send(&bench, (struct event){
-                           .type = EVENT_INIT_BEGIN, .tid = PID + 1, .detail = INIT_GUARD, .address = WORD});
+    bench_send(
+        &bench,
+        (struct event){.type = EVENT_INIT_BEGIN, .tid = PID + 1, .init.kind = INIT_GUARD, .init.word = WORD});
     bench_send(&bench, (struct event){.type = EVENT_FORK_BEGIN, .stack = bench_stack(&bench, 9, 0)});
     send_state(&bench, PID, (struct thread_view){.tid = PID});
     send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
-    send_look(&bench, PID, LOOK_AT_FORK);
+    send_snapshot(&bench, PID, SNAPSHOT_AT_FORK);
     bench_only(&bench, FINDING_FORK_IN_INIT);
 
-    bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD, .flags = FORK_THREADED});
+    bench_send(&bench, (struct event){.type = EVENT_FORK, .fork.child = CHILD, .flags = FORK_THREADED});
     send_state(&bench, CHILD,
                (struct thread_view){.tid = CHILD, .wait = WAIT_GUARD, .address = WORD, .stalled = SECOND});
-    send_look(&bench, CHILD, LOOK_FOR_HANG);
+    send_snapshot(&bench, CHILD, SNAPSHOT_FOR_HANG);
     assert_int_equal(bench_count(&bench), 2);
     const struct finding *hang = bench.analysis->findings.in_order.items[1];
     assert_int_equal(hang->kind, FINDING_FORK_DEADLOCK);
@@ -116,7 +120,7 @@ TEST(cuda_is_fresh_again_after_exec)
     struct bench bench = bench_open(true);
     bench_send(&bench, (struct event){.type = EVENT_CUDA_CALL});
     for (int execs = 1; execs >= 0; execs--) {
-        bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD});
+        bench_send(&bench, (struct event){.type = EVENT_FORK, .fork.child = CHILD});
         if (execs)
             bench_send(&bench, (struct event){.type = EVENT_EXEC, .pid = CHILD});
         bench_send(&bench, (struct event){.type = EVENT_CUDA_CALL, .pid = CHILD});
@@ -131,19 +135,21 @@ TEST(a_wait_that_a_signal_handler_could_end_is_only_a_possible_hang)
         enum wait_kind holders_wait;
         uint16_t flags;
         enum finding_kind kind;
-    } cases[] = {{WAIT_SEMAPHORE, LOOK_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
-                 {WAIT_FUTEX, LOOK_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
+    } cases[] = {{WAIT_SEMAPHORE, SNAPSHOT_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
+                 {WAIT_FUTEX, SNAPSHOT_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
                  {WAIT_FUTEX, 0, FINDING_DEADLOCK},
-                 {WAIT_CONDITION, LOOK_HAS_SIGNAL_HANDLERS, FINDING_DEADLOCK}};
+                 {WAIT_CONDITION, SNAPSHOT_HAS_SIGNAL_HANDLERS, FINDING_DEADLOCK}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct bench bench = bench_open(false);
-        for (int look = 0; look < 2; look++) {
+        for (int snapshot = 0; snapshot < 2; snapshot++) {
             send_state(&bench, PID,
                        (struct thread_view){.tid = PID, .wait = cases[i].holders_wait, .stalled = SECOND});
-            send_state(
-                &bench, PID,
-                (struct thread_view){.tid = PID + 1, .wait = WAIT_MUTEX, .owner = PID, .stalled = SECOND});
-            bench_send(&bench, (struct event){.type = EVENT_LOOK, .flags = cases[i].flags, .size = SECOND});
+            send_state(&bench, PID,
+                       (struct thread_view){
+                           .tid = PID + 1, .wait = WAIT_MUTEX, .owner.tid = PID, .stalled = SECOND});
+            bench_send(&bench, (struct event){.type = EVENT_SNAPSHOT,
+                                              .flags = cases[i].flags,
+                                              .snapshot.hang_timeout = SECOND});
         }
         assert_int_equal(bench_only(&bench, cases[i].kind)->count, 1);
         bench_close(&bench);
@@ -161,22 +167,23 @@ TEST(a_long_chain_into_a_cycle_is_one_deadlock)
         send_state(&bench, PID,
                    (struct thread_view){.tid = PID + i,
                                         .wait = WAIT_MUTEX,
-                                        .owner = PID + (i + 1 < MANY ? i + 1 : i - 1),
+                                        .owner.tid = PID + (i + 1 < MANY ? i + 1 : i - 1),
                                         .stalled = SECOND});
-    send_look(&bench, PID, LOOK_FOR_HANG);
+    send_snapshot(&bench, PID, SNAPSHOT_FOR_HANG);
     assert_int_equal(bench_only(&bench, FINDING_DEADLOCK)->blocked.count, MANY);
     bench_close(&bench);
 }
 
-TEST(a_fork_keeps_one_look_and_its_children_share_it)
+TEST(a_fork_keeps_one_snapshot_and_its_children_share_it)
 {
     struct bench bench = bench_open(true);
-    bench_send(&bench, (struct event){.type = EVENT_INIT_BEGIN, .tid = PID + 1, .address = WORD});
+    bench_send(&bench, (struct event){.type = EVENT_INIT_BEGIN, .tid = PID + 1, .init.word = WORD});
     bench_send(&bench, (struct event){.type = EVENT_FORK_BEGIN});
     for (uint32_t i = 0; i < 100; i++) {
         send_state(&bench, PID, (struct thread_view){.tid = PID + 1});
-        send_look(&bench, PID, LOOK_AT_FORK);
-        bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD + i, .flags = FORK_THREADED});
+        send_snapshot(&bench, PID, SNAPSHOT_AT_FORK);
+        bench_send(&bench,
+                   (struct event){.type = EVENT_FORK, .fork.child = CHILD + i, .flags = FORK_THREADED});
     }
     const struct fork_scene *scene = model_find_process(bench.analysis->model, CHILD + 99)->origin;
     assert_true(scene->initializers.count == 1 && scene->left_behind.count == 1);

@@ -23,7 +23,7 @@ static void run_correct_program(struct bench *bench, uint64_t seed, bool is_live
             bench_alloc(bench, address, 1 + random_below(&seed, SLOT_SIZE));
         is_live[slot] ^= true;
         if (!is_live[slot] && !random_below(&seed, 10)) {
-            bench_send(bench, (struct event){.type = EVENT_FREE_UNDONE, .address = address});
+            bench_send(bench, (struct event){.type = EVENT_FREE_UNDONE, .heap.address = address});
             is_live[slot] = true;
         }
     }
@@ -51,7 +51,8 @@ TEST(a_planted_double_free_is_always_found)
         if (is_live[seed])
             bench_free(&bench, HEAP + seed * SLOT_SIZE);
         bench_free(&bench, HEAP + seed * SLOT_SIZE);
-        bench_send(&bench, (struct event){.type = EVENT_DEATH, .flags = DEATH_IN_ALLOCATOR, .size = SIGABRT});
+        bench_send(&bench,
+                   (struct event){.type = EVENT_CRASH, .flags = CRASH_IN_ALLOCATOR, .crash.signal = SIGABRT});
         assert_int_equal(bench_only(&bench, FINDING_DOUBLE_FREE)->address, HEAP + seed * SLOT_SIZE);
         bench_close(&bench);
     }
@@ -72,7 +73,7 @@ TEST(an_unloaded_modules_addresses_are_not_static)
     struct bench bench = bench_open(false);
     bench_free(&bench, IMAGE + 16);
     assert_string_equal(bench_only(&bench, FINDING_INVALID_FREE)->region, "static");
-    bench_send(&bench, (struct event){.type = EVENT_UNMAP, .address = IMAGE});
+    bench_send(&bench, (struct event){.type = EVENT_UNMAP, .map.start = IMAGE});
     bench_free(&bench, IMAGE + 32);
     assert_int_equal(bench_only(&bench, FINDING_INVALID_FREE)->count, 1);
     bench_close(&bench);
@@ -81,12 +82,14 @@ TEST(an_unloaded_modules_addresses_are_not_static)
 TEST(a_half_seen_call_accuses_only_if_the_allocator_agrees)
 {
     struct bench bench = bench_open(false);
-    bench_send(&bench,
-               (struct event){.type = EVENT_THREAD_START, .other = PID + 1, .flags = THREAD_UNSETTLED});
+    bench_send(
+        &bench,
+        (struct event){.type = EVENT_THREAD_START, .thread_start.tid = PID + 1, .flags = THREAD_UNSETTLED});
     bench_free(&bench, HEAP);
     bench_free(&bench, HEAP);
     assert_int_equal(bench_count(&bench), 0);
-    bench_send(&bench, (struct event){.type = EVENT_DEATH, .flags = DEATH_IN_ALLOCATOR, .address = HEAP});
+    bench_send(&bench,
+               (struct event){.type = EVENT_CRASH, .flags = CRASH_IN_ALLOCATOR, .crash.pointer = HEAP});
     bench_only(&bench, FINDING_DOUBLE_FREE);
     bench_close(&bench);
 }
@@ -97,10 +100,11 @@ TEST(a_free_during_a_fork_may_not_be_in_the_child)
     bench_alloc(&bench, HEAP, 10);
     bench_send(&bench, (struct event){.type = EVENT_FORK_BEGIN, .tid = PID + 1});
     bench_free(&bench, HEAP);
+    bench_send(&bench, (struct event){
+                           .type = EVENT_FORK, .tid = PID + 1, .fork.child = CHILD, .flags = FORK_THREADED});
     bench_send(&bench,
-               (struct event){.type = EVENT_FORK, .tid = PID + 1, .other = CHILD, .flags = FORK_THREADED});
-    bench_send(&bench,
-               (struct event){.type = EVENT_FREE, .pid = CHILD, .address = HEAP, .allocator = bench.glibc});
+               (struct event){
+                   .type = EVENT_FREE, .pid = CHILD, .heap.address = HEAP, .heap.allocator = bench.glibc});
     assert_int_equal(bench_count(&bench), 0);
     bench_close(&bench);
 }
@@ -108,11 +112,12 @@ TEST(a_free_during_a_fork_may_not_be_in_the_child)
 TEST(vfork_shares_the_ledger_and_exec_leaves_it)
 {
     struct bench bench = bench_open(true);
-    bench_send(&bench, (struct event){.type = EVENT_FORK, .other = CHILD, .flags = FORK_SHARES_MEMORY});
-    bench_send(
-        &bench,
-        (struct event){
-            .type = EVENT_ALLOC, .pid = CHILD, .address = HEAP, .size = 8, .allocator = bench.tcmalloc});
+    bench_send(&bench, (struct event){.type = EVENT_FORK, .fork.child = CHILD, .flags = FORK_SHARES_MEMORY});
+    bench_send(&bench, (struct event){.type = EVENT_ALLOC,
+                                      .pid = CHILD,
+                                      .heap.address = HEAP,
+                                      .heap.size = 8,
+                                      .heap.allocator = bench.tcmalloc});
     bench_send(&bench, (struct event){.type = EVENT_EXEC, .pid = CHILD});
     bench_free(&bench, HEAP);
     assert_string_equal(bench_only(&bench, FINDING_ALLOCATOR_MISMATCH)->allocator, "tcmalloc");
@@ -144,9 +149,9 @@ TEST(a_double_free_names_its_own_block_though_a_library_has_used_the_address_sin
     bench_free(&bench, HEAP);
     for (int i = 0; i < 6; i++)
         bench_send(&bench, (struct event){.type = i % 2 ? EVENT_FREE : EVENT_ALLOC,
-                                          .address = HEAP,
-                                          .size = 50,
-                                          .allocator = bench.glibc,
+                                          .heap.address = HEAP,
+                                          .heap.size = 50,
+                                          .heap.allocator = bench.glibc,
                                           .stack = stack});
     bench_free(&bench, HEAP);
     const struct finding *finding = bench_only(&bench, FINDING_DOUBLE_FREE);

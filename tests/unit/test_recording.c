@@ -5,6 +5,7 @@
 #include <zstd.h>
 
 #include "base/files.h"
+#include "model/event_slots.h"
 #include "model/stack.h"
 #include "output/export.h"
 #include "recording/decoder.h"
@@ -27,19 +28,22 @@ static void digest_event(void *context, const struct event *event)
         recorder_take(digest->recorder, event);
     if (event->type == EVENT_BLIND_SPOT && !event->pid)
         return;
-    const uint64_t fields[] = {event->type,
-                               event->detail,
-                               event->flags,
-                               event->pid,
-                               event->tid,
-                               event->other,
-                               event->time,
-                               event->address,
-                               event->size,
-                               event->extra,
-                               stack_fingerprint(digest->catalog, event->stack, 9),
-                               hash_string(catalog_text(digest->catalog, event->text)),
-                               hash_string(catalog_allocator_name(digest->catalog, event->allocator))};
+    uint64_t slots[EVENT_SLOTS];
+    event_to_slots(event, slots);
+    const uint64_t fields[] = {
+        event->type,
+        slots[SLOT_DETAIL],
+        event->flags,
+        event->pid,
+        event->tid,
+        slots[SLOT_OTHER],
+        event->time,
+        slots[SLOT_ADDRESS],
+        slots[SLOT_SIZE],
+        slots[SLOT_EXTRA],
+        stack_fingerprint(digest->catalog, event->stack, 9),
+        hash_string(catalog_text(digest->catalog, (uint32_t)slots[SLOT_TEXT])),
+        hash_string(catalog_allocator_name(digest->catalog, (uint32_t)slots[SLOT_ALLOCATOR]))};
     digest->hash = hash_bytes(fields, sizeof(fields), digest->hash);
     digest->count++;
 }
@@ -47,22 +51,24 @@ static void digest_event(void *context, const struct event *event)
 static struct event random_event(struct bench *bench, uint64_t *seed)
 {
     struct event event = {.type = (uint8_t)random_below(seed, random_below(seed, 4) ? 2 : EVENT_TYPES)};
+    uint64_t slots[EVENT_SLOTS] = {0};
     event.pid = PID + (uint32_t)random_below(seed, 2);
     event.tid = PID + (uint32_t)random_below(seed, 3);
-    event.address =
+    slots[SLOT_ADDRESS] =
         random_below(seed, 8) ? HEAP + 16 * random_below(seed, 40) : random_below(seed, UINT64_MAX);
     event.stack = catalog_add_call(bench->catalog, bench_stack(bench, (uint32_t)random_below(seed, 9), 0), 1);
-    event.allocator = bench->glibc + (uint32_t)random_below(seed, 2);
-    event.size = event.type == EVENT_FREE ? 0 : random_below(seed, 1000);
+    slots[SLOT_ALLOCATOR] = bench->glibc + (uint32_t)random_below(seed, 2);
+    slots[SLOT_SIZE] = event.type == EVENT_FREE ? 0 : random_below(seed, 1000);
     if (event.type > EVENT_FREE) {
-        event.other = PID + (uint32_t)random_below(seed, 3);
-        event.extra = HEAP + 16 * random_below(seed, 40);
+        slots[SLOT_OTHER] = PID + (uint32_t)random_below(seed, 3);
+        slots[SLOT_EXTRA] = HEAP + 16 * random_below(seed, 40);
         event.flags = (uint16_t)random_below(seed, 16);
-        event.detail = event.type == EVENT_THREAD_STATE ? (uint8_t)random_below(seed, WAIT_KINDS)
-                       : event.type == EVENT_LOOK       ? (uint8_t)random_below(seed, 3)
-                                                        : 0;
-        event.text = catalog_add_text(bench->catalog, "text");
+        slots[SLOT_DETAIL] = event.type == EVENT_THREAD_STATE ? (uint8_t)random_below(seed, WAIT_KINDS)
+                             : event.type == EVENT_SNAPSHOT   ? (uint8_t)random_below(seed, 3)
+                                                              : 0;
+        slots[SLOT_TEXT] = catalog_add_text(bench->catalog, "text");
     }
+    event_from_slots(&event, slots);
     return event;
 }
 

@@ -8,7 +8,7 @@ enum {
     STACK = 0x70000000,
     STACK_WORDS = 32768,
     CODE = 0x401001,
-    LAYOUT = 3
+    EPOCH = 3
 };
 
 static __u64 stack[STACK_WORDS];
@@ -27,39 +27,39 @@ static const struct hw_rule_bucket *hw_rule_bucket(__u32 index)
     return &buckets[index];
 }
 
-static void teach(__u64 ip, enum hw_rule_kind kind, __u64 cfa_offset, __u64 bp_offset)
+static void cache_rule(__u64 ip, enum hw_rule_kind kind, __u64 cfa_offset, __u64 fp_offset)
 {
-    __u64 key = hw_rule_key(hw_rule_seed(LAYOUT), ip);
-    buckets[hw_rule_index(key)].ways[ip / 16 % HW_RULE_WAYS] = hw_rule_pack(key, kind, cfa_offset, bp_offset);
+    __u64 key = hw_rule_key(hw_rule_seed(EPOCH), ip);
+    buckets[hw_rule_index(key)].ways[ip / 16 % HW_RULE_WAYS] = hw_rule_pack(key, kind, cfa_offset, fp_offset);
 }
 
 /* Frame i stands at CODE + 16 i. Returns the innermost frame pointer. */
 static __u64 build_stack(uint64_t *seed, size_t depth, struct hw_return_slot *slots)
 {
-    __u64 first_bp = 0, *saved_bp = &first_bp;
+    __u64 first_fp = 0, *saved_fp = &first_fp;
     for (size_t i = 0, top = 0; i < depth; i++) {
         size_t words = 22 + random_below(seed, i % 8 ? 8 : 700), bottom = top;
         __u64 ip = CODE + 16 * i;
         top += words;
         stack[top - 1] = ip + 16;
         if (i == 5) {
-            teach(ip, HW_RULE_SIGNAL, 0, 0);
-            stack[bottom + HW_UCONTEXT_RSP / 8] = STACK + 8 * top;
-            stack[bottom + HW_UCONTEXT_RIP / 8] = ip + 15;
-            saved_bp = &stack[bottom + HW_UCONTEXT_RBP / 8];
+            cache_rule(ip, HW_RULE_SIGNAL, 0, 0);
+            stack[bottom + HW_SIGNAL_SP / 8] = STACK + 8 * top;
+            stack[bottom + HW_SIGNAL_IP / 8] = ip + 15;
+            saved_fp = &stack[bottom + HW_SIGNAL_FP / 8];
         } else if (random_below(seed, 2)) {
-            teach(ip, HW_RULE_FROM_BP, 16, 16);
-            *saved_bp = STACK + 8 * (top - 2);
-            saved_bp = &stack[top - 2];
+            cache_rule(ip, HW_RULE_FROM_FP, 16, 16);
+            *saved_fp = STACK + 8 * (top - 2);
+            saved_fp = &stack[top - 2];
         } else {
-            teach(ip, HW_RULE_FROM_SP, 8 * words, 0);
+            cache_rule(ip, HW_RULE_FROM_SP, 8 * words, 0);
         }
         if (i == 2) {
             slots[1] = (struct hw_return_slot){STACK + 8 * (top - 1), ip + 16};
             stack[top - 1] = 0x7fffffffe000;
         }
     }
-    return first_bp;
+    return first_fp;
 }
 
 TEST(the_walk_finds_every_frame_with_or_without_sprints)
@@ -69,8 +69,8 @@ TEST(the_walk_finds_every_frame_with_or_without_sprints)
         struct hw_walk walk = {.top = round % 3 ? STACK + sizeof(stack) + round % 2 * HW_PAGE : 0};
         __u64 frames[HW_MAX_FRAMES] = {0};
         size_t depth = 1 + random_below(&seed, 100), limit = 2 + random_below(&seed, 120);
-        hw_walk_start(&walk, LAYOUT, (__u32)limit, STACK, build_stack(&seed, depth, slots));
-        teach(CODE + 16 * depth, HW_RULE_END, 0, 0);
+        hw_walk_start(&walk, EPOCH, (__u32)limit, STACK, build_stack(&seed, depth, slots));
+        cache_rule(CODE + 16 * depth, HW_RULE_END, 0, 0);
         hw_walk_push(&walk, frames, CODE);
         do {
             if (round % 4)
@@ -95,11 +95,11 @@ TEST(a_memo_matches_until_any_return_address_changes)
     struct hw_memo memo = {0};
     __u64 frames[HW_MAX_FRAMES];
     for (size_t i = 0; i < DEPTH; i++) {
-        teach(CODE + 16 * i, HW_RULE_FROM_SP, FRAME, 0);
+        cache_rule(CODE + 16 * i, HW_RULE_FROM_SP, FRAME, 0);
         stack[(i + 1) * FRAME / 8 - 1] = CODE + 16 * (i + 1);
     }
     assert_true(hw_walk_fill(&walk, STACK));
-    hw_walk_start(&walk, LAYOUT, DEPTH + 1, STACK, 0);
+    hw_walk_start(&walk, EPOCH, DEPTH + 1, STACK, 0);
     hw_walk_push(&walk, frames, CODE);
     while ((walk.status = hw_walk_step(&walk, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}})) ==
            HW_WALK_GOING)
@@ -119,12 +119,12 @@ TEST(a_memo_matches_until_any_return_address_changes)
     }
 }
 
-TEST(another_layouts_rules_do_not_apply)
+TEST(another_epochs_rules_do_not_apply)
 {
     struct hw_walk walk = {0};
     __u64 frames[HW_MAX_FRAMES];
-    teach(CODE, HW_RULE_END, 0, 0);
-    hw_walk_start(&walk, LAYOUT + 2, 64, STACK, 0);
+    cache_rule(CODE, HW_RULE_END, 0, 0);
+    hw_walk_start(&walk, EPOCH + 2, 64, STACK, 0);
     hw_walk_push(&walk, frames, CODE);
     assert_int_equal(hw_walk_step(&walk, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}}),
                      HW_WALK_NO_RULE);

@@ -1,0 +1,43 @@
+/* Instructions, reduced to what probe placement and unwinding ask of them.
+ * Registers are enum hw_register. */
+#pragma once
+
+#include "arch/registers.h"
+#include "base/memory.h"
+
+#define MAX_INSTRUCTION_SIZE 15
+#define CONDITION_ZERO 4
+
+enum flow {
+    FLOW_NEXT,
+    FLOW_JUMP,
+    FLOW_BRANCH,
+    FLOW_CALL,
+    FLOW_RETURN,
+    FLOW_TRAP,
+};
+
+struct instruction {
+    uint64_t address;
+    uint64_t next;
+    enum flow flow;
+    uint64_t target;      /* 0 if indirect */
+    uint64_t slot;        /* the fixed address that an indirect jump or call goes through */
+    uint64_t points_at;   /* the fixed address that a lea takes */
+    register_set written; /* a bit for each register */
+    bool is_emulated;     /* a probe here takes one trap, not two */
+    bool writes_memory;
+    bool is_padding;
+    bool is_plain_nop; /* without a prefix that the kernel refuses to probe */
+    bool is_syscall;
+    uint8_t condition;          /* of a branch: the processor's own number */
+    uint8_t copy_from, copy_to; /* of a whole register to another */
+    uint8_t popped;
+    uint8_t cleared;
+    uint8_t swapped_at; /* the register that points at the word of a compare-and-swap */
+    int32_t sp_change;
+    bool is_sp_from_fp; /* the stack pointer becomes the frame pointer plus sp_change */
+    bool is_sp_lost;
+};
+
+bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *out);

@@ -1,0 +1,7 @@
+/* Which allocators a file holds, and which of their functions need a probe. */
+#pragma once
+
+#include "binary/survey.h"
+
+bool name_is_allocators_internal(const struct allocator_kind *kind, const char *name);
+void survey_allocators(struct survey *survey);

@@ -1,0 +1,52 @@
+/* Questions about a file of code, put to a helper process that has no privileges (parse_helper.h). If the
+ * helper dies or overruns, the question fails and the next one starts another. A parser belongs to one
+ * thread. */
+#pragma once
+
+#include "binary/parse_protocol.h"
+
+struct parser;
+
+enum parser_place {
+    PARSE_IN_HELPER,
+    PARSE_HERE, /* for a program that has no privileges to lose, such as a unit test */
+};
+
+/* What the helper needs to open a file, also after a restart. */
+struct parsed_file {
+    struct elf_file *file;
+    const char *path;
+    int root; /* where its debug files are looked for, or -1 for ours */
+};
+
+/* The helper starts at the first question, or at parser_start(). */
+struct parser *parser_open(enum parser_place place, struct probe_policy policy);
+void parser_start(struct parser *parser);
+void parser_close(struct parser *parser);
+/* Why the latest question failed, in a few words; NULL if it did not. A failed one is answered with zeros. */
+const char *parser_problem(const struct parser *parser);
+void parser_forget(struct parser *parser, const struct elf_file *file);
+
+/* Takes the descriptor. NULL on failure. */
+struct binary *parser_survey(struct parser *parser, int fd, const char *path, int root);
+/* `offset` is one past an address inside the instruction. `home` is as for binary_stub_rule(), or 0. */
+struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, uint64_t offset,
+                               uint64_t *home);
+struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file file, uint64_t resume,
+                                     bool is_after_call);
+/* `calls_own_free`: it is a call of this file's free that uses neither the PLT nor the GOT. */
+struct api_use parser_callee(struct parser *parser, struct parsed_file file, uint64_t return_address,
+                             bool *calls_own_free);
+bool parser_is_return_address(struct parser *parser, struct parsed_file file, uint64_t address);
+u64_vec parser_guarded_calls(struct parser *parser, struct parsed_file file, uint64_t after_acquire);
+/* The GOT slot of a function of the standard API, or 0. */
+uint64_t parser_import_slot(struct parser *parser, struct parsed_file file, const char *name);
+
+/* Where code that only jumps on leads. */
+struct jump_target {
+    uint64_t address, slot; /* the slot if it ends up jumping through one */
+    bool is_known;          /* as a function of ours */
+};
+
+struct jump_target parser_jump_target(struct parser *parser, struct parsed_file file, uint64_t address);
+source_places parser_symbols(struct parser *parser, struct parsed_file file, uint64_t address, bool is_data);

@@ -1,0 +1,76 @@
+#include "model/event_slots.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#define SLOT(name, member)                                                                                   \
+    [SLOT_##name] = {offsetof(struct event, member), sizeof(((struct event *)0)->member)}
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a member is the low bytes of its slot");
+
+/* Part of the recording format. */
+static const struct {
+    struct {
+        uint8_t offset, size;
+    } members[EVENT_SLOTS];
+    uint8_t details; /* how many values its detail may have */
+} types[EVENT_TYPES] = {
+    [EVENT_ALLOC] = {{SLOT(ADDRESS, heap.address), SLOT(SIZE, heap.size), SLOT(ALLOCATOR, heap.allocator),
+                      SLOT(DETAIL, heap.api)},
+                     API_COUNT},
+    [EVENT_FREE] = {{SLOT(ADDRESS, heap.address), SLOT(SIZE, heap.size), SLOT(ALLOCATOR, heap.allocator),
+                     SLOT(DETAIL, heap.api)},
+                    API_COUNT},
+    [EVENT_FREE_UNDONE] = {{SLOT(ADDRESS, heap.address)}, 0},
+    [EVENT_ALLOC_UNDONE] = {{SLOT(ADDRESS, heap.address)}, 0},
+    [EVENT_SESSION] = {{SLOT(TEXT, session.host), SLOT(ADDRESS, session.started_at),
+                        SLOT(SIZE, session.hang_timeout)},
+                       0},
+    [EVENT_PROCESS] = {{SLOT(TEXT, process.name), SLOT(OTHER, process.parent)}, 0},
+    [EVENT_EXEC] = {{SLOT(TEXT, process.name)}, 0},
+    [EVENT_FORK] = {{SLOT(OTHER, fork.child)}, 0},
+    [EVENT_EXIT] = {{SLOT(SIZE, exit.status)}, 0},
+    [EVENT_SPAWN] = {{SLOT(MODULE, spawn.module)}, 0},
+    [EVENT_THREAD_START] = {{SLOT(OTHER, thread_start.tid)}, 0},
+    [EVENT_MAP] = {{SLOT(ADDRESS, map.start), SLOT(SIZE, map.size), SLOT(EXTRA, map.bias),
+                    SLOT(MODULE, map.module), SLOT(ALLOCATOR, map.allocator)},
+                   0},
+    [EVENT_UNMAP] = {{SLOT(ADDRESS, map.start)}, 0},
+    [EVENT_MAIN_STACK] = {{SLOT(ADDRESS, map.start), SLOT(SIZE, map.size)}, 0},
+    [EVENT_LOSS] = {{SLOT(SIZE, loss.count)}, 0},
+    [EVENT_BLIND_SPOT] = {{SLOT(TEXT, note.text)}, 0},
+    [EVENT_LABEL] = {{SLOT(TEXT, note.text)}, 0},
+    [EVENT_DAMAGE] = {{SLOT(ADDRESS, damage.address), SLOT(EXTRA, damage.block), SLOT(TEXT, damage.bytes)},
+                      0},
+    [EVENT_CRASH] = {{SLOT(SIZE, crash.signal), SLOT(ADDRESS, crash.pointer),
+                      SLOT(TEXT, crash.abort_message)},
+                     0},
+    [EVENT_INIT_BEGIN] = {{SLOT(ADDRESS, init.word), SLOT(DETAIL, init.kind)}, INIT_KINDS},
+    [EVENT_INIT_END] = {{SLOT(ADDRESS, init.word)}, 0},
+    [EVENT_SNAPSHOT] = {{SLOT(DETAIL, snapshot.kind), SLOT(SIZE, snapshot.hang_timeout),
+                         SLOT(OTHER, snapshot.signalled_thread)},
+                        SNAPSHOT_AT_PARENT + 1},
+    [EVENT_STRAY_WRITE] = {{SLOT(ADDRESS, stray_write.address), SLOT(EXTRA, stray_write.block)}, 0},
+    [EVENT_UNSEEN_CALL] = {{SLOT(ALLOCATOR, unseen.allocator), SLOT(DETAIL, unseen.effect)}, UNSEEN_EFFECTS},
+    [EVENT_THREAD_STATE] = {{SLOT(DETAIL, thread_state.wait), SLOT(OTHER, thread_state.owner),
+                             SLOT(ADDRESS, thread_state.address), SLOT(SIZE, thread_state.stalled),
+                             SLOT(EXTRA, thread_state.running_once)},
+                            WAIT_KINDS},
+};
+
+void event_to_slots(const struct event *event, uint64_t slots[EVENT_SLOTS])
+{
+    for (size_t slot = 0; slot < EVENT_SLOTS; slot++) {
+        slots[slot] = 0;
+        memcpy(&slots[slot], (const char *)event + types[event->type].members[slot].offset,
+               types[event->type].members[slot].size);
+    }
+}
+
+bool event_from_slots(struct event *event, const uint64_t slots[EVENT_SLOTS])
+{
+    for (size_t slot = 0; slot < EVENT_SLOTS; slot++)
+        memcpy((char *)event + types[event->type].members[slot].offset, &slots[slot],
+               types[event->type].members[slot].size);
+    return !slots[SLOT_DETAIL] || slots[SLOT_DETAIL] < types[event->type].details;
+}

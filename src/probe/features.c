@@ -1,0 +1,225 @@
+#include "probe/features.h"
+
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/hw_breakpoint.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "arch/platform.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "probe/perf_event.h"
+#include "probe/tracefs.h"
+#include "records.h"
+
+static bool has_privileges(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3];
+    if (syscall(SYS_capget, &header, data))
+        return false;
+    uint64_t held = (uint64_t)data[1].effective << 32 | data[0].effective;
+    uint64_t in_place_of_admin = 1ULL << CAP_BPF | 1ULL << CAP_PERFMON | 1ULL << CAP_CHECKPOINT_RESTORE;
+    return held & 1U << CAP_SYS_PTRACE &&
+           (held & 1U << CAP_SYS_ADMIN || (held & in_place_of_admin) == in_place_of_admin);
+}
+
+static bool has_btf(void)
+{
+    return !access("/sys/kernel/btf/vmlinux", R_OK);
+}
+
+static bool has_uprobes(void)
+{
+    return !access("/sys/bus/event_source/devices/uprobe/type", R_OK);
+}
+
+static bool has_bpf(void)
+{
+    return libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_KPROBE, NULL) > 0 &&
+           libbpf_probe_bpf_map_type(BPF_MAP_TYPE_RINGBUF, NULL) > 0;
+}
+
+static bool has_tracefs(void)
+{
+    int tracefs = tracefs_open();
+    file_close(tracefs);
+    return tracefs >= 0;
+}
+
+static bool has_perf_events(void)
+{
+    int fd = perf_event_open_dummy(0);
+    file_close(fd);
+    return fd >= 0;
+}
+
+static bool has_dynamic_records(void)
+{
+    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_ringbuf_reserve_dynptr, NULL) > 0;
+}
+
+/* The newest thing that we need. Sleepable uprobes are one release older. */
+static bool has_scoped_iterators(void)
+{
+    struct btf *btf = btf__load_vmlinux_btf();
+    bool found = btf && btf__find_by_name_kind(btf, "bpf_iter_task_type", BTF_KIND_ENUM) > 0;
+    btf__free(btf);
+    return found;
+}
+
+static bool has_watchpoints(void)
+{
+    static uint64_t word;
+    struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
+                                   .bp_type = HW_BREAKPOINT_W,
+                                   .bp_addr = (uintptr_t)&word,
+                                   .bp_len = 1,
+                                   .exclude_kernel = true};
+    int fd = perf_event_open(attr, 0);
+    file_close(fd);
+    return fd >= 0;
+}
+
+static void exit_as_caught(int number)
+{
+    _exit(number);
+}
+
+/* From Linux 6.11 a return probe makes a system call, which is illegal from anywhere else. Until 6.14 and
+ * its backports, a seccomp filter that does not know the call kills the target. */
+static bool seccomp_spares_return_probes(void)
+{
+    enum {
+        AFFECTED = 100
+    };
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARCH_URETPROBE_CALL, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EDOM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    int status[2] = {0};
+    for (int is_filtered = 0; is_filtered < 2; is_filtered++) {
+        pid_t child = fork();
+        if (!child) {
+            signal(SIGILL, exit_as_caught);
+            if (is_filtered && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+                prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(rules), rules});
+            _exit(syscall(ARCH_URETPROBE_CALL) < 0 && errno == EDOM ? AFFECTED : 0);
+        }
+        if (child > 0)
+            waitpid(child, &status[is_filtered], 0);
+    }
+    return WEXITSTATUS(status[0]) != SIGILL || WEXITSTATUS(status[1]) != AFFECTED;
+}
+
+/* Probing a fast path saves a return probe there and costs a trap on the other paths. Under page-table
+ * isolation a trap is worth five return probes. */
+static bool has_cheap_traps(void)
+{
+    char *state = file_read("/sys/devices/system/cpu/vulnerabilities/meltdown", HW_PAGE, NULL);
+    bool is_isolated = state && strstr(state, "PTI");
+    free(state);
+    return !is_isolated || feature_is_forced(feature_info(FEATURE_CHEAP_TRAPS)->name);
+}
+
+static const struct {
+    struct feature_info info;
+    bool (*is_present)(void);
+} features[FEATURE_COUNT] = {
+    [FEATURE_PRIVILEGES] = {{"privileges",
+                             "run as root (sudo), or with CAP_SYS_PTRACE and either CAP_SYS_ADMIN or all of "
+                             "CAP_BPF, CAP_PERFMON and "
+                             "CAP_CHECKPOINT_RESTORE; a container must be privileged",
+                             true, false},
+                            has_privileges},
+    [FEATURE_BTF] = {{"BTF",
+                      "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions' are, and mount /sys",
+                      true, false},
+                     has_btf},
+    [FEATURE_UPROBES] = {{"uprobes", "use a kernel built with CONFIG_UPROBE_EVENTS", true, false},
+                         has_uprobes},
+    [FEATURE_BPF] = {{"BPF",
+                      "allow the bpf system call: leave seccomp or a user namespace, or lift kernel lockdown",
+                      false, false},
+                     has_bpf},
+    [FEATURE_TRACEFS] =
+        {{"tracefs",
+          "mount it (mount -t tracefs none /sys/kernel/tracing), or add CAP_SYS_ADMIN for a mount of our own",
+          false, false},
+         has_tracefs},
+    [FEATURE_PERF_EVENTS] =
+        {{"perf events",
+          "add CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2, and let perf_event_open through seccomp",
+          false, false},
+         has_perf_events},
+    [FEATURE_DYNAMIC_POINTERS] = {{"BPF dynamic pointers", "use Linux 6.1 or later", false, false},
+                                  has_dynamic_records},
+    [FEATURE_SCOPED_ITERATORS] = {{"per-process task iterators", "use Linux 6.1 or later", false, false},
+                                  has_scoped_iterators},
+    [FEATURE_WATCHPOINTS] =
+        {{"hardware watchpoints",
+          "only --guard needs them; a virtual machine must pass the debug registers through", false, true},
+         has_watchpoints},
+    [FEATURE_RETURN_PROBES] = {{"return probes under seccomp",
+                                "a slower kind of probe is used in their place; Linux 6.14 has the fix",
+                                false, true},
+                               seccomp_spares_return_probes},
+    [FEATURE_CHEAP_TRAPS] = {{"cheap traps",
+                              "this processor needs page-table isolation, so full tracing is slower", false,
+                              true},
+                             has_cheap_traps},
+};
+
+const struct feature_info *feature_info(enum feature feature)
+{
+    return &features[feature].info;
+}
+
+/* Only a yes is kept: a no may be for want of a descriptor. */
+bool features_have(enum feature feature)
+{
+    static bool is_known_present[FEATURE_COUNT];
+    if (!is_known_present[feature])
+        is_known_present[feature] =
+            !feature_is_disabled(features[feature].info.name) && features[feature].is_present();
+    return is_known_present[feature];
+}
+
+static bool report_missing(bool only_basics)
+{
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
+        const struct feature_info *info = feature_info(feature);
+        if ((info->is_basic || !only_basics) && !info->is_optional && !features_have(feature)) {
+            log_error("cannot trace without %s: %s", info->name, info->remedy);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool features_require_basics(void)
+{
+    return !report_missing(true);
+}
+
+void features_explain_failure(const char *operation, int error)
+{
+    if (error == EMFILE || error == ENFILE || descriptor_shortages())
+        log_error("cannot %s: the limit of %" PRIu64 " open files is too low; raise `ulimit -n`", operation,
+                  descriptor_limit());
+    else if (!report_missing(false))
+        log_error("cannot %s: %s; `heapwarden doctor` checks this host, and HEAPWARDEN_DEBUG=1 shows more",
+                  operation, strerror(error));
+}

@@ -1,0 +1,66 @@
+/* The loaded BPF object: its programs, the maps that we share with it, and the ring. */
+#pragma once
+
+#include "base/memory.h"
+#include "maps.h"
+#include "records.h"
+#include "rules.h"
+#include "target/target.h"
+
+struct kernel_options {
+    bool only_snapshots; /* load nothing but the thread lister */
+    bool is_sentinel;    /* load the sentinel's programs in place of the others */
+    const char *cgroup;  /* its scope, or NULL */
+    bool has_guards;
+    uint32_t depth;
+    uint64_t ring_size;
+};
+
+typedef void record_handler(void *context, const struct hw_record *record, size_t size);
+
+struct kernel {
+    struct tracer_bpf *object;
+    struct hw_control *control;
+    struct hw_site_table *sites;
+    struct hw_rule_bucket *rules;
+    int entry_program, return_program, wait_program, write_program;
+    bool waits_on_return;
+    struct ring_buffer *ring;
+    record_handler *handle;
+    void *handler_context;
+    size_t records_left; /* in this drain */
+    uint32_t last_epoch;
+    uint64_t failures; /* of our own updates of the maps */
+};
+
+/* Logs what is wrong and how to put it right. */
+struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context);
+void kernel_close(struct kernel *kernel);
+
+/* Handles a bounded number of records, and returns how many. */
+size_t kernel_drain(struct kernel *kernel);
+/* Until a record needs attention, `other_fd` is readable (then true), or the time is up. */
+bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout);
+/* Releases the thread that the record has paused, if any. The rest is as in struct hw_resume. */
+void kernel_resume(struct kernel *kernel, const struct hw_record *record, uint32_t epoch, uint32_t python);
+/* Until when, by the clock, the record's thread is sure to wait; 0 if it does not. */
+uint64_t kernel_pause_deadline(const struct kernel *kernel, const struct hw_record *record);
+/* Whether the record's thread is sure to be waiting still. */
+bool kernel_is_paused(const struct kernel *kernel, const struct hw_record *record);
+uint32_t kernel_new_epoch(struct kernel *kernel);
+void kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum hw_rule_kind kind,
+                       uint32_t cfa_offset, uint32_t fp_offset);
+
+void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited);
+void kernel_guard_stack(struct kernel *kernel, uint64_t hash);
+
+bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python);
+bool kernel_has_process(const struct kernel *kernel, uint32_t pid);
+/* Makes BPF forget the rules and stacks of a process. What it sends next counts as after a loss. */
+void kernel_renew_epoch(struct kernel *kernel, uint32_t pid);
+void kernel_remove_process(struct kernel *kernel, uint32_t pid);
+int kernel_process_map(const struct kernel *kernel);
+/* Also those whose fork is still in the ring. */
+u32_vec kernel_list_processes(const struct kernel *kernel);
+/* Empty if the process is gone, and then errno is 0, or if it cannot be listed. */
+hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid);

@@ -1,0 +1,23 @@
+/* Tracers on one host take turns at adding probes and removing them.
+ *
+ * The kernel removes a probe under a global mutex, and meanwhile waits for every thread that is inside any
+ * probe. If one tracer has paused a thread while it needs that mutex to probe a new library, another's
+ * removal blocks both until the pause times out. So a tracer claims a shared lock while it is likely to meet
+ * new files, and a cleanup helper waits for the claims to end. All waits are bounded. */
+#pragma once
+
+#include "base/memory.h"
+
+struct probe_lock {
+    int gate; /* a waiting cleanup helper keeps newcomers out, so that it cannot starve */
+    int lock;
+    uint64_t claimed_at, claimed_until; /* 0 if there is no claim */
+};
+
+struct probe_lock probe_lock_open(int tracefs);
+void probe_lock_close(struct probe_lock *probe_lock);
+/* Starts or prolongs a claim. Without `may_wait` it can fail silently. */
+void probe_lock_claim(struct probe_lock *probe_lock, bool may_wait);
+void probe_lock_expire(struct probe_lock *probe_lock);
+/* For a cleanup helper, until probe_lock_close(). */
+void probe_lock_take_exclusive(const struct probe_lock *probe_lock);

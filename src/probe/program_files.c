@@ -1,0 +1,66 @@
+#include "probe/program_files.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "target/processes.h"
+
+#define MAX_INTERPRETERS 4
+
+static bool read_thread_link(uint32_t tid, const char *name, char target[PATH_MAX])
+{
+    char link[40];
+    snprintf(link, sizeof(link), "/proc/%u/%s", tid, name);
+    return readlink(link, target, PATH_MAX - 1) >= 0;
+}
+
+static int open_as_thread(uint32_t tid, int root, const char *path)
+{
+    char directory[PATH_MAX] = "", top[PATH_MAX] = "";
+    if (!strcmp(path, "/proc/self/exe"))
+        return -1; /* it is probed already, and "self" would be us */
+    if (root < 0 ||
+        (path[0] != '/' && !(read_thread_link(tid, "cwd", directory) && read_thread_link(tid, "root", top))))
+        return -1;
+    /* Both links are as we would write them, and the path is opened inside the thread's root. */
+    char *whole =
+        must_format("%s/%s", directory + (text_starts_with(directory, top) ? strlen(top) : 0), path);
+    int fd = file_open_regular(root, whole);
+    free(whole);
+    return fd;
+}
+
+static struct module_file *add_opened(struct modules *modules, int fd, int root)
+{
+    char link[40], path[PATH_MAX] = "";
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+    if (fd < 0 || readlink(link, path, sizeof(path) - 1) < 0) {
+        file_close(fd);
+        return NULL;
+    }
+    struct module_file *file = modules_add(modules, fd, path, root);
+    if (file)
+        modules_want_probes(modules, file);
+    return file;
+}
+
+struct module_file *program_files_add(struct modules *modules, uint32_t tid, const char *path)
+{
+    int root = modules_keep_root(modules, process_open_root(tid)), fd = open_as_thread(tid, root, path);
+    for (int scripts = 0; fd >= 0 && scripts < MAX_INTERPRETERS; scripts++) {
+        char line[256] = "";
+        if (pread(fd, line, sizeof(line) - 1, 0) < 2 || !text_starts_with(line, "#!"))
+            break;
+        char *interpreter = line + 2 + strspn(line + 2, " \t");
+        interpreter[strcspn(interpreter, " \t\n")] = 0;
+        close(fd);
+        fd = open_as_thread(tid, root, interpreter);
+    }
+    struct module_file *program = add_opened(modules, fd, root);
+    if (program && program->binary && program->binary->file->interpreter)
+        add_opened(modules, open_as_thread(tid, root, program->binary->file->interpreter), root);
+    return program;
+}

@@ -1,0 +1,122 @@
+#include "probe/tracefs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/mount.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "probe/feature_overrides.h"
+
+#define GROUP_PREFIX "heapwarden_"
+/* A younger group may belong to a tracer that is about to open it. The kernel protects open ones. */
+#define SWEEP_AGE_SECONDS 10
+#define MAX_LISTING (64 << 20)
+
+static const char *event_name(bool on_return)
+{
+    return on_return ? "return" : "entry";
+}
+
+static int mount_privately(void)
+{
+    int context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC), mount = -1;
+    if (context >= 0 && !syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
+        mount = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
+    file_close(context);
+    return mount;
+}
+
+int tracefs_open(void)
+{
+    if (feature_is_disabled("tracefs"))
+        return -1;
+    int tracefs = mount_privately();
+    if (tracefs < 0)
+        tracefs = open("/sys/kernel/tracing", O_PATH | O_CLOEXEC);
+    if (tracefs >= 0 && !faccessat(tracefs, "uprobe_events", W_OK, AT_EACCESS))
+        return tracefs;
+    file_close(tracefs);
+    return -1;
+}
+
+void tracefs_new_group(char group[TRACEFS_GROUP_SIZE])
+{
+    uint64_t unique = clock_now();
+    if (getrandom(&unique, sizeof(unique), GRND_NONBLOCK) < 0)
+        unique ^= (uint64_t)getpid() << 40;
+    snprintf(group, TRACEFS_GROUP_SIZE, GROUP_PREFIX "%" PRIu64 "_%016" PRIx64,
+             (uint64_t)(clock_read(CLOCK_BOOTTIME) / SECOND), unique);
+}
+
+/* Never O_TRUNC, which would delete every definition on the host. */
+PRINTF_LIKE(2, 3) static bool command(int tracefs, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *line = must_vformat(format, arguments);
+    va_end(arguments);
+    int fd = descriptor_checked(openat(tracefs, "uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC));
+    bool ok = fd >= 0 && file_write_all(fd, line, strlen(line));
+    file_close(fd);
+    free(line);
+    return ok;
+}
+
+bool tracefs_define(int tracefs, const char *group, bool on_return, int file, uint64_t offset)
+{
+    return command(tracefs, "%c:%s/%s /proc/self/fd/%d:0x%" PRIx64 "\n", on_return ? 'r' : 'p', group,
+                   event_name(on_return), file, offset);
+}
+
+static char *read_file(int tracefs, const char *name)
+{
+    char *path = must_format("/proc/self/fd/%d/%s", tracefs, name),
+         *text = file_read(path, MAX_LISTING, NULL);
+    free(path);
+    return text;
+}
+
+int tracefs_event_id(int tracefs, const char *group, bool on_return)
+{
+    char *name = must_format("events/%s/%s/id", group, event_name(on_return)),
+         *text = read_file(tracefs, name);
+    long id;
+    if (!text || !text_parse_integer(text_trim(text), 0, INT32_MAX, &id))
+        id = -1;
+    free(text);
+    free(name);
+    return (int)id;
+}
+
+bool tracefs_remove(int tracefs, const char *group)
+{
+    bool is_gone = true;
+    for (int on_return = 0; on_return < 2; on_return++)
+        is_gone &= command(tracefs, "-:%s/%s\n", group, event_name(on_return)) || errno != EBUSY;
+    return is_gone;
+}
+
+void tracefs_sweep(int tracefs)
+{
+    char *listing = read_file(tracefs, "uprobe_events"), *rest = listing;
+    const char *previous = "";
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (!*line || !text_starts_with(line + 1, ":" GROUP_PREFIX))
+            continue;
+        char *group = line + 2;
+        group[strcspn(group, "/")] = 0;
+        uint64_t made = strtoull(group + strlen(GROUP_PREFIX), NULL, 10);
+        if (strcmp(group, previous) != 0 && clock_read(CLOCK_BOOTTIME) / SECOND - made > SWEEP_AGE_SECONDS)
+            tracefs_remove(tracefs, group);
+        previous = group;
+    }
+    free(listing);
+}

@@ -1,0 +1,262 @@
+#include "target/core.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/procfs.h>
+#include <sys/stat.h>
+
+#include "arch/platform.h"
+#include "arch/registers.h"
+#include "base/files.h"
+#include "base/map.h"
+#include "target/processes.h"
+
+#define MAX_SEGMENTS (1 << 20)
+#define MAX_NOTES (256 << 20)
+
+struct dumped_range {
+    uint64_t start, size, offset;
+};
+
+struct core {
+    int fd, root;
+    struct core_facts facts;
+    VEC(struct dumped_range) dumped; /* sorted */
+    struct area_list mapped, files;  /* from the segments and from NT_FILE, whose text is the notes */
+    hw_thread_vec threads;
+};
+
+static void read_thread(struct core *core, const void *note, size_t size)
+{
+    struct core_thread saved;
+    if (!registers_from_core(note, size, &saved))
+        return;
+    struct hw_thread thread = {
+        .tid = saved.tid, .inner_tid = saved.tid, .thread_pointer = saved.thread_pointer};
+    memcpy(thread.registers, saved.registers, sizeof(thread.registers));
+    if (registers_resume_waiting(thread.registers))
+        thread.state = HW_TASK_INTERRUPTIBLE;
+    if (!core->threads.count)
+        core->facts.signal = saved.signal;
+    vec_push(&core->threads, thread);
+}
+
+/* A count and the page size, then the start, end and first page of each area, then their paths. */
+static void read_files(struct core *core, char *note, size_t size)
+{
+    uint64_t head[2], entry[3];
+    if (size <= sizeof(head) || note[size - 1] || core->files.areas.count)
+        return;
+    memcpy(head, note, sizeof(head));
+    if (head[0] > (size - sizeof(head)) / sizeof(entry))
+        return;
+    char *path = note + sizeof(head) + head[0] * sizeof(entry);
+    for (uint64_t i = 0; i < head[0] && path < note + size; i++) {
+        size_t length = strlen(path);
+        memcpy(entry, note + sizeof(head) + i * sizeof(entry), sizeof(entry));
+        if (entry[0] < entry[1])
+            vec_push(&core->files.areas, (struct memory_area){entry[0], entry[1], entry[2] * head[1],
+                                                              .inode = hash_string(path) | 1, .path = path});
+        path += length + 1;
+    }
+}
+
+static void read_note(struct core *core, uint32_t type, char *note, size_t size)
+{
+    struct elf_prpsinfo process;
+    siginfo_t signal;
+    if (type == NT_PRSTATUS) {
+        read_thread(core, note, size);
+    } else if (type == NT_FILE) {
+        read_files(core, note, size);
+    } else if (type == NT_PRPSINFO && size >= sizeof(process)) {
+        memcpy(&process, note, sizeof(process));
+        core->facts.pid = (uint32_t)process.pr_pid;
+        core->facts.parent = (uint32_t)process.pr_ppid;
+        core->facts.is_forked = process.pr_flag & PF_FORKNOEXEC;
+        snprintf(core->facts.name, sizeof(core->facts.name), "%.*s", (int)sizeof(core->facts.name) - 1,
+                 process.pr_fname);
+    } else if (type == NT_SIGINFO && size >= sizeof(signal) && core->threads.count == 1) {
+        memcpy(&signal, note, sizeof(signal));
+        core->facts.is_fault = signal.si_code > 0;
+        core->facts.fault_address = core->facts.is_fault ? (uintptr_t)signal.si_addr : 0;
+    }
+}
+
+static void read_notes(struct core *core, const Elf64_Phdr *segment)
+{
+    if (core->files.text || segment->p_filesz > MAX_NOTES)
+        return;
+    char *notes = core->files.text = must_alloc(segment->p_filesz + 1);
+    if (!file_read_at(core->fd, notes, segment->p_filesz, segment->p_offset))
+        return;
+    Elf64_Nhdr header;
+    for (uint64_t at = 0; at + sizeof(header) <= segment->p_filesz;) {
+        memcpy(&header, notes + at, sizeof(header));
+        uint64_t name = at + sizeof(header), body = name + ((header.n_namesz + 3ULL) & ~3ULL);
+        if (body + header.n_descsz > segment->p_filesz)
+            return;
+        if (!strcmp(notes + name, "CORE"))
+            read_note(core, header.n_type, notes + body, header.n_descsz);
+        at = body + ((header.n_descsz + 3ULL) & ~3ULL);
+    }
+}
+
+static void add_segment(struct core *core, const Elf64_Phdr *segment, uint64_t file_size)
+{
+    uint64_t end = segment->p_vaddr + segment->p_memsz,
+             present = file_size - MIN(file_size, segment->p_offset);
+    if (end <= segment->p_vaddr)
+        return;
+    core->facts.is_cut |= present < segment->p_filesz;
+    if (segment->p_filesz)
+        vec_push(&core->dumped,
+                 (struct dumped_range){segment->p_vaddr, MIN(segment->p_filesz, segment->p_memsz),
+                                       segment->p_offset});
+    vec_push(&core->mapped.areas,
+             (struct memory_area){segment->p_vaddr, end, .is_code = segment->p_flags & PF_X,
+                                  .is_writable = segment->p_flags & PF_W, .path = ""});
+}
+
+/* Both kinds of item have their start first. */
+static void sort_by_start(struct core *core)
+{
+    vec_sort(&core->dumped, compare_u64);
+    vec_sort(&core->mapped.areas, compare_u64);
+    vec_sort(&core->files.areas, compare_u64);
+}
+
+/* gdb has no segment for a part of a file that is unchanged, so that may be code. */
+static void merge_files(struct core *core)
+{
+    struct area_list without_segment = {0};
+    sort_by_start(core);
+    vec_each(file, &core->files.areas) {
+        const struct memory_area *found = area_list_find(&core->mapped, file->start);
+        file->is_code = !found || found->is_code;
+        file->is_writable = found && found->is_writable;
+        if (found && found->start == file->start)
+            core->mapped.areas.items[found - core->mapped.areas.items] = *file;
+        else if (!found)
+            vec_push(&without_segment.areas, *file);
+    }
+    vec_append(&core->mapped.areas, &without_segment.areas);
+    area_list_free(&without_segment);
+    sort_by_start(core);
+}
+
+static const char *read_headers(struct core *core)
+{
+    Elf64_Ehdr header;
+    Elf64_Shdr first_section;
+    struct stat status;
+    if (fstat(core->fd, &status) || !file_read_at(core->fd, &header, sizeof(header), 0) ||
+        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+        return "it is no ELF file";
+    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != ARCH_ELF_MACHINE)
+        return "it is not from an " ARCH_NAME " process";
+    if (header.e_type != ET_CORE)
+        return "it is a program or a library, not a core file";
+    uint64_t count = header.e_phnum;
+    if (count == PN_XNUM && file_read_at(core->fd, &first_section, sizeof(first_section), header.e_shoff))
+        count = first_section.sh_info;
+    Elf64_Phdr segment;
+    for (uint64_t i = 0; i < MIN(count, MAX_SEGMENTS) && file_read_at(core->fd, &segment, sizeof(segment),
+                                                                      header.e_phoff + i * sizeof(segment));
+         i++) {
+        if (segment.p_type == PT_NOTE)
+            read_notes(core, &segment);
+        else if (segment.p_type == PT_LOAD)
+            add_segment(core, &segment, (uint64_t)status.st_size);
+    }
+    merge_files(core);
+    return core->threads.count ? NULL : "it ends before its list of threads";
+}
+
+struct core *core_open(int fd, int root, const char **problem)
+{
+    struct core *core = must_alloc(sizeof(*core));
+    *core = (struct core){.fd = fd, .root = root};
+    if (!(*problem = read_headers(core)))
+        return core;
+    core_close(core);
+    return NULL;
+}
+
+void core_close(struct core *core)
+{
+    if (!core)
+        return;
+    file_close(core->fd);
+    file_close(core->root);
+    vec_free(&core->dumped);
+    area_list_free(&core->mapped);
+    area_list_free(&core->files);
+    vec_free(&core->threads);
+    free(core);
+}
+
+const struct core_facts *core_facts(const struct core *core)
+{
+    return &core->facts;
+}
+
+static int open_area(const struct target *target, const struct memory_area *area)
+{
+    return file_open_regular(((const struct core *)target->source)->root, area->path);
+}
+
+static bool read_from_file(const struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
+{
+    const struct memory_area *area = area_list_find(&((const struct core *)target->source)->files, start);
+    int fd = area ? open_area(target, area) : -1;
+    bool is_read = fd >= 0 && file_read_at(fd, bytes, HW_CHUNK, area->offset + start - area->start);
+    file_close(fd);
+    return is_read;
+}
+
+static const uint8_t *read_chunk(struct target *target, uint64_t start)
+{
+    const struct core *core = target->source;
+    struct hw_chunk *chunk = target_cache_slot(target, start);
+    if (chunk->address == start)
+        return chunk->bytes;
+    size_t below = vec_count_up_to(&core->dumped, start, start);
+    const struct dumped_range *range = below ? &core->dumped.items[below - 1] : NULL;
+    bool is_read = range && start - range->start < range->size
+                       ? file_read_at(core->fd, chunk->bytes, HW_CHUNK, range->offset + start - range->start)
+                       : read_from_file(target, start, chunk->bytes);
+    chunk->address = is_read ? start : 0;
+    return is_read ? chunk->bytes : NULL;
+}
+
+static struct area_list list_areas(const struct target *target)
+{
+    struct area_list list = {0};
+    vec_append(&list.areas, &((const struct core *)target->source)->mapped.areas);
+    return list;
+}
+
+static hw_thread_vec list_threads(const struct target *target)
+{
+    hw_thread_vec threads = {0};
+    vec_append(&threads, &((const struct core *)target->source)->threads);
+    errno = 0;
+    return threads;
+}
+
+static int open_root(const struct target *target)
+{
+    const struct core *core = target->source;
+    return core->root < 0 ? -1 : fcntl(core->root, F_DUPFD_CLOEXEC, 0);
+}
+
+struct target core_target(const struct core *core)
+{
+    static const struct target_backend backend = {read_chunk, list_areas, list_threads, open_area, open_root};
+    uint32_t first = core->threads.items[0].tid;
+    return (struct target){&backend, core,       core->facts.pid ? core->facts.pid : first,
+                           first,    UINT64_MAX, .is_whole = !core->facts.is_cut};
+}

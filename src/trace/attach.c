@@ -1,0 +1,269 @@
+/* Taking up processes: a child that is about to exec, or ones that are already running. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "arch/platform.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "binary/parse_helper.h"
+#include "probe/features.h"
+#include "probe/program_files.h"
+#include "target/processes.h"
+#include "trace/code_sync.h"
+#include "trace/debugger.h"
+#include "trace/introduction.h"
+#include "trace/tracing.h"
+
+/* 0 if it is no ELF file. */
+static int file_elf_class(const char *path)
+{
+    uint8_t start[EI_CLASS + 1];
+    int fd = file_open_regular(-1, path);
+    bool is_elf = fd >= 0 && file_read_at(fd, start, sizeof(start), 0) && !memcmp(start, ELFMAG, SELFMAG);
+    file_close(fd);
+    return is_elf ? start[EI_CLASS] : 0;
+}
+
+static bool expect(struct tracer *tracer, const char *path)
+{
+    bool is_found = program_files_add(&tracer->modules, (uint32_t)getpid(), path);
+    vec_each(file, &tracer->modules.unprobed)
+        (*file)->is_expected = true;
+    return is_found;
+}
+
+/* The host's libc and loader are most likely the target's too. One batch fewer makes for a quicker start,
+ * and a static program may exec a dynamic one without passing any probe. */
+static void expect_host_libc(struct tracer *tracer)
+{
+    static const char *const paths[] = {ARCH_LIBC_PATHS};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (expect(tracer, paths[i]))
+            return;
+}
+
+bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path)
+{
+    struct module_file *program = program_files_add(&tracer->modules, pid, path);
+    if (program && !program->binary && file_elf_class(path)) {
+        log_error("cannot trace %s: %s; give a whole " ARCH_NAME " program", path, program->problem);
+        return false;
+    }
+    expect_host_libc(tracer);
+    struct tracee *tracee = tracee_add(tracer, pid, true);
+    tracee->is_launcher = tracee->hang.has_had_snapshot = true;
+    probes_pin(tracer->probes, pid);
+    bool is_added = kernel_add_process(tracer->kernel, pid, 0);
+    if (is_added)
+        probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+    if (!is_added || descriptor_shortages()) {
+        features_explain_failure("set up probes", errno);
+        return false;
+    }
+    vec_each(file, &tracer->modules.all) {
+        if ((*file)->binary && (*file)->problem) {
+            log_error("cannot probe %s: %s; `heapwarden doctor` checks this host", (*file)->path,
+                      (*file)->problem);
+            return false;
+        }
+    }
+    return true;
+}
+
+void tracer_expect_program(struct tracer *tracer, const char *path)
+{
+    expect(tracer, path);
+    expect_host_libc(tracer);
+    probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+}
+
+#define NO_DESCRIPTORS                                                                                       \
+    "there are too few file descriptors, of which each thread takes a few; raise `ulimit -n`"
+
+/* NULL if it can be traced. */
+static const char *find_obstacle(const struct tracer *tracer, uint32_t pid)
+{
+    struct process_status status;
+    errno = 0;
+    if (!process_read_status(pid, &status) || status.is_zombie)
+        return errno == EMFILE ? NO_DESCRIPTORS : "there is no such process; check the PID with ps";
+    if (status.is_kernel_thread)
+        return "it is a kernel thread; give the PID of a program";
+    if (pid == (uint32_t)getpid() ||
+        (status.parent == (uint32_t)getpid() && !strcmp(status.name, PARSE_HELPER_NAME)) ||
+        (tracer->probes && pid == probes_cleanup_helper_pid(tracer->probes)))
+        return "it is this tracer; give the PID of another program";
+    char *maps = proc_read(pid, "maps", NULL);
+    free(maps);
+    if (!maps)
+        return "its memory map cannot be read; run as root, outside any user namespace";
+    char program[40];
+    snprintf(program, sizeof(program), "/proc/%u/exe", pid);
+    return file_elf_class(program) == ELFCLASS32 ? "it is 32-bit code; only " ARCH_NAME
+                                                   " programs are supported"
+                                                 : NULL;
+}
+
+/* The first thread may have exited while the others go on. */
+static uint32_t any_thread(const struct tracer *tracer, uint32_t pid)
+{
+    hw_thread_vec threads = kernel_list_threads(tracer->kernel, pid);
+    uint32_t tid = threads.count ? threads.items[0].tid : pid;
+    vec_free(&threads);
+    return tid;
+}
+
+static bool may_be_in_allocator(const struct seen_thread *thread)
+{
+    if (thread->view.wait == WAIT_NOTHING)
+        return true;
+    vec_each(frame, &thread->frames)
+        if (frame_is_allocator(frame))
+            return true;
+    return false;
+}
+
+/* A call that began before the probes were live ends unseen. */
+static void announce_threads(struct tracer *tracer, struct tracee *tracee)
+{
+    hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
+    struct snapshot snapshot = tracee_snapshot(tracer, tracee, &threads);
+    vec_each(thread, &snapshot.threads)
+        emit(&tracer->emitter, (struct event){.type = EVENT_THREAD_START,
+                                              .pid = tracee->pid,
+                                              .tid = thread->view.tid,
+                                              .thread_start.tid = thread->view.tid,
+                                              .flags = may_be_in_allocator(thread) ? THREAD_UNSETTLED : 0});
+    snapshot_free(&snapshot);
+    vec_free(&threads);
+}
+
+static struct tracee *take_up(struct tracer *tracer, uint32_t pid, bool is_traced)
+{
+    tracer_advance(tracer, clock_now());
+    struct tracee *tracee = tracee_add(tracer, pid, is_traced);
+    tracee_meet(tracer, tracee, any_thread(tracer, pid));
+    return tracee;
+}
+
+/* BPF takes a process out of the map when it sees it end. */
+static bool has_ended_unseen(const struct tracer *tracer, uint32_t pid)
+{
+    hw_thread_vec threads = kernel_list_threads(tracer->kernel, pid);
+    bool is_gone = !threads.count && !errno;
+    vec_free(&threads);
+    return is_gone && kernel_has_process(tracer->kernel, pid);
+}
+
+static const char HAS_ENDED[] =
+    "it ended while the probes were being set up; `run` sees a program from its start";
+
+/* BPF ignores a process until it is in the map, so the map comes last: all its probes go live at once.
+ * Returns what went wrong, or NULL. */
+static const char *go_live(struct tracer *tracer, struct tracee *tracee)
+{
+    if (!tracee->is_traced || debugger_is_in_the_way(tracee, any_thread(tracer, tracee->pid), false))
+        return "a debugger has a breakpoint on an instruction that needs a probe; delete those in libc and "
+               "the allocator";
+    tracee->python_for_bpf = tracer->options.no_python ? 0 : tracee_find_python(tracer, tracee);
+    if (!probes_cover(tracer->probes, tracer->kernel, tracee->pid) ||
+        !kernel_add_process(tracer->kernel, tracee->pid, tracee->python_for_bpf))
+        return errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
+    if (has_ended_unseen(tracer, tracee->pid))
+        return HAS_ENDED;
+    struct code_change sync = tracee_sync(tracer, tracee, any_thread(tracer, tracee->pid), 0);
+    if (sync.has_added || sync.has_removed)
+        kernel_renew_epoch(tracer->kernel, tracee->pid);
+    tracer_advance(tracer, clock_now());
+    announce_threads(tracer, tracee);
+    tracee_check_coverage(tracer, tracee);
+    return NULL;
+}
+
+/* Returns why it is not traced, or NULL. */
+static const char *attach_one(struct tracer *tracer, uint32_t pid)
+{
+    struct tracee *tracee = take_up(tracer, pid, true);
+    const char *problem = go_live(tracer, tracee);
+    if (problem) {
+        kernel_remove_process(tracer->kernel, pid);
+        tracer->traced_count -= tracee->is_traced;
+        tracee->is_traced = false;
+        tracee->is_refused = true;
+    }
+    /* Those before it may be waiting for us. */
+    kernel_drain(tracer->kernel);
+    return problem;
+}
+
+static bool is_taken_up(const struct tracer *tracer, uint32_t pid)
+{
+    const struct tracee *tracee = tracee_find(tracer, pid);
+    return (tracee && (tracee->is_traced || tracee->is_refused || tracee->is_left_to_debugger)) ||
+           kernel_has_process(tracer->kernel, pid);
+}
+
+bool tracer_attach(struct tracer *tracer, const u32_vec *pids, bool must_succeed)
+{
+    vec_each(pid, pids) {
+        const char *obstacle = must_succeed ? find_obstacle(tracer, *pid) : NULL;
+        if (obstacle) {
+            log_error("cannot attach to %u: %s", *pid, obstacle);
+            return false;
+        }
+    }
+    if (!tracer->modules.all.count)
+        expect_host_libc(tracer);
+    vec_each(pid, pids) {
+        if (is_taken_up(tracer, *pid))
+            continue;
+        const char *obstacle = find_obstacle(tracer, *pid);
+        if (!must_succeed && (obstacle || (tracer->options.spares_debugged && process_debugger(*pid))))
+            continue;
+        const char *problem = obstacle ? obstacle : attach_one(tracer, *pid);
+        if (problem && must_succeed) {
+            log_error("cannot attach to %u: %s", *pid, problem);
+            return false;
+        }
+        if (problem && problem != HAS_ENDED)
+            emit_blind_spot(&tracer->emitter, "process %u is not traced: %s", *pid, problem);
+    }
+    return true;
+}
+
+/* A child that is not traced yet may fork meanwhile. */
+void tracer_attach_descendants(struct tracer *tracer, uint32_t pid)
+{
+    enum {
+        MAX_ROUNDS = 8
+    };
+    for (size_t round = 0, before = 0; round < MAX_ROUNDS && before != tracer->traced_count; round++) {
+        u32_vec family = processes_in_family(pid);
+        before = tracer->traced_count;
+        tracer_attach(tracer, &family, false);
+        vec_free(&family);
+    }
+}
+
+bool tracer_observe_family(struct tracer *tracer, uint32_t pid)
+{
+    const char *obstacle =
+        tracee_find(tracer, pid) || !tracer->options.only_snapshots ? NULL : find_obstacle(tracer, pid);
+    if (obstacle) {
+        log_error("cannot inspect %u: %s", pid, obstacle);
+        return false;
+    }
+    u32_vec family = processes_in_family(pid);
+    vec_each(member, &family)
+        if (!tracee_find(tracer, *member) &&
+            (tracer->options.only_snapshots || !kernel_has_process(tracer->kernel, *member)) &&
+            !find_obstacle(tracer, *member) && take_up(tracer, *member, false) && tracer->probes)
+            emit_blind_spot(
+                &tracer->emitter,
+                "children that were there before the attach are not traced, only watched for hangs");
+    vec_free(&family);
+    return true;
+}

@@ -1,0 +1,368 @@
+#include "trace/dispatch.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "examine/heap_exam.h"
+#include "probe/program_files.h"
+#include "trace/code_sync.h"
+#include "trace/crashes.h"
+#include "trace/debugger.h"
+#include "trace/file_release.h"
+#include "trace/guards.h"
+#include "trace/hang_monitor.h"
+#include "trace/introduction.h"
+#include "trace/python_stacks.h"
+#include "trace/record_stack.h"
+
+#define PREFETCH_DISTANCE 512
+
+static struct event event_of(const struct hw_record *record, enum event_type type)
+{
+    return (struct event){
+        .type = type, .pid = record->pid, .tid = record->tid, .heap.address = record->address};
+}
+
+/* An operator delete has the alignment behind the size, if it takes one. */
+static uint16_t alignment_flags(const struct hw_record *record, struct record_stack stack)
+{
+    unsigned log = record->flags >> HW_ALIGNMENT_SHIFT;
+    if (record->type == HW_FREE && !stack.is_sized)
+        log = record->flags & HW_HAS_SIZE && __builtin_popcountll(record->size) == 1
+                  ? (unsigned)__builtin_ctzll(record->size)
+                  : 0;
+    return log < 32 && (record->type == HW_ALLOC || stack.has_own_arguments)
+               ? (uint16_t)(log << HEAP_ALIGNMENT_SHIFT)
+               : 0;
+}
+
+static bool is_live_block(const struct tracer *tracer, const struct hw_record *record)
+{
+    const struct process *process = model_find_process(tracer->model, record->pid);
+    const struct block *block = process ? ledger_find(&process->space->heap.ledger, record->address) : NULL;
+    return block && !block->is_freed;
+}
+
+static bool is_allocators_own_free(const struct tracer *tracer, const struct hw_record *record,
+                                   struct record_stack stack)
+{
+    return stack.caller == CALLED_TO_EMPTY_CACHE ||
+           ((stack.caller == CALLED_BY_ALLOCATOR || record->flags & HW_HANDED_OVER) &&
+            !is_live_block(tracer, record));
+}
+
+static void examine_at_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                            uint32_t stack)
+{
+    struct target memory = tracee_target(tracer, tracee, record->tid);
+    const struct space *space = tracer_space(tracer, record->pid);
+    struct event damage;
+    memory.still_until = kernel_pause_deadline(tracer->kernel, record);
+    tracee_read_hooks(tracer, tracee, record->tid);
+    if (space && !tracee->heap.has_unknown_hooks &&
+        heap_examine_at_free(tracer->catalog, space, &memory, record->address,
+                             tracee->heap.has_shown_chunk_layout, &damage)) {
+        damage.pid = record->pid;
+        damage.tid = record->tid;
+        damage.stack = stack;
+        /* A finding may have to wait for symbols, and the thread must not. */
+        tracer_resume(tracer, record, 0);
+        emit(&tracer->emitter, damage);
+    }
+    target_close(&memory);
+}
+
+static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
+{
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    struct record_stack stack = record_stack(tracer, tracee, record, size);
+    struct event event = event_of(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
+    bool is_glibc = site->flags & HW_SITE_GLIBC_CHUNKS;
+    event.heap.allocator =
+        is_glibc && tracee->heap.hooked_allocator ? tracee->heap.hooked_allocator : site->allocator;
+    event.stack = stack.stack;
+    event.heap.api = stack.api;
+    event.flags = site->role == HW_ROLE_REALLOC ? HEAP_REALLOC : 0;
+    if (stack.api >= API_NEW_ALIGNED)
+        event.flags |= alignment_flags(record, stack);
+    if (record->type == HW_ALLOC) {
+        event.heap.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + HW_PAGE - 1) / HW_PAGE * HW_PAGE
+                                                            : record->size;
+        if (record->ticket)
+            guard_arm(tracer, tracee, &event);
+        emit_in_place(&tracer->emitter, &event);
+        return;
+    }
+    if (tracee->watchpoints.count)
+        watchpoints_remove(&tracee->watchpoints, record->address);
+    /* Without its stack, a free cannot be told from the allocator's own. */
+    if (!stack.is_known)
+        tracer_distrust(tracer, tracee);
+    if (!stack.is_known || is_allocators_own_free(tracer, record, stack))
+        return;
+    if (stack.is_sized && stack.has_own_arguments && record->flags & HW_HAS_SIZE) {
+        event.flags |= FREE_SIZED;
+        event.heap.size = record->size;
+    }
+    event.flags |= (record->flags & HW_UNMAPPED ? FREE_UNMAPPED : 0) |
+                   (record->flags & HW_ON_STACK ? FREE_ON_STACK : 0) |
+                   (site->flags & HW_SITE_FOREIGN_OK ? FREE_FOREIGN_OK : 0);
+    if (record->flags & HW_BAD_HEADER)
+        examine_at_free(tracer, tracee, record, stack.stack);
+    else
+        tracee->heap.has_shown_chunk_layout |= is_glibc;
+    if (record->ticket)
+        tracer_resume(tracer, record, 0);
+    emit_in_place(&tracer->emitter, &event);
+}
+
+static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                            size_t size)
+{
+    bool was_synced = tracee->examined.image.is_listed, is_load = record->type == HW_LOADER;
+    uint32_t stack = was_synced && is_load ? record_stack(tracer, tracee, record, size).stack : 0;
+    struct code_change sync = tracee_sync(tracer, tracee, record->tid, stack);
+    if (!was_synced) {
+        tracee_verify_probes(tracer, tracee, record->tid);
+        /* BPF now takes this stack as known. */
+        if (is_load)
+            record_stack(tracer, tracee, record, size);
+    }
+    if (sync.has_new_probes && !(is_load && kernel_is_paused(tracer->kernel, record)))
+        tracer_distrust(tracer, tracee);
+    /* Cached rules stay good while code is only added, and only to a code epoch that no relative shares. */
+    bool needs_epoch = sync.has_removed || (sync.has_added && tracee->stacks.shares_epoch);
+    tracee->stacks.shares_epoch &= !needs_epoch;
+    tracer_resume(tracer, record, needs_epoch ? kernel_new_epoch(tracer->kernel) : 0);
+}
+
+/* A static program and the loader have no earlier moment at which to probe them. */
+static void handle_execve(struct tracer *tracer, const struct hw_record *record)
+{
+    char path[PATH_MAX];
+    struct target memory = live_target(record->pid, record->tid, NULL);
+    target_string(&memory, record->address, path, sizeof(path));
+    target_close(&memory);
+    tracer_check_rewrites(tracer);
+    if (record->ticket && *path && program_files_add(&tracer->modules, record->tid, path))
+        probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+}
+
+static void handle_exec(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+{
+    tracee_check_coverage(tracer, tracee);
+    tracee_forget_program(tracee);
+    snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1,
+             (const char *)(record + 1));
+    tracee->program_inode = record->address;
+    tracee->started = tracer->emitter.time;
+    tracee->hang.has_had_snapshot = true;
+    emit(&tracer->emitter, (struct event){.type = EVENT_EXEC,
+                                          .pid = record->pid,
+                                          .tid = record->tid,
+                                          .process.name = catalog_add_text(tracer->catalog, tracee->name)});
+}
+
+static void handle_new_process(struct tracer *tracer, struct tracee *parent, const struct hw_record *record)
+{
+    struct tracee *child = tracee_add(tracer, (uint32_t)record->address, true);
+    struct event event = {.type = EVENT_FORK,
+                          .pid = record->pid,
+                          .tid = record->tid,
+                          .fork.child = child->pid,
+                          .flags = record->flags & HW_THREADED ? FORK_THREADED : 0};
+    probes_pin(tracer->probes, child->pid);
+    tracee_inherit(child, parent, record->epoch);
+    child->lost = record->lost;
+    if (record->flags & HW_SHARES_MEMORY) {
+        event.flags |= FORK_SHARES_MEMORY;
+    } else {
+        child->examined.fork.is_forked = child->stacks.shares_epoch = parent->stacks.shares_epoch = true;
+        vec_append(&child->examined.fork.absent,
+                   record->flags & HW_THREADED ? &parent->hang.at_own_fork : &parent->examined.fork.absent);
+        const struct process *process = model_find_process(tracer->model, parent->pid);
+        const struct thread *forker = process ? map_get_pointer(&process->threads, record->tid) : NULL;
+        if (forker && forker->fork)
+            hang_monitor_enter_fork(tracer, child, child->pid);
+    }
+    emit(&tracer->emitter, event);
+}
+
+static void handle_fork_begin(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                              struct event event)
+{
+    emit(&tracer->emitter, event);
+    hang_monitor_enter_fork(tracer, tracee, record->tid);
+    vec_free(&tracee->hang.at_own_fork);
+    if (record->flags & HW_THREADED && record->ticket)
+        hang_monitor_snapshot_at_fork(tracer, tracee, record);
+}
+
+static void handle_cold_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
+{
+    uint8_t role = probes_site(tracer->probes, record->site)->role;
+    struct event event = {
+        .pid = record->pid, .tid = record->tid, .stack = record_stack(tracer, tracee, record, size).stack};
+    if (record->type == HW_FORK_BEGIN) {
+        event.type = EVENT_FORK_BEGIN;
+        handle_fork_begin(tracer, tracee, record, event);
+        return;
+    }
+    if (record->type == HW_SPAWN) {
+        const struct loaded_module *start = image_module_at(&tracee->examined.image, record->address);
+        event.type = EVENT_SPAWN;
+        event.spawn.module = start ? start->file->id : 0;
+    } else if (record->type == HW_CUDA_CALL) {
+        event.type = EVENT_CUDA_CALL;
+        event.flags = role == HW_ROLE_CUDA_QUERY ? CUDA_ONLY_QUERY : 0;
+    } else {
+        event.type = EVENT_INIT_BEGIN;
+        event.init.word = record->address;
+        event.init.kind = role == HW_ROLE_ONCE_BEGIN ? INIT_ONCE
+                          : role == HW_ROLE_DLOPEN   ? INIT_CONSTRUCTOR
+                                                     : INIT_GUARD;
+        if (role == HW_ROLE_DLOPEN)
+            tracer_check_rewrites(tracer);
+    }
+    emit(&tracer->emitter, event);
+}
+
+static void handle_notice(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+{
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    if (site->role == HW_ROLE_SIZE_QUERY) {
+        watchpoints_remove(&tracee->watchpoints, record->address);
+    } else {
+        emit(&tracer->emitter, (struct event){.type = EVENT_UNSEEN_CALL,
+                                              .unseen.effect = site->effect,
+                                              .pid = record->pid,
+                                              .tid = record->tid,
+                                              .unseen.allocator = site->allocator});
+        const char *name = catalog_text(tracer->catalog, site->name),
+                   *allocator = catalog_allocator_name(tracer->catalog, site->allocator);
+        if (site->effect == UNSEEN_ANYTHING)
+            emit_blind_spot(
+                &tracer->emitter,
+                "%s calls %s, which heapwarden cannot follow, so a free to %s is judged only if it is fatal",
+                tracee->name, name, allocator);
+        else if (site->effect == UNSEEN_FREES)
+            emit_blind_spot(&tracer->emitter, "%s frees blocks unseen, so %s's are not reported as leaks",
+                            name, allocator);
+    }
+}
+
+static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                     size_t size)
+{
+    switch (record->type) {
+    case HW_STACK:
+        record_stack(tracer, tracee, record, size);
+        break;
+    case HW_PYTHON_STACK:
+        python_keep_calls(tracer, tracee, record, size);
+        break;
+    case HW_WRITE:
+        handle_write(tracer, tracee, record, size);
+        break;
+    case HW_FREE_UNDONE:
+    case HW_ALLOC_UNDONE:
+        emit(&tracer->emitter,
+             event_of(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE : EVENT_ALLOC_UNDONE));
+        break;
+    case HW_LOADER:
+    case HW_SYNC:
+        handle_new_code(tracer, tracee, record, size);
+        break;
+    case HW_NOTICE:
+        handle_notice(tracer, tracee, record);
+        break;
+    case HW_EXECVE:
+        if (record->size && record->ticket)
+            debugger_note_exec(tracer, tracee);
+        if (tracee->is_traced)
+            handle_execve(tracer, record);
+        break;
+    case HW_CRASH:
+        handle_crash(tracer, tracee, record, size);
+        break;
+    case HW_FORK_END:
+        hang_monitor_leave_fork(tracee, record->tid);
+        emit(&tracer->emitter,
+             (struct event){.type = EVENT_FORK_END, .pid = record->pid, .tid = record->tid});
+        break;
+    case HW_INIT_END:
+        emit(&tracer->emitter, (struct event){.type = EVENT_INIT_END,
+                                              .pid = record->pid,
+                                              .tid = record->tid,
+                                              .init.word = record->address});
+        break;
+    case HW_NEW_PROCESS:
+        handle_new_process(tracer, tracee, record);
+        break;
+    case HW_NEW_THREAD:
+        emit(&tracer->emitter, (struct event){.type = EVENT_THREAD_START,
+                                              .pid = record->pid,
+                                              .tid = record->tid,
+                                              .thread_start.tid = (uint32_t)record->address});
+        break;
+    case HW_EXEC:
+        handle_exec(tracer, tracee, record);
+        break;
+    case HW_THREAD_EXIT:
+        emit(&tracer->emitter, event_of(record, EVENT_THREAD_EXIT));
+        break;
+    case HW_PROCESS_EXIT:
+        tracee_check_coverage(tracer, tracee);
+        emit(&tracer->emitter,
+             (struct event){
+                 .type = EVENT_EXIT, .pid = record->pid, .tid = record->tid, .exit.status = record->size});
+        tracee_remove(tracer, tracee);
+        break;
+    default:
+        handle_cold_call(tracer, tracee, record, size);
+    }
+}
+
+static struct tracee *find_sender(struct tracer *tracer, const struct hw_record *record)
+{
+    struct tracee *tracee = tracee_find(tracer, record->pid);
+    if (tracee || record->type == HW_THREAD_EXIT || record->type == HW_PROCESS_EXIT)
+        return tracee;
+    /* The record of its birth was lost. So that its parent's stacks are not taken as known, it needs a
+     * code epoch of its own. */
+    tracee = tracee_add(tracer, record->pid, true);
+    tracee_introduce(tracer, tracee);
+    tracee_sync(tracer, tracee, record->tid, 0);
+    kernel_renew_epoch(tracer->kernel, record->pid);
+    return tracee;
+}
+
+void tracer_handle_record(void *context, const struct hw_record *record, size_t size)
+{
+    struct tracer *tracer = context;
+    struct tracee *tracee = tracer->latest;
+    /* Each record is a cache line that another CPU wrote, and libbpf's barriers hide the pattern. */
+    __builtin_prefetch((const char *)record + PREFETCH_DISTANCE);
+    if (!tracee || tracee->pid != record->pid)
+        tracee = tracer->latest = find_sender(tracer, record);
+    if (!tracee || tracee->is_left_to_debugger) {
+        kernel_resume(tracer->kernel, record, 0, 0);
+        return;
+    }
+    tracer_advance(tracer, record->time);
+    if ((int32_t)(record->lost - tracee->lost) > 0) {
+        tracee->lost = record->lost;
+        tracee->is_stale = true;
+        tracer_distrust(tracer, tracee);
+    }
+    if (record->type <= HW_FREE)
+        handle_heap_call(tracer, tracee, record, size);
+    else
+        dispatch(tracer, tracee, record, size);
+    if (record->ticket)
+        tracer_resume(tracer, record, 0);
+    if (record->type == HW_LOADER)
+        tracer_release_files(tracer);
+}

@@ -1,0 +1,158 @@
+#include "trace/record_stack.h"
+
+#include "examine/unwind.h"
+#include "trace/guards.h"
+
+#define UNFINISHED_KEPT 65536
+
+union packed_stack {
+    struct record_stack stack;
+    uint64_t word;
+};
+
+_Static_assert(sizeof(union packed_stack) == sizeof(uint64_t), "it is a map's value");
+
+static enum free_caller classify_caller(struct modules *modules, const frame_vec *frames,
+                                        const struct site_info *site)
+{
+    if (frames->count < 2 || !frames->items[1].point)
+        return CALLED_BY_PROGRAM;
+    const struct walked_frame *caller = &frames->items[1];
+    if (code_point_with_callee(modules, caller->file, caller->offset)->calls_own_free)
+        return CALLED_TO_EMPTY_CACHE;
+    bool is_own =
+        caller->file == frames->items[0].file && frame_is_allocator(caller) && !(caller->roles & FRAME_NEW);
+    for (size_t i = 1; i < frames->count && site->flags & HW_SITE_CUDA; i++)
+        is_own |= frames->items[i].roles & FRAME_CUDA && frames->items[0].file &&
+                  frames->items[0].file->binary->flags & MODULE_CUDA_DRIVER;
+    return is_own ? CALLED_BY_ALLOCATOR : CALLED_BY_PROGRAM;
+}
+
+static void note_generated_code(struct tracer *tracer, const struct tracee *tracee, const frame_vec *frames)
+{
+    for (size_t i = 1;
+         i < frames->count && !tracer->has_seen_generated_code && tracee->examined.image.is_listed; i++) {
+        if (!frames->items[i].file && frames->items[i - 1].file) {
+            tracer->has_seen_generated_code = true;
+            emit_blind_spot(&tracer->emitter, "some frames in %s are in generated code, and have no names",
+                            tracee->name);
+        }
+    }
+}
+
+/* The API is whatever the first caller outside the allocator and operator new called. */
+static void read_api(struct modules *modules, const frame_vec *frames, bool is_release,
+                     struct record_stack *stack)
+{
+    for (size_t i = 1; i < frames->count && frames->items[i].point; i++) {
+        const struct walked_frame *frame = &frames->items[i];
+        if (frame->roles & FRAME_NEW || frame_is_allocator(frame))
+            continue;
+        /* A new-handler frees, and a thrown bad_alloc allocates, with the caller of new below them. */
+        struct api_use use = code_point_with_callee(modules, frame->file, frame->offset)->callee;
+        if (is_release ? !use.releases : !use.allocates)
+            return;
+        stack->api = use.api;
+        stack->is_sized = use.is_sized;
+        stack->has_own_arguments = i == 1;
+        return;
+    }
+}
+
+struct rule_cache {
+    struct kernel *kernel;
+    uint32_t epoch;
+};
+
+static void cache_rule(void *context, uint64_t ip, const struct unwind_rule *rule)
+{
+    const struct rule_cache *cache = context;
+    enum hw_rule_kind kind = rule->kind == UNWIND_SIGNAL ? HW_RULE_SIGNAL : HW_RULE_END;
+    uint32_t top = 0, saved_fp = 0;
+    if (rule->kind == UNWIND_FRAME) {
+        kind = rule->base == HW_FP ? HW_RULE_FROM_FP : HW_RULE_FROM_SP;
+        top = (uint32_t)rule->offset;
+        saved_fp = -(uint32_t)rule->saved[HW_FP];
+        /* BPF keeps sending us the rare frame that one word cannot describe. */
+        if ((rule->base != HW_FP && rule->base != HW_SP) || rule->is_indirect || rule->is_fp_at_fp ||
+            top > HW_RULE_MAX_CFA_OFFSET || saved_fp > HW_RULE_MAX_FP_OFFSET || (top | saved_fp) % 8)
+            return;
+    }
+    kernel_cache_rule(cache->kernel, cache->epoch, ip, kind, top, saved_fp);
+}
+
+static void finish_walk(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                        const struct hw_walk_rest *rest, size_t size, frame_vec *frames)
+{
+    struct target memory = tracer_record_target(tracer, record, rest + 1, size - sizeof(*rest));
+    struct rule_cache cache = {tracer->kernel, record->epoch};
+    struct unwinder unwinder = {&tracee->examined,
+                                &memory,
+                                rest->slots,
+                                .limit = tracer->options.depth,
+                                .take_rule =
+                                    tracee->examined.image.is_listed && record->epoch ? cache_rule : NULL,
+                                .rule_context = &cache,
+                                .registers = {[HW_SP] = rest->sp, [HW_FP] = rest->fp},
+                                .known = REGISTER_BIT(HW_SP) | REGISTER_BIT(HW_FP)};
+    unwind_on(&unwinder, frames);
+    target_close(&memory);
+}
+
+static struct record_stack read_frames(struct tracer *tracer, struct tracee *tracee,
+                                       const struct hw_record *record, size_t size)
+{
+    const __u64 *ips = (const __u64 *)(record + 1);
+    size_t count = record->frames_less_one + 1U;
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    bool is_at_entry = !(site->flags & HW_SITE_MID_FUNCTION);
+    frame_vec frames = {0};
+    vec_reserve(&frames, tracer->options.depth);
+    for (size_t i = 0; i < count; i++)
+        unwind_push(&tracee->examined, &frames, ips[i], i == 1 && is_at_entry);
+    if (record->flags & HW_UNFINISHED)
+        finish_walk(tracer, tracee, record, (const struct hw_walk_rest *)(ips + count),
+                    size - sizeof(*record) - count * sizeof(*ips), &frames);
+
+    /* Without the code of the allocator, its own frees look like anybody's. */
+    struct record_stack stack = {
+        .stack =
+            frames_to_stack(&tracer->examiner, &frames, stack_cache_take_calls(&tracee->stacks, record->tid)),
+        .is_known = frames.items[0].file || site->role != HW_ROLE_FREE};
+    read_api(&tracer->modules, &frames, site->role == HW_ROLE_FREE, &stack);
+    stack.caller = classify_caller(&tracer->modules, &frames, site);
+    note_generated_code(tracer, tracee, &frames);
+    vec_free(&frames);
+    return stack;
+}
+
+/* Only the call that is under way will ask for an unfinished walk's stack, so the oldest can go. */
+static void expire_unfinished(struct epoch *epoch, uint64_t hash)
+{
+    u64_vec *hashes = &epoch->unfinished;
+    if (hashes->count < UNFINISHED_KEPT) {
+        vec_push(hashes, hash);
+        return;
+    }
+    uint64_t *oldest = &hashes->items[epoch->unfinished_expired++ % UNFINISHED_KEPT];
+    map_remove(&epoch->stacks, *oldest);
+    *oldest = hash;
+}
+
+struct record_stack record_stack(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                                 size_t size)
+{
+    struct epoch *epoch = stack_cache_epoch(&tracee->stacks, record->epoch);
+    union packed_stack packed = {.word = map_get(&epoch->stacks, record->stack_hash)};
+    if (!(record->flags & HW_FRAMES))
+        return packed.stack;
+    packed.stack = read_frames(tracer, tracee, record, size);
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    if (tracer->options.guard && site->role <= HW_ROLE_REALLOC && site->has_size &&
+        !(site->flags & HW_SITE_CUDA))
+        guard_consider_stack(tracer, record, packed.stack.stack);
+    map_put(&epoch->stacks, record->stack_hash)->value = packed.word;
+    if (record->flags & HW_UNFINISHED)
+        expire_unfinished(epoch, record->stack_hash);
+    return packed.stack;
+}

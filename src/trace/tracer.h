@@ -1,0 +1,59 @@
+/* Inside trace: the state that its parts share. */
+#pragma once
+
+#include "model/model.h"
+#include "probe/probes.h"
+#include "target/live.h"
+#include "trace/options.h"
+#include "trace/tracee.h"
+
+struct tracer {
+    struct tracer_options options;
+    const struct model *model;
+    struct catalog *catalog;
+    struct emitter emitter; /* its time is the latest seen */
+    struct modules modules;
+    struct examiner examiner;
+    struct probes *probes;
+    struct kernel *kernel;
+    struct thread_lister lister;
+    struct map tracees;
+    struct tracee *latest;
+    size_t traced_count;
+    uint64_t origin; /* the clock at time 0 */
+    uint64_t next_watch, next_chores, next_release;
+    size_t files_at_release;
+    uint64_t idle_wait;
+    bool has_seen_generated_code;
+    uint64_t lost_reported;
+};
+
+static inline void tracer_advance(struct tracer *tracer, uint64_t clock)
+{
+    if (clock >= tracer->origin + tracer->emitter.time + TICK)
+        tracer->emitter.time = (clock - tracer->origin) / TICK * TICK;
+}
+
+/* What came before, in this process, cannot be trusted. */
+void tracer_distrust(struct tracer *tracer, const struct tracee *tracee);
+/* Releases the thread that the record has paused. A nonzero `epoch` becomes its process's. */
+void tracer_resume(struct tracer *tracer, const struct hw_record *record, uint32_t epoch);
+void tracer_check_rewrites(struct tracer *tracer);
+/* The model's view of its memory, or NULL. */
+const struct space *tracer_space(const struct tracer *tracer, uint32_t pid);
+
+struct tracee *tracee_find(const struct tracer *tracer, uint32_t pid);
+struct tracee *tracee_add(struct tracer *tracer, uint32_t pid, bool is_traced);
+void tracee_remove(struct tracer *tracer, struct tracee *tracee);
+/* As python_find(). */
+uint32_t tracee_find_python(struct tracer *tracer, struct tracee *tracee);
+
+static inline struct target tracee_target(const struct tracer *tracer, const struct tracee *tracee,
+                                          uint32_t tid)
+{
+    return live_target(tracee->pid, tid, &tracer->lister);
+}
+
+/* The chunks that came with a record and, while its thread is paused, all else. */
+struct target tracer_record_target(const struct tracer *tracer, const struct hw_record *record,
+                                   const void *chunks, size_t size);

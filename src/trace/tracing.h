@@ -1,0 +1,44 @@
+/* A session of tracing. It follows processes and turns what it sees into events for a sink.
+ *
+ * It reads the model, to know where in a target to look, so the sink must apply each event at once. */
+#pragma once
+
+#include "examine/bindings.h"
+#include "model/model.h"
+#include "trace/options.h"
+
+struct tracer;
+
+/* Forks, so call it before there are threads. Like the others here, it logs a failure. */
+struct tracer *tracer_open(const struct tracer_options *options, const struct model *model,
+                           struct event_sink sink);
+/* Sends the first event. */
+void tracer_begin(struct tracer *tracer, uint16_t session_flags);
+/* Notes a blind spot for each program that is still running. */
+void tracer_note_survivors(struct tracer *tracer);
+/* Takes the probes out and handles what is left in the ring. Frames can still be resolved. */
+void tracer_stop(struct tracer *tracer);
+void tracer_close(struct tracer *tracer);
+
+/* Traces a child that has yet to exec `program`. */
+bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *program);
+/* Traces running processes, skipping those that are traced already. With `must_succeed` a failure is an
+ * error; without, a process that has gone is passed over and any other failure is a blind spot. */
+bool tracer_attach(struct tracer *tracer, const u32_vec *pids, bool must_succeed);
+/* The same for the present descendants of a traced process. */
+void tracer_attach_descendants(struct tracer *tracer, uint32_t pid);
+/* Watches a process and its present descendants for hangs, without probes. */
+bool tracer_observe_family(struct tracer *tracer, uint32_t pid);
+
+/* Probes a program's files ahead of its next start. */
+void tracer_expect_program(struct tracer *tracer, const char *path);
+
+/* Does the work that is due, waiting up to `timeout` for some. Returns whether `other_fd` is readable. */
+bool tracer_poll(struct tracer *tracer, int other_fd, uint64_t timeout);
+size_t tracer_traced_count(const struct tracer *tracer);
+/* Whether some thread has stood still in a way that may yet prove to be a hang. */
+bool tracer_has_suspects(const struct tracer *tracer);
+/* The process must be one that the tracer observes. */
+bindings_vec tracer_read_bindings(struct tracer *tracer, uint32_t pid);
+/* The open file behind a catalog module, or NULL. It lives until the next poll, or while it is borrowed. */
+const struct module_file *tracer_module_file(const struct tracer *tracer, uint32_t module);
