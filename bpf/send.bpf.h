@@ -40,7 +40,7 @@ static __always_inline struct hw_record *begin_record(const struct hit *hit, enu
     return record;
 }
 
-/* The layout is the one that the stack was walked in, though another thread may have changed it since. */
+/* The code epoch is the one that the stack was walked in, though another thread may have changed it since. */
 static __always_inline struct hw_record *begin_entry_record(const struct hit *hit, enum hw_record_type type)
 {
     const struct entry *entry = &hit->thread->entry;

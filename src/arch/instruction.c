@@ -3,6 +3,7 @@
 #include <capstone.h>
 #include <string.h>
 
+#include "base/fatal.h"
 #include "base/log.h"
 
 static uint8_t whole_register(unsigned part)
@@ -133,7 +134,7 @@ bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, str
     if (!raw) {
         if (cs_open(CS_ARCH_X86, CS_MODE_64, &handle) || cs_option(handle, CS_OPT_DETAIL, CS_OPT_ON) ||
             !(raw = cs_malloc(handle)))
-            log_fatal("capstone cannot decode x86-64; install a build of it that can");
+            fatal("capstone cannot decode x86-64; install a build of it that can");
     }
     const uint8_t *cursor = bytes;
     uint64_t next = address;

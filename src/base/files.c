@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/fatal.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -153,7 +154,7 @@ void file_reserve_standard_streams(void)
     /* Closed on exec, so that the target of `run` starts as it would have. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR | O_CLOEXEC) != fd)
-            log_fatal("cannot open /dev/null in place of a closed standard stream");
+            fatal("cannot open /dev/null in place of a closed standard stream");
 }
 
 bool text_read_lines(const char *name, char *text, size_t size, line_reader *take, void *context)

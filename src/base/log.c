@@ -5,8 +5,6 @@
 
 #include "base/text.h"
 
-static int failure_status = 2;
-
 PRINTF_LIKE(2, 0) static void log_line(const char *prefix, const char *format, va_list arguments)
 {
     char *message = must_vformat(format, arguments), *printable = text_printable(message);
@@ -34,15 +32,4 @@ void log_error(const char *format, ...)
 bool log_is_debugging(void)
 {
     return getenv("HEAPWARDEN_DEBUG");
-}
-
-void log_set_failure_status(int status)
-{
-    failure_status = status;
-}
-
-void log_fatal(const char *message)
-{
-    fprintf(stderr, "heapwarden: error: %s\n", message);
-    _exit(failure_status);
 }

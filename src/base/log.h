@@ -7,6 +7,3 @@ void log_note(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_error(const char *format, ...) PRINTF_LIKE(1, 2);
 /* Whether HEAPWARDEN_DEBUG is set. */
 bool log_is_debugging(void);
-
-void log_set_failure_status(int status);
-_Noreturn void log_fatal(const char *message);

@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "base/fatal.h"
 
 static void *or_die(void *block)
 {
     if (!block)
-        log_fatal("out of memory; trace fewer processes, or lower --depth");
+        fatal("out of memory; trace fewer processes, or lower --depth");
     return block;
 }
 

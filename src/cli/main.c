@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/fatal.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "binary/parse_helper.h"
@@ -32,7 +33,7 @@ static int execute(const struct command *command, char **arguments)
 {
     struct options options;
     int status = command->id == COMMAND_RUN ? EXIT_RUN_FAILED : EXIT_TOOL_FAILED;
-    log_set_failure_status(status);
+    fatal_set_status(status);
     if (options_parse(&options, command, arguments)) {
         if (options.wants_help)
             options_print_help(stdout, command);

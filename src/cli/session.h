@@ -1,4 +1,4 @@
-/* A live session: capture feeding a reporter and perhaps a recorder. */
+/* A live session: a tracer feeding a reporter and perhaps a recorder. */
 #pragma once
 
 #include <sys/signalfd.h>

@@ -72,7 +72,7 @@ struct agent {
     uint64_t next_scan;
 };
 
-/* A zeroed agent, or a stopped one, which keeps its tally. Logs a failure; stop it either way. */
+/* A zeroed agent, or a stopped one, which keeps its metrics. Logs a failure; stop it either way. */
 bool agent_start(struct agent *agent, const struct agent_settings *settings);
 /* Waits for its workers. */
 void agent_stop(struct agent *agent);
@@ -84,7 +84,7 @@ void agent_put_profile(struct agent *agent, FILE *out);
 /* Inside the agent. Returns whether the finding is new. `recording` may be -1. */
 bool agent_publish(struct agent *agent, json_object *finding, int recording);
 
-/* In lookout.c. */
+/* In sentinel_session.c. */
 bool sentinel_session_open(struct agent *agent);
 void sentinel_session_close(struct sentinel_session *sentinel_session);
 /* After each poll. */

@@ -117,9 +117,11 @@ json_object *json_stack(struct catalog *catalog, uint32_t stack)
     return frames;
 }
 
-static json_object *append_thread(json_object *array, struct catalog *catalog, const struct thread_view *view)
+static json_object *append_thread(json_object *array, struct catalog *catalog, uint32_t pid,
+                                  const struct thread_view *view)
 {
     json_object *thread = append_object(array);
+    json_add_number(thread, "pid", pid);
     json_add_number(thread, "tid", view->tid);
     json_add_text(thread, "waits_for", wait_traits_of(view->wait)->name);
     if (view->address)
@@ -135,13 +137,14 @@ static void add_threads(json_object *record, struct catalog *catalog, const stru
 {
     json_object *blocked = json_add_array(record, "blocked");
     vec_each(thread, &finding->blocked)
-        append_thread(blocked, catalog, thread);
+        append_thread(blocked, catalog, finding->pid, thread);
     if (!finding->chain.count)
         return;
     json_add_strings(record, "chain", &finding->chain);
     json_object *others = json_add_array(record, "other_threads");
     vec_each(group, &finding->bystanders)
-        json_add_number(append_thread(others, catalog, &group->first), "count", group->tids.count);
+        json_add_number(append_thread(others, catalog, finding->pid, &group->first), "count",
+                        group->tids.count);
 }
 
 static void add_identity(json_object *record, const struct catalog *catalog, const struct finding *finding)

@@ -1,6 +1,7 @@
 /* A heap profile for pprof: profile.proto, gzipped. Catalog ids serve as its ids and string indexes. */
 #include <zlib.h>
 
+#include "base/fatal.h"
 #include "base/log.h"
 #include "model/stack.h"
 #include "output/export.h"
@@ -161,7 +162,7 @@ static void end(void *state, FILE *out, const struct analysis *analysis)
     struct profile_writer writer = {.out = out, .catalog = analysis->catalog};
     (void)state;
     if (deflateInit2(&writer.gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY))
-        log_fatal("out of memory");
+        fatal("out of memory");
     for (size_t measure = 0; measure < SAMPLE_TYPES; measure++) {
         byte_vec type = {0};
         protobuf_put_number(&type, TYPE_NAME, catalog_add_text(writer.catalog, measure_names[measure]));

@@ -10,6 +10,7 @@
 #include <zstd.h>
 
 #include "base/clock.h"
+#include "base/fatal.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/varint.h"
@@ -268,7 +269,7 @@ struct writer *writer_open(const char *path, bool keeps_window)
                               .parser = parser_open(PARSE_IN_HELPER, (struct probe_policy){0}),
                               .size = sizeof(struct file_header)};
     if (!writer->zstd)
-        log_fatal("out of memory");
+        fatal("out of memory");
     ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
     ZSTD_CCtx_setParameter(writer->zstd, ZSTD_c_checksumFlag, true);
     return writer;
@@ -278,7 +279,7 @@ void writer_submit(struct writer *writer, struct chunk *chunk)
 {
     /* Not before it is needed: the tracer forks while it starts up. */
     if (!writer->has_thread && pthread_create(&writer->thread, NULL, work, writer))
-        log_fatal("cannot start a thread; raise the limit on processes");
+        fatal("cannot start a thread; raise the limit on processes");
     writer->has_thread = true;
     pthread_mutex_lock(&writer->lock);
     writer->segments_submitted += (chunk->flags & CHUNK_STARTS_SEGMENT) != 0;

@@ -1,0 +1,89 @@
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "cores.h"
+#include "examine/heap_exam.h"
+
+static struct snapshot snapshot_of(struct examined_core *examined)
+{
+    return snapshot_take(&examined->process, core_target(examined->core), &examined->threads);
+}
+
+TEST(a_stack_unwinds_through_a_signal_and_frames_of_changing_size)
+{
+    static const char *const compilers[] = {"gcc", "gcc -static", "clang", "musl-gcc -static"};
+    for (size_t i = 0; i < COUNT_OF(compilers); i++) {
+        struct examined_core *examined = core_of(compilers[i], "./subject signal");
+        struct snapshot snapshot = snapshot_of(examined);
+        assert_int_equal(core_facts(examined->core)->signal, SIGABRT);
+        assert_true(passes_through(examined->bench.catalog, snapshot.threads.items[0].view.stack, "handler",
+                                   "descend", "descend", "descend", "descend", "main", NULL));
+        snapshot_free(&snapshot);
+        examined_core_free(examined);
+    }
+}
+
+TEST(a_wait_for_a_mutex_names_its_owner)
+{
+    struct examined_core *examined = core_of("gcc", "./subject deadlock");
+    struct snapshot snapshot = snapshot_of(examined);
+    assert_int_equal(snapshot.threads.count, 3);
+    for (size_t i = 1; i < 3; i++) {
+        const struct thread_view *view = &snapshot.threads.items[i].view;
+        assert_int_equal(view->wait, WAIT_MUTEX);
+        assert_int_equal(view->owner.tid, snapshot.threads.items[3 - i].view.tid);
+        assert_true(passes_through(examined->bench.catalog, view->stack, "cross", NULL));
+    }
+    snapshot_free(&snapshot);
+    examined_core_free(examined);
+}
+
+TEST(python_frames_stand_among_the_native_ones)
+{
+    struct examined_core *examined =
+        core_of(NULL, "/usr/bin/python3 -c 'import os\ndef inner(_): os.abort()\ndef outer(): sorted([1], "
+                      "key=inner)\nouter()'");
+    struct snapshot snapshot = snapshot_of(examined);
+    assert_true(passes_through(examined->bench.catalog, snapshot.threads.items[0].view.stack, "inner",
+                               "PyObject_Vectorcall", "outer", "<module>", "Py_BytesMain", NULL));
+    snapshot_free(&snapshot);
+    examined_core_free(examined);
+}
+
+static u64_vec replay_blocks(struct examined_core *examined, const char *allocator)
+{
+    char *path = must_format("%s/blocks", examined->directory);
+    FILE *history = fopen(path, "r");
+    u64_vec blocks = {0};
+    struct event event = {.type = EVENT_ALLOC,
+                          .heap.allocator = catalog_add_allocator(examined->bench.catalog, allocator, 0)};
+    assert_non_null(history);
+    while (fscanf(history, "%" SCNx64 " %" SCNu64, &event.heap.address, &event.heap.size) == 2) {
+        bench_send(&examined->bench, event);
+        vec_push(&blocks, event.heap.address);
+    }
+    fclose(history);
+    free(path);
+    return blocks;
+}
+
+TEST(a_heap_walker_finds_the_block_that_overflowed_and_passes_a_sound_heap)
+{
+    static const char *const allocators[][2] = {{"glibc", "gcc"}, {"musl", "musl-gcc -static"}};
+    for (size_t i = 0; i < 2 * COUNT_OF(allocators); i++) {
+        bool overflows = i % 2;
+        struct examined_core *examined =
+            core_of(allocators[i / 2][1], overflows ? "./subject overflow" : "./subject sound");
+        u64_vec blocks = replay_blocks(examined, allocators[i / 2][0]);
+        struct event damage = {0};
+        assert_int_equal(
+            heap_examine_at_crash(examined->bench.catalog,
+                                  model_find_process(examined->bench.analysis->model, PID)->space,
+                                  &examined->target, 0, &damage),
+            overflows);
+        assert_int_equal(damage.damage.block, overflows && blocks.count ? blocks.items[3] : 0);
+        vec_free(&blocks);
+        examined_core_free(examined);
+    }
+}
