@@ -41,6 +41,12 @@ static __always_inline __u64 arch_thread_pointer(const struct task_struct *task)
     return task->thread.fsbase;
 }
 
+/* Of the page fault that the task has just had. */
+static __always_inline bool arch_fault_is_write(const struct task_struct *task)
+{
+    return task->thread.error_code & 2;
+}
+
 /* Both libcs put a thread's control block at the top of its stack, and the thread pointer at its start. */
 static __always_inline __u64 arch_thread_stack_top(const struct task_struct *task)
 {

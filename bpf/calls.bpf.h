@@ -77,6 +77,7 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     call->site = entry->site_id;
     call->role = entry->site.role;
     call->flags = entry->site.flags;
+    call->clears = entry->site.count != HW_NO_REGISTER;
     /* An inner call may be the one to report the block, without having been given its alignment. */
     call->record_flags = entry->record_flags || !top ? entry->record_flags
                                                      : thread->calls[(top - 1) & PENDING_MASK].record_flags;
@@ -90,7 +91,7 @@ static __always_inline void send_result(const struct hit *hit, const struct call
     record->epoch = call->epoch;
     record->flags = call->record_flags;
     record->stack_hash = call->stack_hash;
-    if (has_guards && type == HW_ALLOC && bpf_map_lookup_elem(&guarded_stacks, &call->stack_hash))
+    if (has_guards && type == HW_ALLOC && bpf_map_lookup_elem(&guarded, &call->stack_hash))
         pause_if_possible(record);
     send_record(hit);
 }

@@ -1,10 +1,12 @@
-/* Faults, watchpoints and all that the sentinel sees: moments at which a thread cannot be paused. */
+/* Faults, watchpoints and all that the sentinel sees: moments at which a thread is in no probe. */
 #pragma once
 
 #include "process.bpf.h"
 #include "sentinel.bpf.h"
 
 #define SI_TKILL (-6)
+#define SI_KERNEL 128
+#define CHUNKS_AT_FAULT 32
 #define SIGILL 4
 #define SIGTRAP 5
 #define SIGBUS 7
@@ -35,13 +37,13 @@ static __always_inline bool may_be_in_allocator(const struct thread *thread, __u
            (word == thread->last_call.return_address || hw_is_trampoline(word));
 }
 
-/* Nothing can wait here, so what userspace will need is copied: the stack, and the memory around the
- * registers and the pointer that was being freed. */
+/* Nothing can wait here, so what userspace needs most is copied: the stack, that of a fault whose handler
+ * has another, and the memory around the registers and the pointer that was being freed. */
 static __always_inline void send_crash(struct hw_process *process, struct hw_record *record,
                                        struct thread *thread, const struct pt_regs *registers)
 {
     const __u32 head = sizeof(*record) + sizeof(struct hw_crash);
-    const __u32 heap_chunks = HW_GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER;
+    const __u32 heap_chunks = HW_GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER + CHUNKS_AT_FAULT;
     __u64 sp = arch_sp(registers), pointer = thread ? thread->last_call.pointer : 0;
     __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS), offset = head;
     struct bpf_dynptr out;
@@ -60,6 +62,9 @@ static __always_inline void send_crash(struct hw_process *process, struct hw_rec
         return;
     }
     fill_crash(crash, thread, registers);
+    if (record->flags & HW_FAULT)
+        crash->registers[HW_IP] = crash->fault.ip;
+    __u64 fault_sp = record->type == HW_CRASH && crash->fault.sp != sp ? crash->fault.sp : 0;
     count_if_failed(bpf_dynptr_write(&out, 0, record, sizeof(*record), 0));
     for (__u32 i = 0; i < HW_GENERAL_REGISTERS * CHUNKS_A_REGISTER; i++, offset += sizeof(struct hw_chunk)) {
         __u64 value = 0;
@@ -68,35 +73,90 @@ static __always_inline void send_crash(struct hw_process *process, struct hw_rec
     }
     for (__u32 i = 0; i < CHUNKS_AT_POINTER; i++, offset += sizeof(struct hw_chunk))
         copy_chunk(&out, offset, pointer - 2 * HW_CHUNK + i * HW_CHUNK);
+    for (__u32 i = 0; i < CHUNKS_AT_FAULT; i++, offset += sizeof(struct hw_chunk))
+        copy_chunk(&out, offset, fault_sp ? fault_sp + i * HW_CHUNK : 0);
     for (__u32 i = 0; i < HW_CRASH_STACK_CHUNKS && i < chunks; i++, offset += sizeof(struct hw_chunk))
         copy_chunk(&out, offset, sp + i * HW_CHUNK);
     bpf_ringbuf_submit_dynptr(&out, BPF_RB_FORCE_WAKEUP);
 }
 
-SEC("tp_btf/signal_deliver")
-int BPF_PROG(on_signal, int number, void *raw_info, struct k_sigaction *action)
+static __always_inline bool has_handler(struct task_struct *task, int number)
 {
-    if (number >= 32 || !(FAULT_SIGNALS >> number & 1))
-        return 0;
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct hw_record record;
-    struct hw_process *process = begin_task_record(&record, task, HW_CRASH);
-    if (!process)
-        return 0;
+    const struct k_sigaction *action = (void *)BPF_CORE_READ(task, sighand) +
+                                       bpf_core_field_offset(struct sighand_struct, action) +
+                                       (number - 1) * bpf_core_type_size(struct k_sigaction);
+    return BPF_CORE_READ(action, sa.sa_handler);
+}
 
+/* Whether a process is raising one of these signals against itself. A debugger's traps are the debugger's. */
+static __always_inline bool is_own_signal(int number, __u32 wanted, const struct task_struct *receiver)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    return number < 32 && wanted >> number & 1 && receiver->tgid == task->tgid &&
+           !(number == SIGTRAP && task->ptrace);
+}
+
+struct file_finder {
+    struct hw_fault *fault;
+};
+
+static long note_mapped_file(struct task_struct *task, struct vm_area_struct *area,
+                             struct file_finder *finder)
+{
+    struct hw_fault *fault = finder->fault;
+    fault->file_size = BPF_CORE_READ(area, vm_file, f_inode, i_size);
+    fault->file_offset = fault->address - area->vm_start + area->vm_pgoff * HW_PAGE;
+    bpf_probe_read_kernel_str(fault->file_name, sizeof(fault->file_name),
+                              BPF_CORE_READ(area, vm_file, f_path.dentry, d_name.name));
+    return 0;
+}
+
+/* Returns the record's flags. */
+static __always_inline __u16 note_signal(int number, const void *raw_info)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
     const struct pt_regs *registers = (const struct pt_regs *)bpf_task_pt_regs(task);
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
     struct signal_info info = {};
     read_signal_info(&info, raw_info);
-    if (!BPF_CORE_READ(action, sa.sa_handler))
-        record.flags |= HW_FATAL;
-    if (info.code > 0)
-        record.flags |= HW_FAULT;
-    /* Virtual machines take and handle faults all day. */
-    if (!(record.flags & HW_FATAL) && !(info.code > 0 && may_be_in_allocator(thread, arch_sp(registers))))
+    /* The kernel sends SIGSEGV with no information where it cannot build a signal's frame. */
+    bool is_fault = info.code > 0 || ((__u64)raw_info == 1 && number == SIGSEGV);
+    struct hw_fault *fault =
+        is_fault ? bpf_task_storage_get(&faults, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE) : NULL;
+    if (fault) {
+        bool has_address = info.code > 0 && info.code != SI_KERNEL;
+        /* A probed instruction runs from a copy. */
+        fault->ip = BPF_CORE_READ(task, utask, active_uprobe) ? BPF_CORE_READ(task, utask, vaddr)
+                                                              : arch_ip(registers);
+        fault->sp = arch_sp(registers);
+        fault->address = has_address ? info.address : 0;
+        fault->signal = number;
+        fault->code = has_address ? info.code : SI_KERNEL;
+        fault->is_write = has_address && (number == SIGSEGV || number == SIGBUS) && arch_fault_is_write(task);
+        fault->file_name[0] = 0;
+        if (number == SIGBUS)
+            bpf_find_vma(task, fault->address, note_mapped_file, &(struct file_finder){fault}, 0);
+    }
+    return (fault ? HW_FAULT : 0) | (has_handler(task, number) ? 0 : HW_FATAL);
+}
+
+SEC("tp_btf/signal_generate")
+int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct hw_record record;
+    struct hw_process *process =
+        is_own_signal(number, FAULT_SIGNALS, receiver) ? begin_task_record(&record, task, HW_CRASH) : NULL;
+    if (!process)
         return 0;
-    record.address = info.code > 0 ? info.address : 0;
+    const struct pt_regs *registers = (const struct pt_regs *)bpf_task_pt_regs(task);
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    record.flags = note_signal(number, raw_info);
     record.size = number;
+    /* Virtual machines take and handle faults all day. */
+    if (!(record.flags & HW_FATAL) &&
+        !(record.flags & HW_FAULT && may_be_in_allocator(thread, arch_sp(registers))))
+        return 0;
+
     send_crash(process, &record, thread, registers);
     return 0;
 }
@@ -111,7 +171,7 @@ int on_write(void *context)
     if (!process)
         return 0;
     record.address = bpf_get_attach_cookie(context);
-    count_if_failed(hw_read_memory(&record.size, 1, record.address));
+    hw_read_memory(&record.size, sizeof(record.size), record.address & ~7ULL);
     send_crash(process, &record, bpf_task_storage_get(&threads, task, NULL, 0),
                (const struct pt_regs *)bpf_task_pt_regs(task));
     return 0;
@@ -130,23 +190,21 @@ static __always_inline bool begin_sentinel_record(struct hw_record *record, stru
     return record->pid;
 }
 
-SEC("tp_btf/signal_deliver")
-int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct k_sigaction *action)
+SEC("tp_btf/signal_generate")
+int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct task_struct *receiver)
 {
     struct hw_process none = {};
     struct hw_record record;
-    struct signal_info info = {};
-    if (number >= 32 || !((FAULT_SIGNALS | 1 << SIGABRT) >> number & 1))
-        return 0;
-    read_signal_info(&info, raw_info);
-    /* An abort is a signal to oneself. A fault counts only if nothing will handle it. */
-    bool is_fatal = !BPF_CORE_READ(action, sa.sa_handler);
-    if ((number == SIGABRT ? info.code != SI_TKILL : info.code <= 0 || !is_fatal) ||
+    if (!is_own_signal(number, FAULT_SIGNALS | 1 << SIGABRT, receiver) ||
         !begin_sentinel_record(&record, &none, HW_CRASH))
         return 0;
-    record.flags = number == SIGABRT ? 0 : HW_FATAL | HW_FAULT;
-    record.address = number == SIGABRT ? 0 : info.address;
+    record.flags = note_signal(number, raw_info);
     record.size = number;
+    struct signal_info info = {};
+    read_signal_info(&info, raw_info);
+    /* An abort is a signal to one's own thread. A fault counts only once nothing will handle it. */
+    if (number == SIGABRT ? info.code != SI_TKILL : !(record.flags & HW_FATAL))
+        return 0;
     send_code_areas(&record);
     send_crash(&none, &record, NULL, (const struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf()));
     return 0;

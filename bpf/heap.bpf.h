@@ -2,7 +2,7 @@
  * is one in which no address has two owners. */
 #pragma once
 
-#include "calls.bpf.h"
+#include "freed.bpf.h"
 
 #define ENOENT 2
 #define CHUNK_IN_USE_BEFORE 1
@@ -11,24 +11,7 @@
 #define SMALL_CHUNK 544
 #define CHUNK_MAX_SIZE (1ULL << 44)
 
-#define RECENT_BLOCKS 16384
-
-/* Some of the live blocks. Their frees need no look at memory, which the target may never have touched. */
-static __u64 recent_blocks[RECENT_BLOCKS];
-
-static __always_inline __u64 block_key(const struct hit *hit, __u64 address)
-{
-    return hw_mix_frame(hw_rule_seed(hit->process->epoch) + hit->thread->pid, address);
-}
-
-static __always_inline bool forget_recent_block(const struct hit *hit, __u64 address)
-{
-    __u64 key = block_key(hit, address), *slot = &recent_blocks[key % RECENT_BLOCKS];
-    if (*slot != key)
-        return false;
-    *slot = 0;
-    return true;
-}
+#define CHUNK_MAX_SLACK 72
 
 static long keep_area_bounds(struct task_struct *task, struct vm_area_struct *area, struct hit *hit)
 {
@@ -70,13 +53,14 @@ static __noinline bool is_on_stack(struct hit *hit)
 
 /* What can be said about a pointer without any history. The walk is over, so its window is free: one read
  * takes in a small chunk's header and the next one's. */
-static __always_inline __u16 describe_pointer(struct hit *hit, const struct entry *entry)
+static __always_inline __u16 describe_pointer(struct hit *hit, const struct entry *entry, __u64 noted)
 {
     struct hw_walk *near = &hit->thread->walk;
     bool has_header = entry->site.flags & HW_SITE_GLIBC_CHUNKS;
     __u64 pointer = entry->pointer, start = has_header ? pointer - 8 : pointer & ~7ULL, word;
 
-    if (!has_header && forget_recent_block(hit, pointer))
+    /* A block that is known to be live needs no read, of memory that the target may never have touched. */
+    if (!has_header && noted)
         return 0;
     if (pointer >= entry->sp && pointer < near->top && is_on_stack(hit))
         return HW_ON_STACK;
@@ -88,18 +72,28 @@ static __always_inline __u16 describe_pointer(struct hit *hit, const struct entr
         return bpf_find_vma(bpf_get_current_task_btf(), pointer, keep_area_bounds, hit, 0) == -ENOENT
                    ? HW_UNMAPPED
                    : 0;
-    return has_header && has_bad_header(near, pointer) ? HW_BAD_HEADER : 0;
+    __u64 header = hw_window_word(near, 0);
+    bool has_other_size = noted && noted <= HW_NOTE_SIZE && !(header & CHUNK_MMAPPED) &&
+                          (header & ~7ULL) - noted > CHUNK_MAX_SLACK;
+    return has_header && (has_other_size || has_bad_header(near, pointer)) ? HW_BAD_HEADER : 0;
 }
 
 static __always_inline void fill_free(struct hit *hit, const struct entry *entry)
 {
-    __u16 flags = entry->site.flags & HW_SITE_CUDA ? 0 : describe_pointer(hit, entry);
+    __u64 noted = take_note(hit, entry->pointer), key = hw_block_key(hit->thread->pid, entry->pointer);
+    __u16 flags = entry->site.flags & HW_SITE_CUDA ? 0 : describe_pointer(hit, entry, noted);
+    bool is_unmapped_by_free =
+        entry->site.flags & HW_SITE_GLIBC_CHUNKS && hw_window_word(&hit->thread->walk, 0) & CHUNK_MMAPPED;
+    if (noted && !flags && !is_unmapped_by_free)
+        copy_freed_block(hit, entry->pointer, noted - 1);
     struct hw_record *record = begin_entry_record(hit, HW_FREE);
     record->flags = flags | entry->record_flags;
     if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)
         record->flags |= HW_HAS_SIZE;
     if (flags & HW_BAD_HEADER)
         ask_to_pause(record);
+    else if (has_guards && !bpf_map_delete_elem(&guarded, &key))
+        pause_if_possible(record);
 }
 
 static __always_inline void remember_call(struct thread *thread, const struct entry *entry)
@@ -192,9 +186,7 @@ static __always_inline void leave_heap_call(struct hit *hit, const struct call *
         begin_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
         send_record(hit);
     }
-    if (!(call->flags & HW_SITE_GLIBC_CHUNKS)) {
-        __u64 key = block_key(hit, result);
-        recent_blocks[key % RECENT_BLOCKS] = key;
-    }
+    if (!(call->flags & HW_SITE_CUDA))
+        note_allocation(hit, call, result);
     send_result(hit, call, HW_ALLOC, result);
 }

@@ -9,7 +9,13 @@ static __always_inline void fill_crash(struct hw_crash *crash, const struct thre
                                        const struct pt_regs *registers)
 {
     count_if_failed(bpf_probe_read_kernel(crash->registers, sizeof(crash->registers), registers));
-    crash->thread_pointer = arch_thread_pointer(bpf_get_current_task_btf());
+    struct task_struct *task = bpf_get_current_task_btf();
+    const struct hw_fault *fault = bpf_task_storage_get(&faults, task, NULL, 0);
+    crash->thread_pointer = arch_thread_pointer(task);
+    if (fault)
+        crash->fault = *fault;
+    else
+        __builtin_memset(&crash->fault, 0, sizeof(crash->fault));
     if (thread) {
         crash->last_call = thread->last_call;
         __builtin_memcpy(crash->slots, thread->slots, sizeof(crash->slots));
@@ -20,10 +26,15 @@ static __always_inline void fill_crash(struct hw_crash *crash, const struct thre
 }
 
 /* The thread waits while userspace reads its stack and the heap. */
-static __always_inline void send_abort(struct hit *hit, const struct pt_regs *registers)
+static __always_inline void send_last_moment(struct hit *hit, const struct pt_regs *registers,
+                                             enum hw_record_type type, __u64 value)
 {
     struct thread *thread = hit->thread;
-    ask_to_pause(begin_record(hit, HW_CRASH, 0, 0, SIGABRT));
+    struct hw_record *record = begin_record(hit, type, 0, 0, value);
+    if (type == HW_CRASH)
+        ask_to_pause(record);
+    else
+        pause_if_possible(record);
     fill_crash((struct hw_crash *)thread->frames, thread, registers);
     send_bytes(hit, sizeof(struct hw_record) + sizeof(struct hw_crash));
 }

@@ -23,7 +23,11 @@ begin_task_record(struct hw_record *record, struct task_struct *task, enum hw_re
 
 static __always_inline void send_task_record(struct hw_process *process, void *record, __u32 size)
 {
-    if (bpf_ringbuf_output(&ring, record, size, BPF_RB_NO_WAKEUP))
+    /* Userspace keeps each process's memory readable, and must begin and end that soon. */
+    __u8 type = ((const struct hw_record *)record)->type;
+    if (bpf_ringbuf_output(&ring, record, size,
+                           type == HW_NEW_THREAD || type == HW_THREAD_EXIT ? BPF_RB_NO_WAKEUP
+                                                                           : wake_reader()))
         count_loss(process);
 }
 
@@ -40,7 +44,8 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
         struct hw_process copy = {.epoch = record.epoch,
                                   .lost = record.lost,
                                   .needs_sync = process->needs_sync,
-                                  .python = process->python};
+                                  .python = process->python,
+                                  .has_mangled_links = process->has_mangled_links};
         if (bpf_map_update_elem(&processes, &id, &copy, BPF_ANY)) {
             __sync_fetch_and_add(&control.untracked, 1);
             return 0;
@@ -66,6 +71,8 @@ int BPF_PROG(on_exec, struct task_struct *task)
     process->needs_sync = 1;
     process->calls_seen = 0;
     process->python = 0;
+    process->has_mangled_links = false;
+    bpf_task_storage_delete(&faults, task);
     struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
     if (thread) {
         thread->tid = exec.record.tid;

@@ -140,7 +140,7 @@ static __always_inline void copy_chunk(struct bpf_dynptr *out, __u32 offset, __u
     if (!chunk)
         return;
     address &= ~(__u64)(HW_CHUNK - 1);
-    chunk->address = hw_read_memory(chunk->bytes, HW_CHUNK, address) ? 0 : address;
+    chunk->address = !address || hw_read_memory(chunk->bytes, HW_CHUNK, address) ? 0 : address;
 }
 
 /* Userspace finishes the walk from a copy of the stack, and caches the rules that it used. */

@@ -47,7 +47,7 @@ struct area_scratch {
     struct vfsmount *mount;
 };
 
-/* Signals are delivered with interrupts off, so nothing else uses this CPU's. */
+/* Signals are sent with interrupts off, so nothing else uses this CPU's. */
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
     __uint(max_entries, 1);

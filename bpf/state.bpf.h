@@ -8,6 +8,7 @@
 #include <bpf/bpf_tracing.h>
 
 #include "arch.bpf.h"
+#include "freed.h"
 #include "maps.h"
 #include "python.h"
 #include "records.h"
@@ -52,6 +53,7 @@ struct call {
     __u16 flags;
     __u16 record_flags;
     __u8 role;
+    bool clears; /* it zeroes the block */
 };
 
 enum wait_reason {
@@ -75,6 +77,7 @@ struct thread {
     __u16 last_call_role;
     __u16 ticket;
     __u16 wait_reason;
+    __u16 failed_copies; /* in a row */
     __u64 wait_deadline;
     __u64 scratch[2];
     __u64 registers[COPIED_REGISTERS];
@@ -136,12 +139,28 @@ struct {
     __type(value, struct hw_known_stacks);
 } known_stacks SEC(".maps");
 
+/* Stacks by their hash, whose allocations pause, and blocks by their key, whose frees do. */
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
-    __uint(max_entries, HW_GUARDED_STACKS);
+    __uint(max_entries, HW_GUARDED);
     __type(key, __u64);
     __type(value, __u8);
-} guarded_stacks SEC(".maps");
+} guarded SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct hw_freed));
+} freed SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct hw_fault);
+} faults SEC(".maps");
 
 static __always_inline struct hw_known_stacks *known_near(__u64 hash)
 {

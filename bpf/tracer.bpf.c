@@ -229,7 +229,7 @@ int on_entry(struct pt_regs *registers)
     if (hit.process->needs_sync)
         sync_after_exec(&hit, site);
     if (site->role == HW_ROLE_ABORT) {
-        send_abort(&hit, registers);
+        send_last_moment(&hit, registers, HW_CRASH, SIGABRT);
         return 0;
     }
     if (site->role == HW_ROLE_DEAD_END) {
@@ -239,6 +239,11 @@ int on_entry(struct pt_regs *registers)
     if (is_exit(site) && !condition_holds(site->condition, arch_flags(registers)))
         return 0;
     copy_registers(hit.thread, registers);
+    if (site->role == HW_ROLE_END_PROCESS) {
+
+        send_last_moment(&hit, registers, HW_ENDING, register_value(hit.thread, site->pointer));
+        return 0;
+    }
     if (site->role >= HW_ROLE_HANDOVER)
         notice_call(&hit, site, id, arch_flags(registers));
     else if (site->role != HW_ROLE_EXIT)

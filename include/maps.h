@@ -6,7 +6,7 @@
 
 #define HW_MAX_SITES 65536
 #define HW_MAX_PROCESSES 32768
-#define HW_GUARDED_STACKS 4096
+#define HW_GUARDED 4096
 #define HW_AWAITED_PROGRAMS 16
 #define HW_TICKETS 1024
 #define HW_KNOWN_STACK_BUCKETS (1 << 19)
@@ -20,6 +20,7 @@ enum hw_role {
     HW_ROLE_LOADER,
     HW_ROLE_EXECVE,
     HW_ROLE_ABORT,
+    HW_ROLE_END_PROCESS,
     HW_ROLE_FORK,
     HW_ROLE_FORK_EXIT,
     HW_ROLE_ONCE_BEGIN,
@@ -78,8 +79,10 @@ struct hw_process {
     __u32 epoch;
     __u32 lost;
     __u32 needs_sync;
-    __u32 python;     /* see python.h */
-    __u32 calls_seen; /* a bit for each role */
+    __u32 python;            /* see python.h */
+    __u32 calls_seen;        /* a bit for each role */
+    __u32 has_mangled_links; /* as glibc has from 2.32 */
+    __u64 last_large_free;
 };
 
 struct hw_resume {

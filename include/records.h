@@ -24,8 +24,10 @@ enum hw_record_type {
     HW_LOADER,       /* the list of loaded objects changed */
     HW_SYNC,         /* the first probe hit since exec */
     HW_EXECVE,       /* address: the path; size: whether the thread is under ptrace */
-    HW_CRASH,        /* struct hw_crash follows; size: the signal; address: the fault */
-    HW_WRITE,        /* the same follows; address: the watched byte; size: its value now */
+    HW_CRASH,        /* struct hw_crash follows; size: the signal */
+    HW_ENDING,       /* the same follows; size: the argument of _exit */
+    HW_CHANGED,      /* address, size: a freed block, as far as it is handed out again. See send_change(). */
+    HW_WRITE,        /* the same follows; address: what is watched; size: the word around it, as it is now */
     HW_FORK_BEGIN,
     HW_FORK_END,
     HW_INIT_BEGIN, /* address: the initializer's word */
@@ -101,12 +103,25 @@ struct hw_last_call {
     __u64 ip;
 };
 
+/* A thread's latest fault, whether or not a handler has dealt with it. */
+struct hw_fault {
+    __u64 ip, sp;
+    __u64 address; /* 0 where the processor does not say */
+    __u16 signal;  /* 0 if it has had none */
+    __u16 code;    /* si_code */
+    __u32 is_write;
+    /* For SIGBUS in a mapped file. */
+    __u64 file_size, file_offset;
+    char file_name[64];
+};
+
 /* After a signal, chunks follow: the stack and the memory that the registers point at. */
 struct hw_crash {
     __u64 registers[HW_REGISTERS];
     __u64 thread_pointer;
     struct hw_last_call last_call;
     struct hw_return_slot slots[HW_MAX_PENDING];
+    struct hw_fault fault;
 };
 
 /* A file of code in a dying process that has no probes. */

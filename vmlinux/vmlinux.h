@@ -103,10 +103,12 @@ struct signal_struct {
 
 struct thread_struct {
     unsigned long fsbase;
+    unsigned long error_code;
 };
 
 struct uprobe_task {
     unsigned long vaddr;
+    struct uprobe *active_uprobe;
 };
 
 struct trace_uprobe {
@@ -134,6 +136,7 @@ struct task_struct {
     struct list_head children;
     struct pid *thread_pid;
     struct signal_struct *signal;
+    struct sighand_struct *sighand;
     struct uprobe_task *utask;
     struct thread_struct thread;
 };
@@ -144,6 +147,10 @@ struct sigaction {
 
 struct k_sigaction {
     struct sigaction sa;
+};
+
+struct sighand_struct {
+    struct k_sigaction action[64];
 };
 
 struct bpf_iter_meta {

@@ -130,3 +130,14 @@ enum store_verdict code_judge_store(const uint8_t before[STORE_CONTEXT_SIZE],
         end[-2] == 0xf7 && end[-1] >> 6 == 3 && (end[-3] == 0x0f || end[-4] == 0xc5 || end[-5] == 0xc4);
     return is_maskmovdqu ? STORE_UNKNOWN : STORE_WROTE;
 }
+
+bool code_ends_with_wide_store(const uint8_t *bytes, size_t size)
+{
+    const uint8_t *end = bytes + size;
+    for (const uint8_t *start = end - MIN(size, 11); start + 6 <= end; start++)
+        if (start[0] == 0x62 &&
+            (start[4] == 0x7f || start[4] == 0x11 || start[4] == 0x29 || start[4] == 0xe7) &&
+            is_memory_operand(start + 5, end))
+            return true;
+    return false;
+}

@@ -21,6 +21,9 @@ bool code_is_signal_return(const uint8_t *bytes, size_t size);
 bool code_has_spin_hint(const uint8_t *bytes, size_t size);
 bool code_is_breakpoint(uint8_t byte);
 
+/* Whether the bytes end with a vector store that the decoder may not know. */
+bool code_ends_with_wide_store(const uint8_t *bytes, size_t size);
+
 enum store_verdict {
     STORE_WROTE,
     STORE_LEFT_ALONE,

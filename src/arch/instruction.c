@@ -127,6 +127,34 @@ static void classify_writes(csh handle, const cs_insn *raw, struct instruction *
         out->swapped_at = whole_register(first->mem.base);
 }
 
+static struct pointer_use classify_pointers(const cs_insn *raw, const struct instruction *decoded)
+{
+    const cs_x86 *detail = &raw->detail->x86;
+    const cs_x86_op *first = detail->operands;
+    struct pointer_use use = {decoded->written, .base = decoded->copy_from, .index = HW_NO_REGISTER,
+                              .result = decoded->copy_to, .writes_memory = decoded->writes_memory};
+    if (decoded->flow != FLOW_NEXT && detail->op_count)
+        use.base = operand_register(first);
+    if (raw->id == X86_INS_ADD && first[1].type == X86_OP_IMM) {
+        use.base = use.result = operand_register(first);
+        use.displacement = first[1].imm;
+    }
+    for (const cs_x86_op *operand = first; operand < first + detail->op_count; operand++) {
+        if (operand->type != X86_OP_MEM || operand->mem.segment == X86_REG_FS || decoded->is_padding)
+            continue;
+        /* With the instruction pointer as its base, the displacement becomes an address in the file. */
+        use.base = operand->mem.base == X86_REG_RIP ? HW_IP : whole_register(operand->mem.base);
+        use.displacement = operand->mem.disp + (use.base == HW_IP ? (int64_t)decoded->next : 0);
+        use.index = whole_register(operand->mem.index);
+        use.scale = (uint8_t)operand->mem.scale;
+        use.width = raw->id == X86_INS_LEA ? 0 : operand->size;
+        use.result =
+            raw->id == X86_INS_MOV || raw->id == X86_INS_LEA ? operand_register(first) : HW_NO_REGISTER;
+        break;
+    }
+    return use;
+}
+
 bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *out)
 {
     static csh handle; /* only the main thread decodes */
@@ -153,5 +181,6 @@ bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, str
     classify_flow(handle, raw, out);
     classify_writes(handle, raw, out);
     classify_stack_effect(raw, out);
+    out->pointers = classify_pointers(raw, out);
     return true;
 }

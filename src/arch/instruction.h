@@ -17,6 +17,17 @@ enum flow {
     FLOW_TRAP,
 };
 
+/* What an instruction does with pointers. */
+struct pointer_use {
+    register_set written;
+    int64_t displacement;
+    uint8_t base, index,
+        scale;      /* of its memory operand; or the base is a register that it copies or jumps to */
+    uint8_t width;  /* of that operand; 0 if it touches no memory */
+    uint8_t result; /* the register that gets base + displacement or, with a width, the word there */
+    uint8_t writes_memory;
+};
+
 struct instruction {
     uint64_t address;
     uint64_t next;
@@ -38,6 +49,7 @@ struct instruction {
     int32_t sp_change;
     bool is_sp_from_fp; /* the stack pointer becomes the frame pointer plus sp_change */
     bool is_sp_lost;
+    struct pointer_use pointers;
 };
 
 bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *out);

@@ -12,6 +12,7 @@
 #define ARCH_URETPROBE_CALL 335
 #define ARCH_DEBUG_REGISTERS 4
 #define ARCH_STACK_ALIGNMENT 16
+#define ARCH_USER_ADDRESSES (1ULL << 47)
 
 /* From the thread pointer. The control block starts there, and thread-local variables lie below it. */
 #define GLIBC_CONTROL_BLOCK_SIZE 2304

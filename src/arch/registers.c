@@ -1,6 +1,7 @@
 #include "arch/registers.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/procfs.h>
 #include <sys/user.h>
@@ -35,6 +36,40 @@ uint64_t signal_frame_offset(uint8_t number)
         RBX = 128
     };
     return number == HW_FP ? HW_SIGNAL_FP : number == HW_RBX ? RBX : R12 + 8U * (HW_R12 - number);
+}
+
+void registers_from_signal_frame(const uint64_t frame[SIGNAL_FRAME_WORDS], uint32_t signal,
+                                 __u64 registers[HW_REGISTERS], struct hw_fault *fault)
+{
+    enum {
+        FIRST = 5,
+        ERROR = 24,
+        TRAP = 25,
+        ADDRESS = 27
+    };
+    enum {
+        DIVISION = 0,
+        BAD_OPCODE = 6,
+        PROTECTION = 13,
+        PAGE_FAULT = 14
+    };
+    static const uint8_t order[] = {HW_R8,  HW_R9, HW_R10, HW_R11, HW_R12, HW_R13, HW_R14, HW_R15, HW_RDI,
+                                    HW_RSI, HW_FP, HW_RBX, HW_RDX, HW_RAX, HW_RCX, HW_SP,  HW_IP};
+    for (size_t i = 0; i < COUNT_OF(order); i++)
+        registers[order[i]] = frame[FIRST + i];
+    registers[HW_SYSCALL] = UINT64_MAX;
+    *fault = (struct hw_fault){registers[HW_IP], registers[HW_SP], .code = SI_KERNEL};
+    if (frame[TRAP] == PAGE_FAULT) {
+        fault->signal = signal == SIGBUS ? SIGBUS : SIGSEGV;
+        fault->code = frame[ERROR] & 1 ? SEGV_ACCERR : SEGV_MAPERR;
+        fault->address = frame[ADDRESS];
+        fault->is_write = frame[ERROR] >> 1 & 1;
+    } else {
+        fault->signal = frame[TRAP] == PROTECTION                     ? SIGSEGV
+                        : frame[TRAP] == BAD_OPCODE                   ? SIGILL
+                        : frame[TRAP] == DIVISION && signal == SIGFPE ? SIGFPE
+                                                                      : 0;
+    }
 }
 
 bool registers_resume_waiting(__u64 registers[HW_REGISTERS])

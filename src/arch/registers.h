@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "arch.h"
+#include "records.h"
 
 typedef uint64_t register_set;
 
@@ -34,6 +35,12 @@ int register_to_dwarf(uint8_t number);
 uint64_t syscall_argument(const __u64 registers[HW_REGISTERS], unsigned index);
 /* Where, from its start, a signal frame keeps one of the registers that a call preserves. */
 uint64_t signal_frame_offset(uint8_t number);
+
+#define SIGNAL_FRAME_WORDS 28
+/* Takes the interrupted registers from a signal frame. `fault` gets the thread's latest fault as of then,
+ * which may be an old one. `signal` is the one that it has died of. */
+void registers_from_signal_frame(const uint64_t frame[SIGNAL_FRAME_WORDS], uint32_t signal,
+                                 __u64 registers[HW_REGISTERS], struct hw_fault *fault);
 
 struct core_thread {
     uint32_t tid, signal;

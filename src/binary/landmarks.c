@@ -13,6 +13,7 @@ static const struct landmark landmarks[] = {
     {"fork", IN_LIBC, FRAME_FORK, HW_ROLE_FORK, ""},
     {"execve", IN_LIBC, 0, HW_ROLE_EXECVE, "p"},
     {"abort", IN_LIBC, FRAME_ABORT, HW_ROLE_ABORT, ""},
+    {"_exit", IN_LIBC, 0, HW_ROLE_END_PROCESS, "p"},
     {"dlopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, ""},
     {"dlmopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, ""},
     {"pthread_create", IN_LIBC, FRAME_SPAWN, HW_ROLE_SPAWN, "__p"},

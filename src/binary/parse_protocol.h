@@ -18,6 +18,7 @@ enum question {
     ASK_GUARDED_CALLS,
     ASK_IMPORT_SLOT, /* of the function that the text names */
     ASK_JUMP_TARGET,
+    ASK_LEAD_UP, /* `is_set`: as `is_behind` in lead_up.h */
     ASK_SYMBOLS, /* `is_set`: the address is a variable's */
 };
 

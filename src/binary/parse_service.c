@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "binary/binary_open.h"
 #include "binary/flow.h"
+#include "binary/lead_up.h"
 #include "binary/symbolizer.h"
 
 /* A file is parsed only as far as the questions need. */
@@ -116,6 +117,9 @@ static void answer_about_code(struct binary *binary, const struct parse_request 
         vec_each(call, &calls)
             varint_put(answer, *call);
         vec_free(&calls);
+    } else if (request->question == ASK_LEAD_UP) {
+        struct lead_up lead_up = binary_lead_up(binary, address, request->is_set);
+        bytes_append(answer, lead_up.steps, lead_up.count * sizeof(*lead_up.steps));
     } else if (request->question == ASK_IMPORT_SLOT) {
         varint_put(answer, import_slot(binary, text));
     } else {

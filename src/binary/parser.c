@@ -172,6 +172,9 @@ void parser_forget(struct parser *parser, const struct elf_file *file)
 static bool exchange(struct parser *parser, struct parsed_file file, struct parse_request request,
                      const char *text)
 {
+    /* The helper has the same limit as we have, and may need several descriptors for a file. */
+    if (!map_get(&parser->opened, request.file) && parser->opened.count > descriptor_limit() / 6)
+        stop_helper(parser);
     parser_start(parser);
     parser->answer.count = 0;
     if (parser->place == PARSE_IN_HELPER && parser->socket < 0)
@@ -269,6 +272,17 @@ u64_vec parser_guarded_calls(struct parser *parser, struct parsed_file file, uin
     while (answer.at < answer.end)
         vec_push(&calls, varint_get(&answer));
     return calls;
+}
+
+struct lead_up parser_lead_up(struct parser *parser, struct parsed_file file, uint64_t address,
+                              bool is_behind)
+{
+    struct byte_reader answer = ask_at(parser, file, ASK_LEAD_UP, address, is_behind);
+    struct lead_up lead_up = {
+        .count = (uint32_t)MIN(LEAD_UP_STEPS, (size_t)(answer.end - answer.at) / sizeof(*lead_up.steps))};
+    if (lead_up.count)
+        memcpy(lead_up.steps, answer.at, lead_up.count * sizeof(*lead_up.steps));
+    return lead_up;
 }
 
 uint64_t parser_import_slot(struct parser *parser, struct parsed_file file, const char *name)

@@ -3,6 +3,7 @@
  * thread. */
 #pragma once
 
+#include "binary/lead_up.h"
 #include "binary/parse_protocol.h"
 
 struct parser;
@@ -39,6 +40,9 @@ struct api_use parser_callee(struct parser *parser, struct parsed_file file, uin
                              bool *calls_own_free);
 bool parser_is_return_address(struct parser *parser, struct parsed_file file, uint64_t address);
 u64_vec parser_guarded_calls(struct parser *parser, struct parsed_file file, uint64_t after_acquire);
+/* Its register numbers may be any. */
+struct lead_up parser_lead_up(struct parser *parser, struct parsed_file file, uint64_t address,
+                              bool is_behind);
 /* The GOT slot of a function of the standard API, or 0. */
 uint64_t parser_import_slot(struct parser *parser, struct parsed_file file, const char *name);
 

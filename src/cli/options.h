@@ -37,7 +37,8 @@ struct options {
     long escalations, max_events;
     double budget;
     bool is_worker;
-    const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output, *guard;
+    const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output, *guard, *guard_block,
+        *core, *sysroot;
     uint64_t record_limit, buffer;
     uint64_t duration, hang_timeout, top;
     long depth, error_exitcode;

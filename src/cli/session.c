@@ -44,13 +44,20 @@ bool session_open(struct session *session, const struct options *options)
 {
     *session = (struct session){
         .signals = signals_take_over(options->command), .deadline = UINT64_MAX, .next_top = UINT64_MAX};
+    struct block_choice choice = {0};
+    if (options->guard_block && !block_choice_parse(options->guard_block, &choice)) {
+        log_error("--guard-block does not take `%s`; copy its value from a finding's hint",
+                  options->guard_block);
+        return false;
+    }
     if (!reporter_open(&session->reporter, options))
         return false;
     const struct model *model = session->reporter.analysis->model;
     struct tracer_options tracer = {.only_snapshots = options->command == COMMAND_INSPECT,
                                     .no_python = options->no_python,
                                     .spares_debugged = options->is_worker,
-                                    .guard = options->guard,
+                                    .guard = options->guard || !options->guard_block ? options->guard : "*",
+                                    .guard_block = choice,
                                     .depth = (uint32_t)options->depth,
                                     .ring_size = options->buffer,
                                     .hang_timeout = options->hang_timeout};

@@ -22,12 +22,13 @@ static void report_abort(struct analysis *analysis, const struct process *proces
     if (!finding)
         return;
     finding->address = event->crash.pointer;
+    finding->signal = event->crash.signal;
     finding_set_stack(finding, STACK_MAIN, event->stack, "It happened");
     finding->message = must_format("the allocator %s in a call from %s",
                                    event->crash.signal == SIGABRT ? "aborted" : "crashed",
                                    stack_culprit(catalog, event->stack));
-    if (event->crash.abort_message) {
-        finding->abort_message = catalog_text(catalog, event->crash.abort_message);
+    if (event->crash.message) {
+        finding->abort_message = catalog_text(catalog, event->crash.message);
         text_append(&finding->message, ": %s", finding->abort_message);
     }
     const struct block *block = ledger_find(&process->space->heap.ledger, event->crash.pointer);
@@ -40,7 +41,15 @@ static void report_abort(struct analysis *analysis, const struct process *proces
               "the end of a live one. AddressSanitizer finds such a write, where a rebuild is possible."
             : "The cause may be older than the tracing. `heapwarden run` sees the history of every block.");
     add_other_allocator(catalog, process->space, finding);
+    finding_hint_at_pymalloc(analysis, process, finding);
     finding_publish(analysis, finding);
+}
+
+/* The allocator died as it followed a link in a call that allocates, soon after it had handed out an odd one.
+ */
+static bool is_about_same_link(const struct event *damage, const struct event *crash)
+{
+    return !crash->crash.pointer && crash->time - damage->time < SECOND;
 }
 
 void detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *event)
@@ -52,7 +61,11 @@ void detect_allocator_crash(struct analysis *analysis, struct process *process, 
         event->crash.pointer && unverified_free->release.heap.address == event->crash.pointer;
     if (!is_unverified || !detect_fatal_free(analysis, process, unverified_free)) {
         if (process->damage.damage.address && process->damage.tid == event->tid)
-            detect_corruption(analysis, process, &process->damage, event);
+            detect_damage(analysis, process, &process->damage, event);
+        else if (process->unconfirmed_damage.damage.address &&
+                 process->unconfirmed_damage.tid == event->tid &&
+                 is_about_same_link(&process->unconfirmed_damage, event))
+            detect_damage(analysis, process, &process->unconfirmed_damage, event);
         else
             report_abort(analysis, process, event);
     }

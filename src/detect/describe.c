@@ -1,4 +1,5 @@
 /* Pieces of findings that several detectors need. */
+#include "base/text.h"
 #include "detect/detector.h"
 
 void finding_describe_block(const struct analysis *analysis, struct finding *finding,
@@ -18,9 +19,40 @@ void finding_describe_block(const struct analysis *analysis, struct finding *fin
                            heap_time_of(lifetime ? lifetime->block.tick : block->tick, finding->time));
 }
 
+void finding_describe_access(const struct analysis *analysis, struct finding *finding,
+                             struct located_block found, uint64_t address)
+{
+    const struct block *block = found.block;
+    finding->address = found.address;
+    finding->offset = (int64_t)(address - found.address);
+    finding->has_offset = true;
+    finding_describe_block(analysis, finding, block);
+    if (!block->is_freed)
+        return;
+    const struct lifetime *lifetime = heap_find_lifetime(&analysis->model->history, block->lifetime);
+    finding_set_stack(finding, STACK_FREE, block->free_stack,
+                      finding->kind == FINDING_USE_AFTER_FREE ? "Freed" : "It has since been freed");
+    if (lifetime)
+        finding_set_moment(finding, STACK_FREE, lifetime->free_tid,
+                           heap_time_of(lifetime->free_tick, finding->time));
+}
+
+void finding_hint_at_pymalloc(const struct analysis *analysis, const struct process *process,
+                              struct finding *finding)
+{
+    const struct model *model = analysis->model;
+    bool may_have_pools = model->session_flags & SESSION_WITHOUT_PROBES;
+    vec_each(spot, &model->blind_spots)
+        may_have_pools |= strstr(catalog_text(analysis->catalog, *spot), "PYTHONMALLOC") != NULL;
+    if (may_have_pools && process->space->module_flags & MODULE_INTERPRETER)
+        text_append(&finding->hint, " Python's own pools hide the use of a freed object, as after one "
+                                    "Py_DECREF too many: trace it with PYTHONMALLOC=malloc set.");
+}
+
 const char *variable_name(struct analysis *analysis, const struct process *process, uint64_t address)
 {
     const struct mapping *mapping = space_find_mapping(process->space, address);
+    mapping = mapping ? mapping : space_find_unloaded(process->space, address);
     if (!mapping)
         return NULL;
     uint32_t frame =

@@ -9,8 +9,8 @@ static void detect(struct analysis *analysis, struct process *process, const str
         detect_bad_free(analysis, process, event);
         break;
     case EVENT_DAMAGE:
-        if (event->flags & DAMAGE_AT_FREE)
-            detect_corruption(analysis, process, event, NULL);
+        if (event->flags & DAMAGE_WITHOUT_CRASH && !(event->flags & DAMAGE_UNCONFIRMED))
+            detect_damage(analysis, process, event, NULL);
         break;
     case EVENT_STRAY_WRITE:
         detect_stray_write(analysis, process, event);
@@ -19,7 +19,7 @@ static void detect(struct analysis *analysis, struct process *process, const str
         if (event->flags & CRASH_IN_ALLOCATOR)
             detect_allocator_crash(analysis, process, event);
         else
-            detect_fork_crash(analysis, process, event);
+            detect_crash(analysis, process, event);
         break;
     case EVENT_CUDA_CALL:
         detect_cuda_after_fork(analysis, process, event);

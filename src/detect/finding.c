@@ -14,6 +14,8 @@ const struct finding_kind_info finding_kinds[FINDING_KINDS] = {
     [FINDING_CUDA_AFTER_FORK] = {"cuda-after-fork", true},
     [FINDING_LEAK] = {"leak", false},
     [FINDING_POSSIBLE_HANG] = {"possible-hang", false},
+    [FINDING_USE_AFTER_FREE] = {"use-after-free", true},
+    [FINDING_CRASH] = {"crash", true},
 };
 
 const char *const stack_role_keys[STACK_ROLES] = {
@@ -23,6 +25,9 @@ const char *const stack_role_keys[STACK_ROLES] = {
     [STACK_ALLOC] = "alloc_stack",
     [STACK_EARLIER_FREE] = "earlier_free_stack",
     [STACK_EARLIER_ALLOC] = "earlier_alloc_stack",
+    [STACK_OTHER_ALLOC] = "other_alloc_stack",
+    [STACK_OTHER_FREE] = "other_free_stack",
+    [STACK_UNLOAD] = "unload_stack",
     [STACK_LOAD] = "load_stack",
     [STACK_FORK] = "fork_stack",
     [STACK_INIT] = "init_stack",
@@ -43,6 +48,9 @@ static void finding_free(struct finding *finding)
     string_vec_free(&finding->chain);
     free(finding->message);
     free(finding->hint);
+    free(finding->evidence);
+    free(finding->other_cause);
+    string_vec_free(&finding->rerun);
     free(finding);
 }
 

@@ -17,6 +17,8 @@ enum finding_kind {
     FINDING_CUDA_AFTER_FORK,
     FINDING_LEAK,
     FINDING_POSSIBLE_HANG,
+    FINDING_USE_AFTER_FREE,
+    FINDING_CRASH,
     FINDING_KINDS,
 };
 
@@ -35,6 +37,9 @@ enum stack_role {
     STACK_ALLOC,
     STACK_EARLIER_FREE,
     STACK_EARLIER_ALLOC,
+    STACK_OTHER_ALLOC,
+    STACK_OTHER_FREE,
+    STACK_UNLOAD,
     STACK_LOAD,
     STACK_FORK,
     STACK_INIT,
@@ -71,13 +76,19 @@ struct finding {
     uint64_t address; /* 0 if it has none */
     uint64_t size;
     bool has_size;
+    int64_t offset; /* from the start of the block */
+    bool has_offset;
+    uint32_t signal;
     uint64_t blocks;
     const char *region;
     const char *allocator, *freed_by;
     const char *library; /* the module to blame, beside the stacks */
     const char *symbol;
     const char *damaged_bytes, *abort_message;
+    const char *object_type;
     char *message, *hint;
+    char *evidence, *other_cause;
+    string_vec rerun;
 
     struct finding_stack stacks[STACK_ROLES];
     string_vec chain;

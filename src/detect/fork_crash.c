@@ -25,7 +25,7 @@ static const struct initializer *find_unfinished(const struct catalog *catalog,
     return NULL;
 }
 
-void detect_fork_crash(struct analysis *analysis, const struct process *process, const struct event *event)
+bool detect_fork_crash(struct analysis *analysis, const struct process *process, const struct event *event)
 {
     struct catalog *catalog = analysis->catalog;
     const struct fork_scene *scene = process->origin;
@@ -34,13 +34,13 @@ void detect_fork_crash(struct analysis *analysis, const struct process *process,
      */
     if (!scene || !module || !(event->flags & CRASH_FATAL) ||
         stack_module_flags(catalog, site) & (MODULE_PROGRAM | MODULE_INTERPRETER))
-        return;
+        return false;
     const struct thread_view *worker = scene_find_worker(scene, module);
     const struct initializer *initializer = find_unfinished(catalog, scene, module);
     struct finding *finding =
         worker || initializer ? finding_begin_at(analysis, process, FINDING_FORK_CRASH, site) : NULL;
     if (!finding)
-        return;
+        return worker || initializer;
 
     const char *runtime = catalog_module_name(catalog, module);
     finding->library = catalog_module_path(catalog, module);
@@ -61,4 +61,5 @@ void detect_fork_crash(struct analysis *analysis, const struct process *process,
                     "`forkserver` start method).",
                     runtime);
     finding_publish(analysis, finding);
+    return true;
 }

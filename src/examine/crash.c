@@ -3,12 +3,15 @@
 #include <signal.h>
 #include <string.h>
 
+#include "arch/platform.h"
 #include "base/text.h"
 #include "examine/heap_exam.h"
 #include "examine/unwind.h"
 #include "rules.h"
 
 #define STACK_OVERFLOW_REACH 65536
+#define LARGEST_FRAME (1ULL << 30)
+#define NULL_REACH 65536
 #define MAX_ABORT_MESSAGE 256
 
 /* The caller of the thread's last allocator call, if that call has not returned; otherwise 0. */
@@ -104,54 +107,175 @@ static uint32_t find_abort_message(struct examined_process *process, struct targ
     return 0;
 }
 
-uint32_t crash_writer_stack(struct examined_process *process, struct target *memory,
-                            const struct hw_crash *state, python_calls calls, bool *is_allocators)
+struct watched_access crash_examine_access(struct examined_process *process, struct target *memory,
+                                           const struct hw_crash *state, python_calls calls)
 {
     __u64 registers[HW_REGISTERS];
-    /* The trap comes after the instruction that wrote. */
+    /* The trap comes after the instruction. */
     memcpy(registers, state->registers, sizeof(registers));
     registers[HW_IP]--;
     frame_vec frames = unwind_thread(process, memory, registers, state->slots);
-    uint32_t stack = frames_to_stack(process->examiner, &frames, calls);
-    *is_allocators = is_inside_allocator(process, &frames, find_caller(&frames, &state->last_call));
+    struct watched_access access = {.stack = frames_to_stack(process->examiner, &frames, calls)};
+    while (access.runtime_frames < frames.count && frame_is_runtime(&frames.items[access.runtime_frames]))
+        access.runtime_frames++;
+    access.is_allocators = access.runtime_frames == frames.count ||
+                           is_inside_allocator(process, &frames, find_caller(&frames, &state->last_call));
+    struct module_file *file = frames.items[0].file;
+    if (!access.is_allocators && file && !file->has_failed_parser) {
+        struct lead_up lead_up = parser_lead_up(process->examiner->modules->parser, module_file_source(file),
+                                                frames.items[0].offset, true);
+        access.is_decoded = lead_up.count;
+        access.instruction = lead_up.steps[MAX(lead_up.count, 1) - 1];
+    }
     vec_free(&frames);
-    return stack;
+    return access;
+}
+
+struct crash {
+    struct hw_crash state; /* of the fault, if a handler has passed one on */
+    frame_vec frames;
+    bool is_fault, is_wild_jump;
+};
+
+static void unwind_crash(struct examined_process *process, struct target *memory, struct crash *crash)
+{
+    const struct hw_crash *state = &crash->state;
+    crash->is_wild_jump = crash->is_fault && state->fault.signal == SIGSEGV &&
+                          state->fault.code != SI_KERNEL && state->fault.address == state->registers[HW_IP];
+    vec_free(&crash->frames);
+    crash->frames = (crash->is_wild_jump ? unwind_after_wild_jump
+                                         : unwind_thread)(process, memory, state->registers, state->slots);
+}
+
+/* A handler may print something and then raise a signal, abort or exit. What went wrong is the fault under
+ * it. */
+static bool find_handled_fault(struct target *memory, const struct crash_moment *moment, struct crash *crash)
+{
+    vec_each(frame, &crash->frames) {
+        uint64_t words[SIGNAL_FRAME_WORDS];
+        struct hw_crash state = crash->state;
+        if (!(frame->roles & FRAME_SIGNAL) || !target_read(memory, frame->sp, words, sizeof(words)))
+            continue;
+        registers_from_signal_frame(words, moment->signal, state.registers, &state.fault);
+        if (moment->knows_faults)
+            state.fault = crash->state.fault.ip == state.fault.ip && crash->state.fault.sp == state.fault.sp
+                              ? crash->state.fault
+                              : (struct hw_fault){0};
+        if (state.fault.signal) {
+            crash->state = state;
+            return true;
+        }
+    }
+    return false;
+}
+
+static enum fault_region classify(const struct examined_process *process, const struct crash *crash,
+                                  const struct event *event)
+{
+    const struct hw_fault *fault = &crash->state.fault;
+    uint64_t address = event->crash.fault_address, sp = crash->state.registers[HW_SP];
+    if (fault->signal != SIGSEGV && !(fault->signal == SIGBUS && fault->code == SI_KERNEL))
+        return REGION_MAPPED;
+    if (fault->code == SI_KERNEL)
+        return event->flags & CRASH_HAS_ADDRESS && address < ARCH_USER_ADDRESSES ? REGION_MAPPED
+                                                                                 : REGION_UNMAPPED;
+    if (address < NULL_REACH)
+        return REGION_NULL;
+    /* Above the stack pointer it is in a new frame, unless the stack has been overrun the other way. */
+    bool is_in_new_frame =
+        address - sp < LARGEST_FRAME && crash->frames.count > 1 && address < crash->frames.items[1].sp;
+    if (!crash->is_wild_jump && (sp - address < STACK_OVERFLOW_REACH || is_in_new_frame ||
+                                 (address - sp < STACK_OVERFLOW_REACH && crash->frames.count == 1)))
+        return REGION_STACK_OVERFLOW;
+    if (fault->code != SEGV_MAPERR)
+        return REGION_MAPPED;
+    return image_unloaded_at(&process->image, address) ? REGION_UNLOADED : REGION_UNMAPPED;
+}
+
+static struct heap_fault describe_fault(struct examined_process *process, struct target *memory,
+                                        const struct crash *crash, struct event *event)
+{
+    const struct hw_fault *fault = &crash->state.fault;
+    bool is_access = fault->signal == SIGSEGV || fault->signal == SIGBUS,
+         has_address = is_access && fault->code != SI_KERNEL;
+    struct heap_fault found = {.address = has_address ? fault->address : 0};
+    if (is_access)
+        found.trail =
+            pointer_trail_of(process, memory, &crash->frames, crash->state.registers, crash->is_wild_jump);
+    /* An instruction may have two operands in memory. */
+    if (has_address && found.trail.is_known && found.trail.address - fault->address + 64 > 128)
+        found.trail = (struct pointer_trail){0};
+    if (crash->is_wild_jump)
+        found.trail.pointer = fault->address;
+    event->crash.signal = fault->signal;
+    event->crash.fault_address = has_address ? fault->address : found.trail.address;
+    event->flags |= CRASH_FAULT | (fault->is_write || found.trail.is_write ? CRASH_WRITE : 0) |
+                    (crash->is_wild_jump ? CRASH_JUMP : 0) |
+                    (has_address || found.trail.is_known ? CRASH_HAS_ADDRESS : 0);
+    event->crash.region = classify(process, crash, event);
+    if (fault->signal == SIGBUS && fault->file_name[0] && fault->file_offset >= fault->file_size) {
+        char *name = must_format("%.*s", (int)sizeof(fault->file_name), fault->file_name);
+        event->crash.message = catalog_add_text(process->examiner->catalog, name);
+        free(name);
+    }
+    return found;
+}
+
+static void examine_heap(struct examined_process *process, struct target *memory, const struct crash *crash,
+                         const struct event *event, const struct heap_fault *fault,
+                         const struct heap_knowledge *heap, event_vec *events)
+{
+    struct heap_exam exam = heap_exam_begin(process, heap, memory, event->crash.pointer);
+    exam.tid = event->tid;
+    exam.thread_pointer = crash->state.thread_pointer;
+    exam.is_in_allocator = event->flags & CRASH_IN_ALLOCATOR;
+    if (heap_examine_at_crash(&exam, heap->copies, fault, &process->examiner->lifetimes_searched))
+        heap_describe_damage(process, &exam, heap_copy_of_victim(&exam, heap->copies), 0, events);
 }
 
 event_vec crash_examine(struct examined_process *process, struct target *memory,
-                        const struct crash_moment *moment, python_calls calls, const struct space *space)
+                        const struct crash_moment *moment, python_calls calls,
+                        const struct heap_knowledge *heap)
 {
-    const struct hw_crash *crash = moment->state;
-    frame_vec frames = unwind_thread(process, memory, crash->registers, crash->slots);
-    struct unwinder unwinder = {process, memory, crash->slots, .may_scan = true, .limit = WHOLE_STACK};
-    if (!find_caller(&frames, &crash->last_call))
-        rejoin_at_last_call(&unwinder, &frames, &crash->last_call);
-
-    size_t caller = find_caller(&frames, &crash->last_call);
-    bool is_own_doing = moment->signal == SIGABRT || moment->is_fault;
-    bool is_stack_overflow =
-        moment->fault_address - crash->registers[HW_SP] + STACK_OVERFLOW_REACH < 2 * STACK_OVERFLOW_REACH;
+    struct crash crash = {.state = *moment->state, .is_fault = moment->is_fault};
+    const struct hw_last_call *call = &crash.state.last_call;
     event_vec events = {0};
-    struct event damage, event = {.type = EVENT_CRASH,
-                                  .crash.signal = moment->signal,
-                                  .stack = frames_to_stack(process->examiner, &frames, calls)};
-    if (moment->signal == SIGABRT || moment->is_fatal)
-        event.flags |= CRASH_FATAL;
-    if (is_own_doing && !is_stack_overflow && is_inside_allocator(process, &frames, caller)) {
+    unwind_crash(process, memory, &crash);
+    if (!crash.is_fault && (crash.is_fault = find_handled_fault(memory, moment, &crash)))
+        unwind_crash(process, memory, &crash);
+    if (!crash.is_fault && !moment->signal) {
+        vec_free(&crash.frames);
+        vec_free(&calls);
+        return events;
+    }
+    struct unwinder unwinder = {process, memory, crash.state.slots, .may_scan = true, .limit = WHOLE_STACK};
+    if (!find_caller(&crash.frames, call))
+        rejoin_at_last_call(&unwinder, &crash.frames, call);
+
+    size_t caller = find_caller(&crash.frames, call);
+    struct event event = {.type = EVENT_CRASH,
+                          .pid = moment->pid,
+                          .tid = moment->tid,
+                          .flags = moment->signal == SIGABRT || moment->is_fatal ? CRASH_FATAL : 0,
+                          .crash.signal = moment->signal,
+                          .stack = frames_to_stack(process->examiner, &crash.frames, calls)};
+    struct heap_fault fault =
+        crash.is_fault ? describe_fault(process, memory, &crash, &event) : (struct heap_fault){0};
+    bool has_own_cause = event.crash.region == REGION_STACK_OVERFLOW ||
+                         event.crash.region == REGION_UNLOADED || event.crash.message;
+    if ((event.crash.signal == SIGABRT || crash.is_fault) && !has_own_cause &&
+        is_inside_allocator(process, &crash.frames, caller)) {
         event.flags |= CRASH_IN_ALLOCATOR;
-        event.crash.pointer = caller ? crash->last_call.pointer : 0;
-        if (moment->signal == SIGABRT)
-            event.crash.abort_message = memory->is_whole ? read_abort_message(process, memory)
-                                                         : find_abort_message(process, memory, &frames);
-        if (space &&
-            heap_examine_at_crash(process->examiner->catalog, space, memory, event.crash.pointer, &damage))
-            vec_push(&events, damage);
+        event.crash.pointer = caller ? call->pointer : 0;
+        if (event.crash.signal == SIGABRT)
+            event.crash.message = memory->is_whole ? read_abort_message(process, memory)
+                                                   : find_abort_message(process, memory, &crash.frames);
     }
+    bool is_bad_access = event.flags & CRASH_FATAL && !has_own_cause &&
+                         (event.crash.signal == SIGSEGV || event.crash.signal == SIGBUS) && crash.is_fault;
+    if (heap->space && !heap->space->is_heap_broken && (event.flags & CRASH_IN_ALLOCATOR || is_bad_access))
+        examine_heap(process, memory, &crash, &event, crash.is_fault ? &fault : NULL, heap, &events);
     vec_push(&events, event);
-    vec_each(found, &events) {
-        found->pid = moment->pid;
-        found->tid = moment->tid;
-    }
-    vec_free(&frames);
+    vec_free(&crash.frames);
     return events;
 }

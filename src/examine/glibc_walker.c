@@ -1,53 +1,50 @@
-/* glibc's chunks. */
-#include "examine/heap_walker.h"
+/* The headers of glibc's chunks. */
+#include "examine/blame.h"
+#include "examine/glibc_arenas.h"
+#include "examine/glibc_chunks.h"
+#include "examine/glibc_lists.h"
 
-/* glibc puts a size word with three flags before each block. */
-#define HEADER 8
-#define PREVIOUS_IN_USE 1
-#define MMAPPED 2
-#define MIN_CHUNK 32
-#define MAX_CHUNK (1ULL << 44)
 /* A remainder too small to be a chunk stays with the block, as does an aligned block's. */
 #define MAX_SLACK 48
-
-static uint64_t least_chunk(const struct block *block)
-{
-    return MAX((block->size + HEADER + 15ULL) & ~15ULL, MIN_CHUNK);
-}
+#define ARENA_BEHIND_BINS 2080
 
 static bool is_possible(const struct heap_exam *exam, uint64_t address, uint64_t header)
 {
-    uint64_t size = header & ~7ULL;
-    uint8_t last;
-    bool ends_in_memory = !exam->memory->is_whole || !size ||
-                          target_read(exam->memory, address - 2 * HEADER + size - 1, &last, 1);
+    uint64_t size = header & ~CHUNK_FLAGS;
+    bool ends_in_memory =
+        !exam->memory->is_whole || !size || heap_exam_can_read(exam, address - 2 * CHUNK_HEADER + size - 1);
     return size % 16 == 0 && size < MAX_CHUNK && ends_in_memory;
 }
 
 /* A block that was freed, or is being freed by a thread that still runs, may have merged with the next. */
 static bool is_header_damaged(const struct heap_exam *exam, uint64_t address, const struct block *block)
 {
-    uint64_t header;
-    if (!target_read(exam->memory, address - HEADER, &header, sizeof(header)))
+    uint64_t header, least = least_chunk(block->size);
+    if (!target_read(exam->memory, address - CHUNK_HEADER, &header, sizeof(header)))
         return false;
-    uint64_t size = header & ~7ULL;
-    if (header & MMAPPED)
-        return size < block->size || size >= MAX_CHUNK || (address + size) % HW_PAGE > 2 * HEADER;
+    uint64_t size = header & ~CHUNK_FLAGS;
+    if (header & CHUNK_MMAPPED)
+        return size < block->size || size - block->size > block->size + (4 << 20) ||
+               (address + size) % HW_PAGE > 2 * CHUNK_HEADER;
     if (!is_possible(exam, address, header))
         return true;
-    if (address == exam->focus)
-        return size < least_chunk(block) || (size > least_chunk(block) + MAX_SLACK && !block->is_freed);
-    return size < (block->is_freed ? MIN_CHUNK : least_chunk(block));
+    /* Arenas other than the main one lie at multiples of their largest size. */
+    if (header & 4 && exam->memory->is_whole && !heap_exam_can_read(exam, address & ~((64ULL << 20) - 1)))
+        return true;
+    if (block->is_freed)
+        return size < (address == exam->focus ? least : MIN_CHUNK);
+    return size < least || (size > least + MAX_SLACK && (address == exam->focus || !block->is_unsure));
 }
 
 static bool ends_at(const struct heap_exam *exam, struct located_block found, uint64_t address)
 {
     if (!heap_exam_is_from(exam, found.block, "glibc"))
         return false;
-    if (is_header_damaged(exam, found.address, found.block))
-        return address - found.address - least_chunk(found.block) <= 16;
-    uint64_t header = target_word(exam->memory, found.address - HEADER);
-    return found.address + (header ? header & ~7ULL : least_chunk(found.block)) == address;
+    if (address - found.address - least_chunk(found.block->size) <= 16)
+        return true;
+    uint64_t header = target_word(exam->memory, found.address - CHUNK_HEADER);
+    return !is_header_damaged(exam, found.address, found.block) &&
+           found.address + (header & ~CHUNK_FLAGS) == address;
 }
 
 /* The ledger also has the blocks that used to lie here, so a live one goes first. */
@@ -66,50 +63,96 @@ static struct located_block find_neighbour(const struct heap_exam *exam, uint64_
     return (struct located_block){0};
 }
 
-/* An overflow may run over several blocks. It began in the last one whose own header is whole. */
-static void blame_before(struct heap_exam *exam, uint64_t address)
+static uint64_t first_wrong_byte(const struct heap_exam *exam, struct located_block upper)
 {
-    struct located_block before;
-    while ((before = find_neighbour(exam, address)).block &&
-           is_header_damaged(exam, before.address, before.block))
-        address = before.address;
-    exam->damaged = address - HEADER;
-    exam->culprit = before.address;
+    uint64_t at = upper.address - CHUNK_HEADER, header = target_word(exam->memory, at);
+    for (uint64_t slack = 0; upper.block && !upper.block->is_freed && slack <= 16; slack += 16) {
+        uint64_t difference = (header ^ (least_chunk(upper.block->size) + slack)) & ~5ULL;
+        if (difference && !(difference & 0xff))
+            return at + (uint64_t)__builtin_ctzll(difference) / 8;
+    }
+    return at;
 }
 
-/* After a fault there are only copies, which may have a block's end and not its header. It has one of two
- * sizes. */
-static bool examine_end_alone(struct heap_exam *exam, uint64_t address, const struct block *block)
+/* An overflow may run over several blocks. It began in the last one whose own header is whole. */
+static bool blame_header_of(struct heap_exam *exam, uint64_t address)
 {
-    uint64_t next = address + least_chunk(block);
-    if (block->is_freed || is_possible(exam, next, target_word(exam->memory, next - HEADER)) ||
-        is_possible(exam, next + 16, target_word(exam->memory, next + 16 - HEADER)))
+    struct located_block lower;
+    while ((lower = find_neighbour(exam, address)).block &&
+           is_header_damaged(exam, lower.address, lower.block))
+        address = lower.address;
+    struct located_block upper = {address, ledger_find(exam->ledger, address)};
+    return blame_header(exam, address - CHUNK_HEADER, first_wrong_byte(exam, upper), lower, upper);
+}
+
+/* After a fault there may be only copies, which have a block's end and not its header. It has one of two
+ * sizes. */
+static bool check_end_alone(struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    uint64_t next = address + least_chunk(block->size);
+    if (block->is_freed || is_possible(exam, next, target_word(exam->memory, next - CHUNK_HEADER)) ||
+        is_possible(exam, next + 16, target_word(exam->memory, next + 16 - CHUNK_HEADER)))
         return false;
-    exam->damaged = next - HEADER;
-    exam->culprit = address;
+    exam->damage = (struct damage){.address = next - CHUNK_HEADER, .block = address};
     return true;
 }
 
 static bool check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
 {
-    if (!exam->memory->is_whole && !target_word(exam->memory, address - HEADER))
-        return examine_end_alone(exam, address, block);
-    if (is_header_damaged(exam, address, block)) {
-        blame_before(exam, address);
-        return true;
-    }
-    uint64_t header = target_word(exam->memory, address - HEADER), next = address + (header & ~7ULL),
-             next_header;
-    if (!header || header & MMAPPED ||
-        !target_read(exam->memory, next - HEADER, &next_header, sizeof(next_header)))
+    uint64_t header = target_word(exam->memory, address - CHUNK_HEADER),
+             next = address + (header & ~CHUNK_FLAGS), next_header;
+    if (!exam->memory->is_whole && !header)
+        return check_end_alone(exam, address, block);
+    if (is_header_damaged(exam, address, block))
+        return blame_header_of(exam, address);
+    if (!header || header & CHUNK_MMAPPED ||
+        !target_read(exam->memory, next - CHUNK_HEADER, &next_header, sizeof(next_header)))
         return false;
     /* Once the free has begun, glibc itself may have marked the block as unused. */
-    if (!is_possible(exam, next, next_header) || next_header & MMAPPED ||
-        (!(next_header & PREVIOUS_IN_USE) && (!block->is_freed || !next_header))) {
-        exam->damaged = next - HEADER;
-        exam->culprit = address;
-    }
-    return exam->damaged;
+    if (is_possible(exam, next, next_header) && !(next_header & CHUNK_MMAPPED) &&
+        (next_header & CHUNK_PREVIOUS_IN_USE || (block->is_freed && next_header)))
+        return false;
+    struct located_block upper = {next, ledger_find(exam->ledger, next)};
+    return blame_header(exam, next - CHUNK_HEADER, first_wrong_byte(exam, upper),
+                        (struct located_block){address, block}, upper);
 }
 
-const struct heap_walker glibc_walker = {"glibc", check_block};
+/* A heap ends with its top chunk, or with two chunks that are too small to be real. */
+static bool walk_heap(struct heap_exam *exam, uint64_t first, uint64_t top, uint64_t end)
+{
+    for (uint64_t chunk = first, size; chunk + MIN_CHUNK <= end && clock_now() < exam->deadline;
+         chunk += size) {
+        uint64_t header = target_word(exam->memory, chunk + CHUNK_HEADER);
+        size = header & ~CHUNK_FLAGS;
+        if (is_chunk_header(header) && size <= end - chunk) {
+            if (chunk == top)
+                return false;
+            continue;
+        }
+        return chunk != first && size != 16 && blame_header_of(exam, chunk + 2 * CHUNK_HEADER);
+    }
+    return false;
+}
+
+/* The main arena's heap is the area that its top lies in. Another arena starts its first heap. */
+static bool walk_blocks(struct heap_exam *exam)
+{
+    struct arenas arenas = glibc_find_arenas(exam);
+    struct area_list list = target_areas(exam->memory);
+    bool is_found = false;
+    vec_each(bins, &arenas.bins) {
+        bool is_main = bins == arenas.bins.items;
+        uint64_t top = target_word(exam->memory, *bins + ARENA_TOP);
+        const struct memory_area *area = area_list_find(&list, is_main ? top : *bins);
+        if (!area || is_found)
+            continue;
+        uint64_t first = is_main ? area->start : (*bins + ARENA_BEHIND_BINS + 15) & ~15ULL;
+        is_found = walk_heap(exam, first, top, area->end);
+    }
+    area_list_free(&list);
+    vec_free(&arenas.bins);
+    return is_found;
+}
+
+const struct heap_walker glibc_walker = {"glibc",     16,          CHUNK_HEADER,
+                                         check_block, walk_blocks, glibc_check_free_lists};

@@ -1,20 +1,45 @@
 #include "examine/heap_exam.h"
 
 #include "base/text.h"
-#include "examine/heap_walker.h"
+#include "examine/blame.h"
+#include "examine/freed_bytes.h"
+#include "examine/glibc_chunks.h"
+#include "model/stack.h"
 
 #define SHOWN_BYTES 16
-#define TIME_LIMIT (2 * SECOND)
-#define GLIBC_MMAPPED 2
+#define TIME_LIMIT (3 * SECOND / 2)
+/* A larger block may have been a mapping of its own, and anything may be there now. */
+#define LARGEST_IN_HEAP (128 << 10)
 
-static const struct heap_walker *const walkers[] = {&glibc_walker, &musl_walker};
+static const struct heap_walker *const walkers[] = {&glibc_walker, &musl_walker, &tcmalloc_walker,
+                                                    &mimalloc_walker, &jemalloc_walker};
 
-static bool check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
+struct heap_exam heap_exam_begin(const struct examined_process *process, const struct heap_knowledge *known,
+                                 struct target *memory, uint64_t focus)
+{
+    return (struct heap_exam){.catalog = known->model->catalog,
+                              .history = &known->model->history,
+                              .space = known->space,
+                              .ledger = &known->space->heap.ledger,
+                              .image = &process->image,
+                              .memory = memory,
+                              .deadline = clock_now() + TIME_LIMIT,
+                              .focus = focus,
+                              .tid = memory->tid};
+}
+
+const struct heap_walker *heap_walker_for(const struct heap_exam *exam, const struct block *block)
 {
     for (size_t i = 0; i < COUNT_OF(walkers); i++)
         if (heap_exam_is_from(exam, block, walkers[i]->allocator))
-            return walkers[i]->check_block(exam, address, block);
-    return false;
+            return walkers[i];
+    return NULL;
+}
+
+static bool check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    const struct heap_walker *walker = heap_walker_for(exam, block);
+    return walker && walker->check_block && walker->check_block(exam, address, block);
 }
 
 static bool check_next(void *context, uint64_t address, const struct block *block)
@@ -23,57 +48,183 @@ static bool check_next(void *context, uint64_t address, const struct block *bloc
     return block->is_freed || (!check_block(exam, address, block) && clock_now() < exam->deadline);
 }
 
-static struct event describe(struct catalog *catalog, const struct heap_exam *exam)
+bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven)
 {
-    uint8_t bytes[SHOWN_BYTES];
-    size_t size = 0;
-    while (size < sizeof(bytes) && target_read(exam->memory, exam->damaged + size, &bytes[size], 1))
-        size++;
-    char *hex = text_hex(bytes, size);
-    struct event event = {.type = EVENT_DAMAGE,
-                          .damage = {exam->damaged, exam->culprit, catalog_add_text(catalog, hex)}};
-    free(hex);
-    return event;
-}
-
-static struct heap_exam begin_exam(const struct catalog *catalog, const struct space *space,
-                                   struct target *memory, uint64_t focus)
-{
-    return (struct heap_exam){.catalog = catalog,
-                              .ledger = &space->heap.ledger,
-                              .memory = memory,
-                              .deadline = clock_now() + TIME_LIMIT,
-                              .focus = focus};
-}
-
-bool heap_examine_at_free(struct catalog *catalog, const struct space *space, struct target *memory,
-                          uint64_t pointer, bool is_layout_proven, struct event *damage)
-{
-    struct heap_exam exam = begin_exam(catalog, space, memory, pointer);
-    const struct block *block = ledger_find(exam.ledger, pointer);
-    if (space->is_heap_broken || !heap_exam_is_from(&exam, block, "glibc") || block->is_freed ||
-        block->is_unsure || !check_block(&exam, pointer, block))
+    const struct block *block = ledger_find(exam->ledger, exam->focus);
+    if (!heap_exam_is_from(exam, block, "glibc") || block->is_freed || block->is_unsure ||
+        !check_block(exam, exam->focus, block))
         return false;
     /* Before the allocator has objected, a layout is believed only if it has held for some other block. */
-    uint64_t header = target_word(memory, pointer - sizeof(header));
-    bool is_mapped = header & GLIBC_MMAPPED && (header & ~7ULL) - block->size < 2 * HW_PAGE;
-    if (is_mapped || !(exam.culprit || is_layout_proven))
-        return false;
-    *damage = describe(catalog, &exam);
-    damage->flags = DAMAGE_AT_FREE;
+    uint64_t header = target_word(exam->memory, exam->focus - CHUNK_HEADER);
+    bool is_mapped = header & CHUNK_MMAPPED && (header & ~CHUNK_FLAGS) - block->size < 2 * HW_PAGE;
+    bool has_sound_neighbour =
+        exam->damage.block && (exam->damage.cause != CAUSE_UNDERFLOW || exam->damage.other_block);
     /* If the pause has timed out, the free has gone ahead, and what we read means nothing. */
-    return target_is_still(memory);
+    return !is_mapped && (has_sound_neighbour || is_layout_proven) && target_is_still(exam->memory);
 }
 
-bool heap_examine_at_crash(struct catalog *catalog, const struct space *space, struct target *memory,
-                           uint64_t pointer, struct event *damage)
+static const uint64_t *find_copy(const struct hw_freed *copies, uint32_t pid, uint64_t address, uint64_t size)
 {
-    struct heap_exam exam = begin_exam(catalog, space, memory, pointer);
-    if (space->is_heap_broken)
+    uint64_t key = hw_block_key(pid, address);
+    const volatile __u64 *copy = &copies->copies[hw_copy_index(key, MIN(size, HW_NOTE_SIZE))];
+    return *copy == key ? (const uint64_t *)copy + 1 : NULL;
+}
+
+static bool is_copy_current(const struct hw_freed *copies, uint32_t pid, uint64_t address, uint64_t size)
+{
+    uint64_t key = hw_block_key(pid, address);
+    return *(const volatile __u64 *)&copies->notes[hw_note_index(key)] ==
+               (hw_note_tag(key) | HW_NOTE_COPIED | MIN(size, HW_NOTE_SIZE)) &&
+           find_copy(copies, pid, address, size);
+}
+
+struct copy_scan {
+    struct heap_exam *exam;
+    const struct hw_freed *copies;
+    uint64_t *searched;
+};
+
+static bool compare_next(void *context, uint64_t address, const struct block *block)
+{
+    struct copy_scan *scan = context;
+    struct heap_exam *exam = scan->exam;
+    uint32_t pid = exam->memory->pid;
+    uint64_t copy[HW_COPIED_BYTES / 8], now[HW_COPIED_BYTES / 8], length = hw_copied_size(block->size);
+    if (!block->is_freed || address == exam->focus ||
+        !is_copy_current(scan->copies, pid, address, block->size))
+        return true;
+    const uint64_t *shared = find_copy(scan->copies, pid, address, block->size);
+    struct freed_change change = {
+        address, block, heap_walker_for(exam, block), copy, now, MIN(length, block->size), false};
+    if (!shared || !change.walker || !target_read(exam->memory, address, now, length))
+        return true;
+    memcpy(copy, shared, length);
+    /* Other processes use the same table meanwhile. */
+    struct change_verdict verdict = is_copy_current(scan->copies, pid, address, block->size)
+                                        ? freed_bytes_judge(exam, &change, scan->searched)
+                                        : (struct change_verdict){0};
+    if (verdict.address)
+        freed_bytes_blame(exam, &change, verdict);
+    return !verdict.address && clock_now() < exam->deadline;
+}
+
+bool heap_examine_copies(struct heap_exam *exam, const struct hw_freed *copies, uint64_t *searched)
+{
+    if (copies)
+        ledger_visit_own(exam->ledger, compare_next, &(struct copy_scan){exam, copies, searched});
+    return exam->damage.address;
+}
+
+static bool blame_use(struct heap_exam *exam, uint64_t address, enum evidence evidence)
+{
+    struct located_block freed = find_freed_block(exam, address);
+    if (!freed.block || freed.address == exam->focus ||
+        (evidence == EVIDENCE_FAULT_POINTER && freed.block->size > LARGEST_IN_HEAP))
         return false;
-    if (!check_block(&exam, pointer, ledger_find(exam.ledger, pointer)))
-        ledger_visit_in_order(exam.ledger, check_next, &exam);
-    if (exam.damaged)
-        *damage = describe(catalog, &exam);
-    return exam.damaged;
+    exam->damage = (struct damage){address, freed.address, .freed_size = freed.block->size,
+                                   .cause = CAUSE_USE_AFTER_FREE, .evidence = evidence};
+    return true;
+}
+
+/* A loop that runs off a block stops at the first page that is not there. */
+static bool check_fault_address(struct heap_exam *exam, uint64_t address)
+{
+    struct located_block lower = ledger_find_container(exam->ledger, address - HW_PAGE - 32);
+    if (address % HW_PAGE >= 64 || !lower.block || lower.address + lower.block->size > address)
+        return blame_use(exam, address, EVIDENCE_FAULT_ADDRESS);
+    exam->damage = (struct damage){address, lower.address, .evidence = EVIDENCE_FAULT_ADDRESS};
+    return true;
+}
+
+static bool check_metadata(struct heap_exam *exam)
+{
+    if (!check_block(exam, exam->focus, ledger_find(exam->ledger, exam->focus)))
+        ledger_visit_in_order(exam->ledger, check_next, exam);
+    for (size_t i = 0; i < COUNT_OF(walkers) && !exam->damage.address && exam->memory->is_whole &&
+                       !exam->space->heap.is_complete;
+         i++)
+        if (walkers[i]->walk_blocks)
+            walkers[i]->walk_blocks(exam);
+    for (size_t i = 0; i < COUNT_OF(walkers) && !exam->damage.address; i++)
+        if (walkers[i]->check_free_lists && (exam->memory->is_whole || !walkers[i]->header_size))
+            walkers[i]->check_free_lists(exam);
+    return exam->damage.address;
+}
+
+/* Other threads may be in the middle of a change, or have died there. Damage stays as it is. */
+static bool check_metadata_twice(struct heap_exam *exam)
+{
+    if (!check_metadata(exam) || !exam->space->has_had_threads)
+        return exam->damage.address;
+    uint64_t first = exam->damage.address;
+    target_close(exam->memory);
+    exam->damage = (struct damage){0};
+    exam->deadline += TIME_LIMIT / 3;
+    if (check_metadata(exam) && exam->damage.address != first)
+        exam->damage = (struct damage){0};
+    return exam->damage.address;
+}
+
+bool heap_examine_at_crash(struct heap_exam *exam, const struct hw_freed *copies,
+                           const struct heap_fault *fault, uint64_t *searched)
+{
+    if (fault && fault->address && !exam->is_in_allocator && check_fault_address(exam, fault->address))
+        return true;
+    exam->bad_pointer = fault ? fault->trail.pointer : 0;
+    for (size_t i = 0; fault && !exam->is_in_allocator && i < fault->trail.count; i++)
+        if (blame_use(exam, fault->trail.loaded_from[i], EVIDENCE_FAULT_POINTER))
+            return true;
+    if (check_metadata_twice(exam) || (exam->memory->is_whole && heap_examine_copies(exam, copies, searched)))
+        return true;
+    for (size_t i = 0;
+         fault && exam->is_in_allocator && !exam->memory->is_whole && i < MIN(fault->trail.count, 1); i++) {
+        struct located_block freed = find_freed_block(exam, fault->trail.loaded_from[i]);
+        if (freed.block && freed.address != exam->focus)
+            return blame_free_memory(exam, fault->trail.loaded_from[i], freed, EVIDENCE_FREE_LIST);
+    }
+    return false;
+}
+
+const uint64_t *heap_copy_of_victim(const struct heap_exam *exam, const struct hw_freed *copies)
+{
+    return copies && exam->damage.cause >= CAUSE_WRITE_AFTER_FREE
+               ? find_copy(copies, exam->memory->pid, exam->damage.block, exam->damage.freed_size)
+               : NULL;
+}
+
+static bool is_interpreters(const struct heap_exam *exam)
+{
+    const struct block *block = ledger_find(exam->ledger, exam->damage.block);
+    return block && stack_module_flags(exam->catalog, stack_skip_runtime(exam->catalog, block->stack)) &
+                        MODULE_INTERPRETER;
+}
+
+void heap_describe_damage(struct examined_process *process, const struct heap_exam *exam,
+                          const uint64_t *freed_bytes, uint16_t flags, event_vec *events)
+{
+    struct catalog *catalog = process->examiner->catalog;
+    const struct damage *damage = &exam->damage;
+    struct event event = {.type = EVENT_OBJECT_TYPE, .pid = exam->memory->pid, .tid = exam->tid};
+    if (freed_bytes && process->python.setting && is_interpreters(exam))
+        event.note.text = python_read_type_name(catalog, exam->memory, python_version(&process->python),
+                                                freed_bytes, MIN(damage->freed_size, HW_COPIED_BYTES));
+    if (process->python.setting)
+        vec_push(events, event);
+
+    uint8_t bytes[SHOWN_BYTES];
+    size_t size = 0;
+    while (size < sizeof(bytes) && damage->cause != CAUSE_USE_AFTER_FREE &&
+           target_read(exam->memory, damage->address + size, &bytes[size], 1))
+        size++;
+    char *hex = text_hex(bytes, size);
+    event = (struct event){.type = EVENT_DAMAGE,
+                           .pid = event.pid,
+                           .tid = event.tid,
+                           .flags = (uint16_t)(flags | damage->evidence << DAMAGE_EVIDENCE_SHIFT |
+                                               (damage->is_unconfirmed ? DAMAGE_UNCONFIRMED : 0)),
+                           .damage = {damage->address, damage->block, damage->other_block,
+                                      catalog_add_text(catalog, hex), (uint32_t)damage->freed_size,
+                                      damage->cause}};
+    free(hex);
+    vec_push(events, event);
 }

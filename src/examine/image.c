@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#define UNLOADED_KEPT 8
+
 struct listing {
     struct image *image;
     struct modules *files;
@@ -174,7 +176,11 @@ struct image_change image_update(struct image *image, struct modules *modules, c
     vec_each(module, &image->parts) {
         if (!has_module(&listing.modules, module)) {
             listing.change.has_removed = true;
-            announce(&listing, (struct event){.type = EVENT_UNMAP, .map.start = module->start});
+            announce(&listing,
+                     (struct event){.type = EVENT_UNMAP, .map.start = module->start, .stack = stack});
+            if (image->unloaded.count == UNLOADED_KEPT)
+                vec_remove_at(&image->unloaded, 0);
+            vec_push(&image->unloaded, *module);
         }
     }
     listing.change.has_added = announce_new(&listing, image->is_listed ? stack : 0);
@@ -186,7 +192,7 @@ struct image_change image_update(struct image *image, struct modules *modules, c
             announce(&listing, (struct event){.type = EVENT_CUDA_CALL});
     }
     vec_free(&image->parts);
-    *image = (struct image){.parts = listing.modules, .is_listed = true};
+    *image = (struct image){.parts = listing.modules, .unloaded = image->unloaded, .is_listed = true};
     return listing.change;
 }
 
@@ -201,6 +207,14 @@ const struct loaded_module *image_module_at(struct image *image, uint64_t addres
         return NULL;
     image->last_found = below - 1;
     return &modules[below - 1];
+}
+
+const struct loaded_module *image_unloaded_at(const struct image *image, uint64_t address)
+{
+    for (size_t i = image->unloaded.count; i--;)
+        if (address >= image->unloaded.items[i].start && address < image->unloaded.items[i].end)
+            return &image->unloaded.items[i];
+    return NULL;
 }
 
 uint64_t image_variable(const struct image *image, enum variable variable)

@@ -15,7 +15,8 @@ struct loaded_module {
 typedef VEC(struct loaded_module) loaded_vec;
 
 struct image {
-    loaded_vec parts; /* sorted */
+    loaded_vec parts;    /* sorted */
+    loaded_vec unloaded; /* the latest last */
     size_t last_found;
     bool is_listed; /* the parts are those of the present program */
 };
@@ -32,6 +33,8 @@ struct image_change {
 struct image_change image_update(struct image *image, struct modules *modules, const struct target *target,
                                  struct emitter *emitter, uint32_t stack);
 const struct loaded_module *image_module_at(struct image *image, uint64_t address);
+/* The latest that has had the address, or NULL. */
+const struct loaded_module *image_unloaded_at(const struct image *image, uint64_t address);
 /* The address of a variable in the first module that has it, or 0. */
 uint64_t image_variable(const struct image *image, enum variable variable);
 

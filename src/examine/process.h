@@ -7,7 +7,8 @@ struct examiner {
     struct catalog *catalog;
     struct modules *modules;
     struct emitter *emitter;
-    u32_vec last_path; /* the latest new stack and its callers, outermost first */
+    uint64_t lifetimes_searched; /* see freed_bytes.h */
+    u32_vec last_path;           /* the latest new stack and its callers, outermost first */
 };
 
 struct python_runtime {
@@ -41,6 +42,7 @@ struct examined_process {
 static inline void examined_process_clear(struct examined_process *process)
 {
     vec_free(&process->image.parts);
+    vec_free(&process->image.unloaded);
     vec_free(&process->fork.absent);
     *process = (struct examined_process){.examiner = process->examiner};
 }

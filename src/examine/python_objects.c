@@ -158,3 +158,25 @@ python_calls python_read_calls(struct catalog *catalog, struct target *memory, u
     }
     return calls;
 }
+
+/* The collector's links and an instance's dictionary may come before the object. A type's type is its own
+ * type. */
+uint32_t python_read_type_name(struct catalog *catalog, struct target *memory, uint32_t version,
+                               const uint64_t *block, size_t size)
+{
+    enum {
+        TYPE = 8,
+        TYPE_NAME = 24,
+        LONGEST_PREFIX = 32
+    };
+    uint64_t longer = offsets[version].longer_header;
+    for (uint64_t at = longer + TYPE; at <= longer + TYPE + LONGEST_PREFIX && at + 8 <= size; at += 16) {
+        uint64_t type = block[at / 8],
+                 metatype = target_word(memory, target_word(memory, type + longer + TYPE) + longer + TYPE);
+        char name[MAX_NAME];
+        target_string(memory, target_word(memory, type + longer + TYPE_NAME), name, sizeof(name));
+        if (*name && metatype && target_word(memory, metatype + longer + TYPE) == metatype)
+            return catalog_add_text(catalog, name);
+    }
+    return 0;
+}

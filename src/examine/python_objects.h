@@ -28,6 +28,9 @@ struct python_code *python_read_code(struct catalog *catalog, struct target *mem
                                      uint64_t object);
 /* Without the GIL a thread may run its own copy of the bytecode. Moves the position into the original. */
 void python_find_original(struct target *memory, uint32_t version, struct hw_python_frame *frame);
+/* The name of the type of an object whose block had these bytes, as a text of the catalog; or 0. */
+uint32_t python_read_type_name(struct catalog *catalog, struct target *memory, uint32_t version,
+                               const uint64_t *block, size_t size);
 /* Returns a frame of the catalog. */
 uint32_t python_frame_in(struct catalog *catalog, uint32_t version, const struct python_code *code,
                          const struct hw_python_frame *frame);

@@ -171,6 +171,34 @@ frame_vec unwind_thread(struct examined_process *process, struct target *memory,
     return frames;
 }
 
+frame_vec unwind_after_wild_jump(struct examined_process *process, struct target *memory,
+                                 const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots)
+{
+    struct unwinder unwinder = {
+        process, memory, slots, .may_scan = true, .limit = WHOLE_STACK, .known = ALL_REGISTERS};
+    const struct loaded_module *module = image_module_at(&process->image, registers[HW_IP]);
+    struct walked_frame first = {.ip = registers[HW_IP] + 1, .sp = registers[HW_SP], .is_interrupted = true};
+    module = module ? module : image_unloaded_at(&process->image, registers[HW_IP]);
+    if (module) {
+        first.file = module->file;
+        first.offset = first.ip - module->bias;
+        first.point = code_point_at(process->examiner->modules, first.file, first.offset);
+        first.roles = first.point->roles;
+    }
+    frame_vec frames = {0};
+    vec_push(&frames, first);
+    memcpy(unwinder.registers, registers, sizeof(unwinder.registers));
+    uint64_t caller = leave_frame(&unwinder, &FRAMELESS_RULE, true);
+    /* Then it was a return, or the library went while the thread was in it. */
+    if (!caller && first.point)
+        unwind_on(&unwinder, &frames);
+    else if (caller || (caller = scan(&unwinder))) {
+        unwind_push(process, &frames, caller, unwinder.registers[HW_SP] == first.sp + HW_CALL_PUSHES);
+        unwind_on(&unwinder, &frames);
+    }
+    return frames;
+}
+
 static uint32_t frame_id(const struct examiner *examiner, const struct walked_frame *frame)
 {
     if (frame->point && frame->roles == frame->point->roles)

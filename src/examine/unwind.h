@@ -39,6 +39,9 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames);
 /* A thread's whole stack. */
 frame_vec unwind_thread(struct examined_process *process, struct target *memory,
                         const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots);
+/* The same for a thread that has jumped to where there is no code. */
+frame_vec unwind_after_wild_jump(struct examined_process *process, struct target *memory,
+                                 const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots);
 /* Merges the Python calls in, and frees them. */
 uint32_t frames_to_stack(struct examiner *examiner, const frame_vec *frames, python_calls calls);
 bool frame_is_runtime(const struct walked_frame *frame);

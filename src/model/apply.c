@@ -9,6 +9,7 @@
 #define MAX_KILLED 100000
 /* The kernel's default limit on mappings allows a quarter as many libraries. */
 #define MAX_MAPPINGS 65536
+#define UNLOADED_KEPT 32
 #define MAX_TOUCHED_DURING_FORK (1 << 20)
 
 static void add_thread_view(const struct model *model, struct process *process, const struct event *event)
@@ -76,6 +77,18 @@ static void remove_mapping(struct space *space, uint64_t start)
     size_t below = vec_count_up_to(&space->mappings, start, start);
     if (below && space->mappings.items[below - 1].start == start)
         vec_remove_at(&space->mappings, below - 1);
+}
+
+static void unload(struct space *space, const struct event *event)
+{
+    const struct mapping *mapping = space_find_mapping(space, event->map.start);
+    if (mapping) {
+        if (space->unloaded.count == UNLOADED_KEPT)
+            vec_remove_at(&space->unloaded, 0);
+        vec_push(&space->unloaded, *mapping);
+        space->unloaded.items[space->unloaded.count - 1].unload_stack = event->stack;
+    }
+    remove_mapping(space, event->map.start);
 }
 
 static void add_mapping(struct model *model, struct process *process, const struct event *event)
@@ -181,7 +194,8 @@ static void apply_process_event(struct model *model, struct process *process, co
     case EVENT_EXIT:
         if (WIFSIGNALED((int)event->exit.status) && model->killed.count < MAX_KILLED)
             vec_push(&model->killed,
-                     (struct killed_process){process->pid, process->name, WTERMSIG((int)event->exit.status)});
+                     (struct killed_process){process->pid, process->name, WTERMSIG((int)event->exit.status),
+                                             process->crash_stack});
         process_end(model, process, BLOCK_LEFT);
         break;
     case EVENT_DETACH:
@@ -201,7 +215,7 @@ static void apply_process_event(struct model *model, struct process *process, co
         add_mapping(model, process, event);
         break;
     case EVENT_UNMAP:
-        remove_mapping(space, event->map.start);
+        unload(space, event);
         break;
     case EVENT_MAIN_STACK:
         space->main_stack_start = event->map.start;
@@ -215,7 +229,18 @@ static void apply_process_event(struct model *model, struct process *process, co
         heap_note_unseen_call(&space->heap, &model->history, event);
         break;
     case EVENT_DAMAGE:
-        process->damage = *event;
+        if (event->flags & DAMAGE_UNCONFIRMED)
+            process->unconfirmed_damage = *event;
+        else if (!(event->flags & DAMAGE_WITHOUT_CRASH))
+            process->damage = *event;
+        break;
+    case EVENT_OBJECT_TYPE:
+        process->object_type = event->note.text;
+        break;
+    case EVENT_CRASH:
+        process->crash_stack =
+            process->has_crash_finding || event->flags & CRASH_IN_ALLOCATOR ? 0 : event->stack;
+        process->damage = (struct event){0};
         break;
     case EVENT_INIT_BEGIN:
         begin_initializer(model, process, event);

@@ -7,11 +7,11 @@
 const char *event_type_name(enum event_type type)
 {
     static const char *const names[EVENT_TYPES] = {
-        "alloc",        "free",       "free-undone", "alloc-undone", "session",      "process",
-        "fork",         "exec",       "exit",        "spawn",        "thread-start", "thread-exit",
-        "map",          "unmap",      "main-stack",  "loss",         "blind-spot",   "damage",
-        "death",        "init-begin", "init-end",    "fork-begin",   "fork-end",     "cuda-call",
-        "thread-state", "look",       "detach",      "label",        "stray-write",  "unseen-call",
+        "alloc",       "free",        "free-undone", "alloc-undone", "session",     "process",    "fork",
+        "exec",        "exit",        "spawn",       "thread-start", "thread-exit", "map",        "unmap",
+        "main-stack",  "loss",        "blind-spot",  "damage",       "death",       "init-begin", "init-end",
+        "fork-begin",  "fork-end",    "cuda-call",   "thread-state", "look",        "detach",     "label",
+        "stray-write", "unseen-call", "object-type",
     };
     return NAME_IN(names, type);
 }

@@ -25,7 +25,7 @@ enum event_type {
     EVENT_THREAD_START, /* thread_start */
     EVENT_THREAD_EXIT,
     EVENT_MAP,        /* map; the dlopen */
-    EVENT_UNMAP,      /* map: the start */
+    EVENT_UNMAP,      /* map: the start; the dlclose */
     EVENT_MAIN_STACK, /* map: the start and the size */
     EVENT_LOSS,       /* loss: what came before cannot be trusted */
     EVENT_BLIND_SPOT, /* note */
@@ -42,6 +42,7 @@ enum event_type {
     EVENT_LABEL,        /* note: "name=value", about the process */
     EVENT_STRAY_WRITE,  /* stray_write; the writer */
     EVENT_UNSEEN_CALL,  /* unseen */
+    EVENT_OBJECT_TYPE,  /* note: the Python type of the block in the next EVENT_DAMAGE */
     EVENT_TYPES,
 };
 
@@ -67,10 +68,18 @@ enum {
 
     THREAD_UNSETTLED = 1 << 0, /* it may be inside a call that began before the probes */
 
-    DAMAGE_AT_FREE = 1 << 0, /* found while a block was being freed; stack is that free */
+    DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows; stack is where it was found */
+    DAMAGE_UNCONFIRMED = 1 << 1,   /* it counts only if the allocator dies later */
+    DAMAGE_EVIDENCE_SHIFT = 8,     /* four bits for enum evidence */
+
+    STRAY_READ = 1 << 0,
 
     CRASH_IN_ALLOCATOR = 1 << 0,
     CRASH_FATAL = 1 << 1,
+    CRASH_FAULT = 1 << 2, /* the processor raised it, though a handler may have passed it on */
+    CRASH_WRITE = 1 << 3,
+    CRASH_JUMP = 1 << 4,
+    CRASH_HAS_ADDRESS = 1 << 5,
 
     CUDA_ONLY_QUERY = 1 << 0,
 
@@ -100,6 +109,34 @@ enum unseen_effect {
     UNSEEN_REUSE, /* it may have allocated again what was freed */
     UNSEEN_RESET, /* it has freed them all */
     UNSEEN_EFFECTS,
+};
+
+enum damage_cause {
+    CAUSE_OVERFLOW,
+    CAUSE_UNDERFLOW,
+    CAUSE_WRITE_AFTER_FREE,
+    CAUSE_USE_AFTER_FREE,
+    DAMAGE_CAUSES,
+};
+
+enum evidence {
+    EVIDENCE_HEADER,    /* the allocator's bytes between two blocks */
+    EVIDENCE_FREE_LIST, /* a link that leads to no free block */
+    EVIDENCE_CHANGED_BY_REUSE,
+    EVIDENCE_CHANGED_BY_END,
+    EVIDENCE_FAULT_ADDRESS,
+    EVIDENCE_FAULT_POINTER, /* the bad pointer was loaded from the block */
+    EVIDENCE_SPILLED_BYTES, /* the bad pointer is made of the block's contents, which go on past its end */
+    EVIDENCES,
+};
+
+enum fault_region {
+    REGION_MAPPED,
+    REGION_UNMAPPED,
+    REGION_NULL,
+    REGION_STACK_OVERFLOW,
+    REGION_UNLOADED,
+    FAULT_REGIONS,
 };
 
 enum init_kind {
@@ -202,14 +239,19 @@ struct event {
             uint32_t text;
         } note;
         struct {
-            uint64_t address; /* of the allocator's bytes */
-            uint64_t block;   /* the one before them */
-            uint32_t bytes;   /* in hex */
+            uint64_t address;
+            uint64_t block;       /* that it most likely came from, or 0 */
+            uint64_t other_block; /* if a second cause fits */
+            uint32_t bytes;       /* in hex */
+            uint32_t freed_size;  /* the low bits: it tells the blocks that have had one address apart */
+            uint8_t cause;
         } damage;
         struct {
             uint64_t pointer; /* that was being freed */
+            uint64_t fault_address;
             uint32_t signal;
-            uint32_t abort_message;
+            uint32_t message; /* the allocator's last or, for SIGBUS, the name of a file that is too short */
+            uint8_t region;
         } crash;
         struct {
             uint64_t word;
@@ -221,7 +263,7 @@ struct event {
             uint8_t kind;
         } snapshot;
         struct {
-            uint64_t address; /* just past the block */
+            uint64_t address; /* beside the block, or in it once it is freed */
             uint64_t block;
         } stray_write;
         struct {
@@ -234,6 +276,11 @@ struct event {
 static inline uint8_t event_alignment_log(const struct event *event)
 {
     return event->flags >> HEAP_ALIGNMENT_SHIFT & 31;
+}
+
+static inline enum evidence event_evidence(const struct event *event)
+{
+    return (event->flags >> DAMAGE_EVIDENCE_SHIFT & 15) % EVIDENCES;
 }
 
 struct event_sink {

@@ -6,6 +6,7 @@ void heap_history_free(struct heap_history *history)
 {
     profile_free(&history->profile);
     free(history->lifetimes);
+    free(history->allocations);
     map_free(&history->alignments);
 }
 
@@ -14,6 +15,11 @@ const struct lifetime *heap_find_lifetime(const struct heap_history *history, ui
     return number && history->lifetimes[number % LIFETIMES_KEPT].number == number
                ? &history->lifetimes[number % LIFETIMES_KEPT]
                : NULL;
+}
+
+const struct lifetime *heap_older_lifetime(const struct heap_history *history, const struct lifetime *newer)
+{
+    return heap_find_lifetime(history, newer ? newer->number - 1 : history->last_lifetime);
 }
 
 uint64_t heap_time_of(uint32_t tick, uint64_t now)
@@ -57,6 +63,21 @@ bool heap_may_have_reused(const struct heap *heap, const struct block *block)
             (int32_t)(heap->unseen.reused_up_to - block->lifetime) >= 0);
 }
 
+bool heap_is_stray_access(const struct heap *heap, const struct catalog *catalog,
+                          struct located_block guarded, uint64_t address)
+{
+    const struct block *block = guarded.block, *exact = ledger_find(&heap->ledger, address);
+    if ((address - guarded.address < block->size) != block->is_freed || block->is_unsure ||
+        (exact && !exact->is_freed) || ledger_find_container(&heap->ledger, address).block)
+        return false;
+    if (block->is_freed)
+        return !heap_may_have_reused(heap, block);
+    /* Allocators that keep no headers put the next block right there, and it may be older than the tracing.
+     */
+    return exact || heap->is_complete || (address % 8 && address == guarded.address + block->size) ||
+           !strcmp(catalog_allocator_name(catalog, block->allocator), "glibc");
+}
+
 void heap_allocate(struct heap *heap, struct heap_history *history, const struct event *event, bool is_unsure)
 {
     if (event->heap.api >= API_NEW_ALIGNED)
@@ -88,6 +109,10 @@ void heap_allocate(struct heap *heap, struct heap_history *history, const struct
     ledger_track_extent(&heap->ledger, event->heap.address, block->size, true);
     profile_add(&history->profile, event->stack, block->size, event->time);
     heap->live_bytes += block->size;
+    if (!history->allocations)
+        history->allocations = must_alloc(ALLOCATIONS_KEPT * sizeof(*history->allocations));
+    history->allocations[history->allocation_count++ % ALLOCATIONS_KEPT] =
+        (struct past_allocation){(uint32_t)event->heap.address, event->stack};
 }
 
 struct eviction {

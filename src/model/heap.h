@@ -9,6 +9,7 @@
 /* The caps on memory for the past. A ledger keeps between one and two times FREED_BLOCKS_KEPT. */
 #define FREED_BLOCKS_KEPT (1U << 19)
 #define LIFETIMES_KEPT (1U << 16)
+#define ALLOCATIONS_KEPT (1U << 19)
 
 /* A block from its allocation to its free. Ticks wrap: see heap_time_of(). */
 struct lifetime {
@@ -20,11 +21,18 @@ struct lifetime {
     uint32_t free_tick;
 };
 
+struct past_allocation {
+    uint32_t address; /* the low bits */
+    uint32_t stack;
+};
+
 /* What all heaps share. Zeroed, it is empty. */
 struct heap_history {
     struct profile profile;
     struct lifetime *lifetimes;
     uint32_t last_lifetime;
+    struct past_allocation *allocations; /* the latest, to tell which of its stack's a block is */
+    uint64_t allocation_count;
     struct map alignments; /* stack + 1, to the logarithm that all its aligned blocks had, or to UINT8_MAX */
 };
 
@@ -51,6 +59,8 @@ struct heap {
 void heap_history_free(struct heap_history *history);
 /* NULL once it has dropped out of the history. */
 const struct lifetime *heap_find_lifetime(const struct heap_history *history, uint32_t number);
+/* Goes from the newest lifetime to the oldest; start with NULL. */
+const struct lifetime *heap_older_lifetime(const struct heap_history *history, const struct lifetime *newer);
 uint64_t heap_time_of(uint32_t tick, uint64_t now);
 
 void heap_allocate(struct heap *heap, struct heap_history *history, const struct event *event,
@@ -61,6 +71,9 @@ void heap_undo_allocation(struct heap *heap, struct heap_history *history, uint6
 void heap_note_unseen_call(struct heap *heap, struct heap_history *history, const struct event *event);
 /* Whether a block that is on record as freed may have been allocated again unseen. */
 bool heap_may_have_reused(const struct heap *heap, const struct block *block);
+/* Whether the address, in a freed block or beside a live one, is surely no other block's. */
+bool heap_is_stray_access(const struct heap *heap, const struct catalog *catalog,
+                          struct located_block guarded, uint64_t address);
 /* What an aligned new asked for, or 0 if that is not known. */
 uint64_t heap_alignment_of(const struct heap_history *history, const struct block *block);
 

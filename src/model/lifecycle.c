@@ -46,6 +46,7 @@ static void drop_image(struct model *model, struct process *process, enum block_
     if (!--process->space->references) {
         heap_close(&process->space->heap, &model->history, end);
         vec_free(&process->space->mappings);
+        vec_free(&process->space->unloaded);
         free(process->space);
     }
     map_each(entry, &process->threads)
@@ -83,7 +84,7 @@ void process_exec(struct model *model, struct process *process, const struct eve
     drop_image(model, process, BLOCK_FORGOTTEN);
     process->name = event->process.name;
     process->space = space_new();
-    process->space->heap.is_complete = true;
+    process->space->heap.is_complete = process->space->is_seen_from_start = true;
 }
 
 /* The kernel tells of a fork some time after it copied the memory. What other threads did since fork() was
@@ -121,6 +122,9 @@ void process_fork(struct model *model, struct process *parent, const struct even
     copy_heap(model, &space->heap, &parent->space->heap, forker, is_threaded);
     vec_append(&space->mappings, &parent->space->mappings);
     space->loads = parent->space->loads;
+    vec_append(&space->unloaded, &parent->space->unloaded);
+    space->has_had_threads = parent->space->has_had_threads;
+    space->is_seen_from_start = parent->space->is_seen_from_start;
     space->main_stack_start = parent->space->main_stack_start;
     space->main_stack_end = parent->space->main_stack_end;
     space->module_flags = parent->space->module_flags;
@@ -148,6 +152,7 @@ void thread_start(struct process *process, const struct event *event)
 {
     struct thread *creator = map_get_pointer(&process->threads, event->tid);
     struct thread *thread = process_thread(process, event->thread_start.tid);
+    process->space->has_had_threads |= event->thread_start.tid != process->pid;
     if (creator) {
         thread->spawn_stack = creator->next_spawn_stack;
         thread->runtime = creator->next_runtime;

@@ -59,3 +59,11 @@ string_vec model_allocator_names(const struct model *model)
     vec_sort(&names, compare_strings);
     return names;
 }
+
+const struct mapping *space_find_unloaded(const struct space *space, uint64_t address)
+{
+    for (size_t i = space->unloaded.count; i--;)
+        if (address >= space->unloaded.items[i].start && address < space->unloaded.items[i].end)
+            return &space->unloaded.items[i];
+    return NULL;
+}

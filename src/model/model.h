@@ -9,7 +9,7 @@ struct mapping {
     uint64_t start, end, bias;
     uint32_t module;
     uint32_t allocator;
-    uint32_t load_stack;
+    uint32_t load_stack, unload_stack;
     uint32_t first_of_load; /* the module that the dlopen asked for; this one may be a dependency */
     uint32_t order;         /* of loading */
     bool is_later_part;     /* of an image that has a gap, in which other memory may lie */
@@ -20,7 +20,11 @@ struct space {
     uint32_t references;
     struct heap heap;
     VEC(struct mapping) mappings; /* sorted */
+    VEC(struct mapping) unloaded; /* the latest last */
     uint32_t loads;
+    bool has_had_threads;
+    bool is_seen_from_start;
+    bool has_only_silent_damage; /* writes to freed blocks, which the allocator has not noticed */
     uint64_t main_stack_start, main_stack_end;
     uint32_t module_flags; /* of every module that it ever had */
     bool is_heap_broken;   /* after a first error, crashes in the allocator are its consequences */
@@ -98,7 +102,10 @@ struct process {
     initializer_vec initializers;
     struct fork_scene *origin; /* if fork() made it, and it has not called exec */
     thread_view_vec snapshot;  /* the states that the next EVENT_SNAPSHOT will close */
-    struct event damage;
+    struct event damage, unconfirmed_damage;
+    uint32_t object_type; /* see EVENT_OBJECT_TYPE */
+    uint32_t crash_stack;
+    bool has_crash_finding;
     struct cuda_use cuda;
     uint32_t unsettled_threads;
     uint64_t settled_by;
@@ -107,6 +114,7 @@ struct process {
 
 struct killed_process {
     uint32_t pid, name, signal;
+    uint32_t stack; /* where it raised the signal, if it did */
 };
 
 struct model {
@@ -134,6 +142,8 @@ struct thread *process_thread(struct process *process, uint32_t tid);
 string_vec model_allocator_names(const struct model *model);
 
 const struct mapping *space_find_mapping(const struct space *space, uint64_t address);
+/* The latest that has had the address. */
+const struct mapping *space_find_unloaded(const struct space *space, uint64_t address);
 const struct mapping *space_find_allocator(const struct space *space, uint32_t allocator);
 const struct initializer *initializers_find(const initializer_vec *initializers, uint64_t word);
 struct event thread_view_to_event(const struct thread_view *view);

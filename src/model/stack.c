@@ -168,6 +168,13 @@ bool stack_matches(struct catalog *catalog, uint32_t stack, const char *pattern)
 {
     stack_lines lines = stack_expand(catalog, stack);
     bool found = false;
+    char *file = must_copy(pattern), *colon = strrchr(file, ':');
+    long number = 0;
+    if (colon && text_parse_integer(colon + 1, 1, INT32_MAX, &number))
+        *colon = 0;
+    vec_each(line, &lines)
+        found |= number && line->line == number && text_matches(line->file, file);
+    free(file);
     vec_each(line, &lines)
         found |= text_matches(line->function, pattern) || text_matches(line->module, pattern) ||
                  text_matches(line->file, pattern);

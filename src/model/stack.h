@@ -41,5 +41,5 @@ typedef VEC(struct stack_line) stack_lines;
 
 void frame_append_lines(struct catalog *catalog, uint32_t frame, stack_lines *lines);
 stack_lines stack_expand(struct catalog *catalog, uint32_t stack);
-/* Whether text_matches() any frame's function, module or source file. */
+/* Whether text_matches() any frame's function, module or source file, or with `file:line` the last two. */
 bool stack_matches(struct catalog *catalog, uint32_t stack, const char *pattern);

@@ -1,6 +1,7 @@
 #include "output/json_report.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -183,6 +184,10 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
         json_add_address(record, "address", finding->address);
     if (finding->has_size)
         json_add_number(record, "size", finding->size);
+    if (finding->has_offset)
+        json_object_object_add(record, "offset", json_object_new_int64(finding->offset));
+    if (finding->signal)
+        json_add_number(record, "signal", finding->signal);
     if (finding->blocks)
         json_add_number(record, "blocks", finding->blocks);
     json_add_text(record, "region", finding->region);
@@ -193,7 +198,12 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
     json_add_text(record, "damaged_bytes", finding->damaged_bytes);
     json_add_text(record, "allocator_message", finding->abort_message);
     json_add_text(record, "message", finding->message);
+    json_add_text(record, "object_type", finding->object_type);
+    json_add_text(record, "evidence", finding->evidence);
+    json_add_text(record, "other_cause", finding->other_cause);
     json_add_text(record, "hint", finding->hint);
+    if (finding->rerun.count)
+        json_add_strings(record, "rerun", &finding->rerun);
     for (size_t role = 0; role < STACK_ROLES; role++)
         if (finding->stacks[role].stack || role == STACK_MAIN || role == STACK_ALLOC || role == STACK_FREE)
             json_object_object_add(record, stack_role_keys[role],
@@ -247,6 +257,8 @@ json_object *json_summary(const struct analysis *analysis)
         json_add_number(entry, "pid", process->pid);
         json_add_number(entry, "signal", process->signal);
         json_add_text(entry, "process", catalog_text(analysis->catalog, process->name));
+        if (process->stack && process->signal == SIGABRT)
+            json_object_object_add(entry, "stack", json_stack(analysis->catalog, process->stack));
     }
     json_object *counts = json_add_array(record, "counts");
     vec_each(finding, &analysis->findings.in_order)

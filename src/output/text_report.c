@@ -1,5 +1,6 @@
 #include "output/text_report.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
@@ -160,16 +161,42 @@ static void put_headline(const struct text_report *report, const struct catalog 
     text_end_line(report);
 }
 
+static void put_damaged_bytes(const struct text_report *report, const char *hex)
+{
+    enum {
+        LEAST_TEXT = 4
+    };
+    char *text = must_alloc(strlen(hex) + 1);
+    size_t length = 0;
+    text_put(report, STYLE_PLAIN, "  The damaged bytes:");
+    for (size_t at = 0; at + 1 < strlen(hex); at += 2) {
+        int byte = (int)strtol((char[]){hex[at], hex[at + 1], 0}, NULL, 16);
+        text_put(report, STYLE_PLAIN, " %.2s", hex + at);
+        if (2 * length == at && isprint(byte))
+            text[length++] = (char)byte;
+    }
+    if (length >= LEAST_TEXT)
+        text_put(report, STYLE_PLAIN, " (\"%s\")", text);
+    text_end_line(report);
+    free(text);
+}
+
+static void put_sentence(const struct text_report *report, const char *label, const char *sentence)
+{
+    if (!sentence)
+        return;
+    text_put(report, STYLE_PLAIN, "  %s: %s", label, sentence);
+    text_end_line(report);
+}
+
 static void put_finding(const struct text_report *report, struct catalog *catalog,
                         const struct finding *finding)
 {
     put_headline(report, catalog, finding);
-    if (finding->damaged_bytes) {
-        text_put(report, STYLE_PLAIN, "  The damaged bytes:");
-        for (size_t at = 0; at + 1 < strlen(finding->damaged_bytes); at += 2)
-            text_put(report, STYLE_PLAIN, " %.2s", finding->damaged_bytes + at);
-        text_end_line(report);
-    }
+    put_sentence(report, "Evidence", finding->evidence);
+    if (finding->damaged_bytes)
+        put_damaged_bytes(report, finding->damaged_bytes);
+    put_sentence(report, "A second cause fits", finding->other_cause);
     if (finding->chain.count)
         text_end_line(report);
     for (size_t i = 0; i < finding->chain.count; i++) {
@@ -236,6 +263,8 @@ static size_t put_killed(const struct text_report *report, const struct model *m
                      catalog_text(model->catalog, process->name), process->pid,
                      text_signal(process->signal).text);
             text_end_line(report);
+            if (process->stack)
+                text_put_stack(report, model->catalog, process->stack, OTHER_STACK_LINES);
         }
     }
     return violent;

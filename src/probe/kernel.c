@@ -63,8 +63,8 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
     }
     if (has_probes)
         return;
-    struct bpf_map *for_probes[] = {object->maps.site_table, object->maps.rules, object->maps.known_stacks,
-                                    object->maps.processes, object->maps.guarded_stacks};
+    struct bpf_map *for_probes[] = {object->maps.site_table, object->maps.rules,   object->maps.known_stacks,
+                                    object->maps.processes,  object->maps.guarded, object->maps.freed};
     for (size_t i = 0; i < COUNT_OF(for_probes); i++)
         bpf_map__set_autocreate(for_probes[i], false);
     bpf_map__set_autocreate(object->maps.ring, options->is_sentinel);
@@ -112,6 +112,7 @@ static bool start(struct kernel *kernel)
     kernel->write_program = bpf_program__fd(object->progs.on_write);
     kernel->waits_on_return = object->rodata->has_guards;
     return (kernel->sites = map_into_memory(object->maps.site_table, sizeof(*kernel->sites))) &&
+           (kernel->freed = map_into_memory(object->maps.freed, sizeof(*kernel->freed))) &&
            (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) && start_ring(kernel);
 }
 
@@ -156,6 +157,8 @@ void kernel_close(struct kernel *kernel)
     ring_buffer__free(kernel->ring);
     if (kernel->sites)
         munmap(kernel->sites, sizeof(*kernel->sites));
+    if (kernel->freed)
+        munmap((void *)kernel->freed, sizeof(*kernel->freed));
     if (kernel->rules)
         munmap(kernel->rules, RULES_SIZE);
     tracer_bpf__destroy(kernel->object);
@@ -235,10 +238,10 @@ void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited
         bpf_map_delete_elem(map, &inode);
 }
 
-void kernel_guard_stack(struct kernel *kernel, uint64_t hash)
+void kernel_guard(struct kernel *kernel, uint64_t key)
 {
-    kernel->failures += bpf_map_update_elem(bpf_map__fd(kernel->object->maps.guarded_stacks), &hash,
-                                            &(uint8_t){true}, BPF_ANY) != 0;
+    kernel->failures +=
+        bpf_map_update_elem(bpf_map__fd(kernel->object->maps.guarded), &key, &(uint8_t){true}, BPF_ANY) != 0;
 }
 
 bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python)

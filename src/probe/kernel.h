@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "freed.h"
 #include "maps.h"
 #include "records.h"
 #include "rules.h"
@@ -23,6 +24,7 @@ struct kernel {
     struct hw_control *control;
     struct hw_site_table *sites;
     struct hw_rule_bucket *rules;
+    const struct hw_freed *freed;
     int entry_program, return_program, wait_program, write_program;
     bool waits_on_return;
     struct ring_buffer *ring;
@@ -52,7 +54,9 @@ void kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum 
                        uint32_t cfa_offset, uint32_t fp_offset);
 
 void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited);
-void kernel_guard_stack(struct kernel *kernel, uint64_t hash);
+/* From now on the allocations from a stack pause, given its hash, or the free of a block does, given its key.
+ */
+void kernel_guard(struct kernel *kernel, uint64_t key);
 
 bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python);
 bool kernel_has_process(const struct kernel *kernel, uint32_t pid);

@@ -257,6 +257,10 @@ struct target core_target(const struct core *core)
 {
     static const struct target_backend backend = {read_chunk, list_areas, list_threads, open_area, open_root};
     uint32_t first = core->threads.items[0].tid;
-    return (struct target){&backend, core,       core->facts.pid ? core->facts.pid : first,
-                           first,    UINT64_MAX, .is_whole = !core->facts.is_cut};
+    return (struct target){&backend,
+                           core,
+                           core->facts.pid ? core->facts.pid : first,
+                           first,
+                           .still_until = UINT64_MAX,
+                           .is_whole = !core->facts.is_cut};
 }

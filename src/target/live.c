@@ -16,9 +16,12 @@ static const uint8_t *read_chunk(struct target *target, uint64_t start)
 {
     struct hw_chunk *chunk = target_cache_slot(target, start);
     struct iovec local = {chunk->bytes, HW_CHUNK}, remote = {(void *)start, HW_CHUNK};
-    if (chunk->address != start)
-        chunk->address =
-            process_vm_readv((pid_t)target->tid, &local, 1, &remote, 1, 0) == HW_CHUNK ? start : 0;
+    if (chunk->address == start)
+        return chunk->bytes;
+    bool is_read = target->memory_file
+                       ? file_read_at(target->memory_file, chunk->bytes, HW_CHUNK, start)
+                       : process_vm_readv((pid_t)target->tid, &local, 1, &remote, 1, 0) == HW_CHUNK;
+    chunk->address = is_read ? start : 0;
     return chunk->address ? chunk->bytes : NULL;
 }
 

@@ -36,6 +36,7 @@ struct target {
     const void *source; /* the back end's */
     uint32_t pid;
     uint32_t tid;         /* a thread through which a live process is read */
+    int memory_file;      /* or, if this is not 0, its /proc/PID/mem, which may outlast it */
     uint64_t still_until; /* by the clock */
     bool is_whole;        /* what cannot be read is not mapped */
     const struct hw_chunk *copies;

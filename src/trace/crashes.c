@@ -1,7 +1,9 @@
 #include "trace/crashes.h"
 
+#include <signal.h>
+
 #include "examine/crash.h"
-#include "trace/guards.h"
+#include "target/copied.h"
 
 static const struct hw_crash *state_of(const struct hw_record *record)
 {
@@ -14,50 +16,78 @@ struct target crash_record_target(const struct tracer *tracer, const struct hw_r
                                 size - sizeof(*record) - sizeof(struct hw_crash));
 }
 
-static python_calls read_python(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                                struct target *memory)
+/* The kernel no longer lists the threads of a process that has died. */
+static hw_thread_vec list_crashed_thread(const void *record, uint32_t pid)
 {
-    if (!record->ticket)
-        return stack_cache_take_calls(&tracee->stacks, record->tid);
-    tracee_find_python(tracer, tracee);
+    hw_thread_vec threads = {0};
+    (void)pid;
+    vec_push(&threads, (struct hw_thread){.tid = ((const struct hw_record *)record)->tid,
+                                          .thread_pointer = state_of(record)->thread_pointer});
+    return threads;
+}
+
+static python_calls read_python(struct tracee *tracee, const struct hw_record *record, struct target *memory)
+{
+    python_calls from_bpf = stack_cache_take_calls(&tracee->stacks, record->tid);
+    if (!memory->is_whole)
+        return from_bpf;
+    vec_free(&from_bpf);
+    python_find(&tracee->examined, memory);
     return python_read_thread(&tracee->examined, memory, state_of(record)->thread_pointer);
 }
 
-void handle_write(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, size_t size)
+static event_vec examine(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                         struct target *memory)
 {
-    struct target memory = crash_record_target(tracer, record, size);
-    bool is_allocators;
-    uint32_t stack = crash_writer_stack(&tracee->examined, &memory, state_of(record),
-                                        stack_cache_take_calls(&tracee->stacks, record->tid), &is_allocators);
-    const struct watchpoint *watchpoint = guard_confirm_write(tracee, record);
-    if (!watchpoint || is_allocators)
-        return;
-    emit(&tracer->emitter, (struct event){.type = EVENT_STRAY_WRITE,
-                                          .pid = record->pid,
-                                          .tid = record->tid,
-                                          .stack = stack,
-                                          .stray_write.address = watchpoint->end,
-                                          .stray_write.block = watchpoint->block});
-    /* Each hit copies a stack, and one has said it all. */
-    watchpoints_remove(&tracee->watchpoints, watchpoint->block);
+    bool is_exit = record->type == HW_ENDING;
+    struct crash_moment moment = {.pid = record->pid,
+                                  .tid = record->tid,
+                                  .signal = is_exit ? 0 : (uint32_t)record->size,
+                                  .is_fault = record->flags & HW_FAULT,
+                                  .is_fatal = is_exit || record->flags & HW_FATAL,
+                                  .knows_faults = true,
+                                  .state = state_of(record)};
+    struct heap_knowledge heap = tracer_heap(tracer, record->pid);
+    memory->pid = record->pid;
+    event_vec events =
+        crash_examine(&tracee->examined, memory, &moment, read_python(tracee, record, memory), &heap);
+    target_close(memory);
+    return events;
 }
 
 void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
-    struct target memory = crash_record_target(tracer, record, size);
-    struct crash_moment moment = {.pid = record->pid,
-                                  .tid = record->tid,
-                                  .signal = (uint32_t)record->size,
-                                  .is_fault = record->flags & HW_FAULT,
-                                  .is_fatal = record->flags & HW_FATAL,
-                                  .fault_address = record->address,
-                                  .state = state_of(record)};
-    event_vec events =
-        crash_examine(&tracee->examined, &memory, &moment, read_python(tracer, tracee, record, &memory),
-                      tracer_space(tracer, record->pid));
-    tracer_resume(tracer, record, 0);
+    /* Programs try out an instruction or an address in a child, whose handler then exits. */
+    uint16_t handled = state_of(record)->fault.signal;
+    if (record->type == HW_ENDING &&
+        (!(uint8_t)record->size || !record->ticket || (handled != SIGSEGV && handled != SIGBUS)))
+        return;
+    struct target copies = crash_record_target(tracer, record, size);
+    event_vec events = {0};
+    if (!record->ticket && memory_is_kept(&tracee->kept)) {
+        struct thread_lister lister = {list_crashed_thread, record};
+        struct target kept = live_target(record->pid, record->tid, &lister);
+        kept.memory_file = tracee->kept.file;
+        kept = copied_target(copies.copies, copies.copy_count, &kept);
+        events = examine(tracer, tracee, record, &kept);
+        /* If it went away under us, all that we could not read has looked like damage. */
+        if (!memory_is_kept(&tracee->kept) && events.count > 1) {
+            events.items[0] = events.items[events.count - 1];
+            events.count = 1;
+        }
+    } else {
+        events = examine(tracer, tracee, record, &copies);
+        if (!record->ticket && record->flags & HW_FAULT && tracee->is_traced)
+            emit_blind_spot(&tracer->emitter,
+                            "only a part of the heap of %s could be read after its fault; `inspect --core` "
+                            "reads all of a core file",
+                            tracee->name);
+    }
+    if (record->type != HW_ENDING)
+        tracer_resume(tracer, record, 0);
+    if (record->flags & HW_FATAL)
+        memory_release(&tracer->keeper, &tracee->kept, false);
     vec_each(event, &events)
         emit(&tracer->emitter, *event);
     vec_free(&events);
-    target_close(&memory);
 }

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "examine/heap_exam.h"
 #include "probe/program_files.h"
 #include "trace/code_sync.h"
 #include "trace/crashes.h"
@@ -11,6 +10,7 @@
 #include "trace/file_release.h"
 #include "trace/guards.h"
 #include "trace/hang_monitor.h"
+#include "trace/heap_checks.h"
 #include "trace/introduction.h"
 #include "trace/python_stacks.h"
 #include "trace/record_stack.h"
@@ -51,27 +51,6 @@ static bool is_allocators_own_free(const struct tracer *tracer, const struct hw_
             !is_live_block(tracer, record));
 }
 
-static void examine_at_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                            uint32_t stack)
-{
-    struct target memory = tracee_target(tracer, tracee, record->tid);
-    const struct space *space = tracer_space(tracer, record->pid);
-    struct event damage;
-    memory.still_until = kernel_pause_deadline(tracer->kernel, record);
-    tracee_read_hooks(tracer, tracee, record->tid);
-    if (space && !tracee->heap.has_unknown_hooks &&
-        heap_examine_at_free(tracer->catalog, space, &memory, record->address,
-                             tracee->heap.has_shown_chunk_layout, &damage)) {
-        damage.pid = record->pid;
-        damage.tid = record->tid;
-        damage.stack = stack;
-        /* A finding may have to wait for symbols, and the thread must not. */
-        tracer_resume(tracer, record, 0);
-        emit(&tracer->emitter, damage);
-    }
-    target_close(&memory);
-}
-
 static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                              size_t size)
 {
@@ -89,13 +68,13 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     if (record->type == HW_ALLOC) {
         event.heap.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + HW_PAGE - 1) / HW_PAGE * HW_PAGE
                                                             : record->size;
-        if (record->ticket)
-            guard_arm(tracer, tracee, &event);
+        if (tracer->options.guard)
+            guard_note_allocation(tracer, tracee, record, &event);
         emit_in_place(&tracer->emitter, &event);
         return;
     }
-    if (tracee->watchpoints.count)
-        watchpoints_remove(&tracee->watchpoints, record->address);
+    if (tracer->options.guard)
+        guard_note_free(tracer, tracee, record);
     /* Without its stack, a free cannot be told from the allocator's own. */
     if (!stack.is_known)
         tracer_distrust(tracer, tracee);
@@ -109,7 +88,7 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
                    (record->flags & HW_ON_STACK ? FREE_ON_STACK : 0) |
                    (site->flags & HW_SITE_FOREIGN_OK ? FREE_FOREIGN_OK : 0);
     if (record->flags & HW_BAD_HEADER)
-        examine_at_free(tracer, tracee, record, stack.stack);
+        check_heap_at_free(tracer, tracee, record, stack.stack);
     else
         tracee->heap.has_shown_chunk_layout |= is_glibc;
     if (record->ticket)
@@ -131,6 +110,7 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
     }
     if (sync.has_new_probes && !(is_load && kernel_is_paused(tracer->kernel, record)))
         tracer_distrust(tracer, tracee);
+    tracee_keep_memory(tracer, tracee, record->tid);
     /* Cached rules stay good while code is only added, and only to a code epoch that no relative shares. */
     bool needs_epoch = sync.has_removed || (sync.has_added && tracee->stacks.shares_epoch);
     tracee->stacks.shares_epoch &= !needs_epoch;
@@ -152,6 +132,7 @@ static void handle_execve(struct tracer *tracer, const struct hw_record *record)
 static void handle_exec(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
     tracee_check_coverage(tracer, tracee);
+    memory_release(&tracer->keeper, &tracee->kept, false);
     tracee_forget_program(tracee);
     snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1,
              (const char *)(record + 1));
@@ -177,6 +158,7 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
     child->lost = record->lost;
     if (record->flags & HW_SHARES_MEMORY) {
         event.flags |= FORK_SHARES_MEMORY;
+        child->shares_memory = true;
     } else {
         child->examined.fork.is_forked = child->stacks.shares_epoch = parent->stacks.shares_epoch = true;
         vec_append(&child->examined.fork.absent,
@@ -185,6 +167,7 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
         const struct thread *forker = process ? map_get_pointer(&process->threads, record->tid) : NULL;
         if (forker && forker->fork)
             hang_monitor_enter_fork(tracer, child, child->pid);
+        tracee_keep_memory(tracer, child, child->pid);
     }
     emit(&tracer->emitter, event);
 }
@@ -264,7 +247,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         python_keep_calls(tracer, tracee, record, size);
         break;
     case HW_WRITE:
-        handle_write(tracer, tracee, record, size);
+        guard_handle_access(tracer, tracee, record, size);
         break;
     case HW_FREE_UNDONE:
     case HW_ALLOC_UNDONE:
@@ -279,6 +262,8 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         handle_notice(tracer, tracee, record);
         break;
     case HW_EXECVE:
+        memory_release(&tracer->keeper, &tracee->kept, true);
+        tracee->exec_tried_at = MAX(tracer->emitter.time, 1);
         if (record->size && record->ticket)
             debugger_note_exec(tracer, tracee);
         if (tracee->is_traced)
@@ -286,6 +271,15 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         break;
     case HW_CRASH:
         handle_crash(tracer, tracee, record, size);
+        break;
+    case HW_ENDING:
+        handle_crash(tracer, tracee, record, size);
+        check_heap_at_exit(tracer, tracee, record);
+        tracee->is_ending = true;
+        memory_release(&tracer->keeper, &tracee->kept, true);
+        break;
+    case HW_CHANGED:
+        check_heap_at_reuse(tracer, tracee, record, size);
         break;
     case HW_FORK_END:
         hang_monitor_leave_fork(tracee, record->tid);
@@ -314,6 +308,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         emit(&tracer->emitter, event_of(record, EVENT_THREAD_EXIT));
         break;
     case HW_PROCESS_EXIT:
+        report_damage_at_exit(tracer, tracee);
         tracee_check_coverage(tracer, tracee);
         emit(&tracer->emitter,
              (struct event){

@@ -29,6 +29,8 @@ static void mark_in_use(struct tracer *tracer, uint64_t now, struct map *roots)
         struct tracee *tracee = entry->pointer;
         vec_each(module, &tracee->examined.image.parts)
             module->file->last_used = now;
+        vec_each(module, &tracee->examined.image.unloaded)
+            module->file->last_used = now;
         if (tracee->sighted.program)
             tracee->sighted.program->last_used = now;
         if (tracee->sighted.root)

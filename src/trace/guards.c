@@ -3,29 +3,41 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <linux/hw_breakpoint.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "arch/code.h"
 #include "arch/platform.h"
+#include "examine/crash.h"
 #include "model/stack.h"
 #include "probe/features.h"
 #include "probe/perf_event.h"
-#include "target/target.h"
+#include "trace/crashes.h"
+
+/* The ranks of watchpoints. Most overflows start at the end, and most uses of a freed object at its first
+ * field. */
+enum {
+    LIKELIEST,
+    LIKELY,
+    LESS_LIKELY,
+};
 
 void guard_consider_stack(struct tracer *tracer, const struct hw_record *record, uint32_t stack)
 {
-    if (stack_matches(tracer->catalog, stack, tracer->options.guard))
-        kernel_guard_stack(tracer->kernel, record->stack_hash);
+    uint64_t chosen = tracer->options.guard_block.stack;
+    if ((chosen && block_choice_stack(tracer->catalog, stack) != chosen) ||
+        !stack_matches(tracer->catalog, stack, tracer->options.guard))
+        return;
+    map_put(&tracer->guard.stacks, stack + 1ULL)->value = true;
+    kernel_guard(tracer->kernel, record->stack_hash);
 }
 
-/* Returns the link, which keeps the watchpoint alive. */
-static int watch(const struct kernel *kernel, uint32_t tid, const struct event *block)
+/* Returns the link, which keeps the watchpoint alive. A finding that names a block is about a write. */
+static int watch(const struct tracer *tracer, uint32_t tid, const struct watchpoint *watchpoint)
 {
     struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
-                                   .bp_type = HW_BREAKPOINT_W,
-                                   .bp_addr = block->heap.address + block->heap.size,
-                                   .bp_len = HW_BREAKPOINT_LEN_1,
+                                   .bp_type =
+                                       tracer->options.guard_block.stack ? HW_BREAKPOINT_W : HW_BREAKPOINT_RW,
+                                   .bp_addr = watchpoint->address,
+                                   .bp_len = watchpoint->length,
                                    .sample_period = 1,
                                    .exclude_kernel = true,
                                    .inherit = true,
@@ -34,22 +46,49 @@ static int watch(const struct kernel *kernel, uint32_t tid, const struct event *
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = attr.bp_addr);
     errno = ENODEV;
     int event = feature_is_disabled("hardware watchpoints") ? -1 : perf_event_open(attr, tid);
-    int link = event < 0 ? -1 : bpf_link_create(kernel->write_program, event, BPF_PERF_EVENT, &options);
+    int link =
+        event < 0 ? -1 : bpf_link_create(tracer->kernel->write_program, event, BPF_PERF_EVENT, &options);
     file_close(event);
     return link;
 }
 
-void guard_arm(struct tracer *tracer, struct tracee *tracee, const struct event *allocation)
+/* Of equal ones the oldest gives way, as a block is most often misused soon after it is made or freed. */
+static bool make_room(struct tracer *tracer, watchpoint_vec *watchpoints, const struct watchpoint *wanted,
+                      uint32_t stack)
 {
-    struct watchpoint watchpoint = {.block = allocation->heap.address,
-                                    .end = allocation->heap.address + allocation->heap.size};
-    hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
-    int error = tracee->watchpoints.count < ARCH_DEBUG_REGISTERS ? errno : ENOSPC;
-    struct target memory = tracee_target(tracer, tracee, allocation->tid);
-    target_read(&memory, watchpoint.end, &watchpoint.last_value, 1);
+    struct watchpoint *least = watchpoints->items;
+    if (watchpoints->count < ARCH_DEBUG_REGISTERS)
+        return true;
+    vec_each(other, watchpoints)
+        if (other->rank > least->rank || (other->rank == least->rank && other->turn < least->turn))
+            least = other;
+    if (least->rank == LIKELIEST && wanted->rank == LIKELIEST)
+        emit_blind_spot(
+            &tracer->emitter,
+            "some blocks from %s went unwatched: the processor can watch four at a time; narrow --guard",
+            stack_culprit(tracer->catalog, stack));
+    if (least->rank < wanted->rank || (least->rank == wanted->rank && least->block == wanted->block))
+        return false;
+    watchpoint_release(least);
+    vec_remove(watchpoints, least);
+    return true;
+}
+
+static void arm(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, uint32_t stack,
+                int64_t offset, uint8_t length, uint8_t rank)
+{
+    struct watchpoint watchpoint = {record->address, record->address + (uint64_t)offset, length, rank,
+                                    .turn = ++tracer->guard.last_turn};
+    if (!record->ticket || watchpoint.address % length ||
+        !make_room(tracer, &tracee->watchpoints, &watchpoint, stack))
+        return;
+    struct target memory = tracee_target(tracer, tracee, record->tid);
+    hw_thread_vec threads = target_threads(&memory);
+    int error = errno;
+    watchpoint.last_value = target_word(&memory, watchpoint.address & ~7ULL);
     target_close(&memory);
     vec_each(thread, &threads) {
-        int link = error ? -1 : watch(tracer->kernel, thread->tid, allocation);
+        int link = error ? -1 : watch(tracer, thread->tid, &watchpoint);
         if (link >= 0)
             vec_push(&watchpoint.links, link);
         else if (!error && errno != ESRCH)
@@ -62,37 +101,155 @@ void guard_arm(struct tracer *tracer, struct tracee *tracee, const struct event 
     }
     watchpoint_release(&watchpoint);
     if (error == ENOSPC)
-        emit_blind_spot(
-            &tracer->emitter,
-            "some blocks from %s went unwatched: the processor can watch four at a time; narrow --guard",
-            stack_culprit(tracer->catalog, allocation->stack));
+        emit_blind_spot(&tracer->emitter,
+                        "some blocks went unwatched: something else uses the processor's watchpoints");
     else
         emit_blind_spot(&tracer->emitter,
                         "--guard watches nothing: this machine has no hardware watchpoints for us (%s)",
                         strerror(error));
 }
 
-static enum store_verdict judge_store(struct tracee *tracee, const struct hw_record *record)
+static bool has_headers(const struct tracer *tracer, uint32_t allocator)
+{
+    const char *name = catalog_allocator_name(tracer->catalog, allocator);
+    return !strcmp(name, "glibc") || !strcmp(name, "musl");
+}
+
+void guard_note_allocation(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                           const struct event *allocation)
+{
+    const struct block_choice *choice = &tracer->options.guard_block;
+    int64_t size = (int64_t)allocation->heap.size;
+    watchpoints_remove_within(&tracee->watchpoints, record->address, allocation->heap.size);
+    if (!map_get(&tracer->guard.stacks, allocation->stack + 1ULL))
+        return;
+    tracer->guard.blocks++;
+    if (choice->stack && (choice->size != allocation->heap.size ||
+                          (choice->ordinal && choice->ordinal != tracer->guard.blocks)))
+        return;
+    tracer->guard.watched++;
+    bool is_inside = choice->offset >= 0 && choice->offset < size;
+    if (!choice->stack || is_inside)
+        kernel_guard(tracer->kernel, hw_block_key(tracee->pid, record->address));
+    if (choice->stack && !is_inside)
+        arm(tracer, tracee, record, allocation->stack,
+            choice->offset < 0 ? choice->offset & ~7LL : choice->offset, choice->offset < 0 ? 8 : 1,
+            LIKELIEST);
+    if (!choice->stack || choice->offset > size)
+        arm(tracer, tracee, record, allocation->stack, size, 1, choice->stack ? LIKELY : LIKELIEST);
+    if (!choice->stack && has_headers(tracer, allocation->heap.allocator))
+        arm(tracer, tracee, record, allocation->stack, -1, 1, LESS_LIKELY);
+}
+
+void guard_note_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+{
+    const struct block_choice *choice = &tracer->options.guard_block;
+    const struct space *space = tracer_heap(tracer, tracee->pid).space;
+    const struct block *block =
+        space && record->ticket ? ledger_find(&space->heap.ledger, record->address) : NULL;
+    watchpoints_remove(&tracee->watchpoints, record->address);
+    if (!block || block->is_freed || !map_get(&tracer->guard.stacks, block->stack + 1ULL))
+        return;
+    int64_t words = (int64_t)block->size / 8;
+    if (choice->stack) {
+        bool has_word = choice->offset / 8 < words;
+        if (choice->offset >= 0 && (uint64_t)choice->offset < block->size)
+            arm(tracer, tracee, record, block->stack, has_word ? choice->offset & ~7LL : choice->offset,
+                has_word ? 8 : 1, LIKELIEST);
+        return;
+    }
+    arm(tracer, tracee, record, block->stack, 0, words ? 8 : 1, LIKELIEST);
+    /* Counters and flags often come last, behind a buffer. */
+    const int64_t others[] = {1, words - 1, 2};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (others[i] < words && (i != 1 || others[i] > 2))
+            arm(tracer, tracee, record, block->stack, 8 * others[i], 8, i < 2 ? LIKELY : LESS_LIKELY);
+}
+
+enum access {
+    ACCESS_NONE,
+    ACCESS_READ,
+    ACCESS_WRITE,
+};
+
+/* For an access that has changed nothing. String functions read whole vectors, and so do some hand-written
+ * loops. */
+static enum access judge_instruction(struct tracee *tracee, const struct hw_record *record,
+                                     const struct watched_access *access, const struct watchpoint *watchpoint)
 {
     const __u64 *registers = ((const struct hw_crash *)(record + 1))->registers;
     const struct loaded_module *module = image_module_at(&tracee->examined.image, registers[HW_IP] - 1);
-    uint8_t before[STORE_CONTEXT_SIZE];
-    uint64_t start = registers[HW_IP] - sizeof(before);
-    if (!module || elf_file_read(module->file->binary->file, start - module->bias, before, sizeof(before)) <
-                       sizeof(before))
-        return STORE_UNKNOWN;
-    return code_judge_store(before, registers, record->address);
+    uint8_t before[STORE_CONTEXT_SIZE], width = access->instruction.width;
+    if (!module || elf_file_read(module->file->binary->file, registers[HW_IP] - sizeof(before) - module->bias,
+                                 before, sizeof(before)) < sizeof(before))
+        return ACCESS_NONE;
+    if (code_ends_with_wide_store(before, sizeof(before)) ||
+        (access->is_decoded && access->instruction.writes_memory))
+        return code_judge_store(before, registers, watchpoint->address) == STORE_WROTE ? ACCESS_WRITE
+                                                                                       : ACCESS_NONE;
+    bool starts_there =
+        width && width <= 8 && (watchpoint->address % width == 0 || watchpoint->address < watchpoint->block);
+    return access->is_decoded && !access->runtime_frames && starts_there ? ACCESS_READ : ACCESS_NONE;
 }
 
-const struct watchpoint *guard_confirm_write(struct tracee *tracee, const struct hw_record *record)
+static void judge_access(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                         const struct watched_access *access, struct watchpoint *watchpoint)
 {
+    const struct space *space = tracer_heap(tracer, tracee->pid).space;
+    struct located_block guarded = {watchpoint->block,
+                                    space ? ledger_find(&space->heap.ledger, watchpoint->block) : NULL};
+    uint64_t mask = watchpoint->length == 8 ? ~0ULL : 0xffULL << watchpoint->address % 8 * 8;
+    bool has_changed = (watchpoint->last_value ^ record->size) & mask;
+    watchpoint->last_value = record->size;
+    /* malloc_trim and its kin tidy the links of free blocks, and are not always known as the allocator. */
+    bool may_be_tidying = access->runtime_frames > 1 && watchpoint->address - watchpoint->block + 8 < 40;
+    if (access->is_allocators || may_be_tidying || !guarded.block ||
+        !heap_is_stray_access(&space->heap, tracer->catalog, guarded, watchpoint->address))
+        return;
+    /* Another thread may have changed it since, so a read stays a read. */
+    enum access kind = judge_instruction(tracee, record, access, watchpoint);
+    if (kind == ACCESS_NONE && has_changed &&
+        !(access->is_decoded && access->instruction.width && !access->instruction.writes_memory))
+        kind = ACCESS_WRITE;
+    if (kind == ACCESS_NONE)
+        return;
+    emit(&tracer->emitter, (struct event){.type = EVENT_STRAY_WRITE,
+                                          .flags = kind == ACCESS_READ ? STRAY_READ : 0,
+                                          .pid = record->pid,
+                                          .tid = record->tid,
+                                          .stack = access->stack,
+                                          .stray_write.address = watchpoint->address,
+                                          .stray_write.block = watchpoint->block});
+    /* Each hit copies a stack, and one has said it all. */
+    watchpoints_remove(&tracee->watchpoints, watchpoint->block);
+}
+
+void guard_handle_access(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                         size_t size)
+{
+    python_calls calls = stack_cache_take_calls(&tracee->stacks, record->tid);
     vec_each(watchpoint, &tracee->watchpoints) {
-        if (watchpoint->end != record->address)
+        if (watchpoint->address != record->address)
             continue;
-        enum store_verdict verdict = judge_store(tracee, record);
-        bool has_changed = watchpoint->last_value != (uint8_t)record->size;
-        watchpoint->last_value = (uint8_t)record->size;
-        return verdict == STORE_WROTE || (verdict == STORE_UNKNOWN && has_changed) ? watchpoint : NULL;
+        struct target memory = crash_record_target(tracer, record, size);
+        struct watched_access access =
+            crash_examine_access(&tracee->examined, &memory, (const struct hw_crash *)(record + 1), calls);
+        judge_access(tracer, tracee, record, &access, watchpoint);
+        return;
     }
-    return NULL;
+    vec_free(&calls);
+}
+
+void guard_note_outcome(struct tracer *tracer)
+{
+    if (!tracer->options.guard || tracer->guard.watched)
+        return;
+    if (tracer->options.guard_block.stack)
+        emit_blind_spot(&tracer->emitter, "--guard-block matched no block, so nothing was watched; run the "
+                                          "same build on the same input, or give only --guard");
+    else
+        emit_blind_spot(
+            &tracer->emitter,
+            "--guard '%s' matched no allocation's function, module or file:line, so nothing was watched",
+            tracer->options.guard);
 }

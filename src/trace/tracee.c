@@ -7,6 +7,7 @@ void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t epoch)
     child->program_inode = parent->program_inode;
     child->examined.image.is_listed = parent->examined.image.is_listed;
     vec_append(&child->examined.image.parts, &parent->examined.image.parts);
+    vec_append(&child->examined.image.unloaded, &parent->examined.image.unloaded);
     child->examined.python.setting = parent->examined.python.setting;
     stack_cache_inherit(&child->stacks, &parent->stacks, epoch);
     child->heap = parent->heap;
@@ -18,6 +19,7 @@ void tracee_forget_program(struct tracee *tracee)
     examined_process_clear(&tracee->examined);
     stack_cache_free(&tracee->stacks);
     watchpoints_remove_all(&tracee->watchpoints);
+    vec_free(&tracee->at_exit);
     vec_free(&tracee->hang.at_own_fork);
     map_free_with_values(&tracee->hang.watched);
     string_vec_free(&tracee->sighted.labels);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "examine/process.h"
+#include "probe/memory_keeper.h"
 #include "trace/stack_cache.h"
 #include "trace/watchpoints.h"
 
@@ -41,7 +42,10 @@ struct tracee {
     bool is_stale;    /* a load or an exec may have been among lost records */
     bool is_launcher; /* our own child, before its exec */
     bool has_debugger, is_left_to_debugger;
-    bool is_refused; /* attaching to it has failed */
+    bool is_refused;    /* attaching to it has failed */
+    bool shares_memory; /* with its parent, until it calls exec */
+    bool is_ending;     /* it has called _exit */
+    uint64_t exec_tried_at;
     uint32_t lost;
     uint64_t started; /* or called exec */
     uint64_t program_inode;
@@ -51,6 +55,9 @@ struct tracee {
     struct stack_cache stacks;
     struct heap_habits heap;
     watchpoint_vec watchpoints;
+    struct kept_memory kept;
+    uint32_t lifetime_at_exit;
+    VEC(struct event) at_exit; /* damage that stands only if no other thread takes the block meanwhile */
     struct hang_state hang;
     struct sighting sighted;
 };

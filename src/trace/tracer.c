@@ -27,10 +27,24 @@ void tracer_check_rewrites(struct tracer *tracer)
                     "a probed file was rewritten in place, and tracing paused while its probes were removed");
 }
 
-const struct space *tracer_space(const struct tracer *tracer, uint32_t pid)
+struct heap_knowledge tracer_heap(const struct tracer *tracer, uint32_t pid)
 {
     const struct process *process = model_find_process(tracer->model, pid);
-    return process ? process->space : NULL;
+    return (struct heap_knowledge){tracer->model, process ? process->space : NULL, tracer->kernel->freed};
+}
+
+void tracee_keep_memory(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
+{
+    const loaded_vec *parts = &tracee->examined.image.parts;
+    if (tracee->kept.number || !tracee->is_traced || tracee->is_ending || tracee->shares_memory ||
+        !parts->count)
+        return;
+    /* Of all modules, the program and the loader are sure to stay. */
+    vec_each(part, parts)
+        if (!tracee->kept.number && part->file->binary->flags & (MODULE_PROGRAM | MODULE_LOADER)) {
+            tracee->kept = memory_keep(&tracer->keeper, tracee->pid, tid, part->start);
+            return;
+        }
 }
 
 struct tracee *tracee_find(const struct tracer *tracer, uint32_t pid)
@@ -56,6 +70,7 @@ void tracee_remove(struct tracer *tracer, struct tracee *tracee)
 {
     if (tracer->probes)
         probes_unpin(tracer->probes, tracee->pid);
+    memory_release(&tracer->keeper, &tracee->kept, false);
     map_remove(&tracer->tracees, tracee->pid);
     tracer->traced_count -= tracee->is_traced;
     tracer->latest = NULL;

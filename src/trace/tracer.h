@@ -1,11 +1,21 @@
 /* Inside trace: the state that its parts share. */
 #pragma once
 
+#include "examine/heap_exam.h"
 #include "model/model.h"
+#include "probe/memory_keeper.h"
 #include "probe/probes.h"
 #include "target/live.h"
 #include "trace/options.h"
 #include "trace/tracee.h"
+
+/* guards.c's. */
+struct guard_progress {
+    struct map stacks; /* that match, by id + 1 */
+    uint64_t blocks;   /* from those */
+    uint64_t watched;
+    uint64_t last_turn;
+};
 
 struct tracer {
     struct tracer_options options;
@@ -16,6 +26,8 @@ struct tracer {
     struct examiner examiner;
     struct probes *probes;
     struct kernel *kernel;
+    struct memory_keeper keeper;
+    struct guard_progress guard;
     struct thread_lister lister;
     struct map tracees;
     struct tracee *latest;
@@ -39,8 +51,10 @@ void tracer_distrust(struct tracer *tracer, const struct tracee *tracee);
 /* Releases the thread that the record has paused. A nonzero `epoch` becomes its process's. */
 void tracer_resume(struct tracer *tracer, const struct hw_record *record, uint32_t epoch);
 void tracer_check_rewrites(struct tracer *tracer);
-/* The model's view of its memory, or NULL. */
-const struct space *tracer_space(const struct tracer *tracer, uint32_t pid);
+/* Its space may be NULL. */
+struct heap_knowledge tracer_heap(const struct tracer *tracer, uint32_t pid);
+/* Makes sure that its memory can be read after a fault, once its image is listed. */
+void tracee_keep_memory(struct tracer *tracer, struct tracee *tracee, uint32_t tid);
 
 struct tracee *tracee_find(const struct tracer *tracer, uint32_t pid);
 struct tracee *tracee_add(struct tracer *tracer, uint32_t pid, bool is_traced);

@@ -10,6 +10,7 @@
 #include "trace/debugger.h"
 #include "trace/dispatch.h"
 #include "trace/file_release.h"
+#include "trace/guards.h"
 #include "trace/hang_monitor.h"
 #include "trace/sentinel.h"
 
@@ -70,15 +71,19 @@ struct tracer *tracer_open(const struct tracer_options *options, const struct mo
         parser_open(PARSE_IN_HELPER, has_probes ? choose_policy(options) : (struct probe_policy){0}));
     tracer->examiner = (struct examiner){
         .catalog = tracer->catalog, .modules = &tracer->modules, .emitter = &tracer->emitter};
-    if ((has_probes && !(tracer->probes = probes_open())) ||
+    if (has_probes)
+        memory_keeper_start(&tracer->keeper);
+    bool is_ready = !has_probes || (tracer->probes = probes_open());
+    /* Threads wait for us and for the parser, so we must not wait for them. */
+    if (has_probes)
+        setpriority(PRIO_PROCESS, 0, HIGHEST_PRIORITY);
+    parser_start(tracer->modules.parser);
+    if (!is_ready ||
         !(tracer->kernel = kernel_open(
               &kernel, options->is_sentinel ? sentinel_handle_record : tracer_handle_record, tracer))) {
         tracer_close(tracer);
         return NULL;
     }
-    /* Threads wait for us, so we must not wait for them. */
-    if (has_probes)
-        setpriority(PRIO_PROCESS, 0, HIGHEST_PRIORITY);
     tracer->lister = (struct thread_lister){list_threads, tracer->kernel};
     return tracer;
 }
@@ -129,6 +134,11 @@ static void report_counters(struct tracer *tracer)
 /* For what no pause announced: a program that came by an exec that we do not probe, or a lost record. */
 static void catch_up(struct tracer *tracer, struct tracee *tracee)
 {
+    /* Its exec has failed. */
+    if (tracee->exec_tried_at && tracer->emitter.time - tracee->exec_tried_at > SECOND) {
+        tracee->exec_tried_at = 0;
+        tracee_keep_memory(tracer, tracee, tracee->pid);
+    }
     bool is_overdue =
         !tracee->examined.image.is_listed && tracer->emitter.time - tracee->started > SYNC_TIMEOUT;
     if (!tracee->is_traced || tracee->is_launcher || !(is_overdue || tracee->is_stale))
@@ -193,6 +203,8 @@ void tracer_stop(struct tracer *tracer)
     tracer->kernel->control->enabled = false;
     while (kernel_drain(tracer->kernel))
         continue;
+    memory_keeper_stop(&tracer->keeper);
+    guard_note_outcome(tracer);
     debugger_leave_probes(tracer);
     probes_finish(tracer->probes);
     tracer_advance(tracer, clock_now());
@@ -209,8 +221,12 @@ void tracer_close(struct tracer *tracer)
 {
     if (!tracer)
         return;
-    map_each(entry, &tracer->tracees)
+    memory_keeper_stop(&tracer->keeper);
+    map_each(entry, &tracer->tracees) {
+        memory_release(&tracer->keeper, &((struct tracee *)entry->pointer)->kept, false);
         tracee_free(entry->pointer);
+    }
+    map_free(&tracer->guard.stacks);
     map_free(&tracer->tracees);
     emitter_free(&tracer->emitter);
     vec_free(&tracer->examiner.last_path);

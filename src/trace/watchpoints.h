@@ -4,13 +4,18 @@
 #include "base/files.h"
 
 struct watchpoint {
-    uint64_t block, end;
-    uint8_t last_value; /* of the byte at `end` */
-    fd_vec links;       /* one for each thread */
+    uint64_t block, address;
+    uint8_t length;      /* 1, or 8 for an aligned word */
+    uint8_t rank;        /* the lower, the likelier to catch something */
+    uint64_t turn;       /* when it was set */
+    uint64_t last_value; /* of the word around it */
+    fd_vec links;        /* one for each thread */
 };
 
 typedef VEC(struct watchpoint) watchpoint_vec;
 
 void watchpoint_release(struct watchpoint *watchpoint);
 void watchpoints_remove(watchpoint_vec *watchpoints, uint64_t block);
+/* Those on memory that a new block has got. */
+void watchpoints_remove_within(watchpoint_vec *watchpoints, uint64_t start, uint64_t size);
 void watchpoints_remove_all(watchpoint_vec *watchpoints);

@@ -79,7 +79,7 @@ def test_pymalloc_is_a_blind_spot_unless_it_is_off(lab):
 
 @pytest.mark.parametrize("python", FREE_THREADED, indirect=True)
 def test_lines_in_a_threads_own_copy_of_the_bytecode(lab, script, python):
-    threaded = DOUBLE_FREE.replace("for _ in steps():\n    pass", "import threading\nt = threading.Thread(target=list, args=(steps(),)); t.start(); t.join()")
+    threaded = DOUBLE_FREE.split("for _ in steps")[0] + "import threading\nthreading.Thread(target=lambda: (list(steps()), native.drop())).start()"
     finding = lab.trace("run", script(python, threaded)).only("double-free")
     assert python_lines(finding["free_stack"])[:2] == [("release", 8), ("steps", 11)]
 

@@ -76,13 +76,13 @@ TEST(a_heap_walker_finds_the_block_that_overflowed_and_passes_a_sound_heap)
         struct examined_core *examined =
             core_of(allocators[i / 2][1], overflows ? "./subject overflow" : "./subject sound");
         u64_vec blocks = replay_blocks(examined, allocators[i / 2][0]);
-        struct event damage = {0};
-        assert_int_equal(
-            heap_examine_at_crash(examined->bench.catalog,
-                                  model_find_process(examined->bench.analysis->model, PID)->space,
-                                  &examined->target, 0, &damage),
-            overflows);
-        assert_int_equal(damage.damage.block, overflows && blocks.count ? blocks.items[3] : 0);
+        const struct model *model = examined->bench.analysis->model;
+        struct heap_exam exam = heap_exam_begin(
+            &examined->process, &(struct heap_knowledge){model, model_find_process(model, PID)->space, NULL},
+            &examined->target, 0);
+        assert_int_equal(heap_examine_at_crash(&exam, NULL, NULL, &examined->examiner.lifetimes_searched),
+                         overflows);
+        assert_int_equal(exam.damage.block, overflows && blocks.count ? blocks.items[3] : 0);
         vec_free(&blocks);
         examined_core_free(examined);
     }

@@ -1,0 +1,161 @@
+/* Writes to freed blocks. A block is copied at its free and compared when it is handed out again. Userspace
+ * judges each difference, since the allocator and other blocks may have had the memory meanwhile. */
+#pragma once
+
+#include "calls.bpf.h"
+
+#define LARGEST_CACHED_CHUNK 1024
+#define LEAST_POINTER 0x10000
+/* A read of a page that was never touched takes a fault. Where most fail, few are tried. */
+#define FAILED_COPIES_TOLERATED 32
+#define NOW_AT (HW_BYTES_BEFORE / 8)
+
+static __always_inline struct hw_freed *freed_tables(void)
+{
+    __u32 zero = 0;
+    return bpf_map_lookup_elem(&freed, &zero);
+}
+
+static __always_inline __u64 *note_of(struct hw_freed *tables, __u64 key)
+{
+    return &tables->notes[hw_note_index(key)];
+}
+
+static __always_inline __u64 *copy_of(struct hw_freed *tables, __u64 key, __u64 size)
+{
+    __u64 index = hw_copy_index(key, size);
+    barrier_var(index);
+    return &tables->copies[index & (HW_COPY_WORDS - 1)];
+}
+
+static __always_inline __u64 bounded_copy_size(__u64 size)
+{
+    size = hw_copied_size(size);
+    barrier_var(size);
+    return size > HW_COPIED_BYTES ? HW_COPIED_BYTES : size;
+}
+
+/* Returns the size of the live block at `address`, as far as a note has room for it, plus one; or 0. */
+static __always_inline __u64 take_note(const struct hit *hit, __u64 address)
+{
+    struct hw_freed *tables = freed_tables();
+    __u64 key = hw_block_key(hit->thread->pid, address);
+    if (!tables)
+        return 0;
+    __u64 *slot = note_of(tables, key), note = *slot;
+    if ((note & HW_NOTE_TAG) != hw_note_tag(key))
+        return 0;
+    *slot = 0;
+    return note & HW_NOTE_COPIED ? 0 : (note & HW_NOTE_SIZE) + 1;
+}
+
+static __always_inline void copy_freed_block(const struct hit *hit, __u64 address, __u64 size)
+{
+    struct thread *thread = hit->thread;
+    struct hw_freed *tables = freed_tables();
+    if (!tables || !size ||
+        (thread->failed_copies >= FAILED_COPIES_TOLERATED &&
+         ++thread->failed_copies % FAILED_COPIES_TOLERATED))
+        return;
+    __u64 key = hw_block_key(thread->pid, address), *copy = copy_of(tables, key, size);
+    if (__sync_lock_test_and_set(copy, HW_COPY_BUSY) == HW_COPY_BUSY)
+        return;
+    bool is_read = !hw_read_memory(copy + 1, bounded_copy_size(size), address);
+    *(volatile __u64 *)copy = is_read ? key : 0;
+    thread->failed_copies = is_read ? 0 : thread->failed_copies + 1;
+    if (!is_read)
+        return;
+    *note_of(tables, key) = hw_note_tag(key) | HW_NOTE_COPIED | size;
+
+    if (size > LARGEST_CACHED_CHUNK)
+        hit->process->last_large_free = address;
+}
+
+static __always_inline bool is_link(__u64 word, __u64 alignment)
+{
+    return !word || (word % alignment == 0 && word - LEAST_POINTER < HIGHEST_USER_ADDRESS);
+}
+
+/* The first word is most often the allocator's link to the next free block. */
+static __always_inline bool has_odd_link(struct hw_process *process, const __u64 *now, __u64 before,
+                                         __u64 address, __u64 size, bool is_glibc)
+{
+    if (!is_glibc)
+        return now[0] != before && !is_link(now[0], 8);
+    if (now[0] == address >> 12 && !process->has_mangled_links)
+        process->has_mangled_links = true;
+    if (is_link(now[0] ^ address >> 12, 16))
+        return false;
+    /* glibc clears the second word as it takes a block from a thread's cache, where links are mangled. */
+    if (process->has_mangled_links && size <= LARGEST_CACHED_CHUNK && (size <= 8 ? !now[0] : !now[1]))
+        return true;
+    return now[0] != before && !is_link(now[0], 16);
+}
+
+/* Behind the record come the bytes before the block, its bytes now, and as many from the copy. */
+static __always_inline void send_change(const struct hit *hit, const __u64 *copy, __u64 key, __u64 address,
+                                        __u64 size)
+{
+    struct thread *thread = hit->thread;
+    __u64 length = bounded_copy_size(size);
+    hw_read_memory(thread->frames, HW_BYTES_BEFORE, address - HW_BYTES_BEFORE);
+    bpf_probe_read_kernel((char *)&thread->frames[NOW_AT] + length, length, copy + 1);
+    /* Another block may have taken the place meanwhile. */
+    if (*(const volatile __u64 *)copy != key)
+        return;
+    struct hw_record *record = begin_record(hit, HW_CHANGED, 0, address, size);
+    const struct call *call = &thread->calls[thread->pending & PENDING_MASK];
+    record->site = call->site;
+    record->epoch = call->epoch;
+    record->stack_hash = call->stack_hash;
+    send_bytes(hit, sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
+}
+
+/* For the call that has just been popped. It is a global function so that the verifier goes through its loop
+ * once. */
+__noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc)
+{
+    struct hw_freed *tables = freed_tables();
+    struct hit hit = {.thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0)};
+    if (!tables || !hit.thread || !(hit.process = bpf_map_lookup_elem(&processes, &hit.thread->pid)))
+        return 0;
+    __u64 key = hw_block_key(hit.thread->pid, address), *slot = note_of(tables, key), note = *slot,
+          size = note & HW_NOTE_SIZE;
+    const __u64 *copy = copy_of(tables, key, size), *now = &hit.thread->frames[NOW_AT];
+    if ((note & ~HW_NOTE_SIZE) != (hw_note_tag(key) | HW_NOTE_COPIED) || *copy != key)
+        return 0;
+    *slot = 0;
+    size = new_size < size ? new_size : size;
+    __u64 length = bounded_copy_size(size), difference = 0;
+    if (!length || hw_read_memory((void *)now, length, address))
+        return 0;
+    for (__u64 i = 2; i < HW_COPIED_BYTES / 8; i++) {
+        if (i * 8 >= length)
+            break;
+        difference |= now[i] ^ copy[i + 1];
+    }
+    barrier_var(size);
+    if (difference || (!is_glibc && size > 8 && now[1] != copy[2]) ||
+        has_odd_link(hit.process, now, copy[1], address, size, is_glibc))
+        send_change(&hit, copy, key, address, size);
+    return 0;
+}
+
+static __always_inline void note_allocation(const struct hit *hit, const struct call *call, __u64 address)
+{
+    struct hw_freed *tables = freed_tables();
+    if (!tables)
+        return;
+    __u64 key = hw_block_key(hit->thread->pid, address), *slot = note_of(tables, key), tag = hw_note_tag(key);
+    __u64 compared = (*slot & ~HW_NOTE_SIZE) == (tag | HW_NOTE_COPIED) ? address : 0;
+    /* A large block is often merged with the free one before it, and so is handed out from an earlier
+     * address. */
+    __u64 large = hit->process->last_large_free;
+    if (large - address - 1 < call->size) {
+        hit->process->last_large_free = 0;
+        compared = large;
+    }
+    if (compared && call->role == HW_ROLE_ALLOC && !call->clears)
+        compare_with_copy(compared, address + call->size - compared, call->flags & HW_SITE_GLIBC_CHUNKS);
+    *slot = tag | (call->size < HW_NOTE_SIZE ? call->size : HW_NOTE_SIZE);
+}

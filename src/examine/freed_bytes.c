@@ -1,0 +1,235 @@
+#include "examine/freed_bytes.h"
+
+#include "arch/platform.h"
+#include "examine/blame.h"
+#include "examine/glibc_chunks.h"
+
+#define NEIGHBOURS_TRIED 16
+#define SEARCHED_AT_FIRST (1 << 24)
+#define SEARCHED_FOR_EACH_FREE 32
+/* Where a page of one size class may have served another, anything nearby may have written to the block. */
+#define PAGE_OF_A_CLASS (64 << 10)
+#define LEAST_POINTER 0x10000
+#define CACHE_COUNTS_MASK 0x001f001f001f001fULL
+
+static bool is_glibc(const struct freed_change *change)
+{
+    return change->walker == &glibc_walker;
+}
+
+static uint64_t difference_at(const struct freed_change *change, size_t word)
+{
+    uint64_t left = change->size - 8 * word;
+    return (change->now[word] ^ change->copy[word]) & (left < 8 ? (1ULL << 8 * left) - 1 : ~0ULL);
+}
+
+static size_t word_count(const struct freed_change *change)
+{
+    return (change->size + 7) / 8;
+}
+
+static bool is_link(uint64_t word, uint64_t alignment)
+{
+    return !word || (word % alignment == 0 && word >= LEAST_POINTER && word < ARCH_USER_ADDRESSES);
+}
+
+static bool is_filled(uint64_t word)
+{
+    return word == (word & 0xff) * 0x0101010101010101ULL;
+}
+
+/* A free chunk ends with its size, and a large one has two more links. */
+static bool is_glibcs_own(const struct freed_change *change, size_t word)
+{
+    const uint64_t *now = change->now;
+    if (8 * word + 16 == least_chunk(change->block->size) && now[word] % 16 == 0)
+        return true;
+    return word < 4 && is_link(now[2], 16) &&
+           (word_count(change) < 4 || (is_link(now[3], 16) && !now[2] == !now[3]));
+}
+
+static bool has_bad_link(const struct freed_change *change)
+{
+    uint64_t link = change->now[0];
+    if (!is_glibc(change))
+        return !is_link(link, 8);
+    bool is_from_cache =
+        change->is_reused && change->size > 8 && !change->now[1] && change->block->size <= 1024;
+    return !is_link(mangled_link(link, change->address), 16) && (is_from_cache || !is_link(link, 16));
+}
+
+/* The first word that the allocator has no business with, or SIZE_MAX. */
+static size_t find_changed_word(const struct freed_change *change)
+{
+    for (size_t word = change->walker->link_size / 8; word < word_count(change); word++) {
+
+        if (difference_at(change, word) && !(is_glibc(change) && is_glibcs_own(change, word)))
+            return word;
+    }
+    return SIZE_MAX;
+}
+
+/* Memory that went back to the kernel is zero by the page. Allocators can be told to fill blocks with a byte.
+ */
+static bool is_cleared_or_filled(const struct freed_change *change, size_t first)
+{
+    uint64_t page = (change->address + 8 * first) / HW_PAGE;
+    bool is_cleared = true, is_one_byte = true;
+    for (size_t word = change->walker->link_size / 8; word < change->size / 8; word++) {
+        bool may_be_own = is_glibc(change) && (word < 4 || word + 1 == word_count(change));
+        is_cleared &= !change->now[word] || may_be_own || (change->address + 8 * word) / HW_PAGE != page;
+        is_one_byte &= is_filled(change->now[word]) || (may_be_own && word != first);
+    }
+    return (is_cleared && !change->now[first]) ||
+           (is_one_byte && change->now[first] && is_filled(change->now[first]));
+}
+
+static bool is_like_metadata(uint64_t word, uint64_t place)
+{
+    return is_link(word, 8) || is_link(mangled_link(word, place), 16) || is_chunk_header(word) ||
+           !(word & ~CACHE_COUNTS_MASK);
+}
+
+/* From `first` on, and then only where they have changed unless `is_all`. */
+static bool are_like_metadata(const struct freed_change *change, size_t first, bool is_all)
+{
+    for (size_t word = first; word < change->size / 8; word++)
+        if ((is_all || difference_at(change, word)) &&
+            !is_like_metadata(change->now[word], change->address + 8 * word))
+            return false;
+    return true;
+}
+
+struct surroundings {
+    uint64_t start, end; /* what a later block must not have touched */
+    bool is_touched;
+    bool has_witness;     /* a block in the same page has been live all the while */
+    bool follows_aligned; /* glibc makes more than an aligned block needs, and gives the rest back */
+};
+
+static void note_later_block(struct surroundings *around, uint64_t address, uint64_t size)
+{
+    uint64_t alignment = address & -address;
+    around->is_touched |= address < around->end && address + MAX(size, 1) > around->start;
+    around->follows_aligned |=
+        alignment > 16 && around->start - (address + size) < MIN(alignment, 4 << 20) + 64;
+}
+
+static bool find_witness(const struct heap_exam *exam, const struct freed_change *change,
+                         const struct lifetime *lifetime)
+{
+    uint64_t page = change->address / HW_PAGE * HW_PAGE;
+    for (struct located_block near = {page + HW_PAGE, NULL};
+         (near = ledger_find_before(exam->ledger, near.address, true)).block && near.address >= page;)
+        if (near.block->allocator == change->block->allocator &&
+            (int32_t)(near.block->tick - lifetime->free_tick) < 0)
+            return true;
+    return false;
+}
+
+static struct surroundings survey(const struct heap_exam *exam, const struct freed_change *change,
+                                  const struct lifetime *lifetime, uint64_t *searched)
+{
+    uint64_t size = change->block->size;
+    struct surroundings around = {.start = change->address - change->walker->header_size,
+                                  .end = change->address + (is_glibc(change) ? least_chunk(size) : size)};
+    around.end = MIN(around.end, change->address + change->size + 2 * MIN_CHUNK);
+    around.has_witness = change->walker->header_size || find_witness(exam, change, lifetime);
+    struct located_block near = {around.end, NULL};
+    for (int i = 0; i < NEIGHBOURS_TRIED && !around.is_touched &&
+                    (near = ledger_find_before(exam->ledger, near.address, false)).block;
+         i++)
+        if (!near.block->is_freed || (int32_t)(near.block->lifetime - lifetime->number) > 0)
+            note_later_block(&around, near.address, near.block->size);
+    if (!around.is_touched && (near = ledger_find_container(exam->ledger, change->address)).block)
+        return (struct surroundings){.is_touched = true};
+    if (!around.is_touched && (near = ledger_find_before(exam->ledger, around.end, true)).block)
+        note_later_block(&around, near.address, near.block->size);
+    if (!around.has_witness) {
+        around.start -= PAGE_OF_A_CLASS;
+        around.end += PAGE_OF_A_CLASS;
+    }
+    around.is_touched |=
+        *searched > SEARCHED_AT_FIRST + SEARCHED_FOR_EACH_FREE * exam->history->allocation_count;
+    for (const struct lifetime *later = NULL;
+         !around.is_touched && (later = heap_older_lifetime(exam->history, later)) != lifetime; ++*searched) {
+        if (!later)
+            return (struct surroundings){.is_touched = true};
+
+        bool is_same_class =
+            !around.has_witness && later->block.size == size &&
+            (later->address >= change->address + size || later->address + size <= change->address);
+        if (!is_same_class)
+            note_later_block(&around, later->address, later->block.size);
+    }
+    return around;
+}
+
+/* Allocators also make blocks for themselves, such as a new thread's cache, which no probe shows. */
+static bool may_be_allocators_doing(const struct heap_exam *exam, const struct freed_change *change,
+                                    size_t first, const struct surroundings *around)
+{
+    bool has_threads = exam->space->has_had_threads;
+    if (!is_glibc(change))
+        return !around->has_witness &&
+               (has_threads || !change->is_reused || are_like_metadata(change, first, false));
+    bool has_new_header = false;
+    for (size_t word = first | 1; word < change->size / 8; word += 2)
+        has_new_header |= difference_at(change, word) && is_chunk_header(change->now[word]);
+    bool may_be_cache =
+        are_like_metadata(change, 2, true) &&
+        (has_new_header || !(change->now[first] & ~CACHE_COUNTS_MASK) || is_link(change->now[first], 16));
+    return (has_threads && may_be_cache) ||
+           (around->follows_aligned && has_new_header && are_like_metadata(change, first, false));
+}
+
+struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,
+                                        uint64_t *searched)
+{
+    const struct change_verdict none = {0};
+    const struct block *block = change->block;
+    const struct lifetime *lifetime = heap_find_lifetime(exam->history, block->lifetime);
+    if (!lifetime || !change->size || block->is_unsure || heap_may_have_reused(&exam->space->heap, block))
+        return none;
+    size_t first = find_changed_word(change);
+    bool is_in_link = change->walker->link_size && has_bad_link(change) &&
+                      (change->now[0] != change->copy[0] || change->is_reused);
+    /* Only glibc's links are known for sure, and a zero or an old value there may be what a merge has left.
+     */
+    bool is_link_proof = is_in_link && is_glibc(change) && change->now[0] &&
+                         change->now[0] != change->copy[0] &&
+                         (!is_filled(change->now[0]) || first == SIZE_MAX || !is_filled(change->now[first]));
+    bool is_proof = is_link_proof || (first != SIZE_MAX && !is_cleared_or_filled(change, first));
+    if (!is_proof && !is_in_link)
+        return none;
+    /* The heap may have gone back to the kernel, and something else have been mapped there. */
+    if (is_glibc(change) && !change->is_reused &&
+        !is_chunk_header(target_word(exam->memory, change->address - CHUNK_HEADER)))
+        return none;
+    struct surroundings around = survey(exam, change, lifetime, searched);
+    if (around.is_touched)
+        return none;
+    if (is_proof && may_be_allocators_doing(exam, change, is_link_proof ? 0 : first, &around))
+        is_proof = false;
+    if (!is_proof && !(is_in_link && change->is_reused))
+        return none;
+    size_t word = is_in_link ? 0 : first;
+    uint64_t changed =
+        change->address + 8 * word +
+        (word || !change->walker->link_size ? (uint64_t)__builtin_ctzll(difference_at(change, word)) / 8 : 0);
+    return (struct change_verdict){changed, !is_proof};
+}
+
+void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change,
+                       struct change_verdict verdict)
+{
+    struct located_block freed = {change->address, change->block},
+                         lower = find_lower_neighbour(exam, change->address);
+    uint64_t header = change->address - CHUNK_HEADER;
+    if (is_glibc(change) && lower.block && !is_chunk_header(target_word(exam->memory, header)))
+        blame_header(exam, header, header, lower, freed);
+    else
+        blame_free_memory(exam, verdict.address, freed,
+                          change->is_reused ? EVIDENCE_CHANGED_BY_REUSE : EVIDENCE_CHANGED_BY_END);
+    exam->damage.is_unconfirmed = verdict.is_unconfirmed;
+}

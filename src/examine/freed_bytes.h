@@ -1,0 +1,27 @@
+/* A freed block's bytes differ from its copy. That is a stray write only if neither the allocator nor a later
+ * block can have made the change. */
+#pragma once
+
+#include "examine/heap_walker.h"
+
+struct freed_change {
+    uint64_t address;
+    const struct block *block;
+    const struct heap_walker *walker;
+    const uint64_t *copy, *now;
+    uint64_t size;  /* of both, which have room for whole words */
+    bool is_reused; /* the allocator is just handing it out again */
+};
+
+struct change_verdict {
+    uint64_t address; /* of a stray byte, or 0 */
+    bool is_unconfirmed;
+};
+
+/* `searched` counts the lifetimes that all calls have gone through, so that this can be kept in proportion.
+ */
+struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,
+                                        uint64_t *searched);
+/* Fills in the examination's damage. */
+void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change,
+                       struct change_verdict verdict);

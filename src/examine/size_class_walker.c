@@ -1,0 +1,100 @@
+/* tcmalloc, mimalloc and jemalloc put blocks of one size side by side, with nothing between them. The first
+ * two link free blocks through their first word, in lists whose heads cannot be found without symbols. So the
+ * search starts from the pointer that the thread has faulted on. */
+#include "examine/blame.h"
+#include "examine/byte_runs.h"
+
+#define MAX_SPILL 4096
+#define LARGEST_CLASS (256 << 10)
+
+struct pointer_search {
+    struct heap_exam *exam;
+    const char *allocator;
+    uint64_t searched_to;
+    size_t spills, holders;
+    struct damage spill;
+    struct located_block holder;
+};
+
+static bool has_word(struct target *memory, uint64_t start, uint64_t end, uint64_t word, uint64_t *place)
+{
+    for (*place = (start + 7) & ~7ULL; *place < end; *place += 8)
+        if (target_word(memory, *place) == word)
+            return true;
+    return false;
+}
+
+/* Whether the block's contents go on past its end, as far as the bad pointer. */
+static bool spills(struct pointer_search *search, uint64_t address, const struct block *block,
+                   uint64_t *place)
+{
+    struct heap_exam *exam = search->exam;
+    uint64_t end = address + block->size;
+    uint8_t first;
+    if (end < search->searched_to || !target_read(exam->memory, end, &first, 1) || !first)
+        return false;
+    struct byte_run run = byte_run_through(exam->memory, end, MAX_SPILL);
+    if (run.start > end || (run.start == end && ledger_find(exam->ledger, end)))
+        return false;
+    search->searched_to = run.end;
+    uint64_t next = (run.end + 7) & ~7ULL, ignored;
+    if (has_word(exam->memory, end, run.end, exam->bad_pointer, place))
+        return true;
+    /* The block that had the link may have been handed out, and overwritten, since. */
+    const struct block *neighbour = ledger_find(exam->ledger, *place = next);
+    return neighbour && !neighbour->is_freed && neighbour->tid == exam->tid &&
+           has_word(exam->memory, MAX(run.start, end - MIN(end, 64)), run.end, exam->bad_pointer, &ignored);
+}
+
+static bool search_next(void *context, uint64_t address, const struct block *block)
+{
+    struct pointer_search *search = context;
+    struct heap_exam *exam = search->exam;
+    uint64_t place;
+    if (block->size > LARGEST_CLASS || !heap_exam_is_from(exam, block, search->allocator))
+        return true;
+    if (!block->is_freed && spills(search, address, block, &place)) {
+        search->spills++;
+        search->spill = (struct damage){
+            .address = address + block->size, .block = address, .evidence = EVIDENCE_SPILLED_BYTES};
+    } else if (block->is_freed && address != exam->focus &&
+               target_word(exam->memory, address) == exam->bad_pointer) {
+        search->holders++;
+        search->holder = (struct located_block){address, block};
+    }
+    return clock_now() < exam->deadline;
+}
+
+/* A wrong culprit is worse than none, so there must be only one. */
+static bool search_pointer(struct heap_exam *exam, const char *allocator, bool has_links)
+{
+    struct pointer_search search = {.exam = exam, .allocator = allocator};
+    if (exam->bad_pointer < HW_PAGE && !(has_links && exam->bad_pointer))
+        return false;
+    ledger_visit_in_order(exam->ledger, search_next, &search);
+    if (search.spills == 1) {
+        exam->damage = search.spill;
+        return true;
+    }
+    return has_links && exam->is_in_allocator && !search.spills && search.holders == 1 &&
+           blame_free_memory(exam, search.holder.address, search.holder, EVIDENCE_FREE_LIST);
+}
+
+static bool check_tcmalloc(struct heap_exam *exam)
+{
+    return search_pointer(exam, "tcmalloc", true);
+}
+
+static bool check_mimalloc(struct heap_exam *exam)
+{
+    return search_pointer(exam, "mimalloc", true);
+}
+
+static bool check_jemalloc(struct heap_exam *exam)
+{
+    return search_pointer(exam, "jemalloc", false);
+}
+
+const struct heap_walker tcmalloc_walker = {"tcmalloc", 8, .check_free_lists = check_tcmalloc};
+const struct heap_walker mimalloc_walker = {"mimalloc", 8, .check_free_lists = check_mimalloc};
+const struct heap_walker jemalloc_walker = {"jemalloc", 0, .check_free_lists = check_jemalloc};

@@ -1,0 +1,139 @@
+#include "trace/heap_checks.h"
+
+#include "examine/freed_bytes.h"
+#include "target/copied.h"
+#include "trace/code_sync.h"
+#include "trace/record_stack.h"
+
+static bool begin(const struct tracer *tracer, const struct tracee *tracee, struct target *memory,
+                  uint64_t focus, struct heap_exam *exam)
+{
+    struct heap_knowledge heap = tracer_heap(tracer, tracee->pid);
+    if (!heap.space || (heap.space->is_heap_broken && !heap.space->has_only_silent_damage) ||
+        tracee->heap.has_unknown_hooks)
+        return false;
+    *exam = heap_exam_begin(&tracee->examined, &heap, memory, focus);
+    return true;
+}
+
+static void report(struct tracer *tracer, struct tracee *tracee, const struct heap_exam *exam,
+                   const uint64_t *freed_bytes, const struct hw_record *record, uint32_t stack)
+{
+    event_vec events = {0};
+    heap_describe_damage(&tracee->examined, exam, freed_bytes, DAMAGE_WITHOUT_CRASH, &events);
+    events.items[events.count - 1].stack = stack;
+    /* A finding may have to wait for symbols, and the thread must not. */
+    tracer_resume(tracer, record, 0);
+    vec_each(event, &events)
+        emit(&tracer->emitter, *event);
+    vec_free(&events);
+}
+
+void check_heap_at_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                        uint32_t stack)
+{
+    struct target memory = tracee_target(tracer, tracee, record->tid);
+    struct heap_exam exam;
+    memory.still_until = kernel_pause_deadline(tracer->kernel, record);
+    tracee_read_hooks(tracer, tracee, record->tid);
+    if (begin(tracer, tracee, &memory, record->address, &exam) &&
+        heap_examine_at_free(&exam, tracee->heap.has_shown_chunk_layout))
+        report(tracer, tracee, &exam, NULL, record, stack);
+    target_close(&memory);
+}
+
+/* The thread has gone on, so the record has all that there is to know of this part of the heap. */
+struct excerpt {
+    struct hw_chunk chunks[3];
+};
+
+static void fill_excerpt(struct excerpt *excerpt, uint64_t start, const void *bytes, size_t size)
+{
+    for (size_t i = 0; i < COUNT_OF(excerpt->chunks); i++) {
+        struct hw_chunk *chunk = &excerpt->chunks[i];
+        *chunk = (struct hw_chunk){.address = start / HW_CHUNK * HW_CHUNK + i * HW_CHUNK};
+        uint64_t from = MAX(start, chunk->address), to = MIN(start + size, chunk->address + HW_CHUNK);
+        if (from < to)
+            memcpy(chunk->bytes + (from - chunk->address), (const char *)bytes + (from - start), to - from);
+    }
+}
+
+void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                         size_t size)
+{
+    struct target memory = tracee_target(tracer, tracee, record->tid);
+    struct heap_exam exam;
+    if (!begin(tracer, tracee, &memory, 0, &exam))
+        return;
+    size_t length = (size - sizeof(*record) - HW_BYTES_BEFORE) / 2;
+    const uint64_t *now = (const uint64_t *)(record + 1) + HW_BYTES_BEFORE / 8;
+    const struct block *block = ledger_find(exam.ledger, record->address);
+    struct freed_change change = {
+        record->address,           block, heap_walker_for(&exam, block), now + length / 8, now,
+        MIN(record->size, length), true};
+    struct change_verdict verdict =
+        change.walker && block->is_freed
+            ? freed_bytes_judge(&exam, &change, &tracer->examiner.lifetimes_searched)
+            : (struct change_verdict){0};
+    if (!verdict.address)
+        return;
+    struct excerpt excerpt;
+    fill_excerpt(&excerpt, record->address - HW_BYTES_BEFORE, record + 1, HW_BYTES_BEFORE + length);
+    memory.memory_file = tracee->kept.number ? tracee->kept.file : 0;
+    memory = copied_target(excerpt.chunks, COUNT_OF(excerpt.chunks), &memory);
+    freed_bytes_blame(&exam, &change, verdict);
+    report(tracer, tracee, &exam, change.copy, record, record_stack(tracer, tracee, record, size).stack);
+    target_close(&memory);
+}
+
+/* One that is inside an allocator may be filling a block that we have not heard of yet. */
+static bool is_any_thread_allocating(const struct target *memory)
+{
+    hw_thread_vec threads = target_threads(memory);
+    bool is_any = false;
+    vec_each(thread, &threads)
+        is_any |= thread->tid != memory->tid && thread->slots[0].sp;
+    vec_free(&threads);
+    return is_any;
+}
+
+void check_heap_at_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+{
+    struct target memory = tracee_target(tracer, tracee, record->tid);
+    struct heap_exam exam;
+
+    if (record->ticket && !tracee->shares_memory && begin(tracer, tracee, &memory, 0, &exam) &&
+        heap_examine_copies(&exam, tracer->kernel->freed, &tracer->examiner.lifetimes_searched)) {
+        const struct hw_crash *state = (const struct hw_crash *)(record + 1);
+        frame_vec frames = unwind_thread(&tracee->examined, &memory, state->registers, state->slots);
+        event_vec events = {0};
+        heap_describe_damage(&tracee->examined, &exam, heap_copy_of_victim(&exam, tracer->kernel->freed),
+                             DAMAGE_WITHOUT_CRASH, &events);
+        events.items[events.count - 1].stack = frames_to_stack(&tracer->examiner, &frames, (python_calls){0});
+        if (!is_any_thread_allocating(&memory) && kernel_is_paused(tracer->kernel, record))
+            vec_append(&tracee->at_exit, &events);
+        tracee->lifetime_at_exit = exam.history->last_lifetime;
+        vec_free(&events);
+        vec_free(&frames);
+    }
+    target_close(&memory);
+}
+
+void report_damage_at_exit(struct tracer *tracer, struct tracee *tracee)
+{
+    struct heap_knowledge heap = tracer_heap(tracer, tracee->pid);
+    if (!tracee->at_exit.count || !heap.space)
+        return;
+    uint64_t address = tracee->at_exit.items[tracee->at_exit.count - 1].damage.address;
+    const struct heap_history *history = &heap.model->history;
+    const struct ledger *ledger = &heap.space->heap.ledger;
+    struct located_block near = ledger_find_before(ledger, address + 1, true);
+    bool is_taken = !ledger->regions.count || (near.block && address - near.address < near.block->size) ||
+                    ledger_find_container(ledger, address).block;
+    for (const struct lifetime *later = NULL;
+         (later = heap_older_lifetime(history, later)) && later->number != tracee->lifetime_at_exit;)
+        is_taken |= address - later->address + 64 < later->block.size + 128;
+    vec_each(event, &tracee->at_exit)
+        if (!is_taken)
+            emit(&tracer->emitter, *event);
+}
