@@ -22,11 +22,14 @@ enum question {
     ASK_SYMBOLS, /* `is_set`: the address is a variable's */
 };
 
+/* In the helper's requests for debug files, this stands for each directory that the user has given. */
+#define GIVEN_DIRECTORY "given"
+
 /* The text follows it. */
 struct parse_request {
     uint64_t file, address;
     uint32_t question, text_size;
-    uint32_t is_set;
+    uint32_t is_set, has_debug_directories;
     struct probe_policy policy;
 };
 

@@ -42,14 +42,18 @@ void parse_service_free(struct parse_service *service)
 static void put_symbols(const struct parse_service *service, struct served_file *file,
                         const struct parse_request *request, byte_vec *answer)
 {
+    static char *given[] = {GIVEN_DIRECTORY};
+    static const string_vec directories = {given, 1, 1};
     const char *problem;
     if (!file->for_symbols && (file->for_symbols = elf_file_open(dup(file->fd), &problem)))
         file->symbolizer = symbolizer_open(
-            file->for_symbols, &(struct debug_search){.path = file->path,
-                                                      .identity = file->for_symbols->identity,
-                                                      .has_build_id = file->for_symbols->has_build_id,
-                                                      .root = file->root,
-                                                      .open = service->open_debug_file});
+            file->for_symbols,
+            &(struct debug_search){.path = file->path,
+                                   .identity = file->for_symbols->identity,
+                                   .has_build_id = file->for_symbols->has_build_id,
+                                   .root = file->root,
+                                   .directories = request->has_debug_directories ? &directories : NULL,
+                                   .open = service->open_debug_file});
     source_places places = file->symbolizer
                                ? symbolizer_lookup(file->symbolizer, request->address, request->is_set)
                                : (source_places){0};

@@ -31,6 +31,7 @@ struct parser {
     struct parse_service service; /* for PARSE_HERE */
     int pid, socket;
     struct map opened; /* the files that the other side has, by address */
+    const string_vec *debug_directories;
     byte_vec answer;
     char *problem;
 };
@@ -40,6 +41,11 @@ struct parser *parser_open(enum parser_place place, struct probe_policy policy)
     struct parser *parser = must_alloc(sizeof(*parser));
     *parser = (struct parser){place, policy, .socket = -1};
     return parser;
+}
+
+void parser_use_debug_directories(struct parser *parser, const string_vec *directories)
+{
+    parser->debug_directories = directories->count ? directories : NULL;
 }
 
 void parser_start(struct parser *parser)
@@ -109,18 +115,34 @@ const char *parser_problem(const struct parser *parser)
     return parser->problem;
 }
 
-/* The helper may have been taken over, so it gets no file but an ELF file where debug files are kept. */
-static int open_debug_file(struct parsed_file file, enum reply_kind kind, const char *path)
+static int open_elf_file(int root, const char *path)
 {
     char magic[SELFMAG];
-    bool is_in_root = kind == REPLY_OPEN_IN_ROOT || file.root < 0;
-    if (!is_in_root && (!text_starts_with(path, SYSTEM_DEBUG_DIRECTORY "/") || strstr(path, "..")))
-        return -1;
-    int fd = file_open_regular(is_in_root ? file.root : -1, path);
+    int fd = file_open_regular(root, path);
     if (fd >= 0 && file_read_at(fd, magic, sizeof(magic), 0) && !memcmp(magic, ELFMAG, SELFMAG))
         return fd;
     file_close(fd);
     return -1;
+}
+
+/* The helper may have been taken over, so it gets no file but an ELF file where debug files are kept. */
+static int open_debug_file(const struct parser *parser, struct parsed_file file, enum reply_kind kind,
+                           const char *path)
+{
+    int fd = -1;
+    if (kind == REPLY_OPEN_ON_HOST && parser->debug_directories &&
+        text_starts_with(path, GIVEN_DIRECTORY "/") && !strstr(path, "..")) {
+        vec_each(directory, parser->debug_directories) {
+            char *whole = must_format("%s%s", *directory, path + strlen(GIVEN_DIRECTORY));
+            fd = fd < 0 ? open_elf_file(-1, whole) : fd;
+            free(whole);
+        }
+        return fd;
+    }
+    if (kind == REPLY_OPEN_IN_ROOT || file.root < 0)
+        return open_elf_file(file.root, path);
+    return text_starts_with(path, SYSTEM_DEBUG_DIRECTORY "/") && !strstr(path, "..") ? open_elf_file(-1, path)
+                                                                                     : -1;
 }
 
 static bool receive_answer(struct parser *parser, struct parsed_file file)
@@ -137,7 +159,7 @@ static bool receive_answer(struct parser *parser, struct parsed_file file)
         parser->answer.items[parser->answer.count = reply.size] = 0;
         if (reply.kind == REPLY_ANSWER)
             return true;
-        int fd = open_debug_file(file, reply.kind, (const char *)parser->answer.items);
+        int fd = open_debug_file(parser, file, reply.kind, (const char *)parser->answer.items);
         bool is_sent = channel_send(parser->socket, "", 1, fd);
         file_close(fd);
         if (!is_sent)
@@ -151,6 +173,7 @@ static bool send_request(struct parser *parser, struct parse_request request, co
 {
     request.text_size = (uint32_t)strnlen(text, PATH_MAX - 1);
     request.policy = parser->policy;
+    request.has_debug_directories = parser->debug_directories != NULL;
     if (parser->place == PARSE_HERE) {
         parse_service_answer(&parser->service, &request, text, fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0),
                              root, &parser->answer);

@@ -23,6 +23,8 @@ struct parsed_file {
 /* The helper starts at the first question, or at parser_start(). */
 struct parser *parser_open(enum parser_place place, struct probe_policy policy);
 void parser_start(struct parser *parser);
+/* The helper looks there first for debug files. They stay the caller's. */
+void parser_use_debug_directories(struct parser *parser, const string_vec *directories);
 void parser_close(struct parser *parser);
 /* Why the latest question failed, in a few words; NULL if it did not. A failed one is answered with zeros. */
 const char *parser_problem(const struct parser *parser);

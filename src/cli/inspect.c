@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "cli/inspect_core.h"
 #include "cli/session.h"
 
 /* As long as the most patient detector waits, and a little more. */
@@ -22,10 +23,14 @@ static void watch_suspects(struct session *session)
 
 int command_inspect(const struct options *options)
 {
+    if (options->core)
+        return inspect_core(options);
     u32_vec pids = {0};
     int status = EXIT_TOOL_FAILED;
-    if (options->operands.count != 1) {
-        log_error("inspect needs one PID: heapwarden inspect PID");
+    if (options->sysroot || options->debug_directories.count) {
+        log_error("--sysroot and --debug-dir are for a core file; add --core FILE, or leave them out");
+    } else if (options->operands.count != 1) {
+        log_error("inspect needs one PID: heapwarden inspect PID, or heapwarden inspect --core FILE");
     } else if (options_parse_pids(options, &pids)) {
         struct session session;
         if (session_open(&session, options) && tracer_observe_family(session.tracer, pids.items[0])) {

@@ -10,8 +10,8 @@
 static const struct command commands[] = {
     {"run", COMMAND_RUN, "-- CMD...", "Start CMD, and trace it and its descendants.", command_run},
     {"attach", COMMAND_ATTACH, "PID...", "Trace running processes and their descendants.", command_attach},
-    {"inspect", COMMAND_INSPECT, "PID", "Explain why a process or a descendant hangs, without stopping it.",
-     command_inspect},
+    {"inspect", COMMAND_INSPECT, "PID",
+     "Explain why a process or a descendant hangs, or what a core file died of.", command_inspect},
     {"watch", COMMAND_WATCH, "", "Watch every process for crashes and hangs, and sample within a budget.",
      command_watch},
     {"report", COMMAND_REPORT, "FILE...", "Show the findings and the heap profile of recordings.",

@@ -75,6 +75,15 @@ static bool is_inside_allocator(const struct examined_process *process, const fr
     return end;
 }
 
+static bool is_allocators_message(const char *text)
+{
+    static const char *const starts[] = {"free(", "malloc", "realloc(", "double free", "corrupted", "munmap_chunk(", "invalid ", "tcache"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (text_starts_with(text, starts[i]) && strchr(text, ' '))
+            return true;
+    return false;
+}
+
 /* glibc keeps the message that it printed: a length, then the text. */
 static uint32_t read_abort_message(struct examined_process *process, struct target *memory)
 {
@@ -92,16 +101,14 @@ static uint32_t find_abort_message(struct examined_process *process, struct targ
     enum {
         REACH = 2048
     };
-    static const char *const starts[] = {"free(",     "malloc",        "realloc(", "double free",
-                                         "corrupted", "munmap_chunk(", "invalid "};
+    
     for (uint64_t at = frames->items[0].sp; at < frames->items[0].sp + REACH; at += 8) {
         char text[MAX_ABORT_MESSAGE] = "";
         uint64_t address = target_word(memory, at);
         const struct loaded_module *module = image_module_at(&process->image, address);
         if (module && module->file->binary->variables[VARIABLE_ABORT_MESSAGE])
             elf_file_read(module->file->binary->file, address - module->bias, text, sizeof(text) - 1);
-        for (size_t i = 0; i < COUNT_OF(starts); i++)
-            if (text_starts_with(text, starts[i]) && strchr(text, ' '))
+        if (is_allocators_message(text))
                 return catalog_add_text(process->examiner->catalog, text_trim(text));
     }
     return 0;
@@ -129,6 +136,14 @@ struct watched_access crash_examine_access(struct examined_process *process, str
     }
     vec_free(&frames);
     return access;
+}
+
+static bool is_all_runtime(const frame_vec *frames)
+{
+    vec_each(frame, frames)
+        if (!frame_is_runtime(frame))
+            return false;
+    return true;
 }
 
 struct crash {
@@ -263,13 +278,13 @@ event_vec crash_examine(struct examined_process *process, struct target *memory,
         crash.is_fault ? describe_fault(process, memory, &crash, &event) : (struct heap_fault){0};
     bool has_own_cause = event.crash.region == REGION_STACK_OVERFLOW ||
                          event.crash.region == REGION_UNLOADED || event.crash.message;
-    if ((event.crash.signal == SIGABRT || crash.is_fault) && !has_own_cause &&
-        is_inside_allocator(process, &crash.frames, caller)) {
+    uint32_t message = event.crash.signal != SIGABRT ? 0 : memory->is_whole ? read_abort_message(process, memory) : find_abort_message(process, memory, &crash.frames);
+    /* A thread's cache is emptied at its exit by code that no program calls, and that may have no name. */
+    bool is_in_cleanup = is_all_runtime(&crash.frames) && is_allocators_message(catalog_text(process->examiner->catalog, message));
+    if ((event.crash.signal == SIGABRT || crash.is_fault) && !has_own_cause && (is_in_cleanup || is_inside_allocator(process, &crash.frames, caller))) {
         event.flags |= CRASH_IN_ALLOCATOR;
         event.crash.pointer = caller ? call->pointer : 0;
-        if (event.crash.signal == SIGABRT)
-            event.crash.message = memory->is_whole ? read_abort_message(process, memory)
-                                                   : find_abort_message(process, memory, &crash.frames);
+        event.crash.message = message;
     }
     bool is_bad_access = event.flags & CRASH_FATAL && !has_own_cause &&
                          (event.crash.signal == SIGSEGV || event.crash.signal == SIGBUS) && crash.is_fault;

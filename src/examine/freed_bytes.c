@@ -38,11 +38,31 @@ static bool is_filled(uint64_t word)
     return word == (word & 0xff) * 0x0101010101010101ULL;
 }
 
-/* A free chunk ends with its size, and a large one has two more links. */
-static bool is_glibcs_own(const struct freed_change *change, size_t word)
+/* A chunk that is in a bin ends with the size of all that it has been merged with. One in a thread's cache
+ * does not. */
+static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
+{
+    uint64_t own = least_chunk(change->block->size), start = change->address + own - size;
+    uint64_t header = change->is_reused ? change->now[-1] : target_word(exam->memory, change->address - CHUNK_HEADER);
+    bool looks_cached = (header & ~CHUNK_FLAGS) == own && change->now[0] != change->copy[0] && is_link(mangled_link(change->now[0], change->address), 16) && (change->is_reused ? !change->now[1] : !is_link(change->now[1], 16));
+    /* Before 2.32 a cache's link is a plain one. */
+    looks_cached |= (header & ~CHUNK_FLAGS) == own && change->is_reused && !change->now[1] && is_link(change->now[0], 16) && change->block->lifetime == exam->history->last_lifetime;
+    if (size % 16 || size < own || size > start)
+        return false;
+    if (!looks_cached || size - own <= 16 ||
+        (!exam->space->heap.is_complete && change->block->lifetime != exam->history->last_lifetime))
+        return true;
+    struct located_block before = ledger_find_before(exam->ledger, start + 1, false);
+    return before.block &&
+           (before.address == start || start - before.address - least_chunk(before.block->size) <= 16 ||
+            before.block->is_freed);
+}
+
+/* A large free chunk has two more links. */
+static bool is_glibcs_own(const struct heap_exam *exam, const struct freed_change *change, size_t word)
 {
     const uint64_t *now = change->now;
-    if (8 * word + 16 == least_chunk(change->block->size) && now[word] % 16 == 0)
+    if (8 * word + 16 == least_chunk(change->block->size) && is_merged_size(exam, change, now[word]))
         return true;
     return word < 4 && is_link(now[2], 16) &&
            (word_count(change) < 4 || (is_link(now[3], 16) && !now[2] == !now[3]));
@@ -59,11 +79,11 @@ static bool has_bad_link(const struct freed_change *change)
 }
 
 /* The first word that the allocator has no business with, or SIZE_MAX. */
-static size_t find_changed_word(const struct freed_change *change)
+static size_t find_changed_word(const struct heap_exam *exam, const struct freed_change *change)
 {
     for (size_t word = change->walker->link_size / 8; word < word_count(change); word++) {
 
-        if (difference_at(change, word) && !(is_glibc(change) && is_glibcs_own(change, word)))
+        if (difference_at(change, word) && !(is_glibc(change) && is_glibcs_own(exam, change, word)))
             return word;
     }
     return SIZE_MAX;
@@ -191,7 +211,7 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     const struct lifetime *lifetime = heap_find_lifetime(exam->history, block->lifetime);
     if (!lifetime || !change->size || block->is_unsure || heap_may_have_reused(&exam->space->heap, block))
         return none;
-    size_t first = find_changed_word(change);
+    size_t first = find_changed_word(exam, change);
     bool is_in_link = change->walker->link_size && has_bad_link(change) &&
                       (change->now[0] != change->copy[0] || change->is_reused);
     /* Only glibc's links are known for sure, and a zero or an old value there may be what a merge has left.

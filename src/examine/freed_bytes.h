@@ -10,7 +10,7 @@ struct freed_change {
     const struct heap_walker *walker;
     const uint64_t *copy, *now;
     uint64_t size;  /* of both, which have room for whole words */
-    bool is_reused; /* the allocator is just handing it out again */
+    bool is_reused; /* the allocator is just handing it out again; then its header stands before `now` */
 };
 
 struct change_verdict {

@@ -11,6 +11,8 @@
 #include "arch/registers.h"
 #include "base/files.h"
 #include "base/map.h"
+#include "base/text.h"
+#include "target/decompress.h"
 #include "target/processes.h"
 
 #define MAX_SEGMENTS (1 << 20)
@@ -55,6 +57,8 @@ static void read_files(struct core *core, char *note, size_t size)
     char *path = note + sizeof(head) + head[0] * sizeof(entry);
     for (uint64_t i = 0; i < head[0] && path < note + size; i++) {
         size_t length = strlen(path);
+        if (text_ends_with(path, DELETED_SUFFIX))
+            path[length - strlen(DELETED_SUFFIX)] = 0;
         memcpy(entry, note + sizeof(head) + i * sizeof(entry), sizeof(entry));
         if (entry[0] < entry[1])
             vec_push(&core->files.areas, (struct memory_area){entry[0], entry[1], entry[2] * head[1],
@@ -80,8 +84,9 @@ static void read_note(struct core *core, uint32_t type, char *note, size_t size)
                  process.pr_fname);
     } else if (type == NT_SIGINFO && size >= sizeof(signal) && core->threads.count == 1) {
         memcpy(&signal, note, sizeof(signal));
-        core->facts.is_fault = signal.si_code > 0;
-        core->facts.fault_address = core->facts.is_fault ? (uintptr_t)signal.si_addr : 0;
+        core->facts.code = signal.si_code;
+        core->facts.fault_address =
+            signal.si_code > 0 && signal.si_code != SI_KERNEL ? (uintptr_t)signal.si_addr : 0;
     }
 }
 
@@ -179,7 +184,7 @@ struct core *core_open(int fd, int root, const char **problem)
 {
     struct core *core = must_alloc(sizeof(*core));
     *core = (struct core){.fd = fd, .root = root};
-    if (!(*problem = read_headers(core)))
+    if (!(*problem = decompress_if_needed(&core->fd)) && !(*problem = read_headers(core)))
         return core;
     core_close(core);
     return NULL;
@@ -203,9 +208,37 @@ const struct core_facts *core_facts(const struct core *core)
     return &core->facts;
 }
 
+static bool read_dumped(const struct core *core, uint64_t start, uint8_t bytes[HW_CHUNK], bool *is_dumped)
+{
+    size_t below = vec_count_up_to(&core->dumped, start, start);
+    const struct dumped_range *range = below ? &core->dumped.items[below - 1] : NULL;
+    *is_dumped = range && start - range->start < range->size;
+    return *is_dumped && file_read_at(core->fd, bytes, HW_CHUNK, range->offset + start - range->start);
+}
+
+/* A core has the first page of each ELF file, with its build ID. Another build would give wrong names. */
+static bool is_same_build(const struct core *core, const struct memory_area *area, int fd)
+{
+    uint8_t then[HW_CHUNK], now[HW_CHUNK];
+    bool is_dumped;
+    for (size_t i = vec_count_up_to(&core->files.areas, start, area->start); i--;) {
+        const struct memory_area *first = &core->files.areas.items[i];
+        if (first->inode == area->inode && !first->offset)
+            return !read_dumped(core, first->start, then, &is_dumped) || memcmp(then, ELFMAG, SELFMAG) != 0 ||
+                   (file_read_at(fd, now, HW_CHUNK, 0) && !memcmp(then, now, HW_CHUNK));
+    }
+    return true;
+}
+
 static int open_area(const struct target *target, const struct memory_area *area)
 {
-    return file_open_regular(((const struct core *)target->source)->root, area->path);
+    const struct core *core = target->source;
+    int fd = file_open_regular(core->root, area->path);
+    if (fd < 0 || is_same_build(core, area, fd))
+        return fd;
+    file_close(fd);
+    errno = ESTALE;
+    return -1;
 }
 
 static bool read_from_file(const struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
@@ -223,11 +256,8 @@ static const uint8_t *read_chunk(struct target *target, uint64_t start)
     struct hw_chunk *chunk = target_cache_slot(target, start);
     if (chunk->address == start)
         return chunk->bytes;
-    size_t below = vec_count_up_to(&core->dumped, start, start);
-    const struct dumped_range *range = below ? &core->dumped.items[below - 1] : NULL;
-    bool is_read = range && start - range->start < range->size
-                       ? file_read_at(core->fd, chunk->bytes, HW_CHUNK, range->offset + start - range->start)
-                       : read_from_file(target, start, chunk->bytes);
+    bool is_dumped, is_read = read_dumped(core, start, chunk->bytes, &is_dumped) ||
+                              (!is_dumped && read_from_file(target, start, chunk->bytes));
     chunk->address = is_read ? start : 0;
     return is_read ? chunk->bytes : NULL;
 }

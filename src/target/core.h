@@ -10,14 +10,14 @@ struct core_facts {
     uint32_t pid, parent;
     char name[16];
     uint32_t signal; /* that the first thread died of, or 0 */
-    bool is_fault;   /* the kernel raised it */
+    int code;        /* its si_code, which is above 0 if the kernel raised it */
     uint64_t fault_address;
     bool is_forked; /* and has not called exec since */
     bool is_cut;
 };
 
-/* Takes both descriptors. `root` is the directory that its paths start from, or -1 for ours. On failure
- * `problem` says in a few words what is wrong. */
+/* Takes both descriptors. The file may be compressed with zstd. `root` is the directory that its paths start
+ * from, or -1 for ours. On failure `problem` says in a few words what is wrong. */
 struct core *core_open(int fd, int root, const char **problem);
 void core_close(struct core *core);
 const struct core_facts *core_facts(const struct core *core);

@@ -10,8 +10,6 @@
 #include "base/text.h"
 #include "target/processes.h"
 
-#define DELETED " (deleted)"
-
 static const uint8_t *read_chunk(struct target *target, uint64_t start)
 {
     struct hw_chunk *chunk = target_cache_slot(target, start);
@@ -40,8 +38,8 @@ static bool parse_next_area(char **text, struct memory_area *area)
     unsigned long major = strtoul(at, &at, 16), minor = strtoul(at + 1, &at, 16);
     area->device = makedev(major, minor);
     area->inode = strtoull(at, &at, 10);
-    if (text_ends_with(at, DELETED))
-        at[strlen(at) - strlen(DELETED)] = 0;
+    if (text_ends_with(at, DELETED_SUFFIX))
+        at[strlen(at) - strlen(DELETED_SUFFIX)] = 0;
     area->path = at + strspn(at, " ");
     return true;
 }

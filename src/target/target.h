@@ -5,6 +5,9 @@
 #include "base/memory.h"
 #include "records.h"
 
+/* What the kernel adds to the path of a file that has gone. */
+#define DELETED_SUFFIX " (deleted)"
+
 struct memory_area {
     uint64_t start, end, offset;
     uint64_t device, inode; /* they tell files apart; the inode is 0 where there is none */
