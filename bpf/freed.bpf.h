@@ -5,6 +5,7 @@
 #include "calls.bpf.h"
 
 #define LARGEST_CACHED_CHUNK 1024
+#define LEAST_MAPPED_CHUNK (128 << 10)
 #define LEAST_POINTER 0x10000
 /* A read of a page that was never touched takes a fault. Where most fail, few are tried. */
 #define FAILED_COPIES_TOLERATED 32
@@ -35,24 +36,21 @@ static __always_inline __u64 bounded_copy_size(__u64 size)
     return size > HW_COPIED_BYTES ? HW_COPIED_BYTES : size;
 }
 
-/* Returns the size of the live block at `address`, as far as a note has room for it, plus one; or 0. */
-static __always_inline __u64 take_note(const struct hit *hit, __u64 address)
+/* 0 if there is none. */
+static __always_inline __u64 read_note(const struct hit *hit, __u64 address)
 {
     struct hw_freed *tables = freed_tables();
-    __u64 key = hw_block_key(hit->thread->pid, address);
-    if (!tables)
-        return 0;
-    __u64 *slot = note_of(tables, key), note = *slot;
-    if ((note & HW_NOTE_TAG) != hw_note_tag(key))
-        return 0;
-    *slot = 0;
-    return note & HW_NOTE_COPIED ? 0 : (note & HW_NOTE_SIZE) + 1;
+    __u64 key = hw_block_key(hit->thread->pid, address), note = tables ? *note_of(tables, key) : 0;
+    return (note & HW_NOTE_TAG) == hw_note_tag(key) ? note : 0;
 }
 
-static __always_inline void copy_freed_block(const struct hit *hit, __u64 address, __u64 size)
+/* For a block that has this note. A size of 0 makes no copy. */
+static __always_inline void note_free(const struct hit *hit, __u64 address, __u64 note, __u64 size)
 {
     struct thread *thread = hit->thread;
     struct hw_freed *tables = freed_tables();
+    if (tables)
+        *note_of(tables, hw_block_key(thread->pid, address)) = 0;
     if (!tables || !size ||
         (thread->failed_copies >= FAILED_COPIES_TOLERATED &&
          ++thread->failed_copies % FAILED_COPIES_TOLERATED))
@@ -65,7 +63,7 @@ static __always_inline void copy_freed_block(const struct hit *hit, __u64 addres
     thread->failed_copies = is_read ? 0 : thread->failed_copies + 1;
     if (!is_read)
         return;
-    *note_of(tables, key) = hw_note_tag(key) | HW_NOTE_COPIED | size;
+    *note_of(tables, key) = note | HW_NOTE_COPIED;
 
     if (size > LARGEST_CACHED_CHUNK)
         hit->process->last_large_free = address;
@@ -82,38 +80,39 @@ static __always_inline bool has_odd_link(struct hw_process *process, const __u64
 {
     if (!is_glibc)
         return now[0] != before && !is_link(now[0], 8);
-    if (now[0] == address >> 12 && !process->has_mangled_links)
+    if (!process->has_mangled_links && now[0] &&
+        (now[0] == address >> 12 || !((now[0] ^ address >> 12 ^ address) >> 20)))
         process->has_mangled_links = true;
-    if (is_link(now[0] ^ address >> 12, 16))
+    /* One bad link in sixteen is aligned by chance, but then seldom points at memory that is anywhere near.
+     */
+    __u64 link = now[0] ^ address >> 12;
+    if (!link || (is_link(link, 16) && (link >> 32 == address >> 32 || link >> 40)))
         return false;
     /* glibc clears the second word as it takes a block from a thread's cache, where links are mangled. */
-    if (process->has_mangled_links && size <= LARGEST_CACHED_CHUNK && (size <= 8 ? !now[0] : !now[1]))
+    if (process->has_mangled_links && size <= LARGEST_CACHED_CHUNK && (!now[0] || (size > 8 && !now[1])))
         return true;
     return now[0] != before && !is_link(now[0], 16);
 }
 
 /* Behind the record come the bytes before the block, its bytes now, and as many from the copy. */
-static __always_inline void send_change(const struct hit *hit, const __u64 *copy, __u64 key, __u64 address,
-                                        __u64 size)
+static __always_inline void send_change(const struct hit *hit, const __u64 *copy, __u64 address, __u64 size,
+                                        __u64 stack_hash)
 {
     struct thread *thread = hit->thread;
     __u64 length = bounded_copy_size(size);
     hw_read_memory(thread->frames, HW_BYTES_BEFORE, address - HW_BYTES_BEFORE);
     bpf_probe_read_kernel((char *)&thread->frames[NOW_AT] + length, length, copy + 1);
     /* Another block may have taken the place meanwhile. */
-    if (*(const volatile __u64 *)copy != key)
+    if (*(const volatile __u64 *)copy != hw_block_key(thread->pid, address))
         return;
     struct hw_record *record = begin_record(hit, HW_CHANGED, 0, address, size);
-    const struct call *call = &thread->calls[thread->pending & PENDING_MASK];
-    record->site = call->site;
-    record->epoch = call->epoch;
-    record->stack_hash = call->stack_hash;
+    record->stack_hash = stack_hash;
     send_bytes(hit, sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
 }
 
-/* For the call that has just been popped. It is a global function so that the verifier goes through its loop
+/* It uses up the thread's frames. It is a global function so that the verifier goes through its loop
  * once. */
-__noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc)
+__noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc, __u64 stack_hash)
 {
     struct hw_freed *tables = freed_tables();
     struct hit hit = {.thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0)};
@@ -122,7 +121,7 @@ __noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc)
     __u64 key = hw_block_key(hit.thread->pid, address), *slot = note_of(tables, key), note = *slot,
           size = note & HW_NOTE_SIZE;
     const __u64 *copy = copy_of(tables, key, size), *now = &hit.thread->frames[NOW_AT];
-    if ((note & ~HW_NOTE_SIZE) != (hw_note_tag(key) | HW_NOTE_COPIED) || *copy != key)
+    if (!hw_note_is_copied(note, key) || *copy != key)
         return 0;
     *slot = 0;
     size = new_size < size ? new_size : size;
@@ -137,7 +136,7 @@ __noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc)
     barrier_var(size);
     if (difference || (!is_glibc && size > 8 && now[1] != copy[2]) ||
         has_odd_link(hit.process, now, copy[1], address, size, is_glibc))
-        send_change(&hit, copy, key, address, size);
+        send_change(&hit, copy, address, size, stack_hash);
     return 0;
 }
 
@@ -147,7 +146,7 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     if (!tables)
         return;
     __u64 key = hw_block_key(hit->thread->pid, address), *slot = note_of(tables, key), tag = hw_note_tag(key);
-    __u64 compared = (*slot & ~HW_NOTE_SIZE) == (tag | HW_NOTE_COPIED) ? address : 0;
+    __u64 compared = hw_note_is_copied(*slot, key) ? address : 0;
     /* A large block is often merged with the free one before it, and so is handed out from an earlier
      * address. */
     __u64 large = hit->process->last_large_free;
@@ -156,6 +155,12 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
         compared = large;
     }
     if (compared && call->role == HW_ROLE_ALLOC && !call->clears)
-        compare_with_copy(compared, address + call->size - compared, call->flags & HW_SITE_GLIBC_CHUNKS);
+        compare_with_copy(compared, address + call->size - compared, call->flags & HW_SITE_GLIBC_CHUNKS,
+                          call->stack_hash);
+    /* The next header is on the same page or the next, and has been written. A mapped chunk has none. */
+    __u64 *spare = &hit->thread->scratch[0];
+    if (call->flags & HW_SITE_GLIBC_CHUNKS && call->size % 16 != 8 + 16 * (call->size < 24) &&
+        call->size < LEAST_MAPPED_CHUNK && !hw_read_memory(spare, 2, address + call->size))
+        tag |= HW_NOTE_HAS_SPARE | (*spare & 0xffff) << HW_NOTE_SPARE_SHIFT;
     *slot = tag | (call->size < HW_NOTE_SIZE ? call->size : HW_NOTE_SIZE);
 }

@@ -52,7 +52,8 @@ static __noinline bool is_on_stack(struct hit *hit)
 }
 
 /* What can be said about a pointer without any history. The walk is over, so its window is free: one read
- * takes in a small chunk's header and the next one's. */
+ * takes in a small chunk's header and the next one's. `noted` is the size in the block's note plus one, or 0.
+ */
 static __always_inline __u16 describe_pointer(struct hit *hit, const struct entry *entry, __u64 noted)
 {
     struct hw_walk *near = &hit->thread->walk;
@@ -80,12 +81,14 @@ static __always_inline __u16 describe_pointer(struct hit *hit, const struct entr
 
 static __always_inline void fill_free(struct hit *hit, const struct entry *entry)
 {
-    __u64 noted = take_note(hit, entry->pointer), key = hw_block_key(hit->thread->pid, entry->pointer);
+    __u64 note = read_note(hit, entry->pointer),
+          noted = note && !(note & HW_NOTE_COPIED) ? (note & HW_NOTE_SIZE) + 1 : 0,
+          key = hw_block_key(hit->thread->pid, entry->pointer);
     __u16 flags = entry->site.flags & HW_SITE_CUDA ? 0 : describe_pointer(hit, entry, noted);
     bool is_unmapped_by_free =
         entry->site.flags & HW_SITE_GLIBC_CHUNKS && hw_window_word(&hit->thread->walk, 0) & CHUNK_MMAPPED;
-    if (noted && !flags && !is_unmapped_by_free)
-        copy_freed_block(hit, entry->pointer, noted - 1);
+    if (note && !(flags & HW_BAD_HEADER))
+        note_free(hit, entry->pointer, note, noted && !flags && !is_unmapped_by_free ? noted - 1 : 0);
     struct hw_record *record = begin_entry_record(hit, HW_FREE);
     record->flags = flags | entry->record_flags;
     if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)

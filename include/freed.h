@@ -8,11 +8,16 @@
 #define HW_COPIED_BYTES 992
 #define HW_BYTES_BEFORE 64
 
-/* A note says of one address whether its block is live or copied, and how large. */
+/* A note says of one address whether its block is live or copied, and how large. For glibc it also has the
+ * two bytes behind the block as they were at first, which tell an overflow from a write before the next
+ * block. */
 #define HW_NOTES (1 << 19)
 #define HW_NOTE_SIZE 0x7ffULL /* all ones: that or more */
 #define HW_NOTE_COPIED 0x800ULL
-#define HW_NOTE_TAG (~0xfffULL)
+#define HW_NOTE_SPARE_SHIFT 12
+#define HW_NOTE_SPARE (0xffffULL << HW_NOTE_SPARE_SHIFT)
+#define HW_NOTE_HAS_SPARE (1ULL << 28)
+#define HW_NOTE_TAG (~0ULL << 29)
 
 /* A copy is a word that names its block, and then the bytes. There are three sizes, each with its part of the
  * table. */
@@ -38,6 +43,11 @@ static inline __attribute__((always_inline)) __u64 hw_note_index(__u64 key)
 static inline __attribute__((always_inline)) __u64 hw_note_tag(__u64 key)
 {
     return key * 0x9e3779b97f4a7c15ULL & HW_NOTE_TAG;
+}
+
+static inline __attribute__((always_inline)) int hw_note_is_copied(__u64 note, __u64 key)
+{
+    return (note & (HW_NOTE_TAG | HW_NOTE_COPIED)) == (hw_note_tag(key) | HW_NOTE_COPIED);
 }
 
 /* In whole words. */

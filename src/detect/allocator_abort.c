@@ -24,9 +24,12 @@ static void report_abort(struct analysis *analysis, const struct process *proces
     finding->address = event->crash.pointer;
     finding->signal = event->crash.signal;
     finding_set_stack(finding, STACK_MAIN, event->stack, "It happened");
-    finding->message = must_format("the allocator %s in a call from %s",
-                                   event->crash.signal == SIGABRT ? "aborted" : "crashed",
-                                   stack_culprit(catalog, event->stack));
+    finding->message =
+        must_format("the allocator %s ", event->crash.signal == SIGABRT ? "aborted" : "crashed");
+    if (stack_skip_runtime(catalog, event->stack))
+        text_append(&finding->message, "in a call from %s", stack_culprit(catalog, event->stack));
+    else
+        text_append(&finding->message, "in a call from the C library");
     if (event->crash.message) {
         finding->abort_message = catalog_text(catalog, event->crash.message);
         text_append(&finding->message, ": %s", finding->abort_message);
@@ -45,13 +48,6 @@ static void report_abort(struct analysis *analysis, const struct process *proces
     finding_publish(analysis, finding);
 }
 
-/* The allocator died as it followed a link in a call that allocates, soon after it had handed out an odd one.
- */
-static bool is_about_same_link(const struct event *damage, const struct event *crash)
-{
-    return !crash->crash.pointer && crash->time - damage->time < SECOND;
-}
-
 void detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *event)
 {
     if (process->space->is_heap_broken)
@@ -62,10 +58,7 @@ void detect_allocator_crash(struct analysis *analysis, struct process *process, 
     if (!is_unverified || !detect_fatal_free(analysis, process, unverified_free)) {
         if (process->damage.damage.address && process->damage.tid == event->tid)
             detect_damage(analysis, process, &process->damage, event);
-        else if (process->unconfirmed_damage.damage.address &&
-                 process->unconfirmed_damage.tid == event->tid &&
-                 is_about_same_link(&process->unconfirmed_damage, event))
-            detect_damage(analysis, process, &process->unconfirmed_damage, event);
+
         else
             report_abort(analysis, process, event);
     }

@@ -27,15 +27,12 @@ static void find_suspect(const struct analysis *analysis, const struct process *
         suspect->found.block = block && !block->is_partial ? block : NULL;
         return;
     }
-    if (!block || (block->is_freed && (uint32_t)block->size == damage->damage.freed_size &&
-                   !(damage->flags & DAMAGE_UNCONFIRMED)))
+    if (!block || (block->is_freed && !damage->damage.lives_back))
         return;
     const struct heap_history *history = &analysis->model->history;
     const struct lifetime *past = heap_find_lifetime(history, block->lifetime);
-    while (past && ((uint32_t)past->block.size != damage->damage.freed_size ||
-                    heap_time_of(past->free_tick, analysis->event->time) > damage->time))
-        past =
-            past->block.lifetime == past->number ? NULL : heap_find_lifetime(history, past->block.lifetime);
+    for (uint32_t back = MIN(damage->damage.lives_back, LIFETIMES_KEPT); past && back; back--)
+        past = heap_find_lifetime(history, past->block.lifetime);
     suspect->found.block = past ? &suspect->earlier : NULL;
     if (!past)
         return;
@@ -203,9 +200,10 @@ void detect_damage(struct analysis *analysis, struct process *process, const str
     find_suspect(analysis, process, damage, &suspect);
     const struct block *block = suspect.found.block;
     uint32_t stack = crash ? crash->stack : damage->stack;
-    /* A changed byte that nothing has objected to leaves the allocator sound, but explains a crash that
+    /* A changed byte behind the links leaves the allocator sound, but explains a crash that
      * follows. */
-    bool is_silent = event_evidence(damage) == EVIDENCE_CHANGED_BY_REUSE && is_about_freed(damage) && !crash;
+    bool is_silent = event_evidence(damage) == EVIDENCE_CHANGED_BY_REUSE && is_about_freed(damage) &&
+                     !crash && damage->damage.address - damage->damage.block >= 2 * sizeof(uint64_t);
     if (process->space->is_heap_broken && !(is_silent && process->space->has_only_silent_damage))
         return;
     process->space->is_heap_broken = true;

@@ -9,7 +9,7 @@ static void detect(struct analysis *analysis, struct process *process, const str
         detect_bad_free(analysis, process, event);
         break;
     case EVENT_DAMAGE:
-        if (event->flags & DAMAGE_WITHOUT_CRASH && !(event->flags & DAMAGE_UNCONFIRMED))
+        if (event->flags & DAMAGE_WITHOUT_CRASH)
             detect_damage(analysis, process, event, NULL);
         break;
     case EVENT_STRAY_WRITE:

@@ -1,6 +1,7 @@
 #include "examine/blame.h"
 
 #include "examine/byte_runs.h"
+#include "examine/glibc_chunks.h"
 
 #define RUN_REACH (1 << 20)
 /* An index that is a little too large lands this far from the end. */
@@ -18,8 +19,24 @@ static bool blame(struct heap_exam *exam, enum damage_cause cause, struct locate
     exam->damage.cause = cause;
     exam->damage.block = culprit.block ? culprit.address : 0;
     exam->damage.other_block = other.block ? other.address : 0;
-    exam->damage.freed_size = culprit.block ? culprit.block->size : 0;
+    exam->damage.lifetime = culprit.block ? culprit.block->lifetime : 0;
     return true;
+}
+
+bool blame_first_holder(struct heap_exam *exam, uint64_t link)
+{
+    const struct odd_links *odd = exam->odd_links;
+    for (size_t i = odd ? odd->count - MIN(odd->count, ODD_LINKS_KEPT) : 0; odd && link && i < odd->count;
+         i++) {
+        const struct odd_link *holder = &odd->latest[i % ODD_LINKS_KEPT];
+
+        if (holder->stored != link && mangled_link(holder->stored, holder->block) != link)
+            continue;
+        exam->damage = (struct damage){holder->block, holder->block, .lifetime = holder->lifetime,
+                                       .cause = CAUSE_WRITE_AFTER_FREE, .evidence = EVIDENCE_FREE_LIST};
+        return true;
+    }
+    return false;
 }
 
 struct freed_search {
@@ -70,17 +87,19 @@ struct located_block find_lower_neighbour(const struct heap_exam *exam, uint64_t
 static bool blame_earlier_owner(struct heap_exam *exam, struct byte_run run, struct located_block lower)
 {
     enum {
-        LEAST_SIZE = 256
+        LEAST_SIZE = 1024
     };
     for (const struct lifetime *past = NULL;
          run.end - run.start >= LEAST_SIZE && (past = heap_older_lifetime(exam->history, past));) {
         uint64_t end = past->address + past->block.size;
         bool starts_alike = run.start - past->address + 8 <= LINKS_SIZE + 8;
-        /* The allocator may have put a new header into the middle since. */
+
         if (starts_alike && run.end - end + 8 <= 16 && past->address < exam->damage.address &&
-            exam->damage.address < end)
-            return blame(exam, CAUSE_WRITE_AFTER_FREE, (struct located_block){past->address, &past->block},
-                         lower);
+            exam->damage.address < end) {
+            blame(exam, CAUSE_WRITE_AFTER_FREE, (struct located_block){past->address, &past->block}, lower);
+            exam->damage.lifetime = past->number;
+            return true;
+        }
     }
     return false;
 }
@@ -90,6 +109,35 @@ static bool look_untouched(struct heap_exam *exam, uint64_t start, uint64_t end)
 {
     uint64_t last = target_word(exam->memory, end - 8), kept = MIN(end - start, 8);
     return !(last >> (64 - 8 * kept)) || (kept == 8 && last % 16 == 0 && last < RUN_REACH);
+}
+
+enum spare_state {
+    SPARE_UNKNOWN,
+    SPARE_AS_AT_FIRST,
+    SPARE_CHANGED,
+};
+
+static enum spare_state check_spare(const struct heap_exam *exam, struct located_block lower, uint64_t spare)
+{
+    uint64_t key = hw_block_key(exam->memory->pid, lower.address),
+             note = exam->copies ? exam->copies->notes[hw_note_index(key)] : 0;
+    if (!spare || (note & HW_NOTE_TAG) != hw_note_tag(key) || !(note & HW_NOTE_HAS_SPARE) ||
+        (lower.block->is_freed && lower.address != exam->focus))
+        return SPARE_UNKNOWN;
+    return (note >> HW_NOTE_SPARE_SHIFT ^ target_u32(exam->memory, end_of(lower))) &
+                   (spare > 1 ? 0xffff : 0xff)
+               ? SPARE_CHANGED
+               : SPARE_AS_AT_FIRST;
+}
+
+/* An overflow stops anywhere, but a write before a block stops right at its start. */
+static bool ends_at_upper(struct heap_exam *exam, struct byte_run run, struct located_block upper)
+{
+    struct byte_run contents =
+        byte_run_through(exam->memory, upper.address, MIN(upper.block->size, RUN_REACH));
+    bool has_changed_to_end = target_word(exam->memory, upper.address - 8) >> 56;
+    return run.end == upper.address ||
+           (has_changed_to_end && contents.start == upper.address && contents.end > upper.address + 1);
 }
 
 bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, struct located_block lower,
@@ -107,24 +155,32 @@ bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, str
                    ? blame(exam, CAUSE_UNDERFLOW, upper, none)
                    : blame(exam, CAUSE_OVERFLOW, none, upper);
 
-    uint64_t end = MIN(end_of(lower), header);
-    bool fills_lower = run.start <= lower.address, fills_upper = run.end >= end_of(upper);
-    bool is_zero = !target_word(exam->memory, changed & ~7ULL);
-    bool has_spare = end<header, skips_spare = run.start> end &&
-                     (changed > header || run.end > upper.address || look_untouched(exam, end, header));
-    if (fills_lower && !(is_zero && lower.block->is_freed))
-        return blame(exam, CAUSE_OVERFLOW, lower, is_zero ? upper : none);
-    if (skips_spare)
-        return blame(exam, CAUSE_UNDERFLOW, upper,
-                     changed > header || run.end > upper.address ? none : lower);
+    /* An overflow goes through the spare bytes between the lower block's end and the header. */
+    uint64_t end = MIN(end_of(lower), header), spare = header - end;
+    bool is_zero = !target_word(exam->memory, changed & ~7ULL), reaches_lower = run.start <= end;
+    bool is_sure = changed > header || (run.end > upper.address && !is_zero);
+    bool starts_blank = spare >= 2 && !(target_u32(exam->memory, end) & (spare < 4 ? 0xffff : ~0U));
+    enum spare_state state = check_spare(exam, lower, spare);
+    /* The spare bytes may have had the same pattern before. */
+    if (state == SPARE_AS_AT_FIRST && !(reaches_lower && (is_zero || run.start + 8 < end)))
+        return blame(exam, CAUSE_UNDERFLOW, upper, is_sure ? none : lower);
+    if (state == SPARE_CHANGED && !ends_at_upper(exam, run, upper) &&
+        !(run.end >= end_of(upper) && run.start != end && !is_zero))
+        return blame(exam, CAUSE_OVERFLOW, lower,
+                     run.start == end || (run.end > upper.address && !is_zero) ? none : upper);
+    if (run.start <= lower.address && !is_zero)
+        return blame(exam, CAUSE_OVERFLOW, lower, none);
+    if (!reaches_lower && (is_sure || is_zero || starts_blank || look_untouched(exam, end, header)))
+        return blame(exam, CAUSE_UNDERFLOW, upper, is_sure ? none : lower);
     /* A block that was freed had a sound end until then. */
     if (lower.block->is_freed && lower.address != exam->focus)
         return blame(exam, CAUSE_UNDERFLOW, upper, lower);
-    if ((fills_upper && !is_zero && run.end - end_of(upper) < 8) ||
-        (is_zero && has_spare && run.start >= end && run.end <= upper.address))
+    bool fills_upper = !is_zero && run.end - end_of(upper) < 8 && run.start + 16 >= upper.address;
+    bool comes_from_lower = !is_zero && (run.start == end || run.start + 8 < end);
+    if (fills_upper || (spare && !comes_from_lower && (ends_at_upper(exam, run, upper))))
         return blame(exam, CAUSE_UNDERFLOW, upper, lower);
     return blame(exam, CAUSE_OVERFLOW, lower,
-                 has_spare && !is_zero && run.start <= end && run.end != upper.address ? none : upper);
+                 spare && comes_from_lower && run.end != upper.address ? none : upper);
 }
 
 bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,

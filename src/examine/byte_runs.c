@@ -75,7 +75,13 @@ static void try_count(struct run_finder *finder, uint64_t width, uint64_t first)
     while (step && finder->address - first < finder->reach &&
            number_at(memory, first, width) - number_at(memory, first - width, width) == step)
         first -= width;
-    offer(finder, (struct byte_run){first, last + width}, 3 * width);
+    /* It may begin in the middle of a number. */
+    uint64_t start = first, earlier = number_at(memory, first, width) - step;
+    while (start + width - 1 > first &&
+           byte_at(memory, start - 1) == (uint8_t)(earlier >> 8 * ((start - 1) % width)))
+        start--;
+    if (last - first >= 2 * width)
+        offer(finder, (struct byte_run){start, last + width}, 0);
 }
 
 struct byte_run byte_run_through(struct target *memory, uint64_t address, uint64_t reach)

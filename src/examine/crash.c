@@ -64,7 +64,7 @@ static bool is_inside_allocator(const struct examined_process *process, const fr
 {
     size_t end = caller ? caller : find_caller_by_its_call(process, frames);
     for (size_t i = 0; !end && i < frames->count; i++)
-        if (frame_is_allocator(&frames->items[i]))
+        if (frame_is_allocator(&frames->items[i]) || frames->items[i].roles & FRAME_THREAD_CLEANUP)
             end = i + 1;
     for (size_t i = 0; i < end; i++) {
         const struct walked_frame *frame = &frames->items[i];
@@ -77,7 +77,8 @@ static bool is_inside_allocator(const struct examined_process *process, const fr
 
 static bool is_allocators_message(const char *text)
 {
-    static const char *const starts[] = {"free(", "malloc", "realloc(", "double free", "corrupted", "munmap_chunk(", "invalid ", "tcache"};
+    static const char *const starts[] = {"free(",     "malloc",        "realloc(", "double free",
+                                         "corrupted", "munmap_chunk(", "invalid ", "tcache"};
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (text_starts_with(text, starts[i]) && strchr(text, ' '))
             return true;
@@ -101,7 +102,7 @@ static uint32_t find_abort_message(struct examined_process *process, struct targ
     enum {
         REACH = 2048
     };
-    
+
     for (uint64_t at = frames->items[0].sp; at < frames->items[0].sp + REACH; at += 8) {
         char text[MAX_ABORT_MESSAGE] = "";
         uint64_t address = target_word(memory, at);
@@ -109,7 +110,7 @@ static uint32_t find_abort_message(struct examined_process *process, struct targ
         if (module && module->file->binary->variables[VARIABLE_ABORT_MESSAGE])
             elf_file_read(module->file->binary->file, address - module->bias, text, sizeof(text) - 1);
         if (is_allocators_message(text))
-                return catalog_add_text(process->examiner->catalog, text_trim(text));
+            return catalog_add_text(process->examiner->catalog, text_trim(text));
     }
     return 0;
 }
@@ -244,8 +245,8 @@ static void examine_heap(struct examined_process *process, struct target *memory
     exam.tid = event->tid;
     exam.thread_pointer = crash->state.thread_pointer;
     exam.is_in_allocator = event->flags & CRASH_IN_ALLOCATOR;
-    if (heap_examine_at_crash(&exam, heap->copies, fault, &process->examiner->lifetimes_searched))
-        heap_describe_damage(process, &exam, heap_copy_of_victim(&exam, heap->copies), 0, events);
+    if (heap_examine_at_crash(&exam, fault, &process->examiner->lifetimes_searched))
+        heap_describe_damage(process, &exam, heap_copy_of_victim(&exam), 0, events);
 }
 
 event_vec crash_examine(struct examined_process *process, struct target *memory,
@@ -278,10 +279,14 @@ event_vec crash_examine(struct examined_process *process, struct target *memory,
         crash.is_fault ? describe_fault(process, memory, &crash, &event) : (struct heap_fault){0};
     bool has_own_cause = event.crash.region == REGION_STACK_OVERFLOW ||
                          event.crash.region == REGION_UNLOADED || event.crash.message;
-    uint32_t message = event.crash.signal != SIGABRT ? 0 : memory->is_whole ? read_abort_message(process, memory) : find_abort_message(process, memory, &crash.frames);
+    uint32_t message = event.crash.signal != SIGABRT ? 0
+                       : memory->is_whole            ? read_abort_message(process, memory)
+                                                     : find_abort_message(process, memory, &crash.frames);
     /* A thread's cache is emptied at its exit by code that no program calls, and that may have no name. */
-    bool is_in_cleanup = is_all_runtime(&crash.frames) && is_allocators_message(catalog_text(process->examiner->catalog, message));
-    if ((event.crash.signal == SIGABRT || crash.is_fault) && !has_own_cause && (is_in_cleanup || is_inside_allocator(process, &crash.frames, caller))) {
+    bool is_in_cleanup = is_all_runtime(&crash.frames) &&
+                         is_allocators_message(catalog_text(process->examiner->catalog, message));
+    if ((event.crash.signal == SIGABRT || crash.is_fault) && !has_own_cause &&
+        (is_in_cleanup || is_inside_allocator(process, &crash.frames, caller))) {
         event.flags |= CRASH_IN_ALLOCATOR;
         event.crash.pointer = caller ? call->pointer : 0;
         event.crash.message = message;

@@ -43,10 +43,16 @@ static bool is_filled(uint64_t word)
 static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
 {
     uint64_t own = least_chunk(change->block->size), start = change->address + own - size;
-    uint64_t header = change->is_reused ? change->now[-1] : target_word(exam->memory, change->address - CHUNK_HEADER);
-    bool looks_cached = (header & ~CHUNK_FLAGS) == own && change->now[0] != change->copy[0] && is_link(mangled_link(change->now[0], change->address), 16) && (change->is_reused ? !change->now[1] : !is_link(change->now[1], 16));
+    uint64_t header =
+        change->is_reused ? change->now[-1] : target_word(exam->memory, change->address - CHUNK_HEADER);
+    bool looks_cached =
+        (header & ~CHUNK_FLAGS) == own && change->now[0] != change->copy[0] &&
+        is_link(mangled_link(change->now[0], change->address), 16) &&
+        (change->is_reused ? !change->now[1]
+                           : !is_link(change->now[1], 16) && change->now[1] != change->copy[1]);
     /* Before 2.32 a cache's link is a plain one. */
-    looks_cached |= (header & ~CHUNK_FLAGS) == own && change->is_reused && !change->now[1] && is_link(change->now[0], 16) && change->block->lifetime == exam->history->last_lifetime;
+    looks_cached |= (header & ~CHUNK_FLAGS) == own && change->is_reused && !change->now[1] &&
+                    is_link(change->now[0], 16) && change->block->lifetime == exam->history->last_lifetime;
     if (size % 16 || size < own || size > start)
         return false;
     if (!looks_cached || size - own <= 16 ||
@@ -73,9 +79,13 @@ static bool has_bad_link(const struct freed_change *change)
     uint64_t link = change->now[0];
     if (!is_glibc(change))
         return !is_link(link, 8);
+    /* Cleared as a block leaves a thread's cache. A fast bin leaves it as it was. */
     bool is_from_cache =
-        change->is_reused && change->size > 8 && !change->now[1] && change->block->size <= 1024;
-    return !is_link(mangled_link(link, change->address), 16) && (is_from_cache || !is_link(link, 16));
+        change->is_reused && change->block->size <= 1024 && (!link || (change->size > 8 && !change->now[1]));
+    uint64_t leads_to = mangled_link(link, change->address);
+    bool is_near = !leads_to || leads_to >> 32 == change->address >> 32 || leads_to >> 40 ||
+                   change->address >> 40 == 0 || leads_to >> 32 == 0;
+    return !(is_link(leads_to, 16) && is_near) && (is_from_cache || !is_link(link, 16));
 }
 
 /* The first word that the allocator has no business with, or SIZE_MAX. */
@@ -246,10 +256,13 @@ void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change
     struct located_block freed = {change->address, change->block},
                          lower = find_lower_neighbour(exam, change->address);
     uint64_t header = change->address - CHUNK_HEADER;
+    uint64_t link = is_glibc(change) ? mangled_link(change->now[0], change->address) : change->now[0];
+    if (verdict.address == change->address &&
+        (blame_first_holder(exam, link) || blame_first_holder(exam, change->now[0])))
+        return;
     if (is_glibc(change) && lower.block && !is_chunk_header(target_word(exam->memory, header)))
         blame_header(exam, header, header, lower, freed);
     else
         blame_free_memory(exam, verdict.address, freed,
                           change->is_reused ? EVIDENCE_CHANGED_BY_REUSE : EVIDENCE_CHANGED_BY_END);
-    exam->damage.is_unconfirmed = verdict.is_unconfirmed;
 }

@@ -14,8 +14,8 @@ struct freed_change {
 };
 
 struct change_verdict {
-    uint64_t address; /* of a stray byte, or 0 */
-    bool is_unconfirmed;
+    uint64_t address;    /* of a stray byte, or 0 */
+    bool is_unconfirmed; /* it is an odd link, and no more */
 };
 
 /* `searched` counts the lifetimes that all calls have gone through, so that this can be kept in proportion.

@@ -63,43 +63,20 @@ static bool check_single_links(struct heap_exam *exam, uint64_t first, uint64_t 
             if (block && block->is_freed && least_chunk(block->size) == size)
                 return blame_chunk_header(exam, other);
         }
-        return blame_link(exam, chunk + FORWARD);
+        return blame_first_holder(exam, mangled) || blame_first_holder(exam, stored) ||
+               blame_link(exam, chunk + FORWARD);
     }
     return false;
 }
 
-struct holder_search {
-    const struct heap_exam *exam;
-    uint64_t link, size;
-    struct located_block holder;
-};
-
-static bool find_former_holder(void *context, uint64_t address, const struct block *block)
-{
-    struct holder_search *search = context;
-    const struct lifetime *earlier =
-        block->is_freed ? NULL : heap_find_lifetime(search->exam->history, block->lifetime);
-    if (!earlier || earlier->block.is_partial || least_chunk(block->size) != search->size)
-        return true;
-    uint64_t stored = word_at(search->exam, address);
-    if (stored != search->link && mangled_link(stored, address) != search->link)
-        return true;
-    search->holder = (struct located_block){address, &earlier->block};
-    return false;
-}
-
-/* A list that starts with a bad link got it from the block that was handed out last, which may still show it.
- */
+/* A list that starts with a bad link got it from a block that has been handed out. */
 static bool check_single_list(struct heap_exam *exam, uint64_t first, uint64_t to_chunk, uint64_t size)
 {
     if (!first)
         return false;
     if (size_of(exam, first - to_chunk) == size)
         return check_single_links(exam, first, to_chunk, size);
-    struct holder_search search = {.exam = exam, .link = first, .size = size};
-    ledger_visit_in_order(exam->ledger, find_former_holder, &search);
-    return search.holder.block &&
-           blame_free_memory(exam, search.holder.address, search.holder, EVIDENCE_FREE_LIST);
+    return blame_first_holder(exam, first);
 }
 
 /* Where the lists start in a thread's cache, which is a block of its own; 0 for any other block. */
@@ -183,6 +160,10 @@ static bool check_double_links(struct heap_exam *exam, uint64_t head)
 
 static bool check_arena(struct heap_exam *exam, uint64_t bins, bool has_fast_bins)
 {
+    /* The top chunk ends with a page. */
+    uint64_t top = word_at(exam, bins + ARENA_TOP), top_size = size_of(exam, top);
+    if (top_size && (top + top_size) % HW_PAGE && top - (bins + ARENA_TOP) > ARENA_NEXT)
+        return blame_chunk_header(exam, top);
     for (uint64_t bin = 0; has_fast_bins && bin < ARENA_FAST_BINS; bin++)
         if (check_single_list(exam, word_at(exam, bins + ARENA_FIRST_FAST_BIN + 8 * bin), 0,
                               MIN_CHUNK + 16 * bin))

@@ -22,6 +22,8 @@ struct heap_exam heap_exam_begin(const struct examined_process *process, const s
                               .space = known->space,
                               .ledger = &known->space->heap.ledger,
                               .image = &process->image,
+                              .odd_links = process->odd_links,
+                              .copies = known->copies,
                               .memory = memory,
                               .deadline = clock_now() + TIME_LIMIT,
                               .focus = focus,
@@ -73,14 +75,13 @@ static const uint64_t *find_copy(const struct hw_freed *copies, uint32_t pid, ui
 static bool is_copy_current(const struct hw_freed *copies, uint32_t pid, uint64_t address, uint64_t size)
 {
     uint64_t key = hw_block_key(pid, address);
-    return *(const volatile __u64 *)&copies->notes[hw_note_index(key)] ==
-               (hw_note_tag(key) | HW_NOTE_COPIED | MIN(size, HW_NOTE_SIZE)) &&
+    uint64_t note = *(const volatile __u64 *)&copies->notes[hw_note_index(key)];
+    return hw_note_is_copied(note, key) && (note & HW_NOTE_SIZE) == MIN(size, HW_NOTE_SIZE) &&
            find_copy(copies, pid, address, size);
 }
 
 struct copy_scan {
     struct heap_exam *exam;
-    const struct hw_freed *copies;
     uint64_t *searched;
 };
 
@@ -91,16 +92,16 @@ static bool compare_next(void *context, uint64_t address, const struct block *bl
     uint32_t pid = exam->memory->pid;
     uint64_t copy[HW_COPIED_BYTES / 8], now[HW_COPIED_BYTES / 8], length = hw_copied_size(block->size);
     if (!block->is_freed || address == exam->focus ||
-        !is_copy_current(scan->copies, pid, address, block->size))
+        !is_copy_current(exam->copies, pid, address, block->size))
         return true;
-    const uint64_t *shared = find_copy(scan->copies, pid, address, block->size);
+    const uint64_t *shared = find_copy(exam->copies, pid, address, block->size);
     struct freed_change change = {
         address, block, heap_walker_for(exam, block), copy, now, MIN(length, block->size), false};
     if (!shared || !change.walker || !target_read(exam->memory, address, now, length))
         return true;
     memcpy(copy, shared, length);
     /* Other processes use the same table meanwhile. */
-    struct change_verdict verdict = is_copy_current(scan->copies, pid, address, block->size)
+    struct change_verdict verdict = is_copy_current(exam->copies, pid, address, block->size)
                                         ? freed_bytes_judge(exam, &change, scan->searched)
                                         : (struct change_verdict){0};
     if (verdict.address)
@@ -108,10 +109,10 @@ static bool compare_next(void *context, uint64_t address, const struct block *bl
     return !verdict.address && clock_now() < exam->deadline;
 }
 
-bool heap_examine_copies(struct heap_exam *exam, const struct hw_freed *copies, uint64_t *searched)
+bool heap_examine_copies(struct heap_exam *exam, uint64_t *searched)
 {
-    if (copies)
-        ledger_visit_own(exam->ledger, compare_next, &(struct copy_scan){exam, copies, searched});
+    if (exam->copies)
+        ledger_visit_own(exam->ledger, compare_next, &(struct copy_scan){exam, searched});
     return exam->damage.address;
 }
 
@@ -121,7 +122,7 @@ static bool blame_use(struct heap_exam *exam, uint64_t address, enum evidence ev
     if (!freed.block || freed.address == exam->focus ||
         (evidence == EVIDENCE_FAULT_POINTER && freed.block->size > LARGEST_IN_HEAP))
         return false;
-    exam->damage = (struct damage){address, freed.address, .freed_size = freed.block->size,
+    exam->damage = (struct damage){address, freed.address, .lifetime = freed.block->lifetime,
                                    .cause = CAUSE_USE_AFTER_FREE, .evidence = evidence};
     return true;
 }
@@ -165,8 +166,7 @@ static bool check_metadata_twice(struct heap_exam *exam)
     return exam->damage.address;
 }
 
-bool heap_examine_at_crash(struct heap_exam *exam, const struct hw_freed *copies,
-                           const struct heap_fault *fault, uint64_t *searched)
+bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
 {
     if (fault && fault->address && !exam->is_in_allocator && check_fault_address(exam, fault->address))
         return true;
@@ -174,7 +174,9 @@ bool heap_examine_at_crash(struct heap_exam *exam, const struct hw_freed *copies
     for (size_t i = 0; fault && !exam->is_in_allocator && i < fault->trail.count; i++)
         if (blame_use(exam, fault->trail.loaded_from[i], EVIDENCE_FAULT_POINTER))
             return true;
-    if (check_metadata_twice(exam) || (exam->memory->is_whole && heap_examine_copies(exam, copies, searched)))
+    if (check_metadata_twice(exam) ||
+        (exam->is_in_allocator && blame_first_holder(exam, exam->bad_pointer)) ||
+        (exam->memory->is_whole && heap_examine_copies(exam, searched)))
         return true;
     for (size_t i = 0;
          fault && exam->is_in_allocator && !exam->memory->is_whole && i < MIN(fault->trail.count, 1); i++) {
@@ -185,18 +187,26 @@ bool heap_examine_at_crash(struct heap_exam *exam, const struct hw_freed *copies
     return false;
 }
 
-const uint64_t *heap_copy_of_victim(const struct heap_exam *exam, const struct hw_freed *copies)
+const uint64_t *heap_copy_of_victim(const struct heap_exam *exam)
 {
-    return copies && exam->damage.cause >= CAUSE_WRITE_AFTER_FREE
-               ? find_copy(copies, exam->memory->pid, exam->damage.block, exam->damage.freed_size)
+    const struct block *block = ledger_find(exam->ledger, exam->damage.block);
+    const struct lifetime *victim = heap_find_lifetime(exam->history, exam->damage.lifetime);
+    bool is_latest = block && victim && block->lifetime == victim->number;
+    return exam->copies && is_latest && exam->damage.cause >= CAUSE_WRITE_AFTER_FREE
+               ? find_copy(exam->copies, exam->memory->pid, exam->damage.block, victim->block.size)
                : NULL;
 }
 
-static bool is_interpreters(const struct heap_exam *exam)
+static uint32_t count_lives_since(const struct heap_exam *exam)
 {
     const struct block *block = ledger_find(exam->ledger, exam->damage.block);
-    return block && stack_module_flags(exam->catalog, stack_skip_runtime(exam->catalog, block->stack)) &
-                        MODULE_INTERPRETER;
+    const struct lifetime *life = block && exam->damage.cause >= CAUSE_WRITE_AFTER_FREE
+                                      ? heap_find_lifetime(exam->history, block->lifetime)
+                                      : NULL;
+    uint32_t count = 0;
+    for (; life && life->number != exam->damage.lifetime; count++)
+        life = heap_find_lifetime(exam->history, life->block.lifetime);
+    return count;
 }
 
 void heap_describe_damage(struct examined_process *process, const struct heap_exam *exam,
@@ -205,9 +215,13 @@ void heap_describe_damage(struct examined_process *process, const struct heap_ex
     struct catalog *catalog = process->examiner->catalog;
     const struct damage *damage = &exam->damage;
     struct event event = {.type = EVENT_OBJECT_TYPE, .pid = exam->memory->pid, .tid = exam->tid};
-    if (freed_bytes && process->python.setting && is_interpreters(exam))
-        event.note.text = python_read_type_name(catalog, exam->memory, python_version(&process->python),
-                                                freed_bytes, MIN(damage->freed_size, HW_COPIED_BYTES));
+    const struct lifetime *victim =
+        freed_bytes && process->python.setting ? heap_find_lifetime(exam->history, damage->lifetime) : NULL;
+    if (victim &&
+        stack_module_flags(catalog, stack_skip_runtime(catalog, victim->block.stack)) & MODULE_INTERPRETER)
+        event.note.text =
+            python_read_type_name(catalog, exam->memory, python_version(&process->python), freed_bytes,
+                                  MIN((uint64_t)victim->block.size, HW_COPIED_BYTES));
     if (process->python.setting)
         vec_push(events, event);
 
@@ -217,14 +231,13 @@ void heap_describe_damage(struct examined_process *process, const struct heap_ex
            target_read(exam->memory, damage->address + size, &bytes[size], 1))
         size++;
     char *hex = text_hex(bytes, size);
-    event = (struct event){.type = EVENT_DAMAGE,
-                           .pid = event.pid,
-                           .tid = event.tid,
-                           .flags = (uint16_t)(flags | damage->evidence << DAMAGE_EVIDENCE_SHIFT |
-                                               (damage->is_unconfirmed ? DAMAGE_UNCONFIRMED : 0)),
-                           .damage = {damage->address, damage->block, damage->other_block,
-                                      catalog_add_text(catalog, hex), (uint32_t)damage->freed_size,
-                                      damage->cause}};
+    event =
+        (struct event){.type = EVENT_DAMAGE,
+                       .pid = event.pid,
+                       .tid = event.tid,
+                       .flags = (uint16_t)(flags | damage->evidence << DAMAGE_EVIDENCE_SHIFT),
+                       .damage = {damage->address, damage->block, damage->other_block,
+                                  catalog_add_text(catalog, hex), count_lives_since(exam), damage->cause}};
     free(hex);
     vec_push(events, event);
 }

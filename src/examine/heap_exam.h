@@ -31,14 +31,13 @@ const struct heap_walker *heap_walker_for(const struct heap_exam *exam, const st
  */
 bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven);
 /* Every freed block that BPF has a copy of. */
-bool heap_examine_copies(struct heap_exam *exam, const struct hw_freed *copies, uint64_t *searched);
+bool heap_examine_copies(struct heap_exam *exam, uint64_t *searched);
 /* Everything, the strongest evidence first. `fault` may be NULL. */
-bool heap_examine_at_crash(struct heap_exam *exam, const struct hw_freed *copies,
-                           const struct heap_fault *fault, uint64_t *searched);
+bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched);
 
 /* Appends the events for the damage, from thread `exam->tid`. `freed_bytes` is the block as it was at its
  * free, or NULL. */
 void heap_describe_damage(struct examined_process *process, const struct heap_exam *exam,
                           const uint64_t *freed_bytes, uint16_t flags, event_vec *events);
 /* The copy of the freed block that the damage names, or NULL. */
-const uint64_t *heap_copy_of_victim(const struct heap_exam *exam, const struct hw_freed *copies);
+const uint64_t *heap_copy_of_victim(const struct heap_exam *exam);

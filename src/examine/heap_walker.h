@@ -1,16 +1,16 @@
 /* What each allocator's walker can do, and the examination that it is a part of. */
 #pragma once
 
-#include "examine/image.h"
+#include "examine/process.h"
+#include "freed.h"
 #include "model/model.h"
 
 struct damage {
     uint64_t address; /* 0 if there is none */
     uint64_t block, other_block;
-    uint64_t freed_size;
+    uint32_t lifetime; /* of a freed block */
     enum damage_cause cause;
     enum evidence evidence;
-    bool is_unconfirmed;
 };
 
 struct heap_exam {
@@ -19,6 +19,8 @@ struct heap_exam {
     const struct space *space;
     const struct ledger *ledger;
     const struct image *image;
+    const struct odd_links *odd_links;
+    const struct hw_freed *copies; /* BPF's, or NULL */
     struct target *memory;
     uint64_t deadline;
     uint64_t focus; /* the block in the thread's hands: no other thread changes its header */

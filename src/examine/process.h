@@ -31,11 +31,26 @@ struct fork_remains {
     absent_vec absent;
 };
 
+#define ODD_LINKS_KEPT 32
+
+/* A block that was handed out with a first word that may be a spoilt link. If the allocator trips over that,
+ * it was. */
+struct odd_link {
+    uint64_t block, stored;
+    uint32_t lifetime;
+};
+
+struct odd_links {
+    struct odd_link latest[ODD_LINKS_KEPT];
+    size_t count;
+};
+
 struct examined_process {
     struct examiner *examiner;
     struct image image;
     struct python_runtime python;
     struct fork_remains fork;
+    struct odd_links *odd_links; /* or NULL */
 };
 
 /* Leaves it as new. */
@@ -44,5 +59,6 @@ static inline void examined_process_clear(struct examined_process *process)
     vec_free(&process->image.parts);
     vec_free(&process->image.unloaded);
     vec_free(&process->fork.absent);
+    free(process->odd_links);
     *process = (struct examined_process){.examiner = process->examiner};
 }

@@ -229,9 +229,7 @@ static void apply_process_event(struct model *model, struct process *process, co
         heap_note_unseen_call(&space->heap, &model->history, event);
         break;
     case EVENT_DAMAGE:
-        if (event->flags & DAMAGE_UNCONFIRMED)
-            process->unconfirmed_damage = *event;
-        else if (!(event->flags & DAMAGE_WITHOUT_CRASH))
+        if (!(event->flags & DAMAGE_WITHOUT_CRASH))
             process->damage = *event;
         break;
     case EVENT_OBJECT_TYPE:

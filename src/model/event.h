@@ -69,8 +69,8 @@ enum {
     THREAD_UNSETTLED = 1 << 0, /* it may be inside a call that began before the probes */
 
     DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows; stack is where it was found */
-    DAMAGE_UNCONFIRMED = 1 << 1,   /* it counts only if the allocator dies later */
-    DAMAGE_EVIDENCE_SHIFT = 8,     /* four bits for enum evidence */
+
+    DAMAGE_EVIDENCE_SHIFT = 8, /* four bits for enum evidence */
 
     STRAY_READ = 1 << 0,
 
@@ -243,7 +243,7 @@ struct event {
             uint64_t block;       /* that it most likely came from, or 0 */
             uint64_t other_block; /* if a second cause fits */
             uint32_t bytes;       /* in hex */
-            uint32_t freed_size;  /* the low bits: it tells the blocks that have had one address apart */
+            uint32_t lives_back; /* for a freed block: how many blocks have been freed at its address since */
             uint8_t cause;
         } damage;
         struct {

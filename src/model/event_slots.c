@@ -41,7 +41,7 @@ static const struct {
     [EVENT_BLIND_SPOT] = {{SLOT(TEXT, note.text)}, 0},
     [EVENT_LABEL] = {{SLOT(TEXT, note.text)}, 0},
     [EVENT_DAMAGE] = {{SLOT(ADDRESS, damage.address), SLOT(EXTRA, damage.block), SLOT(TEXT, damage.bytes),
-                       SLOT(SIZE, damage.other_block), SLOT(OTHER, damage.freed_size),
+                       SLOT(SIZE, damage.other_block), SLOT(OTHER, damage.lives_back),
                        SLOT(DETAIL, damage.cause)},
                       DAMAGE_CAUSES},
     [EVENT_OBJECT_TYPE] = {{SLOT(TEXT, note.text)}, 0},

@@ -102,7 +102,7 @@ struct process {
     initializer_vec initializers;
     struct fork_scene *origin; /* if fork() made it, and it has not called exec */
     thread_view_vec snapshot;  /* the states that the next EVENT_SNAPSHOT will close */
-    struct event damage, unconfirmed_damage;
+    struct event damage;
     uint32_t object_type; /* see EVENT_OBJECT_TYPE */
     uint32_t crash_stack;
     bool has_crash_finding;

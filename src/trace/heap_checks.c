@@ -77,12 +77,20 @@ void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const str
             : (struct change_verdict){0};
     if (!verdict.address)
         return;
+    if (verdict.is_unconfirmed) {
+        struct odd_links *odd = tracee->examined.odd_links;
+        odd = tracee->examined.odd_links = odd ? odd : must_alloc(sizeof(*odd));
+        odd->latest[odd->count++ % ODD_LINKS_KEPT] =
+            (struct odd_link){record->address, now[0], block->lifetime};
+        return;
+    }
     struct excerpt excerpt;
     fill_excerpt(&excerpt, record->address - HW_BYTES_BEFORE, record + 1, HW_BYTES_BEFORE + length);
     memory.memory_file = tracee->kept.number ? tracee->kept.file : 0;
     memory = copied_target(excerpt.chunks, COUNT_OF(excerpt.chunks), &memory);
     freed_bytes_blame(&exam, &change, verdict);
-    report(tracer, tracee, &exam, change.copy, record, record_stack(tracer, tracee, record, size).stack);
+    report(tracer, tracee, &exam, exam.damage.lifetime == block->lifetime ? change.copy : NULL, record,
+           record_stack(tracer, tracee, record, size).stack);
     target_close(&memory);
 }
 
@@ -103,12 +111,12 @@ void check_heap_at_exit(struct tracer *tracer, struct tracee *tracee, const stru
     struct heap_exam exam;
 
     if (record->ticket && !tracee->shares_memory && begin(tracer, tracee, &memory, 0, &exam) &&
-        heap_examine_copies(&exam, tracer->kernel->freed, &tracer->examiner.lifetimes_searched)) {
+        heap_examine_copies(&exam, &tracer->examiner.lifetimes_searched)) {
         const struct hw_crash *state = (const struct hw_crash *)(record + 1);
         frame_vec frames = unwind_thread(&tracee->examined, &memory, state->registers, state->slots);
         event_vec events = {0};
-        heap_describe_damage(&tracee->examined, &exam, heap_copy_of_victim(&exam, tracer->kernel->freed),
-                             DAMAGE_WITHOUT_CRASH, &events);
+        heap_describe_damage(&tracee->examined, &exam, heap_copy_of_victim(&exam), DAMAGE_WITHOUT_CRASH,
+                             &events);
         events.items[events.count - 1].stack = frames_to_stack(&tracer->examiner, &frames, (python_calls){0});
         if (!is_any_thread_allocating(&memory) && kernel_is_paused(tracer->kernel, record))
             vec_append(&tracee->at_exit, &events);

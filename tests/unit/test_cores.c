@@ -80,7 +80,7 @@ TEST(a_heap_walker_finds_the_block_that_overflowed_and_passes_a_sound_heap)
         struct heap_exam exam = heap_exam_begin(
             &examined->process, &(struct heap_knowledge){model, model_find_process(model, PID)->space, NULL},
             &examined->target, 0);
-        assert_int_equal(heap_examine_at_crash(&exam, NULL, NULL, &examined->examiner.lifetimes_searched),
+        assert_int_equal(heap_examine_at_crash(&exam, NULL, &examined->examiner.lifetimes_searched),
                          overflows);
         assert_int_equal(exam.damage.block, overflows && blocks.count ? blocks.items[3] : 0);
         vec_free(&blocks);
