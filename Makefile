@@ -34,7 +34,7 @@ C_FILES := $(shell find bpf deploy include src tests vmlinux scripts -name '*.[c
 SHELL_FILES := .ci/run deploy/completion.bash tests/programs/guest_init.sh $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all test test-unit test-live test-stress test-hosts test-kernels test-ml fuzz lint format bench install deb static clean
+.PHONY: all test test-unit test-live test-stress test-hosts test-kernels test-planted test-ml fuzz lint format bench install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -94,6 +94,9 @@ test-hosts: all $(BUILD)/unknown-exports
 test-kernels: all
 	scripts/setup kernels
 	KERNELS='stock:none stock:full 6.12:none 6.12:full' $(PYTEST) tests/live/test_kernels.py $(PYTEST_FLAGS)
+
+test-planted: all
+	scripts/planted/run $(BUILD)/heapwarden glibc tcmalloc jemalloc mimalloc musl --peers 200
 
 test-ml: all
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)

@@ -160,7 +160,7 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     /* The next header is on the same page or the next, and has been written. A mapped chunk has none. */
     __u64 *spare = &hit->thread->scratch[0];
     if (call->flags & HW_SITE_GLIBC_CHUNKS && call->size % 16 != 8 + 16 * (call->size < 24) &&
-        call->size < LEAST_MAPPED_CHUNK && !hw_read_memory(spare, 2, address + call->size))
-        tag |= HW_NOTE_HAS_SPARE | (*spare & 0xffff) << HW_NOTE_SPARE_SHIFT;
+        call->size < LEAST_MAPPED_CHUNK && !hw_read_memory(spare, 1, address + call->size))
+        tag |= HW_NOTE_HAS_SPARE | (*spare & 0xff) << HW_NOTE_SPARE_SHIFT;
     *slot = tag | (call->size < HW_NOTE_SIZE ? call->size : HW_NOTE_SIZE);
 }

@@ -9,15 +9,14 @@
 #define HW_BYTES_BEFORE 64
 
 /* A note says of one address whether its block is live or copied, and how large. For glibc it also has the
- * two bytes behind the block as they were at first, which tell an overflow from a write before the next
+ * byte behind the block as it was at first, which tells an overflow from a write before the next
  * block. */
 #define HW_NOTES (1 << 19)
 #define HW_NOTE_SIZE 0x7ffULL /* all ones: that or more */
 #define HW_NOTE_COPIED 0x800ULL
 #define HW_NOTE_SPARE_SHIFT 12
-#define HW_NOTE_SPARE (0xffffULL << HW_NOTE_SPARE_SHIFT)
-#define HW_NOTE_HAS_SPARE (1ULL << 28)
-#define HW_NOTE_TAG (~0ULL << 29)
+#define HW_NOTE_HAS_SPARE (1ULL << 20)
+#define HW_NOTE_TAG (~0ULL << 21)
 
 /* A copy is a word that names its block, and then the bytes. There are three sizes, each with its part of the
  * table. */

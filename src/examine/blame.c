@@ -124,10 +124,8 @@ static enum spare_state check_spare(const struct heap_exam *exam, struct located
     if (!spare || (note & HW_NOTE_TAG) != hw_note_tag(key) || !(note & HW_NOTE_HAS_SPARE) ||
         (lower.block->is_freed && lower.address != exam->focus))
         return SPARE_UNKNOWN;
-    return (note >> HW_NOTE_SPARE_SHIFT ^ target_u32(exam->memory, end_of(lower))) &
-                   (spare > 1 ? 0xffff : 0xff)
-               ? SPARE_CHANGED
-               : SPARE_AS_AT_FIRST;
+    return (note >> HW_NOTE_SPARE_SHIFT ^ target_u32(exam->memory, end_of(lower))) & 0xff ? SPARE_CHANGED
+                                                                                          : SPARE_AS_AT_FIRST;
 }
 
 /* An overflow stops anywhere, but a write before a block stops right at its start. */
@@ -140,11 +138,59 @@ static bool ends_at_upper(struct heap_exam *exam, struct byte_run run, struct lo
            (has_changed_to_end && contents.start == upper.address && contents.end > upper.address + 1);
 }
 
+/* No field starts in the middle of a word, so a pattern that stops there has been written over from that
+ * point on. */
+static bool has_torn_end(struct heap_exam *exam, struct located_block lower, struct byte_run damage)
+{
+    uint64_t end = end_of(lower);
+    struct byte_run contents = byte_run_through(exam->memory, end - MIN(lower.block->size, 12), 64);
+    return lower.block->size >= 16 && contents.start + 16 <= contents.end && contents.end < end &&
+           contents.end % 4 && contents.end + 8 >= end && damage.start >= contents.end;
+}
+
+/* Whether the header between two blocks was hit from above. `is_sure` says whether the other way can be ruled
+ * out. */
+static bool is_underflow(struct heap_exam *exam, uint64_t header, uint64_t changed, struct byte_run run,
+                         struct located_block lower, struct located_block upper, bool *is_sure)
+{
+    /* An overflow goes through the spare bytes between the lower block's end and the header. */
+    uint64_t end = MIN(end_of(lower), header), spare = header - end;
+    enum spare_state state = check_spare(exam, lower, spare);
+    bool is_zero = !target_word(exam->memory, changed & ~7ULL), reaches_lower = run.start <= end;
+    bool comes_from_lower = run.start == end || run.start + 8 < end;
+    bool fills_upper = is_zero ? run.end >= end_of(upper) : run.end - end_of(upper) < 8;
+    *is_sure = false;
+    if (run.start <= lower.address) {
+        *is_sure = !is_zero && !fills_upper;
+        return false;
+    }
+    if (fills_upper && (is_zero ? run.start != end : run.start + 16 >= upper.address))
+        return true;
+    bool starts_blank = spare >= 2 && !(target_u32(exam->memory, end) & (spare < 4 ? 0xffff : ~0U));
+    bool skips_spare =
+        state == SPARE_UNKNOWN
+            ? !reaches_lower &&
+                  (is_zero || starts_blank || look_untouched(exam, end, header) || run.end > upper.address)
+            : state == SPARE_AS_AT_FIRST && !(reaches_lower && (is_zero || run.start + 8 < end));
+    if (skips_spare || (changed > header && !reaches_lower && state != SPARE_CHANGED)) {
+        *is_sure = skips_spare && !is_zero && (changed > header || starts_blank);
+        return true;
+    }
+    /* A block that was freed had a sound end until then. */
+    if ((lower.block->is_freed && lower.address != exam->focus) || has_torn_end(exam, lower, run))
+        return true;
+    if (spare && (is_zero ? state != SPARE_CHANGED : !comes_from_lower) && ends_at_upper(exam, run, upper))
+        return true;
+    *is_sure = spare && !is_zero && comes_from_lower && run.end != upper.address;
+    return false;
+}
+
 bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, struct located_block lower,
                   struct located_block upper)
 {
     const struct located_block none = {0};
     struct byte_run run = byte_run_through(exam->memory, changed, RUN_REACH);
+    bool is_sure;
     exam->damage = (struct damage){.address = header, .evidence = EVIDENCE_HEADER};
     if (blame_earlier_owner(exam, run, lower))
         return true;
@@ -154,33 +200,9 @@ bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, str
         return exam->space->heap.is_complete || run.start >= header
                    ? blame(exam, CAUSE_UNDERFLOW, upper, none)
                    : blame(exam, CAUSE_OVERFLOW, none, upper);
-
-    /* An overflow goes through the spare bytes between the lower block's end and the header. */
-    uint64_t end = MIN(end_of(lower), header), spare = header - end;
-    bool is_zero = !target_word(exam->memory, changed & ~7ULL), reaches_lower = run.start <= end;
-    bool is_sure = changed > header || (run.end > upper.address && !is_zero);
-    bool starts_blank = spare >= 2 && !(target_u32(exam->memory, end) & (spare < 4 ? 0xffff : ~0U));
-    enum spare_state state = check_spare(exam, lower, spare);
-    /* The spare bytes may have had the same pattern before. */
-    if (state == SPARE_AS_AT_FIRST && !(reaches_lower && (is_zero || run.start + 8 < end)))
+    if (is_underflow(exam, header, changed, run, lower, upper, &is_sure))
         return blame(exam, CAUSE_UNDERFLOW, upper, is_sure ? none : lower);
-    if (state == SPARE_CHANGED && !ends_at_upper(exam, run, upper) &&
-        !(run.end >= end_of(upper) && run.start != end && !is_zero))
-        return blame(exam, CAUSE_OVERFLOW, lower,
-                     run.start == end || (run.end > upper.address && !is_zero) ? none : upper);
-    if (run.start <= lower.address && !is_zero)
-        return blame(exam, CAUSE_OVERFLOW, lower, none);
-    if (!reaches_lower && (is_sure || is_zero || starts_blank || look_untouched(exam, end, header)))
-        return blame(exam, CAUSE_UNDERFLOW, upper, is_sure ? none : lower);
-    /* A block that was freed had a sound end until then. */
-    if (lower.block->is_freed && lower.address != exam->focus)
-        return blame(exam, CAUSE_UNDERFLOW, upper, lower);
-    bool fills_upper = !is_zero && run.end - end_of(upper) < 8 && run.start + 16 >= upper.address;
-    bool comes_from_lower = !is_zero && (run.start == end || run.start + 8 < end);
-    if (fills_upper || (spare && !comes_from_lower && (ends_at_upper(exam, run, upper))))
-        return blame(exam, CAUSE_UNDERFLOW, upper, lower);
-    return blame(exam, CAUSE_OVERFLOW, lower,
-                 spare && comes_from_lower && run.end != upper.address ? none : upper);
+    return blame(exam, CAUSE_OVERFLOW, lower, is_sure ? none : upper);
 }
 
 bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,

@@ -88,12 +88,21 @@ static bool has_bad_link(const struct freed_change *change)
     return !(is_link(leads_to, 16) && is_near) && (is_from_cache || !is_link(link, 16));
 }
 
+/* musl may make a group of smaller slots out of a free one, with a pointer at its start and a header before
+ * each. */
+static bool is_musls_own(const struct freed_change *change, size_t word)
+{
+    return change->walker == &musl_walker &&
+           (word % 2 || (change->now[word] && is_link(change->now[word], 8)));
+}
+
 /* The first word that the allocator has no business with, or SIZE_MAX. */
 static size_t find_changed_word(const struct heap_exam *exam, const struct freed_change *change)
 {
     for (size_t word = change->walker->link_size / 8; word < word_count(change); word++) {
 
-        if (difference_at(change, word) && !(is_glibc(change) && is_glibcs_own(exam, change, word)))
+        if (difference_at(change, word) && !is_musls_own(change, word) &&
+            !(is_glibc(change) && is_glibcs_own(exam, change, word)))
             return word;
     }
     return SIZE_MAX;
@@ -164,7 +173,7 @@ static struct surroundings survey(const struct heap_exam *exam, const struct fre
     struct surroundings around = {.start = change->address - change->walker->header_size,
                                   .end = change->address + (is_glibc(change) ? least_chunk(size) : size)};
     around.end = MIN(around.end, change->address + change->size + 2 * MIN_CHUNK);
-    around.has_witness = change->walker->header_size || find_witness(exam, change, lifetime);
+    around.has_witness = is_glibc(change) || find_witness(exam, change, lifetime);
     struct located_block near = {around.end, NULL};
     for (int i = 0; i < NEIGHBOURS_TRIED && !around.is_touched &&
                     (near = ledger_find_before(exam->ledger, near.address, false)).block;
@@ -265,4 +274,8 @@ void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change
     else
         blame_free_memory(exam, verdict.address, freed,
                           change->is_reused ? EVIDENCE_CHANGED_BY_REUSE : EVIDENCE_CHANGED_BY_END);
+    uint64_t next = change->address + (is_glibc(change) ? least_chunk(change->block->size) : 0);
+    const struct block *upper = next - verdict.address <= 24 ? ledger_find(exam->ledger, next) : NULL;
+    if (upper && !upper->is_freed && exam->damage.block == change->address)
+        exam->damage.other_block = next;
 }

@@ -76,8 +76,11 @@ static bool search_pointer(struct heap_exam *exam, const char *allocator, bool h
         exam->damage = search.spill;
         return true;
     }
-    return has_links && exam->is_in_allocator && !search.spills && search.holders == 1 &&
-           blame_free_memory(exam, search.holder.address, search.holder, EVIDENCE_FREE_LIST);
+    if (!has_links || !exam->is_in_allocator || search.spills)
+        return false;
+    return blame_first_holder(exam, exam->bad_pointer) ||
+           (search.holders == 1 &&
+            blame_free_memory(exam, search.holder.address, search.holder, EVIDENCE_FREE_LIST));
 }
 
 static bool check_tcmalloc(struct heap_exam *exam)

@@ -93,9 +93,10 @@ def test_corruption_names_the_block_that_overflowed(lab, heap_bugs, allocator, s
 
 @each_way
 @pytest.mark.parametrize("allocator", ["glibc", "glibc-static"])
-def test_death_without_a_known_cause(lab, heap_bugs, allocator, how):
-    finding = lab.trace(how, [heap_bugs(allocator), "write_after_free"]).only("allocator-abort")
-    assert passes_through(finding["stack"], "malloc", "make", "write_after_free")
+def test_a_write_after_free_that_kills_a_later_malloc(lab, heap_bugs, allocator, how):
+    finding = lab.trace(how, [heap_bugs(allocator), "write_after_free"]).only("use-after-free")
+    assert passes_through(finding["stack"], "malloc", "make", "write_after_free") and finding["size"] == 2000
+    assert passes_through(finding["free_stack"], "first_drop")
 
 
 def test_both_lives_of_a_reused_address(lab, heap_bugs):
