@@ -117,7 +117,7 @@ static bool is_cleared_or_filled(const struct freed_change *change, size_t first
     for (size_t word = change->walker->link_size / 8; word < change->size / 8; word++) {
         bool may_be_own = is_glibc(change) && (word < 4 || word + 1 == word_count(change));
         is_cleared &= !change->now[word] || may_be_own || (change->address + 8 * word) / HW_PAGE != page;
-        is_one_byte &= is_filled(change->now[word]) || (may_be_own && word != first);
+        is_one_byte &= (change->now[word] && is_filled(change->now[word])) || (may_be_own && word != first);
     }
     return (is_cleared && !change->now[first]) ||
            (is_one_byte && change->now[first] && is_filled(change->now[first]));

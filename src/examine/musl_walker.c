@@ -22,6 +22,20 @@ static bool has_lost_header(const struct heap_exam *exam, uint64_t address)
            target_word(exam->memory, target_word(exam->memory, group) + GROUP_OF_META) != group;
 }
 
+/* A static program that never frees gets a simpler allocator, with no headers at all. */
+static bool have_others_headers(const struct heap_exam *exam, uint64_t address)
+{
+    enum {
+        BLOCKS_TRIED = 16
+    };
+    struct located_block other = {address + HW_PAGE, NULL};
+    for (int i = 0;
+         i < BLOCKS_TRIED && (other = ledger_find_before(exam->ledger, other.address, false)).block; i++)
+        if (!has_lost_header(exam, other.address))
+            return true;
+    return exam->is_in_allocator && exam->focus;
+}
+
 static bool blame_end_of(struct heap_exam *exam, struct located_block found)
 {
     exam->damage = (struct damage){.address = found.address + found.block->size, .block = found.address};
@@ -35,6 +49,8 @@ static bool check_block(struct heap_exam *exam, uint64_t address, const struct b
     bool is_marked_free = block->is_freed && target_u32(exam->memory, address - HEADER) >> 8 == 0xff;
     if (is_marked_free || !has_lost_header(exam, address))
         return has_lost_marker(exam, self) && blame_end_of(exam, self);
+    if (!have_others_headers(exam, address))
+        return false;
     while ((lower = find_lower_neighbour(exam, self.address)).block && has_lost_header(exam, lower.address))
         self = lower;
     if (lower.block && has_lost_marker(exam, lower))

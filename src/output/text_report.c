@@ -14,6 +14,7 @@
 #define OTHER_STACK_LINES 24
 #define SHOWN_THREAD_IDS 6
 #define SHOWN_KILLED 10
+#define INNERMOST_KEPT 3
 
 struct text_report text_report_to(FILE *out)
 {
@@ -77,8 +78,10 @@ void text_put_stack(const struct text_report *report, struct catalog *catalog, u
     stack_lines lines = stack_expand(catalog, stack);
     bool has_python = stack_find_role(catalog, stack, FRAME_PYTHON);
     size_t shown = 0, left_out = 0;
+    /* Unless it has crashed right there. */
+    size_t kept = lines.count && is_folded(lines.items, has_python) ? INNERMOST_KEPT : 0;
     vec_each(line, &lines) {
-        if (is_folded(line, has_python))
+        if (line >= lines.items + kept && is_folded(line, has_python))
             continue;
         if (shown++ < limit)
             put_line(report, line, (size_t)(line - lines.items));

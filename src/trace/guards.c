@@ -77,8 +77,8 @@ static bool make_room(struct tracer *tracer, watchpoint_vec *watchpoints, const 
 static void arm(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, uint32_t stack,
                 int64_t offset, uint8_t length, uint8_t rank)
 {
-    struct watchpoint watchpoint = {record->address, record->address + (uint64_t)offset, length, rank,
-                                    .turn = ++tracer->guard.last_turn};
+    struct watchpoint watchpoint = {record->address,         record->address + (uint64_t)offset, length, rank,
+                                    record->type == HW_FREE, .turn = ++tracer->guard.last_turn};
     if (!record->ticket || watchpoint.address % length ||
         !make_room(tracer, &tracee->watchpoints, &watchpoint, stack))
         return;

@@ -25,7 +25,8 @@ void watchpoints_remove(watchpoint_vec *watchpoints, uint64_t block)
 void watchpoints_remove_within(watchpoint_vec *watchpoints, uint64_t start, uint64_t size)
 {
     for (size_t i = watchpoints->count; i--;)
-        if (watchpoints->items[i].block == start || watchpoints->items[i].address - start < size)
+        if (watchpoints->items[i].block == start ||
+            (watchpoints->items[i].is_in_freed_block && watchpoints->items[i].address - start < size))
             remove_at(watchpoints, i);
 }
 

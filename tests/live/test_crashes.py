@@ -29,8 +29,9 @@ def crashes(build):
 def dump_core(lab, argv, env=None):
     """gdb's, since the kernel's may go anywhere."""
     subprocess.run(["gdb", "-nx", "-batch", "-readnever", *(["-ex", "handle SIGSEGV nostop pass"] if (env or {}).get("WAY") else []),
-                    "-ex", "run </dev/null", "-ex", "gcore core", "--args", *argv],
-                   cwd=lab.directory, capture_output=True, env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}})
+                    "-ex", "run", "-ex", "gcore core", "--args", *argv],
+                   cwd=lab.directory, capture_output=True, stdin=subprocess.DEVNULL,
+                   env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}})
     return lab.directory / "core"
 
 
@@ -180,14 +181,15 @@ def test_numpy(lab, build, bug, count, kind, line):
     argv = [PYTHON, "job.py", build("array_user.c", "-shared -fPIC"), bug, count]
     first = lab.trace("run", argv).only(kind)
     assert first["size"] == 8 * count
-    assert next(frame["line"] for frame in first["alloc_stack"] if frame["file"].endswith("job.py")) == line
+    assert next(frame["line"] for frame in first["alloc_stack"] if frame.get("file", "").endswith("job.py")) == line
     writer = lab.trace("run", argv, first["rerun"]).only(kind)["write_stack"][0]
     assert "the stray write" in Path(writer["file"]).read_text().splitlines()[writer["line"] - 1]
 
 
-@pytest.mark.parametrize("value,name", [("bytes(range(40))", "bytes"), ("Sample()", "Sample")])
+@pytest.mark.parametrize("value,name", [("bytes(range(40))", "bytes"), ("tuple(range(90))", "tuple")])
 def test_one_decref_too_many(lab, value, name):
-    script = f"import ctypes\nclass Sample: pass\nrelease = ctypes.pythonapi.Py_DecRef\nkept = [{value}]\n" \
+    script = f"import ctypes\n" \
+             f"release = ctypes.pythonapi.Py_DecRef\nkept = [{value}]\n" \
              "release(ctypes.c_void_p(id(kept[0])))\nprint(repr(kept))"
     finding = lab.trace("run", [PYTHON, "-c", script], env={"PYTHONMALLOC": "malloc"}).only("use-after-free")
     assert finding["object_type"] == name and "Py_DECREF" in finding["hint"]

@@ -12,6 +12,8 @@ PROGRAMS = {
                " select x, hex(x*x) h from c; create index i on t(h); select count(*), max(h) from t'",
     "git": f"rm -rf copy && git init -q copy && cp -r {ROOT}/src copy && cd copy && git add . && git write-tree && git gc -q",
     "make": f"make -sB -j2 VPATH={ROOT}/src/base CFLAGS='-O1 -D_GNU_SOURCE -I{ROOT}/src' text.o log.o files.o memory.o && cksum *.o",
+    "java": "echo 'class A { public static void main(String[] a) { int n = 0; for (int i = 0; i < 300000; i++) try { n += (i % 999 == 0 ? null : a).length; }"
+            " catch (NullPointerException e) { n++; } System.out.println(n); } }' >A.java && java -Xshare:auto A.java",
     "node": "node -e 'let n = 0; for (let i = 0; i < 20000; i++) n += Buffer.alloc(i).length + JSON.stringify({i}).length; console.log(n)'",
 }
 

@@ -55,7 +55,25 @@ static void fill_heap(size_t overflow)
     for (int i = 0; i < BLOCKS; i++)
         fprintf(history, "%p %d\n", blocks[i], SIZE);
     fflush(history);
+    free(malloc(5000));
     memset(blocks[3], 'x', SIZE + overflow);
+}
+
+/* Leaves the address of a spoilt link in the file `blocks`. */
+static void spoil_link(size_t size, int cached)
+{
+    FILE *history = fopen("blocks", "w");
+    long *others[8], *block;
+    fprintf(history, " ");
+    for (int i = 0; i < 8; i++)
+        others[i] = malloc(size), malloc(500);
+    block = malloc(size), malloc(500);
+    for (int i = 0; i < cached; i++)
+        free(others[i]);
+    free(block);
+    *block = 0x4142434445464748;
+    fprintf(history, "%p 0\n", block);
+    fflush(history);
 }
 
 int main(int count, char **arguments)
@@ -65,6 +83,8 @@ int main(int count, char **arguments)
         descend(3);
     else if (!strcmp(arguments[1], "deadlock"))
         await_deadlock();
+    else if (!strcmp(arguments[1], "link"))
+        spoil_link(atoi(arguments[2]), atoi(arguments[3]));
     else
         fill_heap(strcmp(arguments[1], "overflow") ? 0 : 4);
     abort();

@@ -87,3 +87,23 @@ TEST(a_heap_walker_finds_the_block_that_overflowed_and_passes_a_sound_heap)
         examined_core_free(examined);
     }
 }
+
+TEST(a_bad_link_is_found_in_a_cache_a_fast_bin_and_a_sorted_bin)
+{
+    static const char *const commands[] = {"./subject link 100 1", "./subject link 100 8",
+                                           "./subject link 3000 2"};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        struct examined_core *examined = core_of("gcc", commands[i]);
+        u64_vec blocks = replay_blocks(examined, "none");
+        const struct model *model = examined->bench.analysis->model;
+        struct heap_exam exam = heap_exam_begin(
+            &examined->process, &(struct heap_knowledge){model, model_find_process(model, PID)->space, NULL},
+            &examined->target, 0);
+        exam.thread_pointer = examined->threads.items[0].thread_pointer;
+        assert_false(glibc_walker.walk_blocks(&exam));
+        assert_true(glibc_walker.check_free_lists(&exam));
+        assert_true(u64_vec_contains(&blocks, exam.damage.address));
+        vec_free(&blocks);
+        examined_core_free(examined);
+    }
+}
