@@ -17,10 +17,15 @@ static bool is_glibc(const struct freed_change *change)
     return change->walker == &glibc_walker;
 }
 
-static uint64_t difference_at(const struct freed_change *change, size_t word)
+static uint64_t bytes_in_word(const struct freed_change *change, size_t word)
 {
     uint64_t left = change->size - 8 * word;
-    return (change->now[word] ^ change->copy[word]) & (left < 8 ? (1ULL << 8 * left) - 1 : ~0ULL);
+    return left < 8 ? (1ULL << 8 * left) - 1 : ~0ULL;
+}
+
+static uint64_t difference_at(const struct freed_change *change, size_t word)
+{
+    return (change->now[word] ^ change->copy[word]) & bytes_in_word(change, word);
 }
 
 static size_t word_count(const struct freed_change *change)
@@ -31,11 +36,6 @@ static size_t word_count(const struct freed_change *change)
 static bool is_link(uint64_t word, uint64_t alignment)
 {
     return !word || (word % alignment == 0 && word >= LEAST_POINTER && word < ARCH_USER_ADDRESSES);
-}
-
-static bool is_filled(uint64_t word)
-{
-    return word == (word & 0xff) * 0x0101010101010101ULL;
 }
 
 /* A chunk that is in a bin ends with the size of all that it has been merged with. One in a thread's cache
@@ -92,8 +92,8 @@ static bool has_bad_link(const struct freed_change *change)
  * each. */
 static bool is_musls_own(const struct freed_change *change, size_t word)
 {
-    return change->walker == &musl_walker &&
-           (word % 2 || (change->now[word] && is_link(change->now[word], 8)));
+    return change->walker == &musl_walker && (word % 2 || !(difference_at(change, word) << 8) ||
+                                              (change->now[word] && is_link(change->now[word], 8)));
 }
 
 /* The first word that the allocator has no business with, or SIZE_MAX. */
@@ -108,19 +108,34 @@ static size_t find_changed_word(const struct heap_exam *exam, const struct freed
     return SIZE_MAX;
 }
 
-/* Memory that went back to the kernel is zero by the page. Allocators can be told to fill blocks with a byte.
- */
-static bool is_cleared_or_filled(const struct freed_change *change, size_t first)
+/* Memory that went back to the kernel is zero by the page. */
+static bool is_cleared(const struct freed_change *change, size_t first)
 {
     uint64_t page = (change->address + 8 * first) / HW_PAGE;
-    bool is_cleared = true, is_one_byte = true;
-    for (size_t word = change->walker->link_size / 8; word < change->size / 8; word++) {
-        bool may_be_own = is_glibc(change) && (word < 4 || word + 1 == word_count(change));
-        is_cleared &= !change->now[word] || may_be_own || (change->address + 8 * word) / HW_PAGE != page;
-        is_one_byte &= (change->now[word] && is_filled(change->now[word])) || (may_be_own && word != first);
-    }
-    return (is_cleared && !change->now[first]) ||
-           (is_one_byte && change->now[first] && is_filled(change->now[first]));
+    bool is_zero = !(change->now[first] & bytes_in_word(change, first));
+    for (size_t word = change->walker->link_size / 8; word < change->size / 8; word++)
+        is_zero &= !change->now[word] || (is_glibc(change) && (word < 4 || word + 1 == word_count(change))) ||
+                   (change->address + 8 * word) / HW_PAGE != page;
+    return is_zero;
+}
+
+/* Allocators can be told to fill blocks with a byte, as they free them or as they hand them out. */
+static bool is_filled(const struct heap_exam *exam, const struct freed_change *change, size_t first)
+{
+    uint64_t fill = (change->now[first] & 0xff) * 0x0101010101010101ULL;
+    for (size_t word = first; word < word_count(change); word++)
+        if ((change->now[word] ^ fill) & bytes_in_word(change, word) &&
+            !(word > first && is_glibc(change) &&
+              (8 * word + 16 == least_chunk(change->block->size) || is_glibcs_own(exam, change, word))))
+            return false;
+    return true;
+}
+
+static bool is_cleared_or_filled(const struct heap_exam *exam, const struct freed_change *change,
+                                 size_t first)
+{
+    size_t earliest = MIN(first, is_glibc(change) ? 4U : change->walker->link_size / 8U);
+    return is_cleared(change, first) || (change->now[first] & 0xff && is_filled(exam, change, earliest));
 }
 
 static bool is_like_metadata(uint64_t word, uint64_t place)
@@ -236,9 +251,8 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     /* Only glibc's links are known for sure, and a zero or an old value there may be what a merge has left.
      */
     bool is_link_proof = is_in_link && is_glibc(change) && change->now[0] &&
-                         change->now[0] != change->copy[0] &&
-                         (!is_filled(change->now[0]) || first == SIZE_MAX || !is_filled(change->now[first]));
-    bool is_proof = is_link_proof || (first != SIZE_MAX && !is_cleared_or_filled(change, first));
+                         change->now[0] != change->copy[0] && !is_filled(exam, change, 0);
+    bool is_proof = is_link_proof || (first != SIZE_MAX && !is_cleared_or_filled(exam, change, first));
     if (!is_proof && !is_in_link)
         return none;
     /* The heap may have gone back to the kernel, and something else have been mapped there. */

@@ -260,3 +260,10 @@ def test_planted_bugs():
     rows = {cells[0]: cells for cells in ([cell.strip(" %") for cell in line.split("|")[1:]] for line in table.splitlines()[2:])}
     assert float(rows["glibc"][2]) >= 93 and float(rows["glibc"][5]) <= 2
     assert [row[6] for row in rows.values()] == ["0"] * 5
+
+
+@pytest.mark.parametrize("flags,env", [("", {"MALLOC_PERTURB_": 165}), ("", {"MALLOC_ARENA_MAX": 1, "MALLOC_TRIM_THRESHOLD_": 0}),
+                                       ("-ljemalloc", {"MALLOC_CONF": "junk:true"})])
+def test_an_allocator_that_fills_or_returns_memory_is_not_accused(lab, build, flags, env):
+    program = build(ROOT / "scripts/planted/program.c", flags)
+    assert lab.trace("run", ["sh", "-c", f"for seed in $(seq 200); do {program} $seed overflow 0; done"], env=env).kinds == []
