@@ -43,16 +43,12 @@ static bool is_link(uint64_t word, uint64_t alignment)
 static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
 {
     uint64_t own = least_chunk(change->block->size), start = change->address + own - size;
-    uint64_t header =
-        change->is_reused ? change->now[-1] : target_word(exam->memory, change->address - CHUNK_HEADER);
+    bool has_link =
+        is_link(mangled_link(change->now[0], change->address), 16)
+            ? change->now[0] != change->copy[0]
+            : is_link(change->now[0], 16) && change->block->lifetime == exam->history->last_lifetime;
     bool looks_cached =
-        (header & ~CHUNK_FLAGS) == own && change->now[0] != change->copy[0] &&
-        is_link(mangled_link(change->now[0], change->address), 16) &&
-        (change->is_reused ? !change->now[1]
-                           : !is_link(change->now[1], 16) && change->now[1] != change->copy[1]);
-    /* Before 2.32 a cache's link is a plain one. */
-    looks_cached |= (header & ~CHUNK_FLAGS) == own && change->is_reused && !change->now[1] &&
-                    is_link(change->now[0], 16) && change->block->lifetime == exam->history->last_lifetime;
+        change->is_reused && (change->now[-1] & ~CHUNK_FLAGS) == own && !change->now[1] && has_link;
     if (size % 16 || size < own || size > start)
         return false;
     if (!looks_cached || size - own <= 16 ||
@@ -88,8 +84,8 @@ static bool has_bad_link(const struct freed_change *change)
     return !(is_link(leads_to, 16) && is_near) && (is_from_cache || !is_link(link, 16));
 }
 
-/* musl may make a group of smaller slots out of a free one, with a pointer at its start and a header before
- * each. */
+/* musl may make a group of smaller slots out of a free one, with a pointer at its start and up to nine bytes
+ * of its own before each. */
 static bool is_musls_own(const struct freed_change *change, size_t word)
 {
     return change->walker == &musl_walker && (word % 2 || !(difference_at(change, word) << 8) ||
@@ -248,10 +244,13 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     size_t first = find_changed_word(exam, change);
     bool is_in_link = change->walker->link_size && has_bad_link(change) &&
                       (change->now[0] != change->copy[0] || change->is_reused);
+    bool may_be_fill =
+        !((change->now[0] ^ (change->now[0] & 0xff) * 0x0101010101010101ULL) & bytes_in_word(change, 0)) &&
+        !(change->is_reused && change->size > 8 && !change->now[1]);
     /* Only glibc's links are known for sure, and a zero or an old value there may be what a merge has left.
      */
-    bool is_link_proof = is_in_link && is_glibc(change) && change->now[0] &&
-                         change->now[0] != change->copy[0] && !is_filled(exam, change, 0);
+    bool is_link_proof =
+        is_in_link && is_glibc(change) && change->now[0] && change->now[0] != change->copy[0] && !may_be_fill;
     bool is_proof = is_link_proof || (first != SIZE_MAX && !is_cleared_or_filled(exam, change, first));
     if (!is_proof && !is_in_link)
         return none;

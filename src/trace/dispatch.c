@@ -16,6 +16,7 @@
 #include "trace/record_stack.h"
 
 #define PREFETCH_DISTANCE 512
+#define TIME_TO_EXEC (20 * MILLISECOND)
 
 static struct event event_of(const struct hw_record *record, enum event_type type)
 {
@@ -129,6 +130,16 @@ static void handle_execve(struct tracer *tracer, const struct hw_record *record)
         probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
 }
 
+static void note_coming_exec(struct tracer *tracer, struct tracee *tracee)
+{
+    struct tracee *parent = tracee->forked_by ? tracee_find(tracer, tracee->forked_by) : NULL;
+    memory_release(&tracer->keeper, &tracee->kept, true);
+    /* In case it fails. */
+    tracee->keep_memory_at = tracer->emitter.time + SECOND;
+    if (parent)
+        parent->children_call_exec = true;
+}
+
 static void handle_exec(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
     tracee_check_coverage(tracer, tracee);
@@ -167,7 +178,13 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
         const struct thread *forker = process ? map_get_pointer(&process->threads, record->tid) : NULL;
         if (forker && forker->fork)
             hang_monitor_enter_fork(tracer, child, child->pid);
-        tracee_keep_memory(tracer, child, child->pid);
+        /* A shell's children are gone again before that would pay. */
+        child->forked_by = parent->pid;
+        if (parent->children_call_exec)
+            child->keep_memory_at = tracer->emitter.time + TIME_TO_EXEC;
+        else
+            tracee_keep_memory(tracer, child, child->pid);
+        parent->children_call_exec = false;
     }
     emit(&tracer->emitter, event);
 }
@@ -262,8 +279,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         handle_notice(tracer, tracee, record);
         break;
     case HW_EXECVE:
-        memory_release(&tracer->keeper, &tracee->kept, true);
-        tracee->exec_tried_at = MAX(tracer->emitter.time, 1);
+        note_coming_exec(tracer, tracee);
         if (record->size && record->ticket)
             debugger_note_exec(tracer, tracee);
         if (tracee->is_traced)

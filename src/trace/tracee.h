@@ -42,10 +42,12 @@ struct tracee {
     bool is_stale;    /* a load or an exec may have been among lost records */
     bool is_launcher; /* our own child, before its exec */
     bool has_debugger, is_left_to_debugger;
-    bool is_refused;    /* attaching to it has failed */
-    bool shares_memory; /* with its parent, until it calls exec */
-    bool is_ending;     /* it has called _exit */
-    uint64_t exec_tried_at;
+    bool is_refused;         /* attaching to it has failed */
+    bool shares_memory;      /* with its parent, until it calls exec */
+    bool is_ending;          /* it has called _exit */
+    bool children_call_exec; /* as the latest has */
+    uint32_t forked_by;
+    uint64_t keep_memory_at; /* or 0 */
     uint32_t lost;
     uint64_t started; /* or called exec */
     uint64_t program_inode;

@@ -134,9 +134,8 @@ static void report_counters(struct tracer *tracer)
 /* For what no pause announced: a program that came by an exec that we do not probe, or a lost record. */
 static void catch_up(struct tracer *tracer, struct tracee *tracee)
 {
-    /* Its exec has failed. */
-    if (tracee->exec_tried_at && tracer->emitter.time - tracee->exec_tried_at > SECOND) {
-        tracee->exec_tried_at = 0;
+    if (tracee->keep_memory_at && tracer->emitter.time > tracee->keep_memory_at) {
+        tracee->keep_memory_at = 0;
         tracee_keep_memory(tracer, tracee, tracee->pid);
     }
     bool is_overdue =
