@@ -110,14 +110,16 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
     send_bytes(hit, sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
 }
 
-/* It uses up the thread's frames. It is a global function so that the verifier goes through its loop
- * once. */
-__noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc, __u64 stack_hash)
+/* Uses up the thread's frames. Returns the byte behind the new block plus one, if that has been read too. It
+ * is a global function so that the verifier goes through its loop once. */
+__noinline int compare_with_copy(struct thread *thread, struct hw_process *process, __u64 address,
+                                 __u64 new_size, __u64 stack_hash)
 {
     struct hw_freed *tables = freed_tables();
-    struct hit hit = {.thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0)};
-    if (!tables || !hit.thread || !(hit.process = bpf_map_lookup_elem(&processes, &hit.thread->pid)))
+    if (!tables || !thread || !process)
         return 0;
+    struct hit hit = {thread, process};
+    bool is_glibc = thread->compares_glibc_block;
     __u64 key = hw_block_key(hit.thread->pid, address), *slot = note_of(tables, key), note = *slot,
           size = note & HW_NOTE_SIZE;
     const __u64 *copy = copy_of(tables, key, size), *now = &hit.thread->frames[NOW_AT];
@@ -126,8 +128,10 @@ __noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc, 
     *slot = 0;
     size = new_size < size ? new_size : size;
     __u64 length = bounded_copy_size(size), difference = 0;
-    if (!length || hw_read_memory((void *)now, length, address))
+    if (!length || hw_read_memory((void *)now, length + (is_glibc ? 8 : 0), address))
         return 0;
+    barrier_var(new_size);
+    int spare = new_size <= HW_COPIED_BYTES && new_size == size ? ((const __u8 *)now)[new_size] + 1 : 0;
     for (__u64 i = 2; i < HW_COPIED_BYTES / 8; i++) {
         if (i * 8 >= length)
             break;
@@ -137,7 +141,7 @@ __noinline int compare_with_copy(__u64 address, __u64 new_size, __u64 is_glibc, 
     if (difference || (!is_glibc && size > 8 && now[1] != copy[2]) ||
         has_odd_link(hit.process, now, copy[1], address, size, is_glibc))
         send_change(&hit, copy, address, size, stack_hash);
-    return 0;
+    return spare;
 }
 
 static __always_inline void note_allocation(const struct hit *hit, const struct call *call, __u64 address)
@@ -154,13 +158,16 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
         hit->process->last_large_free = 0;
         compared = large;
     }
-    if (compared && call->role == HW_ROLE_ALLOC && !call->clears)
-        compare_with_copy(compared, address + call->size - compared, call->flags & HW_SITE_GLIBC_CHUNKS,
-                          call->stack_hash);
+    bool is_glibc = hit->thread->compares_glibc_block = call->flags & HW_SITE_GLIBC_CHUNKS;
+    __u64 spare = compared && call->role == HW_ROLE_ALLOC && !call->clears
+                      ? compare_with_copy(hit->thread, hit->process, compared,
+                                          address + call->size - compared, call->stack_hash)
+                      : 0;
     /* The next header is on the same page or the next, and has been written. A mapped chunk has none. */
-    __u64 *spare = &hit->thread->scratch[0];
-    if (call->flags & HW_SITE_GLIBC_CHUNKS && call->size % 16 != 8 + 16 * (call->size < 24) &&
-        call->size < LEAST_MAPPED_CHUNK && !hw_read_memory(spare, 1, address + call->size))
-        tag |= HW_NOTE_HAS_SPARE | (*spare & 0xff) << HW_NOTE_SPARE_SHIFT;
+    if (is_glibc && call->size % 16 != 8 + 16 * (call->size < 24) && call->size < LEAST_MAPPED_CHUNK) {
+        if (!spare && !hw_read_memory(hit->thread->scratch, 1, address + call->size))
+            spare = (hit->thread->scratch[0] & 0xff) + 1;
+        tag |= spare ? HW_NOTE_HAS_SPARE | ((spare - 1) & 0xff) << HW_NOTE_SPARE_SHIFT : 0;
+    }
     *slot = tag | (call->size < HW_NOTE_SIZE ? call->size : HW_NOTE_SIZE);
 }

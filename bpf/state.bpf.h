@@ -78,6 +78,7 @@ struct thread {
     __u16 ticket;
     __u16 wait_reason;
     __u16 failed_copies; /* in a row */
+    bool compares_glibc_block;
     __u64 wait_deadline;
     __u64 scratch[2];
     __u64 registers[COPIED_REGISTERS];

@@ -173,8 +173,10 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
         return;
     /* A thread that ends passes the blocks in its cache to free once more. */
     if (entry->site.role == HW_ROLE_FREE && entry->site.flags & HW_SITE_GLIBC_CHUNKS &&
-        read_note(hit, entry->pointer) & HW_NOTE_COPIED)
-        compare_with_copy(entry->pointer, HW_NOTE_SIZE, true, 0);
+        read_note(hit, entry->pointer) & HW_NOTE_COPIED) {
+        thread->compares_glibc_block = true;
+        compare_with_copy(thread, hit->process, entry->pointer, HW_NOTE_SIZE, 0);
+    }
     walk_stack(hit);
     if (is_heap_call ? enter_heap_call(hit, entry, jumped) : enter_cold_call(hit, entry, jumped))
         send_with_stack(hit);

@@ -16,7 +16,8 @@ from test_cases import CASES, STATUS, check_case
 # `make test-hosts` names them. "native" is this machine.
 HOSTS = os.environ.get("HOSTS", "native").split()
 IS_SLICE = "HOSTS_SLICE" in os.environ
-SLICE = ["clean-first-calls", "clean-libc-internal", "clean-static-glibc", "hang-two-mutexes", "heap-deepbind-jemalloc", "heap-double-free-at-exit"]
+SLICE = ["clean-first-calls", "clean-libc-internal", "clean-static-glibc", "hang-two-mutexes", "heap-deepbind-jemalloc", "heap-double-free-at-exit",
+         "uaf-gauge-set-after-remove"]
 LIBRARIES = {"glibc": None, "tcmalloc": "libtcmalloc_minimal.so", "jemalloc": "libjemalloc.so", "mimalloc": "libmimalloc.so"}
 PROGRAMS = {
     "python3": "python3 -c 'import json, threading; t = threading.Thread(target=lambda: json.dumps([str(n) * 300 for n in range(9000)])); t.start(); t.join()'",
