@@ -23,7 +23,7 @@ static const struct command commands[] = {
 
 static void print_usage(FILE *out)
 {
-    fputs("heapwarden finds invalid frees and fork deadlocks in unmodified programs.\n\n", out);
+    fputs("heapwarden explains crashes and fork deadlocks in unmodified programs.\n\n", out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-8s %-24s %s\n", commands[i].name, commands[i].operands, commands[i].summary);
     fputs("\n`heapwarden COMMAND --help` lists a command's options.\n", out);

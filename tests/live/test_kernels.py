@@ -9,11 +9,12 @@ import pytest
 
 from harness import ROOT, TESTS, TOOL, Report, passes_through
 
-KINDS = ["double-free", "invalid-free", "allocator-mismatch", "heap-corruption", "allocator-abort", "api-mismatch", "leak",
+KINDS = ["double-free", "invalid-free", "allocator-mismatch", "heap-corruption", "use-after-free", "crash", "api-mismatch", "leak",
          "fork-in-init", "fork-crash", "cuda-after-fork", "deadlock"]
 STAND_INS = TESTS / "cases/clean-cuda-version-before-fork"
 CUDA_STAND_IN = f"{STAND_INS}/runtime.c {STAND_INS}/driver.c -DcudaGetDevice=cudaGetDeviceCount"
-EXPECTED = {**{kind: {kind} for kind in KINDS}, "threads": set(), "seccomp": {"double-free"}, "attach-all": {"fork-deadlock"},
+EXPECTED = {**{kind: {kind} for kind in KINDS}, "after-a-fault": {"heap-corruption"}, "threads": set(),
+            "seccomp": {"double-free"}, "attach-all": {"fork-deadlock"},
             "watch": {"allocator-abort"}, "any-host": {"double-free"}, "prepared-host": {"double-free"}}
 
 
@@ -26,7 +27,7 @@ def initramfs(tmp_path_factory, build, heap_bugs, hangs, busy):
         shutil.copy(source, root / str(path).lstrip("/"))
 
     programs = {"heapwarden": TOOL, "glibc": heap_bugs(), "tcmalloc": heap_bugs("tcmalloc"), "api_bugs": build("api_bugs.cc"), "hangs": hangs,
-                "busy": busy, "setpriv": shutil.which("setpriv"), "cuda_user": build("cuda_user.c", CUDA_STAND_IN)}
+                "crashes": build("crashes.c"), "busy": busy, "setpriv": shutil.which("setpriv"), "cuda_user": build("cuda_user.c", CUDA_STAND_IN)}
     for name, program in programs.items():
         add(program, f"work/{name}")
         for library in re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", program], text=True)):

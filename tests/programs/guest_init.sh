@@ -63,7 +63,9 @@ run double-free -- env ./tcmalloc twice
 run invalid-free -- ./glibc unmapped
 run allocator-mismatch -- ./tcmalloc from_libc
 run heap-corruption -- ./glibc overflow
-run allocator-abort -- ./glibc write_after_free
+run use-after-free -- ./glibc write_after_free
+run crash -- ./crashes null_read
+run after-a-fault -- ./crashes into_live_neighbour
 run api-mismatch -- ./api_bugs wrong_size
 run leak --leaks -- ./glibc leaks
 run fork-in-init -- ./hangs fork_in_constructor
