@@ -91,7 +91,8 @@ static __always_inline bool has_odd_link(struct hw_process *process, const __u64
     /* glibc clears the second word as it takes a block from a thread's cache, where links are mangled. */
     if (process->has_mangled_links && size <= LARGEST_CACHED_CHUNK && (!now[0] || (size > 8 && !now[1])))
         return true;
-    return now[0] != before && !is_link(now[0], 16);
+    /* A bin's own address need not be aligned as a chunk is. */
+    return now[0] != before && !is_link(now[0], 8);
 }
 
 /* Behind the record come the bytes before the block, its bytes now, and as many from the copy. */
@@ -107,6 +108,7 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
         return;
     struct hw_record *record = begin_record(hit, HW_CHANGED, 0, address, size);
     record->stack_hash = stack_hash;
+    record->flags = hit->process->has_mangled_links ? HW_MANGLED_LINKS : 0;
     send_bytes(hit, sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
 }
 

@@ -58,6 +58,9 @@ enum hw_record_flag {
     HW_HANDED_OVER = 1 << 10, /* a free that the allocator's own code jumped to */
 };
 
+/* With HW_CHANGED, which has none of those. */
+#define HW_MANGLED_LINKS (1 << 2)
+
 /* The flags' top five bits hold the binary logarithm of a call's alignment argument, or 0. */
 #define HW_ALIGNMENT_SHIFT 11
 

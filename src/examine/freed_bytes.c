@@ -76,12 +76,12 @@ static bool has_bad_link(const struct freed_change *change)
     if (!is_glibc(change))
         return !is_link(link, 8);
     /* Cleared as a block leaves a thread's cache. A fast bin leaves it as it was. */
-    bool is_from_cache =
-        change->is_reused && change->block->size <= 1024 && (!link || (change->size > 8 && !change->now[1]));
+    bool is_from_cache = change->is_reused && change->block->size <= 1024 && change->has_mangled_links &&
+                         (!link || (change->size > 8 && !change->now[1]));
     uint64_t leads_to = mangled_link(link, change->address);
     bool is_near = !leads_to || leads_to >> 32 == change->address >> 32 || leads_to >> 40 ||
                    change->address >> 40 == 0 || leads_to >> 32 == 0;
-    return !(is_link(leads_to, 16) && is_near) && (is_from_cache || !is_link(link, 16));
+    return !(is_link(leads_to, 16) && is_near) && (is_from_cache || !is_link(link, 8));
 }
 
 /* musl may make a group of smaller slots out of a free one, with a pointer at its start and up to nine bytes

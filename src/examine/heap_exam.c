@@ -96,7 +96,8 @@ static bool compare_next(void *context, uint64_t address, const struct block *bl
         return true;
     const uint64_t *shared = find_copy(exam->copies, pid, address, block->size);
     struct freed_change change = {
-        address, block, heap_walker_for(exam, block), copy, now, MIN(length, block->size), false};
+        address,           block, heap_walker_for(exam, block), copy, now, MIN(length, block->size),
+        .is_reused = false};
     if (!shared || !change.walker || !target_read(exam->memory, address, now, length))
         return true;
     memcpy(copy, shared, length);

@@ -7,7 +7,7 @@
 #define RELEASE_INTERVAL (2 * SECOND)
 #define NEW_FILES_A_RELEASE 16
 /* A build or a test suite keeps coming back to the same programs. */
-#define IDLE_FILES_KEPT 64
+#define IDLE_FILES_KEPT 48
 /* A program is probed before its exec, and is in no process until after. */
 #define TIME_TO_START SECOND
 

@@ -86,7 +86,7 @@ def test_a_crash_right_after_a_dlopen(lab, watch):
     assert passes_through(finding["stack"], "engine::RegisterOperator") and "libtcmalloc" in finding["hint"]
 
 
-def test_only_its_cgroup_and_only_the_allocators_deaths(lab, watch, heap_bugs, hangs):
+def test_only_its_cgroup_and_only_real_crashes(lab, watch, heap_bugs, hangs):
     agent = watch("--budget", "0", "--hang-timeout", "200ms")
     outsider = lab.start_ready(heap_bugs(), "twice")
     outsider.send_line()
@@ -98,7 +98,7 @@ def test_only_its_cgroup_and_only_the_allocators_deaths(lab, watch, heap_bugs, h
     for idler in [agent.launch(hangs, "idle_child"), agent.launch(PYTHON, "main.py")]:
         assert idler.wait() == 0
     assert breakpoints_in(lab.start_ready(*agent.enter, heap_bugs(), "twice").pid) == 0
-    assert agent.interrupt() == 0 and agent.report().kinds == []
+    assert agent.interrupt() == 0 and agent.report().only("crash")["region"] == "null"
 
 
 def test_forks_and_hangs(watch, hangs):
