@@ -66,8 +66,8 @@ static bool is_glibcs_own(const struct heap_exam *exam, const struct freed_chang
     const uint64_t *now = change->now;
     if (8 * word + 16 == least_chunk(change->block->size) && is_merged_size(exam, change, now[word]))
         return true;
-    return word < 4 && is_link(now[2], 16) &&
-           (word_count(change) < 4 || (is_link(now[3], 16) && !now[2] == !now[3]));
+    return word < 4 && is_link(now[2], 8) &&
+           (word_count(change) < 4 || (is_link(now[3], 8) && !now[2] == !now[3]));
 }
 
 static bool has_bad_link(const struct freed_change *change)
@@ -152,6 +152,7 @@ static bool are_like_metadata(const struct freed_change *change, size_t first, b
 
 struct surroundings {
     uint64_t start, end; /* what a later block must not have touched */
+    bool is_glibc;
     bool is_touched;
     bool has_witness;     /* a block in the same page has been live all the while */
     bool follows_aligned; /* glibc makes more than an aligned block needs, and gives the rest back */
@@ -160,6 +161,7 @@ struct surroundings {
 static void note_later_block(struct surroundings *around, uint64_t address, uint64_t size)
 {
     uint64_t alignment = address & -address;
+    size = around->is_glibc ? least_chunk(size) - CHUNK_HEADER : size;
     around->is_touched |= address < around->end && address + MAX(size, 1) > around->start;
     around->follows_aligned |=
         alignment > 16 && around->start - (address + size) < MIN(alignment, 4 << 20) + 64;
@@ -181,7 +183,8 @@ static struct surroundings survey(const struct heap_exam *exam, const struct fre
                                   const struct lifetime *lifetime, uint64_t *searched)
 {
     uint64_t size = change->block->size;
-    struct surroundings around = {.start = change->address - change->walker->header_size,
+    struct surroundings around = {.is_glibc = is_glibc(change),
+                                  .start = change->address - change->walker->header_size,
                                   .end = change->address + (is_glibc(change) ? least_chunk(size) : size)};
     around.end = MIN(around.end, change->address + change->size + 2 * MIN_CHUNK);
     around.has_witness = is_glibc(change) || find_witness(exam, change, lifetime);
