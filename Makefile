@@ -96,7 +96,7 @@ test-kernels: all
 	KERNELS='stock:none stock:full 6.12:none 6.12:full' $(PYTEST) tests/live/test_kernels.py $(PYTEST_FLAGS)
 
 test-planted: all
-	scripts/planted/run $(BUILD)/heapwarden glibc tcmalloc jemalloc mimalloc musl --peers 200 --seed 200000
+	scripts/planted/score $(BUILD)/heapwarden glibc tcmalloc jemalloc mimalloc musl --peers 200 --seed 200000
 
 test-ml: all
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)

@@ -108,7 +108,7 @@ static bool blame_earlier_owner(struct heap_exam *exam, struct byte_run run, str
 static bool look_untouched(struct heap_exam *exam, uint64_t start, uint64_t end)
 {
     uint64_t last = target_word(exam->memory, end - 8), kept = MIN(end - start, 8);
-    return !(last >> (64 - 8 * kept)) || (kept == 8 && last % 16 == 0 && last < RUN_REACH);
+    return !kept || !(last >> (64 - 8 * kept)) || (kept == 8 && last % 16 == 0 && last < RUN_REACH);
 }
 
 enum spare_state {

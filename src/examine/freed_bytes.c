@@ -43,17 +43,18 @@ static bool is_link(uint64_t word, uint64_t alignment)
 static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
 {
     uint64_t own = least_chunk(change->block->size), start = change->address + own - size;
-    bool has_link =
-        is_link(mangled_link(change->now[0], change->address), 16)
-            ? change->now[0] != change->copy[0]
-            : is_link(change->now[0], 16) && change->block->lifetime == exam->history->last_lifetime;
+    bool is_latest = change->block->lifetime == exam->history->last_lifetime;
+    bool has_link = is_latest || (is_link(mangled_link(change->now[0], change->address), 16) &&
+                                  change->now[0] != change->copy[0]);
     bool looks_cached =
         change->is_reused && (change->now[-1] & ~CHUNK_FLAGS) == own && !change->now[1] && has_link;
     if (size % 16 || size < own || size > start)
         return false;
-    if (!looks_cached || size - own <= 16 ||
-        (!exam->space->heap.is_complete && change->block->lifetime != exam->history->last_lifetime))
+    if (!looks_cached || size - own <= 16)
         return true;
+    /* A later free may have merged a fast bin's chunks, and left their first words as they were. */
+    if (is_latest || !exam->space->heap.is_complete)
+        return !is_latest;
     struct located_block before = ledger_find_before(exam->ledger, start + 1, false);
     return before.block &&
            (before.address == start || start - before.address - least_chunk(before.block->size) <= 16 ||
@@ -194,7 +195,7 @@ static struct surroundings survey(const struct heap_exam *exam, const struct fre
          i++)
         if (!near.block->is_freed || (int32_t)(near.block->lifetime - lifetime->number) > 0)
             note_later_block(&around, near.address, near.block->size);
-    if (!around.is_touched && (near = ledger_find_container(exam->ledger, change->address)).block)
+    if (!around.is_touched && ledger_find_container(exam->ledger, change->address).block)
         return (struct surroundings){.is_touched = true};
     if (!around.is_touched && (near = ledger_find_before(exam->ledger, around.end, true)).block)
         note_later_block(&around, near.address, near.block->size);

@@ -1,4 +1,5 @@
 /* An ELF file: its symbols, probe sites, unwind rules and source lines. */
+#include "binary/binary_open.h"
 #include "binary/flow.h"
 #include "binary/symbolizer.h"
 #include "binary/unwind_rule.h"

@@ -1,5 +1,6 @@
 /* Files of lines, suppressions, patterns, names from a target, and Python's line tables. */
 #include "base/text.h"
+#include "binary/demangle.h"
 #include "binary/line_table.h"
 #include "binary/symbolizer.h"
 #include "fuzz.h"

@@ -256,7 +256,7 @@ def test_a_programs_file_is_free_as_soon_as_it_has_ended(lab):
 
 def test_planted_bugs():
     """A slice of `make test-planted`."""
-    table = subprocess.check_output([ROOT / "scripts/planted/run", TOOL, "glibc", "tcmalloc", "jemalloc", "mimalloc", "musl", "--count", "100"], text=True)
+    table = subprocess.check_output([ROOT / "scripts/planted/score", TOOL, "glibc", "tcmalloc", "jemalloc", "mimalloc", "musl", "--count", "100"], text=True)
     rows = {cells[0]: cells for cells in ([cell.strip(" %") for cell in line.split("|")[1:]] for line in table.splitlines()[2:])}
     assert float(rows["glibc"][2]) >= 93 and float(rows["glibc"][5]) <= 2
     assert [row[6] for row in rows.values()] == ["0"] * 5

@@ -59,11 +59,12 @@ static u64_vec replay_blocks(struct examined_core *examined, const char *allocat
     struct event event = {.type = EVENT_ALLOC,
                           .heap.allocator = catalog_add_allocator(examined->bench.catalog, allocator, 0)};
     assert_non_null(history);
-    while (fscanf(history, "%" SCNx64 " %" SCNu64, &event.heap.address, &event.heap.size) == 2) {
+    while (history && fscanf(history, "%" SCNx64 " %" SCNu64, &event.heap.address, &event.heap.size) == 2) {
         bench_send(&examined->bench, event);
         vec_push(&blocks, event.heap.address);
     }
-    fclose(history);
+    if (history)
+        fclose(history);
     free(path);
     return blocks;
 }
