@@ -87,7 +87,8 @@ static __always_inline void fill_free(struct hit *hit, const struct entry *entry
     __u16 flags = entry->site.flags & HW_SITE_CUDA ? 0 : describe_pointer(hit, entry, noted);
     bool is_unmapped_by_free =
         entry->site.flags & HW_SITE_GLIBC_CHUNKS && hw_window_word(&hit->thread->walk, 0) & CHUNK_MMAPPED;
-    if (note && !(flags & HW_BAD_HEADER))
+    bool is_repeated = note & HW_NOTE_COPIED && entry->record_flags & HW_HANDED_OVER;
+    if (note && !is_repeated && !(flags & HW_BAD_HEADER))
         note_free(hit, entry->pointer, note, noted && !flags && !is_unmapped_by_free ? noted - 1 : 0);
     struct hw_record *record = begin_entry_record(hit, HW_FREE);
     record->flags = flags | entry->record_flags;

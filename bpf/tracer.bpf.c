@@ -173,7 +173,7 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
         return;
     /* A thread that ends passes the blocks in its cache to free once more. */
     if (entry->site.role == HW_ROLE_FREE && entry->site.flags & HW_SITE_GLIBC_CHUNKS &&
-        read_note(hit, entry->pointer) & HW_NOTE_COPIED) {
+        !(entry->record_flags & HW_HANDED_OVER) && read_note(hit, entry->pointer) & HW_NOTE_COPIED) {
         thread->compares_glibc_block = true;
         compare_with_copy(thread, hit->process, entry->pointer, HW_NOTE_SIZE, 0);
     }

@@ -1,7 +1,8 @@
 /* A program with at most one planted bug, all of whose choices come from its arguments: SEED BUG PLANTED.
  *
  * The guilty block is the only one from make_guilty, so a finding's stack says whether it is right.
- * With PLANTED 0 it does the same work, but stays inside its blocks. */
+ * With PLANTED 0 it does the same work, but stays inside its blocks. EVERY_CALL=1 mixes in aligned blocks and
+ * realloc. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -66,6 +67,9 @@ KEEP static void fill(unsigned char *block, long from, long to, enum style style
 
 KEEP static void *make_innocent(size_t size)
 {
+
+    if (getenv("EVERY_CALL") && !below(3))
+        return below(2) ? aligned_alloc(32 << below(5), size) : realloc(malloc(size / 2 + 1), size);
     return below(8) ? malloc(size) : calloc(1, size);
 }
 

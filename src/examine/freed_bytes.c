@@ -155,17 +155,14 @@ struct surroundings {
     uint64_t start, end; /* what a later block must not have touched */
     bool is_glibc;
     bool is_touched;
-    bool has_witness;     /* a block in the same page has been live all the while */
-    bool follows_aligned; /* glibc makes more than an aligned block needs, and gives the rest back */
+    bool has_witness; /* a block in the same page has been live all the while */
 };
 
 static void note_later_block(struct surroundings *around, uint64_t address, uint64_t size)
 {
-    uint64_t alignment = address & -address;
+
     size = around->is_glibc ? least_chunk(size) - CHUNK_HEADER : size;
     around->is_touched |= address < around->end && address + MAX(size, 1) > around->start;
-    around->follows_aligned |=
-        alignment > 16 && around->start - (address + size) < MIN(alignment, 4 << 20) + 64;
 }
 
 static bool find_witness(const struct heap_exam *exam, const struct freed_change *change,
@@ -224,17 +221,23 @@ static bool may_be_allocators_doing(const struct heap_exam *exam, const struct f
                                     size_t first, const struct surroundings *around)
 {
     bool has_threads = exam->space->has_had_threads;
+    /* An allocator takes more than an aligned block needs, and may keep records in both ends. */
+    bool follows_aligned =
+        exam->aligned_after && (int32_t)(exam->aligned_after - change->block->lifetime) >= 0;
+    if (change->walker == &musl_walker && follows_aligned)
+        return true;
     if (!is_glibc(change))
         return !around->has_witness &&
                (has_threads || !change->is_reused || are_like_metadata(change, first, false));
     bool has_new_header = false;
-    for (size_t word = first | 1; word < change->size / 8; word += 2)
-        has_new_header |= difference_at(change, word) && is_chunk_header(change->now[word]);
+    for (size_t word = 1; word < word_count(change); word += 2)
+        has_new_header |=
+            difference_at(change, word) && is_chunk_header(change->now[word]) && change->now[word] >> 32 == 0;
     bool may_be_cache =
         are_like_metadata(change, 2, true) &&
         (has_new_header || !(change->now[first] & ~CACHE_COUNTS_MASK) || is_link(change->now[first], 16));
     return (has_threads && may_be_cache) ||
-           (around->follows_aligned && has_new_header && are_like_metadata(change, first, false));
+           (follows_aligned && (has_new_header || are_like_metadata(change, first, false)));
 }
 
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,

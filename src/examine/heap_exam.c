@@ -23,6 +23,7 @@ struct heap_exam heap_exam_begin(const struct examined_process *process, const s
                               .ledger = &known->space->heap.ledger,
                               .image = &process->image,
                               .odd_links = process->odd_links,
+                              .aligned_after = process->aligned_after,
                               .copies = known->copies,
                               .memory = memory,
                               .deadline = clock_now() + TIME_LIMIT,

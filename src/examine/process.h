@@ -51,6 +51,7 @@ struct examined_process {
     struct python_runtime python;
     struct fork_remains fork;
     struct odd_links *odd_links; /* or NULL */
+    uint32_t aligned_after; /* the latest lifetime that had ended when it last asked for an aligned block */
 };
 
 /* Leaves it as new. */

@@ -69,6 +69,8 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     if (record->type == HW_ALLOC) {
         event.heap.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + HW_PAGE - 1) / HW_PAGE * HW_PAGE
                                                             : record->size;
+        if (record->flags >> HW_ALIGNMENT_SHIFT || record->address % HW_PAGE == 0)
+            tracee->examined.aligned_after = tracer->model->history.last_lifetime;
         if (tracer->options.guard)
             guard_note_allocation(tracer, tracee, record, &event);
         emit_in_place(&tracer->emitter, &event);

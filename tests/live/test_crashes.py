@@ -263,7 +263,7 @@ def test_planted_bugs():
 
 
 @pytest.mark.parametrize("flags,env", [("", {"MALLOC_PERTURB_": 165}), ("", {"MALLOC_ARENA_MAX": 1, "MALLOC_TRIM_THRESHOLD_": 0}),
-                                       ("-ljemalloc", {"MALLOC_CONF": "junk:true"})])
-def test_an_allocator_that_fills_or_returns_memory_is_not_accused(lab, build, flags, env):
+                                       ("", {"EVERY_CALL": 1}), ("-ljemalloc", {"MALLOC_CONF": "junk:true"})])
+def test_an_allocator_that_fills_splits_or_returns_memory_is_not_accused(lab, build, flags, env):
     program = build(ROOT / "scripts/planted/program.c", flags)
     assert lab.trace("run", ["sh", "-c", f"for seed in $(seq 200); do {program} $seed overflow 0; done"], env=env).kinds == []
