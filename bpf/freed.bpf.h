@@ -101,7 +101,9 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
 {
     struct thread *thread = hit->thread;
     __u64 length = bounded_copy_size(size);
-    hw_read_memory(thread->frames, HW_BYTES_BEFORE, address - HW_BYTES_BEFORE);
+    /* The page before may never have been touched. */
+    if (hw_read_memory(thread->frames, HW_BYTES_BEFORE, address - HW_BYTES_BEFORE))
+        hw_read_memory(&thread->frames[NOW_AT - 1], 8, address - 8);
     bpf_probe_read_kernel((char *)&thread->frames[NOW_AT] + length, length, copy + 1);
     /* Another block may have taken the place meanwhile. */
     if (*(const volatile __u64 *)copy != hw_block_key(thread->pid, address))
