@@ -75,11 +75,11 @@ static __always_inline bool is_link(__u64 word, __u64 alignment)
 }
 
 /* The first word is most often the allocator's link to the next free block. */
-static __always_inline bool has_odd_link(struct hw_process *process, const __u64 *now, __u64 before,
+static __always_inline bool has_odd_link(struct hw_process *process, const __u64 *now, const __u64 *before,
                                          __u64 address, __u64 size, bool is_glibc)
 {
     if (!is_glibc)
-        return now[0] != before && !is_link(now[0], 8);
+        return now[0] != before[0] && !is_link(now[0], 8);
     if (!process->has_mangled_links && now[0] &&
         (now[0] == address >> 12 || !((now[0] ^ address >> 12 ^ address) >> 20)))
         process->has_mangled_links = true;
@@ -88,11 +88,12 @@ static __always_inline bool has_odd_link(struct hw_process *process, const __u64
     __u64 link = now[0] ^ address >> 12;
     if (!link || (is_link(link, 16) && (link >> 32 == address >> 32 || link >> 40)))
         return false;
-    /* glibc clears the second word as it takes a block from a thread's cache, where links are mangled. */
-    if (process->has_mangled_links && size <= LARGEST_CACHED_CHUNK && (!now[0] || (size > 8 && !now[1])))
+    /* In a thread's cache, where links are mangled, the second word has a key or has just been cleared. */
+    if (process->has_mangled_links && size <= LARGEST_CACHED_CHUNK &&
+        (!now[0] || (size > 8 && (!now[1] || (!is_link(now[1], 8) && now[1] != before[1])))))
         return true;
     /* A bin's own address need not be aligned as a chunk is. */
-    return now[0] != before && !is_link(now[0], 8);
+    return now[0] != before[0] && !is_link(now[0], 8);
 }
 
 /* Behind the record come the bytes before the block, its bytes now, and as many from the copy. */
@@ -143,7 +144,7 @@ __noinline int compare_with_copy(struct thread *thread, struct hw_process *proce
     }
     barrier_var(size);
     if (difference || (!is_glibc && size > 8 && now[1] != copy[2]) ||
-        has_odd_link(hit.process, now, copy[1], address, size, is_glibc))
+        has_odd_link(hit.process, now, copy + 1, address, size, is_glibc))
         send_change(&hit, copy, address, size, stack_hash);
     return spare;
 }

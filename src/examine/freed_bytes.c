@@ -38,6 +38,14 @@ static bool is_link(uint64_t word, uint64_t alignment)
     return !word || (word % alignment == 0 && word >= LEAST_POINTER && word < ARCH_USER_ADDRESSES);
 }
 
+/* A thread's cache has a random key in the second word, and clears that as the block leaves, perhaps after
+ * the probe. */
+static bool has_caches_key(const struct freed_change *change)
+{
+    return change->size > 8 &&
+           (!change->now[1] || (!is_link(change->now[1], 8) && change->now[1] != change->copy[1]));
+}
+
 /* A chunk that is in a bin ends with the size of all that it has been merged with. One in a thread's cache
  * does not. */
 static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
@@ -47,7 +55,7 @@ static bool is_merged_size(const struct heap_exam *exam, const struct freed_chan
     bool has_link = is_latest || (is_link(mangled_link(change->now[0], change->address), 16) &&
                                   change->now[0] != change->copy[0]);
     bool looks_cached =
-        change->is_reused && (change->now[-1] & ~CHUNK_FLAGS) == own && !change->now[1] && has_link;
+        change->is_reused && (change->now[-1] & ~CHUNK_FLAGS) == own && has_caches_key(change) && has_link;
     if (size % 16 || size < own || size > start)
         return false;
     if (!looks_cached || size - own <= 16)
@@ -76,9 +84,9 @@ static bool has_bad_link(const struct freed_change *change)
     uint64_t link = change->now[0];
     if (!is_glibc(change))
         return !is_link(link, 8);
-    /* Cleared as a block leaves a thread's cache. A fast bin leaves it as it was. */
+
     bool is_from_cache = change->is_reused && change->block->size <= 1024 && change->has_mangled_links &&
-                         (!link || (change->size > 8 && !change->now[1]));
+                         (!link || has_caches_key(change));
     uint64_t leads_to = mangled_link(link, change->address);
     bool is_near = !leads_to || leads_to >> 32 == change->address >> 32 || leads_to >> 40 ||
                    change->address >> 40 == 0 || leads_to >> 32 == 0;

@@ -76,13 +76,13 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
         emit_in_place(&tracer->emitter, &event);
         return;
     }
-    if (tracer->options.guard)
-        guard_note_free(tracer, tracee, record);
     /* Without its stack, a free cannot be told from the allocator's own. */
     if (!stack.is_known)
         tracer_distrust(tracer, tracee);
     if (!stack.is_known || is_allocators_own_free(tracer, record, stack))
         return;
+    if (tracer->options.guard)
+        guard_note_free(tracer, tracee, record);
     if (stack.is_sized && stack.has_own_arguments && record->flags & HW_HAS_SIZE) {
         event.flags |= FREE_SIZED;
         event.heap.size = record->size;
