@@ -28,6 +28,12 @@ static uint64_t difference_at(const struct freed_change *change, size_t word)
     return (change->now[word] ^ change->copy[word]) & bytes_in_word(change, word);
 }
 
+static bool is_one_byte(const struct freed_change *change, size_t word)
+{
+    return !((change->now[word] ^ (change->now[word] & 0xff) * 0x0101010101010101ULL) &
+             bytes_in_word(change, word));
+}
+
 static size_t word_count(const struct freed_change *change)
 {
     return (change->size + 7) / 8;
@@ -245,7 +251,8 @@ static bool may_be_allocators_doing(const struct heap_exam *exam, const struct f
         are_like_metadata(change, 2, true) &&
         (has_new_header || !(change->now[first] & ~CACHE_COUNTS_MASK) || is_link(change->now[first], 16));
     return (has_threads && may_be_cache) ||
-           (follows_aligned && (has_new_header || are_like_metadata(change, first, false)));
+           (follows_aligned &&
+            (has_new_header || is_one_byte(change, first) || are_like_metadata(change, first, false)));
 }
 
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,
@@ -259,9 +266,7 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     size_t first = find_changed_word(exam, change);
     bool is_in_link = change->walker->link_size && has_bad_link(change) &&
                       (change->now[0] != change->copy[0] || change->is_reused);
-    bool may_be_fill =
-        !((change->now[0] ^ (change->now[0] & 0xff) * 0x0101010101010101ULL) & bytes_in_word(change, 0)) &&
-        !(change->is_reused && change->size > 8 && !change->now[1]);
+    bool may_be_fill = is_one_byte(change, 0) && !(change->is_reused && change->size > 8 && !change->now[1]);
     /* Only glibc's links are known for sure, and a zero or an old value there may be what a merge has left.
      */
     bool is_link_proof =
