@@ -80,8 +80,8 @@ static __always_inline bool has_odd_link(struct hw_process *process, const __u64
 {
     if (!is_glibc)
         return now[0] != before[0] && !is_link(now[0], 8);
-    if (!process->has_mangled_links && now[0] &&
-        (now[0] == address >> 12 || !((now[0] ^ address >> 12 ^ address) >> 20)))
+    if (!process->has_mangled_links && now[0] != before[0] &&
+        (now[0] == address >> 12 || (now[0] % 8 && is_link(now[0] ^ address >> 12, 16))))
         process->has_mangled_links = true;
     /* One bad link in sixteen is aligned by chance, but then seldom points at memory that is anywhere near.
      */

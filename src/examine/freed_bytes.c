@@ -269,8 +269,9 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     bool may_be_fill = is_one_byte(change, 0) && !(change->is_reused && change->size > 8 && !change->now[1]);
     /* Only glibc's links are known for sure, and a zero or an old value there may be what a merge has left.
      */
-    bool is_link_proof =
-        is_in_link && is_glibc(change) && change->now[0] && change->now[0] != change->copy[0] && !may_be_fill;
+    bool is_link_proof = is_in_link && is_glibc(change) &&
+                         !is_link(mangled_link(change->now[0], change->address), 16) && change->now[0] &&
+                         change->now[0] != change->copy[0] && !may_be_fill;
     bool is_proof = is_link_proof || (first != SIZE_MAX && !is_cleared_or_filled(exam, change, first));
     if (!is_proof && !is_in_link)
         return none;
