@@ -51,7 +51,7 @@ TEST(a_loop_over_nops_is_a_spin_and_padding_is_not)
 TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
 {
     static const char *const files[] = {LIBRARIES "libc.so.6", LIBRARIES "libtcmalloc_minimal.so.4",
-                                        LIBRARIES "libjemalloc.so.2", LIBRARIES "libmimalloc.so.2"};
+                                        LIBRARIES "libjemalloc.so.2", LIBRARIES "libmimalloc.so"};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         struct binary *binary = open_binary(files[i], (struct probe_policy){0});
         size_t heap_sites = 0;
@@ -84,7 +84,7 @@ TEST(fast_paths_are_found_where_the_size_survives)
     struct probe_policy any = {0};
     assert_int_equal(count_whole_call_sites(LIBRARIES "libc.so.6", any), 1);
     assert_int_not_equal(count_whole_call_sites(LIBRARIES "libjemalloc.so.2", any), 0);
-    assert_int_not_equal(count_whole_call_sites(LIBRARIES "libmimalloc.so.2", any), 0);
+    assert_int_not_equal(count_whole_call_sites(LIBRARIES "libmimalloc.so", any), 0);
     /* It rounds the size in place. */
     assert_int_equal(count_whole_call_sites(LIBRARIES "libtcmalloc_minimal.so.4", any), 0);
     assert_int_equal(
@@ -112,7 +112,7 @@ TEST(guessed_rules_agree_with_the_tables)
 TEST(a_damaged_file_is_refused_or_harmless)
 {
     size_t size, opened = 0;
-    char *original = file_read(LIBRARIES "libmimalloc.so.2", 1 << 24, &size);
+    char *original = file_read(LIBRARIES "libmimalloc.so", 1 << 24, &size);
     /* libelf 0.188 leaks a little when some damaged files are closed. */
     __lsan_disable();
     for (uint64_t seed = 9, round = 0; round < 150; round++) {
