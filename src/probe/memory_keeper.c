@@ -226,7 +226,7 @@ struct kept_memory memory_keep(struct memory_keeper *keeper, uint32_t pid, uint3
     bool has_room = keeper->pid > 0 && keeper->count < MIN(KEPT_PROCESSES, descriptor_limit() / 16);
     struct kept_memory kept = {++keeper->last_number, has_room ? open(path, O_RDONLY | O_CLOEXEC) : -1,
                                address};
-    if (kept.file >= 0 && ask(keeper, (struct request){address, kept.number, pid, false}, kept.file)) {
+    if (kept.file >= 0 && ask(keeper, (struct request){address, kept.number, pid, true}, kept.file)) {
         keeper->count++;
         return kept;
     }

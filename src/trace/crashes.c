@@ -63,6 +63,7 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
         (!(uint8_t)record->size || !record->ticket || (handled != SIGSEGV && handled != SIGBUS)))
         return;
     struct target copies = crash_record_target(tracer, record, size);
+    const struct space *space = tracer_heap(tracer, record->pid).space;
     event_vec events = {0};
     if (!record->ticket && memory_is_kept(&tracee->kept)) {
         struct thread_lister lister = {list_crashed_thread, record};
@@ -77,7 +78,8 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
         }
     } else {
         events = examine(tracer, tracee, record, &copies);
-        if (!record->ticket && record->flags & HW_FAULT && tracee->is_traced)
+        if (!record->ticket && record->flags & HW_FAULT && tracee->is_traced && space &&
+            !space->is_heap_broken)
             emit_blind_spot(&tracer->emitter,
                             "only a part of the heap of %s could be read after its fault; `inspect --core` "
                             "reads all of a core file",

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <gnu/libc-version.h>
 #include <sanitizer/lsan_interface.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -82,7 +83,9 @@ static size_t count_whole_call_sites(const char *path, struct probe_policy polic
 TEST(fast_paths_are_found_where_the_size_survives)
 {
     struct probe_policy any = {0};
-    assert_int_equal(count_whole_call_sites(LIBRARIES "libc.so.6", any), 1);
+    /* Debian 13's malloc has none. */
+    assert_in_range(count_whole_call_sites(LIBRARIES "libc.so.6", any),
+                    !strcmp(gnu_get_libc_version(), "2.36"), 1);
     assert_int_not_equal(count_whole_call_sites(LIBRARIES "libjemalloc.so.2", any), 0);
     assert_int_not_equal(count_whole_call_sites(LIBRARIES "libmimalloc.so", any), 0);
     /* It rounds the size in place. */
