@@ -130,7 +130,9 @@ def test_correct_uses(host, allocator):
     assert (report.status, report.summary["errors"], report.summary["blind_spots"]) == (0, 0, [])
     host.needs_glibc()
     report = host.trace("run", [host.build("api_bugs.cc"), "correct"], env=env)
-    assert report.kinds == [] and report.summary["events"] > 100
+    # One of conda-forge's builds of jemalloc leaves aligned_alloc to glibc, and then crashes on its blocks.
+    lacks_aligned_alloc = allocator == "jemalloc" and host.shell(f"nm -D {host.library(allocator)} | grep -q ' T aligned_alloc'").returncode
+    assert report.kinds == (["allocator-mismatch"] if lacks_aligned_alloc else []) and (lacks_aligned_alloc or report.summary["events"] > 100)
 
 
 @pytest.mark.parametrize("scenario", ["own_hook", "second_libc"])
