@@ -139,6 +139,9 @@ static struct pointer_use classify_pointers(const cs_insn *raw, const struct ins
         use.base = use.result = operand_register(first);
         use.displacement = first[1].imm;
     }
+    /* A pointer's low bits may hold flags. */
+    if (raw->id == X86_INS_AND && first[1].type == X86_OP_IMM && first[1].imm < 0 && first[1].imm >= -16)
+        use.base = use.result = operand_register(first);
     for (const cs_x86_op *operand = first; operand < first + detail->op_count; operand++) {
         if (operand->type != X86_OP_MEM || operand->mem.segment == X86_REG_FS || decoded->is_padding)
             continue;

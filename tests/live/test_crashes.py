@@ -186,7 +186,7 @@ def test_numpy(lab, build, bug, count, kind, line):
     assert "the stray write" in Path(writer["file"]).read_text().splitlines()[writer["line"] - 1]
 
 
-@pytest.mark.parametrize("value,name", [("bytes(range(40))", "bytes"), ("tuple(range(90))", "tuple")])
+@pytest.mark.parametrize("value,name", [("bytes(range(40))", "bytes"), ("tuple(range(90))", "tuple"), ("set(range(30))", "set")])
 def test_one_decref_too_many(lab, value, name):
     script = f"import ctypes\n" \
              f"release = ctypes.pythonapi.Py_DecRef\nkept = [{value}]\n" \
@@ -212,7 +212,7 @@ def test_the_kernels_core_compressed_and_without_root(lab, crashes):
     for name in ("usr/lib/x86_64-linux-gnu/libc.so.6", crashes().relative_to("/")):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(f"/{name}", root / name)
-    shutil.copy(TOOL, lab.directory)
+    shutil.copy(TOOL, lab.directory / "heapwarden")
     subprocess.run(["chmod", "-R", "a+rX", lab.directory], check=True)
     result = subprocess.run([*AS_NOBODY, "./heapwarden", "inspect", "--core", "packed.zst", "--sysroot", "root", "--json", "-"],
                             cwd=lab.directory, capture_output=True, text=True)

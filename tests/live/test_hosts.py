@@ -64,6 +64,11 @@ class Host(Lab):
         """conda-forge's mimalloc does not."""
         return allocator != "mimalloc" or not self.name[0].isdigit()
 
+    def lacks_aligned_alloc(self, allocator):
+        """One of conda-forge's builds of jemalloc leaves it to glibc, which is a true mismatch."""
+        return allocator == "jemalloc" and b" T aligned_alloc" not in subprocess.check_output(
+            ["nm", "-D", self.root / self.library(allocator).relative_to("/")])
+
     def needs_glibc(self):
         if self.name == "musl":
             pytest.skip("there is only a C compiler for musl")
@@ -130,9 +135,8 @@ def test_correct_uses(host, allocator):
     assert (report.status, report.summary["errors"], report.summary["blind_spots"]) == (0, 0, [])
     host.needs_glibc()
     report = host.trace("run", [host.build("api_bugs.cc"), "correct"], env=env)
-    # One of conda-forge's builds of jemalloc leaves aligned_alloc to glibc, and then crashes on its blocks.
-    lacks_aligned_alloc = allocator == "jemalloc" and host.shell(f"nm -D {host.library(allocator)} | grep -q ' T aligned_alloc'").returncode
-    assert report.kinds == (["allocator-mismatch"] if lacks_aligned_alloc else []) and (lacks_aligned_alloc or report.summary["events"] > 100)
+    lacks_aligned_alloc = host.lacks_aligned_alloc(allocator)
+    assert (report.kinds == [] and report.summary["events"] > 100) or (lacks_aligned_alloc and report.kinds == ["allocator-mismatch"])
 
 
 @pytest.mark.parametrize("scenario", ["own_hook", "second_libc"])
@@ -159,7 +163,9 @@ def test_real_program(host, name, allocator):
     for how in ("run", "attach"):
         report = host.trace(how, ["sh", "-c", command])
         assert (report.status, report.stdout) == (untraced.returncode, untraced.stdout) and report.status == 0
-        assert report.summary["errors"] == report.summary["lost"] == 0, report.text
+        assert {finding["kind"] for finding in report.findings if finding["severity"] == "error"} <= (
+            {"allocator-mismatch"} if host.lacks_aligned_alloc(allocator) else set()), report.text
+        assert report.summary["lost"] == 0
         assert allocator in report.summary["allocators"] or not host.replaces_malloc(allocator)
         assert not re.search("cannot follow|no allocator", report.text)
 
