@@ -134,7 +134,11 @@ static bool is_cleared(const struct freed_change *change, size_t first)
 static bool is_filled(const struct heap_exam *exam, const struct freed_change *change, size_t first)
 {
     uint64_t fill = (change->now[first] & 0xff) * 0x0101010101010101ULL;
-    for (size_t word = first; word < word_count(change); word++)
+    /* The next page may have gone back to the kernel since. */
+    uint64_t page = (change->address + 8 * first) / HW_PAGE;
+    for (size_t word = first;
+         word < word_count(change) && (change->now[word] || (change->address + 8 * word) / HW_PAGE == page);
+         word++)
         if ((change->now[word] ^ fill) & bytes_in_word(change, word) &&
             !(word > first && is_glibc(change) &&
               (8 * word + 16 == least_chunk(change->block->size) || is_glibcs_own(exam, change, word))))

@@ -106,7 +106,7 @@ def test_a_childs_own_idle_pool_is_not_hung(lab, hangs, how):
 @pytest.mark.parametrize("scenario", ["fork_in_once_alone", "spawn_in_once", "unrelated_crash"])
 def test_look_alikes(lab, hangs, how, scenario):
     report = lab.trace(how, [hangs, scenario])
-    assert (report.status, report.kinds) == (0, [])
+    assert (report.status, report.kinds) == (0, ["crash"] if scenario == "unrelated_crash" else [])
 
 
 @every_way
