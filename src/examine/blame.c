@@ -34,6 +34,8 @@ bool blame_first_holder(struct heap_exam *exam, uint64_t link)
             continue;
         exam->damage = (struct damage){holder->block, holder->block, .lifetime = holder->lifetime,
                                        .cause = CAUSE_WRITE_AFTER_FREE, .evidence = EVIDENCE_FREE_LIST};
+        if (holder->overflowed)
+            exam->damage = (struct damage){holder->block, holder->overflowed, .evidence = EVIDENCE_FREE_LIST};
         return true;
     }
     return false;

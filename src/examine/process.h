@@ -37,6 +37,7 @@ struct fork_remains {
  * it was. */
 struct odd_link {
     uint64_t block, stored;
+    uint64_t overflowed; /* the block below, if its contents ran on into this one */
     uint32_t lifetime;
 };
 

@@ -11,9 +11,8 @@ struct pointer_search {
     struct heap_exam *exam;
     const char *allocator;
     uint64_t searched_to;
-    size_t spills, holders;
+    size_t spills;
     struct damage spill;
-    struct located_block holder;
 };
 
 static bool has_word(struct target *memory, uint64_t start, uint64_t end, uint64_t word, uint64_t *place)
@@ -57,10 +56,6 @@ static bool search_next(void *context, uint64_t address, const struct block *blo
         search->spills++;
         search->spill = (struct damage){
             .address = address + block->size, .block = address, .evidence = EVIDENCE_SPILLED_BYTES};
-    } else if (block->is_freed && address != exam->focus &&
-               target_word(exam->memory, address) == exam->bad_pointer) {
-        search->holders++;
-        search->holder = (struct located_block){address, block};
     }
     return clock_now() < exam->deadline;
 }
@@ -76,11 +71,9 @@ static bool search_pointer(struct heap_exam *exam, const char *allocator, bool h
         exam->damage = search.spill;
         return true;
     }
-    if (!has_links || !exam->is_in_allocator || search.spills)
-        return false;
-    return blame_first_holder(exam, exam->bad_pointer) ||
-           (search.holders == 1 &&
-            blame_free_memory(exam, search.holder.address, search.holder, EVIDENCE_FREE_LIST));
+    /* A freed block that has the bad link now has mostly got it from the list, and is innocent. */
+    return has_links && exam->is_in_allocator && !search.spills &&
+           blame_first_holder(exam, exam->bad_pointer);
 }
 
 static bool check_tcmalloc(struct heap_exam *exam)

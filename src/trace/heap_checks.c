@@ -58,6 +58,13 @@ static void fill_excerpt(struct excerpt *excerpt, uint64_t start, const void *by
     }
 }
 
+static void remember_odd_link(struct examined_process *process, struct odd_link link)
+{
+    if (!process->odd_links)
+        process->odd_links = must_alloc(sizeof(*process->odd_links));
+    process->odd_links->latest[process->odd_links->count++ % ODD_LINKS_KEPT] = link;
+}
+
 void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                          size_t size)
 {
@@ -82,20 +89,21 @@ void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const str
             : (struct change_verdict){0};
     if (!verdict.address)
         return;
-    if (verdict.is_unconfirmed) {
-        struct odd_links *odd = tracee->examined.odd_links;
-        odd = tracee->examined.odd_links = odd ? odd : must_alloc(sizeof(*odd));
-        odd->latest[odd->count++ % ODD_LINKS_KEPT] =
-            (struct odd_link){record->address, now[0], block->lifetime};
-        return;
-    }
+
     struct excerpt excerpt;
     fill_excerpt(&excerpt, record->address - HW_BYTES_BEFORE, record + 1, HW_BYTES_BEFORE + length);
     memory.memory_file = tracee->kept.number ? tracee->kept.file : 0;
     memory = copied_target(excerpt.chunks, COUNT_OF(excerpt.chunks), &memory);
-    freed_bytes_blame(&exam, &change, verdict);
-    report(tracer, tracee, &exam, exam.damage.lifetime == block->lifetime ? change.copy : NULL, record,
-           record_stack(tracer, tracee, record, size).stack);
+    if (!verdict.is_unconfirmed || now[0])
+        freed_bytes_blame(&exam, &change, verdict);
+    if (verdict.is_unconfirmed)
+        remember_odd_link(&tracee->examined,
+                          (struct odd_link){record->address, now[0],
+                                            exam.damage.cause == CAUSE_OVERFLOW ? exam.damage.block : 0,
+                                            block->lifetime});
+    else
+        report(tracer, tracee, &exam, exam.damage.lifetime == block->lifetime ? change.copy : NULL, record,
+               record_stack(tracer, tracee, record, size).stack);
     target_close(&memory);
 }
 
