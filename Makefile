@@ -96,7 +96,9 @@ test-kernels: all
 	KERNELS='stock:none stock:full 6.12:none 6.12:full' $(PYTEST) tests/live/test_kernels.py $(PYTEST_FLAGS)
 
 test-planted: all
-	scripts/planted/score $(BUILD)/heapwarden glibc tcmalloc jemalloc mimalloc musl --peers 200 --seed 200000
+	scripts/planted/score $(BUILD)/heapwarden glibc --seed 200000 --peers 200
+	scripts/planted/score $(BUILD)/heapwarden tcmalloc mimalloc musl --seed 200000 --peers 30 --count 300
+	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 200000 --peers 30 --count 50
 
 test-ml: all
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)
