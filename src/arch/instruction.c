@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/fatal.h"
-#include "base/log.h"
 
 static uint8_t whole_register(unsigned part)
 {

@@ -47,27 +47,22 @@ struct freed_search {
     struct located_block found;
 };
 
-static void consider(struct freed_search *search, uint64_t address, const struct block *block)
+static bool keep_latest_freed(void *context, uint64_t address, const struct block *block)
 {
-    if (block && block->is_freed && search->address - address < block->size &&
+    struct freed_search *search = context;
+    if (block->is_freed && search->address - address < block->size &&
         (!search->found.block ||
          search->newest - block->lifetime < search->newest - search->found.block->lifetime))
         search->found = (struct located_block){address, block};
-}
-
-static bool consider_next(void *search, uint64_t address, const struct block *block)
-{
-    consider(search, address, block);
     return true;
 }
 
 struct located_block find_freed_block(const struct heap_exam *exam, uint64_t address)
 {
     struct freed_search search = {.address = address, .newest = exam->history->last_lifetime};
-    const struct block *exact = ledger_find(exam->ledger, address);
-    if ((exact && !exact->is_freed) || ledger_find_container(exam->ledger, address).block)
+    if (ledger_is_live_at(exam->ledger, address))
         return search.found;
-    ledger_visit_in_order(exam->ledger, consider_next, &search);
+    ledger_visit_in_order(exam->ledger, keep_latest_freed, &search);
     const struct block *block = search.found.block;
     return block && !block->is_unsure && !heap_may_have_reused(&exam->space->heap, block)
                ? search.found

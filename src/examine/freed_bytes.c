@@ -75,11 +75,16 @@ static bool is_merged_size(const struct heap_exam *exam, const struct freed_chan
             before.block->is_freed);
 }
 
+static bool is_last_of_chunk(const struct freed_change *change, size_t word)
+{
+    return 8 * word + 16 == least_chunk(change->block->size);
+}
+
 /* A large free chunk has two more links. */
 static bool is_glibcs_own(const struct heap_exam *exam, const struct freed_change *change, size_t word)
 {
     const uint64_t *now = change->now;
-    if (8 * word + 16 == least_chunk(change->block->size) && is_merged_size(exam, change, now[word]))
+    if (is_last_of_chunk(change, word) && is_merged_size(exam, change, now[word]))
         return true;
     return word < 4 && is_link(now[2], 8) &&
            (word_count(change) < 4 || (is_link(now[3], 8) && !now[2] == !now[3]));
@@ -141,7 +146,7 @@ static bool is_filled(const struct heap_exam *exam, const struct freed_change *c
          word++)
         if ((change->now[word] ^ fill) & bytes_in_word(change, word) &&
             !(word > first && is_glibc(change) &&
-              (8 * word + 16 == least_chunk(change->block->size) || is_glibcs_own(exam, change, word))))
+              (is_last_of_chunk(change, word) || is_glibcs_own(exam, change, word))))
             return false;
     return true;
 }

@@ -73,12 +73,14 @@ static const uint64_t *find_copy(const struct hw_freed *copies, uint32_t pid, ui
     return *copy == key ? (const uint64_t *)copy + 1 : NULL;
 }
 
-static bool is_copy_current(const struct hw_freed *copies, uint32_t pid, uint64_t address, uint64_t size)
+/* NULL also if the block has been handed out since the copy was made. */
+static const uint64_t *find_current_copy(const struct hw_freed *copies, uint32_t pid, uint64_t address,
+                                         uint64_t size)
 {
     uint64_t key = hw_block_key(pid, address);
     uint64_t note = *(const volatile __u64 *)&copies->notes[hw_note_index(key)];
-    return hw_note_is_copied(note, key) && (note & HW_NOTE_SIZE) == MIN(size, HW_NOTE_SIZE) &&
-           find_copy(copies, pid, address, size);
+    bool is_current = hw_note_is_copied(note, key) && (note & HW_NOTE_SIZE) == MIN(size, HW_NOTE_SIZE);
+    return is_current ? find_copy(copies, pid, address, size) : NULL;
 }
 
 struct copy_scan {
@@ -92,18 +94,19 @@ static bool compare_next(void *context, uint64_t address, const struct block *bl
     struct heap_exam *exam = scan->exam;
     uint32_t pid = exam->memory->pid;
     uint64_t copy[HW_COPIED_BYTES / 8], now[HW_COPIED_BYTES / 8], length = hw_copied_size(block->size);
-    if (!block->is_freed || address == exam->focus ||
-        !is_copy_current(exam->copies, pid, address, block->size))
+    const uint64_t *shared = block->is_freed && address != exam->focus
+                                 ? find_current_copy(exam->copies, pid, address, block->size)
+                                 : NULL;
+    if (!shared)
         return true;
-    const uint64_t *shared = find_copy(exam->copies, pid, address, block->size);
     struct freed_change change = {
         address,           block, heap_walker_for(exam, block), copy, now, MIN(length, block->size),
         .is_reused = false};
-    if (!shared || !change.walker || !target_read(exam->memory, address, now, length))
+    if (!change.walker || !target_read(exam->memory, address, now, length))
         return true;
     memcpy(copy, shared, length);
     /* Other processes use the same table meanwhile. */
-    struct change_verdict verdict = is_copy_current(exam->copies, pid, address, block->size)
+    struct change_verdict verdict = find_current_copy(exam->copies, pid, address, block->size)
                                         ? freed_bytes_judge(exam, &change, scan->searched)
                                         : (struct change_verdict){0};
     if (verdict.address)
@@ -180,13 +183,13 @@ bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *faul
         (exam->is_in_allocator && blame_first_holder(exam, exam->bad_pointer)) ||
         (exam->memory->is_whole && heap_examine_copies(exam, searched)))
         return true;
-    for (size_t i = 0;
-         fault && exam->is_in_allocator && !exam->memory->is_whole && i < MIN(fault->trail.count, 1); i++) {
-        struct located_block freed = find_freed_block(exam, fault->trail.loaded_from[i]);
-        if (freed.block && freed.address != exam->focus)
-            return blame_free_memory(exam, fault->trail.loaded_from[i], freed, EVIDENCE_FREE_LIST);
-    }
-    return false;
+    if (!fault || !exam->is_in_allocator || exam->memory->is_whole || !fault->trail.count)
+        return false;
+    /* With only copies no list can be walked, but the allocator may have just read the link. */
+    uint64_t link = fault->trail.loaded_from[0];
+    struct located_block freed = find_freed_block(exam, link);
+    return freed.block && freed.address != exam->focus &&
+           blame_free_memory(exam, link, freed, EVIDENCE_FREE_LIST);
 }
 
 const uint64_t *heap_copy_of_victim(const struct heap_exam *exam)

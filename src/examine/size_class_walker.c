@@ -15,17 +15,16 @@ struct pointer_search {
     struct damage spill;
 };
 
-static bool has_word(struct target *memory, uint64_t start, uint64_t end, uint64_t word, uint64_t *place)
+static bool has_word(struct target *memory, uint64_t start, uint64_t end, uint64_t word)
 {
-    for (*place = (start + 7) & ~7ULL; *place < end; *place += 8)
-        if (target_word(memory, *place) == word)
+    for (uint64_t at = (start + 7) & ~7ULL; at < end; at += 8)
+        if (target_word(memory, at) == word)
             return true;
     return false;
 }
 
 /* Whether the block's contents go on past its end, as far as the bad pointer. */
-static bool spills(struct pointer_search *search, uint64_t address, const struct block *block,
-                   uint64_t *place)
+static bool spills(struct pointer_search *search, uint64_t address, const struct block *block)
 {
     struct heap_exam *exam = search->exam;
     uint64_t end = address + block->size;
@@ -36,23 +35,21 @@ static bool spills(struct pointer_search *search, uint64_t address, const struct
     if (run.start > end || (run.start == end && ledger_find(exam->ledger, end)))
         return false;
     search->searched_to = run.end;
-    uint64_t next = (run.end + 7) & ~7ULL, ignored;
-    if (has_word(exam->memory, end, run.end, exam->bad_pointer, place))
+    if (has_word(exam->memory, end, run.end, exam->bad_pointer))
         return true;
     /* The block that had the link may have been handed out, and overwritten, since. */
-    const struct block *neighbour = ledger_find(exam->ledger, *place = next);
+    const struct block *neighbour = ledger_find(exam->ledger, (run.end + 7) & ~7ULL);
     return neighbour && !neighbour->is_freed && neighbour->tid == exam->tid &&
-           has_word(exam->memory, MAX(run.start, end - MIN(end, 64)), run.end, exam->bad_pointer, &ignored);
+           has_word(exam->memory, MAX(run.start, end - MIN(end, 64)), run.end, exam->bad_pointer);
 }
 
 static bool search_next(void *context, uint64_t address, const struct block *block)
 {
     struct pointer_search *search = context;
     struct heap_exam *exam = search->exam;
-    uint64_t place;
     if (block->size > LARGEST_CLASS || !heap_exam_is_from(exam, block, search->allocator))
         return true;
-    if (!block->is_freed && spills(search, address, block, &place)) {
+    if (!block->is_freed && spills(search, address, block)) {
         search->spills++;
         search->spill = (struct damage){
             .address = address + block->size, .block = address, .evidence = EVIDENCE_SPILLED_BYTES};

@@ -68,7 +68,7 @@ bool heap_is_stray_access(const struct heap *heap, const struct catalog *catalog
 {
     const struct block *block = guarded.block, *exact = ledger_find(&heap->ledger, address);
     if ((address - guarded.address < block->size) != block->is_freed || block->is_unsure ||
-        (exact && !exact->is_freed) || ledger_find_container(&heap->ledger, address).block)
+        ledger_is_live_at(&heap->ledger, address))
         return false;
     if (block->is_freed)
         return !heap_may_have_reused(heap, block);

@@ -226,6 +226,12 @@ struct located_block ledger_find_container(const struct ledger *ledger, uint64_t
     return contains(found, address) ? found : (struct located_block){0};
 }
 
+bool ledger_is_live_at(const struct ledger *ledger, uint64_t address)
+{
+    const struct block *exact = ledger_find(ledger, address);
+    return (exact && !exact->is_freed) || ledger_find_container(ledger, address).block;
+}
+
 static bool visit_region(uint64_t key, const struct region *region, block_visitor *visit, void *context)
 {
     for (size_t i = 0; i < region->count; i++)

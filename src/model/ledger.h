@@ -56,6 +56,8 @@ struct located_block {
 
 /* The live block with `address` in it, but not at its start. */
 struct located_block ledger_find_container(const struct ledger *ledger, uint64_t address);
+/* Whether a live block starts at `address` or has it inside. */
+bool ledger_is_live_at(const struct ledger *ledger, uint64_t address);
 /* The nearest block that starts before `address`, within a megabyte. */
 struct located_block ledger_find_before(const struct ledger *ledger, uint64_t address, bool only_live);
 

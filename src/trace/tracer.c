@@ -36,12 +36,11 @@ struct heap_knowledge tracer_heap(const struct tracer *tracer, uint32_t pid)
 void tracee_keep_memory(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
 {
     const loaded_vec *parts = &tracee->examined.image.parts;
-    if (tracee->kept.number || !tracee->is_traced || tracee->is_ending || tracee->shares_memory ||
-        !parts->count)
+    if (tracee->kept.number || !tracee->is_traced || tracee->is_ending || tracee->shares_memory)
         return;
     /* Of all modules, the program and the loader are sure to stay. */
     vec_each(part, parts)
-        if (!tracee->kept.number && part->file->binary->flags & (MODULE_PROGRAM | MODULE_LOADER)) {
+        if (part->file->binary->flags & (MODULE_PROGRAM | MODULE_LOADER)) {
             tracee->kept = memory_keep(&tracer->keeper, tracee->pid, tid, part->start);
             return;
         }
