@@ -84,8 +84,8 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
 }
 
 /* The record of a call's result names the stack that the call was entered with. */
-static __always_inline void send_result(const struct hit *hit, const struct call *call,
-                                        enum hw_record_type type, __u64 address)
+static __always_inline void begin_result(const struct hit *hit, const struct call *call,
+                                         enum hw_record_type type, __u64 address)
 {
     struct hw_record *record = begin_record(hit, type, call->site, address, call->size);
     record->epoch = call->epoch;
@@ -93,5 +93,4 @@ static __always_inline void send_result(const struct hit *hit, const struct call
     record->stack_hash = call->stack_hash;
     if (has_guards && type == HW_ALLOC && bpf_map_lookup_elem(&guarded, &call->stack_hash))
         pause_if_possible(record);
-    send_record(hit);
 }

@@ -14,19 +14,29 @@
 static __always_inline struct hw_freed *freed_tables(void)
 {
     __u32 zero = 0;
-    return bpf_map_lookup_elem(&freed, &zero);
+    return checks_freed_blocks ? bpf_map_lookup_elem(&freed, &zero) : NULL;
 }
 
 static __always_inline __u64 *note_of(struct hw_freed *tables, __u64 key)
 {
-    return &tables->notes[hw_note_index(key)];
+    return freed_word(tables, hw_note_index(key), 1);
 }
 
-static __always_inline __u64 *copy_of(struct hw_freed *tables, __u64 key, __u64 size)
+static __always_inline __u64 *copy_of(struct hw_freed *tables, __u64 note)
 {
-    __u64 index = hw_copy_index(key, size);
+    __u64 index = hw_copy_index(note);
     barrier_var(index);
-    return &tables->copies[index & (HW_COPY_WORDS - 1)];
+    return freed_word(tables, HW_NOTES + (index < HW_COPY_WORDS ? index : 0), HW_COPY_SLOT(HW_COPIED_BYTES));
+}
+
+/* A live block's note, as it is once the block has a copy. The slot that the thread has last emptied is still
+ * in the processor's caches, where any other costs more than the copy does. */
+static __always_inline __u64 choose_slot(struct thread *thread, __u64 key, __u64 note)
+{
+    __u16 *emptied = &thread->emptied_slots[hw_copy_size_class(note)];
+    __u64 slot = *emptied ? *emptied - 1 : hw_own_slot(key);
+    *emptied = 0;
+    return note | HW_NOTE_COPIED | slot << HW_NOTE_SLOT_SHIFT;
 }
 
 static __always_inline __u64 bounded_copy_size(__u64 size)
@@ -55,16 +65,17 @@ static __always_inline void note_free(const struct hit *hit, __u64 address, __u6
         (thread->failed_copies >= FAILED_COPIES_TOLERATED &&
          ++thread->failed_copies % FAILED_COPIES_TOLERATED))
         return;
-    __u64 key = hw_block_key(thread->pid, address), *copy = copy_of(tables, key, size);
-    if (__sync_lock_test_and_set(copy, HW_COPY_BUSY) == HW_COPY_BUSY)
+    __u64 key = hw_block_key(thread->pid, address);
+    note = choose_slot(thread, key, note);
+    __u64 *copy = copy_of(tables, note);
+    if (!claim_copy(copy))
         return;
-    bool is_read = !hw_read_memory(copy + 1, bounded_copy_size(size), address);
-    *(volatile __u64 *)copy = is_read ? key : 0;
+    bool is_read = !hw_read_memory(copy + HW_COPY_BYTES_AT, bounded_copy_size(size), address);
+    release_copy(copy, is_read ? key : 0);
     thread->failed_copies = is_read ? 0 : thread->failed_copies + 1;
     if (!is_read)
         return;
-    *note_of(tables, key) = note | HW_NOTE_COPIED;
-
+    *note_of(tables, key) = note;
     if (size > LARGEST_CACHED_CHUNK)
         hit->process->last_large_free = address;
 }
@@ -105,21 +116,38 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
     /* The page before may never have been touched. */
     if (hw_read_memory(thread->frames, HW_BYTES_BEFORE, address - HW_BYTES_BEFORE))
         hw_read_memory(&thread->frames[NOW_AT - 1], 8, address - 8);
-    bpf_probe_read_kernel((char *)&thread->frames[NOW_AT] + length, length, copy + 1);
+    bpf_probe_read_kernel((char *)&thread->frames[NOW_AT] + length, length, copy + HW_COPY_BYTES_AT);
     /* Another block may have taken the place meanwhile. */
     if (*(const volatile __u64 *)copy != hw_block_key(thread->pid, address))
         return;
     struct hw_record *record = begin_record(hit, HW_CHANGED, 0, address, size);
     record->stack_hash = stack_hash;
     record->flags = hit->process->has_mangled_links ? HW_MANGLED_LINKS : 0;
-    send_bytes(hit, sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
+    send_rare_bytes(HANDLE(thread), HANDLE(hit->process), sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
+}
+
+/* From the third word on. It goes four at a time, and the last four may overlap those before. */
+static __always_inline __u64 compare_words(const __u64 *a, const __u64 *b, __u64 length)
+{
+    __u64 difference = 0, words = length / 8;
+    barrier_var(words);
+    if (words < 6 || words > HW_COPIED_BYTES / 8)
+        return (words > 2 ? a[2] ^ b[2] : 0) | (words > 3 ? a[3] ^ b[3] : 0) | (words > 4 ? a[4] ^ b[4] : 0);
+#pragma unroll
+    for (int i = 4; i > 0; i--)
+        difference |= a[words - i] ^ b[words - i];
+    for (__u64 i = 2; i < HW_COPIED_BYTES / 8 - 4 && i + 4 < words; i += 4)
+        difference |= (a[i] ^ b[i]) | (a[i + 1] ^ b[i + 1]) | (a[i + 2] ^ b[i + 2]) | (a[i + 3] ^ b[i + 3]);
+    return difference;
 }
 
 /* Uses up the thread's frames. Returns the byte behind the new block plus one, if that has been read too. It
  * is a global function so that the verifier goes through its loop once. */
-__noinline int compare_with_copy(struct thread *thread, struct hw_process *process, __u64 address,
+__noinline int compare_with_copy(thread_handle given_thread, process_handle given_process, __u64 address,
                                  __u64 new_size, __u64 stack_hash)
 {
+    struct thread *thread = THREAD_FROM(given_thread);
+    struct hw_process *process = PROCESS_FROM(given_process, thread);
     struct hw_freed *tables = freed_tables();
     if (!tables || !thread || !process)
         return 0;
@@ -127,24 +155,22 @@ __noinline int compare_with_copy(struct thread *thread, struct hw_process *proce
     bool is_glibc = thread->compares_glibc_block;
     __u64 key = hw_block_key(hit.thread->pid, address), *slot = note_of(tables, key), note = *slot,
           size = note & HW_NOTE_SIZE;
-    const __u64 *copy = copy_of(tables, key, size), *now = &hit.thread->frames[NOW_AT];
+    const __u64 *copy = copy_of(tables, note), *now = &hit.thread->frames[NOW_AT];
     if (!hw_note_is_copied(note, key) || *copy != key)
         return 0;
     *slot = 0;
+    /* A Python object's copy tells its type, even after its block has been handed out again. */
+    thread->emptied_slots[hw_copy_size_class(note)] = process->python ? 0 : hw_note_slot(note) + 1;
     size = new_size < size ? new_size : size;
     __u64 length = bounded_copy_size(size), difference = 0;
     if (!length || hw_read_memory((void *)now, length + (is_glibc ? 8 : 0), address))
         return 0;
     barrier_var(new_size);
     int spare = new_size <= HW_COPIED_BYTES && new_size == size ? ((const __u8 *)now)[new_size] + 1 : 0;
-    for (__u64 i = 2; i < HW_COPIED_BYTES / 8; i++) {
-        if (i * 8 >= length)
-            break;
-        difference |= now[i] ^ copy[i + 1];
-    }
+    difference = compare_words(now, copy + HW_COPY_BYTES_AT, length);
     barrier_var(size);
-    if (difference || (!is_glibc && size > 8 && now[1] != copy[2]) ||
-        has_odd_link(hit.process, now, copy + 1, address, size, is_glibc))
+    if (difference || (!is_glibc && size > 8 && now[1] != copy[HW_COPY_BYTES_AT + 1]) ||
+        has_odd_link(hit.process, now, copy + HW_COPY_BYTES_AT, address, size, is_glibc))
         send_change(&hit, copy, address, size, stack_hash);
     return spare;
 }
@@ -165,7 +191,7 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     }
     bool is_glibc = hit->thread->compares_glibc_block = call->flags & HW_SITE_GLIBC_CHUNKS;
     __u64 spare = compared && call->role == HW_ROLE_ALLOC && !call->clears
-                      ? compare_with_copy(hit->thread, hit->process, compared,
+                      ? compare_with_copy(HANDLE(hit->thread), HANDLE(hit->process), compared,
                                           address + call->size - compared, call->stack_hash)
                       : 0;
     /* The next header is on the same page or the next, and has been written. A mapped chunk has none. */

@@ -2,41 +2,35 @@
 #pragma once
 
 #include "calls.bpf.h"
+#include "code_areas.bpf.h"
+#include "crash_copy.bpf.h"
 
 #define SIGABRT 6
 
-static __always_inline void fill_crash(struct hw_crash *crash, const struct thread *thread,
-                                       const struct pt_regs *registers)
+/* A global function, so that the verifier goes through it once. */
+__noinline int send_record_as_crash(thread_handle given_thread, process_handle given_process)
 {
-    count_if_failed(bpf_probe_read_kernel(crash->registers, sizeof(crash->registers), registers));
-    struct task_struct *task = bpf_get_current_task_btf();
-    const struct hw_fault *fault = bpf_task_storage_get(&faults, task, NULL, 0);
-    crash->thread_pointer = arch_thread_pointer(task);
-    if (fault)
-        crash->fault = *fault;
-    else
-        __builtin_memset(&crash->fault, 0, sizeof(crash->fault));
-    if (thread) {
-        crash->last_call = thread->last_call;
-        __builtin_memcpy(crash->slots, thread->slots, sizeof(crash->slots));
-    } else {
-        __builtin_memset(&crash->last_call, 0, sizeof(crash->last_call));
-        __builtin_memset(crash->slots, 0, sizeof(crash->slots));
-    }
+    struct thread *thread = THREAD_FROM(given_thread);
+    return thread && send_crash(PROCESS_FROM(given_process, thread), &thread->record, thread);
 }
 
-/* The thread waits while userspace reads its stack and the heap. */
+/* The thread waits while userspace reads its stack and the heap. Where it cannot, they are copied. */
 static __always_inline void send_last_moment(struct hit *hit, const struct pt_regs *registers,
                                              enum hw_record_type type, __u64 value)
 {
     struct thread *thread = hit->thread;
     struct hw_record *record = begin_record(hit, type, 0, 0, value);
+    if (OLD_KERNEL && (type == HW_CRASH || (value && fault_of(current_task(), false)))) {
+        send_record_as_crash(HANDLE(thread), HANDLE(hit->process));
+        return;
+    }
     if (type == HW_CRASH)
         ask_to_pause(record);
     else
         pause_if_possible(record);
     fill_crash((struct hw_crash *)thread->frames, thread, registers);
-    send_bytes(hit, sizeof(struct hw_record) + sizeof(struct hw_crash));
+    send_rare_bytes(HANDLE(hit->thread), HANDLE(hit->process),
+                    sizeof(struct hw_record) + sizeof(struct hw_crash));
 }
 
 /* Without a pause, code may run before it is probed, and addresses may have changed their meaning. */
@@ -49,21 +43,44 @@ static __always_inline void pause_for_new_code(struct hit *hit, struct hw_record
     }
 }
 
+/* Where no thread can wait, a list of the code goes ahead of the record. Its size is the length of that, or
+ * HW_SAME_CODE. Cached rules stay good while code is only added, and only to a code epoch that no relative
+ * shares. */
+static __always_inline void note_new_code(struct hit *hit, struct hw_record *record)
+{
+    if (!OLD_KERNEL) {
+        pause_for_new_code(hit, record);
+        return;
+    }
+    struct task_struct *task = current_task();
+    struct hw_process *process = hit->process;
+    __u32 code_pages = BPF_CORE_READ(task, mm, exec_vm);
+    record->size = HW_SAME_CODE;
+    if (code_pages == process->code_pages)
+        return;
+    record->size = send_code_areas(record);
+    if (code_pages < process->code_pages || !process->owns_epoch)
+        process->epoch = new_epoch();
+    process->owns_epoch = true;
+    process->code_pages = code_pages;
+}
+
 /* Returns whether the thread's record now holds something to send with its stack. */
 static __always_inline bool enter_cold_call(struct hit *hit, const struct entry *entry, bool jumped)
 {
     struct hw_process *process = hit->process;
     struct hw_record *record = begin_entry_record(hit, HW_INIT_BEGIN);
+    struct task_struct *task = current_task();
     __u8 role = entry->site.role;
 
     switch (role) {
     case HW_ROLE_LOADER:
         record->type = HW_LOADER;
-        pause_for_new_code(hit, record);
+        note_new_code(hit, record);
         return true;
     case HW_ROLE_FORK:
         record->type = HW_FORK_BEGIN;
-        if (bpf_get_current_task_btf()->signal->live.counter > 1) {
+        if (INNER_FIELD(task, signal, live.counter) > 1) {
             record->flags = HW_THREADED;
             ask_to_pause(record);
         }
@@ -92,7 +109,7 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
-        record->size = bpf_get_current_task_btf()->ptrace != 0;
+        record->size = FIELD(task, ptrace) != 0;
         ask_to_pause(record);
         break;
     case HW_ROLE_FORK_EXIT:
@@ -101,7 +118,7 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
     default:
         record->type = HW_INIT_END;
     }
-    send_record(hit);
+    send_rare_record(hit);
     return false;
 }
 
@@ -109,6 +126,8 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
 static __always_inline void leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
 {
     bool is_load = call->role == HW_ROLE_DLOPEN;
-    if (is_load || (__u32)result)
-        send_result(hit, call, is_load ? HW_INIT_END : HW_INIT_BEGIN, is_load ? sp : call->pointer);
+    if (!is_load && !(__u32)result)
+        return;
+    begin_result(hit, call, is_load ? HW_INIT_END : HW_INIT_BEGIN, is_load ? sp : call->pointer);
+    send_rare_record(hit);
 }

@@ -23,10 +23,11 @@ static __always_inline bool is_released(const struct thread *thread)
 static long wait_a_moment(__u32 index, struct waiter *waiter)
 {
     struct thread *thread = waiter->thread;
-    if (is_released(thread) || bpf_ktime_get_ns() > thread->wait_deadline)
+    __u64 now = bpf_ktime_get_ns();
+    if (is_released(thread) || (now > thread->wait_deadline && now > *(volatile __u64 *)&control.busy_until))
         return 1;
     /* This helper may sleep, which lets the tracer have the CPU and RCU grace periods end. */
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     bpf_copy_from_user_task(thread->scratch, 1, (void *)thread->last_hit_ip, task, 0);
     return 0;
 }
@@ -57,7 +58,7 @@ int wait_if_asked(struct pt_regs *registers)
 {
     if (!control.waiters)
         return 0;
-    struct waiter waiter = {bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0)};
+    struct waiter waiter = {thread_of(current_task(), false)};
     struct thread *thread = waiter.thread;
     if (!thread || thread->wait_reason == WAIT_NONE)
         return 0;

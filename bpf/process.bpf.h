@@ -3,6 +3,7 @@
 #pragma once
 
 #include "init.bpf.h"
+#include "out_of_memory.bpf.h"
 
 struct task_record {
     struct hw_record record;
@@ -45,11 +46,13 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
                                   .lost = record.lost,
                                   .needs_sync = process->needs_sync,
                                   .python = process->python,
+                                  .code_pages = process->code_pages,
                                   .has_mangled_links = process->has_mangled_links};
         if (bpf_map_update_elem(&processes, &id, &copy, BPF_ANY)) {
             __sync_fetch_and_add(&control.untracked, 1);
             return 0;
         }
+        process->owns_epoch = false;
         record.type = HW_NEW_PROCESS;
         if (child->mm == parent->mm)
             record.flags |= HW_SHARES_MEMORY;
@@ -69,14 +72,17 @@ int BPF_PROG(on_exec, struct task_struct *task)
         return 0;
     process->epoch = new_epoch();
     process->needs_sync = 1;
+    process->code_pages = 0;
+    process->owns_epoch = true;
     process->calls_seen = 0;
     process->python = 0;
     process->has_mangled_links = false;
-    bpf_task_storage_delete(&faults, task);
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    forget_fault(task);
+    struct thread *thread = thread_of(task, false);
     if (thread) {
         thread->tid = exec.record.tid;
         thread->pending = 0;
+        thread->pool_calls[0].sp = 0;
         thread->last_hit_ip = 0;
         thread->last_call.sp = 0;
         __builtin_memset(thread->slots, 0, sizeof(thread->slots));
@@ -87,55 +93,36 @@ int BPF_PROG(on_exec, struct task_struct *task)
     return 0;
 }
 
-SEC("tp_btf/sched_process_exit")
-int BPF_PROG(on_exit, struct task_struct *task)
+static __always_inline void send_exit(struct task_struct *task)
 {
-    struct hw_record record;
-    struct hw_process *process = begin_task_record(&record, task, HW_THREAD_EXIT);
+    struct task_record end;
+    struct hw_process *process = begin_task_record(&end.record, task, HW_THREAD_EXIT);
     bool is_last = task->signal->live.counter == 0;
     if (!process) {
         /* A killed tracer's probes take a while to close; nobody must wait for it meanwhile. */
-        if (is_last && record.pid == tracer_pid)
+        if (is_last && end.record.pid == tracer_pid)
             control.enabled = 0;
-        return 0;
+        return;
     }
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    struct thread *thread = thread_of(task, false);
     if (thread && thread->wait_reason != WAIT_NONE)
         __sync_fetch_and_add(&control.waiters, -1);
+    end.record.address = arch_thread_pointer(task);
+    bpf_get_current_comm(end.name, sizeof(end.name));
     if (is_last) {
-        record.type = HW_PROCESS_EXIT;
-        record.size = task->exit_code;
+        send_if_out_of_memory(task, process);
+        end.record.type = HW_PROCESS_EXIT;
+        end.record.size = task->exit_code;
     }
-    send_task_record(process, &record, sizeof(record));
+    send_task_record(process, &end, sizeof(end));
     if (is_last)
-        bpf_map_delete_elem(&processes, &record.pid);
-    return 0;
+        bpf_map_delete_elem(&processes, &end.record.pid);
 }
 
-/* Describes the threads of one process without stopping them. A running thread's registers are those of
- * its last entry into the kernel. */
-SEC("iter/task")
-int list_threads(struct bpf_iter__task *context)
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(on_exit, struct task_struct *task)
 {
-    struct task_struct *task = context->task;
-    if (!task || !task->mm)
-        return 0;
-    struct pid *pid = task->thread_pid;
-    struct upid *inner = upid_at(BPF_CORE_READ(task, thread_pid), pid->level);
-    struct hw_thread out = {
-        .tid = visible_id(task),
-        .inner_tid = BPF_CORE_READ(inner, nr),
-        .state = task->__state,
-        .task_flags = task->flags,
-        .is_debugged = task->ptrace,
-        .switches = task->nvcsw + task->nivcsw,
-        .children_mark = (__u64)BPF_CORE_READ(task, children.prev) + task->signal->cmin_flt,
-        .thread_pointer = arch_thread_pointer(task),
-    };
-    bpf_probe_read_kernel(out.registers, sizeof(out.registers), (const void *)bpf_task_pt_regs(task));
-    const struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
-    if (thread)
-        __builtin_memcpy(out.slots, thread->slots, sizeof(out.slots));
-    bpf_seq_write(context->meta->seq, &out, sizeof(out));
+    send_exit(task);
+    forget_task(task);
     return 0;
 }

@@ -1,88 +1,136 @@
-/* The Python frames of the current thread. Userspace reads a function's name and lines from its code
- * object, so the thread is paused the first time that it stands in one. */
+/* The walk through the Python frames of the current thread. */
 #pragma once
 
 #include "state.bpf.h"
 
-#define PYTHON_WINDOW 2048
+/* The walk's window holds a run of frames, and behind it a single one. */
+#define SINGLE_FRAME_AT (HW_WINDOW - 128)
+#define LAST_FRAME_AT (SINGLE_FRAME_AT - 128)
+#define PYTHON_SPRINT 16
+#define PYTHON_SPRINTS (HW_PYTHON_FRAMES / PYTHON_SPRINT)
 
-struct python_walker {
-    struct thread *thread;
-    const struct hw_python_layout *layout;
-};
-
-/* From 3.11 callers lie just below their callees, so one read serves many frames. */
-static long walk_python_frame(__u32 index, struct python_walker *walker)
+/* That of the thread's latest walk. */
+static __always_inline const struct hw_python_layout *python_layout(const struct thread *thread)
 {
-    struct thread *thread = walker->thread;
+    __u64 version = thread->python_version;
+    barrier_var(version);
+    return &hw_python_layouts[version < HW_PYTHON_VERSIONS ? version : 0];
+}
+
+static __always_inline void forget_python_walk(struct thread *thread)
+{
+    thread->python_count = thread->python_hash = 0;
+}
+
+/* From 3.11 callers lie just below their callees, so one read serves many frames. But from 3.12 each call of
+ * the interpreter's loop has one on the C stack in between. Returns the frame's place in the window, or a
+ * number beyond it. */
+static __always_inline __u64 fetch_python_frame(struct thread *thread, const struct hw_python_layout *layout,
+                                                __u64 address)
+{
     struct hw_walk *walk = &thread->walk;
-    __u64 address = thread->scratch[0], at = address - walk->window_start;
-    if (!address || address % 8)
-        return 1;
-    if (at >= walk->window_size) {
-        at = walker->layout->is_entry || walker->layout->owner ? address % HW_PAGE : 0;
-        if (at > PYTHON_WINDOW)
-            at = PYTHON_WINDOW;
-        walk->window_start = address - at;
-        walk->window_size = at + 1;
-        if (hw_read_memory(walk->window, at + HW_PYTHON_FRAME_SIZE, address - at))
-            return 1;
+    __u64 at = address - walk->window_start, before;
+    if (at < walk->window_size)
+        return at;
+    if (layout->is_entry || (layout->owner && (address < thread->entry.sp || address >= walk->top))) {
+        before = address % HW_PAGE;
+        if (before > LAST_FRAME_AT)
+            before = LAST_FRAME_AT;
+        walk->window_start = address - before;
+        walk->window_size = before + 1;
+        return hw_read_memory(walk->window, before + HW_PYTHON_FRAME_SIZE, address - before) ? HW_WINDOW
+                                                                                             : before;
     }
-    barrier_var(at);
-    if (at > PYTHON_WINDOW)
-        return 1;
-    struct hw_python_frame *frame = &thread->python_frames[index % HW_PYTHON_FRAMES];
-    thread->scratch[0] = hw_python_decode(walker->layout, (const __u8 *)walk->window + at, frame);
-    walk->hash =
-        hw_mix_frame(hw_mix_frame(walk->hash, frame->code ^ (__u64)frame->position << 32), frame->globals);
-    thread->python_count = index + 1;
+    return hw_read_memory(&walk->window[SINGLE_FRAME_AT / 8], HW_PYTHON_FRAME_SIZE, address)
+               ? HW_WINDOW
+               : SINGLE_FRAME_AT;
+}
+
+/* The frame at thread->scratch[0]. Returns whether there may be more. */
+static __always_inline bool walk_python_frame(struct thread *thread, const struct hw_python_layout *layout)
+{
+    struct hw_python_frame *frame = &thread->python_frames[thread->python_count % HW_PYTHON_FRAMES];
+    __u64 address = thread->scratch[0];
+    if (!address || address % 8)
+        return false;
+    /* A frame of no function has nothing but its link, which is kept for the next walk. */
+    if (thread->trusts_python_links && !frame->code && frame->position == (__u32)address) {
+        thread->scratch[0] = frame->globals;
+    } else {
+        __u64 at = fetch_python_frame(thread, layout, address);
+        barrier_var(at);
+        if (at > SINGLE_FRAME_AT)
+            return false;
+        thread->scratch[0] = hw_python_decode(layout, (const __u8 *)thread->walk.window + at, frame);
+    }
+    if (frame->code) {
+        thread->python_hash =
+            hw_mix_frame(thread->python_hash, frame->code ^ (__u64)frame->position << 32) + frame->globals;
+    } else {
+        frame->position = address;
+        frame->globals = thread->scratch[0];
+        thread->python_hash = ~thread->python_hash;
+    }
+    thread->python_count++;
+    return true;
+}
+
+LOOP_BODY(walk_some_python_frames, thread, thread)
+{
+    const struct hw_python_layout *layout = python_layout(thread);
+#pragma nounroll
+    for (int i = 0; i < PYTHON_SPRINT; i++)
+        if (!walk_python_frame(thread, layout))
+            return 1;
     return 0;
 }
 
-/* Mixes the frames into the walk's hash, and uses up its window. */
-static __noinline void walk_python(struct thread *thread, __u32 setting)
+/* Uses up the walk's window. The thread must have had forget_python_walk(). A function that is not static is
+ * verified once, and not for each way to it: Linux 6.1 would give up. */
+__noinline int walk_python(thread_handle given, __u32 setting)
 {
+    struct thread *thread = THREAD_FROM(given);
     __u32 version = setting & 0xff;
-    __u64 *word = &thread->scratch[0], thread_pointer = arch_thread_pointer(bpf_get_current_task_btf());
-    if (version >= HW_PYTHON_VERSIONS)
-        return;
-    struct python_walker walker = {thread, &hw_python_layouts[version]};
-    if (!hw_read_memory(word, 8, thread_pointer + hw_python_slot(setting)) && !*word)
-        hw_read_memory(word, 8, thread_pointer + hw_python_other_slot(setting));
-    if (!*word || hw_read_memory(word, 8, *word + walker.layout->current_frame) ||
-        (walker.layout->in_cframe && hw_read_memory(word, 8, *word + walker.layout->in_cframe - 1)))
-        return;
+    __u64 word = 0, thread_pointer = arch_thread_pointer(current_task());
+    if (!thread || version >= HW_PYTHON_VERSIONS)
+        return 0;
+    thread->python_version = version;
+    const struct hw_python_layout *layout = python_layout(thread);
+    if (!hw_read_memory(&word, 8, thread_pointer + hw_python_slot(setting)) && !word)
+        hw_read_memory(&word, 8, thread_pointer + hw_python_other_slot(setting));
+    if (!word || hw_read_memory(&word, 8, word + layout->current_frame) ||
+        (layout->in_cframe && hw_read_memory(&word, 8, word + layout->in_cframe - 1)))
+        return 0;
     thread->walk.window_size = 0;
-    bpf_loop(HW_PYTHON_FRAMES, walk_python_frame, &walker, 0);
-}
-
-static __always_inline __u64 code_hash(const struct thread *thread, __u32 index)
-{
-    const struct hw_python_frame *frame = &thread->python_frames[index % HW_PYTHON_FRAMES];
-    return hw_mix_frame(hw_mix_frame(thread->walk.seed, frame->code), frame->globals) | 1;
-}
-
-static long find_unknown_code(__u32 index, struct python_walker *walker)
-{
-    walker->thread->scratch[0] = !is_known(code_hash(walker->thread, index));
-    return walker->thread->scratch[0] != 0;
-}
-
-static long mark_code_known(__u32 index, struct python_walker *walker)
-{
-    __u64 hash = code_hash(walker->thread, index);
-    if (!is_known(hash))
-        mark_known(hash);
+    /* Nineteen walks in twenty find what the last did. If every function's frame is as it was, so are the
+     * links between them, which take a read each. */
+    thread->trusts_python_links = layout->owner;
+#pragma nounroll
+    for (int attempt = 0; attempt < 2; attempt++) {
+        thread->scratch[0] = word;
+        thread->python_count = 0;
+        thread->python_hash = thread->walk.seed;
+        REPEAT(walk_some_python_frames, thread, PYTHON_SPRINTS, PYTHON_SPRINTS);
+        if (!thread->trusts_python_links || thread->python_hash == thread->checked_python_hash)
+            break;
+        thread->trusts_python_links = false;
+    }
+    thread->checked_python_hash = thread->python_hash;
     return 0;
 }
 
-/* Sends the frames ahead of `stack`, the record that they belong to. Returns whether any code is new. */
+/* Most new stacks differ from the one before only in native frames. */
+static __always_inline bool has_unsent_python_frames(const struct thread *thread)
+{
+    return thread->python_hash != thread->sent_python_hash;
+}
+
+/* Sends the frames ahead of `stack`, the first record that they belong to. */
 static __always_inline bool send_python_frames(struct thread *thread, struct hw_process *process,
                                                const struct hw_record *stack)
 {
-    struct python_walker walker = {thread, NULL};
     __u64 count = thread->python_count;
-    if (!count || count > HW_PYTHON_FRAMES)
+    if (count > HW_PYTHON_FRAMES)
         return false;
     thread->python_record = *stack;
     thread->python_record.type = HW_PYTHON_STACK;
@@ -93,12 +141,6 @@ static __always_inline bool send_python_frames(struct thread *thread, struct hw_
         count_loss(process);
         return false;
     }
-    bpf_loop(count, find_unknown_code, &walker, 0);
-    return thread->scratch[0];
-}
-
-static __always_inline void mark_python_code_known(struct thread *thread)
-{
-    struct python_walker walker = {thread, NULL};
-    bpf_loop(thread->python_count, mark_code_known, &walker, 0);
+    thread->sent_python_hash = thread->python_hash;
+    return true;
 }

@@ -1,7 +1,7 @@
 /* Putting records into the ring, with their stacks. */
 #pragma once
 
-#include "python.bpf.h"
+#include "python_code.bpf.h"
 
 #define MAX_STACK_SPAN (64ULL << 20)
 
@@ -10,6 +10,26 @@ struct hit {
     struct thread *thread;
     struct hw_process *process;
 };
+
+static __always_inline bool begin_hit(struct hit *hit)
+{
+    struct task_struct *task = current_task();
+    struct thread *thread = thread_of(task, true);
+    if (!thread) {
+        __u32 pid = visible_pid(task);
+        struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
+        if (process)
+            count_loss(process);
+        return false;
+    }
+    if (!thread->pid) {
+        thread->pid = visible_pid(task);
+        thread->tid = visible_id(task);
+    }
+    hit->thread = thread;
+    hit->process = bpf_map_lookup_elem(&processes, &thread->pid);
+    return hit->process;
+}
 
 /* The loss count is read before the ring is touched. Read after, it could announce a loss ahead of
  * older records, which would then be trusted. */
@@ -70,7 +90,7 @@ static __always_inline void start_waiting(struct thread *thread, enum wait_reaso
 static __always_inline __u64 apply_back_pressure(struct thread *thread)
 {
     __u64 queued = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
-    if (queued > ring_size / 2 && !control.pauses_suspended)
+    if (queued > ring_size / 2 && may_pause && !control.pauses_suspended)
         start_waiting(thread, WAIT_FOR_ROOM);
     return queued > ring_size / 8 ? wake_reader() : BPF_RB_NO_WAKEUP;
 }
@@ -91,7 +111,8 @@ static __always_inline bool send_bytes(const struct hit *hit, __u64 size)
 {
     struct thread *thread = hit->thread;
     __u64 flags = ++thread->records_sent % 16 ? BPF_RB_NO_WAKEUP : apply_back_pressure(thread);
-    if (thread->record.ticket)
+    if (thread->record.ticket ||
+        (OLD_KERNEL && (thread->record.type == HW_LOADER || thread->record.type == HW_SYNC)))
         flags = BPF_RB_FORCE_WAKEUP;
     return finish_send(hit, !bpf_ringbuf_output(&ring, &thread->record, size, flags));
 }
@@ -101,26 +122,40 @@ static __always_inline bool send_record(const struct hit *hit)
     return send_bytes(hit, sizeof(struct hw_record));
 }
 
+__noinline int send_rare_bytes(thread_handle given_thread, process_handle given_process, __u64 size)
+{
+    struct thread *thread = THREAD_FROM(given_thread);
+    struct hw_process *process = PROCESS_FROM(given_process, thread);
+    return thread && process && size <= sizeof(thread->record) + sizeof(thread->frames) &&
+           send_bytes(&(struct hit){thread, process}, size);
+}
+
+/* As send_record(), for all but the paths of most allocations and frees. It is slower, and much shorter. */
+static __always_inline void send_rare_record(const struct hit *hit)
+{
+    send_rare_bytes(HANDLE(hit->thread), HANDLE(hit->process), sizeof(struct hw_record));
+}
+
 /* Makes the thread wait, once the record is sent, until userspace has dealt with it. */
 static __always_inline void ask_to_pause(struct hw_record *record)
 {
     if (control.pauses_suspended)
         __sync_fetch_and_add(&control.pauses_missed, 1);
     else
-        record->ticket = (__sync_fetch_and_add(&control.last_ticket, 1) & 0x7fff) | 0x8000;
+        record->ticket = new_ticket();
 }
 
 /* For a pause that we can do without. */
 static __always_inline void pause_if_possible(struct hw_record *record)
 {
-    if (!record->ticket && !control.pauses_suspended)
+    if (may_pause && !record->ticket && !control.pauses_suspended)
         ask_to_pause(record);
 }
 
 /* The top of the stack that `sp` is on, or 0 if it is neither the first thread's nor a pthread's. */
 static __always_inline __u64 stack_top(struct task_struct *task, __u64 sp)
 {
-    __u64 top = task->mm->start_stack;
+    __u64 top = INNER_FIELD(task, mm, start_stack);
     if (top - sp < MAX_STACK_SPAN)
         return top;
     top = arch_thread_stack_top(task);
@@ -129,18 +164,9 @@ static __always_inline __u64 stack_top(struct task_struct *task, __u64 sp)
 
 static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit, __u32 if_unknown)
 {
-    __u64 top = stack_top(bpf_get_current_task_btf(), sp);
+    __u64 top = stack_top(current_task(), sp);
     __u64 chunks = top ? top / HW_CHUNK - sp / HW_CHUNK + 1 : if_unknown;
     return chunks < limit ? chunks : limit;
-}
-
-static __always_inline void copy_chunk(struct bpf_dynptr *out, __u32 offset, __u64 address)
-{
-    struct hw_chunk *chunk = bpf_dynptr_data(out, offset, sizeof(*chunk));
-    if (!chunk)
-        return;
-    address &= ~(__u64)(HW_CHUNK - 1);
-    chunk->address = !address || hw_read_memory(chunk->bytes, HW_CHUNK, address) ? 0 : address;
 }
 
 /* Userspace finishes the walk from a copy of the stack, and caches the rules that it used. */
@@ -153,46 +179,60 @@ static __noinline bool send_unfinished(const struct hit *hit)
         chunks = HW_STACK_CHUNKS;
         pause_if_possible(&thread->record);
     }
+    /* Where no thread can wait for room, a stack that is cut short is better than a lost event. */
+    if (OLD_KERNEL && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > ring_size / 4)
+        chunks = 0;
     __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
     __u32 offset = head + sizeof(struct hw_walk_rest);
-    struct bpf_dynptr out;
+    _Static_assert(sizeof(thread->record) + sizeof(thread->frames) + sizeof(struct hw_walk_rest) <=
+                       HW_LONGEST_HEAD,
+                   "it is one part");
+    const __u32 rest_size = sizeof(struct hw_walk_rest) - sizeof(thread->slots);
+    long_record out;
 
     apply_back_pressure(thread);
     thread->record.flags |= HW_UNFINISHED;
-    if (bpf_ringbuf_reserve_dynptr(&ring, offset + chunks * sizeof(struct hw_chunk), 0, &out)) {
-        bpf_ringbuf_discard_dynptr(&out, BPF_RB_FORCE_WAKEUP);
+    if (!long_record_reserve(&out, offset, chunks)) {
+        long_record_discard(&out);
         return finish_send(hit, false);
     }
-    bpf_dynptr_write(&out, 0, &thread->record, head, 0);
-    bpf_dynptr_write(&out, head, &thread->walk.sp, 2 * sizeof(__u64), 0);
-    bpf_dynptr_write(&out, head + 2 * sizeof(__u64), thread->slots, sizeof(thread->slots), 0);
-    for (__u32 i = 0; i < HW_STACK_CHUNKS && i < chunks; i++)
-        copy_chunk(&out, offset + i * sizeof(struct hw_chunk), thread->walk.sp + i * HW_CHUNK);
-    bpf_ringbuf_submit_dynptr(&out, thread->record.ticket ? BPF_RB_FORCE_WAKEUP : wake_reader());
-    return finish_send(hit, true);
+    long_record_write(&out, 0, &thread->record, head, sizeof(thread->record) + sizeof(thread->frames));
+    long_record_write(&out, head, &thread->walk.sp, rest_size, rest_size);
+    long_record_write(&out, head + rest_size, thread->slots, sizeof(thread->slots), sizeof(thread->slots));
+    long_record_copy(&out, offset, thread->walk.sp, chunks);
+    return finish_send(hit,
+                       long_record_submit(&out, thread->record.ticket ? BPF_RB_FORCE_WAKEUP : wake_reader()));
 }
 
 /* Sends the thread's record with the frames of its walk. Things are marked as known only once they are in
  * the ring. */
-static __noinline void send_with_frames(const struct hit *hit)
+__noinline int send_with_frames(thread_handle given_thread, process_handle given_process)
 {
-    struct thread *thread = hit->thread;
+    struct thread *thread = THREAD_FROM(given_thread);
+    struct hw_process *process = PROCESS_FROM(given_process, thread);
+    if (!thread || !process)
+        return 0;
+    const struct hit *hit = &(struct hit){thread, process};
     struct hw_record *record = &thread->record;
     bool is_unfinished = thread->walk.status == HW_WALK_NO_RULE;
-    bool has_new_code = send_python_frames(thread, hit->process, record);
+    bool has_uncopied_code = false;
+    if (has_unsent_python_frames(thread)) {
+        has_uncopied_code = send_new_python_code(given_thread);
+        if (!send_python_frames(thread, hit->process, record))
+            return 0;
+    }
 
     /* Userspace must read that code, find an interpreter that is starting, or decide on a guard. */
-    if (has_new_code || has_guards || (is_unfinished && hit->process->python == HW_PYTHON_PENDING))
+    if (has_uncopied_code || has_guards || (is_unfinished && hit->process->python == HW_PYTHON_PENDING))
         pause_if_possible(record);
     record->frames_less_one = thread->walk.count - 1;
     record->flags |= HW_FRAMES;
     if (is_unfinished ? !send_unfinished(hit)
                       : !send_bytes(hit, sizeof(*record) + (record->frames_less_one + 1) * sizeof(__u64)))
-        return;
+        return 0;
     if (!is_unfinished)
         mark_known(thread->walk.hash);
-    if (has_new_code)
-        mark_python_code_known(thread);
+    return 0;
 }
 
 /* A stack that userspace has seen goes as its hash. */
@@ -202,15 +242,28 @@ static __always_inline void send_with_stack(const struct hit *hit)
     if (!hit->thread->walk.count || is_known(hit->thread->walk.hash))
         send_record(hit);
     else
-        send_with_frames(hit);
+        send_with_frames(HANDLE(hit->thread), HANDLE(hit->process));
 }
 
-static long walk_some_frames(__u32 index, struct hit *hit)
+LOOP_BODY(walk_some_frames, thread, thread)
 {
-    struct thread *thread = hit->thread;
-    hw_walk_sprint(&thread->walk, thread->frames);
-    thread->walk.status = hw_walk_step(&thread->walk, thread->frames, thread->slots);
+    __u32 zero = 0;
+    const struct hw_rules *table = bpf_map_lookup_elem(&rules, &zero);
+    if (!table)
+        return 1;
+    /* Few stacks need the second half of the room for frames. */
+    if (stack_depth <= HW_MAX_FRAMES - HW_LAST_RULES)
+        hw_walk_sprint(&thread->walk, table, thread->frames, &thread->frames[HW_MAX_FRAMES - HW_LAST_RULES]);
+    thread->walk.status = hw_walk_step(&thread->walk, table, thread->frames, thread->slots);
     return thread->walk.status != HW_WALK_GOING;
+}
+
+__noinline int walk_native_frames(thread_handle given)
+{
+    struct thread *thread = THREAD_FROM(given);
+    if (thread)
+        REPEAT(walk_some_frames, thread, HW_MAX_FRAMES, HW_MAX_FRAMES);
+    return 0;
 }
 
 /* Walks the stack of the probe that has just fired. */
@@ -221,13 +274,14 @@ static __always_inline void walk_stack(struct hit *hit)
     struct hw_walk *walk = &thread->walk;
 
     hw_walk_start(walk, entry->epoch, stack_depth,
-                  entry->return_address ? entry->sp + HW_CALL_PUSHES : entry->sp, entry->fp);
+                  entry->return_address ? entry->sp + HW_CALL_PUSHES : entry->sp, entry->fp,
+                  entry->return_address ? 0 : entry->link);
     __u64 key = hw_mix_frame(hw_mix_frame(walk->seed ^ entry->sp, entry->ip), entry->return_address);
     /* Frees and allocations have two each, so that they do not push each other out. */
     struct hw_memo *memo = &thread->memos[(key & 1) + (entry->site.role == HW_ROLE_FREE ? 2 : 0)];
     bool may_use_memo = entry->return_address && !hw_python_slot(hit->process->python);
     walk->first_sp = entry->sp - entry->site.saved_fp;
-    thread->python_count = 0;
+    forget_python_walk(thread);
     /* A memo has no frames to send, so it serves only while userspace is known to have them. */
     if (may_use_memo && hw_memo_matches(walk, memo, key) && is_known(memo->hash)) {
         walk->hash = memo->hash;
@@ -235,12 +289,14 @@ static __always_inline void walk_stack(struct hit *hit)
         return;
     }
 
-    hw_walk_push(walk, thread->frames, entry->ip + 1);
+    hw_walk_push(walk, thread->frames, entry->ip + 1, entry->sp);
     if (entry->return_address)
-        hw_walk_push(walk, thread->frames, entry->return_address);
-    bpf_loop(HW_MAX_FRAMES, walk_some_frames, hit, 0);
-    if (hw_python_slot(hit->process->python))
-        walk_python(thread, hit->process->python);
+        hw_walk_push(walk, thread->frames, entry->return_address, entry->sp);
+    walk_native_frames(HANDLE(thread));
+    if (hw_python_slot(hit->process->python)) {
+        walk_python(HANDLE(thread), hit->process->python);
+        walk->hash = hw_mix_frame(walk->hash, thread->python_hash);
+    }
     /* Half a stack has no identity, but the call that it belongs to must find it again. */
     if (walk->status == HW_WALK_NO_RULE)
         walk->hash = hw_mix_frame(walk->hash, (__u64)thread->tid << 32 | ++thread->unfinished_walks);

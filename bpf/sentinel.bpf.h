@@ -1,23 +1,14 @@
-/* The sentinel: what the tracepoints report of processes that have no probes.
- *
- * A dying process is gone before userspace could read its mappings, so they are listed here. The kernel's
- * helpers cannot do that with interrupts off, so this reads the tree of areas (Linux 6.1 on) by itself. */
+/* The sentinel: what tracepoints and page faults tell of processes that have no probes. */
 #pragma once
 
-#include "state.bpf.h"
+#include "crash.bpf.h"
+#include "growth.bpf.h"
+#include "last_look.bpf.h"
+#include "listing.bpf.h"
 
-#define VM_EXEC 4
-#define MAX_AREAS 4096
-#define MAX_TREE_DEPTH 8
-#define MAX_PATH_PARTS 48
-#define NAME_SIZE 256
-/* A pointer to a node has the node's type in its low byte. */
-#define MAPLE_NODE_MASK 255ULL
-#define MAPLE_LEAF 1
-#define MAPLE_WITH_GAPS 3
-
-const volatile bool is_sentinel;
-const volatile bool has_scope;
+/* Processes that never reach this are many, and mostly brief. */
+#define LEAST_SAMPLED_SIZE (8 << 20)
+#define DEADLY_SIGNALS (FAULT_SIGNALS | 1 << SIGABRT | 1 << SIGKILL)
 
 struct {
     __uint(type, BPF_MAP_TYPE_CGROUP_ARRAY);
@@ -26,7 +17,7 @@ struct {
     __type(value, __u32);
 } scope SEC(".maps");
 
-/* By inode: the programs whose next start userspace wants to hear of. */
+/* By identity: the programs whose next start userspace wants to hear of. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, HW_AWAITED_PROGRAMS);
@@ -34,123 +25,166 @@ struct {
     __type(value, __u8);
 } awaited SEC(".maps");
 
-struct area_scratch {
-    struct hw_record record;
-    struct hw_code_area area;
-    char overrun[NAME_SIZE];
-    __u64 node[32]; /* the parent, then pivots, then slots */
-    __u64 next;     /* the highest address still to be looked at */
-    __u64 at, lowest;
-    bool is_leaf;
-    __u32 length;
-    struct dentry *dentry, *root;
-    struct vfsmount *mount;
-};
-
-/* Signals are sent with interrupts off, so nothing else uses this CPU's. */
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, 1);
-    __type(key, __u32);
-    __type(value, struct area_scratch);
-} area_scratch SEC(".maps");
-
-struct area_lister {
-    struct area_scratch *scratch;
-};
-
 static __always_inline bool is_watched(void)
 {
-    return is_sentinel && control.enabled && (!has_scope || bpf_current_task_under_cgroup(&scope, 0) == 1);
+    return control.enabled && (!scope_id || bpf_current_task_under_cgroup(&scope, 0) == 1);
 }
 
-static long descend_area_tree(__u32 depth, struct area_lister *lister)
+/* Most of these processes have no entry in the map, and so no loss count of their own. */
+static __always_inline bool begin_sentinel_record(struct hw_record *record, struct hw_process *none,
+                                                  enum hw_record_type type)
 {
-    struct area_scratch *scratch = lister->scratch;
-    __u32 type = scratch->at >> 3 & 15, pivots = type == MAPLE_WITH_GAPS ? 9 : 15, slot = 0;
-    if (bpf_probe_read_kernel(scratch->node, sizeof(scratch->node), (void *)(scratch->at & ~MAPLE_NODE_MASK)))
-        return 1;
-    /* A pivot is the last address of its slot. A zero after the first ends the list. */
-    for (; slot < pivots && scratch->node[1 + slot] < scratch->next && (scratch->node[1 + slot] || !slot);
-         slot++)
-        scratch->lowest = scratch->node[1 + slot] + 1;
-    scratch->at = scratch->node[(1 + pivots + slot) & 31];
-    scratch->is_leaf = type == MAPLE_LEAF;
-    return scratch->is_leaf;
+    struct task_struct *task = current_task();
+    if (!is_watched())
+        return false;
+    fill_record(record, none, type, 0, 0);
+    record->pid = visible_pid(task);
+    record->tid = visible_id(task);
+    return record->pid;
 }
 
-static long add_path_part(__u32 index, struct area_lister *lister)
+SEC("tp_btf/signal_generate")
+int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct task_struct *receiver)
 {
-    struct area_scratch *scratch = lister->scratch;
-    struct dentry *dentry = scratch->dentry;
-    struct vfsmount *visible = scratch->mount;
-    if (dentry == scratch->root)
-        return 1;
-    if (dentry == BPF_CORE_READ(visible, mnt_root)) {
-        struct mount *mount = (void *)visible - bpf_core_field_offset(struct mount, mnt),
-                     *parent = BPF_CORE_READ(mount, mnt_parent);
-        scratch->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
-        scratch->mount = (void *)parent + bpf_core_field_offset(struct mount, mnt);
-        return parent == mount;
+    struct hw_process none = {};
+    struct hw_record record;
+    if (!is_own_signal(number, FAULT_SIGNALS | 1 << SIGABRT, receiver) ||
+        !begin_sentinel_record(&record, &none, HW_CRASH))
+        return 0;
+    record.flags = note_signal(number, raw_info);
+    record.size = number;
+    struct signal_info info = {};
+    read_signal_info(&info, raw_info);
+    /* An abort is a signal to one's own thread. A fault counts only once nothing will handle it. */
+    if (number == SIGABRT ? info.code != SI_TKILL : !(record.flags & HW_FATAL))
+        return 0;
+    send_surroundings(&record);
+    send_code_areas(&record);
+    /* Of a process whose faults are sampled we know where the Python frames are. */
+    struct hit hit;
+    if (bpf_map_lookup_elem(&processes, &record.pid) && begin_hit(&hit)) {
+        record.epoch = hit.process->epoch;
+        send_crash(hit.process, &record, hit.thread);
+    } else {
+        send_crash(&none, &record, NULL);
     }
-    __u64 length = scratch->length;
-    if (length >= sizeof(scratch->area.path))
-        return 1;
-    long added =
-        bpf_probe_read_kernel_str(&scratch->area.path[length], NAME_SIZE, BPF_CORE_READ(dentry, d_name.name));
-    scratch->length += added > 0 ? added : 0;
-    scratch->dentry = BPF_CORE_READ(dentry, d_parent);
-    return scratch->dentry == dentry;
+    return 0;
 }
 
-static long list_next_area(__u32 index, struct area_lister *lister)
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(sentinel_on_fork, struct task_struct *parent, struct task_struct *child)
 {
-    struct area_scratch *scratch = lister->scratch;
-    struct task_struct *task = bpf_get_current_task_btf();
-    scratch->at = (__u64)BPF_CORE_READ(task, mm, mm_mt.ma_root);
-    scratch->lowest = 0;
-    scratch->is_leaf = false;
-    bpf_loop(MAX_TREE_DEPTH, descend_area_tree, lister, 0);
-    count_if_failed(!scratch->is_leaf);
-    if (!scratch->is_leaf)
-        return 1;
-    scratch->next = scratch->lowest - 1;
+    struct hw_process none = {};
+    struct hw_record record;
+    if (child->mm != parent->mm && parent->signal->live.counter > 1 &&
+        begin_sentinel_record(&record, &none, HW_FORK_BEGIN))
+        send_crash(&none, &record, NULL);
+    return 0;
+}
 
-    struct vm_area_struct *area = (void *)scratch->at;
-    struct file *file = area && BPF_CORE_READ(area, vm_flags) & VM_EXEC ? BPF_CORE_READ(area, vm_file) : NULL;
-    if (file) {
-        scratch->record.address = BPF_CORE_READ(area, vm_start);
-        scratch->area.offset = BPF_CORE_READ(area, vm_pgoff) * HW_PAGE;
-        scratch->area.file_size = BPF_CORE_READ(file, f_inode, i_size);
-        scratch->area.is_program = file == BPF_CORE_READ(task, mm, exe_file) ||
-                                   BPF_CORE_READ(file, f_inode) == BPF_CORE_READ(task, mm, exe_file, f_inode);
-        scratch->area.inode = BPF_CORE_READ(file, f_inode, i_ino);
-        scratch->dentry = BPF_CORE_READ(file, f_path.dentry);
-        scratch->mount = BPF_CORE_READ(file, f_path.mnt);
-        scratch->length = 0;
-        bpf_loop(MAX_PATH_PARTS, add_path_part, lister, 0);
-        scratch->record.size = scratch->length;
-        if (bpf_ringbuf_output(&ring, scratch, sizeof(scratch->record) + sizeof(scratch->area),
-                               BPF_RB_NO_WAKEUP))
-            __sync_fetch_and_add(&control.lost, 1);
+static __always_inline void send_sentinel_record(struct task_record *out)
+{
+    if (bpf_ringbuf_output(&ring, out, sizeof(*out), BPF_RB_FORCE_WAKEUP))
+        __sync_fetch_and_add(&control.lost, 1);
+}
+
+/* Userspace must open a new container's root while that lives. */
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(sentinel_on_exec, struct task_struct *task)
+{
+    struct hw_process none = {};
+    struct task_record exec = {};
+    struct vm_area_struct *code = NULL;
+    if (!begin_sentinel_record(&exec.record, &none, HW_EXEC))
+        return 0;
+    __u64 program = find_area(task->mm->start_code, &code) ? 0 : file_identity(BPF_CORE_READ(code, vm_file));
+    exec.record.address = program;
+    bool was_sampled = !bpf_map_delete_elem(&processes, &exec.record.pid);
+    if (was_sampled || bpf_map_lookup_elem(&awaited, &program) ||
+        BPF_CORE_READ(task, fs, root.mnt) != BPF_CORE_READ(task, real_parent, fs, root.mnt))
+        send_sentinel_record(&exec);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(sentinel_on_exit, struct task_struct *task)
+{
+    struct hw_process none = {};
+    struct task_record end;
+    forget_task(task);
+    if (task->signal->live.counter)
+        return 0;
+    __u32 pid = visible_pid(task), signal = task->exit_code & 0x7f;
+    bpf_map_delete_elem(&processes, &pid);
+    if (signal >= 32 || !(DEADLY_SIGNALS >> signal & 1) ||
+        !begin_sentinel_record(&end.record, &none, HW_CHILD_KILLED))
+        return 0;
+    if (is_killed_for_memory(task)) {
+        send_surroundings(&end.record);
+        send_if_out_of_memory(task, &none);
     }
-    return !scratch->lowest;
+    /* A service manager does not wait for its services. */
+    if (BPF_CORE_READ(task, cgroups) != BPF_CORE_READ(task, real_parent, cgroups))
+        return 0;
+    end.record.pid = end.record.tid = visible_pid(BPF_CORE_READ(task, real_parent));
+    end.record.address = pid;
+    end.record.size = signal;
+    bpf_get_current_comm(end.name, sizeof(end.name));
+    send_sentinel_record(&end);
+    return 0;
 }
 
-/* From the top down, where the libraries are. */
-static __always_inline void send_code_areas(const struct hw_record *crash)
+/* No probe tells of a load, but the amount of code changes with it. */
+static __always_inline bool begin_sample(struct hit *hit, struct task_struct *task, bool is_large)
 {
-    __u32 zero = 0;
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct area_scratch *scratch = bpf_map_lookup_elem(&area_scratch, &zero);
-    if (!scratch)
-        return;
-    struct area_lister lister = {scratch};
-    scratch->record = *crash;
-    scratch->record.type = HW_CODE_AREA;
-    scratch->next = HIGHEST_USER_ADDRESS;
-    scratch->root = BPF_CORE_READ(task, fs, root.dentry);
-    scratch->area.parent = visible_pid(BPF_CORE_READ(task, real_parent));
-    BPF_CORE_READ_STR_INTO(&scratch->area.name, task, group_leader, comm);
-    bpf_loop(MAX_AREAS, list_next_area, &lister, 0);
+    __u32 pid = visible_pid(task), code_pages = BPF_CORE_READ(task, mm, exec_vm);
+    struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (!process && !is_large)
+        return false;
+    if (!process && pid) {
+        bpf_map_update_elem(&processes, &pid,
+                            &(struct hw_process){.epoch = new_epoch(), .code_pages = code_pages},
+                            BPF_NOEXIST);
+    } else if (process && process->code_pages != code_pages) {
+        process->code_pages = code_pages;
+        process->epoch = new_epoch();
+    }
+    return !(process && process->is_ignored) && begin_hit(hit);
+}
+
+/* The address picks the samples, not a count. So a buffer that comes and goes is sampled at the same pages
+ * each time, and counts once. */
+SEC("perf_event")
+int sentinel_on_fault(struct bpf_perf_event_data *context)
+{
+    __u64 address = context->addr;
+    if (address % HW_GROWTH_STRIDE >= page_size || !is_watched())
+        return 0;
+    struct task_struct *task = current_task();
+    __u64 anonymous = memory_counter(BPF_CORE_READ(task, mm), ANONYMOUS_PAGES) * page_size;
+    struct hit hit;
+    if (!begin_sample(&hit, task, anonymous >= LEAST_SAMPLED_SIZE))
+        return 0;
+    struct thread *thread = hit.thread;
+    __u64 place = hw_mix_frame(arch_ip(user_registers()), arch_sp(user_registers()));
+    thread->entry.pointer = address;
+    thread->entry.size = anonymous;
+    if (can_afford_sample(&thread->sampler, bpf_ktime_get_ns())) {
+        thread->sampler.place = place;
+        send_with_user_stack(&hit, HW_PAGE_FAULT, 0);
+    } else if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < ring_size / 2) {
+        begin_record(&hit, HW_PAGE_FAULT, 0, address, anonymous)->stack_hash =
+            place == thread->sampler.place ? thread->walk.hash : 0;
+        send_rare_record(&hit);
+    }
+    return 0;
+}
+
+SEC("tp_btf/vm_unmapped_area")
+int BPF_PROG(sentinel_on_new_area, unsigned long found, struct vm_unmapped_area_info *search)
+{
+    struct hit hit;
+    if (arch_syscall(user_registers()) == ARCH_SYS_MREMAP && begin_area_hit(&hit, found))
+        send_move(&hit, found, search);
+    return 0;
 }

@@ -8,19 +8,27 @@
 #include <bpf/bpf_tracing.h>
 
 #include "arch.bpf.h"
+#include "area_tree.bpf.h"
 #include "freed.h"
 #include "maps.h"
 #include "python.h"
 #include "records.h"
 #include "walk.h"
 
+#define ENOENT 2
+#define EBUSY 16
 #define MAX_PID_LEVELS 8
 #define MEMOS 4
+#define POOL_CALLS 2
 
 const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
 const volatile __u32 tracer_pid;
 const volatile __u32 stack_depth;
 const volatile bool has_guards;
+const volatile bool may_probe;
+const volatile bool may_pause;
+const volatile bool checks_freed_blocks;
+const volatile __u64 page_size;
 const volatile __u64 ring_size;
 const volatile __u64 pause_limit_ns;
 
@@ -30,11 +38,13 @@ struct hw_control control;
 struct entry {
     struct hw_site site;
     __u64 ip;
-    __u64 sp; /* points at the return address */
+    __u64 sp; /* as it was at the function's first instruction */
     __u64 fp;
+    __u64 link;
     __u64 return_address;
     __u64 pointer;
     __u64 size;
+    __u64 note; /* of the block that it releases */
     __u32 epoch;
     __u16 site_id;
     __u16 record_flags;
@@ -56,6 +66,25 @@ struct call {
     bool clears; /* it zeroes the block */
 };
 
+/* The same for a declared pool or a mapping. These are apart from malloc's, which they may jump to. */
+struct pool_call {
+    __u64 sp; /* 0 if there is none */
+    __u64 stack_hash;
+    __u64 pointer;
+    __u64 size;
+    __u32 epoch;
+    __u16 site;
+    __u8 role;
+    __u16 flags;
+};
+
+/* growth.bpf.h's. */
+struct fault_sampler {
+    __u64 place;   /* of the latest fault: its instruction and stack pointer */
+    __u64 reached; /* the latest page in a row from the last sample */
+    __u64 sampled_at, paid_until;
+};
+
 enum wait_reason {
     WAIT_NONE,
     WAIT_FOR_RESUME,
@@ -70,6 +99,8 @@ struct thread {
     __u32 records_sent;
     __u32 python_count;
     __u32 unfinished_walks;
+    __u64 python_hash, sent_python_hash; /* 0 without frames */
+    __u64 checked_python_hash;
     __u64 last_hit_ip;
     __u64 handed_over; /* the pointer that the allocator is passing to its own free */
     __u16 last_hit_site;
@@ -77,8 +108,12 @@ struct thread {
     __u16 last_call_role;
     __u16 ticket;
     __u16 wait_reason;
-    __u16 failed_copies; /* in a row */
+    __u16 failed_copies;                /* in a row */
+    __u16 emptied_slots[HW_COPY_SIZES]; /* plus one */
     bool compares_glibc_block;
+    bool has_uncopied_code;
+    bool trusts_python_links;
+    __u8 python_version;
     __u64 wait_deadline;
     __u64 scratch[2];
     __u64 registers[COPIED_REGISTERS];
@@ -86,6 +121,10 @@ struct thread {
     struct hw_last_call last_call;
     struct hw_return_slot slots[HW_MAX_PENDING];
     struct call calls[HW_MAX_PENDING];
+    union {
+        struct pool_call pool_calls[POOL_CALLS];
+        struct fault_sampler sampler;
+    };
     struct hw_walk walk;
     struct hw_record python_record;
     /* An interpreter's stacks are too deep for memos, and this keeps the whole within two pages. */
@@ -102,13 +141,6 @@ _Static_assert(sizeof(struct thread) <= 2 * HW_PAGE - 128, "a larger allocation 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
-
-struct {
-    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __type(key, int);
-    __type(value, struct thread);
-} threads SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -128,9 +160,9 @@ struct {
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
-    __uint(max_entries, HW_RULE_BUCKETS);
-    __type(key, __u32);
-    __type(value, struct hw_rule_bucket);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct hw_rules));
 } rules SEC(".maps");
 
 struct {
@@ -148,20 +180,22 @@ struct {
     __type(value, __u8);
 } guarded SEC(".maps");
 
-struct {
-    __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(map_flags, BPF_F_MMAPABLE);
-    __uint(max_entries, 1);
-    __uint(key_size, sizeof(__u32));
-    __uint(value_size, sizeof(struct hw_freed));
-} freed SEC(".maps");
+static __always_inline long hw_read_memory(void *to, __u32 size, __u64 from)
+{
+    return bpf_probe_read_user(to, size, (const void *)from);
+}
 
-struct {
-    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __type(key, int);
-    __type(value, struct hw_fault);
-} faults SEC(".maps");
+static __always_inline void fill_chunk(struct hw_chunk *chunk, __u64 address)
+{
+    address &= ~(__u64)(HW_CHUNK - 1);
+    chunk->address = !address || hw_read_memory(chunk->bytes, HW_CHUNK, address) ? 0 : address;
+}
+
+#if OLD_KERNEL
+#include "kernel/old.h"
+#else
+#include "kernel/new.h"
+#endif
 
 static __always_inline struct hw_known_stacks *known_near(__u64 hash)
 {
@@ -188,26 +222,18 @@ static __always_inline void mark_known(__u64 hash)
     known->ways[0] = hash;
 }
 
-static __always_inline long hw_read_memory(void *to, __u32 size, __u64 from)
-{
-    return bpf_probe_read_user(to, size, (const void *)from);
-}
-
-static __always_inline const struct hw_rule_bucket *hw_rule_bucket(__u32 index)
-{
-    return bpf_map_lookup_elem(&rules, &index);
-}
-
 static __always_inline struct upid *upid_at(struct pid *pid, __u32 level)
 {
     return (void *)pid + bpf_core_field_offset(struct pid, numbers) + level * bpf_core_type_size(struct upid);
 }
 
-/* 0 if the task is outside the tracer's namespace. */
-static __u32 visible_id(struct task_struct *task)
+/* The start of a session is mostly the verifier's work. It goes through a global function, such as this, only
+ * once, but through any other at each call. */
+__noinline __u32 id_in_our_namespace(__u64 task_address)
 {
-    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    struct pid *pid = BPF_CORE_READ((struct task_struct *)task_address, thread_pid);
     __u32 deepest = BPF_CORE_READ(pid, level);
+#pragma nounroll
     for (__u32 level = 0; level < MAX_PID_LEVELS && level <= deepest; level++) {
         struct upid *upid = upid_at(pid, level);
         if (BPF_CORE_READ(upid, ns, ns.inum) == pid_namespace)
@@ -216,14 +242,15 @@ static __u32 visible_id(struct task_struct *task)
     return 0;
 }
 
+/* 0 if the task is outside the tracer's namespace. */
+static __always_inline __u32 visible_id(struct task_struct *task)
+{
+    return id_in_our_namespace(number_of(task));
+}
+
 static __always_inline __u32 visible_pid(struct task_struct *task)
 {
     return visible_id(BPF_CORE_READ(task, group_leader));
-}
-
-static __always_inline __u32 new_epoch(void)
-{
-    return __sync_fetch_and_add(&control.last_epoch, 2) + 2;
 }
 
 static __always_inline void count_loss(struct hw_process *process)

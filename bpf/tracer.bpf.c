@@ -1,53 +1,25 @@
 /* The two programs behind every uprobe. They find out which site fired and hand over by its role. */
 #include "crash.bpf.h"
+#include "event_users.bpf.h"
+#include "growth.bpf.h"
 #include "heap.bpf.h"
 #include "init.bpf.h"
+#include "listing.bpf.h"
+#include "out_of_memory.bpf.h"
 #include "pause.bpf.h"
+#include "pools.bpf.h"
 #include "process.bpf.h"
+#include "sentinel.bpf.h"
 
 #define MAX_BUCKET_LENGTH 32
 
 char LICENSE[] SEC("license") = "GPL";
 
-struct {
-    __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
-    __uint(max_entries, 1);
-    __type(key, __u32);
-    __type(value, __u32);
-} no_programs SEC(".maps");
-
-/* From Linux 6.13 a program with a large frame runs on a per-CPU stack, which a preempting thread would
- * overwrite. A program that contains a tail call keeps the thread's own. This one goes nowhere. */
-static __always_inline void keep_own_stack(struct pt_regs *registers)
-{
-    bpf_tail_call(registers, &no_programs, 0);
-}
-
-static __always_inline bool begin_hit(struct hit *hit)
-{
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
-    if (!thread) {
-        __u32 pid = visible_pid(task);
-        struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
-        if (process)
-            count_loss(process);
-        return false;
-    }
-    if (!thread->pid) {
-        thread->pid = visible_pid(task);
-        thread->tid = visible_id(task);
-    }
-    hit->thread = thread;
-    hit->process = bpf_map_lookup_elem(&processes, &thread->pid);
-    return hit->process;
-}
-
 /* Where sites share a bucket, the kernel's own record of the running probe tells them apart. */
 static __noinline __u16 search_bucket(const struct hw_site_table *table, __u16 id, __u16 batch)
 {
-    struct task_struct *task = bpf_get_current_task_btf();
-    struct uprobe_dispatch_data *dispatch = (void *)task->utask->vaddr;
+    struct task_struct *task = current_task();
+    struct uprobe_dispatch_data *dispatch = (void *)INNER_FIELD(task, utask, vaddr);
     __u32 offset = BPF_CORE_READ(dispatch, tu, offset);
     for (int i = 0; i < MAX_BUCKET_LENGTH && id; i++) {
         const struct hw_site *site = &table->sites[id];
@@ -58,17 +30,9 @@ static __noinline __u16 search_bucket(const struct hw_site_table *table, __u16 i
     return 0;
 }
 
-/* The verifier allows only constant offsets into the context. */
-static __always_inline void copy_registers(struct thread *thread, const struct pt_regs *registers)
-{
-#pragma unroll
-    for (int number = 0; number < HW_GENERAL_REGISTERS; number++)
-        thread->registers[number] = ((const volatile __u64 *)registers)[number];
-}
-
 static __always_inline __u64 register_value(const struct thread *thread, __u8 number)
 {
-    return thread->registers[number % COPIED_REGISTERS];
+    return arch_kept_register(thread->registers, number);
 }
 
 static __always_inline bool is_exit(const volatile struct hw_site *site)
@@ -76,7 +40,7 @@ static __always_inline bool is_exit(const volatile struct hw_site *site)
     return site->role == HW_ROLE_EXIT || site->flags & HW_SITE_HAS_RESULT;
 }
 
-/* `sp` points at the return address of the call that ends. */
+/* `sp` is as it was at the entry of the call that ends. */
 static __always_inline void leave_call(struct hit *hit, __u64 sp, __u64 result)
 {
     struct thread *thread = hit->thread;
@@ -112,15 +76,18 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
     entry->fp = arch_fp(registers);
     entry->size = register_value(thread, site->size);
     if (site->count != HW_NO_REGISTER)
-        entry->size *= register_value(thread, site->count);
-    entry->return_address = 0;
+        entry->size *= site->flags & HW_SITE_MAPPING ? register_value(thread, site->count) / PROT_WRITE & 1
+                                                     : register_value(thread, site->count);
+    entry->link = arch_link(registers);
+    entry->return_address = site->flags & HW_SITE_MID_FUNCTION ? 0 : entry->link;
     entry->record_flags = alignment_flags(register_value(thread, site->alignment));
     if (site->role == HW_ROLE_FREE) {
         entry->record_flags |= thread->handed_over == entry->pointer ? HW_HANDED_OVER : 0;
         thread->handed_over = 0;
     }
-    thread->walk.top = stack_top(bpf_get_current_task_btf(), entry->sp);
-    if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_fp) || site->flags & HW_SITE_MID_FUNCTION)
+    thread->walk.top = stack_top(current_task(), entry->sp);
+    if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_fp) || site->flags & HW_SITE_MID_FUNCTION ||
+        HW_HAS_LINK_REGISTER)
         return;
     if (site->saved_fp)
         entry->fp = hw_window_word(&thread->walk, 0);
@@ -132,7 +99,7 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
 static __always_inline __u16 find_site(const struct hw_site_table *table, struct thread *thread,
                                        struct pt_regs *registers)
 {
-    __u16 batch = bpf_get_attach_cookie(registers);
+    __u16 batch = batch_of(registers);
     __u16 id = table->buckets[hw_site_bucket(batch, arch_ip(registers))];
     if (table->sites[id].next)
         id = search_bucket(table, id, batch);
@@ -148,8 +115,8 @@ static __always_inline void sync_after_exec(struct hit *hit, const struct hw_sit
 {
     hit->process->needs_sync = 0;
     if (site->role != HW_ROLE_LOADER) {
-        pause_for_new_code(hit, begin_record(hit, HW_SYNC, 0, 0, 0));
-        send_record(hit);
+        note_new_code(hit, begin_record(hit, HW_SYNC, 0, 0, 0));
+        send_rare_record(hit);
     }
 }
 
@@ -168,23 +135,31 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
     read_entry(entry, thread, registers);
     entry->epoch = hit->process->epoch;
     bool is_heap_call = entry->site.role <= HW_ROLE_FREE;
-    bool jumped = !(entry->site.flags & HW_SITE_MID_FUNCTION) && continues_call(thread, entry);
+    bool is_pool_call = entry->site.role >= HW_ROLE_POOL_ALLOC;
+    if (is_pool_call && !is_wanted_pool_call(entry))
+        return;
+    bool jumped =
+        !is_pool_call && !(entry->site.flags & HW_SITE_MID_FUNCTION) && continues_call(thread, entry);
     if (is_heap_call && repeats_release(thread, entry))
         return;
+    entry->note = is_heap_call && entry->site.role != HW_ROLE_ALLOC ? read_note(hit, entry->pointer) : 0;
     /* A thread that ends passes the blocks in its cache to free once more. */
     if (entry->site.role == HW_ROLE_FREE && entry->site.flags & HW_SITE_GLIBC_CHUNKS &&
-        !(entry->record_flags & HW_HANDED_OVER) && read_note(hit, entry->pointer) & HW_NOTE_COPIED) {
+        !(entry->record_flags & HW_HANDED_OVER) && entry->note & HW_NOTE_COPIED) {
         thread->compares_glibc_block = true;
-        compare_with_copy(thread, hit->process, entry->pointer, HW_NOTE_SIZE, 0);
+        compare_with_copy(HANDLE(thread), HANDLE(hit->process), entry->pointer, HW_NOTE_SIZE, 0);
+        entry->note = read_note(hit, entry->pointer);
     }
     walk_stack(hit);
-    if (is_heap_call ? enter_heap_call(hit, entry, jumped) : enter_cold_call(hit, entry, jumped))
+    if (is_heap_call   ? enter_heap_call(hit, entry, jumped)
+        : is_pool_call ? enter_pool_call(hit, entry)
+                       : enter_cold_call(hit, entry, jumped))
         send_with_stack(hit);
     /* By now userspace knows the stack. */
     if (is_first_cuda_use) {
         hit->process->calls_seen |= 1U << HW_ROLE_CUDA_USE;
         begin_entry_record(hit, HW_CUDA_CALL)->stack_hash = thread->walk.hash;
-        send_record(hit);
+        send_rare_record(hit);
     }
 }
 
@@ -199,7 +174,7 @@ static __always_inline void notice_call(struct hit *hit, const struct hw_site *s
         return;
     }
     begin_record(hit, HW_NOTICE, id, pointer, 0);
-    send_record(hit);
+    send_rare_record(hit);
 }
 
 /* Run by userspace, whose own update of the entry would undo what an exec does to it meanwhile. */
@@ -212,6 +187,17 @@ int renew_epoch(const __u64 *arguments)
         process->epoch = new_epoch();
         __sync_fetch_and_add(&process->lost, 1);
     }
+    return 0;
+}
+
+/* The same, where no thread ever pauses. */
+SEC("raw_tp")
+int set_python(const __u64 *arguments)
+{
+    __u32 pid = arguments[0];
+    struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (process)
+        process->python = arguments[1];
     return 0;
 }
 
@@ -242,18 +228,26 @@ int on_entry(struct pt_regs *registers)
         count_loss(hit.process);
         return 0;
     }
+    if (site->role == HW_ROLE_POOL_JUMP) {
+        if (condition_holds(site->condition, arch_flags(registers)))
+            leave_pool_call(HANDLE(hit.thread), HANDLE(hit.process), arch_sp(registers), 0, false);
+        return 0;
+    }
     if (is_exit(site) && !condition_holds(site->condition, arch_flags(registers)))
         return 0;
-    copy_registers(hit.thread, registers);
+    arch_keep_registers(hit.thread->registers, registers);
     if (site->role == HW_ROLE_END_PROCESS) {
-
-        send_last_moment(&hit, registers, HW_ENDING, register_value(hit.thread, site->pointer));
+        if (checks_freed_blocks)
+            send_last_moment(&hit, registers, HW_ENDING, register_value(hit.thread, site->pointer));
         return 0;
     }
     if (site->role >= HW_ROLE_HANDOVER)
         notice_call(&hit, site, id, arch_flags(registers));
     else if (site->role != HW_ROLE_EXIT)
         enter_call(&hit, site, id, registers);
+    if (site->role == HW_ROLE_EXIT && hit.thread->pool_calls[0].sp)
+        leave_pool_call(HANDLE(hit.thread), HANDLE(hit.process), arch_sp(registers) + site->frame_size,
+                        register_value(hit.thread, site->pointer), true);
     if (is_exit(site))
         leave_call(&hit, arch_sp(registers) + site->frame_size, register_value(hit.thread, site->pointer));
     return 0;

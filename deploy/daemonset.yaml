@@ -1,5 +1,3 @@
-# Set `image` to where you pushed deploy/Containerfile's result, and create the token first:
-#   kubectl create secret generic heapwarden --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -14,21 +12,32 @@ spec:
     spec:
       hostPID: true
       automountServiceAccountToken: false
+      priorityClassName: heapwarden
+      nodeSelector: {kubernetes.io/os: linux}
+      # GPU nodes are tainted.
+      tolerations: [{operator: Exists}]
       containers:
         - name: heapwarden
-          image: heapwarden
-          args: [watch, --json=-, --spool=/spool, --listen=0.0.0.0:9464, --token-file=/secret/token]
+          image: heapwarden:0.1.0
+          args: [watch, --config=/config/heapwarden.conf]
           ports: [{name: metrics, containerPort: 9464}]
           securityContext: {privileged: true, readOnlyRootFilesystem: true}
+          # No limit on the CPU: a traced thread may be waiting for its tracer.
           resources:
-            requests: {cpu: 20m, memory: 128Mi}
+            requests: {cpu: 20m, memory: 160Mi}
             limits: {memory: 1Gi}
-          livenessProbe:
+          readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 10
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 30
+            periodSeconds: 30
           volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
             - {name: spool, mountPath: /spool}
             - {name: secret, mountPath: /secret, readOnly: true}
       volumes:
+        - {name: config, configMap: {name: heapwarden}}
         - {name: spool, hostPath: {path: /var/lib/heapwarden, type: DirectoryOrCreate}}
-        - {name: secret, secret: {secretName: heapwarden}}
+        - {name: secret, secret: {secretName: heapwarden, optional: true}}

@@ -6,10 +6,11 @@
 
 #define HW_MAX_SITES 65536
 #define HW_MAX_PROCESSES 32768
+#define HW_MAX_THREADS_ON_OLD_KERNELS 4096
 #define HW_GUARDED 4096
 #define HW_AWAITED_PROGRAMS 16
 #define HW_TICKETS 1024
-#define HW_KNOWN_STACK_BUCKETS (1 << 19)
+#define HW_KNOWN_STACK_BUCKETS (1 << 17)
 #define HW_KNOWN_STACK_WAYS 4
 
 enum hw_role {
@@ -30,6 +31,11 @@ enum hw_role {
     HW_ROLE_CUDA_QUERY,
     HW_ROLE_CUDA_USE,
     HW_ROLE_SPAWN,
+    /* Of a declared pool, or with HW_SITE_MAPPING of mmap, mremap and munmap. */
+    HW_ROLE_POOL_ALLOC,
+    HW_ROLE_POOL_REALLOC,
+    HW_ROLE_POOL_FREE,
+    HW_ROLE_POOL_JUMP,  /* out of such a function, which then has no exit to probe */
     HW_ROLE_DEAD_END,   /* behind a call that other sites take never to return */
     HW_ROLE_HANDOVER,   /* a jump by which an allocator's own code goes on into its free */
     HW_ROLE_UNSEEN,     /* a function whose effect on the heap cannot be followed block by block */
@@ -47,6 +53,7 @@ enum hw_site_flag {
     HW_SITE_WHOLE_PAGES = 1 << 6,
     HW_SITE_CUDA = 1 << 7,       /* its pointers may be a device's, and a call is a use of CUDA */
     HW_SITE_HAS_RESULT = 1 << 8, /* an allocation's entry and exit in one */
+    HW_SITE_MAPPING = 1 << 9,    /* `count` has the protection */
 };
 
 struct hw_site {
@@ -83,6 +90,9 @@ struct hw_process {
     __u32 calls_seen;        /* a bit for each role */
     __u32 has_mangled_links; /* as glibc has from 2.32 */
     __u64 last_large_free;
+    __u32 code_pages; /* when its code was last listed */
+    __u16 owns_epoch; /* no relative has the same */
+    __u16 is_ignored; /* by the sentinel, which has an entry only for a process whose faults it samples */
 };
 
 struct hw_resume {
@@ -98,11 +108,21 @@ struct hw_control {
     __u32 waiters;
     __u32 last_ticket;
     __u32 last_epoch;
+    __u32 listed_pid;
+    __u64 busy_until; /* the tracer is at a long task, and pauses last at least until then */
+    __u64 last_fatal_fault;
     __u64 lost;
     __u64 pauses_missed;
     __u64 failures;  /* of helpers that should not fail */
     __u64 untracked; /* processes or threads for which a map had no room */
     struct hw_resume resumes[HW_TICKETS];
+};
+
+/* For count_event_users. */
+enum hw_event_request {
+    HW_EVENT_WATCH,
+    HW_EVENT_COUNT,
+    HW_EVENT_FORGET,
 };
 
 struct hw_known_stacks {

@@ -13,37 +13,32 @@
 #define HW_PYTHON_FRAMES 32
 /* Every field that we read from a frame lies within this. */
 #define HW_PYTHON_FRAME_SIZE 112
+/* The same for a code object, and for the head of a string or of bytes. */
+#define HW_PYTHON_CODE_SIZE 160
+#define HW_PYTHON_HEAD_SIZE 72
+#define HW_PYTHON_LENGTH_AT 16
+#define HW_PYTHON_LONGEST_NAME 512
 
 /* Offsets, from each version's own headers. */
 struct hw_python_layout {
     __u8 current_frame; /* in the thread state */
     __u8 in_cframe;     /* 3.11 and 3.12: that is a _PyCFrame, and the frame is at this offset less one */
     __u8 previous, code, globals, position, owner, is_entry;
+    __u8 name, file, line_table; /* in a code object */
+    __u8 longer_header;          /* what every object's header has more without the GIL */
 };
 
 static const struct hw_python_layout hw_python_layouts[HW_PYTHON_VERSIONS] = {
-    {.current_frame = 24, .previous = 24, .code = 32, .globals = 48, .position = 104},
-    {.current_frame = 24, .previous = 24, .code = 32, .globals = 48, .position = 96},
-    {.current_frame = 56,
-     .in_cframe = 9,
-     .previous = 48,
-     .code = 32,
-     .globals = 8,
-     .position = 56,
-     .is_entry = 68},
-    {.current_frame = 56,
-     .in_cframe = 1,
-     .previous = 8,
-     .code = 0,
-     .globals = 24,
-     .position = 56,
-     .owner = 70},
-    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
-    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 74},
-    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 74},
-    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 70},
-    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 78},
-    {.current_frame = 72, .previous = 8, .code = 0, .globals = 24, .position = 56, .owner = 78},
+    {24, 0, 24, 32, 48, 104, 0, 0, 112, 104, 120, 0}, /* 3.9 */
+    {24, 0, 24, 32, 48, 96, 0, 0, 112, 104, 120, 0},  /* 3.10 */
+    {56, 9, 48, 32, 8, 56, 0, 68, 128, 112, 136, 0},  /* 3.11 */
+    {56, 1, 8, 0, 24, 56, 70, 0, 128, 112, 136, 0},   /* 3.12 */
+    {72, 0, 8, 0, 24, 56, 70, 0, 128, 112, 136, 0},   /* 3.13 */
+    {72, 0, 8, 0, 24, 56, 74, 0, 128, 112, 136, 0},   /* 3.14 */
+    {72, 0, 8, 0, 24, 56, 74, 0, 128, 112, 136, 0},   /* 3.15 */
+    {72, 0, 8, 0, 24, 56, 70, 0, 144, 128, 152, 16},  /* 3.13t */
+    {72, 0, 8, 0, 24, 56, 78, 0, 144, 128, 152, 16},  /* 3.14t */
+    {72, 0, 8, 0, 24, 56, 78, 0, 144, 128, 152, 16},  /* 3.15t */
 };
 
 /* A process's interpreter, in one word. 0: it has none, or none that we can read. */

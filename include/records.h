@@ -11,6 +11,7 @@
 #define HW_CHUNK 1024
 #define HW_STACK_CHUNKS 64
 #define HW_CRASH_STACK_CHUNKS 512
+#define HW_CRASH_HEAP_CHUNKS 1024 /* on old kernels */
 /* How far below its caller a thread may stand and still be taken to be in the allocator. */
 #define HW_MAX_ALLOCATOR_STACK 16384
 
@@ -18,10 +19,12 @@ enum hw_record_type {
     HW_ALLOC,        /* address, size */
     HW_FREE,         /* address; size is the second argument, which a sized delete fills */
     HW_STACK,        /* that of an allocation still to come, which will name it by its hash */
-    HW_PYTHON_STACK, /* struct hw_python_frame follow; they belong to the thread's next record */
+    HW_PYTHON_STACK, /* struct hw_python_frame follow; they are the thread's until it sends others */
+    HW_COPY,         /* struct hw_chunk follows: memory for the thread's next HW_PYTHON_CODE */
+    HW_PYTHON_CODE,  /* address: a code object; size: its frame's globals */
     HW_FREE_UNDONE,  /* address: realloc failed and the block lives on */
     HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
-    HW_LOADER,       /* the list of loaded objects changed */
+    HW_LOADER,       /* the list of loaded objects changed; for the size see note_new_code() */
     HW_SYNC,         /* the first probe hit since exec */
     HW_EXECVE,       /* address: the path; size: whether the thread is under ptrace */
     HW_CRASH,        /* struct hw_crash follows; size: the signal */
@@ -36,11 +39,25 @@ enum hw_record_type {
     HW_SPAWN,       /* address: the start routine given to pthread_create */
     HW_NEW_PROCESS, /* address: the child */
     HW_NEW_THREAD,  /* address: the thread */
-    HW_EXEC,        /* 16 bytes of name follow; address: the program's inode */
-    HW_CODE_AREA,   /* struct hw_code_area follows; address: its start; size: the length of the path */
-    HW_THREAD_EXIT,
-    HW_PROCESS_EXIT, /* size: the wait status */
-    HW_NOTICE,       /* of a call that needs no stack; address: its pointer */
+    HW_EXEC, /* 16 bytes of name follow; address: the program's inode, or for the sentinel its identity */
+    HW_CODE_AREA,     /* struct hw_code_area follows; address: its start; size: the length of the path */
+    HW_THREAD_EXIT,   /* 16 bytes of name follow, as with the next; address: its thread pointer */
+    HW_PROCESS_EXIT,  /* size: the wait status */
+    HW_NOTICE,        /* of a call that needs no stack; address: its pointer */
+    HW_POOL_ALLOC,    /* as HW_ALLOC, for a declared pool or a mapping */
+    HW_POOL_FREE,     /* the same; size: a munmap's */
+    HW_POOL_UNDONE,   /* address: a pool's realloc failed */
+    HW_POOL_UNSEEN,   /* a pool's function has jumped to another, which returns for it */
+    HW_PAGE_FAULT,    /* address; size: the last page that the thread reached, page by page, from its previous
+                         one */
+    HW_NEW_AREA,      /* address, size: a mapping that is about to be made */
+    HW_MOVED_AREA,    /* address: where mremap moves pages to; size: where from; stack_hash: how many bytes */
+    HW_OUT_OF_MEMORY, /* struct hw_kill follows */
+    HW_SURROUNDINGS,  /* struct hw_surroundings follows, and then the code areas and the crash */
+    HW_CHILD_KILLED,  /* 16 bytes of name follow; address: the child; size: the signal */
+    HW_FIRST_PART,    /* these three are struct hw_part */
+    HW_MIDDLE_PART,
+    HW_LAST_PART,
 };
 
 enum hw_record_flag {
@@ -58,8 +75,11 @@ enum hw_record_flag {
     HW_HANDED_OVER = 1 << 10, /* a free that the allocator's own code jumped to */
 };
 
-/* With HW_CHANGED, which has none of those. */
+#define HW_SAME_CODE (~0ULL)
+
+/* With HW_CHANGED and HW_NEW_AREA, which have none of those. */
 #define HW_MANGLED_LINKS (1 << 2)
+#define HW_OF_FILE (1 << 2)
 
 /* The flags' top five bits hold the binary logarithm of a call's alignment argument, or 0. */
 #define HW_ALIGNMENT_SHIFT 11
@@ -80,7 +100,18 @@ struct hw_record {
     __u64 stack_hash;
 };
 
-/* A call in progress: where its return address lies, and what it was before a return probe replaced it. */
+/* On old kernels a record that ends with chunks comes in parts, between which other threads' records may lie.
+ */
+struct hw_part {
+    __u8 type;
+    __u32 size; /* of what follows */
+    __u64 thread;
+};
+
+#define HW_LONGEST_HEAD 2304
+
+/* A call in progress: the stack pointer at its entry, and what its return address was before a return probe
+ * replaced it. */
 struct hw_return_slot {
     __u64 sp;
     __u64 address;
@@ -89,6 +120,7 @@ struct hw_return_slot {
 struct hw_walk_rest {
     __u64 sp;
     __u64 fp;
+    __u64 link;
     struct hw_return_slot slots[HW_MAX_PENDING];
 };
 
@@ -127,23 +159,63 @@ struct hw_crash {
     struct hw_fault fault;
 };
 
-/* A file of code in a dying process that has no probes. */
-struct hw_code_area {
-    __u64 offset, inode, file_size;
-    __u32 parent; /* of the process */
-    __u32 is_program;
+/* What /proc would have said of a dying process that has no probes. */
+struct hw_surroundings {
+    __u32 parent;
+    __u32 cgroup_size, arguments_size, environment_size;
     char name[16];
-    char path[512]; /* its parts, the last first, each with a NUL */
+    char cgroup[1024]; /* its parts, the last first, each with a NUL */
+    char arguments[1024];
+    char environment[60 << 10];
+};
+
+enum hw_area_kind {
+    HW_AREA_OF_CODE,
+    HW_AREA_AT_FILE_START, /* these two only in a process with probes, and without a path */
+    HW_AREA_OF_STACK,
+};
+
+struct hw_code_area {
+    __u32 kind, device;
+    __u64 end, offset, inode, file_size;
+    __u64 program;  /* 0 for a library; else the identity of the file, the same through every overlay */
+    char path[512]; /* as the cgroup above */
+};
+
+/* The sentinel samples a page fault if it is on the first page of so many bytes. */
+#define HW_GROWTH_STRIDE (512ULL << 10)
+
+/* A process at the moment that the kernel killed it. In pages. */
+struct hw_kill {
+    __u64 files, anonymous, swapped, shared; /* in the kernel's order */
+    __u64 limit;                             /* of the cgroup that was full, or 0 */
+    __u32 parent;
+    char name[16];
 };
 
 #define HW_TASK_INTERRUPTIBLE 1
 
+/* One for each thread. Only a first thread's has more than its time. Sizes are in pages. */
+struct hw_process_figures {
+    __u32 pid, parent;
+    __u64 cpu_time;
+    __u64 start_time;
+    __u64 anonymous, shared;
+    __u64 limit;        /* the lowest of its cgroups', or 0 */
+    __u64 limit_holder; /* the same for all processes under that limit */
+    __u64 limit_usage;  /* with cached files */
+    char name[16];
+};
+
 struct hw_thread {
+    __u32 pid;
     __u32 tid;
     __u32 inner_tid; /* as the thread itself knows it */
     __u32 state;
     __u32 task_flags;
-    __u64 is_debugged;
+    __u16 is_debugged;
+    __u16 has_alarm;          /* its process has called alarm(), and that has not gone off yet */
+    __u32 has_socket_timeout; /* if the first argument of its system call is a socket */
     __u64 switches;
     __u64 children_mark; /* changes when the thread forks or the process reaps */
     __u64 thread_pointer;

@@ -1,12 +1,13 @@
 /* The stack walk that runs in BPF, and the cache of rules that it walks by. It also compiles as ordinary
- * C. The includer defines hw_read_memory() and hw_rule_bucket(). */
+ * C. The includer defines hw_read_memory(). */
 #pragma once
 
 #include "records.h"
 #include "rules.h"
 
 #define HW_WINDOW 4096
-#define HW_SPRINT 16
+#define HW_SPRINT 32
+#define HW_LAST_RULES 128
 #define HW_MEMO_FRAMES 64
 #define HW_INLINE static inline __attribute__((always_inline))
 
@@ -20,13 +21,14 @@ struct hw_walk {
     __u64 ip; /* one past an address inside the current instruction, as a return address is */
     __u64 sp;
     __u64 fp;
+    __u64 link; /* the link register, if the last frame is at an instruction and not behind a call; or 0 */
     __u64 hash;
     __u64 seed; /* hw_rule_seed() of the process's code epoch */
     __u32 count;
     __u32 depth;
     __u32 status;
     __u32 window_size;
-    __u64 is_irregular; /* some frame's address is not the word below its top */
+    __u64 is_irregular; /* some frame's address is not a word on the stack */
     __u64 top;          /* of the stack, or 0 */
     __u64 window_start;
     __u64 first_sp;
@@ -45,7 +47,6 @@ struct hw_memo {
 };
 
 static long hw_read_memory(void *to, __u32 size, __u64 from);
-static const struct hw_rule_bucket *hw_rule_bucket(__u32 index);
 
 /* A read costs much the same whatever its size, so we take all that may be needed. It fails whole if one
  * page is absent. */
@@ -87,33 +88,31 @@ HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)
     return hash ^ (hash >> 32);
 }
 
-HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip)
+/* `slot` is where on the stack the address lies. */
+HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip, __u64 slot)
 {
     frames[walk->count & (HW_MAX_FRAMES - 1)] = ip;
-    walk->slots_at[walk->count & (HW_MEMO_FRAMES - 1)] =
-        walk->sp - HW_RETURN_ADDRESS_BELOW_TOP - walk->first_sp;
+    walk->slots_at[walk->count & (HW_MEMO_FRAMES - 1)] = slot - walk->first_sp;
     walk->count++;
     walk->ip = ip;
     walk->hash = hw_mix_frame(walk->hash, ip);
 }
 
 /* Leaves `top`, `first_sp` and the window as they are. */
-HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 epoch, __u32 depth, __u64 sp, __u64 fp)
+HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 epoch, __u32 depth, __u64 sp, __u64 fp, __u64 link)
 {
     walk->seed = walk->hash = hw_rule_seed(epoch);
     walk->sp = sp;
     walk->fp = fp;
+    walk->link = link;
     walk->count = 0;
     walk->is_irregular = 0;
     walk->depth = depth;
 }
 
-HW_INLINE __u64 hw_find_rule(__u64 seed, __u64 ip)
+HW_INLINE __u64 hw_find_rule(const struct hw_rules *rules, __u64 key)
 {
-    __u64 key = hw_rule_key(seed, ip);
-    const struct hw_rule_bucket *bucket = hw_rule_bucket(hw_rule_index(key));
-    if (!bucket)
-        return 0;
+    const struct hw_rule_bucket *bucket = &rules->buckets[hw_rule_index(key)];
     for (int way = 0; way < HW_RULE_WAYS; way++) {
         __u64 rule = *(const volatile __u64 *)&bucket->ways[way];
         if ((__u32)rule == hw_rule_tag(key))
@@ -123,21 +122,26 @@ HW_INLINE __u64 hw_find_rule(__u64 seed, __u64 ip)
 }
 
 /* Moves to the caller's frame. `slots` undoes return probes. */
-HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
+HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, const struct hw_rules *rules, __u64 *frames,
                                            const struct hw_return_slot *slots)
 {
     if (walk->count >= walk->depth)
         return HW_WALK_DONE;
-    __u64 rule = hw_find_rule(walk->seed, walk->ip);
+    __u64 rule = hw_find_rule(rules, hw_rule_key(walk->seed, walk->ip));
+    if (!rule)
+        rule = hw_find_rule(rules, hw_rule_key(walk->seed, hw_stretch_of(walk->ip)));
     if (!rule)
         return HW_WALK_NO_RULE;
 
-    __u64 ip, cfa;
+    __u64 ip = HW_HAS_LINK_REGISTER ? walk->link : 0, cfa, return_offset = hw_rule_return_offset(rule);
     enum hw_rule_kind kind = hw_rule_kind(rule);
     if (kind == HW_RULE_END)
         return HW_WALK_DONE;
+    if (HW_HAS_LINK_REGISTER)
+        walk->link = 0;
     if (kind == HW_RULE_SIGNAL) {
         if (!hw_walk_read(walk, walk->sp + HW_SIGNAL_FP, &walk->fp) ||
+            (HW_HAS_LINK_REGISTER && !hw_walk_read(walk, walk->sp + HW_SIGNAL_LINK, &walk->link)) ||
             !hw_walk_read(walk, walk->sp + HW_SIGNAL_SP, &cfa) ||
             !hw_walk_read(walk, walk->sp + HW_SIGNAL_IP, &ip))
             return HW_WALK_DONE;
@@ -146,11 +150,14 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
     } else {
         cfa = (kind == HW_RULE_FROM_FP ? walk->fp : walk->sp) + hw_rule_cfa_offset(rule);
         __u64 saved_fp = hw_rule_fp_offset(rule);
-        if (cfa <= walk->sp || (saved_fp && !hw_walk_read(walk, cfa - saved_fp, &walk->fp)) ||
-            !hw_walk_read(walk, cfa - HW_RETURN_ADDRESS_BELOW_TOP, &ip))
+        if (cfa < walk->sp + return_offset || (saved_fp && !hw_walk_read(walk, cfa - saved_fp, &walk->fp)) ||
+            (return_offset && !hw_walk_read(walk, cfa - return_offset, &ip)))
             return HW_WALK_DONE;
+        if (!return_offset)
+            walk->is_irregular = 1;
+        ip &= HW_CODE_ADDRESS_MASK;
         for (int i = 0; i < HW_MAX_PENDING && hw_is_trampoline(ip); i++)
-            if (slots[i].sp == cfa - HW_RETURN_ADDRESS_BELOW_TOP) {
+            if (slots[i].sp == cfa - HW_CALL_PUSHES) {
                 ip = slots[i].address;
                 walk->is_irregular = 1;
             }
@@ -158,38 +165,61 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, __u64 *frames,
     if (ip < HW_PAGE)
         return HW_WALK_DONE;
     walk->sp = cfa;
-    hw_walk_push(walk, frames, ip);
+    hw_walk_push(walk, frames, ip, cfa - return_offset);
     return HW_WALK_GOING;
 }
 
 /* Does what hw_walk_step() would for as long as nothing unusual comes, with no call and little in memory.
- * Under some mitigations each return in the kernel costs more than five frames do here. */
-HW_INLINE void hw_walk_sprint(struct hw_walk *walk, __u64 *frames)
+ * Under some mitigations each return in the kernel costs more than five frames do here.
+ *
+ * Most frames lie where they lay in the thread's last walk. `last_rules` has their rules by that place, so
+ * the processor can go on without waiting for the address and then for its rule. It may hold anything. */
+HW_INLINE void hw_walk_sprint(struct hw_walk *walk, const struct hw_rules *rules, __u64 *frames,
+                              __u64 *last_rules)
 {
-    __u64 ip = walk->ip, sp = walk->sp;
-    for (int i = 0; i < HW_SPRINT && walk->count < walk->depth; i++) {
-        __u64 rule = hw_find_rule(walk->seed, ip);
-        if (!rule || hw_rule_kind(rule) > HW_RULE_FROM_FP)
-            return;
-        __u64 cfa = (hw_rule_kind(rule) == HW_RULE_FROM_FP ? walk->fp : sp) + hw_rule_cfa_offset(rule);
-        __u64 at = cfa - walk->window_start, saved_fp = hw_rule_fp_offset(rule);
-        if (cfa <= sp || at - HW_RETURN_ADDRESS_BELOW_TOP >= walk->window_size || saved_fp > at || at % 8)
-            return;
-        ip = hw_window_word(walk, at - HW_RETURN_ADDRESS_BELOW_TOP);
-        if (ip < HW_PAGE || !(ip & (HW_PAGE - 1)))
-            return;
+    __u64 ip = walk->ip, hash = walk->hash, count = walk->count, at = walk->sp - walk->window_start;
+    __u64 end = count + HW_SPRINT < walk->depth ? count + HW_SPRINT : walk->depth;
+    if (at > walk->window_size || at % 8)
+        return;
+    for (int i = 0; i < HW_SPRINT && count < end; i++) {
+        __u64 key = hw_rule_key(walk->seed, ip),
+              *last = &last_rules[(at + walk->window_start) / 16 % HW_LAST_RULES], rule = *last;
+        if ((__u32)rule != hw_rule_tag(key) && !(rule = *last = hw_find_rule(rules, key)))
+            break;
+        __u64 top = at + hw_rule_cfa_offset(rule), saved_fp = hw_rule_fp_offset(rule),
+              return_offset = hw_rule_return_offset(rule);
+        if (hw_rule_kind(rule) != HW_RULE_FROM_SP) {
+            top += walk->fp - walk->window_start - at;
+            if (hw_rule_kind(rule) != HW_RULE_FROM_FP || top % 8)
+                break;
+        }
+        if (top <= at || top > walk->window_size || saved_fp > top ||
+            (HW_HAS_LINK_REGISTER && (!return_offset || return_offset > top)))
+            break;
+        __u64 caller = hw_window_word(walk, top - return_offset) & HW_CODE_ADDRESS_MASK;
+        if (caller < HW_PAGE || !(caller & (HW_PAGE - 1)))
+            break;
         if (saved_fp)
-            walk->fp = hw_window_word(walk, at - saved_fp);
-        walk->sp = sp = cfa;
-        hw_walk_push(walk, frames, ip);
+            walk->fp = hw_window_word(walk, top - saved_fp);
+        at = top;
+        frames[count & (HW_MAX_FRAMES - 1)] = ip = caller;
+        walk->slots_at[count++ & (HW_MEMO_FRAMES - 1)] = at - return_offset;
+        hash = hw_mix_frame(hash, ip);
     }
+    if (HW_HAS_LINK_REGISTER && count != walk->count)
+        walk->link = 0;
+    walk->ip = ip;
+    walk->hash = hash;
+    walk->count = count;
+    walk->sp = walk->window_start + at;
 }
 
-/* The window must start at first_sp. The first frame is the probe's, and has no slot. */
+/* The window must start at first_sp. The first frame is the probe's, and has no slot; nor has one from a link
+ * register. */
 HW_INLINE __u64 hw_memo_digest(const struct hw_walk *walk, const struct hw_memo *memo)
 {
     __u64 digest = 0;
-    for (__u32 i = 1; i < HW_MEMO_FRAMES && i < memo->count; i++)
+    for (__u32 i = 1 + HW_HAS_LINK_REGISTER; i < HW_MEMO_FRAMES && i < memo->count; i++)
         digest = (digest + hw_window_word(walk, memo->slots_at[i])) * 0x9e3779b97f4a7c15ULL;
     return digest;
 }

@@ -1,5 +1,6 @@
-/* traps OBJECT|- LIBRARY MALLOC_OFFSET FREE_OFFSET CMD...: runs CMD under probes on malloc, its return and
- * free. With `-` they do nothing; otherwise they run the three programs of OBJECT, whose ring is never read.
+/* traps OBJECT|- LIBRARY FREE_OFFSET OFFSET[,OFFSET...] CMD...: runs CMD under probes on free, and on the
+ * functions that allocate and their returns. With `-` they do nothing; otherwise they run the three programs
+ * of OBJECT, whose ring is never read.
  */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -12,26 +13,33 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+static struct perf_event_attr attr = {.size = sizeof(attr)};
+static struct bpf_object *object;
+
+static void probe(const char *offset, bool is_return, const char *program)
+{
+    attr.config = is_return;
+    attr.probe_offset = strtoull(offset, NULL, 0);
+    int event = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+    if (event < 0 || (object && ioctl(event, PERF_EVENT_IOC_SET_BPF,
+                                      bpf_program__fd(bpf_object__find_program_by_name(object, program)))))
+        exit(1);
+}
+
 int main(int count, char **arguments)
 {
-    static const char *const programs[] = {"on_malloc", "on_result", "on_free"};
     FILE *type = fopen("/sys/bus/event_source/devices/uprobe/type", "re");
-    struct perf_event_attr attr = {.size = sizeof(attr)};
     if (count < 6 || !type || fscanf(type, "%u", &attr.type) != 1)
         return 2;
-    struct bpf_object *object = strcmp(arguments[1], "-") ? bpf_object__open(arguments[1]) : NULL;
-    if (strcmp(arguments[1], "-") && (!object || bpf_object__load(object)))
+    if (strcmp(arguments[1], "-") && (!(object = bpf_object__open(arguments[1])) || bpf_object__load(object)))
         return 1;
     attr.uprobe_path = (uintptr_t)arguments[2];
-    /* Without a program, the return probe alone makes malloc's entry trap. */
-    for (int i = !object; i < 3; i++) {
-        attr.config = i == 1; /* bit 0 asks for a return probe */
-        attr.probe_offset = strtoull(arguments[i < 2 ? 3 : 4], NULL, 0);
-        int event = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
-        if (event < 0 ||
-            (object && ioctl(event, PERF_EVENT_IOC_SET_BPF,
-                             bpf_program__fd(bpf_object__find_program_by_name(object, programs[i])))))
-            return 1;
+    probe(arguments[3], false, "on_free");
+    for (const char *offset; (offset = strsep(&arguments[4], ","));) {
+        /* Without a program, the return probe alone makes the entry trap. */
+        if (object)
+            probe(offset, false, "on_malloc");
+        probe(offset, true, "on_result");
     }
     execvp(arguments[5], arguments + 5);
     return 1;

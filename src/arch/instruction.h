@@ -1,12 +1,13 @@
 /* Instructions, reduced to what probe placement and unwinding ask of them.
- * Registers are enum hw_register. */
+ * */
 #pragma once
 
 #include "arch/registers.h"
 #include "base/memory.h"
 
-#define MAX_INSTRUCTION_SIZE 15
-#define CONDITION_ZERO 4
+/* On arm64 the stub of an imported function counts as one. */
+#define MAX_INSTRUCTION_SIZE 20
+#define NO_CONDITION 0xff
 
 enum flow {
     FLOW_NEXT,
@@ -41,9 +42,13 @@ struct instruction {
     bool is_padding;
     bool is_plain_nop; /* without a prefix that the kernel refuses to probe */
     bool is_syscall;
-    uint8_t condition;          /* of a branch: the processor's own number */
+    bool is_refused; /* the kernel cannot probe it */
+    bool is_taken_if_zero;
+    uint8_t
+        condition; /* of a branch that a probe can evaluate: the processor's own number; or NO_CONDITION */
     uint8_t copy_from, copy_to; /* of a whole register to another */
-    uint8_t popped;
+    uint8_t popped[2];          /* registers that it loads from the stack, side by side */
+    int32_t popped_at;          /* from the stack pointer before sp_change */
     uint8_t cleared;
     uint8_t swapped_at; /* the register that points at the word of a compare-and-swap */
     int32_t sp_change;
@@ -52,4 +57,15 @@ struct instruction {
     struct pointer_use pointers;
 };
 
-bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *out);
+static inline bool instruction_decode(const uint8_t *bytes, size_t size, uint64_t address,
+                                      struct instruction *out)
+{
+    *out = (struct instruction){.address = address,
+                                .condition = NO_CONDITION,
+                                .copy_from = HW_NO_REGISTER,
+                                .copy_to = HW_NO_REGISTER,
+                                .popped = {HW_NO_REGISTER, HW_NO_REGISTER},
+                                .cleared = HW_NO_REGISTER,
+                                .swapped_at = HW_NO_REGISTER};
+    return processor->decode(bytes, size, out);
+}

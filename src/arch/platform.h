@@ -1,21 +1,23 @@
-/* What the kernel, ELF and the libcs do differently on each processor. */
+/* What differs with the processor that this program is built for. processor.h has what a core file can
+ * change. */
 #pragma once
 
-#include <elf.h>
 #include <linux/audit.h>
 
+#ifdef __aarch64__
+#define ARCH_NAME "arm64"
+#define ARCH_SECCOMP AUDIT_ARCH_AARCH64
+#define ARCH_LIBC_PATHS "/lib/aarch64-linux-gnu/libc.so.6", "/lib64/libc.so.6", "/lib/ld-musl-aarch64.so.1"
+#define ARCH_LIBRARY_PATH "/usr/local/lib:/usr/lib/aarch64-linux-gnu:/usr/lib64:/usr/lib"
+#define ARCH_POLL_CALL SYS_ppoll
+#define ARCH_URETPROBE_CALL 0 /* none */
+#else
 #define ARCH_NAME "x86-64"
-#define ARCH_ELF_MACHINE EM_X86_64
 #define ARCH_SECCOMP AUDIT_ARCH_X86_64
-#define ARCH_RELOCATION_FILLS_SLOT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
 #define ARCH_LIBC_PATHS "/lib/x86_64-linux-gnu/libc.so.6", "/lib64/libc.so.6", "/lib/ld-musl-x86_64.so.1"
+#define ARCH_LIBRARY_PATH "/usr/local/lib:/usr/lib/x86_64-linux-gnu:/usr/lib64:/usr/lib"
+#define ARCH_POLL_CALL SYS_poll
 #define ARCH_URETPROBE_CALL 335
-#define ARCH_DEBUG_REGISTERS 4
-#define ARCH_STACK_ALIGNMENT 16
-#define ARCH_USER_ADDRESSES (1ULL << 47)
+#endif
 
-/* From the thread pointer. The control block starts there, and thread-local variables lie below it. */
-#define GLIBC_CONTROL_BLOCK_SIZE 2304
-#define MUSL_CONTROL_BLOCK_SIZE 200
-#define GLIBC_FIRST_SPECIFIC 784
-#define THREAD_LOCAL_STEP (-8)
+#define ARCH_DEBUG_REGISTERS 4

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 
 union one_descriptor {
     struct cmsghdr header;
@@ -32,12 +33,12 @@ bool channel_send(int socket, const void *bytes, size_t size, int fd)
     return true;
 }
 
+/* Not in recvmsg, which would also be woken each time that the other side reads. */
 static bool await_bytes(int socket, uint64_t deadline)
 {
     uint64_t now = clock_now();
-    int ready = deadline <= now ? 0
-                                : (int)TEMP_FAILURE_RETRY(poll(&(struct pollfd){socket, POLLIN, 0}, 1,
-                                                               (int)((deadline - now) / MILLISECOND)));
+    int limit = deadline == NO_DEADLINE ? -1 : (int)((deadline - MIN(now, deadline)) / MILLISECOND);
+    int ready = (int)TEMP_FAILURE_RETRY(poll(&(struct pollfd){socket, POLLIN, 0}, 1, limit));
     errno = ready ? errno : ETIMEDOUT;
     return ready > 0;
 }
@@ -53,10 +54,10 @@ bool channel_receive(int socket, void *bytes, size_t size, int *fd, uint64_t dea
                                 .msg_iovlen = 1,
                                 .msg_control = &space,
                                 .msg_controllen = fd && !done ? sizeof(space) : 0};
-        if (deadline != NO_DEADLINE && !await_bytes(socket, deadline))
-            return false;
         errno = EPIPE;
-        ssize_t got = TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC));
+        ssize_t got = recvmsg(socket, &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+        if (got < 0 && errno == EAGAIN && await_bytes(socket, deadline))
+            continue;
         if (got <= 0)
             return false;
         if (fd && CMSG_FIRSTHDR(&header))

@@ -172,7 +172,7 @@ bool text_read_lines(const char *name, char *text, size_t size, line_reader *tak
         *text = 0;
         text += ending;
         line = text_trim(line);
-        char *problem = *line && *line != '#' ? take(context, line) : NULL;
+        char *problem = *line && *line != '#' ? take(context, line, number) : NULL;
         if (problem) {
             log_error("%s:%u: %s", name, number, problem);
             free(problem);

@@ -31,6 +31,6 @@ void fds_close_first(fd_vec *fds, size_t count);
 
 /* Calls `take` for each line of a file that a person typed, trimmed, without blank lines and `#` comments.
  * `take` returns what is wrong with the line (from malloc) or NULL. Errors are logged. */
-typedef char *line_reader(void *context, char *line);
+typedef char *line_reader(void *context, char *line, size_t number);
 bool file_read_lines(const char *path, line_reader *take, void *context);
 bool text_read_lines(const char *name, char *text, size_t size, line_reader *take, void *context);

@@ -3,11 +3,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/progress.h"
 #include "base/text.h"
 
 PRINTF_LIKE(2, 0) static void log_line(const char *prefix, const char *format, va_list arguments)
 {
     char *message = must_vformat(format, arguments), *printable = text_printable(message);
+    progress_clear();
     fprintf(stderr, "heapwarden: %s%s\n", prefix, printable);
     free(printable);
     free(message);

@@ -84,8 +84,8 @@ static inline uint32_t *u32_vec_slot(u32_vec *vec, uint32_t index)
 {
     if (index >= vec->count) {
         vec_reserve(vec, (size_t)index + 1);
-        memset(vec->items + vec->count, 0, (vec->capacity - vec->count) * sizeof(*vec->items));
-        vec->count = vec->capacity;
+        memset(vec->items + vec->count, 0, (index + 1 - vec->count) * sizeof(*vec->items));
+        vec->count = (size_t)index + 1;
     }
     return &vec->items[index];
 }

@@ -107,7 +107,7 @@ static bool find_outside_caller(void *context, uint64_t address, const uint8_t *
 {
     struct caller_search *search = context;
     u64_vec after = {0};
-    code_find_transfers(bytes, size, address, search->callee, &after);
+    code_find_transfers(bytes, size, address, search->callee, true, &after);
     vec_each(end, &after)
         search->has_outsider |= !(binary_roles_at(search->binary, *end - 1) & FRAME_ALLOCATOR);
     vec_free(&after);

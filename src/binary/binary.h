@@ -33,6 +33,7 @@ struct probe_site {
     const struct allocator_kind *allocator;
     enum unseen_effect effect; /* with `name`, for HW_ROLE_UNSEEN */
     const char *name;
+    uint32_t pool_row; /* which declared function it is for, from 1 */
 };
 
 typedef VEC(struct probe_site) site_vec;
@@ -41,6 +42,7 @@ struct probe_policy {
     bool avoid_return_probes;
     bool avoid_fast_paths; /* see fast_path.h */
     bool wants_size_queries;
+    bool wants_mappings;
 };
 
 struct import {

@@ -182,6 +182,9 @@ static void find_landmarks(const struct survey *survey, wanted_vec *wanted)
         if (landmark->probe_role != NO_PROBE && !strchr(symbol->name, '.'))
             vec_push(wanted, (struct wanted_probe){.function = {symbol->address, symbol->size},
                                                    .role = landmark->probe_role,
+                                                   .site_flags = landmark->probe_role >= HW_ROLE_POOL_ALLOC
+                                                                     ? HW_SITE_MAPPING
+                                                                     : 0,
                                                    .arguments = landmark->arguments});
     }
 }

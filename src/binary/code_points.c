@@ -1,5 +1,24 @@
 #include "binary/code_points.h"
 
+#define MISSES_IN_A_BUSY_AREA 32
+
+/* The calls in one function mostly share a rule, and are met one after the other. Asking the helper takes far
+ * longer. */
+static struct rule_span find_rule(struct modules *modules, struct module_file *file, uint64_t offset,
+                                  uint64_t *home)
+{
+    for (size_t i = 0; i < RECENT_RULES; i++)
+        if (file->recent_rules[i].first < offset && offset <= file->recent_rules[i].last)
+            return file->recent_rules[i];
+    if (file->has_failed_parser)
+        return (struct rule_span){0};
+    struct rule_span span = {.first = offset};
+    span.rule = parser_rule(modules->parser, module_file_source(file), offset, home, &span.last);
+    modules_note_failure(modules, file);
+    file->recent_rules[file->rules_asked++ % RECENT_RULES] = span;
+    return span;
+}
+
 struct code_point *code_point_at(struct modules *modules, struct module_file *file, uint64_t offset)
 {
     struct code_point *point = map_get_pointer(&file->points, offset + 1);
@@ -7,10 +26,9 @@ struct code_point *code_point_at(struct modules *modules, struct module_file *fi
         return point;
     point = map_put(&file->points, offset + 1)->pointer = must_alloc(sizeof(*point));
     uint64_t home = 0;
-    if (!file->has_failed_parser) {
-        point->rule = parser_rule(modules->parser, module_file_source(file), offset, &home);
-        modules_note_failure(modules, file);
-    }
+    struct rule_span span = find_rule(modules, file, offset, &home);
+    point->rule = span.rule;
+    point->rule_reach = (uint16_t)MIN(MAX(span.last, offset) - offset, UINT16_MAX);
     point->has_rule = point->rule.kind != UNWIND_UNKNOWN;
     point->roles = binary_roles_at(file->binary, offset - 1) |
                    (home ? binary_roles_at(file->binary, home) : 0) |
@@ -30,8 +48,18 @@ void code_point_guess_rule(struct modules *modules, struct module_file *file, ui
     }
     /* musl is built without frame pointers. Other code that has no tables mostly keeps them. */
     if (!point->rule.kind && !file->binary->is_musl && !(file->binary->flags & MODULE_LOADER))
-        point->rule = FRAME_POINTER_RULE;
+        point->rule = frame_pointer_rule();
     point->has_rule = true;
+}
+
+call_rules code_point_note_miss(struct modules *modules, struct module_file *file, uint64_t offset)
+{
+    uint64_t start = offset / CALL_RULES_AREA * CALL_RULES_AREA;
+    if (file->has_failed_parser || ++map_put(&file->misses, start + 1)->value % MISSES_IN_A_BUSY_AREA)
+        return (call_rules){0};
+    call_rules calls = parser_call_rules(modules->parser, module_file_source(file), start);
+    modules_note_failure(modules, file);
+    return calls;
 }
 
 const struct code_point *code_point_with_callee(struct modules *modules, struct module_file *file,

@@ -8,6 +8,7 @@ struct code_point {
     struct api_use callee;
     uint32_t frame;
     uint32_t roles;
+    uint16_t rule_reach; /* it holds for so many bytes more */
     bool has_rule, has_callee;
     bool calls_own_free, calls_malloc_family;
 };
@@ -18,6 +19,9 @@ struct code_point *code_point_at(struct modules *modules, struct module_file *fi
  */
 void code_point_guess_rule(struct modules *modules, struct module_file *file, uint64_t offset,
                            bool is_interrupted);
+/* Counts a rule that BPF lacked. Where many were lacking, as among a library's constructors, the rest will
+ * be too: then it returns the rules of all calls nearby. */
+call_rules code_point_note_miss(struct modules *modules, struct module_file *file, uint64_t offset);
 /* The point behind a call, with what that call goes to. */
 const struct code_point *code_point_with_callee(struct modules *modules, struct module_file *file,
                                                 uint64_t offset);

@@ -97,7 +97,7 @@ static register_set result_before(const struct step *step)
 {
     const struct instruction *instruction = &step->instruction;
     if (instruction->flow == FLOW_RETURN)
-        return bit_of(HW_RESULT);
+        return bit_of(processor->result);
     if (step->departs)
         return 0;
     register_set after = (step->next ? step->next->result_in : NEVER_RETURNS) &

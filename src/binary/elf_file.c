@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "arch/platform.h"
+#include "arch/processor.h"
 #include "base/files.h"
 #include "base/map.h"
 #include "base/text.h"
@@ -124,9 +124,9 @@ static const char *read_headers(struct elf_file *file, Elf *elf)
     if (!elf || fstat(file->fd, &status) || !gelf_getehdr(elf, &header))
         return "it is not an ELF file, or is truncated";
     if (gelf_getclass(elf) != ELFCLASS64)
-        return "it is 32-bit code, and only " ARCH_NAME " is supported";
-    if (header.e_machine != ARCH_ELF_MACHINE)
-        return "it is not " ARCH_NAME " code";
+        return "it is 32-bit code, and only 64-bit code is supported";
+    if (header.e_machine != processor->elf_machine)
+        return processor_has_link() ? "it is not arm64 code" : "it is not x86-64 code";
     const char *problem = read_segments(file, elf, (uint64_t)status.st_size);
     if (problem)
         return problem;
@@ -204,7 +204,7 @@ void elf_file_scan(const struct elf_file *file, uint64_t address, uint64_t size,
 bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t offset, uint64_t *bias)
 {
     vec_each(segment, &file->segments) {
-        if (segment->is_code && offset >= segment->offset / HW_PAGE * HW_PAGE &&
+        if (segment->is_code && offset >= segment->offset / page_size() * page_size() &&
             offset < segment->offset + segment->size) {
             *bias = start - offset + segment->offset - segment->address;
             return true;
@@ -289,7 +289,7 @@ void elf_visit_slots(Elf *elf, elf_slot_visitor *visit, void *context)
         struct elf_symbol symbol;
         for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
             uint64_t type = GELF_R_TYPE(relocation.r_info);
-            if (ARCH_RELOCATION_FILLS_SLOT(type) &&
+            if ((type == processor->slot_relocations[0] || type == processor->slot_relocations[1]) &&
                 read_symbol(&table, GELF_R_SYM(relocation.r_info), &symbol))
                 visit(context, relocation.r_offset, &symbol);
         }

@@ -1,5 +1,5 @@
-/* An x86-64 ELF file, which may be hostile. It is read with pread and never mapped: the kernel would put
- * breakpoints into a mapping. Addresses are the file's own virtual addresses. */
+/* An ELF file for the target's processor, which may be hostile. It is read with pread and never mapped: the
+ * kernel would put breakpoints into a mapping. Addresses are the file's own virtual addresses. */
 #pragma once
 
 #include <gelf.h>

@@ -69,7 +69,7 @@ static struct hw_site *add_site(struct plan *plan, const struct step *step, enum
 {
     uint64_t address = step->instruction.address;
     struct unwind_rule rule = binary_table_rule(plan->binary, address);
-    int64_t saved_fp = rule.saved[HW_FP] ? -(int64_t)rule.saved[HW_FP] - HW_RETURN_ADDRESS_BELOW_TOP : 0;
+    int64_t saved_fp = rule_saved_fp(&rule) ? (int64_t)rule.return_at - rule_saved_fp(&rule) : 0;
     plan->has_failed |=
         !rule_has_frame_size(&rule, step->frame_size) || saved_fp < 0 || saved_fp > UINT8_MAX || saved_fp % 8;
     vec_each(site, &plan->sites)
@@ -190,7 +190,7 @@ static void mark_approaches(struct plan *plan)
 site_vec fast_path_sites(struct binary *binary, const struct wanted_probe *probe, const instruction_vec *code)
 {
     struct plan plan = {binary, probe,
-                        .steps = dataflow_of(binary, code, argument_registers[probe->first_argument])};
+                        .steps = dataflow_of(binary, code, processor->arguments[probe->first_argument])};
     if (!plan.steps.items)
         return plan.sites;
     plan.marks = must_alloc(plan.steps.count);

@@ -112,7 +112,7 @@ static uint64_t start_of_initializer(const struct binary *binary, uint64_t after
     struct instruction at = {.next = after_acquire};
     for (int steps = 0; steps < 16 && binary_decode(binary, at.next, &at); steps++)
         if (at.flow == FLOW_BRANCH)
-            return at.condition == CONDITION_ZERO ? at.next : at.target;
+            return at.is_taken_if_zero ? at.next : at.target;
     return 0;
 }
 

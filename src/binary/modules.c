@@ -1,6 +1,7 @@
 #include "binary/modules.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -48,6 +49,7 @@ static void module_file_free(struct modules *modules, struct module_file *file)
     if (file->binary)
         parser_forget(modules->parser, file->binary->file);
     map_free(&file->return_addresses);
+    map_free(&file->misses);
     binary_close(file->binary);
     map_free_with_values(&file->points);
     free(file->problem);
@@ -196,7 +198,18 @@ void modules_release_unwanted(struct modules *modules, struct map *roots_in_use)
 bool module_file_is_rewritten(const struct module_file *file)
 {
     struct stat now;
+    if (file->is_leased && fcntl(file->binary->file->fd, F_GETLEASE) != F_RDLCK)
+        return true;
     return file->binary && !fstat(file->binary->file->fd, &now) && !is_same_version(&now, &file->status);
+}
+
+/* The kernel tells of a writer with a signal. This one is ignored. */
+void module_file_set_lease(struct module_file *file, bool is_wanted)
+{
+    int fd = file->binary->file->fd;
+    if (is_wanted != file->is_leased)
+        file->is_leased = !fcntl(fd, F_SETSIG, SIGURG) &&
+                          !fcntl(fd, F_SETLEASE, is_wanted ? F_RDLCK : F_UNLCK) && is_wanted;
 }
 
 struct module_file *modules_add(struct modules *modules, int fd, const char *path, int root)

@@ -7,6 +7,13 @@
 #include "binary/parser.h"
 #include "model/catalog.h"
 
+#define RECENT_RULES 8
+
+struct rule_span {
+    uint64_t first, last;
+    struct unwind_rule rule;
+};
+
 struct module_file {
     struct binary *binary; /* NULL if it cannot be read */
     char *problem;         /* why it is not probed */
@@ -16,13 +23,17 @@ struct module_file {
     int root;
     struct stat status;
     bool is_probed;
+    uint64_t probed_since; /* see struct site_info */
+    bool is_leased;
     bool is_reported;
     bool has_cut_stacks;
     bool is_expected; /* probed ahead of a program that is still to start */
     bool is_unwanted; /* about to be let go of */
     uint64_t last_used;
-    bool has_failed_parser;              /* and is not asked about again */
-    struct map points, return_addresses; /* see code_points.h */
+    bool has_failed_parser;                      /* and is not asked about again */
+    struct map points, return_addresses, misses; /* see code_points.h */
+    struct rule_span recent_rules[RECENT_RULES];
+    size_t rules_asked;
 };
 
 struct modules {
@@ -37,6 +48,7 @@ struct modules {
     struct map by_mapped;   /* as /proc gives it, which differs on overlays and btrfs */
     struct map by_id;
     struct map roots;
+    uint64_t image_versions; /* handed out so far */
 };
 
 /* Becomes the catalog's resolver, and takes the parser. */
@@ -60,7 +72,10 @@ void modules_want_probes(struct modules *modules, struct module_file *file);
 void modules_release_unwanted(struct modules *modules, struct map *roots_in_use);
 uint32_t module_file_allocator(struct catalog *catalog, const struct module_file *file,
                                const struct allocator_kind *kind);
+/* Or is about to be, if it has a lease. */
 bool module_file_is_rewritten(const struct module_file *file);
+/* While there is one, whoever opens the file for writing waits for it to be given up. */
+void module_file_set_lease(struct module_file *file, bool is_wanted);
 struct parsed_file module_file_source(const struct module_file *file);
 /* To be called after each question to the parser. */
 void modules_note_failure(struct modules *modules, struct module_file *file);

@@ -25,10 +25,10 @@
 
 /* Nothing that opens, writes a file, signals or starts anything. */
 static const int allowed_calls[] = {
-    SYS_recvmsg,         SYS_sendmsg,   SYS_pread64, SYS_read,  SYS_lseek,     SYS_fstat,
-    SYS_newfstatat,      SYS_fcntl,     SYS_dup,     SYS_close, SYS_brk,       SYS_mmap,
-    SYS_mremap,          SYS_munmap,    SYS_madvise, SYS_futex, SYS_setitimer, SYS_clock_gettime,
-    SYS_restart_syscall, SYS_exit_group};
+    SYS_recvmsg,    SYS_sendmsg,         SYS_pread64,   SYS_read,  SYS_lseek,     SYS_fstat,
+    SYS_newfstatat, SYS_fcntl,           SYS_dup,       SYS_close, SYS_brk,       SYS_mmap,
+    SYS_mremap,     SYS_munmap,          SYS_madvise,   SYS_futex, SYS_setitimer, SYS_clock_gettime,
+    ARCH_POLL_CALL, SYS_restart_syscall, SYS_exit_group};
 
 /* libdw tries paths of its own, and goes on well enough when it is refused. */
 static bool filter_system_calls(void)
@@ -107,6 +107,8 @@ int parse_helper_main(void)
             !channel_receive(STDIN_FILENO, text, request.text_size, NULL, NO_DEADLINE))
             break;
         text[request.text_size] = 0;
+        processor_choose((uint16_t)request.elf_machine);
+        page_size_choose(request.page_size);
         setitimer(ITIMER_PROF,
                   &(struct itimerval){.it_value.tv_sec =
                                           request.question == ASK_SYMBOLS ? TIME_FOR_SYMBOLS : TIME_FOR_CODE},

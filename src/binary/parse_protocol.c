@@ -65,10 +65,10 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
         each(python_minor, 256) each(is_free_threaded, 2) each(has_tail_call_loop, 2)
 #define MARK_NUMBERS(each) each(start, ANY) each(end, ANY) each(roles, ANY) each(once_register, 256)
 #define SITE_NUMBERS(each)                                                                                   \
-    each(address, ANY) each(effect, UNSEEN_EFFECTS) each(site.offset, ANY) each(site.frame_size, ANY)        \
-        each(site.into_function, ANY) each(site.flags, ANY) each(site.role, HW_ROLES)                        \
-            each(site.saved_fp, 256) each(site.pointer, 256) each(site.size, 256) each(site.count, 256)      \
-                each(site.alignment, 256) each(site.condition, HW_ALWAYS + 1)
+    each(address, ANY) each(pool_row, ANY) each(effect, UNSEEN_EFFECTS) each(site.offset, ANY)               \
+        each(site.frame_size, ANY) each(site.into_function, ANY) each(site.flags, ANY)                       \
+            each(site.role, HW_ROLES) each(site.saved_fp, 256) each(site.pointer, 256) each(site.size, 256)  \
+                each(site.count, 256) each(site.alignment, 256) each(site.condition, HW_ALWAYS + 1)
 
 static void put_file(byte_vec *out, const struct elf_file *file)
 {
@@ -179,7 +179,8 @@ void protocol_put_rule(byte_vec *out, const struct unwind_rule *rule)
     RULE_NUMBERS(PUT)
     varint_put(out, zigzag(from->offset));
     varint_put(out, zigzag(from->addend));
-    for (size_t i = 0; i < SAVED_REGISTERS; i++)
+    varint_put(out, zigzag(from->return_at));
+    for (size_t i = 0; i < processor->saved; i++)
         varint_put(out, zigzag(from->saved[i]));
 }
 
@@ -191,11 +192,12 @@ static int32_t get_offset(struct byte_reader *in)
 
 struct unwind_rule protocol_get_rule(struct byte_reader *in)
 {
-    struct unwind_rule rule, *to = &rule;
+    struct unwind_rule rule = {0}, *to = &rule;
     RULE_NUMBERS(GET)
     rule.offset = get_offset(in);
     rule.addend = get_offset(in);
-    for (size_t i = 0; i < SAVED_REGISTERS; i++)
+    rule.return_at = get_offset(in);
+    for (size_t i = 0; i < processor->saved; i++)
         rule.saved[i] = get_offset(in);
     return rule;
 }

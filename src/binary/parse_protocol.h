@@ -10,8 +10,9 @@ enum question {
     ASK_TO_OPEN, /* comes with the descriptor; the text is the path; `is_set`: the target has a root of its
                     own */
     ASK_TO_CLOSE,
-    ASK_SURVEY,
+    ASK_SURVEY, /* the text has the declared pools */
     ASK_RULE,
+    ASK_CALL_RULES,
     ASK_GUESSED_RULE, /* `is_set`: the address follows a call */
     ASK_CALLEE,
     ASK_IS_RETURN_ADDRESS,
@@ -30,6 +31,7 @@ struct parse_request {
     uint64_t file, address;
     uint32_t question, text_size;
     uint32_t is_set, has_debug_directories;
+    uint32_t elf_machine, page_size;
     struct probe_policy policy;
 };
 

@@ -7,6 +7,7 @@
 #include "binary/binary_open.h"
 #include "binary/flow.h"
 #include "binary/lead_up.h"
+#include "binary/pool_probes.h"
 #include "binary/symbolizer.h"
 
 /* A file is parsed only as far as the questions need. */
@@ -71,6 +72,17 @@ static void put_rule(struct binary *binary, uint64_t offset, byte_vec *answer)
         rule = (struct unwind_rule){.kind = UNWIND_SIGNAL};
     protocol_put_rule(answer, &rule);
     varint_put(answer, home);
+    varint_put(answer, rule.kind == UNWIND_FRAME && !home ? binary_rule_end(binary, offset - 1) : 0);
+}
+
+static void put_call_rules(struct binary *binary, uint64_t start, byte_vec *answer)
+{
+    call_rules calls = binary_call_rules(binary, start);
+    vec_each(call, &calls) {
+        varint_put(answer, call->return_address - start);
+        protocol_put_rule(answer, &call->rule);
+    }
+    vec_free(&calls);
 }
 
 static void put_callee(struct binary *binary, uint64_t return_address, byte_vec *answer)
@@ -109,6 +121,8 @@ static void answer_about_code(struct binary *binary, const struct parse_request 
         protocol_put_binary(answer, binary);
     } else if (request->question == ASK_RULE) {
         put_rule(binary, address, answer);
+    } else if (request->question == ASK_CALL_RULES) {
+        put_call_rules(binary, address, answer);
     } else if (request->question == ASK_GUESSED_RULE) {
         struct unwind_rule rule = binary_guess_rule(binary, address, request->is_set);
         protocol_put_rule(answer, &rule);
@@ -151,6 +165,8 @@ void parse_service_answer(struct parse_service *service, const struct parse_requ
     } else {
         if (!file->binary && !file->problem)
             file->binary = binary_open(dup(file->fd), file->policy, &file->problem);
+        if (file->binary && request->question == ASK_SURVEY && *text)
+            binary_add_pool_probes(file->binary, text);
         varint_put_string(answer, file->binary ? "" : file->problem);
         if (file->binary)
             answer_about_code(file->binary, request, text, answer);

@@ -30,8 +30,10 @@ struct parser {
     struct probe_policy policy;
     struct parse_service service; /* for PARSE_HERE */
     int pid, socket;
-    struct map opened; /* the files that the other side has, by address */
+    uint64_t earlier_cpu_time; /* of helpers that have ended */
+    struct map opened;         /* the files that the other side has, by address */
     const string_vec *debug_directories;
+    const pool_function_vec *pools;
     byte_vec answer;
     char *problem;
 };
@@ -46,6 +48,11 @@ struct parser *parser_open(enum parser_place place, struct probe_policy policy)
 void parser_use_debug_directories(struct parser *parser, const string_vec *directories)
 {
     parser->debug_directories = directories->count ? directories : NULL;
+}
+
+void parser_declare_pools(struct parser *parser, const pool_function_vec *functions)
+{
+    parser->pools = functions;
 }
 
 void parser_start(struct parser *parser)
@@ -79,6 +86,13 @@ void parser_start(struct parser *parser)
                sizeof(struct timeval));
 }
 
+uint64_t parser_cpu_time(const struct parser *parser)
+{
+    clockid_t clock;
+    bool has_helper = parser->socket >= 0 && !clock_getcpuclockid(parser->pid, &clock);
+    return parser->earlier_cpu_time + (has_helper ? clock_read(clock) : 0);
+}
+
 /* Returns the signal that had ended the helper, if any. */
 static int stop_helper(struct parser *parser)
 {
@@ -88,6 +102,7 @@ static int stop_helper(struct parser *parser)
     int status = 0;
     if (parser->socket < 0)
         return 0;
+    parser->earlier_cpu_time = parser_cpu_time(parser);
     close(parser->socket);
     parser->socket = -1;
     map_free(&parser->opened);
@@ -173,6 +188,8 @@ static bool send_request(struct parser *parser, struct parse_request request, co
 {
     request.text_size = (uint32_t)strnlen(text, PATH_MAX - 1);
     request.policy = parser->policy;
+    request.elf_machine = processor->elf_machine;
+    request.page_size = (uint32_t)page_size();
     request.has_debug_directories = parser->debug_directories != NULL;
     if (parser->place == PARSE_HERE) {
         parse_service_answer(&parser->service, &request, text, fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0),
@@ -243,7 +260,10 @@ struct binary *parser_survey(struct parser *parser, int fd, const char *path, in
 {
     struct elf_file *file = must_alloc(sizeof(*file));
     file->fd = fd;
-    struct byte_reader answer = ask_at(parser, (struct parsed_file){file, path, root}, ASK_SURVEY, 0, false);
+    char *pools = pool_declarations_for(parser->pools, path);
+    struct byte_reader answer = ask(parser, (struct parsed_file){file, path, root},
+                                    (struct parse_request){.question = ASK_SURVEY}, pools ? pools : "");
+    free(pools);
     struct binary *binary = protocol_get_binary(&answer, file);
     if (!parser->problem && answer.is_broken)
         parser->problem = must_copy("what was read from it makes no sense");
@@ -255,12 +275,26 @@ struct binary *parser_survey(struct parser *parser, int fd, const char *path, in
 }
 
 struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, uint64_t offset,
-                               uint64_t *home)
+                               uint64_t *home, uint64_t *last)
 {
     struct byte_reader answer = ask_at(parser, file, ASK_RULE, offset, false);
     struct unwind_rule rule = protocol_get_rule(&answer);
     *home = varint_get(&answer);
+    *last = varint_get(&answer);
     return rule;
+}
+
+call_rules parser_call_rules(struct parser *parser, struct parsed_file file, uint64_t start)
+{
+    struct byte_reader answer = ask_at(parser, file, ASK_CALL_RULES, start, false);
+    call_rules calls = {0};
+    while (answer.at < answer.end && !answer.is_broken) {
+        uint64_t at = varint_get(&answer);
+        struct unwind_rule rule = protocol_get_rule(&answer);
+        if (at <= CALL_RULES_AREA && rule.kind == UNWIND_FRAME)
+            vec_push(&calls, (struct call_rule){start + at, rule});
+    }
+    return calls;
 }
 
 struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file file, uint64_t resume,

@@ -5,6 +5,7 @@
 
 #include "binary/lead_up.h"
 #include "binary/parse_protocol.h"
+#include "binary/pool_declarations.h"
 
 struct parser;
 
@@ -25,16 +26,22 @@ struct parser *parser_open(enum parser_place place, struct probe_policy policy);
 void parser_start(struct parser *parser);
 /* The helper looks there first for debug files. They stay the caller's. */
 void parser_use_debug_directories(struct parser *parser, const string_vec *directories);
+/* They stay the caller's. */
+void parser_declare_pools(struct parser *parser, const pool_function_vec *functions);
 void parser_close(struct parser *parser);
 /* Why the latest question failed, in a few words; NULL if it did not. A failed one is answered with zeros. */
 const char *parser_problem(const struct parser *parser);
+/* What its helpers have used so far. */
+uint64_t parser_cpu_time(const struct parser *parser);
 void parser_forget(struct parser *parser, const struct elf_file *file);
 
 /* Takes the descriptor. NULL on failure. */
 struct binary *parser_survey(struct parser *parser, int fd, const char *path, int root);
-/* `offset` is one past an address inside the instruction. `home` is as for binary_stub_rule(), or 0. */
+/* `offset` is one past an address inside the instruction. `home` is as for binary_stub_rule(), or 0. The same
+ * rule holds for each later offset up to `last`. */
 struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, uint64_t offset,
-                               uint64_t *home);
+                               uint64_t *home, uint64_t *last);
+call_rules parser_call_rules(struct parser *parser, struct parsed_file file, uint64_t start);
 struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file file, uint64_t resume,
                                      bool is_after_call);
 /* `calls_own_free`: it is a call of this file's free that uses neither the PLT nor the GOT. */

@@ -29,6 +29,10 @@ static void add_site(struct binary *binary, uint64_t address, struct hw_site sit
 {
     const struct elf_segment *segment = elf_file_segment_at(binary->file, address);
     uint64_t offset = segment ? address - segment->address + segment->offset : UINT64_MAX;
+    struct instruction instruction;
+    /* One that the kernel refuses would fail the probes of the whole file. */
+    if (binary_decode(binary, address, &instruction) && instruction.is_refused)
+        return;
     if (offset > UINT32_MAX || binary->sites.count >= MAX_SITES_A_FILE || has_site(binary, address))
         return;
     site.offset = (uint32_t)offset;
@@ -61,7 +65,7 @@ static uint8_t origins_find(const struct origins *origins, uint8_t origin)
 {
     if (origins->of[origin] == origin)
         return origin;
-    const uint8_t *holder = memchr(origins->of, origin, HW_GENERAL_REGISTERS);
+    const uint8_t *holder = memchr(origins->of, origin, processor->general_registers);
     return holder ? (uint8_t)(holder - origins->of) : HW_NO_REGISTER;
 }
 
@@ -71,7 +75,7 @@ static bool locate_arguments(const struct wanted_probe *probe, const struct orig
 {
     for (size_t i = 0; probe->arguments[i]; i++) {
         char letter = probe->arguments[i];
-        uint8_t holder = origins_find(origins, argument_registers[probe->first_argument + i]);
+        uint8_t holder = origins_find(origins, processor->arguments[probe->first_argument + i]);
         if (letter == '_')
             continue;
         if (holder == HW_NO_REGISTER && letter != 'a' && !(letter == 's' && probe->role == HW_ROLE_FREE))
@@ -100,7 +104,8 @@ static bool tables_agree(struct binary *binary, uint64_t address, uint32_t frame
 }
 
 /* The first emulated instruction that every call passes once, with its arguments and its caller's frame
- * pointer intact. A return probe also needs the return address on top of the stack. Failing that, the entry.
+ * pointer and link register intact. A return probe also needs the stack pointer as it was. Failing that, the
+ * entry.
  */
 static void place_at_entry(struct binary *binary, const struct wanted_probe *probe,
                            const instruction_vec *code, uint16_t flags)
@@ -113,7 +118,8 @@ static void place_at_entry(struct binary *binary, const struct wanted_probe *pro
         const struct instruction *instruction = &code->items[i];
         struct hw_site site = plain_site(probe->role, flags);
         if ((i && is_jump_target(code, instruction->address)) || !locate_arguments(probe, &origins, &site) ||
-            origins.of[HW_FP] != HW_FP || frame_size < 0 ||
+            origins.of[processor->fp] != processor->fp ||
+            (processor_has_link() && origins.of[processor->link] != processor->link) || frame_size < 0 ||
             frame_size > (flags & HW_SITE_RETURN_PROBE ? 0 : MAX_FRAME_SIZE))
             break;
         if (instruction->is_emulated && tables_agree(binary, instruction->address, (uint32_t)frame_size)) {
@@ -143,15 +149,15 @@ static bool exit_through(struct binary *binary, const struct instruction *branch
         frame_size += from->sp_change;
     }
     struct hw_site site = plain_site(HW_ROLE_EXIT, HW_SITE_MID_FUNCTION);
-    site.pointer = origins.of[HW_RESULT];
+    site.pointer = origins.of[processor->result];
     site.condition = condition;
     site.frame_size = (uint16_t)frame_size;
     vec_each(earlier, exits)
         if (earlier->address == branch->address)
             return false;
     vec_push(exits, (struct probe_site){branch->address, .site = site});
-    return branch->is_emulated && site.pointer < HW_GENERAL_REGISTERS && frame_size >= 0 &&
-           frame_size <= MAX_FRAME_SIZE && !has_site(binary, branch->address) &&
+    return branch->is_emulated && condition <= HW_ALWAYS && site.pointer < processor->general_registers &&
+           frame_size >= 0 && frame_size <= MAX_FRAME_SIZE && !has_site(binary, branch->address) &&
            tables_agree(binary, branch->address, (uint32_t)frame_size);
 }
 
@@ -182,12 +188,27 @@ static bool place_before_return(struct binary *binary, const instruction_vec *co
     return ok;
 }
 
+/* arm64's `retaa` always follows the end of the epilogue. */
+static void place_before_refused_return(struct binary *binary, const struct instruction *last,
+                                        struct hw_site site)
+{
+    site.frame_size = (uint16_t)last->sp_change;
+    if (last->flow == FLOW_NEXT && !(last->written & REGISTER_BIT(processor->result)) &&
+        last->sp_change >= 0 && tables_agree(binary, last->address, site.frame_size))
+        add_site(binary, last->address, site, NULL);
+}
+
+static bool is_pool_role(enum hw_role role)
+{
+    return role >= HW_ROLE_POOL_ALLOC && role <= HW_ROLE_POOL_FREE;
+}
+
 static void place_at_exits(struct binary *binary, const struct wanted_probe *probe, enum hw_role role,
                            bool has_own_exits)
 {
     instruction_vec reached = function_reach(binary, probe->function);
     struct hw_site site = plain_site(role, HW_SITE_MID_FUNCTION);
-    site.pointer = HW_RESULT;
+    site.pointer = processor->result;
     site.condition = HW_ALWAYS;
     vec_each(instruction, &reached) {
         bool is_own = instruction->address - probe->function.address < probe->function.size;
@@ -195,9 +216,11 @@ static void place_at_exits(struct binary *binary, const struct wanted_probe *pro
             !tables_agree(binary, instruction->address, 0))
             continue;
         /* Only an allocator's own fast path is worth it, and there the block is the caller's by then. */
-        bool is_hot = probe->allocator && !(probe->site_flags & HW_SITE_CUDA) &&
-                      !strchr(probe->arguments, 'o') && is_own;
-        if (!is_hot || !place_before_return(binary, &reached, instruction))
+        bool is_hot = (probe->allocator || is_pool_role(probe->role)) &&
+                      !(probe->site_flags & HW_SITE_CUDA) && !strchr(probe->arguments, 'o') && is_own;
+        if (instruction->is_refused && instruction > reached.items)
+            place_before_refused_return(binary, instruction - 1, site);
+        else if (!is_hot || instruction->is_emulated || !place_before_return(binary, &reached, instruction))
             add_site(binary, instruction->address, site, NULL);
     }
     vec_free(&reached);
@@ -247,9 +270,10 @@ static void place_around_once_routine(struct binary *binary, const struct wanted
         reached = function_reach(binary, probe->function);
     vec_each(instruction, &reached) {
         binary_mark(binary, instruction->address, instruction->next, FRAME_ONCE);
-        uint8_t holder = !keeps_argument                                   ? instruction->swapped_at
-                         : instruction->copy_from == argument_registers[0] ? instruction->copy_to
-                                                                           : HW_NO_REGISTER;
+        /* arm64 swaps in a helper function. */
+        uint8_t holder = !keeps_argument && !processor_has_link()            ? instruction->swapped_at
+                         : instruction->copy_from == processor->arguments[0] ? instruction->copy_to
+                                                                             : HW_NO_REGISTER;
         if (register_is_saved(holder) && !swap) {
             site.pointer = holder;
             swap = instruction->address;
@@ -287,9 +311,9 @@ static void place_in_loader(struct binary *binary, const struct wanted_probe *pr
     size_t size = elf_file_read(binary->file, segment->address, bytes, MIN(segment->size, MAX_LOADER_SIZE));
     size_t sites_before = binary->sites.count;
     u64_vec calls = {0};
-    code_find_calls(bytes, size, segment->address, probe->function.address, &calls);
+    code_find_transfers(bytes, size, segment->address, probe->function.address, false, &calls);
     vec_each(after, &calls) {
-        size_t end = *after - DIRECT_CALL_SIZE - segment->address, length = MIN(end, LOOK_BACK);
+        size_t end = *after - processor->direct_call_size - segment->address, length = MIN(end, LOOK_BACK);
         int64_t state = code_last_store(bytes + end - length, length, LOADER_STATE_OFFSET);
         if (state != LOADER_ADDING && state != LOADER_DELETING)
             add_site(binary, *after, plain_site(HW_ROLE_LOADER, HW_SITE_MID_FUNCTION), NULL);
@@ -304,7 +328,7 @@ static void place_in_loader(struct binary *binary, const struct wanted_probe *pr
 static bool place_on_fast_path(struct binary *binary, const struct wanted_probe *probe,
                                const instruction_vec *code)
 {
-    if (probe->role != HW_ROLE_ALLOC || strcmp(probe->arguments, "s") != 0)
+    if (probe->role != HW_ROLE_ALLOC || strcmp(probe->arguments, "s") != 0 || processor_has_link())
         return false;
     site_vec sites = fast_path_sites(binary, probe, code);
     bool ok = sites.count && binary->sites.count + sites.count <= MAX_SITES_A_FILE;
@@ -328,7 +352,7 @@ static void place_on_handovers(struct binary *binary, const struct wanted_probe 
     else
         function_decode(binary, probe->function, &reached);
     vec_each(jump, &reached) {
-        if (jump->flow != FLOW_JUMP && (jump->flow != FLOW_BRANCH || !jump->is_emulated))
+        if (jump->flow != FLOW_JUMP && jump->condition == NO_CONDITION)
             continue;
         bool is_inside = jump->target - probe->function.address < probe->function.size;
         const struct callee *callee =
@@ -336,7 +360,7 @@ static void place_on_handovers(struct binary *binary, const struct wanted_probe 
         callee = callee && callee->definition ? binary_callee_of(binary, callee->definition, 0) : NULL;
         bool is_hook = is_free && probe->site_flags & HW_SITE_GLIBC_CHUNKS && !jump->target && !jump->slot;
         struct hw_site site = plain_site(HW_ROLE_HANDOVER, HW_SITE_MID_FUNCTION);
-        site.pointer = argument_registers[0];
+        site.pointer = processor->arguments[0];
         site.condition = jump->flow == FLOW_JUMP ? HW_ALWAYS : jump->condition;
         if (is_hook ||
             (is_free ? jump->target == probe->function.address : callee && callee->role == HW_ROLE_FREE))
@@ -373,6 +397,48 @@ static void place_heap_probe(struct binary *binary, const struct wanted_probe *p
         place_on_handovers(binary, probe);
 }
 
+/* A stub serves other callers too, so the jump to it counts, and not its own. */
+static bool may_leave_file(const struct binary *binary, const instruction_vec *reached,
+                           const struct instruction *jump)
+{
+    enum {
+        LANDING_PAD = 4
+    };
+    struct instruction first;
+    if (!jump->target)
+        return !jump->slot || !(is_jump_target(reached, jump->address) ||
+                                is_jump_target(reached, jump->address - LANDING_PAD));
+    return binary_decode(binary, jump->target, &first) &&
+           (first.flow != FLOW_NEXT || first.next - first.address != LANDING_PAD ||
+            binary_decode(binary, first.next, &first)) &&
+           first.flow == FLOW_JUMP && first.slot;
+}
+
+/* A jump to another file's function returns from there, where no probe of this pool's stands. */
+static void place_on_pool_call(struct binary *binary, const struct wanted_probe *probe,
+                               const instruction_vec *code)
+{
+    size_t before = binary->sites.count;
+    if (probe->role == HW_ROLE_POOL_FREE) {
+        place_at_entry(binary, probe, code, probe->site_flags);
+        return;
+    }
+    instruction_vec reached = function_reach(binary, probe->function);
+    vec_each(jump, &reached) {
+        bool is_jump = jump->flow == FLOW_JUMP || jump->condition != NO_CONDITION;
+        struct hw_site site = plain_site(HW_ROLE_POOL_JUMP, HW_SITE_MID_FUNCTION);
+        site.condition = jump->flow == FLOW_JUMP ? HW_ALWAYS : jump->condition;
+        site.role = jump->address == probe->function.address ? HW_ROLE_UNSEEN : site.role;
+        if (is_jump && may_leave_file(binary, &reached, jump) && tables_agree(binary, jump->address, 0))
+            add_site(binary, jump->address, site, NULL);
+    }
+    vec_free(&reached);
+    /* The cheapest place for the entry may be such a jump. */
+    place_at_entry(binary, probe, binary->sites.count == before ? code : &(instruction_vec){0},
+                   probe->site_flags);
+    place_at_exits(binary, probe, HW_ROLE_EXIT, false);
+}
+
 static void place(struct binary *binary, const struct wanted_probe *probe, struct probe_policy policy)
 {
     instruction_vec code = {0};
@@ -381,6 +447,8 @@ static void place(struct binary *binary, const struct wanted_probe *probe, struc
         code.count = 0;
     if (probe->role <= HW_ROLE_FREE) {
         place_heap_probe(binary, probe, &code, policy);
+    } else if (is_pool_role(probe->role)) {
+        place_on_pool_call(binary, probe, &code);
     } else if (probe->role == HW_ROLE_HANDOVER) {
         place_on_handovers(binary, probe);
     } else if (probe->role == HW_ROLE_UNSEEN) {
@@ -416,8 +484,22 @@ void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct
     }
     vec_each(probe, &distinct)
         if (binary->sites.count < MAX_SITES_A_FILE &&
-            (probe->role != HW_ROLE_SIZE_QUERY || policy.wants_size_queries))
+            (probe->role != HW_ROLE_SIZE_QUERY || policy.wants_size_queries) &&
+            (!is_pool_role(probe->role) || policy.wants_mappings))
             place(binary, probe, policy);
     map_free(&merged);
     vec_free(&distinct);
+}
+
+void binary_place_pool_probe(struct binary *binary, const struct wanted_probe *probe)
+{
+    size_t first = binary->sites.count;
+    if (binary_callee_of(binary, probe->function.address, 0) &&
+        binary_callee_of(binary, probe->function.address, 0)->role != NO_PROBE)
+        return;
+    binary_add_callee(binary, probe->function.address)->role = probe->role;
+    binary_mark(binary, probe->function.address, probe->function.address + probe->function.size, FRAME_POOL);
+    place(binary, probe, (struct probe_policy){0});
+    for (size_t i = first; i < binary->sites.count; i++)
+        binary->sites.items[i].pool_row = probe->pool_row;
 }

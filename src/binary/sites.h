@@ -6,3 +6,5 @@
 
 /* Fills binary->sites. Of several names for one address the first counts. */
 void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct probe_policy policy);
+/* For a declared function, unless it has a probe already. */
+void binary_place_pool_probe(struct binary *binary, const struct wanted_probe *probe);

@@ -11,8 +11,7 @@ enum unwind_kind {
     UNWIND_END,
 };
 
-/* The frame's top (the caller's stack pointer) is base + offset or, if indirect, the word there + addend.
- * The return address lies just below it. */
+/* The frame's top (the caller's stack pointer) is base + offset or, if indirect, the word there + addend. */
 struct unwind_rule {
     uint8_t kind;
     uint8_t base;
@@ -21,24 +20,56 @@ struct unwind_rule {
     bool is_fp_at_fp; /* a realigned frame: the saved frame pointer is where the frame pointer points */
     int32_t offset;
     int32_t addend;
-    int32_t saved[SAVED_REGISTERS]; /* from the top; 0 if the register is unchanged */
+    int32_t return_at;                   /* from the top; 0 if the address is still in the link register */
+    int32_t saved[MOST_SAVED_REGISTERS]; /* the same, from processor->first_saved on; 0 if it is unchanged */
 };
 
-#define FRAMELESS_RULE ((struct unwind_rule){.kind = UNWIND_FRAME, .base = HW_SP, .offset = HW_CALL_PUSHES})
-#define FRAME_POINTER_RULE                                                                                   \
-    ((struct unwind_rule){                                                                                   \
-        .kind = UNWIND_FRAME, .base = HW_FP, .offset = 16, .is_guessed = true, .saved[HW_FP] = -16})
+static inline struct unwind_rule frameless_rule(void)
+{
+    return (struct unwind_rule){.kind = UNWIND_FRAME,
+                                .base = processor->sp,
+                                .offset = processor->call_pushes,
+                                .return_at = -processor->call_pushes};
+}
 
-/* Whether the return address lies `frame_size` bytes above the stack pointer. */
+/* On arm64 it may give too low a top, as a frame's variables can lie above those two words. */
+static inline struct unwind_rule frame_pointer_rule(void)
+{
+    struct unwind_rule rule = {
+        .kind = UNWIND_FRAME, .base = processor->fp, .offset = 16, .return_at = -8, .is_guessed = true};
+    rule.saved[processor->fp - processor->first_saved] = -16;
+    return rule;
+}
+
+static inline int32_t rule_saved_fp(const struct unwind_rule *rule)
+{
+    return rule->saved[processor->fp - processor->first_saved];
+}
+
+/* Whether the function has moved the stack pointer down by so much since its entry. */
 static inline bool rule_has_frame_size(const struct unwind_rule *rule, int32_t frame_size)
 {
-    return rule->kind == UNWIND_FRAME && rule->base == HW_SP && !rule->is_indirect &&
-           rule->offset == frame_size + HW_CALL_PUSHES;
+    return rule->kind == UNWIND_FRAME && rule->base == processor->sp && !rule->is_indirect &&
+           rule->offset == frame_size + processor->call_pushes;
 }
 
 /* Whether the row of the tables that covers the byte before `address` covers `address` too. */
 bool binary_rule_goes_on(struct binary *binary, uint64_t address);
 struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address);
+/* That rule holds from the address up to this one. 0 if there is none. */
+uint64_t binary_rule_end(struct binary *binary, uint64_t address);
+
+#define CALL_RULES_AREA 32768
+
+struct call_rule {
+    uint64_t return_address;
+    struct unwind_rule rule;
+};
+
+typedef VEC(struct call_rule) call_rules;
+
+/* The tables' ordinary rules for all that looks like a call and ends in the area from `start` on. */
+call_rules binary_call_rules(struct binary *binary, uint64_t start);
 /* Before 2.18, glibc waits for a lock in a stub outside the function, which jumps back and has no return
  * address of its own. Gives the rule for a call in such a stub, and in `home` where it jumps to. */
 bool binary_stub_rule(struct binary *binary, uint64_t return_address, struct unwind_rule *rule,

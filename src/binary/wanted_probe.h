@@ -10,7 +10,8 @@ struct wanted_probe {
     enum hw_role role;
     const char *arguments; /* as in struct heap_function */
     uint8_t first_argument;
-    uint8_t site_flags;
+    uint16_t site_flags;
+    uint32_t pool_row;
     bool may_throw;
     const struct allocator_kind *allocator;
 };

@@ -5,6 +5,24 @@
 #include "cli/options.h"
 #include "probe/features.h"
 
+static void put_limits_without_pauses(const struct text_report *report)
+{
+    static const char *const lines[] = {
+        "But this kernel cannot pause a thread, so:",
+        "  - an allocator that was not foreseen is probed a moment after it is loaded;",
+        "  - after a crash only 1 MiB of the heap is read, and free lists are not followed;",
+        "  - at an exit, freed blocks are not checked and lost ones are not told from reachable ones;",
+        "  - the other threads at a fork are seen late, so `fork-in-init` knows only the forking one;",
+        "  - a process that forks as soon as it has started can be without probes for 50 ms;",
+        "  - --guard does nothing;",
+        "  - a program that outruns the tracer loses events, as does one with over 4096 threads.",
+    };
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        text_put(report, STYLE_PLAIN, "%s", lines[i]);
+        text_end_line(report);
+    }
+}
+
 static bool check_host(const struct text_report *report)
 {
     struct utsname system;
@@ -29,9 +47,10 @@ static bool check_host(const struct text_report *report)
             break;
     }
     text_put(report, STYLE_PLAIN,
-             is_ready ? "This host can be traced."
-                      : "This host cannot be traced yet. `report` and `export` work anyway.");
+             is_ready ? "This host can be traced." : "This host cannot be traced yet. " COMMANDS_WITHOUT_BPF);
     text_end_line(report);
+    if (is_ready && !features_allow_pauses())
+        put_limits_without_pauses(report);
     return is_ready;
 }
 
@@ -45,8 +64,8 @@ int command_doctor(const struct options *options)
     } else if (options_parse_pids(options, &pids)) {
         status = check_host(&report) ? EXIT_CLEAN : EXIT_FINDINGS;
         fflush(stdout);
-        if (pids.count && status == EXIT_CLEAN)
-            status = hazards_report(&report, pids.items[0]);
+        int verdict = pids.count ? hazards_report(&report, pids.items[0]) : EXIT_CLEAN;
+        status = status == EXIT_CLEAN ? verdict : status;
     }
     vec_free(&pids);
     return status;

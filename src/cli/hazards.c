@@ -169,7 +169,7 @@ int hazards_report(const struct text_report *report, uint32_t pid)
 {
     struct catalog *catalog = catalog_new();
     struct model *model = model_new(catalog);
-    struct tracer *tracer = tracer_open(&(struct tracer_options){.only_snapshots = true}, model,
+    struct tracer *tracer = tracer_open(&(struct tracer_options){.mode = KERNEL_SNAPSHOTS}, model,
                                         (struct event_sink){model_take, model});
     int status = tracer && tracer_observe_family(tracer, pid) && model_find_process(model, pid)
                      ? check(report, tracer, model, pid)

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <string.h>
 
 #include "base/fatal.h"
@@ -6,14 +7,19 @@
 #include "binary/parse_helper.h"
 #include "cli/options.h"
 #include "cli/reporter.h"
+#include "fleet/http_poster.h"
+
+#define LEAST_MAPPED_BLOCK (1 << 20)
 
 static const struct command commands[] = {
     {"run", COMMAND_RUN, "-- CMD...", "Start CMD, and trace it and its descendants.", command_run},
     {"attach", COMMAND_ATTACH, "PID...", "Trace running processes and their descendants.", command_attach},
     {"inspect", COMMAND_INSPECT, "PID",
      "Explain why a process or a descendant hangs, or what a core file died of.", command_inspect},
-    {"watch", COMMAND_WATCH, "", "Watch every process for crashes and hangs, and sample within a budget.",
-     command_watch},
+    {"memory", COMMAND_MEMORY, "PID...",
+     "Say where memory is and, with --duration, which lines make it grow.", command_memory},
+    {"watch", COMMAND_WATCH, "",
+     "Watch every process for crashes, hangs and growth, and sample within a budget.", command_watch},
     {"report", COMMAND_REPORT, "FILE...", "Show the findings and the heap profile of recordings.",
      command_report},
     {"export", COMMAND_EXPORT, "--format F -o OUT FILE", "Convert a recording for another viewer.",
@@ -23,7 +29,7 @@ static const struct command commands[] = {
 
 static void print_usage(FILE *out)
 {
-    fputs("heapwarden explains crashes and fork deadlocks in unmodified programs.\n\n", out);
+    fputs("heapwarden explains why an unmodified program crashes, grows or hangs.\n\n", out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-8s %-24s %s\n", commands[i].name, commands[i].operands, commands[i].summary);
     fputs("\n`heapwarden COMMAND --help` lists a command's options.\n", out);
@@ -59,10 +65,14 @@ int main(int count, char **arguments)
     }
     if (!strcmp(name, PARSE_HELPER_ARGUMENT))
         return parse_helper_main();
+    if (!strcmp(name, HTTP_POSTER_ARGUMENT) && count == 3)
+        return http_poster_main(arguments[2]);
     if (!strcmp(name, "--version")) {
         puts("heapwarden " HEAPWARDEN_VERSION);
         return EXIT_CLEAN;
     }
+    /* glibc would raise it, and then leave the old copies of growing tables in its heap. */
+    mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BLOCK);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (!strcmp(name, commands[i].name))
             return execute(&commands[i], arguments + 2);

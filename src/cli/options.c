@@ -6,12 +6,16 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "model/grouping.h"
 #include "recording/recorder.h"
 #include "records.h"
+#include "target/labels.h"
 #include "target/processes.h"
 
 #define TRACING (COMMAND_RUN | COMMAND_ATTACH)
-#define LIVE (TRACING | COMMAND_INSPECT)
+#define ON_CORES (COMMAND_INSPECT | COMMAND_MEMORY)
+#define LIVE (TRACING | ON_CORES)
+#define WITH_LEAKS (TRACING | COMMAND_INSPECT | READING)
 #define REPORTING (LIVE | COMMAND_REPORT)
 #define READING (COMMAND_REPORT | COMMAND_EXPORT)
 #define SCOPED (COMMAND_ATTACH | COMMAND_WATCH)
@@ -25,6 +29,8 @@ enum value_kind {
     VALUE_SIZE,
     VALUE_INTEGER,
     VALUE_PERCENT,
+    VALUE_GROUPING,
+    VALUE_LEAKS, /* its value may be left out, and follows only a = */
 };
 
 struct option {
@@ -41,6 +47,8 @@ struct option {
 static const struct option table[] = {
     {"json", "FILE", REPORTING | COMMAND_WATCH, VALUE_TEXT, FIELD(json),
      .help = "write JSON Lines too; - is stdout"},
+    {"sarif", "FILE", REPORTING, VALUE_TEXT, FIELD(sarif),
+     .help = "write the findings as SARIF too, for code scanning"},
     {"record", "FILE", LIVE, VALUE_TEXT, FIELD(record), .help = "write a recording for report and export"},
     {"record-limit", "SIZE", TRACING, VALUE_SIZE, FIELD(record_limit),
      "keep only the latest part of the recording", .least = MIN_RECORD_LIMIT},
@@ -48,8 +56,18 @@ static const struct option table[] = {
      "stop tracing after this long", .least = MILLISECOND},
     {"hang-timeout", "SECONDS", REPORTING | COMMAND_WATCH, VALUE_DURATION, FIELD(hang_timeout),
      "how long without progress is a hang (default 5)", .least = 10 * MILLISECOND},
-    {"leaks", NULL, REPORTING | COMMAND_EXPORT, VALUE_NONE, FIELD(leaks),
-     .help = "report the blocks that are still allocated at the end"},
+    {"leaks", NULL, WITH_LEAKS, VALUE_LEAKS, FIELD(leaks),
+     .help = "report blocks still allocated at the end; =unreachable: only lost ones, as errors"},
+    {"write-suppressions", "FILE", REPORTING, VALUE_TEXT, FIELD(write_suppressions),
+     .help = "write a line that accepts each finding, as a baseline"},
+    {"allocator", "FILE", TRACING, VALUE_TEXTS, FIELD(pool_files),
+     .help = "trace the pools that this file declares, too"},
+    {"own", "PATTERN", REPORTING | COMMAND_EXPORT, VALUE_TEXTS, FIELD(own_patterns),
+     .help = "the functions, modules or files that are your own code"},
+    {"group-by", "WHAT", REPORTING, VALUE_GROUPING, FIELD(grouping),
+     .help = "make a profile's entries by line (default), function, module or stack"},
+    {"full-stacks", NULL, REPORTING, VALUE_NONE, FIELD(full_stacks),
+     .help = "show every frame, with no run of library frames folded"},
     {"error-exitcode", "N", REPORTING, VALUE_INTEGER, FIELD(error_exitcode),
      "exit with N if there was an error finding", .most = 255},
     {"suppressions", "FILE", REPORTING | COMMAND_WATCH | COMMAND_EXPORT, VALUE_TEXT, FIELD(suppressions),
@@ -62,9 +80,8 @@ static const struct option table[] = {
      .help = "catch accesses beside blocks whose stack matches, or after their free"},
     {"guard-block", "BLOCK", TRACING, VALUE_TEXT, FIELD(guard_block),
      .help = "only for this block, as a finding's hint names it"},
-    {"core", "FILE", COMMAND_INSPECT, VALUE_TEXT, FIELD(core),
-     .help = "examine a core file in place of a process"},
-    {"sysroot", "DIR", COMMAND_INSPECT, VALUE_TEXT, FIELD(sysroot),
+    {"core", "FILE", ON_CORES, VALUE_TEXT, FIELD(core), .help = "examine a core file in place of a process"},
+    {"sysroot", "DIR", ON_CORES, VALUE_TEXT, FIELD(sysroot),
      .help = "where the core's programs and libraries are"},
     {"buffer", "SIZE", TRACING, VALUE_SIZE, FIELD(buffer), "the ring buffer's size (default 16M)",
      .least = 4096, .most = 1 << 30},
@@ -72,6 +89,8 @@ static const struct option table[] = {
      .help = "run CMD as this user (default: whoever called sudo)"},
     {"cgroup", "PATH", SCOPED, VALUE_TEXT, FIELD(cgroup),
      .help = "trace every process in this cgroup and below"},
+    {"container", "ID", COMMAND_ATTACH | ON_CORES, VALUE_TEXT, FIELD(container),
+     .help = "the processes of this container, in place of a PID"},
     {"all", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(all), .help = "trace every process on the host"},
     {"no-children", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(no_children),
      .help = "only watch existing children for hangs; new ones are still traced"},
@@ -85,11 +104,20 @@ static const struct option table[] = {
     {"max-events", "N", COMMAND_ATTACH, VALUE_INTEGER, FIELD(max_events),
      "stop after about this many allocations and frees", .least = 1, .most = INT64_MAX},
     {"budget", "PERCENT", COMMAND_WATCH, VALUE_PERCENT, FIELD(budget),
-     .help = "of each process's CPU time, for sampling (default 1; 0 for none)"},
+     .help = "of CPU time, for sampling (default 1; 0 for none)"},
     {"escalations", "N", COMMAND_WATCH, VALUE_INTEGER, FIELD(escalations),
-     "instances traced in full after an allocator crash (default 3)", .most = 1000},
+     "instances traced in full after a crash of the heap (default 3)", .most = 1000},
     {"escalation-time", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(escalation_time),
      "and for how long after it (default 1h)", .least = SECOND},
+    {"escalation-cost", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(escalation_cost),
+     "the CPU time that this may cost them (default 1m)", .least = MILLISECOND},
+    {"escalation-cooldown", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(escalation_cooldown),
+     .help = "the pause before the same program's next (default 1h)"},
+    {"growth-window", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(growth_window),
+     "how long growth must last to count as steady (default 10m)", .least = 4 * SECOND},
+    {"otlp", "URL", COMMAND_WATCH, VALUE_TEXT, FIELD(otlp),
+     .help = "send findings as OpenTelemetry logs, over HTTP"},
+    {"webhook", "URL", COMMAND_WATCH, VALUE_TEXT, FIELD(webhook), .help = "post each finding's JSON"},
     {"spool", "DIR", COMMAND_WATCH, VALUE_TEXT, FIELD(spool),
      .help = "keep each finding and its recording here"},
     {"spool-limit", "SIZE", COMMAND_WATCH, VALUE_SIZE, FIELD(spool_limit),
@@ -100,14 +128,18 @@ static const struct option table[] = {
      .help = "the bearer token for stacks beyond loopback"},
     {"config", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(config),
      .help = "options as `name = value` lines, read again on SIGHUP"},
+    {"check", NULL, COMMAND_WATCH, VALUE_NONE, FIELD(only_checks),
+     .help = "only check the settings, and exit"},
     /* Between the agent and its workers, and so without help. */
     {"as-worker", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_worker), .help = NULL},
-    {"standby", "PROGRAM", COMMAND_ATTACH, VALUE_TEXT, FIELD(standby), .help = NULL},
+    {"standby", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_standby), .help = NULL},
     /* For tests, which cannot wait as long as the default. */
     {"sentinel-life", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(sentinel_life), .help = NULL},
     {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often",
      .least = 10 * MILLISECOND},
     {"html", "FILE", COMMAND_REPORT, VALUE_TEXT, FIELD(html), .help = "write one offline page too"},
+    {"diff", "BEFORE", COMMAND_REPORT, VALUE_TEXT, FIELD(diff),
+     .help = "show what has grown, and which findings are new, since this recording"},
     {"debug-dir", "DIR", READING | COMMAND_INSPECT, VALUE_TEXTS, FIELD(debug_directories),
      .help = "look here for symbols that the host lacked"},
     {"format", "F", COMMAND_EXPORT, VALUE_TEXT, FIELD(format),
@@ -154,6 +186,16 @@ static char *set_value(struct options *options, const struct option *option, con
         return must_format("needs a size from %s%s%s, such as 64M, not `%s`", text_bytes(option->least).text,
                            option->most ? " to " : " up", option->most ? text_bytes(option->most).text : "",
                            value);
+    case VALUE_LEAKS:
+        *(int *)field = value && !strcasecmp(value, "unreachable") ? LEAKS_UNREACHABLE : LEAKS_ALL;
+        return value && *(int *)field == LEAKS_ALL
+                   ? must_format("takes no value but =unreachable, not `%s`", value)
+                   : NULL;
+    case VALUE_GROUPING:
+        for (*(int *)field = 0; *(int *)field < GROUPINGS; ++*(int *)field)
+            if (!strcasecmp(value, grouping_names[*(int *)field]))
+                return NULL;
+        return must_format("needs line, function, module or stack, not `%s`", value);
     case VALUE_PERCENT:
         return parse_percent(value, field)
                    ? NULL
@@ -195,11 +237,11 @@ static bool parse_option(struct options *options, const struct command *command,
                   command->name);
         return false;
     }
-    if (option->kind != VALUE_NONE && !value && (*cursor)[1] && !text_starts_with((*cursor)[1], "--"))
+    bool needs_value = option->kind != VALUE_NONE && option->kind != VALUE_LEAKS;
+    if (needs_value && !value && (*cursor)[1] && !text_starts_with((*cursor)[1], "--"))
         value = *++*cursor;
-    char *problem = option->kind != VALUE_NONE && !(value && *value)
-                        ? must_format("needs a value: %s", option->value_name)
-                        : set_value(options, option, value);
+    char *problem = needs_value && !(value && *value) ? must_format("needs a value: %s", option->value_name)
+                                                      : set_value(options, option, value);
     if (problem)
         log_error("--%s %s", option->name, problem);
     bool ok = !problem;
@@ -207,8 +249,9 @@ static bool parse_option(struct options *options, const struct command *command,
     return ok;
 }
 
-static char *take_config_line(void *context, char *line)
+static char *take_config_line(void *context, char *line, size_t number)
 {
+    (void)number;
     struct options *options = context;
     char *equals = strchr(line, '=');
     if (!equals)
@@ -263,6 +306,9 @@ bool options_parse(struct options *options, const struct command *command, char 
                                 .escalations = 3,
                                 .sentinel_life = 600 * SECOND,
                                 .escalation_time = 3600 * SECOND,
+                                .escalation_cooldown = 3600 * SECOND,
+                                .escalation_cost = 60 * SECOND,
+                                .growth_window = 600 * SECOND,
                                 .spool_limit = 256 << 20};
     /* The command line wins over the file that it names. */
     if (!parse_words(options, command, arguments) ||
@@ -274,6 +320,10 @@ bool options_parse(struct options *options, const struct command *command, char 
     /* The kernel takes only powers of two. */
     while (options->buffer & (options->buffer - 1))
         options->buffer += options->buffer & -options->buffer;
+    if (options->container && (options->operands.count || options->core)) {
+        log_error("--container stands for the container's PIDs; give no PID or --core beside it");
+        return false;
+    }
     if (options->record_limit && !options->record)
         log_error("--record-limit needs --record FILE");
     return (options->record || !options->record_limit) && filter_prepare(&options->filter);
@@ -283,6 +333,8 @@ void options_free(struct options *options)
 {
     string_vec_free(&options->config_values);
     string_vec_free(&options->debug_directories);
+    string_vec_free(&options->pool_files);
+    string_vec_free(&options->own_patterns);
     vec_free(&options->operands);
 }
 
@@ -300,8 +352,25 @@ void options_print_help(FILE *out, const struct command *command)
     }
 }
 
+/* Kubernetes puts the runtime's name and :// before an id. */
+static bool find_container(const char *given, u32_vec *pids)
+{
+    size_t count;
+    const char *id = strrchr(given, '/') ? strrchr(given, '/') + 1 : given;
+    *pids = processes_of_container(id, &count);
+    if (count > 1)
+        log_error("the ids of %zu containers start with `%s`; give more of it", count, id);
+    else if (!pids->count)
+        log_error("no running container has the id `%s`; give the id, not the name, from `docker ps`, "
+                  "`podman ps` or `crictl ps`",
+                  id);
+    return count == 1 && pids->count;
+}
+
 bool options_parse_pids(const struct options *options, u32_vec *pids)
 {
+    if (options->container)
+        return find_container(options->container, pids);
     vec_each(operand, &options->operands) {
         long id;
         if (!text_parse_integer(*operand, 1, INT32_MAX, &id)) {

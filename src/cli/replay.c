@@ -1,9 +1,10 @@
 #include "cli/replay.h"
 
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/log.h"
+#include "base/progress.h"
+#include "base/text.h"
 #include "binary/resolve.h"
 #include "detect/dispatch.h"
 #include "recording/reader.h"
@@ -17,7 +18,6 @@ struct replay {
     void *state;
     struct map symbolizers; /* by module */
     uint64_t next_progress;
-    bool has_shown_progress;
 };
 
 static void resolve_from_debug_files(void *context, struct catalog *catalog, uint32_t frame)
@@ -53,12 +53,13 @@ static void take_event(void *context, const struct event *event)
 
 static void show_progress(void *context, double done)
 {
+    static const char full[] = "##############################";
     struct replay *replay = context;
-    if (clock_now() < replay->next_progress || !isatty(STDERR_FILENO))
+    if (clock_now() < replay->next_progress || !progress_is_visible())
         return;
-    fprintf(stderr, "\rheapwarden: reading, %.0f%%", 100 * done);
+    int width = (int)strlen(full);
+    progress_show("reading [%-*.*s] %.0f%%", width, (int)(done * width), full, 100 * done);
     replay->next_progress = clock_now() + PROGRESS_INTERVAL;
-    replay->has_shown_progress = true;
 }
 
 static bool read_all(struct replay *replay)
@@ -73,8 +74,7 @@ static bool read_all(struct replay *replay)
         } while (ok && reader_has_more(reader));
         reader_close(reader);
     }
-    if (replay->has_shown_progress)
-        fputs("\r\033[K", stderr);
+    progress_clear();
     return ok;
 }
 
@@ -90,7 +90,8 @@ static bool check_inputs(const struct options *options, const char *output)
 {
     struct stat status;
     vec_each(path, &options->operands) {
-        if (is_same_file(*path, output) || is_same_file(*path, options->json)) {
+        if (is_same_file(*path, output) || is_same_file(*path, options->json) ||
+            is_same_file(*path, options->sarif) || is_same_file(*path, options->write_suppressions)) {
             log_error("%s is a recording to read; write to another file", *path);
             return false;
         }
@@ -114,12 +115,43 @@ static bool check_inputs(const struct options *options, const char *output)
     return true;
 }
 
+static void use_debug_files(struct replay *replay)
+{
+    replay->reporter.catalog->resolve = resolve_from_debug_files;
+    replay->reporter.catalog->resolver_context = replay;
+}
+
+static void replay_close(struct replay *replay)
+{
+    map_each(entry, &replay->symbolizers)
+        symbolizer_close(entry->pointer);
+    map_free(&replay->symbolizers);
+    reporter_close(&replay->reporter);
+}
+
+/* Reads the recording that --diff names, and writes nothing. */
+static bool read_earlier_run(const struct options *options, const char *output, struct earlier_run *earlier)
+{
+    struct options quiet = *options;
+    quiet.operands = (string_vec){.items = (char **)&options->diff, .count = 1};
+    if (!check_inputs(&quiet, output))
+        return false;
+    quiet.json = quiet.sarif = quiet.write_suppressions = NULL;
+    struct replay replay = {.next_progress = clock_now() + PROGRESS_DELAY};
+    bool ok = reporter_open(&replay.reporter, &quiet);
+    replay.reporter.text.out = NULL;
+    use_debug_files(&replay);
+    if ((ok = ok && read_all(&replay) && reporter_finish(&replay.reporter)))
+        *earlier = earlier_run_of(replay.reporter.analysis, options->grouping);
+    replay_close(&replay);
+    return ok;
+}
+
 static int run_replay(struct replay *replay, FILE *out)
 {
     struct reporter *reporter = &replay->reporter;
     const struct export_format *format = replay->format;
-    reporter->catalog->resolve = resolve_from_debug_files;
-    reporter->catalog->resolver_context = replay;
+    use_debug_files(replay);
     if (format) {
         reporter->context = replay->state = format->begin ? format->begin(out, reporter->analysis) : NULL;
         reporter->occurred = format->occurred;
@@ -127,24 +159,35 @@ static int run_replay(struct replay *replay, FILE *out)
     bool ok = read_all(replay) && reporter_finish(reporter);
     if (format)
         format->end(replay->state, out, reporter->analysis);
-    map_each(entry, &replay->symbolizers)
-        symbolizer_close(entry->pointer);
-    map_free(&replay->symbolizers);
     return ok ? reporter_exit_status(reporter) : EXIT_TOOL_FAILED;
+}
+
+static void explain_export_status(const struct reporter *reporter, int status)
+{
+    size_t errors = analysis_count_findings(reporter->analysis, true);
+    log_note("the export is complete; the exit status is %d because the recording has %zu error finding%s, "
+             "which `heapwarden report` shows",
+             status, errors, text_plural(errors));
 }
 
 int replay(const struct options *options, const struct export_format *format, const char *path,
            const char *option)
 {
-    if (!check_inputs(options, path))
+    struct earlier_run earlier = {0};
+    if (!check_inputs(options, path) || (options->diff && !read_earlier_run(options, path, &earlier)))
         return EXIT_TOOL_FAILED;
     struct replay replay = {.format = format, .next_progress = clock_now() + PROGRESS_DELAY};
     int status = EXIT_TOOL_FAILED;
     FILE *out = NULL;
-    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option, false))))
+    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option, false)))) {
+        replay.reporter.earlier = options->diff ? &earlier : NULL;
         status = run_replay(&replay, out);
+    }
     if (out && !output_close(out, path))
         status = EXIT_TOOL_FAILED;
-    reporter_close(&replay.reporter);
+    if (options->command == COMMAND_EXPORT && status == EXIT_FINDINGS)
+        explain_export_status(&replay.reporter, status);
+    replay_close(&replay);
+    earlier_run_free(&earlier);
     return status;
 }

@@ -6,22 +6,43 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "detect/dispatch.h"
-#include "output/json_report.h"
+#include "output/json_memory.h"
+#include "output/sarif.h"
+#include "output/text_finding.h"
+#include "output/text_memory.h"
+#include "output/text_profile.h"
+#include "output/text_summary.h"
+#include "output/threads.h"
 
 /* The JSON has them all. */
 #define LEAKS_IN_TEXT 20
+
+static int create(const char *path, const char *option, int mode)
+{
+    int fd = file_create(AT_FDCWD, path, O_WRONLY | mode, 0666);
+    if (fd < 0)
+        log_error("cannot write %s: %s; give %s a path in a writable directory", path, strerror(errno),
+                  option);
+    return fd;
+}
 
 FILE *output_open(const char *path, const char *option, bool appends)
 {
     if (!strcmp(path, "-"))
         return stdout;
-    int fd = file_create(AT_FDCWD, path, O_WRONLY | (appends ? O_APPEND : O_TRUNC), 0666);
-    FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
-    if (!file)
-        log_error("cannot write %s: %s; give %s a path in a writable directory", path, strerror(errno),
-                  option);
-    return file;
+    int fd = create(path, option, appends ? O_APPEND : O_TRUNC);
+    return fd < 0 ? NULL : fdopen(fd, "w");
+}
+
+static bool can_write(const char *path, const char *option)
+{
+    if (!strcmp(path, "-"))
+        return true;
+    int fd = create(path, option, O_APPEND);
+    file_close(fd);
+    return fd >= 0;
 }
 
 bool output_close(FILE *file, const char *path)
@@ -35,6 +56,7 @@ bool output_close(FILE *file, const char *path)
 
 static void put_finding(struct reporter *reporter, const struct finding *finding)
 {
+    progress_clear();
     if (reporter->json) {
         json_put_line(reporter->json, json_finding(reporter->catalog, finding));
         fflush(reporter->json);
@@ -63,51 +85,98 @@ bool reporter_open(struct reporter *reporter, const struct options *options)
 {
     *reporter = (struct reporter){.options = options,
                                   .catalog = catalog_new(),
-                                  .wants_leaks = options->leaks,
+                                  .leaks = options->leaks,
                                   .is_deferred = options->command == COMMAND_REPORT};
+    vec_each(pattern, &options->own_patterns)
+        vec_push(&reporter->catalog->own_patterns, must_copy(*pattern));
     reporter->analysis =
         analysis_new(reporter->catalog, (struct analysis_listener){on_found, on_occurred, reporter});
     if ((options->suppressions && !suppressions_read(options->suppressions, &reporter->suppressions)) ||
-        (options->json && !(reporter->json = output_open(options->json, "--json", false))))
+        (options->json && !(reporter->json = output_open(options->json, "--json", false))) ||
+        (options->sarif && !(reporter->sarif = output_open(options->sarif, "--sarif", false))))
         return false;
     bool is_stdout_taken = options->command == COMMAND_RUN || reporter->json == stdout ||
-                           (options->html && !strcmp(options->html, "-"));
+                           reporter->sarif == stdout || (options->html && !strcmp(options->html, "-"));
     if (options->command != COMMAND_EXPORT)
         reporter->text = text_report_to(is_stdout_taken ? stderr : stdout);
-    return true;
+    reporter->text.has_full_stacks = options->full_stacks;
+    reporter->text.grouping = options->grouping;
+    /* Found out now, and not after a long run. It may be the file of suppressions, which is to stay until
+     * then. */
+    return !options->write_suppressions || can_write(options->write_suppressions, "--write-suppressions");
 }
 
 void reporter_close(struct reporter *reporter)
 {
     if (reporter->json && reporter->json != stdout)
         fclose(reporter->json);
+    if (reporter->sarif && reporter->sarif != stdout)
+        fclose(reporter->sarif);
     suppressions_free(&reporter->suppressions);
     analysis_free(reporter->analysis);
     catalog_free(reporter->catalog);
 }
 
-static void show_blind_spots(struct reporter *reporter)
+static void put_blind_spot(const struct reporter *reporter, uint32_t text)
 {
-    const u32_vec *spots = &reporter->analysis->model->blind_spots;
-    struct text_report text = reporter->text.out ? reporter->text : text_report_to(stderr);
-    for (; reporter->blind_spots_shown < spots->count; reporter->blind_spots_shown++) {
-        text_put(&text, STYLE_WARNING, "heapwarden: blind spot: %s",
-                 catalog_text(reporter->catalog, spots->items[reporter->blind_spots_shown]));
-        text_end_line(&text);
-        fflush(text.out);
-    }
+    text_put_line(&reporter->text, STYLE_WARNING, "heapwarden: blind spot: %s",
+                  catalog_text(reporter->catalog, text));
+    fflush(reporter->text.out);
+}
+
+static void show_new_blind_spots(struct reporter *reporter)
+{
+    const struct model *model = reporter->analysis->model;
+    for (; reporter->text.out && reporter->blind_spots_seen < model->blind_spots.count;
+         reporter->blind_spots_seen++)
+        if (!model_expects_blind_spot(model, model->blind_spots.items[reporter->blind_spots_seen]))
+            put_blind_spot(reporter, model->blind_spots.items[reporter->blind_spots_seen]);
+}
+
+/* They bear on an all-clear, on a crash without a cause and on figures, but not on a cause that was found. */
+static bool do_expected_blind_spots_matter(const struct reporter *reporter)
+{
+    vec_each(finding, &reporter->analysis->findings.in_order)
+        if ((*finding)->kind == FINDING_CRASH || (*finding)->kind == FINDING_ALLOCATOR_ABORT ||
+            (*finding)->kind == FINDING_OUT_OF_MEMORY)
+            return true;
+    return !reporter_has_errors(reporter) || reporter->is_deferred || reporter->leaks ||
+           reporter->options->top;
+}
+
+/* Returns how many the text has had in all. */
+static size_t show_last_blind_spots(struct reporter *reporter)
+{
+    const struct model *model = reporter->analysis->model;
+    show_new_blind_spots(reporter);
+    if (!reporter->text.out || !do_expected_blind_spots_matter(reporter))
+        return model->blind_spots.count - model->expected_blind_spots.count;
+    vec_each(text, &model->expected_blind_spots)
+        put_blind_spot(reporter, *text);
+    return model->blind_spots.count;
+}
+
+static void show_threads(const struct reporter *reporter)
+{
+    if (reporter->text.out)
+        text_put_threads(&reporter->text, reporter->analysis);
+    if (reporter->json)
+        json_put_threads(reporter->json, reporter->analysis);
 }
 
 void reporter_take(void *context, const struct event *event)
 {
     struct reporter *reporter = context;
+    if (event->type == EVENT_FAMILY && event->flags & FAMILY_TO_SHOW)
+        show_threads(reporter);
     analysis_take(reporter->analysis, event);
     if (event->type == EVENT_SESSION) {
         reporter->has_session = true;
         reporter->has_probes |= !(event->flags & SESSION_WITHOUT_PROBES);
-        reporter->wants_leaks |= event->flags & SESSION_WITH_LEAKS;
+        if (event->flags & SESSION_WITH_LEAKS && !reporter->leaks)
+            reporter->leaks = event->flags & SESSION_ONLY_LOST_LEAKS ? LEAKS_UNREACHABLE : LEAKS_ALL;
     } else if (event->type == EVENT_BLIND_SPOT && !reporter->is_deferred) {
-        show_blind_spots(reporter);
+        show_new_blind_spots(reporter);
     }
 }
 
@@ -125,19 +194,56 @@ static bool finish_json(struct reporter *reporter, const string_vec *unused_supp
     json_object *summary = json_summary(reporter->analysis);
     if (reporter->options->suppressions)
         json_add_strings(summary, "unused_suppressions", unused_suppressions);
+    const struct model *model = reporter->analysis->model;
+    if (reporter->is_deferred || model->session_flags & SESSION_OF_MEMORY)
+        json_put_memory(json, model, reporter->options->grouping);
     if (reporter->is_deferred)
-        json_put_line(json, json_profile(reporter->analysis->model));
+        json_put_line(json, json_profile(model, reporter->options->grouping));
+    if (reporter->earlier)
+        json_put_line(json, json_comparison(reporter->earlier, model));
     json_put_line(json, summary);
     reporter->json = NULL;
     return output_close(json, reporter->options->json);
+}
+
+static bool write_baseline(const struct reporter *reporter)
+{
+    const char *path = reporter->options->write_suppressions;
+    FILE *out = path ? output_open(path, "--write-suppressions", false) : NULL;
+    if (out)
+        suppressions_write(out, &reporter->suppressions, reporter->catalog, &reporter->analysis->findings);
+    return !path || (out && output_close(out, path));
+}
+
+static bool finish_sarif(struct reporter *reporter)
+{
+    FILE *sarif = reporter->sarif;
+    if (!sarif)
+        return true;
+    reporter->sarif = NULL;
+    json_put_line(sarif, sarif_log(reporter->analysis));
+    return output_close(sarif, reporter->options->sarif);
+}
+
+static void put_figures(const struct reporter *reporter)
+{
+    const struct model *model = reporter->analysis->model;
+    if (reporter->earlier)
+        text_put_comparison(&reporter->text, reporter->earlier, model);
+    else if (model->session_flags & SESSION_OF_MEMORY)
+        text_put_memory(&reporter->text, model);
+    else if (reporter->is_deferred)
+        text_put_profile(&reporter->text, model);
 }
 
 bool reporter_finish(struct reporter *reporter)
 {
     struct analysis *analysis = reporter->analysis;
     analysis_end_session(analysis);
-    if (reporter->wants_leaks)
-        analysis_report_leaks(analysis);
+    if (reporter->leaks)
+        analysis_report_leaks(analysis, reporter->leaks == LEAKS_UNREACHABLE);
+    if (reporter->earlier)
+        earlier_run_suppress_known(reporter->earlier, analysis);
     vec_each(finding, &analysis->findings.in_order)
         if (reporter->is_deferred && !(*finding)->is_suppressed)
             put_finding(reporter, *finding);
@@ -146,20 +252,21 @@ bool reporter_finish(struct reporter *reporter)
                  reporter->leaks_seen - LEAKS_IN_TEXT);
         text_end_line(&reporter->text);
     }
-    if (reporter->is_deferred && reporter->has_session)
-        text_put_profile(&reporter->text, analysis->model);
-    show_blind_spots(reporter);
+    if (reporter->text.out && reporter->has_session)
+        put_figures(reporter);
+    size_t blind_spots = show_last_blind_spots(reporter);
     string_vec unused = suppressions_unused(&reporter->suppressions);
     if (!reporter->has_session) {
         log_error("the recording was cut short before its first event; record again, and end the tracer with "
                   "Ctrl+C");
     } else if (reporter->text.out) {
         put_unused_suppressions(reporter, &unused);
-        text_put_summary(&reporter->text, analysis, reporter->has_probes);
+        text_put_summary(&reporter->text, analysis, reporter->has_probes, blind_spots);
     }
     bool ok = !reporter->json || finish_json(reporter, &unused);
     string_vec_free(&unused);
-    return ok && reporter->has_session;
+    ok &= finish_sarif(reporter);
+    return write_baseline(reporter) && ok && reporter->has_session;
 }
 
 bool reporter_has_errors(const struct reporter *reporter)

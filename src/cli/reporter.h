@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
+#include "output/comparison.h"
 #include "output/suppressions.h"
 #include "output/text_report.h"
 
@@ -11,11 +12,12 @@ struct reporter {
     struct analysis *analysis;
     suppression_vec suppressions;
     struct text_report text; /* `out` is NULL for none */
-    FILE *json;
-    bool is_deferred; /* findings wait for the end, when their counts are known */
+    FILE *json, *sarif;
+    struct earlier_run *earlier; /* to compare with; may be NULL */
+    bool is_deferred;            /* findings wait for the end, when their counts are known */
     bool has_session, has_probes;
-    bool wants_leaks;
-    size_t blind_spots_shown, leaks_seen;
+    enum leak_report leaks;
+    size_t blind_spots_seen, leaks_seen;
     /* Told of each occurrence of a finding. May be NULL. */
     void (*occurred)(void *context, const struct finding *finding, const struct event *event);
     void *context;

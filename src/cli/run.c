@@ -22,6 +22,7 @@ static int supervise(struct session *session, const struct child *child)
     struct signalfd_siginfo signal;
     int status = 0;
     bool has_ended = false;
+    session_note_command(session, (uint32_t)child->pid);
     session_start_clock(session);
     while (!has_ended && !session_is_over_time(session))
         has_ended = session_step(session, &signal) && handle_signal(child, &signal, &status);
@@ -56,7 +57,7 @@ int command_run(const struct options *options)
         struct session session;
         status = EXIT_RUN_FAILED;
         if (session_open(&session, options) &&
-            tracer_launch(session.tracer, (uint32_t)child.pid, child.program)) {
+            tracer_launch(session.tracer, (uint32_t)child.pid, child.program, options->operands.items)) {
             child_release(&child);
             status = supervise(&session, &child);
         }

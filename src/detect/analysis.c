@@ -25,11 +25,12 @@ size_t analysis_count_findings(const struct analysis *analysis, bool only_errors
 {
     size_t count = 0;
     vec_each(finding, &analysis->findings.in_order)
-        count += !(*finding)->is_suppressed && (!only_errors || finding_kinds[(*finding)->kind].is_error);
+        count += !(*finding)->is_suppressed && (!only_errors || (*finding)->is_error);
     return count;
 }
 
-static void count_occurrence(struct analysis *analysis, struct finding *finding)
+static void count_occurrence(struct analysis *analysis, const struct process *process,
+                             struct finding *finding)
 {
     bool is_known_host = false;
     vec_each(host, &finding->hosts)
@@ -37,6 +38,7 @@ static void count_occurrence(struct analysis *analysis, struct finding *finding)
     if (!is_known_host)
         vec_push(&finding->hosts, analysis->model->host);
     finding->count++;
+    finding->latest_pid = process ? process->pid : 0;
 }
 
 static void tell_occurrence(const struct analysis *analysis, const struct finding *finding)
@@ -61,7 +63,7 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
     fingerprint += !fingerprint;
     struct finding *finding = map_get_pointer(&analysis->findings.by_fingerprint, fingerprint);
     if (finding) {
-        count_occurrence(analysis, finding);
+        count_occurrence(analysis, process, finding);
         tell_occurrence(analysis, finding);
         return NULL;
     }
@@ -72,7 +74,10 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
     }
 
     finding = must_alloc(sizeof(*finding));
-    *finding = (struct finding){.kind = kind, .fingerprint = fingerprint, .time = analysis->model->time};
+    *finding = (struct finding){.kind = kind,
+                                .is_error = finding_kinds[kind].is_error,
+                                .fingerprint = fingerprint,
+                                .time = analysis->model->time};
     if (process) {
         finding->pid = process->pid;
         finding->tid = analysis->event->tid;
@@ -80,7 +85,7 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
         finding->process_name = process->name;
         vec_append(&finding->labels, &process->labels);
     }
-    count_occurrence(analysis, finding);
+    count_occurrence(analysis, process, finding);
     vec_push(&analysis->findings.in_order, finding);
     map_put(&analysis->findings.by_fingerprint, fingerprint)->pointer = finding;
     return finding;

@@ -18,6 +18,8 @@ struct analysis {
     struct finding_list findings;
     struct analysis_listener listener;
     const struct event *event; /* the one being looked at */
+    bool has_family_suspects;  /* the latest EVENT_FAMILY would have given a finding, had its threads stood
+                                  still for longer */
 };
 
 /* The catalog stays the caller's. */

@@ -165,7 +165,7 @@ static void add_rerun(struct analysis *analysis, const struct process *process, 
     if (damage->damage.cause == CAUSE_OVERFLOW && event_evidence(damage) == EVIDENCE_FAULT_ADDRESS)
         choice.offset = (int64_t)block->size;
     vec_push(&finding->rerun, must_copy("--guard"));
-    vec_push(&finding->rerun, pattern_for(stack_culprit(analysis->catalog, block->stack)));
+    vec_push(&finding->rerun, pattern_for(stack_culprit_function(analysis->catalog, block->stack)));
     vec_push(&finding->rerun, must_copy("--guard-block"));
     vec_push(&finding->rerun, block_choice_format(&choice));
     text_append(&finding->hint, " To catch the write itself, run again with --guard '%s' --guard-block %s",
@@ -219,6 +219,7 @@ void detect_damage(struct analysis *analysis, struct process *process, const str
 
     bool is_caught =
         damage->damage.cause == CAUSE_USE_AFTER_FREE || event_evidence(damage) == EVIDENCE_FAULT_ADDRESS;
+    finding->is_found_by_chance = !is_caught;
     finding_set_stack(finding, STACK_MAIN, stack, is_caught ? "It crashed" : "The damage was found");
     if (event_evidence(damage) == EVIDENCE_FAULT_ADDRESS && crash && crash->flags & CRASH_WRITE)
         finding_set_stack(finding, STACK_WRITE, stack, "Written");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "detect/analysis.h"
-#include "model/stack.h"
+#include "model/origin.h"
 
 /* Adds the size and the allocation stack of a block, live or freed. */
 void finding_describe_block(const struct analysis *analysis, struct finding *finding,
@@ -31,10 +31,14 @@ void detect_stray_write(struct analysis *analysis, struct process *process, cons
 void detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *event);
 void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *event);
 void detect_hang(struct analysis *analysis, struct process *process, const struct event *event);
+void detect_family_hang(struct analysis *analysis, const struct event *event);
 /* Returns whether a fork explains it. */
 bool detect_fork_crash(struct analysis *analysis, const struct process *process, const struct event *event);
 /* For one outside the allocator. */
 void detect_crash(struct analysis *analysis, struct process *process, const struct event *event);
+void detect_out_of_memory(struct analysis *analysis, const struct process *process);
+void detect_bad_pool_free(struct analysis *analysis, const struct process *process,
+                          const struct event *event);
 void detect_cuda_after_fork(struct analysis *analysis, struct process *process, const struct event *event);
 
 /* "the once routine load_driver", for a sentence. From malloc. */

@@ -21,6 +21,12 @@ static void detect(struct analysis *analysis, struct process *process, const str
         else
             detect_crash(analysis, process, event);
         break;
+    case EVENT_POOL_FREE:
+        detect_bad_pool_free(analysis, process, event);
+        break;
+    case EVENT_OUT_OF_MEMORY:
+        detect_out_of_memory(analysis, process);
+        break;
     case EVENT_CUDA_CALL:
         detect_cuda_after_fork(analysis, process, event);
         break;
@@ -41,6 +47,8 @@ void analysis_take(struct analysis *analysis, const struct event *event)
     analysis->event = event;
     if (process && event->type != EVENT_ALLOC)
         detect(analysis, process, event);
+    if (event->type == EVENT_FAMILY)
+        detect_family_hang(analysis, event);
     model_apply(analysis->model, process, event);
     analysis->event = NULL;
 }

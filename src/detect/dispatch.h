@@ -6,4 +6,4 @@
 void analysis_take(struct analysis *analysis, const struct event *event);
 /* Ends the processes that are still running. */
 void analysis_end_session(struct analysis *analysis);
-void analysis_report_leaks(struct analysis *analysis);
+void analysis_report_leaks(struct analysis *analysis, bool only_lost);

@@ -19,12 +19,14 @@ enum finding_kind {
     FINDING_POSSIBLE_HANG,
     FINDING_USE_AFTER_FREE,
     FINDING_CRASH,
+    FINDING_OUT_OF_MEMORY,
     FINDING_KINDS,
 };
 
 struct finding_kind_info {
     const char *name;
     bool is_error;
+    const char *meaning;
 };
 
 extern const struct finding_kind_info finding_kinds[FINDING_KINDS];
@@ -63,12 +65,21 @@ struct thread_group {
     u32_vec tids;
 };
 
+enum reachability {
+    REACHABILITY_UNKNOWN,
+    REACHABLE,
+    UNREACHABLE,
+};
+
 struct finding {
     enum finding_kind kind;
     uint64_t fingerprint;
     uint64_t count;
+    bool is_error; /* as its kind is, but for a leak */
     bool is_suppressed;
+    bool is_found_by_chance; /* its main stack is a bystander's */
     uint32_t pid, tid, process_name;
+    uint32_t latest_pid; /* of its occurrences */
     uint64_t time;
     u32_vec labels;
     u32_vec hosts;
@@ -80,6 +91,10 @@ struct finding {
     bool has_offset;
     uint32_t signal;
     uint64_t blocks;
+    enum reachability reachability;
+    struct amount hanging; /* lost blocks that only these lead to */
+    event_vec figures;     /* of a process that was killed for its memory */
+    growth_vec grown;
     const char *region;
     const char *allocator, *freed_by;
     const char *library; /* the module to blame, beside the stacks */
@@ -106,3 +121,8 @@ void finding_list_free(struct finding_list *list);
 void finding_set_stack(struct finding *finding, enum stack_role role, uint32_t stack, const char *title, ...)
     PRINTF_LIKE(4, 5);
 void finding_set_moment(struct finding *finding, enum stack_role role, uint32_t tid, uint64_t time);
+/* The stack that holds the cause. Damage is found wherever the process happens to be, so there it is the
+ * block's. */
+enum stack_role finding_cause_role(const struct finding *finding);
+/* The same, or failing that a blocked thread's. */
+uint32_t finding_cause_stack(const struct finding *finding);

@@ -63,11 +63,28 @@ static void report(struct analysis *analysis, const struct process *process, con
     free(what);
 }
 
+/* Of a snapshot that came late, only the stack of the fork itself is sure. */
+static void check_forker_alone(struct analysis *analysis, const struct process *process,
+                               const struct fork_scene *scene)
+{
+    struct thread_view forker = {.tid = scene->forker, .stack = scene->stack, .wait = WAIT_IO};
+    struct initializer chosen = {0};
+    vec_each(initializer, &process->initializers)
+        if (initializer->tid == forker.tid && initializer->kind == INIT_GUARD)
+            chosen = *initializer;
+    if (chosen.tid || find_on_stack(analysis->catalog, &forker, &chosen))
+        report(analysis, process, scene, &forker, &chosen);
+}
+
 void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *event)
 {
     const struct fork_scene *scene = process_thread(process, event->tid)->fork;
     if (!scene || scene->has_snapshot)
         return;
+    if (event->flags & SNAPSHOT_LATE) {
+        check_forker_alone(analysis, process, scene);
+        return;
+    }
     /* Initializers nest. One for each thread says enough. */
     vec_each(view, &process->snapshot) {
         struct initializer chosen = {0};

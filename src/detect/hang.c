@@ -71,15 +71,21 @@ static bool is_fork_hung(const struct wait_graph *graph, const struct thread_vie
             forker->stalled >= TIMEOUTS_WITH_BUSY_THREADS * graph->hang_timeout);
 }
 
-static bool signal_may_end(const struct thread_view *thread, const struct event *snapshot)
+static bool signal_may_end(const struct catalog *catalog, const struct thread_view *thread,
+                           const struct event *snapshot)
 {
-    return snapshot->flags & SNAPSHOT_HAS_SIGNAL_HANDLERS && wait_traits_of(thread->wait)->may_end_by_handler;
+    /* Python's handlers run between its instructions, and may do anything. */
+    return snapshot->flags & SNAPSHOT_HAS_SIGNAL_HANDLERS &&
+           (wait_traits_of(thread->wait)->may_end_by_handler ||
+            (thread->wait == WAIT_CONDITION && stack_find_role(catalog, thread->stack, FRAME_PYTHON)));
 }
 
-static void add_signal_caveat(struct finding *finding)
+static void add_caveat(struct finding *finding, const struct thread_view *thread)
 {
     if (finding->kind == FINDING_POSSIBLE_HANG)
-        text_append(&finding->message, "; this is no proof, because a signal handler could end the wait");
+        text_append(&finding->message, "; this is no proof, because %s",
+                    thread->flags & WAIT_OWNER_UNSURE ? "its holder is not certain"
+                                                      : "a signal handler could end the wait");
 }
 
 static char *hint_for_hung_fork(const struct catalog *catalog, uint32_t fork, bool is_in_initializer)
@@ -153,6 +159,39 @@ static const struct thread_view *find_absent_worker(const struct wait_graph *gra
     return !is_general_code(catalog, site) || is_pools_wait ? worker : NULL;
 }
 
+static bool is_pools_thread(const struct catalog *catalog, const struct thread_view *thread)
+{
+    return thread->runtime && !(catalog_module(catalog, thread->runtime)->flags & MODULE_INTERPRETER);
+}
+
+static char *hint_for_copied_lock(const struct thread_view *thread)
+{
+    if (thread->wait != WAIT_PYTHON_LOCK && thread->wait != WAIT_IMPORT)
+        return must_copy("A child gets every lock as it was, without the thread that would release it. Take "
+                         "the lock in a pthread_atfork handler, fork before threads start, or exec at once.");
+    return must_copy(
+        "A child gets every lock as it was, without the thread that would release it. Use the `spawn` or "
+        "`forkserver` start method, or give the child a new lock with os.register_at_fork().");
+}
+
+static void add_candidates(const struct wait_graph *graph, const struct thread_view *thread,
+                           struct finding *finding)
+{
+    for (uint32_t i = 0; i < thread->links; i++) {
+        const struct event *link = &graph->process->links.items[thread->first_link + i];
+        const struct thread_view *absent = link->flags & LINK_OF_PARENT
+                                               ? scene_find_thread(graph->process->origin, link->link.to.tid)
+                                               : NULL;
+        struct origin origin =
+            absent ? stack_origin(graph->analysis->catalog, absent->stack) : (struct origin){0};
+        if (absent)
+            vec_push(&finding->chain,
+                     must_format("A candidate, the parent's thread %u, %s at %s.", absent->tid,
+                                 graph->process->origin->is_at_fork ? "was" : "was later",
+                                 origin_describe(graph->analysis->catalog, &origin)));
+    }
+}
+
 static void report_hung_child(const struct wait_graph *graph, const struct thread_view *thread,
                               const struct thread_view *worker, bool is_proven)
 {
@@ -165,7 +204,13 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
     const struct thread_view *absent = worker ? worker : scene_find_thread(scene, thread->owner.tid);
     finding->message = must_format("a forked child %s in %s, ", is_proven ? "hangs" : "stands still",
                                    stack_culprit(catalog, thread->stack));
-    if (worker) {
+    if (worker && !is_pools_thread(catalog, worker)) {
+        text_append(&finding->message, "after it has signalled a thread that stayed behind in process %u",
+                    scene->parent);
+        finding->hint =
+            must_copy("A child has only the thread that forked. Start that thread again in the child, or "
+                      "start workers afresh (in Python, the `spawn` or `forkserver` start method).");
+    } else if (worker) {
         const char *runtime = catalog_module_name(catalog, worker->runtime);
         finding->library = catalog_module_path(catalog, worker->runtime);
         text_append(&finding->message, "waiting for threads of %s that stayed behind in process %u", runtime,
@@ -175,12 +220,14 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
                         "workers afresh (in Python, the `spawn` or `forkserver` start method).",
                         runtime);
     } else {
-        text_append(&finding->message, "on a lock that was held in process %u at the fork", scene->parent);
-        finding->hint =
-            must_copy("A child gets every lock as it was, without the thread that would release it. Take "
-                      "the lock in a pthread_atfork handler, fork before threads start, or exec at once.");
+        text_append(&finding->message, "on a lock that %s held in process %u at the fork",
+                    absent ? stack_culprit(catalog, stack_own_frame(catalog, absent->stack) ?: absent->stack)
+                    : thread->flags & WAIT_OWNER_UNSURE ? "most likely was"
+                                                        : "was",
+                    scene->parent);
+        finding->hint = hint_for_copied_lock(thread);
     }
-    add_signal_caveat(finding);
+    add_caveat(finding, thread);
     if (scene->stack)
         finding_set_stack(finding, STACK_MAIN, scene->stack, "Process %u forked", scene->parent);
     else
@@ -188,8 +235,8 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
     finding_set_moment(finding, STACK_MAIN, scene->stack ? scene->forker : thread->tid, finding->time);
     if (absent) {
         finding_set_stack(finding, STACK_OWNER, absent->stack,
-                          scene->stack ? "At the fork, the parent's thread %u was"
-                                       : "The parent's thread %u is now",
+                          scene->is_at_fork ? "At the fork, the parent's thread %u was"
+                                            : "After the fork, the parent's thread %u was",
                           absent->tid);
         finding_set_stack(finding, STACK_SPAWN, absent->spawn_stack, "That thread was started");
     }
@@ -197,7 +244,8 @@ static void report_hung_child(const struct wait_graph *graph, const struct threa
     if (absent)
         vec_push(&finding->chain,
                  must_format("The fork did not copy thread %u, which %s in %s.", absent->tid,
-                             scene->stack ? "was" : "is now", stack_culprit(catalog, absent->stack)));
+                             scene->is_at_fork ? "was" : "was later", stack_culprit(catalog, absent->stack)));
+    add_candidates(graph, thread, finding);
     finding_publish(graph->analysis, finding);
 }
 
@@ -216,9 +264,12 @@ static void check_child(const struct wait_graph *graph, const struct thread_view
 {
     if (wait_traits_of(thread->wait)->is_for_lock && wait_graph_is_stuck(graph, thread)) {
         bool is_owner_gone = thread->flags & WAIT_OWNER_GONE;
-        if (is_owner_gone ||
-            (graph->is_frozen && !thread->owner.tid && graph->process->origin->left_behind.count))
-            report_hung_child(graph, thread, NULL, is_owner_gone || !overview->may_get_help);
+        bool is_unsure = thread->flags & WAIT_OWNER_UNSURE;
+        if (is_owner_gone && is_unsure && thread->owner.tid)
+            report_hung_child(graph, thread, NULL, false);
+        else if (is_owner_gone ||
+                 (graph->is_frozen && !thread->owner.tid && graph->process->origin->left_behind.count))
+            report_hung_child(graph, thread, NULL, is_owner_gone || (!overview->may_get_help && !is_unsure));
     } else if (graph->is_frozen && !thread->owner.tid) {
         const struct catalog *catalog = graph->analysis->catalog;
         const struct thread_view *worker = find_absent_worker(graph, thread);
@@ -227,7 +278,7 @@ static void check_child(const struct wait_graph *graph, const struct thread_view
                             !is_general_code(catalog, stack_skip_runtime(catalog, thread->stack));
         if (worker || overview->signalled)
             report_hung_child(graph, thread, worker ? worker : overview->signalled,
-                              is_pools_own || !signal_may_end(thread, overview->snapshot));
+                              is_pools_own || !signal_may_end(catalog, thread, overview->snapshot));
     }
 }
 
@@ -253,7 +304,7 @@ static void report_deadlock(const struct wait_graph *graph, const struct thread_
     else
         finding->message =
             must_format("%s waits for a lock, and no thread is left that could release it", place);
-    add_signal_caveat(finding);
+    add_caveat(finding, thread);
     finding->hint =
         must_copy("Take locks in one order everywhere, and hold none while waiting for a thread or "
                   "running code that may need it. A one-time initializer counts as a lock.");
@@ -271,7 +322,8 @@ static struct overview survey(const struct wait_graph *graph, const struct event
         overview.busy_threads += is_busy(graph, thread);
         overview.are_all_stuck &= wait_graph_is_stuck(graph, thread);
         /* Recordings of version 1 do not say whether there are handlers. */
-        overview.may_get_help |= thread->wait == WAIT_SEMAPHORE || signal_may_end(thread, snapshot);
+        overview.may_get_help |= thread->wait == WAIT_SEMAPHORE || thread->flags & WAIT_OWNER_UNSURE ||
+                                 signal_may_end(graph->analysis->catalog, thread, snapshot);
     }
     return overview;
 }
@@ -308,6 +360,11 @@ void detect_hang(struct analysis *analysis, struct process *process, const struc
             check_child(&graph, thread, &overview);
     vec_each(thread, graph.threads)
         if (is_unexplained(&graph, thread) && wait_graph_node(&graph, thread)->is_in_cycle)
+            report_deadlock(&graph, thread, true);
+    /* A Python thread can end with a lock in its hands. */
+    vec_each(thread, graph.threads)
+        if (!process->origin && thread->wait == WAIT_PYTHON_LOCK && thread->flags & WAIT_OWNER_GONE &&
+            wait_graph_is_stuck(&graph, thread) && is_unexplained(&graph, thread))
             report_deadlock(&graph, thread, true);
     check_standstill(&graph, &overview);
     wait_graph_free(&graph);

@@ -11,6 +11,11 @@ void detect_stray_write(struct analysis *analysis, struct process *process, cons
                                   ledger_find(&heap->ledger, event->stray_write.block)};
     if (!found.block || !heap_is_stray_access(heap, catalog, found, event->stray_write.address))
         return;
+    /* An overflow that runs on reaches the next block from below. That is the same bug. */
+    bool is_overflow = !found.block->is_freed && event->stray_write.address >= found.address;
+    if (!is_overflow && event->stack && event->stack == process->space->overflow_writer)
+        return;
+    process->space->overflow_writer = is_overflow ? event->stack : process->space->overflow_writer;
     process->space->is_heap_broken = true;
     process->space->has_only_silent_damage = false;
     struct finding *finding = finding_begin_at(

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "detect/wait_words.h"
 
 static void add_owners_of_initializers(struct process *process)
 {
@@ -121,26 +122,6 @@ const struct thread_view *scene_find_worker(const struct fork_scene *scene, uint
     return map_get_pointer(&scene->worker_of_runtime, runtime);
 }
 
-static void append_wait(const struct wait_graph *graph, const struct thread_view *thread, char **sentence)
-{
-    const char *relation = wait_traits_of(thread->wait)->relation;
-    bool has_variable =
-        thread->wait == WAIT_MUTEX || thread->wait == WAIT_RWLOCK || thread->wait == WAIT_ONCE;
-    const char *variable =
-        has_variable ? variable_name(graph->analysis, graph->process, thread->address) : NULL;
-    text_append(sentence, " %s", wait_traits_of(thread->wait)->phrase);
-    if (variable)
-        text_append(sentence, " (`%s`)", variable);
-    if (!relation || !thread->owner.tid)
-        return;
-    if (thread->owner.tid == thread->tid)
-        text_append(sentence, "%sitself", relation);
-    else
-        text_append(sentence, "%sthread %u", relation, thread->owner.tid);
-    if (thread->flags & WAIT_OWNER_GONE)
-        text_append(sentence, ", which this process does not have");
-}
-
 struct explanation {
     const struct wait_graph *graph;
     struct finding *finding;
@@ -168,7 +149,7 @@ static void add_link(struct explanation *explanation, const struct thread_view *
         text_append(&sentence, "the fork handler %s,", stack_culprit(catalog, thread->stack));
     else
         text_append(&sentence, "%s%s,", fork ? "the fork by " : "", stack_culprit(catalog, thread->stack));
-    append_wait(graph, thread, &sentence);
+    wait_append_words(graph->analysis, graph->process, thread, &graph->process->links, &sentence);
     text_append(&sentence, ".");
     vec_push(&finding->chain, sentence);
     vec_push(&finding->blocked, *thread);

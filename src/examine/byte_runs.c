@@ -4,6 +4,7 @@
 
 #define LEAST_TEXT 6
 #define MAX_STRIDE 64
+#define SMALL_NUMBERS 256ULL
 
 struct run_finder {
     struct target *memory;
@@ -84,14 +85,26 @@ static void try_count(struct run_finder *finder, uint64_t width, uint64_t first)
         offer(finder, (struct byte_run){start, last + width}, 0);
 }
 
+/* A row of numbers such as 1.5 has zeros in every word. Its pattern shows from a byte that is none. */
+static uint64_t telling_byte(struct target *memory, uint64_t address)
+{
+    uint64_t start = address & ~7ULL, word = target_word(memory, start);
+    bool is_repeated =
+        word && (word == target_word(memory, start - 8) || word == target_word(memory, start + 8));
+    return !byte_at(memory, address) && is_repeated && word >> 8 * (address % 8)
+               ? address + (uint64_t)__builtin_ctzll(word >> 8 * (address % 8)) / 8
+               : address;
+}
+
 struct byte_run byte_run_through(struct target *memory, uint64_t address, uint64_t reach)
 {
     static const uint8_t periods[] = {1, 2, 4, 8, 12, 16, 24, 32};
     struct run_finder finder = {memory, address, reach, {address, address + 1}};
     /* Zeros are everywhere, and would match at any distance. */
-    for (size_t i = 0; i < (byte_at(memory, address) ? COUNT_OF(periods) : 1); i++) {
-        try_period(&finder, periods[i], address);
-        try_period(&finder, periods[i], address + periods[i]);
+    uint64_t telling = telling_byte(memory, address);
+    for (size_t i = 0; i < (byte_at(memory, telling) ? COUNT_OF(periods) : 1); i++) {
+        try_period(&finder, periods[i], telling);
+        try_period(&finder, periods[i], telling + periods[i]);
     }
     try_text(&finder);
     for (uint64_t width = 4; width <= 8; width *= 2) {
@@ -105,10 +118,13 @@ bool word_continues_series(struct target *memory, uint64_t address, uint64_t lim
 {
     address &= ~7ULL;
     uint64_t word = target_word(memory, address);
+    /* Counts and flags are often equal by chance. */
+    bool is_rare = word + SMALL_NUMBERS > 2 * SMALL_NUMBERS;
     for (uint64_t stride = 8; word && stride <= MAX_STRIDE; stride += 8) {
         uint64_t before = target_word(memory, address - stride);
         if (address - stride < limit && before &&
-            (before == word || word - before == before - target_word(memory, address - 2 * stride)))
+            ((before == word && is_rare) ||
+             word - before == before - target_word(memory, address - 2 * stride)))
             return true;
     }
     return false;

@@ -8,6 +8,8 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "examine/crash.h"
+#include "examine/introductions.h"
+#include "examine/memory_survey.h"
 #include "examine/snapshot.h"
 
 static void note_missing_files(struct examined_process *process, const struct target *target)
@@ -54,15 +56,17 @@ static void examine_crash(struct examined_process *process, const struct model *
     struct hw_crash state = {.thread_pointer = thread->thread_pointer};
     memcpy(state.registers, thread->registers, sizeof(state.registers));
     if (facts->code > 0)
-        state.fault = (struct hw_fault){state.registers[HW_IP], state.registers[HW_SP], facts->fault_address,
-                                        (uint16_t)facts->signal, .code = (uint16_t)facts->code};
+        state.fault =
+            (struct hw_fault){state.registers[processor->ip], state.registers[processor->sp],
+                              facts->fault_address, (uint16_t)facts->signal, .code = (uint16_t)facts->code};
     if (facts->signal == SIGBUS)
         find_short_file(target, &state.fault);
     struct crash_moment moment = {target->pid,     thread->tid,      facts->signal,
                                   facts->code > 0, .is_fatal = true, .state = &state};
     struct heap_knowledge heap = {model, model_find_process(model, target->pid)->space, NULL};
-    event_vec events = crash_examine(process, target, &moment,
-                                     python_read_thread(process, target, state.thread_pointer), &heap);
+    python_calls calls = python_read_thread(process, target, state.thread_pointer);
+    event_vec events = crash_examine(process, target, &moment, calls, &heap);
+    vec_free(&calls);
     vec_each(event, &events)
         emit(process->examiner->emitter, *event);
     vec_free(&events);
@@ -77,11 +81,35 @@ static void examine_waits(struct examined_process *process, const struct core *c
         thread->view.stalled = hang_timeout;
         thread->view.flags &= ~WAIT_IN_FORK;
     }
-    snapshot_emit(&snapshot, (struct event){.pid = snapshot.memory.pid,
-                                            .tid = snapshot.memory.pid,
-                                            .flags = SNAPSHOT_HAS_SIGNAL_HANDLERS,
-                                            .snapshot = {hang_timeout, .kind = SNAPSHOT_FOR_HANG}});
+    struct event closing = {.pid = snapshot.memory.pid,
+                            .tid = snapshot.memory.pid,
+                            .flags = SNAPSHOT_HAS_SIGNAL_HANDLERS | SNAPSHOT_AWAITS_SIGNALS,
+                            .snapshot = {hang_timeout, .kind = SNAPSHOT_OF_FAMILY}};
+    if (!is_crash_signal(core_facts(core)->signal) || core_facts(core)->code == SI_USER) {
+        snapshot_emit(&snapshot, closing);
+        emit(process->examiner->emitter, (struct event){.type = EVENT_FAMILY,
+                                                        .flags = FAMILY_TO_SHOW,
+                                                        .snapshot.hang_timeout = hang_timeout});
+    }
+    closing.snapshot.kind = SNAPSHOT_FOR_HANG;
+    snapshot_emit(&snapshot, closing);
     snapshot_free(&snapshot);
+}
+
+static void meet(struct examined_process *process, struct target *target, const struct core_facts *facts)
+{
+    struct examiner *examiner = process->examiner;
+    emit_process(examiner->emitter, target->pid, facts->name, facts->parent);
+    if (facts->is_cut)
+        emit_blind_spot(examiner->emitter, "the core file is cut short, so some of its memory is missing; "
+                                           "raise `ulimit -c` or systemd's limits");
+    struct image_change change =
+        image_update(&process->image, examiner->modules, target, examiner->emitter, 0);
+    vec_free(&change.unreadable);
+    if (change.has_unopened_files)
+        note_missing_files(process, target);
+    python_find(process, target);
+    process->fork = (struct fork_remains){.is_forked = facts->is_forked, .awaits_signals = true};
 }
 
 void core_examine(struct examiner *examiner, const struct model *model, const struct core *core,
@@ -91,30 +119,33 @@ void core_examine(struct examiner *examiner, const struct model *model, const st
     struct examined_process process = {.examiner = examiner};
     struct target target = core_target(core);
     hw_thread_vec threads = target_threads(&target);
-    emit(examiner->emitter,
-         (struct event){.type = EVENT_PROCESS,
-                        .pid = target.pid,
-                        .tid = target.pid,
-                        .process = {catalog_add_text(examiner->catalog, facts->name), facts->parent}});
-    if (facts->is_cut)
-        emit_blind_spot(examiner->emitter, "the core file is cut short, so some of its memory is missing; "
-                                           "raise `ulimit -c` or systemd's limits");
-    struct image_change change =
-        image_update(&process.image, examiner->modules, &target, examiner->emitter, 0);
-    vec_free(&change.unreadable);
-    if (change.has_unopened_files)
-        note_missing_files(&process, &target);
-    python_find(&process, &target);
+    meet(&process, &target, facts);
     if (is_crash_signal(facts->signal))
         examine_crash(&process, model, &target, facts, threads.items);
+    if (facts->is_forked)
+        emit(examiner->emitter, (struct event){.type = EVENT_SNAPSHOT,
+                                               .pid = target.pid,
+                                               .tid = target.pid,
+                                               .snapshot.kind = SNAPSHOT_AT_PARENT});
     examine_waits(&process, core, &threads, hang_timeout);
-    vec_each(problem, &examiner->modules->problems)
-        emit_blind_spot(examiner->emitter, "%s", *problem);
     if (is_crash_signal(facts->signal))
         emit(examiner->emitter,
              (struct event){
                  .type = EVENT_EXIT, .pid = target.pid, .tid = target.pid, .exit.status = facts->signal});
     vec_free(&threads);
+    target_close(&target);
+    examined_process_clear(&process);
+}
+
+void core_survey_memory(struct examiner *examiner, const struct core *core)
+{
+    struct examined_process process = {.examiner = examiner};
+    struct target target = core_target(core);
+    meet(&process, &target, core_facts(core));
+    event_vec figures = memory_survey(&process, &target, &(struct survey_options){0});
+    memory_survey_emit(examiner->emitter, target.pid, &figures, (struct event){.type = EVENT_SURVEY});
+    emit_blind_spot(examiner->emitter, "a core does not say what was resident or shared, so its pages that "
+                                       "are not all zeros stand in; most pages of files are not in it");
     target_close(&target);
     examined_process_clear(&process);
 }

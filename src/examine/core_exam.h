@@ -8,3 +8,4 @@
 /* The emitter's sink must apply each event to `model` at once. */
 void core_examine(struct examiner *examiner, const struct model *model, const struct core *core,
                   uint64_t hang_timeout);
+void core_survey_memory(struct examiner *examiner, const struct core *core);

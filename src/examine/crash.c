@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "arch/platform.h"
+#include "arch/processor.h"
 #include "base/text.h"
 #include "examine/heap_exam.h"
 #include "examine/unwind.h"
@@ -18,19 +18,37 @@
 static size_t find_caller(const frame_vec *frames, const struct hw_last_call *call)
 {
     for (size_t i = 1; i < frames->count; i++)
-        if (frames->items[i].sp == call->sp + HW_CALL_PUSHES && frames->items[i].ip == call->return_address)
+        if (frames->items[i].sp == call->sp + processor->call_pushes &&
+            frames->items[i].ip == call->return_address)
             return i;
     return 0;
+}
+
+/* Whether the call's return address is still where it was put, which on arm64 is anywhere in its frame. */
+static bool is_under_way(const struct unwinder *unwinder, const struct hw_last_call *call, uint64_t sp)
+{
+    enum {
+        LARGEST_ENTRY_FRAME = 256
+    };
+    uint64_t top = call->sp + processor->call_pushes, reach = processor_has_link() ? LARGEST_ENTRY_FRAME : 8;
+    for (uint64_t at = top - 8; at >= sp && top - at <= reach; at -= 8) {
+        uint64_t word = target_word(unwinder->memory, at) & processor->code_address_mask;
+        if (word == call->return_address || (!processor_has_link() && hw_is_trampoline(word)))
+            return true;
+    }
+    for (size_t i = 0; processor_has_link() && i < HW_MAX_PENDING; i++)
+        if (unwinder->slots[i].sp == call->sp)
+            return true;
+    return false;
 }
 
 /* Without unwind tables we may lose our way inside the allocator. The probe at its entry knows the way out.
  */
 static void rejoin_at_last_call(struct unwinder *unwinder, frame_vec *frames, const struct hw_last_call *call)
 {
-    uint64_t sp = frames->items[0].sp, word = target_word(unwinder->memory, call->sp);
+    uint64_t sp = frames->items[0].sp;
     const struct loaded_module *allocator = image_module_at(&unwinder->process->image, call->ip);
-    bool is_on_stack =
-        call->sp - sp < HW_MAX_ALLOCATOR_STACK && (word == call->return_address || hw_is_trampoline(word));
+    bool is_on_stack = call->sp - sp < HW_MAX_ALLOCATOR_STACK && is_under_way(unwinder, call, sp);
     bool is_unsure = frames->count == 1 || frames->items[1].roles & FRAME_GUESSED;
     if (!is_on_stack || !is_unsure || !allocator || allocator->file != frames->items[0].file ||
         !frame_is_runtime(frames->items))
@@ -38,9 +56,9 @@ static void rejoin_at_last_call(struct unwinder *unwinder, frame_vec *frames, co
     frames->count = 1;
     unwind_push(unwinder->process, frames, call->ip + 1, true);
     unwind_push(unwinder->process, frames, call->return_address, true);
-    unwinder->registers[HW_SP] = call->sp + HW_CALL_PUSHES;
-    unwinder->registers[HW_FP] = call->fp;
-    unwinder->known = REGISTER_BIT(HW_SP) | REGISTER_BIT(HW_FP);
+    unwinder->registers[processor->sp] = call->sp + processor->call_pushes;
+    unwinder->registers[processor->fp] = call->fp;
+    unwinder->known = REGISTER_BIT(processor->sp) | REGISTER_BIT(processor->fp);
     unwind_on(unwinder, frames);
 }
 
@@ -115,13 +133,40 @@ static uint32_t find_abort_message(struct examined_process *process, struct targ
     return 0;
 }
 
+/* arm64 changes a word by a load and, a few instructions later, a store. Gives that store, or else the load.
+ */
+static struct pointer_use find_store_back(struct examined_process *process, const struct walked_frame *frame,
+                                          struct pointer_use load)
+{
+    enum {
+        INSTRUCTION_SIZE = 4,
+        FARTHEST = 4
+    };
+    register_set written = load.written;
+    for (uint64_t ahead = 1;
+         ahead <= FARTHEST && load.base < HW_REGISTERS && !(written & REGISTER_BIT(load.base)); ahead++) {
+        struct lead_up lead_up =
+            parser_lead_up(process->examiner->modules->parser, module_file_source(frame->file),
+                           frame->offset - 1 + ahead * INSTRUCTION_SIZE, false);
+        if (lead_up.count <= ahead)
+            break;
+        struct pointer_use next = lead_up.steps[lead_up.count - 1];
+        if (next.writes_memory && next.base == load.base && next.index == load.index &&
+            next.displacement == load.displacement)
+            return next;
+        written |= next.written;
+    }
+    return load;
+}
+
 struct watched_access crash_examine_access(struct examined_process *process, struct target *memory,
                                            const struct hw_crash *state, python_calls calls)
 {
     __u64 registers[HW_REGISTERS];
-    /* The trap comes after the instruction. */
+    /* The trap comes after the instruction on x86-64, and before it on arm64. */
+    bool is_behind = !processor_has_link();
     memcpy(registers, state->registers, sizeof(registers));
-    registers[HW_IP]--;
+    registers[processor->ip] -= is_behind;
     frame_vec frames = unwind_thread(process, memory, registers, state->slots);
     struct watched_access access = {.stack = frames_to_stack(process->examiner, &frames, calls)};
     while (access.runtime_frames < frames.count && frame_is_runtime(&frames.items[access.runtime_frames]))
@@ -131,9 +176,11 @@ struct watched_access crash_examine_access(struct examined_process *process, str
     struct module_file *file = frames.items[0].file;
     if (!access.is_allocators && file && !file->has_failed_parser) {
         struct lead_up lead_up = parser_lead_up(process->examiner->modules->parser, module_file_source(file),
-                                                frames.items[0].offset, true);
+                                                frames.items[0].offset - !is_behind, is_behind);
         access.is_decoded = lead_up.count;
         access.instruction = lead_up.steps[MAX(lead_up.count, 1) - 1];
+        if (!is_behind && access.is_decoded && !access.instruction.writes_memory)
+            access.instruction = find_store_back(process, frames.items, access.instruction);
     }
     vec_free(&frames);
     return access;
@@ -156,8 +203,11 @@ struct crash {
 static void unwind_crash(struct examined_process *process, struct target *memory, struct crash *crash)
 {
     const struct hw_crash *state = &crash->state;
-    crash->is_wild_jump = crash->is_fault && state->fault.signal == SIGSEGV &&
-                          state->fault.code != SI_KERNEL && state->fault.address == state->registers[HW_IP];
+    crash->is_wild_jump = crash->is_fault &&
+                          (state->fault.signal == SIGSEGV ||
+                           (state->fault.signal == SIGBUS && state->fault.code == BUS_ADRALN)) &&
+                          state->fault.code != SI_KERNEL &&
+                          !untagged(state->fault.address - state->registers[processor->ip]);
     vec_free(&crash->frames);
     crash->frames = (crash->is_wild_jump ? unwind_after_wild_jump
                                          : unwind_thread)(process, memory, state->registers, state->slots);
@@ -168,9 +218,10 @@ static void unwind_crash(struct examined_process *process, struct target *memory
 static bool find_handled_fault(struct target *memory, const struct crash_moment *moment, struct crash *crash)
 {
     vec_each(frame, &crash->frames) {
-        uint64_t words[SIGNAL_FRAME_WORDS];
+        uint64_t words[MOST_SIGNAL_FRAME_WORDS];
         struct hw_crash state = crash->state;
-        if (!(frame->roles & FRAME_SIGNAL) || !target_read(memory, frame->sp, words, sizeof(words)))
+        if (!(frame->roles & FRAME_SIGNAL) ||
+            !target_read(memory, frame->sp, words, 8UL * processor->signal_frame_words))
             continue;
         registers_from_signal_frame(words, moment->signal, state.registers, &state.fault);
         if (moment->knows_faults)
@@ -189,12 +240,12 @@ static enum fault_region classify(const struct examined_process *process, const 
                                   const struct event *event)
 {
     const struct hw_fault *fault = &crash->state.fault;
-    uint64_t address = event->crash.fault_address, sp = crash->state.registers[HW_SP];
+    uint64_t address = event->crash.fault_address, sp = crash->state.registers[processor->sp];
     if (fault->signal != SIGSEGV && !(fault->signal == SIGBUS && fault->code == SI_KERNEL))
         return REGION_MAPPED;
     if (fault->code == SI_KERNEL)
-        return event->flags & CRASH_HAS_ADDRESS && address < ARCH_USER_ADDRESSES ? REGION_MAPPED
-                                                                                 : REGION_UNMAPPED;
+        return event->flags & CRASH_HAS_ADDRESS && address < processor->user_addresses ? REGION_MAPPED
+                                                                                       : REGION_UNMAPPED;
     if (address < NULL_REACH)
         return REGION_NULL;
     /* Above the stack pointer it is in a new frame, unless the stack has been overrun the other way. */
@@ -219,7 +270,7 @@ static struct heap_fault describe_fault(struct examined_process *process, struct
         found.trail =
             pointer_trail_of(process, memory, &crash->frames, crash->state.registers, crash->is_wild_jump);
     /* An instruction may have two operands in memory. */
-    if (has_address && found.trail.is_known && found.trail.address - fault->address + 64 > 128)
+    if (has_address && found.trail.is_known && untagged(found.trail.address - fault->address + 64) > 128)
         found.trail = (struct pointer_trail){0};
     if (crash->is_wild_jump)
         found.trail.pointer = fault->address;
@@ -259,9 +310,13 @@ event_vec crash_examine(struct examined_process *process, struct target *memory,
     unwind_crash(process, memory, &crash);
     if (!crash.is_fault && (crash.is_fault = find_handled_fault(memory, moment, &crash)))
         unwind_crash(process, memory, &crash);
-    if (!crash.is_fault && !moment->signal) {
+    /* A container's first process is immune to its own SIGABRT, so abort() ends it with a fault. */
+    bool is_abort = crash.is_fault && crash.frames.count && crash.frames.items[0].roles & FRAME_ABORT &&
+                    (crash.state.fault.code == SI_KERNEL || crash.state.fault.signal == SIGTRAP);
+    uint32_t signal = is_abort ? SIGABRT : moment->signal;
+    crash.is_fault &= !is_abort;
+    if (!crash.is_fault && !signal) {
         vec_free(&crash.frames);
-        vec_free(&calls);
         return events;
     }
     struct unwinder unwinder = {process, memory, crash.state.slots, .may_scan = true, .limit = WHOLE_STACK};
@@ -272,8 +327,8 @@ event_vec crash_examine(struct examined_process *process, struct target *memory,
     struct event event = {.type = EVENT_CRASH,
                           .pid = moment->pid,
                           .tid = moment->tid,
-                          .flags = moment->signal == SIGABRT || moment->is_fatal ? CRASH_FATAL : 0,
-                          .crash.signal = moment->signal,
+                          .flags = signal == SIGABRT || moment->is_fatal ? CRASH_FATAL : 0,
+                          .crash.signal = signal,
                           .stack = frames_to_stack(process->examiner, &crash.frames, calls)};
     struct heap_fault fault =
         crash.is_fault ? describe_fault(process, memory, &crash, &event) : (struct heap_fault){0};

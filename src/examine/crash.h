@@ -12,7 +12,7 @@ struct crash_moment {
     const struct hw_crash *state;
 };
 
-/* Both free `calls`, the thread's Python frames. */
+/* In both, `calls` are the thread's Python frames. */
 
 /* The events are returned, not sent: a finding may have to wait for symbols, and a paused thread must not.
  * */

@@ -1,6 +1,6 @@
 #include "examine/freed_bytes.h"
 
-#include "arch/platform.h"
+#include "arch/processor.h"
 #include "examine/blame.h"
 #include "examine/glibc_chunks.h"
 
@@ -41,7 +41,7 @@ static size_t word_count(const struct freed_change *change)
 
 static bool is_link(uint64_t word, uint64_t alignment)
 {
-    return !word || (word % alignment == 0 && word >= LEAST_POINTER && word < ARCH_USER_ADDRESSES);
+    return !word || (word % alignment == 0 && word >= LEAST_POINTER && word < processor->user_addresses);
 }
 
 /* A thread's cache has a random key in the second word, and clears that as the block leaves, perhaps after

@@ -2,7 +2,7 @@
  * differently. */
 #pragma once
 
-#include "examine/heap_walker.h"
+#include "examine/image.h"
 
 #define ARENA_BINS 127
 #define ARENA_FAST_BINS 10
@@ -10,6 +10,7 @@
 #define ARENA_TOP (-16)
 #define ARENA_FIRST_FAST_BIN (-96)
 #define ARENA_NEXT 2048
+#define ARENA_SYSTEM_BYTES 2072 /* a word less where it does not count its threads */
 
 struct arenas {
     u64_vec bins; /* the address of each arena's first, starting with the main arena */
@@ -17,4 +18,16 @@ struct arenas {
 };
 
 /* Empty if the process has no glibc, or it has not allocated yet. */
-struct arenas glibc_find_arenas(const struct heap_exam *exam);
+struct arenas glibc_find_arenas(const struct image *image, struct target *memory);
+
+/* A stretch of memory that is all chunks from `first_chunk` on. */
+struct glibc_heap {
+    uint64_t start, first_chunk, end;
+    uint64_t bins; /* of its arena */
+};
+
+typedef VEC(struct glibc_heap) glibc_heap_vec;
+
+/* In the order of their addresses. */
+glibc_heap_vec glibc_list_heaps(struct target *memory, const struct arenas *arenas,
+                                const struct area_list *areas);

@@ -1,6 +1,6 @@
 #include "examine/glibc_lists.h"
 
-#include "arch/platform.h"
+#include "arch/processor.h"
 #include "examine/blame.h"
 #include "examine/glibc_arenas.h"
 #include "examine/glibc_chunks.h"
@@ -86,7 +86,7 @@ static uint64_t find_cache_lists(const struct heap_exam *exam, uint64_t block)
     static const struct {
         uint16_t chunk, lists;
     } layouts[] = {{0x250, 64}, {0x290, 128}, {0x300, 152}};
-    uint64_t size = block > HW_PAGE && block < ARCH_USER_ADDRESSES ? size_of(exam, block - FORWARD) : 0,
+    uint64_t size = block > HW_PAGE && block < processor->user_addresses ? size_of(exam, block - FORWARD) : 0,
              lists = 0, strangers = 0;
     for (size_t i = 0; i < COUNT_OF(layouts); i++)
         lists = size - layouts[i].chunk <= 16 ? block + layouts[i].lists : lists;
@@ -100,8 +100,8 @@ static uint64_t find_cache_lists(const struct heap_exam *exam, uint64_t block)
 
 static bool check_cache(struct heap_exam *exam, uint64_t thread_pointer)
 {
-    for (int64_t slot = THREAD_LOCAL_STEP; thread_pointer && llabs(slot) < LOCALS_SEARCHED;
-         slot += THREAD_LOCAL_STEP) {
+    for (int64_t slot = processor->thread_local_step; thread_pointer && llabs(slot) < LOCALS_SEARCHED;
+         slot += processor->thread_local_step) {
         uint64_t lists = find_cache_lists(exam, word_at(exam, thread_pointer + (uint64_t)slot));
         for (uint64_t bin = 0; lists && bin < CACHE_BINS; bin++)
             if (check_single_list(exam, word_at(exam, lists + 8 * bin), FORWARD, MIN_CHUNK + 16 * bin))
@@ -176,7 +176,7 @@ static bool check_arena(struct heap_exam *exam, uint64_t bins, bool has_fast_bin
 
 bool glibc_check_free_lists(struct heap_exam *exam)
 {
-    struct arenas arenas = glibc_find_arenas(exam);
+    struct arenas arenas = glibc_find_arenas(exam->image, exam->memory);
     hw_thread_vec threads = target_threads(exam->memory);
     bool is_found = arenas.bins.count && check_cache(exam, exam->thread_pointer);
     vec_each(bins, &arenas.bins)

@@ -6,7 +6,6 @@
 
 /* A remainder too small to be a chunk stays with the block, as does an aligned block's. */
 #define MAX_SLACK 48
-#define ARENA_BEHIND_BINS 2080
 
 static bool is_possible(const struct heap_exam *exam, uint64_t address, uint64_t header)
 {
@@ -134,21 +133,16 @@ static bool walk_heap(struct heap_exam *exam, uint64_t first, uint64_t top, uint
     return false;
 }
 
-/* The main arena's heap is the area that its top lies in. Another arena starts its first heap. */
 static bool walk_blocks(struct heap_exam *exam)
 {
-    struct arenas arenas = glibc_find_arenas(exam);
+    struct arenas arenas = glibc_find_arenas(exam->image, exam->memory);
     struct area_list list = target_areas(exam->memory);
+    glibc_heap_vec heaps = glibc_list_heaps(exam->memory, &arenas, &list);
     bool is_found = false;
-    vec_each(bins, &arenas.bins) {
-        bool is_main = bins == arenas.bins.items;
-        uint64_t top = target_word(exam->memory, *bins + ARENA_TOP);
-        const struct memory_area *area = area_list_find(&list, is_main ? top : *bins);
-        if (!area || is_found)
-            continue;
-        uint64_t first = is_main ? area->start : (*bins + ARENA_BEHIND_BINS + 15) & ~15ULL;
-        is_found = walk_heap(exam, first, top, area->end);
-    }
+    vec_each(heap, &heaps)
+        is_found = is_found || walk_heap(exam, heap->first_chunk,
+                                         target_word(exam->memory, heap->bins + ARENA_TOP), heap->end);
+    vec_free(&heaps);
     area_list_free(&list);
     vec_free(&arenas.bins);
     return is_found;

@@ -59,18 +59,17 @@ bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven)
         return false;
     /* Before the allocator has objected, a layout is believed only if it has held for some other block. */
     uint64_t header = target_word(exam->memory, exam->focus - CHUNK_HEADER);
-    bool is_mapped = header & CHUNK_MMAPPED && (header & ~CHUNK_FLAGS) - block->size < 2 * HW_PAGE;
+    bool is_mapped = header & CHUNK_MMAPPED && (header & ~CHUNK_FLAGS) - block->size < 2 * page_size();
     bool has_sound_neighbour =
         exam->damage.block && (exam->damage.cause != CAUSE_UNDERFLOW || exam->damage.other_block);
     /* If the pause has timed out, the free has gone ahead, and what we read means nothing. */
     return !is_mapped && (has_sound_neighbour || is_layout_proven) && target_is_still(exam->memory);
 }
 
-static const uint64_t *find_copy(const struct hw_freed *copies, uint32_t pid, uint64_t address, uint64_t size)
+static const uint64_t *find_copy(const struct hw_freed *copies, uint64_t key, uint64_t note)
 {
-    uint64_t key = hw_block_key(pid, address);
-    const volatile __u64 *copy = &copies->copies[hw_copy_index(key, MIN(size, HW_NOTE_SIZE))];
-    return *copy == key ? (const uint64_t *)copy + 1 : NULL;
+    const volatile __u64 *copy = &copies->copies[hw_copy_index(note)];
+    return *copy == key ? (const uint64_t *)copy + HW_COPY_BYTES_AT : NULL;
 }
 
 /* NULL also if the block has been handed out since the copy was made. */
@@ -80,7 +79,7 @@ static const uint64_t *find_current_copy(const struct hw_freed *copies, uint32_t
     uint64_t key = hw_block_key(pid, address);
     uint64_t note = *(const volatile __u64 *)&copies->notes[hw_note_index(key)];
     bool is_current = hw_note_is_copied(note, key) && (note & HW_NOTE_SIZE) == MIN(size, HW_NOTE_SIZE);
-    return is_current ? find_copy(copies, pid, address, size) : NULL;
+    return is_current ? find_copy(copies, key, note) : NULL;
 }
 
 struct copy_scan {
@@ -135,7 +134,7 @@ static bool blame_use(struct heap_exam *exam, uint64_t address, enum evidence ev
 /* A loop that runs off a block stops at the first page that is not there. */
 static bool check_fault_address(struct heap_exam *exam, uint64_t address)
 {
-    struct located_block lower = ledger_find_container(exam->ledger, address - HW_PAGE - 32);
+    struct located_block lower = ledger_find_container(exam->ledger, address - page_size() - 32);
     if (address % HW_PAGE >= 64 || !lower.block || lower.address + lower.block->size > address)
         return blame_use(exam, address, EVIDENCE_FAULT_ADDRESS);
     exam->damage = (struct damage){address, lower.address, .evidence = EVIDENCE_FAULT_ADDRESS};
@@ -196,9 +195,12 @@ const uint64_t *heap_copy_of_victim(const struct heap_exam *exam)
 {
     const struct block *block = ledger_find(exam->ledger, exam->damage.block);
     const struct lifetime *victim = heap_find_lifetime(exam->history, exam->damage.lifetime);
+    uint64_t key = hw_block_key(exam->memory->pid, exam->damage.block);
     bool is_latest = block && victim && block->lifetime == victim->number;
     return exam->copies && is_latest && exam->damage.cause >= CAUSE_WRITE_AFTER_FREE
-               ? find_copy(exam->copies, exam->memory->pid, exam->damage.block, victim->block.size)
+               ? find_copy(exam->copies, key,
+                           MIN((uint64_t)victim->block.size, HW_NOTE_SIZE) | hw_own_slot(key)
+                                                                                 << HW_NOTE_SLOT_SHIFT)
                : NULL;
 }
 

@@ -5,8 +5,6 @@
 #include "examine/pointer_trail.h"
 #include "freed.h"
 
-typedef VEC(struct event) event_vec;
-
 /* All that is known of a heap from outside it. */
 struct heap_knowledge {
     const struct model *model;

@@ -82,7 +82,7 @@ static void add_area(struct listing *listing, const struct memory_area *area)
         return;
     /* A second piece of the same file is nothing new. Code that is mapped again by itself, as V8 does with
      * its own, is no module: other memory lies around it. */
-    if (map_get(&listing->inodes, module.start / HW_PAGE * HW_PAGE) == area->inode &&
+    if (map_get(&listing->inodes, module.start / page_size() * page_size()) == area->inode &&
         !map_put(&listing->starts, module.start + 1)->value++)
         loaded_append_parts(&listing->modules, &module);
 }
@@ -192,7 +192,10 @@ struct image_change image_update(struct image *image, struct modules *modules, c
             announce(&listing, (struct event){.type = EVENT_CUDA_CALL});
     }
     vec_free(&image->parts);
-    *image = (struct image){.parts = listing.modules, .unloaded = image->unloaded, .is_listed = true};
+    *image = (struct image){.parts = listing.modules,
+                            .unloaded = image->unloaded,
+                            .version = ++modules->image_versions,
+                            .is_listed = true};
     return listing.change;
 }
 

@@ -17,6 +17,7 @@ typedef VEC(struct loaded_module) loaded_vec;
 struct image {
     loaded_vec parts;    /* sorted */
     loaded_vec unloaded; /* the latest last */
+    uint64_t version;    /* equal ones mean equal parts, but 0 says nothing */
     size_t last_found;
     bool is_listed; /* the parts are those of the present program */
 };

@@ -10,7 +10,7 @@ struct replay {
 
 static bool writes(const struct replay *replay, size_t step, uint8_t number)
 {
-    return number != HW_IP && replay->lead_up.steps[step].written & REGISTER_BIT(number);
+    return number != processor->ip && replay->lead_up.steps[step].written & REGISTER_BIT(number);
 }
 
 /* The step before `step` that gives the register a value that can be followed; SIZE_MAX if there is none. */
@@ -69,8 +69,8 @@ struct pointer_trail pointer_trail_of(struct examined_process *process, struct t
     if (!replay.lead_up.count)
         return trail;
     memcpy(replay.registers, registers, sizeof(replay.registers));
-    replay.registers[HW_IP] = frame->ip - frame->offset;
-    replay.registers[HW_SP] += is_wild_jump ? HW_CALL_PUSHES : 0;
+    replay.registers[processor->ip] = frame->ip - frame->offset;
+    replay.registers[processor->sp] += is_wild_jump ? processor->call_pushes : 0;
 
     size_t step = replay.lead_up.count - 1;
     const struct pointer_use *last = &replay.lead_up.steps[step];
@@ -80,11 +80,12 @@ struct pointer_trail pointer_trail_of(struct examined_process *process, struct t
     trail.is_write = last->writes_memory;
     if (is_wild_jump) {
         /* A call that went on by a jump has left other values in the registers. */
-        if ((last->width ? target_word(memory, trail.address) : trail.address) != registers[HW_IP])
+        if (untagged((last->width ? target_word(memory, trail.address) : trail.address) -
+                     registers[processor->ip]))
             return (struct pointer_trail){0};
         if (last->width)
             trail.loaded_from[trail.count++] = trail.address;
-        trail.pointer = trail.address = registers[HW_IP];
+        trail.pointer = trail.address = registers[processor->ip];
     }
     trail.is_known = true;
     while (trail.count < TRAIL_LENGTH &&

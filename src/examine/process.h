@@ -8,12 +8,27 @@ struct examiner {
     struct modules *modules;
     struct emitter *emitter;
     uint64_t lifetimes_searched; /* see freed_bytes.h */
-    u32_vec last_path;           /* the latest new stack and its callers, outermost first */
+    /* unwind.c's. */
+    u32_vec frame_ids;
+    struct located_frame *located;
 };
+
+static inline void examiner_free(struct examiner *examiner)
+{
+    vec_free(&examiner->frame_ids);
+    free(examiner->located);
+}
 
 struct python_runtime {
     uint32_t setting; /* hw_python_setting(), once it is known */
     uint32_t attempts;
+    uint32_t version; /* plus one, even while there is no setting */
+};
+
+/* See python_holdings.h. */
+struct held_locks {
+    uint64_t keys[16];
+    size_t count;
 };
 
 /* A thread of the parent, at the fork. */
@@ -22,12 +37,17 @@ struct absent_thread {
     uint64_t futex; /* that it waited on, or 0 */
     uint32_t futex_value;
     bool may_be_forker;
+    bool runs_python;
+    uint64_t control_block;
+    struct held_locks held;
 };
 
 typedef VEC(struct absent_thread) absent_vec;
 
 struct fork_remains {
-    bool is_forked; /* and has not called exec since */
+    bool is_forked;      /* and has not called exec since */
+    bool is_seen;        /* as it happened, so that `absent` is all there was */
+    bool awaits_signals; /* see SNAPSHOT_AWAITS_SIGNALS */
     absent_vec absent;
 };
 
@@ -49,6 +69,7 @@ struct odd_links {
 struct examined_process {
     struct examiner *examiner;
     struct image image;
+    uint64_t signal_return; /* where its handlers return to, if that is in no file; or 0 */
     struct python_runtime python;
     struct fork_remains fork;
     struct odd_links *odd_links; /* or NULL */

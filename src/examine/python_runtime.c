@@ -1,6 +1,7 @@
 #include "examine/python_runtime.h"
 
-#include "arch/platform.h"
+#include "arch/processor.h"
+#include "target/thread_layout.h"
 
 /* glibc keeps a thread's first 32 pthread_setspecific values in its control block. */
 #define SPECIFIC_SIZE 16
@@ -13,12 +14,15 @@
 static bool holds_state(struct target *memory, uint32_t version, uint64_t thread_pointer, int32_t slot)
 {
     uint64_t state = target_word(memory, thread_pointer + (uint64_t)slot);
-    return state && python_state_owner(memory, version, state) == thread_pointer;
+    return state &&
+           python_state_owner(memory, version, state) == thread_control_block(memory, thread_pointer);
 }
 
 static uint32_t find_among_specifics(struct target *memory, uint32_t version, uint64_t thread_pointer)
 {
-    for (int32_t i = 0, slot = GLIBC_FIRST_SPECIFIC + 8; i < SPECIFIC_COUNT; i++, slot += SPECIFIC_SIZE)
+    int32_t block = (int32_t)(thread_control_block(memory, thread_pointer) - thread_pointer);
+    for (int32_t i = 0, slot = block + GLIBC_FIRST_SPECIFIC + 8; i < SPECIFIC_COUNT;
+         i++, slot += SPECIFIC_SIZE)
         if (holds_state(memory, version, thread_pointer, slot))
             return hw_python_setting(version, slot, slot);
     return 0;
@@ -28,11 +32,12 @@ static uint32_t find_among_specifics(struct target *memory, uint32_t version, ui
  * interpreter. */
 static uint32_t find_among_locals(struct target *memory, uint32_t version, uint64_t thread_pointer)
 {
-    for (int32_t slot = THREAD_LOCAL_STEP; abs(slot) < LOCALS_SEARCHED; slot += THREAD_LOCAL_STEP) {
+    for (int32_t slot = processor->thread_local_step; abs(slot) < LOCALS_SEARCHED;
+         slot += processor->thread_local_step) {
         if (!holds_state(memory, version, thread_pointer, slot))
             continue;
-        for (int32_t other = slot + THREAD_LOCAL_STEP; abs(other - slot) < 8 * INT8_MAX;
-             other += THREAD_LOCAL_STEP)
+        for (int32_t other = slot + processor->thread_local_step; abs(other - slot) < 8 * INT8_MAX;
+             other += processor->thread_local_step)
             if (holds_state(memory, version, thread_pointer, other))
                 return hw_python_setting(version, slot, other);
         return hw_python_setting(version, slot, slot);
@@ -47,7 +52,7 @@ static uint32_t find_setting(const struct target *target, const struct binary *i
     for (size_t i = 0; i < threads.count && !found; i++) {
         const struct hw_thread *thread = &threads.items[i];
         struct target memory = target_through(target, thread->tid);
-        /* Below any other thread's variables lies its stack. */
+        /* Beyond any other thread's variables lies a stack. */
         if (interpreter->python_minor < FIRST_MINOR_WITH_LOCALS)
             found = find_among_specifics(&memory, version, thread->thread_pointer);
         else if (thread->tid == target->pid)
@@ -79,6 +84,7 @@ uint32_t python_find(struct examined_process *process, const struct target *targ
                         interpreter->path, HW_PYTHON_FIRST_MINOR, HW_PYTHON_LAST_MINOR);
         return 0;
     }
+    process->python.version = version + 1;
     process->python.setting = find_setting(target, interpreter->binary, version);
     /* A program may carry an interpreter that it never starts. */
     return process->python.setting || ++process->python.attempts > MAX_ATTEMPTS ? process->python.setting
@@ -99,6 +105,10 @@ uint64_t python_thread_state(const struct examined_process *process, struct targ
 python_calls python_read_thread(struct examined_process *process, struct target *memory,
                                 uint64_t thread_pointer)
 {
-    return python_read_calls(process->examiner->catalog, memory, python_version(&process->python),
-                             python_thread_state(process, memory, thread_pointer));
+    struct map known_frames = {0};
+    python_calls calls =
+        python_read_calls(process->examiner->catalog, memory, python_version(&process->python),
+                          python_thread_state(process, memory, thread_pointer), &known_frames);
+    map_free(&known_frames);
+    return calls;
 }

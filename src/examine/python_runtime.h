@@ -9,7 +9,7 @@ uint32_t python_find(struct examined_process *process, const struct target *targ
 
 static inline uint32_t python_version(const struct python_runtime *runtime)
 {
-    return runtime->setting & 0xff;
+    return runtime->setting || !runtime->version ? runtime->setting & 0xff : runtime->version - 1;
 }
 
 /* 0 if the thread has none. */

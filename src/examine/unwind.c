@@ -2,30 +2,52 @@
 
 #include <string.h>
 
-#include "arch/platform.h"
+#include "arch/processor.h"
 #include "model/stack.h"
 #include "rules.h"
 
 #define MAX_SCAN_WORDS 512
+#define LOCATED_FRAMES 1024
+
+struct located_frame {
+    struct walked_frame frame;
+    uint64_t image_version;
+};
 
 static struct unwind_rule rule_of(const struct unwinder *unwinder, const struct walked_frame *frame)
 {
     if (frame->point && !frame->point->has_rule)
         code_point_guess_rule(unwinder->process->examiner->modules, frame->file, frame->offset,
                               frame->is_interrupted);
-    return frame->point ? frame->point->rule : FRAME_POINTER_RULE;
+    return frame->point ? frame->point->rule : frame_pointer_rule();
 }
 
-void unwind_push(struct examined_process *process, frame_vec *frames, uint64_t ip, bool is_certain)
+/* Most frames of a new stack were in one of the last few. */
+static const struct walked_frame *locate(struct examined_process *process, uint64_t ip)
 {
-    struct walked_frame frame = {.ip = ip, .is_interrupted = !frames->count};
+    struct examiner *examiner = process->examiner;
+    if (!examiner->located)
+        examiner->located = must_alloc(LOCATED_FRAMES * sizeof(*examiner->located));
+    struct located_frame *known = &examiner->located[hash_word(ip) % LOCATED_FRAMES];
+    if (known->frame.ip == ip && known->image_version && known->image_version == process->image.version)
+        return &known->frame;
+    struct walked_frame frame = {.ip = ip};
     const struct loaded_module *module = image_module_at(&process->image, ip - 1);
     if (module) {
         frame.file = module->file;
         frame.offset = ip - module->bias;
-        frame.point = code_point_at(process->examiner->modules, module->file, frame.offset);
+        frame.point = code_point_at(examiner->modules, module->file, frame.offset);
         frame.roles = frame.point->roles;
     }
+    *known = (struct located_frame){frame, process->image.version};
+    return &known->frame;
+}
+
+void unwind_push(struct examined_process *process, frame_vec *frames, uint64_t ip, bool is_certain)
+{
+    struct walked_frame frame = *locate(process, ip);
+    frame.is_interrupted = !frames->count;
+    frame.roles |= ip == process->signal_return ? FRAME_SIGNAL : 0;
     if (frames->count) {
         const struct walked_frame *callee = &frames->items[frames->count - 1];
         frame.is_interrupted = callee->roles & FRAME_SIGNAL;
@@ -35,11 +57,12 @@ void unwind_push(struct examined_process *process, frame_vec *frames, uint64_t i
     vec_push(frames, frame);
 }
 
-static uint64_t read_return_address(const struct unwinder *unwinder, uint64_t slot)
+/* `top` is that of the frame that returns there. */
+static uint64_t true_return_address(const struct unwinder *unwinder, uint64_t address, uint64_t top)
 {
-    uint64_t address = target_word(unwinder->memory, slot);
+    address &= processor->code_address_mask;
     for (size_t i = 0; i < HW_MAX_PENDING; i++)
-        if (unwinder->slots[i].sp == slot && hw_is_trampoline(address))
+        if (unwinder->slots[i].sp + processor->call_pushes == top && hw_is_trampoline(address))
             return unwinder->slots[i].address;
     return address;
 }
@@ -55,17 +78,47 @@ static bool is_return_address(const struct unwinder *unwinder, uint64_t address)
 static bool may_be_generated(const struct unwinder *unwinder, const struct unwind_rule *rule,
                              uint64_t address)
 {
-    return rule->base == HW_FP && !unwinder->may_scan && !image_module_at(&unwinder->process->image, address);
+    return rule->base == processor->fp && !unwinder->may_scan &&
+           !image_module_at(&unwinder->process->image, address);
 }
 
 static uint64_t leave_signal_frame(struct unwinder *unwinder)
 {
-    uint64_t *registers = unwinder->registers, context = registers[HW_SP];
-    for (uint8_t i = 0; i < SAVED_REGISTERS; i++)
-        registers[i] = target_word(unwinder->memory, context + signal_frame_offset(i));
-    registers[HW_SP] = target_word(unwinder->memory, context + HW_SIGNAL_SP);
-    unwinder->known = SAVED_MASK | REGISTER_BIT(HW_SP);
-    return target_word(unwinder->memory, context + HW_SIGNAL_IP) + 1;
+    uint64_t words[MOST_SIGNAL_FRAME_WORDS];
+    __u64 registers[HW_REGISTERS] = {0};
+    if (!target_read(unwinder->memory, unwinder->registers[processor->sp], words,
+                     8UL * processor->signal_frame_words))
+        return 0;
+    registers_from_signal_frame(words, 0, registers, &(struct hw_fault){0});
+    memcpy(unwinder->registers, registers, sizeof(registers));
+    unwinder->known = ALL_REGISTERS;
+    return registers[processor->ip] + 1;
+}
+
+/* Where a handler returns to code that is in no file. */
+static bool is_at_signal_frame(const struct unwinder *unwinder, const struct walked_frame *frame)
+{
+    return processor_has_link() && !frame->file && !frame->is_interrupted &&
+           target_word(unwinder->memory, unwinder->registers[processor->sp] + SIGNAL_FRAME_MARK_AT) ==
+               SIGNAL_FRAME_MARK;
+}
+
+/* They mostly lie in one chunk. */
+static void restore_registers(struct unwinder *unwinder, const struct unwind_rule *rule, uint64_t top)
+{
+    const uint8_t *chunk = NULL;
+    uint64_t start = 0;
+    for (uint8_t i = 0; i < processor->saved; i++) {
+        uint64_t address = top + (uint64_t)rule->saved[i];
+        if (!rule->saved[i] || address % 8)
+            continue;
+        if (address - start >= HW_CHUNK)
+            chunk = target_chunk(unwinder->memory, start = address - address % HW_CHUNK);
+        if (chunk) {
+            memcpy(&unwinder->registers[processor->first_saved + i], chunk + (address - start), 8);
+            unwinder->known |= REGISTER_BIT(processor->first_saved + i);
+        }
+    }
 }
 
 /* Returns the caller's address, or 0 with the registers as they were. */
@@ -77,31 +130,41 @@ static uint64_t leave_frame(struct unwinder *unwinder, const struct unwind_rule 
     uint64_t top = registers[rule->base] + (uint64_t)rule->offset;
     if (rule->is_indirect)
         top = target_word(unwinder->memory, top) + (uint64_t)rule->addend;
-    uint64_t ip = top > registers[HW_SP] && top % 8 == 0
-                      ? read_return_address(unwinder, top - HW_RETURN_ADDRESS_BELOW_TOP)
-                      : 0;
+    /* Such a frame's pointer is to where it saved its caller's. */
+    if (unwinder->is_sp_too_low && rule->base == processor->sp && rule_saved_fp(rule) &&
+        registers[processor->fp] >= registers[processor->sp])
+        top = registers[processor->fp] - (uint64_t)rule_saved_fp(rule);
+    uint64_t slot = top + (uint64_t)rule->return_at, ip = 0;
+    if (slot >= registers[processor->sp] && top >= slot && top % 8 == 0)
+        ip = rule->return_at ? target_word(unwinder->memory, slot)
+             : processor_has_link() && unwinder->known & REGISTER_BIT(processor->link)
+                 ? registers[processor->link]
+                 : 0;
+    ip = true_return_address(unwinder, ip, top);
     if (ip < HW_PAGE ||
         (must_verify && !is_return_address(unwinder, ip) && !may_be_generated(unwinder, rule, ip)))
         return 0;
 
     if (rule->is_fp_at_fp)
-        registers[HW_FP] = target_word(unwinder->memory, registers[HW_FP]);
-    unwinder->known &= SAVED_MASK | REGISTER_BIT(HW_SP);
-    for (uint8_t i = 0; i < SAVED_REGISTERS; i++)
-        if (rule->saved[i] && target_read(unwinder->memory, top + (uint64_t)rule->saved[i], &registers[i],
-                                          sizeof(registers[i])))
-            unwinder->known |= REGISTER_BIT(i);
-    registers[HW_SP] = top;
+        registers[processor->fp] = target_word(unwinder->memory, registers[processor->fp]);
+    unwinder->known &= SAVED_MASK | REGISTER_BIT(processor->sp);
+    restore_registers(unwinder, rule, top);
+    registers[processor->sp] = top;
+    unwinder->is_sp_too_low = processor_has_link() && rule->is_guessed && rule->base == processor->fp;
     return ip;
 }
 
 static uint64_t scan(struct unwinder *unwinder)
 {
-    for (uint64_t slot = unwinder->registers[HW_SP] & ~7ULL, words = 0; words < MAX_SCAN_WORDS;
+    for (uint64_t slot = unwinder->registers[processor->sp] & ~7ULL, words = 0; words < MAX_SCAN_WORDS;
          slot += 8, words++) {
-        uint64_t ip = read_return_address(unwinder, slot);
+        uint64_t ip = true_return_address(unwinder, target_word(unwinder->memory, slot), slot + 8);
         if (is_return_address(unwinder, ip)) {
-            unwinder->registers[HW_SP] = slot + HW_RETURN_ADDRESS_BELOW_TOP;
+            unwinder->registers[processor->sp] = slot + 8;
+            unwinder->known &= SAVED_MASK | REGISTER_BIT(processor->sp);
+            /* On arm64 the caller's frame pointer is mostly saved beside it. */
+            if ((unwinder->is_sp_too_low = processor_has_link()))
+                unwinder->registers[processor->fp] = target_word(unwinder->memory, slot - 8);
             return ip;
         }
     }
@@ -131,7 +194,12 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
     while (frames->count < unwinder->limit) {
         struct walked_frame *frame = &frames->items[frames->count - 1];
         struct unwind_rule rule = rule_of(unwinder, frame);
-        frame->sp = unwinder->registers[HW_SP];
+        if (is_at_signal_frame(unwinder, frame)) {
+            rule = (struct unwind_rule){.kind = UNWIND_SIGNAL};
+            frame->roles |= FRAME_SIGNAL;
+            unwinder->process->signal_return = frame->ip;
+        }
+        frame->sp = unwinder->registers[processor->sp];
         uint8_t once = frame->roles & FRAME_ONCE
                            ? binary_once_register_at(frame->file->binary, frame->offset - 1)
                            : HW_NO_REGISTER;
@@ -141,10 +209,12 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
         bool must_verify = rule.is_guessed && (frame->point || (unwinder->may_scan && frames->count == 1));
         uint64_t ip = rule.kind == UNWIND_SIGNAL ? leave_signal_frame(unwinder)
                                                  : leave_frame(unwinder, &rule, must_verify);
-        bool is_lost = ip < HW_PAGE && (rule.kind == UNWIND_UNKNOWN || must_verify);
+        /* /proc shows neither a thread's frame pointer nor its link register. */
+        bool lacks_base = unwinder->may_scan && rule.kind == UNWIND_FRAME &&
+                          (!unwinder->registers[rule.base] || !rule.return_at);
+        bool is_lost = ip < HW_PAGE && (rule.kind == UNWIND_UNKNOWN || must_verify || lacks_base);
         if (unwinder->take_rule)
-            unwinder->take_rule(unwinder->rule_context, frame->ip,
-                                is_lost ? &(struct unwind_rule){0} : &rule);
+            unwinder->take_rule(unwinder->rule_context, frame, is_lost ? &(struct unwind_rule){0} : &rule);
         if (is_lost && !is_thread_start(frames)) {
             ip = unwinder->may_scan ? scan(unwinder) : 0;
             /* A thread that we do not pause may have moved on, and then any frame is noise. */
@@ -165,8 +235,9 @@ frame_vec unwind_thread(struct examined_process *process, struct target *memory,
     frame_vec frames = {0};
     memcpy(unwinder.registers, registers, sizeof(unwinder.registers));
     /* A system call may be the last instruction that a row of the tables covers. */
-    bool is_in_syscall = (int64_t)registers[HW_SYSCALL] >= 0;
-    unwind_push(process, &frames, registers[HW_IP] + 1 - (is_in_syscall ? SYSCALL_SIZE : 0), true);
+    bool is_in_syscall = syscall_of(registers) != CALL_NONE;
+    unwind_push(process, &frames,
+                registers[processor->ip] + 1 - (is_in_syscall ? processor->syscall_size : 0), true);
     unwind_on(&unwinder, &frames);
     return frames;
 }
@@ -176,9 +247,10 @@ frame_vec unwind_after_wild_jump(struct examined_process *process, struct target
 {
     struct unwinder unwinder = {
         process, memory, slots, .may_scan = true, .limit = WHOLE_STACK, .known = ALL_REGISTERS};
-    const struct loaded_module *module = image_module_at(&process->image, registers[HW_IP]);
-    struct walked_frame first = {.ip = registers[HW_IP] + 1, .sp = registers[HW_SP], .is_interrupted = true};
-    module = module ? module : image_unloaded_at(&process->image, registers[HW_IP]);
+    const struct loaded_module *module = image_module_at(&process->image, registers[processor->ip]);
+    struct walked_frame first = {
+        .ip = registers[processor->ip] + 1, .sp = registers[processor->sp], .is_interrupted = true};
+    module = module ? module : image_unloaded_at(&process->image, registers[processor->ip]);
     if (module) {
         first.file = module->file;
         first.offset = first.ip - module->bias;
@@ -188,12 +260,14 @@ frame_vec unwind_after_wild_jump(struct examined_process *process, struct target
     frame_vec frames = {0};
     vec_push(&frames, first);
     memcpy(unwinder.registers, registers, sizeof(unwinder.registers));
-    uint64_t caller = leave_frame(&unwinder, &FRAMELESS_RULE, true);
+    struct unwind_rule as_if_called = frameless_rule();
+    uint64_t caller = leave_frame(&unwinder, &as_if_called, true);
     /* Then it was a return, or the library went while the thread was in it. */
     if (!caller && first.point)
         unwind_on(&unwinder, &frames);
     else if (caller || (caller = scan(&unwinder))) {
-        unwind_push(process, &frames, caller, unwinder.registers[HW_SP] == first.sp + HW_CALL_PUSHES);
+        unwind_push(process, &frames, caller,
+                    unwinder.registers[processor->sp] == first.sp + processor->call_pushes);
         unwind_on(&unwinder, &frames);
     }
     return frames;
@@ -229,33 +303,20 @@ static size_t find_outermost_stand_in(const frame_vec *frames)
 /* Each call of the interpreter's loop runs the Python frames up to the next that is an entry. */
 uint32_t frames_to_stack(struct examiner *examiner, const frame_vec *frames, python_calls calls)
 {
-    u32_vec ids = {0};
-    size_t next = 0, outermost = calls.count ? find_outermost_stand_in(frames) : frames->count;
-    vec_reserve(&ids, frames->count + calls.count);
+    size_t count = 0, next = 0, outermost = calls.count ? find_outermost_stand_in(frames) : frames->count;
+    vec_reserve(&examiner->frame_ids, frames->count + calls.count);
+    uint32_t *ids = examiner->frame_ids.items;
     for (size_t i = 0; i <= frames->count; i++) {
         bool is_past_end = i == frames->count, is_done = !is_past_end && !runs_python(frames, i);
         for (; !is_done && next < calls.count; next++) {
             is_done = calls.items[next].is_entry && i < outermost;
             if (calls.items[next].frame)
-                vec_push(&ids, calls.items[next].frame);
+                ids[count++] = calls.items[next].frame;
         }
         if (!is_past_end)
-            vec_push(&ids, frame_id(examiner, &frames->items[i]));
+            ids[count++] = frame_id(examiner, &frames->items[i]);
     }
-
-    /* A new stack mostly shares its outer frames with the one before, and those need no lookup. */
-    u32_vec *path = &examiner->last_path;
-    size_t shared = 0;
-    while (shared < MIN(path->count, ids.count) &&
-           stack_frame_id(examiner->catalog, path->items[shared]) == ids.items[ids.count - 1 - shared])
-        shared++;
-    uint32_t stack = shared ? path->items[shared - 1] : 0;
-    for (path->count = shared; path->count < ids.count;)
-        vec_push(path,
-                 stack = catalog_add_call(examiner->catalog, stack, ids.items[ids.count - 1 - path->count]));
-    vec_free(&ids);
-    vec_free(&calls);
-    return stack;
+    return catalog_add_stack(examiner->catalog, ids, count);
 }
 
 bool frame_is_runtime(const struct walked_frame *frame)

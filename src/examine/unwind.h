@@ -24,12 +24,13 @@ struct unwinder {
     struct target *memory;
     const struct hw_return_slot *slots;
     /* May be NULL. Gets the rule of each frame that is left. */
-    void (*take_rule)(void *context, uint64_t ip, const struct unwind_rule *rule);
+    void (*take_rule)(void *context, const struct walked_frame *frame, const struct unwind_rule *rule);
     void *rule_context;
     bool may_scan; /* search the stack for a return address when no rule is to be had */
     size_t limit;
     uint64_t registers[HW_REGISTERS];
     register_set known;
+    bool is_sp_too_low; /* see frame_pointer_rule() */
 };
 
 /* Appends a frame that was found elsewhere. `is_certain`: not by the previous frame's rule. */
@@ -42,7 +43,7 @@ frame_vec unwind_thread(struct examined_process *process, struct target *memory,
 /* The same for a thread that has jumped to where there is no code. */
 frame_vec unwind_after_wild_jump(struct examined_process *process, struct target *memory,
                                  const __u64 registers[HW_REGISTERS], const struct hw_return_slot *slots);
-/* Merges the Python calls in, and frees them. */
+/* Merges the Python calls in. */
 uint32_t frames_to_stack(struct examiner *examiner, const frame_vec *frames, python_calls calls);
 bool frame_is_runtime(const struct walked_frame *frame);
 bool frame_is_allocator(const struct walked_frame *frame);

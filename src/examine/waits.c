@@ -2,7 +2,7 @@
 
 #include <linux/futex.h>
 
-#include "arch/platform.h"
+#include "target/thread_layout.h"
 
 /* glibc's layouts, which are ABI. */
 #define MUTEX_OWNER 8
@@ -126,7 +126,7 @@ static void explain_libc_lock(struct snapshot *snapshot, struct seen_thread *thr
     uint64_t stream_owner = target_word(&snapshot->memory, thread->view.address + STDIO_LOCK_OWNER);
     thread->view.wait = WAIT_LIBC_LOCK;
     vec_each(other, &snapshot->threads)
-        if (other->raw->thread_pointer == stream_owner ||
+        if (other->control_block == stream_owner ||
             (roles & (FRAME_ALLOCATOR | FRAME_FORK) && was_interrupted_in_allocator(other)))
             thread->view.owner.tid = other->raw->tid;
 }
@@ -162,9 +162,9 @@ static void explain_join(const struct snapshot *snapshot, struct seen_thread *th
 {
     for (uint64_t pages_back = 0; pages_back < 2; pages_back++) {
         const struct seen_thread *other =
-            map_get_pointer(&snapshot->by_thread_pointer, thread->view.address / HW_PAGE + 1 - pages_back);
+            map_get_pointer(&snapshot->by_control_block, thread->view.address / HW_PAGE + 1 - pages_back);
         if (other && other != thread &&
-            thread->view.address - other->raw->thread_pointer <
+            thread->view.address - other->control_block <
                 (is_musl(thread) ? MUSL_CONTROL_BLOCK_SIZE : GLIBC_CONTROL_BLOCK_SIZE)) {
             thread->view.wait = WAIT_JOIN;
             thread->view.owner.tid = other->raw->tid;
@@ -172,13 +172,12 @@ static void explain_join(const struct snapshot *snapshot, struct seen_thread *th
     }
 }
 
-static bool may_be_shared(const struct target *memory, uint64_t address)
+static bool may_be_shared(struct snapshot *snapshot, uint64_t address)
 {
-    struct area_list list = target_areas(memory);
-    const struct memory_area *area = area_list_find(&list, address);
-    bool is_shared = !area || area->is_shared;
-    area_list_free(&list);
-    return is_shared;
+    if (!snapshot->areas.areas.count)
+        snapshot->areas = target_areas(&snapshot->memory);
+    const struct memory_area *area = area_list_find(&snapshot->areas, address);
+    return !area || area->is_shared;
 }
 
 static void explain(struct snapshot *snapshot, struct seen_thread *thread)
@@ -214,7 +213,7 @@ static void explain(struct snapshot *snapshot, struct seen_thread *thread)
         explain_join(snapshot, thread);
     }
     if (!(syscall_argument(registers, FUTEX_OPERATION) & FUTEX_PRIVATE_FLAG) &&
-        thread->view.wait != WAIT_JOIN && may_be_shared(&snapshot->memory, thread->view.address))
+        thread->view.wait != WAIT_JOIN && may_be_shared(snapshot, thread->view.address))
         thread->view.flags |= WAIT_OTHER_PROCESS;
 }
 

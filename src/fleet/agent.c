@@ -1,93 +1,160 @@
 #include "fleet/agent.h"
 
+#include <sys/sysinfo.h>
+
 #include "fleet/spool.h"
-#include "output/export.h"
-#include "target/processes.h"
 #include "trace/sentinel.h"
+#include "trace/standing_growth.h"
 
 #define SCAN_INTERVAL SECOND
+#define BUDGET_SHARE_FOR_WINDOWS 0.25
+#define WINDOWS_MOST_SAVED SECOND
+#define MAX_LAST_POLLS 100
 
-bool agent_start(struct agent *agent, const struct agent_settings *settings)
+static void scan(struct agent *agent)
 {
-    agent->settings = *settings;
-    agent->budget.share = settings->budget;
-    agent->next_scan = 0;
-    if (!agent->profile.analysis)
-        sampled_profile_reset(&agent->profile, true);
-    return (!settings->suppressions || suppressions_read(settings->suppressions, &agent->suppressions)) &&
-           (!settings->spool || spool_prepare(settings->spool)) && sentinel_session_open(agent);
+    struct tracer *tracer = agent->sentinel->tracer;
+    uint64_t now = clock_now();
+    process_figures_vec processes = tracer_measure_processes(tracer);
+    VEC(struct cpu_use) uses = {0};
+    agent->metrics.unsampled += tracer_rests_from_sampling(tracer) ? now - agent->scanned_at : 0;
+    census_update(&agent->census, &agent->settings.filter, &processes);
+    tracer_watch(tracer, &processes);
+    vec_each(process, &processes) {
+        vec_push(&uses, (struct cpu_use){process->pid, process->start_time, process->cpu_time});
+        workloads_count(&agent->workloads, process, tracer_labels(tracer, process->pid));
+    }
+    workloads_end_round(&agent->workloads, now, agent->settings.growth_window);
+    budget_update(&agent->windows.budget, now, uses.items, uses.count);
+    agent->metrics.watched = processes.count;
+    agent->metrics.sampled = budget_sampled_count(&agent->windows.budget);
+    agent->scanned_at = now;
+    vec_free(&uses);
+    vec_free(&processes);
+}
+
+static void drain(struct sentinel_session *sentinel)
+{
+    for (int polls = 0; polls < MAX_LAST_POLLS && (!polls || tracer_is_behind(sentinel->tracer)); polls++)
+        sentinel_session_poll(sentinel, -1, 0);
+}
+
+/* The new one is live before the old one goes, and the publisher drops what both have seen. */
+static bool renew_sentinel(struct agent *agent)
+{
+    struct sentinel_session *old = agent->sentinel,
+                            *fresh =
+                                sentinel_session_open(&agent->publisher, &agent->escalations, &agent->census);
+    agent->next_renewal = clock_now() + agent->settings.sentinel_life;
+    if (!fresh)
+        return false;
+    if (old)
+        drain(old);
+    escalations_use_sentinel(&agent->escalations, fresh->tracer);
+    if (old)
+        tracer_take_over(fresh->tracer, old->tracer);
+    sentinel_session_close(old);
+    agent->sentinel = fresh;
+    scan(agent);
+    return true;
+}
+
+static void stop_workers(struct agent *agent)
+{
+    worker_ask_to_stop(&agent->windows.worker);
+    agent->escalations.is_stopping = true;
+    for (bool is_any = true; is_any;
+         sentinel_session_poll(agent->sentinel, -1, is_any ? 10 * MILLISECOND : 0)) {
+        is_any = windows_collect(&agent->windows);
+        is_any |= escalations_step(&agent->escalations);
+    }
+    agent->escalations.is_stopping = false;
+    agent->escalations.next_spare = 0;
+}
+
+static bool open_couriers(const struct agent_settings *settings, struct courier **otlp,
+                          struct courier **webhook)
+{
+    *otlp = settings->otlp ? courier_open(COURIER_OTLP, settings->otlp) : NULL;
+    *webhook = settings->webhook ? courier_open(COURIER_WEBHOOK, settings->webhook) : NULL;
+    return (*otlp || !settings->otlp) && (*webhook || !settings->webhook);
+}
+
+bool agent_check_settings(const struct agent_settings *settings)
+{
+    suppression_vec suppressions = {0};
+    struct courier *otlp, *webhook;
+    bool ok = open_couriers(settings, &otlp, &webhook) &&
+              (!settings->suppressions || suppressions_read(settings->suppressions, &suppressions)) &&
+              (!settings->spool || spool_prepare(settings->spool));
+    courier_close(otlp, &(struct deliveries){0});
+    courier_close(webhook, &(struct deliveries){0});
+    suppressions_free(&suppressions);
+    return ok;
+}
+
+bool agent_configure(struct agent *agent, const struct agent_settings *settings)
+{
+    struct publisher *publisher = &agent->publisher;
+    struct agent_settings before = agent->settings;
+    struct courier *otlp, *webhook;
+    publisher->settings = &agent->settings;
+    publisher->metrics = &agent->metrics;
+    agent->windows.publisher = agent->escalations.publisher = publisher;
+    bool ok =
+        open_couriers(settings, &otlp, &webhook) && (!settings->spool || spool_prepare(settings->spool));
+    if (ok) {
+        agent->settings = *settings;
+        census_free(&agent->census);
+        ok = renew_sentinel(agent);
+    }
+    if (!ok) {
+        agent->settings = before;
+        courier_close(otlp, &agent->metrics.deliveries);
+        courier_close(webhook, &agent->metrics.deliveries);
+        return false;
+    }
+    courier_replace(&publisher->otlp, otlp, &agent->metrics.deliveries);
+    courier_replace(&publisher->webhook, webhook, &agent->metrics.deliveries);
+    /* They have the old suppressions. */
+    stop_workers(agent);
+    escalations_step(&agent->escalations);
+    agent->windows.budget.share = settings->budget;
+    agent->windows.allowance =
+        (struct allowance){BUDGET_SHARE_FOR_WINDOWS * settings->budget * get_nprocs(), WINDOWS_MOST_SAVED, 0};
+    return true;
 }
 
 void agent_stop(struct agent *agent)
 {
-    full_tracing_stop(agent);
-    sentinel_session_close(&agent->sentinel_session);
-    suppressions_free(&agent->suppressions);
-}
-
-void agent_free(struct agent *agent)
-{
-    sampled_profile_reset(&agent->profile, false);
-    budget_free(&agent->budget);
-    map_free(&agent->ever_escalated);
-    metrics_free(&agent->metrics);
-}
-
-bool agent_publish(struct agent *agent, json_object *finding, int recording)
-{
-    const struct agent_settings *settings = &agent->settings;
-    if (!metrics_add(&agent->metrics, finding))
-        return false;
-    if (settings->spool)
-        spool_add(settings->spool, settings->spool_limit, finding, recording);
-    if (settings->json) {
-        json_put_line(settings->json, json_object_get(finding));
-        fflush(settings->json);
+    if (agent->sentinel) {
+        drain(agent->sentinel);
+        stop_workers(agent);
+        publisher_free(&agent->publisher);
     }
-    return true;
+    sentinel_session_close(agent->sentinel);
+    escalations_free(&agent->escalations);
+    windows_free(&agent->windows);
+    workloads_free(&agent->workloads);
+    census_free(&agent->census);
 }
 
-static void scan(struct agent *agent)
-{
-    u32_vec pids = filter_list(&agent->settings.filter, agent->settings.cgroup), watched = {0};
-    VEC(struct cpu_use) uses = {0};
-    struct process_status status;
-    vec_each(pid, &pids) {
-        if (!process_read_status(*pid, &status) || status.is_kernel_thread || status.is_zombie)
-            continue;
-        vec_push(&watched, *pid);
-        vec_push(&uses, (struct cpu_use){*pid, status.start_time, status.cpu_time});
-    }
-    tracer_watch(agent->sentinel_session.tracer, &watched);
-    budget_update(&agent->budget, uses.items, uses.count);
-    agent->metrics.watched = watched.count;
-    agent->metrics.sampled = budget_sampled_count(&agent->budget);
-    vec_free(&uses);
-    vec_free(&watched);
-    vec_free(&pids);
-}
-
-bool agent_step(struct agent *agent, int other_fd, bool *is_readable)
+bool agent_step(struct agent *agent, int other_fd)
 {
     uint64_t now = clock_now();
-    if (now - agent->sentinel_session.opened_at > agent->settings.sentinel_life &&
-        !tracer_has_suspects(agent->sentinel_session.tracer) && !agent->metrics.escalated) {
-        sentinel_session_close(&agent->sentinel_session);
-        if (!sentinel_session_open(agent))
-            return false;
-    }
-    if (now >= agent->next_scan) {
+    /* A new sentinel would time a suspected hang from the start again. */
+    if (now >= agent->next_renewal && (!tracer_has_suspects(agent->sentinel->tracer) ||
+                                       now >= agent->next_renewal + agent->settings.sentinel_life))
+        renew_sentinel(agent);
+    if (now >= agent->scanned_at + SCAN_INTERVAL) {
         scan(agent);
-        full_tracing_open_window(agent);
-        agent->next_scan = now + SCAN_INTERVAL;
+        windows_open_next(&agent->windows);
     }
-    *is_readable = tracer_poll(agent->sentinel_session.tracer, other_fd, SCAN_INTERVAL);
-    sentinel_session_publish(agent);
-    full_tracing_collect(agent);
-    return true;
-}
-
-void agent_put_profile(struct agent *agent, FILE *out)
-{
-    export_pprof.end(NULL, out, agent->profile.analysis);
+    bool is_readable = sentinel_session_poll(agent->sentinel, other_fd, SCAN_INTERVAL);
+    windows_collect(&agent->windows);
+    escalations_step(&agent->escalations);
+    uint64_t windows = windows_settled_until(&agent->windows),
+             escalations = escalations_settled_until(&agent->escalations);
+    publisher_step(&agent->publisher, MIN(windows, escalations));
+    return is_readable;
 }

@@ -9,7 +9,8 @@
 struct account {
     uint64_t start_time, cpu_time;
     int64_t credit;
-    uint64_t last_turn;
+    uint64_t last_turn, waiting_since;
+    bool is_exempt;
 };
 
 void budget_free(struct budget *budget)
@@ -17,7 +18,7 @@ void budget_free(struct budget *budget)
     map_free_with_values(&budget->accounts);
 }
 
-void budget_update(struct budget *budget, const struct cpu_use *uses, size_t count)
+void budget_update(struct budget *budget, uint64_t now, const struct cpu_use *uses, size_t count)
 {
     struct map accounts = {0};
     for (const struct cpu_use *use = uses; use && use < uses + count; use++) {
@@ -26,7 +27,8 @@ void budget_update(struct budget *budget, const struct cpu_use *uses, size_t cou
         if (!account || account->start_time != use->start_time) {
             free(account);
             account = must_alloc(sizeof(*account));
-            *account = (struct account){.start_time = use->start_time, .cpu_time = use->cpu_time};
+            *account = (struct account){
+                .start_time = use->start_time, .cpu_time = use->cpu_time, .waiting_since = now};
         }
         int64_t earned = (int64_t)(budget->share * (double)(int64_t)(use->cpu_time - account->cpu_time));
         account->credit = MIN(account->credit + earned, (int64_t)MOST_SAVED);
@@ -38,22 +40,32 @@ void budget_update(struct budget *budget, const struct cpu_use *uses, size_t cou
     budget->accounts = accounts;
 }
 
-uint32_t budget_choose(struct budget *budget, uint64_t *events)
+uint32_t budget_choose(struct budget *budget, uint64_t now, struct turn *turn)
 {
     struct account *chosen = NULL;
     uint32_t pid = 0;
     map_each(entry, &budget->accounts) {
         struct account *account = entry->pointer;
-        if (account->credit >= (int64_t)LEAST_WINDOW && (!chosen || account->last_turn < chosen->last_turn)) {
+        if (!account->is_exempt && account->credit >= (int64_t)LEAST_WINDOW &&
+            (!chosen || account->last_turn < chosen->last_turn)) {
             chosen = account;
             pid = (uint32_t)entry->key;
         }
     }
     if (chosen) {
-        chosen->last_turn = ++budget->probe_lock;
-        *events = ((uint64_t)chosen->credit - WINDOW_COST) / EVENT_COST;
+        chosen->last_turn = ++budget->turns;
+        *turn =
+            (struct turn){((uint64_t)chosen->credit - WINDOW_COST) / EVENT_COST, now - chosen->waiting_since};
+        chosen->waiting_since = now;
     }
     return pid;
+}
+
+void budget_exempt(struct budget *budget, uint32_t pid)
+{
+    struct account *account = map_get_pointer(&budget->accounts, pid);
+    account->is_exempt = true;
+    account->last_turn = 0;
 }
 
 uint64_t budget_charge(struct budget *budget, uint32_t pid, uint64_t events)

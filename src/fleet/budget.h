@@ -13,7 +13,7 @@
 struct budget {
     double share;
     struct map accounts; /* by pid */
-    uint64_t probe_lock;
+    uint64_t turns;
 };
 
 struct cpu_use {
@@ -22,11 +22,18 @@ struct cpu_use {
     uint64_t cpu_time;
 };
 
+struct turn {
+    uint64_t events; /* that it can afford */
+    uint64_t period; /* since its last */
+};
+
 void budget_free(struct budget *budget);
 /* With every process that may be sampled. The others are forgotten. */
-void budget_update(struct budget *budget, const struct cpu_use *uses, size_t count);
+void budget_update(struct budget *budget, uint64_t now, const struct cpu_use *uses, size_t count);
 /* The process that has waited longest among those that can afford a window, or 0. */
-uint32_t budget_choose(struct budget *budget, uint64_t *events);
+uint32_t budget_choose(struct budget *budget, uint64_t now, struct turn *turn);
+/* It gets no more turns. */
+void budget_exempt(struct budget *budget, uint32_t pid);
 /* Returns the cost. */
 uint64_t budget_charge(struct budget *budget, uint32_t pid, uint64_t events);
 size_t budget_sampled_count(const struct budget *budget);

@@ -58,9 +58,16 @@ static bool runs_as(uint32_t pid, long user_id)
     return matches;
 }
 
+bool filter_is_set(const struct filter *filter)
+{
+    return filter->name || filter->executable || filter->user || filter->cgroup;
+}
+
+/* Tracers that paused each other's threads would both wait. */
 bool filter_accepts(const struct filter *filter, uint32_t pid)
 {
-    return (!filter->name || has_name(pid, filter->name)) &&
+    return pid != (uint32_t)getpid() && !has_name(pid, "^heapwarden") &&
+           (!filter->name || has_name(pid, filter->name)) &&
            (!filter->executable || runs_executable(pid, filter->executable)) &&
            (!filter->user || runs_as(pid, filter->user_id)) &&
            (!filter->cgroup || is_in_cgroup(pid, filter->cgroup));
@@ -72,9 +79,8 @@ u32_vec filter_list(const struct filter *filter, const char *cgroup)
     size_t kept = 0;
     if (cgroup)
         processes_in_cgroup(cgroup, &pids);
-    /* Tracers that paused each other's threads would both wait. */
     vec_each(pid, &pids)
-        if (*pid != (uint32_t)getpid() && filter_accepts(filter, *pid) && !has_name(*pid, "^heapwarden"))
+        if (filter_accepts(filter, *pid))
             pids.items[kept++] = *pid;
     pids.count = kept;
     return pids;

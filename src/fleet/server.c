@@ -85,8 +85,9 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     return result;
 }
 
-static char *take_token(void *context, char *line)
+static char *take_token(void *context, char *line, size_t number)
 {
+    (void)number;
     struct server *server = context;
     if (server->authorization)
         return must_copy("a token file has one line");
@@ -112,25 +113,42 @@ static struct addrinfo *parse_address(const char *address)
     return found;
 }
 
+static struct addrinfo *read_settings(struct server *server, const char *address, const char *token_file)
+{
+    if (token_file && !file_read_lines(token_file, take_token, server))
+        return NULL;
+    if (!token_file || server->authorization)
+        return parse_address(address);
+    log_error("%s has no token; write one long random line to it", token_file);
+    return NULL;
+}
+
+bool server_check_settings(const char *address, const char *token_file)
+{
+    struct server server = {0};
+    struct addrinfo *where = read_settings(&server, address, token_file);
+    bool ok = where;
+    if (ok)
+        freeaddrinfo(where);
+    free(server.authorization);
+    return ok;
+}
+
 struct server *server_open(const char *address, const char *token_file, const struct route *routes,
                            void *context)
 {
     struct server *server = must_alloc(sizeof(*server));
     *server = (struct server){.routes = routes, .context = context};
-    struct addrinfo *where =
-        !token_file || file_read_lines(token_file, take_token, server) ? parse_address(address) : NULL;
-    if (where && token_file && !server->authorization) {
-        log_error("%s has no token; write one long random line to it", token_file);
-    } else if (where) {
+    struct addrinfo *where = read_settings(server, address, token_file);
+    if (where) {
         server->daemon = MHD_start_daemon(MHD_USE_EPOLL | (where->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0),
                                           0, NULL, NULL, answer, server, MHD_OPTION_SOCK_ADDR, where->ai_addr,
                                           MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
                                           MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
         if (!server->daemon)
             log_error("cannot listen on %s: %s; choose another address or port", address, strerror(errno));
-    }
-    if (where)
         freeaddrinfo(where);
+    }
     if (server->daemon)
         return server;
     server_close(server);

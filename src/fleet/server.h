@@ -18,5 +18,7 @@ struct server;
  * must outlive the server. Logs a failure. */
 struct server *server_open(const char *address, const char *token_file, const struct route *routes,
                            void *context);
+/* All of that but the port being free. */
+bool server_check_settings(const char *address, const char *token_file);
 void server_close(struct server *server);
 void server_run(struct server *server);

@@ -11,7 +11,6 @@
 
 #include "base/files.h"
 #include "base/log.h"
-#include "fleet/metrics.h"
 
 /* Nothing else in the directory is ours to count or delete. */
 #define OUR_FILES "[0-9]*T[0-9]*Z-*-????????????????.@(json|hw)"

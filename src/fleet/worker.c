@@ -2,16 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "base/log.h"
-#include "fleet/metrics.h"
 
 #define MAX_FINDINGS 100
 
@@ -37,17 +38,22 @@ static _Noreturn void become_worker(const int fds[3], char **arguments)
     _exit(1);
 }
 
-bool worker_start(struct worker *worker, string_vec arguments)
+bool worker_start(struct worker *worker, string_vec arguments, const char *suppressions)
 {
-    static const char *const fixed[] = {"heapwarden", "attach", "--as-worker", "--json=/dev/fd/3",
-                                        "--record=/dev/fd/4"};
+    /* Hangs are the sentinel's. */
+    static const char *const fixed[] = {
+        "heapwarden",         "attach",      "--as-worker",       "--json=/dev/fd/3",
+        "--record=/dev/fd/4", "--buffer=4M", "--hang-timeout=30d"};
+    if (suppressions)
+        vec_push(&arguments, must_format("--suppressions=%s", suppressions));
     int input[2] = {-1, -1}, output[2] = {-1, -1};
     VEC(char *) all = {0};
     for (size_t i = 0; i < COUNT_OF(fixed); i++)
         vec_push(&all, (char *)fixed[i]);
     vec_append(&all, &arguments);
     vec_push(&all, NULL);
-    *worker = (struct worker){.recording = memfd_create("recording", MFD_CLOEXEC), .pid = -1};
+    *worker = (struct worker){
+        .recording = memfd_create("recording", MFD_CLOEXEC), .pid = -1, .started_at = clock_now()};
     if (worker->recording >= 0 && !pipe2(input, O_CLOEXEC | O_NONBLOCK) && !pipe2(output, O_CLOEXEC) &&
         !(worker->pid = fork()))
         become_worker((int[]){input[0], output[1], worker->recording}, all.items);
@@ -65,19 +71,52 @@ bool worker_start(struct worker *worker, string_vec arguments)
     return worker->pid;
 }
 
+bool worker_tell(struct worker *worker, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *command = must_vformat(format, arguments);
+    va_end(arguments);
+    /* A pipe takes so much whole, or not at all. */
+    bool ok =
+        worker->pid && strlen(command) < PIPE_BUF && write(worker->input, command, strlen(command) + 1) > 0;
+    if (ok)
+        vec_push(&worker->unanswered, clock_now());
+    free(command);
+    return ok;
+}
+
+static void take_status(struct worker *worker, json_object *status)
+{
+    for (; worker->unanswered.count && worker->answered < json_number(status, "commands"); worker->answered++)
+        vec_remove_at(&worker->unanswered, 0);
+    worker->events = json_number(status, "events");
+    worker->missed = json_number(status, "missed");
+    worker->is_tracing = json_number(status, "tracing");
+    worker->recorded_findings = worker->findings.count;
+}
+
 static void take_line(struct worker *worker, const char *line)
 {
     json_object *record = json_tokener_parse(line);
-    if (!strcmp(json_field(record, "type"), "summary") && !worker->summary)
-        worker->summary = record;
-    else if (!strcmp(json_field(record, "type"), "finding") && worker->findings.count < MAX_FINDINGS)
-        vec_push(&worker->findings, record);
-    else
-        json_object_put(record);
+    const char *type = json_field(record, "type");
+    if (!strcmp(type, "summary") && !worker->summary)
+        worker->summary = json_object_get(record);
+    else if (!strcmp(type, "finding") && worker->findings.count < MAX_FINDINGS)
+        vec_push(&worker->findings, json_object_get(record));
+    else if (!strcmp(type, "status"))
+        take_status(worker, record);
+    json_object_put(record);
 }
 
-bool worker_has_ended(struct worker *worker)
+static uint64_t nanoseconds(struct timeval time)
 {
+    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_usec * MICROSECOND;
+}
+
+bool worker_listen(struct worker *worker)
+{
+    struct rusage usage = {0};
     char bytes[16384];
     ssize_t got;
     while ((got = read(worker->output, bytes, sizeof(bytes))) > 0) {
@@ -89,7 +128,11 @@ bool worker_has_ended(struct worker *worker)
             }
         }
     }
-    return !got && waitpid(worker->pid, NULL, WNOHANG) != 0;
+    if (got || !wait4(worker->pid, NULL, WNOHANG, &usage))
+        return false;
+    worker->cpu_time = nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime);
+    worker->recorded_findings = worker->findings.count;
+    return true;
 }
 
 void worker_ask_to_stop(const struct worker *worker)
@@ -110,5 +153,6 @@ void worker_free(struct worker *worker)
     json_object_put(worker->summary);
     vec_free(&worker->findings);
     vec_free(&worker->partial_line);
+    vec_free(&worker->unanswered);
     *worker = (struct worker){0};
 }

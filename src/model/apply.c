@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "model/apply_memory.h"
 #include "model/stack.h"
 
 #define MAX_BLIND_SPOTS 100
@@ -27,11 +28,34 @@ static void add_thread_view(const struct model *model, struct process *process, 
         .running_once = event->thread_state.running_once,
         .spawn_stack = thread ? thread->spawn_stack : 0,
         .runtime = thread ? thread->runtime : 0,
+        .pid = process->pid,
+        .first_link = (uint32_t)process->links.count,
     };
     /* std::thread starts every thread in the C++ runtime. */
     if (!view.runtime || catalog_module(model->catalog, view.runtime)->flags & MODULE_RUNTIME)
         view.runtime = stack_outermost_module(model->catalog, view.stack);
     vec_push(&process->snapshot, view);
+}
+
+static void add_link(const struct model *model, struct process *process, const struct event *event)
+{
+    if (event->flags & LINK_KILLED) {
+        process->lost_child =
+            (struct lost_child){event->link.to.pid, event->link.name, event->link.to.tid, model->time};
+    } else if (process->snapshot.count) {
+        vec_push(&process->links, *event);
+        process->snapshot.items[process->snapshot.count - 1].links++;
+    }
+}
+
+static void note_death(struct model *model, const struct process *process, uint32_t signal)
+{
+    struct process *parent = model_find_process(model, process->parent);
+    if (model->killed.count < MAX_KILLED)
+        vec_push(&model->killed,
+                 (struct killed_process){process->pid, process->name, signal, process->crash_stack});
+    if (parent && !signal_asks_to_end(signal))
+        parent->lost_child = (struct lost_child){process->pid, process->name, signal, model->time};
 }
 
 /* Returns whether a call that we saw only half of may still be running. */
@@ -160,12 +184,21 @@ static void apply_session_event(struct model *model, const struct event *event)
         model->session_flags = event->flags;
         model->started_at = event->session.started_at;
         model->hang_timeout = event->session.hang_timeout;
+        model->command = model->command_pid = 0;
+    } else if (event->type == EVENT_COMMAND) {
+        model->command = event->command.text;
+        model->command_pid = event->command.pid;
+    } else if (event->type == EVENT_FAMILY) {
+        map_each(entry, &model->processes)
+            standing_clear(&((struct process *)entry->pointer)->standing);
     } else if (event->type == EVENT_LOSS) {
         model->lost += event->loss.count;
     } else if (event->type == EVENT_BLIND_SPOT) {
         bool has_room = model->blind_spots.count < MAX_BLIND_SPOTS;
         u32_vec_add_once(&model->blind_spots,
                          has_room ? event->note.text : catalog_add_text(model->catalog, "and more"));
+        if (has_room && event->flags & BLIND_SPOT_EXPECTED)
+            u32_vec_add_once(&model->expected_blind_spots, event->note.text);
     }
 }
 
@@ -192,10 +225,10 @@ static void apply_process_event(struct model *model, struct process *process, co
         process_exec(model, process, event);
         break;
     case EVENT_EXIT:
-        if (WIFSIGNALED((int)event->exit.status) && model->killed.count < MAX_KILLED)
-            vec_push(&model->killed,
-                     (struct killed_process){process->pid, process->name, WTERMSIG((int)event->exit.status),
-                                             process->crash_stack});
+        if (process->footprint)
+            process->footprint->has_ended = true;
+        if (WIFSIGNALED((int)event->exit.status))
+            note_death(model, process, WTERMSIG((int)event->exit.status));
         process_end(model, process, BLOCK_LEFT);
         break;
     case EVENT_DETACH:
@@ -209,7 +242,7 @@ static void apply_process_event(struct model *model, struct process *process, co
         thread_start(process, event);
         break;
     case EVENT_THREAD_EXIT:
-        thread_end(process, event->tid);
+        thread_end(process, event->tid, event->thread_exit.thread_pointer);
         break;
     case EVENT_MAP:
         add_mapping(model, process, event);
@@ -223,6 +256,8 @@ static void apply_process_event(struct model *model, struct process *process, co
         break;
     case EVENT_LOSS:
         heap_close(&space->heap, &model->history, BLOCK_FORGOTTEN);
+        heap_close(&space->pools, &model->pool_history, BLOCK_FORGOTTEN);
+        own_mappings_close(&space->own_mappings, &model->history.profile, BLOCK_FORGOTTEN);
         process->initializers.count = 0;
         break;
     case EVENT_UNSEEN_CALL:
@@ -261,13 +296,16 @@ static void apply_process_event(struct model *model, struct process *process, co
         break;
     case EVENT_SNAPSHOT:
         process_keep_snapshot(process, event);
-        process->snapshot.count = 0;
+        process->snapshot.count = process->links.count = 0;
+        break;
+    case EVENT_WAIT_LINK:
+        add_link(model, process, event);
         break;
     case EVENT_LABEL:
         u32_vec_add_once(&process->labels, event->note.text);
         break;
     default:
-        break;
+        apply_memory_event(model, process, event);
     }
 }
 
@@ -304,8 +342,14 @@ void model_restate(const struct model *model, struct event_sink sink)
                            .session.host = model->host,
                            .session.started_at = model->started_at,
                            .session.hang_timeout = model->hang_timeout});
+    if (model->command)
+        restate(model, sink, 0,
+                (struct event){.type = EVENT_COMMAND, .command = {model->command, model->command_pid}});
     vec_each(text, &model->blind_spots)
-        restate(model, sink, 0, (struct event){.type = EVENT_BLIND_SPOT, .note.text = *text});
+        restate(model, sink, 0,
+                (struct event){.type = EVENT_BLIND_SPOT,
+                               .flags = model_expects_blind_spot(model, *text) ? BLIND_SPOT_EXPECTED : 0,
+                               .note.text = *text});
     map_each(entry, &model->processes) {
         const struct process *process = entry->pointer;
         const struct space *space = process->space;

@@ -28,11 +28,15 @@ void catalog_free(struct catalog *catalog)
     vec_free(&catalog->frames);
     vec_free(&catalog->symbols);
     vec_free(&catalog->stacks);
+    string_vec_free(&catalog->own_patterns);
+    map_free(&catalog->own_files);
+    vec_free(&catalog->own_frames);
     map_free(&catalog->text_ids);
     map_free(&catalog->module_ids);
     map_free(&catalog->allocator_ids);
     map_free(&catalog->frame_ids);
     free(catalog->stack_index);
+    vec_free(&catalog->last_path);
     free(catalog);
 }
 
@@ -119,26 +123,57 @@ static uint32_t *find_stack_slot(const struct catalog *catalog, struct stack_nod
     }
 }
 
+/* Most of a new stack is a row of new nodes, each the first callee of the one before. Those are found by
+ * their place, and need no slot. */
+static bool follows_its_caller(const struct catalog *catalog, uint32_t stack)
+{
+    return catalog->stacks.items[stack].caller + 1 == stack;
+}
+
 static void grow_stack_index(struct catalog *catalog)
 {
     free(catalog->stack_index);
-    catalog->stack_index_size = MAX(4 * catalog->stack_index_size, 1024);
+    catalog->stack_index_size = MAX(2 * catalog->stack_index_size, 1024);
     catalog->stack_index = must_alloc(catalog->stack_index_size * sizeof(*catalog->stack_index));
     for (uint32_t stack = 1; stack < catalog->stacks.count; stack++)
-        *find_stack_slot(catalog, catalog->stacks.items[stack]) = stack;
+        if (!follows_its_caller(catalog, stack))
+            *find_stack_slot(catalog, catalog->stacks.items[stack]) = stack;
 }
 
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame)
 {
     struct stack_node node = {caller, frame};
-    if (3 * catalog->stacks.count > 2 * catalog->stack_index_size)
+    uint32_t next = caller + 1;
+    if (next == catalog->stacks.count)
+        vec_push(&catalog->stacks, node);
+    if (follows_its_caller(catalog, next) && catalog->stacks.items[next].frame == frame)
+        return next;
+    if (2 * catalog->indexed_stacks >= catalog->stack_index_size)
         grow_stack_index(catalog);
     uint32_t *slot = find_stack_slot(catalog, node);
     if (!*slot) {
         *slot = (uint32_t)catalog->stacks.count;
+        catalog->indexed_stacks++;
         vec_push(&catalog->stacks, node);
     }
     return *slot;
+}
+
+/* A new stack mostly shares its outer frames with the one before, and those need no lookup. */
+uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size_t count)
+{
+    vec_reserve(&catalog->last_path, count);
+    struct stack_step *path = catalog->last_path.items;
+    size_t done = 0;
+    while (done < MIN(catalog->last_path.count, count) && path[done].frame == frames[count - 1 - done])
+        done++;
+    uint32_t stack = done ? path[done - 1].stack : 0;
+    for (; done < count; done++) {
+        stack = catalog_add_call(catalog, stack, frames[count - 1 - done]);
+        path[done] = (struct stack_step){frames[count - 1 - done], stack};
+    }
+    catalog->last_path.count = count;
+    return stack;
 }
 
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t id, size_t *count)
@@ -175,4 +210,11 @@ const char *catalog_module_name(const struct catalog *catalog, uint32_t module)
 const char *catalog_allocator_name(const struct catalog *catalog, uint32_t allocator)
 {
     return catalog_text(catalog, catalog->allocators.items[allocator].name);
+}
+
+const char *catalog_keep_text(struct catalog *catalog, char *text)
+{
+    uint32_t id = catalog_add_text(catalog, text);
+    free(text);
+    return catalog_text(catalog, id);
 }

@@ -50,6 +50,7 @@ enum frame_role {
     FRAME_EVAL = 1 << 21, /* the Python interpreter's loop */
     FRAME_SPAWN = 1 << 22,
     FRAME_LIBC = 1 << 23, /* linked statically */
+    FRAME_POOL = 1 << 24, /* a function that --allocator declares */
 };
 
 struct module {
@@ -85,6 +86,11 @@ struct stack_node {
     uint32_t frame;
 };
 
+struct stack_step {
+    uint32_t frame;
+    uint32_t stack; /* that it makes */
+};
+
 struct catalog;
 /* Answers with catalog_set_symbols(), or not at all. */
 typedef void frame_resolver(void *context, struct catalog *catalog, uint32_t frame);
@@ -98,15 +104,21 @@ struct catalog {
     VEC(struct stack_node) stacks;
     struct map text_ids, module_ids, allocator_ids, frame_ids;
     uint32_t *stack_index;
-    size_t stack_index_size;
+    size_t stack_index_size, indexed_stacks;
+    VEC(struct stack_step) last_path; /* of the latest stack that was added whole, outermost first */
     frame_resolver *resolve;
     void *resolver_context;
+    string_vec own_patterns; /* see origin.h */
+    struct map own_files;
+    u32_vec own_frames;
 };
 
 struct catalog *catalog_new(void);
 void catalog_free(struct catalog *catalog);
 
 uint32_t catalog_add_text(struct catalog *catalog, const char *text);
+/* Takes a text from malloc, and returns the catalog's copy. */
+const char *catalog_keep_text(struct catalog *catalog, char *text);
 uint32_t catalog_add_module(struct catalog *catalog, const char *path, const char *identity, uint32_t flags);
 /* Copies of one file are one allocator. */
 uint32_t catalog_add_allocator(struct catalog *catalog, const char *name, uint32_t module);
@@ -114,6 +126,8 @@ uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t of
 uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file,
                                   uint32_t line);
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame);
+/* Innermost first. */
+uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size_t count);
 
 /* Innermost first: inlined functions, then the one that holds them. Good until the next call. */
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t frame, size_t *count);

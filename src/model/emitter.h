@@ -20,4 +20,5 @@ static inline void emit_in_place(struct emitter *emitter, struct event *event)
 
 void emit(struct emitter *emitter, struct event event);
 void emit_blind_spot(struct emitter *emitter, const char *format, ...) PRINTF_LIKE(2, 3);
+void emit_expected_blind_spot(struct emitter *emitter, const char *message);
 void emitter_free(struct emitter *emitter);

@@ -23,32 +23,51 @@ enum event_type {
     EVENT_EXIT,         /* exit */
     EVENT_SPAWN,        /* spawn; the pthread_create */
     EVENT_THREAD_START, /* thread_start */
-    EVENT_THREAD_EXIT,
-    EVENT_MAP,        /* map; the dlopen */
-    EVENT_UNMAP,      /* map: the start; the dlclose */
-    EVENT_MAIN_STACK, /* map: the start and the size */
-    EVENT_LOSS,       /* loss: what came before cannot be trusted */
-    EVENT_BLIND_SPOT, /* note */
-    EVENT_DAMAGE,     /* damage */
-    EVENT_CRASH,      /* crash; where it happened */
-    EVENT_INIT_BEGIN, /* init; where it was entered */
-    EVENT_INIT_END,   /* init: the word */
-    EVENT_FORK_BEGIN, /* the fork */
+    EVENT_THREAD_EXIT,  /* thread_exit */
+    EVENT_MAP,          /* map; the dlopen */
+    EVENT_UNMAP,        /* map: the start; the dlclose */
+    EVENT_MAIN_STACK,   /* map: the start and the size */
+    EVENT_LOSS,         /* loss: what came before cannot be trusted */
+    EVENT_BLIND_SPOT,   /* note */
+    EVENT_DAMAGE,       /* damage */
+    EVENT_CRASH,        /* crash; where it happened */
+    EVENT_INIT_BEGIN,   /* init; where it was entered */
+    EVENT_INIT_END,     /* init: the word */
+    EVENT_FORK_BEGIN,   /* the fork */
     EVENT_FORK_END,
-    EVENT_CUDA_CALL,    /* the call */
-    EVENT_THREAD_STATE, /* thread_state; where it stands */
-    EVENT_SNAPSHOT,     /* snapshot: closes a series of thread states */
-    EVENT_DETACH,       /* tracing of the process ends while it runs on */
-    EVENT_LABEL,        /* note: "name=value", about the process */
-    EVENT_STRAY_WRITE,  /* stray_write; the writer */
-    EVENT_UNSEEN_CALL,  /* unseen */
-    EVENT_OBJECT_TYPE,  /* note: the Python type of the block in the next EVENT_DAMAGE */
+    EVENT_CUDA_CALL,     /* the call */
+    EVENT_THREAD_STATE,  /* thread_state; where it stands */
+    EVENT_SNAPSHOT,      /* snapshot: closes a series of thread states */
+    EVENT_DETACH,        /* tracing of the process ends while it runs on */
+    EVENT_LABEL,         /* note: "name=value", about the process */
+    EVENT_STRAY_WRITE,   /* stray_write; the writer */
+    EVENT_UNSEEN_CALL,   /* unseen */
+    EVENT_OBJECT_TYPE,   /* note: the Python type of the block in the next EVENT_DAMAGE */
+    EVENT_FIGURE,        /* figure; see enum figure_kind */
+    EVENT_SURVEY,        /* closes a series of figures */
+    EVENT_RESIDENT,      /* figure: the bytes */
+    EVENT_GROWTH,        /* growth: replaces what the stack had; the first writer of the pages */
+    EVENT_MMAP,          /* map: the start and the size; the call */
+    EVENT_MUNMAP,        /* map: the same, or with no size all of the mapping there */
+    EVENT_LEAK,          /* leak; the allocation, or the pthread_create */
+    EVENT_LEAK_SCAN,     /* closes those: all other blocks are reachable */
+    EVENT_OUT_OF_MEMORY, /* closes a series of figures */
+    EVENT_POOL_ALLOC,    /* heap: of a declared pool */
+    EVENT_POOL_FREE,     /* the same */
+    EVENT_POOL_UNDONE,   /* heap: a pool's realloc failed */
+    EVENT_POOL_UNSEEN,   /* unseen: of a declared pool */
+    EVENT_WAIT_LINK,     /* link: who could end the thread's wait; it follows the thread's state */
+    EVENT_FAMILY,        /* snapshot: closes the snapshots of several processes */
+    EVENT_COMMAND,       /* command: what the user has run or named */
+    EVENT_THREAD_NAME,   /* note: as the kernel has it */
     EVENT_TYPES,
 };
 
 /* The flags of each type. */
 enum {
     EVENT_RESTATED = 1 << 15, /* with any type: repeated, for a reader that starts here */
+
+    BLIND_SPOT_EXPECTED = 1 << 0, /* every run of such a program has it, so it is no news */
 
     FREE_UNMAPPED = 1 << 0,
     FREE_ON_STACK = 1 << 1,
@@ -60,6 +79,10 @@ enum {
 
     SESSION_WITHOUT_PROBES = 1 << 0,
     SESSION_WITH_LEAKS = 1 << 1,
+    SESSION_ONLY_LOST_LEAKS = 1 << 2,
+    SESSION_OF_MEMORY = 1 << 3, /* the memory command's */
+
+    SURVEY_AT_START = 1 << 0, /* growth counts from here */
 
     FORK_SHARES_MEMORY = 1 << 0,
     FORK_THREADED = 1 << 1,
@@ -87,9 +110,22 @@ enum {
     WAIT_OTHER_PROCESS = 1 << 1, /* another process may end it */
     WAIT_OWNER_GONE = 1 << 2,    /* the owner is no thread of this process */
     WAIT_IN_FORK = 1 << 3,
+    WAIT_LINKS_COMPLETE = 1 << 4, /* nobody but its links can end it */
+    WAIT_TO_WRITE = 1 << 5,
+    WAIT_OWNER_DEAD = 1 << 6,   /* of a lock that processes share */
+    WAIT_OWNER_UNSURE = 1 << 7, /* its links are the candidates */
+
+    LINK_INHERITED = 1 << 0, /* a fork seems to have given it that end, or that lock, by accident */
+    LINK_OF_PARENT = 1 << 1, /* a thread that the fork left behind */
+    LINK_KILLED = 1 << 2,    /* a child that has died of the signal in `tid`, and is not reaped */
+
+    FAMILY_TO_SHOW = 1 << 0,
 
     SNAPSHOT_SIGNALLED_ABSENT_THREAD = 1 << 0, /* a child has woken a thread that only its parent has */
     SNAPSHOT_HAS_SIGNAL_HANDLERS = 1 << 1,
+    SNAPSHOT_AWAITS_SIGNALS =
+        1 << 2,             /* it handles more than SIGINT and SIGCHLD, which any Python or shell does */
+    SNAPSHOT_LATE = 1 << 3, /* at a fork that could not be paused */
 };
 
 enum api {
@@ -150,6 +186,8 @@ enum snapshot_kind {
     SNAPSHOT_FOR_HANG,
     SNAPSHOT_AT_FORK,
     SNAPSHOT_AT_PARENT, /* for a child that was forked before we came: its parent's threads as they are now */
+    SNAPSHOT_OF_FAMILY,
+    SNAPSHOT_KINDS,
 };
 
 enum wait_kind {
@@ -169,7 +207,54 @@ enum wait_kind {
     WAIT_LOADER,
     WAIT_LIBC_LOCK,
     WAIT_GIL,
+    WAIT_PYTHON_LOCK,
+    WAIT_IMPORT,
+    WAIT_PIPE,
+    WAIT_SOCKET,
+    WAIT_POLL,
+    WAIT_FILE_LOCK,
+    WAIT_SIGNAL,
+    WAIT_STOPPED,
     WAIT_KINDS,
+};
+
+/* The first of these add up to the resident size. */
+enum memory_part {
+    PART_HEAP_IN_USE,
+    PART_HEAP_FREE,
+    PART_PYTHON,
+    PART_STACKS,
+    PART_FILES,
+    PART_SHARED,
+    PART_OTHER,
+    MEMORY_PARTS,
+};
+
+/* Each with what it has beside its `bytes`. */
+enum figure_kind {
+    FIGURE_PART,         /* index: the part; count: the bytes that no other process shares */
+    FIGURE_PROPORTIONAL, /* the PSS */
+    FIGURE_SWAP,
+    FIGURE_COPIED,       /* since a fork, from its parent's pages */
+    FIGURE_ARENA_IN_USE, /* index: the arena. Like the next, whether resident or not. */
+    FIGURE_ARENA_FREE,
+    FIGURE_ARENA_KEPT,    /* free and resident; count: what malloc_trim would return of it */
+    FIGURE_MAPPED_BLOCKS, /* glibc's; count */
+    FIGURE_ALLOCATOR,     /* name: one whose heap is not walked; count: 1 if the bytes are an upper bound */
+    FIGURE_OBJECTS,       /* name: a Python type; count */
+    FIGURE_FILE,          /* name */
+    FIGURE_THREAD_STACKS, /* count */
+    FIGURE_PINNED,        /* free, below `count` blocks from the stack, or of `index` bytes each */
+    FIGURE_LIMIT,         /* count: 1 if it is a cgroup's, and not the host's */
+    FIGURE_KINDS,
+};
+
+enum leak_kind {
+    LEAK_ROOT,         /* nothing points at these blocks, or only blocks that hang on them */
+    LEAK_HANGING,      /* lost blocks that hang on this stack's roots */
+    LEAK_INDIRECT,     /* the same blocks, by their own stacks */
+    LEAK_THREAD_STACK, /* ended, and neither joined nor detached */
+    LEAK_KINDS,
 };
 
 /* What a kind of wait means. */
@@ -239,6 +324,9 @@ struct event {
             uint32_t text;
         } note;
         struct {
+            uint32_t text, pid;
+        } command;
+        struct {
             uint64_t address;
             uint64_t block;       /* that it most likely came from, or 0 */
             uint64_t other_block; /* if a second cause fits */
@@ -270,6 +358,25 @@ struct event {
             uint32_t allocator;
             uint8_t effect;
         } unseen;
+        struct {
+            uint64_t thread_pointer;
+        } thread_exit;
+        struct {
+            struct thread_id to; /* a tid of 0 is any thread of the process */
+            uint32_t name;
+        } link;
+        struct {
+            uint64_t bytes, count;
+            uint32_t index, name;
+            uint8_t kind;
+        } figure;
+        struct {
+            uint64_t bytes, copied;
+        } growth;
+        struct {
+            uint64_t bytes, blocks;
+            uint8_t kind;
+        } leak;
     };
 };
 
@@ -293,3 +400,5 @@ const char *api_allocation_name(enum api api);
 const char *api_release_name(enum api api);
 const char *init_kind_name(enum init_kind kind);
 const struct wait_traits *wait_traits_of(enum wait_kind kind);
+/* What an EVENT_LABEL may name. The list ends with NULL. */
+extern const char *const label_names[];

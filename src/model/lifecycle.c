@@ -2,6 +2,9 @@
 
 /* No allocator call takes this long, so one that was running at the attach has returned by then. */
 #define SETTLING_TIME SECOND
+#define MAX_UNSCANNED 16
+#define MAX_ENDED_THREADS 65536
+#define MAX_ENDED_FOOTPRINTS 256
 
 static void scene_free(struct fork_scene *scene)
 {
@@ -40,11 +43,49 @@ static void thread_free(struct thread *thread)
     free(thread);
 }
 
+/* The memory command tells of what is there, and of an ended process only if that was the first of its
+ * family. */
+static bool is_footprint_wanted(const struct model *model, const struct process *process, enum block_end end)
+{
+    if (end != BLOCK_LEFT || model->footprints.count > MAX_ENDED_FOOTPRINTS + model->processes.count)
+        return false;
+    if (model->session_flags & SESSION_OF_MEMORY)
+        return !process->footprint->has_ended || !model_find_process(model, process->parent);
+    return process->footprint->latest.figures.count;
+}
+
+static void drop_footprint(struct model *model, struct footprint *footprint)
+{
+    size_t index = model->footprints.count - 1;
+    while (model->footprints.items[index] != footprint)
+        index--;
+    vec_remove_at(&model->footprints, index);
+    vec_each(growth, &footprint->growth)
+        if (growth->bytes)
+            profile_remove(&model->history.profile, growth->stack, growth->bytes, BLOCK_NEVER_WAS);
+    footprint_free(footprint);
+}
+
+void standing_clear(struct standing *standing)
+{
+    vec_free(&standing->threads);
+    vec_free(&standing->links);
+}
+
 /* All that exec takes away. */
 static void drop_image(struct model *model, struct process *process, enum block_end end)
 {
     if (!--process->space->references) {
-        heap_close(&process->space->heap, &model->history, end);
+        struct space *space = process->space;
+        if (end == BLOCK_LEFT && !space->is_scanned && space->heap.live_bytes &&
+            model->unscanned.count < MAX_UNSCANNED)
+            u32_vec_add_once(&model->unscanned, process->name);
+        heap_close(&space->heap, &model->history,
+                   end == BLOCK_LEFT && space->is_scanned ? BLOCK_LEFT_SCANNED : end);
+        heap_close(&space->pools, &model->pool_history, end);
+        own_mappings_close(&space->own_mappings, &model->history.profile,
+                           end == BLOCK_LEFT ? BLOCK_LEFT_MAPPED : end);
+        map_free(&space->ended_threads);
         vec_free(&process->space->mappings);
         vec_free(&process->space->unloaded);
         free(process->space);
@@ -54,8 +95,16 @@ static void drop_image(struct model *model, struct process *process, enum block_
     map_free(&process->threads);
     vec_free(&process->initializers);
     vec_free(&process->snapshot);
+    vec_free(&process->links);
+    standing_clear(&process->standing);
     scene_free(process->origin);
-    *process = (struct process){.pid = process->pid, .parent = process->parent, .labels = process->labels};
+    model->resident -= process->resident;
+    if (process->footprint && !is_footprint_wanted(model, process, end))
+        drop_footprint(model, process->footprint);
+    *process = (struct process){.pid = process->pid,
+                                .parent = process->parent,
+                                .labels = process->labels,
+                                .fork_stack = process->fork_stack};
 }
 
 struct process *process_new(struct model *model, uint32_t pid)
@@ -119,7 +168,10 @@ void process_fork(struct model *model, struct process *parent, const struct even
 
     const struct thread *forker = process_thread(parent, event->tid);
     bool is_threaded = event->flags & FORK_THREADED;
+    child->fork_stack = forker->fork ? forker->fork->stack : 0;
     copy_heap(model, &space->heap, &parent->space->heap, forker, is_threaded);
+    if (!is_threaded)
+        heap_fork(&space->pools, &parent->space->pools);
     vec_append(&space->mappings, &parent->space->mappings);
     space->loads = parent->space->loads;
     vec_append(&space->unloaded, &parent->space->unloaded);
@@ -174,9 +226,12 @@ void thread_settle(struct process *process, uint32_t tid)
     }
 }
 
-void thread_end(struct process *process, uint32_t tid)
+void thread_end(struct process *process, uint32_t tid, uint64_t thread_pointer)
 {
     struct thread *thread = map_get_pointer(&process->threads, tid);
+    if (thread && thread_pointer && tid != process->pid &&
+        process->space->ended_threads.count < MAX_ENDED_THREADS)
+        map_put(&process->space->ended_threads, thread_pointer)->value = thread->spawn_stack + 1ULL;
     for (size_t i = process->initializers.count; i--;)
         if (process->initializers.items[i].tid == tid)
             vec_remove(&process->initializers, &process->initializers.items[i]);
@@ -209,6 +264,12 @@ void thread_end_fork(struct process *process, uint32_t tid)
 void process_keep_snapshot(struct process *process, const struct event *event)
 {
     struct fork_scene *scene = NULL;
+    if (event->snapshot.kind == SNAPSHOT_OF_FAMILY) {
+        standing_clear(&process->standing);
+        vec_append(&process->standing.threads, &process->snapshot);
+        vec_append(&process->standing.links, &process->links);
+        process->standing.flags = event->flags;
+    }
     if (event->snapshot.kind == SNAPSHOT_AT_FORK) {
         scene = process_thread(process, event->tid)->fork;
     } else if (event->snapshot.kind == SNAPSHOT_AT_PARENT && !process->origin) {
@@ -217,6 +278,7 @@ void process_keep_snapshot(struct process *process, const struct event *event)
     if (!scene || scene->has_snapshot)
         return;
     scene->has_snapshot = true;
+    scene->is_at_fork = event->snapshot.kind == SNAPSHOT_AT_FORK && !(event->flags & SNAPSHOT_LATE);
     vec_each(view, &process->snapshot)
         if (view->tid != scene->forker)
             vec_push(&scene->left_behind, *view);
@@ -244,7 +306,14 @@ void model_free(struct model *model)
     map_free(&processes);
     map_free(&model->processes);
     heap_history_free(&model->history);
+    heap_history_free(&model->pool_history);
+    vec_each(footprint, &model->footprints)
+        footprint_free(*footprint);
+    vec_free(&model->footprints);
+    vec_free(&model->leaks);
+    vec_free(&model->unscanned);
     vec_free(&model->blind_spots);
+    vec_free(&model->expected_blind_spots);
     vec_free(&model->killed);
     free(model);
 }

@@ -15,8 +15,9 @@ void process_fork(struct model *model, struct process *parent, const struct even
 
 void thread_start(struct process *process, const struct event *event);
 void thread_settle(struct process *process, uint32_t tid);
-void thread_end(struct process *process, uint32_t tid);
+void thread_end(struct process *process, uint32_t tid, uint64_t thread_pointer);
 void thread_begin_fork(struct process *process, const struct event *event);
 void thread_end_fork(struct process *process, uint32_t tid);
-/* Takes the process's current snapshot as the scene of a fork. */
+void standing_clear(struct standing *standing);
+/* Takes the process's current snapshot as the scene of a fork, or as its standing. */
 void process_keep_snapshot(struct process *process, const struct event *event);

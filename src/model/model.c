@@ -1,5 +1,7 @@
 #include "model/model.h"
 
+#include <signal.h>
+
 struct process *model_find_process(const struct model *model, uint32_t pid)
 {
     return map_get_pointer(&model->processes, pid);
@@ -66,4 +68,23 @@ const struct mapping *space_find_unloaded(const struct space *space, uint64_t ad
         if (address >= space->unloaded.items[i].start && address < space->unloaded.items[i].end)
             return &space->unloaded.items[i];
     return NULL;
+}
+
+uint64_t space_live_bytes(const struct space *space)
+{
+    return space->heap.live_bytes + space->own_mappings.bytes;
+}
+
+/* As every pipeline and service manager does. */
+bool signal_asks_to_end(uint32_t signal)
+{
+    return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGPIPE;
+}
+
+bool model_expects_blind_spot(const struct model *model, uint32_t text)
+{
+    vec_each(expected, &model->expected_blind_spots)
+        if (*expected == text)
+            return true;
+    return false;
 }

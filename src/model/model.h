@@ -3,7 +3,9 @@
 
 #include "model/catalog.h"
 #include "model/event.h"
+#include "model/footprint.h"
 #include "model/heap.h"
+#include "model/own_mappings.h"
 
 struct mapping {
     uint64_t start, end, bias;
@@ -19,9 +21,14 @@ struct mapping {
 struct space {
     uint32_t references;
     struct heap heap;
+    struct heap pools; /* the blocks of declared pools, which lie inside others */
+    struct own_mappings own_mappings;
+    struct map ended_threads;     /* by thread pointer: where it was started, plus one */
+    bool is_scanned;              /* for leaks */
     VEC(struct mapping) mappings; /* sorted */
     VEC(struct mapping) unloaded; /* the latest last */
     uint32_t loads;
+    uint32_t overflow_writer; /* the latest stack that --guard has caught past the end of a block */
     bool has_had_threads;
     bool is_seen_from_start;
     bool has_only_silent_damage; /* writes to freed blocks, which the allocator has not noticed */
@@ -52,14 +59,30 @@ struct thread_view {
     uint64_t running_once;
     uint32_t spawn_stack;
     uint32_t runtime; /* the module that started it */
+    uint32_t pid;
+    uint32_t first_link, links; /* in its snapshot's list */
 };
 
 typedef VEC(struct thread_view) thread_view_vec;
+
+/* A process as the latest EVENT_FAMILY has it. */
+struct standing {
+    thread_view_vec threads;
+    event_vec links;
+    uint16_t flags; /* of its snapshot */
+};
+
+/* A child that a signal has killed, other than one that asks it to end. */
+struct lost_child {
+    uint32_t pid, name, signal;
+    uint64_t time;
+};
 
 /* A fork, and the parent as it was then. The children that it concerns share it. */
 struct fork_scene {
     uint32_t references;
     bool has_snapshot;
+    bool is_at_fork;              /* or the threads were seen later */
     struct map worker_of_runtime; /* a module, to a thread of `left_behind` that it started */
     uint32_t parent;
     uint32_t forker;
@@ -102,6 +125,10 @@ struct process {
     initializer_vec initializers;
     struct fork_scene *origin; /* if fork() made it, and it has not called exec */
     thread_view_vec snapshot;  /* the states that the next EVENT_SNAPSHOT will close */
+    event_vec links;           /* those that go with them */
+    struct standing standing;
+    struct lost_child lost_child; /* the latest */
+    uint32_t fork_stack;          /* that made it; this outlasts an exec */
     struct event damage;
     uint32_t object_type; /* see EVENT_OBJECT_TYPE */
     uint32_t crash_stack;
@@ -110,6 +137,8 @@ struct process {
     uint32_t unsettled_threads;
     uint64_t settled_by;
     uint32_t forks_under_way;
+    uint64_t resident;
+    struct footprint *footprint; /* the model's, or NULL */
 };
 
 struct killed_process {
@@ -121,15 +150,21 @@ struct model {
     struct catalog *catalog;
     struct map processes;
     struct process *latest;
-    struct heap_history history;
+    struct heap_history history, pool_history;
+    VEC(struct footprint *) footprints;
+    event_vec leaks;
+    u32_vec unscanned; /* the names of programs that left blocks and were not searched for leaks */
+    uint64_t resident, peak_resident; /* of all processes together */
     uint64_t time;
     uint64_t hang_timeout;
     uint64_t started_at; /* by the wall clock */
     uint32_t host;
+    uint32_t command, command_pid; /* see EVENT_COMMAND */
     uint16_t session_flags;
     uint64_t events; /* allocations and frees */
     uint64_t lost;
     u32_vec blind_spots;
+    u32_vec expected_blind_spots; /* those among them with BLIND_SPOT_EXPECTED */
     VEC(struct killed_process) killed;
     bool allocator_used[MAX_ALLOCATORS + 1];
 };
@@ -138,6 +173,11 @@ struct process *model_find_process(const struct model *model, uint32_t pid);
 /* Adds it if it is not there yet. */
 struct thread *process_thread(struct process *process, uint32_t tid);
 
+bool signal_asks_to_end(uint32_t signal);
+/* Of its blocks and its own mappings. */
+uint64_t space_live_bytes(const struct space *space);
+
+bool model_expects_blind_spot(const struct model *model, uint32_t text);
 /* Of those that were called. */
 string_vec model_allocator_names(const struct model *model);
 

@@ -1,23 +1,51 @@
 #include "model/profile.h"
 
+#include "base/map.h"
+
 void profile_free(struct profile *profile)
 {
     vec_free(&profile->sites);
-    vec_free(&profile->site_of_stack);
+    vec_free(&profile->remains);
+    free(profile->site_index);
+    profile->site_index = NULL;
+    profile->site_index_size = 0;
 }
 
-static void add_site(struct profile *profile, uint32_t stack)
+static uint32_t *find_site_slot(const struct profile *profile, uint32_t stack)
 {
-    vec_push(&profile->sites, (struct profile_site){.stack = stack});
-    *u32_vec_slot(&profile->site_of_stack, stack) = (uint32_t)profile->sites.count;
+    size_t mask = profile->site_index_size - 1;
+    for (size_t at = hash_word(stack) & mask;; at = (at + 1) & mask) {
+        uint32_t *slot = &profile->site_index[at];
+        if (!*slot || profile->sites.items[*slot - 1].stack == stack)
+            return slot;
+    }
+}
+
+static void grow_site_index(struct profile *profile)
+{
+    free(profile->site_index);
+    profile->site_index_size = MAX(2 * profile->site_index_size, 256);
+    profile->site_index = must_alloc(profile->site_index_size * sizeof(*profile->site_index));
+    for (uint32_t i = 0; i < profile->sites.count; i++)
+        *find_site_slot(profile, profile->sites.items[i].stack) = i + 1;
+}
+
+static struct profile_site *find_or_add_site(struct profile *profile, uint32_t stack)
+{
+    if (2 * profile->sites.count >= profile->site_index_size)
+        grow_site_index(profile);
+    uint32_t *slot = find_site_slot(profile, stack);
+    if (!*slot) {
+        vec_push(&profile->sites, (struct profile_site){.stack = stack});
+        *slot = (uint32_t)profile->sites.count;
+    }
+    return &profile->sites.items[*slot - 1];
 }
 
 /* A new peak only counts up. A site notes its share of the peak when it is next about to change. */
 static struct profile_site *site_to_change(struct profile *profile, uint32_t stack)
 {
-    if (stack >= profile->site_of_stack.count || !profile->site_of_stack.items[stack])
-        add_site(profile, stack);
-    struct profile_site *site = &profile->sites.items[profile->site_of_stack.items[stack] - 1];
+    struct profile_site *site = find_or_add_site(profile, stack);
     site->peak_bytes = profile_bytes_at_peak(profile, site);
     site->peak_number = profile->peak_number;
     return site;
@@ -51,14 +79,27 @@ void profile_add(struct profile *profile, uint32_t stack, uint64_t size, uint64_
     }
 }
 
+static void leave_block(struct profile *profile, struct profile_site *site, uint64_t size, enum block_end end)
+{
+    if (!site->remains) {
+        vec_push(&profile->remains, (struct site_remains){0});
+        site->remains = (uint32_t)profile->remains.count;
+    }
+    struct site_remains *remains = &profile->remains.items[site->remains - 1];
+    add_to_both(&remains->left, &profile->left, size);
+    if (end != BLOCK_LEFT_MAPPED)
+        remains->leaked = (struct amount){remains->leaked.blocks + 1, remains->leaked.bytes + size};
+    remains->is_unscanned |= end == BLOCK_LEFT;
+}
+
 void profile_remove(struct profile *profile, uint32_t stack, uint64_t size, enum block_end end)
 {
     struct profile_site *site = site_to_change(profile, stack);
     take_from_both(&site->live, &profile->live, size);
     site->short_lived += end == BLOCK_FREED_SOON;
     profile->short_lived += end == BLOCK_FREED_SOON;
-    if (end == BLOCK_LEFT)
-        add_to_both(&site->left, &profile->left, size);
+    if (end == BLOCK_LEFT || end == BLOCK_LEFT_SCANNED || end == BLOCK_LEFT_MAPPED)
+        leave_block(profile, site, size, end);
     if (end == BLOCK_NEVER_WAS)
         take_from_both(&site->allocated, &profile->allocated, size);
 }
@@ -76,9 +117,15 @@ uint64_t profile_bytes_at_peak(const struct profile *profile, const struct profi
     return site->peak_number == profile->peak_number ? site->peak_bytes : site->live.bytes;
 }
 
-struct amount profile_in_use(const struct profile_site *site)
+struct site_remains profile_remains(const struct profile *profile, const struct profile_site *site)
 {
-    return (struct amount){site->live.blocks + site->left.blocks, site->live.bytes + site->left.bytes};
+    return site->remains ? profile->remains.items[site->remains - 1] : (struct site_remains){0};
+}
+
+struct amount profile_in_use(const struct profile *profile, const struct profile_site *site)
+{
+    struct amount left = profile_remains(profile, site).left;
+    return (struct amount){site->live.blocks + left.blocks, site->live.bytes + left.bytes};
 }
 
 const char *const measure_names[MEASURES] = {"alloc_objects", "alloc_space", "inuse_objects",
@@ -88,8 +135,8 @@ uint64_t profile_measure(const struct profile *profile, const struct profile_sit
 {
     const uint64_t values[MEASURES] = {site->allocated.blocks,
                                        site->allocated.bytes,
-                                       profile_in_use(site).blocks,
-                                       profile_in_use(site).bytes,
+                                       profile_in_use(profile, site).blocks,
+                                       profile_in_use(profile, site).bytes,
                                        profile_bytes_at_peak(profile, site),
                                        site->short_lived};
     return values[measure];

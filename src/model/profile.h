@@ -12,11 +12,18 @@ struct amount {
     uint64_t bytes;
 };
 
+/* What a site still had allocated when its process, or the tracing of it, ended. Most sites have nothing. */
+struct site_remains {
+    struct amount left;
+    struct amount leaked; /* the blocks among those, without mappings */
+    bool is_unscanned;    /* of some leaked block, it is not known whether a pointer leads there */
+};
+
 struct profile_site {
     uint32_t stack;
+    uint32_t remains; /* index + 1 */
     struct amount allocated;
     struct amount live;
-    struct amount left; /* still allocated when its process, or the tracing of it, ended */
     uint64_t short_lived;
     uint64_t peak_bytes; /* out of date unless peak_number is the profile's: use profile_bytes_at_peak() */
     uint64_t peak_number;
@@ -24,7 +31,9 @@ struct profile_site {
 
 struct profile {
     VEC(struct profile_site) sites;
-    u32_vec site_of_stack; /* index + 1 */
+    VEC(struct site_remains) remains;
+    uint32_t *site_index; /* by the hash of the stack: index + 1 */
+    size_t site_index_size;
     struct amount allocated, live, left;
     uint64_t short_lived;
     uint64_t peak_bytes;
@@ -36,7 +45,9 @@ enum block_end {
     BLOCK_FREED,
     BLOCK_FREED_SOON,
     BLOCK_LEFT,
-    BLOCK_FORGOTTEN, /* by exec, or because events were lost */
+    BLOCK_LEFT_SCANNED, /* after a search for leaks */
+    BLOCK_LEFT_MAPPED,  /* a mapping, which is no leak */
+    BLOCK_FORGOTTEN,    /* by exec, or because events were lost */
     BLOCK_NEVER_WAS,
 };
 
@@ -48,7 +59,8 @@ void profile_remove(struct profile *profile, uint32_t stack, uint64_t size, enum
 void profile_restore(struct profile *profile, uint32_t stack, uint64_t size, enum block_end end);
 uint64_t profile_bytes_at_peak(const struct profile *profile, const struct profile_site *site);
 /* Live, or left by a process that has ended. */
-struct amount profile_in_use(const struct profile_site *site);
+struct amount profile_in_use(const struct profile *profile, const struct profile_site *site);
+struct site_remains profile_remains(const struct profile *profile, const struct profile_site *site);
 
 enum measure {
     MEASURE_ALLOCATIONS,

@@ -8,7 +8,7 @@
 #define RUNTIME_ROLES                                                                                        \
     (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE |      \
      FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK |        \
-     FRAME_SPAWN | FRAME_LIBC)
+     FRAME_SPAWN | FRAME_LIBC | FRAME_POOL)
 #define SENTENCE_NAME_LIMIT 40
 
 bool is_runtime_code(uint32_t module_flags, uint32_t roles)
@@ -83,18 +83,12 @@ uint64_t stack_identity(struct catalog *catalog, uint32_t stack)
     return hash;
 }
 
-static const char *keep_text(struct catalog *catalog, char *text)
-{
-    uint32_t id = catalog_add_text(catalog, text);
-    free(text);
-    return catalog_text(catalog, id);
-}
-
 static const char *address_name(struct catalog *catalog, uint32_t id)
 {
     const struct frame *frame = catalog_frame(catalog, id);
-    return keep_text(catalog, must_format("%s%s0x%" PRIx64, catalog_module_name(catalog, frame->module),
-                                          frame->module ? "+" : "", frame->offset - 1));
+    return catalog_keep_text(catalog,
+                             must_format("%s%s0x%" PRIx64, catalog_module_name(catalog, frame->module),
+                                         frame->module ? "+" : "", frame->offset - 1));
 }
 
 const char *frame_name(struct catalog *catalog, uint32_t frame)
@@ -119,18 +113,33 @@ static void cut_parameters(char *name)
     }
 }
 
-const char *stack_culprit(struct catalog *catalog, uint32_t stack)
+/* A template's name starts with one. */
+static void cut_return_type(char *name)
 {
-    if (!stack)
-        return "unknown code";
+    const char *start = name;
+    int depth = 0;
+    for (const char *at = name; *at && !text_starts_with(at, "operator"); at++) {
+        depth += (*at == '<' || *at == '(') - (*at == '>' || *at == ')');
+        start = *at == ' ' && !depth && strchr(at, '<') ? at + 1 : start;
+    }
+    memmove(name, start, strlen(start) + 1);
+}
+
+const char *function_short_name(struct catalog *catalog, const char *function)
+{
+    char *name = text_shorten_templates(function, SENTENCE_NAME_LIMIT);
+    cut_parameters(name);
+    cut_return_type(name);
+    return catalog_keep_text(catalog, name);
+}
+
+uint32_t stack_culprit_frame(const struct catalog *catalog, uint32_t stack)
+{
     uint32_t own = stack_skip_runtime(catalog, stack);
     if (own && stack_module_flags(catalog, own) & MODULE_INTERPRETER &&
         stack_find_role(catalog, own, FRAME_PYTHON))
         own = stack_find_role(catalog, own, FRAME_PYTHON);
-    const char *whole = frame_name(catalog, stack_frame_id(catalog, own ? own : stack));
-    char *name = text_shorten_templates(whole, SENTENCE_NAME_LIMIT);
-    cut_parameters(name);
-    return keep_text(catalog, name);
+    return own ? own : stack;
 }
 
 void frame_append_lines(struct catalog *catalog, uint32_t id, stack_lines *lines)
@@ -180,4 +189,37 @@ bool stack_matches(struct catalog *catalog, uint32_t stack, const char *pattern)
                  text_matches(line->file, pattern);
     vec_free(&lines);
     return found;
+}
+
+static uint32_t copy_frame(struct catalog *to, const struct catalog *from, const struct frame *frame)
+{
+    const struct module *module = catalog_module(from, frame->module);
+    uint32_t id = catalog_add_frame(to,
+                                    frame->module ? catalog_add_module(to, catalog_text(from, module->path),
+                                                                       catalog_text(from, module->identity),
+                                                                       module->flags)
+                                                  : 0,
+                                    frame->offset, frame->roles);
+    if (!frame->is_resolved || catalog_frame(to, id)->is_resolved)
+        return id;
+    VEC(struct symbol) symbols = {0};
+    for (size_t i = 0; i < frame->symbol_count; i++) {
+        const struct symbol *symbol = &from->symbols.items[frame->first_symbol + i];
+        vec_push(&symbols,
+                 (struct symbol){catalog_add_text(to, catalog_text(from, symbol->function)),
+                                 catalog_add_text(to, catalog_text(from, symbol->file)), symbol->line});
+    }
+    catalog_set_symbols(to, id, symbols.items, symbols.count);
+    vec_free(&symbols);
+    return id;
+}
+
+uint32_t stack_copy(struct catalog *to, const struct catalog *from, uint32_t stack)
+{
+    u32_vec frames = {0};
+    for (; stack; stack = stack_caller(from, stack))
+        vec_push(&frames, copy_frame(to, from, stack_frame(from, stack)));
+    stack = catalog_add_stack(to, frames.items, frames.count);
+    vec_free(&frames);
+    return stack;
 }

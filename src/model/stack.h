@@ -18,10 +18,15 @@ uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth
 /* The same of every frame, the interpreter's too, for stacks that are to be added up. */
 uint64_t stack_identity(struct catalog *catalog, uint32_t stack);
 
+/* With the symbols that have been looked up so far. */
+uint32_t stack_copy(struct catalog *to, const struct catalog *from, uint32_t stack);
+
 /* These names belong to the catalog. `module+0xoffset` stands in where there is no symbol. */
 const char *frame_name(struct catalog *catalog, uint32_t frame);
-/* The function to name in a sentence: the innermost beyond the runtime, without its parameters. */
-const char *stack_culprit(struct catalog *catalog, uint32_t stack);
+/* Without its parameters, and with long template arguments cut. */
+const char *function_short_name(struct catalog *catalog, const char *function);
+/* The innermost frame beyond the runtime and the interpreter. */
+uint32_t stack_culprit_frame(const struct catalog *catalog, uint32_t stack);
 
 /* A stack as it is shown: a line for each function, the inlined ones too. */
 struct stack_line {

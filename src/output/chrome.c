@@ -41,16 +41,18 @@ static void put_process(FILE *out, uint32_t pid, const char *name)
     put_event(out, event);
 }
 
-static void put_thread(FILE *out, uint32_t pid, uint32_t tid)
+static void put_thread(FILE *out, uint32_t pid, uint32_t tid, const char *name)
 {
+    if (!name)
+        return;
     json_object *event = start_event("M", "thread_name", pid, tid, 0);
-    json_add_text(arguments_of(event), "name", pid == tid ? "main" : "thread");
+    json_add_text(arguments_of(event), "name", *name ? name : "thread");
     put_event(out, event);
 }
 
-static void put_heap_size(FILE *out, uint32_t pid, uint64_t time, uint64_t bytes)
+static void put_size(FILE *out, uint32_t pid, enum timeline_counter counter, uint64_t time, uint64_t bytes)
 {
-    json_object *event = start_event("C", "heap", pid, pid, time);
+    json_object *event = start_event("C", timeline_counter_names[counter], pid, pid, time);
     json_add_number(arguments_of(event), "bytes", bytes);
     put_event(out, event);
 }
@@ -81,8 +83,7 @@ static void put_instant(FILE *out, const struct timeline_mark *mark)
 
 static void *begin(FILE *out, const struct analysis *analysis)
 {
-    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice,
-                                                  put_instant};
+    static const struct timeline_format format = {put_process, put_thread, put_size, put_slice, put_instant};
     fputs("{\"traceEvents\":[\n", out);
     json_put_line(out, start_event("M", "trace_start", 0, 0, 0));
     return timeline_begin(&format, out, analysis);

@@ -1,124 +1,137 @@
-/* One offline page. It holds the data as JSON, and page.js draws it with the DOM, never with markup. */
-#include "model/stack.h"
+/* One offline page. It holds the data as JSON, and the scripts in page/ draw it with the DOM, never with
+ * markup. */
+#include <sys/wait.h>
+
+#include "base/text.h"
 #include "output/export.h"
-#include "output/json_report.h"
+#include "output/page_profile.h"
+#include "output/source_text.h"
 
-#define CHART_POINTS 1024
-#define FLAME_STACKS 2000 /* for each measure */
-#define FLAME_DEPTH 200
-
-#define EMBED(name, path)                                                                                    \
-    __asm__(".pushsection .rodata\n.globl " #name "\n" #name ": .incbin \"" path                             \
-            "\"\n.byte 0\n.popsection");                                                                     \
+#define INCLUDE(path) ".incbin \"" path "\"\n"
+#define EMBED(name, files)                                                                                   \
+    __asm__(".pushsection .rodata\n.globl " #name "\n" #name ":\n" files ".byte 0\n.popsection");            \
     extern const char(name)[] __attribute__((visibility("hidden")))
 
-EMBED(page_style, "src/output/page.css");
-EMBED(page_script, "src/output/page.js");
+EMBED(page_style, INCLUDE("src/output/page/style.css"));
+EMBED(page_library, INCLUDE(D3_SCRIPT));
+EMBED(page_script, INCLUDE("src/output/page/basics.js") INCLUDE("src/output/page/findings.js")
+                       INCLUDE("src/output/page/timeline.js") INCLUDE("src/output/page/flame.js")
+                           INCLUDE("src/output/page/table.js") INCLUDE("src/output/page/main.js"));
 
-static const enum measure flame_measures[] = {MEASURE_PEAK_BYTES, MEASURE_BYTES_IN_USE,
-                                              MEASURE_BYTES_ALLOCATED, MEASURE_ALLOCATIONS};
+/* One recording. */
+struct run {
+    uint32_t host, command, pid;
+    uint64_t started_at, duration;
+    bool has_ended, has_status;
+    int status;
+};
 
-/* The highest heap size in each step of time. Steps double when the points run out. */
-struct chart {
-    const struct model *model;
-    uint64_t start; /* recordings follow each other */
-    uint64_t step;
-    size_t count;
-    uint64_t points[CHART_POINTS];
+struct page {
+    struct usage_history *history;
+    VEC(struct run) runs;
 };
 
 static void *begin(FILE *out, const struct analysis *analysis)
 {
-    struct chart *chart = must_alloc(sizeof(*chart));
+    struct page *page = must_alloc(sizeof(*page));
     (void)out;
-    chart->model = analysis->model;
-    chart->step = TICK;
-    return chart;
+    page->history = usage_history_new(analysis->model);
+    return page;
 }
 
+/* An older recording has no command, and the name of its first process stands in. */
 static void take(void *state, const struct event *event)
 {
-    struct chart *chart = state;
+    struct page *page = state;
+    usage_history_take(page->history, event);
     if (event->type == EVENT_SESSION)
-        chart->start = chart->count * chart->step - event->time;
-    while ((chart->start + event->time) / chart->step >= CHART_POINTS && chart->step < UINT64_MAX / 2) {
-        for (size_t i = 0; i < CHART_POINTS; i++)
-            chart->points[i] = i < CHART_POINTS / 2 ? MAX(chart->points[2 * i], chart->points[2 * i + 1]) : 0;
-        chart->count = (chart->count + 1) / 2;
-        chart->step *= 2;
+        vec_push(&page->runs, (struct run){event->session.host, .started_at = event->session.started_at,
+                                           .has_status = !(event->flags & SESSION_WITHOUT_PROBES)});
+    if (!page->runs.count)
+        return;
+    struct run *run = &page->runs.items[page->runs.count - 1];
+    run->duration = event->time;
+    if (event->type == EVENT_COMMAND || (event->type == EVENT_PROCESS && !run->pid)) {
+        run->command = event->type == EVENT_COMMAND ? event->command.text : event->process.name;
+        run->pid = event->type == EVENT_COMMAND ? event->command.pid : event->pid;
+    } else if (event->type == EVENT_EXIT && event->pid == run->pid && !run->has_ended) {
+        run->has_ended = true;
+        run->status = (int)event->exit.status;
     }
-    /* The heap has had this size since the previous event. */
-    size_t now = (chart->start + event->time) / chart->step;
-    for (size_t i = chart->count ? chart->count - 1 : 0; i <= now; i++)
-        chart->points[i] = MAX(chart->points[i], chart->model->history.profile.live.bytes);
-    chart->count = MAX(chart->count, now + 1);
 }
 
-static json_object *finding_with_history(struct catalog *catalog, const struct finding *finding)
+static void fill_run(json_object *object, const struct catalog *catalog, const struct run *run)
+{
+    char *ending = !run->has_ended ? must_copy("it was still running at the end")
+                   : WIFSIGNALED(run->status)
+                       ? must_format("it was killed by %s", text_signal(WTERMSIG(run->status)).text)
+                   : run->has_status ? must_format("it exited with status %d", WEXITSTATUS(run->status))
+                                     : must_copy("it ended");
+    json_add_text(object, "command", catalog_text(catalog, run->command));
+    json_add_text(object, "host", catalog_text(catalog, run->host));
+    json_add_number(object, "pid", run->pid);
+    json_add_seconds(object, "started_at", run->started_at);
+    json_add_seconds(object, "duration", run->duration);
+    json_add_text(object, "ending", ending);
+    free(ending);
+}
+
+static void mark_frames(json_object *frames, struct catalog *catalog, uint32_t stack)
+{
+    stack_lines lines = stack_expand(catalog, stack);
+    for (size_t i = 0; i < lines.count; i++) {
+        json_object *frame = json_object_array_get_idx(frames, i);
+        json_add_flag(frame, "own", line_is_own(catalog, &lines.items[i]));
+    }
+    vec_free(&lines);
+}
+
+static json_object *finding_for_page(struct catalog *catalog, const struct finding *finding)
 {
     json_object *record = json_finding(catalog, finding), *steps = json_add_array(record, "steps");
-    for (size_t role = 0; role < STACK_ROLES; role++) {
+    for (enum stack_role role = 0; role < STACK_ROLES; role++) {
         const struct finding_stack *stack = &finding->stacks[role];
         if (!stack->stack)
             continue;
-        json_object *step = json_object_new_object();
+        json_object *step = json_append_object(steps);
         json_add_text(step, "key", stack_role_keys[role]);
         json_add_text(step, "title", stack->title);
         json_add_number(step, "tid", stack->tid);
         json_add_seconds(step, "time", stack->time);
-        json_object_array_add(steps, step);
+        json_add_flag(step, "is_cause", role == finding_cause_role(finding));
+        mark_frames(json_object_object_get(record, stack_role_keys[role]), catalog, stack->stack);
     }
+    for (size_t i = 0; i < finding->blocked.count; i++)
+        mark_frames(json_object_object_get(
+                        json_object_array_get_idx(json_object_object_get(record, "blocked"), i), "stack"),
+                    catalog, finding->blocked.items[i].stack);
+    struct origin origin = stack_origin(catalog, finding_cause_stack(finding));
+    char *source = origin.is_own ? source_text_of(&origin.line) : NULL;
+    json_add_text(record, "at", origin.is_own ? origin_describe(catalog, &origin) : NULL);
+    json_add_text(record, "source", source);
+    free(source);
     return record;
 }
 
-/* A row is a value, then indexes into the names, outermost first. */
-static void add_flame_rows(json_object *rows, const struct model *model, enum measure measure,
-                           json_object *names, struct map *indexes)
-{
-    ranking ranks = profile_rank(&model->history.profile, measure, SIZE_MAX);
-    uint64_t rest = 0;
-    for (size_t at = FLAME_STACKS; at < ranks.count; at++)
-        rest += ranks.items[at].value;
-    for (size_t at = 0; at < MIN(ranks.count, FLAME_STACKS + 1); at++) {
-        json_object *row = json_object_new_array();
-        json_object_array_add(row, json_object_new_uint64(at < FLAME_STACKS ? ranks.items[at].value : rest));
-        stack_lines lines = stack_expand(model->catalog, at < FLAME_STACKS ? ranks.items[at].site->stack : 0);
-        for (size_t i = MIN(lines.count, FLAME_DEPTH); i--;) {
-            struct map_entry *entry = map_put(indexes, (uintptr_t)lines.items[i].function);
-            if (!entry->value) {
-                json_object_array_add(names, json_text(lines.items[i].function));
-                entry->value = indexes->count;
-            }
-            json_object_array_add(row, json_object_new_uint64(entry->value - 1));
-        }
-        json_object_array_add(rows, row);
-        vec_free(&lines);
-    }
-    vec_free(&ranks);
-}
-
-static json_object *gather(const struct chart *chart, const struct analysis *analysis)
+static json_object *gather(const struct page *page, const struct analysis *analysis)
 {
     json_object *data = json_summary(analysis), *findings = json_add_array(data, "list"),
-                *points = json_add_array(data, "heap");
-    json_object *names = json_add_array(data, "names");
-    struct map indexes = {0};
+                *runs = json_add_array(data, "runs");
     vec_each(finding, &analysis->findings.in_order)
         if (!(*finding)->is_suppressed)
-            json_object_array_add(findings, finding_with_history(analysis->catalog, *finding));
-    for (size_t i = 0; i < chart->count; i++)
-        json_object_array_add(points, json_object_new_uint64(chart->points[i]));
-    json_add_seconds(data, "step", chart->step);
-    for (size_t i = 0; i < COUNT_OF(flame_measures); i++)
-        add_flame_rows(json_add_array(data, measure_names[flame_measures[i]]), analysis->model,
-                       flame_measures[i], names, &indexes);
-    map_free(&indexes);
+            json_object_array_add(findings, finding_for_page(analysis->catalog, *finding));
+    vec_each(run, &page->runs)
+        fill_run(json_append_object(runs), analysis->catalog, run);
+    json_add_flag(data, "is_of_growth", analysis->model->session_flags & SESSION_OF_MEMORY);
+    usage_history_finish(page->history);
+    page_add_profile(data, page->history);
     return data;
 }
 
 static void end(void *state, FILE *out, const struct analysis *analysis)
 {
-    json_object *data = gather(state, analysis);
+    struct page *page = state;
+    json_object *data = gather(page, analysis);
     fprintf(out,
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "
@@ -134,9 +147,12 @@ static void end(void *state, FILE *out, const struct analysis *analysis)
         else
             fputc(*text, out);
     }
-    fprintf(out, "</script>\n<script>\n%s</script>\n</body>\n</html>\n", page_script);
+    fprintf(out, "</script>\n<script>\n%s</script>\n<script>\n%s</script>\n</body>\n</html>\n", page_library,
+            page_script);
     json_object_put(data);
-    free(state);
+    usage_history_free(page->history);
+    vec_free(&page->runs);
+    free(page);
 }
 
 const struct export_format export_html = {"html", .begin = begin, .take = take, .end = end};

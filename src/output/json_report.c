@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "model/stack.h"
+#include "model/origin.h"
 
 #define TOP_STACKS 10
 
@@ -43,7 +43,7 @@ void json_add_seconds(json_object *object, const char *key, uint64_t nanoseconds
     json_object_object_add(object, key, json_object_new_double_s((double)nanoseconds / SECOND, text));
 }
 
-static void add_flag(json_object *object, const char *key, bool is_set)
+void json_add_flag(json_object *object, const char *key, bool is_set)
 {
     if (is_set)
         json_object_object_add(object, key, json_object_new_boolean(true));
@@ -56,7 +56,14 @@ json_object *json_add_array(json_object *object, const char *key)
     return array;
 }
 
-static json_object *append_object(json_object *array)
+json_object *json_add_object(json_object *object, const char *key)
+{
+    json_object *inner = json_object_new_object();
+    json_object_object_add(object, key, inner);
+    return inner;
+}
+
+json_object *json_append_object(json_object *array)
 {
     json_object *object = json_object_new_object();
     json_object_array_add(array, object);
@@ -78,6 +85,17 @@ void json_add_strings(json_object *object, const char *key, const string_vec *st
         json_object_array_add(array, json_text(*string));
 }
 
+const char *json_field(json_object *object, const char *key)
+{
+    const char *text = json_object_get_string(json_object_object_get(object, key));
+    return text ? text : "";
+}
+
+uint64_t json_number(json_object *object, const char *key)
+{
+    return json_object_get_uint64(json_object_object_get(object, key));
+}
+
 json_object *json_record(const char *type)
 {
     json_object *record = json_object_new_object();
@@ -96,56 +114,112 @@ void json_put_line(FILE *out, json_object *object)
     json_object_put(object);
 }
 
+static json_object *json_frame(const struct stack_line *line)
+{
+    json_object *frame = json_object_new_object();
+    json_add_text(frame, "function", line->function);
+    json_add_text(frame, "module", line->module);
+    json_add_text(frame, "file", line->file);
+    if (line->line)
+        json_add_number(frame, "line", line->line);
+    if (line->roles & FRAME_PYTHON)
+        json_add_text(frame, "language", "python");
+    else
+        json_add_address(frame, "offset", line->offset);
+    json_add_flag(frame, "inlined", line->is_inlined);
+    json_add_flag(frame, "guessed", line->roles & FRAME_GUESSED);
+    return frame;
+}
+
 json_object *json_stack(struct catalog *catalog, uint32_t stack)
 {
     json_object *frames = json_object_new_array();
     stack_lines lines = stack_expand(catalog, stack);
-    vec_each(line, &lines) {
-        json_object *frame = append_object(frames);
-        json_add_text(frame, "function", line->function);
-        json_add_text(frame, "module", line->module);
-        json_add_text(frame, "file", line->file);
-        if (line->line)
-            json_add_number(frame, "line", line->line);
-        if (line->roles & FRAME_PYTHON)
-            json_add_text(frame, "language", "python");
-        else
-            json_add_address(frame, "offset", line->offset);
-        add_flag(frame, "inlined", line->is_inlined);
-        add_flag(frame, "guessed", line->roles & FRAME_GUESSED);
-    }
+    vec_each(line, &lines)
+        json_object_array_add(frames, json_frame(line));
     vec_free(&lines);
     return frames;
 }
 
-static json_object *append_thread(json_object *array, struct catalog *catalog, uint32_t pid,
-                                  const struct thread_view *view)
+void json_add_origin(json_object *object, struct catalog *catalog, uint32_t stack)
 {
-    json_object *thread = append_object(array);
-    json_add_number(thread, "pid", pid);
+    struct origin origin = stack_origin(catalog, stack);
+    if (!origin.line.function)
+        return;
+    json_object *frame = json_frame(&origin.line);
+    json_add_text(frame, "calls", origin.library_function);
+    json_add_flag(frame, "installed", !origin.is_own);
+    json_object_object_add(object, "origin", frame);
+}
+
+void json_add_stack(json_object *object, struct catalog *catalog, uint32_t stack)
+{
+    json_add_origin(object, catalog, stack);
+    json_object_object_add(object, "stack", json_stack(catalog, stack));
+}
+
+void json_add_parts(json_object *object, const event_vec *figures)
+{
+    json_object *parts = json_object_new_object();
+    json_add_number(object, "rss", figures_bytes(figures, FIGURE_PART));
+    json_add_number(object, "swap", figures_bytes(figures, FIGURE_SWAP));
+    for (enum memory_part part = 0; part < MEMORY_PARTS; part++)
+        json_add_number(parts, memory_part_names[part], figures_part(figures, part));
+    json_object_object_add(object, "parts", parts);
+}
+
+static void add_memory(json_object *record, struct catalog *catalog, const struct finding *finding)
+{
+    if (finding->reachability)
+        json_object_object_add(record, "reachable",
+                               json_object_new_boolean(finding->reachability == REACHABLE));
+    if (finding->hanging.blocks) {
+        json_add_number(record, "indirect_size", finding->hanging.bytes);
+        json_add_number(record, "indirect_blocks", finding->hanging.blocks);
+    }
+    if (!finding->figures.count)
+        return;
+    json_add_number(record, "limit", figures_bytes(&finding->figures, FIGURE_LIMIT));
+    json_add_text(record, "limited_by", figures_count(&finding->figures, FIGURE_LIMIT) ? "cgroup" : "host");
+    json_add_parts(record, &finding->figures);
+    json_object *grown = json_add_array(record, "growth");
+    vec_each(growth, &finding->grown) {
+        json_object *entry = json_append_object(grown);
+        json_add_number(entry, "bytes", growth->bytes);
+        json_add_number(entry, "copied", growth->copied);
+        json_add_stack(entry, catalog, growth->stack);
+    }
+}
+
+void json_add_thread(json_object *thread, struct catalog *catalog, const struct thread_view *view)
+{
+    json_add_number(thread, "pid", view->pid);
     json_add_number(thread, "tid", view->tid);
     json_add_text(thread, "waits_for", wait_traits_of(view->wait)->name);
     if (view->address)
         json_add_address(thread, "address", view->address);
     if (view->owner.tid)
         json_add_number(thread, "owner", view->owner.tid);
-    add_flag(thread, "owner_gone", view->flags & WAIT_OWNER_GONE);
-    json_object_object_add(thread, "stack", json_stack(catalog, view->stack));
-    return thread;
+    json_add_flag(thread, "owner_gone", view->flags & WAIT_OWNER_GONE);
+    json_add_flag(thread, "owner_uncertain", view->flags & WAIT_OWNER_UNSURE);
+    json_add_flag(thread, "timed", view->flags & WAIT_TIMED);
+    json_add_stack(thread, catalog, view->stack);
 }
 
 static void add_threads(json_object *record, struct catalog *catalog, const struct finding *finding)
 {
     json_object *blocked = json_add_array(record, "blocked");
     vec_each(thread, &finding->blocked)
-        append_thread(blocked, catalog, finding->pid, thread);
+        json_add_thread(json_append_object(blocked), catalog, thread);
     if (!finding->chain.count)
         return;
     json_add_strings(record, "chain", &finding->chain);
     json_object *others = json_add_array(record, "other_threads");
-    vec_each(group, &finding->bystanders)
-        json_add_number(append_thread(others, catalog, finding->pid, &group->first), "count",
-                        group->tids.count);
+    vec_each(group, &finding->bystanders) {
+        json_object *thread = json_append_object(others);
+        json_add_thread(thread, catalog, &group->first);
+        json_add_number(thread, "count", group->tids.count);
+    }
 }
 
 static void add_identity(json_object *record, const struct catalog *catalog, const struct finding *finding)
@@ -153,7 +227,7 @@ static void add_identity(json_object *record, const struct catalog *catalog, con
     char fingerprint[17];
     snprintf(fingerprint, sizeof(fingerprint), "%016" PRIx64, finding->fingerprint);
     json_add_text(record, "kind", finding_kinds[finding->kind].name);
-    json_add_text(record, "severity", finding_kinds[finding->kind].is_error ? "error" : "warning");
+    json_add_text(record, "severity", finding->is_error ? "error" : "warning");
     json_add_text(record, "fingerprint", fingerprint);
     json_add_number(record, "count", finding->count);
     add_texts(record, "hosts", catalog, &finding->hosts);
@@ -161,12 +235,11 @@ static void add_identity(json_object *record, const struct catalog *catalog, con
 
 static void add_labels(json_object *record, const struct catalog *catalog, const struct finding *finding)
 {
-    static const char *const names[] = {"container", "pod", "unit", "rank"};
     vec_each(label, &finding->labels) {
         const char *text = catalog_text(catalog, *label);
-        for (size_t i = 0; i < COUNT_OF(names); i++)
-            if (text_starts_with(text, names[i]) && text[strlen(names[i])] == '=')
-                json_add_text(record, names[i], text + strlen(names[i]) + 1);
+        for (const char *const *name = label_names; *name; name++)
+            if (text_starts_with(text, *name) && text[strlen(*name)] == '=')
+                json_add_text(record, *name, text + strlen(*name) + 1);
     }
 }
 
@@ -208,32 +281,57 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
         if (finding->stacks[role].stack || role == STACK_MAIN || role == STACK_ALLOC || role == STACK_FREE)
             json_object_object_add(record, stack_role_keys[role],
                                    json_stack(catalog, finding->stacks[role].stack));
+    json_add_origin(record, catalog,
+                    finding->stacks[STACK_MAIN].stack ? finding->stacks[STACK_MAIN].stack
+                                                      : finding_cause_stack(finding));
+    add_memory(record, catalog, finding);
     add_threads(record, catalog, finding);
     return record;
 }
 
-json_object *json_profile(const struct model *model)
+json_object *json_occurrence(struct catalog *catalog, const struct finding *finding)
 {
-    const struct profile *profile = &model->history.profile;
+    json_object *record = json_finding(catalog, finding);
+    json_add_number(record, "pid", finding->latest_pid);
+    json_add_number(record, "count", 1);
+    return record;
+}
+
+static void add_profile(json_object *record, struct catalog *catalog, const struct profile *profile,
+                        enum grouping grouping)
+{
     const uint64_t totals[MEASURES] = {profile->allocated.blocks,
                                        profile->allocated.bytes,
                                        profile->live.blocks + profile->left.blocks,
                                        profile->live.bytes + profile->left.bytes,
                                        profile->peak_bytes,
                                        profile->short_lived};
-    json_object *record = json_record("profile"), *top = json_object_new_object();
+    json_object *top = json_object_new_object();
     for (size_t measure = 0; measure < MEASURES; measure++) {
         json_add_number(record, measure_names[measure], totals[measure]);
         json_object *stacks = json_add_array(top, measure_names[measure]);
-        ranking ranks = profile_rank(profile, (enum measure)measure, TOP_STACKS);
-        vec_each(rank, &ranks) {
-            json_object *entry = append_object(stacks);
-            json_add_number(entry, "value", rank->value);
-            json_object_object_add(entry, "stack", json_stack(model->catalog, rank->site->stack));
+        entry_vec entries = profile_entries(catalog, grouping, profile, (enum measure)measure, TOP_STACKS);
+        vec_each(entry, &entries) {
+            json_object *object = json_append_object(stacks);
+            json_add_number(object, "value", entry->value);
+            json_add_stack(object, catalog, entry->stack);
         }
-        vec_free(&ranks);
+        vec_free(&entries);
     }
     json_object_object_add(record, "top", top);
+}
+
+json_object *json_profile(const struct model *model, enum grouping grouping)
+{
+    json_object *record = json_record("profile");
+    add_profile(record, model->catalog, &model->history.profile, grouping);
+    if (model->peak_resident)
+        json_add_number(record, "peak_resident", model->peak_resident);
+    if (model->pool_history.profile.allocated.blocks) {
+        json_object *pools = json_object_new_object();
+        add_profile(pools, model->catalog, &model->pool_history.profile, grouping);
+        json_object_object_add(record, "pools", pools);
+    }
     return record;
 }
 
@@ -253,7 +351,7 @@ json_object *json_summary(const struct analysis *analysis)
     add_texts(record, "blind_spots", analysis->catalog, &model->blind_spots);
     json_object *killed = json_add_array(record, "killed");
     vec_each(process, &model->killed) {
-        json_object *entry = append_object(killed);
+        json_object *entry = json_append_object(killed);
         json_add_number(entry, "pid", process->pid);
         json_add_number(entry, "signal", process->signal);
         json_add_text(entry, "process", catalog_text(analysis->catalog, process->name));
@@ -263,6 +361,6 @@ json_object *json_summary(const struct analysis *analysis)
     json_object *counts = json_add_array(record, "counts");
     vec_each(finding, &analysis->findings.in_order)
         if (!(*finding)->is_suppressed)
-            add_identity(append_object(counts), analysis->catalog, *finding);
+            add_identity(json_append_object(counts), analysis->catalog, *finding);
     return record;
 }

@@ -1,4 +1,5 @@
 /* Perfetto's own format: a Trace of TrackEvent packets. The numbers are those of perfetto_trace.proto. */
+#include "output/perfetto_heap.h"
 #include "output/protobuf.h"
 #include "output/timeline.h"
 
@@ -6,10 +7,19 @@ enum {
     TRACE_PACKET = 1
 };
 enum {
+    PACKET_CLOCKS = 6,
     PACKET_TIMESTAMP = 8,
     PACKET_SEQUENCE = 10,
     PACKET_EVENT,
+    PACKET_PROFILE = 37,
     PACKET_TRACK = 60
+};
+enum {
+    CLOCKS_CLOCK = 1,
+    READING_ID = 1,
+    READING_TIME,
+    ID_MONOTONIC_COARSE = 4,
+    ID_BOOT_TIME = 6
 };
 enum {
     TRACK_UUID = 1,
@@ -25,7 +35,8 @@ enum {
 };
 enum {
     THREAD_PID = 1,
-    THREAD_TID
+    THREAD_TID,
+    THREAD_NAME = 5
 };
 enum {
     COUNTER_UNIT = 3,
@@ -54,7 +65,7 @@ enum {
 /* Thread ids have 22 bits, which leaves room for these. */
 enum {
     PROCESS_TRACK = 1 << 30,
-    HEAP_TRACK
+    FIRST_COUNTER_TRACK
 };
 
 static uint64_t uuid(uint32_t pid, uint32_t track)
@@ -65,7 +76,7 @@ static uint64_t uuid(uint32_t pid, uint32_t track)
 static void put_packet(FILE *out, unsigned field, byte_vec *content, uint64_t time)
 {
     byte_vec packet = {0}, trace = {0};
-    if (field == PACKET_EVENT)
+    if (field == PACKET_EVENT || field == PACKET_PROFILE)
         protobuf_put_number(&packet, PACKET_TIMESTAMP, time);
     protobuf_put_number(&packet, PACKET_SEQUENCE, 1);
     protobuf_put_nested(&packet, field, content);
@@ -83,19 +94,23 @@ static void put_process(FILE *out, uint32_t pid, const char *name)
     protobuf_put_nested(&track, TRACK_PROCESS, &inner);
     put_packet(out, PACKET_TRACK, &track, 0);
 
-    protobuf_put_number(&inner, COUNTER_UNIT, UNIT_BYTES);
-    protobuf_put_number(&track, TRACK_UUID, uuid(pid, HEAP_TRACK));
-    protobuf_put_number(&track, TRACK_PARENT, uuid(pid, PROCESS_TRACK));
-    protobuf_put_text(&track, TRACK_NAME, "heap");
-    protobuf_put_nested(&track, TRACK_COUNTER, &inner);
-    put_packet(out, PACKET_TRACK, &track, 0);
+    for (enum timeline_counter counter = 0; counter < TIMELINE_COUNTERS; counter++) {
+        protobuf_put_number(&inner, COUNTER_UNIT, UNIT_BYTES);
+        protobuf_put_number(&track, TRACK_UUID, uuid(pid, FIRST_COUNTER_TRACK + counter));
+        protobuf_put_number(&track, TRACK_PARENT, uuid(pid, PROCESS_TRACK));
+        protobuf_put_text(&track, TRACK_NAME, timeline_counter_names[counter]);
+        protobuf_put_nested(&track, TRACK_COUNTER, &inner);
+        put_packet(out, PACKET_TRACK, &track, 0);
+    }
 }
 
-static void put_thread(FILE *out, uint32_t pid, uint32_t tid)
+static void put_thread(FILE *out, uint32_t pid, uint32_t tid, const char *name)
 {
     byte_vec track = {0}, thread = {0};
     protobuf_put_number(&thread, THREAD_PID, pid);
     protobuf_put_number(&thread, THREAD_TID, tid);
+    if (name)
+        protobuf_put_text(&thread, THREAD_NAME, name);
     protobuf_put_number(&track, TRACK_UUID, uuid(pid, tid));
     protobuf_put_nested(&track, TRACK_THREAD, &thread);
     put_packet(out, PACKET_TRACK, &track, 0);
@@ -109,9 +124,9 @@ static byte_vec start_event(unsigned type, uint64_t track)
     return event;
 }
 
-static void put_heap_size(FILE *out, uint32_t pid, uint64_t time, uint64_t bytes)
+static void put_size(FILE *out, uint32_t pid, enum timeline_counter counter, uint64_t time, uint64_t bytes)
 {
-    byte_vec event = start_event(TYPE_COUNTER, uuid(pid, HEAP_TRACK));
+    byte_vec event = start_event(TYPE_COUNTER, uuid(pid, FIRST_COUNTER_TRACK + counter));
     protobuf_put_number(&event, FIELD_COUNTER_VALUE, bytes);
     put_packet(out, PACKET_EVENT, &event, time);
 }
@@ -149,12 +164,53 @@ static void put_instant(FILE *out, const struct timeline_mark *mark)
     put_mark(out, TYPE_INSTANT, mark);
 }
 
-static void *begin(FILE *out, const struct analysis *analysis)
+/* Events are timed by one clock and heap dumps by another. Ours are the same. */
+static void put_clocks(FILE *out)
 {
-    static const struct timeline_format format = {put_process, put_thread, put_heap_size, put_slice,
-                                                  put_instant};
-    return timeline_begin(&format, out, analysis);
+    static const unsigned ids[] = {ID_BOOT_TIME, ID_MONOTONIC_COARSE};
+    byte_vec clocks = {0}, reading = {0};
+    for (size_t i = 0; i < COUNT_OF(ids); i++) {
+        protobuf_put_number(&reading, READING_ID, ids[i]);
+        protobuf_put_number(&reading, READING_TIME, 0);
+        protobuf_put_nested(&clocks, CLOCKS_CLOCK, &reading);
+    }
+    put_packet(out, PACKET_CLOCKS, &clocks, 0);
 }
 
-const struct export_format export_perfetto = {"perfetto",        true,        begin, timeline_take,
-                                              timeline_occurred, timeline_end};
+struct perfetto {
+    void *timeline;
+    struct heap_dumps *dumps;
+};
+
+static void *begin(FILE *out, const struct analysis *analysis)
+{
+    static const struct timeline_format format = {put_process, put_thread, put_size, put_slice, put_instant};
+    struct perfetto *perfetto = must_alloc(sizeof(*perfetto));
+    *perfetto = (struct perfetto){timeline_begin(&format, out, analysis), heap_dumps_new(analysis->model)};
+    put_clocks(out);
+    return perfetto;
+}
+
+static void take(void *state, const struct event *event)
+{
+    const struct perfetto *perfetto = state;
+    timeline_take(perfetto->timeline, event);
+    heap_dumps_take(perfetto->dumps, event);
+}
+
+static void occurred(void *state, const struct finding *finding, const struct event *event)
+{
+    timeline_occurred(((struct perfetto *)state)->timeline, finding, event);
+}
+
+static void end(void *state, FILE *out, const struct analysis *analysis)
+{
+    struct perfetto *perfetto = state;
+    byte_vec profile = heap_dumps_finish(perfetto->dumps);
+    timeline_end(perfetto->timeline, out, analysis);
+    if (profile.count)
+        put_packet(out, PACKET_PROFILE, &profile, analysis->model->time);
+    free(perfetto);
+}
+
+const struct export_format export_perfetto = {"perfetto", true, begin, take, occurred, end};

@@ -1,4 +1,6 @@
-/* A heap profile for pprof: profile.proto, gzipped. Catalog ids serve as its ids and string indexes. */
+/* Catalog ids serve as the ids and string indexes. */
+#include "output/pprof.h"
+
 #include <zlib.h>
 
 #include "base/fatal.h"
@@ -7,7 +9,6 @@
 #include "output/export.h"
 #include "output/protobuf.h"
 
-#define SAMPLE_TYPES 4 /* the first of enum measure, which are in pprof's usual order */
 #define GZIP_WINDOW (15 + 16)
 #define BATCH_SIZE 65536
 
@@ -19,7 +20,8 @@ enum {
     PROFILE_FUNCTION,
     PROFILE_STRING,
     PROFILE_TIME = 9,
-    PROFILE_DURATION
+    PROFILE_DURATION,
+    PROFILE_DEFAULT_TYPE = 14
 };
 enum {
     TYPE_NAME = 1,
@@ -27,7 +29,12 @@ enum {
 };
 enum {
     SAMPLE_LOCATIONS = 1,
-    SAMPLE_VALUES
+    SAMPLE_VALUES,
+    SAMPLE_LABEL
+};
+enum {
+    LABEL_NAME = 1,
+    LABEL_TEXT
 };
 enum {
     MAPPING_ID = 1,
@@ -52,15 +59,16 @@ enum {
     FUNCTION_FILE = 4
 };
 
-struct profile_writer {
+struct pprof_writer {
     FILE *out;
     struct catalog *catalog;
     z_stream gzip;
     byte_vec pending;
+    size_t types;
     struct map frames, functions; /* already written */
 };
 
-static void compress_pending(struct profile_writer *writer, int flush)
+static void compress_pending(struct pprof_writer *writer, int flush)
 {
     uint8_t packed[BATCH_SIZE];
     writer->gzip.next_in = writer->pending.items;
@@ -74,14 +82,14 @@ static void compress_pending(struct profile_writer *writer, int flush)
     writer->pending.count = 0;
 }
 
-static void put_message(struct profile_writer *writer, unsigned field, byte_vec *message)
+static void put_message(struct pprof_writer *writer, unsigned field, byte_vec *message)
 {
     protobuf_put_nested(&writer->pending, field, message);
     if (writer->pending.count >= BATCH_SIZE)
         compress_pending(writer, Z_NO_FLUSH);
 }
 
-static uint64_t function_id(struct profile_writer *writer, const struct stack_line *line)
+static uint64_t function_id(struct pprof_writer *writer, const struct stack_line *line)
 {
     uint64_t name = catalog_add_text(writer->catalog, line->function),
              file = catalog_add_text(writer->catalog, line->file);
@@ -97,7 +105,7 @@ static uint64_t function_id(struct profile_writer *writer, const struct stack_li
     return entry->value;
 }
 
-static void put_location(struct profile_writer *writer, uint32_t id)
+static void put_location(struct pprof_writer *writer, uint32_t id)
 {
     const struct frame *frame = catalog_frame(writer->catalog, id);
     byte_vec location = {0}, entry = {0};
@@ -118,12 +126,11 @@ static void put_location(struct profile_writer *writer, uint32_t id)
 }
 
 /* As in Go's own profiles, the leaf is the allocator's caller: `top` would otherwise show only malloc. */
-static void put_sample(struct profile_writer *writer, const struct profile *profile,
-                       const struct profile_site *site)
+void pprof_add_sample(struct pprof_writer *writer, uint32_t stack, const uint64_t *values,
+                      const string_vec *labels)
 {
-    const struct catalog *catalog = writer->catalog;
+    struct catalog *catalog = writer->catalog;
     byte_vec sample = {0}, list = {0};
-    uint32_t stack = site->stack;
     while (stack_caller(catalog, stack) && stack_frame(catalog, stack)->roles & (FRAME_ALLOCATOR | FRAME_NEW))
         stack = stack_caller(catalog, stack);
     for (; stack; stack = stack_caller(catalog, stack)) {
@@ -133,14 +140,21 @@ static void put_sample(struct profile_writer *writer, const struct profile *prof
         varint_put(&list, frame);
     }
     protobuf_put_nested(&sample, SAMPLE_LOCATIONS, &list);
-    for (size_t measure = 0; measure < SAMPLE_TYPES; measure++)
-        varint_put(&list, profile_measure(profile, site, (enum measure)measure));
+    for (size_t type = 0; type < writer->types; type++)
+        varint_put(&list, values[type]);
     protobuf_put_nested(&sample, SAMPLE_VALUES, &list);
+    for (size_t i = 0; labels && i < labels->count; i++) {
+        char *value = must_copy(labels->items[i]), *name = strsep(&value, "=");
+        protobuf_put_number(&list, LABEL_NAME, catalog_add_text(catalog, name));
+        protobuf_put_number(&list, LABEL_TEXT, catalog_add_text(catalog, value));
+        protobuf_put_nested(&sample, SAMPLE_LABEL, &list);
+        free(name);
+    }
     put_message(writer, PROFILE_SAMPLE, &sample);
 }
 
 /* pprof takes the first mapping for the program. */
-static void put_mappings(struct profile_writer *writer, bool are_programs)
+static void put_mappings(struct pprof_writer *writer, bool are_programs)
 {
     for (uint32_t id = (uint32_t)writer->catalog->modules.count; --id;) {
         const struct module *module = catalog_module(writer->catalog, id);
@@ -156,34 +170,62 @@ static void put_mappings(struct profile_writer *writer, bool are_programs)
     }
 }
 
+struct pprof_writer *pprof_begin(FILE *out, struct catalog *catalog)
+{
+    struct pprof_writer *writer = must_alloc(sizeof(*writer));
+    *writer = (struct pprof_writer){.out = out, .catalog = catalog};
+    if (deflateInit2(&writer->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY))
+        fatal("out of memory");
+    put_mappings(writer, true);
+    put_mappings(writer, false);
+    return writer;
+}
+
+void pprof_add_type(struct pprof_writer *writer, const char *name, const char *unit)
+{
+    byte_vec type = {0};
+    protobuf_put_number(&type, TYPE_NAME, catalog_add_text(writer->catalog, name));
+    protobuf_put_number(&type, TYPE_UNIT, catalog_add_text(writer->catalog, unit));
+    put_message(writer, PROFILE_SAMPLE_TYPE, &type);
+    writer->types++;
+}
+
+void pprof_add_heap_types(struct pprof_writer *writer)
+{
+    for (size_t measure = 0; measure < HEAP_SAMPLE_TYPES; measure++)
+        pprof_add_type(writer, measure_names[measure], measure % 2 ? "bytes" : "count");
+}
+
+void pprof_end(struct pprof_writer *writer, const char *first_type, uint64_t started_at, uint64_t duration)
+{
+    protobuf_put_number(&writer->pending, PROFILE_DEFAULT_TYPE,
+                        catalog_add_text(writer->catalog, first_type));
+    vec_each(text, &writer->catalog->texts)
+        protobuf_put_text(&writer->pending, PROFILE_STRING, *text);
+    protobuf_put_number(&writer->pending, PROFILE_TIME, started_at);
+    protobuf_put_number(&writer->pending, PROFILE_DURATION, duration);
+    compress_pending(writer, Z_FINISH);
+    deflateEnd(&writer->gzip);
+    vec_free(&writer->pending);
+    map_free(&writer->frames);
+    map_free(&writer->functions);
+    free(writer);
+}
+
 static void end(void *state, FILE *out, const struct analysis *analysis)
 {
     const struct model *model = analysis->model;
-    struct profile_writer writer = {.out = out, .catalog = analysis->catalog};
+    struct pprof_writer *writer = pprof_begin(out, analysis->catalog);
     (void)state;
-    if (deflateInit2(&writer.gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY))
-        fatal("out of memory");
-    for (size_t measure = 0; measure < SAMPLE_TYPES; measure++) {
-        byte_vec type = {0};
-        protobuf_put_number(&type, TYPE_NAME, catalog_add_text(writer.catalog, measure_names[measure]));
-        protobuf_put_number(&type, TYPE_UNIT,
-                            catalog_add_text(writer.catalog, measure % 2 ? "bytes" : "count"));
-        put_message(&writer, PROFILE_SAMPLE_TYPE, &type);
-    }
-    put_mappings(&writer, true);
-    put_mappings(&writer, false);
-    vec_each(site, &model->history.profile.sites)
+    pprof_add_heap_types(writer);
+    vec_each(site, &model->history.profile.sites) {
+        uint64_t values[HEAP_SAMPLE_TYPES];
+        for (size_t measure = 0; measure < HEAP_SAMPLE_TYPES; measure++)
+            values[measure] = profile_measure(&model->history.profile, site, (enum measure)measure);
         if (site->allocated.blocks)
-            put_sample(&writer, &model->history.profile, site);
-    vec_each(text, &writer.catalog->texts)
-        protobuf_put_text(&writer.pending, PROFILE_STRING, *text);
-    protobuf_put_number(&writer.pending, PROFILE_TIME, model->started_at);
-    protobuf_put_number(&writer.pending, PROFILE_DURATION, model->time);
-    compress_pending(&writer, Z_FINISH);
-    deflateEnd(&writer.gzip);
-    vec_free(&writer.pending);
-    map_free(&writer.frames);
-    map_free(&writer.functions);
+            pprof_add_sample(writer, site->stack, values, NULL);
+    }
+    pprof_end(writer, measure_names[MEASURE_BYTES_IN_USE], model->started_at, model->time);
 }
 
 const struct export_format export_pprof = {"pprof", .is_binary = true, .end = end};

@@ -4,10 +4,13 @@
 #include <stdio.h>
 
 #include "detect/analysis.h"
+#include "model/grouping.h"
 
 struct text_report {
     FILE *out;
     bool has_colour;
+    bool has_full_stacks; /* library frames are not folded */
+    enum grouping grouping;
 };
 
 /* Colour on a terminal, unless NO_COLOR is set. */
@@ -25,14 +28,9 @@ enum style {
 /* The text is made printable, so a newline needs text_end_line(). */
 void text_put(const struct text_report *report, enum style style, const char *format, ...) PRINTF_LIKE(3, 4);
 void text_end_line(const struct text_report *report);
-/* At most `limit` lines. */
-void text_put_stack(const struct text_report *report, struct catalog *catalog, uint32_t stack, size_t limit);
+/* A line of its own. */
+void text_put_line(const struct text_report *report, enum style style, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 
-void text_put_finding(const struct text_report *report, struct catalog *catalog,
-                      const struct finding *finding);
-void text_put_summary(const struct text_report *report, const struct analysis *analysis, bool has_probes);
-
-/* In text_profile.c. */
-void text_put_profile(const struct text_report *report, const struct model *model);
-/* The stacks whose live bytes have grown most since the last call. `before` starts out empty. */
-void text_put_growth(const struct text_report *report, const struct model *model, u64_vec *before);
+bool text_can_redraw(const struct text_report *report);
+void text_clear_screen(const struct text_report *report);

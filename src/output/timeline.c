@@ -1,12 +1,14 @@
 #include "output/timeline.h"
 
 #include "base/text.h"
-#include "model/stack.h"
+#include "model/origin.h"
 
 #define COUNTER_INTERVAL MILLISECOND
 #define STACK_LINES 64
 #define MARKS_A_FINDING 100
 #define FORK_WORD UINT64_MAX
+
+const char *const timeline_counter_names[TIMELINE_COUNTERS] = {"heap", "resident"};
 
 struct slice {
     uint64_t word;
@@ -19,11 +21,13 @@ struct slice {
 /* Slices wait here until the outermost has ended. */
 struct track {
     uint32_t pid, tid;
+    uint32_t name; /* if it is not its process's */
     VEC(struct slice) slices;
 };
 
 struct counter {
     uint64_t shown_at, shown, highest;
+    uint32_t name; /* of its process */
 };
 
 struct timeline {
@@ -64,6 +68,7 @@ static struct counter *counter_of(struct timeline *timeline, uint32_t pid)
     if (!entry->pointer) {
         const struct process *process = model_find_process(timeline->analysis->model, pid);
         entry->pointer = must_alloc(sizeof(struct counter));
+        ((struct counter *)entry->pointer)->name = process ? process->name : 0;
         timeline->format->process(timeline->out, pid,
                                   process ? catalog_text(timeline->analysis->catalog, process->name) : "");
     }
@@ -106,7 +111,7 @@ static struct track *track_of(struct timeline *timeline, uint32_t pid, uint32_t 
         counter_of(timeline, pid);
         entry->pointer = must_alloc(sizeof(struct track));
         *(struct track *)entry->pointer = (struct track){.pid = pid, .tid = tid};
-        timeline->format->thread(timeline->out, pid, tid);
+        timeline->format->thread(timeline->out, pid, tid, NULL);
     }
     return entry->pointer;
 }
@@ -136,15 +141,15 @@ static void sample_heap(struct timeline *timeline, uint32_t pid, uint64_t time, 
     if (!process)
         return;
     struct counter *counter = counter_of(timeline, pid);
-    uint64_t bytes = process->space->heap.live_bytes;
+    uint64_t bytes = space_live_bytes(process->space);
     counter->highest = MAX(counter->highest, bytes);
     if (!is_last && time < counter->shown_at + COUNTER_INTERVAL)
         return;
     if (counter->highest != counter->shown)
-        timeline->format->heap_size(timeline->out, pid, time, counter->highest);
+        timeline->format->size(timeline->out, pid, COUNTER_HEAP, time, counter->highest);
     if (bytes != counter->highest && is_last)
-        timeline->format->heap_size(timeline->out, pid, time + 1, bytes);
-    *counter = (struct counter){time, is_last ? bytes : counter->highest, 0};
+        timeline->format->size(timeline->out, pid, COUNTER_HEAP, time + 1, bytes);
+    *counter = (struct counter){time, is_last ? bytes : counter->highest, 0, counter->name};
 }
 
 void timeline_take(void *state, const struct event *event)
@@ -153,17 +158,26 @@ void timeline_take(void *state, const struct event *event)
     struct timeline *timeline = state;
     if (timeline->latest_pid)
         sample_heap(timeline, timeline->latest_pid, timeline->analysis->model->time, false);
-    timeline->latest_pid = event->type <= EVENT_FREE ? event->pid : 0;
+    timeline->latest_pid =
+        event->type <= EVENT_FREE || event->type == EVENT_MMAP || event->type == EVENT_MUNMAP ? event->pid
+                                                                                              : 0;
     if (!event->pid)
         return;
     if (event->type == EVENT_EXIT || event->type == EVENT_DETACH || event->type == EVENT_EXEC)
         sample_heap(timeline, event->pid, event->time, true);
     struct track *track = track_of(timeline, event->pid, event->tid);
     switch (event->type) {
+    case EVENT_THREAD_NAME:
+        track->name = event->note.text;
+        break;
     case EVENT_PROCESS:
     case EVENT_EXEC:
+        counter_of(timeline, event->pid)->name = event->process.name;
         timeline->format->process(timeline->out, event->pid,
                                   catalog_text(timeline->analysis->catalog, event->process.name));
+        break;
+    case EVENT_RESIDENT:
+        timeline->format->size(timeline->out, event->pid, COUNTER_RESIDENT, event->time, event->figure.bytes);
         break;
     case EVENT_INIT_BEGIN:
         begin_slice(timeline, track, event, event->init.word, kinds[event->init.kind]);
@@ -224,8 +238,14 @@ void timeline_end(void *state, FILE *out, const struct analysis *analysis)
 {
     struct timeline *timeline = state;
     (void)out;
-    map_each(entry, &timeline->tracks)
-        close_slices(timeline, entry->pointer, 0, analysis->model->time);
+    map_each(entry, &timeline->tracks) {
+        struct track *track = entry->pointer;
+        close_slices(timeline, track, 0, analysis->model->time);
+        timeline->format->thread(
+            timeline->out, track->pid, track->tid,
+            catalog_text(analysis->catalog,
+                         track->name ? track->name : counter_of(timeline, track->pid)->name));
+    }
     map_free_with_values(&timeline->tracks);
     map_free_with_values(&timeline->counters);
     free(timeline);

@@ -13,10 +13,19 @@ struct timeline_mark {
     bool starts_flow, ends_flow;
 };
 
+enum timeline_counter {
+    COUNTER_HEAP,
+    COUNTER_RESIDENT,
+    TIMELINE_COUNTERS,
+};
+
+extern const char *const timeline_counter_names[TIMELINE_COUNTERS];
+
 struct timeline_format {
     void (*process)(FILE *out, uint32_t pid, const char *name);
-    void (*thread)(FILE *out, uint32_t pid, uint32_t tid);
-    void (*heap_size)(FILE *out, uint32_t pid, uint64_t time, uint64_t bytes);
+    /* Once when it first appears, with no name, and once more at the end. */
+    void (*thread)(FILE *out, uint32_t pid, uint32_t tid, const char *name);
+    void (*size)(FILE *out, uint32_t pid, enum timeline_counter counter, uint64_t time, uint64_t bytes);
     /* Those of one thread nest, and come outermost first. */
     void (*slice)(FILE *out, const struct timeline_mark *start, uint64_t end);
     void (*instant)(FILE *out, const struct timeline_mark *mark);

@@ -16,10 +16,8 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "probe/probe_lock.h"
+#include "probe/removal.h"
 #include "target/processes.h"
-
-#define REMOVAL_ATTEMPTS 200
-#define REMOVAL_PAUSE (50 * MILLISECOND)
 
 #define DEBUGGER_PAUSE (250 * MILLISECOND)
 #define RELEASE_LIMIT_MS 10000
@@ -62,7 +60,13 @@ typedef VEC(struct group) group_vec;
 struct charges {
     group_vec groups;
     fd_vec process_maps;
+    struct remover remover;
     VEC(pthread_t) removers;
+};
+
+struct removal {
+    struct remover remover;
+    group_vec groups;
 };
 
 static bool receive(struct message *message, fd_vec *fds)
@@ -79,40 +83,43 @@ static bool receive(struct message *message, fd_vec *fds)
     return true;
 }
 
-/* Takes the list. A killed tracer's own descriptors may take a moment to close. */
-static void *remove_groups(void *list)
+/* Takes the struct removal. */
+static void *remove_groups(void *context)
 {
-    group_vec *groups = list;
+    struct removal *removal = context;
     struct probe_lock probe_lock = probe_lock_open(TRACEFS_FD);
-    if (groups->count)
+    if (removal->groups.count)
         probe_lock_take_exclusive(&probe_lock);
-    vec_each(group, groups)
-        fds_close_first(&group->links, group->links.count);
-    vec_each(group, groups) {
-        for (int attempt = 0; attempt < REMOVAL_ATTEMPTS && !tracefs_remove(TRACEFS_FD, group->name);
-             attempt++)
-            clock_sleep(REMOVAL_PAUSE);
+    vec_each(group, &removal->groups) {
+        remove_own_group(removal->remover, group->name, &group->links);
         vec_free(&group->links);
         vec_free(&group->coverage);
     }
     probe_lock_close(&probe_lock);
-    vec_free(groups);
-    free(groups);
+    vec_free(&removal->groups);
+    free(removal);
     return NULL;
+}
+
+static struct removal *new_removal(const struct charges *charges, group_vec groups)
+{
+    struct removal *removal = must_alloc(sizeof(*removal));
+    *removal = (struct removal){charges->remover, groups};
+    return removal;
 }
 
 /* In a thread, because it waits for its turn and the tracer may need an answer meanwhile. */
 static void discard(struct charges *charges, struct group *group)
 {
-    group_vec *list = must_alloc(sizeof(*list));
+    struct removal *removal = new_removal(charges, (group_vec){0});
     pthread_t remover;
-    vec_push(list, *group);
+    vec_push(&removal->groups, *group);
     vec_remove(&charges->groups, group);
     for (size_t i = charges->removers.count; i--;)
         if (!pthread_tryjoin_np(charges->removers.items[i], NULL))
             vec_remove(&charges->removers, &charges->removers.items[i]);
-    if (pthread_create(&remover, NULL, remove_groups, list))
-        remove_groups(list);
+    if (pthread_create(&remover, NULL, remove_groups, removal))
+        remove_groups(removal);
     else
         vec_push(&charges->removers, remover);
 }
@@ -125,6 +132,9 @@ static void obey(struct charges *charges, const struct message *message, const f
     if (message->request == REQUEST_EXPECT) {
         vec_push(&charges->groups, (struct group){0});
         memcpy(charges->groups.items[charges->groups.count - 1].name, message->group, TRACEFS_GROUP_SIZE);
+        tracefs_claim(charges->remover.claims, message->group);
+    } else if (message->request == REQUEST_KEEP && message->kind == CHARGE_COUNT_PROGRAM) {
+        charges->remover.count_program = fds->count ? fds->items[0] : -1;
     } else if (message->request == REQUEST_KEEP) {
         fd_vec *kept = !group                         ? &charges->process_maps
                        : message->kind == CHARGE_LINK ? &group->links
@@ -173,17 +183,16 @@ static _Noreturn void serve(int socket, int tracefs)
         chdir("/"))
         _exit(1);
 
-    struct charges charges = {0};
+    struct charges charges = {.remover = {TRACEFS_FD, tracefs_open_definitions(TRACEFS_FD), -1}};
     fd_vec fds = {0};
     for (struct message message; receive(&message, &fds);)
         obey(&charges, &message, &fds);
     outlast_debuggers(&charges);
-    group_vec *rest = must_alloc(sizeof(*rest));
-    *rest = charges.groups;
-    remove_groups(rest);
+    remove_groups(new_removal(&charges, charges.groups));
     vec_each(remover, &charges.removers)
         pthread_join(*remover, NULL);
-    tracefs_sweep(TRACEFS_FD);
+    if (charges.remover.count_program >= 0)
+        remove_abandoned_groups(charges.remover);
     _exit(0);
 }
 

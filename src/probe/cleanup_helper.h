@@ -18,9 +18,10 @@ struct cleanup_helper {
 };
 
 enum cleanup_helper_charge {
-    CHARGE_LINK,        /* closed last */
-    CHARGE_COVERAGE,    /* closed once no traced process has a debugger */
-    CHARGE_PROCESS_MAP, /* says which those are */
+    CHARGE_LINK,          /* closed last */
+    CHARGE_COVERAGE,      /* closed once no traced process has a debugger */
+    CHARGE_PROCESS_MAP,   /* says which those are */
+    CHARGE_COUNT_PROGRAM, /* see removal.h */
 };
 
 /* Call it before there are threads or BPF objects: it forks. */

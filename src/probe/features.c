@@ -1,5 +1,6 @@
 #include "probe/features.h"
 
+#include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -10,8 +11,11 @@
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -79,17 +83,41 @@ static bool has_scoped_iterators(void)
     return found;
 }
 
-static bool has_watchpoints(void)
+static bool survives_watchpoint(void)
 {
-    static uint64_t word;
+    static volatile uint64_t word;
+    static const struct bpf_insn nothing[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+                                              {.code = BPF_JMP | BPF_EXIT}};
     struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
                                    .bp_type = HW_BREAKPOINT_W,
                                    .bp_addr = (uintptr_t)&word,
                                    .bp_len = 1,
+                                   .sample_period = 1,
                                    .exclude_kernel = true};
-    int fd = perf_event_open(attr, 0);
-    file_close(fd);
-    return fd >= 0;
+    int event = perf_event_open(attr, 0);
+    if (event < 0)
+        return false;
+    ioctl(event, PERF_EVENT_IOC_SET_BPF,
+          bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, NULL, "GPL", nothing, COUNT_OF(nothing), NULL));
+    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_usec = 200000}, NULL);
+    word = 1;
+    return true;
+}
+
+/* Until Linux 6.6 and its backports, arm64 repeats an instruction for ever if its watchpoint has a program.
+ */
+static bool has_watchpoints(void)
+{
+    int status = -1;
+    pid_t child = fork();
+    if (!child) {
+        sigset_t none;
+        sigemptyset(&none);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        signal(SIGPROF, SIG_DFL);
+        _exit(!survives_watchpoint());
+    }
+    return child > 0 && waitpid(child, &status, 0) == child && !status;
 }
 
 static void exit_as_caught(int number)
@@ -111,6 +139,8 @@ static bool seccomp_spares_return_probes(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     int status[2] = {0};
+    if (!ARCH_URETPROBE_CALL)
+        return true;
     for (int is_filtered = 0; is_filtered < 2; is_filtered++) {
         pid_t child = fork();
         if (!child) {
@@ -159,7 +189,8 @@ static const struct {
     [FEATURE_UPROBES] = {{"uprobes", "use a kernel built with CONFIG_UPROBE_EVENTS", true, false},
                          has_uprobes},
     [FEATURE_BPF] = {{"BPF",
-                      "allow the bpf system call: leave seccomp or a user namespace, or lift kernel lockdown",
+                      "use Linux 5.10 or later, and allow the bpf system call: leave seccomp or a user "
+                      "namespace, or lift kernel lockdown",
                       false, false},
                      has_bpf},
     [FEATURE_TRACEFS] =
@@ -172,14 +203,17 @@ static const struct {
           "add CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2, and let perf_event_open through seccomp",
           false, false},
          has_perf_events},
-    [FEATURE_DYNAMIC_POINTERS] = {{"BPF dynamic pointers", "use Linux 6.1 or later", false, false},
+    [FEATURE_DYNAMIC_POINTERS] = {{"BPF dynamic pointers",
+                                   "tracing is weaker without them; Linux 6.1 has them", false, true},
                                   has_dynamic_records},
-    [FEATURE_SCOPED_ITERATORS] = {{"per-process task iterators", "use Linux 6.1 or later", false, false},
+    [FEATURE_SCOPED_ITERATORS] = {{"per-process task iterators",
+                                   "tracing is weaker without them; Linux 6.1 has them", false, true},
                                   has_scoped_iterators},
-    [FEATURE_WATCHPOINTS] =
-        {{"hardware watchpoints",
-          "only --guard needs them; a virtual machine must pass the debug registers through", false, true},
-         has_watchpoints},
+    [FEATURE_WATCHPOINTS] = {{"hardware watchpoints",
+                              "only --guard needs them; a virtual machine must pass the debug registers "
+                              "through, and arm64 needs Linux 6.6 or a backport",
+                              false, true},
+                             has_watchpoints},
     [FEATURE_RETURN_PROBES] = {{"return probes under seccomp",
                                 "a slower kind of probe is used in their place; Linux 6.14 has the fix",
                                 false, true},
@@ -210,12 +244,25 @@ bool features_have(enum feature feature)
     return is_known_present[feature];
 }
 
+bool features_are_ruled_out(enum feature first, enum feature last)
+{
+    for (; first <= last; first++)
+        if (feature_is_disabled(features[first].info.name))
+            return true;
+    return false;
+}
+
+bool features_allow_pauses(void)
+{
+    return features_have(FEATURE_DYNAMIC_POINTERS) && features_have(FEATURE_SCOPED_ITERATORS);
+}
+
 static bool report_missing(bool only_basics)
 {
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
         const struct feature_info *info = feature_info(feature);
         if ((info->is_basic || !only_basics) && !info->is_optional && !features_have(feature)) {
-            log_error("cannot trace without %s: %s", info->name, info->remedy);
+            log_error("cannot trace without %s: %s. " COMMANDS_WITHOUT_BPF, info->name, info->remedy);
             return true;
         }
     }
@@ -227,11 +274,25 @@ bool features_require_basics(void)
     return !report_missing(true);
 }
 
+/* libbpf lifts the limit where it matters, if it may. A small map then still fits. */
+static bool is_locked_memory_limited(void)
+{
+    struct rlimit limit;
+    return !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY && has_privileges() &&
+           libbpf_probe_bpf_map_type(BPF_MAP_TYPE_ARRAY, NULL) > 0 &&
+           libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_ktime_get_ns, NULL) > 0 &&
+           libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_get_current_task_btf, NULL) <= 0;
+}
+
 void features_explain_failure(const char *operation, int error)
 {
     if (error == EMFILE || error == ENFILE || descriptor_shortages())
         log_error("cannot %s: the limit of %" PRIu64 " open files is too low; raise `ulimit -n`", operation,
                   descriptor_limit());
+    else if (error == EPERM && is_locked_memory_limited())
+        log_error("cannot %s: before Linux 5.11 they count against the limit on locked memory; raise `ulimit "
+                  "-l` to unlimited",
+                  operation);
     else if (!report_missing(false))
         log_error("cannot %s: %s; `heapwarden doctor` checks this host, and HEAPWARDEN_DEBUG=1 shows more",
                   operation, strerror(error));

@@ -3,6 +3,8 @@
 
 #include "probe/feature_overrides.h"
 
+#define COMMANDS_WITHOUT_BPF "`inspect`, `memory` without --duration, `report` and `export` work anyway."
+
 /* In the order in which `doctor` shows them. */
 enum feature {
     FEATURE_PRIVILEGES,
@@ -29,6 +31,10 @@ struct feature_info {
 
 const struct feature_info *feature_info(enum feature feature);
 bool features_have(enum feature feature);
+/* Whether HEAPWARDEN_WITHOUT names any in this range. Nothing is tried. */
+bool features_are_ruled_out(enum feature first, enum feature last);
+/* Whether the kernel has all that the full build of the BPF programs needs. */
+bool features_allow_pauses(void);
 
 /* These two log the first missing feature with its remedy. */
 bool features_require_basics(void);

@@ -8,73 +8,42 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "base/text.h"
+#include "base/map.h"
 #include "probe/features.h"
+#include "probe/skeleton.h"
+#include "target/proc_threads.h"
 
-#ifdef __clang_analyzer__
-/* It cannot see that libbpf frees this. */
-#define bpf_object__destroy_skeleton(skeleton)                                                               \
-    ((skeleton) ? free((skeleton)->maps), free((skeleton)->progs), free(skeleton) : (void)0)
-#endif
-#include "tracer.skel.h"
-
-#define PAUSE_LIMIT (5 * SECOND)
 #define RECORDS_A_DRAIN 65536
 #define RULES_SIZE (HW_RULE_BUCKETS * sizeof(struct hw_rule_bucket))
 
-PRINTF_LIKE(2, 0)
-static int print_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
+static void take_part(struct kernel *kernel, const struct hw_part *part)
 {
-    return level != LIBBPF_DEBUG && log_is_debugging() ? vfprintf(stderr, format, arguments) : 0;
-}
-
-static void configure(struct tracer_bpf *object, const struct kernel_options *options)
-{
-    struct stat namespace = {0};
-    stat("/proc/self/ns/pid", &namespace);
-    object->rodata->pid_namespace = (uint32_t)namespace.st_ino;
-    object->rodata->tracer_pid = (uint32_t)getpid();
-    object->rodata->stack_depth = options->depth;
-    object->rodata->ring_size = options->ring_size;
-    object->rodata->pause_limit_ns = PAUSE_LIMIT;
-    bpf_map__set_max_entries(object->maps.ring, (uint32_t)options->ring_size);
-    bpf_program__set_autoattach(object->progs.list_threads, false);
-    object->rodata->has_guards = options->has_guards;
-    object->rodata->is_sentinel = options->is_sentinel;
-    object->rodata->has_scope = options->cgroup;
-    bpf_program__set_autoattach(object->progs.on_write, false);
-    bpf_program__set_autoattach(object->progs.renew_epoch, false);
-
-    bool has_probes = !options->only_snapshots && !options->is_sentinel;
-    struct bpf_program *program;
-    bpf_object__for_each_program(program, object->obj)
-    {
-        bool is_wanted =
-            text_starts_with(bpf_program__name(program), "sentinel_") ? options->is_sentinel : has_probes;
-        if (program != object->progs.list_threads)
-            bpf_program__set_autoload(program,
-                                      program == object->progs.on_write ? options->has_guards : is_wanted);
-    }
-    if (has_probes)
+    struct map_entry *entry = map_put(&kernel->unfinished_records, part->thread);
+    byte_vec *whole = entry->pointer = entry->pointer ? entry->pointer : must_alloc(sizeof(*whole));
+    if (part->type == HW_FIRST_PART)
+        whole->count = 0;
+    bytes_append(whole, part + 1, part->size);
+    if (part->type != HW_LAST_PART)
         return;
-    struct bpf_map *for_probes[] = {object->maps.site_table, object->maps.rules,   object->maps.known_stacks,
-                                    object->maps.processes,  object->maps.guarded, object->maps.freed};
-    for (size_t i = 0; i < COUNT_OF(for_probes); i++)
-        bpf_map__set_autocreate(for_probes[i], false);
-    bpf_map__set_autocreate(object->maps.ring, options->is_sentinel);
+    map_remove(&kernel->unfinished_records, part->thread);
+    kernel->handle(kernel->handler_context, (const struct hw_record *)whole->items, whole->count);
+    vec_free(whole);
+    free(whole);
 }
 
 /* libbpf would drain for as long as the producers write. */
 static int take_record(void *context, void *data, size_t size)
 {
     struct kernel *kernel = context;
-    kernel->handle(kernel->handler_context, data, size);
+    if (((const struct hw_record *)data)->type >= HW_FIRST_PART)
+        take_part(kernel, data);
+    else
+        kernel->handle(kernel->handler_context, data, size);
     return --kernel->records_left ? 0 : -EAGAIN;
 }
 
@@ -92,6 +61,12 @@ static bool start_ring(struct kernel *kernel)
            !tracer_bpf__attach(kernel->object);
 }
 
+static bool start_sampling(struct kernel *kernel, const struct bpf_program *on_fault)
+{
+    kernel->fault_program = bpf_program__fd(on_fault);
+    return (kernel->rules = map_into_memory(kernel->object->maps.rules, RULES_SIZE)) && start_ring(kernel);
+}
+
 static bool start_sentinel(struct kernel *kernel, const char *cgroup)
 {
     int directory = cgroup ? open(cgroup, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
@@ -100,52 +75,96 @@ static bool start_sentinel(struct kernel *kernel, const char *cgroup)
     file_close(directory);
     if (!ok)
         log_error("%s is not in the unified hierarchy; give watch a cgroup v2 directory", cgroup);
-    return ok && start_ring(kernel);
+    return ok && start_sampling(kernel, kernel->object->progs.sentinel_on_fault);
 }
 
-static bool start(struct kernel *kernel)
+static bool start_probes(struct kernel *kernel)
 {
     struct tracer_bpf *object = kernel->object;
     kernel->entry_program = bpf_program__fd(object->progs.on_entry);
     kernel->return_program = bpf_program__fd(object->progs.on_return);
     kernel->wait_program = bpf_program__fd(object->progs.wait_if_asked);
     kernel->write_program = bpf_program__fd(object->progs.on_write);
+    kernel->count_program = bpf_program__fd(object->progs.count_event_users);
     kernel->waits_on_return = object->rodata->has_guards;
     return (kernel->sites = map_into_memory(object->maps.site_table, sizeof(*kernel->sites))) &&
            (kernel->freed = map_into_memory(object->maps.freed, sizeof(*kernel->freed))) &&
            (kernel->rules = map_into_memory(object->maps.rules, RULES_SIZE)) && start_ring(kernel);
 }
 
+static bool start(struct kernel *kernel, const struct kernel_options *options)
+{
+    switch (options->mode) {
+    case KERNEL_PROBES:
+        return start_probes(kernel);
+    case KERNEL_SENTINEL:
+        return start_sentinel(kernel, options->cgroup);
+    case KERNEL_GROWTH:
+        return start_sampling(kernel, kernel->object->progs.growth_on_fault);
+    default:
+        return true;
+    }
+}
+
 /* Linux 6.0 loads everything, but would list every thread of the host as a target's, to be probed. */
 static bool lists_one_process(const struct kernel *kernel)
 {
     hw_thread_vec threads = kernel_list_threads(kernel, (uint32_t)getpid());
-    bool are_ours = threads.count && !feature_is_disabled(feature_info(FEATURE_SCOPED_ITERATORS)->name);
+    bool are_ours = threads.count;
     vec_each(thread, &threads)
         are_ours = are_ours && !tgkill(getpid(), (pid_t)thread->tid, 0);
     vec_free(&threads);
     return are_ours;
 }
 
+static bool load(struct kernel *kernel, const struct kernel_options *options, enum kernel_support support)
+{
+    tracer_bpf__destroy(kernel->object);
+    kernel->object = programs_load(options, kernel->support = support);
+    kernel->control = kernel->object ? &kernel->object->bss->control : NULL;
+    return kernel->object && lists_one_process(kernel);
+}
+
+/* Keeps errno, which tells why the full build has failed. */
+static bool needs_old_build(void)
+{
+    int error = errno;
+    bool is_old = !features_allow_pauses();
+    errno = error;
+    return is_old;
+}
+
+/* Asking for features takes time, so that is done only when the full build has failed. */
+static bool load_best(struct kernel *kernel, const struct kernel_options *options)
+{
+    if (!features_are_ruled_out(FEATURE_BPF, FEATURE_BPF) &&
+        ((!features_are_ruled_out(FEATURE_DYNAMIC_POINTERS, FEATURE_SCOPED_ITERATORS) &&
+          load(kernel, options, SUPPORT_FULL)) ||
+         (needs_old_build() && load(kernel, options, SUPPORT_OLD))))
+        return true;
+    return options->mode == KERNEL_SNAPSHOTS && !descriptor_shortages() &&
+           load(kernel, options, SUPPORT_NONE);
+}
+
 struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context)
 {
-    libbpf_set_print(print_libbpf);
     struct kernel *kernel = must_alloc(sizeof(*kernel));
-    *kernel = (struct kernel){
-        .object = tracer_bpf__open(), .handle = handle, .handler_context = context, .last_epoch = 1};
-    if (kernel->object) {
-        configure(kernel->object, options);
-        if (!tracer_bpf__load(kernel->object)) {
-            kernel->control = &kernel->object->bss->control;
-            if (lists_one_process(kernel) &&
-                (options->only_snapshots ||
-                 (options->is_sentinel ? start_sentinel(kernel, options->cgroup) : start(kernel))))
-                return kernel;
-        }
-    }
+    *kernel = (struct kernel){.handle = handle, .handler_context = context, .last_epoch = 1};
+    if (load_best(kernel, options) && start(kernel, options))
+        return kernel;
     features_explain_failure("load the BPF programs", errno);
     kernel_close(kernel);
     return NULL;
+}
+
+/* Where two programs share a tracepoint, the kernel waits for a grace period if the first one goes first. */
+static void detach_in_reverse(struct tracer_bpf *object)
+{
+    for (int i = object ? object->skeleton->prog_cnt : 0; i--;) {
+        struct bpf_link **link = object->skeleton->progs[i].link;
+        bpf_link__destroy(*link);
+        *link = NULL;
+    }
 }
 
 void kernel_close(struct kernel *kernel)
@@ -155,12 +174,16 @@ void kernel_close(struct kernel *kernel)
     if (kernel->control)
         kernel->control->enabled = false;
     ring_buffer__free(kernel->ring);
+    map_each(entry, &kernel->unfinished_records)
+        vec_free((byte_vec *)entry->pointer);
+    map_free_with_values(&kernel->unfinished_records);
     if (kernel->sites)
         munmap(kernel->sites, sizeof(*kernel->sites));
     if (kernel->freed)
         munmap((void *)kernel->freed, sizeof(*kernel->freed));
     if (kernel->rules)
         munmap(kernel->rules, RULES_SIZE);
+    detach_in_reverse(kernel->object);
     tracer_bpf__destroy(kernel->object);
     free(kernel);
 }
@@ -216,26 +239,27 @@ uint32_t kernel_new_epoch(struct kernel *kernel)
 }
 
 /* The newest rule goes in front, and pushes the oldest out. */
-void kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum hw_rule_kind kind,
-                       uint32_t cfa_offset, uint32_t fp_offset)
+bool kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum hw_rule_kind kind,
+                       struct hw_frame frame)
 {
-    __u64 key = hw_rule_key(hw_rule_seed(epoch), ip), rule = hw_rule_pack(key, kind, cfa_offset, fp_offset);
+    __u64 key = hw_rule_key(hw_rule_seed(epoch), ip), rule = hw_rule_pack(key, kind, frame);
     volatile __u64 *ways = kernel->rules[hw_rule_index(key)].ways;
     for (size_t way = 0; way < HW_RULE_WAYS; way++)
         if (ways[way] == rule)
-            return;
+            return false;
     for (size_t way = HW_RULE_WAYS - 1; way; way--)
         ways[way] = ways[way - 1];
     ways[0] = rule;
+    return true;
 }
 
-void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited)
+void kernel_await_program(struct kernel *kernel, uint64_t program, bool is_awaited)
 {
     int map = bpf_map__fd(kernel->object->maps.awaited);
     if (is_awaited)
-        kernel->failures += bpf_map_update_elem(map, &inode, &(uint8_t){true}, BPF_ANY) != 0;
+        kernel->failures += bpf_map_update_elem(map, &program, &(uint8_t){true}, BPF_ANY) != 0;
     else
-        bpf_map_delete_elem(map, &inode);
+        bpf_map_delete_elem(map, &program);
 }
 
 void kernel_guard(struct kernel *kernel, uint64_t key)
@@ -256,11 +280,32 @@ bool kernel_has_process(const struct kernel *kernel, uint32_t pid)
     return !bpf_map_lookup_elem(bpf_map__fd(kernel->object->maps.processes), &pid, &process);
 }
 
+static void run_program(struct kernel *kernel, const struct bpf_program *program, uint64_t first,
+                        uint64_t second)
+{
+    uint64_t arguments[] = {first, second};
+    LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
+    kernel->failures += bpf_prog_test_run_opts(bpf_program__fd(program), &run) != 0;
+}
+
 void kernel_renew_epoch(struct kernel *kernel, uint32_t pid)
 {
-    uint64_t arguments[] = {pid};
-    LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
-    kernel->failures += bpf_prog_test_run_opts(bpf_program__fd(kernel->object->progs.renew_epoch), &run) != 0;
+    run_program(kernel, kernel->object->progs.renew_epoch, pid, 0);
+}
+
+void kernel_set_python(struct kernel *kernel, uint32_t pid, uint32_t python)
+{
+    run_program(kernel, kernel->object->progs.set_python, pid, python);
+}
+
+void kernel_stay_paused(struct kernel *kernel)
+{
+    kernel->control->busy_until = clock_now() + PAUSE_LIMIT;
+}
+
+int kernel_control_map(const struct kernel *kernel)
+{
+    return bpf_map__fd(kernel->object->maps.bss);
 }
 
 int kernel_process_map(const struct kernel *kernel)
@@ -284,26 +329,63 @@ u32_vec kernel_list_processes(const struct kernel *kernel)
     return pids;
 }
 
-hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid)
+void kernel_ignore_process(struct kernel *kernel, uint32_t pid)
+{
+    bpf_map_update_elem(bpf_map__fd(kernel->object->maps.processes), &pid,
+                        &(struct hw_process){.is_ignored = true}, BPF_EXIST);
+}
+
+static byte_vec run_iterator(const struct bpf_program *program, uint32_t pid)
 {
     enum {
-        THREADS_A_READ = 64
+        READ_SIZE = 16384
     };
     union bpf_iter_link_info scope = {.task.pid = pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &scope, .iter_info_len = sizeof(scope));
-    int link =
-        bpf_link_create(bpf_program__fd(kernel->object->progs.list_threads), 0, BPF_TRACE_ITER, &options);
+    int link = bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, &options);
     int reader = descriptor_checked(link < 0 ? -1 : bpf_iter_create(link)), error = reader < 0 ? errno : 0;
-    hw_thread_vec threads = {0};
-    size_t size = 0;
-    for (ssize_t got = reader >= 0; got > 0; size += got > 0 ? (size_t)got : 0) {
-        vec_reserve(&threads, size / sizeof(struct hw_thread) + THREADS_A_READ);
-        got = read(reader, (char *)threads.items + size, threads.capacity * sizeof(struct hw_thread) - size);
+    byte_vec output = {0};
+    for (ssize_t got = reader >= 0; got > 0; output.count += got > 0 ? (size_t)got : 0) {
+        vec_reserve(&output, output.count + READ_SIZE);
+        got = read(reader, output.items + output.count, output.capacity - output.count);
         error = got < 0 ? errno : 0;
     }
-    threads.count = size / sizeof(struct hw_thread);
     file_close(reader);
     file_close(link);
     errno = error;
-    return threads;
+    return output;
+}
+
+hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid)
+{
+    if (kernel->support == SUPPORT_NONE)
+        return proc_list_threads(pid);
+    kernel->control->listed_pid = pid;
+    byte_vec output =
+        run_iterator(kernel->object->progs.list_threads, kernel->support == SUPPORT_OLD ? 0 : pid);
+    size_t count = output.count / sizeof(struct hw_thread);
+    return (hw_thread_vec){(struct hw_thread *)output.items, count, count};
+}
+
+process_figures_vec kernel_measure_processes(const struct kernel *kernel)
+{
+    byte_vec output = run_iterator(kernel->object->progs.sentinel_list_processes, 0);
+    process_figures_vec processes = {0};
+    struct map index_of_pid = {0};
+    for (size_t i = 0; i < output.count / sizeof(struct hw_process_figures); i++) {
+        struct hw_process_figures thread = ((const struct hw_process_figures *)output.items)[i];
+        struct map_entry *known = thread.pid ? map_put(&index_of_pid, thread.pid) : NULL;
+        if (known && known->value && processes.items) {
+            struct hw_process_figures *process = &processes.items[known->value - 1];
+            uint64_t cpu_time = process->cpu_time + thread.cpu_time;
+            *process = thread.start_time ? thread : *process;
+            process->cpu_time = cpu_time;
+        } else if (known) {
+            vec_push(&processes, thread);
+            known->value = processes.count;
+        }
+    }
+    map_free(&index_of_pid);
+    vec_free(&output);
+    return processes;
 }

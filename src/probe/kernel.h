@@ -1,36 +1,30 @@
 /* The loaded BPF object: its programs, the maps that we share with it, and the ring. */
 #pragma once
 
-#include "base/memory.h"
+#include "base/map.h"
 #include "freed.h"
 #include "maps.h"
+#include "probe/programs.h"
 #include "records.h"
 #include "rules.h"
 #include "target/target.h"
-
-struct kernel_options {
-    bool only_snapshots; /* load nothing but the thread lister */
-    bool is_sentinel;    /* load the sentinel's programs in place of the others */
-    const char *cgroup;  /* its scope, or NULL */
-    bool has_guards;
-    uint32_t depth;
-    uint64_t ring_size;
-};
 
 typedef void record_handler(void *context, const struct hw_record *record, size_t size);
 
 struct kernel {
     struct tracer_bpf *object;
+    enum kernel_support support;
     struct hw_control *control;
     struct hw_site_table *sites;
     struct hw_rule_bucket *rules;
     const struct hw_freed *freed;
-    int entry_program, return_program, wait_program, write_program;
+    int entry_program, return_program, wait_program, write_program, fault_program, count_program;
     bool waits_on_return;
     struct ring_buffer *ring;
     record_handler *handle;
     void *handler_context;
-    size_t records_left; /* in this drain */
+    struct map unfinished_records; /* by thread: see struct hw_part */
+    size_t records_left;           /* in this drain */
     uint32_t last_epoch;
     uint64_t failures; /* of our own updates of the maps */
 };
@@ -50,10 +44,13 @@ uint64_t kernel_pause_deadline(const struct kernel *kernel, const struct hw_reco
 /* Whether the record's thread is sure to be waiting still. */
 bool kernel_is_paused(const struct kernel *kernel, const struct hw_record *record);
 uint32_t kernel_new_epoch(struct kernel *kernel);
-void kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum hw_rule_kind kind,
-                       uint32_t cfa_offset, uint32_t fp_offset);
+/* Returns whether it is new. */
+bool kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum hw_rule_kind kind,
+                       struct hw_frame frame);
 
-void kernel_await_program(struct kernel *kernel, uint64_t inode, bool is_awaited);
+void kernel_await_program(struct kernel *kernel, uint64_t program, bool is_awaited);
+/* The sentinel samples its faults no more. */
+void kernel_ignore_process(struct kernel *kernel, uint32_t pid);
 /* From now on the allocations from a stack pause, given its hash, or the free of a block does, given its key.
  */
 void kernel_guard(struct kernel *kernel, uint64_t key);
@@ -62,9 +59,19 @@ bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python);
 bool kernel_has_process(const struct kernel *kernel, uint32_t pid);
 /* Makes BPF forget the rules and stacks of a process. What it sends next counts as after a loss. */
 void kernel_renew_epoch(struct kernel *kernel, uint32_t pid);
+void kernel_set_python(struct kernel *kernel, uint32_t pid, uint32_t python);
+/* Keeps paused threads waiting a little longer. To be called often during a long task. */
+void kernel_stay_paused(struct kernel *kernel);
+/* The map that starts with struct hw_control. */
+int kernel_control_map(const struct kernel *kernel);
 void kernel_remove_process(struct kernel *kernel, uint32_t pid);
 int kernel_process_map(const struct kernel *kernel);
 /* Also those whose fork is still in the ring. */
 u32_vec kernel_list_processes(const struct kernel *kernel);
-/* Empty if the process is gone, and then errno is 0, or if it cannot be listed. */
+/* With a PID of 0, those of the host. Empty if the process is gone, and then errno is 0, or if it cannot be
+ * listed. */
 hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid);
+
+typedef VEC(struct hw_process_figures) process_figures_vec;
+/* For the sentinel: one for each process of the host. */
+process_figures_vec kernel_measure_processes(const struct kernel *kernel);

@@ -16,21 +16,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "arch.h"
+#include "arch/processor.h"
 #include "base/channel.h"
 #include "base/clock.h"
 #include "base/files.h"
+#include "maps.h"
 #include "probe/feature_overrides.h"
 
 /* A dead process's files and device memory stay for as long as its memory does. */
 #define TIME_AFTER_DEATH (2 * SECOND)
 #define STEP_LIMIT_MS 100
 #define ANSWER_LIMIT SECOND
+#define MAX_ANSWERS_DUE 16
 #define READER_STACK (64 << 10)
 
 struct request {
     uint64_t address; /* 0 to release */
-    uint32_t number, pid;
+    uint32_t number;  /* 0 if it only brings the tracer's control map */
+    uint32_t pid;
     uint32_t wants_answer;
 };
 
@@ -44,7 +47,9 @@ struct reader {
 
 struct keeper_state {
     int faults, done;
+    const volatile struct hw_control *control;
     struct reader readers[KEPT_PROCESSES];
+    size_t used; /* no later reader has ever been */
 };
 
 int userfaultfd_open(void)
@@ -99,7 +104,8 @@ static void begin_keeping(struct keeper_state *state, const struct request *requ
     }
     *reader = (struct reader){request->number,     true, file, process, state->done, request->address,
                               .page = reader->page};
-    madvise(reader->page, HW_PAGE, MADV_DONTNEED);
+    state->used = MAX(state->used, (size_t)(reader - state->readers) + 1);
+    madvise(reader->page, page_size(), MADV_DONTNEED);
     pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
@@ -116,7 +122,7 @@ static void begin_keeping(struct keeper_state *state, const struct request *requ
 static void release(const struct keeper_state *state, struct reader *reader)
 {
     ioctl(state->faults, UFFDIO_ZEROPAGE,
-          &(struct uffdio_zeropage){.range = {(uintptr_t)reader->page, HW_PAGE}});
+          &(struct uffdio_zeropage){.range = {(uintptr_t)reader->page, page_size()}});
     close(reader->process);
     reader->number = 0;
 }
@@ -127,9 +133,15 @@ static bool serve_request(struct keeper_state *state)
     int file;
     if (!channel_receive(STDIN_FILENO, &request, sizeof(request), &file, NO_DEADLINE))
         return false;
+    if (!request.number) {
+        void *control = mmap(NULL, sizeof(struct hw_control), PROT_READ, MAP_SHARED, file, 0);
+        state->control = control == MAP_FAILED ? NULL : control;
+        file_close(file);
+        return true;
+    }
     if (request.address)
         begin_keeping(state, &request, file);
-    for (struct reader *reader = state->readers; !request.address && reader < state->readers + KEPT_PROCESSES;
+    for (struct reader *reader = state->readers; !request.address && reader < state->readers + state->used;
          reader++) {
         if (reader->number != request.number)
             continue;
@@ -140,16 +152,23 @@ static bool serve_request(struct keeper_state *state)
     return !request.wants_answer || channel_send(STDIN_FILENO, "", 1, -1);
 }
 
+/* Only a fault leaves something to read. Any other death, such as a kill for lack of memory, must not wait.
+ */
+static uint64_t time_to_let_go(const struct keeper_state *state)
+{
+    return (state->control ? state->control->last_fatal_fault : clock_now()) + TIME_AFTER_DEATH;
+}
+
 static void serve(struct keeper_state *state)
 {
     static struct pollfd fds[1 + KEPT_PROCESSES] = {{STDIN_FILENO, POLLIN, 0}};
     do {
         size_t count = 1;
         int timeout = -1;
-        for (size_t i = 0; i < KEPT_PROCESSES; i++) {
+        for (size_t i = 0; i < state->used; i++) {
             struct reader *reader = &state->readers[i];
             if (reader->number && fds[1 + i].revents)
-                reader->deadline = clock_now() + TIME_AFTER_DEATH;
+                reader->deadline = time_to_let_go(state);
             if (reader->number && reader->deadline && clock_now() > reader->deadline)
                 release(state, reader);
             fds[1 + i] =
@@ -174,13 +193,13 @@ _Noreturn static void keeper_main(int socket)
     if (dup2(socket, STDIN_FILENO) < 0 || close_range(STDOUT_FILENO, ~0U, 0) || chdir("/"))
         _exit(1);
     char *pages =
-        mmap(NULL, KEPT_PROCESSES * HW_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, KEPT_PROCESSES * page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     state.faults = userfaultfd_open();
     state.done = eventfd(0, EFD_NONBLOCK);
     for (size_t i = 0; i < KEPT_PROCESSES; i++)
-        state.readers[i].page = pages + i * HW_PAGE;
+        state.readers[i].page = pages + i * page_size();
     if (!ioctl(state.faults, UFFDIO_REGISTER,
-               &(struct uffdio_register){{(uintptr_t)pages, KEPT_PROCESSES * HW_PAGE},
+               &(struct uffdio_register){{(uintptr_t)pages, KEPT_PROCESSES * page_size()},
                                          .mode = UFFDIO_REGISTER_MODE_MISSING}))
         serve(&state);
     _exit(0);
@@ -208,15 +227,30 @@ void memory_keeper_stop(struct memory_keeper *keeper)
     *keeper = (struct memory_keeper){.socket = -1};
 }
 
+void memory_keeper_await(struct memory_keeper *keeper)
+{
+    for (char answer; keeper->answers_due;)
+        if (channel_receive(keeper->socket, &answer, 1, NULL, clock_now() + ANSWER_LIMIT))
+            keeper->answers_due--;
+        else
+            memory_keeper_stop(keeper);
+}
+
 static bool ask(struct memory_keeper *keeper, struct request request, int file)
 {
-    char answer;
-    if (keeper->pid > 0 && channel_send(keeper->socket, &request, sizeof(request), file) &&
-        (!request.wants_answer ||
-         channel_receive(keeper->socket, &answer, 1, NULL, clock_now() + ANSWER_LIMIT)))
+    if (keeper->answers_due >= MAX_ANSWERS_DUE)
+        memory_keeper_await(keeper);
+    if (keeper->pid > 0 && channel_send(keeper->socket, &request, sizeof(request), file)) {
+        keeper->answers_due += request.wants_answer;
         return true;
+    }
     memory_keeper_stop(keeper);
     return false;
+}
+
+void memory_keeper_watch_faults(struct memory_keeper *keeper, int control_map)
+{
+    ask(keeper, (struct request){0}, control_map);
 }
 
 struct kept_memory memory_keep(struct memory_keeper *keeper, uint32_t pid, uint32_t tid, uint64_t address)
@@ -234,11 +268,11 @@ struct kept_memory memory_keep(struct memory_keeper *keeper, uint32_t pid, uint3
     return (struct kept_memory){0};
 }
 
-void memory_release(struct memory_keeper *keeper, struct kept_memory *kept, bool waits)
+void memory_release(struct memory_keeper *keeper, struct kept_memory *kept, bool is_awaited)
 {
     if (!kept->number)
         return;
-    ask(keeper, (struct request){.number = kept->number, .wants_answer = waits}, -1);
+    ask(keeper, (struct request){.number = kept->number, .wants_answer = is_awaited}, -1);
     close(kept->file);
     keeper->count -= keeper->count > 0;
     *kept = (struct kept_memory){0};

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -35,6 +36,8 @@ struct probes {
     bool events_stay_put;
     struct map pins; /* pid to descriptor + 1 */
 };
+
+static const struct site_info no_site = {.role = HW_ROLE_EXIT, .flags = HW_SITE_MID_FUNCTION};
 
 /* When the scheduler switches between relatives whose perf events are all inherited, it swaps their event
  * lists to save time. A uprobe event still names its first owner, so the exit of one relative would then
@@ -68,21 +71,29 @@ struct probes *probes_open(void)
 {
     struct probes *probes = must_alloc(sizeof(*probes));
     probes->cleanup_helper.socket = probes->probe_lock.gate = probes->probe_lock.lock = -1;
-    vec_push(&probes->sites, (struct site_info){0});
+    vec_push(&probes->sites, no_site);
     probes->tracefs = tracefs_open();
-    if (probes->tracefs < 0 || !features_have(FEATURE_PERF_EVENTS) ||
-        !cleanup_helper_start(&probes->cleanup_helper, probes->tracefs)) {
+    if (probes->tracefs < 0 || !cleanup_helper_start(&probes->cleanup_helper, probes->tracefs)) {
         features_explain_failure("set up probes", errno);
         probes_close(probes);
         return NULL;
     }
     probes->probe_lock = probe_lock_open(probes->tracefs);
+    return probes;
+}
+
+bool probes_try_events(struct probes *probes)
+{
+    if (!features_have(FEATURE_PERF_EVENTS)) {
+        features_explain_failure("set up probes", errno);
+        return false;
+    }
     probes->events_stay_put = true;
     int trial = perf_event_open(inherited(probes, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY),
                                 (uint32_t)probes->cleanup_helper.pid);
     probes->events_stay_put = trial >= 0 && !feature_is_disabled("inherited reads");
     file_close(trial);
-    return probes;
+    return true;
 }
 
 static void uncover_first(struct probes *probes, struct batch *batch, size_t count)
@@ -91,6 +102,12 @@ static void uncover_first(struct probes *probes, struct batch *batch, size_t cou
     fds_close_first(&batch->coverage, count);
     cleanup_helper_release(&probes->cleanup_helper, batch->group, handed_over);
     batch->coverage_handed_over -= handed_over;
+}
+
+static void give_up_leases(struct batch *batch)
+{
+    vec_each(file, &batch->files)
+        module_file_set_lease(*file, false);
 }
 
 static void batch_free(struct batch *batch)
@@ -106,6 +123,7 @@ static void batch_free(struct batch *batch)
 static void batch_discard(struct probes *probes, struct batch *batch)
 {
     uncover_first(probes, batch, batch->coverage.count);
+    give_up_leases(batch);
     cleanup_helper_discard(&probes->cleanup_helper, batch->group, batch->links_handed_over);
     batch_free(batch);
 }
@@ -117,9 +135,9 @@ void probes_close(struct probes *probes)
     map_each(pin, &probes->pins)
         close((int)pin->value - 1);
     map_free(&probes->pins);
+    probes_finish(probes);
     vec_each(batch, &probes->batches)
         batch_free(*batch);
-    probes_finish(probes);
     file_close(probes->tracefs);
     vec_free(&probes->batches);
     vec_free(&probes->sites);
@@ -128,6 +146,8 @@ void probes_close(struct probes *probes)
 
 void probes_finish(struct probes *probes)
 {
+    vec_each(batch, &probes->batches)
+        give_up_leases(*batch);
     probe_lock_close(&probes->probe_lock);
     cleanup_helper_dismiss(&probes->cleanup_helper);
 }
@@ -144,7 +164,7 @@ uint32_t probes_cleanup_helper_pid(const struct probes *probes)
 
 const struct site_info *probes_site(const struct probes *probes, uint16_t site)
 {
-    return &probes->sites.items[site < probes->sites.count ? site : 0];
+    return probes && site < probes->sites.count ? &probes->sites.items[site] : &no_site;
 }
 
 /* A thread that is started meanwhile inherits from a covered one, or shows up in the next round. */
@@ -225,13 +245,19 @@ bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32
 }
 
 /* A program attached to one perf event runs for every hit of the tracefs event. */
-static bool attach_program(struct probes *probes, struct batch *batch, int event_id, int program)
+static bool attach_program(struct probes *probes, struct batch *batch, int event_id, int program,
+                           bool has_links)
 {
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = batch->number);
     struct perf_event_attr attr = {.type = PERF_TYPE_TRACEPOINT, .config = (uint64_t)event_id};
     int event = perf_event_open(attr, (uint32_t)probes->cleanup_helper.pid);
-    int link = event < 0 ? -1 : descriptor_checked(bpf_link_create(program, event, BPF_PERF_EVENT, &options));
-    file_close(event);
+    /* On an old kernel the event itself holds the program. */
+    int link = event < 0   ? -1
+               : has_links ? descriptor_checked(bpf_link_create(program, event, BPF_PERF_EVENT, &options))
+               : ioctl(event, PERF_EVENT_IOC_SET_BPF, program) ? -1
+                                                               : event;
+    if (link != event)
+        file_close(event);
     if (link < 0)
         return false;
     bool is_handed_over = cleanup_helper_keep(&probes->cleanup_helper, batch->group, CHARGE_LINK, &link, 1);
@@ -243,14 +269,26 @@ static bool attach_program(struct probes *probes, struct batch *batch, int event
     return true;
 }
 
-static bool define_site(struct probes *probes, struct batch *batch, struct hw_site_table *table,
-                        struct module_file *file, const struct probe_site *site, struct catalog *catalog)
+static bool define_sites(const struct probes *probes, const struct batch *batch)
 {
-    int fd = file->binary->file->fd;
-    if (!tracefs_define(probes->tracefs, batch->group, false, fd, site->site.offset) ||
-        (site->site.flags & HW_SITE_RETURN_PROBE &&
-         !tracefs_define(probes->tracefs, batch->group, true, fd, site->site.offset)))
-        return false;
+    size_t count = probes->sites.count;
+    vec_each(file, &batch->files) {
+        int fd = (*file)->binary->file->fd;
+        errno = ENOSPC;
+        if ((count += (*file)->binary->sites.count) > HW_MAX_SITES)
+            return false;
+        vec_each(site, &(*file)->binary->sites)
+            if (!tracefs_define(probes->tracefs, batch->group, false, fd, site->site.offset) ||
+                (site->site.flags & HW_SITE_RETURN_PROBE &&
+                 !tracefs_define(probes->tracefs, batch->group, true, fd, site->site.offset)))
+                return false;
+    }
+    return true;
+}
+
+static void list_site(struct probes *probes, const struct batch *batch, struct hw_site_table *table,
+                      struct module_file *file, const struct probe_site *site, struct catalog *catalog)
+{
     uint16_t id = (uint16_t)probes->sites.count,
              *bucket = &table->buckets[hw_site_bucket(batch->number, site->site.offset)];
     table->sites[id] = site->site;
@@ -260,37 +298,49 @@ static bool define_site(struct probes *probes, struct batch *batch, struct hw_si
     vec_push(&probes->sites,
              (struct site_info){site->allocator ? module_file_allocator(catalog, file, site->allocator) : 0,
                                 site->site.role, site->site.flags, site->site.size != HW_NO_REGISTER,
-                                site->effect, catalog_add_text(catalog, site->name)});
-    return true;
+                                site->effect, catalog_add_text(catalog, site->name), site->pool_row, 0});
 }
 
 static bool start_batch(struct probes *probes, struct batch *batch, struct kernel *kernel,
                         struct catalog *catalog)
 {
-    if (batch->number == 1)
+    bool is_old = kernel->support == SUPPORT_OLD;
+    size_t first_site = probes->sites.count;
+    if (!probes->last_batch++) {
         cleanup_helper_keep(&probes->cleanup_helper, "", CHARGE_PROCESS_MAP,
                             &(int){kernel_process_map(kernel)}, 1);
+        cleanup_helper_keep(&probes->cleanup_helper, "", CHARGE_COUNT_PROGRAM, &kernel->count_program, 1);
+    }
     tracefs_new_group(batch->group);
     cleanup_helper_expect(&probes->cleanup_helper, batch->group);
-    vec_each(file, &batch->files) {
-        const site_vec *sites = &(*file)->binary->sites;
-        errno = ENOSPC;
-        if (probes->sites.count + sites->count > HW_MAX_SITES)
-            return false;
-        vec_each(site, sites)
-            if (!define_site(probes, batch, kernel->sites, *file, site, catalog))
-                return false;
-    }
+    /* With no pause before an exec or a load, a file's probes must be gone before it is rewritten. */
+    vec_each(file, &batch->files)
+        module_file_set_lease(*file, is_old);
+    if (!define_sites(probes, batch))
+        return false;
+    for (int on_return = 0; on_return < 2; on_return++)
+        batch->event_ids[on_return] = tracefs_event_id(probes->tracefs, batch->group, on_return);
+    batch->number = is_old ? (uint16_t)batch->event_ids[0] : probes->last_batch;
+    vec_each(file, &batch->files)
+        vec_each(site, &(*file)->binary->sites)
+            list_site(probes, batch, kernel->sites, *file, site, catalog);
     for (int on_return = 0; on_return < 2; on_return++) {
-        int id = batch->event_ids[on_return] = tracefs_event_id(probes->tracefs, batch->group, on_return);
+        int id = batch->event_ids[on_return];
         if (id < 0 && on_return)
             continue;
-        if (!attach_program(probes, batch, id, on_return ? kernel->return_program : kernel->entry_program) ||
-            ((!on_return || kernel->waits_on_return) &&
-             !attach_program(probes, batch, id, kernel->wait_program)))
+        if (!attach_program(probes, batch, id, on_return ? kernel->return_program : kernel->entry_program,
+                            !is_old) ||
+            (!is_old && (!on_return || kernel->waits_on_return) &&
+             !attach_program(probes, batch, id, kernel->wait_program, true)))
             return false;
     }
-    return cover(probes, batch, kernel, 0);
+    bool is_covered = cover(probes, batch, kernel, 0);
+    uint64_t live_since = is_old ? clock_now() : 0;
+    for (size_t site = first_site; site < probes->sites.count; site++)
+        probes->sites.items[site].live_since = live_since;
+    vec_each(file, &batch->files)
+        (*file)->probed_since = live_since;
+    return is_covered;
 }
 
 /* Within a batch a site is known by its offset alone. */
@@ -304,7 +354,7 @@ static bool claim_offsets(struct map *offsets, const struct binary *binary)
     return true;
 }
 
-static struct batch *gather_batch(struct probes *probes, struct modules *modules)
+static struct batch *gather_batch(struct modules *modules)
 {
     struct batch *batch = must_alloc(sizeof(*batch));
     struct map offsets = {0};
@@ -315,7 +365,6 @@ static struct batch *gather_batch(struct probes *probes, struct modules *modules
         }
     }
     map_free(&offsets);
-    batch->number = ++probes->last_batch;
     return batch;
 }
 
@@ -334,7 +383,7 @@ bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct m
     while (modules->unprobed.count) {
         /* Before the first batch, no thread can be waiting for us. */
         probe_lock_claim(&probes->probe_lock, !probes->batches.count);
-        struct batch *batch = gather_batch(probes, modules);
+        struct batch *batch = gather_batch(modules);
         bool is_real_time = outrank_paused_threads(kernel);
         bool is_live = start_batch(probes, batch, kernel, modules->catalog);
         int error = errno;

@@ -17,11 +17,16 @@ struct site_info {
     uint16_t flags;
     bool has_size;
     enum unseen_effect effect;
-    uint32_t name; /* with `effect`, for HW_ROLE_UNSEEN */
+    uint32_t name;     /* with `effect`, for HW_ROLE_UNSEEN */
+    uint32_t pool_row; /* see struct probe_site */
+    /* By the clock, where no thread waited for it: until then, other probes of its file were missing. */
+    uint64_t live_since;
 };
 
 /* Before kernel_open(): it forks. Logs a failure. */
 struct probes *probes_open(void);
+/* Before the first probe. Logs a failure. */
+bool probes_try_events(struct probes *probes);
 /* What probes_narrow() has left goes in the background, once no debugger is there. */
 void probes_close(struct probes *probes);
 /* Lets the cleanup helper begin. No more files can be probed. */
@@ -45,4 +50,5 @@ void probes_pin(struct probes *probes, uint32_t pid);
 void probes_unpin(struct probes *probes, uint32_t pid);
 /* Withdraws the probes of files that were rewritten in place. Returns whether events may have been missed. */
 bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct modules *modules);
+/* `probes` may be NULL. */
 const struct site_info *probes_site(const struct probes *probes, uint16_t site);

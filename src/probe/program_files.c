@@ -4,11 +4,13 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "arch/platform.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "target/processes.h"
 
 #define MAX_INTERPRETERS 4
+#define MAX_FORESEEN_FILES 256
 
 static bool read_thread_link(uint32_t tid, const char *name, char target[PATH_MAX])
 {
@@ -63,4 +65,60 @@ struct module_file *program_files_add(struct modules *modules, uint32_t tid, con
     if (program && program->binary && program->binary->file->interpreter)
         add_opened(modules, open_as_thread(tid, root, program->binary->file->interpreter), root);
     return program;
+}
+
+struct library_search {
+    struct modules *modules;
+    uint32_t tid;
+    int root;
+    const char *directories;
+    struct map names;
+    VEC(struct module_file *) found;
+};
+
+/* Where a program keeps its own libraries stands in for its run path. A wrong guess only wastes probes. */
+static void find_library(struct library_search *search, const char *name, const char *user)
+{
+    if (search->names.count >= MAX_FORESEEN_FILES || map_put(&search->names, hash_string(name) | 1)->value++)
+        return;
+    int length = (int)(text_basename(user) - user),
+        fd = strchr(name, '/') ? open_as_thread(search->tid, search->root, name) : -1;
+    char *list = must_format("%s:%.*s:%.*s../lib:" ARCH_LIBRARY_PATH, search->directories, length, user,
+                             length, user),
+         *rest = list;
+    for (const char *directory; fd < 0 && (directory = strsep(&rest, ":"));) {
+        char *path = must_format("%s/%s", directory, name);
+        fd = *directory ? open_as_thread(search->tid, search->root, path) : -1;
+        free(path);
+    }
+    free(list);
+    struct module_file *file = add_opened(search->modules, fd, search->root);
+    if (file && file->binary)
+        vec_push(&search->found, file);
+}
+
+void program_files_foresee(struct modules *modules, uint32_t tid, struct module_file *program,
+                           const char *preloads, const char *directories)
+{
+    static const char *const often_loaded_late[] = {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4",
+                                                    "libjemalloc.so.2",         "libmimalloc.so.2",
+                                                    "libtbbmalloc.so.2",        "libstdc++.so.6"};
+    struct library_search search = {modules, tid, modules_keep_root(modules, process_open_root(tid)),
+                                    .directories = directories};
+    const char *path = program ? program->path : "/";
+    char *list = must_copy(preloads), *rest = list;
+    if (program && program->binary)
+        vec_push(&search.found, program);
+    for (const char *name; (name = strtok_r(rest, ": ", &rest));)
+        find_library(&search, name, path);
+    for (size_t i = 0; i < COUNT_OF(often_loaded_late); i++)
+        find_library(&search, often_loaded_late[i], path);
+    for (size_t i = 0; i < search.found.count; i++) {
+        const struct module_file *user = search.found.items[i];
+        vec_each(name, &user->binary->file->needed)
+            find_library(&search, *name, user->path);
+    }
+    free(list);
+    map_free(&search.names);
+    vec_free(&search.found);
 }

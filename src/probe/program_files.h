@@ -6,3 +6,7 @@
 
 /* Queues them for probes, as thread `tid` would find them. Returns the program, or NULL. */
 struct module_file *program_files_add(struct modules *modules, uint32_t tid, const char *path);
+/* For a kernel that cannot pause a load: queues the libraries that the program, which may be NULL, is likely
+ * to load. The last two are as LD_PRELOAD and LD_LIBRARY_PATH. */
+void program_files_foresee(struct modules *modules, uint32_t tid, struct module_file *program,
+                           const char *preloads, const char *directories);

@@ -12,12 +12,14 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/map.h"
 #include "base/text.h"
 #include "probe/feature_overrides.h"
 
-#define GROUP_PREFIX "heapwarden_"
-/* A younger group may belong to a tracer that is about to open it. The kernel protects open ones. */
-#define SWEEP_AGE_SECONDS 10
+/* Earlier releases remove every group that is named heapwarden_*, even one that is in use. */
+#define GROUP_PREFIX "heapwarden2_"
+/* A younger group may belong to a tracer that is about to claim it. */
+#define NEW_GROUP_SECONDS 10
 #define MAX_LISTING (64 << 20)
 
 static const char *event_name(bool on_return)
@@ -57,13 +59,18 @@ void tracefs_new_group(char group[TRACEFS_GROUP_SIZE])
 }
 
 /* Never O_TRUNC, which would delete every definition on the host. */
+int tracefs_open_definitions(int tracefs)
+{
+    return descriptor_checked(openat(tracefs, "uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC));
+}
+
 PRINTF_LIKE(2, 3) static bool command(int tracefs, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     char *line = must_vformat(format, arguments);
     va_end(arguments);
-    int fd = descriptor_checked(openat(tracefs, "uprobe_events", O_WRONLY | O_APPEND | O_CLOEXEC));
+    int fd = tracefs_open_definitions(tracefs);
     bool ok = fd >= 0 && file_write_all(fd, line, strlen(line));
     file_close(fd);
     free(line);
@@ -96,27 +103,38 @@ int tracefs_event_id(int tracefs, const char *group, bool on_return)
     return (int)id;
 }
 
-bool tracefs_remove(int tracefs, const char *group)
+void tracefs_remove_unused(int tracefs, const char *group, bool on_return)
 {
-    bool is_gone = true;
-    for (int on_return = 0; on_return < 2; on_return++)
-        is_gone &= command(tracefs, "-:%s/%s\n", group, event_name(on_return)) || errno != EBUSY;
-    return is_gone;
+    command(tracefs, "-:%s/%s\n", group, event_name(on_return));
 }
 
-void tracefs_sweep(int tracefs)
+/* A claim is a lock on the byte that the group's name picks. Every mount of tracefs has the same inodes. */
+bool tracefs_claim(int claims, const char *group)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)(hash_string(group) >> 2), .l_len = 1};
+    return !fcntl(claims, F_OFD_SETLK, &lock);
+}
+
+static bool is_new(const char *group)
+{
+    uint64_t made = strtoull(group + strlen(GROUP_PREFIX), NULL, 10);
+    return clock_read(CLOCK_BOOTTIME) / SECOND <= made + NEW_GROUP_SECONDS;
+}
+
+string_vec tracefs_claim_abandoned(int tracefs, int claims)
 {
     char *listing = read_file(tracefs, "uprobe_events"), *rest = listing;
     const char *previous = "";
+    string_vec groups = {0};
     for (char *line; (line = strsep(&rest, "\n"));) {
         if (!*line || !text_starts_with(line + 1, ":" GROUP_PREFIX))
             continue;
         char *group = line + 2;
         group[strcspn(group, "/")] = 0;
-        uint64_t made = strtoull(group + strlen(GROUP_PREFIX), NULL, 10);
-        if (strcmp(group, previous) != 0 && clock_read(CLOCK_BOOTTIME) / SECOND - made > SWEEP_AGE_SECONDS)
-            tracefs_remove(tracefs, group);
+        if (strcmp(group, previous) != 0 && !is_new(group) && tracefs_claim(claims, group))
+            vec_push(&groups, must_copy(group));
         previous = group;
     }
     free(listing);
+    return groups;
 }

@@ -14,7 +14,11 @@ void tracefs_new_group(char group[TRACEFS_GROUP_SIZE]);
 bool tracefs_define(int tracefs, const char *group, bool on_return, int file, uint64_t offset);
 /* For perf_event_open; -1 if there is no such event. */
 int tracefs_event_id(int tracefs, const char *group, bool on_return);
-/* Returns false while an event of the group is still open. */
-bool tracefs_remove(int tracefs, const char *group);
-/* Removes what tracers that were killed have left behind. */
-void tracefs_sweep(int tracefs);
+/* See removal.h. */
+void tracefs_remove_unused(int tracefs, const char *group, bool on_return);
+/* For `claims` below. They end with the descriptor. */
+int tracefs_open_definitions(int tracefs);
+/* Only the one that has claimed a group may open it to remove it. Fails if another has. */
+bool tracefs_claim(int claims, const char *group);
+/* Claims and lists the groups of any tracer that are neither claimed nor new. */
+string_vec tracefs_claim_abandoned(int tracefs, int claims);

@@ -293,6 +293,11 @@ void recorder_take(struct recorder *recorder, const struct event *event)
         recorder_flush(recorder);
 }
 
+bool recorder_is_idle(const struct recorder *recorder)
+{
+    return writer_is_idle(recorder->writer);
+}
+
 int recorder_error(const struct recorder *recorder)
 {
     return recorder->error;

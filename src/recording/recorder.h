@@ -22,6 +22,8 @@ struct recorder *recorder_open(const struct recorder_options *options, const str
 void recorder_take(struct recorder *recorder, const struct event *event);
 /* Sends what has gathered on its way to the disk. */
 void recorder_flush(struct recorder *recorder);
+/* Whether that has arrived. */
+bool recorder_is_idle(const struct recorder *recorder);
 /* The errno that stopped the recording, or 0. */
 int recorder_error(const struct recorder *recorder);
 /* Returns the same. Accepts NULL. */

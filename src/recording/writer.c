@@ -123,7 +123,7 @@ static bool write_file_header(int fd)
     return file_write_all(fd, &header, sizeof(header));
 }
 
-/* For a file with no name, which nobody reads before it is closed. */
+/* For a file with no name. Whoever copies it at this moment gets a recording that is cut short. */
 static bool move_segment_down(struct writer *writer)
 {
     size_t size = writer->size - writer->segment_start;
@@ -299,6 +299,14 @@ uint64_t writer_segment_size(struct writer *writer)
     uint64_t size = writer->segments_begun == writer->segments_submitted ? writer->segment_size : 0;
     pthread_mutex_unlock(&writer->lock);
     return size;
+}
+
+bool writer_is_idle(struct writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    bool is_idle = !writer->queued;
+    pthread_mutex_unlock(&writer->lock);
+    return is_idle;
 }
 
 int writer_error(struct writer *writer)

@@ -31,3 +31,5 @@ uint64_t writer_segment_size(struct writer *writer);
 int writer_error(struct writer *writer);
 /* Waits for the queue to empty. Returns the error. */
 int writer_close(struct writer *writer);
+/* Whether all that was submitted is in the file. */
+bool writer_is_idle(struct writer *writer);

@@ -40,7 +40,8 @@ static int open_root(const struct target *target)
 
 struct target copied_target(const struct hw_chunk *copies, size_t count, const struct target *live)
 {
-    static const struct target_backend backend = {find_chunk, list_areas, list_threads, open_area, open_root};
+    static const struct target_backend backend = {find_chunk, list_areas, list_threads, open_area,
+                                                  .open_root = open_root};
     struct target target = live ? *live : (struct target){.still_until = UINT64_MAX};
     target.backend = &backend;
     target.copies = copies;

@@ -1,5 +1,6 @@
 #include "target/core.h"
 
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -7,7 +8,6 @@
 #include <sys/procfs.h>
 #include <sys/stat.h>
 
-#include "arch/platform.h"
 #include "arch/registers.h"
 #include "base/files.h"
 #include "base/map.h"
@@ -30,18 +30,20 @@ struct core {
     hw_thread_vec threads;
 };
 
-static void read_thread(struct core *core, const void *note, size_t size)
+/* Up to its registers, the note is the same on both processors. */
+static void read_thread(struct core *core, const char *note, size_t size)
 {
-    struct core_thread saved;
-    if (!registers_from_core(note, size, &saved))
+    struct elf_prstatus status;
+    const size_t head = offsetof(struct elf_prstatus, pr_reg), length = 8UL * processor->registers_in_core;
+    if (size < head + length)
         return;
-    struct hw_thread thread = {
-        .tid = saved.tid, .inner_tid = saved.tid, .thread_pointer = saved.thread_pointer};
-    memcpy(thread.registers, saved.registers, sizeof(thread.registers));
-    if (registers_resume_waiting(thread.registers))
-        thread.state = HW_TASK_INTERRUPTIBLE;
+    memcpy(&status, note, head);
+    struct hw_thread thread = {.tid = (uint32_t)status.pr_pid, .inner_tid = (uint32_t)status.pr_pid};
+    memcpy(thread.registers, note + head, length);
+    if (processor->thread_pointer_in_core)
+        thread.thread_pointer = thread.registers[processor->thread_pointer_in_core];
     if (!core->threads.count)
-        core->facts.signal = saved.signal;
+        core->facts.signal = (uint32_t)status.pr_cursig;
     vec_push(&core->threads, thread);
 }
 
@@ -52,6 +54,7 @@ static void read_files(struct core *core, char *note, size_t size)
     if (size <= sizeof(head) || note[size - 1] || core->files.areas.count)
         return;
     memcpy(head, note, sizeof(head));
+    page_size_choose(head[1]);
     if (head[0] > (size - sizeof(head)) / sizeof(entry))
         return;
     char *path = note + sizeof(head) + head[0] * sizeof(entry);
@@ -73,6 +76,8 @@ static void read_note(struct core *core, uint32_t type, char *note, size_t size)
     siginfo_t signal;
     if (type == NT_PRSTATUS) {
         read_thread(core, note, size);
+    } else if (type == NT_ARM_TLS && size >= sizeof(uint64_t) && core->threads.count) {
+        memcpy(&core->threads.items[core->threads.count - 1].thread_pointer, note, sizeof(uint64_t));
     } else if (type == NT_FILE) {
         read_files(core, note, size);
     } else if (type == NT_PRPSINFO && size >= sizeof(process)) {
@@ -103,7 +108,7 @@ static void read_notes(struct core *core, const Elf64_Phdr *segment)
         uint64_t name = at + sizeof(header), body = name + ((header.n_namesz + 3ULL) & ~3ULL);
         if (body + header.n_descsz > segment->p_filesz)
             return;
-        if (!strcmp(notes + name, "CORE"))
+        if (!strcmp(notes + name, header.n_type == NT_ARM_TLS ? "LINUX" : "CORE"))
             read_note(core, header.n_type, notes + body, header.n_descsz);
         at = body + ((header.n_descsz + 3ULL) & ~3ULL);
     }
@@ -160,8 +165,8 @@ static const char *read_headers(struct core *core)
     if (fstat(core->fd, &status) || !file_read_at(core->fd, &header, sizeof(header), 0) ||
         memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
         return "it is no ELF file";
-    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != ARCH_ELF_MACHINE)
-        return "it is not from an " ARCH_NAME " process";
+    if (header.e_ident[EI_CLASS] != ELFCLASS64 || !processor_choose(header.e_machine))
+        return "it is from neither an x86-64 nor an arm64 process";
     if (header.e_type != ET_CORE)
         return "it is a program or a library, not a core file";
     uint64_t count = header.e_phnum;
@@ -180,12 +185,25 @@ static const char *read_headers(struct core *core)
     return core->threads.count ? NULL : "it ends before its list of threads";
 }
 
+static void find_waiting_threads(struct core *core)
+{
+    struct target memory = core_target(core);
+    vec_each(thread, &core->threads) {
+        uint8_t around[CODE_CONTEXT_SIZE] = {0};
+        target_read(&memory, thread->registers[processor->ip] - sizeof(around) / 2, around, sizeof(around));
+        thread->state = registers_resume_waiting(thread->registers, around) ? HW_TASK_INTERRUPTIBLE : 0;
+    }
+    target_close(&memory);
+}
+
 struct core *core_open(int fd, int root, const char **problem)
 {
     struct core *core = must_alloc(sizeof(*core));
     *core = (struct core){.fd = fd, .root = root};
-    if (!(*problem = decompress_if_needed(&core->fd)) && !(*problem = read_headers(core)))
+    if (!(*problem = decompress_if_needed(&core->fd)) && !(*problem = read_headers(core))) {
+        find_waiting_threads(core);
         return core;
+    }
     core_close(core);
     return NULL;
 }
@@ -283,9 +301,53 @@ static int open_root(const struct target *target)
     return core->root < 0 ? -1 : fcntl(core->root, F_DUPFD_CLOEXEC, 0);
 }
 
+static bool read_pages(struct target *target, uint64_t start, size_t count, void *to)
+{
+    const struct core *core = target->source;
+    size_t below = vec_count_up_to(&core->dumped, start, start);
+    const struct dumped_range *range = below ? &core->dumped.items[below - 1] : NULL;
+    return range && start - range->start + count * HW_PAGE <= range->size &&
+           file_read_at(core->fd, to, count * HW_PAGE, range->offset + start - range->start);
+}
+
+/* A core does not say what was resident. A page that was never touched is all zeros. */
+static bool read_page_states(struct target *target, uint64_t start, size_t count, uint8_t *states)
+{
+    static const uint8_t zeros[HW_PAGE];
+    uint8_t page[HW_PAGE];
+    for (size_t i = 0; i < count; i++)
+        if (read_pages(target, start + i * HW_PAGE, 1, page) && memcmp(page, zeros, HW_PAGE) != 0)
+            states[i] = PAGE_RESIDENT | PAGE_UNSHARED;
+    return true;
+}
+
+static struct area_list measure_areas(struct target *target)
+{
+    const struct core *core = target->source;
+    struct area_list list = list_areas(target);
+    struct stat status = {0};
+    fstat(core->fd, &status);
+    /* Segments of a hostile file may all lie at one offset. */
+    uint64_t pages_left = (uint64_t)status.st_size / HW_PAGE;
+    vec_each(range, &core->dumped) {
+        struct memory_area *area = (struct memory_area *)area_list_find(&list, range->start);
+        for (uint64_t at = 0; area && at < range->size && pages_left; at += HW_PAGE, pages_left--) {
+            uint8_t state;
+            target_page_states(target, range->start + at, 1, &state);
+            area->resident += state ? HW_PAGE : 0;
+        }
+    }
+    vec_each(area, &list.areas) {
+        area->unshared = area->proportional = area->resident;
+        area->anonymous = area->inode ? 0 : area->resident;
+    }
+    return list;
+}
+
 struct target core_target(const struct core *core)
 {
-    static const struct target_backend backend = {read_chunk, list_areas, list_threads, open_area, open_root};
+    static const struct target_backend backend = {read_chunk, list_areas,    list_threads,     open_area,
+                                                  open_root,  measure_areas, read_page_states, read_pages};
     uint32_t first = core->threads.items[0].tid;
     return (struct target){&backend,
                            core,

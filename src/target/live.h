@@ -16,3 +16,8 @@ static inline struct target live_target(uint32_t pid, uint32_t tid, const struct
 {
     return (struct target){&live_backend, lister, pid, tid, .is_whole = true};
 }
+
+/* For reading much of it. process_vm_readv pins the pages that it reads, and so gives a forked child its own
+ * copy of each; /proc/PID/mem does not. It must be closed either way, and errno says why not. */
+bool live_target_open(struct target *target);
+void live_target_close(struct target *target);

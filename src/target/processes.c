@@ -7,9 +7,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "arch/processor.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/map.h"
+#include "target/descriptors.h"
 
 #define PF_KTHREAD 0x200000
 #define MAX_LISTING (64 << 20)
@@ -20,11 +22,13 @@
 enum {
     STAT_PARENT = 4,
     STAT_FLAGS = 9,
+    STAT_FAULTS_OF_CHILDREN = 11,
     STAT_USER_TIME = 14,
     STAT_SYSTEM_TIME,
     STAT_THREADS = 20,
     STAT_START = 22,
-    STAT_CAUGHT_SIGNALS = 34
+    STAT_CAUGHT_SIGNALS = 34,
+    STAT_EXIT_STATUS = 52
 };
 
 bool process_read_status(uint32_t pid, struct process_status *status)
@@ -37,7 +41,7 @@ bool process_read_status(uint32_t pid, struct process_status *status)
     }
     *status = (struct process_status){.is_zombie = at[2] == 'Z'};
     snprintf(status->name, sizeof(status->name), "%.*s", (int)(at - name - 1), name + 1);
-    uint64_t fields[STAT_CAUGHT_SIGNALS + 1];
+    uint64_t fields[STAT_EXIT_STATUS + 1];
     at += 3;
     for (size_t i = STAT_PARENT; i < COUNT_OF(fields); i++)
         fields[i] = strtoull(at, &at, 10);
@@ -46,12 +50,43 @@ bool process_read_status(uint32_t pid, struct process_status *status)
     status->cpu_time =
         (fields[STAT_USER_TIME] + fields[STAT_SYSTEM_TIME]) * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
     status->has_signal_handlers = fields[STAT_CAUGHT_SIGNALS] & ~FAULT_SIGNALS;
+    status->awaits_signals = fields[STAT_CAUGHT_SIGNALS] & ~(FAULT_SIGNALS | BIT(SIGINT) | BIT(SIGCHLD));
     status->start_time = fields[STAT_START];
+    status->flags = (uint32_t)fields[STAT_FLAGS];
+    status->faults_of_children = fields[STAT_FAULTS_OF_CHILDREN];
     status->is_forked = fields[STAT_FLAGS] & PF_FORKNOEXEC;
     status->is_kernel_thread = fields[STAT_FLAGS] & PF_KTHREAD;
     status->is_zombie &= status->threads <= 1;
+    status->killed_by = status->is_zombie ? fields[STAT_EXIT_STATUS] & 0x7f : 0;
     free(text);
     return true;
+}
+
+bool process_read_resident(uint32_t pid, struct resident_size *size)
+{
+    char *text = proc_read(pid, "statm", NULL), *at = text;
+    if (!text)
+        return false;
+    strtoull(at, &at, 10);
+    size->all = strtoull(at, &at, 10) * page_size();
+    size->anonymous = size->all - strtoull(at, NULL, 10) * page_size();
+    free(text);
+    return size->all;
+}
+
+u64_vec process_read_epoll_data(uint32_t pid)
+{
+    u64_vec data = {0};
+    descriptor_vec descriptors = descriptors_list(pid);
+    vec_each(descriptor, &descriptors) {
+        char *info =
+            descriptor->kind == DESCRIPTOR_EPOLL ? descriptor_read_info(pid, descriptor->number) : NULL;
+        for (char *at = info; at && (at = strstr(at, " data:"));)
+            vec_push(&data, strtoull(at + strlen(" data:"), &at, 16));
+        free(info);
+    }
+    vec_free(&descriptors);
+    return data;
 }
 
 static uint32_t read_status_field(uint32_t tid, const char *label)
@@ -79,10 +114,10 @@ int process_open_root(uint32_t tid)
     return descriptor_checked(open(path, O_PATH | O_CLOEXEC));
 }
 
-u32_vec processes_all(void)
+static u32_vec list_ids(const char *directory)
 {
     u32_vec pids = {0};
-    DIR *proc = opendir("/proc");
+    DIR *proc = opendir(directory);
     descriptor_checked(proc ? 0 : -1);
     for (struct dirent *entry; proc && (entry = readdir(proc));) {
         uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
@@ -92,6 +127,29 @@ u32_vec processes_all(void)
     if (proc)
         closedir(proc);
     return pids;
+}
+
+u32_vec processes_all(void)
+{
+    return list_ids("/proc");
+}
+
+u32_vec process_thread_ids(uint32_t pid)
+{
+    char path[40];
+    snprintf(path, sizeof(path), "/proc/%u/task", pid);
+    return list_ids(path);
+}
+
+uint32_t process_any_thread(uint32_t pid)
+{
+    struct resident_size size;
+    if (process_read_resident(pid, &size))
+        return pid;
+    u32_vec threads = process_thread_ids(pid);
+    uint32_t tid = threads.count ? threads.items[threads.count - 1] : pid;
+    vec_free(&threads);
+    return tid;
 }
 
 /* Not every kernel has /proc/PID/task/TID/children. */

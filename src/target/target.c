@@ -28,16 +28,15 @@ struct hw_chunk *target_cache_slot(struct target *target, uint64_t start)
 bool target_read(struct target *target, uint64_t address, void *to, size_t size)
 {
     /* Unwinding reads little else, and a copy of a fixed size needs no call. */
-    if (size == sizeof(uint64_t) && address % size == 0 && address >= HW_CHUNK) {
-        const uint8_t *chunk = target->backend->chunk(target, address - address % HW_CHUNK);
+    if (size == sizeof(uint64_t) && address % size == 0) {
+        const uint8_t *chunk = target_chunk(target, address - address % HW_CHUNK);
         if (chunk)
             memcpy(to, chunk + address % HW_CHUNK, sizeof(uint64_t));
         return chunk;
     }
     for (size_t done = 0, length; done < size; done += length) {
         size_t offset = (address + done) % HW_CHUNK;
-        const uint8_t *chunk =
-            address + done >= HW_CHUNK ? target->backend->chunk(target, address + done - offset) : NULL;
+        const uint8_t *chunk = target_chunk(target, address + done - offset);
         if (!chunk)
             return false;
         length = MIN(size - done, HW_CHUNK - offset);
@@ -102,4 +101,20 @@ int target_open_root(const struct target *target)
 bool target_is_still(const struct target *target)
 {
     return clock_now() < target->still_until;
+}
+
+struct area_list target_measure_areas(struct target *target)
+{
+    return target->backend->measure_areas(target);
+}
+
+bool target_page_states(struct target *target, uint64_t start, size_t count, uint8_t *states)
+{
+    memset(states, 0, count);
+    return target->backend->page_states(target, start, count, states);
+}
+
+bool target_read_pages(struct target *target, uint64_t start, size_t count, void *to)
+{
+    return target->backend->read_pages(target, start, count, to);
 }

@@ -13,6 +13,17 @@ struct memory_area {
     uint64_t device, inode; /* they tell files apart; the inode is 0 where there is none */
     bool is_code, is_shared, is_writable;
     const char *path;
+    /* The rest only from target_measure_areas(). In bytes. */
+    uint64_t resident, anonymous, unshared, proportional, swapped;
+    bool is_unreserved; /* mapped with MAP_NORESERVE */
+    bool is_device;
+};
+
+enum page_state {
+    PAGE_RESIDENT = 1 << 0,
+    PAGE_SWAPPED = 1 << 1,
+    PAGE_UNSHARED = 1 << 2,
+    PAGE_OF_FILE = 1 << 3, /* or of shared memory */
 };
 
 struct area_list {
@@ -26,12 +37,15 @@ struct target;
 
 /* Each as the function below that has its name. */
 struct target_backend {
-    /* The HW_CHUNK bytes at an aligned address, good until the next call; or NULL. */
     const uint8_t *(*chunk)(struct target *target, uint64_t start);
     struct area_list (*areas)(const struct target *target);
     hw_thread_vec (*threads)(const struct target *target);
     int (*open_area)(const struct target *target, const struct memory_area *area);
     int (*open_root)(const struct target *target);
+    /* NULL where there are only copies. */
+    struct area_list (*measure_areas)(struct target *target);
+    bool (*page_states)(struct target *target, uint64_t start, size_t count, uint8_t *states);
+    bool (*read_pages)(struct target *target, uint64_t start, size_t count, void *to);
 };
 
 struct target {
@@ -40,6 +54,7 @@ struct target {
     uint32_t pid;
     uint32_t tid;         /* a thread through which a live process is read */
     int memory_file;      /* or, if this is not 0, its /proc/PID/mem, which may outlast it */
+    int page_map;         /* its /proc/PID/pagemap, or 0 */
     uint64_t still_until; /* by the clock */
     bool is_whole;        /* what cannot be read is not mapped */
     const struct hw_chunk *copies;
@@ -50,6 +65,12 @@ struct target {
 /* The same process, read afresh through another thread. */
 struct target target_through(const struct target *target, uint32_t tid);
 void target_close(struct target *target);
+
+/* The HW_CHUNK bytes at an aligned address, good until the next read; or NULL. */
+static inline const uint8_t *target_chunk(struct target *target, uint64_t start)
+{
+    return start ? target->backend->chunk(target, start) : NULL;
+}
 
 bool target_read(struct target *target, uint64_t address, void *to, size_t size);
 /* These two give 0 where nothing can be read. */
@@ -70,6 +91,13 @@ int target_open_area(const struct target *target, const struct memory_area *area
 int target_open_root(const struct target *target);
 /* Whether the thread of interest is sure not to have moved since the target was made. */
 bool target_is_still(const struct target *target);
+
+/* For a look at all of its memory. A live target must have had live_target_open(). Pages are aligned. */
+struct area_list target_measure_areas(struct target *target);
+/* Zeros where that fails. */
+bool target_page_states(struct target *target, uint64_t start, size_t count, uint8_t *states);
+/* A page that is not there would be faulted in: see page_reader.h. */
+bool target_read_pages(struct target *target, uint64_t start, size_t count, void *to);
 
 /* For back ends: the place in the cache for a chunk. It is there already if the address is `start`. */
 struct hw_chunk *target_cache_slot(struct target *target, uint64_t start);

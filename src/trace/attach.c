@@ -11,11 +11,14 @@
 #include "binary/parse_helper.h"
 #include "probe/features.h"
 #include "probe/program_files.h"
+#include "target/proc_threads.h"
 #include "target/processes.h"
 #include "trace/code_sync.h"
 #include "trace/debugger.h"
+#include "trace/growth.h"
 #include "trace/introduction.h"
 #include "trace/tracing.h"
+#include "trace/unpaused.h"
 
 /* 0 if it is no ELF file. */
 static int file_elf_class(const char *path)
@@ -27,32 +30,15 @@ static int file_elf_class(const char *path)
     return is_elf ? start[EI_CLASS] : 0;
 }
 
-static bool expect(struct tracer *tracer, const char *path)
-{
-    bool is_found = program_files_add(&tracer->modules, (uint32_t)getpid(), path);
-    vec_each(file, &tracer->modules.unprobed)
-        (*file)->is_expected = true;
-    return is_found;
-}
-
-/* The host's libc and loader are most likely the target's too. One batch fewer makes for a quicker start,
- * and a static program may exec a dynamic one without passing any probe. */
-static void expect_host_libc(struct tracer *tracer)
-{
-    static const char *const paths[] = {ARCH_LIBC_PATHS};
-    for (size_t i = 0; i < COUNT_OF(paths); i++)
-        if (expect(tracer, paths[i]))
-            return;
-}
-
-bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path)
+bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *const *command)
 {
     struct module_file *program = program_files_add(&tracer->modules, pid, path);
     if (program && !program->binary && file_elf_class(path)) {
         log_error("cannot trace %s: %s; give a whole " ARCH_NAME " program", path, program->problem);
         return false;
     }
-    expect_host_libc(tracer);
+    if (tracer_lacks_pauses(tracer))
+        unpaused_foresee(tracer, pid, program, command);
     struct tracee *tracee = tracee_add(tracer, pid, true);
     tracee->is_launcher = tracee->hang.has_had_snapshot = true;
     probes_pin(tracer->probes, pid);
@@ -73,11 +59,22 @@ bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path)
     return true;
 }
 
-void tracer_expect_program(struct tracer *tracer, const char *path)
+void tracer_expect_file(struct tracer *tracer, int root, const char *path)
 {
-    expect(tracer, path);
-    expect_host_libc(tracer);
+    root = modules_keep_root(&tracer->modules, root);
+    struct module_file *file =
+        root < 0 ? NULL : modules_add(&tracer->modules, file_open_regular(root, path), path, root);
+    if (!file)
+        return;
+    file->is_expected = true;
+    modules_want_probes(&tracer->modules, file);
     probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+}
+
+bool tracer_traces(const struct tracer *tracer, uint32_t pid)
+{
+    const struct tracee *tracee = tracee_find(tracer, pid);
+    return tracee && tracee->is_traced;
 }
 
 #define NO_DESCRIPTORS                                                                                       \
@@ -100,20 +97,13 @@ static const char *find_obstacle(const struct tracer *tracer, uint32_t pid)
     free(maps);
     if (!maps)
         return "its memory map cannot be read; run as root, outside any user namespace";
+    if (tracer->kernel->support == SUPPORT_NONE && !proc_may_list_threads(pid))
+        return "its threads cannot be read; run as root, or set kernel.yama.ptrace_scope to 0";
     char program[40];
     snprintf(program, sizeof(program), "/proc/%u/exe", pid);
     return file_elf_class(program) == ELFCLASS32 ? "it is 32-bit code; only " ARCH_NAME
                                                    " programs are supported"
                                                  : NULL;
-}
-
-/* The first thread may have exited while the others go on. */
-static uint32_t any_thread(const struct tracer *tracer, uint32_t pid)
-{
-    hw_thread_vec threads = kernel_list_threads(tracer->kernel, pid);
-    uint32_t tid = threads.count ? threads.items[0].tid : pid;
-    vec_free(&threads);
-    return tid;
 }
 
 static bool may_be_in_allocator(const struct seen_thread *thread)
@@ -145,7 +135,7 @@ static struct tracee *take_up(struct tracer *tracer, uint32_t pid, bool is_trace
 {
     tracer_advance(tracer, clock_now());
     struct tracee *tracee = tracee_add(tracer, pid, is_traced);
-    tracee_meet(tracer, tracee, any_thread(tracer, pid));
+    tracee_meet(tracer, tracee, process_any_thread(pid));
     return tracee;
 }
 
@@ -165,7 +155,9 @@ static const char HAS_ENDED[] =
  * Returns what went wrong, or NULL. */
 static const char *go_live(struct tracer *tracer, struct tracee *tracee)
 {
-    if (!tracee->is_traced || debugger_is_in_the_way(tracee, any_thread(tracer, tracee->pid), false))
+    if (tracer->options.mode == KERNEL_GROWTH)
+        return growth_begin(tracer, tracee) ? NULL : errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
+    if (!tracee->is_traced || debugger_is_in_the_way(tracee, process_any_thread(tracee->pid), false))
         return "a debugger has a breakpoint on an instruction that needs a probe; delete those in libc and "
                "the allocator";
     tracee->python_for_bpf = tracer->options.no_python ? 0 : tracee_find_python(tracer, tracee);
@@ -174,12 +166,13 @@ static const char *go_live(struct tracer *tracer, struct tracee *tracee)
         return errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
     if (has_ended_unseen(tracer, tracee->pid))
         return HAS_ENDED;
-    struct code_change sync = tracee_sync(tracer, tracee, any_thread(tracer, tracee->pid), 0);
+    struct code_change sync = tracee_sync(tracer, tracee, process_any_thread(tracee->pid), 0);
     if (sync.has_added || sync.has_removed)
         kernel_renew_epoch(tracer->kernel, tracee->pid);
     tracer_advance(tracer, clock_now());
     announce_threads(tracer, tracee);
-    tracee_keep_memory(tracer, tracee, any_thread(tracer, tracee->pid));
+    tracee_keep_memory(tracer, tracee, process_any_thread(tracee->pid));
+    memory_keeper_await(&tracer->keeper);
     tracee_check_coverage(tracer, tracee);
     return NULL;
 }
@@ -187,6 +180,8 @@ static const char *go_live(struct tracer *tracer, struct tracee *tracee)
 /* Returns why it is not traced, or NULL. */
 static const char *attach_one(struct tracer *tracer, uint32_t pid)
 {
+    if (tracer_lacks_pauses(tracer))
+        unpaused_foresee(tracer, pid, NULL, (char *const[]){NULL});
     struct tracee *tracee = take_up(tracer, pid, true);
     const char *problem = go_live(tracer, tracee);
     if (problem) {
@@ -216,8 +211,6 @@ bool tracer_attach(struct tracer *tracer, const u32_vec *pids, bool must_succeed
             return false;
         }
     }
-    if (!tracer->modules.all.count)
-        expect_host_libc(tracer);
     vec_each(pid, pids) {
         if (is_taken_up(tracer, *pid))
             continue;
@@ -251,8 +244,9 @@ void tracer_attach_descendants(struct tracer *tracer, uint32_t pid)
 
 bool tracer_observe_family(struct tracer *tracer, uint32_t pid)
 {
-    const char *obstacle =
-        tracee_find(tracer, pid) || !tracer->options.only_snapshots ? NULL : find_obstacle(tracer, pid);
+    const char *obstacle = tracee_find(tracer, pid) || tracer->options.mode != KERNEL_SNAPSHOTS
+                               ? NULL
+                               : find_obstacle(tracer, pid);
     if (obstacle) {
         log_error("cannot inspect %u: %s", pid, obstacle);
         return false;
@@ -260,7 +254,7 @@ bool tracer_observe_family(struct tracer *tracer, uint32_t pid)
     u32_vec family = processes_in_family(pid);
     vec_each(member, &family)
         if (!tracee_find(tracer, *member) &&
-            (tracer->options.only_snapshots || !kernel_has_process(tracer->kernel, *member)) &&
+            (tracer->options.mode == KERNEL_SNAPSHOTS || !kernel_has_process(tracer->kernel, *member)) &&
             !find_obstacle(tracer, *member) && take_up(tracer, *member, false) && tracer->probes)
             emit_blind_spot(
                 &tracer->emitter,

@@ -8,6 +8,7 @@
 #include "arch/code.h"
 #include "base/text.h"
 #include "trace/debugger.h"
+#include "trace/pools.h"
 
 static bool hides_cuda_runtime(const struct binary *binary)
 {
@@ -28,8 +29,9 @@ static bool has_caching_allocator(const char *path)
 
 static void report_file(struct tracer *tracer, struct module_file *file, const struct tracee *tracee)
 {
-    if (file->is_reported || !tracee->is_traced)
+    if (file->is_reported || !tracee->is_traced || !tracer->probes)
         return;
+    pools_note_found(tracer, file);
     file->is_reported = true;
     if (file->problem || !file->binary)
         emit_blind_spot(&tracer->emitter, "%s is not probed: %s", file->path, file->problem);
@@ -99,11 +101,12 @@ static bool probe_new_files(struct tracer *tracer, struct tracee *tracee, uint32
     return is_any;
 }
 
-struct code_change tracee_sync(struct tracer *tracer, struct tracee *tracee, uint32_t tid, uint32_t stack)
+struct code_change tracee_sync_with(struct tracer *tracer, struct tracee *tracee, const struct target *target,
+                                    uint32_t stack)
 {
-    struct target target = tracee_target(tracer, tracee, tid);
+    uint32_t tid = target->tid;
     uint64_t shortages = descriptor_shortages();
-    struct image_change image = image_update(&tracee->examined.image, &tracer->modules, &target,
+    struct image_change image = image_update(&tracee->examined.image, &tracer->modules, target,
                                              tracee->is_silent ? NULL : &tracer->emitter, stack);
     struct code_change change = {.has_added = image.has_added, .has_removed = image.has_removed};
     vec_each(file, &image.unreadable)
@@ -127,16 +130,22 @@ struct code_change tracee_sync(struct tracer *tracer, struct tracee *tracee, uin
     return change;
 }
 
+struct code_change tracee_sync(struct tracer *tracer, struct tracee *tracee, uint32_t tid, uint32_t stack)
+{
+    struct target target = tracee_target(tracer, tracee, tid);
+    return tracee_sync_with(tracer, tracee, &target, stack);
+}
+
 void tracee_verify_probes(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
 {
     struct target memory = tracee_target(tracer, tracee, tid);
     bool is_missing = false;
     vec_each(module, &tracee->examined.image.parts) {
-        uint8_t byte;
-        is_missing |=
-            module->file->is_probed &&
-            target_read(&memory, module->bias + module->file->binary->sites.items[0].address, &byte, 1) &&
-            !code_is_breakpoint(byte);
+        uint32_t code;
+        is_missing |= module->file->is_probed &&
+                      target_read(&memory, module->bias + module->file->binary->sites.items[0].address, &code,
+                                  sizeof(code)) &&
+                      !code_is_breakpoint(code);
     }
     target_close(&memory);
     if (!is_missing || !tracer->probes || !tracee->is_traced)
@@ -145,6 +154,7 @@ void tracee_verify_probes(struct tracer *tracer, struct tracee *tracee, uint32_t
         emit_blind_spot(&tracer->emitter, "%s ran for a moment without probes", tracee->name);
     else
         emit_blind_spot(&tracer->emitter, "%s has lost its probes: %s", tracee->name, strerror(errno));
+    tracee->covered_at = tracer->kernel->support == SUPPORT_OLD ? clock_now() : 0;
     tracer_distrust(tracer, tracee);
 }
 
@@ -163,12 +173,15 @@ static bool sees_an_allocator(const struct tracer *tracer, const struct tracee *
 
 void tracee_check_coverage(struct tracer *tracer, const struct tracee *tracee)
 {
-    if (tracee->is_traced && !tracee->is_launcher && !descriptor_shortages() &&
+    if (tracer->probes && tracee->is_traced && !tracee->is_launcher && !descriptor_shortages() &&
         !sees_an_allocator(tracer, tracee))
         emit_blind_spot(&tracer->emitter,
                         "no allocator was probed in %s; if it is static and stripped, trace a copy that "
-                        "keeps its symbols",
-                        tracee->name);
+                        "keeps its symbols%s",
+                        tracee->name,
+                        tracer->kernel->support == SUPPORT_OLD
+                            ? ". This kernel cannot pause an exec, so give a static program to `run` itself"
+                            : "");
 }
 
 struct snapshot tracee_snapshot(struct tracer *tracer, struct tracee *tracee, const hw_thread_vec *threads)

@@ -11,6 +11,8 @@ struct code_change {
 
 /* Brings the image up to date as thread `tid` sees it, and probes what is new. `stack` is the load's. */
 struct code_change tracee_sync(struct tracer *tracer, struct tracee *tracee, uint32_t tid, uint32_t stack);
+struct code_change tracee_sync_with(struct tracer *tracer, struct tracee *tracee, const struct target *target,
+                                    uint32_t stack);
 /* Puts probes back that the kernel has dropped, as it does for a set-user-ID program. */
 void tracee_verify_probes(struct tracer *tracer, struct tracee *tracee, uint32_t tid);
 /* Up to 2.33, glibc passes its calls on to whatever __free_hook and its kin point at. */

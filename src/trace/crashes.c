@@ -28,12 +28,13 @@ static hw_thread_vec list_crashed_thread(const void *record, uint32_t pid)
 
 static python_calls read_python(struct tracee *tracee, const struct hw_record *record, struct target *memory)
 {
-    python_calls from_bpf = stack_cache_take_calls(&tracee->stacks, record->tid);
-    if (!memory->is_whole)
-        return from_bpf;
-    vec_free(&from_bpf);
-    python_find(&tracee->examined, memory);
-    return python_read_thread(&tracee->examined, memory, state_of(record)->thread_pointer);
+    if (memory->is_whole) {
+        python_find(&tracee->examined, memory);
+        return python_read_thread(&tracee->examined, memory, state_of(record)->thread_pointer);
+    }
+    python_calls from_bpf = stack_cache_calls(&tracee->stacks, record->tid), copy = {0};
+    vec_append(&copy, &from_bpf);
+    return copy;
 }
 
 static event_vec examine(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -49,8 +50,9 @@ static event_vec examine(struct tracer *tracer, struct tracee *tracee, const str
                                   .state = state_of(record)};
     struct heap_knowledge heap = tracer_heap(tracer, record->pid);
     memory->pid = record->pid;
-    event_vec events =
-        crash_examine(&tracee->examined, memory, &moment, read_python(tracee, record, memory), &heap);
+    python_calls calls = read_python(tracee, record, memory);
+    event_vec events = crash_examine(&tracee->examined, memory, &moment, calls, &heap);
+    vec_free(&calls);
     target_close(memory);
     return events;
 }
@@ -59,12 +61,14 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
 {
     /* Programs try out an instruction or an address in a child, whose handler then exits. */
     uint16_t handled = state_of(record)->fault.signal;
-    if (record->type == HW_ENDING &&
-        (!(uint8_t)record->size || !record->ticket || (handled != SIGSEGV && handled != SIGBUS)))
+    bool has_copies = size > sizeof(*record) + sizeof(struct hw_crash);
+    if (record->type == HW_ENDING && (!(uint8_t)record->size || (!record->ticket && !has_copies) ||
+                                      (handled != SIGSEGV && handled != SIGBUS)))
         return;
     struct target copies = crash_record_target(tracer, record, size);
     const struct space *space = tracer_heap(tracer, record->pid).space;
     event_vec events = {0};
+    memory_keeper_await(&tracer->keeper);
     if (!record->ticket && memory_is_kept(&tracee->kept)) {
         struct thread_lister lister = {list_crashed_thread, record};
         struct target kept = live_target(record->pid, record->tid, &lister);
@@ -78,12 +82,12 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
         }
     } else {
         events = examine(tracer, tracee, record, &copies);
-        if (!record->ticket && record->flags & HW_FAULT && tracee->is_traced && space &&
-            !space->is_heap_broken)
+        if (has_copies && (record->flags & HW_FAULT || record->size == SIGABRT) && tracer->probes &&
+            tracee->is_traced && space && !space->is_heap_broken)
             emit_blind_spot(&tracer->emitter,
-                            "only a part of the heap of %s could be read after its fault; `inspect --core` "
+                            "only a part of the heap of %s could be read after its %s; `inspect --core` "
                             "reads all of a core file",
-                            tracee->name);
+                            tracee->name, record->flags & HW_FAULT ? "fault" : "abort");
     }
     if (record->type != HW_ENDING)
         tracer_resume(tracer, record, 0);

@@ -41,11 +41,8 @@ bool debugger_is_in_the_way(struct tracee *tracee, uint32_t tid, bool only_new_f
     vec_each(module, &tracee->examined.image.parts) {
         if (only_new_files && module->file->is_probed)
             continue;
-        vec_each(site, &module->file->binary->sites) {
-            uint8_t byte;
-            is_found |=
-                target_read(&memory, module->bias + site->address, &byte, 1) && code_is_breakpoint(byte);
-        }
+        vec_each(site, &module->file->binary->sites)
+            is_found |= code_is_breakpoint(target_u32(&memory, module->bias + site->address));
     }
     target_close(&memory);
     return is_found;

@@ -8,15 +8,19 @@
 #include "trace/crashes.h"
 #include "trace/debugger.h"
 #include "trace/file_release.h"
+#include "trace/growth.h"
 #include "trace/guards.h"
 #include "trace/hang_monitor.h"
 #include "trace/heap_checks.h"
 #include "trace/introduction.h"
+#include "trace/leak_check.h"
+#include "trace/pools.h"
 #include "trace/python_stacks.h"
 #include "trace/record_stack.h"
+#include "trace/resident.h"
+#include "trace/unpaused.h"
 
 #define PREFETCH_DISTANCE 512
-#define TIME_TO_EXEC (20 * MILLISECOND)
 
 static struct event event_of(const struct hw_record *record, enum event_type type)
 {
@@ -59,6 +63,7 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     struct record_stack stack = record_stack(tracer, tracee, record, size);
     struct event event = event_of(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
     bool is_glibc = site->flags & HW_SITE_GLIBC_CHUNKS;
+    tracee->leaks.has_later_calls = tracee->is_ending;
     event.heap.allocator =
         is_glibc && tracee->heap.hooked_allocator ? tracee->heap.hooked_allocator : site->allocator;
     event.stack = stack.stack;
@@ -67,8 +72,9 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     if (stack.api >= API_NEW_ALIGNED)
         event.flags |= alignment_flags(record, stack);
     if (record->type == HW_ALLOC) {
-        event.heap.size = site->flags & HW_SITE_WHOLE_PAGES ? (record->size + HW_PAGE - 1) / HW_PAGE * HW_PAGE
-                                                            : record->size;
+        event.heap.size = site->flags & HW_SITE_WHOLE_PAGES
+                              ? (record->size + page_size() - 1) / page_size() * page_size()
+                              : record->size;
         if (record->flags >> HW_ALIGNMENT_SHIFT || record->address % HW_PAGE == 0)
             tracee->examined.aligned_after = tracer->model->history.last_lifetime;
         if (tracer->options.guard)
@@ -99,6 +105,14 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     emit_in_place(&tracer->emitter, &event);
 }
 
+static bool has_libc(const struct tracee *tracee)
+{
+    vec_each(part, &tracee->examined.image.parts)
+        if (part->file->binary->flags & MODULE_LIBC)
+            return true;
+    return false;
+}
+
 static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                             size_t size)
 {
@@ -114,6 +128,9 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
     if (sync.has_new_probes && !(is_load && kernel_is_paused(tracer->kernel, record)))
         tracer_distrust(tracer, tracee);
     tracee_keep_memory(tracer, tracee, record->tid);
+    /* Until it has a libc, the loader is sure to pause again. */
+    if (was_synced || !is_load || has_libc(tracee))
+        memory_keeper_await(&tracer->keeper);
     /* Cached rules stay good while code is only added, and only to a code epoch that no relative shares. */
     bool needs_epoch = sync.has_removed || (sync.has_added && tracee->stacks.shares_epoch);
     tracee->stacks.shares_epoch &= !needs_epoch;
@@ -150,6 +167,11 @@ static void handle_exec(struct tracer *tracer, struct tracee *tracee, const stru
     snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1,
              (const char *)(record + 1));
     tracee->program_inode = record->address;
+    /* If another thread than the first has called it, the pin is gone. */
+    if (tracer->probes) {
+        probes_unpin(tracer->probes, tracee->pid);
+        probes_pin(tracer->probes, tracee->pid);
+    }
     tracee->started = tracer->emitter.time;
     tracee->hang.has_had_snapshot = true;
     emit(&tracer->emitter, (struct event){.type = EVENT_EXEC,
@@ -166,13 +188,15 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
                           .tid = record->tid,
                           .fork.child = child->pid,
                           .flags = record->flags & HW_THREADED ? FORK_THREADED : 0};
-    probes_pin(tracer->probes, child->pid);
+    if (tracer->probes)
+        probes_pin(tracer->probes, child->pid);
     tracee_inherit(child, parent, record->epoch);
     child->lost = record->lost;
     if (record->flags & HW_SHARES_MEMORY) {
         event.flags |= FORK_SHARES_MEMORY;
         child->shares_memory = true;
     } else {
+        child->examined.fork.is_seen = !parent->examined.fork.is_forked || parent->examined.fork.is_seen;
         child->examined.fork.is_forked = child->stacks.shares_epoch = parent->stacks.shares_epoch = true;
         vec_append(&child->examined.fork.absent,
                    record->flags & HW_THREADED ? &parent->hang.at_own_fork : &parent->examined.fork.absent);
@@ -183,12 +207,16 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
         /* A shell's children are gone again before that would pay. */
         child->forked_by = parent->pid;
         if (parent->children_call_exec)
-            child->keep_memory_at = tracer->emitter.time + TIME_TO_EXEC;
+            child->keep_memory_at = tracer->emitter.time + BRIEF_LIFE;
         else
             tracee_keep_memory(tracer, child, child->pid);
         parent->children_call_exec = false;
     }
     emit(&tracer->emitter, event);
+    if (tracer->options.mode == KERNEL_GROWTH && !child->shares_memory)
+        growth_note_fork(tracer, parent, child);
+    if (tracer_lacks_pauses(tracer))
+        unpaused_handle_fork(tracer, child, record);
 }
 
 static void handle_fork_begin(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -197,7 +225,7 @@ static void handle_fork_begin(struct tracer *tracer, struct tracee *tracee, cons
     emit(&tracer->emitter, event);
     hang_monitor_enter_fork(tracer, tracee, record->tid);
     vec_free(&tracee->hang.at_own_fork);
-    if (record->flags & HW_THREADED && record->ticket)
+    if (record->flags & HW_THREADED && (record->ticket || tracer_lacks_pauses(tracer)))
         hang_monitor_snapshot_at_fork(tracer, tracee, record);
 }
 
@@ -234,7 +262,9 @@ static void handle_cold_call(struct tracer *tracer, struct tracee *tracee, const
 static void handle_notice(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
     const struct site_info *site = probes_site(tracer->probes, record->site);
-    if (site->role == HW_ROLE_SIZE_QUERY) {
+    if (site->pool_row) {
+        pools_handle_record(tracer, tracee, record, sizeof(*record));
+    } else if (site->role == HW_ROLE_SIZE_QUERY) {
         watchpoints_remove(&tracee->watchpoints, record->address);
     } else {
         emit(&tracer->emitter, (struct event){.type = EVENT_UNSEEN_CALL,
@@ -262,6 +292,12 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
     case HW_STACK:
         record_stack(tracer, tracee, record, size);
         break;
+    case HW_COPY:
+        python_keep_copy(tracee, record);
+        break;
+    case HW_PYTHON_CODE:
+        python_keep_code(tracer, tracee, record);
+        break;
     case HW_PYTHON_STACK:
         python_keep_calls(tracer, tracee, record, size);
         break;
@@ -273,31 +309,58 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         emit(&tracer->emitter,
              event_of(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE : EVENT_ALLOC_UNDONE));
         break;
+    case HW_CODE_AREA:
+        sent_areas_add(&tracee->sent_areas, record);
+        break;
     case HW_LOADER:
     case HW_SYNC:
-        handle_new_code(tracer, tracee, record, size);
+        (tracer_lacks_pauses(tracer) ? unpaused_handle_new_code : handle_new_code)(tracer, tracee, record,
+                                                                                   size);
         break;
     case HW_NOTICE:
         handle_notice(tracer, tracee, record);
         break;
     case HW_EXECVE:
         note_coming_exec(tracer, tracee);
-        if (record->size && record->ticket)
+        if (record->size && (record->ticket || tracer_lacks_pauses(tracer)))
             debugger_note_exec(tracer, tracee);
         if (tracee->is_traced)
             handle_execve(tracer, record);
+        memory_keeper_await(&tracer->keeper);
         break;
     case HW_CRASH:
+        if (tracer_lacks_pauses(tracer))
+            unpaused_note_crash(tracer, tracee);
         handle_crash(tracer, tracee, record, size);
         break;
     case HW_ENDING:
         handle_crash(tracer, tracee, record, size);
-        check_heap_at_exit(tracer, tracee, record);
-        tracee->is_ending = true;
         memory_release(&tracer->keeper, &tracee->kept, true);
+        check_heap_at_exit(tracer, tracee, record);
+        if (tracer->options.follows_memory)
+            resident_note_exit(tracer, tracee, record);
+        if (tracer->options.scans_for_leaks)
+            leak_check_at_exit(tracer, tracee, record);
+        tracee->is_ending = true;
+        memory_keeper_await(&tracer->keeper);
         break;
     case HW_CHANGED:
         check_heap_at_reuse(tracer, tracee, record, size);
+        break;
+    case HW_POOL_ALLOC:
+    case HW_POOL_FREE:
+    case HW_POOL_UNDONE:
+    case HW_POOL_UNSEEN:
+        pools_handle_record(tracer, tracee, record, size);
+        break;
+    case HW_PAGE_FAULT:
+    case HW_NEW_AREA:
+    case HW_MOVED_AREA:
+        growth_handle_record(tracer, tracee, record, size);
+        break;
+    case HW_OUT_OF_MEMORY:
+        growth_settle_unswept(tracer, tracee);
+        resident_report_kill(tracer, record);
         break;
     case HW_FORK_END:
         hang_monitor_leave_fork(tracee, record->tid);
@@ -323,10 +386,15 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         handle_exec(tracer, tracee, record);
         break;
     case HW_THREAD_EXIT:
+        stack_cache_forget_thread(&tracee->stacks, record->tid);
+        tracee_emit_thread_name(tracer, tracee, record->tid, (const char *)(record + 1));
         emit(&tracer->emitter, event_of(record, EVENT_THREAD_EXIT));
         break;
     case HW_PROCESS_EXIT:
+        tracee_emit_thread_name(tracer, tracee, record->tid, (const char *)(record + 1));
         report_damage_at_exit(tracer, tracee);
+        leak_check_report(tracer, tracee);
+        tracer_count_run(tracer, tracee, (int)record->size);
         tracee_check_coverage(tracer, tracee);
         emit(&tracer->emitter,
              (struct event){
@@ -370,7 +438,9 @@ void tracer_handle_record(void *context, const struct hw_record *record, size_t 
         tracee->is_stale = true;
         tracer_distrust(tracer, tracee);
     }
-    if (record->type <= HW_FREE)
+    if (tracer_lacks_pauses(tracer) && unpaused_is_from_half_probed_code(tracer, tracee, record))
+        record_stack(tracer, tracee, record, size);
+    else if (record->type <= HW_FREE)
         handle_heap_call(tracer, tracee, record, size);
     else
         dispatch(tracer, tracee, record, size);

@@ -31,8 +31,6 @@ static void mark_in_use(struct tracer *tracer, uint64_t now, struct map *roots)
             module->file->last_used = now;
         vec_each(module, &tracee->examined.image.unloaded)
             module->file->last_used = now;
-        if (tracee->sighted.program)
-            tracee->sighted.program->last_used = now;
         if (tracee->sighted.root)
             map_put(roots, (uint64_t)tracee->sighted.root)->value = true;
     }

@@ -7,8 +7,7 @@
 #include "arch/code.h"
 #include "arch/platform.h"
 #include "examine/crash.h"
-#include "model/stack.h"
-#include "probe/features.h"
+#include "model/origin.h"
 #include "probe/perf_event.h"
 #include "trace/crashes.h"
 
@@ -44,8 +43,7 @@ static int watch(const struct tracer *tracer, uint32_t tid, const struct watchpo
                                    .inherit_thread = true,
                                    .remove_on_exec = true};
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = attr.bp_addr);
-    errno = ENODEV;
-    int event = feature_is_disabled("hardware watchpoints") ? -1 : perf_event_open(attr, tid);
+    int event = perf_event_open(attr, tid);
     int link =
         event < 0 ? -1 : bpf_link_create(tracer->kernel->write_program, event, BPF_PERF_EVENT, &options);
     file_close(event);
@@ -84,7 +82,7 @@ static void arm(struct tracer *tracer, struct tracee *tracee, const struct hw_re
         return;
     struct target memory = tracee_target(tracer, tracee, record->tid);
     hw_thread_vec threads = target_threads(&memory);
-    int error = errno;
+    int error = tracer->guard.has_watchpoints ? errno : ENODEV;
     watchpoint.last_value = target_word(&memory, watchpoint.address & ~7ULL);
     target_close(&memory);
     vec_each(thread, &threads) {
@@ -172,19 +170,52 @@ enum access {
     ACCESS_WRITE,
 };
 
+/* x86-64 traps behind the instruction, which may have changed the registers of its address. */
+static bool has_known_address(const struct pointer_use *use)
+{
+    if (!use->width || use->base >= HW_REGISTERS)
+        return false;
+    register_set used = REGISTER_BIT(use->base) | (use->index < HW_REGISTERS ? REGISTER_BIT(use->index) : 0);
+    return processor_has_link() || !(use->written & used);
+}
+
+/* On arm64 the kernel blames the nearest watchpoint for a trap that it cannot place, and qemu 7 trips one for
+ * any unaligned store later in its page. An index on arm64 may be of 64 bits or of 32. */
+static bool reaches(const struct pointer_use *use, const __u64 *registers,
+                    const struct watchpoint *watchpoint)
+{
+    uint64_t index = use->index < HW_REGISTERS ? registers[use->index] : 0;
+    const uint64_t indexes[] = {index, (uint32_t)index, (uint64_t)(int64_t)(int32_t)index};
+    for (size_t i = 0; i < COUNT_OF(indexes); i++) {
+        uint64_t start = (registers[use->base] + (uint64_t)use->displacement + indexes[i] * use->scale) %
+                         processor->user_addresses;
+        if (start < watchpoint->address + watchpoint->length && watchpoint->address < start + use->width)
+            return true;
+    }
+    return false;
+}
+
 /* For an access that has changed nothing. String functions read whole vectors, and so do some hand-written
  * loops. */
 static enum access judge_instruction(struct tracee *tracee, const struct hw_record *record,
                                      const struct watched_access *access, const struct watchpoint *watchpoint)
 {
     const __u64 *registers = ((const struct hw_crash *)(record + 1))->registers;
-    const struct loaded_module *module = image_module_at(&tracee->examined.image, registers[HW_IP] - 1);
+    const struct loaded_module *module =
+        image_module_at(&tracee->examined.image, registers[processor->ip] - 1);
     uint8_t before[STORE_CONTEXT_SIZE], width = access->instruction.width;
-    if (!module || elf_file_read(module->file->binary->file, registers[HW_IP] - sizeof(before) - module->bias,
-                                 before, sizeof(before)) < sizeof(before))
+    if (!module ||
+        elf_file_read(module->file->binary->file, registers[processor->ip] - sizeof(before) - module->bias,
+                      before, sizeof(before)) < sizeof(before))
         return ACCESS_NONE;
-    if (code_ends_with_wide_store(before, sizeof(before)) ||
-        (access->is_decoded && access->instruction.writes_memory))
+    bool is_store = access->is_decoded && access->instruction.writes_memory;
+    bool is_wide_store = !processor_has_link() && code_ends_with_wide_store(before, sizeof(before));
+    bool is_placed = access->is_decoded && !is_wide_store && has_known_address(&access->instruction);
+    if (is_placed && !reaches(&access->instruction, registers, watchpoint))
+        return ACCESS_NONE;
+    if (processor_has_link() && is_store)
+        return is_placed ? ACCESS_WRITE : ACCESS_NONE;
+    if (is_wide_store || is_store)
         return code_judge_store(before, registers, watchpoint->address) == STORE_WROTE ? ACCESS_WRITE
                                                                                        : ACCESS_NONE;
     bool starts_there =
@@ -199,7 +230,8 @@ static void judge_access(struct tracer *tracer, struct tracee *tracee, const str
     struct located_block guarded = {watchpoint->block,
                                     space ? ledger_find(&space->heap.ledger, watchpoint->block) : NULL};
     uint64_t mask = watchpoint->length == 8 ? ~0ULL : 0xffULL << watchpoint->address % 8 * 8;
-    bool has_changed = (watchpoint->last_value ^ record->size) & mask;
+    /* arm64 traps before the write. */
+    bool has_changed = !processor_has_link() && (watchpoint->last_value ^ record->size) & mask;
     watchpoint->last_value = record->size;
     /* malloc_trim and its kin tidy the links of free blocks, and are not always known as the allocator. */
     bool may_be_tidying = access->runtime_frames > 1 && watchpoint->address - watchpoint->block + 8 < 40;
@@ -227,7 +259,7 @@ static void judge_access(struct tracer *tracer, struct tracee *tracee, const str
 void guard_handle_access(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                          size_t size)
 {
-    python_calls calls = stack_cache_take_calls(&tracee->stacks, record->tid);
+    python_calls calls = stack_cache_calls(&tracee->stacks, record->tid);
     vec_each(watchpoint, &tracee->watchpoints) {
         if (watchpoint->address != record->address)
             continue;
@@ -237,7 +269,6 @@ void guard_handle_access(struct tracer *tracer, struct tracee *tracee, const str
         judge_access(tracer, tracee, record, &access, watchpoint);
         return;
     }
-    vec_free(&calls);
 }
 
 void guard_note_outcome(struct tracer *tracer)

@@ -1,8 +1,8 @@
 #include "trace/hang_monitor.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <string.h>
-#include <sys/syscall.h>
 
 #include "arch/code.h"
 #include "target/processes.h"
@@ -17,19 +17,20 @@
 #define FORK_STAGES 3
 
 struct watched_thread {
-    uint64_t switches, children_mark;
+    uint64_t switches, children_mark, sp;
+    uint64_t polling_since; /* with that stack pointer */
     uint64_t still_since, spinning_since, in_fork_since;
     uint8_t spin_misses;
-    bool is_spinning, is_in_fork;
+    bool is_spinning, is_polling, is_in_fork;
     bool is_fork_probed; /* so we will hear when it ends */
     bool is_present;
 };
 
 uint64_t hang_monitor_interval(const struct tracer *tracer)
 {
-    uint64_t longest = tracer->options.only_snapshots ? 100 * MILLISECOND
-                       : tracer->options.is_sentinel  ? 2 * SECOND
-                                                      : 500 * MILLISECOND;
+    uint64_t longest = tracer->options.mode == KERNEL_SNAPSHOTS  ? 100 * MILLISECOND
+                       : tracer->options.mode == KERNEL_SENTINEL ? 2 * SECOND
+                                                                 : 500 * MILLISECOND;
     return MAX(MIN(tracer->options.hang_timeout / 4, longest), 10 * MILLISECOND);
 }
 
@@ -82,14 +83,19 @@ void hang_monitor_snapshot_at_fork(struct tracer *tracer, struct tracee *tracee,
 {
     hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
     struct snapshot snapshot = tracee_snapshot(tracer, tracee, &threads);
-    end_stale_initializers(tracer, &snapshot);
+    if (record->ticket)
+        end_stale_initializers(tracer, &snapshot);
     tracee->hang.at_own_fork = snapshot_remember(&snapshot, record->tid);
-    bool is_in_time = kernel_is_paused(tracer->kernel, record);
+    bool is_in_time = kernel_is_paused(tracer->kernel, record), is_late = !record->ticket;
     tracer_resume(tracer, record, 0);
-    if (is_in_time)
-        snapshot_emit(
-            &snapshot,
-            (struct event){.snapshot.kind = SNAPSHOT_AT_FORK, .pid = tracee->pid, .tid = record->tid});
+    /* The child's copy of a word may be older than what we have read. */
+    vec_each(absent, &tracee->hang.at_own_fork)
+        absent->futex = is_late ? 0 : absent->futex;
+    if (is_in_time || is_late)
+        snapshot_emit(&snapshot, (struct event){.snapshot.kind = SNAPSHOT_AT_FORK,
+                                                .flags = is_late ? SNAPSHOT_LATE : 0,
+                                                .pid = tracee->pid,
+                                                .tid = record->tid});
     snapshot_free(&snapshot);
     vec_free(&threads);
 }
@@ -98,8 +104,8 @@ static bool seems_to_spin(const struct hw_thread *raw)
 {
     uint8_t code[2 * SPIN_HINT_REACH];
     struct target memory = live_target(raw->tid, raw->tid, NULL);
-    bool spins = raw->registers[HW_SYSCALL] == SYS_sched_yield ||
-                 (target_read(&memory, raw->registers[HW_IP] - SPIN_HINT_REACH, code, sizeof(code)) &&
+    bool spins = syscall_of(raw->registers) == CALL_YIELD ||
+                 (target_read(&memory, raw->registers[processor->ip] - SPIN_HINT_REACH, code, sizeof(code)) &&
                   code_has_spin_hint(code, sizeof(code)));
     target_close(&memory);
     return spins;
@@ -112,14 +118,29 @@ static void update(const struct tracer *tracer, const struct tracee *tracee, str
     if (!thread_is_asleep(raw) || raw->switches != thread->switches || is_stopped)
         thread->still_since = tracer->emitter.time;
     /* Copying a large process takes time, and a process that forks all day is often found inside a fork. */
-    bool is_cloning =
-        raw->registers[HW_SYSCALL] == SYS_clone && (int64_t)raw->registers[HW_RESULT] == -ENOSYS;
+    bool is_cloning = syscall_of(raw->registers) == CALL_CLONE && !syscall_has_returned(raw->registers);
     if (is_stopped || is_cloning || (!thread->is_fork_probed && raw->children_mark != thread->children_mark))
         thread->in_fork_since = tracer->emitter.time;
+    bool is_timed, is_sentinel = tracer->options.mode == KERNEL_SENTINEL;
+    enum wait_kind wait = thread_wait_kind(raw, &is_timed);
+    bool is_polling = is_sentinel && raw->registers[processor->sp] == thread->sp &&
+                      (wait == WAIT_NOTHING || (raw->switches != thread->switches &&
+                                                (wait == WAIT_SLEEP || (wait == WAIT_FUTEX && is_timed))));
+    /* It is awake, and a little higher up, for a moment in each round. */
+    if (!is_polling && (wait != WAIT_NOTHING || !thread->polling_since)) {
+        thread->polling_since = tracer->emitter.time;
+        thread->sp = raw->registers[processor->sp];
+    }
+    thread->is_polling = is_polling || (wait == WAIT_NOTHING && thread->is_polling);
+    thread->sp = thread->is_polling ? thread->sp : raw->registers[processor->sp];
     thread->switches = raw->switches;
     thread->children_mark = raw->children_mark;
 
-    bool may_spin = tracee->examined.fork.absent.count && !thread_is_asleep(raw) && !is_stopped;
+    /* The sentinel learns what a fork has left behind only once it has a reason to look. */
+    bool may_miss_threads =
+        tracee->examined.fork.absent.count || (is_sentinel && tracee->sighted.is_stranger &&
+                                               raw->tid == tracee->pid && raw->task_flags & PF_FORKNOEXEC);
+    bool may_spin = may_miss_threads && !thread_is_asleep(raw) && !is_stopped;
     if (may_spin && seems_to_spin(raw)) {
         thread->spinning_since = thread->is_spinning ? thread->spinning_since : tracer->emitter.time;
         thread->is_spinning = true;
@@ -158,6 +179,9 @@ static uint64_t update_all(struct tracer *tracer, struct tracee *tracee, const h
         if (thread_wait_kind(raw, &is_timed) == WAIT_FUTEX && !is_timed &&
             now - thread->still_since >= timeout)
             signature += hash_combine(raw->tid, thread->still_since);
+        /* One look shows whether that is in a fork handler. */
+        if (thread->is_polling && now - thread->polling_since >= timeout)
+            signature += hash_combine(raw->tid, thread->sp);
         if (thread->is_spinning && now - thread->spinning_since >= timeout)
             signature += hash_combine(raw->tid, thread->spinning_since);
         if (thread->is_in_fork && now - thread->in_fork_since >= timeout)
@@ -216,9 +240,10 @@ static bool may_be_hang(const struct snapshot *snapshot)
     return is_any || is_frozen;
 }
 
-static struct event closing_event(const struct tracer *tracer, struct snapshot *snapshot)
+struct event hang_monitor_closing_event(const struct tracer *tracer, struct snapshot *snapshot,
+                                        enum snapshot_kind kind)
 {
-    struct event event = {.snapshot.kind = SNAPSHOT_FOR_HANG,
+    struct event event = {.snapshot.kind = kind,
                           .pid = snapshot->memory.pid,
                           .tid = snapshot->memory.pid,
                           .snapshot.hang_timeout = tracer->options.hang_timeout};
@@ -231,46 +256,139 @@ static struct event closing_event(const struct tracer *tracer, struct snapshot *
     struct process_status status;
     if (!process_read_status(event.pid, &status) || status.has_signal_handlers)
         event.flags |= SNAPSHOT_HAS_SIGNAL_HANDLERS;
+    bool has_alarm = snapshot->threads.count && snapshot->threads.items[0].raw->has_alarm;
+    event.flags |= snapshot->process->fork.awaits_signals || has_alarm ? SNAPSHOT_AWAITS_SIGNALS : 0;
     return event;
 }
 
-static void check(struct tracer *tracer, struct tracee *tracee, const hw_thread_vec *threads)
+struct snapshot hang_monitor_snapshot(struct tracer *tracer, struct tracee *tracee,
+                                      const hw_thread_vec *threads)
 {
-    bool needs_stacks = !tracee->hang.has_had_snapshot || tracer->options.only_snapshots;
-    uint64_t signature = update_all(tracer, tracee, threads, &needs_stacks);
-    bool has_news = signature && signature != tracee->hang.last_snapshot_signature;
-    tracee->hang.last_snapshot_signature = signature;
-    tracee->hang.has_had_snapshot = true;
-    if (threads->items[0].is_debugged)
-        debugger_note_presence(tracer, tracee);
-    tracee->hang.is_suspect &= signature || needs_stacks;
-    if (!needs_stacks && !has_news)
-        return;
-
-    if (tracer->options.is_sentinel)
-        tracee_meet_if_stranger(tracer, tracee);
+    struct process_status status;
+    tracee->examined.fork.awaits_signals =
+        !process_read_status(tracee->pid, &status) || status.awaits_signals;
     struct snapshot snapshot = tracee_snapshot(tracer, tracee, threads);
-    vec_each(thread, &snapshot.threads)
+    vec_each(thread, &snapshot.threads) {
+        /* It may have moved since the last check. */
+        struct watched_thread *history = watched(tracer, tracee, thread->view.tid);
+        if (history->switches != thread->raw->switches || !thread_is_asleep(thread->raw))
+            history->still_since = tracer->emitter.time;
         add_history(tracer, tracee, &thread->view);
+    }
     inherit_gil_stalls(&snapshot);
+    return snapshot;
+}
+
+/* Whether it has stood still so long that only another process could be its way out. A process whose child
+ * was killed may have helper threads that go on. */
+static uint64_t family_signature(struct tracer *tracer, struct tracee *tracee, const hw_thread_vec *threads)
+{
+    const struct process *process = model_find_process(tracer->model, tracee->pid);
+    uint64_t all = 0, some = 0;
+    bool are_all_still = true;
+    vec_each(raw, threads) {
+        const struct watched_thread *thread = watched(tracer, tracee, raw->tid);
+        bool is_timed, is_still = tracer->emitter.time - thread->still_since >= tracer->options.hang_timeout;
+        enum wait_kind wait = thread_wait_kind(raw, &is_timed);
+        uint64_t mark = hash_combine(raw->tid, thread->still_since);
+        is_still &= !is_timed && wait != WAIT_SLEEP && wait != WAIT_SIGNAL;
+        are_all_still &= is_still;
+        all += mark;
+        bool may_be_shared =
+            wait == WAIT_FUTEX && (uint32_t)syscall_argument(raw->registers, FUTEX_OPERATION) == FUTEX_WAIT;
+        some +=
+            is_still && (may_be_shared || (raw->tid == tracee->pid && (tracee->examined.python.setting ||
+                                                                       (process && process->lost_child.pid))))
+                ? mark
+                : 0;
+    }
+    return are_all_still ? all : some;
+}
+
+static void take_snapshot(struct tracer *tracer, struct tracee *tracee, const hw_thread_vec *threads,
+                          bool has_news)
+{
+    struct snapshot snapshot = hang_monitor_snapshot(tracer, tracee, threads);
     if (!tracee->hang.is_suspect)
         tracee->hang.suspect_since = tracer->emitter.time;
     tracee->hang.is_suspect = may_be_hang(&snapshot);
     if (tracee->hang.is_suspect && has_news) {
         end_stale_initializers(tracer, &snapshot);
-        snapshot_emit(&snapshot, closing_event(tracer, &snapshot));
+        snapshot_emit(&snapshot, hang_monitor_closing_event(tracer, &snapshot, SNAPSHOT_FOR_HANG));
     }
     snapshot_free(&snapshot);
+}
+
+static void check(struct tracer *tracer, struct tracee *tracee, const hw_thread_vec *threads)
+{
+    bool needs_stacks = !tracee->hang.has_had_snapshot ||
+                        (tracer->options.mode == KERNEL_SNAPSHOTS && tracee->hang.is_suspect);
+    uint64_t signature = update_all(tracer, tracee, threads, &needs_stacks);
+    bool has_news = signature && signature != tracee->hang.last_snapshot_signature;
+    tracee->hang.last_snapshot_signature = signature;
+    tracee->hang.has_had_snapshot = true;
+    tracee->hang.family_signature = family_signature(tracer, tracee, threads);
+    if (threads->items[0].is_debugged)
+        debugger_note_presence(tracer, tracee);
+    tracee->hang.is_suspect &= signature || needs_stacks;
+    if (!needs_stacks && !has_news)
+        return;
+    if (tracer->options.mode != KERNEL_SENTINEL) {
+        take_snapshot(tracer, tracee, threads, has_news);
+        return;
+    }
+    tracee_meet_if_stranger(tracer, tracee);
+    /* The host's listing has aged by now. */
+    hw_thread_vec fresh = kernel_list_threads(tracer->kernel, tracee->pid);
+    if (fresh.count)
+        take_snapshot(tracer, tracee, &fresh, has_news);
+    vec_free(&fresh);
+}
+
+static int by_process(const void *a, const void *b)
+{
+    const struct hw_thread *first = a, *second = b;
+    int order = COMPARE(first->pid, second->pid);
+    return order ? order : COMPARE(first->tid - first->pid, second->tid - second->pid);
+}
+
+/* One listing of all costs far less than one for each process. */
+struct host_listing {
+    hw_thread_vec threads;
+    struct map first_of_pid; /* index + 1 */
+};
+
+static struct host_listing list_host(const struct tracer *tracer)
+{
+    struct host_listing host = {.threads = kernel_list_threads(tracer->kernel, 0)};
+    vec_sort(&host.threads, by_process);
+    for (size_t i = host.threads.count; i--;)
+        if (host.threads.items[i].pid)
+            map_put(&host.first_of_pid, host.threads.items[i].pid)->value = i + 1;
+    return host;
+}
+
+static hw_thread_vec list_process(const struct tracer *tracer, const struct host_listing *host, uint32_t pid)
+{
+    size_t first = map_get(&host->first_of_pid, pid);
+    hw_thread_vec threads = first ? (hw_thread_vec){0} : kernel_list_threads(tracer->kernel, pid);
+    for (size_t i = first - 1; i < host->threads.count && host->threads.items[i].pid == pid; i++)
+        vec_push(&threads, host->threads.items[i]);
+    return threads;
 }
 
 void hang_monitor_check_all(struct tracer *tracer)
 {
     u64_vec pids = {0};
+    struct host_listing host =
+        tracer->options.mode == KERNEL_SENTINEL || tracer->kernel->support == SUPPORT_OLD
+            ? list_host(tracer)
+            : (struct host_listing){0};
     map_each(entry, &tracer->tracees)
         vec_push(&pids, entry->key);
     vec_each(pid, &pids) {
         struct tracee *tracee = tracee_find(tracer, (uint32_t)*pid);
-        hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
+        hw_thread_vec threads = list_process(tracer, &host, tracee->pid);
         if (threads.count) {
             tracee->hang.seemed_gone = false;
             check(tracer, tracee, &threads);
@@ -279,7 +397,7 @@ void hang_monitor_check_all(struct tracer *tracer)
                 &tracer->emitter,
                 "the threads of some processes could not be listed, so a hang may have been missed: %s",
                 strerror(errno));
-        } else if (!tracer->options.only_snapshots && !tracee->hang.seemed_gone) {
+        } else if (tracer->options.mode != KERNEL_SNAPSHOTS && !tracee->hang.seemed_gone) {
             tracee->hang.seemed_gone = true; /* its last records may still be in the ring */
         } else {
             emit(&tracer->emitter,
@@ -291,4 +409,6 @@ void hang_monitor_check_all(struct tracer *tracer)
         vec_free(&threads);
     }
     vec_free(&pids);
+    vec_free(&host.threads);
+    map_free(&host.first_of_pid);
 }

@@ -2,6 +2,7 @@
  * stacks unwound, and only a snapshot that might show a hang becomes events. */
 #pragma once
 
+#include "examine/snapshot.h"
 #include "trace/tracer.h"
 
 uint64_t hang_monitor_interval(const struct tracer *tracer);
@@ -13,3 +14,9 @@ void hang_monitor_leave_fork(struct tracee *tracee, uint32_t tid);
 /* While the forking thread is paused. */
 void hang_monitor_snapshot_at_fork(struct tracer *tracer, struct tracee *tracee,
                                    const struct hw_record *record);
+
+/* With how long each thread has stood still. */
+struct snapshot hang_monitor_snapshot(struct tracer *tracer, struct tracee *tracee,
+                                      const hw_thread_vec *threads);
+struct event hang_monitor_closing_event(const struct tracer *tracer, struct snapshot *snapshot,
+                                        enum snapshot_kind kind);

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "examine/introductions.h"
 #include "target/labels.h"
-#include "target/processes.h"
 #include "trace/code_sync.h"
 
 static bool run_same_program(const struct tracee *a, const struct tracee *b)
@@ -41,11 +41,7 @@ void tracee_introduce(struct tracer *tracer, struct tracee *tracee)
     process_read_status(tracee->pid, &status);
     snprintf(tracee->name, sizeof(tracee->name), "%s", status.name);
     tracee->examined.fork.is_forked = status.is_forked;
-    emit(&tracer->emitter, (struct event){.type = EVENT_PROCESS,
-                                          .pid = tracee->pid,
-                                          .tid = tracee->pid,
-                                          .process.parent = status.parent,
-                                          .process.name = catalog_add_text(tracer->catalog, tracee->name)});
+    emit_process(&tracer->emitter, tracee->pid, tracee->name, status.parent);
     string_vec labels = labels_read(tracee->pid);
     tracee_emit_labels(tracer, tracee, &labels);
     string_vec_free(&labels);
@@ -55,7 +51,7 @@ void tracee_meet(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
 {
     tracee_introduce(tracer, tracee);
     tracee_sync(tracer, tracee, tid, 0);
-    if (tracee->examined.fork.is_forked)
+    if (tracee->examined.fork.is_forked && tracer->options.mode != KERNEL_GROWTH)
         snapshot_parent(tracer, tracee);
 }
 
@@ -84,4 +80,26 @@ void tracee_meet_if_stranger(struct tracer *tracer, struct tracee *tracee)
         return;
     tracee->sighted.is_stranger = false;
     tracee_meet(tracer, tracee, tracee->pid);
+}
+
+void tracee_emit_thread_name(struct tracer *tracer, const struct tracee *tracee, uint32_t tid,
+                             const char *name)
+{
+    char text[16];
+    snprintf(text, sizeof(text), "%.*s", (int)sizeof(text) - 1, name);
+    if (strcmp(text, tracee->name) != 0)
+        emit(&tracer->emitter, (struct event){.type = EVENT_THREAD_NAME,
+                                              .pid = tracee->pid,
+                                              .tid = tid,
+                                              .note.text = catalog_add_text(tracer->catalog, text)});
+}
+
+void tracee_emit_thread_names(struct tracer *tracer, const struct tracee *tracee)
+{
+    u32_vec tids = process_thread_ids(tracee->pid);
+    struct process_status status;
+    vec_each(tid, &tids)
+        if (process_read_status(*tid, &status))
+            tracee_emit_thread_name(tracer, tracee, *tid, status.name);
+    vec_free(&tids);
 }

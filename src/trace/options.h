@@ -1,21 +1,33 @@
 /* What a tracer is to do. */
 #pragma once
 
+#include "binary/pool_declarations.h"
+#include "examine/image.h"
 #include "model/block_choice.h"
+#include "probe/kernel.h"
+
+struct dying_program {
+    uint64_t identity; /* of its file, whichever overlay shows it */
+    const struct hw_surroundings *surroundings;
+    const struct image *image;
+};
 
 struct sentinel_hooks {
     bool (*is_left_alone)(void *context, uint32_t pid);
-    /* Before the events of a crash: which program it is. */
-    void (*dying)(void *context, uint64_t inode, const char *path);
-    void (*program_started)(void *context, uint32_t pid, uint64_t inode);
+    /* Just before the events of a crash. */
+    void (*dying)(void *context, const struct dying_program *program);
+    void (*program_started)(void *context, uint32_t pid, uint64_t identity);
     void *context;
 };
 
 struct tracer_options {
-    bool is_sentinel; /* tracepoints only, for every process in `cgroup` or on the host */
-    const char *cgroup;
+    enum kernel_mode mode;
+    const char *cgroup; /* the sentinel's, or NULL for the host */
     struct sentinel_hooks sentinel;
-    bool only_snapshots;             /* no probes and no tracepoints */
+    double fault_share;  /* of one processor, for the sentinel's samples of page faults */
+    bool follows_memory; /* resident sizes and the program's own mappings, for a profile */
+    bool scans_for_leaks;
+    const pool_function_vec *pools;  /* or NULL */
     bool spares_debugged;            /* a debugger's breakpoints matter more than a sample does */
     bool no_python;                  /* in the stacks of allocations and frees */
     const char *guard;               /* a pattern for stack_matches(), or NULL */

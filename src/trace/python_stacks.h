@@ -3,6 +3,9 @@
 
 #include "trace/tracer.h"
 
-/* Keeps the frames of an HW_PYTHON_STACK until the thread's next record takes them. */
+/* For an HW_COPY, and for the HW_PYTHON_CODE that follows those. */
+void python_keep_copy(struct tracee *tracee, const struct hw_record *record);
+void python_keep_code(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record);
+/* Keeps the frames of an HW_PYTHON_STACK until the thread sends others. */
 void python_keep_calls(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                        size_t size);

@@ -2,6 +2,7 @@
 
 #include "examine/unwind.h"
 #include "trace/guards.h"
+#include "trace/rule_cache.h"
 
 #define UNFINISHED_KEPT 65536
 
@@ -32,7 +33,7 @@ static void note_generated_code(struct tracer *tracer, const struct tracee *trac
 {
     for (size_t i = 1;
          i < frames->count && !tracer->has_seen_generated_code && tracee->examined.image.is_listed; i++) {
-        if (!frames->items[i].file && frames->items[i - 1].file) {
+        if (!frames->items[i].file && !(frames->items[i].roles & FRAME_SIGNAL) && frames->items[i - 1].file) {
             tracer->has_seen_generated_code = true;
             emit_blind_spot(&tracer->emitter, "some frames in %s are in generated code, and have no names",
                             tracee->name);
@@ -59,44 +60,29 @@ static void read_api(struct modules *modules, const frame_vec *frames, bool is_r
     }
 }
 
-struct rule_cache {
-    struct kernel *kernel;
-    uint32_t epoch;
-};
-
-static void cache_rule(void *context, uint64_t ip, const struct unwind_rule *rule)
-{
-    const struct rule_cache *cache = context;
-    enum hw_rule_kind kind = rule->kind == UNWIND_SIGNAL ? HW_RULE_SIGNAL : HW_RULE_END;
-    uint32_t top = 0, saved_fp = 0;
-    if (rule->kind == UNWIND_FRAME) {
-        kind = rule->base == HW_FP ? HW_RULE_FROM_FP : HW_RULE_FROM_SP;
-        top = (uint32_t)rule->offset;
-        saved_fp = -(uint32_t)rule->saved[HW_FP];
-        /* BPF keeps sending us the rare frame that one word cannot describe. */
-        if ((rule->base != HW_FP && rule->base != HW_SP) || rule->is_indirect || rule->is_fp_at_fp ||
-            top > HW_RULE_MAX_CFA_OFFSET || saved_fp > HW_RULE_MAX_FP_OFFSET || (top | saved_fp) % 8)
-            return;
-    }
-    kernel_cache_rule(cache->kernel, cache->epoch, ip, kind, top, saved_fp);
-}
-
 static void finish_walk(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                         const struct hw_walk_rest *rest, size_t size, frame_vec *frames)
 {
     struct target memory = tracer_record_target(tracer, record, rest + 1, size - sizeof(*rest));
-    struct rule_cache cache = {tracer->kernel, record->epoch};
-    struct unwinder unwinder = {&tracee->examined,
-                                &memory,
-                                rest->slots,
-                                .limit = tracer->options.depth,
-                                .take_rule =
-                                    tracee->examined.image.is_listed && record->epoch ? cache_rule : NULL,
-                                .rule_context = &cache,
-                                .registers = {[HW_SP] = rest->sp, [HW_FP] = rest->fp},
-                                .known = REGISTER_BIT(HW_SP) | REGISTER_BIT(HW_FP)};
+    struct rule_cache cache = {tracer->kernel, &tracer->modules, record->epoch, false};
+    struct unwinder unwinder = {
+        &tracee->examined,
+        &memory,
+        rest->slots,
+        .limit = tracer->options.depth,
+        .take_rule = tracee->examined.image.is_listed && record->epoch ? rule_cache_take : NULL,
+        .rule_context = &cache,
+        .known = REGISTER_BIT(processor->sp) | REGISTER_BIT(processor->fp)};
+    unwinder.registers[processor->sp] = rest->sp;
+    unwinder.registers[processor->fp] = rest->fp;
+    if (rest->link) {
+        unwinder.registers[processor->link] = rest->link;
+        unwinder.known |= REGISTER_BIT(processor->link);
+    }
     unwind_on(&unwinder, frames);
     target_close(&memory);
+    if (cache.has_learnt)
+        tracer->rule_learnt_at = tracer->emitter.time;
 }
 
 static struct record_stack read_frames(struct tracer *tracer, struct tracee *tracee,
@@ -106,8 +92,7 @@ static struct record_stack read_frames(struct tracer *tracer, struct tracee *tra
     size_t count = record->frames_less_one + 1U;
     const struct site_info *site = probes_site(tracer->probes, record->site);
     bool is_at_entry = !(site->flags & HW_SITE_MID_FUNCTION);
-    frame_vec frames = {0};
-    vec_reserve(&frames, tracer->options.depth);
+    frame_vec frames = {tracer->walked.items, 0, tracer->walked.capacity};
     for (size_t i = 0; i < count; i++)
         unwind_push(&tracee->examined, &frames, ips[i], i == 1 && is_at_entry);
     if (record->flags & HW_UNFINISHED)
@@ -116,13 +101,12 @@ static struct record_stack read_frames(struct tracer *tracer, struct tracee *tra
 
     /* Without the code of the allocator, its own frees look like anybody's. */
     struct record_stack stack = {
-        .stack =
-            frames_to_stack(&tracer->examiner, &frames, stack_cache_take_calls(&tracee->stacks, record->tid)),
+        .stack = frames_to_stack(&tracer->examiner, &frames, stack_cache_calls(&tracee->stacks, record->tid)),
         .is_known = frames.items[0].file || site->role != HW_ROLE_FREE};
     read_api(&tracer->modules, &frames, site->role == HW_ROLE_FREE, &stack);
     stack.caller = classify_caller(&tracer->modules, &frames, site);
     note_generated_code(tracer, tracee, &frames);
-    vec_free(&frames);
+    tracer->walked = frames;
     return stack;
 }
 

@@ -1,114 +1,87 @@
 #include "trace/sentinel.h"
 
 #include <stdio.h>
-#include <string.h>
 
+#include "arch/processor.h"
 #include "examine/unwind.h"
 #include "target/labels.h"
 #include "target/processes.h"
 #include "trace/code_sync.h"
 #include "trace/crashes.h"
 #include "trace/introduction.h"
+#include "trace/sentinel_deaths.h"
+#include "trace/standing_growth.h"
+
+static void start_afresh(struct tracer *tracer, struct tracee *tracee)
+{
+    if (model_find_process(tracer->model, tracee->pid))
+        emit(&tracer->emitter, (struct event){.type = EVENT_DETACH, .pid = tracee->pid, .tid = tracee->pid});
+    tracee_forget_program(tracee);
+    tracee->hang.has_had_snapshot = tracee->sighted.is_stranger = true;
+}
 
 static struct tracee *tracee_for(struct tracer *tracer, uint32_t pid)
 {
     struct tracee *tracee = tracee_find(tracer, pid);
-    if (!tracee) {
-        tracee = tracee_add(tracer, pid, false);
-        tracee->hang.has_had_snapshot = tracee->sighted.is_stranger = true;
-    }
+    if (!tracee)
+        start_afresh(tracer, tracee = tracee_add(tracer, pid, false));
     return tracee;
 }
 
-void tracer_watch(struct tracer *tracer, const u32_vec *pids)
+/* After a crash its root cannot be had. The second time is for a move to another cgroup. */
+static void sight(struct tracer *tracer, struct tracee *tracee)
 {
-    vec_each(pid, pids) {
-        struct tracee *tracee = tracee_for(tracer, *pid);
-        /* After its crash neither of these can be had. The second time is for what an exec changed. */
-        if (tracee->sighted.sightings < 2) {
-            tracee->sighted.sightings++;
-            string_vec_free(&tracee->sighted.labels);
-            tracee->sighted.labels = labels_read(*pid);
-            tracee->sighted.root = modules_keep_root(&tracer->modules, process_open_root(*pid)) + 1;
-        }
-    }
-}
-
-void tracer_await_program(struct tracer *tracer, uint64_t inode, bool is_awaited)
-{
-    kernel_await_program(tracer->kernel, inode, is_awaited);
-}
-
-/* BPF gives the parts from the last to the first. */
-static char *join_path(const struct hw_code_area *area, size_t length)
-{
-    char *path = must_copy("");
-    length = MIN(length, sizeof(area->path));
-    for (size_t at = 0, part; at < length; at += part + 1) {
-        part = strnlen(area->path + at, length - at);
-        char *longer = must_format("/%.*s%s", (int)part, area->path + at, path);
-        free(path);
-        path = longer;
-    }
-    return path;
-}
-
-/* A short-lived process was never sighted, but most likely shares its parent's root and surroundings. */
-static void begin_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_code_area *area)
-{
-    const struct tracee *parent = tracee_find(tracer, area->parent);
-    if (!tracee->sighted.sightings) {
-        tracee->sighted.labels = labels_read(tracee->pid);
-        if (!tracee->sighted.labels.count)
-            tracee->sighted.labels = labels_read(area->parent);
-    }
-    int root = modules_keep_root(&tracer->modules, process_open_root(tracee->pid));
-    if (root < 0 && !tracee->sighted.root)
-        root = modules_keep_root(&tracer->modules, process_open_root(area->parent));
-    tracee->sighted.root = root >= 0              ? root + 1
-                           : tracee->sighted.root ? tracee->sighted.root
-                           : parent               ? parent->sighted.root
-                                                  : 0;
-    tracee->sighted.is_dying = true;
-    tracee->examined.image.parts.count = 0;
-    snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1, area->name);
-    struct event event = {.type = EVENT_DETACH, .pid = tracee->pid, .tid = tracee->pid};
-    emit(&tracer->emitter, event);
-    event.type = EVENT_PROCESS;
-    event.process.parent = area->parent;
-    event.process.name = catalog_add_text(tracer->catalog, tracee->name);
-    emit(&tracer->emitter, event);
-    tracee_emit_labels(tracer, tracee, &tracee->sighted.labels);
-}
-
-static void add_code_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
-{
-    const struct hw_code_area *area = (const struct hw_code_area *)(record + 1);
-    if (!tracee->sighted.is_dying)
-        begin_crash(tracer, tracee, area);
-    char *path = join_path(area, record->size);
-    struct module_file *file =
-        modules_of_path(&tracer->modules, tracee->sighted.root - 1, path, area->file_size);
-    struct loaded_module module;
-    free(path);
-    if (!loaded_module_place(&module, file, area->inode, record->address, area->offset))
+    int root = tracee->sighted.sightings < 2
+                   ? modules_keep_root(&tracer->modules, process_open_root(tracee->pid))
+                   : -1;
+    if (root < 0)
         return;
-    if (area->is_program) {
-        tracee->program_inode = area->inode;
-        tracee->sighted.program = file;
+    tracee->sighted.sightings++;
+    tracee->sighted.root = root + 1;
+    string_vec_free(&tracee->sighted.labels);
+    tracee->sighted.labels = labels_read(tracee->pid);
+}
+
+process_figures_vec tracer_measure_processes(const struct tracer *tracer)
+{
+    return kernel_measure_processes(tracer->kernel);
+}
+
+void tracer_watch(struct tracer *tracer, const process_figures_vec *processes)
+{
+    vec_each(process, processes) {
+        struct tracee *tracee = tracee_for(tracer, process->pid);
+        if (tracee->sighted.start_time && tracee->sighted.start_time != process->start_time)
+            start_afresh(tracer, tracee);
+        if (strncmp(tracee->name, process->name, sizeof(tracee->name)) != 0)
+            tracee->sighted.sightings = MIN(tracee->sighted.sightings, 1);
+        snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1, process->name);
+        tracee->sighted.start_time = process->start_time;
+        tracee->sighted.parent = process->parent;
+        sight(tracer, tracee);
+        standing_growth_note_size(tracee, process->anonymous * page_size());
     }
-    loaded_vec parts = {0};
-    loaded_append_parts(&parts, &module);
-    vec_each(part, &parts) {
-        size_t below = vec_count_up_to(&tracee->examined.image.parts, start, part->end - 1);
-        if (below && tracee->examined.image.parts.items[below - 1].end > part->start)
-            continue;
-        vec_insert(&tracee->examined.image.parts, below, *part);
-        struct event event = loaded_module_event(part, record->tid, 0);
-        event.pid = tracee->pid;
-        emit(&tracer->emitter, event);
+    standing_growth_do_chores(tracer);
+}
+
+const string_vec *tracer_labels(const struct tracer *tracer, uint32_t pid)
+{
+    return &tracee_find(tracer, pid)->sighted.labels;
+}
+
+void tracer_await_program(struct tracer *tracer, uint64_t identity, bool is_awaited)
+{
+    kernel_await_program(tracer->kernel, identity, is_awaited);
+}
+
+void tracer_take_over(struct tracer *tracer, const struct tracer *earlier)
+{
+    const struct sentinel_hooks *hooks = &tracer->options.sentinel;
+    map_each(entry, &earlier->tracees) {
+        const struct tracee *before = entry->pointer;
+        if (!before->hang.seemed_gone && !hooks->is_left_alone(hooks->context, before->pid))
+            standing_growth_take_over(tracer, tracee_for(tracer, before->pid), earlier, before);
     }
-    vec_free(&parts);
 }
 
 /* Only the forking thread's own stack can show an initializer here. */
@@ -142,6 +115,44 @@ static void handle_fork(struct tracer *tracer, struct tracee *tracee, const stru
     }
 }
 
+static void handle_killed_child(struct tracer *tracer, struct tracee *parent, const struct hw_record *record)
+{
+    char *name = must_format("%.15s", (const char *)(record + 1));
+    tracee_meet_if_stranger(tracer, parent);
+    emit(&tracer->emitter, (struct event){.type = EVENT_WAIT_LINK,
+                                          .flags = LINK_KILLED,
+                                          .pid = parent->pid,
+                                          .tid = parent->pid,
+                                          .link = {{(uint32_t)record->size, (uint32_t)record->address},
+                                                   catalog_add_text(tracer->catalog, name)}});
+    free(name);
+}
+
+static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                     size_t size)
+{
+    switch (record->type) {
+    case HW_EXEC:
+        start_afresh(tracer, tracee);
+        sight(tracer, tracee);
+        break;
+    case HW_SURROUNDINGS:
+    case HW_CODE_AREA:
+    case HW_CRASH:
+    case HW_OUT_OF_MEMORY:
+        sentinel_handle_death(tracer, tracee, record, size);
+        break;
+    case HW_FORK_BEGIN:
+        handle_fork(tracer, tracee, record, size);
+        break;
+    case HW_CHILD_KILLED:
+        handle_killed_child(tracer, tracee, record);
+        break;
+    default:
+        standing_growth_handle_record(tracer, tracee, record, size);
+    }
+}
+
 void sentinel_handle_record(void *context, const struct hw_record *record, size_t size)
 {
     struct tracer *tracer = context;
@@ -149,18 +160,8 @@ void sentinel_handle_record(void *context, const struct hw_record *record, size_
     tracer_advance(tracer, record->time);
     if (record->type == HW_EXEC)
         hooks->program_started(hooks->context, record->pid, record->address);
-    if (record->type == HW_EXEC || !record->pid || hooks->is_left_alone(hooks->context, record->pid))
-        return;
-    struct tracee *tracee = tracee_for(tracer, record->pid);
-    if (record->type == HW_CODE_AREA) {
-        add_code_area(tracer, tracee, record);
-    } else if (record->type == HW_FORK_BEGIN) {
-        handle_fork(tracer, tracee, record, size);
-    } else if (record->type == HW_CRASH && tracee->sighted.is_dying) {
-        hooks->dying(hooks->context, tracee->program_inode,
-                     tracee->sighted.program ? tracee->sighted.program->path : "");
-        handle_crash(tracer, tracee, record, size);
-        tracee->sighted.is_dying = false;
-        tracee->sighted.is_stranger = true;
-    }
+    if (record->pid && !hooks->is_left_alone(hooks->context, record->pid))
+        dispatch(tracer, tracee_for(tracer, record->pid), record, size);
+    else if (record->type == HW_PAGE_FAULT)
+        kernel_ignore_process(tracer->kernel, record->pid);
 }

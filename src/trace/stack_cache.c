@@ -31,19 +31,40 @@ void stack_cache_inherit(struct stack_cache *child, struct stack_cache *parent, 
     child->epochs[0]->references++;
 }
 
-python_calls stack_cache_take_calls(struct stack_cache *cache, uint32_t tid)
+struct sent_ahead *stack_cache_sent_ahead(struct stack_cache *cache, uint32_t tid)
 {
-    python_calls *kept = map_get_pointer(&cache->python_calls, tid), calls = kept ? *kept : (python_calls){0};
-    map_remove(&cache->python_calls, tid);
-    free(kept);
-    return calls;
+    struct map_entry *entry = map_put(&cache->sent_ahead, tid);
+    if (!entry->pointer)
+        entry->pointer = must_alloc(sizeof(struct sent_ahead));
+    return entry->pointer;
+}
+
+python_calls stack_cache_calls(const struct stack_cache *cache, uint32_t tid)
+{
+    const struct sent_ahead *sent = map_get_pointer(&cache->sent_ahead, tid);
+    return sent ? sent->calls : (python_calls){0};
+}
+
+static void sent_ahead_free(struct sent_ahead *sent)
+{
+    if (!sent)
+        return;
+    vec_free(&sent->calls);
+    vec_free(&sent->copies);
+    free(sent);
+}
+
+void stack_cache_forget_thread(struct stack_cache *cache, uint32_t tid)
+{
+    sent_ahead_free(map_get_pointer(&cache->sent_ahead, tid));
+    map_remove(&cache->sent_ahead, tid);
 }
 
 void stack_cache_free(struct stack_cache *cache)
 {
     for (size_t i = 0; i < EPOCHS_KEPT; i++)
         release_epoch(cache->epochs[i]);
-    map_each(entry, &cache->python_calls)
-        vec_free((python_calls *)entry->pointer);
-    map_free_with_values(&cache->python_calls);
+    map_each(entry, &cache->sent_ahead)
+        sent_ahead_free(entry->pointer);
+    map_free(&cache->sent_ahead);
 }

@@ -16,13 +16,22 @@ struct epoch {
     struct map python_code, python_frames;
 };
 
+/* What a thread has sent ahead of the records that it belongs to. */
+struct sent_ahead {
+    python_calls calls;
+    VEC(struct hw_chunk) copies;
+};
+
 struct stack_cache {
     struct epoch *epochs[EPOCHS_KEPT]; /* the newest first */
     bool shares_epoch;                 /* with a parent or a child */
-    struct map python_calls;           /* by tid, until the thread's next record */
+    struct map sent_ahead;             /* by tid */
 };
 
 struct epoch *stack_cache_epoch(struct stack_cache *cache, uint32_t id);
 void stack_cache_inherit(struct stack_cache *child, struct stack_cache *parent, uint32_t epoch);
-python_calls stack_cache_take_calls(struct stack_cache *cache, uint32_t tid);
+struct sent_ahead *stack_cache_sent_ahead(struct stack_cache *cache, uint32_t tid);
+/* They stay the cache's. */
+python_calls stack_cache_calls(const struct stack_cache *cache, uint32_t tid);
+void stack_cache_forget_thread(struct stack_cache *cache, uint32_t tid);
 void stack_cache_free(struct stack_cache *cache);

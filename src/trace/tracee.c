@@ -6,9 +6,11 @@ void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t epoch)
     child->python_for_bpf = parent->python_for_bpf;
     child->program_inode = parent->program_inode;
     child->examined.image.is_listed = parent->examined.image.is_listed;
+    child->examined.image.version = parent->examined.image.version;
     vec_append(&child->examined.image.parts, &parent->examined.image.parts);
     vec_append(&child->examined.image.unloaded, &parent->examined.image.unloaded);
-    child->examined.python.setting = parent->examined.python.setting;
+    child->examined.python = parent->examined.python;
+    child->examined.signal_return = parent->examined.signal_return;
     stack_cache_inherit(&child->stacks, &parent->stacks, epoch);
     child->heap = parent->heap;
     child->hang.has_had_snapshot = true;
@@ -16,13 +18,21 @@ void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t epoch)
 
 void tracee_forget_program(struct tracee *tracee)
 {
+    leak_scan_free(&tracee->leaks.exact);
+    leak_scan_free(&tracee->leaks.careful);
+    tracee->leaks = (struct exit_scans){0};
+    page_owners_free(tracee->memory.pages);
+    tracee->memory = (struct memory_watch){0};
     examined_process_clear(&tracee->examined);
     stack_cache_free(&tracee->stacks);
+    sent_areas_free(&tracee->sent_areas);
     watchpoints_remove_all(&tracee->watchpoints);
     vec_free(&tracee->at_exit);
     vec_free(&tracee->hang.at_own_fork);
     map_free_with_values(&tracee->hang.watched);
     string_vec_free(&tracee->sighted.labels);
+    free(tracee->sighted.surroundings);
+    map_free(&tracee->grown.pages.stack_at);
     *tracee = (struct tracee){.pid = tracee->pid,
                               .is_traced = tracee->is_traced,
                               .lost = tracee->lost,

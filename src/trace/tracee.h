@@ -1,8 +1,12 @@
 /* What the tracer keeps for each process, in parts that each have one owner. */
 #pragma once
 
+#include "examine/leak_scan.h"
+#include "examine/page_owners.h"
 #include "examine/process.h"
+#include "examine/sampled_pages.h"
 #include "probe/memory_keeper.h"
+#include "trace/sent_code.h"
 #include "trace/stack_cache.h"
 #include "trace/watchpoints.h"
 
@@ -17,6 +21,8 @@ struct heap_habits {
 struct hang_state {
     struct map watched; /* tid to struct watched_thread */
     uint64_t last_snapshot_signature;
+    uint64_t family_signature; /* 0 unless it may be waiting for another process for good */
+    uint64_t examined_family_signature;
     bool has_had_snapshot;
     bool is_suspect;
     uint64_t suspect_since;
@@ -27,11 +33,37 @@ struct hang_state {
 /* sentinel.c's: what it could not learn any more after a crash. */
 struct sighting {
     bool is_stranger; /* the model has not heard of it */
-    bool is_dying;
     uint8_t sightings;
     int root; /* a descriptor + 1 */
     string_vec labels;
-    struct module_file *program;
+    uint32_t parent;
+    uint64_t start_time;
+    uint64_t aborted_at;
+    struct hw_surroundings *surroundings; /* while it is dying */
+    uint64_t program;
+};
+
+/* standing_growth.c's. */
+struct standing_growth {
+    struct sampled_pages pages;
+    uint64_t anonymous, least_anonymous; /* the second is 0 until it has been measured */
+    uint32_t listed_epoch;
+};
+
+/* resident.c's and growth.c's. */
+struct memory_watch {
+    uint64_t resident;          /* as last told */
+    uint64_t gap, surveyed_gap; /* between that and its blocks: at the last sample, and at the last survey */
+    uint64_t image_read_at;
+    uint64_t mapped_file_at; /* by the clock; 0 once the image has been read after that */
+    struct page_owners *pages;
+};
+
+/* leak_check.c's: the scans at the exit, until it is known which holds. */
+struct exit_scans {
+    struct leak_scan exact, careful;
+    bool is_beyond_doubt;
+    bool has_later_calls;
 };
 
 struct tracee {
@@ -49,12 +81,15 @@ struct tracee {
     uint32_t forked_by;
     uint64_t keep_memory_at; /* or 0 */
     uint32_t lost;
-    uint64_t started; /* or called exec */
+    uint64_t covered_at; /* by the clock, where nothing pauses: until then its probes were missing or going
+                            back in */
+    uint64_t started;    /* or called exec */
     uint64_t program_inode;
     uint32_t python_for_bpf;
 
     struct examined_process examined; /* its image, its Python runtime and what a fork has left behind */
     struct stack_cache stacks;
+    sent_area_vec sent_areas; /* ahead of the record of a load */
     struct heap_habits heap;
     watchpoint_vec watchpoints;
     struct kept_memory kept;
@@ -62,6 +97,9 @@ struct tracee {
     VEC(struct event) at_exit; /* damage that stands only if no other thread takes the block meanwhile */
     struct hang_state hang;
     struct sighting sighted;
+    struct standing_growth grown;
+    struct memory_watch memory;
+    struct exit_scans leaks;
 };
 
 void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t epoch);

@@ -1,7 +1,11 @@
 #include "trace/tracer.h"
 
+#include <sys/wait.h>
+
 #include "examine/python_runtime.h"
 #include "target/copied.h"
+
+#define BRIEF_RUNS_AS_HABIT 8
 
 void tracer_distrust(struct tracer *tracer, const struct tracee *tracee)
 {
@@ -33,11 +37,27 @@ struct heap_knowledge tracer_heap(const struct tracer *tracer, uint32_t pid)
     return (struct heap_knowledge){tracer->model, process ? process->space : NULL, tracer->kernel->freed};
 }
 
+void tracer_count_run(struct tracer *tracer, const struct tracee *tracee, int wait_status)
+{
+    if (!tracee->program_inode || tracee->examined.fork.is_forked)
+        return;
+    if (WIFEXITED(wait_status) && tracer->emitter.time - tracee->started < BRIEF_LIFE)
+        map_put(&tracer->brief_runs, tracee->program_inode)->value++;
+    else
+        map_remove(&tracer->brief_runs, tracee->program_inode);
+}
+
 void tracee_keep_memory(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
 {
     const loaded_vec *parts = &tracee->examined.image.parts;
-    if (tracee->kept.number || !tracee->is_traced || tracee->is_ending || tracee->shares_memory)
+    if (tracer->keeper.pid <= 0 || tracee->kept.number || !tracee->is_traced || tracee->is_ending ||
+        tracee->shares_memory)
         return;
+    if (map_get(&tracer->brief_runs, tracee->program_inode) >= BRIEF_RUNS_AS_HABIT &&
+        tracer->emitter.time - tracee->started < BRIEF_LIFE) {
+        tracee->keep_memory_at = tracee->started + BRIEF_LIFE;
+        return;
+    }
     /* Of all modules, the program and the loader are sure to stay. */
     vec_each(part, parts)
         if (part->file->binary->flags & (MODULE_PROGRAM | MODULE_LOADER)) {
@@ -88,14 +108,15 @@ static bool has_setting(uint32_t pid, const char *setting)
 static void note_pools(struct tracer *tracer, const struct tracee *tracee)
 {
     if (python_is_free_threaded(python_version(&tracee->examined.python)))
-        emit_blind_spot(&tracer->emitter,
-                        "Python's objects are in a mimalloc that is built into the interpreter, unseen");
+        emit_expected_blind_spot(
+            &tracer->emitter,
+            "Python's objects are in a mimalloc that is built into the interpreter, unseen");
     else if (has_setting(tracee->pid, "PYTHONMALLOC=mimalloc"))
-        emit_blind_spot(
+        emit_expected_blind_spot(
             &tracer->emitter,
             "Python's objects are in its built-in mimalloc, unseen; PYTHONMALLOC=malloc lifts that");
     else if (!has_setting(tracee->pid, "PYTHONMALLOC=malloc"))
-        emit_blind_spot(
+        emit_expected_blind_spot(
             &tracer->emitter,
             "Python's small objects are pooled by pymalloc, unseen; PYTHONMALLOC=malloc lifts that");
 }
@@ -105,7 +126,7 @@ uint32_t tracee_find_python(struct tracer *tracer, struct tracee *tracee)
     struct target target = tracee_target(tracer, tracee, tracee->pid);
     bool was_known = tracee->examined.python.setting;
     uint32_t setting = python_find(&tracee->examined, &target);
-    if (!was_known && tracee->examined.python.setting && tracee->is_traced)
+    if (!was_known && tracee->examined.python.setting && tracee->is_traced && tracer->probes)
         note_pools(tracer, tracee);
     return setting;
 }

@@ -1,7 +1,10 @@
 /* Inside trace: the state that its parts share. */
 #pragma once
 
+#include "base/allowance.h"
+#include "base/files.h"
 #include "examine/heap_exam.h"
+#include "examine/unwind.h"
 #include "model/model.h"
 #include "probe/memory_keeper.h"
 #include "probe/probes.h"
@@ -15,6 +18,14 @@ struct guard_progress {
     uint64_t blocks;   /* from those */
     uint64_t watched;
     uint64_t last_turn;
+    bool has_watchpoints;
+};
+
+/* standing_growth.c's. */
+struct fault_sampling {
+    struct allowance allowance;
+    uint64_t faults_paid;
+    bool is_resting;
 };
 
 struct tracer {
@@ -24,10 +35,21 @@ struct tracer {
     struct emitter emitter; /* its time is the latest seen */
     struct modules modules;
     struct examiner examiner;
+    frame_vec walked; /* record_stack.c's, kept for its room */
     struct probes *probes;
     struct kernel *kernel;
     struct memory_keeper keeper;
+    struct map
+        brief_runs; /* of each program, by inode: how many in a row have exited soon after their start */
     struct guard_progress guard;
+    fd_vec fault_events;
+    struct fault_sampling sampling;
+    struct allowance family_allowance;
+    struct map found_pool_rows;
+    uint64_t next_sample; /* of resident sizes */
+    uint64_t next_survey, next_sweep;
+    uint64_t leaks_asked_at;
+    uint64_t family_signature, next_family_snapshot;
     struct thread_lister lister;
     struct map tracees;
     struct tracee *latest;
@@ -35,7 +57,7 @@ struct tracer {
     uint64_t origin; /* the clock at time 0 */
     uint64_t next_watch, next_chores, next_release;
     size_t files_at_release;
-    uint64_t idle_wait;
+    uint64_t idle_wait, rule_learnt_at;
     bool has_seen_generated_code;
     uint64_t lost_reported;
 };
@@ -46,6 +68,13 @@ static inline void tracer_advance(struct tracer *tracer, uint64_t clock)
         tracer->emitter.time = (clock - tracer->origin) / TICK * TICK;
 }
 
+/* What budgets are charged in. By the wall clock, waiting for a processor would use them up on just the
+ * busiest hosts. */
+static inline uint64_t tracer_cpu_time(const struct tracer *tracer)
+{
+    return clock_read(CLOCK_THREAD_CPUTIME_ID) + parser_cpu_time(tracer->modules.parser);
+}
+
 /* What came before, in this process, cannot be trusted. */
 void tracer_distrust(struct tracer *tracer, const struct tracee *tracee);
 /* Releases the thread that the record has paused. A nonzero `epoch` becomes its process's. */
@@ -53,6 +82,10 @@ void tracer_resume(struct tracer *tracer, const struct hw_record *record, uint32
 void tracer_check_rewrites(struct tracer *tracer);
 /* Its space may be NULL. */
 struct heap_knowledge tracer_heap(const struct tracer *tracer, uint32_t pid);
+/* Keeping the memory of a process that is gone in a moment would add a third to what it costs. */
+#define BRIEF_LIFE (20 * MILLISECOND)
+
+void tracer_count_run(struct tracer *tracer, const struct tracee *tracee, int wait_status);
 /* Makes sure that its memory can be read after a fault, once its image is listed. */
 void tracee_keep_memory(struct tracer *tracer, struct tracee *tracee, uint32_t tid);
 

@@ -1,27 +1,44 @@
 #include "trace/tracing.h"
+#include "target/processes.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "arch/platform.h"
 #include "base/log.h"
+#include "examine/introductions.h"
 #include "probe/features.h"
+#include "probe/program_files.h"
 #include "trace/code_sync.h"
 #include "trace/debugger.h"
 #include "trace/dispatch.h"
+#include "trace/family_watch.h"
 #include "trace/file_release.h"
+#include "trace/growth.h"
 #include "trace/guards.h"
 #include "trace/hang_monitor.h"
+#include "trace/introduction.h"
+#include "trace/leak_check.h"
+#include "trace/pools.h"
+#include "trace/resident.h"
 #include "trace/sentinel.h"
+#include "trace/standing_growth.h"
+#include "trace/unpaused.h"
 
 /* Long enough to take records in batches, short enough that the busiest target cannot fill the ring. */
 #define BUSY_WAIT (10 * MILLISECOND)
+/* While new code runs. Until we have read its first stack, BPF lacks a rule and sends a copy of each. */
+#define LEARNING_WAIT (300 * MICROSECOND)
 #define IDLE_WAIT (50 * MILLISECOND)
 #define CHORES_INTERVAL (50 * MILLISECOND)
 /* By now a program that we can see has tripped a probe. */
 #define SYNC_TIMEOUT (100 * MILLISECOND)
 #define HIGHEST_PRIORITY (-20)
 #define LEAST_DESCRIPTORS 64
+/* The benchmark turns them off, to show what they cost. */
+#define FREED_BLOCK_CHECKS "freed-checks"
 /* As many hang timeouts as the most patient detector waits, and one more. */
 #define TIMEOUTS_AS_SUSPECT 4
 
@@ -44,7 +61,7 @@ static struct probe_policy choose_policy(const struct tracer_options *options)
     /* A guard is decided on between a call's entry and its result. */
     return (struct probe_policy){avoid_return_probes,
                                  options->guard || avoid_return_probes || !features_have(FEATURE_CHEAP_TRAPS),
-                                 options->guard};
+                                 options->guard, options->follows_memory};
 }
 
 static hw_thread_vec list_threads(const void *kernel, uint32_t pid)
@@ -52,52 +69,101 @@ static hw_thread_vec list_threads(const void *kernel, uint32_t pid)
     return kernel_list_threads(kernel, pid);
 }
 
+/* The host's libc and loader are most likely the target's too. One batch fewer makes for a quicker start,
+ * and a static program may exec a dynamic one without passing any probe. */
+static void expect_host_libc(struct modules *modules)
+{
+    static const char *const paths[] = {ARCH_LIBC_PATHS};
+    for (size_t i = 0; i < COUNT_OF(paths) && !program_files_add(modules, (uint32_t)getpid(), paths[i]); i++)
+        continue;
+    vec_each(file, &modules->unprobed)
+        (*file)->is_expected = true;
+}
+
+/* The host's first perf event waits for a grace period, and later ones do not. */
+static void *prepare_for_probes(void *modules)
+{
+    features_have(FEATURE_PERF_EVENTS);
+    expect_host_libc(modules);
+    return NULL;
+}
+
+/* Verifying the programs takes longest, so the rest is done beside it. */
+static bool open_kernel(struct tracer *tracer, const struct kernel_options *options)
+{
+    pthread_t preparer;
+    bool is_preparing =
+        tracer->probes && !pthread_create(&preparer, NULL, prepare_for_probes, &tracer->modules);
+    tracer->kernel = kernel_open(
+        options, options->mode == KERNEL_SENTINEL ? sentinel_handle_record : tracer_handle_record, tracer);
+    if (is_preparing)
+        pthread_join(preparer, NULL);
+    else if (tracer->probes)
+        expect_host_libc(&tracer->modules);
+    return tracer->kernel && (!tracer->probes || probes_try_events(tracer->probes));
+}
+
 struct tracer *tracer_open(const struct tracer_options *options, const struct model *model,
                            struct event_sink sink)
 {
-    if (!features_require_basics() || !raise_limits())
+    if ((options->mode != KERNEL_SNAPSHOTS && !features_require_basics()) || !raise_limits())
         return NULL;
     struct tracer *tracer = must_alloc(sizeof(*tracer));
     *tracer = (struct tracer){.options = *options,
                               .model = model,
                               .catalog = model->catalog,
                               .emitter = {.catalog = model->catalog, .sink = sink},
+                              .guard.has_watchpoints = options->guard && features_have(FEATURE_WATCHPOINTS),
                               .origin = clock_now()};
-    struct kernel_options kernel = {options->only_snapshots, options->is_sentinel, options->cgroup,
-                                    options->guard,          options->depth,       options->ring_size};
-    bool has_probes = !options->only_snapshots && !options->is_sentinel;
+    struct kernel_options kernel = {.mode = options->mode,
+                                    .cgroup = options->cgroup,
+                                    .has_guards = options->guard,
+                                    .checks_freed_blocks = !feature_is_disabled(FREED_BLOCK_CHECKS),
+                                    .depth = options->depth,
+                                    .ring_size = options->ring_size};
+    bool has_probes = options->mode == KERNEL_PROBES;
     modules_init(
         &tracer->modules, tracer->catalog,
         parser_open(PARSE_IN_HELPER, has_probes ? choose_policy(options) : (struct probe_policy){0}));
+    parser_declare_pools(tracer->modules.parser, options->pools);
     tracer->examiner = (struct examiner){
         .catalog = tracer->catalog, .modules = &tracer->modules, .emitter = &tracer->emitter};
-    if (has_probes)
+    if (has_probes && kernel.checks_freed_blocks)
         memory_keeper_start(&tracer->keeper);
     bool is_ready = !has_probes || (tracer->probes = probes_open());
     /* Threads wait for us and for the parser, so we must not wait for them. */
     if (has_probes)
         setpriority(PRIO_PROCESS, 0, HIGHEST_PRIORITY);
     parser_start(tracer->modules.parser);
-    if (!is_ready ||
-        !(tracer->kernel = kernel_open(
-              &kernel, options->is_sentinel ? sentinel_handle_record : tracer_handle_record, tracer))) {
+    if (!is_ready || !open_kernel(tracer, &kernel)) {
         tracer_close(tracer);
         return NULL;
     }
+    /* It could not let go before an exit or an exec, which would then leave files mapped and busy. */
+    if (tracer_lacks_pauses(tracer))
+        memory_keeper_stop(&tracer->keeper);
+    memory_keeper_watch_faults(&tracer->keeper, kernel_control_map(tracer->kernel));
     tracer->lister = (struct thread_lister){list_threads, tracer->kernel};
     return tracer;
 }
 
 void tracer_begin(struct tracer *tracer, uint16_t session_flags)
 {
-    char host[256] = "";
-    gethostname(host, sizeof(host) - 1);
-    emit(&tracer->emitter,
-         (struct event){.type = EVENT_SESSION,
-                        .flags = session_flags | (tracer->probes ? 0 : SESSION_WITHOUT_PROBES),
-                        .session.host = catalog_add_text(tracer->catalog, host),
-                        .session.started_at = clock_read(CLOCK_REALTIME) - (clock_now() - tracer->origin),
-                        .session.hang_timeout = tracer->options.hang_timeout});
+    emit_session_here(&tracer->emitter,
+                      (struct event){.type = EVENT_SESSION,
+                                     .flags = session_flags | (tracer->probes ? 0 : SESSION_WITHOUT_PROBES),
+                                     .session.hang_timeout = tracer->options.hang_timeout},
+                      clock_read(CLOCK_REALTIME) - (clock_now() - tracer->origin));
+    if (tracer->options.mode == KERNEL_SENTINEL)
+        standing_growth_begin(tracer);
+    if (tracer_lacks_pauses(tracer))
+        unpaused_begin(tracer);
+    if (tracer->kernel->support == SUPPORT_NONE)
+        emit_blind_spot(&tracer->emitter,
+                        "without BPF a running thread has no stack, and a wait on a socket is never taken "
+                        "for a hang; `heapwarden doctor` says what is missing");
+    if (tracer->probes && feature_is_disabled(FREED_BLOCK_CHECKS))
+        emit_blind_spot(&tracer->emitter, "HEAPWARDEN_WITHOUT has turned off the checks on freed blocks");
 }
 
 static void report_counters(struct tracer *tracer)
@@ -138,13 +204,17 @@ static void catch_up(struct tracer *tracer, struct tracee *tracee)
         tracee->keep_memory_at = 0;
         tracee_keep_memory(tracer, tracee, tracee->pid);
     }
+    if (tracer_lacks_pauses(tracer))
+        unpaused_do_chores(tracer, tracee);
     bool is_overdue =
         !tracee->examined.image.is_listed && tracer->emitter.time - tracee->started > SYNC_TIMEOUT;
     if (!tracee->is_traced || tracee->is_launcher || !(is_overdue || tracee->is_stale))
         return;
+    /* One that is merely slow to start has cached nothing yet. */
+    bool may_have_old_rules = tracee->is_stale;
     tracee->is_stale = false;
     struct code_change sync = tracee_sync(tracer, tracee, tracee->pid, 0);
-    if (sync.has_added || sync.has_removed)
+    if ((sync.has_added || sync.has_removed) && (may_have_old_rules || sync.has_new_probes))
         kernel_renew_epoch(tracer->kernel, tracee->pid);
     if (sync.has_new_probes)
         emit_blind_spot(&tracer->emitter, "%s ran for a moment without probes", tracee->name);
@@ -155,6 +225,10 @@ static void do_chores(struct tracer *tracer)
 {
     report_counters(tracer);
     tracer_release_files(tracer);
+    if (tracer->options.follows_memory)
+        resident_sample_all(tracer);
+    if (tracer->options.mode == KERNEL_GROWTH)
+        growth_do_chores(tracer);
     if (!tracer->probes)
         return;
     probes_give_way(tracer->probes);
@@ -168,7 +242,11 @@ bool tracer_poll(struct tracer *tracer, int other_fd, uint64_t timeout)
     bool is_readable = kernel_wait(tracer->kernel, other_fd, MIN(timeout, tracer->idle_wait));
     size_t handled = kernel_drain(tracer->kernel);
     bool is_behind = !tracer->kernel->records_left && handled;
-    tracer->idle_wait = is_behind ? 0 : handled ? BUSY_WAIT : MIN(IDLE_WAIT, hang_monitor_interval(tracer));
+    bool is_learning = tracer->probes && tracer->emitter.time < tracer->rule_learnt_at + BUSY_WAIT;
+    tracer->idle_wait = is_behind     ? 0
+                        : is_learning ? LEARNING_WAIT
+                        : handled     ? BUSY_WAIT
+                                      : MIN(IDLE_WAIT, hang_monitor_interval(tracer));
     /* What we see now must not get ahead of what is still in the ring. */
     if (!is_behind)
         tracer_advance(tracer, clock_now());
@@ -176,11 +254,17 @@ bool tracer_poll(struct tracer *tracer, int other_fd, uint64_t timeout)
         do_chores(tracer);
         tracer->next_chores = tracer->emitter.time + CHORES_INTERVAL;
     }
-    if (tracer->emitter.time >= tracer->next_watch && !is_behind) {
+    if (tracer->emitter.time >= tracer->next_watch && !is_behind && tracer->options.mode != KERNEL_GROWTH) {
         hang_monitor_check_all(tracer);
+        family_watch_check(tracer);
         tracer->next_watch = tracer->emitter.time + hang_monitor_interval(tracer);
     }
     return is_readable;
+}
+
+bool tracer_is_behind(const struct tracer *tracer)
+{
+    return !tracer->idle_wait;
 }
 
 void tracer_note_survivors(struct tracer *tracer)
@@ -195,22 +279,31 @@ void tracer_note_survivors(struct tracer *tracer)
 
 void tracer_stop(struct tracer *tracer)
 {
+    if (tracer->options.mode == KERNEL_GROWTH)
+        growth_finish(tracer);
     if (!tracer->probes)
         report_counters(tracer);
     if (!tracer->probes || !tracer->kernel->control->enabled)
         return;
+    if (tracer->options.scans_for_leaks)
+        leak_check_all_running(tracer);
+    if (tracer->options.follows_memory)
+        resident_finish(tracer);
     tracer->kernel->control->enabled = false;
     while (kernel_drain(tracer->kernel))
         continue;
     memory_keeper_stop(&tracer->keeper);
     guard_note_outcome(tracer);
+    pools_note_missing(tracer);
     debugger_leave_probes(tracer);
     probes_finish(tracer->probes);
     tracer_advance(tracer, clock_now());
     report_counters(tracer);
     map_each(entry, &tracer->tracees) {
         watchpoints_remove_all(&((struct tracee *)entry->pointer)->watchpoints);
+        leak_check_report(tracer, entry->pointer);
         tracee_check_coverage(tracer, entry->pointer);
+        tracee_emit_thread_names(tracer, entry->pointer);
         emit(&tracer->emitter,
              (struct event){.type = EVENT_DETACH, .pid = (uint32_t)entry->key, .tid = (uint32_t)entry->key});
     }
@@ -226,9 +319,14 @@ void tracer_close(struct tracer *tracer)
         tracee_free(entry->pointer);
     }
     map_free(&tracer->guard.stacks);
+    map_free(&tracer->brief_runs);
+    map_free(&tracer->found_pool_rows);
+    fds_close_first(&tracer->fault_events, tracer->fault_events.count);
+    vec_free(&tracer->fault_events);
     map_free(&tracer->tracees);
     emitter_free(&tracer->emitter);
-    vec_free(&tracer->examiner.last_path);
+    examiner_free(&tracer->examiner);
+    vec_free(&tracer->walked);
     if (tracer->probes && tracer->kernel && tracer->kernel->control->enabled) {
         tracer->kernel->control->enabled = false;
         debugger_leave_probes(tracer);
@@ -237,6 +335,11 @@ void tracer_close(struct tracer *tracer)
     probes_close(tracer->probes);
     modules_free(&tracer->modules);
     free(tracer);
+}
+
+void tracer_show_threads(struct tracer *tracer)
+{
+    family_watch_show(tracer);
 }
 
 size_t tracer_traced_count(const struct tracer *tracer)
@@ -280,4 +383,16 @@ bindings_vec tracer_read_bindings(struct tracer *tracer, uint32_t pid)
 const struct module_file *tracer_module_file(const struct tracer *tracer, uint32_t module)
 {
     return map_get_pointer(&tracer->modules.by_id, module);
+}
+
+uint64_t tracer_resident_bytes(const struct tracer *tracer)
+{
+    uint64_t sum = 0;
+    map_each(entry, &tracer->tracees) {
+        const struct tracee *tracee = entry->pointer;
+        struct resident_size size;
+        if (tracee->is_traced && !tracee->shares_memory && process_read_resident(tracee->pid, &size))
+            sum += size.all;
+    }
+    return sum;
 }

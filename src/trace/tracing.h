@@ -20,8 +20,8 @@ void tracer_note_survivors(struct tracer *tracer);
 void tracer_stop(struct tracer *tracer);
 void tracer_close(struct tracer *tracer);
 
-/* Traces a child that has yet to exec `program`. */
-bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *program);
+/* Traces a child that has yet to exec `program`, with the words of `command`. */
+bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *program, char *const *command);
 /* Traces running processes, skipping those that are traced already. With `must_succeed` a failure is an
  * error; without, a process that has gone is passed over and any other failure is a blind spot. */
 bool tracer_attach(struct tracer *tracer, const u32_vec *pids, bool must_succeed);
@@ -30,11 +30,17 @@ void tracer_attach_descendants(struct tracer *tracer, uint32_t pid);
 /* Watches a process and its present descendants for hangs, without probes. */
 bool tracer_observe_family(struct tracer *tracer, uint32_t pid);
 
-/* Probes a program's files ahead of its next start. */
-void tracer_expect_program(struct tracer *tracer, const char *path);
+/* Probes a file ahead of the program that will load it. Takes the root directory. */
+void tracer_expect_file(struct tracer *tracer, int root, const char *path);
+bool tracer_traces(const struct tracer *tracer, uint32_t pid);
 
 /* Does the work that is due, waiting up to `timeout` for some. Returns whether `other_fd` is readable. */
 bool tracer_poll(struct tracer *tracer, int other_fd, uint64_t timeout);
+/* Whether the last poll left records in the ring. */
+bool tracer_is_behind(const struct tracer *tracer);
+/* Sends a snapshot of all processes, for the report to show. */
+void tracer_show_threads(struct tracer *tracer);
+uint64_t tracer_resident_bytes(const struct tracer *tracer);
 size_t tracer_traced_count(const struct tracer *tracer);
 /* Whether some thread has stood still in a way that may yet prove to be a hang. */
 bool tracer_has_suspects(const struct tracer *tracer);

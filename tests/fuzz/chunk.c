@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     decoder_start_segment(decoder);
     decoder_take(decoder, bytes, size);
     analysis_end_session(analysis);
-    analysis_report_leaks(analysis);
+    analysis_report_leaks(analysis, false);
     decoder_free(decoder);
     analysis_free(analysis);
     catalog_free(catalog);

@@ -1,5 +1,5 @@
-/* The memory of a Python interpreter, as each version would have it. */
-#include "examine/python_objects.h"
+/* The memory of a Python interpreter, in the version that the input's size picks. */
+#include "examine/python_contexts.h"
 #include "fuzz.h"
 #include "target/copied.h"
 
@@ -22,11 +22,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
         memcpy(&image[8 * i / HW_CHUNK].bytes[8 * i % HW_CHUNK], &(uint64_t){widen(half)}, 8);
     }
     struct catalog *catalog = catalog_new();
-    for (uint32_t version = 0; version < HW_PYTHON_VERSIONS; version++) {
-        struct target memory = copied_target(image, CHUNKS, NULL);
-        python_calls calls = python_read_calls(catalog, &memory, version, START);
-        vec_free(&calls);
+    uint32_t version = size % HW_PYTHON_VERSIONS;
+    struct target memory = copied_target(image, CHUNKS, NULL);
+    struct map known_frames = {0};
+    python_calls calls = python_read_calls(catalog, &memory, version, START, &known_frames);
+    python_frame_vec frames = python_read_frames(&memory, version, START);
+    vec_each(frame, &frames) {
+        struct python_frame_layout layout = python_frame_layout_of(&memory, version, frame);
+        u64_vec values = python_frame_live_values(&memory, &layout);
+        python_frame_is_entering(&memory, &layout);
+        vec_free(&values);
     }
+    vec_free(&frames);
+    vec_free(&calls);
+    map_free(&known_frames);
     catalog_free(catalog);
     return 0;
 }

@@ -1,10 +1,12 @@
 import functools
 import os
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from agents import start_agent
 from harness import Lab, compile_program, wait_until
 
 # Under sudo, `run` would start each target as the user who called it.
@@ -38,6 +40,15 @@ def lab(tmp_path):
     lab = Lab(tmp_path)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def open_directory(lab):
+    """Other users cannot reach pytest's own."""
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o777)
+        yield Path(directory)
+        lab.close()
 
 
 @pytest.fixture(scope="session")
@@ -82,3 +93,30 @@ def new_cgroup(lab):
         wait_until(lambda: "populated 0" in (path / "cgroup.events").read_text(), "the cgroup to empty")
         for directory, _, _ in os.walk(path, topdown=False):
             os.rmdir(directory)
+
+
+@pytest.fixture
+def small_cgroup(lab):
+    """A prefix for a command, which then has 128 MiB. The cgroup lies below our own where that may have one."""
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    legacy = [mount[1] for mount in mounts if mount[2] == "cgroup" and "memory" in mount[3].split(",")]
+    parent = legacy[0] + re.search(r":memory:(.*)", Path("/proc/self/cgroup").read_text())[1] if legacy else next(m[1] for m in mounts if m[2] == "cgroup2")
+    path = Path(tempfile.mkdtemp(prefix="heapwarden-test-", dir=parent))
+    (path / ("memory.limit_in_bytes" if legacy else "memory.max")).write_text(str(128 << 20))
+    for swap in {path / "memory.swappiness", path / "memory.swap.max"} & set(path.iterdir()):
+        swap.write_text("0")
+    yield path, ["sh", "-c", f'echo $$ >{path}/cgroup.procs && exec "$@"', "sh"], bool(legacy)
+    lab.close()
+    wait_until(lambda: not (path / "cgroup.procs").read_text(), "the cgroup to empty")
+    path.rmdir()
+
+
+@pytest.fixture
+def watch(lab, new_cgroup):
+    """Starts an agent. What it launches is `within` a small_cgroup too, if one is given."""
+    def start(*options, within=None, env=None):
+        cgroup, enter = new_cgroup()
+        if within:
+            cgroup, enter = (cgroup, enter + within[1]) if within[2] else within[:2]
+        return start_agent(lab, cgroup, enter, *options, env=env)
+    return start

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pty
 import re
 import shlex
 import shutil
@@ -52,6 +53,15 @@ def tool(*arguments, **options):
                           **{"input": "\n", **options})
 
 
+def on_terminal(*arguments, **environment):
+    ours, theirs = pty.openpty()
+    subprocess.run([TOOL, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs,
+                   env={**os.environ, "TERM": "xterm", "NO_COLOR": "", **environment})
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        return terminal.read(65536).decode()
+
+
 def compile_program(output, source, flags="", compiler=None):
     compiler = compiler or ("g++" if str(source).endswith(".cc") else "gcc")
     subprocess.run([compiler, *FLAGS.split(), TESTS / "programs" / source, "-o", output, *shlex.split(flags)], check=True)
@@ -78,6 +88,9 @@ class Report:
     def summary(self):
         assert self.records[-1]["type"] == "summary"
         return self.records[-1]
+
+    def of_type(self, name):
+        return [record for record in self.records if record["type"] == name]
 
     def only(self, kind):
         assert self.kinds == [kind]
@@ -145,7 +158,7 @@ class Lab:
         path = self.directory / f"report{len(self.processes)}.jsonl"
         tracer = self.start(TOOL, command, "--json", path, *arguments, env=env)
         tracer.report = lambda: Report(path.read_text() if path.exists() else "")
-        if command in ("attach", "watch"):
+        if command in ("attach", "watch", "memory"):
             tracer.await_text(tracer.err, "tracing")
         return tracer
 
@@ -165,9 +178,11 @@ class Lab:
             target.send_line()
         return target, tracer
 
-    def trace(self, how, argv, options=(), env=None):
-        """For a target that ends by itself."""
+    def trace(self, how, argv, options=(), env=None, last_line=False):
+        """For a target that ends by itself, or after a last line of input."""
         target, tracer = self.begin(how, argv, options, env)
+        if last_line:
+            target.send_line()
         status = target.wait()
         tracer.wait()
         report = tracer.report()

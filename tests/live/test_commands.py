@@ -1,7 +1,6 @@
 """The command line: exit statuses, streams, options and bad input."""
 
 import os
-import pty
 import shutil
 import signal
 import subprocess
@@ -10,7 +9,7 @@ import tempfile
 import pytest
 
 from conftest import STANDARD
-from harness import ROOT, TOOL, Report, compile_program, tool
+from harness import ROOT, TOOL, Report, on_terminal, compile_program, tool
 
 
 def assert_refused(result, status, *words):
@@ -42,11 +41,10 @@ def test_bad_input(arguments, status, words):
     assert_refused(tool(*arguments), status, *words)
 
 
-@pytest.mark.parametrize("feature,remedy", [("BTF", "CONFIG_DEBUG_INFO_BTF"), ("tracefs", "mount"), ("perf events", "paranoid"),
-                                            ("per-process task iterators", "Linux 6.1")])
+@pytest.mark.parametrize("feature,remedy", [("BTF", "CONFIG_DEBUG_INFO_BTF"), ("tracefs", "mount"), ("perf events", "paranoid")])
 def test_missing_kernel_feature(feature, remedy):
     environment = {**os.environ, "HEAPWARDEN_WITHOUT": feature}
-    assert_refused(tool("run", "--", "echo", "ran", env=environment), 125, feature, remedy)
+    assert_refused(tool("run", "--", "echo", "ran", env=environment), 125, feature, remedy, "`inspect`")
     doctor = tool("doctor", env=environment)
     assert doctor.returncode == 1 and remedy in doctor.stdout
     assert tool("doctor").returncode == 0
@@ -173,18 +171,9 @@ def test_top(lab, heap_bugs):
     assert tracer.interrupt() == 0 and "Growing" in tracer.out.read_text()
 
 
-def on_terminal(*arguments, **environment):
-    ours, theirs = pty.openpty()
-    subprocess.run([TOOL, *arguments], stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs,
-                   env={**os.environ, "TERM": "xterm", "NO_COLOR": "", **environment})
-    os.close(theirs)
-    with open(ours, "rb", buffering=0) as terminal:
-        return terminal.read(65536)
-
-
 def test_colour(heap_bugs):
-    assert b"\x1b[1;31mheapwarden: ERROR" in on_terminal("run", "--", heap_bugs(), "twice")
-    assert b"\x1b" not in on_terminal("run", "--", heap_bugs(), "twice", NO_COLOR="1")
+    assert "\x1b[1;31mheapwarden: ERROR" in on_terminal("run", "--", heap_bugs(), "twice")
+    assert "\x1b" not in on_terminal("run", "--", heap_bugs(), "twice", NO_COLOR="1")
 
 
 def test_hostile_names_stay_text(lab, heap_bugs):

@@ -147,6 +147,11 @@ def test_a_bare_pattern_sees_reads_and_both_sides(lab, crashes, scenario, kinds)
     assert report.kinds == kinds and all(functions(finding["stack"])[0] in ("peek", "poke") for finding in report.findings)
 
 
+def test_an_overflow_that_reaches_the_next_guarded_block_is_one_finding(lab, build):
+    finding = lab.trace("run", [build(ROOT / "examples/bugs.cc", "-O0"), "overflow"], ["--guard", "copy_too_much"]).only("heap-corruption")
+    assert finding["offset"] == finding["size"] == 24
+
+
 def test_a_pattern_takes_a_line_and_says_if_it_matches_nothing(lab, crashes):
     lines = (TESTS / "programs/crashes.c").read_text().splitlines()
     line = 1 + lines.index("    peek((long *)make(32) + 4);")
@@ -180,7 +185,7 @@ def test_numpy(lab, build, bug, count, kind, line):
     (lab.directory / "job.py").write_text(NUMPY)
     argv = [PYTHON, "job.py", build("array_user.c", "-shared -fPIC"), bug, count]
     first = lab.trace("run", argv).only(kind)
-    assert first["size"] == 8 * count
+    assert first["size"] == 8 * count and (bug == "stale" or first["offset"] >= first["size"])
     assert next(frame["line"] for frame in first["alloc_stack"] if frame.get("file", "").endswith("job.py")) == line
     writer = lab.trace("run", argv, first["rerun"]).only(kind)["write_stack"][0]
     assert "the stray write" in Path(writer["file"]).read_text().splitlines()[writer["line"] - 1]
@@ -233,7 +238,7 @@ def test_a_core_with_other_files(lab, crashes, heap_bugs):
 def test_cut_and_foreign_cores(lab, crashes):
     whole = dump_core(lab, [crashes(), "null_read"]).read_bytes()
     for content, words in [(whole[:len(whole) // 2], "ends before"), (b"text", "no ELF file"), (crashes().read_bytes(), "not a core"),
-                           (whole[:18] + b"\xb7" + whole[19:], "not from an x86-64")]:
+                           (whole[:18] + b"\xf3" + whole[19:], "neither an x86-64 nor an arm64")]:
         (lab.directory / "odd").write_bytes(content)
         result = tool("inspect", "--core", lab.directory / "odd")
         assert result.returncode == 2 and words in result.stderr

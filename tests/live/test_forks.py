@@ -61,12 +61,16 @@ def test_attach_to_what_already_hangs(lab, hangs):
     assert tracer.interrupt() == 1
 
 
-def test_child_that_spins_in_openmp(lab):
+def spinning_search(lab):
     build_case("fork-openmp-in-child", lab.directory)
     source = lab.directory / "search.c"
     source.write_text(source.read_text().replace("num_threads(3)", "num_threads(2)"))
     assert lab.start("gcc", "-g", "-fopenmp", source, "-o", "search").wait() == 0
-    finding = lab.trace_hang("run", ["./search"], "fork-deadlock", QUICK, {"GOMP_SPINCOUNT": "infinite"}).only("fork-deadlock")
+    return "./search"
+
+
+def test_child_that_spins_in_openmp(lab):
+    finding = lab.trace_hang("run", [spinning_search(lab)], "fork-deadlock", QUICK, {"GOMP_SPINCOUNT": "infinite"}).only("fork-deadlock")
     assert "libgomp" in finding["library"] and passes_through(finding["spawn_stack"], "pthread_create", "score_all")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, ROOT, TOOL, breakpoints_in, installed_library, passes_through, replay, tool, wait_until
+from harness import PYTHON, ROOT, TOOL, breakpoints_in, compile_program, installed_library, passes_through, replay, tool, wait_until
 
 CYCLES = int(os.environ.get("STRESS_CYCLES", 8))
 BUSY_PYTHON = """
@@ -36,7 +36,7 @@ def leftovers():
     found = {line.split("/")[0][2:] for line in listing.splitlines() if "heapwarden" in line}
     # Each of our programs holds this map.
     maps = json.loads(subprocess.run(["bpftool", "-j", "map"], capture_output=True).stdout)
-    return found | {item["id"] for item in maps if item.get("name") in ("tracer_b.rodata", "tracer_b.bss", "ring", "threads")}
+    return found | {item["id"] for item in maps if item.get("name") in ("tracer_b.rodata", "tracer_b.bss", "ring", "threads", "watched_events")}
 
 
 @pytest.fixture
@@ -181,6 +181,17 @@ def test_a_relatives_exit_takes_no_probes_away(lab, busy, without):
     tool("run", "--record", recording, "--", busy, "family", env={**os.environ, "HEAPWARDEN_WITHOUT": without})
     profile = replay(recording).records[-2]
     assert profile["top"]["alloc_objects"][0]["value"] == 30 * 100
+
+
+def test_an_exec_from_a_second_thread_loses_no_probes(lab, monkeypatch):
+    """The scheduler swaps the events of relatives only if they share a processor."""
+    monkeypatch.setenv("HEAPWARDEN_WITHOUT", "inherited reads")
+    program = compile_program(lab.directory / "chain", "../cases/clean-spawn-exec-chain/main.c")
+    one_processor = {min(os.sched_getaffinity(0))}
+    for _ in range(3):
+        result = tool("run", "--record", lab.directory / "trace.hw", "--", program, preexec_fn=lambda: os.sched_setaffinity(0, one_processor))
+        assert result.returncode == 0, result.stderr
+        assert replay(lab.directory / "trace.hw").summary["events"] >= 7200
 
 
 @pytest.mark.parametrize("allocator", ["glibc", "musl", "tcmalloc", "jemalloc", "mimalloc", "tbb"])

@@ -176,5 +176,5 @@ def test_symbols_of_a_deleted_program(lab, heap_bugs):
 def test_leaks_largest_first(lab, heap_bugs):
     report = lab.trace("run", [heap_bugs(), "leaks"], ["--leaks"])
     assert [(leak["kind"], leak["size"], leak["blocks"]) for leak in report.findings] == [("leak", 3000, 3), ("leak", 10, 1)]
-    assert "reachable" in report.findings[0]["hint"]
+    assert report.findings[0]["reachable"] is False
     assert lab.trace("run", [heap_bugs(), "leaks"]).kinds == []

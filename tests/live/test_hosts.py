@@ -132,7 +132,8 @@ def test_correct_uses(host, allocator):
     program, env = host.build("host_quirks.c"), host.preload(allocator)
     report = host.trace("run", [program, "newer_functions"], ["--leaks"], env)
     assert [finding["message"] for finding in report.findings if passes_through(finding["stack"], "newer_functions")] == []
-    assert (report.status, report.summary["errors"], report.summary["blind_spots"]) == (0, 0, [])
+    assert (report.status, report.summary["errors"]) == (0, 0)
+    assert [spot for spot in report.summary["blind_spots"] if allocator == "glibc" or "counts as reachable" not in spot] == []
     host.needs_glibc()
     report = host.trace("run", [host.build("api_bugs.cc"), "correct"], env=env)
     lacks_aligned_alloc = host.lacks_aligned_alloc(allocator)

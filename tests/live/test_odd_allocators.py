@@ -13,7 +13,8 @@ def spots(report):
 
 def test_blocks_that_an_allocator_makes_by_inlined_code(lab, build):
     report = lab.trace("run", [build("own_allocator.c"), "own_blocks"], ["--leaks"])
-    assert (report.kinds, spots(report)) == ([], "") and "mimalloc" in report.summary["allocators"]
+    assert report.kinds == [] and "mimalloc" in report.summary["allocators"]
+    assert all("counts as reachable" in spot for spot in report.summary["blind_spots"])
 
 
 def test_an_unknown_export_is_a_blind_spot(lab, build):

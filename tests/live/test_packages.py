@@ -11,7 +11,7 @@ import pytest
 
 from harness import PATIENCE, ROOT, TOOL, compile_program, passes_through, Report
 from conftest import STANDARD
-from test_watch import free_port, get
+from agents import free_port, get
 
 
 def make(clone, *arguments):
@@ -88,9 +88,9 @@ def test_static_serves_metrics(lab, static, new_cgroup):
 
 def test_man_page_has_every_command_and_the_manual_every_option(prefix):
     page = subprocess.run(["man", "--warnings", "-M", prefix / "share/man", "heapwarden"], capture_output=True, text=True, check=True)
-    manual = "".join(path.read_text() for path in (prefix / "share/doc/heapwarden/docs").iterdir())
+    manual = "".join(path.read_text() for path in (prefix / "share/doc/heapwarden/docs").glob("*.md"))
     commands = re.findall(r"^  (\w+)", subprocess.check_output([TOOL, "--help"], text=True), re.MULTILINE)
-    assert page.stderr == "" and len(commands) == 7
+    assert page.stderr == "" and len(commands) == 8
     for command in commands:
         assert re.search(rf"^ +{command}\b", page.stdout, re.MULTILINE)
         options = re.findall(r"^  (--[\w-]+)", subprocess.check_output([TOOL, command, "--help"], text=True), re.MULTILINE)

@@ -44,7 +44,7 @@ def test_each_capability_is_asked_for_by_name(lab, busy, name, missing):
 def test_the_unit_has_the_set_for_any_host():
     unit = (ROOT / "deploy/heapwarden.service").read_text()
     names = next(line for line in unit.splitlines() if line.startswith("CapabilityBoundingSet=")).split("=")[1].split()
-    assert {name[4:].lower() for name in names} == {*LEAST_CAPABILITIES["any host"], "sys_nice", "setuid", "setgid", "kill"}
+    assert {name[4:].lower() for name in names} == {*LEAST_CAPABILITIES["any host"], "sys_nice", "setuid", "setgid", "kill", "lease"}
 
 
 @pytest.mark.parametrize("trap", ["none", "fifo", "link out of the root", "name out of the root"])

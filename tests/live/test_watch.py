@@ -2,65 +2,26 @@
 
 import json
 import os
+import re
+import secrets
 import shutil
 import signal
-import socket
 import subprocess
-import urllib.error
+import time
 import urllib.parse
-import urllib.request
 from pathlib import Path
 
 import pytest
 import yaml
 
-from harness import PYTHON, ROOT, TOOL, breakpoints_in, passes_through, replay, tool, wait_until
+from agents import free_port, get, metric
+from harness import PYTHON, ROOT, TESTS, TOOL, Report, breakpoints_in, compile_program, passes_through, replay, tool, wait_until
 from test_cases import build_case
+from test_forks import spinning_search
 from test_commands import assert_refused
 from test_recordings import PPROF
 
 PROMETHEUS = ROOT / "build/deps/prometheus/usr/bin"
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
-def get(port, path, **options):
-    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", **options)
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as response:
-            return response.read()
-    except urllib.error.HTTPError as error:
-        return error.code
-
-
-def metric(port, name):
-    return sum(float(line.split()[-1]) for line in get(port, "/metrics").decode().splitlines() if line.startswith(f"heapwarden_{name}"))
-
-
-@pytest.fixture
-def watch(lab, new_cgroup):
-    def start(*options):
-        cgroup, enter = new_cgroup()
-        port = free_port()
-        agent = lab.start_tool("watch", "--cgroup", cgroup, "--listen", port, *options)
-        agent.port, agent.cgroup, agent.enter = port, cgroup, enter
-
-        def launch(*argv, env=None):
-            target = lab.start(*enter, *argv, env=env)
-            target.send_line()
-            return target
-
-        def await_finding(kind):
-            wait_until(lambda: kind in agent.report().kinds or agent.has_ended(), kind)
-            return next(finding for finding in agent.report().findings if finding["kind"] == kind)
-
-        agent.launch, agent.await_finding = launch, await_finding
-        return agent
-    return start
 
 
 def test_a_crash_then_a_restart_with_its_history(lab, watch, heap_bugs):
@@ -110,6 +71,19 @@ def test_forks_and_hangs(watch, hangs):
     assert passes_through(agent.await_finding("fork-in-init")["stack"], "fork", "forking_routine")
 
 
+@pytest.mark.parametrize("scenario", ["prepare_polls", "prepare_spins", "child_handler_spins"])
+def test_a_fork_handler_that_never_sleeps_for_long(watch, hangs, scenario):
+    agent = watch("--budget", "0", "--hang-timeout", "400ms")
+    agent.launch(hangs, scenario)
+    assert passes_through(agent.await_finding("fork-deadlock")["blocked"][0]["stack"], "_handler", "fork", scenario)
+
+
+def test_a_child_that_spins_in_openmp(lab, watch):
+    agent = watch("--budget", "0", "--hang-timeout", "400ms")
+    agent.launch(spinning_search(lab), env={"GOMP_SPINCOUNT": "infinite"})
+    assert "libgomp" in agent.await_finding("fork-deadlock")["library"]
+
+
 def test_a_musl_container_on_an_overlay(lab, watch, heap_bugs):
     for directory in ("lower/lib", "upper", "work", "root"):
         (lab.directory / directory).mkdir(parents=True)
@@ -138,7 +112,9 @@ def test_windows_feed_the_profile_within_the_budget(lab, watch, heap_bugs):
     price = metric(agent.port, "overhead_seconds_total") / metric(agent.port, "events_total")
     assert price > 500e-9 and 0 < traced_calls * price < 1.5 * 0.05 * cpu_time
     (lab.directory / "heap.pb.gz").write_bytes(get(agent.port, "/debug/pprof/heap"))
-    assert "make" in subprocess.check_output([PPROF, "-top", "-symbolize=none", "-sample_index=alloc_space", lab.directory / "heap.pb.gz"], text=True)
+    seen, estimated = (subprocess.check_output([PPROF, "-top", "-symbolize=none", "-unit=B", f"-sample_index={name}", lab.directory / "heap.pb.gz"], text=True)
+                       for name in ("alloc_space", "estimated_alloc_space"))
+    assert "make" in seen and int(re.search(r"of (\d+)B total", estimated)[1]) > 2 * int(re.search(r"of (\d+)B total", seen)[1])
     assert agent.interrupt() == 0 and agent.report().kinds == []
 
 
@@ -165,8 +141,9 @@ def test_filters(lab, watch, heap_bugs):
     assert agent.await_finding("allocator-abort")["process"] == "wanted" and metric(agent.port, "findings_total") == 1
 
 
-def test_three_agents_and_prometheus(lab, watch, heap_bugs):
-    agents, port = [watch("--escalations", "0") for _ in range(3)], free_port()
+def test_three_agents_and_prometheus(lab, watch, heap_bugs, hangs, small_cgroup):
+    agents, port = [watch("--escalations", "0", "--growth-window", "4", "--hang-timeout", "200ms") for _ in range(2)], free_port()
+    agents.append(watch("--escalations", "0", "--growth-window", "4", within=small_cgroup))
     (lab.directory / "prometheus.yaml").write_text(yaml.dump({
         "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"}, "rule_files": [str(ROOT / "deploy/alerts.yaml")],
         "scrape_configs": [{"job_name": "agents", "static_configs": [{"targets": [f"127.0.0.1:{agent.port}" for agent in agents]}]}]}))
@@ -181,9 +158,21 @@ def test_three_agents_and_prometheus(lab, watch, heap_bugs):
 
     wait_until(lambda: query("sum by (fingerprint) (heapwarden_findings_total) == 3"), "all three to be counted")
     wait_until(lambda: query(f'ALERTS{{alertstate="firing", fingerprint="{fingerprint}"}}'), "the alert")
+
+    def fires(name):
+        wait_until(lambda: query(f'ALERTS{{alertstate="firing", alertname="Heapwarden{name}"}}'), name)
+
+    assert not query('ALERTS{alertname!="HeapwardenFinding"}')
+    for _ in range(2):
+        agents[0].launch(heap_bugs(), "twice")
+    agents[1].launch(hangs, "lock_order")
+    agents[2].launch(PYTHON, "-c", "kept = [b'x' * (1 << 20) for _ in range(999)]").wait()
+    agents[2].launch(PYTHON, "-c", "import time; kept = [(b'x' * (1 << 18), time.sleep(0.2)) for _ in range(999)]")
+    for name in ("CrashLoop", "Hang", "OutOfMemory", "SteadyGrowth", "NearsLimit"):
+        fires(name)
     for panel in json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"]:
         wait_until(lambda: query(panel["targets"][0]["expr"]), panel["title"])
-    subprocess.run([PROMETHEUS / "promtool", "check", "metrics"], input=get(agents[0].port, "/metrics"), check=True)
+    subprocess.run([PROMETHEUS / "promtool", "check", "metrics"], input=get(agents[2].port, "/metrics"), check=True)
     subprocess.run([PROMETHEUS / "promtool", "check", "rules", ROOT / "deploy/alerts.yaml"], check=True)
     assert json.loads(get(agents[0].port, "/findings"))["fingerprint"] == fingerprint
     assert [get(agents[0].port, "/healthz"), get(agents[0].port, "/nothing"), get(agents[0].port, "/metrics", method="DELETE")] == [b"ok\n", 404, 405]
@@ -238,5 +227,97 @@ def test_bad_settings(new_cgroup):
     assert_refused(tool(*scope, "--only-user", "no-such-user"), 2, "no user")
 
 
-def test_the_daemonset_sees_the_hosts_processes():
-    assert yaml.safe_load((ROOT / "deploy/daemonset.yaml").read_text())["spec"]["template"]["spec"]["hostPID"]
+def test_a_check_of_the_settings_starts_nothing(tmp_path):
+    config = tmp_path / "agent.conf"
+    for text, words in [("budget = lots", "percentage"), ("listen = here:80", "numeric"), ("suppressions = /none", "/none"),
+                        ("otlp = collector:4318", "http or https"), ("webhook = file:///etc/passwd", "http or https")]:
+        config.write_text(text)
+        assert_refused(tool("watch", "--check", "--config", config), 2, words)
+    assert tool("watch", "--check", "--listen", "9464", "--otlp", "http://127.0.0.1:9").returncode == 0
+
+
+def test_the_operators_rules_are_the_plain_ones():
+    _, rule = yaml.safe_load_all((ROOT / "deploy/monitoring.yaml").read_text())
+    assert rule["spec"] == yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())
+
+
+@pytest.mark.parametrize("name,kind", [("child_fills_its_pipe", "deadlock"), ("both_read_a_unix_socket", "deadlock"),
+                                       ("locks_in_both_orders", "deadlock"), ("holder_of_a_shared_semaphore_is_killed", "possible-hang")])
+def test_hangs_of_python_and_between_processes(watch, name, kind):
+    agent = watch("--budget", "0", "--hang-timeout", "400ms")
+    for idler in ("idle_pool", "idle_executors", "idle_asyncio_server", "idle_pipeline"):
+        agent.launch(PYTHON, TESTS / "programs/python_hangs.py", idler)
+    agent.launch(PYTHON, TESTS / "programs/python_hangs.py", name)
+    agent.await_finding(kind)
+    assert agent.interrupt() == 0 and agent.report().kinds == [kind]
+
+
+def test_no_crash_is_lost_or_counted_twice_while_it_reopens(lab, watch, heap_bugs, hangs):
+    agent = watch("--escalations", "0", "--hang-timeout", "100ms", "--sentinel-life", "700ms")
+    agent.launch(hangs, "lock_order")
+    agent.await_finding("deadlock")
+    crashes = agent.launch("sh", "-c", f"for i in $(seq 60); do {heap_bugs()} twice </dev/null; sleep 0.05; done")
+    while not crashes.has_ended():
+        reloads = agent.err.read_text().count("reloaded")
+        os.kill(agent.pid, signal.SIGHUP)
+        wait_until(lambda: agent.err.read_text().count("reloaded") > reloads, "the reload")
+        time.sleep(0.8)
+    wait_until(lambda: metric(agent.port, "findings_total") >= 61, "every crash")
+    assert sorted(json.loads(line)["count"] for line in get(agent.port, "/findings").splitlines()) == [1, 60]
+
+
+def test_repeats_are_merged_beyond_the_hundredth_fingerprint(lab, watch):
+    functions = range(105)
+    (lab.directory / "many.c").write_text("#include <stdlib.h>\n" + "".join(
+        f"__attribute__((noipa)) void bug{n}(void) {{ *(volatile int *){n} = 0; }}\n" for n in functions) +
+        f"int main(int count, char **words) {{ (void (*[])(void)){{{', '.join(f'bug{n}' for n in functions)}}}[atoi(words[1])](); }}")
+    program = compile_program(lab.directory / "many", lab.directory / "many.c")
+    agent = watch("--spool", "spool")
+    agent.launch("sh", "-c", f"for n in $(seq 0 104) $(seq 100 104); do {program} $n; sleep 0.02; done").wait()
+    wait_until(lambda: metric(agent.port, "findings_total") == 110, "every crash")
+    assert len(agent.report().findings) == len(list(lab.directory.glob("spool/*.json"))) == 105
+
+
+@pytest.mark.parametrize("how", ["watch", "run"])
+def test_an_abort_in_a_containers_first_process(lab, watch, heap_bugs, how):
+    first = ["unshare", "-pf"]
+    if how == "run":
+        assert lab.trace("run", [*first, PYTHON, "-c", "import os; os.abort()"]).kinds == []
+        return
+    agent = watch()
+    agent.launch(*first, PYTHON, "-c", "import os; os.abort()").wait()
+    agent.launch(*first, heap_bugs(), "twice", env={"RANK": "2"}).wait()
+    finding = agent.await_finding("allocator-abort")
+    assert "double free detected" in finding["allocator_message"] and (finding["signal"], finding["rank"]) == (signal.SIGABRT, "2")
+    assert metric(agent.port, "findings_total") == 1 and agent.interrupt() == 0 and agent.report().kinds == ["allocator-abort"]
+
+
+def test_pod_and_host_names_from_inside_a_container(lab, new_cgroup, heap_bugs):
+    """The node is a PID namespace with a /var/log of its own."""
+    (scope, _), container, pod = new_cgroup(), "cd" * 32, "12345678-1234-1234-1234-123456789abc"
+    inner = scope / f"pod{pod}" / container
+    inner.mkdir(parents=True)
+    script = f"""hostname node-7; mount -t tmpfs none /var/log; mkdir /var/log/containers
+        touch /var/log/containers/train-0_research_worker-{container}.log
+        unshare -mu sh -c 'hostname the-pod; umount /var/log; exec {TOOL} watch --cgroup {scope} --json found 2>log' &
+        until grep -qs tracing log; do sleep 0.1; done
+        sh -c 'echo 0 >{inner}/cgroup.procs; exec {heap_bugs()} twice' </dev/null
+        until [ -s found ]; do sleep 0.1; done; kill $!; wait"""
+    assert lab.start("unshare", "-mupf", "--mount-proc", "sh", "-c", script).wait() == 0
+    finding = Report((lab.directory / "found").read_text()).only("allocator-abort")
+    assert [finding[name] for name in ("host", "namespace", "pod_name", "container_name", "pod")] == ["node-7", "research", "train-0", "worker", pod]
+
+
+def test_commands_find_a_container_by_its_id(lab, new_cgroup, heap_bugs):
+    scope, name = new_cgroup()[0], secrets.token_hex(31)
+    targets = []
+    for ending in ("aa", "bb"):
+        (scope / f"docker-{name}{ending}.scope").mkdir()
+        targets.append(lab.start_ready("sh", "-c", f"echo 0 >{scope}/docker-{name}{ending}.scope/cgroup.procs; exec {heap_bugs()} twice"))
+    for command, kind in [("memory", "memory"), ("inspect", "thread")]:
+        assert {record["pid"] for record in Report(tool(command, "--json=-", "--container", f"containerd://{name}a").stdout).of_type(kind)} == {targets[0].pid}
+    assert_refused(tool("memory", "--container", name), 2, "2 containers")
+    assert_refused(tool("inspect", "--container", "my-job"), 2, "not the name")
+    tracer = lab.start_tool("attach", "--container", f"{name}bb".upper())
+    targets[1].send_line()
+    assert tracer.wait() == 1 and tracer.report().only("double-free")["container"] == f"{name}bb"

@@ -197,6 +197,16 @@ static void prepare_blocks()
     start(hold_first);
     fork_and_wait(nothing);
 }
+KEEP static void polling_handler()
+{
+    for (volatile bool done = false; !done;)
+        usleep(1000);
+}
+static void prepare_polls()
+{
+    pthread_atfork(polling_handler, nullptr, nullptr);
+    fork_and_wait(nothing);
+}
 static void prepare_spins()
 {
     pthread_atfork(spin_handler, nullptr, nullptr);
@@ -356,6 +366,7 @@ int main(int, char **arguments)
                                          SCENARIO(child_crash),
                                          SCENARIO(unrelated_crash),
                                          SCENARIO(prepare_blocks),
+                                         SCENARIO(prepare_polls),
                                          SCENARIO(prepare_spins),
                                          SCENARIO(child_handler_spins),
                                          SCENARIO(fork_in_own_once),

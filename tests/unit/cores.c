@@ -57,7 +57,7 @@ void examined_core_free(struct examined_core *examined)
     target_close(&examined->target);
     core_close(examined->core);
     examined_process_clear(&examined->process);
-    vec_free(&examined->examiner.last_path);
+    examiner_free(&examined->examiner);
     emitter_free(&examined->emitter);
     modules_free(&examined->modules);
     bench_close(&examined->bench);

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "arch/code.h"
+#include "arch/x86_64.h"
 #include "base/files.h"
 #include "binary/binary_open.h"
+#include "binary/callees.h"
 #include "binary/symbolizer.h"
 #include "binary/unwind_rule.h"
 #include "model/catalog.h"
@@ -94,21 +96,99 @@ TEST(fast_paths_are_found_where_the_size_survives)
         count_whole_call_sites(LIBRARIES "libc.so.6", (struct probe_policy){.avoid_fast_paths = true}), 0);
 }
 
-TEST(guessed_rules_agree_with_the_tables)
+static void compare_guessed_rules(const char *path)
 {
-    struct binary *binary = open_binary(LIBRARIES "libc.so.6", (struct probe_policy){0});
+    struct binary *binary = open_binary(path, (struct probe_policy){0});
     size_t agreed = 0, tried = 0;
     vec_each(mark, &binary->marks) {
         struct instruction at = {.next = mark->start};
         while (at.next < mark->end && binary_decode(binary, at.next, &at)) {
             struct unwind_rule table = binary_table_rule(binary, at.address), guess = {0};
-            if (at.flow == FLOW_CALL && table.base == HW_SP && binary_rule_goes_on(binary, at.next))
+            if (at.flow == FLOW_CALL && table.base == processor->sp && binary_rule_goes_on(binary, at.next))
                 guess = binary_guess_rule(binary, at.next, true);
             tried += guess.kind == UNWIND_FRAME;
-            agreed += guess.kind == UNWIND_FRAME && guess.offset == table.offset;
+            agreed += guess.kind == UNWIND_FRAME && guess.offset == table.offset &&
+                      guess.return_at == table.return_at;
         }
     }
     assert_true(tried > 100 && agreed > tried * 9 / 10);
+    binary_close(binary);
+}
+
+TEST(guessed_rules_agree_with_the_tables)
+{
+    compare_guessed_rules(LIBRARIES "libc.so.6");
+    assert_true(processor_choose(EM_AARCH64));
+    compare_guessed_rules("/usr/aarch64-linux-gnu/lib/libc.so.6");
+    processor_choose(EM_X86_64);
+}
+
+static struct instruction decode_arm64(uint32_t word)
+{
+    processor_choose(EM_AARCH64);
+    struct instruction instruction = decode((const char *)&word, sizeof(word));
+    processor_choose(EM_X86_64);
+    return instruction;
+}
+
+TEST(arm64_instructions_say_what_they_change_and_whether_they_can_be_probed)
+{
+    const uint32_t paciasp = 0xd503233f, autiasp = 0xd50323bf, bti = 0xd503245f, ret = 0xd65f03c0,
+                   retaa = 0xd65f0bff, ldaxr = 0x885ffc41, push_frame = 0xa9bd7bfd, pop_frame = 0xa8c37bfd,
+                   x0_to_x19 = 0xaa0003f3, cbz = 0xb4000080, store_x1_at_x0_8 = 0xf9000401;
+    assert_int_equal(decode_arm64(paciasp).written, REGISTER_BIT(30));
+    assert_false(decode_arm64(paciasp).is_refused || decode_arm64(bti).is_refused ||
+                 decode_arm64(bti).written);
+    assert_true(decode_arm64(autiasp).is_refused && decode_arm64(retaa).is_refused &&
+                decode_arm64(ldaxr).is_refused);
+    assert_true(decode_arm64(ret).is_emulated && decode_arm64(retaa).flow == FLOW_RETURN);
+    assert_int_equal(decode_arm64(push_frame).sp_change, -48);
+    assert_true(decode_arm64(pop_frame).sp_change == 48 && decode_arm64(pop_frame).popped[1] == 30 &&
+                !decode_arm64(pop_frame).popped_at);
+    assert_true(decode_arm64(x0_to_x19).copy_to == 19 && decode_arm64(x0_to_x19).copy_from == 0);
+    assert_true(decode_arm64(cbz).target == 0x1010 && decode_arm64(cbz).is_taken_if_zero);
+    struct pointer_use store = decode_arm64(store_x1_at_x0_8).pointers;
+    assert_true(store.writes_memory && store.base == 0 && store.displacement == 8 && store.width == 8);
+}
+
+TEST(a_rule_holds_up_to_its_end)
+{
+    struct binary *binary = open_binary(LIBRARIES "libc.so.6", (struct probe_policy){0});
+    size_t compared = 0;
+    for (uint64_t seed = 11, round = 0; round < 3000; round++) {
+        uint64_t address = random_below(&seed, 1 << 21), end = binary_rule_end(binary, address);
+        struct unwind_rule first = binary_table_rule(binary, address);
+        if (first.kind != UNWIND_FRAME)
+            continue;
+        assert_true(end > address);
+        struct unwind_rule later =
+            binary_table_rule(binary, round % 2 ? end - 1 : address + random_below(&seed, end - address));
+        assert_true(later.kind == first.kind && later.base == first.base && later.offset == first.offset);
+        assert_memory_equal(later.saved, first.saved, sizeof(first.saved));
+        compared++;
+    }
+    assert_true(compared > 1000);
+    binary_close(binary);
+}
+
+TEST(the_rules_of_an_area_are_those_of_its_calls)
+{
+    struct binary *binary = open_binary(LIBRARIES "libc.so.6", (struct probe_policy){0});
+    const uint64_t start = 16 * CALL_RULES_AREA;
+    call_rules calls = binary_call_rules(binary, start);
+    size_t next = 0;
+    for (uint64_t address = start + 8; address <= start + CALL_RULES_AREA; address++) {
+        struct unwind_rule rule = binary_table_rule(binary, address - 1);
+        if (!binary_follows_call(binary, address) || rule.kind != UNWIND_FRAME)
+            continue;
+        assert_true(next < calls.count);
+        const struct call_rule *call = &calls.items[next++];
+        assert_true(call->return_address == address && call->rule.base == rule.base &&
+                    call->rule.offset == rule.offset);
+        assert_memory_equal(call->rule.saved, rule.saved, sizeof(rule.saved));
+    }
+    assert_true(next == calls.count && next > 100);
+    vec_free(&calls);
     binary_close(binary);
 }
 

@@ -155,7 +155,7 @@ static bool decode_and_export(const uint8_t *bytes, size_t size, const struct ex
     decoder_start_segment(decoder);
     bool ok = decoder_take(decoder, bytes, size);
     analysis_end_session(consumer.analysis);
-    analysis_report_leaks(consumer.analysis);
+    analysis_report_leaks(consumer.analysis, false);
     format->end(consumer.state, out, consumer.analysis);
     decoder_free(decoder);
     analysis_free(consumer.analysis);
@@ -184,4 +184,23 @@ TEST(a_forged_chunk_is_refused_or_harmless)
     fclose(out);
     free(file);
     close(sample.fd);
+}
+
+TEST(a_call_has_one_stack_wherever_it_is_kept)
+{
+    struct catalog *catalog = catalog_new();
+    struct map stack_of_call = {0};
+    uint32_t stack = 0;
+    for (uint64_t seed = 12, round = 0; round < 200000; round++) {
+        uint32_t caller =
+            random_below(&seed, 4) ? stack : (uint32_t)random_below(&seed, catalog->stacks.count);
+        uint32_t frame = catalog_add_frame(catalog, 0, 1 + random_below(&seed, 3), 0);
+        struct map_entry *known = map_put(&stack_of_call, (uint64_t)caller << 32 | frame);
+        uint64_t expected = known->value ? known->value : catalog->stacks.count;
+        known->value = stack = catalog_add_call(catalog, caller, frame);
+        assert_int_equal(stack, expected);
+        assert_true(stack_caller(catalog, stack) == caller && stack_frame_id(catalog, stack) == frame);
+    }
+    map_free(&stack_of_call);
+    catalog_free(catalog);
 }

@@ -12,7 +12,7 @@ enum {
 };
 
 static __u64 stack[STACK_WORDS];
-static struct hw_rule_bucket buckets[HW_RULE_BUCKETS];
+static struct hw_rules rules;
 
 static long hw_read_memory(void *to, __u32 size, __u64 from)
 {
@@ -22,15 +22,11 @@ static long hw_read_memory(void *to, __u32 size, __u64 from)
     return 0;
 }
 
-static const struct hw_rule_bucket *hw_rule_bucket(__u32 index)
-{
-    return &buckets[index];
-}
-
 static void cache_rule(__u64 ip, enum hw_rule_kind kind, __u64 cfa_offset, __u64 fp_offset)
 {
     __u64 key = hw_rule_key(hw_rule_seed(EPOCH), ip);
-    buckets[hw_rule_index(key)].ways[ip / 16 % HW_RULE_WAYS] = hw_rule_pack(key, kind, cfa_offset, fp_offset);
+    rules.buckets[hw_rule_index(key)].ways[ip / 16 % HW_RULE_WAYS] =
+        hw_rule_pack(key, kind, (struct hw_frame){(__u32)cfa_offset, (__u32)fp_offset, 8});
 }
 
 /* Frame i stands at CODE + 16 i. Returns the innermost frame pointer. */
@@ -65,17 +61,20 @@ static __u64 build_stack(uint64_t *seed, size_t depth, struct hw_return_slot *sl
 TEST(the_walk_finds_every_frame_with_or_without_sprints)
 {
     for (uint64_t seed = 10, round = 0; round < 300; round++) {
+        __u64 last_rules[HW_LAST_RULES];
+        for (size_t i = 0; i < HW_LAST_RULES; i++)
+            last_rules[i] = random_below(&seed, UINT64_MAX);
         struct hw_return_slot slots[HW_MAX_PENDING] = {0};
         struct hw_walk walk = {.top = round % 3 ? STACK + sizeof(stack) + round % 2 * HW_PAGE : 0};
         __u64 frames[HW_MAX_FRAMES] = {0};
         size_t depth = 1 + random_below(&seed, 100), limit = 2 + random_below(&seed, 120);
-        hw_walk_start(&walk, EPOCH, (__u32)limit, STACK, build_stack(&seed, depth, slots));
+        hw_walk_start(&walk, EPOCH, (__u32)limit, STACK, build_stack(&seed, depth, slots), 0);
         cache_rule(CODE + 16 * depth, HW_RULE_END, 0, 0);
-        hw_walk_push(&walk, frames, CODE);
+        hw_walk_push(&walk, frames, CODE, STACK);
         do {
             if (round % 4)
-                hw_walk_sprint(&walk, frames);
-            walk.status = hw_walk_step(&walk, frames, slots);
+                hw_walk_sprint(&walk, &rules, frames, last_rules);
+            walk.status = hw_walk_step(&walk, &rules, frames, slots);
         } while (walk.status == HW_WALK_GOING);
         assert_int_equal(walk.status, HW_WALK_DONE);
         assert_int_equal(walk.count, MIN(depth + 1, limit));
@@ -99,10 +98,10 @@ TEST(a_memo_matches_until_any_return_address_changes)
         stack[(i + 1) * FRAME / 8 - 1] = CODE + 16 * (i + 1);
     }
     assert_true(hw_walk_fill(&walk, STACK));
-    hw_walk_start(&walk, EPOCH, DEPTH + 1, STACK, 0);
-    hw_walk_push(&walk, frames, CODE);
-    while ((walk.status = hw_walk_step(&walk, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}})) ==
-           HW_WALK_GOING)
+    hw_walk_start(&walk, EPOCH, DEPTH + 1, STACK, 0, 0);
+    hw_walk_push(&walk, frames, CODE, STACK);
+    while ((walk.status = hw_walk_step(&walk, &rules, frames,
+                                       (struct hw_return_slot[HW_MAX_PENDING]){{0}})) == HW_WALK_GOING)
         continue;
     hw_memo_keep(&walk, &memo, KEY);
     for (size_t word = 0; word < DEPTH * FRAME / 8; word++) {
@@ -124,8 +123,25 @@ TEST(another_epochs_rules_do_not_apply)
     struct hw_walk walk = {0};
     __u64 frames[HW_MAX_FRAMES];
     cache_rule(CODE, HW_RULE_END, 0, 0);
-    hw_walk_start(&walk, EPOCH + 2, 64, STACK, 0);
-    hw_walk_push(&walk, frames, CODE);
-    assert_int_equal(hw_walk_step(&walk, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}}),
+    hw_walk_start(&walk, EPOCH + 2, 64, STACK, 0, 0);
+    hw_walk_push(&walk, frames, CODE, STACK);
+    assert_int_equal(hw_walk_step(&walk, &rules, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}}),
                      HW_WALK_NO_RULE);
+}
+
+TEST(a_rule_for_a_stretch_serves_its_addresses_and_no_others)
+{
+    enum {
+        START = CODE - 1 + 64 * HW_RULE_STRETCH
+    };
+    cache_rule(hw_stretch_of(START + 1), HW_RULE_END, 0, 0);
+    /* An address is one past the instruction's. */
+    for (__u64 ip = START - 2; ip < START + HW_RULE_STRETCH + 3; ip++) {
+        struct hw_walk walk = {0};
+        __u64 frames[HW_MAX_FRAMES];
+        hw_walk_start(&walk, EPOCH, 64, STACK, 0, 0);
+        hw_walk_push(&walk, frames, ip, STACK);
+        assert_int_equal(hw_walk_step(&walk, &rules, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}}),
+                         ip > START && ip <= START + HW_RULE_STRETCH ? HW_WALK_DONE : HW_WALK_NO_RULE);
+    }
 }

@@ -1,0 +1,116 @@
+/* arm64. The functions are explained for x86-64. */
+#pragma once
+
+#include "rules.h"
+
+#define ARCH_GENERAL_REGISTERS 31
+#define ARCH_IP_INDEX 32
+/* There are too many to copy, so only their address is kept. */
+#define COPIED_REGISTERS 1
+#define HIGHEST_USER_ADDRESS ((1ULL << 48) - 1)
+#define ARCH_SYS_MMAP 222
+#define ARCH_SYS_MREMAP 216
+#define LARGEST_ENTRY_FRAME_WORDS 24
+
+static __always_inline __u64 arch_registers_in_kernel_stack(__u64 page_size)
+{
+    return (page_size > 16 << 10 ? page_size : 16 << 10) - bpf_core_type_size(struct pt_regs);
+}
+
+static __always_inline __u64 arch_ip(const struct pt_regs *registers)
+{
+    return SAVED(registers->pc);
+}
+
+static __always_inline __u64 arch_sp(const struct pt_regs *registers)
+{
+    return SAVED(registers->sp);
+}
+
+static __always_inline __u64 arch_fp(const struct pt_regs *registers)
+{
+    return SAVED(registers->regs[29]);
+}
+
+static __always_inline __u64 arch_link(const struct pt_regs *registers)
+{
+    return SAVED(registers->regs[30]) & HW_CODE_ADDRESS_MASK;
+}
+
+static __always_inline void arch_keep_registers(__u64 kept[COPIED_REGISTERS], const struct pt_regs *registers)
+{
+    kept[0] = number_of(registers);
+}
+
+static __always_inline __u64 arch_kept_register(const __u64 kept[COPIED_REGISTERS], __u8 number)
+{
+    return number < ARCH_GENERAL_REGISTERS ? kernel_word(kept[0] + 8ULL * number) : 0;
+}
+
+/* A global function, so that the verifier goes through its loop once. */
+__noinline __u64 find_saved_link(__u64 top, __u64 sp, __u64 wanted)
+{
+#pragma nounroll
+    for (__u64 i = 1; i <= LARGEST_ENTRY_FRAME_WORDS && top - 8 * i >= sp; i++) {
+        __u64 word = 0;
+        bpf_probe_read_user(&word, sizeof(word), (const void *)(top - 8 * i));
+        word &= HW_CODE_ADDRESS_MASK;
+        if (word == wanted)
+            return word;
+    }
+    return 0;
+}
+
+/* It is still in the link register, or somewhere in the call's own frame. */
+static __always_inline __u64 arch_return_address_of(const struct hw_last_call *call, __u64 sp, __u64 link)
+{
+    return link == call->return_address || sp == call->sp
+               ? link
+               : find_saved_link(call->sp, sp, call->return_address);
+}
+
+static __always_inline __u64 arch_result(const struct pt_regs *registers)
+{
+    return SAVED(registers->regs[0]);
+}
+
+static __always_inline __u64 arch_syscall(const struct pt_regs *registers)
+{
+    return SAVED(registers->syscallno);
+}
+
+static __always_inline __u64 arch_syscall_argument(const volatile struct pt_regs *registers, int index)
+{
+    __u64 first = SAVED(registers->orig_x0), second = SAVED(registers->regs[1]),
+          third = SAVED(registers->regs[2]), fourth = SAVED(registers->regs[3]);
+    return index == 0 ? first : index == 1 ? second : index == 2 ? third : fourth;
+}
+
+static __always_inline __u64 arch_flags(const struct pt_regs *registers)
+{
+    return 0;
+}
+
+/* A first thread sets it by itself, and the kernel hears of that when the thread next leaves its CPU. */
+static __always_inline __u64 arch_thread_pointer(const struct task_struct *task)
+{
+    return FIELD(task, thread.uw.tp_value);
+}
+
+static __always_inline bool arch_fault_is_write(const struct task_struct *task)
+{
+    const __u64 data_abort = 0x24, write_not_read = 1 << 6, syndrome = FIELD(task, thread.fault_code);
+    return (syndrome >> 26 & 63) == data_abort && syndrome & write_not_read;
+}
+
+/* The control block lies between the two. */
+static __always_inline __u64 arch_thread_stack_top(const struct task_struct *task)
+{
+    return arch_thread_pointer(task);
+}
+
+/* No site here has a condition. */
+static __always_inline bool condition_holds(__u8 condition, __u64 flags)
+{
+    return true;
+}

@@ -1,0 +1,111 @@
+/* The state of a thread that cannot be made to wait, with the memory that userspace needs most. */
+#pragma once
+
+#include "send.bpf.h"
+
+#define CHUNKS_AT_FAULT 32
+#define CHUNKS_A_REGISTER 2
+#define CHUNKS_AT_POINTER 8
+/* Where memory cannot be kept for later. Most of it lies before the pointer, as an overflow's start does. */
+#define HEAP_BEFORE_POINTER (HW_CRASH_HEAP_CHUNKS / 4 * 3 * HW_CHUNK)
+
+static __always_inline void fill_crash(struct hw_crash *crash, const struct thread *thread,
+                                       const struct pt_regs *registers)
+{
+    __builtin_memset(crash->registers, 0, sizeof(crash->registers));
+    count_if_failed(bpf_probe_read_kernel(crash->registers, sizeof(*registers), registers));
+    struct task_struct *task = current_task();
+    const struct hw_fault *fault = fault_of(task, false);
+    crash->thread_pointer = arch_thread_pointer(task);
+    if (fault)
+        crash->fault = *fault;
+    else
+        __builtin_memset(&crash->fault, 0, sizeof(crash->fault));
+    if (thread) {
+        crash->last_call = thread->last_call;
+        __builtin_memcpy(crash->slots, thread->slots, sizeof(crash->slots));
+    } else {
+        __builtin_memset(&crash->last_call, 0, sizeof(crash->last_call));
+        __builtin_memset(crash->slots, 0, sizeof(crash->slots));
+    }
+}
+
+/* From the mapping that has the pointer, or else from the first heap. */
+static __always_inline void copy_heap(long_record *out, __u64 pointer)
+{
+    struct task_struct *task = current_task();
+    struct vm_area_struct *area = NULL;
+    if (find_area(pointer, &area) || BPF_CORE_READ(area, vm_file))
+        pointer = BPF_CORE_READ(task, mm, brk) - 1;
+    if (find_area(pointer, &area) || BPF_CORE_READ(area, vm_file))
+        return;
+    __u64 start = BPF_CORE_READ(area, vm_start);
+    start =
+        pointer - start > HEAP_BEFORE_POINTER ? (pointer - HEAP_BEFORE_POINTER) / HW_CHUNK * HW_CHUNK : start;
+    __u64 chunks = (BPF_CORE_READ(area, vm_end) - start) / HW_CHUNK;
+    long_record_copy(out, 0, start, chunks < HW_CRASH_HEAP_CHUNKS ? chunks : HW_CRASH_HEAP_CHUNKS);
+}
+
+/* That is the stack, that of a fault whose handler has another, and the memory around the registers and the
+ * pointer that was being freed. */
+GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct hw_record *record,
+                                              struct thread *thread)
+{
+    if (!process || !record)
+        return 0;
+    const struct pt_regs *registers = registers_of(current_task());
+    const __u32 head = sizeof(*record) + sizeof(struct hw_crash);
+    const __u32 near_chunks =
+        ARCH_GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER + CHUNKS_AT_FAULT;
+    __u64 sp = arch_sp(registers), pointer = thread ? thread->last_call.pointer : 0;
+    __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS), offset = head;
+    long_record out;
+    struct hw_crash *crash = NULL;
+
+    if (long_record_reserve(&out, head, near_chunks + chunks))
+        crash = long_record_head(&out, sizeof(*record), sizeof(*crash));
+    if (!crash) {
+        long_record_discard(&out);
+        count_loss(process);
+        return 0;
+    }
+    fill_crash(crash, thread, registers);
+    if (record->flags & HW_FAULT)
+        crash->registers[ARCH_IP_INDEX] = crash->fault.ip;
+    __u64 fault_sp = record->type != HW_WRITE && crash->fault.sp != sp ? crash->fault.sp : 0;
+    long_record_write(&out, 0, record, sizeof(*record), sizeof(*record));
+#pragma nounroll
+    for (__u32 i = 0; i < ARCH_GENERAL_REGISTERS; i++, offset += CHUNKS_A_REGISTER * sizeof(struct hw_chunk))
+        long_record_copy(&out, offset, kernel_word(number_of(registers) + 8 * i) - HW_CHUNK / 2,
+                         CHUNKS_A_REGISTER);
+    long_record_copy(&out, offset, pointer - 2 * HW_CHUNK, CHUNKS_AT_POINTER);
+    offset += CHUNKS_AT_POINTER * sizeof(struct hw_chunk);
+    long_record_copy(&out, offset, fault_sp, CHUNKS_AT_FAULT);
+    offset += CHUNKS_AT_FAULT * sizeof(struct hw_chunk);
+    /* Through memory, so that the verifier forgets how each path came by it, and follows the loop once. */
+    record->stack_hash = chunks;
+    chunks = *(volatile __u64 *)&record->stack_hash;
+    long_record_copy(&out, offset, sp, chunks);
+    if (OLD_KERNEL && may_probe)
+        copy_heap(&out, pointer);
+    if (!long_record_submit(&out, BPF_RB_FORCE_WAKEUP))
+        count_loss(process);
+    return 0;
+}
+
+static __always_inline int send_crash(struct hw_process *process, struct hw_record *record,
+                                      struct thread *thread)
+{
+    if (thread && process && hw_python_slot(process->python)) {
+        thread->walk.seed = hw_rule_seed(record->epoch);
+        forget_python_walk(thread);
+        walk_python(HANDLE(thread), process->python);
+        /* Only where there are pauses is the memory kept for userspace to read the code from. */
+        if (!may_pause) {
+            thread->record = *record;
+            send_new_python_code(HANDLE(thread));
+        }
+        send_python_frames(thread, process, record);
+    }
+    return send_crash_with_copies(process, record, thread);
+}

@@ -1,0 +1,63 @@
+/* The programs are compiled twice: for Linux 6.1 and later, and with OLD_KERNEL for what 5.10 has. These are
+ * the differences in how code must be written. Those in what it can call are in kernel/. */
+#pragma once
+
+#if OLD_KERNEL
+
+/* The verifier does not know the type of the task or of its registers. */
+#define FIELD(pointer, field) BPF_CORE_READ(pointer, field)
+#define INNER_FIELD(pointer, outer, field) BPF_CORE_READ(pointer, outer, field)
+#define SAVED(place)                                                                                         \
+    ({                                                                                                       \
+        __u64 saved_value = 0;                                                                               \
+        bpf_probe_read_kernel(&saved_value, sizeof(place), (const void *)&(place));                          \
+        saved_value;                                                                                         \
+    })
+
+/* A global function takes no pointers, so it finds what they would point at by itself. */
+typedef int thread_handle, process_handle;
+#define HANDLE(pointer) 0
+/* The verifier wants every argument set, and the compiler would leave out one that is unused. */
+#define USE(handle) ({ asm volatile("" : : "r"(handle)); })
+#define THREAD_FROM(handle) (USE(handle), current_thread())
+#define PROCESS_FROM(handle, thread)                                                                         \
+    (USE(handle), (thread) ? bpf_map_lookup_elem(&processes, &(thread)->pid) : NULL)
+#define GLOBAL_IF_POSSIBLE static __noinline
+
+/* The verifier goes through every round of a loop, but through a global function only once. */
+#define LOOP_BODY(name, type, context)                                                                       \
+    static __always_inline long name##_body(__u32 index, struct type *context);                              \
+    __noinline int name(__u32 index)                                                                         \
+    {                                                                                                        \
+        USE(index);                                                                                          \
+        struct type *found = current_##type();                                                               \
+        return !found || name##_body(index, found);                                                          \
+    }                                                                                                        \
+    static __always_inline long name##_body(__u32 index, struct type *context)
+#define REPEAT(name, context, count, most)                                                                   \
+    _Pragma("nounroll") for (__u64 round = 0; round < (most) && round < (count) && !name(round); round++)
+
+#else
+
+#define FIELD(pointer, field) ((pointer)->field)
+#define INNER_FIELD(pointer, outer, field) ((pointer)->outer->field)
+#define SAVED(place) (place)
+
+typedef struct thread *thread_handle;
+typedef struct hw_process *process_handle;
+#define HANDLE(pointer) (pointer)
+#define THREAD_FROM(handle) (handle)
+#define PROCESS_FROM(handle, thread) (handle)
+#define GLOBAL_IF_POSSIBLE __noinline
+
+/* The body returns nonzero to end the loop. `most` is a constant that `count` never exceeds. */
+#define LOOP_BODY(name, type, context)                                                                       \
+    static __always_inline long name##_body(__u32 index, struct type *context);                              \
+    static long name(__u32 index, struct type **given)                                                       \
+    {                                                                                                        \
+        return name##_body(index, *given);                                                                   \
+    }                                                                                                        \
+    static __always_inline long name##_body(__u32 index, struct type *context)
+#define REPEAT(name, context, count, most) bpf_loop(count, name, &(typeof(context)){context}, 0)
+
+#endif

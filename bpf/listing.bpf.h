@@ -1,0 +1,126 @@
+/* Iterators over the kernel's tasks. They read, and stop nothing. */
+#pragma once
+
+#include "out_of_memory.bpf.h"
+
+#define FILE_TYPE_MASK 0170000
+#define FILE_TYPE_SOCKET 0140000
+#define NO_LIMIT (1ULL << 46) /* in pages */
+
+const volatile __u64 scope_id; /* of the sentinel's cgroup, or 0 */
+
+static __always_inline bool is_listed(struct task_struct *task)
+{
+    struct cgroup *group = scope_id ? BPF_CORE_READ(task, cgroups, dfl_cgrp) : NULL;
+    for (int depth = 0; depth < MAX_CGROUP_DEPTH && group && BPF_CORE_READ(group, kn, id) != scope_id;
+         depth++)
+        group = (struct cgroup *)BPF_CORE_READ(group, self.parent);
+    return task->mm && (!scope_id || visible_pid(task) == tracer_pid ||
+                        (group && BPF_CORE_READ(group, kn, id) == scope_id));
+}
+
+static __always_inline struct file *file_of(struct task_struct *task, __u64 fd)
+{
+    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+    struct file *file = NULL;
+    if (fd < BPF_CORE_READ(table, max_fds))
+        bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + fd);
+    return file;
+}
+
+/* Userspace could ask only by taking a copy of the socket, which changes its cgroup. */
+static __always_inline bool has_socket_timeout(struct task_struct *task, __u64 fd)
+{
+    const long no_timeout = ~0UL >> 1;
+    struct file *file = file_of(task, fd);
+    if (!file || (BPF_CORE_READ(file, f_inode, i_mode) & FILE_TYPE_MASK) != FILE_TYPE_SOCKET)
+        return false;
+    struct socket *outer = BPF_CORE_READ(file, private_data);
+    struct sock *socket = BPF_CORE_READ(outer, sk);
+    return BPF_CORE_READ(socket, sk_rcvtimeo) != no_timeout ||
+           BPF_CORE_READ(socket, sk_sndtimeo) != no_timeout;
+}
+
+static __always_inline bool has_alarm(struct task_struct *task)
+{
+    const void *timer = &BPF_CORE_READ(task, signal)->real_timer;
+    const struct hrtimer___with_flags *with_flags = timer;
+    const struct hrtimer___with_state *with_state = timer;
+    return bpf_core_field_exists(with_flags->is_queued) ? BPF_CORE_READ(with_flags, is_queued)
+                                                        : BPF_CORE_READ(with_state, state);
+}
+
+static __always_inline __u32 state_of(struct task_struct *task)
+{
+    const struct task_struct___long_state *older = (void *)task;
+    return bpf_core_field_exists(task->__state) ? BPF_CORE_READ(task, __state) : BPF_CORE_READ(older, state);
+}
+
+/* Describes threads without stopping them. A running thread's registers are those of
+ * its last entry into the kernel. */
+SEC("iter/task")
+int list_threads(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    /* An old kernel gives us every thread of the host. */
+    if (!task || !is_listed(task) ||
+        (OLD_KERNEL && control.listed_pid && visible_pid(task) != control.listed_pid))
+        return 0;
+    struct pid *pid = task->thread_pid;
+    struct upid *inner = upid_at(BPF_CORE_READ(task, thread_pid), pid->level);
+    struct hw_thread out = {
+        .pid = visible_pid(task),
+        .tid = visible_id(task),
+        .inner_tid = BPF_CORE_READ(inner, nr),
+        .state = state_of(task),
+        .task_flags = task->flags,
+        .is_debugged = task->ptrace != 0,
+        .has_alarm = has_alarm(task),
+        .switches = task->nvcsw + task->nivcsw,
+        .children_mark = (__u64)BPF_CORE_READ(task, children.prev) + task->signal->cmin_flt,
+        .thread_pointer = arch_thread_pointer(task),
+    };
+    bpf_probe_read_kernel(out.registers, sizeof(struct pt_regs), registers_of(task));
+    out.has_socket_timeout =
+        has_socket_timeout(task, arch_syscall_argument((const struct pt_regs *)out.registers, 0));
+    const struct thread *thread = thread_of(task, false);
+    if (thread)
+        __builtin_memcpy(out.slots, thread->slots, sizeof(out.slots));
+    bpf_seq_write(context->meta->seq, &out, sizeof(out));
+    return 0;
+}
+
+static __always_inline void find_lowest_limit(struct task_struct *task, struct hw_process_figures *out)
+{
+    struct page_counter *counter = cgroup_memory_counter(task);
+    for (int depth = 0; depth < MAX_CGROUP_DEPTH && counter;
+         depth++, counter = BPF_CORE_READ(counter, parent)) {
+        __u64 limit = BPF_CORE_READ(counter, max);
+        if (limit > (out->limit ? out->limit : NO_LIMIT))
+            continue;
+        out->limit = limit;
+        out->limit_holder = hw_mix_frame(0, (__u64)counter);
+        out->limit_usage = BPF_CORE_READ(counter, usage.counter);
+    }
+}
+
+/* A tenth of what the same would cost through /proc. */
+SEC("iter/task")
+int sentinel_list_processes(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    if (!task || !is_listed(task))
+        return 0;
+    struct hw_process_figures out = {.pid = visible_pid(task), .cpu_time = task->se.sum_exec_runtime};
+    if (task->pid == task->tgid) {
+        out.parent = visible_pid(BPF_CORE_READ(task, real_parent));
+        out.cpu_time += task->signal->sum_sched_runtime;
+        out.start_time = task->start_time;
+        out.anonymous = memory_counter(BPF_CORE_READ(task, mm), ANONYMOUS_PAGES);
+        out.shared = memory_counter(BPF_CORE_READ(task, mm), SHARED_PAGES);
+        BPF_CORE_READ_STR_INTO(&out.name, task, comm);
+        find_lowest_limit(task, &out);
+    }
+    bpf_seq_write(context->meta->seq, &out, sizeof(out));
+    return 0;
+}

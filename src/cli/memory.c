@@ -1,0 +1,115 @@
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "cli/examination.h"
+#include "cli/session.h"
+#include "examine/core_exam.h"
+#include "examine/introductions.h"
+#include "examine/memory_survey.h"
+#include "examine/python_runtime.h"
+#include "target/live.h"
+
+/* Returns why not, or NULL. */
+static const char *survey_process(struct examiner *examiner, uint32_t pid)
+{
+    struct process_status status;
+    if (!process_read_status(pid, &status) || status.is_zombie || status.is_kernel_thread)
+        return "there is no such process; check the PID with ps";
+    struct examined_process process = {.examiner = examiner};
+    struct target memory = live_target(pid, process_any_thread(pid), NULL),
+                  parent = live_target(status.parent, status.parent, NULL);
+    bool has_parent = live_target_open(&parent) && status.is_forked;
+    const char *problem = live_target_open(&memory)           ? NULL
+                          : errno == EACCES || errno == EPERM ? "its memory cannot be read; run as root"
+                                                              : "it has ended";
+    if (!problem) {
+        emit_process(examiner->emitter, pid, status.name, status.parent);
+        struct image_change change =
+            image_update(&process.image, examiner->modules, &memory, examiner->emitter, 0);
+        if (change.has_unopened_files)
+            emit_blind_spot(
+                examiner->emitter,
+                "some files of %s cannot be opened, so its heap may count as other mappings; run as root",
+                status.name);
+        python_find(&process, &memory);
+        event_vec figures =
+            memory_survey(&process, &memory, &(struct survey_options){.parent = has_parent ? &parent : NULL});
+        problem = figures.count ? NULL : "it has ended";
+        memory_survey_emit(examiner->emitter, pid, &figures, (struct event){.type = EVENT_SURVEY});
+        vec_free(&change.unreadable);
+    }
+    live_target_close(&memory);
+    live_target_close(&parent);
+    examined_process_clear(&process);
+    return problem;
+}
+
+static bool survey_families(struct examiner *examiner, const u32_vec *pids)
+{
+    struct map seen = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < pids->count; i++) {
+        u32_vec family = processes_in_family(pids->items[i]);
+        vec_each(member, &family) {
+            const char *problem = !ok || *member == (uint32_t)getpid() || map_put(&seen, *member)->value++
+                                      ? NULL
+                                      : survey_process(examiner, *member);
+            if (problem && member == family.items) {
+                log_error("cannot look at %u: %s", *member, problem);
+                ok = false;
+            } else if (problem && strstr(problem, "root")) {
+                emit_blind_spot(examiner->emitter, "process %u is left out: %s", *member, problem);
+            }
+        }
+        vec_free(&family);
+    }
+    map_free(&seen);
+    return ok;
+}
+
+static int survey_once(const struct options *options, const u32_vec *pids)
+{
+    struct examination examination;
+    bool ok = examination_open(&examination, options, SESSION_OF_MEMORY);
+    if (ok && examination.core)
+        core_survey_memory(&examination.examiner, examination.core);
+    int status = ok && survey_families(&examination.examiner, pids) ? examination_finish(&examination)
+                                                                    : EXIT_TOOL_FAILED;
+    examination_close(&examination);
+    return status;
+}
+
+static int follow_growth(const struct options *options, const u32_vec *pids)
+{
+    struct session session;
+    int status = EXIT_TOOL_FAILED;
+    if (session_open(&session, options) && tracer_attach(session.tracer, pids, true)) {
+        vec_each(pid, pids)
+            tracer_attach_descendants(session.tracer, *pid);
+        size_t count = tracer_traced_count(session.tracer);
+        session_note_command(&session, pids->items[0]);
+        log_note("tracing the page faults of %zu process%s; Ctrl+C stops", count, count == 1 ? "" : "es");
+        session_start_clock(&session);
+        while (session_continue(&session) && tracer_traced_count(session.tracer))
+            continue;
+        status = session_finish(&session) ? reporter_exit_status(&session.reporter) : EXIT_TOOL_FAILED;
+    }
+    session_close(&session);
+    return status;
+}
+
+int command_memory(const struct options *options)
+{
+    u32_vec pids = {0};
+    int status = EXIT_TOOL_FAILED;
+    if (!options->core && !options->container && !options->operands.count)
+        log_error(
+            "memory needs a PID or a core file: heapwarden memory PID..., or heapwarden memory --core FILE");
+    else if (options->core ? options->duration != 0 : options->sysroot != NULL)
+        log_error("--duration is for a running process, and --sysroot for --core; leave one out");
+    else if (options_parse_pids(options, &pids))
+        status = options->duration ? follow_growth(options, &pids) : survey_once(options, &pids);
+    vec_free(&pids);
+    return status;
+}

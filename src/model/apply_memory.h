@@ -1,0 +1,7 @@
+/* What the events about resident memory, leaks and declared pools do to the model. */
+#pragma once
+
+#include "model/model.h"
+
+/* Passes over any other event. */
+void apply_memory_event(struct model *model, struct process *process, const struct event *event);

@@ -1,0 +1,33 @@
+/* Loading the BPF programs that a mode needs. */
+#pragma once
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+#define PAUSE_LIMIT (5 * SECOND)
+
+/* The thread lister is loaded in all. */
+enum kernel_mode {
+    KERNEL_PROBES,
+    KERNEL_SNAPSHOTS,
+    KERNEL_SENTINEL,
+    KERNEL_GROWTH,
+};
+
+struct kernel_options {
+    enum kernel_mode mode;
+    const char *cgroup; /* the sentinel's scope, or NULL */
+    bool has_guards;
+    bool checks_freed_blocks;
+    uint32_t depth;
+    uint64_t ring_size;
+};
+
+enum kernel_support {
+    SUPPORT_FULL,
+    SUPPORT_OLD,  /* the build for Linux 5.10, in which no thread can be paused */
+    SUPPORT_NONE, /* nothing is loaded, and threads are listed through /proc */
+};
+
+/* NULL, with errno, if the kernel refuses. */
+struct tracer_bpf *programs_load(const struct kernel_options *options, enum kernel_support support);

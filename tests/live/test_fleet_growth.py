@@ -1,0 +1,71 @@
+"""The agent's growth profile, as pprof reads it, and the stacks of a kill for memory."""
+
+import re
+import subprocess
+import time
+
+import pytest
+
+from agents import get, metric
+from harness import PYTHON, replay, wait_until
+from test_recordings import PPROF
+
+MIB = 1 << 20
+
+
+def growth(lab, agent, *options):
+    """Bytes in and below each function."""
+    (lab.directory / "growth.pb.gz").write_bytes(get(agent.port, "/debug/pprof/growth"))
+    top = subprocess.run([PPROF, "-top", "-symbolize=none", "-unit=B", *options, lab.directory / "growth.pb.gz"], capture_output=True, text=True, check=True)
+    return {name: int(size) for size, name in re.findall(r"(\d+)B +\S+%  ([^%]*?)(?: \(inline\))?$", top.stdout, re.MULTILINE)}
+
+
+@pytest.mark.parametrize("way", ["keep_blocks", "fill_mapping", "fill_huge_pages", "read_into_buffer"])
+def test_what_stays_is_scaled_to_bytes_and_what_passes_is_left_out(lab, watch, build, way):
+    agent = watch("--escalations", "0")
+    target = agent.launch(build("growing.c"), "touch_briefly", way)
+    target.await_text(target.out, "done")
+    wait_until(lambda: growth(lab, agent).get(way, 0) > 50 * MIB, "the samples")
+    found = growth(lab, agent)
+    assert found[way] < 66 * MIB and found.get("touch_briefly", 0) < 2 * MIB
+
+
+def test_samples_have_labels_and_python_lines_and_outlast_a_new_sentinel(lab, watch):
+    agent, container = watch("--sentinel-life", "1", "--escalations", "0"), "ef" * 32
+    inner = agent.cgroup / "train.service" / f"docker-{container}.scope"
+    inner.mkdir(parents=True)
+    (lab.directory / "job.py").write_text("import time\ndef keep_batches():\n    for _ in range(100):\n        kept.append(b'x' * (1 << 20))\n"
+                                          "        time.sleep(0.02)\nkept = []\nkeep_batches()\nprint('ready', flush=True)\ninput()")
+    target = lab.start_ready("sh", "-c", f"echo 0 >{inner}/cgroup.procs; exec {PYTHON} job.py")
+    time.sleep(2.5)
+    for label in (f"container={container}", "unit=train.service", "process=python3", f"pid=^{target.pid}$"):
+        assert 70 * MIB < growth(lab, agent, f"-tagfocus={label}")["keep_batches"] < 105 * MIB
+    assert growth(lab, agent, "-tagfocus=unit=other") == {}
+    target.send_line()
+    wait_until(lambda: growth(lab, agent) == {}, "it to leave the profile")
+
+
+@pytest.mark.parametrize("budget", ["0", "1"])
+def test_a_kill_for_memory_has_the_stacks_that_grew(lab, watch, build, small_cgroup, budget):
+    agent = watch("--budget", budget, "--spool", "spool", within=small_cgroup)
+    agent.launch(build("growing.c"), "allocate_for_ever")
+    finding = agent.await_finding("out-of-memory")
+    assert finding["limit"] == 128 * MIB and finding["process"] == "growing" and bool(finding["growth"]) == (budget == "1")
+    if budget == "1":
+        assert finding["origin"]["function"] == "allocate_for_ever" and sum(entry["bytes"] for entry in finding["growth"]) > 100 * MIB
+        assert replay(*lab.directory.glob("spool/*.hw")).only("out-of-memory")["growth"] == finding["growth"]
+
+
+def test_a_crash_of_a_sampled_python_has_its_line(lab, watch):
+    agent = watch("--escalations", "0")
+    (lab.directory / "job.py").write_text("import ctypes, time\nkept = [(b'x' * (1 << 20), time.sleep(0.02)) for _ in range(30)]\nctypes.string_at(8)")
+    agent.launch(PYTHON, "job.py")
+    origin = agent.await_finding("crash")["origin"]
+    assert origin["file"].endswith("job.py") and origin["line"] == 3
+
+
+def test_a_storm_of_faults_is_not_sampled_beyond_the_budget(watch):
+    agent = watch("--budget", "0.01", "--escalations", "0")
+    for _ in range(2):
+        agent.launch(PYTHON, "-c", "import mmap\nwhile True:\n    mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE).write(bytes(1 << 20))")
+    wait_until(lambda: metric(agent.port, "unsampled_seconds_total") > 0, "a rest")

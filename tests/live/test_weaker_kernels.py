@@ -1,0 +1,99 @@
+"""What older kernels lack, and no BPF at all, forced on this one. test_kernels.py has the real ones."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import AS_NOBODY, PYTHON, TOOL, Report, installed_library, passes_through, tool, wait_until
+from test_cases import CASES, build_case, check_case, matches
+
+WITHOUT_PAUSES = "BPF dynamic pointers"
+LOAD_AND_WAIT = """
+import _ctypes, ctypes, shutil, sys, time
+
+def has_breakpoints(source):
+    code = next(line for line in open("/proc/self/maps") if "library.so" in line and "r-x" in line).split()
+    start, end = (int(number, 16) for number in code[0].split("-"))
+    return ctypes.string_at(start, end - start) != open(source, "rb").read()[int(code[2], 16):][:end - start]
+
+library = ctypes.CDLL(shutil.copyfile(sys.argv[1], "./library.so"))
+while not has_breakpoints(sys.argv[1]):
+    time.sleep(0.05)
+_ctypes.dlclose(library._handle)
+ctypes.CDLL(shutil.copyfile(sys.argv[2], "./library.so"))
+print(has_breakpoints(sys.argv[2]))
+"""
+
+
+@pytest.fixture
+def without_pauses(monkeypatch):
+    monkeypatch.setenv("HEAPWARDEN_WITHOUT", WITHOUT_PAUSES)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "run" in case["start"] and case["native"] != "hang"])
+def test_case_without_pauses(lab, without_pauses, name):
+    build_case(name, lab.directory)
+    check_case(lab, name, "run")
+
+
+@pytest.mark.parametrize("feature", [WITHOUT_PAUSES, "per-process task iterators"])
+def test_doctor_and_the_report_say_what_is_weaker(feature):
+    environment = {**os.environ, "HEAPWARDEN_WITHOUT": feature}
+    doctor, run = tool("doctor", env=environment), tool("run", "--guard", "main", "--", "ls", env=environment)
+    assert doctor.returncode == 0 and "cannot pause a thread" in doctor.stdout and "--guard" in doctor.stdout
+    assert "--guard watches nothing" in run.stderr and "nothing wrong in what could be seen" in run.stderr
+
+
+def test_an_allocator_that_is_probed_late_accuses_nobody(lab, without_pauses):
+    shutil.copy(installed_library("libmimalloc.so"), lab.directory / "unforeseen.so")
+    script = "import ctypes, time; mi = ctypes.CDLL('./unforeseen.so'); mi.mi_malloc.restype = ctypes.c_void_p; end = time.time() + 2\n" \
+             "early = mi.mi_malloc(50)\n" \
+             "while time.time() < end: mi.mi_free(ctypes.c_void_p(mi.mi_malloc(50)))\n" \
+             "mi.mi_free(ctypes.c_void_p(early))"
+    report = lab.trace("run", [PYTHON, "-c", script])
+    assert (report.status, report.kinds) == (0, [])
+    assert any("unforeseen.so was probed a moment after" in text for text in report.summary["blind_spots"])
+
+
+def test_a_library_loses_its_probes_before_it_is_rewritten(lab, without_pauses, build):
+    report = lab.trace("run", [PYTHON, "-c", LOAD_AND_WAIT, build("own_allocator.c", "-shared -fPIC"), build("cuda_memory.c", "-shared -fPIC")])
+    assert (report.status, report.stdout) == (0, "False\n")
+
+
+def test_a_python_that_dies_before_it_is_read_is_said_to_lack_its_lines(lab, without_pauses):
+    target, tracer = lab.begin("attach", ["sh", "-c", f"echo ready; read line; read line; exec {PYTHON} -c 'import ctypes; ctypes.string_at(0)'"])
+    os.kill(tracer.pid, signal.SIGSTOP)
+    target.send_line()
+    wait_until(lambda: ") Z " in Path(f"/proc/{target.pid}/stat").read_text(), "the crash")
+    os.kill(tracer.pid, signal.SIGCONT)
+    tracer.wait()
+    assert tracer.report().kinds == ["crash"] and any("no Python lines" in text for text in tracer.report().summary["blind_spots"])
+
+
+def test_a_fork_inside_ones_own_initializer(lab, without_pauses, hangs):
+    assert passes_through(lab.trace("run", [hangs, "fork_in_constructor"]).only("fork-in-init")["stack"], "fork", "dlopen")
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "inspect" in case["start"]])
+def test_a_user_inspects_their_own_process(lab, open_directory, name):
+    case = {**CASES[name], **CASES[name].get("on_inspect", {})}
+    build_case(name, open_directory)
+    as_user = ["env", "-C", open_directory, *AS_NOBODY]
+    open_directory.chmod(0o777)
+    target = lab.start_ready(*as_user, *case["run"])
+    target.send_line()
+    inspector = lab.start("sh", "-c", 'sleep 1; exec "$@"', "sh", *as_user, shutil.copy(TOOL, open_directory), "inspect", "--json", "-",
+                          *case.get("options", []), target.pid)
+    inspector.wait()
+    report = Report(inspector.out.read_text())
+    assert any("without BPF" in text for text in report.summary["blind_spots"])
+    assert set(report.kinds) <= {expected["kind"] for expected in case["expect"]} | set(case.get("allow", []))
+    # Another user's process might hold the pipe too.
+    if "pipe" in name:
+        assert any("cannot be proved" in text for text in report.summary["blind_spots"]) and len(report.of_type("thread")) == 2
+        return
+    for expected in case["expect"]:
+        assert any(all(matches(finding, *item) for item in expected.items()) for finding in report.findings), inspector.err.read_text()

@@ -1,0 +1,67 @@
+"""Growth and leaks in real PyTorch, NumPy and Arrow."""
+
+import re
+import subprocess
+
+import pytest
+
+from harness import ROOT, TESTS, from_conda, replay, tool
+
+SCRIPT = TESTS / "ml/grow_torch.py"
+FIRST_SCREEN = 24
+
+
+def guilty_line(how):
+    return next(number for number, line in enumerate(SCRIPT.read_text().splitlines(), 1) if line.endswith(f"the cause of {how}"))
+
+
+@pytest.mark.parametrize("how,words", [("losses", "still allocated"), ("workers", "copied by writing"), ("fragments", "freed heap")])
+def test_the_first_screen_names_the_line(lab, how, words):
+    target, tracer = lab.begin("memory", [from_conda("torch") / "bin/python", SCRIPT, how], ["--duration", "10m"])
+    target.await_text(target.out, "done")
+    tracer.interrupt()
+    screen = tracer.out.read_text().splitlines()[:FIRST_SCREEN]
+    assert words in "".join(screen[:2]) and any(f"grow_torch.py:{guilty_line(how)} " in line for line in screen)
+
+
+def test_top_and_the_profile_open_with_the_line(lab):
+    recording = lab.directory / "trace.hw"
+    options = ["--top", "1", "--record", recording, "--allocator", ROOT / "deploy/allocators/pytorch.txt"]
+    target, tracer = lab.begin("attach", [from_conda("torch") / "bin/python", SCRIPT, "losses"], options)
+    target.await_text(target.out, "done")
+    tracer.await_text(tracer.out, "Growing:")
+    tracer.interrupt()
+    place = f"grow_torch.py:{guilty_line('losses')} "
+    assert place in tracer.out.read_text().split("Growing:\n")[1].splitlines()[0]
+    assert place in "".join(tool("report", recording).stdout.splitlines()[:3])
+    assert replay(recording).of_type("profile")[0]["pools"]["inuse_space"] > 150 << 20
+
+
+def test_arrows_pool_has_the_peak_that_arrow_counts(lab):
+    recording = lab.directory / "trace.hw"
+    code = "import pyarrow as pa, pyarrow.compute as pc; pc.multiply(pa.array(range(10**6)), 2); print(pa.default_memory_pool().max_memory())"
+    report = lab.trace("run", [from_conda("arrow") / "bin/python", "-c", code], ["--record", recording, "--allocator", ROOT / "deploy/allocators/arrow.txt"])
+    assert not report.findings and replay(recording).of_type("profile")[0]["pools"]["peak_space"] == int(report.stdout)
+
+
+@pytest.mark.parametrize("code", ["import numpy; numpy.linalg.inv(numpy.eye(300))", "import torch; torch.ones(9, requires_grad=True).sum().backward()"])
+def test_each_lost_block_is_one_that_valgrind_reports_too(lab, code):
+    argv = [from_conda("torch") / "bin/python", "-c", code]
+    report = lab.trace("run", argv, ["--leaks=unreachable"])
+    assert not any("lost blocks" in spot for spot in report.summary["blind_spots"])
+    if not report.findings:
+        return
+    text = subprocess.run(["valgrind", "--leak-check=full", "--undef-value-errors=no", "--num-callers=4", *argv], capture_output=True, text=True).stderr
+    records = [record for record in re.split(r"==\d+== \n", text) if "definitely lost in loss record" in record]
+    for finding in report.findings:
+        caller = next(frame for frame in finding["stack"] if not re.search(r"/lib(c|stdc\+\+)\.so", frame.get("module", "")))
+        assert any(caller["function"].split("(")[0] in record or caller["module"] in record for record in records), finding["message"]
+
+
+def test_top_and_the_profile_open_with_the_line_that_keeps_losses(lab):
+    recording, wanted = lab.directory / "trace.hw", f"grow_torch.py:{guilty_line('losses')} "
+    target, tracer = lab.begin("attach", [from_conda("torch") / "bin/python", SCRIPT, "losses"], ["--top", "200ms", "--record", recording])
+    target.await_text(target.out, "done")
+    tracer.interrupt()
+    assert any(wanted in block.splitlines()[1] for block in tracer.out.read_text().split("Growing:")[-3:])
+    assert wanted in tool("report", recording).stdout.splitlines()[2]
