@@ -25,7 +25,9 @@ def lost_blocks(build):
 
 
 def lost_by_valgrind(argv):
-    text = subprocess.run(["valgrind", *map(str, argv)], input="\n", capture_output=True, text=True).stderr.replace(",", "")
+    # Valgrind's heap is at small addresses by default, where it takes stray numbers for pointers in a third of the runs.
+    command = ["valgrind", "--aspace-minaddr=0x200000000", *map(str, argv)]
+    text = subprocess.run(command, input="\n", capture_output=True, text=True).stderr.replace(",", "")
     rows = [re.search(rf"{kind} lost: (\d+) bytes in (\d+) blocks", text).groups() for kind in ("definitely", "indirectly")]
     return [int(rows[0][0]) + int(rows[1][0]), int(rows[0][1]) + int(rows[1][1])]
 
@@ -39,8 +41,7 @@ def lost_by_us(report):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LEAK_SEEDS", 12))))
 def test_lost_blocks_equal_valgrinds(lab, lost_blocks, seed):
     report = lab.trace("attach" if seed % 3 else "run", [lost_blocks, seed], GATE)
-    # Valgrind's addresses are small, so now and then it takes a stray number for a pointer.
-    assert any(lost_by_us(report) == lost_by_valgrind([lost_blocks, seed]) for _ in range(3))
+    assert lost_by_us(report) == lost_by_valgrind([lost_blocks, seed])
     assert sum(finding["blocks"] for finding in report.findings) <= STRUCTURES
     assert all(finding["severity"] == "error" and finding["reachable"] is False for finding in report.findings)
 
