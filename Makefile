@@ -122,6 +122,7 @@ test-planted: all
 	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 200000 --peers 30 --count 50
 
 test-ml: all
+	scripts/setup ml
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)
 
 lint: $(SKELETON)
