@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, TESTS, from_conda, replay, tool
+from harness import ROOT, TESTS, from_conda, installed_library, replay, tool
 
 SCRIPT = TESTS / "ml/grow_torch.py"
 FIRST_SCREEN = 24
@@ -44,16 +44,28 @@ def test_arrows_pool_has_the_peak_that_arrow_counts(lab):
     assert not report.findings and replay(recording).of_type("profile")[0]["pools"]["peak_space"] == int(report.stdout)
 
 
+def lost_by_valgrind(argv):
+    text = subprocess.run(["valgrind", "--leak-check=full", "--undef-value-errors=no", "--num-callers=4", *argv], capture_output=True, text=True).stderr
+    return [record for record in re.split(r"==\d+== \n", text) if "definitely lost in loss record" in record]
+
+
+def lost_by_leak_sanitizer(argv):
+    settings = [f"LD_PRELOAD={installed_library('liblsan.so')}", "LSAN_OPTIONS=fast_unwind_on_malloc=0:malloc_context_size=4"]
+    return subprocess.run(["env", *settings, *argv], capture_output=True, text=True).stderr.split("\n\n")
+
+
 @pytest.mark.parametrize("code", ["import numpy; numpy.linalg.inv(numpy.eye(300))", "import torch; torch.ones(9, requires_grad=True).sum().backward()"])
-def test_each_lost_block_is_one_that_valgrind_reports_too(lab, code):
+def test_each_lost_block_is_one_that_valgrind_or_leak_sanitizer_reports_too(lab, code):
     argv = [from_conda("torch") / "bin/python", "-c", code]
     report = lab.trace("run", argv, ["--leaks=unreachable"])
     assert not any("lost blocks" in spot for spot in report.summary["blind_spots"])
     if not report.findings:
         return
-    text = subprocess.run(["valgrind", "--leak-check=full", "--undef-value-errors=no", "--num-callers=4", *argv], capture_output=True, text=True).stderr
-    records = [record for record in re.split(r"==\d+== \n", text) if "definitely lost in loss record" in record]
+    # Valgrind emulates the processor, so it misses what LLVM's OpenMP loses while it reads the real one's topology.
+    by_valgrind, by_sanitizer = lost_by_valgrind(argv), lost_by_leak_sanitizer(argv)
     for finding in report.findings:
+        # LeakSanitizer does not look into pymalloc's arenas and reports far too much, so its size must agree too.
+        records = by_valgrind + [record for record in by_sanitizer if f"Direct leak of {finding['size']} byte(s)" in record]
         caller = next(frame for frame in finding["stack"] if not re.search(r"/lib(c|stdc\+\+)\.so", frame.get("module", "")))
         assert any(caller["function"].split("(")[0] in record or caller["module"] in record for record in records), finding["message"]
 
