@@ -1,23 +1,14 @@
 /* The least that tells stacks apart: it follows frame pointers, which is the cheapest way to unwind, and
  * sends a stack only the first time. It keeps to one thread, and nothing reads or stores what it sends. */
-#include "vmlinux.h"
-
-#include <bpf/bpf_helpers.h>
+#include "least.bpf.h"
 
 #define STACK_WORDS 256
 #define DEPTH 32
 #define SEEN_STACKS (1 << 19)
 
-char LICENSE[] SEC("license") = "GPL";
-
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 16 << 20);
-} ring SEC(".maps");
-
 static __u64 stack[STACK_WORDS], frames[DEPTH], seen[SEEN_STACKS], hash;
 
-static __always_inline void walk(const struct pt_regs *registers)
+static __always_inline void take_stack(const struct pt_regs *registers)
 {
     __u64 sp = registers->sp, fp = registers->bp, sum = registers->ip;
     bpf_probe_read_user(stack, sizeof(stack), (const void *)sp);
@@ -33,29 +24,7 @@ static __always_inline void walk(const struct pt_regs *registers)
     *slot = hash = sum;
 }
 
-static __always_inline int send(__u64 address)
+static __always_inline __u64 stack_key(void)
 {
-    __u64 record[] = {address, hash};
-    bpf_ringbuf_output(&ring, record, sizeof(record), BPF_RB_NO_WAKEUP);
-    return 0;
-}
-
-SEC("uprobe")
-int on_malloc(struct pt_regs *registers)
-{
-    walk(registers);
-    return 0;
-}
-
-SEC("uretprobe")
-int on_result(struct pt_regs *registers)
-{
-    return send(registers->ax);
-}
-
-SEC("uprobe")
-int on_free(struct pt_regs *registers)
-{
-    walk(registers);
-    return send(registers->di);
+    return hash;
 }
