@@ -114,9 +114,7 @@ static void find_python(struct tracer *tracer, struct tracee *tracee)
     if (hw_python_slot(tracee->python_for_bpf))
         return;
     follow_code(tracer, tracee, tracee->pid);
-    tracee->python_for_bpf = tracee_find_python(tracer, tracee);
-    if (hw_python_slot(tracee->python_for_bpf))
-        kernel_set_python(tracer->kernel, tracee->pid, tracee->python_for_bpf);
+    tracee_tell_bpf_of_python(tracer, tracee);
 }
 
 void growth_do_chores(struct tracer *tracer)

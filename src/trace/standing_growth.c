@@ -57,12 +57,9 @@ static void follow_code(struct tracer *tracer, struct tracee *tracee, const stru
     else if (has_changed)
         tracee_sync(tracer, tracee, record->tid, 0);
     tracee->grown.listed_epoch = record->epoch;
-    if (hw_python_slot(tracee->python_for_bpf) ||
-        (!has_changed && tracee->python_for_bpf != HW_PYTHON_PENDING))
-        return;
-    tracee->python_for_bpf = tracee_find_python(tracer, tracee);
-    if (hw_python_slot(tracee->python_for_bpf))
-        kernel_set_python(tracer->kernel, tracee->pid, tracee->python_for_bpf);
+    if (!hw_python_slot(tracee->python_for_bpf) &&
+        (has_changed || tracee->python_for_bpf == HW_PYTHON_PENDING))
+        tracee_tell_bpf_of_python(tracer, tracee);
 }
 
 void standing_growth_note_size(struct tracee *tracee, uint64_t anonymous)

@@ -131,6 +131,13 @@ uint32_t tracee_find_python(struct tracer *tracer, struct tracee *tracee)
     return setting;
 }
 
+void tracee_tell_bpf_of_python(struct tracer *tracer, struct tracee *tracee)
+{
+    tracee->python_for_bpf = tracee_find_python(tracer, tracee);
+    if (hw_python_slot(tracee->python_for_bpf))
+        kernel_set_python(tracer->kernel, tracee->pid, tracee->python_for_bpf);
+}
+
 struct target tracer_record_target(const struct tracer *tracer, const struct hw_record *record,
                                    const void *chunks, size_t size)
 {

@@ -94,6 +94,8 @@ struct tracee *tracee_add(struct tracer *tracer, uint32_t pid, bool is_traced);
 void tracee_remove(struct tracer *tracer, struct tracee *tracee);
 /* As python_find(). */
 uint32_t tracee_find_python(struct tracer *tracer, struct tracee *tracee);
+/* Looks for it first. For a process with no paused thread, whose resumption would carry the answer. */
+void tracee_tell_bpf_of_python(struct tracer *tracer, struct tracee *tracee);
 
 static inline struct target tracee_target(const struct tracer *tracer, const struct tracee *tracee,
                                           uint32_t tid)

@@ -50,11 +50,8 @@ void unpaused_foresee(struct tracer *tracer, uint32_t pid, struct module_file *p
 /* Tells BPF where the interpreter keeps its frames, once that is known. */
 static void find_python(struct tracer *tracer, struct tracee *tracee)
 {
-    if (tracer->options.no_python || hw_python_slot(tracee->python_for_bpf))
-        return;
-    tracee->python_for_bpf = tracee_find_python(tracer, tracee);
-    if (hw_python_slot(tracee->python_for_bpf))
-        kernel_set_python(tracer->kernel, tracee->pid, tracee->python_for_bpf);
+    if (!tracer->options.no_python && !hw_python_slot(tracee->python_for_bpf))
+        tracee_tell_bpf_of_python(tracer, tracee);
 }
 
 static void distrust_late_probes(struct tracer *tracer, struct tracee *tracee, uint64_t loaded_at)
