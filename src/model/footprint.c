@@ -104,7 +104,7 @@ void footprint_free(struct footprint *footprint)
     free(footprint);
 }
 
-struct growth footprint_total_growth(const struct footprint *footprint)
+static struct growth footprint_total_growth(const struct footprint *footprint)
 {
     struct growth total = {0};
     vec_each(growth, &footprint->growth) {

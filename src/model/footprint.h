@@ -54,7 +54,6 @@ extern const char *const memory_part_names[MEMORY_PARTS], *const memory_cause_na
 void footprint_take(struct footprint *footprint, const struct event *event, uint64_t live_bytes);
 void footprint_free(struct footprint *footprint);
 struct memory_verdict footprint_verdict(const struct footprint *footprint);
-struct growth footprint_total_growth(const struct footprint *footprint);
 
 /* These add up all the figures of a kind. */
 uint64_t figures_bytes(const event_vec *figures, enum figure_kind kind);

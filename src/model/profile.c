@@ -148,12 +148,6 @@ static int largest_first(const void *left, const void *right)
     return a->value != b->value ? COMPARE(b->value, a->value) : COMPARE(a->site, b->site);
 }
 
-void ranking_keep_top(ranking *ranks, size_t limit)
-{
-    vec_sort(ranks, largest_first);
-    ranks->count = MIN(ranks->count, limit);
-}
-
 ranking profile_rank(const struct profile *profile, enum measure measure, size_t limit)
 {
     ranking ranks = {0};
@@ -162,6 +156,7 @@ ranking profile_rank(const struct profile *profile, enum measure measure, size_t
         if (value)
             vec_push(&ranks, (struct rank){site, value});
     }
-    ranking_keep_top(&ranks, limit);
+    vec_sort(&ranks, largest_first);
+    ranks.count = MIN(ranks.count, limit);
     return ranks;
 }

@@ -86,4 +86,3 @@ typedef VEC(struct rank) ranking;
 
 /* Largest first, without zeros. */
 ranking profile_rank(const struct profile *profile, enum measure measure, size_t limit);
-void ranking_keep_top(ranking *ranks, size_t limit);

@@ -141,7 +141,7 @@ json_object *json_stack(struct catalog *catalog, uint32_t stack)
     return frames;
 }
 
-void json_add_origin(json_object *object, struct catalog *catalog, uint32_t stack)
+static void json_add_origin(json_object *object, struct catalog *catalog, uint32_t stack)
 {
     struct origin origin = stack_origin(catalog, stack);
     if (!origin.line.function)

@@ -31,7 +31,6 @@ const char *json_compact(json_object *object);
 void json_put_line(FILE *out, json_object *object);
 
 json_object *json_stack(struct catalog *catalog, uint32_t stack);
-void json_add_origin(json_object *object, struct catalog *catalog, uint32_t stack);
 /* With its origin. */
 void json_add_stack(json_object *object, struct catalog *catalog, uint32_t stack);
 void json_add_thread(json_object *object, struct catalog *catalog, const struct thread_view *view);
