@@ -35,7 +35,7 @@ void catalog_free(struct catalog *catalog)
     map_free(&catalog->module_ids);
     map_free(&catalog->allocator_ids);
     map_free(&catalog->frame_ids);
-    free(catalog->stack_index);
+    number_index_free(&catalog->stack_index);
     vec_free(&catalog->last_path);
     free(catalog);
 }
@@ -111,16 +111,9 @@ uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function,
     return frame;
 }
 
-/* The index holds only node numbers, a quarter of what a map would take. */
-static uint32_t *find_stack_slot(const struct catalog *catalog, struct stack_node node)
+static uint64_t hash_node(struct stack_node node)
 {
-    size_t mask = catalog->stack_index_size - 1;
-    for (size_t at = hash_word((uint64_t)node.frame << 32 | node.caller) & mask;; at = (at + 1) & mask) {
-        uint32_t *slot = &catalog->stack_index[at];
-        const struct stack_node *found = &catalog->stacks.items[*slot];
-        if (!*slot || (found->caller == node.caller && found->frame == node.frame))
-            return slot;
-    }
+    return hash_word((uint64_t)node.frame << 32 | node.caller);
 }
 
 /* Most of a new stack is a row of new nodes, each the first callee of the one before. Those are found by
@@ -132,12 +125,10 @@ static bool follows_its_caller(const struct catalog *catalog, uint32_t stack)
 
 static void grow_stack_index(struct catalog *catalog)
 {
-    free(catalog->stack_index);
-    catalog->stack_index_size = MAX(2 * catalog->stack_index_size, 1024);
-    catalog->stack_index = must_alloc(catalog->stack_index_size * sizeof(*catalog->stack_index));
+    number_index_renew(&catalog->stack_index, catalog->stacks.count);
     for (uint32_t stack = 1; stack < catalog->stacks.count; stack++)
         if (!follows_its_caller(catalog, stack))
-            *find_stack_slot(catalog, catalog->stacks.items[stack]) = stack;
+            number_index_add(&catalog->stack_index, hash_node(catalog->stacks.items[stack]), stack);
 }
 
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame)
@@ -148,15 +139,15 @@ uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t fra
         vec_push(&catalog->stacks, node);
     if (follows_its_caller(catalog, next) && catalog->stacks.items[next].frame == frame)
         return next;
-    if (2 * catalog->indexed_stacks >= catalog->stack_index_size)
+    if (!number_index_has_room(&catalog->stack_index, catalog->stacks.count))
         grow_stack_index(catalog);
-    uint32_t *slot = find_stack_slot(catalog, node);
-    if (!*slot) {
-        *slot = (uint32_t)catalog->stacks.count;
-        catalog->indexed_stacks++;
-        vec_push(&catalog->stacks, node);
-    }
-    return *slot;
+    uint64_t hash = hash_node(node), at = hash;
+    for (uint32_t stack; (stack = number_index_next(&catalog->stack_index, hash, &at));)
+        if (stack_caller(catalog, stack) == caller && stack_frame_id(catalog, stack) == frame)
+            return stack;
+    number_index_add(&catalog->stack_index, hash, (uint32_t)catalog->stacks.count);
+    vec_push(&catalog->stacks, node);
+    return (uint32_t)catalog->stacks.count - 1;
 }
 
 /* A new stack mostly shares its outer frames with the one before, and those need no lookup. */

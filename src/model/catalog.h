@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/map.h"
+#include "base/number_index.h"
 
 #define MAX_ALLOCATORS 1023
 
@@ -103,8 +104,7 @@ struct catalog {
     VEC(struct symbol) symbols;
     VEC(struct stack_node) stacks;
     struct map text_ids, module_ids, allocator_ids, frame_ids;
-    uint32_t *stack_index;
-    size_t stack_index_size, indexed_stacks;
+    struct number_index stack_index;
     VEC(struct stack_step) last_path; /* of the latest stack that was added whole, outermost first */
     frame_resolver *resolve;
     void *resolver_context;

@@ -6,40 +6,27 @@ void profile_free(struct profile *profile)
 {
     vec_free(&profile->sites);
     vec_free(&profile->remains);
-    free(profile->site_index);
-    profile->site_index = NULL;
-    profile->site_index_size = 0;
-}
-
-static uint32_t *find_site_slot(const struct profile *profile, uint32_t stack)
-{
-    size_t mask = profile->site_index_size - 1;
-    for (size_t at = hash_word(stack) & mask;; at = (at + 1) & mask) {
-        uint32_t *slot = &profile->site_index[at];
-        if (!*slot || profile->sites.items[*slot - 1].stack == stack)
-            return slot;
-    }
+    number_index_free(&profile->site_index);
 }
 
 static void grow_site_index(struct profile *profile)
 {
-    free(profile->site_index);
-    profile->site_index_size = MAX(2 * profile->site_index_size, 256);
-    profile->site_index = must_alloc(profile->site_index_size * sizeof(*profile->site_index));
+    number_index_renew(&profile->site_index, profile->sites.count + 1);
     for (uint32_t i = 0; i < profile->sites.count; i++)
-        *find_site_slot(profile, profile->sites.items[i].stack) = i + 1;
+        number_index_add(&profile->site_index, hash_word(profile->sites.items[i].stack), i + 1);
 }
 
 static struct profile_site *find_or_add_site(struct profile *profile, uint32_t stack)
 {
-    if (2 * profile->sites.count >= profile->site_index_size)
+    if (!number_index_has_room(&profile->site_index, profile->sites.count + 1))
         grow_site_index(profile);
-    uint32_t *slot = find_site_slot(profile, stack);
-    if (!*slot) {
-        vec_push(&profile->sites, (struct profile_site){.stack = stack});
-        *slot = (uint32_t)profile->sites.count;
-    }
-    return &profile->sites.items[*slot - 1];
+    uint64_t hash = hash_word(stack), at = hash;
+    for (uint32_t number; (number = number_index_next(&profile->site_index, hash, &at));)
+        if (profile->sites.items[number - 1].stack == stack)
+            return &profile->sites.items[number - 1];
+    vec_push(&profile->sites, (struct profile_site){.stack = stack});
+    number_index_add(&profile->site_index, hash, (uint32_t)profile->sites.count);
+    return &profile->sites.items[profile->sites.count - 1];
 }
 
 /* A new peak only counts up. A site notes its share of the peak when it is next about to change. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "base/memory.h"
+#include "base/number_index.h"
 
 #define SHORT_LIFE MILLISECOND
 
@@ -32,8 +32,7 @@ struct profile_site {
 struct profile {
     VEC(struct profile_site) sites;
     VEC(struct site_remains) remains;
-    uint32_t *site_index; /* by the hash of the stack: index + 1 */
-    size_t site_index_size;
+    struct number_index site_index; /* by the hash of the stack: index + 1 */
     struct amount allocated, live, left;
     uint64_t short_lived;
     uint64_t peak_bytes;

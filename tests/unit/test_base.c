@@ -1,3 +1,4 @@
+#include "base/number_index.h"
 #include "base/text.h"
 #include "binary/demangle.h"
 #include "binary/symbolizer.h"
@@ -26,6 +27,31 @@ TEST(map_agrees_with_an_array)
             map_remove(&map, key);
     }
     map_free(&map);
+}
+
+TEST(a_number_index_finds_each_item_as_it_grows)
+{
+    enum {
+        STEP = 97, /* so that numbers outgrow their bits before the slots run out */
+        ITEMS = 5000
+    };
+    struct number_index index = {0};
+    for (uint32_t number = STEP; number <= ITEMS * STEP; number += STEP) {
+        if (!number_index_has_room(&index, number)) {
+            number_index_renew(&index, number);
+            for (uint32_t earlier = STEP; earlier < number; earlier += STEP)
+                number_index_add(&index, hash_word(earlier), earlier);
+        }
+        number_index_add(&index, hash_word(number), number);
+    }
+    for (uint32_t number = 1; number <= ITEMS * STEP; number++) {
+        uint64_t at = hash_word(number);
+        uint32_t found;
+        while ((found = number_index_next(&index, hash_word(number), &at)) && found != number)
+            assert_int_equal(found % STEP, 0);
+        assert_int_equal(found, number % STEP ? 0 : number);
+    }
+    number_index_free(&index);
 }
 
 TEST(text_from_a_target_cannot_steer_a_terminal)
