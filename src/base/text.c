@@ -67,9 +67,12 @@ const char *text_basename(const char *path)
     return slash ? slash + 1 : path;
 }
 
+/* A large library has millions of names to test, and most differ within a few letters. */
 bool text_starts_with(const char *text, const char *prefix)
 {
-    return !strncmp(text, prefix, strlen(prefix));
+    for (; *prefix && *text == *prefix; prefix++)
+        text++;
+    return !*prefix;
 }
 
 bool text_ends_with(const char *text, const char *suffix)
