@@ -1,11 +1,14 @@
 #include "probe/programs.h"
 
 #include <errno.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "probe/kernel_types.h"
 #include "probe/skeleton.h"
 
 #include "old_tracer.skel.h"
@@ -80,12 +83,16 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
         bpf_map__set_max_entries(object->maps.threads, 1);
 }
 
-static struct tracer_bpf *open_old_build(void)
+static struct tracer_bpf *open_build(bool is_old, int kernel_types)
 {
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", kernel_types);
+    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = path);
     struct tracer_bpf *object = must_alloc(sizeof(*object));
     if (!tracer_bpf__create_skeleton(object)) {
-        object->skeleton->data = (void *)old_tracer_bpf__elf_bytes(&object->skeleton->data_sz);
-        if (!bpf_object__open_skeleton(object->skeleton, NULL))
+        if (is_old)
+            object->skeleton->data = (void *)old_tracer_bpf__elf_bytes(&object->skeleton->data_sz);
+        if (!bpf_object__open_skeleton(object->skeleton, &options))
             return object;
     }
     tracer_bpf__destroy(object);
@@ -95,14 +102,18 @@ static struct tracer_bpf *open_old_build(void)
 struct tracer_bpf *programs_load(const struct kernel_options *options, enum kernel_support support)
 {
     libbpf_set_print(print_libbpf);
-    struct tracer_bpf *object = support == SUPPORT_OLD ? open_old_build() : tracer_bpf__open();
-    if (!object || support == SUPPORT_NONE)
-        return object;
-    configure(object, options, support == SUPPORT_OLD);
-    if (!tracer_bpf__load(object))
-        return object;
+    if (support == SUPPORT_NONE)
+        return tracer_bpf__open();
+    int kernel_types = descriptor_checked(memfd_create("kernel types", MFD_CLOEXEC));
+    struct tracer_bpf *object = kernel_types < 0 ? NULL : open_build(support == SUPPORT_OLD, kernel_types);
+    if (object)
+        configure(object, options, support == SUPPORT_OLD);
+    bool is_loaded =
+        object && kernel_types_write(kernel_types, bpf_object__btf(object->obj)) && !tracer_bpf__load(object);
     int error = errno;
-    tracer_bpf__destroy(object);
+    if (!is_loaded)
+        tracer_bpf__destroy(object);
+    file_close(kernel_types);
     errno = error;
-    return NULL;
+    return is_loaded ? object : NULL;
 }
