@@ -36,7 +36,7 @@ static __always_inline struct area_lister *current_area_lister(void)
 static __always_inline __u64 file_identity(struct file *mapped)
 {
     struct inode *inode = BPF_CORE_READ(mapped, f_inode);
-    return hw_mix_frame(hw_mix_frame(0, BPF_CORE_READ(inode, i_sb, s_dev)), BPF_CORE_READ(inode, i_ino)) | 1;
+    return hw_mix(hw_mix(0, BPF_CORE_READ(inode, i_sb, s_dev)), BPF_CORE_READ(inode, i_ino)) | 1;
 }
 
 LOOP_BODY(add_path_part, area_lister, lister)

@@ -11,6 +11,9 @@
 #define FAILED_COPIES_TOLERATED 32
 #define NOW_AT (HW_BYTES_BEFORE / 8)
 
+_Static_assert(NOW_AT + HW_COPIED_BYTES / 8 + 1 <= HW_LAST_WALK_AT,
+               "a comparison leaves the last walk alone");
+
 static __always_inline struct hw_freed *freed_tables(void)
 {
     __u32 zero = 0;
@@ -113,6 +116,7 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
 {
     struct thread *thread = hit->thread;
     __u64 length = bounded_copy_size(size);
+    thread->last_walk.count = 0;
     /* The page before may never have been touched. */
     if (hw_read_memory(thread->frames, HW_BYTES_BEFORE, address - HW_BYTES_BEFORE))
         hw_read_memory(&thread->frames[NOW_AT - 1], 8, address - 8);

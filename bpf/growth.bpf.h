@@ -57,7 +57,7 @@ int growth_on_fault(struct bpf_perf_event_data *context)
         return 0;
     struct fault_sampler *sampler = &hit.thread->sampler;
     const struct pt_regs *registers = user_registers();
-    __u64 page = context->addr / page_size, place = hw_mix_frame(arch_ip(registers), arch_sp(registers)),
+    __u64 page = context->addr / page_size, place = hw_mix(arch_ip(registers), arch_sp(registers)),
           now = bpf_ktime_get_ns();
     bool is_next = page - sampler->reached + LONGEST_STEP_IN_PAGES <= 2 * LONGEST_STEP_IN_PAGES;
     bool is_same_loop =

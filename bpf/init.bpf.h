@@ -7,6 +7,8 @@
 
 #define SIGABRT 6
 
+_Static_assert(sizeof(struct hw_crash) <= HW_LAST_WALK_AT * sizeof(__u64), "it leaves the last walk alone");
+
 /* A global function, so that the verifier goes through it once. */
 __noinline int send_record_as_crash(thread_handle given_thread, process_handle given_process)
 {
@@ -65,6 +67,16 @@ static __always_inline void note_new_code(struct hit *hit, struct hw_record *rec
     process->code_pages = code_pages;
 }
 
+/* Constructors make half of the calls of some programs, all under one dlopen. With a link register it is not
+ * known where that keeps its return address. */
+static __always_inline void keep_outer_frames(struct thread *thread, const struct entry *entry)
+{
+    if (HW_HAS_LINK_REGISTER || !hw_last_walk_open_call(&thread->last_walk, entry->sp, entry->return_address))
+        return;
+    thread->open_call_python_hash = thread->python_hash;
+    thread->open_call_python_frame = thread->last_python_walk.innermost;
+}
+
 /* Returns whether the thread's record now holds something to send with its stack. */
 static __always_inline bool enter_cold_call(struct hit *hit, const struct entry *entry, bool jumped)
 {
@@ -104,8 +116,10 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         record->type = role == HW_ROLE_DLOPEN ? HW_INIT_BEGIN : HW_STACK;
         record->address = entry->sp; /* a dlopen has no word of its own */
         /* A file that was rewritten must lose its probes before it is mapped again. */
-        if (role == HW_ROLE_DLOPEN)
+        if (role == HW_ROLE_DLOPEN) {
             pause_if_possible(record);
+            keep_outer_frames(hit->thread, entry);
+        }
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
@@ -126,6 +140,8 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
 static __always_inline void leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
 {
     bool is_load = call->role == HW_ROLE_DLOPEN;
+    if (is_load)
+        hw_last_walk_close_call(&hit->thread->last_walk, sp);
     if (!is_load && !(__u32)result)
         return;
     begin_result(hit, call, is_load ? HW_INIT_END : HW_INIT_BEGIN, is_load ? sp : call->pointer);

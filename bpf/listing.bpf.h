@@ -99,7 +99,7 @@ static __always_inline void find_lowest_limit(struct task_struct *task, struct h
         if (limit > (out->limit ? out->limit : NO_LIMIT))
             continue;
         out->limit = limit;
-        out->limit_holder = hw_mix_frame(0, (__u64)counter);
+        out->limit_holder = hw_mix(0, (__u64)counter);
         out->limit_usage = BPF_CORE_READ(counter, usage.counter);
     }
 }

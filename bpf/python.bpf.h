@@ -64,8 +64,11 @@ static __always_inline bool walk_python_frame(struct thread *thread, const struc
         thread->scratch[0] = hw_python_decode(layout, (const __u8 *)thread->walk.window + at, frame);
     }
     if (frame->code) {
+        struct python_walk *last = &thread->last_python_walk;
+        frame->below = last->innermost - address;
+        last->lowest = address <= last->lowest && last->innermost - address <= LAST_FRAME_AT ? address : 0;
         thread->python_hash =
-            hw_mix_frame(thread->python_hash, frame->code ^ (__u64)frame->position << 32) + frame->globals;
+            hw_mix(thread->python_hash, frame->code ^ (__u64)frame->position << 32) + frame->globals;
     } else {
         frame->position = address;
         frame->globals = thread->scratch[0];
@@ -85,6 +88,48 @@ LOOP_BODY(walk_some_python_frames, thread, thread)
     return 0;
 }
 
+/* Of all that the last walk went by in its functions' frames, as they are now. 0 if they cannot be read. */
+__noinline __u64 digest_python_frames(thread_handle given)
+{
+    struct thread *thread = THREAD_FROM(given);
+    if (!thread)
+        return 0;
+    const struct python_walk *last = &thread->last_python_walk;
+    const struct hw_python_layout *layout = python_layout(thread);
+    const __u8 *window = (const __u8 *)thread->walk.window;
+    __u64 span = last->innermost - last->lowest, digest = 1, count = last->count;
+    barrier_var(span);
+    if (!count || !thread->python_frames[0].code || span > LAST_FRAME_AT ||
+        hw_read_memory(thread->walk.window, span + HW_PYTHON_FRAME_SIZE, last->lowest))
+        return 0;
+    const __u8 *code = window + (layout->code & HW_PYTHON_WORD_MASK),
+               *globals = window + (layout->globals & HW_PYTHON_WORD_MASK),
+               *position = window + (layout->position & HW_PYTHON_WORD_MASK),
+               *previous = window + (layout->previous & HW_PYTHON_WORD_MASK);
+    for (__u64 i = 0; i < HW_PYTHON_FRAMES && i < count; i++) {
+        const struct hw_python_frame *frame = &thread->python_frames[i];
+        if (!frame->code)
+            continue;
+        __u64 at = (span - frame->below) & (HW_WINDOW - 8);
+        digest = hw_mix_frame(digest + *(const __u64 *)(code + at), *(const __u64 *)(globals + at));
+        digest = hw_mix_frame(digest + *(const __u64 *)(position + at), *(const __u64 *)(previous + at));
+    }
+    return digest | 1;
+}
+
+/* Most walks find what the last did. */
+static __always_inline bool has_same_python_frames(thread_handle given, struct thread *thread,
+                                                   __u64 innermost)
+{
+    const struct python_walk *last = &thread->last_python_walk;
+    if (last->innermost != innermost || last->seed != thread->walk.seed)
+        return false;
+    if (thread->last_walk.has_reached_open_call && last->hash == thread->open_call_python_hash &&
+        innermost == thread->open_call_python_frame)
+        return true;
+    return last->digest && last->digest == digest_python_frames(given);
+}
+
 /* Uses up the walk's window. The thread must have had forget_python_walk(). A function that is not static is
  * verified once, and not for each way to it: Linux 6.1 would give up. */
 __noinline int walk_python(thread_handle given, __u32 setting)
@@ -96,26 +141,34 @@ __noinline int walk_python(thread_handle given, __u32 setting)
         return 0;
     thread->python_version = version;
     const struct hw_python_layout *layout = python_layout(thread);
+    struct python_walk *last = &thread->last_python_walk;
     if (!hw_read_memory(&word, 8, thread_pointer + hw_python_slot(setting)) && !word)
         hw_read_memory(&word, 8, thread_pointer + hw_python_other_slot(setting));
     if (!word || hw_read_memory(&word, 8, word + layout->current_frame) ||
         (layout->in_cframe && hw_read_memory(&word, 8, word + layout->in_cframe - 1)))
         return 0;
+    if (has_same_python_frames(given, thread, word)) {
+        thread->python_count = last->count;
+        thread->python_hash = last->hash;
+        return 0;
+    }
     thread->walk.window_size = 0;
-    /* Nineteen walks in twenty find what the last did. If every function's frame is as it was, so are the
-     * links between them, which take a read each. */
-    thread->trusts_python_links = layout->owner;
+    /* If every function's frame is as it was, so are the links between them, which take a read each. */
+    thread->trusts_python_links = layout->owner && !last->digest && last->innermost == word;
 #pragma nounroll
     for (int attempt = 0; attempt < 2; attempt++) {
-        thread->scratch[0] = word;
+        thread->scratch[0] = last->innermost = last->lowest = word;
         thread->python_count = 0;
         thread->python_hash = thread->walk.seed;
         REPEAT(walk_some_python_frames, thread, PYTHON_SPRINTS, PYTHON_SPRINTS);
-        if (!thread->trusts_python_links || thread->python_hash == thread->checked_python_hash)
+        if (!thread->trusts_python_links || thread->python_hash == last->hash)
             break;
         thread->trusts_python_links = false;
     }
-    thread->checked_python_hash = thread->python_hash;
+    last->hash = thread->python_hash;
+    last->seed = thread->walk.seed;
+    last->count = thread->python_count;
+    last->digest = digest_python_frames(given);
     return 0;
 }
 

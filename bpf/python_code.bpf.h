@@ -22,7 +22,7 @@ struct copy_record {
 
 static __always_inline __u64 code_hash(const struct thread *thread, const struct hw_python_frame *frame)
 {
-    return hw_mix_frame(hw_mix_frame(thread->walk.seed, frame->code), frame->globals) | 1;
+    return hw_mix(hw_mix(thread->walk.seed, frame->code), frame->globals) | 1;
 }
 
 LOOP_BODY(send_chunk, thread, thread)

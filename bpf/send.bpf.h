@@ -251,18 +251,18 @@ LOOP_BODY(walk_some_frames, thread, thread)
     const struct hw_rules *table = bpf_map_lookup_elem(&rules, &zero);
     if (!table)
         return 1;
-    /* Few stacks need the second half of the room for frames. */
-    if (stack_depth <= HW_MAX_FRAMES - HW_LAST_RULES)
-        hw_walk_sprint(&thread->walk, table, thread->frames, &thread->frames[HW_MAX_FRAMES - HW_LAST_RULES]);
-    thread->walk.status = hw_walk_step(&thread->walk, table, thread->frames, thread->slots);
+    thread->walk.status = hw_walk_on(&thread->walk, &thread->last_walk, table, thread->frames, thread->slots);
     return thread->walk.status != HW_WALK_GOING;
 }
 
 __noinline int walk_native_frames(thread_handle given)
 {
     struct thread *thread = THREAD_FROM(given);
-    if (thread)
-        REPEAT(walk_some_frames, thread, HW_MAX_FRAMES, HW_MAX_FRAMES);
+    if (!thread)
+        return 0;
+    hw_last_walk_start(&thread->last_walk, &thread->walk);
+    REPEAT(walk_some_frames, thread, HW_MAX_FRAMES, HW_MAX_FRAMES);
+    hw_last_walk_keep(&thread->last_walk, &thread->walk, thread->frames);
     return 0;
 }
 
@@ -276,11 +276,10 @@ static __always_inline void walk_stack(struct hit *hit)
     hw_walk_start(walk, entry->epoch, stack_depth,
                   entry->return_address ? entry->sp + HW_CALL_PUSHES : entry->sp, entry->fp,
                   entry->return_address ? 0 : entry->link);
-    __u64 key = hw_mix_frame(hw_mix_frame(walk->seed ^ entry->sp, entry->ip), entry->return_address);
+    __u64 key = hw_mix(hw_mix(walk->seed ^ entry->sp, entry->ip), entry->return_address);
     /* Frees and allocations have two each, so that they do not push each other out. */
     struct hw_memo *memo = &thread->memos[(key & 1) + (entry->site.role == HW_ROLE_FREE ? 2 : 0)];
     bool may_use_memo = entry->return_address && !hw_python_slot(hit->process->python);
-    walk->first_sp = entry->sp - entry->site.saved_fp;
     forget_python_walk(thread);
     /* A memo has no frames to send, so it serves only while userspace is known to have them. */
     if (may_use_memo && hw_memo_matches(walk, memo, key) && is_known(memo->hash)) {
@@ -289,18 +288,19 @@ static __always_inline void walk_stack(struct hit *hit)
         return;
     }
 
-    hw_walk_push(walk, thread->frames, entry->ip + 1, entry->sp);
+    hw_walk_push(walk, thread->frames, entry->ip + 1, entry->sp, 0);
     if (entry->return_address)
-        hw_walk_push(walk, thread->frames, entry->return_address, entry->sp);
+        hw_walk_push(walk, thread->frames, entry->return_address, entry->sp, 0);
     walk_native_frames(HANDLE(thread));
     if (hw_python_slot(hit->process->python)) {
         walk_python(HANDLE(thread), hit->process->python);
-        walk->hash = hw_mix_frame(walk->hash, thread->python_hash);
+        walk->hash = hw_mix(walk->hash, thread->python_hash);
     }
     /* Half a stack has no identity, but the call that it belongs to must find it again. */
     if (walk->status == HW_WALK_NO_RULE)
-        walk->hash = hw_mix_frame(walk->hash, (__u64)thread->tid << 32 | ++thread->unfinished_walks);
+        walk->hash = hw_mix(walk->hash, (__u64)thread->tid << 32 | ++thread->unfinished_walks);
     walk->hash |= 1;
-    if (may_use_memo)
-        hw_memo_keep(walk, memo, key);
+    /* Frames beyond an open call were not read, and may lie outside the window. */
+    if (may_use_memo && !thread->last_walk.has_reached_open_call)
+        hw_memo_keep(walk, thread->frames, entry->sp - entry->site.saved_fp, memo, key);
 }

@@ -166,7 +166,7 @@ int sentinel_on_fault(struct bpf_perf_event_data *context)
     if (!begin_sample(&hit, task, anonymous >= LEAST_SAMPLED_SIZE))
         return 0;
     struct thread *thread = hit.thread;
-    __u64 place = hw_mix_frame(arch_ip(user_registers()), arch_sp(user_registers()));
+    __u64 place = hw_mix(arch_ip(user_registers()), arch_sp(user_registers()));
     thread->entry.pointer = address;
     thread->entry.size = anonymous;
     if (can_afford_sample(&thread->sampler, bpf_ktime_get_ns())) {

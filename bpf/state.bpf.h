@@ -10,10 +10,11 @@
 #include "arch.bpf.h"
 #include "area_tree.bpf.h"
 #include "freed.h"
+#include "last_walk.h"
 #include "maps.h"
+#include "memo.h"
 #include "python.h"
 #include "records.h"
-#include "walk.h"
 
 #define ENOENT 2
 #define EBUSY 16
@@ -85,6 +86,15 @@ struct fault_sampler {
     __u64 sampled_at, paid_until;
 };
 
+/* What the thread's Python frames came from. */
+struct python_walk {
+    __u64 hash, seed;
+    __u64 innermost; /* frame */
+    __u64 lowest;    /* function's frame; 0 unless one read from there takes in all of them */
+    __u64 digest;
+    __u64 count;
+};
+
 enum wait_reason {
     WAIT_NONE,
     WAIT_FOR_RESUME,
@@ -99,8 +109,9 @@ struct thread {
     __u32 records_sent;
     __u32 python_count;
     __u32 unfinished_walks;
-    __u64 python_hash, sent_python_hash; /* 0 without frames */
-    __u64 checked_python_hash;
+    __u64 python_hash, sent_python_hash;                 /* 0 without frames */
+    __u64 open_call_python_hash, open_call_python_frame; /* at the last walk's open call */
+    struct python_walk last_python_walk;
     __u64 last_hit_ip;
     __u64 handed_over; /* the pointer that the allocator is passing to its own free */
     __u16 last_hit_site;
@@ -125,6 +136,10 @@ struct thread {
         struct pool_call pool_calls[POOL_CALLS];
         struct fault_sampler sampler;
     };
+    struct hw_last_walk last_walk;
+    /* The verifier cannot tell that loops stay within the frames and the window, so neither comes last. */
+    struct hw_record record;
+    __u64 frames[HW_MAX_FRAMES]; /* frames lie directly behind their record: they are sent as one */
     struct hw_walk walk;
     struct hw_record python_record;
     /* An interpreter's stacks are too deep for memos, and this keeps the whole within two pages. */
@@ -132,8 +147,6 @@ struct thread {
         struct hw_python_frame python_frames[HW_PYTHON_FRAMES];
         struct hw_memo memos[MEMOS];
     };
-    struct hw_record record;
-    __u64 frames[HW_MAX_FRAMES]; /* frames lie directly behind their record: they are sent as one */
 };
 
 _Static_assert(sizeof(struct thread) <= 2 * HW_PAGE - 128, "a larger allocation fails more easily");

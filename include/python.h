@@ -13,6 +13,7 @@
 #define HW_PYTHON_FRAMES 32
 /* Every field that we read from a frame lies within this. */
 #define HW_PYTHON_FRAME_SIZE 112
+#define HW_PYTHON_WORD_MASK 120 /* shows that to the verifier */
 /* The same for a code object, and for the head of a string or of bytes. */
 #define HW_PYTHON_CODE_SIZE 160
 #define HW_PYTHON_HEAD_SIZE 72
@@ -65,7 +66,8 @@ struct hw_python_frame {
     /* A module's code is freed once it has run, and the address comes back. With the globals it is unique. */
     __u64 code, globals;
     __u32 position; /* the low half of the instruction's address, or before 3.11 its index */
-    __u32 is_entry; /* the outermost frame of one call of the interpreter's loop */
+    __u16 is_entry; /* the outermost frame of one call of the interpreter's loop */
+    __u16 below;    /* BPF's: how far it lies below the innermost */
 };
 
 /* From 3.12, each call of the loop starts with a frame that belongs to no function: it gets code 0.
@@ -76,14 +78,14 @@ static inline __attribute__((always_inline)) __u64 hw_python_decode(const struct
 {
     enum {
         FIELD_MASK = 127,
-        WORD_MASK = 120,
         FIRST_OWNER_WITHOUT_CODE = 3,
         REFERENCE_TAG = 3
     };
     int is_shim = layout->owner && bytes[layout->owner & FIELD_MASK] >= FIRST_OWNER_WITHOUT_CODE;
-    frame->code = is_shim ? 0 : *(const __u64 *)&bytes[layout->code & WORD_MASK] & ~(__u64)REFERENCE_TAG;
-    frame->globals = is_shim ? 0 : *(const __u64 *)&bytes[layout->globals & WORD_MASK];
-    frame->position = is_shim ? 0 : *(const __u32 *)&bytes[layout->position & WORD_MASK];
+    frame->code =
+        is_shim ? 0 : *(const __u64 *)&bytes[layout->code & HW_PYTHON_WORD_MASK] & ~(__u64)REFERENCE_TAG;
+    frame->globals = is_shim ? 0 : *(const __u64 *)&bytes[layout->globals & HW_PYTHON_WORD_MASK];
+    frame->position = is_shim ? 0 : *(const __u32 *)&bytes[layout->position & HW_PYTHON_WORD_MASK];
     frame->is_entry = layout->owner ? is_shim : !layout->is_entry || bytes[layout->is_entry & FIELD_MASK];
-    return *(const __u64 *)&bytes[layout->previous & WORD_MASK];
+    return *(const __u64 *)&bytes[layout->previous & HW_PYTHON_WORD_MASK];
 }

@@ -61,7 +61,7 @@ enum hw_record_type {
 };
 
 enum hw_record_flag {
-    HW_FRAMES = 1 << 0, /* `frames` return addresses follow */
+    HW_FRAMES = 1 << 0, /* words of hw_walked_frame() follow */
     HW_UNFINISHED =
         1 << 1, /* and after them struct hw_walk_rest, then chunks of stack; the hash serves once */
     HW_UNMAPPED = 1 << 2,
@@ -83,6 +83,26 @@ enum hw_record_flag {
 
 /* The flags' top five bits hold the binary logarithm of a call's alignment argument, or 0. */
 #define HW_ALIGNMENT_SHIFT 11
+
+/* A frame as BPF keeps and sends it: the address, the low bits of its slot on the stack, and these flags. */
+enum hw_walked_flag {
+    HW_FOUND_BY_FP = 1 << 0,   /* the callee's frame has no fixed size */
+    HW_FP_BELOW_SLOT = 1 << 1, /* the callee has saved the frame pointer there */
+    HW_FP_SAVED = 1 << 2,      /* there or elsewhere */
+};
+
+#define HW_FLAG_BITS 7
+#define HW_SLOT_BITS 0xfff8
+
+static inline __u64 hw_walked_frame(__u64 ip, __u64 slot, __u64 flags)
+{
+    return ip << 16 | (slot & HW_SLOT_BITS) | flags;
+}
+
+static inline __u64 hw_walked_ip(__u64 frame)
+{
+    return frame >> 16;
+}
 
 struct hw_record {
     __u8 type;
@@ -121,6 +141,7 @@ struct hw_walk_rest {
     __u64 sp;
     __u64 fp;
     __u64 link;
+    __u64 is_irregular;
     struct hw_return_slot slots[HW_MAX_PENDING];
 };
 

@@ -6,9 +6,9 @@
 #include "rules.h"
 
 #define HW_WINDOW 4096
-#define HW_SPRINT 32
-#define HW_LAST_RULES 128
-#define HW_MEMO_FRAMES 64
+#define HW_SPRINT 6 /* about as many frames as differ from the last walk's */
+#define HW_LONGEST_REGULAR_FRAME 32767
+#define HW_HASH_FACTOR 0x9e3779b97f4a7c15ULL
 #define HW_INLINE static inline __attribute__((always_inline))
 
 enum hw_walk_status {
@@ -22,28 +22,16 @@ struct hw_walk {
     __u64 sp;
     __u64 fp;
     __u64 link; /* the link register, if the last frame is at an instruction and not behind a call; or 0 */
+    __u64 is_irregular; /* some frame's address is not a word on the stack, a short way above the last */
     __u64 hash;
     __u64 seed; /* hw_rule_seed() of the process's code epoch */
     __u32 count;
     __u32 depth;
     __u32 status;
     __u32 window_size;
-    __u64 is_irregular; /* some frame's address is not a word on the stack */
-    __u64 top;          /* of the stack, or 0 */
+    __u64 top; /* of the stack, or 0 */
     __u64 window_start;
-    __u64 first_sp;
-    __u16 slots_at[HW_MEMO_FRAMES];  /* where each frame's address lay, from first_sp */
     __u64 window[HW_WINDOW / 8 + 1]; /* as bytes, the compiler would load each word in eight parts */
-};
-
-/* A finished walk. If the same words lie in the same places again, it is the same stack, and checking that
- * takes a tenth of the time: no load waits for the one before. */
-struct hw_memo {
-    __u64 key; /* of the code epoch, the probe, the stack pointer and the caller */
-    __u64 hash;
-    __u64 digest;
-    __u64 count;
-    __u16 slots_at[HW_MEMO_FRAMES];
 };
 
 static long hw_read_memory(void *to, __u32 size, __u64 from);
@@ -82,23 +70,28 @@ HW_INLINE int hw_walk_read(struct hw_walk *walk, __u64 address, __u64 *word)
     return 1;
 }
 
-HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)
+HW_INLINE __u64 hw_mix(__u64 hash, __u64 word)
 {
-    hash = (hash ^ ip) * 0x9e3779b97f4a7c15ULL;
+    hash = (hash ^ word) * HW_HASH_FACTOR;
     return hash ^ (hash >> 32);
 }
 
-/* `slot` is where on the stack the address lies. */
-HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip, __u64 slot)
+/* Enough for return addresses, which differ in their low bits. */
+HW_INLINE __u64 hw_mix_frame(__u64 hash, __u64 ip)
 {
-    frames[walk->count & (HW_MAX_FRAMES - 1)] = ip;
-    walk->slots_at[walk->count & (HW_MEMO_FRAMES - 1)] = slot - walk->first_sp;
+    return (hash ^ ip) * HW_HASH_FACTOR;
+}
+
+/* `slot` is where on the stack the address lies. */
+HW_INLINE void hw_walk_push(struct hw_walk *walk, __u64 *frames, __u64 ip, __u64 slot, __u64 flags)
+{
+    frames[walk->count & (HW_MAX_FRAMES - 1)] = hw_walked_frame(ip, slot, flags);
     walk->count++;
     walk->ip = ip;
     walk->hash = hw_mix_frame(walk->hash, ip);
 }
 
-/* Leaves `top`, `first_sp` and the window as they are. */
+/* Leaves `top` and the window as they are. */
 HW_INLINE void hw_walk_start(struct hw_walk *walk, __u32 epoch, __u32 depth, __u64 sp, __u64 fp, __u64 link)
 {
     walk->seed = walk->hash = hw_rule_seed(epoch);
@@ -121,15 +114,28 @@ HW_INLINE __u64 hw_find_rule(const struct hw_rules *rules, __u64 key)
     return 0;
 }
 
+/* 0 if there is none. */
+HW_INLINE __u64 hw_rule_at(const struct hw_walk *walk, const struct hw_rules *rules, __u64 ip)
+{
+    __u64 rule = hw_find_rule(rules, hw_rule_key(walk->seed, ip));
+    return rule ? rule : hw_find_rule(rules, hw_rule_key(walk->seed, hw_stretch_of(ip)));
+}
+
+/* For the frame that the rule leads to. Without branches, since the verifier would follow each. */
+HW_INLINE __u64 hw_flags_by_rule(__u64 rule)
+{
+    __u64 saved_fp = hw_rule_fp_offset(rule), elsewhere = saved_fp ^ (hw_rule_return_offset(rule) + 8);
+    return (hw_rule_kind(rule) & HW_RULE_FROM_FP) * HW_FOUND_BY_FP | (-saved_fp >> 63) * HW_FP_SAVED |
+           ((elsewhere - 1) >> 63) * HW_FP_BELOW_SLOT;
+}
+
 /* Moves to the caller's frame. `slots` undoes return probes. */
 HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, const struct hw_rules *rules, __u64 *frames,
                                            const struct hw_return_slot *slots)
 {
     if (walk->count >= walk->depth)
         return HW_WALK_DONE;
-    __u64 rule = hw_find_rule(rules, hw_rule_key(walk->seed, walk->ip));
-    if (!rule)
-        rule = hw_find_rule(rules, hw_rule_key(walk->seed, hw_stretch_of(walk->ip)));
+    __u64 rule = hw_rule_at(walk, rules, walk->ip);
     if (!rule)
         return HW_WALK_NO_RULE;
 
@@ -153,7 +159,7 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, const struct hw
         if (cfa < walk->sp + return_offset || (saved_fp && !hw_walk_read(walk, cfa - saved_fp, &walk->fp)) ||
             (return_offset && !hw_walk_read(walk, cfa - return_offset, &ip)))
             return HW_WALK_DONE;
-        if (!return_offset)
+        if (!return_offset || cfa - walk->sp > HW_LONGEST_REGULAR_FRAME)
             walk->is_irregular = 1;
         ip &= HW_CODE_ADDRESS_MASK;
         for (int i = 0; i < HW_MAX_PENDING && hw_is_trampoline(ip); i++)
@@ -165,26 +171,21 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, const struct hw
     if (ip < HW_PAGE)
         return HW_WALK_DONE;
     walk->sp = cfa;
-    hw_walk_push(walk, frames, ip, cfa - return_offset);
+    hw_walk_push(walk, frames, ip, cfa - return_offset, hw_flags_by_rule(rule));
     return HW_WALK_GOING;
 }
 
 /* Does what hw_walk_step() would for as long as nothing unusual comes, with no call and little in memory.
- * Under some mitigations each return in the kernel costs more than five frames do here.
- *
- * Most frames lie where they lay in the thread's last walk. `last_rules` has their rules by that place, so
- * the processor can go on without waiting for the address and then for its rule. It may hold anything. */
-HW_INLINE void hw_walk_sprint(struct hw_walk *walk, const struct hw_rules *rules, __u64 *frames,
-                              __u64 *last_rules)
+ * Under some mitigations each return in the kernel costs more than five frames do here. */
+HW_INLINE void hw_walk_sprint(struct hw_walk *walk, const struct hw_rules *rules, __u64 *frames)
 {
     __u64 ip = walk->ip, hash = walk->hash, count = walk->count, at = walk->sp - walk->window_start;
     __u64 end = count + HW_SPRINT < walk->depth ? count + HW_SPRINT : walk->depth;
     if (at > walk->window_size || at % 8)
         return;
     for (int i = 0; i < HW_SPRINT && count < end; i++) {
-        __u64 key = hw_rule_key(walk->seed, ip),
-              *last = &last_rules[(at + walk->window_start) / 16 % HW_LAST_RULES], rule = *last;
-        if ((__u32)rule != hw_rule_tag(key) && !(rule = *last = hw_find_rule(rules, key)))
+        __u64 rule = hw_find_rule(rules, hw_rule_key(walk->seed, ip));
+        if (!rule)
             break;
         __u64 top = at + hw_rule_cfa_offset(rule), saved_fp = hw_rule_fp_offset(rule),
               return_offset = hw_rule_return_offset(rule);
@@ -202,8 +203,9 @@ HW_INLINE void hw_walk_sprint(struct hw_walk *walk, const struct hw_rules *rules
         if (saved_fp)
             walk->fp = hw_window_word(walk, top - saved_fp);
         at = top;
-        frames[count & (HW_MAX_FRAMES - 1)] = ip = caller;
-        walk->slots_at[count++ & (HW_MEMO_FRAMES - 1)] = at - return_offset;
+        ip = caller;
+        frames[count++ & (HW_MAX_FRAMES - 1)] =
+            hw_walked_frame(ip, walk->window_start + at - return_offset, hw_flags_by_rule(rule));
         hash = hw_mix_frame(hash, ip);
     }
     if (HW_HAS_LINK_REGISTER && count != walk->count)
@@ -212,33 +214,4 @@ HW_INLINE void hw_walk_sprint(struct hw_walk *walk, const struct hw_rules *rules
     walk->hash = hash;
     walk->count = count;
     walk->sp = walk->window_start + at;
-}
-
-/* The window must start at first_sp. The first frame is the probe's, and has no slot; nor has one from a link
- * register. */
-HW_INLINE __u64 hw_memo_digest(const struct hw_walk *walk, const struct hw_memo *memo)
-{
-    __u64 digest = 0;
-    for (__u32 i = 1 + HW_HAS_LINK_REGISTER; i < HW_MEMO_FRAMES && i < memo->count; i++)
-        digest = (digest + hw_window_word(walk, memo->slots_at[i])) * 0x9e3779b97f4a7c15ULL;
-    return digest;
-}
-
-HW_INLINE int hw_memo_matches(const struct hw_walk *walk, const struct hw_memo *memo, __u64 key)
-{
-    return memo->key == key && memo->slots_at[(memo->count - 1) & (HW_MEMO_FRAMES - 1)] < walk->window_size &&
-           hw_memo_digest(walk, memo) == memo->digest;
-}
-
-/* Only a walk that its first window served, through ordinary frames, can be checked that way. */
-HW_INLINE void hw_memo_keep(const struct hw_walk *walk, struct hw_memo *memo, __u64 key)
-{
-    if (walk->status != HW_WALK_DONE || walk->is_irregular || walk->count > HW_MEMO_FRAMES ||
-        walk->window_start != walk->first_sp || walk->sp - walk->first_sp > walk->window_size)
-        return;
-    __builtin_memcpy(memo->slots_at, walk->slots_at, sizeof(memo->slots_at));
-    memo->key = key;
-    memo->hash = walk->hash;
-    memo->count = walk->count;
-    memo->digest = hw_memo_digest(walk, memo);
 }

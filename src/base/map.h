@@ -51,6 +51,13 @@ static inline void *map_get_pointer(const struct map *map, uint64_t key)
     return map->count ? map_probe(map, key)->pointer : NULL;
 }
 
+/* For a large map, ahead of other work. */
+static inline void map_prefetch(const struct map *map, uint64_t key)
+{
+    if (map->count)
+        __builtin_prefetch(&map->entries[hash_word(key) & (map->capacity - 1)]);
+}
+
 /* Adds the key if it is new. The entry is good until the next change. */
 struct map_entry *map_put(struct map *map, uint64_t key);
 void map_remove(struct map *map, uint64_t key);

@@ -22,39 +22,59 @@ static struct unwind_rule rule_of(const struct unwinder *unwinder, const struct 
     return frame->point ? frame->point->rule : frame_pointer_rule();
 }
 
+static struct walked_frame frame_in(struct examiner *examiner, const struct loaded_module *module,
+                                    uint64_t ip)
+{
+    if (!module)
+        return (struct walked_frame){.ip = ip};
+    struct code_point *point = code_point_at(examiner->modules, module->file, ip - module->bias);
+    return (struct walked_frame){.ip = ip,
+                                 .offset = ip - module->bias,
+                                 .file = module->file,
+                                 .point = point,
+                                 .roles = point->roles,
+                                 .has_table_rule = point->rule.kind && !point->rule.is_guessed,
+                                 .has_tail_call_loop = module->file->binary->has_tail_call_loop,
+                                 .id = point->frame,
+                                 .roles_of_id = point->roles};
+}
+
 /* Most frames of a new stack were in one of the last few. */
-static const struct walked_frame *locate(struct examined_process *process, uint64_t ip)
+static inline const struct walked_frame *locate(struct examined_process *process, uint64_t ip)
 {
     struct examiner *examiner = process->examiner;
     if (!examiner->located)
         examiner->located = must_alloc(LOCATED_FRAMES * sizeof(*examiner->located));
     struct located_frame *known = &examiner->located[hash_word(ip) % LOCATED_FRAMES];
-    if (known->frame.ip == ip && known->image_version && known->image_version == process->image.version)
-        return &known->frame;
-    struct walked_frame frame = {.ip = ip};
-    const struct loaded_module *module = image_module_at(&process->image, ip - 1);
-    if (module) {
-        frame.file = module->file;
-        frame.offset = ip - module->bias;
-        frame.point = code_point_at(examiner->modules, module->file, frame.offset);
-        frame.roles = frame.point->roles;
-    }
-    *known = (struct located_frame){frame, process->image.version};
+    if (known->frame.ip != ip || !known->image_version || known->image_version != process->image.version)
+        *known = (struct located_frame){frame_in(examiner, image_module_at(&process->image, ip - 1), ip),
+                                        process->image.version};
     return &known->frame;
+}
+
+static bool has_exact_rule(const struct walked_frame *frame)
+{
+    return frame->has_table_rule ||
+           (frame->point && frame->point->rule.kind && !frame->point->rule.is_guessed);
+}
+
+void unwind_fill(struct examined_process *process, struct walked_frame *frames, size_t index, uint64_t ip,
+                 bool is_certain)
+{
+    struct walked_frame *frame = &frames[index];
+    *frame = *locate(process, ip);
+    if (ip == process->signal_return)
+        frame->roles |= FRAME_SIGNAL;
+    if (!index || frame[-1].roles & FRAME_SIGNAL)
+        frame->is_interrupted = true;
+    if (index && !is_certain && !has_exact_rule(frame - 1))
+        frame->roles |= FRAME_GUESSED;
 }
 
 void unwind_push(struct examined_process *process, frame_vec *frames, uint64_t ip, bool is_certain)
 {
-    struct walked_frame frame = *locate(process, ip);
-    frame.is_interrupted = !frames->count;
-    frame.roles |= ip == process->signal_return ? FRAME_SIGNAL : 0;
-    if (frames->count) {
-        const struct walked_frame *callee = &frames->items[frames->count - 1];
-        frame.is_interrupted = callee->roles & FRAME_SIGNAL;
-        if (!is_certain && (!callee->point || callee->point->rule.is_guessed || !callee->point->rule.kind))
-            frame.roles |= FRAME_GUESSED;
-    }
-    vec_push(frames, frame);
+    vec_reserve(frames, frames->count + 1);
+    unwind_fill(process, frames->items, frames->count++, ip, is_certain);
 }
 
 /* `top` is that of the frame that returns there. */
@@ -248,15 +268,10 @@ frame_vec unwind_after_wild_jump(struct examined_process *process, struct target
     struct unwinder unwinder = {
         process, memory, slots, .may_scan = true, .limit = WHOLE_STACK, .known = ALL_REGISTERS};
     const struct loaded_module *module = image_module_at(&process->image, registers[processor->ip]);
-    struct walked_frame first = {
-        .ip = registers[processor->ip] + 1, .sp = registers[processor->sp], .is_interrupted = true};
     module = module ? module : image_unloaded_at(&process->image, registers[processor->ip]);
-    if (module) {
-        first.file = module->file;
-        first.offset = first.ip - module->bias;
-        first.point = code_point_at(process->examiner->modules, first.file, first.offset);
-        first.roles = first.point->roles;
-    }
+    struct walked_frame first = frame_in(process->examiner, module, registers[processor->ip] + 1);
+    first.sp = registers[processor->sp];
+    first.is_interrupted = true;
     frame_vec frames = {0};
     vec_push(&frames, first);
     memcpy(unwinder.registers, registers, sizeof(unwinder.registers));
@@ -273,10 +288,10 @@ frame_vec unwind_after_wild_jump(struct examined_process *process, struct target
     return frames;
 }
 
-static uint32_t frame_id(const struct examiner *examiner, const struct walked_frame *frame)
+uint32_t frame_id(const struct examiner *examiner, const struct walked_frame *frame)
 {
-    if (frame->point && frame->roles == frame->point->roles)
-        return frame->point->frame;
+    if (frame->id && frame->roles == frame->roles_of_id)
+        return frame->id;
     return catalog_add_frame(examiner->catalog, frame->file ? frame->file->id : 0,
                              frame->file ? frame->offset : frame->ip, frame->roles);
 }
@@ -285,17 +300,16 @@ static uint32_t frame_id(const struct examiner *examiner, const struct walked_fr
  * in. */
 static bool runs_python(const frame_vec *frames, size_t i)
 {
-    const struct module_file *file = frames->items[i].file;
-    if (!file || !file->binary->has_tail_call_loop)
-        return frames->items[i].roles & FRAME_EVAL;
-    return i + 1 == frames->count || frames->items[i + 1].file != file;
+    const struct walked_frame *frame = &frames->items[i];
+    if (!frame->has_tail_call_loop)
+        return frame->roles & FRAME_EVAL;
+    return i + 1 == frames->count || frame[1].file != frame->file;
 }
 
 static size_t find_outermost_stand_in(const frame_vec *frames)
 {
     for (size_t i = frames->count; i-- > 1;)
-        if (frames->items[i].file && frames->items[i].file->binary->has_tail_call_loop &&
-            frames->items[i - 1].file == frames->items[i].file)
+        if (frames->items[i].has_tail_call_loop && frames->items[i - 1].file == frames->items[i].file)
             return i;
     return frames->count;
 }

@@ -2,6 +2,7 @@
 
 #include "examine/unwind.h"
 #include "trace/guards.h"
+#include "trace/resumed_walk.h"
 #include "trace/rule_cache.h"
 
 #define UNFINISHED_KEPT 65536
@@ -61,13 +62,12 @@ static void read_api(struct modules *modules, const frame_vec *frames, bool is_r
 }
 
 static void finish_walk(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                        const struct hw_walk_rest *rest, size_t size, frame_vec *frames)
+                        const struct hw_walk_rest *rest, struct target *memory, frame_vec *frames)
 {
-    struct target memory = tracer_record_target(tracer, record, rest + 1, size - sizeof(*rest));
     struct rule_cache cache = {tracer->kernel, &tracer->modules, record->epoch, false};
     struct unwinder unwinder = {
         &tracee->examined,
-        &memory,
+        memory,
         rest->slots,
         .limit = tracer->options.depth,
         .take_rule = tracee->examined.image.is_listed && record->epoch ? rule_cache_take : NULL,
@@ -80,33 +80,66 @@ static void finish_walk(struct tracer *tracer, struct tracee *tracee, const stru
         unwinder.known |= REGISTER_BIT(processor->link);
     }
     unwind_on(&unwinder, frames);
-    target_close(&memory);
     if (cache.has_learnt)
         tracer->rule_learnt_at = tracer->emitter.time;
+}
+
+/* Only the first `new_frames` may not have been seen before. */
+static struct record_stack describe(struct tracer *tracer, const struct tracee *tracee,
+                                    const struct site_info *site, frame_vec frames, size_t new_frames,
+                                    uint32_t id)
+{
+    /* Without the code of the allocator, its own frees look like anybody's. */
+    struct record_stack stack = {.stack = id, .is_known = frames.items[0].file || site->role != HW_ROLE_FREE};
+    read_api(&tracer->modules, &frames, site->role == HW_ROLE_FREE, &stack);
+    stack.caller = classify_caller(&tracer->modules, &frames, site);
+    frames.count = new_frames;
+    note_generated_code(tracer, tracee, &frames);
+    return stack;
+}
+
+static struct record_stack read_whole_walk(struct tracer *tracer, struct tracee *tracee,
+                                           const struct hw_record *record, const __u64 *walked, size_t count)
+{
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    struct latest_stack *latest = &tracer->latest_stack;
+    latest_stack_replace(latest, &tracee->examined, walked, count, !(site->flags & HW_SITE_MID_FUNCTION),
+                         stack_cache_calls(&tracee->stacks, record->tid));
+    return describe(tracer, tracee, site, latest->frames, latest->new_frames, latest->stack);
+}
+
+static struct record_stack unwind_rest(struct tracer *tracer, struct tracee *tracee,
+                                       const struct hw_record *record, const struct hw_walk_rest *rest,
+                                       struct target *memory)
+{
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    const __u64 *walked = (const __u64 *)(record + 1);
+    frame_vec *frames = &tracer->walked;
+    frames->count = 0;
+    for (size_t i = 0; i <= record->frames_less_one; i++)
+        unwind_push(&tracee->examined, frames, hw_walked_ip(walked[i]),
+                    i == 1 && !(site->flags & HW_SITE_MID_FUNCTION));
+    finish_walk(tracer, tracee, record, rest, memory, frames);
+    return describe(
+        tracer, tracee, site, *frames, frames->count,
+        frames_to_stack(&tracer->examiner, frames, stack_cache_calls(&tracee->stacks, record->tid)));
 }
 
 static struct record_stack read_frames(struct tracer *tracer, struct tracee *tracee,
                                        const struct hw_record *record, size_t size)
 {
-    const __u64 *ips = (const __u64 *)(record + 1);
+    const __u64 *walked = (const __u64 *)(record + 1);
     size_t count = record->frames_less_one + 1U;
-    const struct site_info *site = probes_site(tracer->probes, record->site);
-    bool is_at_entry = !(site->flags & HW_SITE_MID_FUNCTION);
-    frame_vec frames = {tracer->walked.items, 0, tracer->walked.capacity};
-    for (size_t i = 0; i < count; i++)
-        unwind_push(&tracee->examined, &frames, ips[i], i == 1 && is_at_entry);
-    if (record->flags & HW_UNFINISHED)
-        finish_walk(tracer, tracee, record, (const struct hw_walk_rest *)(ips + count),
-                    size - sizeof(*record) - count * sizeof(*ips), &frames);
-
-    /* Without the code of the allocator, its own frees look like anybody's. */
-    struct record_stack stack = {
-        .stack = frames_to_stack(&tracer->examiner, &frames, stack_cache_calls(&tracee->stacks, record->tid)),
-        .is_known = frames.items[0].file || site->role != HW_ROLE_FREE};
-    read_api(&tracer->modules, &frames, site->role == HW_ROLE_FREE, &stack);
-    stack.caller = classify_caller(&tracer->modules, &frames, site);
-    note_generated_code(tracer, tracee, &frames);
-    tracer->walked = frames;
+    if (!(record->flags & HW_UNFINISHED))
+        return read_whole_walk(tracer, tracee, record, walked, count);
+    const struct hw_walk_rest *rest = (const struct hw_walk_rest *)(walked + count);
+    struct target memory = tracer_record_target(
+        tracer, record, rest + 1, size - (size_t)((const char *)(rest + 1) - (const char *)record));
+    walked = resumed_walk_finish(tracer->resumed_walk, (const struct hw_rules *)tracer->kernel->rules, record,
+                                 &memory, tracer->options.depth, &count);
+    struct record_stack stack = walked ? read_whole_walk(tracer, tracee, record, walked, count)
+                                       : unwind_rest(tracer, tracee, record, rest, &memory);
+    target_close(&memory);
     return stack;
 }
 
@@ -127,10 +160,10 @@ struct record_stack record_stack(struct tracer *tracer, struct tracee *tracee, c
                                  size_t size)
 {
     struct epoch *epoch = stack_cache_epoch(&tracee->stacks, record->epoch);
-    union packed_stack packed = {.word = map_get(&epoch->stacks, record->stack_hash)};
     if (!(record->flags & HW_FRAMES))
-        return packed.stack;
-    packed.stack = read_frames(tracer, tracee, record, size);
+        return (union packed_stack){.word = map_get(&epoch->stacks, record->stack_hash)}.stack;
+    map_prefetch(&epoch->stacks, record->stack_hash);
+    union packed_stack packed = {read_frames(tracer, tracee, record, size)};
     const struct site_info *site = probes_site(tracer->probes, record->site);
     if (tracer->options.guard && site->role <= HW_ROLE_REALLOC && site->has_size &&
         !(site->flags & HW_SITE_CUDA))

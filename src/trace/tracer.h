@@ -4,7 +4,7 @@
 #include "base/allowance.h"
 #include "base/files.h"
 #include "examine/heap_exam.h"
-#include "examine/unwind.h"
+#include "examine/latest_stack.h"
 #include "model/model.h"
 #include "probe/memory_keeper.h"
 #include "probe/probes.h"
@@ -35,6 +35,8 @@ struct tracer {
     struct emitter emitter; /* its time is the latest seen */
     struct modules modules;
     struct examiner examiner;
+    struct latest_stack latest_stack;
+    struct resumed_walk *resumed_walk;
     frame_vec walked; /* record_stack.c's, kept for its room */
     struct probes *probes;
     struct kernel *kernel;

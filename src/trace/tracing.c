@@ -23,6 +23,7 @@
 #include "trace/leak_check.h"
 #include "trace/pools.h"
 #include "trace/resident.h"
+#include "trace/resumed_walk.h"
 #include "trace/sentinel.h"
 #include "trace/standing_growth.h"
 #include "trace/unpaused.h"
@@ -114,6 +115,7 @@ struct tracer *tracer_open(const struct tracer_options *options, const struct mo
                               .catalog = model->catalog,
                               .emitter = {.catalog = model->catalog, .sink = sink},
                               .guard.has_watchpoints = options->guard && features_have(FEATURE_WATCHPOINTS),
+                              .resumed_walk = resumed_walk_new(),
                               .origin = clock_now()};
     struct kernel_options kernel = {.mode = options->mode,
                                     .cgroup = options->cgroup,
@@ -327,6 +329,8 @@ void tracer_close(struct tracer *tracer)
     emitter_free(&tracer->emitter);
     examiner_free(&tracer->examiner);
     vec_free(&tracer->walked);
+    free(tracer->resumed_walk);
+    latest_stack_free(&tracer->latest_stack);
     if (tracer->probes && tracer->kernel && tracer->kernel->control->enabled) {
         tracer->kernel->control->enabled = false;
         debugger_leave_probes(tracer);

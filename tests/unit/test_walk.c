@@ -1,8 +1,9 @@
 /* The walk that BPF runs, on made-up stacks. */
 #include <string.h>
 
+#include "last_walk.h"
+#include "memo.h"
 #include "support.h"
-#include "walk.h"
 
 enum {
     STACK = 0x70000000,
@@ -61,25 +62,22 @@ static __u64 build_stack(uint64_t *seed, size_t depth, struct hw_return_slot *sl
 TEST(the_walk_finds_every_frame_with_or_without_sprints)
 {
     for (uint64_t seed = 10, round = 0; round < 300; round++) {
-        __u64 last_rules[HW_LAST_RULES];
-        for (size_t i = 0; i < HW_LAST_RULES; i++)
-            last_rules[i] = random_below(&seed, UINT64_MAX);
         struct hw_return_slot slots[HW_MAX_PENDING] = {0};
         struct hw_walk walk = {.top = round % 3 ? STACK + sizeof(stack) + round % 2 * HW_PAGE : 0};
         __u64 frames[HW_MAX_FRAMES] = {0};
         size_t depth = 1 + random_below(&seed, 100), limit = 2 + random_below(&seed, 120);
         hw_walk_start(&walk, EPOCH, (__u32)limit, STACK, build_stack(&seed, depth, slots), 0);
         cache_rule(CODE + 16 * depth, HW_RULE_END, 0, 0);
-        hw_walk_push(&walk, frames, CODE, STACK);
+        hw_walk_push(&walk, frames, CODE, STACK, 0);
         do {
             if (round % 4)
-                hw_walk_sprint(&walk, &rules, frames, last_rules);
+                hw_walk_sprint(&walk, &rules, frames);
             walk.status = hw_walk_step(&walk, &rules, frames, slots);
         } while (walk.status == HW_WALK_GOING);
         assert_int_equal(walk.status, HW_WALK_DONE);
         assert_int_equal(walk.count, MIN(depth + 1, limit));
         for (size_t i = 0; i < walk.count; i++)
-            assert_int_equal(frames[i], CODE + 16 * i);
+            assert_int_equal(hw_walked_ip(frames[i]), CODE + 16 * i);
     }
 }
 
@@ -90,7 +88,7 @@ TEST(a_memo_matches_until_any_return_address_changes)
         FRAME = 32,
         KEY = 7
     };
-    struct hw_walk walk = {.first_sp = STACK};
+    struct hw_walk walk = {0};
     struct hw_memo memo = {0};
     __u64 frames[HW_MAX_FRAMES];
     for (size_t i = 0; i < DEPTH; i++) {
@@ -99,11 +97,13 @@ TEST(a_memo_matches_until_any_return_address_changes)
     }
     assert_true(hw_walk_fill(&walk, STACK));
     hw_walk_start(&walk, EPOCH, DEPTH + 1, STACK, 0, 0);
-    hw_walk_push(&walk, frames, CODE, STACK);
+    hw_walk_push(&walk, frames, CODE, STACK, 0);
     while ((walk.status = hw_walk_step(&walk, &rules, frames,
                                        (struct hw_return_slot[HW_MAX_PENDING]){{0}})) == HW_WALK_GOING)
         continue;
-    hw_memo_keep(&walk, &memo, KEY);
+    hw_memo_keep(&walk, frames, STACK, &memo, KEY);
+    assert_false(hw_memo_matches(&walk, &memo, KEY));
+    hw_memo_keep(&walk, frames, STACK, &memo, KEY);
     for (size_t word = 0; word < DEPTH * FRAME / 8; word++) {
         stack[word] += 16;
         assert_true(hw_walk_fill(&walk, STACK));
@@ -124,7 +124,7 @@ TEST(another_epochs_rules_do_not_apply)
     __u64 frames[HW_MAX_FRAMES];
     cache_rule(CODE, HW_RULE_END, 0, 0);
     hw_walk_start(&walk, EPOCH + 2, 64, STACK, 0, 0);
-    hw_walk_push(&walk, frames, CODE, STACK);
+    hw_walk_push(&walk, frames, CODE, STACK, 0);
     assert_int_equal(hw_walk_step(&walk, &rules, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}}),
                      HW_WALK_NO_RULE);
 }
@@ -140,7 +140,7 @@ TEST(a_rule_for_a_stretch_serves_its_addresses_and_no_others)
         struct hw_walk walk = {0};
         __u64 frames[HW_MAX_FRAMES];
         hw_walk_start(&walk, EPOCH, 64, STACK, 0, 0);
-        hw_walk_push(&walk, frames, ip, STACK);
+        hw_walk_push(&walk, frames, ip, STACK, 0);
         assert_int_equal(hw_walk_step(&walk, &rules, frames, (struct hw_return_slot[HW_MAX_PENDING]){{0}}),
                          ip > START && ip <= START + HW_RULE_STRETCH ? HW_WALK_DONE : HW_WALK_NO_RULE);
     }
