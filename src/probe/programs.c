@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -83,11 +84,20 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
         bpf_map__set_max_entries(object->maps.threads, 1);
 }
 
+/* -1 leaves libbpf to read all of them, which is slower. A limit on file sizes holds in memory too. */
+static int new_kernel_types_file(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur != RLIM_INFINITY)
+        return -1;
+    return memfd_create("kernel types", MFD_CLOEXEC);
+}
+
 static struct tracer_bpf *open_build(bool is_old, int kernel_types)
 {
     char path[32];
     snprintf(path, sizeof(path), "/proc/self/fd/%d", kernel_types);
-    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = path);
+    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = kernel_types < 0 ? NULL : path);
     struct tracer_bpf *object = must_alloc(sizeof(*object));
     if (!tracer_bpf__create_skeleton(object)) {
         if (is_old)
@@ -104,12 +114,13 @@ struct tracer_bpf *programs_load(const struct kernel_options *options, enum kern
     libbpf_set_print(print_libbpf);
     if (support == SUPPORT_NONE)
         return tracer_bpf__open();
-    int kernel_types = descriptor_checked(memfd_create("kernel types", MFD_CLOEXEC));
-    struct tracer_bpf *object = kernel_types < 0 ? NULL : open_build(support == SUPPORT_OLD, kernel_types);
+    int kernel_types = new_kernel_types_file();
+    struct tracer_bpf *object = open_build(support == SUPPORT_OLD, kernel_types);
     if (object)
         configure(object, options, support == SUPPORT_OLD);
-    bool is_loaded =
-        object && kernel_types_write(kernel_types, bpf_object__btf(object->obj)) && !tracer_bpf__load(object);
+    bool is_loaded = object &&
+                     (kernel_types < 0 || kernel_types_write(kernel_types, bpf_object__btf(object->obj))) &&
+                     !tracer_bpf__load(object);
     int error = errno;
     if (!is_loaded)
         tracer_bpf__destroy(object);
