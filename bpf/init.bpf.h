@@ -73,6 +73,7 @@ static __always_inline void keep_outer_frames(struct thread *thread, const struc
 {
     if (HW_HAS_LINK_REGISTER || !hw_last_walk_open_call(&thread->last_walk, entry->sp, entry->return_address))
         return;
+    thread->has_sent_outer_stack = false;
     thread->open_call_python_hash = thread->python_hash;
     thread->open_call_python_frame = thread->last_python_walk.innermost;
 }

@@ -169,6 +169,17 @@ static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit, __u32 if_unknow
     return chunks < limit ? chunks : limit;
 }
 
+/* 0 unless the walk has stopped inside that call. */
+static __always_inline __u64 open_call_ahead(struct thread *thread)
+{
+    const struct hw_last_walk *last = &thread->last_walk;
+    return last->open_call_slot - thread->walk.sp < HW_STACK_CHUNKS * HW_CHUNK &&
+                   !hw_read_memory(&thread->scratch[0], 8, last->open_call_slot) &&
+                   thread->scratch[0] == last->open_call_ip
+               ? last->open_call_slot
+               : 0;
+}
+
 /* Userspace finishes the walk from a copy of the stack, and caches the rules that it used. */
 static __noinline bool send_unfinished(const struct hit *hit)
 {
@@ -182,12 +193,15 @@ static __noinline bool send_unfinished(const struct hit *hit)
     /* Where no thread can wait for room, a stack that is cut short is better than a lost event. */
     if (OLD_KERNEL && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > ring_size / 4)
         chunks = 0;
+    __u64 open_call = chunks && chunks < HW_STACK_CHUNKS ? open_call_ahead(thread) : 0;
+    if (open_call && thread->has_sent_outer_stack)
+        chunks = (open_call / HW_CHUNK - thread->walk.sp / HW_CHUNK) % HW_STACK_CHUNKS + 1;
     __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
     __u32 offset = head + sizeof(struct hw_walk_rest);
     _Static_assert(sizeof(thread->record) + sizeof(thread->frames) + sizeof(struct hw_walk_rest) <=
                        HW_LONGEST_HEAD,
                    "it is one part");
-    const __u32 rest_size = sizeof(struct hw_walk_rest) - sizeof(thread->slots);
+    const __u32 rest_size = offsetof(struct hw_walk_rest, slots);
     long_record out;
 
     apply_back_pressure(thread);
@@ -199,9 +213,11 @@ static __noinline bool send_unfinished(const struct hit *hit)
     long_record_write(&out, 0, &thread->record, head, sizeof(thread->record) + sizeof(thread->frames));
     long_record_write(&out, head, &thread->walk.sp, rest_size, rest_size);
     long_record_write(&out, head + rest_size, thread->slots, sizeof(thread->slots), sizeof(thread->slots));
+    long_record_write(&out, offset - sizeof(open_call), &open_call, sizeof(open_call), sizeof(open_call));
     long_record_copy(&out, offset, thread->walk.sp, chunks);
-    return finish_send(hit,
-                       long_record_submit(&out, thread->record.ticket ? BPF_RB_FORCE_WAKEUP : wake_reader()));
+    bool is_sent = long_record_submit(&out, thread->record.ticket ? BPF_RB_FORCE_WAKEUP : wake_reader());
+    thread->has_sent_outer_stack |= is_sent && open_call;
+    return finish_send(hit, is_sent);
 }
 
 /* Sends the thread's record with the frames of its walk. Things are marked as known only once they are in

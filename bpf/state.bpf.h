@@ -124,6 +124,7 @@ struct thread {
     bool compares_glibc_block;
     bool has_uncopied_code;
     bool trusts_python_links;
+    bool has_sent_outer_stack; /* beyond the last walk's open call */
     __u8 python_version;
     __u64 wait_deadline;
     __u64 scratch[2];

@@ -143,6 +143,8 @@ struct hw_walk_rest {
     __u64 link;
     __u64 is_irregular;
     struct hw_return_slot slots[HW_MAX_PENDING];
+    /* The slot of a call that is under way, or 0. The chunks beyond that one's come only once. */
+    __u64 open_call_slot;
 };
 
 struct hw_chunk {

@@ -133,8 +133,11 @@ static struct record_stack read_frames(struct tracer *tracer, struct tracee *tra
     if (!(record->flags & HW_UNFINISHED))
         return read_whole_walk(tracer, tracee, record, walked, count);
     const struct hw_walk_rest *rest = (const struct hw_walk_rest *)(walked + count);
-    struct target memory = tracer_record_target(
-        tracer, record, rest + 1, size - (size_t)((const char *)(rest + 1) - (const char *)record));
+    size_t copied = size - (size_t)((const char *)(rest + 1) - (const char *)record);
+    chunk_vec copy = {.items = (struct hw_chunk *)(rest + 1), .count = copied / sizeof(struct hw_chunk)};
+    if (rest->open_call_slot && copy.count)
+        copy = stack_cache_complete_copy(&tracee->stacks, record->tid, copy, rest->open_call_slot);
+    struct target memory = tracer_record_target(tracer, record, copy.items, copy.count * sizeof(*copy.items));
     walked = resumed_walk_finish(tracer->resumed_walk, (const struct hw_rules *)tracer->kernel->rules, record,
                                  &memory, tracer->options.depth, &count);
     struct record_stack stack = walked ? read_whole_walk(tracer, tracee, record, walked, count)

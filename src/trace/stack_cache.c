@@ -45,12 +45,31 @@ python_calls stack_cache_calls(const struct stack_cache *cache, uint32_t tid)
     return sent ? sent->calls : (python_calls){0};
 }
 
+chunk_vec stack_cache_complete_copy(struct stack_cache *cache, uint32_t tid, chunk_vec copy,
+                                    uint64_t open_call_slot)
+{
+    chunk_vec *stack = &stack_cache_sent_ahead(cache, tid)->stack;
+    size_t inner = 0, outer = 0;
+    if (copy.items[copy.count - 1].address / HW_CHUNK == open_call_slot / HW_CHUNK) {
+        while (inner < stack->count && stack->items[inner].address <= open_call_slot)
+            inner++;
+        outer = stack->count - inner;
+    }
+    vec_reserve(stack, copy.count + outer);
+    if (inner != copy.count)
+        memmove(stack->items + copy.count, stack->items + inner, outer * sizeof(*stack->items));
+    memcpy(stack->items, copy.items, copy.count * sizeof(*copy.items));
+    stack->count = copy.count + outer;
+    return *stack;
+}
+
 static void sent_ahead_free(struct sent_ahead *sent)
 {
     if (!sent)
         return;
     vec_free(&sent->calls);
     vec_free(&sent->copies);
+    vec_free(&sent->stack);
     free(sent);
 }
 

@@ -16,10 +16,13 @@ struct epoch {
     struct map python_code, python_frames;
 };
 
+typedef VEC(struct hw_chunk) chunk_vec;
+
 /* What a thread has sent ahead of the records that it belongs to. */
 struct sent_ahead {
     python_calls calls;
-    VEC(struct hw_chunk) copies;
+    chunk_vec copies;
+    chunk_vec stack; /* its latest copy from within an open call */
 };
 
 struct stack_cache {
@@ -33,5 +36,8 @@ void stack_cache_inherit(struct stack_cache *child, struct stack_cache *parent, 
 struct sent_ahead *stack_cache_sent_ahead(struct stack_cache *cache, uint32_t tid);
 /* They stay the cache's. */
 python_calls stack_cache_calls(const struct stack_cache *cache, uint32_t tid);
+/* Adds what lies beyond an open call to a copy of the stack that ends there. The result stays the cache's. */
+chunk_vec stack_cache_complete_copy(struct stack_cache *cache, uint32_t tid, chunk_vec copy,
+                                    uint64_t open_call_slot);
 void stack_cache_forget_thread(struct stack_cache *cache, uint32_t tid);
 void stack_cache_free(struct stack_cache *cache);
