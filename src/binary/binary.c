@@ -18,6 +18,7 @@ void binary_close(struct binary *binary)
         dwarf_cfi_end(binary->unwind_tables);
     elf_end(binary->unwind_elf);
     map_free_with_values(&binary->callees);
+    map_free(&binary->stub_slots);
     vec_free(&binary->imports);
     vec_free(&binary->marks);
     vec_free(&binary->sites);

@@ -75,6 +75,7 @@ struct binary {
 
     /* The rest exists only in the process that has parsed the file. */
     struct map callees;         /* by address or slot */
+    struct map stub_slots;      /* by address, plus one */
     VEC(struct import) imports; /* of the standard API */
     bool has_read_slots;
     Elf *unwind_elf;

@@ -63,29 +63,27 @@ static bool decode_first(const struct binary *binary, uint64_t address, struct i
     return binary_decode(binary, address, out) && (!out->is_padding || binary_decode(binary, out->next, out));
 }
 
+/* 0 if it is no stub. Most calls go to a few, so each is decoded once. */
+static uint64_t slot_of_stub(struct binary *binary, uint64_t address)
+{
+    struct map_entry *known = map_put(&binary->stub_slots, address);
+    struct instruction stub;
+    if (!known->value)
+        known->value = 1 + (decode_first(binary, address, &stub) && stub.flow == FLOW_JUMP ? stub.slot : 0);
+    return known->value - 1;
+}
+
 const struct callee *binary_callee_of(struct binary *binary, uint64_t target, uint64_t slot)
 {
     const struct callee *direct = target ? map_get_pointer(&binary->callees, target + 1) : NULL;
-    struct instruction stub;
     if (direct)
         return direct;
-    if (target && decode_first(binary, target, &stub) && stub.flow == FLOW_JUMP)
-        slot = stub.slot;
+    if (target && elf_file_is_code(binary->file, target))
+        slot = slot_of_stub(binary, target);
     if (!slot)
         return NULL;
     binary_read_slots(binary);
     return map_get_pointer(&binary->callees, slot + 1);
-}
-
-const struct callee *binary_callee_before(struct binary *binary, uint64_t return_address, bool *is_direct)
-{
-    uint8_t before[8];
-    uint64_t target = 0, slot = 0;
-    if (elf_file_read(binary->file, return_address - sizeof(before), before, sizeof(before)) ==
-        sizeof(before))
-        code_call_before(before, return_address, &target, &slot);
-    *is_direct = target && map_get_pointer(&binary->callees, target + 1);
-    return binary_callee_of(binary, target, slot);
 }
 
 bool binary_follows_call(const struct binary *binary, uint64_t return_address)

@@ -8,8 +8,6 @@ struct callee *binary_add_callee(struct binary *binary, uint64_t address);
 void binary_read_slots(struct binary *binary);
 /* Where a jump or call goes, through a PLT stub too; NULL if that is nothing we know. */
 const struct callee *binary_callee_of(struct binary *binary, uint64_t target, uint64_t slot);
-/* The same for the call before a return address. `is_direct`: it used neither the PLT nor the GOT. */
-const struct callee *binary_callee_before(struct binary *binary, uint64_t return_address, bool *is_direct);
 bool binary_follows_call(const struct binary *binary, uint64_t return_address);
 /* Follows code that only jumps on. Returns the GOT slot that it ends up jumping through, or 0 and the final
  * address. */

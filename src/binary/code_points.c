@@ -1,22 +1,61 @@
 #include "binary/code_points.h"
 
-#define MISSES_IN_A_BUSY_AREA 32
+#define QUESTIONS_IN_A_BUSY_AREA 2
 
-/* The calls in one function mostly share a rule, and are met one after the other. Asking the helper takes far
- * longer. */
-static struct rule_span find_rule(struct modules *modules, struct module_file *file, uint64_t offset,
-                                  uint64_t *home)
+static uint64_t area_start(uint64_t offset)
 {
-    for (size_t i = 0; i < RECENT_RULES; i++)
-        if (file->recent_rules[i].first < offset && offset <= file->recent_rules[i].last)
-            return file->recent_rules[i];
-    if (file->has_failed_parser)
-        return (struct rule_span){0};
-    struct rule_span span = {.first = offset};
-    span.rule = parser_rule(modules->parser, module_file_source(file), offset, home, &span.last);
-    modules_note_failure(modules, file);
-    file->recent_rules[file->rules_asked++ % RECENT_RULES] = span;
-    return span;
+    return (offset - 1) / CALL_AREA_SIZE * CALL_AREA_SIZE;
+}
+
+static struct call_area *place_of_area(struct modules *modules, const struct module_file *file,
+                                       uint64_t start)
+{
+    return &modules->call_areas[(hash_word(file->id) + start / CALL_AREA_SIZE) % KEPT_CALL_AREAS];
+}
+
+call_sites code_point_neighbours(struct modules *modules, const struct module_file *file, uint64_t offset)
+{
+    const struct call_area *area = place_of_area(modules, file, area_start(offset));
+    return area->file == file && area->start == area_start(offset) ? area->calls : (call_sites){0};
+}
+
+static int compare_with_call(const void *offset, const void *call)
+{
+    uint64_t wanted = *(const uint64_t *)offset, address = ((const struct call_site *)call)->return_address;
+    return (wanted > address) - (wanted < address);
+}
+
+/* Questions crowd where new code runs, as among a library's constructors. While the helper answers one, the
+ * target goes on without rules. So there it is asked for all calls at once. */
+static const struct call_site *find_in_busy_area(struct modules *modules, struct module_file *file,
+                                                 uint64_t offset)
+{
+    uint64_t start = area_start(offset);
+    struct call_area *area = place_of_area(modules, file, start);
+    if (area->file != file || area->start != start) {
+        if (file->has_failed_parser ||
+            ++map_put(&file->questions_by_area, start + 1)->value % QUESTIONS_IN_A_BUSY_AREA)
+            return NULL;
+        vec_free(&area->calls);
+        *area = (struct call_area){file, start,
+                                   parser_call_sites(modules->parser, module_file_source(file), start)};
+        modules_note_failure(modules, file);
+    }
+    return area->calls.count ? bsearch(&offset, area->calls.items, area->calls.count,
+                                       sizeof(struct call_site), compare_with_call)
+                             : NULL;
+}
+
+static void set_callee(struct code_point *point, const struct binary *binary, struct call_target target)
+{
+    point->has_callee = true;
+    /* This call to malloc may be the inside of an operator new that has lost its name. */
+    if (!(target.use.api == API_MALLOC && binary->may_hide_new))
+        point->callee = target.use;
+    point->calls_malloc_family = target.use.api == API_MALLOC;
+    /* Everywhere else the shared glibc goes through its PLT, so that free can be replaced. */
+    point->calls_own_free = target.is_own_free && ((binary->flags & MODULE_LIBC && !binary->is_musl) ||
+                                                   point->roles & FRAME_THREAD_CLEANUP);
 }
 
 struct code_point *code_point_at(struct modules *modules, struct module_file *file, uint64_t offset)
@@ -25,10 +64,15 @@ struct code_point *code_point_at(struct modules *modules, struct module_file *fi
     if (point)
         return point;
     point = map_put(&file->points, offset + 1)->pointer = must_alloc(sizeof(*point));
-    uint64_t home = 0;
-    struct rule_span span = find_rule(modules, file, offset, &home);
-    point->rule = span.rule;
-    point->rule_reach = (uint16_t)MIN(MAX(span.last, offset) - offset, UINT16_MAX);
+    const struct call_site *call = find_in_busy_area(modules, file, offset);
+    uint64_t home = 0, rule_end = call ? call->rule_end : 0;
+    if (call) {
+        point->rule = call->rule;
+    } else if (!file->has_failed_parser) {
+        point->rule = parser_rule(modules->parser, module_file_source(file), offset, &home, &rule_end);
+        modules_note_failure(modules, file);
+    }
+    point->rule_reach = (uint16_t)MIN(MAX(rule_end, offset) - offset, UINT16_MAX);
     point->has_rule = point->rule.kind != UNWIND_UNKNOWN;
     point->roles = binary_roles_at(file->binary, offset - 1) |
                    (home ? binary_roles_at(file->binary, home) : 0) |
@@ -52,34 +96,20 @@ void code_point_guess_rule(struct modules *modules, struct module_file *file, ui
     point->has_rule = true;
 }
 
-call_rules code_point_note_miss(struct modules *modules, struct module_file *file, uint64_t offset)
-{
-    uint64_t start = offset / CALL_RULES_AREA * CALL_RULES_AREA;
-    if (file->has_failed_parser || ++map_put(&file->misses, start + 1)->value % MISSES_IN_A_BUSY_AREA)
-        return (call_rules){0};
-    call_rules calls = parser_call_rules(modules->parser, module_file_source(file), start);
-    modules_note_failure(modules, file);
-    return calls;
-}
-
 const struct code_point *code_point_with_callee(struct modules *modules, struct module_file *file,
                                                 uint64_t offset)
 {
     struct code_point *point = code_point_at(modules, file, offset);
     if (point->has_callee || file->has_failed_parser)
         return point;
-    const struct binary *binary = file->binary;
-    struct api_use use =
-        parser_callee(modules->parser, module_file_source(file), offset, &point->calls_own_free);
-    modules_note_failure(modules, file);
-    point->has_callee = true;
-    /* This call to malloc may be the inside of an operator new that has lost its name. */
-    if (!(use.api == API_MALLOC && binary->may_hide_new))
-        point->callee = use;
-    point->calls_malloc_family = use.api == API_MALLOC;
-    /* Everywhere else the shared glibc goes through its PLT, so that free can be replaced. */
-    point->calls_own_free &=
-        (binary->flags & MODULE_LIBC && !binary->is_musl) || point->roles & FRAME_THREAD_CLEANUP;
+    const struct call_site *call = find_in_busy_area(modules, file, offset);
+    if (call) {
+        set_callee(point, file->binary, call->target);
+    } else if (!file->has_failed_parser) {
+        set_callee(point, file->binary,
+                   parser_call_target(modules->parser, module_file_source(file), offset));
+        modules_note_failure(modules, file);
+    }
     return point;
 }
 

@@ -19,9 +19,8 @@ struct code_point *code_point_at(struct modules *modules, struct module_file *fi
  */
 void code_point_guess_rule(struct modules *modules, struct module_file *file, uint64_t offset,
                            bool is_interrupted);
-/* Counts a rule that BPF lacked. Where many were lacking, as among a library's constructors, the rest will
- * be too: then it returns the rules of all calls nearby. */
-call_rules code_point_note_miss(struct modules *modules, struct module_file *file, uint64_t offset);
+/* The calls nearby, if many points have been new there of late. They are good until the next question. */
+call_sites code_point_neighbours(struct modules *modules, const struct module_file *file, uint64_t offset);
 /* The point behind a call, with what that call goes to. */
 const struct code_point *code_point_with_callee(struct modules *modules, struct module_file *file,
                                                 uint64_t offset);

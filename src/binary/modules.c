@@ -49,7 +49,12 @@ static void module_file_free(struct modules *modules, struct module_file *file)
     if (file->binary)
         parser_forget(modules->parser, file->binary->file);
     map_free(&file->return_addresses);
-    map_free(&file->misses);
+    map_free(&file->questions_by_area);
+    for (size_t i = 0; i < KEPT_CALL_AREAS; i++)
+        if (modules->call_areas[i].file == file) {
+            modules->call_areas[i].file = NULL;
+            vec_free(&modules->call_areas[i].calls);
+        }
     binary_close(file->binary);
     map_free_with_values(&file->points);
     free(file->problem);

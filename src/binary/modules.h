@@ -7,12 +7,7 @@
 #include "binary/parser.h"
 #include "model/catalog.h"
 
-#define RECENT_RULES 8
-
-struct rule_span {
-    uint64_t first, last;
-    struct unwind_rule rule;
-};
+#define KEPT_CALL_AREAS 256
 
 struct module_file {
     struct binary *binary; /* NULL if it cannot be read */
@@ -30,10 +25,14 @@ struct module_file {
     bool is_expected; /* probed ahead of a program that is still to start */
     bool is_unwanted; /* about to be let go of */
     uint64_t last_used;
-    bool has_failed_parser;                      /* and is not asked about again */
-    struct map points, return_addresses, misses; /* see code_points.h */
-    struct rule_span recent_rules[RECENT_RULES];
-    size_t rules_asked;
+    bool has_failed_parser;                                 /* and is not asked about again */
+    struct map points, return_addresses, questions_by_area; /* see code_points.h */
+};
+
+struct call_area {
+    const struct module_file *file;
+    uint64_t start;
+    call_sites calls;
 };
 
 struct modules {
@@ -48,7 +47,8 @@ struct modules {
     struct map by_mapped;   /* as /proc gives it, which differs on overlays and btrfs */
     struct map by_id;
     struct map roots;
-    uint64_t image_versions; /* handed out so far */
+    struct call_area call_areas[KEPT_CALL_AREAS]; /* see code_points.c */
+    uint64_t image_versions;                      /* handed out so far */
 };
 
 /* Becomes the catalog's resolver, and takes the parser. */

@@ -202,6 +202,55 @@ struct unwind_rule protocol_get_rule(struct byte_reader *in)
     return rule;
 }
 
+void protocol_put_call_target(byte_vec *out, struct call_target target)
+{
+    varint_put(out, target.use.api);
+    varint_put(out, (uint64_t)(target.use.is_sized | target.use.allocates << 1 | target.use.releases << 2 |
+                               target.is_own_free << 3));
+}
+
+struct call_target protocol_get_call_target(struct byte_reader *in)
+{
+    enum api api = (enum api)(varint_get(in) % API_COUNT);
+    uint64_t bits = varint_get(in);
+    return (struct call_target){{api, bits & 1, bits & 2, bits & 4}, bits & 8};
+}
+
+/* A rule comes only where the one before has ended. */
+void protocol_put_call_sites(byte_vec *out, const call_sites *calls, uint64_t start)
+{
+    uint64_t rule_end = 0;
+    vec_each(call, calls) {
+        varint_put(out, call->return_address - start);
+        protocol_put_call_target(out, call->target);
+        if (call->return_address > rule_end) {
+            varint_put(out, rule_end = call->rule_end);
+            protocol_put_rule(out, &call->rule);
+        }
+    }
+}
+
+call_sites protocol_get_call_sites(struct byte_reader *in, uint64_t start)
+{
+    call_sites calls = {0};
+    struct call_site call = {.return_address = start};
+    while (in->at < in->end) {
+        uint64_t at = varint_get(in);
+        if (at > CALL_AREA_SIZE || start + at <= call.return_address)
+            break;
+        call.return_address = start + at;
+        call.target = protocol_get_call_target(in);
+        if (call.return_address > call.rule_end) {
+            call.rule_end = varint_get(in);
+            call.rule = protocol_get_rule(in);
+        }
+        if (in->is_broken || call.rule.kind != UNWIND_FRAME)
+            break;
+        vec_push(&calls, call);
+    }
+    return calls;
+}
+
 void protocol_put_places(byte_vec *out, const source_places *places)
 {
     /* The outermost is the one that a symbol names. */

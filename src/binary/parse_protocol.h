@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/varint.h"
+#include "binary/call_sites.h"
 #include "binary/source_lines.h"
-#include "binary/unwind_rule.h"
 
 enum question {
     ASK_TO_OPEN, /* comes with the descriptor; the text is the path; `is_set`: the target has a root of its
@@ -12,7 +12,7 @@ enum question {
     ASK_TO_CLOSE,
     ASK_SURVEY, /* the text has the declared pools */
     ASK_RULE,
-    ASK_CALL_RULES,
+    ASK_CALL_SITES,
     ASK_GUESSED_RULE, /* `is_set`: the address follows a call */
     ASK_CALLEE,
     ASK_IS_RETURN_ADDRESS,
@@ -54,6 +54,10 @@ void protocol_put_binary(byte_vec *out, const struct binary *binary);
 struct binary *protocol_get_binary(struct byte_reader *in, struct elf_file *file);
 void protocol_put_rule(byte_vec *out, const struct unwind_rule *rule);
 struct unwind_rule protocol_get_rule(struct byte_reader *in);
+void protocol_put_call_target(byte_vec *out, struct call_target target);
+struct call_target protocol_get_call_target(struct byte_reader *in);
+void protocol_put_call_sites(byte_vec *out, const call_sites *calls, uint64_t start);
+call_sites protocol_get_call_sites(struct byte_reader *in, uint64_t start);
 void protocol_put_places(byte_vec *out, const source_places *places);
 source_places protocol_get_places(struct byte_reader *in);
 /* NULL for an empty one. */

@@ -75,25 +75,11 @@ static void put_rule(struct binary *binary, uint64_t offset, byte_vec *answer)
     varint_put(answer, rule.kind == UNWIND_FRAME && !home ? binary_rule_end(binary, offset - 1) : 0);
 }
 
-static void put_call_rules(struct binary *binary, uint64_t start, byte_vec *answer)
+static void put_call_sites(struct binary *binary, uint64_t start, byte_vec *answer)
 {
-    call_rules calls = binary_call_rules(binary, start);
-    vec_each(call, &calls) {
-        varint_put(answer, call->return_address - start);
-        protocol_put_rule(answer, &call->rule);
-    }
+    call_sites calls = binary_call_sites(binary, start);
+    protocol_put_call_sites(answer, &calls, start);
     vec_free(&calls);
-}
-
-static void put_callee(struct binary *binary, uint64_t return_address, byte_vec *answer)
-{
-    bool is_direct;
-    const struct callee *callee = binary_callee_before(binary, return_address, &is_direct);
-    struct api_use use = callee ? callee->use : (struct api_use){0};
-    const uint64_t values[] = {use.api, use.is_sized, use.allocates, use.releases,
-                               callee && is_direct && callee->role == HW_ROLE_FREE};
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        varint_put(answer, values[i]);
 }
 
 static uint64_t import_slot(struct binary *binary, const char *name)
@@ -121,13 +107,13 @@ static void answer_about_code(struct binary *binary, const struct parse_request 
         protocol_put_binary(answer, binary);
     } else if (request->question == ASK_RULE) {
         put_rule(binary, address, answer);
-    } else if (request->question == ASK_CALL_RULES) {
-        put_call_rules(binary, address, answer);
+    } else if (request->question == ASK_CALL_SITES) {
+        put_call_sites(binary, address, answer);
     } else if (request->question == ASK_GUESSED_RULE) {
         struct unwind_rule rule = binary_guess_rule(binary, address, request->is_set);
         protocol_put_rule(answer, &rule);
     } else if (request->question == ASK_CALLEE) {
-        put_callee(binary, address, answer);
+        protocol_put_call_target(answer, binary_call_target(binary, address));
     } else if (request->question == ASK_IS_RETURN_ADDRESS) {
         varint_put(answer, binary_follows_call(binary, address) || binary_is_signal_return(binary, address));
     } else if (request->question == ASK_GUARDED_CALLS) {

@@ -284,17 +284,10 @@ struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, u
     return rule;
 }
 
-call_rules parser_call_rules(struct parser *parser, struct parsed_file file, uint64_t start)
+call_sites parser_call_sites(struct parser *parser, struct parsed_file file, uint64_t start)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_CALL_RULES, start, false);
-    call_rules calls = {0};
-    while (answer.at < answer.end && !answer.is_broken) {
-        uint64_t at = varint_get(&answer);
-        struct unwind_rule rule = protocol_get_rule(&answer);
-        if (at <= CALL_RULES_AREA && rule.kind == UNWIND_FRAME)
-            vec_push(&calls, (struct call_rule){start + at, rule});
-    }
-    return calls;
+    struct byte_reader answer = ask_at(parser, file, ASK_CALL_SITES, start, false);
+    return protocol_get_call_sites(&answer, start);
 }
 
 struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file file, uint64_t resume,
@@ -304,16 +297,10 @@ struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file f
     return protocol_get_rule(&answer);
 }
 
-struct api_use parser_callee(struct parser *parser, struct parsed_file file, uint64_t return_address,
-                             bool *calls_own_free)
+struct call_target parser_call_target(struct parser *parser, struct parsed_file file, uint64_t return_address)
 {
     struct byte_reader answer = ask_at(parser, file, ASK_CALLEE, return_address, false);
-    struct api_use use = {.api = (enum api)(varint_get(&answer) % API_COUNT)};
-    use.is_sized = varint_get(&answer);
-    use.allocates = varint_get(&answer);
-    use.releases = varint_get(&answer);
-    *calls_own_free = varint_get(&answer);
-    return use;
+    return protocol_get_call_target(&answer);
 }
 
 bool parser_is_return_address(struct parser *parser, struct parsed_file file, uint64_t address)

@@ -41,12 +41,11 @@ struct binary *parser_survey(struct parser *parser, int fd, const char *path, in
  * rule holds for each later offset up to `last`. */
 struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, uint64_t offset,
                                uint64_t *home, uint64_t *last);
-call_rules parser_call_rules(struct parser *parser, struct parsed_file file, uint64_t start);
+call_sites parser_call_sites(struct parser *parser, struct parsed_file file, uint64_t start);
 struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file file, uint64_t resume,
                                      bool is_after_call);
-/* `calls_own_free`: it is a call of this file's free that uses neither the PLT nor the GOT. */
-struct api_use parser_callee(struct parser *parser, struct parsed_file file, uint64_t return_address,
-                             bool *calls_own_free);
+struct call_target parser_call_target(struct parser *parser, struct parsed_file file,
+                                      uint64_t return_address);
 bool parser_is_return_address(struct parser *parser, struct parsed_file file, uint64_t address);
 u64_vec parser_guarded_calls(struct parser *parser, struct parsed_file file, uint64_t after_acquire);
 /* Its register numbers may be any. */

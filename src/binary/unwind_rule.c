@@ -116,26 +116,6 @@ struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address)
     return rule;
 }
 
-call_rules binary_call_rules(struct binary *binary, uint64_t start)
-{
-    uint8_t code[CALL_RULES_AREA];
-    size_t size = elf_file_read(binary->file, start, code, sizeof(code));
-    call_rules calls = {0};
-    struct unwind_rule rule = {0};
-    uint64_t rule_end = 0;
-    for (size_t at = CODE_CONTEXT_SIZE; at <= size; at++) {
-        if (!code_ends_with_call(&code[at - CODE_CONTEXT_SIZE]))
-            continue;
-        if (start + at > rule_end) {
-            rule = binary_table_rule(binary, start + at - 1);
-            rule_end = binary_rule_end(binary, start + at - 1);
-        }
-        if (rule.kind == UNWIND_FRAME)
-            vec_push(&calls, (struct call_rule){start + at, rule});
-    }
-    return calls;
-}
-
 bool binary_stub_rule(struct binary *binary, uint64_t return_address, struct unwind_rule *rule,
                       uint64_t *home)
 {

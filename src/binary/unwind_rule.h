@@ -58,18 +58,6 @@ bool binary_rule_goes_on(struct binary *binary, uint64_t address);
 struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address);
 /* That rule holds from the address up to this one. 0 if there is none. */
 uint64_t binary_rule_end(struct binary *binary, uint64_t address);
-
-#define CALL_RULES_AREA 32768
-
-struct call_rule {
-    uint64_t return_address;
-    struct unwind_rule rule;
-};
-
-typedef VEC(struct call_rule) call_rules;
-
-/* The tables' ordinary rules for all that looks like a call and ends in the area from `start` on. */
-call_rules binary_call_rules(struct binary *binary, uint64_t start);
 /* Before 2.18, glibc waits for a lock in a stub outside the function, which jumps back and has no return
  * address of its own. Gives the rule for a call in such a stub, and in `home` where it jumps to. */
 bool binary_stub_rule(struct binary *binary, uint64_t return_address, struct unwind_rule *rule,

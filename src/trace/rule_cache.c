@@ -28,10 +28,9 @@ static void teach_stretches(const struct rule_cache *cache, const struct walked_
 
 static void teach_neighbours(const struct rule_cache *cache, const struct walked_frame *frame)
 {
-    call_rules calls = code_point_note_miss(cache->modules, frame->file, frame->offset);
+    call_sites calls = code_point_neighbours(cache->modules, frame->file, frame->offset);
     vec_each(call, &calls)
         teach(cache, frame->ip - frame->offset + call->return_address, &call->rule);
-    vec_free(&calls);
 }
 
 void rule_cache_take(void *context, const struct walked_frame *frame, const struct unwind_rule *rule)
