@@ -75,7 +75,7 @@ static __always_inline void keep_outer_frames(struct thread *thread, const struc
         return;
     thread->has_sent_outer_stack = false;
     thread->open_call_python_hash = thread->python_hash;
-    thread->open_call_python_frame = thread->last_python_walk.innermost;
+    thread->open_call_python_link = thread->last_python_walk.link;
 }
 
 /* Returns whether the thread's record now holds something to send with its stack. */

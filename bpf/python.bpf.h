@@ -117,17 +117,38 @@ __noinline __u64 digest_python_frames(thread_handle given)
     return digest | 1;
 }
 
-/* Most walks find what the last did. */
-static __always_inline bool has_same_python_frames(thread_handle given, struct thread *thread,
-                                                   __u64 innermost)
+/* Inside an open call the frames are those that it began with, unless the interpreter has been entered again.
+ */
+static __always_inline bool is_python_still_at_open_call(struct thread *thread)
 {
     const struct python_walk *last = &thread->last_python_walk;
-    if (last->innermost != innermost || last->seed != thread->walk.seed)
-        return false;
-    if (thread->last_walk.has_reached_open_call && last->hash == thread->open_call_python_hash &&
-        innermost == thread->open_call_python_frame)
-        return true;
-    return last->digest && last->digest == digest_python_frames(given);
+    return thread->last_walk.has_reached_open_call && last->seed == thread->walk.seed &&
+           last->hash == thread->open_call_python_hash && last->link == thread->open_call_python_link &&
+           !hw_read_memory(&thread->scratch[0], 8, last->link_at) && thread->scratch[0] == last->link;
+}
+
+/* 0 if there is none. */
+static __always_inline __u64 find_innermost_python_frame(struct thread *thread, __u32 setting)
+{
+    const struct hw_python_layout *layout = python_layout(thread);
+    struct python_walk *last = &thread->last_python_walk;
+    __u64 word = 0, thread_pointer = arch_thread_pointer(current_task());
+    if (!hw_read_memory(&word, 8, thread_pointer + hw_python_slot(setting)) && !word)
+        hw_read_memory(&word, 8, thread_pointer + hw_python_other_slot(setting));
+    last->link_at = word + layout->current_frame;
+    if (word)
+        hw_read_memory(&word, 8, last->link_at);
+    last->link = word;
+    if (word && layout->in_cframe)
+        hw_read_memory(&word, 8, word + layout->in_cframe - 1);
+    return word;
+}
+
+static __always_inline int repeat_python_walk(struct thread *thread)
+{
+    thread->python_count = thread->last_python_walk.count;
+    thread->python_hash = thread->last_python_walk.hash;
+    return 0;
 }
 
 /* Uses up the walk's window. The thread must have had forget_python_walk(). A function that is not static is
@@ -136,22 +157,19 @@ __noinline int walk_python(thread_handle given, __u32 setting)
 {
     struct thread *thread = THREAD_FROM(given);
     __u32 version = setting & 0xff;
-    __u64 word = 0, thread_pointer = arch_thread_pointer(current_task());
     if (!thread || version >= HW_PYTHON_VERSIONS)
         return 0;
     thread->python_version = version;
     const struct hw_python_layout *layout = python_layout(thread);
     struct python_walk *last = &thread->last_python_walk;
-    if (!hw_read_memory(&word, 8, thread_pointer + hw_python_slot(setting)) && !word)
-        hw_read_memory(&word, 8, thread_pointer + hw_python_other_slot(setting));
-    if (!word || hw_read_memory(&word, 8, word + layout->current_frame) ||
-        (layout->in_cframe && hw_read_memory(&word, 8, word + layout->in_cframe - 1)))
+    if (is_python_still_at_open_call(thread))
+        return repeat_python_walk(thread);
+    __u64 word = find_innermost_python_frame(thread, setting);
+    if (!word)
         return 0;
-    if (has_same_python_frames(given, thread, word)) {
-        thread->python_count = last->count;
-        thread->python_hash = last->hash;
-        return 0;
-    }
+    if (last->innermost == word && last->seed == thread->walk.seed && last->digest &&
+        last->digest == digest_python_frames(given))
+        return repeat_python_walk(thread);
     thread->walk.window_size = 0;
     /* If every function's frame is as it was, so are the links between them, which take a read each. */
     thread->trusts_python_links = layout->owner && !last->digest && last->innermost == word;

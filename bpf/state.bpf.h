@@ -89,8 +89,9 @@ struct fault_sampler {
 /* What the thread's Python frames came from. */
 struct python_walk {
     __u64 hash, seed;
-    __u64 innermost; /* frame */
-    __u64 lowest;    /* function's frame; 0 unless one read from there takes in all of them */
+    __u64 link_at, link; /* the thread state's way to the frames */
+    __u64 innermost;     /* frame */
+    __u64 lowest;        /* function's frame; 0 unless one read from there takes in all of them */
     __u64 digest;
     __u64 count;
 };
@@ -109,8 +110,8 @@ struct thread {
     __u32 records_sent;
     __u32 python_count;
     __u32 unfinished_walks;
-    __u64 python_hash, sent_python_hash;                 /* 0 without frames */
-    __u64 open_call_python_hash, open_call_python_frame; /* at the last walk's open call */
+    __u64 python_hash, sent_python_hash;                /* 0 without frames */
+    __u64 open_call_python_hash, open_call_python_link; /* at the last walk's open call */
     struct python_walk last_python_walk;
     __u64 last_hit_ip;
     __u64 handed_over; /* the pointer that the allocator is passing to its own free */
