@@ -81,7 +81,6 @@ static bool start_sentinel(struct kernel *kernel, const char *cgroup)
 static bool start_probes(struct kernel *kernel)
 {
     struct tracer_bpf *object = kernel->object;
-    kernel->entry_program = bpf_program__fd(object->progs.on_entry);
     kernel->return_program = bpf_program__fd(object->progs.on_return);
     kernel->wait_program = bpf_program__fd(object->progs.wait_if_asked);
     kernel->write_program = bpf_program__fd(object->progs.on_write);
@@ -120,7 +119,8 @@ static bool lists_one_process(const struct kernel *kernel)
 static bool load(struct kernel *kernel, const struct kernel_options *options, enum kernel_support support)
 {
     tracer_bpf__destroy(kernel->object);
-    kernel->object = programs_load(options, kernel->support = support);
+    file_close(kernel->entry_program);
+    kernel->object = programs_load(options, kernel->support = support, &kernel->entry_program);
     kernel->control = kernel->object ? &kernel->object->bss->control : NULL;
     return kernel->object && lists_one_process(kernel);
 }
@@ -149,7 +149,8 @@ static bool load_best(struct kernel *kernel, const struct kernel_options *option
 struct kernel *kernel_open(const struct kernel_options *options, record_handler *handle, void *context)
 {
     struct kernel *kernel = must_alloc(sizeof(*kernel));
-    *kernel = (struct kernel){.handle = handle, .handler_context = context, .last_epoch = 1};
+    *kernel =
+        (struct kernel){.handle = handle, .handler_context = context, .entry_program = -1, .last_epoch = 1};
     if (load_best(kernel, options) && start(kernel, options))
         return kernel;
     features_explain_failure("load the BPF programs", errno);
@@ -185,6 +186,7 @@ void kernel_close(struct kernel *kernel)
         munmap(kernel->rules, RULES_SIZE);
     detach_in_reverse(kernel->object);
     tracer_bpf__destroy(kernel->object);
+    file_close(kernel->entry_program);
     free(kernel);
 }
 

@@ -1,6 +1,8 @@
 #include "probe/programs.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -93,38 +95,120 @@ static int new_kernel_types_file(void)
     return memfd_create("kernel types", MFD_CLOEXEC);
 }
 
-static struct tracer_bpf *open_build(bool is_old, int kernel_types)
+static struct tracer_bpf *open_build(const struct kernel_options *options, bool is_old, int kernel_types)
 {
     char path[32];
     snprintf(path, sizeof(path), "/proc/self/fd/%d", kernel_types);
-    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = kernel_types < 0 ? NULL : path);
+    LIBBPF_OPTS(bpf_object_open_opts, opening, .btf_custom_path = kernel_types < 0 ? NULL : path);
     struct tracer_bpf *object = must_alloc(sizeof(*object));
     if (!tracer_bpf__create_skeleton(object)) {
         if (is_old)
             object->skeleton->data = (void *)old_tracer_bpf__elf_bytes(&object->skeleton->data_sz);
-        if (!bpf_object__open_skeleton(object->skeleton, &options))
+        if (!bpf_object__open_skeleton(object->skeleton, &opening)) {
+            configure(object, options, is_old);
             return object;
+        }
     }
     tracer_bpf__destroy(object);
     return NULL;
 }
 
-struct tracer_bpf *programs_load(const struct kernel_options *options, enum kernel_support support)
+static void want_only(struct tracer_bpf *object, const struct bpf_program *wanted)
+{
+    struct bpf_program *program;
+    bpf_object__for_each_program(program, object->obj) bpf_program__set_autoload(program, program == wanted);
+}
+
+static bool share_maps(const struct tracer_bpf *from, struct tracer_bpf *to)
+{
+    for (int i = 0; i < from->skeleton->map_cnt; i++) {
+        const struct bpf_map *map = *from->skeleton->maps[i].map;
+        if (bpf_map__autocreate(map) && bpf_map__reuse_fd(*to->skeleton->maps[i].map, bpf_map__fd(map)))
+            return false;
+    }
+    return true;
+}
+
+/* Later versions of libbpf map the variables only of an object that has made them. */
+static bool map_shared_variables(struct tracer_bpf *object)
+{
+    return mmap(object->bss, sizeof(*object->bss), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                bpf_map__fd(object->maps.bss), 0) != MAP_FAILED;
+}
+
+struct side_load {
+    struct tracer_bpf *object;
+    int error;
+};
+
+static void *load_on_the_side(void *context)
+{
+    struct side_load *load = context;
+    load->error = -tracer_bpf__load(load->object);
+    return NULL;
+}
+
+static bool load_both(struct tracer_bpf *object, struct tracer_bpf *other)
+{
+    struct side_load side = {other, 0};
+    pthread_t thread;
+    bool has_thread = !pthread_create(&thread, NULL, load_on_the_side, &side);
+    int error = -tracer_bpf__load(object);
+    if (has_thread)
+        pthread_join(thread, NULL);
+    else
+        load_on_the_side(&side);
+    errno = error ? error : side.error;
+    return !errno;
+}
+
+static void destroy_keeping_errno(struct tracer_bpf *object)
+{
+    int error = errno;
+    tracer_bpf__destroy(object);
+    errno = error;
+}
+
+/* on_entry takes as long to verify as all else together. libbpf loads one program after the other, so that
+ * one goes through a second object, and a third makes the maps for both. Returns its descriptor, or -1. */
+static int load_with_probes(struct tracer_bpf *object, const struct kernel_options *options, bool is_old,
+                            int kernel_types)
+{
+    struct tracer_bpf *maps = open_build(options, is_old, kernel_types);
+    if (maps)
+        want_only(maps, NULL);
+    bool has_maps = maps && !tracer_bpf__load(maps) && share_maps(maps, object);
+    destroy_keeping_errno(maps);
+    struct tracer_bpf *entry = has_maps ? open_build(options, is_old, kernel_types) : NULL;
+    if (!entry)
+        return -1;
+    want_only(entry, entry->progs.on_entry);
+    bpf_program__set_autoload(object->progs.on_entry, false);
+    int program = share_maps(object, entry) && load_both(object, entry) && map_shared_variables(object)
+                      ? fcntl(bpf_program__fd(entry->progs.on_entry), F_DUPFD_CLOEXEC, 0)
+                      : -1;
+    destroy_keeping_errno(entry);
+    return program;
+}
+
+struct tracer_bpf *programs_load(const struct kernel_options *options, enum kernel_support support,
+                                 int *entry_program)
 {
     libbpf_set_print(print_libbpf);
+    *entry_program = -1;
     if (support == SUPPORT_NONE)
         return tracer_bpf__open();
+    bool is_old = support == SUPPORT_OLD;
     int kernel_types = new_kernel_types_file();
-    struct tracer_bpf *object = open_build(support == SUPPORT_OLD, kernel_types);
-    if (object)
-        configure(object, options, support == SUPPORT_OLD);
-    bool is_loaded = object &&
-                     (kernel_types < 0 || kernel_types_write(kernel_types, bpf_object__btf(object->obj))) &&
-                     !tracer_bpf__load(object);
-    int error = errno;
-    if (!is_loaded)
-        tracer_bpf__destroy(object);
+    struct tracer_bpf *object = open_build(options, is_old, kernel_types);
+    bool is_loaded =
+        object && (kernel_types < 0 || kernel_types_write(kernel_types, bpf_object__btf(object->obj)));
+    if (is_loaded && options->mode == KERNEL_PROBES)
+        is_loaded = (*entry_program = load_with_probes(object, options, is_old, kernel_types)) >= 0;
+    else if (is_loaded)
+        is_loaded = !tracer_bpf__load(object);
     file_close(kernel_types);
-    errno = error;
+    if (!is_loaded)
+        destroy_keeping_errno(object);
     return is_loaded ? object : NULL;
 }

@@ -29,5 +29,6 @@ enum kernel_support {
     SUPPORT_NONE, /* nothing is loaded, and threads are listed through /proc */
 };
 
-/* NULL, with errno, if the kernel refuses. */
-struct tracer_bpf *programs_load(const struct kernel_options *options, enum kernel_support support);
+/* NULL, with errno, if the kernel refuses. `entry_program` gets a descriptor of on_entry to close, or -1. */
+struct tracer_bpf *programs_load(const struct kernel_options *options, enum kernel_support support,
+                                 int *entry_program);
