@@ -6,9 +6,9 @@
 #define DEPTH 32
 #define SEEN_STACKS (1 << 19)
 
-static __u64 stack[STACK_WORDS], frames[DEPTH], seen[SEEN_STACKS], hash;
+static __u64 stack[STACK_WORDS], frames[DEPTH], seen[SEEN_STACKS];
 
-static __always_inline void take_stack(const struct pt_regs *registers)
+static __always_inline __u64 take_stack(const struct pt_regs *registers)
 {
     __u64 sp = registers->sp, fp = registers->bp, sum = registers->ip;
     bpf_probe_read_user(stack, sizeof(stack), (const void *)sp);
@@ -21,10 +21,6 @@ static __always_inline void take_stack(const struct pt_regs *registers)
     __u64 *slot = &seen[(sum >> 40) % SEEN_STACKS];
     if (*slot != sum)
         bpf_ringbuf_output(&ring, frames, sizeof(frames), BPF_RB_NO_WAKEUP);
-    *slot = hash = sum;
-}
-
-static __always_inline __u64 stack_key(void)
-{
-    return hash;
+    *slot = sum;
+    return sum;
 }
