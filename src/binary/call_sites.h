@@ -3,7 +3,7 @@
 
 #include "binary/unwind_rule.h"
 
-#define CALL_AREA_SIZE 8192
+#define CALL_AREA_SIZE 8192UL
 
 struct call_target {
     struct api_use use;

@@ -1,8 +1,8 @@
 /* An ELF file: its symbols, probe sites, unwind rules and source lines. */
 #include "binary/binary_open.h"
+#include "binary/call_sites.h"
 #include "binary/flow.h"
 #include "binary/symbolizer.h"
-#include "binary/unwind_rule.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
@@ -17,10 +17,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     vec_each(site, &binary->sites) {
         source_places places = symbolizer_lookup(symbolizer, site->address, false);
         u64_vec calls = guarded_calls(binary, site->address);
-        binary_table_rule(binary, site->address);
+        call_sites nearby = binary_call_sites(binary, site->address);
         binary_guess_rule(binary, site->address, false);
         source_places_free(&places);
         vec_free(&calls);
+        vec_free(&nearby);
     }
     symbolizer_close(symbolizer);
     binary_close(binary);

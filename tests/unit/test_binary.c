@@ -10,8 +10,8 @@
 #include "base/files.h"
 #include "binary/binary_open.h"
 #include "binary/callees.h"
+#include "binary/parse_protocol.h"
 #include "binary/symbolizer.h"
-#include "binary/unwind_rule.h"
 #include "model/catalog.h"
 #include "support.h"
 
@@ -171,24 +171,74 @@ TEST(a_rule_holds_up_to_its_end)
     binary_close(binary);
 }
 
-TEST(the_rules_of_an_area_are_those_of_its_calls)
+static byte_vec answer_for_area(struct binary *binary, uint64_t start)
+{
+    call_sites calls = binary_call_sites(binary, start);
+    byte_vec answer = {0};
+    protocol_put_call_sites(&answer, &calls, start);
+    vec_free(&calls);
+    return answer;
+}
+
+static call_sites read_answer(byte_vec answer, uint64_t start)
+{
+    return protocol_get_call_sites(&(struct byte_reader){answer.items, answer.items + answer.count, false},
+                                   start);
+}
+
+TEST(an_area_says_of_each_call_what_is_said_of_it_alone)
 {
     struct binary *binary = open_binary(LIBRARIES "libc.so.6", (struct probe_policy){0});
-    const uint64_t start = 16 * CALL_RULES_AREA;
-    call_rules calls = binary_call_rules(binary, start);
-    size_t next = 0;
-    for (uint64_t address = start + 8; address <= start + CALL_RULES_AREA; address++) {
-        struct unwind_rule rule = binary_table_rule(binary, address - 1);
-        if (!binary_follows_call(binary, address) || rule.kind != UNWIND_FRAME)
-            continue;
-        assert_true(next < calls.count);
-        const struct call_rule *call = &calls.items[next++];
-        assert_true(call->return_address == address && call->rule.base == rule.base &&
-                    call->rule.offset == rule.offset);
-        assert_memory_equal(call->rule.saved, rule.saved, sizeof(rule.saved));
+    size_t frees = 0;
+    for (uint64_t start = 64 * CALL_AREA_SIZE; start < 80 * CALL_AREA_SIZE; start += CALL_AREA_SIZE) {
+        byte_vec answer = answer_for_area(binary, start);
+        call_sites calls = read_answer(answer, start);
+        size_t next = 0;
+        for (uint64_t address = start + CODE_CONTEXT_SIZE; address <= start + CALL_AREA_SIZE; address++) {
+            if (!binary_follows_call(binary, address) ||
+                binary_table_rule(binary, address - 1).kind != UNWIND_FRAME)
+                continue;
+            struct unwind_rule rule = binary_table_rule(binary, address - 1);
+            struct call_target target = binary_call_target(binary, address);
+            assert_true(next < calls.count);
+            const struct call_site *call = &calls.items[next++];
+            assert_true(call->return_address == address && call->rule.base == rule.base &&
+                        call->rule.offset == rule.offset &&
+                        call->rule_end == binary_rule_end(binary, address - 1));
+            assert_memory_equal(call->rule.saved, rule.saved, sizeof(rule.saved));
+            assert_true(call->target.use.api == target.use.api &&
+                        call->target.use.allocates == target.use.allocates &&
+                        call->target.use.releases == target.use.releases &&
+                        call->target.is_own_free == target.is_own_free);
+            frees += call->target.use.releases;
+        }
+        assert_int_equal(next, calls.count);
+        vec_free(&calls);
+        vec_free(&answer);
     }
-    assert_true(next == calls.count && next > 100);
-    vec_free(&calls);
+    assert_true(frees > 10);
+    binary_close(binary);
+}
+
+TEST(a_damaged_answer_gives_only_calls_of_the_area_in_order)
+{
+    struct binary *binary = open_binary(LIBRARIES "libc.so.6", (struct probe_policy){0});
+    const uint64_t start = 64 * CALL_AREA_SIZE;
+    byte_vec answer = answer_for_area(binary, start);
+    for (uint64_t seed = 1, round = 0; round < 1000; round++) {
+        uint8_t *byte = &answer.items[random_below(&seed, answer.count)], original = *byte;
+        *byte = (uint8_t)random_below(&seed, 256);
+        call_sites calls = read_answer(answer, start);
+        uint64_t before = start;
+        vec_each(call, &calls) {
+            assert_in_range(call->return_address, before + 1, start + CALL_AREA_SIZE);
+            assert_true(call->rule.kind == UNWIND_FRAME && call->target.use.api < API_COUNT);
+            before = call->return_address;
+        }
+        vec_free(&calls);
+        *byte = original;
+    }
+    vec_free(&answer);
     binary_close(binary);
 }
 
