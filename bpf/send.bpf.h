@@ -4,6 +4,7 @@
 #include "python_code.bpf.h"
 
 #define MAX_STACK_SPAN (64ULL << 20)
+#define CHUNKS_OF_A_SHORT_COPY 2
 
 /* One probe hit, or one tracepoint, in a traced process. */
 struct hit {
@@ -169,6 +170,15 @@ static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit, __u32 if_unknow
     return chunks < limit ? chunks : limit;
 }
 
+/* Where no thread can wait for room, a stack that is cut short is better than a lost event, unless it is
+ * likely to be a finding's. */
+static __always_inline __u32 affordable_chunks(const struct hw_record *record)
+{
+    bool is_suspect = record->flags & (HW_UNMAPPED | HW_ON_STACK | HW_BAD_HEADER);
+    __u64 queued = OLD_KERNEL && !is_suspect ? bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) : 0;
+    return queued <= ring_size / 4 ? HW_STACK_CHUNKS : queued <= ring_size / 2 ? CHUNKS_OF_A_SHORT_COPY : 0;
+}
+
 /* 0 unless the walk has stopped inside that call. */
 static __always_inline __u64 open_call_ahead(struct thread *thread)
 {
@@ -185,17 +195,19 @@ static __noinline bool send_unfinished(const struct hit *hit)
 {
     struct thread *thread = hit->thread;
     __u32 chunks = stack_chunks(thread->walk.sp, HW_STACK_CHUNKS + 1, HW_STACK_CHUNKS);
+    __u32 affordable = affordable_chunks(&thread->record);
     /* What does not fit in the copy is read from the waiting thread. */
     if (chunks > HW_STACK_CHUNKS) {
         chunks = HW_STACK_CHUNKS;
         pause_if_possible(&thread->record);
     }
-    /* Where no thread can wait for room, a stack that is cut short is better than a lost event. */
-    if (OLD_KERNEL && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > ring_size / 4)
-        chunks = 0;
-    __u64 open_call = chunks && chunks < HW_STACK_CHUNKS ? open_call_ahead(thread) : 0;
+    __u64 open_call = chunks < HW_STACK_CHUNKS ? open_call_ahead(thread) : 0;
     if (open_call && thread->has_sent_outer_stack)
         chunks = (open_call / HW_CHUNK - thread->walk.sp / HW_CHUNK) % HW_STACK_CHUNKS + 1;
+    if (chunks > affordable) {
+        chunks = affordable;
+        open_call = 0;
+    }
     __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
     __u32 offset = head + sizeof(struct hw_walk_rest);
     _Static_assert(sizeof(thread->record) + sizeof(thread->frames) + sizeof(struct hw_walk_rest) <=

@@ -41,6 +41,9 @@ HW_INLINE __u64 hw_slot_distance(__u64 lower, __u64 upper)
 
 HW_INLINE void hw_last_walk_start(struct hw_last_walk *last, const struct hw_walk *walk)
 {
+    /* A longjmp has left it. */
+    if (walk->sp > last->open_call_slot + HW_CALL_PUSHES)
+        last->open_call_slot = 0;
     last->next = last->seed == walk->seed ? HW_FIRST_SHARED_FRAME : last->count;
     last->count_at_join = last->has_reached_open_call = 0;
 }

@@ -1,6 +1,7 @@
 #include "binary/code_points.h"
 
-#define QUESTIONS_IN_A_BUSY_AREA 2
+/* The answer for an area takes as long as several for one call. */
+#define QUESTIONS_IN_A_BUSY_AREA 3
 
 static uint64_t area_start(uint64_t offset)
 {

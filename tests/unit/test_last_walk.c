@@ -143,6 +143,19 @@ TEST(frames_of_the_last_walk_need_no_rule)
     }
 }
 
+TEST(a_walk_from_beyond_an_open_call_closes_it)
+{
+    start_thread();
+    for (int i = 0; i < 4; i++)
+        call(WIDE, 0);
+    hw_last_walk_open_call(&thread.last, thread.calls[2].sp - 8, thread.calls[2].ip);
+    check_walk(32);
+    assert_true(thread.last.open_call_slot);
+    thread.count = 2;
+    check_walk(32);
+    assert_false(thread.last.open_call_slot);
+}
+
 TEST(nothing_is_read_beyond_an_open_call)
 {
     for (uint64_t seed = 2, round = 0; round < 20; round++) {
