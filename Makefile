@@ -37,6 +37,7 @@ FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 FUZZ_SOURCES := $(filter src/%,$(UNIT_SOURCES)) src/cli/options.c src/fleet/filter.c
 FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/fuzz/%.o)
 FUZZ_RUNS ?= 3000
+LINT_JOBS ?= $(shell nproc)
 # RHEL 7, 8 and 9 by their glibc, then Debian 11, 12, 13 and unstable.
 HOSTS ?= 2.17 2.28 2.34 bullseye bookworm trixie sid musl
 PYTEST = HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q -rs -p no:cacheprovider
@@ -129,7 +130,7 @@ lint: $(SKELETON)
 	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 	$(MAKE) BUILD=$(BUILD)/strict CFLAGS=-O2 WERROR=-Werror all $(BUILD)/strict/unit-tests
 	printf '%s\n' $(SOURCES) deploy/static.c $(wildcard tests/unit/*.c tests/fuzz/*.c tests/tools/*.c) | \
-		xargs -P $$(nproc) -I{} $(CLANG_TIDY) --quiet {} -- $(SOURCE_FLAGS) -fno-caret-diagnostics
+		xargs -P $(LINT_JOBS) -I{} $(CLANG_TIDY) --quiet {} -- $(SOURCE_FLAGS) -fno-caret-diagnostics
 	for flags in '$(BPF_FLAGS_tracer)' '$(BPF_FLAGS_old_tracer)'; do \
 		$(CLANG_TIDY) --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS) $$flags -fno-caret-diagnostics || exit; done
 	scripts/check-layers
