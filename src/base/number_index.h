@@ -14,7 +14,7 @@ struct number_index {
 /* Numbers start at 1. */
 static inline bool number_index_has_room(const struct number_index *index, size_t number)
 {
-    return 2 * index->count < index->size && number <= index->number_mask;
+    return 4 * index->count < 3 * index->size && number <= index->number_mask;
 }
 
 /* Leaves it empty, with room for more than it had. */

@@ -7,7 +7,7 @@
 #include "binary/parser.h"
 #include "model/catalog.h"
 
-#define KEPT_CALL_AREAS 256
+#define KEPT_CALL_AREAS 64
 
 struct module_file {
     struct binary *binary; /* NULL if it cannot be read */
