@@ -214,7 +214,7 @@ static __always_inline void fill_chunk(struct hw_chunk *chunk, __u64 address)
 
 static __always_inline struct hw_known_stacks *known_near(__u64 hash)
 {
-    __u32 index = (hash >> 32) % HW_KNOWN_STACK_BUCKETS;
+    __u32 index = hash >> 32 & control.known_stack_mask;
     return bpf_map_lookup_elem(&known_stacks, &index);
 }
 

@@ -11,6 +11,7 @@
 #define HW_AWAITED_PROGRAMS 16
 #define HW_TICKETS 1024
 #define HW_KNOWN_STACK_BUCKETS (1 << 17)
+#define HW_FIRST_KNOWN_STACK_BUCKETS (1 << 12)
 #define HW_KNOWN_STACK_WAYS 4
 
 enum hw_role {
@@ -109,6 +110,7 @@ struct hw_control {
     __u32 last_ticket;
     __u32 last_epoch;
     __u32 listed_pid;
+    __u32 known_stack_mask; /* for the buckets that are in use */
     __u64 busy_until; /* the tracer is at a long task, and pauses last at least until then */
     __u64 last_fatal_fault;
     __u64 lost;

@@ -26,6 +26,7 @@ struct kernel {
     struct map unfinished_records; /* by thread: see struct hw_part */
     size_t records_left;           /* in this drain */
     uint32_t last_epoch;
+    uint32_t counted_stacks, repeated_stacks;
     uint64_t failures; /* of our own updates of the maps */
 };
 
@@ -47,6 +48,8 @@ uint32_t kernel_new_epoch(struct kernel *kernel);
 /* Returns whether it is new. */
 bool kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum hw_rule_kind kind,
                        struct hw_frame frame);
+/* For each that BPF has sent whole. */
+void kernel_count_stack(struct kernel *kernel, bool is_repeated);
 
 void kernel_await_program(struct kernel *kernel, uint64_t program, bool is_awaited);
 /* The sentinel samples its faults no more. */

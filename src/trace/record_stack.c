@@ -171,7 +171,9 @@ struct record_stack record_stack(struct tracer *tracer, struct tracee *tracee, c
     if (tracer->options.guard && site->role <= HW_ROLE_REALLOC && site->has_size &&
         !(site->flags & HW_SITE_CUDA))
         guard_consider_stack(tracer, record, packed.stack.stack);
-    map_put(&epoch->stacks, record->stack_hash)->value = packed.word;
+    struct map_entry *entry = map_put(&epoch->stacks, record->stack_hash);
+    kernel_count_stack(tracer->kernel, entry->value);
+    entry->value = packed.word;
     if (record->flags & HW_UNFINISHED)
         expire_unfinished(epoch, record->stack_hash);
     return packed.stack;
