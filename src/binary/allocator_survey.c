@@ -11,14 +11,27 @@
 #define MAX_UNKNOWN_EXPORTS 256
 
 /* An allocator written in C may have been compiled as C++. */
-bool name_is_allocators_internal(const struct allocator_kind *kind, const char *name)
+static const char *plain_name(const char *name)
 {
-    const char *plain = name;
     if (text_starts_with(name, "_Z"))
-        for (plain += name[2] == 'L' ? 3 : 2; isdigit((unsigned char)*plain);)
-            plain++;
+        for (name += name[2] == 'L' ? 3 : 2; isdigit((unsigned char)*name);)
+            name++;
+    return name;
+}
+
+static bool is_internal(const struct allocator_kind *kind, const char *name, const char *plain)
+{
     for (size_t i = 0; i < COUNT_OF(kind->internals) && kind->internals[i]; i++)
         if (text_starts_with(name, kind->internals[i]) || text_starts_with(plain, kind->internals[i]))
+            return true;
+    return false;
+}
+
+bool name_is_allocators_internal(const char *name)
+{
+    const char *plain = plain_name(name);
+    for (const struct allocator_kind *kind = allocator_kinds; kind->name; kind++)
+        if (is_internal(kind, name, plain))
             return true;
     return false;
 }
@@ -88,7 +101,7 @@ static bool find_prefix(const struct survey *survey, const struct allocator_kind
 static void mark_own_code(struct survey *survey, const struct allocator_kind *kind, size_t first_wanted)
 {
     vec_each(symbol, &survey->symbols)
-        if (symbol->is_function && name_is_allocators_internal(kind, symbol->name))
+        if (symbol->is_function && is_internal(kind, symbol->name, plain_name(symbol->name)))
             binary_mark(survey->binary, symbol->address, symbol->address + symbol->size, FRAME_ALLOCATOR);
     /* A crash inside CUDA is not a broken heap. */
     for (size_t i = first_wanted; i < survey->wanted.count && !(kind->site_flags & HW_SITE_CUDA); i++) {
@@ -152,7 +165,7 @@ static void want_unknown_exports(struct survey *survey, const struct allocator_k
 static void want_handovers(struct survey *survey, const struct allocator_kind *kind)
 {
     vec_each(symbol, &survey->symbols)
-        if (survey_is_function(survey, symbol) && name_is_allocators_internal(kind, symbol->name) &&
+        if (survey_is_function(survey, symbol) && is_internal(kind, symbol->name, plain_name(symbol->name)) &&
             (strstr(symbol->name, "delete") || strstr(symbol->name, "destroy") ||
              strstr(symbol->name, "done") || strstr(symbol->name, "heap_free")) &&
             !text_starts_with(symbol->name, "_ZN"))

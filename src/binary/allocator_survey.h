@@ -3,5 +3,5 @@
 
 #include "binary/survey.h"
 
-bool name_is_allocators_internal(const struct allocator_kind *kind, const char *name);
+bool name_is_allocators_internal(const char *name);
 void survey_allocators(struct survey *survey);

@@ -11,11 +11,8 @@
 /* Millions of C++ names go by, of which only allocators' internals and the odd global matter. */
 static bool may_matter(const char *name)
 {
-    if (!text_starts_with(name, "_Z"))
+    if (!text_starts_with(name, "_Z") || name_is_allocators_internal(name))
         return true;
-    for (const struct allocator_kind *kind = allocator_kinds; kind->name; kind++)
-        if (name_is_allocators_internal(kind, name))
-            return true;
     return name[2] == 'n' || name[2] == 'd' || text_starts_with(name, "_ZSt9terminatev") ||
            text_starts_with(name, "_ZSt15get_new_handlerv") ||
            text_ends_with(name, "_S_empty_rep_storageE") ||
