@@ -125,8 +125,9 @@ static bool load(struct kernel *kernel, const struct kernel_options *options, en
     if (!kernel->object)
         return false;
     /* Where no thread can wait for room, a stack that is sent twice may cost an event. */
-    kernel->control->known_stack_mask =
-        (support == SUPPORT_OLD ? HW_KNOWN_STACK_BUCKETS : HW_FIRST_KNOWN_STACK_BUCKETS) - 1;
+    kernel->known_stacks.buckets =
+        support == SUPPORT_OLD ? HW_KNOWN_STACK_BUCKETS : HW_FIRST_KNOWN_STACK_BUCKETS;
+    kernel->control->known_stack_mask = kernel->known_stacks.buckets - 1;
     return lists_one_process(kernel);
 }
 
@@ -260,17 +261,10 @@ bool kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum 
     return true;
 }
 
-/* Most stacks recur soon or never, and a table that fits the processor's cache is much quicker to search. So
- * it grows only if a quarter of the stacks that come, over as many as it holds, have come before. */
 void kernel_count_stack(struct kernel *kernel, bool is_repeated)
 {
-    uint32_t buckets = kernel->control->known_stack_mask + 1;
-    kernel->repeated_stacks += is_repeated;
-    if (++kernel->counted_stacks < buckets * HW_KNOWN_STACK_WAYS)
-        return;
-    if (kernel->repeated_stacks > kernel->counted_stacks / 4)
-        kernel->control->known_stack_mask = MIN(4 * buckets, HW_KNOWN_STACK_BUCKETS) - 1;
-    kernel->counted_stacks = kernel->repeated_stacks = 0;
+    if (known_stacks_count(&kernel->known_stacks, is_repeated))
+        kernel->control->known_stack_mask = kernel->known_stacks.buckets - 1;
 }
 
 void kernel_await_program(struct kernel *kernel, uint64_t program, bool is_awaited)

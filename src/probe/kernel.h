@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "freed.h"
 #include "maps.h"
+#include "probe/known_stacks.h"
 #include "probe/programs.h"
 #include "records.h"
 #include "rules.h"
@@ -26,7 +27,7 @@ struct kernel {
     struct map unfinished_records; /* by thread: see struct hw_part */
     size_t records_left;           /* in this drain */
     uint32_t last_epoch;
-    uint32_t counted_stacks, repeated_stacks;
+    struct known_stacks known_stacks;
     uint64_t failures; /* of our own updates of the maps */
 };
 
