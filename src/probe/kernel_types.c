@@ -57,6 +57,13 @@ static uint32_t choose(struct selection *selection, uint32_t number)
     return copy;
 }
 
+static bool write_types(int fd, const struct btf *types)
+{
+    uint32_t size;
+    const void *bytes = btf__raw_data(types, &size);
+    return bytes && file_write_all(fd, bytes, size);
+}
+
 static bool write_chosen(int fd, struct selection *selection, const struct btf *used)
 {
     struct map names = {0};
@@ -69,9 +76,7 @@ static bool write_chosen(int fd, struct selection *selection, const struct btf *
             choose(selection, number);
     }
     map_free(&names);
-    uint32_t size;
-    const void *bytes = selection->has_failed ? NULL : btf__raw_data(selection->chosen, &size);
-    return bytes && file_write_all(fd, bytes, size);
+    return !selection->has_failed && write_types(fd, selection->chosen);
 }
 
 bool kernel_types_write(int fd, const struct btf *used)
@@ -84,5 +89,13 @@ bool kernel_types_write(int fd, const struct btf *used)
     btf__free(selection.chosen);
     btf__free(kernel);
     errno = error;
+    return is_written;
+}
+
+bool kernel_types_write_none(int fd)
+{
+    struct btf *none = btf__new_empty();
+    bool is_written = none && write_types(fd, none);
+    btf__free(none);
     return is_written;
 }

@@ -8,3 +8,6 @@ struct btf;
 
 /* Writes them as raw BTF. Their numbers are not the kernel's, and their pointers are to void. */
 bool kernel_types_write(int fd, const struct btf *used);
+
+/* For an object that loads no program. */
+bool kernel_types_write_none(int fd);

@@ -136,8 +136,11 @@ static bool map_shared_variables(struct tracer_bpf *object)
                 bpf_map__fd(object->maps.bss), 0) != MAP_FAILED;
 }
 
+/* An object that is loaded while its caller does something else. */
 struct side_load {
     struct tracer_bpf *object;
+    pthread_t thread;
+    bool has_thread;
     int error;
 };
 
@@ -148,18 +151,22 @@ static void *load_on_the_side(void *context)
     return NULL;
 }
 
-static bool load_both(struct tracer_bpf *object, struct tracer_bpf *other)
+static void begin_side_load(struct side_load *load, struct tracer_bpf *object)
 {
-    struct side_load side = {other, 0};
-    pthread_t thread;
-    bool has_thread = !pthread_create(&thread, NULL, load_on_the_side, &side);
-    int error = -tracer_bpf__load(object);
-    if (has_thread)
-        pthread_join(thread, NULL);
+    load->object = object;
+    load->has_thread = !pthread_create(&load->thread, NULL, load_on_the_side, load);
+}
+
+/* Returns whether both have gone well, and leaves the reason in errno. */
+static bool end_side_load(struct side_load *load, bool is_other_work_done)
+{
+    int error = errno;
+    if (load->has_thread)
+        pthread_join(load->thread, NULL);
     else
-        load_on_the_side(&side);
-    errno = error ? error : side.error;
-    return !errno;
+        load_on_the_side(load);
+    errno = is_other_work_done ? load->error : error;
+    return is_other_work_done && !load->error;
 }
 
 static void destroy_keeping_errno(struct tracer_bpf *object)
@@ -169,24 +176,47 @@ static void destroy_keeping_errno(struct tracer_bpf *object)
     errno = error;
 }
 
+static bool write_kernel_types(int kernel_types, const struct tracer_bpf *object)
+{
+    return kernel_types < 0 || kernel_types_write(kernel_types, bpf_object__btf(object->obj));
+}
+
+/* Maps need none of the kernel's types, and take as long to make as those to read. */
+static bool make_maps_and_kernel_types(struct tracer_bpf *object, const struct kernel_options *options,
+                                       bool is_old, int kernel_types)
+{
+    int no_types = new_kernel_types_file();
+    struct tracer_bpf *maps =
+        no_types < 0 || kernel_types_write_none(no_types) ? open_build(options, is_old, no_types) : NULL;
+    bool is_done = false;
+    if (maps) {
+        struct side_load side;
+        want_only(maps, NULL);
+        begin_side_load(&side, maps);
+        is_done = end_side_load(&side, write_kernel_types(kernel_types, object)) && share_maps(maps, object);
+    }
+    file_close(no_types);
+    destroy_keeping_errno(maps);
+    return is_done;
+}
+
 /* on_entry takes as long to verify as all else together. libbpf loads one program after the other, so that
  * one goes through a second object, and a third makes the maps for both. Returns its descriptor, or -1. */
 static int load_with_probes(struct tracer_bpf *object, const struct kernel_options *options, bool is_old,
                             int kernel_types)
 {
-    struct tracer_bpf *maps = open_build(options, is_old, kernel_types);
-    if (maps)
-        want_only(maps, NULL);
-    bool has_maps = maps && !tracer_bpf__load(maps) && share_maps(maps, object);
-    destroy_keeping_errno(maps);
-    struct tracer_bpf *entry = has_maps ? open_build(options, is_old, kernel_types) : NULL;
-    if (!entry)
-        return -1;
-    want_only(entry, entry->progs.on_entry);
-    bpf_program__set_autoload(object->progs.on_entry, false);
-    int program = share_maps(object, entry) && load_both(object, entry) && map_shared_variables(object)
-                      ? fcntl(bpf_program__fd(entry->progs.on_entry), F_DUPFD_CLOEXEC, 0)
-                      : -1;
+    struct tracer_bpf *entry = make_maps_and_kernel_types(object, options, is_old, kernel_types)
+                                   ? open_build(options, is_old, kernel_types)
+                                   : NULL;
+    int program = -1;
+    if (entry && share_maps(object, entry)) {
+        struct side_load side;
+        want_only(entry, entry->progs.on_entry);
+        bpf_program__set_autoload(object->progs.on_entry, false);
+        begin_side_load(&side, entry);
+        if (end_side_load(&side, !tracer_bpf__load(object)) && map_shared_variables(object))
+            program = fcntl(bpf_program__fd(entry->progs.on_entry), F_DUPFD_CLOEXEC, 0);
+    }
     destroy_keeping_errno(entry);
     return program;
 }
@@ -201,12 +231,11 @@ struct tracer_bpf *programs_load(const struct kernel_options *options, enum kern
     bool is_old = support == SUPPORT_OLD;
     int kernel_types = new_kernel_types_file();
     struct tracer_bpf *object = open_build(options, is_old, kernel_types);
-    bool is_loaded =
-        object && (kernel_types < 0 || kernel_types_write(kernel_types, bpf_object__btf(object->obj)));
-    if (is_loaded && options->mode == KERNEL_PROBES)
+    bool is_loaded = false;
+    if (object && options->mode == KERNEL_PROBES)
         is_loaded = (*entry_program = load_with_probes(object, options, is_old, kernel_types)) >= 0;
-    else if (is_loaded)
-        is_loaded = !tracer_bpf__load(object);
+    else if (object)
+        is_loaded = write_kernel_types(kernel_types, object) && !tracer_bpf__load(object);
     file_close(kernel_types);
     if (!is_loaded)
         destroy_keeping_errno(object);
