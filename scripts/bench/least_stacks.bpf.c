@@ -1,5 +1,5 @@
 /* The least that tells stacks apart: it follows frame pointers, which is the cheapest way to unwind, and
- * sends a stack only the first time. It keeps to one thread, and nothing reads or stores what it sends. */
+ * sends a stack only the first time. It keeps to one thread, and nothing stores what it sends. */
 #include "least.bpf.h"
 
 #define STACK_WORDS 256

@@ -1,16 +1,18 @@
 /* traps OBJECT|- LIBRARY FREE_OFFSET OFFSET[,OFFSET...] CMD...: runs CMD under probes on free, and on the
  * functions that allocate and their returns. With `-` they do nothing; otherwise they run the three programs
- * of OBJECT, whose ring is never read.
+ * of OBJECT, and another process looks at each record.
  */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <linux/perf_event.h>
+#include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static struct perf_event_attr attr = {.size = sizeof(attr)};
@@ -26,6 +28,32 @@ static void probe(const char *offset, bool is_return, const char *program)
         exit(1);
 }
 
+static int look_at(void *sum, void *record, size_t size)
+{
+    for (size_t i = 0; i < size / sizeof(uint64_t); i++)
+        *(uint64_t *)sum += ((const uint64_t *)record)[i];
+    return 0;
+}
+
+/* A ring that nobody reads is soon full, and then drops records much faster than it would take them. The
+ * reader is a grandchild, so that CMD cannot wait for it. */
+static void start_reader(void)
+{
+    struct pollfd command = {.fd = (int)syscall(SYS_pidfd_open, getpid(), 0), .events = POLLIN};
+    uint64_t sum = 0;
+    if (fork()) {
+        wait(NULL);
+        return;
+    }
+    if (fork())
+        _exit(0);
+    struct ring_buffer *ring =
+        ring_buffer__new(bpf_object__find_map_fd_by_name(object, "ring"), look_at, &sum, NULL);
+    while (ring && command.fd >= 0 && !poll(&command, 1, 1))
+        ring_buffer__consume(ring);
+    _exit(0);
+}
+
 int main(int count, char **arguments)
 {
     FILE *type = fopen("/sys/bus/event_source/devices/uprobe/type", "re");
@@ -33,6 +61,8 @@ int main(int count, char **arguments)
         return 2;
     if (strcmp(arguments[1], "-") && (!(object = bpf_object__open(arguments[1])) || bpf_object__load(object)))
         return 1;
+    if (object)
+        start_reader();
     attr.uprobe_path = (uintptr_t)arguments[2];
     probe(arguments[3], false, "on_free");
     for (const char *offset; (offset = strsep(&arguments[4], ","));) {
