@@ -52,6 +52,25 @@ static bool has_caches_key(const struct freed_change *change)
            (!change->now[1] || (!is_link(change->now[1], 8) && change->now[1] != change->copy[1]));
 }
 
+static bool has_been_live_since(const struct block *live, const struct lifetime *freed)
+{
+    return (int32_t)(live->tick - freed->free_tick) < 0;
+}
+
+/* Whether some of the memory from `start` up to the freed block has not been free since that one was. */
+static bool has_been_in_use(const struct heap_exam *exam, const struct freed_change *change, uint64_t start)
+{
+    const struct lifetime *freed = heap_find_lifetime(exam->history, change->block->lifetime);
+    struct located_block near = {change->address, NULL};
+    for (int i = 0;
+         i < NEIGHBOURS_TRIED && (near = ledger_find_before(exam->ledger, near.address, true)).block &&
+         near.address + near.block->size > start;
+         i++)
+        if (has_been_live_since(near.block, freed))
+            return true;
+    return false;
+}
+
 /* A chunk that is in a bin ends with the size of all that it has been merged with. One in a thread's cache
  * does not. */
 static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
@@ -66,13 +85,9 @@ static bool is_merged_size(const struct heap_exam *exam, const struct freed_chan
         return false;
     if (!looks_cached || size - own <= 16)
         return true;
-    /* A later free may have merged a fast bin's chunks, and left their first words as they were. */
-    if (is_latest || !exam->space->heap.is_complete)
-        return !is_latest;
-    struct located_block before = ledger_find_before(exam->ledger, start + 1, false);
-    return before.block &&
-           (before.address == start || start - before.address - least_chunk(before.block->size) <= 16 ||
-            before.block->is_freed);
+    /* A later free may have merged a fast bin's chunks, and left their first words as they were. And a
+     * realloc that grows into a merged chunk gives the rest of it to the cache. */
+    return !is_latest && !has_been_in_use(exam, change, start);
 }
 
 static bool is_last_of_chunk(const struct freed_change *change, size_t word)
@@ -194,8 +209,7 @@ static bool find_witness(const struct heap_exam *exam, const struct freed_change
     uint64_t page = change->address / HW_PAGE * HW_PAGE;
     for (struct located_block near = {page + HW_PAGE, NULL};
          (near = ledger_find_before(exam->ledger, near.address, true)).block && near.address >= page;)
-        if (near.block->allocator == change->block->allocator &&
-            (int32_t)(near.block->tick - lifetime->free_tick) < 0)
+        if (near.block->allocator == change->block->allocator && has_been_live_since(near.block, lifetime))
             return true;
     return false;
 }
