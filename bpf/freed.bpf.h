@@ -7,6 +7,7 @@
 #define LARGEST_CACHED_CHUNK 1024
 #define LEAST_MAPPED_CHUNK (128 << 10)
 #define LEAST_POINTER 0x10000
+#define MOST_LINK_VOTES 16
 /* A read of a page that was never touched takes a fault. Where most fail, few are tried. */
 #define FAILED_COPIES_TOLERATED 32
 #define NOW_AT (HW_BYTES_BEFORE / 8)
@@ -88,22 +89,38 @@ static __always_inline bool is_link(__u64 word, __u64 alignment)
     return !word || (word % alignment == 0 && word - LEAST_POINTER < HIGHEST_USER_ADDRESS);
 }
 
+static __always_inline bool has_mangled_links(const struct hw_process *process)
+{
+    return process->mangled_link_votes > 0;
+}
+
+/* What another block has left in the memory can look like either kind of link, so no single one decides. */
+static __always_inline void vote_on_links(struct hw_process *process, const __u64 *now, const __u64 *before,
+                                          __u64 address)
+{
+    __s32 votes = process->mangled_link_votes;
+    __u64 mask = address >> 12;
+    if (votes >= MOST_LINK_VOTES || now[0] == before[0])
+        return;
+    if (now[0] == mask || (now[0] % 8 && is_link(now[0] ^ mask, 16)))
+        process->mangled_link_votes = votes + 1;
+    else if (votes > -MOST_LINK_VOTES && mask % 16 && is_link(now[0], 16) && (!now[1] || now[1] == before[1]))
+        process->mangled_link_votes = votes - 1;
+}
+
 /* The first word is most often the allocator's link to the next free block. */
-static __always_inline bool has_odd_link(struct hw_process *process, const __u64 *now, const __u64 *before,
-                                         __u64 address, __u64 size, bool is_glibc)
+static __always_inline bool has_odd_link(const struct hw_process *process, const __u64 *now,
+                                         const __u64 *before, __u64 address, __u64 size, bool is_glibc)
 {
     if (!is_glibc)
         return now[0] != before[0] && !is_link(now[0], 8);
-    if (!process->has_mangled_links && now[0] != before[0] &&
-        (now[0] == address >> 12 || (now[0] % 8 && is_link(now[0] ^ address >> 12, 16))))
-        process->has_mangled_links = true;
     /* One bad link in sixteen is aligned by chance, but then seldom points at memory that is anywhere near.
      */
     __u64 link = now[0] ^ address >> 12;
     if (!link || (is_link(link, 16) && (link >> 32 == address >> 32 || link >> 40)))
         return false;
     /* In a thread's cache, where links are mangled, the second word has a key or has just been cleared. */
-    if (process->has_mangled_links && size <= LARGEST_CACHED_CHUNK &&
+    if (has_mangled_links(process) && size <= LARGEST_CACHED_CHUNK &&
         (!now[0] || (size > 8 && (!now[1] || (!is_link(now[1], 8) && now[1] != before[1])))))
         return true;
     /* A bin's own address need not be aligned as a chunk is. */
@@ -126,7 +143,7 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
         return;
     struct hw_record *record = begin_record(hit, HW_CHANGED, 0, address, size);
     record->stack_hash = stack_hash;
-    record->flags = hit->process->has_mangled_links ? HW_MANGLED_LINKS : 0;
+    record->flags = has_mangled_links(hit->process) ? HW_MANGLED_LINKS : 0;
     send_rare_bytes(HANDLE(thread), HANDLE(hit->process), sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
 }
 
@@ -176,6 +193,8 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
     if (difference || (!is_glibc && size > 8 && now[1] != copy[HW_COPY_BYTES_AT + 1]) ||
         has_odd_link(hit.process, now, copy + HW_COPY_BYTES_AT, address, size, is_glibc))
         send_change(&hit, copy, address, size, stack_hash);
+    if (is_glibc && size <= LARGEST_CACHED_CHUNK)
+        vote_on_links(process, now, copy + HW_COPY_BYTES_AT, address);
     return spare;
 }
 

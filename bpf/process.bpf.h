@@ -47,7 +47,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
                                   .needs_sync = process->needs_sync,
                                   .python = process->python,
                                   .code_pages = process->code_pages,
-                                  .has_mangled_links = process->has_mangled_links};
+                                  .mangled_link_votes = process->mangled_link_votes};
         if (bpf_map_update_elem(&processes, &id, &copy, BPF_ANY)) {
             __sync_fetch_and_add(&control.untracked, 1);
             return 0;
@@ -76,7 +76,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     process->owns_epoch = true;
     process->calls_seen = 0;
     process->python = 0;
-    process->has_mangled_links = false;
+    process->mangled_link_votes = 0;
     forget_fault(task);
     struct thread *thread = thread_of(task, false);
     if (thread) {

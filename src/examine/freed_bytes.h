@@ -10,7 +10,7 @@ struct freed_change {
     const struct heap_walker *walker;
     const uint64_t *copy, *now;
     uint64_t size;          /* of both, which have room for whole words */
-    bool has_mangled_links; /* BPF has seen some in this process */
+    bool has_mangled_links; /* by what BPF has seen in this process */
     bool is_reused; /* the allocator is just handing it out again; then its header stands before `now` */
 };
 

@@ -147,6 +147,16 @@ def test_glibcs_side_doors(host, scenario, how):
     assert (report.status, report.kinds) == (0, [])
 
 
+def test_what_resized_blocks_leave_in_freed_ones_is_no_damage(host):
+    report = host.trace("run", [host.build("resizing.c"), "1", "400"])
+    assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 1000000
+
+
+def test_one_stale_word_does_not_make_plain_links_look_bad(host):
+    report = host.trace("run", [host.build("host_quirks.c"), "word_like_a_link"])
+    assert (report.status, report.kinds) == (0, [])
+
+
 @pytest.mark.parametrize("allocator", ["tcmalloc", "jemalloc", "mimalloc"])
 def test_every_export_is_known(host, allocator):
     library = host.root / host.library(allocator).relative_to("/")

@@ -53,10 +53,40 @@ static void second_libc(void)
         second_free(second_blocks[i]);
 }
 
+static void reuse_two_cached_blocks(void)
+{
+    for (int round = 0; round < 3; round++) {
+        void *first = memset(malloc(56), 0, 56), *second = memset(malloc(56), 0, 56);
+        free(first);
+        free(second);
+    }
+}
+
+// From 2.32 glibc ends a list with the number of the block's page. Here a later block leaves that behind.
+static void word_like_a_link(void)
+{
+    reuse_two_cached_blocks();
+    size_t *lower = malloc(20000), *upper = memset(malloc(20000), 0, 20000), distance = upper - lower;
+    free(upper);
+    free(lower);
+    size_t *over_both = malloc(40000);
+    if (distance < 40000 / sizeof(size_t))
+        over_both[distance] = (size_t)&over_both[distance] >> 12;
+    free(over_both);
+    lower = malloc(20000);
+    upper = malloc(1000);
+    reuse_two_cached_blocks();
+    free(upper);
+    free(lower);
+}
+
 int main(int count, char **arguments)
 {
-    static const struct scenario scenarios[] = {
-        SCENARIO(newer_functions), SCENARIO(own_hook), SCENARIO(second_libc), {0}};
+    static const struct scenario scenarios[] = {SCENARIO(newer_functions),
+                                                SCENARIO(own_hook),
+                                                SCENARIO(second_libc),
+                                                SCENARIO(word_like_a_link),
+                                                {0}};
 #ifdef __GLIBC__
     void *libc = strcmp(arguments[1], "second_libc") ? NULL : dlmopen(LM_ID_NEWLM, "libc.so.6", RTLD_NOW);
     for (int i = 0; libc && i < 64; i++) {
