@@ -438,6 +438,8 @@ void tracer_handle_record(void *context, const struct hw_record *record, size_t 
         tracee->is_stale = true;
         tracer_distrust(tracer, tracee);
     }
+    if (record->type <= HW_FREE && record->flags & HW_UNFINISHED && tracer_lacks_pauses(tracer))
+        unpaused_look_for_python(tracer, tracee);
     if (tracer_lacks_pauses(tracer) && unpaused_is_from_half_probed_code(tracer, tracee, record))
         record_stack(tracer, tracee, record, size);
     else if (record->type <= HW_FREE)

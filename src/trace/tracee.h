@@ -86,6 +86,7 @@ struct tracee {
     uint64_t started;    /* or called exec */
     uint64_t program_inode;
     uint32_t python_for_bpf;
+    uint64_t python_sought_at; /* where no thread pauses for that */
 
     struct examined_process examined; /* its image, its Python runtime and what a fork has left behind */
     struct stack_cache stacks;

@@ -2,12 +2,14 @@
 
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "probe/program_files.h"
 #include "trace/code_sync.h"
 #include "trace/record_stack.h"
 
 #define MAX_COMMAND_WORDS 32
+#define PYTHON_SEARCH_INTERVAL (2 * MILLISECOND)
 
 void unpaused_begin(struct tracer *tracer)
 {
@@ -101,6 +103,15 @@ void unpaused_handle_fork(struct tracer *tracer, struct tracee *child, const str
         kernel_set_python(tracer->kernel, child->pid, child->python_for_bpf);
     if (record->flags & HW_THREADED)
         child->examined.fork.is_seen = false;
+}
+
+void unpaused_look_for_python(struct tracer *tracer, struct tracee *tracee)
+{
+    if (tracee->python_for_bpf != HW_PYTHON_PENDING ||
+        clock_now() - tracee->python_sought_at < PYTHON_SEARCH_INTERVAL)
+        return;
+    find_python(tracer, tracee);
+    tracee->python_sought_at = clock_now();
 }
 
 void unpaused_note_crash(struct tracer *tracer, const struct tracee *tracee)

@@ -17,6 +17,8 @@ void unpaused_foresee(struct tracer *tracer, uint32_t pid, struct module_file *p
 void unpaused_handle_new_code(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                               size_t size);
 void unpaused_handle_fork(struct tracer *tracer, struct tracee *child, const struct hw_record *record);
+/* For each unfinished walk. A short script may be over before the tracer has time for its chores. */
+void unpaused_look_for_python(struct tracer *tracer, struct tracee *tracee);
 void unpaused_note_crash(struct tracer *tracer, const struct tracee *tracee);
 /* Then only its stack is of use: the calls around it may have gone unseen. */
 bool unpaused_is_from_half_probed_code(const struct tracer *tracer, const struct tracee *tracee,
