@@ -4,7 +4,7 @@
 
 void number_index_renew(struct number_index *index, size_t number)
 {
-    size_t size = MAX(4 * index->count < 3 * index->size ? index->size : 2 * index->size, LEAST_SIZE);
+    size_t size = MAX(number_index_is_full(index) ? 2 * index->size : index->size, LEAST_SIZE);
     /* Numbers may grow faster than the count does. */
     uint32_t mask = (uint32_t)MIN(UINT32_MAX, UINT64_MAX >> __builtin_clzll(8 * MAX(number, LEAST_SIZE)));
     free(index->slots);

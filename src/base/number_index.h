@@ -11,10 +11,15 @@ struct number_index {
     uint32_t number_mask;
 };
 
+static inline bool number_index_is_full(const struct number_index *index)
+{
+    return 4 * index->count >= 3 * index->size;
+}
+
 /* Numbers start at 1. */
 static inline bool number_index_has_room(const struct number_index *index, size_t number)
 {
-    return 4 * index->count < 3 * index->size && number <= index->number_mask;
+    return !number_index_is_full(index) && number <= index->number_mask;
 }
 
 /* Leaves it empty, with room for more than it had. */
