@@ -95,17 +95,15 @@ static __always_inline bool has_mangled_links(const struct hw_process *process)
 }
 
 /* What another block has left in the memory can look like either kind of link, so no single one decides. */
-static __always_inline void vote_on_links(struct hw_process *process, const __u64 *now, const __u64 *before,
-                                          __u64 address)
+static __always_inline int vote_on_links(__s32 votes, const __u64 *now, const __u64 *before, __u64 address)
 {
-    __s32 votes = process->mangled_link_votes;
     __u64 mask = address >> 12;
     if (votes >= MOST_LINK_VOTES || now[0] == before[0])
-        return;
+        return 0;
     if (now[0] == mask || (now[0] % 8 && is_link(now[0] ^ mask, 16)))
-        process->mangled_link_votes = votes + 1;
-    else if (votes > -MOST_LINK_VOTES && mask % 16 && is_link(now[0], 16) && (!now[1] || now[1] == before[1]))
-        process->mangled_link_votes = votes - 1;
+        return 1;
+    bool looks_plain = mask % 16 && is_link(now[0], 16) && (!now[1] || now[1] == before[1]);
+    return looks_plain && votes > -MOST_LINK_VOTES ? -1 : 0;
 }
 
 /* The first word is most often the allocator's link to the next free block. */
@@ -189,12 +187,16 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
     barrier_var(new_size);
     int spare = new_size <= HW_COPIED_BYTES && new_size == size ? ((const __u8 *)now)[new_size] + 1 : 0;
     difference = compare_words(now, copy + HW_COPY_BYTES_AT, length);
+    /* Sending a change overwrites what follows a short block's bytes. A word's vote does not judge itself. */
+    int vote = is_glibc && size <= LARGEST_CACHED_CHUNK
+                   ? vote_on_links(process->mangled_link_votes, now, copy + HW_COPY_BYTES_AT, address)
+                   : 0;
     barrier_var(size);
     if (difference || (!is_glibc && size > 8 && now[1] != copy[HW_COPY_BYTES_AT + 1]) ||
         has_odd_link(hit.process, now, copy + HW_COPY_BYTES_AT, address, size, is_glibc))
         send_change(&hit, copy, address, size, stack_hash);
-    if (is_glibc && size <= LARGEST_CACHED_CHUNK)
-        vote_on_links(process, now, copy + HW_COPY_BYTES_AT, address);
+    if (vote)
+        process->mangled_link_votes += vote;
     return spare;
 }
 

@@ -89,7 +89,7 @@ struct hw_process {
     __u32 needs_sync;
     __u32 python;             /* see python.h */
     __u32 calls_seen;         /* a bit for each role */
-    __s32 mangled_link_votes; /* for less against; glibc mangles them from 2.32 */
+    __s32 mangled_link_votes; /* above 0 if most links look mangled, as glibc's are from 2.32 */
     __u64 last_large_free;
     __u32 code_pages; /* when its code was last listed */
     __u16 owns_epoch; /* no relative has the same */

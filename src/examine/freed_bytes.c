@@ -66,7 +66,8 @@ static bool has_been_in_use(const struct heap_exam *exam, const struct freed_cha
          i < NEIGHBOURS_TRIED && (near = ledger_find_before(exam->ledger, near.address, true)).block &&
          near.address + near.block->size > start;
          i++)
-        if (has_been_live_since(near.block, freed))
+        if (near.block->allocator == change->block->allocator && !near.block->is_unsure &&
+            has_been_live_since(near.block, freed))
             return true;
     return false;
 }
@@ -87,7 +88,7 @@ static bool is_merged_size(const struct heap_exam *exam, const struct freed_chan
         return true;
     /* A later free may have merged a fast bin's chunks, and left their first words as they were. And a
      * realloc that grows into a merged chunk gives the rest of it to the cache. */
-    return !is_latest && !has_been_in_use(exam, change, start);
+    return !is_latest && (!exam->space->heap.is_complete || !has_been_in_use(exam, change, start));
 }
 
 static bool is_last_of_chunk(const struct freed_change *change, size_t word)

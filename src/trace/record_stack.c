@@ -172,9 +172,11 @@ struct record_stack record_stack(struct tracer *tracer, struct tracee *tracee, c
         !(site->flags & HW_SITE_CUDA))
         guard_consider_stack(tracer, record, packed.stack.stack);
     struct map_entry *entry = map_put(&epoch->stacks, record->stack_hash);
-    kernel_count_stack(tracer->kernel, entry->value);
+    bool is_repeated = entry->value;
     entry->value = packed.word;
     if (record->flags & HW_UNFINISHED)
         expire_unfinished(epoch, record->stack_hash);
+    else
+        kernel_count_stack(tracer->kernel, is_repeated);
     return packed.stack;
 }

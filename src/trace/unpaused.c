@@ -132,8 +132,7 @@ bool unpaused_is_from_half_probed_code(const struct tracer *tracer, const struct
 
 void unpaused_do_chores(struct tracer *tracer, struct tracee *tracee)
 {
-    if (tracee->python_for_bpf == HW_PYTHON_PENDING)
-        find_python(tracer, tracee);
+    unpaused_look_for_python(tracer, tracee);
     /* A process that forks before it is pinned can lose its probes at the child's exit: see probes.c. */
     if (tracee->is_traced && !tracee->is_launcher && tracer->kernel->records_left)
         tracee_verify_probes(tracer, tracee, tracee->pid);

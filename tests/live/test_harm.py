@@ -169,10 +169,20 @@ def test_longjmp_out_of_an_allocators_own_new(lab, build, allocator):
 
 
 def test_losses_are_counted_and_said(lab, busy):
-    report = lab.trace("run", [busy, "eight_threads"], ["--buffer", "4K"])
-    assert (report.status, report.kinds) == (0, [])
-    assert report.summary["lost"] > 0 and report.summary["blind_spots"]
-    assert "events lost" in report.text and "no findings" not in report.text
+    """A running tracer may keep up even with the least buffer, as threads wait for room. A stopped one cannot."""
+    whole = lab.trace("attach", [busy, "eight_threads"]).summary
+    target = lab.start_ready(busy, "eight_threads")
+    tracer = lab.start_tool("attach", "--buffer", "4K", target.pid)
+    os.kill(tracer.pid, signal.SIGSTOP)
+    target.send_line()
+    assert target.wait() == 0
+    os.kill(tracer.pid, signal.SIGCONT)
+    assert (tracer.wait(), tracer.report().kinds) == (0, [])
+    summary, text = tracer.report().summary, tracer.out.read_text()
+    assert summary["lost"] > summary["events"] and summary["blind_spots"]
+    # The record of a new stack is lost too, each time that it is tried.
+    assert 0.99 < (summary["lost"] + summary["events"]) / whole["events"] < 2
+    assert "events lost" in text and "no findings" not in text
 
 
 @pytest.mark.parametrize("without", ["", "inherited reads"])

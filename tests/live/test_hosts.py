@@ -147,8 +147,9 @@ def test_glibcs_side_doors(host, scenario, how):
     assert (report.status, report.kinds) == (0, [])
 
 
-def test_what_resized_blocks_leave_in_freed_ones_is_no_damage(host):
-    report = host.trace("run", [host.build("resizing.c"), "1", "400"])
+@each_way
+def test_what_resized_blocks_leave_in_freed_ones_is_no_damage(host, how):
+    report = host.trace(how, [host.build("resizing.c"), "1", "400"])
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 1000000
 
 
