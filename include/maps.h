@@ -115,8 +115,9 @@ struct hw_control {
     __u64 last_fatal_fault;
     __u64 lost;
     __u64 pauses_missed;
-    __u64 failures;  /* of helpers that should not fail */
-    __u64 untracked; /* processes or threads for which a map had no room */
+    __u64 short_copies; /* of stacks, for want of room in the ring */
+    __u64 failures;     /* of helpers that should not fail */
+    __u64 untracked;    /* processes or threads for which a map had no room */
     struct hw_resume resumes[HW_TICKETS];
 };
 

@@ -122,6 +122,8 @@ void standing_growth_do_chores(struct tracer *tracer)
     bool must_rest = tracer->fault_events.count && !allowance_has_room(&sampling->allowance);
     if (must_rest != sampling->is_resting)
         fault_events_enable(&tracer->fault_events, !must_rest);
+    if (sampling->is_resting)
+        sampling->rested_until = clock_now();
     sampling->is_resting = must_rest;
 }
 
@@ -139,6 +141,11 @@ static growth_vec growth_of(const struct tracee *tracee)
 
 void standing_growth_tell(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous)
 {
+    if (tracer->sampling.is_resting || tracer->sampling.rested_until > tracee->started)
+        emit_blind_spot(&tracer->emitter,
+                        "some or all of the growth of %s has no stacks, as the budget for sampling page "
+                        "faults was spent; a larger --budget may help",
+                        tracee->name);
     growth_vec stacks = sampled_pages_growth(&tracee->grown.pages, anonymous);
     vec_each(growth, &stacks)
         emit(&tracer->emitter, (struct event){.type = EVENT_GROWTH,

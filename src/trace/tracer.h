@@ -25,6 +25,7 @@ struct guard_progress {
 struct fault_sampling {
     struct allowance allowance;
     uint64_t faults_paid;
+    uint64_t rested_until;
     bool is_resting;
 };
 

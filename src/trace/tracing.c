@@ -185,6 +185,10 @@ static void report_counters(struct tracer *tracer)
     if (control->pauses_missed)
         emit_blind_spot(&tracer->emitter,
                         "the tracer did not answer in time, so new code may have run before it was probed");
+    if (control->short_copies)
+        emit_blind_spot(&tracer->emitter,
+                        "some stacks may be cut short, as the program outran the tracer and "
+                        "this kernel cannot slow it; a larger --buffer may help");
     if (descriptor_shortages())
         emit_blind_spot(&tracer->emitter,
                         "the tracer ran out of file descriptors, so it has missed some code, threads or "

@@ -51,6 +51,7 @@ def test_a_kill_for_memory_has_the_stacks_that_grew(lab, watch, build, small_cgr
     agent.launch(build("growing.c"), "allocate_for_ever")
     finding = agent.await_finding("out-of-memory")
     assert finding["limit"] == 128 * MIB and finding["process"] == "growing" and bool(finding["growth"]) == (budget == "1")
+    assert "was spent" not in agent.err.read_text()
     if budget == "1":
         assert finding["origin"]["function"] == "allocate_for_ever" and sum(entry["bytes"] for entry in finding["growth"]) > 100 * MIB
         assert replay(*lab.directory.glob("spool/*.hw")).only("out-of-memory")["growth"] == finding["growth"]
@@ -64,8 +65,11 @@ def test_a_crash_of_a_sampled_python_has_its_line(lab, watch):
     assert origin["file"].endswith("job.py") and origin["line"] == 3
 
 
-def test_a_storm_of_faults_is_not_sampled_beyond_the_budget(watch):
-    agent = watch("--budget", "0.01", "--escalations", "0")
+def test_a_storm_of_faults_is_not_sampled_beyond_the_budget_and_a_kill_says_so(watch, build, small_cgroup):
+    agent = watch("--budget", "0.01", "--escalations", "0", within=small_cgroup)
     for _ in range(2):
         agent.launch(PYTHON, "-c", "import mmap\nwhile True:\n    mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE).write(bytes(1 << 20))")
     wait_until(lambda: metric(agent.port, "unsampled_seconds_total") > 0, "a rest")
+    agent.launch(build("growing.c"), "allocate_for_ever")
+    agent.await_finding("out-of-memory")
+    assert "growth of growing has no stacks, as the budget" in agent.err.read_text()

@@ -73,6 +73,17 @@ def test_a_python_that_dies_before_it_is_read_is_said_to_lack_its_lines(lab, wit
     assert tracer.report().kinds == ["crash"] and any("no Python lines" in text for text in tracer.report().summary["blind_spots"])
 
 
+def test_stacks_that_are_cut_short_for_want_of_room_are_said_to_be(lab, without_pauses, busy):
+    assert not any("cut short" in text for text in lab.trace("attach", [busy, "nothing"]).summary["blind_spots"])
+    target = lab.start_ready(busy, "eight_threads")
+    tracer = lab.start_tool("attach", target.pid)
+    os.kill(tracer.pid, signal.SIGSTOP)
+    target.send_line()
+    assert target.wait() == 0
+    os.kill(tracer.pid, signal.SIGCONT)
+    assert tracer.wait() == 0 and any("cut short" in text for text in tracer.report().summary["blind_spots"])
+
+
 def test_a_fork_inside_ones_own_initializer(lab, without_pauses, hangs):
     assert passes_through(lab.trace("run", [hangs, "fork_in_constructor"]).only("fork-in-init")["stack"], "fork", "dlopen")
 
