@@ -208,9 +208,9 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     __u64 key = hw_block_key(hit->thread->pid, address), *slot = note_of(tables, key), tag = hw_note_tag(key);
     __u64 compared = hw_note_is_copied(*slot, key) ? address : 0;
     /* A large block is often merged with the free one before it, and so is handed out from an earlier
-     * address. */
+     * address. Either way it is then forgotten, or a small block in its place would be taken for it. */
     __u64 large = hit->process->last_large_free;
-    if (large - address - 1 < call->size) {
+    if (large == address || large - address < call->size) {
         hit->process->last_large_free = 0;
         compared = large;
     }

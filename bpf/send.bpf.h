@@ -204,7 +204,7 @@ static __noinline bool send_unfinished(const struct hit *hit)
     __u64 open_call = chunks < HW_STACK_CHUNKS ? open_call_ahead(thread) : 0;
     if (open_call && thread->has_sent_outer_stack)
         chunks = (open_call / HW_CHUNK - thread->walk.sp / HW_CHUNK) % HW_STACK_CHUNKS + 1;
-    if (OLD_KERNEL && chunks > affordable) {
+    if (chunks > affordable) {
         __sync_fetch_and_add(&control.short_copies, 1);
         chunks = affordable;
         open_call = 0;

@@ -132,7 +132,6 @@ static bool is_musls_own(const struct freed_change *change, size_t word)
 static size_t find_changed_word(const struct heap_exam *exam, const struct freed_change *change)
 {
     for (size_t word = change->walker->link_size / 8; word < word_count(change); word++) {
-
         if (difference_at(change, word) && !is_musls_own(change, word) &&
             !(is_glibc(change) && is_glibcs_own(exam, change, word)))
             return word;
@@ -199,7 +198,6 @@ struct surroundings {
 
 static void note_later_block(struct surroundings *around, uint64_t address, uint64_t size)
 {
-
     size = around->is_glibc ? least_chunk(size) - CHUNK_HEADER : size;
     around->is_touched |= address < around->end && address + MAX(size, 1) > around->start;
 }
@@ -254,6 +252,40 @@ static struct surroundings survey(const struct heap_exam *exam, const struct fre
     return around;
 }
 
+/* If the new chunk that a realloc takes lies just behind the old one, glibc joins them and frees the excess.
+ * So a block that has grown in place may have reached as far as both sizes together. */
+static bool has_reached(const struct heap_exam *exam, uint64_t address, const struct block *block,
+                        const struct lifetime *freed)
+{
+    const struct lifetime *before = heap_find_lifetime(exam->history, block->lifetime);
+    return before && (int32_t)(before->number - freed->number) > 0 && before->free_stack == block->stack &&
+           before->block.size < block->size &&
+           freed->address - address < least_chunk(before->block.size) + least_chunk(block->size) + MIN_CHUNK;
+}
+
+static bool was_reached_by_realloc(const struct heap_exam *exam, const struct lifetime *freed)
+{
+    for (const struct lifetime *later = NULL;
+         (later = heap_older_lifetime(exam->history, later)) && later != freed;) {
+        const struct block *latest = ledger_find(exam->ledger, later->address);
+        if (has_reached(exam, later->address, &later->block, freed) ||
+            (latest && !latest->is_freed && has_reached(exam, later->address, latest, freed)))
+            return true;
+    }
+    return false;
+}
+
+static bool is_likely_header(uint64_t word)
+{
+    return is_chunk_header(word) && word >> 32 == 0;
+}
+
+/* Whether the word may be one of a free chunk's first two. Its header may equal what lay there before. */
+static bool follows_header(const struct freed_change *change, size_t word)
+{
+    return word >= 2 && is_likely_header(change->now[word - word % 2 - 1]);
+}
+
 /* Allocators also make blocks for themselves, such as a new thread's cache, which no probe shows. */
 static bool may_be_allocators_doing(const struct heap_exam *exam, const struct freed_change *change,
                                     size_t first, const struct surroundings *around)
@@ -269,14 +301,13 @@ static bool may_be_allocators_doing(const struct heap_exam *exam, const struct f
                (has_threads || !change->is_reused || are_like_metadata(change, first, false));
     bool has_new_header = false;
     for (size_t word = 1; word < word_count(change); word += 2)
-        has_new_header |=
-            difference_at(change, word) && is_chunk_header(change->now[word]) && change->now[word] >> 32 == 0;
+        has_new_header |= difference_at(change, word) && is_likely_header(change->now[word]);
     bool may_be_cache =
         are_like_metadata(change, 2, true) &&
         (has_new_header || !(change->now[first] & ~CACHE_COUNTS_MASK) || is_link(change->now[first], 16));
     return (has_threads && may_be_cache) ||
-           (follows_aligned &&
-            (has_new_header || is_one_byte(change, first) || are_like_metadata(change, first, false)));
+           (follows_aligned && (has_new_header || follows_header(change, first) ||
+                                is_one_byte(change, first) || are_like_metadata(change, first, false)));
 }
 
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,
@@ -306,7 +337,8 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     struct surroundings around = survey(exam, change, lifetime, searched);
     if (around.is_touched)
         return none;
-    if (is_proof && may_be_allocators_doing(exam, change, is_link_proof ? 0 : first, &around))
+    if (is_proof && (may_be_allocators_doing(exam, change, is_link_proof ? 0 : first, &around) ||
+                     (is_glibc(change) && was_reached_by_realloc(exam, lifetime))))
         is_proof = false;
     if (!is_proof && !(is_in_link && change->is_reused))
         return none;

@@ -149,8 +149,14 @@ def test_glibcs_side_doors(host, scenario, how):
 
 @each_way
 def test_what_resized_blocks_leave_in_freed_ones_is_no_damage(host, how):
-    report = host.trace(how, [host.build("resizing.c"), "1", "400"])
+    report = host.trace(how, [host.build("resizing.c"), "1", "300"])
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 1000000
+
+
+@pytest.mark.parametrize("scenario", ["merged_where_a_large_block_was", "cut_by_an_aligned_block", "cut_by_a_realloc"])
+def test_what_glibc_leaves_in_a_freed_block_is_no_damage(host, scenario):
+    report = host.trace("run", [host.build("leftovers.c"), scenario])
+    assert (report.status, report.kinds) == (0, [])
 
 
 def test_one_stale_word_does_not_make_plain_links_look_bad(host):

@@ -1,6 +1,6 @@
 // resizing FIRST_SEED LAST_SEED: a correct program. For each seed a child frees, grows and shrinks a few
-// small blocks at random, so that an allocator merges them and cuts them apart again in every way that it
-// has.
+// blocks at random, so that an allocator merges them and cuts them apart again in every way that it has.
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,25 +12,53 @@ enum {
     STEPS = 3000
 };
 
+static void *blocks[MOST_BLOCKS];
+
 static size_t below(size_t limit)
 {
     return (size_t)random() % limit;
 }
 
-static void churn(unsigned seed)
+// Some of these look like an allocator's links and headers.
+static size_t some_word(size_t old)
 {
-    static char *blocks[MOST_BLOCKS];
-    srandom(seed);
-    size_t count = MOST_BLOCKS >> below(3), largest = 64 << below(4), grain = below(2) ? 8 : 1;
-    int has_aligned = !below(4);
+    switch (below(6)) {
+    case 0:
+        return 0;
+    case 1:
+        return (size_t)blocks[below(16)];
+    case 2:
+        return below(512);
+    case 3:
+        return 16 * below(32) + 1;
+    case 4:
+        return (size_t)random() * 0x9e3779b97f4a7c15;
+    default:
+        return old;
+    }
+}
+
+static void fill(size_t *block, size_t size, size_t style)
+{
+    if (style < 2)
+        memset(block, style ? (int)below(256) : 0, size);
+    for (size_t i = 0; style >= 2 && i < size / 8; i++)
+        block[i] = some_word(block[i]);
+}
+
+static void *churn(void *unused)
+{
+    size_t count = MOST_BLOCKS >> below(5), largest = 64 << below(7), grain = below(2) ? 8 : 1;
+    size_t style = below(4);
+    int has_aligned = !below(4), resizes = below(4) > 0;
     for (int step = 0, is_freeing = 0; step < STEPS; step++) {
-        char **block = &blocks[below(count)];
-        size_t size = grain + below(largest / grain) * grain, written = below(size + 1);
+        void **block = &blocks[below(count)];
+        size_t size = grain + below((below(2) ? largest : 64) / grain) * grain;
         // Only long runs of frees fill the caches, and only large blocks merge what is in the fast bins.
         is_freeing ^= !below(count / 2);
         if (!below(count))
-            free(memset(malloc(2000), 1, 1));
-        if (is_freeing) {
+            free(memset(malloc(below(2) ? 2000 : 1024 << below(9)), 1, 1));
+        if (is_freeing || (*block && !resizes)) {
             free(*block);
             *block = NULL;
             continue;
@@ -40,9 +68,20 @@ static void churn(unsigned seed)
         else if (below(8))
             *block = malloc(size);
         else
-            *block = has_aligned ? aligned_alloc(32 << below(3), size) : calloc(1, size);
-        memset(*block, (int)below(256), written);
+            *block = has_aligned ? aligned_alloc(32 << below(8), size) : calloc(1, size);
+        fill(*block, below(2) ? size : below(size + 1), style < 3 ? style : below(3));
     }
+    return unused;
+}
+
+static void run_seed(unsigned seed)
+{
+    pthread_t thread;
+    srandom(seed);
+    for (int threads = below(6) ? 0 : 2; threads > 0; threads--)
+        if (pthread_create(&thread, NULL, churn, NULL) || pthread_join(thread, NULL))
+            exit(1);
+    churn(NULL);
 }
 
 int main(int count, char **arguments)
@@ -54,7 +93,7 @@ int main(int count, char **arguments)
     getchar();
     for (int seed = atoi(arguments[1]), status; seed <= atoi(arguments[2]); seed++) {
         if (!fork()) {
-            churn((unsigned)seed);
+            run_seed((unsigned)seed);
             exit(0);
         }
         if (wait(&status) < 0 || status)
