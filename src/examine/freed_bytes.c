@@ -9,6 +9,9 @@
 #define SEARCHED_FOR_EACH_FREE 32
 /* Where a page of one size class may have served another, anything nearby may have written to the block. */
 #define PAGE_OF_A_CLASS (64 << 10)
+#define MUSL_GROUP_SLOTS 32
+#define LEAST_THREADS_CACHE 576
+#define SLACK_WORDS 3 /* that a chunk may have beyond its block */
 #define LEAST_POINTER 0x10000
 #define CACHE_COUNTS_MASK 0x001f001f001f001fULL
 
@@ -120,12 +123,20 @@ static bool has_bad_link(const struct freed_change *change)
     return !(is_link(leads_to, 16) && is_near) && (is_from_cache || !is_link(link, 8));
 }
 
+/* When musl frees a group of slots it clears the pointer at its start, and leaves the count behind that. */
+static bool may_be_freed_group(const struct freed_change *change, size_t word)
+{
+    return word + 1 == word_count(change) ||
+           (difference_at(change, word + 1) && (change->now[word + 1] & 0xff) < MUSL_GROUP_SLOTS);
+}
+
 /* musl may make a group of smaller slots out of a free one, with a pointer at its start and up to nine bytes
  * of its own before each. */
 static bool is_musls_own(const struct freed_change *change, size_t word)
 {
+    uint64_t now = change->now[word];
     return change->walker == &musl_walker && (word % 2 || !(difference_at(change, word) << 8) ||
-                                              (change->now[word] && is_link(change->now[word], 8)));
+                                              (now ? is_link(now, 8) : may_be_freed_group(change, word)));
 }
 
 /* The first word that the allocator has no business with, or SIZE_MAX. */
@@ -179,12 +190,10 @@ static bool is_like_metadata(uint64_t word, uint64_t place)
            !(word & ~CACHE_COUNTS_MASK);
 }
 
-/* From `first` on, and then only where they have changed unless `is_all`. */
-static bool are_like_metadata(const struct freed_change *change, size_t first, bool is_all)
+static bool are_changes_like_metadata(const struct freed_change *change, size_t first)
 {
     for (size_t word = first; word < change->size / 8; word++)
-        if ((is_all || difference_at(change, word)) &&
-            !is_like_metadata(change->now[word], change->address + 8 * word))
+        if (difference_at(change, word) && !is_like_metadata(change->now[word], change->address + 8 * word))
             return false;
     return true;
 }
@@ -286,6 +295,29 @@ static bool follows_header(const struct freed_change *change, size_t word)
     return word >= 2 && is_likely_header(change->now[word - word % 2 - 1]);
 }
 
+static bool has_new_header(const struct freed_change *change, size_t end)
+{
+    for (size_t word = 1; word < end; word += 2)
+        if (difference_at(change, word) && is_likely_header(change->now[word]))
+            return true;
+    return false;
+}
+
+/* A cache takes the front of the block. Old bytes may remain behind it: in the rest of its chunk, or behind
+ * the next header. */
+static bool may_be_threads_cache(const struct freed_change *change, size_t first)
+{
+    size_t end = 2;
+    while (end < change->size / 8 && is_like_metadata(change->now[end], change->address + 8 * end))
+        end++;
+    if (has_new_header(change, end))
+        return true;
+    bool is_all = end >= change->size / 8;
+    bool is_enough = first < end && (8 * end >= LEAST_THREADS_CACHE || end + SLACK_WORDS >= change->size / 8);
+    return (is_all || is_enough) &&
+           (!(change->now[first] & ~CACHE_COUNTS_MASK) || is_link(change->now[first], 16));
+}
+
 /* Allocators also make blocks for themselves, such as a new thread's cache, which no probe shows. */
 static bool may_be_allocators_doing(const struct heap_exam *exam, const struct freed_change *change,
                                     size_t first, const struct surroundings *around)
@@ -298,16 +330,10 @@ static bool may_be_allocators_doing(const struct heap_exam *exam, const struct f
         return true;
     if (!is_glibc(change))
         return !around->has_witness &&
-               (has_threads || !change->is_reused || are_like_metadata(change, first, false));
-    bool has_new_header = false;
-    for (size_t word = 1; word < word_count(change); word += 2)
-        has_new_header |= difference_at(change, word) && is_likely_header(change->now[word]);
-    bool may_be_cache =
-        are_like_metadata(change, 2, true) &&
-        (has_new_header || !(change->now[first] & ~CACHE_COUNTS_MASK) || is_link(change->now[first], 16));
-    return (has_threads && may_be_cache) ||
-           (follows_aligned && (has_new_header || follows_header(change, first) ||
-                                is_one_byte(change, first) || are_like_metadata(change, first, false)));
+               (has_threads || !change->is_reused || are_changes_like_metadata(change, first));
+    return (has_threads && may_be_threads_cache(change, first)) ||
+           (follows_aligned && (has_new_header(change, word_count(change)) || follows_header(change, first) ||
+                                is_one_byte(change, first) || are_changes_like_metadata(change, first)));
 }
 
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,

@@ -210,6 +210,13 @@ def test_without_return_probes(heap_bugs, allocator):
     assert "reallocates a 200-byte block" in result.stderr and "1 error and 0 warnings" in result.stderr
 
 
+@pytest.mark.parametrize("flags,compiler", [("", "musl-gcc"), ("-ltcmalloc_minimal", None), ("-ljemalloc", None), ("-lmimalloc", None)])
+def test_what_other_allocators_leave_in_freed_blocks_is_no_damage(lab, build, flags, compiler):
+    """With seed 995 musl frees a group of slots that begins inside a freed block."""
+    report = lab.trace("run", [build("resizing.c", flags, compiler), "960", "1000"])
+    assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 100000
+
+
 def test_go_with_cgo(lab):
     (lab.directory / "main.go").write_text("""package main
 // #include <stdlib.h>

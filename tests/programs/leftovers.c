@@ -1,6 +1,8 @@
 // Correct programs in which glibc itself writes to a freed block, where no later block has been.
 #include <malloc.h>
+#include <pthread.h>
 #include <stdint.h>
+#include <sys/wait.h>
 
 #include "common.h"
 
@@ -80,11 +82,45 @@ static void cut_by_a_realloc(void)
     CHECK(realloc(growing, 1664));
 }
 
+static pthread_barrier_t has_freed;
+
+static void *only_make_a_cache(void *unused)
+{
+    pthread_barrier_wait(&has_freed);
+    free(malloc(8 * LARGE));
+    return unused;
+}
+
+// A thread's cache takes the front of the freed block, and leaves the program's old bytes in the rest.
+static void taken_for_a_threads_cache(void)
+{
+    mallopt(M_ARENA_MAX, 1);
+    pthread_barrier_init(&has_freed, NULL, 2);
+    for (size_t size = 1112; size > 560; size -= 16) {
+        if (fork()) {
+            CHECK(wait(NULL) > 0);
+            continue;
+        }
+        pthread_t thread;
+        CHECK(!pthread_create(&thread, NULL, only_make_a_cache, NULL));
+        struct cache_filler filler = take(size);
+        char *victim = malloc(size);
+        CHECK(malloc(LARGE));
+        for (size_t i = 0; i < size; i++)
+            victim[i] = (char)('a' + i % 26);
+        fill_cache(filler);
+        free(victim);
+        pthread_barrier_wait(&has_freed);
+        exit(pthread_join(thread, NULL));
+    }
+}
+
 int main(int count, char **arguments)
 {
     static const struct scenario scenarios[] = {SCENARIO(merged_where_a_large_block_was),
                                                 SCENARIO(cut_by_an_aligned_block),
                                                 SCENARIO(cut_by_a_realloc),
+                                                SCENARIO(taken_for_a_threads_cache),
                                                 {0}};
     return run_scenario(scenarios, arguments[1]);
 }
