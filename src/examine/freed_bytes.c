@@ -3,22 +3,12 @@
 #include "arch/processor.h"
 #include "examine/blame.h"
 #include "examine/glibc_chunks.h"
+#include "examine/surroundings.h"
 
-#define NEIGHBOURS_TRIED 16
-#define SEARCHED_AT_FIRST (1 << 24)
-#define SEARCHED_FOR_EACH_FREE 32
-/* Where a page of one size class may have served another, anything nearby may have written to the block. */
-#define PAGE_OF_A_CLASS (64 << 10)
-#define MUSL_GROUP_SLOTS 32
 #define LEAST_THREADS_CACHE 576
 #define SLACK_WORDS 3 /* that a chunk may have beyond its block */
 #define LEAST_POINTER 0x10000
 #define CACHE_COUNTS_MASK 0x001f001f001f001fULL
-
-static bool is_glibc(const struct freed_change *change)
-{
-    return change->walker == &glibc_walker;
-}
 
 static uint64_t bytes_in_word(const struct freed_change *change, size_t word)
 {
@@ -55,26 +45,6 @@ static bool has_caches_key(const struct freed_change *change)
            (!change->now[1] || (!is_link(change->now[1], 8) && change->now[1] != change->copy[1]));
 }
 
-static bool has_been_live_since(const struct block *live, const struct lifetime *freed)
-{
-    return (int32_t)(live->tick - freed->free_tick) < 0;
-}
-
-/* Whether some of the memory from `start` up to the freed block has not been free since that one was. */
-static bool has_been_in_use(const struct heap_exam *exam, const struct freed_change *change, uint64_t start)
-{
-    const struct lifetime *freed = heap_find_lifetime(exam->history, change->block->lifetime);
-    struct located_block near = {change->address, NULL};
-    for (int i = 0;
-         i < NEIGHBOURS_TRIED && (near = ledger_find_before(exam->ledger, near.address, true)).block &&
-         near.address + near.block->size > start;
-         i++)
-        if (near.block->allocator == change->block->allocator && !near.block->is_unsure &&
-            has_been_live_since(near.block, freed))
-            return true;
-    return false;
-}
-
 /* A chunk that is in a bin ends with the size of all that it has been merged with. One in a thread's cache
  * does not. */
 static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
@@ -91,7 +61,8 @@ static bool is_merged_size(const struct heap_exam *exam, const struct freed_chan
         return true;
     /* A later free may have merged a fast bin's chunks, and left their first words as they were. And a
      * realloc that grows into a merged chunk gives the rest of it to the cache. */
-    return !is_latest && (!exam->space->heap.is_complete || !has_been_in_use(exam, change, start));
+    return !is_latest &&
+           (!exam->space->heap.is_complete || !surroundings_have_been_in_use(exam, change, start));
 }
 
 static bool is_last_of_chunk(const struct freed_change *change, size_t word)
@@ -112,7 +83,7 @@ static bool is_glibcs_own(const struct heap_exam *exam, const struct freed_chang
 static bool has_bad_link(const struct freed_change *change)
 {
     uint64_t link = change->now[0];
-    if (!is_glibc(change))
+    if (!is_of_glibc(change))
         return !is_link(link, 8);
 
     bool is_from_cache = change->is_reused && change->block->size <= 1024 && change->has_mangled_links &&
@@ -123,11 +94,10 @@ static bool has_bad_link(const struct freed_change *change)
     return !(is_link(leads_to, 16) && is_near) && (is_from_cache || !is_link(link, 8));
 }
 
-/* When musl frees a group of slots it clears the pointer at its start, and leaves the count behind that. */
+/* When musl frees a group of slots it clears the pointer at its start. The first slot's header follows. */
 static bool may_be_freed_group(const struct freed_change *change, size_t word)
 {
-    return word + 1 == word_count(change) ||
-           (difference_at(change, word + 1) && (change->now[word + 1] & 0xff) < MUSL_GROUP_SLOTS);
+    return word + 1 >= change->size / 8 || difference_at(change, word + 1);
 }
 
 /* musl may make a group of smaller slots out of a free one, with a pointer at its start and up to nine bytes
@@ -144,7 +114,7 @@ static size_t find_changed_word(const struct heap_exam *exam, const struct freed
 {
     for (size_t word = change->walker->link_size / 8; word < word_count(change); word++) {
         if (difference_at(change, word) && !is_musls_own(change, word) &&
-            !(is_glibc(change) && is_glibcs_own(exam, change, word)))
+            !(is_of_glibc(change) && is_glibcs_own(exam, change, word)))
             return word;
     }
     return SIZE_MAX;
@@ -156,7 +126,8 @@ static bool is_cleared(const struct freed_change *change, size_t first)
     uint64_t page = (change->address + 8 * first) / HW_PAGE;
     bool is_zero = !(change->now[first] & bytes_in_word(change, first));
     for (size_t word = change->walker->link_size / 8; word < change->size / 8; word++)
-        is_zero &= !change->now[word] || (is_glibc(change) && (word < 4 || word + 1 == word_count(change))) ||
+        is_zero &= !change->now[word] ||
+                   (is_of_glibc(change) && (word < 4 || word + 1 == word_count(change))) ||
                    (change->address + 8 * word) / HW_PAGE != page;
     return is_zero;
 }
@@ -171,7 +142,7 @@ static bool is_filled(const struct heap_exam *exam, const struct freed_change *c
          word < word_count(change) && (change->now[word] || (change->address + 8 * word) / HW_PAGE == page);
          word++)
         if ((change->now[word] ^ fill) & bytes_in_word(change, word) &&
-            !(word > first && is_glibc(change) &&
+            !(word > first && is_of_glibc(change) &&
               (is_last_of_chunk(change, word) || is_glibcs_own(exam, change, word))))
             return false;
     return true;
@@ -180,7 +151,7 @@ static bool is_filled(const struct heap_exam *exam, const struct freed_change *c
 static bool is_cleared_or_filled(const struct heap_exam *exam, const struct freed_change *change,
                                  size_t first)
 {
-    size_t earliest = MIN(first, is_glibc(change) ? 4U : change->walker->link_size / 8U);
+    size_t earliest = MIN(first, is_of_glibc(change) ? 4U : change->walker->link_size / 8U);
     return is_cleared(change, first) || (change->now[first] & 0xff && is_filled(exam, change, earliest));
 }
 
@@ -196,92 +167,6 @@ static bool are_changes_like_metadata(const struct freed_change *change, size_t 
         if (difference_at(change, word) && !is_like_metadata(change->now[word], change->address + 8 * word))
             return false;
     return true;
-}
-
-struct surroundings {
-    uint64_t start, end; /* what a later block must not have touched */
-    bool is_glibc;
-    bool is_touched;
-    bool has_witness; /* a block in the same page has been live all the while */
-};
-
-static void note_later_block(struct surroundings *around, uint64_t address, uint64_t size)
-{
-    size = around->is_glibc ? least_chunk(size) - CHUNK_HEADER : size;
-    around->is_touched |= address < around->end && address + MAX(size, 1) > around->start;
-}
-
-static bool find_witness(const struct heap_exam *exam, const struct freed_change *change,
-                         const struct lifetime *lifetime)
-{
-    uint64_t page = change->address / HW_PAGE * HW_PAGE;
-    for (struct located_block near = {page + HW_PAGE, NULL};
-         (near = ledger_find_before(exam->ledger, near.address, true)).block && near.address >= page;)
-        if (near.block->allocator == change->block->allocator && has_been_live_since(near.block, lifetime))
-            return true;
-    return false;
-}
-
-static struct surroundings survey(const struct heap_exam *exam, const struct freed_change *change,
-                                  const struct lifetime *lifetime, uint64_t *searched)
-{
-    uint64_t size = change->block->size;
-    struct surroundings around = {.is_glibc = is_glibc(change),
-                                  .start = change->address - change->walker->header_size,
-                                  .end = change->address + (is_glibc(change) ? least_chunk(size) : size)};
-    around.end = MIN(around.end, change->address + change->size + 2 * MIN_CHUNK);
-    around.has_witness = is_glibc(change) || find_witness(exam, change, lifetime);
-    struct located_block near = {around.end, NULL};
-    for (int i = 0; i < NEIGHBOURS_TRIED && !around.is_touched &&
-                    (near = ledger_find_before(exam->ledger, near.address, false)).block;
-         i++)
-        if (!near.block->is_freed || (int32_t)(near.block->lifetime - lifetime->number) > 0)
-            note_later_block(&around, near.address, near.block->size);
-    if (!around.is_touched && ledger_find_container(exam->ledger, change->address).block)
-        return (struct surroundings){.is_touched = true};
-    if (!around.is_touched && (near = ledger_find_before(exam->ledger, around.end, true)).block)
-        note_later_block(&around, near.address, near.block->size);
-    if (!around.has_witness) {
-        around.start -= PAGE_OF_A_CLASS;
-        around.end += PAGE_OF_A_CLASS;
-    }
-    around.is_touched |=
-        *searched > SEARCHED_AT_FIRST + SEARCHED_FOR_EACH_FREE * exam->history->allocation_count;
-    for (const struct lifetime *later = NULL;
-         !around.is_touched && (later = heap_older_lifetime(exam->history, later)) != lifetime; ++*searched) {
-        if (!later)
-            return (struct surroundings){.is_touched = true};
-
-        bool is_same_class =
-            !around.has_witness && later->block.size == size &&
-            (later->address >= change->address + size || later->address + size <= change->address);
-        if (!is_same_class)
-            note_later_block(&around, later->address, later->block.size);
-    }
-    return around;
-}
-
-/* If the new chunk that a realloc takes lies just behind the old one, glibc joins them and frees the excess.
- * So a block that has grown in place may have reached as far as both sizes together. */
-static bool has_reached(const struct heap_exam *exam, uint64_t address, const struct block *block,
-                        const struct lifetime *freed)
-{
-    const struct lifetime *before = heap_find_lifetime(exam->history, block->lifetime);
-    return before && (int32_t)(before->number - freed->number) > 0 && before->free_stack == block->stack &&
-           before->block.size < block->size &&
-           freed->address - address < least_chunk(before->block.size) + least_chunk(block->size) + MIN_CHUNK;
-}
-
-static bool was_reached_by_realloc(const struct heap_exam *exam, const struct lifetime *freed)
-{
-    for (const struct lifetime *later = NULL;
-         (later = heap_older_lifetime(exam->history, later)) && later != freed;) {
-        const struct block *latest = ledger_find(exam->ledger, later->address);
-        if (has_reached(exam, later->address, &later->block, freed) ||
-            (latest && !latest->is_freed && has_reached(exam, later->address, latest, freed)))
-            return true;
-    }
-    return false;
 }
 
 static bool is_likely_header(uint64_t word)
@@ -318,20 +203,25 @@ static bool may_be_threads_cache(const struct freed_change *change, size_t first
            (!(change->now[first] & ~CACHE_COUNTS_MASK) || is_link(change->now[first], 16));
 }
 
+static bool was_freed_by(const struct freed_change *change, uint32_t lifetime)
+{
+    return lifetime && (int32_t)(lifetime - change->block->lifetime) >= 0;
+}
+
 /* Allocators also make blocks for themselves, such as a new thread's cache, which no probe shows. */
 static bool may_be_allocators_doing(const struct heap_exam *exam, const struct freed_change *change,
                                     size_t first, const struct surroundings *around)
 {
     bool has_threads = exam->space->has_had_threads;
     /* An allocator takes more than an aligned block needs, and may keep records in both ends. */
-    bool follows_aligned =
-        exam->aligned_after && (int32_t)(exam->aligned_after - change->block->lifetime) >= 0;
+    bool follows_aligned = was_freed_by(change, exam->aligned_after);
     if (change->walker == &musl_walker && follows_aligned)
         return true;
-    if (!is_glibc(change))
+    if (!is_of_glibc(change))
         return !around->has_witness &&
                (has_threads || !change->is_reused || are_changes_like_metadata(change, first));
-    return (has_threads && may_be_threads_cache(change, first)) ||
+    return ((has_threads || was_freed_by(change, exam->first_small_call_after)) &&
+            may_be_threads_cache(change, first)) ||
            (follows_aligned && (has_new_header(change, word_count(change)) || follows_header(change, first) ||
                                 is_one_byte(change, first) || are_changes_like_metadata(change, first)));
 }
@@ -350,21 +240,21 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     bool may_be_fill = is_one_byte(change, 0) && !(change->is_reused && change->size > 8 && !change->now[1]);
     /* Only glibc's links are known for sure, and a zero or an old value there may be what a merge has left.
      */
-    bool is_link_proof = is_in_link && is_glibc(change) &&
+    bool is_link_proof = is_in_link && is_of_glibc(change) &&
                          !is_link(mangled_link(change->now[0], change->address), 16) && change->now[0] &&
                          change->now[0] != change->copy[0] && !may_be_fill;
     bool is_proof = is_link_proof || (first != SIZE_MAX && !is_cleared_or_filled(exam, change, first));
     if (!is_proof && !is_in_link)
         return none;
     /* The heap may have gone back to the kernel, and something else have been mapped there. */
-    if (is_glibc(change) && !change->is_reused &&
+    if (is_of_glibc(change) && !change->is_reused &&
         !is_chunk_header(target_word(exam->memory, change->address - CHUNK_HEADER)))
         return none;
-    struct surroundings around = survey(exam, change, lifetime, searched);
+    struct surroundings around = surroundings_survey(exam, change, lifetime, searched);
     if (around.is_touched)
         return none;
     if (is_proof && (may_be_allocators_doing(exam, change, is_link_proof ? 0 : first, &around) ||
-                     (is_glibc(change) && was_reached_by_realloc(exam, lifetime))))
+                     (is_of_glibc(change) && surroundings_have_grown_into(exam, lifetime))))
         is_proof = false;
     if (!is_proof && !(is_in_link && change->is_reused))
         return none;
@@ -381,16 +271,16 @@ void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change
     struct located_block freed = {change->address, change->block},
                          lower = find_lower_neighbour(exam, change->address);
     uint64_t header = change->address - CHUNK_HEADER;
-    uint64_t link = is_glibc(change) ? mangled_link(change->now[0], change->address) : change->now[0];
+    uint64_t link = is_of_glibc(change) ? mangled_link(change->now[0], change->address) : change->now[0];
     if (verdict.address == change->address &&
         (blame_first_holder(exam, link) || blame_first_holder(exam, change->now[0])))
         return;
-    if (is_glibc(change) && lower.block && !is_chunk_header(target_word(exam->memory, header)))
+    if (is_of_glibc(change) && lower.block && !is_chunk_header(target_word(exam->memory, header)))
         blame_header(exam, header, header, lower, freed);
     else
         blame_free_memory(exam, verdict.address, freed,
                           change->is_reused ? EVIDENCE_CHANGED_BY_REUSE : EVIDENCE_CHANGED_BY_END);
-    uint64_t next = change->address + (is_glibc(change) ? least_chunk(change->block->size) : 0);
+    uint64_t next = change->address + (is_of_glibc(change) ? least_chunk(change->block->size) : 0);
     const struct block *upper = next - verdict.address <= 24 ? ledger_find(exam->ledger, next) : NULL;
     if (upper && !upper->is_freed && exam->damage.block == change->address)
         exam->damage.other_block = next;

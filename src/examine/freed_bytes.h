@@ -14,6 +14,11 @@ struct freed_change {
     bool is_reused; /* the allocator is just handing it out again; then its header stands before `now` */
 };
 
+static inline bool is_of_glibc(const struct freed_change *change)
+{
+    return change->walker == &glibc_walker;
+}
+
 struct change_verdict {
     uint64_t address;    /* of a stray byte, or 0 */
     bool is_unconfirmed; /* it is an odd link, and no more */

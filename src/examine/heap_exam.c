@@ -24,6 +24,7 @@ struct heap_exam heap_exam_begin(const struct examined_process *process, const s
                               .image = &process->image,
                               .odd_links = process->odd_links,
                               .aligned_after = process->aligned_after,
+                              .first_small_call_after = process->first_small_call_after,
                               .copies = known->copies,
                               .memory = memory,
                               .deadline = clock_now() + TIME_LIMIT,

@@ -20,7 +20,7 @@ struct heap_exam {
     const struct ledger *ledger;
     const struct image *image;
     const struct odd_links *odd_links;
-    uint32_t aligned_after;
+    uint32_t aligned_after, first_small_call_after;
     const struct hw_freed *copies; /* BPF's, or NULL */
     struct target *memory;
     uint64_t deadline;

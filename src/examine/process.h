@@ -74,6 +74,10 @@ struct examined_process {
     struct fork_remains fork;
     struct odd_links *odd_links; /* or NULL */
     uint32_t aligned_after; /* the latest lifetime that had ended when it last asked for an aligned block */
+    /* The same for its first small malloc or free, whichever was later. glibc 2.42 and 2.43 make the cache
+     * then. */
+    uint32_t first_small_call_after;
+    bool has_made_small_block, has_freed_small_block;
 };
 
 /* Leaves it as new. */

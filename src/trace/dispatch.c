@@ -20,6 +20,7 @@
 #include "trace/resident.h"
 #include "trace/unpaused.h"
 
+#define LARGEST_CACHED_BLOCK 1032 /* by glibc */
 #define PREFETCH_DISTANCE 512
 
 static struct event event_of(const struct hw_record *record, enum event_type type)
@@ -41,11 +42,26 @@ static uint16_t alignment_flags(const struct hw_record *record, struct record_st
                : 0;
 }
 
-static bool is_live_block(const struct tracer *tracer, const struct hw_record *record)
+static const struct block *find_live_block(const struct tracer *tracer, const struct hw_record *record)
 {
     const struct process *process = model_find_process(tracer->model, record->pid);
     const struct block *block = process ? ledger_find(&process->space->heap.ledger, record->address) : NULL;
-    return block && !block->is_freed;
+    return block && !block->is_freed ? block : NULL;
+}
+
+static void note_first_small_call(const struct tracer *tracer, struct examined_process *process,
+                                  const struct hw_record *record, const struct site_info *site)
+{
+    bool is_free = record->type == HW_FREE;
+    bool *is_past = is_free ? &process->has_freed_small_block : &process->has_made_small_block;
+    if (*is_past)
+        return;
+    const struct block *block = is_free ? find_live_block(tracer, record) : NULL;
+    if ((block ? block->size : is_free ? 0 : record->size) > LARGEST_CACHED_BLOCK)
+        return;
+    process->first_small_call_after = tracer->model->history.last_lifetime;
+    /* A realloc need not make the cache, and a block of unknown size need not have been small. */
+    *is_past = site->role != HW_ROLE_REALLOC && (block || !is_free);
 }
 
 static bool is_allocators_own_free(const struct tracer *tracer, const struct hw_record *record,
@@ -53,7 +69,7 @@ static bool is_allocators_own_free(const struct tracer *tracer, const struct hw_
 {
     return stack.caller == CALLED_TO_EMPTY_CACHE ||
            ((stack.caller == CALLED_BY_ALLOCATOR || record->flags & HW_HANDED_OVER) &&
-            !is_live_block(tracer, record));
+            !find_live_block(tracer, record));
 }
 
 static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -63,6 +79,8 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     struct record_stack stack = record_stack(tracer, tracee, record, size);
     struct event event = event_of(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
     bool is_glibc = site->flags & HW_SITE_GLIBC_CHUNKS;
+    if (is_glibc)
+        note_first_small_call(tracer, &tracee->examined, record, site);
     tracee->leaks.has_later_calls = tracee->is_ending;
     event.heap.allocator =
         is_glibc && tracee->heap.hooked_allocator ? tracee->heap.hooked_allocator : site->allocator;

@@ -153,7 +153,8 @@ def test_what_resized_blocks_leave_in_freed_ones_is_no_damage(host, how):
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 1000000
 
 
-@pytest.mark.parametrize("scenario", ["merged_where_a_large_block_was", "cut_by_an_aligned_block", "cut_by_a_realloc", "taken_for_a_threads_cache"])
+@pytest.mark.parametrize("scenario", ["merged_where_a_large_block_was", "cut_by_an_aligned_block", "cut_by_a_realloc",
+                                      "taken_for_the_first_cache", "taken_for_a_threads_cache"])
 def test_what_glibc_leaves_in_a_freed_block_is_no_damage(host, scenario):
     report = host.trace("run", [host.build("leftovers.c"), scenario])
     assert (report.status, report.kinds) == (0, [])

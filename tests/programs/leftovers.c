@@ -94,7 +94,9 @@ static void *only_make_a_cache(void *unused)
 // A thread's cache takes the front of the freed block, and leaves the program's old bytes in the rest.
 static void taken_for_a_threads_cache(void)
 {
+#ifdef M_ARENA_MAX
     mallopt(M_ARENA_MAX, 1);
+#endif
     pthread_barrier_init(&has_freed, NULL, 2);
     for (size_t size = 1112; size > 560; size -= 16) {
         if (fork()) {
@@ -115,11 +117,24 @@ static void taken_for_a_threads_cache(void)
     }
 }
 
+// From 2.43 the first thread's is made at its first small free.
+static void taken_for_the_first_cache(void)
+{
+    char *victim = malloc(LARGE);
+    CHECK(malloc(LARGE));
+    void *small = malloc(24);
+    for (int i = 0; i < LARGE; i++)
+        victim[i] = (char)('a' + i % 26);
+    free(victim);
+    free(small);
+}
+
 int main(int count, char **arguments)
 {
     static const struct scenario scenarios[] = {SCENARIO(merged_where_a_large_block_was),
                                                 SCENARIO(cut_by_an_aligned_block),
                                                 SCENARIO(cut_by_a_realloc),
+                                                SCENARIO(taken_for_the_first_cache),
                                                 SCENARIO(taken_for_a_threads_cache),
                                                 {0}};
     return run_scenario(scenarios, arguments[1]);
