@@ -1,7 +1,7 @@
 /* What other blocks have done around a freed one since its free. */
 #pragma once
 
-#include "examine/freed_bytes.h"
+#include "examine/freed_change.h"
 
 struct surroundings {
     uint64_t start, end; /* what a later block must not have touched */
