@@ -190,6 +190,16 @@ class Lab:
         report.text = (tracer.err if how == "run" else tracer.out).read_text(errors="replace")
         return report
 
+    def run_past_stopped_tracer(self, argv, options=()):
+        """Returns the attached tracer, which goes on only once the target has ended well."""
+        target = self.start_ready(*argv)
+        tracer = self.start_tool("attach", *options, target.pid)
+        os.kill(tracer.pid, signal.SIGSTOP)
+        target.send_line()
+        assert target.wait() == 0
+        os.kill(tracer.pid, signal.SIGCONT)
+        return tracer
+
     def trace_hang(self, how, argv, kind, options=(), env=None):
         """Stops the tracer once it has reported `kind`."""
         _, tracer = self.begin(how, argv, options, env)

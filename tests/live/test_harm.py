@@ -171,12 +171,7 @@ def test_longjmp_out_of_an_allocators_own_new(lab, build, allocator):
 def test_losses_are_counted_and_said(lab, busy):
     """A running tracer may keep up even with the least buffer, as threads wait for room. A stopped one cannot."""
     whole = lab.trace("attach", [busy, "eight_threads"]).summary
-    target = lab.start_ready(busy, "eight_threads")
-    tracer = lab.start_tool("attach", "--buffer", "4K", target.pid)
-    os.kill(tracer.pid, signal.SIGSTOP)
-    target.send_line()
-    assert target.wait() == 0
-    os.kill(tracer.pid, signal.SIGCONT)
+    tracer = lab.run_past_stopped_tracer([busy, "eight_threads"], ["--buffer", "4K"])
     assert (tracer.wait(), tracer.report().kinds) == (0, [])
     summary, text = tracer.report().summary, tracer.out.read_text()
     assert summary["lost"] > summary["events"] and summary["blind_spots"]

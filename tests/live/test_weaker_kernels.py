@@ -75,12 +75,7 @@ def test_a_python_that_dies_before_it_is_read_is_said_to_lack_its_lines(lab, wit
 
 def test_stacks_that_are_cut_short_for_want_of_room_are_said_to_be(lab, without_pauses, busy):
     assert not any("cut short" in text for text in lab.trace("attach", [busy, "nothing"]).summary["blind_spots"])
-    target = lab.start_ready(busy, "eight_threads")
-    tracer = lab.start_tool("attach", target.pid)
-    os.kill(tracer.pid, signal.SIGSTOP)
-    target.send_line()
-    assert target.wait() == 0
-    os.kill(tracer.pid, signal.SIGCONT)
+    tracer = lab.run_past_stopped_tracer([busy, "eight_threads"])
     assert tracer.wait() == 0 and any("cut short" in text for text in tracer.report().summary["blind_spots"])
 
 

@@ -82,6 +82,13 @@ static void cut_by_a_realloc(void)
     CHECK(realloc(growing, 1664));
 }
 
+// They look like nothing of an allocator's.
+static void write_letters(char *block, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        block[i] = (char)('a' + i % 26);
+}
+
 static pthread_barrier_t has_freed;
 
 static void *only_make_a_cache(void *unused)
@@ -108,8 +115,7 @@ static void taken_for_a_threads_cache(void)
         struct cache_filler filler = take(size);
         char *victim = malloc(size);
         CHECK(malloc(LARGE));
-        for (size_t i = 0; i < size; i++)
-            victim[i] = (char)('a' + i % 26);
+        write_letters(victim, size);
         fill_cache(filler);
         free(victim);
         pthread_barrier_wait(&has_freed);
@@ -123,8 +129,7 @@ static void taken_for_the_first_cache(void)
     char *victim = malloc(LARGE);
     CHECK(malloc(LARGE));
     void *small = malloc(24);
-    for (int i = 0; i < LARGE; i++)
-        victim[i] = (char)('a' + i % 26);
+    write_letters(victim, LARGE);
     free(victim);
     free(small);
 }
