@@ -42,12 +42,14 @@ static __always_inline bool has_handler(struct task_struct *task, int number)
     return BPF_CORE_READ(action, sa.sa_handler);
 }
 
-/* Whether a process is raising one of these signals against itself. A debugger's traps are the debugger's. */
+/* Whether a process is raising one of these signals against itself. A debugger's traps are the debugger's.
+ * The page faults of a thread that is being killed fail, for which the kernel may raise a SIGSEGV that never
+ * arrives. */
 static __always_inline bool is_own_signal(int number, __u32 wanted, const struct task_struct *receiver)
 {
     struct task_struct *task = current_task();
     return number < 32 && wanted >> number & 1 && receiver->tgid == FIELD(task, tgid) &&
-           !(number == SIGTRAP && FIELD(task, ptrace));
+           !(number == SIGTRAP && FIELD(task, ptrace)) && !is_being_killed(task);
 }
 
 static __always_inline void note_mapped_file(struct hw_fault *fault)

@@ -1,11 +1,13 @@
 /* Pausing a thread. It waits inside the probe for a bounded time, so its parent sees no stop, and it goes
- * on by itself if the tracer is stopped or dead. */
+ * on by itself if the tracer is stopped or dead, or if it is killed. */
 #pragma once
 
 #include "state.bpf.h"
 
 #define MAX_LOOPS (1 << 23)
 #define WAIT_ROUNDS 16
+/* Other threads often crash on the same damage while an abort is being examined. */
+#define ABORTS_WAIT_AFTER_KILL 250000000
 
 struct waiter {
     struct thread *thread;
@@ -24,16 +26,28 @@ static long wait_a_moment(__u32 index, struct waiter *waiter)
 {
     struct thread *thread = waiter->thread;
     __u64 now = bpf_ktime_get_ns();
-    if (is_released(thread) || (now > thread->wait_deadline && now > *(volatile __u64 *)&control.busy_until))
-        return 1;
-    /* This helper may sleep, which lets the tracer have the CPU and RCU grace periods end. */
     struct task_struct *task = current_task();
+    if (!thread->is_killed && is_being_killed(task)) {
+        thread->is_killed = true;
+        thread->wait_deadline = thread->record.type == HW_CRASH ? now + ABORTS_WAIT_AFTER_KILL : 0;
+    }
+    if (is_released(thread) ||
+        (now > thread->wait_deadline && (thread->is_killed || now > *(volatile __u64 *)&control.busy_until)))
+        return 1;
+    /* This helper may sleep, which lets the tracer have the CPU and RCU grace periods end. Once the thread is
+     * killed it never does. */
     bpf_copy_from_user_task(thread->scratch, 1, (void *)thread->last_hit_ip, task, 0);
     return 0;
 }
 
 static __always_inline void settle_pause(struct thread *thread)
 {
+    /* It runs no more code, so nothing is missed. But its memory may go, which the tracer must know. */
+    if (thread->is_killed) {
+        if (thread->wait_reason == WAIT_FOR_RESUME)
+            control.resumes[thread->ticket % HW_TICKETS].ticket = thread->ticket;
+        return;
+    }
     struct hw_process *process = bpf_map_lookup_elem(&processes, &thread->pid);
     bool released = is_released(thread);
     if (!released) {

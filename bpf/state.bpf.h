@@ -18,6 +18,7 @@
 
 #define ENOENT 2
 #define EBUSY 16
+#define SIGKILL 9
 #define MAX_PID_LEVELS 8
 #define MEMOS 4
 #define POOL_CALLS 2
@@ -122,6 +123,7 @@ struct thread {
     __u16 wait_reason;
     __u16 failed_copies;                /* in a row */
     __u16 emptied_slots[HW_COPY_SIZES]; /* plus one */
+    bool is_killed;
     bool compares_glibc_block;
     bool has_uncopied_code;
     bool trusts_python_links;
@@ -266,6 +268,12 @@ static __always_inline __u32 visible_id(struct task_struct *task)
 static __always_inline __u32 visible_pid(struct task_struct *task)
 {
     return visible_id(BPF_CORE_READ(task, group_leader));
+}
+
+/* Another thread's exit, exec or crash does that too. */
+static __always_inline bool is_being_killed(struct task_struct *task)
+{
+    return FIELD(task, pending.signal.sig[0]) & 1 << (SIGKILL - 1);
 }
 
 static __always_inline void count_loss(struct hw_process *process)

@@ -287,6 +287,14 @@ struct sched_entity {
     unsigned long long sum_exec_runtime;
 };
 
+typedef struct {
+    unsigned long sig[1];
+} sigset_t;
+
+struct sigpending {
+    sigset_t signal;
+};
+
 struct task_struct {
     struct sched_entity se;
     unsigned long long start_time;
@@ -310,6 +318,7 @@ struct task_struct {
     struct pid *thread_pid;
     struct signal_struct *signal;
     struct sighand_struct *sighand;
+    struct sigpending pending;
     struct uprobe_task *utask;
     struct thread_struct thread;
 };

@@ -246,10 +246,6 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     bool is_proof = is_link_proof || (first != SIZE_MAX && !is_cleared_or_filled(exam, change, first));
     if (!is_proof && !is_in_link)
         return none;
-    /* The heap may have gone back to the kernel, and something else have been mapped there. */
-    if (is_of_glibc(change) && !change->is_reused &&
-        !is_chunk_header(target_word(exam->memory, change->address - CHUNK_HEADER)))
-        return none;
     struct surroundings around = surroundings_survey(exam, change, lifetime, searched);
     if (around.is_touched)
         return none;

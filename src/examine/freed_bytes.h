@@ -9,7 +9,8 @@ struct change_verdict {
     bool is_unconfirmed; /* it is an odd link, and no more */
 };
 
-/* `searched` counts the lifetimes that all calls have gone through, so that this can be kept in proportion.
+/* It reads no memory. `searched` counts the lifetimes that all calls have gone through, so that this can be
+ * kept in proportion.
  */
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,
                                         uint64_t *searched);

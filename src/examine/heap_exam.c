@@ -63,8 +63,7 @@ bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven)
     bool is_mapped = header & CHUNK_MMAPPED && (header & ~CHUNK_FLAGS) - block->size < 2 * page_size();
     bool has_sound_neighbour =
         exam->damage.block && (exam->damage.cause != CAUSE_UNDERFLOW || exam->damage.other_block);
-    /* If the pause has timed out, the free has gone ahead, and what we read means nothing. */
-    return !is_mapped && (has_sound_neighbour || is_layout_proven) && target_is_still(exam->memory);
+    return !is_mapped && (has_sound_neighbour || is_layout_proven);
 }
 
 static const uint64_t *find_copy(const struct hw_freed *copies, uint64_t key, uint64_t note)
@@ -83,8 +82,18 @@ static const uint64_t *find_current_copy(const struct hw_freed *copies, uint32_t
     return is_current ? find_copy(copies, key, note) : NULL;
 }
 
+static struct freed_change change_of(const struct heap_exam *exam, const struct compared_block *compared,
+                                     const struct block *block)
+{
+    return (struct freed_change){
+        compared->address, block,         heap_walker_for(exam, block),
+        compared->copy,    compared->now, MIN(hw_copied_size(block->size), block->size),
+        .is_reused = false};
+}
+
 struct copy_scan {
     struct heap_exam *exam;
+    struct compared_block *compared;
     uint64_t *searched;
 };
 
@@ -92,19 +101,23 @@ static bool compare_next(void *context, uint64_t address, const struct block *bl
 {
     struct copy_scan *scan = context;
     struct heap_exam *exam = scan->exam;
+    struct compared_block *compared = scan->compared;
     uint32_t pid = exam->memory->pid;
-    uint64_t copy[HW_COPIED_BYTES / 8], now[HW_COPIED_BYTES / 8], length = hw_copied_size(block->size);
+    uint64_t length = hw_copied_size(block->size);
     const uint64_t *shared = block->is_freed && address != exam->focus
                                  ? find_current_copy(exam->copies, pid, address, block->size)
                                  : NULL;
     if (!shared)
         return true;
-    struct freed_change change = {
-        address,           block, heap_walker_for(exam, block), copy, now, MIN(length, block->size),
-        .is_reused = false};
-    if (!change.walker || !target_read(exam->memory, address, now, length))
+    compared->address = address;
+    compared->lifetime = block->lifetime;
+    struct freed_change change = change_of(exam, compared, block);
+    if (!change.walker || !target_read(exam->memory, address, compared->now, length))
         return true;
-    memcpy(copy, shared, length);
+    /* The heap may have gone back to the kernel, and something else have been mapped there. */
+    if (is_of_glibc(&change) && !is_chunk_header(target_word(exam->memory, address - CHUNK_HEADER)))
+        return true;
+    memcpy(compared->copy, shared, length);
     /* Other processes use the same table meanwhile. */
     struct change_verdict verdict = find_current_copy(exam->copies, pid, address, block->size)
                                         ? freed_bytes_judge(exam, &change, scan->searched)
@@ -114,11 +127,21 @@ static bool compare_next(void *context, uint64_t address, const struct block *bl
     return !verdict.address && clock_now() < exam->deadline;
 }
 
-bool heap_examine_copies(struct heap_exam *exam, uint64_t *searched)
+bool heap_examine_copies(struct heap_exam *exam, struct compared_block *last, uint64_t *searched)
 {
     if (exam->copies)
-        ledger_visit_own(exam->ledger, compare_next, &(struct copy_scan){exam, searched});
+        ledger_visit_own(exam->ledger, compare_next, &(struct copy_scan){exam, last, searched});
     return exam->damage.address;
+}
+
+bool heap_examine_copy_again(const struct heap_exam *exam, const struct compared_block *compared,
+                             uint64_t *searched)
+{
+    const struct block *block = ledger_find(exam->ledger, compared->address);
+    if (!block || !block->is_freed || block->lifetime != compared->lifetime)
+        return false;
+    struct freed_change change = change_of(exam, compared, block);
+    return change.walker && freed_bytes_judge(exam, &change, searched).address;
 }
 
 static bool blame_use(struct heap_exam *exam, uint64_t address, enum evidence evidence)
@@ -181,7 +204,7 @@ bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *faul
             return true;
     if (check_metadata_twice(exam) ||
         (exam->is_in_allocator && blame_first_holder(exam, exam->bad_pointer)) ||
-        (exam->memory->is_whole && heap_examine_copies(exam, searched)))
+        (exam->memory->is_whole && heap_examine_copies(exam, &(struct compared_block){0}, searched)))
         return true;
     if (!fault || !exam->is_in_allocator || exam->memory->is_whole || !fault->trail.count)
         return false;

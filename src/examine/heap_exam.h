@@ -18,6 +18,12 @@ struct heap_fault {
     struct pointer_trail trail;
 };
 
+struct compared_block {
+    uint64_t address;
+    uint32_t lifetime;
+    uint64_t copy[HW_COPIED_BYTES / 8], now[HW_COPIED_BYTES / 8];
+};
+
 /* For thread `memory->tid`, which has `focus` in its hands. */
 struct heap_exam heap_exam_begin(const struct examined_process *process, const struct heap_knowledge *known,
                                  struct target *memory, uint64_t focus);
@@ -28,8 +34,11 @@ const struct heap_walker *heap_walker_for(const struct heap_exam *exam, const st
 /* Around the focus, which is about to be freed. `is_layout_proven`: another block's header was as expected.
  */
 bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven);
-/* Every freed block that BPF has a copy of. */
-bool heap_examine_copies(struct heap_exam *exam, uint64_t *searched);
+/* Every freed block that BPF has a copy of, up to one that has been changed. That is left in `last`. */
+bool heap_examine_copies(struct heap_exam *exam, struct compared_block *last, uint64_t *searched);
+/* The same bytes, by what the ledger has learnt since. It reads no memory, and fills in no damage. */
+bool heap_examine_copy_again(const struct heap_exam *exam, const struct compared_block *compared,
+                             uint64_t *searched);
 /* Everything, the strongest evidence first. `fault` may be NULL. */
 bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched);
 

@@ -222,23 +222,22 @@ bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout)
 void kernel_resume(struct kernel *kernel, const struct hw_record *record, uint32_t epoch, uint32_t python)
 {
     struct hw_resume *resume = &kernel->control->resumes[record->ticket % HW_TICKETS];
-    if (!record->ticket || resume->ticket == record->ticket)
+    if (!record->ticket || kernel_is_resumed(kernel, record))
         return;
     resume->epoch = epoch;
     resume->python = python;
     __atomic_store_n(&resume->ticket, record->ticket, __ATOMIC_RELEASE);
 }
 
-uint64_t kernel_pause_deadline(const struct kernel *kernel, const struct hw_record *record)
+bool kernel_is_resumed(const struct kernel *kernel, const struct hw_record *record)
 {
-    bool is_waiting = record->ticket && kernel->control->enabled &&
-                      kernel->control->resumes[record->ticket % HW_TICKETS].ticket != record->ticket;
-    return is_waiting ? record->time + PAUSE_LIMIT : 0;
+    return record->ticket && kernel->control->resumes[record->ticket % HW_TICKETS].ticket == record->ticket;
 }
 
 bool kernel_is_paused(const struct kernel *kernel, const struct hw_record *record)
 {
-    return clock_now() < kernel_pause_deadline(kernel, record);
+    return record->ticket && kernel->control->enabled && !kernel_is_resumed(kernel, record) &&
+           clock_now() < record->time + PAUSE_LIMIT;
 }
 
 uint32_t kernel_new_epoch(struct kernel *kernel)

@@ -41,8 +41,8 @@ size_t kernel_drain(struct kernel *kernel);
 bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout);
 /* Releases the thread that the record has paused, if any. The rest is as in struct hw_resume. */
 void kernel_resume(struct kernel *kernel, const struct hw_record *record, uint32_t epoch, uint32_t python);
-/* Until when, by the clock, the record's thread is sure to wait; 0 if it does not. */
-uint64_t kernel_pause_deadline(const struct kernel *kernel, const struct hw_record *record);
+/* Whether the record's pause has been ended: by us, or because its thread was killed. */
+bool kernel_is_resumed(const struct kernel *kernel, const struct hw_record *record);
 /* Whether the record's thread is sure to be waiting still. */
 bool kernel_is_paused(const struct kernel *kernel, const struct hw_record *record);
 uint32_t kernel_new_epoch(struct kernel *kernel);

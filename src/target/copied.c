@@ -42,7 +42,7 @@ struct target copied_target(const struct hw_chunk *copies, size_t count, const s
 {
     static const struct target_backend backend = {find_chunk, list_areas, list_threads, open_area,
                                                   .open_root = open_root};
-    struct target target = live ? *live : (struct target){.still_until = UINT64_MAX};
+    struct target target = live ? *live : (struct target){0};
     target.backend = &backend;
     target.copies = copies;
     target.copy_count = count;

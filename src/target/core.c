@@ -349,10 +349,6 @@ struct target core_target(const struct core *core)
     static const struct target_backend backend = {read_chunk, list_areas,    list_threads,     open_area,
                                                   open_root,  measure_areas, read_page_states, read_pages};
     uint32_t first = core->threads.items[0].tid;
-    return (struct target){&backend,
-                           core,
-                           core->facts.pid ? core->facts.pid : first,
-                           first,
-                           .still_until = UINT64_MAX,
+    return (struct target){&backend, core, core->facts.pid ? core->facts.pid : first, first,
                            .is_whole = !core->facts.is_cut};
 }

@@ -1,6 +1,5 @@
 #include "target/target.h"
 
-#include "base/clock.h"
 
 #define CACHED_CHUNKS 16
 
@@ -96,11 +95,6 @@ int target_open_area(const struct target *target, const struct memory_area *area
 int target_open_root(const struct target *target)
 {
     return target->backend->open_root(target);
-}
-
-bool target_is_still(const struct target *target)
-{
-    return clock_now() < target->still_until;
 }
 
 struct area_list target_measure_areas(struct target *target)

@@ -52,11 +52,10 @@ struct target {
     const struct target_backend *backend;
     const void *source; /* the back end's */
     uint32_t pid;
-    uint32_t tid;         /* a thread through which a live process is read */
-    int memory_file;      /* or, if this is not 0, its /proc/PID/mem, which may outlast it */
-    int page_map;         /* its /proc/PID/pagemap, or 0 */
-    uint64_t still_until; /* by the clock */
-    bool is_whole;        /* what cannot be read is not mapped */
+    uint32_t tid;    /* a thread through which a live process is read */
+    int memory_file; /* or, if this is not 0, its /proc/PID/mem, which may outlast it */
+    int page_map;    /* its /proc/PID/pagemap, or 0 */
+    bool is_whole;   /* what cannot be read is not mapped */
     const struct hw_chunk *copies;
     size_t copy_count, last_copy;
     struct hw_chunk *cache;
@@ -89,8 +88,6 @@ hw_thread_vec target_threads(const struct target *target);
 int target_open_area(const struct target *target, const struct memory_area *area);
 /* The directory that the process's paths start from, or -1. */
 int target_open_root(const struct target *target);
-/* Whether the thread of interest is sure not to have moved since the target was made. */
-bool target_is_still(const struct target *target);
 
 /* For a look at all of its memory. A live target must have had live_target_open(). Pages are aligned. */
 struct area_list target_measure_areas(struct target *target);

@@ -57,6 +57,15 @@ static event_vec examine(struct tracer *tracer, struct tracee *tracee, const str
     return events;
 }
 
+/* If the memory went away under us, all that we could not read has looked like damage. */
+static void keep_only_the_crash(event_vec *events)
+{
+    if (events->count > 1) {
+        events->items[0] = events->items[events->count - 1];
+        events->count = 1;
+    }
+}
+
 void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
     /* Programs try out an instruction or an address in a child, whose handler then exits. */
@@ -75,13 +84,12 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
         kept.memory_file = tracee->kept.file;
         kept = copied_target(copies.copies, copies.copy_count, &kept);
         events = examine(tracer, tracee, record, &kept);
-        /* If it went away under us, all that we could not read has looked like damage. */
-        if (!memory_is_kept(&tracee->kept) && events.count > 1) {
-            events.items[0] = events.items[events.count - 1];
-            events.count = 1;
-        }
+        if (!memory_is_kept(&tracee->kept))
+            keep_only_the_crash(&events);
     } else {
         events = examine(tracer, tracee, record, &copies);
+        if (kernel_is_resumed(tracer->kernel, record))
+            keep_only_the_crash(&events);
         if (has_copies && (record->flags & HW_FAULT || record->size == SIGABRT) && tracer->probes &&
             tracee->is_traced && space && !space->is_heap_broken)
             emit_blind_spot(&tracer->emitter,

@@ -15,11 +15,13 @@
 #define SPIN_MISSES_ALLOWED 3
 /* As many times the timeout as a detector may want to wait. */
 #define FORK_STAGES 3
+#define INTERVALS_COUNTED_FOR_A_LOOK 2
 
 struct watched_thread {
     uint64_t switches, children_mark, sp;
     uint64_t polling_since; /* with that stack pointer */
     uint64_t still_since, spinning_since, in_fork_since;
+    uint64_t looked_at;
     uint8_t spin_misses;
     bool is_spinning, is_polling, is_in_fork;
     bool is_fork_probed; /* so we will hear when it ends */
@@ -48,7 +50,7 @@ void hang_monitor_enter_fork(struct tracer *tracer, struct tracee *tracee, uint3
 {
     struct watched_thread *thread = watched(tracer, tracee, tid);
     thread->is_in_fork = thread->is_fork_probed = true;
-    thread->in_fork_since = tracer->emitter.time;
+    thread->in_fork_since = thread->looked_at = tracer->emitter.time;
 }
 
 void hang_monitor_leave_fork(struct tracee *tracee, uint32_t tid)
@@ -111,12 +113,23 @@ static bool seems_to_spin(const struct hw_thread *raw)
     return spins;
 }
 
+/* While the tracer was stopped or behind, a thread that has run may have been waiting for it. */
+static void discount_our_delay(const struct tracer *tracer, struct watched_thread *thread)
+{
+    uint64_t unseen = tracer->emitter.time - MAX(thread->looked_at, thread->in_fork_since);
+    thread->in_fork_since +=
+        unseen - MIN(unseen, INTERVALS_COUNTED_FOR_A_LOOK * hang_monitor_interval(tracer));
+}
+
 static void update(const struct tracer *tracer, const struct tracee *tracee, struct watched_thread *thread,
                    const struct hw_thread *raw)
 {
     bool is_stopped = thread_is_stopped(raw);
     if (!thread_is_asleep(raw) || raw->switches != thread->switches || is_stopped)
         thread->still_since = tracer->emitter.time;
+    if (thread->is_fork_probed && thread->still_since > thread->looked_at)
+        discount_our_delay(tracer, thread);
+    thread->looked_at = tracer->emitter.time;
     /* Copying a large process takes time, and a process that forks all day is often found inside a fork. */
     bool is_cloning = syscall_of(raw->registers) == CALL_CLONE && !syscall_has_returned(raw->registers);
     if (is_stopped || is_cloning || (!thread->is_fork_probed && raw->children_mark != thread->children_mark))

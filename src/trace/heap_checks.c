@@ -34,10 +34,12 @@ void check_heap_at_free(struct tracer *tracer, struct tracee *tracee, const stru
 {
     struct target memory = tracee_target(tracer, tracee, record->tid);
     struct heap_exam exam;
-    memory.still_until = kernel_pause_deadline(tracer->kernel, record);
     tracee_read_hooks(tracer, tracee, record->tid);
+    /* Once the pause is over, the free has gone ahead or the process has died, and what we read means
+     * nothing. */
     if (begin(tracer, tracee, &memory, record->address, &exam) &&
-        heap_examine_at_free(&exam, tracee->heap.has_shown_chunk_layout))
+        heap_examine_at_free(&exam, tracee->heap.has_shown_chunk_layout) &&
+        kernel_is_paused(tracer->kernel, record))
         report(tracer, tracee, &exam, NULL, record, stack);
     target_close(&memory);
 }
@@ -122,19 +124,21 @@ void check_heap_at_exit(struct tracer *tracer, struct tracee *tracee, const stru
 {
     struct target memory = tracee_target(tracer, tracee, record->tid);
     struct heap_exam exam;
-
-    if (record->ticket && !tracee->shares_memory && begin(tracer, tracee, &memory, 0, &exam) &&
-        heap_examine_copies(&exam, &tracer->examiner.lifetimes_searched)) {
+    struct exit_damage found = {0};
+    if (record->ticket && !tracee->shares_memory && !tracee->at_exit &&
+        begin(tracer, tracee, &memory, 0, &exam) &&
+        heap_examine_copies(&exam, &found.block, &tracer->examiner.lifetimes_searched)) {
         const struct hw_crash *state = (const struct hw_crash *)(record + 1);
         frame_vec frames = unwind_thread(&tracee->examined, &memory, state->registers, state->slots);
-        event_vec events = {0};
+        event_vec *events = &found.events;
         heap_describe_damage(&tracee->examined, &exam, heap_copy_of_victim(&exam), DAMAGE_WITHOUT_CRASH,
-                             &events);
-        events.items[events.count - 1].stack = frames_to_stack(&tracer->examiner, &frames, (python_calls){0});
+                             events);
+        events->items[events->count - 1].stack =
+            frames_to_stack(&tracer->examiner, &frames, (python_calls){0});
         if (!is_any_thread_allocating(&memory) && kernel_is_paused(tracer->kernel, record))
-            vec_append(&tracee->at_exit, &events);
-        tracee->lifetime_at_exit = exam.history->last_lifetime;
-        vec_free(&events);
+            *(tracee->at_exit = must_alloc(sizeof(found))) = found;
+        else
+            vec_free(events);
         vec_free(&frames);
     }
     target_close(&memory);
@@ -142,19 +146,9 @@ void check_heap_at_exit(struct tracer *tracer, struct tracee *tracee, const stru
 
 void report_damage_at_exit(struct tracer *tracer, struct tracee *tracee)
 {
-    struct heap_knowledge heap = tracer_heap(tracer, tracee->pid);
-    if (!tracee->at_exit.count || !heap.space)
-        return;
-    uint64_t address = tracee->at_exit.items[tracee->at_exit.count - 1].damage.address;
-    const struct heap_history *history = &heap.model->history;
-    const struct ledger *ledger = &heap.space->heap.ledger;
-    struct located_block near = ledger_find_before(ledger, address + 1, true);
-    bool is_taken = !ledger->regions.count || (near.block && address - near.address < near.block->size) ||
-                    ledger_find_container(ledger, address).block;
-    for (const struct lifetime *later = NULL;
-         (later = heap_older_lifetime(history, later)) && later->number != tracee->lifetime_at_exit;)
-        is_taken |= address - later->address + 64 < later->block.size + 128;
-    vec_each(event, &tracee->at_exit)
-        if (!is_taken)
+    struct heap_exam exam;
+    if (tracee->at_exit && begin(tracer, tracee, &(struct target){0}, 0, &exam) &&
+        heap_examine_copy_again(&exam, &tracee->at_exit->block, &tracer->examiner.lifetimes_searched))
+        vec_each(event, &tracee->at_exit->events)
             emit(&tracer->emitter, *event);
 }

@@ -27,7 +27,9 @@ void tracee_forget_program(struct tracee *tracee)
     stack_cache_free(&tracee->stacks);
     sent_areas_free(&tracee->sent_areas);
     watchpoints_remove_all(&tracee->watchpoints);
-    vec_free(&tracee->at_exit);
+    if (tracee->at_exit)
+        vec_free(&tracee->at_exit->events);
+    free(tracee->at_exit);
     vec_free(&tracee->hang.at_own_fork);
     map_free_with_values(&tracee->hang.watched);
     string_vec_free(&tracee->sighted.labels);

@@ -1,6 +1,7 @@
 /* What the tracer keeps for each process, in parts that each have one owner. */
 #pragma once
 
+#include "examine/heap_exam.h"
 #include "examine/leak_scan.h"
 #include "examine/page_owners.h"
 #include "examine/process.h"
@@ -9,6 +10,12 @@
 #include "trace/sent_code.h"
 #include "trace/stack_cache.h"
 #include "trace/watchpoints.h"
+
+/* It stands only if the calls that other threads were still making do not explain it. */
+struct exit_damage {
+    struct compared_block block;
+    event_vec events;
+};
 
 /* How glibc behaves in this process; code_sync.c reads the hooks. */
 struct heap_habits {
@@ -94,8 +101,7 @@ struct tracee {
     struct heap_habits heap;
     watchpoint_vec watchpoints;
     struct kept_memory kept;
-    uint32_t lifetime_at_exit;
-    VEC(struct event) at_exit; /* damage that stands only if no other thread takes the block meanwhile */
+    struct exit_damage *at_exit; /* or NULL */
     struct hang_state hang;
     struct sighting sighted;
     struct standing_growth grown;

@@ -142,6 +142,5 @@ struct target tracer_record_target(const struct tracer *tracer, const struct hw_
                                    const void *chunks, size_t size)
 {
     struct target live = live_target(record->pid, record->tid, &tracer->lister);
-    live.still_until = kernel_pause_deadline(tracer->kernel, record);
     return copied_target(chunks, size / sizeof(struct hw_chunk), record->ticket ? &live : NULL);
 }
