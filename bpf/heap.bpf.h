@@ -175,8 +175,9 @@ static __always_inline bool enter_heap_call(struct hit *hit, const struct entry 
         push_call(hit, entry);
     if (releases)
         fill_free(hit, entry);
-    else if (!jumped && !is_known(thread->walk.hash))
-        begin_entry_record(hit, HW_STACK);
+    else if (!jumped && (hw_is_glibcs_aligned_call(entry->site.flags, entry->record_flags) ||
+                         !is_known(thread->walk.hash)))
+        begin_entry_record(hit, HW_STACK)->flags = entry->record_flags;
     else
         return false;
     return true;

@@ -4,6 +4,8 @@
 
 #include <linux/types.h>
 
+#include "records.h"
+
 #define HW_MAX_SITES 65536
 #define HW_MAX_PROCESSES 32768
 #define HW_MAX_THREADS_ON_OLD_KERNELS 4096
@@ -55,6 +57,7 @@ enum hw_site_flag {
     HW_SITE_CUDA = 1 << 7,       /* its pointers may be a device's, and a call is a use of CUDA */
     HW_SITE_HAS_RESULT = 1 << 8, /* an allocation's entry and exit in one */
     HW_SITE_MAPPING = 1 << 9,    /* `count` has the protection */
+    HW_SITE_PAGE_ALIGNED = 1 << 10,
 };
 
 struct hw_site {
@@ -69,6 +72,14 @@ struct hw_site {
     __u8 pointer, size, count, alignment; /* registers */
     __u8 condition;                       /* under which an exit's call returns `pointer` */
 };
+
+/* glibc takes more than such a block needs, and frees the rest before the call returns. */
+static inline __attribute__((always_inline)) int hw_is_glibcs_aligned_call(__u16 site_flags,
+                                                                           __u16 record_flags)
+{
+    return site_flags & HW_SITE_GLIBC_CHUNKS &&
+           (record_flags >> HW_ALIGNMENT_SHIFT || site_flags & HW_SITE_PAGE_ALIGNED);
+}
 
 /* A probe is known by its event's cookie and its place in the page, whatever the load address. */
 static inline __u32 hw_site_bucket(__u32 batch, __u64 address)

@@ -18,7 +18,7 @@
 enum hw_record_type {
     HW_ALLOC,        /* address, size */
     HW_FREE,         /* address; size is the second argument, which a sized delete fills */
-    HW_STACK,        /* that of an allocation still to come, which will name it by its hash */
+    HW_STACK,        /* of an allocation to come, if it is new or for hw_is_glibcs_aligned_call() */
     HW_PYTHON_STACK, /* struct hw_python_frame follow; they are the thread's until it sends others */
     HW_COPY,         /* struct hw_chunk follows: memory for the thread's next HW_PYTHON_CODE */
     HW_PYTHON_CODE,  /* address: a code object; size: its frame's globals */

@@ -13,7 +13,7 @@ struct heap_function {
     const char *name;
     enum hw_role role;
     const char *arguments;
-    uint8_t site_flags;
+    uint16_t site_flags;
     bool may_throw;            /* so it must not get a return probe */
     bool has_heap_twin;        /* mimalloc: also as heap_NAME and theap_NAME, with the heap first */
     enum unseen_effect effect; /* for HW_ROLE_UNSEEN */
@@ -29,7 +29,7 @@ struct allocator_kind {
     const char *library;                   /* how the soname starts when it is a library of its own */
     const char *internals[2];              /* how the names of its other functions start */
     bool defines_malloc;                   /* a `malloc` in the same file is its own */
-    uint8_t site_flags;
+    uint16_t site_flags;
     /* Patterns for its exports that hand out no block and take none back. With them, any export that is
      * in neither list is probed as HW_ROLE_UNSEEN. */
     const char *const *harmless;

@@ -222,8 +222,9 @@ static bool may_be_allocators_doing(const struct heap_exam *exam, const struct f
                (has_threads || !change->is_reused || are_changes_like_metadata(change, first));
     return ((has_threads || was_freed_by(change, exam->first_small_call_after)) &&
             may_be_threads_cache(change, first)) ||
-           (follows_aligned && (has_new_header(change, word_count(change)) || follows_header(change, first) ||
-                                is_one_byte(change, first) || are_changes_like_metadata(change, first)));
+           ((follows_aligned || exam->is_other_thread_cutting) &&
+            (has_new_header(change, word_count(change)) || follows_header(change, first) ||
+             is_one_byte(change, first) || are_changes_like_metadata(change, first)));
 }
 
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,

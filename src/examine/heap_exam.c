@@ -25,6 +25,8 @@ struct heap_exam heap_exam_begin(const struct examined_process *process, const s
                               .odd_links = process->odd_links,
                               .aligned_after = process->aligned_after,
                               .first_small_call_after = process->first_small_call_after,
+                              .is_other_thread_cutting = process->cutting_threads.count >
+                                                         map_get(&process->cutting_threads, memory->tid),
                               .copies = known->copies,
                               .memory = memory,
                               .deadline = clock_now() + TIME_LIMIT,

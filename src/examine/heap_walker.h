@@ -21,6 +21,7 @@ struct heap_exam {
     const struct image *image;
     const struct odd_links *odd_links;
     uint32_t aligned_after, first_small_call_after;
+    bool is_other_thread_cutting;
     const struct hw_freed *copies; /* BPF's, or NULL */
     struct target *memory;
     uint64_t deadline;

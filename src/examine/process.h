@@ -78,6 +78,9 @@ struct examined_process {
      * then. */
     uint32_t first_small_call_after;
     bool has_made_small_block, has_freed_small_block;
+    /* Those inside a realloc or an aligned allocation of glibc's. What these cut off is free before their
+     * result is known. */
+    struct map cutting_threads;
 };
 
 /* Leaves it as new. */
@@ -87,5 +90,6 @@ static inline void examined_process_clear(struct examined_process *process)
     vec_free(&process->image.unloaded);
     vec_free(&process->fork.absent);
     free(process->odd_links);
+    map_free(&process->cutting_threads);
     *process = (struct examined_process){.examiner = process->examiner};
 }

@@ -1,6 +1,5 @@
 #include "target/target.h"
 
-
 #define CACHED_CHUNKS 16
 
 struct target target_through(const struct target *target, uint32_t tid)

@@ -64,6 +64,14 @@ static void note_first_small_call(const struct tracer *tracer, struct examined_p
     *is_past = site->role != HW_ROLE_REALLOC && (block || !is_free);
 }
 
+static void note_cutting(struct examined_process *process, const struct hw_record *record, bool is_cutting)
+{
+    if (is_cutting)
+        map_put(&process->cutting_threads, record->tid)->value = 1;
+    else if (process->cutting_threads.count)
+        map_remove(&process->cutting_threads, record->tid);
+}
+
 static bool is_allocators_own_free(const struct tracer *tracer, const struct hw_record *record,
                                    struct record_stack stack)
 {
@@ -79,8 +87,11 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     struct record_stack stack = record_stack(tracer, tracee, record, size);
     struct event event = event_of(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
     bool is_glibc = site->flags & HW_SITE_GLIBC_CHUNKS;
-    if (is_glibc)
+    if (is_glibc) {
         note_first_small_call(tracer, &tracee->examined, record, site);
+        note_cutting(&tracee->examined, record,
+                     record->type == HW_FREE && site->role == HW_ROLE_REALLOC && record->size);
+    }
     tracee->leaks.has_later_calls = tracee->is_ending;
     event.heap.allocator =
         is_glibc && tracee->heap.hooked_allocator ? tracee->heap.hooked_allocator : site->allocator;
@@ -309,6 +320,8 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
     switch (record->type) {
     case HW_STACK:
         record_stack(tracer, tracee, record, size);
+        if (hw_is_glibcs_aligned_call(probes_site(tracer->probes, record->site)->flags, record->flags))
+            note_cutting(&tracee->examined, record, true);
         break;
     case HW_COPY:
         python_keep_copy(tracee, record);
@@ -404,6 +417,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         handle_exec(tracer, tracee, record);
         break;
     case HW_THREAD_EXIT:
+        note_cutting(&tracee->examined, record, false);
         stack_cache_forget_thread(&tracee->stacks, record->tid);
         tracee_emit_thread_name(tracer, tracee, record->tid, (const char *)(record + 1));
         emit(&tracer->emitter, event_of(record, EVENT_THREAD_EXIT));
