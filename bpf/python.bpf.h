@@ -46,6 +46,25 @@ static __always_inline __u64 fetch_python_frame(struct thread *thread, const str
                : SINGLE_FRAME_AT;
 }
 
+static __always_inline struct python_run *python_run_at(struct python_walk *last, __u64 number)
+{
+    barrier_var(number);
+    return &last->runs[number < PYTHON_RUNS ? number : 0];
+}
+
+/* Returns how far the frame lies below the run's first. */
+static __always_inline __u64 add_to_run(struct python_walk *last, __u64 address, __u32 index)
+{
+    struct python_run *run = python_run_at(last, last->run_count - 1);
+    __u64 below = run->innermost - address;
+    if (!last->run_count || below / 8 < run->words || below > LAST_FRAME_AT) {
+        run = python_run_at(last, last->run_count++);
+        below = 0;
+    }
+    *run = (struct python_run){address + below, below / 8, index + 1};
+    return below;
+}
+
 /* The frame at thread->scratch[0]. Returns whether there may be more. */
 static __always_inline bool walk_python_frame(struct thread *thread, const struct hw_python_layout *layout)
 {
@@ -53,25 +72,16 @@ static __always_inline bool walk_python_frame(struct thread *thread, const struc
     __u64 address = thread->scratch[0];
     if (!address || address % 8)
         return false;
-    /* A frame of no function has nothing but its link, which is kept for the next walk. */
-    if (thread->trusts_python_links && !frame->code && frame->position == (__u32)address) {
-        thread->scratch[0] = frame->globals;
-    } else {
-        __u64 at = fetch_python_frame(thread, layout, address);
-        barrier_var(at);
-        if (at > SINGLE_FRAME_AT)
-            return false;
-        thread->scratch[0] = hw_python_decode(layout, (const __u8 *)thread->walk.window + at, frame);
-    }
+    __u64 at = fetch_python_frame(thread, layout, address);
+    barrier_var(at);
+    if (at > SINGLE_FRAME_AT)
+        return false;
+    thread->scratch[0] = hw_python_decode(layout, (const __u8 *)thread->walk.window + at, frame);
     if (frame->code) {
-        struct python_walk *last = &thread->last_python_walk;
-        frame->below = last->innermost - address;
-        last->lowest = address <= last->lowest && last->innermost - address <= LAST_FRAME_AT ? address : 0;
+        frame->below = add_to_run(&thread->last_python_walk, address, thread->python_count);
         thread->python_hash =
             hw_mix(thread->python_hash, frame->code ^ (__u64)frame->position << 32) + frame->globals;
     } else {
-        frame->position = address;
-        frame->globals = thread->scratch[0];
         thread->python_hash = ~thread->python_hash;
     }
     thread->python_count++;
@@ -88,26 +98,27 @@ LOOP_BODY(walk_some_python_frames, thread, thread)
     return 0;
 }
 
-/* Of all that the last walk went by in its functions' frames, as they are now. 0 if they cannot be read. */
-__noinline __u64 digest_python_frames(thread_handle given)
+/* Goes on with `digest`. 0 if the run cannot be read. */
+__noinline __u64 digest_python_run(thread_handle given, __u32 number, __u64 digest)
 {
     struct thread *thread = THREAD_FROM(given);
     if (!thread)
         return 0;
-    const struct python_walk *last = &thread->last_python_walk;
+    const struct python_run *run = python_run_at(&thread->last_python_walk, number);
     const struct hw_python_layout *layout = python_layout(thread);
     const __u8 *window = (const __u8 *)thread->walk.window;
-    __u64 span = last->innermost - last->lowest, digest = 1, count = last->count;
+    __u64 first = number ? python_run_at(&thread->last_python_walk, number - 1)->end : 0;
+    __u64 span = 8ULL * run->words, count = run->end - first;
     barrier_var(span);
-    if (!count || !thread->python_frames[0].code || span > LAST_FRAME_AT ||
-        hw_read_memory(thread->walk.window, span + HW_PYTHON_FRAME_SIZE, last->lowest))
+    if (span > LAST_FRAME_AT ||
+        hw_read_memory(thread->walk.window, span + HW_PYTHON_FRAME_SIZE, run->innermost - span))
         return 0;
     const __u8 *code = window + (layout->code & HW_PYTHON_WORD_MASK),
                *globals = window + (layout->globals & HW_PYTHON_WORD_MASK),
                *position = window + (layout->position & HW_PYTHON_WORD_MASK),
                *previous = window + (layout->previous & HW_PYTHON_WORD_MASK);
     for (__u64 i = 0; i < HW_PYTHON_FRAMES && i < count; i++) {
-        const struct hw_python_frame *frame = &thread->python_frames[i];
+        const struct hw_python_frame *frame = &thread->python_frames[(first + i) % HW_PYTHON_FRAMES];
         if (!frame->code)
             continue;
         __u64 at = (span - frame->below) & (HW_WINDOW - 8);
@@ -117,14 +128,29 @@ __noinline __u64 digest_python_frames(thread_handle given)
     return digest | 1;
 }
 
+/* Of all that the last walk went by in its functions' frames, as they are now. If those are as they were, so
+ * are the frames between them, which take a read each. 0 if it cannot be had with few reads. */
+static __always_inline __u64 digest_python_frames(struct thread *thread,
+                                                  const struct hw_python_layout *layout)
+{
+    const struct python_walk *last = &thread->last_python_walk;
+    __u64 digest = last->count && thread->python_frames[0].code &&
+                   last->run_count <= (layout->is_entry || layout->owner ? PYTHON_RUNS : 1);
+#pragma nounroll
+    for (__u32 run = 0; run < PYTHON_RUNS && run < last->run_count && digest; run++)
+        digest = digest_python_run(HANDLE(thread), run, digest);
+    return digest;
+}
+
 /* Inside an open call the frames are those that it began with, unless the interpreter has been entered again.
  */
 static __always_inline bool is_python_still_at_open_call(struct thread *thread)
 {
     const struct python_walk *last = &thread->last_python_walk;
+    __u64 link;
     return thread->last_walk.has_reached_open_call && last->seed == thread->walk.seed &&
            last->hash == thread->open_call_python_hash && last->link == thread->open_call_python_link &&
-           !hw_read_memory(&thread->scratch[0], 8, last->link_at) && thread->scratch[0] == last->link;
+           !hw_read_memory(&link, 8, last->link_at) && link == last->link;
 }
 
 /* 0 if there is none. */
@@ -167,26 +193,18 @@ __noinline int walk_python(thread_handle given, __u32 setting)
     __u64 word = find_innermost_python_frame(thread, setting);
     if (!word)
         return 0;
-    if (last->innermost == word && last->seed == thread->walk.seed && last->digest &&
-        last->digest == digest_python_frames(given))
+    if (last->runs[0].innermost == word && last->seed == thread->walk.seed && last->digest &&
+        last->digest == digest_python_frames(thread, layout))
         return repeat_python_walk(thread);
     thread->walk.window_size = 0;
-    /* If every function's frame is as it was, so are the links between them, which take a read each. */
-    thread->trusts_python_links = layout->owner && !last->digest && last->innermost == word;
-#pragma nounroll
-    for (int attempt = 0; attempt < 2; attempt++) {
-        thread->scratch[0] = last->innermost = last->lowest = word;
-        thread->python_count = 0;
-        thread->python_hash = thread->walk.seed;
-        REPEAT(walk_some_python_frames, thread, PYTHON_SPRINTS, PYTHON_SPRINTS);
-        if (!thread->trusts_python_links || thread->python_hash == last->hash)
-            break;
-        thread->trusts_python_links = false;
-    }
+    thread->scratch[0] = word;
+    thread->python_hash = thread->walk.seed;
+    last->run_count = 0;
+    REPEAT(walk_some_python_frames, thread, PYTHON_SPRINTS, PYTHON_SPRINTS);
     last->hash = thread->python_hash;
     last->seed = thread->walk.seed;
     last->count = thread->python_count;
-    last->digest = digest_python_frames(given);
+    last->digest = digest_python_frames(thread, layout);
     return 0;
 }
 

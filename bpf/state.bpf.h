@@ -22,6 +22,7 @@
 #define MAX_PID_LEVELS 8
 #define MEMOS 4
 #define POOL_CALLS 2
+#define PYTHON_RUNS 3
 
 const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
 const volatile __u32 tracer_pid;
@@ -87,14 +88,21 @@ struct fault_sampler {
     __u64 sampled_at, paid_until;
 };
 
+/* Functions' frames that lie so close below each other that one read takes them in. */
+struct python_run {
+    __u64 innermost : 48;
+    __u64 words : 10; /* from there down to the lowest */
+    __u64 end : 6;    /* among the walk's frames */
+};
+
 /* What the thread's Python frames came from. */
 struct python_walk {
     __u64 hash, seed;
     __u64 link_at, link; /* the thread state's way to the frames */
-    __u64 innermost;     /* frame */
-    __u64 lowest;        /* function's frame; 0 unless one read from there takes in all of them */
     __u64 digest;
-    __u64 count;
+    __u32 count;
+    __u32 run_count; /* may be more than are kept */
+    struct python_run runs[PYTHON_RUNS];
 };
 
 enum wait_reason {
@@ -126,7 +134,6 @@ struct thread {
     bool is_killed;
     bool compares_glibc_block;
     bool has_uncopied_code;
-    bool trusts_python_links;
     bool has_sent_outer_stack; /* beyond the last walk's open call */
     __u8 python_version;
     __u64 wait_deadline;

@@ -67,7 +67,7 @@ struct hw_python_frame {
     __u64 code, globals;
     __u32 position; /* the low half of the instruction's address, or before 3.11 its index */
     __u16 is_entry; /* the outermost frame of one call of the interpreter's loop */
-    __u16 below;    /* BPF's: how far it lies below the innermost */
+    __u16 below;    /* BPF's: how far it lies below the innermost of its run */
 };
 
 /* From 3.12, each call of the loop starts with a frame that belongs to no function: it gets code 0.

@@ -10,6 +10,11 @@ bool x86_64_ends_with_call(const uint8_t before[8])
 {
     if (before[3] == OPCODE_CALL)
         return true;
+    uint64_t bytes;
+    memcpy(&bytes, before, sizeof(bytes));
+    /* Whole areas of code are searched, and few of their words have a byte of 0xff. */
+    if (!((~bytes - 0x0101010101010101ULL) & bytes & 0x8080808080808080ULL))
+        return false;
     /* ff /2, in the lengths that its addressing modes give. */
     for (size_t length = 2; length <= 7; length++)
         if (length != 5 && before[8 - length] == 0xff && (before[9 - length] & 0x38) == 0x10)

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "records.h"
 
+#define NAMES_FETCHED_AHEAD 8
 #define MAX_SEGMENTS 256
 #define MAX_NEEDED 1024
 #define MAX_TABLE_SIZE (1ULL << 30)
@@ -268,9 +269,13 @@ void elf_visit_symbols(Elf *elf, elf_symbol_visitor *visit, void *context)
         struct symbol_table table = open_symbol_table(elf, section);
         struct elf_symbol symbol;
         tables += table.count > 0;
-        for (size_t i = 0; i < table.count; i++)
+        for (size_t i = 0; i < table.count; i++) {
+            /* The names are in another order, and may be many megabytes. */
+            size_t later_name = table.symbols[MIN(i + NAMES_FETCHED_AHEAD, table.count - 1)].st_name;
+            __builtin_prefetch(table.names + MIN(later_name, table.names_size));
             if (read_symbol(&table, i, &symbol))
                 visit(context, &symbol);
+        }
     }
 }
 
