@@ -14,16 +14,18 @@ TRIPLET := $(if $(findstring aarch64,$(shell $(CC) -dumpmachine)),aarch64,x86_64
 # Where `make arm64` finds the libraries.
 ARM64_ROOT := $(abspath build/deps/guests/arm64)
 
-PACKAGES := libbpf libelf libdw capstone libzstd zlib json-c libmicrohttpd
+PACKAGES := libbpf libelf libdw capstone libzstd zlib json-c libmicrohttpd libseccomp
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 $(WERROR)
 SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DHEAPWARDEN_VERSION='"$(VERSION)"' -DD3_SCRIPT='"$(D3)"' -Isrc -Iinclude -isystem $(BUILD) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -liberty -ldl -pthread
 BPF_FLAGS := -target bpf -D__TARGET_ARCH_$(if $(findstring aarch64,$(TRIPLET)),arm64,x86) -O2 -g -Wall -Wextra -Wno-unused-parameter $(WERROR) \
 	-Iinclude -Ivmlinux -idirafter $(PKG_CONFIG_SYSROOT_DIR)/usr/include/$(TRIPLET)
+# The tests set ASSERTIONS=1. Sanitized builds always have them.
+ASSERTION_FLAGS := $(if $(ASSERTIONS),,-DNDEBUG)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
-SOURCES := $(wildcard src/*/*.c)
+SOURCES := $(sort $(shell find src -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 # The same programs, for Linux 6.1 and later and for older kernels.
 BPF_FLAGS_tracer := -mcpu=v3 -DOLD_KERNEL=0
@@ -61,7 +63,7 @@ $(BUILD)/heapwarden: $(OBJECTS)
 
 $(BUILD)/%.o: %.c | $(SKELETON)
 	@mkdir -p $(@D)
-	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(ASSERTION_FLAGS) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
 $(addsuffix src/output/html.o,$(BUILD)/ $(BUILD)/sanitized/ $(BUILD)/fuzz/): $(wildcard src/output/page/*) $(D3)
 
