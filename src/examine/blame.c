@@ -87,7 +87,8 @@ static bool blame_earlier_owner(struct heap_exam *exam, struct byte_run run, str
         LEAST_SIZE = 1024
     };
     for (const struct lifetime *past = NULL;
-         run.end - run.start >= LEAST_SIZE && (past = heap_older_lifetime(exam->history, past));) {
+         run.end - run.start >= LEAST_SIZE &&
+         (past = heap_older_lifetime(&exam->space->heap, exam->history, past));) {
         uint64_t end = past->address + past->block.size;
         bool starts_alike = run.start - past->address + 8 <= LINKS_SIZE + 8;
 

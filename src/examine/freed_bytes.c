@@ -50,7 +50,7 @@ static bool has_caches_key(const struct freed_change *change)
 static bool is_merged_size(const struct heap_exam *exam, const struct freed_change *change, uint64_t size)
 {
     uint64_t own = least_chunk(change->block->size), start = change->address + own - size;
-    bool is_latest = change->block->lifetime == exam->history->last_lifetime;
+    bool is_latest = change->block->lifetime == exam->space->heap.last_lifetime;
     bool has_link = is_latest || (is_link(mangled_link(change->now[0], change->address), 16) &&
                                   change->now[0] != change->copy[0]);
     bool looks_cached =

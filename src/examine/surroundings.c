@@ -71,7 +71,9 @@ struct surroundings surroundings_survey(const struct heap_exam *exam, const stru
     around.is_touched |=
         *searched > SEARCHED_AT_FIRST + SEARCHED_FOR_EACH_FREE * exam->history->allocation_count;
     for (const struct lifetime *later = NULL;
-         !around.is_touched && (later = heap_older_lifetime(exam->history, later)) != lifetime; ++*searched) {
+         !around.is_touched &&
+         (later = heap_older_lifetime(&exam->space->heap, exam->history, later)) != lifetime;
+         ++*searched) {
         if (!later)
             return (struct surroundings){.is_touched = true};
 
@@ -98,7 +100,7 @@ static bool has_reached(const struct heap_exam *exam, uint64_t address, const st
 bool surroundings_have_grown_into(const struct heap_exam *exam, const struct lifetime *freed)
 {
     for (const struct lifetime *later = NULL;
-         (later = heap_older_lifetime(exam->history, later)) && later != freed;) {
+         (later = heap_older_lifetime(&exam->space->heap, exam->history, later)) && later != freed;) {
         const struct block *latest = ledger_find(exam->ledger, later->address);
         if (has_reached(exam, later->address, &later->block, freed) ||
             (latest && !latest->is_freed && has_reached(exam, later->address, latest, freed)))

@@ -33,7 +33,8 @@ struct block_choice block_choice_of(struct catalog *catalog, const struct heap_h
          back++) {
         const struct past_allocation *past =
             &history->allocations[(history->allocation_count - back) % ALLOCATIONS_KEPT];
-        if (past->stack == chosen.block->stack && past->address == (uint32_t)chosen.address) {
+        if (past->stack == chosen.block->stack &&
+            past->key == past_allocation_key(chosen.address, chosen.block)) {
             choice.ordinal = is_superseded ? 0 : ordinal;
             is_superseded = false;
         }

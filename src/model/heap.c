@@ -17,9 +17,10 @@ const struct lifetime *heap_find_lifetime(const struct heap_history *history, ui
                : NULL;
 }
 
-const struct lifetime *heap_older_lifetime(const struct heap_history *history, const struct lifetime *newer)
+const struct lifetime *heap_older_lifetime(const struct heap *heap, const struct heap_history *history,
+                                           const struct lifetime *newer)
 {
-    return heap_find_lifetime(history, newer ? newer->number - 1 : history->last_lifetime);
+    return heap_find_lifetime(history, newer ? newer->previous_in_heap : heap->last_lifetime);
 }
 
 uint64_t heap_time_of(uint32_t tick, uint64_t now)
@@ -112,7 +113,7 @@ void heap_allocate(struct heap *heap, struct heap_history *history, const struct
     if (!history->allocations)
         history->allocations = must_alloc(ALLOCATIONS_KEPT * sizeof(*history->allocations));
     history->allocations[history->allocation_count++ % ALLOCATIONS_KEPT] =
-        (struct past_allocation){(uint32_t)event->heap.address, event->stack};
+        (struct past_allocation){past_allocation_key(event->heap.address, block), event->stack};
 }
 
 struct eviction {
@@ -160,8 +161,14 @@ void heap_release(struct heap *heap, struct heap_history *history, const struct 
     struct lifetime *lifetime = &history->lifetimes[history->last_lifetime % LIFETIMES_KEPT];
     __builtin_prefetch(&history->lifetimes[(history->last_lifetime + LIFETIMES_PREFETCHED) % LIFETIMES_KEPT],
                        1);
-    *lifetime = (struct lifetime){event->heap.address, *block,     history->last_lifetime,
-                                  event->stack,        event->tid, (uint32_t)(event->time / TICK)};
+    *lifetime = (struct lifetime){.address = event->heap.address,
+                                  .block = *block,
+                                  .number = history->last_lifetime,
+                                  .free_stack = event->stack,
+                                  .free_tid = event->tid,
+                                  .free_tick = (uint32_t)(event->time / TICK),
+                                  .previous_in_heap = heap->last_lifetime};
+    heap->last_lifetime = lifetime->number;
     end_lifetime(heap, history, event->heap.address, block, how_it_ended(lifetime));
     block->is_freed = true;
     block->is_unsure |= is_unsure;
@@ -248,10 +255,17 @@ void heap_note_unseen_call(struct heap *heap, struct heap_history *history, cons
     }
 }
 
+void heap_fork_without_blocks(struct heap *child, const struct heap *parent)
+{
+    *child = (struct heap){.unseen = parent->unseen};
+}
+
 void heap_fork(struct heap *child, struct heap *parent)
 {
-    *child = (struct heap){
-        .unseen = parent->unseen, .freed_blocks = parent->freed_blocks, .is_complete = parent->is_complete};
+    *child = (struct heap){.unseen = parent->unseen,
+                           .freed_blocks = parent->freed_blocks,
+                           .last_lifetime = parent->last_lifetime,
+                           .is_complete = parent->is_complete};
     ledger_fork(&child->ledger, &parent->ledger);
 }
 
@@ -277,5 +291,6 @@ void heap_close(struct heap *heap, struct heap_history *history, enum block_end 
     ledger_visit_own(&heap->ledger, close_block, &(struct closing){heap, &history->profile, end});
     ledger_clear(&heap->ledger);
     heap->freed_blocks = heap->live_bytes = 0;
+    heap->last_lifetime = 0;
     heap->is_complete = false;
 }

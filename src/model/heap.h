@@ -1,4 +1,13 @@
-/* The lifetime of blocks: what an allocation and a free do to a ledger, the history and the profile. */
+/* The lifetime of blocks: what an allocation and a free do to a ledger, the history and the profile.
+ *
+ * Each address space has a `struct heap`. All of them share one `struct heap_history`, whose ring of finished
+ * lifetimes has a fixed size however many processes there are. Forked processes use the same addresses, so a
+ * process must never be shown another's lifetimes. Each lifetime therefore links to the one that ended before
+ * it in the same heap, and a child starts from its parent's latest:
+ *
+ *     1 <- 2 <- 4 <- 7      the parent
+ *          ^
+ *          +--- 3 <- 5 <- 6 a child that was forked after the second free */
 #pragma once
 
 #include "model/catalog.h"
@@ -14,17 +23,24 @@
 /* A block from its allocation to its free. Ticks wrap: see heap_time_of(). */
 struct lifetime {
     uint64_t address;
-    struct block block; /* as it was while live; its `lifetime` is the one before this */
+    struct block block; /* as it was while live; its `lifetime` is the one before this at the address */
     uint32_t number;
     uint32_t free_stack;
     uint32_t free_tid;
     uint32_t free_tick;
+    uint32_t previous_in_heap; /* the lifetime that ended before this one, at any address */
 };
 
 struct past_allocation {
-    uint32_t address; /* the low bits */
+    uint32_t key; /* see past_allocation_key() */
     uint32_t stack;
 };
+
+/* Forked processes allocate the same addresses from the same stacks, so the thread is part of the key. */
+static inline uint32_t past_allocation_key(uint64_t address, const struct block *block)
+{
+    return (uint32_t)address ^ (uint32_t)hash_word(block->tid);
+}
 
 /* What all heaps share. Zeroed, it is empty. */
 struct heap_history {
@@ -52,15 +68,17 @@ struct heap {
     struct ledger ledger;
     struct unseen_work unseen;
     size_t freed_blocks;
-    uint64_t live_bytes; /* of its own blocks, not inherited ones */
-    bool is_complete;    /* every block that was ever allocated is still on record */
+    uint32_t last_lifetime; /* the latest that ended here, or in an ancestor before the fork */
+    uint64_t live_bytes;    /* of its own blocks, not inherited ones */
+    bool is_complete;       /* every block that was ever allocated is still on record */
 };
 
 void heap_history_free(struct heap_history *history);
 /* NULL once it has dropped out of the history. */
 const struct lifetime *heap_find_lifetime(const struct heap_history *history, uint32_t number);
-/* Goes from the newest lifetime to the oldest; start with NULL. */
-const struct lifetime *heap_older_lifetime(const struct heap_history *history, const struct lifetime *newer);
+/* Goes through one heap's lifetimes, inherited ones too, from the newest to the oldest. Start with NULL. */
+const struct lifetime *heap_older_lifetime(const struct heap *heap, const struct heap_history *history,
+                                           const struct lifetime *newer);
 uint64_t heap_time_of(uint32_t tick, uint64_t now);
 
 void heap_allocate(struct heap *heap, struct heap_history *history, const struct event *event,
@@ -78,5 +96,7 @@ bool heap_is_stray_access(const struct heap *heap, const struct catalog *catalog
 uint64_t heap_alignment_of(const struct heap_history *history, const struct block *block);
 
 void heap_fork(struct heap *child, struct heap *parent);
+/* For a fork after which it is unknown what blocks the child has. */
+void heap_fork_without_blocks(struct heap *child, const struct heap *parent);
 /* Empties the heap, which is then incomplete. */
 void heap_close(struct heap *heap, struct heap_history *history, enum block_end end);

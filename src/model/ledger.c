@@ -72,16 +72,6 @@ void ledger_clear(struct ledger *ledger)
     ledger->cached_key = 0;
 }
 
-void ledger_fork(struct ledger *child, struct ledger *parent)
-{
-    *child = (struct ledger){.generation = (parent->generation + 1) % 16};
-    map_copy(&child->regions, &parent->regions);
-    map_each(entry, &child->regions)
-        ((struct region *)entry->pointer)->references++;
-    vec_append(&child->huge, &parent->huge);
-    parent->cached_key = 0;
-}
-
 static struct region *store(struct ledger *ledger, uint64_t key, struct region *region)
 {
     region->generation = ledger->generation;
@@ -107,6 +97,42 @@ static struct region *writable_region(struct ledger *ledger, uint64_t key)
     region->generation = ledger->generation;
     ledger->cached_key = key;
     return ledger->cached_region = region;
+}
+
+static u64_vec list_keys(const struct ledger *ledger)
+{
+    u64_vec keys = {0};
+    map_each(entry, &ledger->regions)
+        vec_push(&keys, entry->key);
+    return keys;
+}
+
+/* Puts every block into generation 0 and the ledger into generation 1. This copies all that was shared. */
+static void restart_generations(struct ledger *ledger)
+{
+    ledger->generation = 0;
+    u64_vec keys = list_keys(ledger);
+    vec_each(key, &keys) {
+        struct region *region = writable_region(ledger, *key);
+        for (size_t i = 0; i < region->count; i++)
+            region->blocks[i].generation = 0;
+    }
+    vec_free(&keys);
+    ledger->generation = 1;
+    ledger->cached_key = 0;
+}
+
+void ledger_fork(struct ledger *child, struct ledger *parent)
+{
+    *child = (struct ledger){.generation = parent->generation + 1};
+    map_copy(&child->regions, &parent->regions);
+    map_each(entry, &child->regions)
+        ((struct region *)entry->pointer)->references++;
+    vec_append(&child->huge, &parent->huge);
+    parent->cached_key = 0;
+    /* If the number simply wrapped, a distant ancestor's blocks would look like the child's own. */
+    if (child->generation == 1U << GENERATION_BITS)
+        restart_generations(child);
 }
 
 const struct block *ledger_find(const struct ledger *ledger, uint64_t address)
@@ -238,14 +264,6 @@ static bool visit_region(uint64_t key, const struct region *region, block_visito
         if (!visit(context, address_of(key, &region->blocks[i]), &region->blocks[i]))
             return false;
     return true;
-}
-
-static u64_vec list_keys(const struct ledger *ledger)
-{
-    u64_vec keys = {0};
-    map_each(entry, &ledger->regions)
-        vec_push(&keys, entry->key);
-    return keys;
 }
 
 void ledger_visit_in_order(const struct ledger *ledger, block_visitor *visit, void *context)

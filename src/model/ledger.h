@@ -7,15 +7,16 @@
 #include "base/map.h"
 
 #define BLOCK_MAX_SIZE ((1ULL << 40) - 1)
+#define GENERATION_BITS 4
 
 struct block {
     uint64_t size : 40;
     uint64_t offset : 14; /* in its region; the ledger's own */
     uint64_t api : 3;
     uint64_t is_freed : 1;
-    uint64_t is_unsure : 1;  /* a call that we saw only half of may have changed it */
-    uint64_t is_partial : 1; /* only its free was seen */
-    uint64_t generation : 4; /* of the ledger that it was allocated in */
+    uint64_t is_unsure : 1;                /* a call that we saw only half of may have changed it */
+    uint64_t is_partial : 1;               /* only its free was seen */
+    uint64_t generation : GENERATION_BITS; /* of the ledger that it was allocated in */
     uint32_t stack;
     union {
         uint32_t tick;       /* while live: when it was allocated */
@@ -33,7 +34,7 @@ struct ledger {
     u64_vec huge; /* sorted addresses of live blocks that reach too far to find by looking back */
     uint64_t cached_key;
     struct region *cached_region; /* never a shared one */
-    uint8_t generation;           /* forks between the first process and this one */
+    uint8_t generation;           /* higher than that of any block that it has inherited */
 };
 
 /* A zeroed ledger is empty. */

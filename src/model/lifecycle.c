@@ -141,13 +141,32 @@ void process_exec(struct model *model, struct process *process, const struct eve
 static void copy_heap(struct model *model, struct heap *child, struct heap *parent,
                       const struct thread *forker, bool is_threaded)
 {
-    if (is_threaded && !forker->fork)
+    if (is_threaded && !forker->fork) {
+        heap_fork_without_blocks(child, parent);
         return;
+    }
     heap_fork(child, parent);
     vec_each(address, &forker->touched_during_fork) {
         heap_undo_allocation(child, &model->history, *address);
         child->is_complete = false;
     }
+}
+
+/* All that is known of the parent's memory holds for the copy too. Only what counts as the parent's own leak
+ * stays behind: its own mappings, its ended threads, and whether it has been scanned. */
+static void inherit_space_facts(struct space *child, const struct space *parent)
+{
+    vec_append(&child->mappings, &parent->mappings);
+    vec_append(&child->unloaded, &parent->unloaded);
+    child->loads = parent->loads;
+    child->module_flags = parent->module_flags;
+    child->has_had_threads = parent->has_had_threads;
+    child->is_seen_from_start = parent->is_seen_from_start;
+    child->main_stack_start = parent->main_stack_start;
+    child->main_stack_end = parent->main_stack_end;
+    child->is_heap_broken = parent->is_heap_broken;
+    child->has_only_silent_damage = parent->has_only_silent_damage;
+    child->overflow_writer = parent->overflow_writer;
 }
 
 void process_fork(struct model *model, struct process *parent, const struct event *event)
@@ -170,17 +189,11 @@ void process_fork(struct model *model, struct process *parent, const struct even
     bool is_threaded = event->flags & FORK_THREADED;
     child->fork_stack = forker->fork ? forker->fork->stack : 0;
     copy_heap(model, &space->heap, &parent->space->heap, forker, is_threaded);
-    if (!is_threaded)
+    if (is_threaded)
+        heap_fork_without_blocks(&space->pools, &parent->space->pools);
+    else
         heap_fork(&space->pools, &parent->space->pools);
-    vec_append(&space->mappings, &parent->space->mappings);
-    space->loads = parent->space->loads;
-    vec_append(&space->unloaded, &parent->space->unloaded);
-    space->has_had_threads = parent->space->has_had_threads;
-    space->is_seen_from_start = parent->space->is_seen_from_start;
-    space->main_stack_start = parent->space->main_stack_start;
-    space->main_stack_end = parent->space->main_stack_end;
-    space->module_flags = parent->space->module_flags;
-    space->is_heap_broken = parent->space->is_heap_broken;
+    inherit_space_facts(space, parent->space);
 
     child->cuda = parent->cuda;
     if (child->cuda.pid == parent->pid && forker->fork)
