@@ -19,6 +19,7 @@ void binary_close(struct binary *binary)
     elf_end(binary->unwind_elf);
     map_free_with_values(&binary->callees);
     map_free(&binary->stub_slots);
+    rseq_sections_free(&binary->rseq);
     vec_free(&binary->imports);
     vec_free(&binary->marks);
     vec_free(&binary->sites);
@@ -31,6 +32,18 @@ void binary_mark(struct binary *binary, uint64_t start, uint64_t end, uint32_t r
 {
     if (roles)
         vec_push(&binary->marks, (struct marked_range){start, end, roles, HW_NO_REGISTER});
+}
+
+void binary_mark_function(struct binary *binary, struct function function, uint32_t roles)
+{
+    binary_mark(binary, function.address, function.address + function.size, roles);
+}
+
+void binary_read_rseq(struct binary *binary)
+{
+    if (!binary->has_read_rseq)
+        binary->rseq = rseq_sections_read(binary->file);
+    binary->has_read_rseq = true;
 }
 
 /* Ranges overlap only as aliases do, or as a call lies inside its function. */

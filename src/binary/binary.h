@@ -6,12 +6,18 @@
 #include "arch/instruction.h"
 #include "base/map.h"
 #include "binary/elf_file.h"
+#include "binary/rseq.h"
 #include "binary/symbols.h"
 #include "model/catalog.h"
 
 struct function {
     uint64_t address, size;
 };
+
+static inline bool function_contains(struct function function, uint64_t address)
+{
+    return address - function.address < function.size;
+}
 
 struct marked_range {
     uint64_t start, end;
@@ -62,7 +68,7 @@ struct binary {
     uint32_t flags;                         /* enum module_flag */
     const struct allocator_kind *allocator; /* the first, if it has several */
     bool has_unknown_malloc;
-    const struct allocator_kind *hidden_allocator; /* stripped or inlined, and so not probed */
+    const struct allocator_kind *hidden_allocator; /* it is there, but cannot be probed */
     bool may_hide_new; /* stripped C++ that imports no operator new: it may have its own */
     bool has_libc, is_musl;
     uint32_t python_minor; /* of the CPython 3 in it, if that is a build that we could read */
@@ -78,6 +84,8 @@ struct binary {
     struct map stub_slots;      /* by address, plus one */
     VEC(struct import) imports; /* of the standard API */
     bool has_read_slots;
+    struct rseq_sections rseq; /* empty until binary_read_rseq() */
+    bool has_read_rseq;
     Elf *unwind_elf;
     Dwarf_CFI *unwind_tables;
 };
@@ -88,4 +96,6 @@ uint32_t binary_roles_at(const struct binary *binary, uint64_t address);
 uint8_t binary_once_register_at(const struct binary *binary, uint64_t address);
 void binary_sort_marks(struct binary *binary);
 void binary_mark(struct binary *binary, uint64_t start, uint64_t end, uint32_t roles);
+void binary_mark_function(struct binary *binary, struct function function, uint32_t roles);
+void binary_read_rseq(struct binary *binary);
 bool binary_decode(const struct binary *binary, uint64_t address, struct instruction *out);

@@ -86,6 +86,11 @@ const struct callee *binary_callee_of(struct binary *binary, uint64_t target, ui
     return map_get_pointer(&binary->callees, slot + 1);
 }
 
+const struct callee *binary_definition_of(struct binary *binary, const struct callee *callee)
+{
+    return callee && callee->definition ? binary_callee_of(binary, callee->definition, 0) : NULL;
+}
+
 bool binary_follows_call(const struct binary *binary, uint64_t return_address)
 {
     uint8_t before[8];

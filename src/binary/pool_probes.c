@@ -42,9 +42,12 @@ void binary_add_pool_probes(struct binary *binary, const char *rows)
     Elf *elf = elf_file_begin(binary->file);
     elf_visit_symbols(elf, match_symbol, &search);
     elf_end(elf);
+    wanted_vec found = {0};
     vec_each(probe, &search.wanted)
         if (probe->function.size)
-            binary_place_pool_probe(binary, probe);
+            vec_push(&found, *probe);
+    binary_place_pool_probes(binary, &found);
+    vec_free(&found);
     binary_sort_marks(binary);
     vec_free(&search.wanted);
     free(text);

@@ -1,10 +1,30 @@
-/* Choosing the instructions to probe. A probe on one that the kernel emulates takes one trap. Any other is
- * single-stepped, which costs about ten times as much. */
+/* Choosing the instructions to probe. A site is such an instruction, together with what BPF must know there:
+ * its role, the registers that hold the arguments or the result, and the size of the frame.
+ *
+ * The kernel emulates a few instructions, such as `push` and jumps, and a probe on one of those takes one
+ * trap. It single-steps any other, which costs about ten times as much. So a site is seldom a function's
+ * first or last instruction:
+ *
+ *     malloc:  mov  %rdi, %rax
+ *              push %rbx          <- entry: the first emulated instruction that every call passes once
+ *              ...
+ *              jne  1f            <- exit: the last branch on a way to `ret`, with the result in a register
+ *              ...
+ *     1:       pop  %rbx
+ *              ret
+ *
+ * A result is seen by a return probe where that is safe, and by probes on the exits where an exception may
+ * pass. fast_path.h can put entry and exit into one site. placement.h lists the ways to place a site.
+ *
+ * No site lies in a restartable sequence (rseq.h). If a function cannot be probed without one there, its
+ * whole group gets no probes, since half of a group's calls would give a false picture. The groups are each
+ * allocator, the declared pools, and the other functions of the file. */
 #pragma once
 
 #include "binary/wanted_probe.h"
 
-/* Fills binary->sites. Of several names for one address the first counts. */
+/* Fills binary->sites. Of several names for one address, the first counts. An allocator that cannot be probed
+ * becomes binary->hidden_allocator. */
 void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct probe_policy policy);
-/* For a declared function, unless it has a probe already. */
-void binary_place_pool_probe(struct binary *binary, const struct wanted_probe *probe);
+/* Adds the sites for the functions of declared pools. A function that has probes already keeps those. */
+void binary_place_pool_probes(struct binary *binary, const wanted_vec *wanted);

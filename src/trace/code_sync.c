@@ -35,6 +35,11 @@ static void report_file(struct tracer *tracer, struct module_file *file, const s
     file->is_reported = true;
     if (file->problem || !file->binary)
         emit_blind_spot(&tracer->emitter, "%s is not probed: %s", file->path, file->problem);
+    else if (file->binary->flags & MODULE_BLOCKED_BY_RSEQ)
+        emit_blind_spot(&tracer->emitter,
+                        "%s in %s is not followed, since a probe would break a restartable sequence there",
+                        file->binary->hidden_allocator ? file->binary->hidden_allocator->name : "some code",
+                        file->path);
     else if (file->binary->has_unknown_malloc)
         emit_blind_spot(&tracer->emitter, "%s has a malloc that is not one of the known allocators'",
                         file->path);
