@@ -16,7 +16,6 @@
 
 #define READ_STEP 16384
 #define PROC_FILE_LIMIT (256 << 20)
-#define TYPED_FILE_LIMIT (1 << 20)
 
 static _Atomic uint64_t shortages;
 
@@ -104,22 +103,39 @@ bool file_write_all(int fd, const void *bytes, size_t size)
     return true;
 }
 
-int file_open_regular(int root, const char *path)
+/* `resolve` has openat2()'s flags. An O_PATH descriptor only locates a file, so getting one has no effect. */
+static int open_regular(int directory, const char *path, uint64_t resolve)
 {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    int handle =
-        root < 0 ? open(path, O_PATH | O_CLOEXEC) : (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
-    if (descriptor_checked(handle) < 0)
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = resolve};
+    int location = resolve ? (int)syscall(SYS_openat2, directory, path, &how, sizeof(how))
+                           : openat(directory, path, (int)how.flags);
+    if (descriptor_checked(location) < 0)
         return -1;
     struct stat status;
-    char again[40];
     int fd = -1;
-    snprintf(again, sizeof(again), "/proc/self/fd/%d", handle);
     errno = EINVAL;
-    if (!fstat(handle, &status) && S_ISREG(status.st_mode))
-        fd = descriptor_checked(open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    file_close(handle);
+    if (!fstat(location, &status) && S_ISREG(status.st_mode)) {
+        char link[40];
+        snprintf(link, sizeof(link), "/proc/self/fd/%d", location);
+        /* Without O_NONBLOCK, the file's owner could make us wait by holding a lease on it. */
+        fd = descriptor_checked(open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    }
+    file_close(location);
     return fd;
+}
+
+int file_open_regular(int root, const char *path)
+{
+    if (root < 0)
+        return open_regular(AT_FDCWD, path, 0);
+    return open_regular(root, path, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+}
+
+int file_open_regular_without_links(int root, const char *path)
+{
+    if (root < 0)
+        return open_regular(AT_FDCWD, path, RESOLVE_NO_SYMLINKS);
+    return open_regular(root, path, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
 }
 
 void file_close(int fd)
@@ -130,23 +146,12 @@ void file_close(int fd)
     errno = error;
 }
 
-void file_give_to_sudo_user(int fd)
+bool file_empty(int fd)
 {
-    const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
-    long uid, gid;
-    if (!geteuid() && user && group && text_parse_integer(user, 0, UINT32_MAX - 1, &uid) &&
-        text_parse_integer(group, 0, UINT32_MAX - 1, &gid) &&
-        fchownat(fd, "", (uid_t)uid, (gid_t)gid, AT_EMPTY_PATH))
-        log_note("an output file stays root's: %s", strerror(errno));
-}
-
-int file_create(int directory, const char *path, int flags, mode_t mode)
-{
-    /* A file that is there already keeps its owner, or a link could get the user any file of root's. */
-    int fd = openat(directory, path, flags | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd >= 0)
-        file_give_to_sudo_user(fd);
-    return fd < 0 && errno == EEXIST ? openat(directory, path, flags | O_CREAT | O_CLOEXEC, mode) : fd;
+    struct stat status;
+    if (fstat(fd, &status))
+        return false;
+    return !S_ISREG(status.st_mode) || !ftruncate(fd, 0);
 }
 
 void file_reserve_standard_streams(void)
@@ -185,7 +190,7 @@ bool text_read_lines(const char *name, char *text, size_t size, line_reader *tak
 bool file_read_lines(const char *path, line_reader *take, void *context)
 {
     size_t size;
-    char *text = file_read(path, TYPED_FILE_LIMIT, &size);
+    char *text = file_read(path, MAX_TYPED_FILE_SIZE, &size);
     if (!text) {
         log_error("cannot read %s: %s; give a text file of at most 1 MiB", path, strerror(errno));
         return false;

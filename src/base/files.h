@@ -13,10 +13,12 @@ bool file_write_all(int fd, const void *bytes, size_t size);
 /* Opens a regular file read-only, never anything whose opening has an effect, such as a device or a FIFO.
  * With a `root` descriptor, the path and its symbolic links stay inside that directory; -1 for none. */
 int file_open_regular(int root, const char *path);
+/* The same, but fails if any part of the path is a symbolic link. */
+int file_open_regular_without_links(int root, const char *path);
+/* Accepts -1, and leaves errno as it is. */
 void file_close(int fd);
-/* As open() with O_CREAT. A file that this creates under sudo belongs to the user who called sudo. */
-int file_create(int directory, const char *path, int flags, mode_t mode);
-void file_give_to_sudo_user(int fd);
+/* Does what O_TRUNC would have done: empties a regular file, and leaves anything else alone. */
+bool file_empty(int fd);
 /* A file that took the number of a closed standard stream would get that stream's text. */
 void file_reserve_standard_streams(void);
 
@@ -28,6 +30,8 @@ uint64_t descriptor_limit(void);
 typedef VEC(int) fd_vec;
 /* And takes them out of the list. */
 void fds_close_first(fd_vec *fds, size_t count);
+
+#define MAX_TYPED_FILE_SIZE (1 << 20)
 
 /* Calls `take` for each line of a file that a person typed, trimmed, without blank lines and `#` comments.
  * `take` returns what is wrong with the line (from malloc) or NULL. Errors are logged. */

@@ -81,7 +81,7 @@ int examination_finish(struct examination *examination)
 
 void examination_close(struct examination *examination)
 {
-    recorder_close(examination->recorder);
+    recorder_abandon(examination->recorder);
     examiner_free(&examination->examiner);
     emitter_free(&examination->emitter);
     if (examination->modules.parser)

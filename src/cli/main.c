@@ -1,12 +1,13 @@
 #include <malloc.h>
 #include <string.h>
 
+#include "base/caller.h"
 #include "base/fatal.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "binary/parse_helper.h"
 #include "cli/options.h"
-#include "cli/reporter.h"
+#include "cli/outputs.h"
 #include "fleet/http_poster.h"
 
 #define LEAST_MAPPED_BLOCK (1 << 20)
@@ -40,10 +41,14 @@ static int execute(const struct command *command, char **arguments)
     struct options options;
     int status = command->id == COMMAND_RUN ? EXIT_RUN_FAILED : EXIT_TOOL_FAILED;
     fatal_set_status(status);
+    caller_learn_from_environment();
     if (options_parse(&options, command, arguments)) {
-        if (options.wants_help)
+        if (options.wants_help) {
             options_print_help(stdout, command);
-        status = options.wants_help ? EXIT_CLEAN : command->execute(&options);
+            status = EXIT_CLEAN;
+        } else if (outputs_are_distinct(&options)) {
+            status = command->execute(&options);
+        }
     }
     options_free(&options);
     bool owns_stdout = command->id != COMMAND_RUN;

@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "binary/resolve.h"
+#include "cli/outputs.h"
 #include "detect/dispatch.h"
 #include "recording/reader.h"
 
@@ -78,23 +79,10 @@ static bool read_all(struct replay *replay)
     return ok;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return b && !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
-/* Before any output is opened, and so emptied. */
-static bool check_inputs(const struct options *options, const char *output)
+static bool check_inputs(const struct options *options)
 {
     struct stat status;
     vec_each(path, &options->operands) {
-        if (is_same_file(*path, output) || is_same_file(*path, options->json) ||
-            is_same_file(*path, options->sarif) || is_same_file(*path, options->write_suppressions)) {
-            log_error("%s is a recording to read; write to another file", *path);
-            return false;
-        }
         /* A pipe can be read only once. */
         if (!stat(*path, &status) && S_ISFIFO(status.st_mode))
             continue;
@@ -130,11 +118,11 @@ static void replay_close(struct replay *replay)
 }
 
 /* Reads the recording that --diff names, and writes nothing. */
-static bool read_earlier_run(const struct options *options, const char *output, struct earlier_run *earlier)
+static bool read_earlier_run(const struct options *options, struct earlier_run *earlier)
 {
     struct options quiet = *options;
     quiet.operands = (string_vec){.items = (char **)&options->diff, .count = 1};
-    if (!check_inputs(&quiet, output))
+    if (!check_inputs(&quiet))
         return false;
     quiet.json = quiet.sarif = quiet.write_suppressions = NULL;
     struct replay replay = {.next_progress = clock_now() + PROGRESS_DELAY};
@@ -153,6 +141,7 @@ static int run_replay(struct replay *replay, FILE *out)
     const struct export_format *format = replay->format;
     use_debug_files(replay);
     if (format) {
+        output_begin(out);
         reporter->context = replay->state = format->begin ? format->begin(out, reporter->analysis) : NULL;
         reporter->occurred = format->occurred;
     }
@@ -174,7 +163,7 @@ int replay(const struct options *options, const struct export_format *format, co
            const char *option)
 {
     struct earlier_run earlier = {0};
-    if (!check_inputs(options, path) || (options->diff && !read_earlier_run(options, path, &earlier)))
+    if (!check_inputs(options) || (options->diff && !read_earlier_run(options, &earlier)))
         return EXIT_TOOL_FAILED;
     struct replay replay = {.format = format, .next_progress = clock_now() + PROGRESS_DELAY};
     int status = EXIT_TOOL_FAILED;

@@ -1,12 +1,10 @@
 #include "cli/reporter.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 
-#include "base/files.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "cli/outputs.h"
 #include "detect/dispatch.h"
 #include "output/json_memory.h"
 #include "output/sarif.h"
@@ -19,44 +17,25 @@
 /* The JSON has them all. */
 #define LEAKS_IN_TEXT 20
 
-static int create(const char *path, const char *option, int mode)
-{
-    int fd = file_create(AT_FDCWD, path, O_WRONLY | mode, 0666);
-    if (fd < 0)
-        log_error("cannot write %s: %s; give %s a path in a writable directory", path, strerror(errno),
-                  option);
-    return fd;
-}
-
-FILE *output_open(const char *path, const char *option, bool appends)
-{
-    if (!strcmp(path, "-"))
-        return stdout;
-    int fd = create(path, option, appends ? O_APPEND : O_TRUNC);
-    return fd < 0 ? NULL : fdopen(fd, "w");
-}
-
 static bool can_write(const char *path, const char *option)
 {
-    if (!strcmp(path, "-"))
-        return true;
-    int fd = create(path, option, O_APPEND);
-    file_close(fd);
-    return fd >= 0;
+    FILE *file = output_open(path, option, true);
+    return file && output_close(file, path);
 }
 
-bool output_close(FILE *file, const char *path)
+void reporter_begin_outputs(struct reporter *reporter)
 {
-    bool ok = !fflush(file) && !ferror(file);
-    ok &= file == stdout || !fclose(file);
-    if (!ok)
-        log_error("cannot write all of %s: %s; make room, or choose another path", path, strerror(errno));
-    return ok;
+    if (reporter->has_begun_outputs)
+        return;
+    reporter->has_begun_outputs = true;
+    output_begin(reporter->json);
+    output_begin(reporter->sarif);
 }
 
 static void put_finding(struct reporter *reporter, const struct finding *finding)
 {
     progress_clear();
+    reporter_begin_outputs(reporter);
     if (reporter->json) {
         json_put_line(reporter->json, json_finding(reporter->catalog, finding));
         fflush(reporter->json);
@@ -156,8 +135,9 @@ static size_t show_last_blind_spots(struct reporter *reporter)
     return model->blind_spots.count;
 }
 
-static void show_threads(const struct reporter *reporter)
+static void show_threads(struct reporter *reporter)
 {
+    reporter_begin_outputs(reporter);
     if (reporter->text.out)
         text_put_threads(&reporter->text, reporter->analysis);
     if (reporter->json)
@@ -209,10 +189,14 @@ static bool finish_json(struct reporter *reporter, const string_vec *unused_supp
 static bool write_baseline(const struct reporter *reporter)
 {
     const char *path = reporter->options->write_suppressions;
-    FILE *out = path ? output_open(path, "--write-suppressions", false) : NULL;
-    if (out)
-        suppressions_write(out, &reporter->suppressions, reporter->catalog, &reporter->analysis->findings);
-    return !path || (out && output_close(out, path));
+    if (!path)
+        return true;
+    FILE *out = output_open(path, "--write-suppressions", false);
+    if (!out)
+        return false;
+    output_begin(out);
+    suppressions_write(out, &reporter->suppressions, reporter->catalog, &reporter->analysis->findings);
+    return output_close(out, path);
 }
 
 static bool finish_sarif(struct reporter *reporter)
@@ -259,14 +243,18 @@ bool reporter_finish(struct reporter *reporter)
     if (!reporter->has_session) {
         log_error("the recording was cut short before its first event; record again, and end the tracer with "
                   "Ctrl+C");
-    } else if (reporter->text.out) {
+        string_vec_free(&unused);
+        return false;
+    }
+    reporter_begin_outputs(reporter);
+    if (reporter->text.out) {
         put_unused_suppressions(reporter, &unused);
         text_put_summary(&reporter->text, analysis, reporter->has_probes, blind_spots);
     }
     bool ok = !reporter->json || finish_json(reporter, &unused);
     string_vec_free(&unused);
     ok &= finish_sarif(reporter);
-    return write_baseline(reporter) && ok && reporter->has_session;
+    return write_baseline(reporter) && ok;
 }
 
 bool reporter_has_errors(const struct reporter *reporter)

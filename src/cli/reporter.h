@@ -16,6 +16,7 @@ struct reporter {
     struct earlier_run *earlier; /* to compare with; may be NULL */
     bool is_deferred;            /* findings wait for the end, when their counts are known */
     bool has_session, has_probes;
+    bool has_begun_outputs;
     enum leak_report leaks;
     size_t blind_spots_seen, leaks_seen;
     /* Told of each occurrence of a finding. May be NULL. */
@@ -25,6 +26,9 @@ struct reporter {
 
 /* Logs a failure. The reporter must be closed either way, and must not move. */
 bool reporter_open(struct reporter *reporter, const struct options *options);
+/* Empties the output files, which until then hold what they held. To be called once the command has started
+ * well; the first record that is written does it too. */
+void reporter_begin_outputs(struct reporter *reporter);
 void reporter_close(struct reporter *reporter);
 void reporter_take(void *reporter, const struct event *event);
 /* Adds the leaks, and writes what is still to be written. Returns false if the JSON could not be, or if there
@@ -33,7 +37,3 @@ bool reporter_finish(struct reporter *reporter);
 bool reporter_has_errors(const struct reporter *reporter);
 /* For all commands but `run`. */
 int reporter_exit_status(const struct reporter *reporter);
-
-/* `-` is stdout. These two log a failure. */
-FILE *output_open(const char *path, const char *option, bool appends);
-bool output_close(FILE *file, const char *path);

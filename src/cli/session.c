@@ -112,7 +112,7 @@ static void stop_recording(struct session *session)
 
 void session_close(struct session *session)
 {
-    recorder_close(session->recorder);
+    recorder_abandon(session->recorder);
     tracer_close(session->tracer);
     reporter_close(&session->reporter);
     growth_history_free(&session->top_history);
@@ -131,6 +131,9 @@ void session_start_clock(struct session *session)
     session->next_top = session->top_interval ? now + session->top_interval : UINT64_MAX;
     session->next_flush = now + FLUSH_INTERVAL;
     session->started = now;
+    reporter_begin_outputs(&session->reporter);
+    if (session->recorder)
+        recorder_begin(session->recorder);
     if (session->reporter.has_probes && !session->top_interval && !options->is_worker &&
         isatty(STDERR_FILENO))
         session->next_progress =

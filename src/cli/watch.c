@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "cli/outputs.h"
 #include "cli/session.h"
 #include "fleet/agent.h"
 #include "fleet/server.h"
@@ -63,6 +64,8 @@ static const struct route routes[] = {
 static bool setup_open(struct setup *setup, const struct options *options)
 {
     *setup = (struct setup){.options = options};
+    if (!outputs_are_distinct(options))
+        return false;
     return (!options->cgroup || (setup->cgroup = options_cgroup(options))) &&
            (!options->json || (setup->json = output_open(options->json, "--json", true)));
 }

@@ -9,24 +9,31 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/files.h"
+#include "base/caller.h"
 #include "base/log.h"
 
 /* Nothing else in the directory is ours to count or delete. */
 #define OUR_FILES "[0-9]*T[0-9]*Z-*-????????????????.@(json|hw)"
 
+static bool make_directory(const char *directory)
+{
+    if (mkdir(directory, 0700) && errno != EEXIST)
+        return false;
+    int handle = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool is_writable = handle >= 0 && !faccessat(handle, ".", W_OK | X_OK, AT_EACCESS);
+    file_close(handle);
+    return is_writable;
+}
+
 bool spool_prepare(const char *directory)
 {
-    bool is_new = !mkdir(directory, 0700);
-    if ((is_new || errno == EEXIST) && !access(directory, W_OK | X_OK)) {
-        int handle = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC | (is_new ? O_NOFOLLOW : 0));
-        if (handle >= 0 && is_new)
-            file_give_to_sudo_user(handle);
-        if (handle >= 0)
-            return !close(handle);
-    }
-    log_error("cannot use %s: %s; give --spool a writable directory", directory, strerror(errno));
-    return false;
+    struct saved_credentials saved;
+    bool ok = credentials_assume(caller_credentials(), &saved) && make_directory(directory);
+    credentials_restore(&saved);
+    if (!ok)
+        log_error("cannot use %s: %s; give --spool a writable directory%s", directory, strerror(errno),
+                  caller_explain_refusal(errno));
+    return ok;
 }
 
 static int is_ours(const struct dirent *entry)
@@ -52,12 +59,12 @@ static void trim(const char *directory, int handle, uint64_t limit)
 static int create(int handle, const char *stem, const char *suffix)
 {
     char *name = must_format("%s.%s", stem, suffix);
-    int fd = file_create(handle, name, O_WRONLY | O_TRUNC | O_NOFOLLOW, 0600);
+    int fd = openat(handle, name, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
     free(name);
     return fd;
 }
 
-void spool_add(const char *directory, uint64_t limit, json_object *finding, int recording)
+static void add_files(const char *directory, uint64_t limit, json_object *finding, int recording)
 {
     char now[32];
     struct tm parts;
@@ -79,4 +86,15 @@ void spool_add(const char *directory, uint64_t limit, json_object *finding, int 
     file_close(handle);
     free(line);
     free(stem);
+}
+
+void spool_add(const char *directory, uint64_t limit, json_object *finding, int recording)
+{
+    struct saved_credentials saved;
+    if (credentials_assume(caller_credentials(), &saved))
+        add_files(directory, limit, finding, recording);
+    else
+        log_error("cannot write to the spool %s: %s%s", directory, strerror(errno),
+                  caller_explain_refusal(errno));
+    credentials_restore(&saved);
 }

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/files.h"
+#include "base/caller.h"
 #include "base/text.h"
 #include "model/stack.h"
 
@@ -35,7 +35,7 @@ char *suppressions_take_line(void *context, char *line, size_t number)
 
 bool suppressions_read(const char *path, suppression_vec *suppressions)
 {
-    return file_read_lines(path, suppressions_take_line, suppressions);
+    return caller_read_lines(path, suppressions_take_line, suppressions);
 }
 
 static char *line_of(const struct suppression *suppression)

@@ -303,6 +303,25 @@ int recorder_error(const struct recorder *recorder)
     return recorder->error;
 }
 
+void recorder_begin(struct recorder *recorder)
+{
+    writer_begin(recorder->writer);
+}
+
+void recorder_abandon(struct recorder *recorder)
+{
+    if (!recorder)
+        return;
+    if (writer_has_begun(recorder->writer)) {
+        recorder_close(recorder);
+        return;
+    }
+    chunk_free(recorder->chunk);
+    writer_close(recorder->writer);
+    segment_free(recorder->segment);
+    free(recorder);
+}
+
 int recorder_close(struct recorder *recorder)
 {
     if (!recorder)

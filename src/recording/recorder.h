@@ -28,3 +28,8 @@ bool recorder_is_idle(const struct recorder *recorder);
 int recorder_error(const struct recorder *recorder);
 /* Returns the same. Accepts NULL. */
 int recorder_close(struct recorder *recorder);
+/* Until this is called, or the first events are written, the file keeps what it held. */
+void recorder_begin(struct recorder *recorder);
+/* Closes the recorder of a command that has failed. If it has not begun, the file stays as it was. Accepts
+ * NULL. */
+void recorder_abandon(struct recorder *recorder);

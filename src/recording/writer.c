@@ -1,5 +1,6 @@
 #include "recording/writer.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -9,6 +10,7 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include "base/caller.h"
 #include "base/clock.h"
 #include "base/fatal.h"
 #include "base/files.h"
@@ -17,6 +19,7 @@
 #include "binary/symbolizer.h"
 
 #define COMPRESSION_LEVEL 3
+#define RECORDING_MODE 0600
 #define MAX_QUEUED_CHUNKS 256
 
 enum {
@@ -30,6 +33,8 @@ struct writer {
     bool keeps_window;
     pthread_t thread;
     bool has_thread;
+    bool has_begun; /* what the file held before is gone */
+    bool has_header;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -138,14 +143,10 @@ static bool move_segment_down(struct writer *writer)
 
 /* Replaces the file with one that holds only the last segment. At every moment the path is a whole recording.
  */
-static bool drop_old_segment(struct writer *writer)
+static bool replace_with_last_segment(struct writer *writer)
 {
-    if (!writer->path)
-        return move_segment_down(writer);
     char *temporary = must_format("%s.XXXXXX", writer->path);
     int fd = mkostemp(temporary, O_CLOEXEC);
-    if (fd >= 0)
-        file_give_to_sudo_user(fd);
     bool ok = fd >= 0 && write_file_header(fd);
     for (off_t at = (off_t)writer->segment_start; ok && at < (off_t)writer->size;)
         ok = copy_file_range(writer->fd, &at, fd, NULL, writer->size - (uint64_t)at, 0) > 0;
@@ -160,6 +161,16 @@ static bool drop_old_segment(struct writer *writer)
         writer->size -= writer->segment_start - sizeof(struct file_header);
     }
     errno = error;
+    return ok;
+}
+
+static bool drop_old_segment(struct writer *writer)
+{
+    if (!writer->path)
+        return move_segment_down(writer);
+    struct saved_credentials saved;
+    bool ok = credentials_assume(caller_credentials(), &saved) && replace_with_last_segment(writer);
+    credentials_restore(&saved);
     return ok;
 }
 
@@ -179,7 +190,7 @@ static int write_chunk(struct writer *writer, struct chunk *chunk)
     return error;
 }
 
-static void chunk_free(struct chunk *chunk)
+void chunk_free(struct chunk *chunk)
 {
     for (size_t i = 0; i < COLUMNS; i++)
         vec_free(&chunk->columns[i]);
@@ -242,26 +253,56 @@ static void *work(void *context)
     return NULL;
 }
 
-struct writer *writer_open(const char *path, bool keeps_window)
+/* A recording holds bytes of the target's memory. Only the file's owner may change its mode. */
+static bool make_private(int fd, const struct stat *status)
+{
+    if ((status->st_mode & ALLPERMS) == RECORDING_MODE)
+        return true;
+    /* A file with no name is the agent's own, in memory. */
+    const struct credentials *user = status->st_nlink ? caller_credentials() : NULL;
+    struct saved_credentials saved;
+    bool ok = credentials_assume(user, &saved) && !fchmod(fd, RECORDING_MODE);
+    credentials_restore(&saved);
+    return ok;
+}
+
+/* Sets `has_header` for a file that held nothing: writing to that at once finds a full disk early. Logs a
+ * failure. */
+static int open_file(const char *path, bool keeps_window, bool *has_header)
 {
     struct stat status;
-    int fd = file_create(AT_FDCWD, path, O_RDWR | O_TRUNC, 0600);
-    bool is_regular = fd >= 0 && !fstat(fd, &status) && S_ISREG(status.st_mode);
-    if (fd < 0 || (is_regular && fchmod(fd, 0600)) || !write_file_header(fd)) {
-        log_error("cannot write %s: %s; give --record a path on a writable disk with room", path,
-                  strerror(errno));
-        file_close(fd);
-        return NULL;
-    }
-    if (keeps_window && !is_regular) {
+    int fd = caller_open_output(path, O_RDWR, RECORDING_MODE);
+    bool ok = fd >= 0 && !fstat(fd, &status);
+    bool is_regular = ok && S_ISREG(status.st_mode);
+    if (ok && keeps_window && !is_regular) {
         log_error("--record-limit needs a regular file, and %s is none", path);
         close(fd);
-        return NULL;
+        return -1;
     }
+    if (is_regular)
+        ok = make_private(fd, &status);
+    *has_header = ok && status.st_size == 0;
+    if (*has_header)
+        ok = write_file_header(fd);
+    if (ok)
+        return fd;
+    log_error("cannot write %s: %s; give --record a path on a writable disk with room%s", path,
+              strerror(errno), caller_explain_refusal(errno));
+    file_close(fd);
+    return -1;
+}
+
+struct writer *writer_open(const char *path, bool keeps_window)
+{
+    bool has_header;
+    int fd = open_file(path, keeps_window, &has_header);
+    if (fd < 0)
+        return NULL;
     struct writer *writer = must_alloc(sizeof(*writer));
     *writer = (struct writer){.path = realpath(path, NULL),
                               .fd = fd,
                               .keeps_window = keeps_window,
+                              .has_header = has_header,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .changed = PTHREAD_COND_INITIALIZER,
                               .last = &writer->first,
@@ -275,8 +316,24 @@ struct writer *writer_open(const char *path, bool keeps_window)
     return writer;
 }
 
+void writer_begin(struct writer *writer)
+{
+    if (writer->has_begun)
+        return;
+    assert(!writer->has_thread);
+    writer->has_begun = true;
+    if (!writer->has_header && !(file_empty(writer->fd) && write_file_header(writer->fd)))
+        writer->error = errno;
+}
+
+bool writer_has_begun(const struct writer *writer)
+{
+    return writer->has_begun;
+}
+
 void writer_submit(struct writer *writer, struct chunk *chunk)
 {
+    writer_begin(writer);
     /* Not before it is needed: the tracer forks while it starts up. */
     if (!writer->has_thread && pthread_create(&writer->thread, NULL, work, writer))
         fatal("cannot start a thread; raise the limit on processes");

@@ -19,11 +19,17 @@ struct chunk {
     struct chunk *next;
 };
 
+/* For a chunk that was not submitted. */
+void chunk_free(struct chunk *chunk);
+
 struct writer;
 
 /* Logs a failure. */
 struct writer *writer_open(const char *path, bool keeps_window);
-/* Takes the chunk. */
+/* Replaces what the file held with the header of a recording, unless it has done so before. */
+void writer_begin(struct writer *writer);
+bool writer_has_begun(const struct writer *writer);
+/* Takes the chunk, and begins the file. */
 void writer_submit(struct writer *writer, struct chunk *chunk);
 /* The bytes written for the segment that is being made. */
 uint64_t writer_segment_size(struct writer *writer);

@@ -1,0 +1,21 @@
+/* The files of the caller: the user who has started heapwarden.
+ *
+ * Under sudo the caller is not root. Outputs then usually lie in the caller's own directories, where any
+ * program of theirs, the target included, can plant a symbolic link. So these files are opened with the
+ * caller's rights, and new ones belong to the caller. Without sudo, the caller's rights are our own. */
+#pragma once
+
+#include "base/credentials.h"
+#include "base/files.h"
+
+/* Takes the caller from SUDO_UID and SUDO_GID. To be called once, before there is a second thread. */
+void caller_learn_from_environment(void);
+/* For credentials_assume(). NULL if the caller's rights are our own. */
+const struct credentials *caller_credentials(void);
+
+/* As open() with O_CREAT. It never empties the file: see file_empty(). */
+int caller_open_output(const char *path, int flags, mode_t mode);
+/* A sentence's end that explains why root was refused with this errno, or an empty string. */
+const char *caller_explain_refusal(int error);
+/* As file_read_lines(). */
+bool caller_read_lines(const char *path, line_reader *take, void *context);
