@@ -1,10 +1,19 @@
-/* Finding separate debug files. A name that comes from a target is opened only inside the target's root,
- * and a file counts only if it has the module's identity. */
+/* Finding the separate files that hold a module's debug information.
+ *
+ * A module is a program or a shared library. Its identity is its build ID in hex or, if it has none, a hash
+ * of its contents. Its debug file is found by that ID, by its name, or by the name in its .gnu_debuglink
+ * section, and counts only if it belongs to this very build. A path that comes from a target is opened only
+ * inside the target's root directory. */
 #pragma once
 
 #include "binary/elf_file.h"
 
 #define SYSTEM_DEBUG_DIRECTORY "/usr/lib/debug"
+/* Beside a module. */
+#define LOCAL_DEBUG_DIRECTORY ".debug/"
+
+/* Returns a descriptor or -1, as file_open_regular() does. */
+typedef int debug_file_opener(int root, const char *path);
 
 /* Where to look for a module's debug file. */
 struct debug_search {
@@ -12,13 +21,14 @@ struct debug_search {
     const char *identity; /* the debug file must have the same */
     bool has_build_id;
     int root;                      /* the target's root directory, or -1 for ours */
-    const string_vec *directories; /* may be NULL */
-    bool may_download;
-    /* For a process that cannot open files. `root` is the one above, or -1. May be NULL. */
-    int (*open)(int root, const char *path);
+    const string_vec *directories; /* of --debug-dir, which come first; may be NULL */
+    bool may_download;             /* from the servers of DEBUGINFOD_URLS */
+    debug_file_opener *open;       /* NULL for file_open_regular() */
 };
 
-/* NULL if there is none. `own` is the module itself, or NULL. */
-struct elf_file *debug_file_find(const struct debug_search *search, Elf *own);
-/* The descriptor of the file that several debug files share, or -1. */
+/* The module's debug file, or NULL. `module` is NULL if the module's own file is not at hand, as in a replay:
+ * then only `directories` and the servers are tried. */
+struct elf_file *debug_file_find(const struct debug_search *search, Elf *module);
+/* dwz moves what several debug files have in common into a shared file, which they name by its path and build
+ * ID. Returns a descriptor of that file if it has this ID, or -1. */
 int debug_file_find_shared(const struct debug_search *search, const char *path, const char *build_id);

@@ -2,7 +2,7 @@
 #include <setjmp.h>
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/text.h"
 #include "binary/demangle.h"
 
 #define MAX_NAME 4096
@@ -13,17 +13,20 @@ struct output {
     jmp_buf when_full;
 };
 
-/* A short mangled name can stand for an exponentially long one. The demangler holds nothing to free. */
+/* A short mangled name can stand for an exponentially long one, so we jump out of the demangler once the
+ * output is full. Its callback interface allocates nothing, so that leaks nothing. */
 static void take_piece(const char *piece, size_t length, void *context)
 {
     struct output *output = context;
     size_t room = sizeof(output->text) - output->length;
-    memcpy(output->text + output->length, piece, MIN(length, room));
-    output->length += MIN(length, room);
+    size_t taken = MIN(length, room);
+    memcpy(output->text + output->length, piece, taken);
+    output->length += taken;
     if (length >= room)
         longjmp(output->when_full, 1);
 }
 
+/* Rust comes first, because its older names are valid C++ names too, which end in a hash. */
 static bool expand(const char *mangled, struct output *output)
 {
     if (setjmp(output->when_full))
@@ -36,11 +39,11 @@ static bool expand(const char *mangled, struct output *output)
 
 char *demangle(const char *name)
 {
-    char *plain = must_format("%.*s", (int)MIN(strcspn(name, "@"), MAX_NAME), name);
+    char *symbol = must_format("%.*s", (int)MIN(strcspn(name, "@"), MAX_NAME), name);
     struct output output;
     output.length = 0;
-    if (strncmp(plain, "_Z", 2) != 0 || !expand(plain, &output))
-        return plain;
-    free(plain);
+    if (!text_starts_with(symbol, "_Z") || !expand(symbol, &output))
+        return symbol;
+    free(symbol);
     return must_format("%.*s", (int)output.length, output.text);
 }

@@ -1,5 +1,6 @@
-/* C++ and Rust names as people write them. */
+/* Turns the mangled symbols of C++ and Rust into the names that people write. */
 #pragma once
 
-/* From malloc. */
+/* From malloc, and cut short if it is very long. A symbol version, from the `@` on, is dropped. A name that
+ * is not mangled, or wrongly, is otherwise returned as it is. */
 char *demangle(const char *name);

@@ -1,80 +1,123 @@
 #include "binary/parse_helper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <limits.h>
-#include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
+#include <seccomp.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #include "arch/platform.h"
 #include "base/channel.h"
+#include "base/credentials.h"
 #include "binary/parse_service.h"
 
-#define NOBODY 65534
 #define MEMORY_LIMIT (4ULL << 30)
-/* In seconds of processor time for one answer. The first symbol of a file reads all its DWARF. */
-#define TIME_FOR_CODE 8
-#define TIME_FOR_SYMBOLS 60
+#define TRACER_SOCKET STDIN_FILENO
+/* The service takes a descriptor for a target's root directory, but here only passes it on to
+ * ask_for_debug_file(). Any number that is not negative will do. */
+#define ROOT_OF_TARGET 0
 
-/* Nothing that opens, writes a file, signals or starts anything. */
+/* Nothing here opens a file, writes one, sends a signal or starts a process. */
 static const int allowed_calls[] = {
-    SYS_recvmsg,    SYS_sendmsg,         SYS_pread64,   SYS_read,  SYS_lseek,     SYS_fstat,
-    SYS_newfstatat, SYS_fcntl,           SYS_dup,       SYS_close, SYS_brk,       SYS_mmap,
-    SYS_mremap,     SYS_munmap,          SYS_madvise,   SYS_futex, SYS_setitimer, SYS_clock_gettime,
-    ARCH_POLL_CALL, SYS_restart_syscall, SYS_exit_group};
+    /* The socket. */
+    SYS_recvmsg, SYS_sendmsg, ARCH_POLL_CALL,
+    /* The files that arrive on it. */
+    SYS_pread64, SYS_read, SYS_lseek, SYS_fstat, SYS_dup, SYS_close,
+    /* Memory. */
+    SYS_brk, SYS_mmap, SYS_mremap, SYS_munmap, SYS_madvise, SYS_futex,
+    /* Time, and the end. */
+    SYS_timer_settime, SYS_clock_gettime, SYS_restart_syscall, SYS_exit_group};
 
-/* libdw tries paths of its own, and goes on well enough when it is refused. */
-static bool filter_system_calls(void)
+static bool add_rules(scmp_filter_ctx filter)
 {
-    enum {
-        HEAD = 4,
-        CALLS = COUNT_OF(allowed_calls)
-    };
-    struct sock_filter rules[HEAD + CALLS + 2] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARCH_SECCOMP, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        [HEAD + CALLS] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    for (size_t i = 0; i < CALLS; i++)
-        rules[HEAD + i] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)allowed_calls[i],
-                                                       (uint8_t)(CALLS - i), 0);
-    return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
-           !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(rules), rules});
+    for (size_t i = 0; i < COUNT_OF(allowed_calls); i++)
+        if (seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed_calls[i], 0))
+            return false;
+    /* libelf asks whether a descriptor is valid. Other commands can send signals and take locks. */
+    if (seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_fcntl, 1, SCMP_A1(SCMP_CMP_EQ, F_GETFD)))
+        return false;
+    /* This is how glibc makes an fstat(). */
+    return !seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_newfstatat, 1, SCMP_A3(SCMP_CMP_EQ, AT_EMPTY_PATH));
+}
+
+bool parse_helper_restrict_system_calls(void)
+{
+    /* A refused call fails and does not kill, because libdw tries paths of its own and can do without them.
+     */
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    if (!filter)
+        return false;
+    bool ok = !seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) &&
+              add_rules(filter) && !seccomp_load(filter);
+    seccomp_release(filter);
+    return ok;
+}
+
+/* A tracer without CAP_SETUID and CAP_SETGID cannot change its user, nor can one in a user namespace that has
+ * no such user. That is no failure: the filter still keeps the helper from every file. */
+static bool become_nobody_if_possible(void)
+{
+    if (setgroups(0, NULL) || setresgid(NOBODY_ID, NOBODY_ID, NOBODY_ID))
+        return true;
+    return !setresuid(NOBODY_ID, NOBODY_ID, NOBODY_ID) || errno == EPERM || errno == EINVAL;
+}
+
+static bool drop_capabilities(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    return !syscall(SYS_capset, &header, none);
+}
+
+static bool limit_memory(void)
+{
+    struct rlimit memory;
+    if (getrlimit(RLIMIT_AS, &memory))
+        return false;
+    memory.rlim_cur = memory.rlim_max = MIN(memory.rlim_cur, MEMORY_LIMIT);
+    return !setrlimit(RLIMIT_AS, &memory);
 }
 
 static bool give_up_privileges(void)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    struct rlimit memory;
-    getrlimit(RLIMIT_AS, &memory);
-    memory.rlim_cur = memory.rlim_max = MIN(memory.rlim_cur, MEMORY_LIMIT);
-    /* A tracer without CAP_SETUID cannot change its user. The filter still keeps the helper from every file.
-     */
-    bool may_change_user = !setgroups(0, NULL) && !setresgid(NOBODY, NOBODY, NOBODY);
-    if (may_change_user && setresuid(NOBODY, NOBODY, NOBODY) && errno != EPERM && errno != EINVAL)
+    if (close_range(TRACER_SOCKET + 1, ~0U, 0) || chdir("/"))
         return false;
-    return !setrlimit(RLIMIT_AS, &memory) && !syscall(SYS_capset, &header, none) &&
-           !prctl(PR_SET_DUMPABLE, 0) && filter_system_calls();
+    if (!become_nobody_if_possible() || !limit_memory() || !drop_capabilities())
+        return false;
+    /* Other processes of nobody's must not be able to read the files that we are given. */
+    return !prctl(PR_SET_DUMPABLE, 0) && parse_helper_restrict_system_calls();
+}
+
+/* Schedulers send signals to every process of a job, and those are meant for the target. That leaves SIGKILL
+ * as the one signal with which a timer can end the helper. */
+static bool block_signals_and_make_timer(timer_t *timer)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    return !timer_create(CLOCK_PROCESS_CPUTIME_ID, &expiry, timer);
+}
+
+static void start_timer(timer_t timer, enum question question)
+{
+    struct itimerspec limit = {.it_value.tv_sec = (time_t)(question_time_limit(question) / SECOND)};
+    timer_settime(timer, 0, &limit, NULL);
 }
 
 static bool send_reply(enum reply_kind kind, const void *bytes, size_t size)
 {
-    byte_vec whole = {0};
-    bytes_append(&whole, &(struct parse_reply){kind, (uint32_t)size}, sizeof(struct parse_reply));
-    bytes_append(&whole, bytes, size);
-    bool ok = channel_send(STDIN_FILENO, whole.items, whole.count, -1);
-    vec_free(&whole);
+    struct parse_reply header = {kind, (uint32_t)size};
+    byte_vec message = {0};
+    bytes_append(&message, &header, sizeof(header));
+    bytes_append(&message, bytes, size);
+    bool ok = channel_send(TRACER_SOCKET, message.items, message.count, -1);
+    vec_free(&message);
     return ok;
 }
 
@@ -83,40 +126,48 @@ static int ask_for_debug_file(int root, const char *path)
     char byte;
     int fd = -1;
     if (send_reply(root < 0 ? REPLY_OPEN_ON_HOST : REPLY_OPEN_IN_ROOT, path, strlen(path)))
-        channel_receive(STDIN_FILENO, &byte, 1, &fd, NO_DEADLINE);
+        channel_receive(TRACER_SOCKET, &byte, 1, &fd, NO_DEADLINE);
     return fd;
 }
 
-int parse_helper_main(void)
+/* `fd` gets the descriptor that came with the request, or -1. Returns false when the tracer has gone. */
+static bool receive_request(struct parse_request *request, char text[PATH_MAX], int *fd)
 {
-    sigset_t blocked;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGPROF);
-    sigprocmask(SIG_SETMASK, &blocked, NULL);
-    signal(SIGPROF, SIG_DFL);
-    prctl(PR_SET_NAME, PARSE_HELPER_NAME);
-    if (close_range(STDOUT_FILENO, ~0U, 0) || chdir("/") || !give_up_privileges())
-        return 1;
+    if (!channel_receive(TRACER_SOCKET, request, sizeof(*request), fd, NO_DEADLINE))
+        return false;
+    if (request->text_size >= PATH_MAX)
+        return false;
+    text[request->text_size] = 0;
+    return channel_receive(TRACER_SOCKET, text, request->text_size, NULL, NO_DEADLINE);
+}
+
+static _Noreturn void serve(timer_t timer)
+{
     struct parse_service service = {.open_debug_file = ask_for_debug_file};
     struct parse_request request;
+    char text[PATH_MAX];
     byte_vec answer = {0};
-    for (int fd; channel_receive(STDIN_FILENO, &request, sizeof(request), &fd, NO_DEADLINE);
-         answer.count = 0) {
-        char text[PATH_MAX];
-        if (request.text_size >= sizeof(text) ||
-            !channel_receive(STDIN_FILENO, text, request.text_size, NULL, NO_DEADLINE))
-            break;
-        text[request.text_size] = 0;
+    int fd;
+    while (receive_request(&request, text, &fd)) {
+        /* A core file may come from another kind of machine. */
         processor_choose((uint16_t)request.elf_machine);
         page_size_choose(request.page_size);
-        setitimer(ITIMER_PROF,
-                  &(struct itimerval){.it_value.tv_sec =
-                                          request.question == ASK_SYMBOLS ? TIME_FOR_SYMBOLS : TIME_FOR_CODE},
-                  NULL);
-        parse_service_answer(&service, &request, text, fd, request.is_set ? 0 : -1, &answer);
-        if (request.question > ASK_TO_CLOSE && !send_reply(REPLY_ANSWER, answer.items, answer.count))
+        start_timer(timer, request.question);
+        answer.count = 0;
+        parse_service_answer(&service, &request, text, fd, request.has_own_root ? ROOT_OF_TARGET : -1,
+                             &answer);
+        if (question_has_answer(request.question) && !send_reply(REPLY_ANSWER, answer.items, answer.count))
             break;
     }
     /* There is no need to free anything. */
     _exit(0);
+}
+
+int parse_helper_main(void)
+{
+    timer_t timer;
+    prctl(PR_SET_NAME, PARSE_HELPER_NAME);
+    if (!block_signals_and_make_timer(&timer) || !give_up_privileges())
+        return 1;
+    serve(timer);
 }

@@ -1,5 +1,6 @@
 #include "binary/parse_service.h"
 
+#include <assert.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,13 +11,17 @@
 #include "binary/pool_probes.h"
 #include "binary/symbolizer.h"
 
-/* A file is parsed only as far as the questions need. */
+#define NO_PROBLEM ""
+
+/* A file is parsed only as far as the questions need: the recorder asks for nothing but symbols. */
 struct served_file {
     int fd, root;
     char *path;
     struct probe_policy policy;
+    /* From the first question about code on, one of these two is set. */
     struct binary *binary;
     const char *problem;
+    /* From the first question about symbols on, if the file can be read. */
     struct elf_file *for_symbols;
     struct symbolizer *symbolizer;
 };
@@ -40,39 +45,90 @@ void parse_service_free(struct parse_service *service)
     map_free(&service->files);
 }
 
-static void put_symbols(const struct parse_service *service, struct served_file *file,
-                        const struct parse_request *request, byte_vec *answer)
+static void close_file(struct parse_service *service, uint64_t number)
 {
-    static char *given[] = {GIVEN_DIRECTORY};
-    static const string_vec directories = {given, 1, 1};
+    served_file_free(map_get_pointer(&service->files, number));
+    map_remove(&service->files, number);
+}
+
+static void open_file(struct parse_service *service, const struct parse_request *request, const char *path,
+                      int fd, int root)
+{
+    close_file(service, request->file);
+    if (fd < 0)
+        return;
+    struct served_file *file = must_alloc(sizeof(*file));
+    *file = (struct served_file){.fd = fd, .root = root, .path = must_copy(path), .policy = request->policy};
+    map_put(&service->files, request->file)->pointer = file;
+}
+
+static void open_symbolizer(const struct parse_service *service, struct served_file *file,
+                            bool has_debug_directories)
+{
+    /* Only the tracer knows the real directories. */
+    static char *placeholder[] = {GIVEN_DIRECTORY};
+    static const string_vec given_directories = {.items = placeholder, .count = COUNT_OF(placeholder)};
     const char *problem;
-    if (!file->for_symbols && (file->for_symbols = elf_file_open(dup(file->fd), &problem)))
-        file->symbolizer = symbolizer_open(
-            file->for_symbols,
-            &(struct debug_search){.path = file->path,
-                                   .identity = file->for_symbols->identity,
-                                   .has_build_id = file->for_symbols->has_build_id,
-                                   .root = file->root,
-                                   .directories = request->has_debug_directories ? &directories : NULL,
-                                   .open = service->open_debug_file});
-    source_places places = file->symbolizer
-                               ? symbolizer_lookup(file->symbolizer, request->address, request->is_set)
-                               : (source_places){0};
+    file->for_symbols = elf_file_open(dup(file->fd), &problem);
+    if (!file->for_symbols)
+        return;
+    struct debug_search search = {.path = file->path,
+                                  .identity = file->for_symbols->identity,
+                                  .has_build_id = file->for_symbols->has_build_id,
+                                  .root = file->root,
+                                  .directories = has_debug_directories ? &given_directories : NULL,
+                                  .open = service->open_debug_file};
+    file->symbolizer = symbolizer_open(file->for_symbols, &search);
+}
+
+static void answer_about_symbols(const struct parse_service *service, struct served_file *file,
+                                 const struct parse_request *request, byte_vec *answer)
+{
+    source_places places = {0};
+    if (!file->symbolizer)
+        open_symbolizer(service, file, request->has_debug_directories);
+    if (file->symbolizer)
+        places = symbolizer_lookup(file->symbolizer, request->address, request->is_data);
+    varint_put_string(answer, NO_PROBLEM);
     protocol_put_places(answer, &places);
     source_places_free(&places);
 }
 
+/* The rule, `home` and `last`, as parser_rule() describes them. */
 static void put_rule(struct binary *binary, uint64_t offset, byte_vec *answer)
 {
-    struct unwind_rule rule = binary_table_rule(binary, offset - 1);
-    uint64_t home = 0;
+    uint64_t inside_instruction = offset - 1, home = 0, last = 0;
+    struct unwind_rule rule = binary_table_rule(binary, inside_instruction);
+    /* The tables describe old glibc's lock stubs as having no caller. */
     if (rule.kind == UNWIND_END && binary->has_libc)
         binary_stub_rule(binary, offset, &rule, &home);
     if (rule.kind == UNWIND_UNKNOWN && binary_is_signal_return(binary, offset))
         rule = (struct unwind_rule){.kind = UNWIND_SIGNAL};
+    if (rule.kind == UNWIND_FRAME && !home)
+        last = binary_rule_end(binary, inside_instruction);
     protocol_put_rule(answer, &rule);
     varint_put(answer, home);
-    varint_put(answer, rule.kind == UNWIND_FRAME && !home ? binary_rule_end(binary, offset - 1) : 0);
+    varint_put(answer, last);
+}
+
+static void put_guessed_rule(struct binary *binary, uint64_t resume, bool is_after_call, byte_vec *answer)
+{
+    struct unwind_rule rule = binary_guess_rule(binary, resume, is_after_call);
+    protocol_put_rule(answer, &rule);
+}
+
+static void put_guarded_calls(struct binary *binary, uint64_t after_acquire, byte_vec *answer)
+{
+    u64_vec calls = guarded_calls(binary, after_acquire);
+    vec_each(call, &calls)
+        varint_put(answer, *call);
+    vec_free(&calls);
+}
+
+static void put_lead_up(struct binary *binary, uint64_t address, bool is_behind, byte_vec *answer)
+{
+    struct lead_up lead_up = binary_lead_up(binary, address, is_behind);
+    bytes_append(answer, lead_up.steps, lead_up.count * sizeof(*lead_up.steps));
 }
 
 static void put_call_sites(struct binary *binary, uint64_t start, byte_vec *answer)
@@ -94,67 +150,77 @@ static uint64_t import_slot(struct binary *binary, const char *name)
 static void put_jump_target(struct binary *binary, uint64_t address, byte_vec *answer)
 {
     uint64_t slot = binary_follow_jumps(binary, &address);
+    const struct callee *callee = binary_callee_of(binary, slot ? 0 : address, slot);
     varint_put(answer, address);
     varint_put(answer, slot);
-    varint_put(answer, binary_callee_of(binary, slot ? 0 : address, slot) != NULL);
+    varint_put(answer, callee != NULL);
 }
 
-static void answer_about_code(struct binary *binary, const struct parse_request *request, const char *text,
+static void put_facts_of_code(struct binary *binary, const struct parse_request *request, const char *text,
                               byte_vec *answer)
 {
     uint64_t address = request->address;
-    if (request->question == ASK_SURVEY) {
+    switch (request->question) {
+    case ASK_SURVEY:
+        if (*text)
+            binary_add_pool_probes(binary, text);
         protocol_put_binary(answer, binary);
-    } else if (request->question == ASK_RULE) {
+        break;
+    case ASK_RULE:
         put_rule(binary, address, answer);
-    } else if (request->question == ASK_CALL_SITES) {
+        break;
+    case ASK_CALL_SITES:
         put_call_sites(binary, address, answer);
-    } else if (request->question == ASK_GUESSED_RULE) {
-        struct unwind_rule rule = binary_guess_rule(binary, address, request->is_set);
-        protocol_put_rule(answer, &rule);
-    } else if (request->question == ASK_CALLEE) {
+        break;
+    case ASK_GUESSED_RULE:
+        put_guessed_rule(binary, address, request->is_after_call, answer);
+        break;
+    case ASK_CALLEE:
         protocol_put_call_target(answer, binary_call_target(binary, address));
-    } else if (request->question == ASK_IS_RETURN_ADDRESS) {
+        break;
+    case ASK_IS_RETURN_ADDRESS:
         varint_put(answer, binary_follows_call(binary, address) || binary_is_signal_return(binary, address));
-    } else if (request->question == ASK_GUARDED_CALLS) {
-        u64_vec calls = guarded_calls(binary, address);
-        vec_each(call, &calls)
-            varint_put(answer, *call);
-        vec_free(&calls);
-    } else if (request->question == ASK_LEAD_UP) {
-        struct lead_up lead_up = binary_lead_up(binary, address, request->is_set);
-        bytes_append(answer, lead_up.steps, lead_up.count * sizeof(*lead_up.steps));
-    } else if (request->question == ASK_IMPORT_SLOT) {
+        break;
+    case ASK_GUARDED_CALLS:
+        put_guarded_calls(binary, address, answer);
+        break;
+    case ASK_LEAD_UP:
+        put_lead_up(binary, address, request->is_behind, answer);
+        break;
+    case ASK_IMPORT_SLOT:
         varint_put(answer, import_slot(binary, text));
-    } else {
+        break;
+    default:
+        assert(request->question == ASK_JUMP_TARGET);
         put_jump_target(binary, address, answer);
     }
 }
 
-/* An answer starts with what is wrong with the file, which is mostly nothing. */
+static void answer_about_code(struct served_file *file, const struct parse_request *request, const char *text,
+                              byte_vec *answer)
+{
+    if (!file->binary && !file->problem)
+        file->binary = binary_open(dup(file->fd), file->policy, &file->problem);
+    if (!file->binary) {
+        varint_put_string(answer, file->problem);
+        return;
+    }
+    varint_put_string(answer, NO_PROBLEM);
+    put_facts_of_code(file->binary, request, text, answer);
+}
+
 void parse_service_answer(struct parse_service *service, const struct parse_request *request,
                           const char *text, int fd, int root, byte_vec *answer)
 {
     struct served_file *file = map_get_pointer(&service->files, request->file);
-    if (request->question <= ASK_TO_CLOSE) {
-        served_file_free(file);
-        map_remove(&service->files, request->file);
-        if (request->question == ASK_TO_CLOSE || fd < 0)
-            return;
-        file = map_put(&service->files, request->file)->pointer = must_alloc(sizeof(*file));
-        *file = (struct served_file){fd, root, must_copy(text), .policy = request->policy};
-    } else if (!file) {
+    if (request->question == ASK_TO_OPEN)
+        open_file(service, request, text, fd, root);
+    else if (request->question == ASK_TO_CLOSE)
+        close_file(service, request->file);
+    else if (!file)
         varint_put_string(answer, "there was no descriptor left for it");
-    } else if (request->question == ASK_SYMBOLS) {
-        varint_put_string(answer, "");
-        put_symbols(service, file, request, answer);
-    } else {
-        if (!file->binary && !file->problem)
-            file->binary = binary_open(dup(file->fd), file->policy, &file->problem);
-        if (file->binary && request->question == ASK_SURVEY && *text)
-            binary_add_pool_probes(file->binary, text);
-        varint_put_string(answer, file->binary ? "" : file->problem);
-        if (file->binary)
-            answer_about_code(file->binary, request, text, answer);
-    }
+    else if (request->question == ASK_SYMBOLS)
+        answer_about_symbols(service, file, request, answer);
+    else
+        answer_about_code(file, request, text, answer);
 }

@@ -1,6 +1,6 @@
 #include "binary/parser.h"
 
-#include <elf.h>
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,29 +14,56 @@
 #include "base/channel.h"
 #include "base/clock.h"
 #include "base/files.h"
-#include "base/text.h"
+#include "binary/debug_access.h"
 #include "binary/parse_helper.h"
 #include "binary/parse_service.h"
 
 /* The helper limits its own processor time. This is for one that is stopped, or waits for a disk. */
-#define ANSWER_LIMIT (120 * SECOND)
-#define MAX_ANSWER (256 << 20)
-#define MAX_DEBUG_FILES_AN_ANSWER 64
+#define ANSWER_TIMEOUT (120 * SECOND)
+#define MAX_ANSWER_SIZE (256 << 20)
+#define MAX_REPLIES_A_QUESTION 64
+/* The helper has the same limit on descriptors as we have, and may need this many for one file. */
+#define HELPER_DESCRIPTORS_A_FILE 6
+/* A helper that was killed from outside is no fault of the file's, so a second one is asked. */
+#define ATTEMPTS_A_QUESTION 2
+#define REAPING_ATTEMPTS 500
+#define REAPING_INTERVAL (200 * MICROSECOND)
 
-static const char TOO_SLOW[] = "reading it took too long";
+enum outcome {
+    ANSWERED,
+    NO_HELPER,
+    HELPER_DIED,
+    TOO_SLOW,
+};
+
+static const char *const problem_of_outcome[] = {
+    [NO_HELPER] = "no process could be started to read it",
+    [HELPER_DIED] = "the process that read it died",
+    [TOO_SLOW] = "reading it took too long",
+};
 
 struct parser {
     enum parser_place place;
     struct probe_policy policy;
     struct parse_service service; /* for PARSE_HERE */
-    int pid, socket;
-    uint64_t earlier_cpu_time; /* of helpers that have ended */
-    struct map opened;         /* the files that the other side has, by address */
+    int pid, socket;              /* the socket is -1 while there is no helper */
+    uint64_t earlier_cpu_time;    /* of helpers that have ended */
+    struct map opened;            /* the files that the other side has, by file_number() */
     const string_vec *debug_directories;
     const pool_function_vec *pools;
-    byte_vec answer;
-    char *problem;
+    byte_vec answer; /* to the latest question */
+    char *problem;   /* the same */
 };
+
+static uint64_t file_number(const struct elf_file *file)
+{
+    return (uintptr_t)file;
+}
+
+static bool has_helper(const struct parser *parser)
+{
+    return parser->socket >= 0;
+}
 
 struct parser *parser_open(enum parser_place place, struct probe_policy policy)
 {
@@ -55,62 +82,66 @@ void parser_declare_pools(struct parser *parser, const pool_function_vec *functi
     parser->pools = functions;
 }
 
-void parser_start(struct parser *parser)
+/* The helper is a fresh image and no mere fork, because our memory holds what we have read from targets. Of
+ * the environment it gets only what it may need to find its libraries. */
+static bool spawn_helper(int *pid, int socket)
 {
-    int ends[2];
-    if (parser->place == PARSE_HERE || parser->socket >= 0 ||
-        descriptor_checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)))
-        return;
-    /* A fresh image, because ours holds what it has read from targets. */
+    const char *library_path = getenv("LD_LIBRARY_PATH");
+    char *environment[] = {library_path ? must_format("LD_LIBRARY_PATH=%s", library_path) : NULL, NULL};
+    char *arguments[] = {"heapwarden", PARSE_HELPER_ARGUMENT, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    char *libraries =
-        getenv("LD_LIBRARY_PATH") ? must_format("LD_LIBRARY_PATH=%s", getenv("LD_LIBRARY_PATH")) : NULL;
-    bool is_started =
-        !posix_spawn(&parser->pid, "/proc/self/exe", &actions, &attributes,
-                     (char *[]){"heapwarden", PARSE_HELPER_ARGUMENT, NULL}, (char *[]){libraries, NULL});
-    free(libraries);
+    int error = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, arguments, environment);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
+    free(environment[0]);
+    return !error;
+}
+
+void parser_start(struct parser *parser)
+{
+    int ends[2];
+    if (parser->place == PARSE_HERE || has_helper(parser))
+        return;
+    if (descriptor_checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)))
+        return;
+    bool has_started = spawn_helper(&parser->pid, ends[1]);
     close(ends[1]);
-    if (!is_started) {
+    if (!has_started) {
         close(ends[0]);
         return;
     }
     parser->socket = ends[0];
-    setsockopt(parser->socket, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = ANSWER_LIMIT / SECOND},
-               sizeof(struct timeval));
+    struct timeval timeout = {.tv_sec = ANSWER_TIMEOUT / SECOND};
+    setsockopt(parser->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 }
 
 uint64_t parser_cpu_time(const struct parser *parser)
 {
     clockid_t clock;
-    bool has_helper = parser->socket >= 0 && !clock_getcpuclockid(parser->pid, &clock);
-    return parser->earlier_cpu_time + (has_helper ? clock_read(clock) : 0);
+    if (!has_helper(parser) || clock_getcpuclockid(parser->pid, &clock))
+        return parser->earlier_cpu_time;
+    return parser->earlier_cpu_time + clock_read(clock);
 }
 
-/* Returns the signal that had ended the helper, if any. */
-static int stop_helper(struct parser *parser)
+static void stop_helper(struct parser *parser)
 {
-    enum {
-        REAPING_ATTEMPTS = 500
-    };
-    int status = 0;
-    if (parser->socket < 0)
-        return 0;
+    if (!has_helper(parser))
+        return;
+    assert(parser->pid > 0);
     parser->earlier_cpu_time = parser_cpu_time(parser);
     close(parser->socket);
     parser->socket = -1;
     map_free(&parser->opened);
     kill(parser->pid, SIGKILL);
-    /* One that waits for a dead file server cannot even die. */
-    for (int attempt = 0; attempt < REAPING_ATTEMPTS && !waitpid(parser->pid, &status, WNOHANG); attempt++)
-        clock_sleep(200 * MICROSECOND);
-    return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    /* We wait only briefly, because a process that is reading from a dead file server cannot even be killed.
+     */
+    for (int attempt = 0; attempt < REAPING_ATTEMPTS && !waitpid(parser->pid, NULL, WNOHANG); attempt++)
+        clock_sleep(REAPING_INTERVAL);
 }
 
 void parser_close(struct parser *parser)
@@ -130,59 +161,46 @@ const char *parser_problem(const struct parser *parser)
     return parser->problem;
 }
 
-static int open_elf_file(int root, const char *path)
+/* Puts the reply's bytes into `parser->answer`, with a NUL behind them. */
+static bool receive_reply(struct parser *parser, struct parse_reply *reply, uint64_t deadline)
 {
-    char magic[SELFMAG];
-    int fd = file_open_regular(root, path);
-    if (fd >= 0 && file_read_at(fd, magic, sizeof(magic), 0) && !memcmp(magic, ELFMAG, SELFMAG))
-        return fd;
-    file_close(fd);
-    return -1;
+    if (!channel_receive(parser->socket, reply, sizeof(*reply), NULL, deadline) ||
+        reply->size > MAX_ANSWER_SIZE)
+        return false;
+    vec_reserve(&parser->answer, reply->size + 1UL);
+    parser->answer.count = reply->size;
+    parser->answer.items[reply->size] = 0;
+    return channel_receive(parser->socket, parser->answer.items, reply->size, NULL, deadline);
 }
 
-/* The helper may have been taken over, so it gets no file but an ELF file where debug files are kept. */
-static int open_debug_file(const struct parser *parser, struct parsed_file file, enum reply_kind kind,
-                           const char *path)
+/* The helper waits for one byte, which comes without a descriptor if the file is missing or refused. */
+static bool send_debug_file(const struct parser *parser, struct parsed_file file, enum reply_kind kind,
+                            const char *path)
 {
-    int fd = -1;
-    if (kind == REPLY_OPEN_ON_HOST && parser->debug_directories &&
-        text_starts_with(path, GIVEN_DIRECTORY "/") && !strstr(path, "..")) {
-        vec_each(directory, parser->debug_directories) {
-            char *whole = must_format("%s%s", *directory, path + strlen(GIVEN_DIRECTORY));
-            fd = fd < 0 ? open_elf_file(-1, whole) : fd;
-            free(whole);
-        }
-        return fd;
-    }
-    if (kind == REPLY_OPEN_IN_ROOT || file.root < 0)
-        return open_elf_file(file.root, path);
-    return text_starts_with(path, SYSTEM_DEBUG_DIRECTORY "/") && !strstr(path, "..") ? open_elf_file(-1, path)
-                                                                                     : -1;
+    struct debug_access access = {file.file->fd, file.path, file.root, parser->debug_directories};
+    int fd = kind == REPLY_OPEN_IN_ROOT ? debug_access_open_in_root(&access, path)
+                                        : debug_access_open_on_host(&access, path);
+    bool is_sent = channel_send(parser->socket, "", 1, fd);
+    file_close(fd);
+    return is_sent;
 }
 
 static bool receive_answer(struct parser *parser, struct parsed_file file)
 {
-    uint64_t deadline = clock_now() + ANSWER_LIMIT;
-    for (int replies = 0; replies < MAX_DEBUG_FILES_AN_ANSWER; replies++) {
+    uint64_t deadline = clock_now() + ANSWER_TIMEOUT;
+    for (int replies = 0; replies < MAX_REPLIES_A_QUESTION; replies++) {
         struct parse_reply reply;
-        if (!channel_receive(parser->socket, &reply, sizeof(reply), NULL, deadline) ||
-            reply.size > MAX_ANSWER)
+        if (!receive_reply(parser, &reply, deadline))
             return false;
-        vec_reserve(&parser->answer, reply.size + 1UL);
-        if (!channel_receive(parser->socket, parser->answer.items, reply.size, NULL, deadline))
-            return false;
-        parser->answer.items[parser->answer.count = reply.size] = 0;
         if (reply.kind == REPLY_ANSWER)
             return true;
-        int fd = open_debug_file(parser, file, reply.kind, (const char *)parser->answer.items);
-        bool is_sent = channel_send(parser->socket, "", 1, fd);
-        file_close(fd);
-        if (!is_sent)
+        if (!send_debug_file(parser, file, reply.kind, (const char *)parser->answer.items))
             return false;
     }
     return false;
 }
 
+/* `fd` and `root` are for ASK_TO_OPEN, and otherwise -1. With PARSE_HERE the answer is there on return. */
 static bool send_request(struct parser *parser, struct parse_request request, const char *text, int fd,
                          int root)
 {
@@ -192,68 +210,101 @@ static bool send_request(struct parser *parser, struct parse_request request, co
     request.page_size = (uint32_t)page_size();
     request.has_debug_directories = parser->debug_directories != NULL;
     if (parser->place == PARSE_HERE) {
-        parse_service_answer(&parser->service, &request, text, fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0),
-                             root, &parser->answer);
+        int own_copy = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+        parse_service_answer(&parser->service, &request, text, own_copy, root, &parser->answer);
         return true;
     }
     return channel_send(parser->socket, &request, sizeof(request), fd) &&
            channel_send(parser->socket, text, request.text_size, -1);
 }
 
+static bool is_handed_over(const struct parser *parser, const struct elf_file *file)
+{
+    return map_get(&parser->opened, file_number(file));
+}
+
+static bool hand_over(struct parser *parser, struct parsed_file file)
+{
+    struct parse_request request = {
+        .file = file_number(file.file), .question = ASK_TO_OPEN, .has_own_root = file.root >= 0};
+    map_put(&parser->opened, request.file)->value = true;
+    return send_request(parser, request, file.path, file.file->fd, file.root);
+}
+
 void parser_forget(struct parser *parser, const struct elf_file *file)
 {
-    if (!map_get(&parser->opened, (uintptr_t)file))
+    if (!is_handed_over(parser, file))
         return;
-    map_remove(&parser->opened, (uintptr_t)file);
-    send_request(parser, (struct parse_request){.file = (uintptr_t)file, .question = ASK_TO_CLOSE}, "", -1,
-                 -1);
+    struct parse_request request = {.file = file_number(file), .question = ASK_TO_CLOSE};
+    map_remove(&parser->opened, request.file);
+    send_request(parser, request, "", -1, -1);
 }
 
 static bool exchange(struct parser *parser, struct parsed_file file, struct parse_request request,
                      const char *text)
 {
-    /* The helper has the same limit as we have, and may need several descriptors for a file. */
-    if (!map_get(&parser->opened, request.file) && parser->opened.count > descriptor_limit() / 6)
-        stop_helper(parser);
-    parser_start(parser);
     parser->answer.count = 0;
-    if (parser->place == PARSE_IN_HELPER && parser->socket < 0)
+    if (!is_handed_over(parser, file.file) && !hand_over(parser, file))
         return false;
-    struct parse_request opening = {.file = request.file, .question = ASK_TO_OPEN, .is_set = file.root >= 0};
-    return (map_put(&parser->opened, request.file)->value++ ||
-            send_request(parser, opening, file.path, file.file->fd, file.root)) &&
-           send_request(parser, request, text, -1, -1) &&
-           (parser->place == PARSE_HERE || receive_answer(parser, file));
+    if (!send_request(parser, request, text, -1, -1))
+        return false;
+    return parser->place == PARSE_HERE || receive_answer(parser, file);
 }
 
-/* A helper that was killed from outside is no fault of this file's, so a second one is asked. */
-static struct byte_reader ask(struct parser *parser, struct parsed_file file, struct parse_request request,
-                              const char *text)
+static bool is_helper_full(const struct parser *parser)
 {
-    const char *failure = NULL;
-    free(parser->problem);
-    request.file = (uintptr_t)file.file;
-    for (int attempt = 0; attempt < 2 && failure != TOO_SLOW; attempt++) {
-        if (exchange(parser, file, request, text)) {
-            struct byte_reader answer = {parser->answer.items, parser->answer.items + parser->answer.count,
-                                         false};
-            parser->problem = protocol_get_string(&answer);
-            return answer;
-        }
-        bool is_late = errno == ETIMEDOUT, has_started = parser->socket >= 0;
-        failure = stop_helper(parser) == SIGPROF || is_late ? TOO_SLOW
-                  : has_started                             ? "the process that read it died"
-                                                            : "no process could be started to read it";
+    return parser->opened.count > descriptor_limit() / HELPER_DESCRIPTORS_A_FILE;
+}
+
+/* Leaves no helper behind unless the outcome is ANSWERED. */
+static enum outcome ask_once(struct parser *parser, struct parsed_file file, struct parse_request request,
+                             const char *text)
+{
+    if (!is_handed_over(parser, file.file) && is_helper_full(parser))
+        stop_helper(parser);
+    parser_start(parser);
+    if (parser->place == PARSE_IN_HELPER && !has_helper(parser))
+        return NO_HELPER;
+    uint64_t asked_at = clock_now();
+    if (exchange(parser, file, request, text))
+        return ANSWERED;
+    stop_helper(parser);
+    /* The helper's own timer ends it with SIGKILL, which only the time tells from any other SIGKILL. */
+    return clock_now() - asked_at >= question_time_limit(request.question) ? TOO_SLOW : HELPER_DIED;
+}
+
+/* Sets `parser->problem`. The answer is good until the next question, and after a failure reads as zeros. */
+static struct byte_reader ask_with_text(struct parser *parser, struct parsed_file file,
+                                        struct parse_request request, const char *text)
+{
+    assert(question_has_answer(request.question));
+    request.file = file_number(file.file);
+    enum outcome outcome = NO_HELPER;
+    for (int attempt = 0; attempt < ATTEMPTS_A_QUESTION; attempt++) {
+        outcome = ask_once(parser, file, request, text);
+        if (outcome == ANSWERED || outcome == TOO_SLOW)
+            break;
     }
-    parser->problem = must_copy(failure);
-    return (struct byte_reader){.is_broken = true};
+    free(parser->problem);
+    if (outcome != ANSWERED) {
+        parser->problem = must_copy(problem_of_outcome[outcome]);
+        return (struct byte_reader){.is_broken = true};
+    }
+    struct byte_reader answer = {.at = parser->answer.items,
+                                 .end = parser->answer.items + parser->answer.count};
+    parser->problem = protocol_get_string(&answer);
+    return answer;
+}
+
+static struct byte_reader ask(struct parser *parser, struct parsed_file file, struct parse_request request)
+{
+    return ask_with_text(parser, file, request, "");
 }
 
 static struct byte_reader ask_at(struct parser *parser, struct parsed_file file, enum question question,
-                                 uint64_t address, bool is_set)
+                                 uint64_t address)
 {
-    return ask(parser, file,
-               (struct parse_request){.address = address, .question = question, .is_set = is_set}, "");
+    return ask(parser, file, (struct parse_request){.question = question, .address = address});
 }
 
 struct binary *parser_survey(struct parser *parser, int fd, const char *path, int root)
@@ -261,8 +312,9 @@ struct binary *parser_survey(struct parser *parser, int fd, const char *path, in
     struct elf_file *file = must_alloc(sizeof(*file));
     file->fd = fd;
     char *pools = pool_declarations_for(parser->pools, path);
-    struct byte_reader answer = ask(parser, (struct parsed_file){file, path, root},
-                                    (struct parse_request){.question = ASK_SURVEY}, pools ? pools : "");
+    struct parse_request request = {.question = ASK_SURVEY};
+    struct byte_reader answer =
+        ask_with_text(parser, (struct parsed_file){file, path, root}, request, pools ? pools : "");
     free(pools);
     struct binary *binary = protocol_get_binary(&answer, file);
     if (!parser->problem && answer.is_broken)
@@ -277,7 +329,7 @@ struct binary *parser_survey(struct parser *parser, int fd, const char *path, in
 struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, uint64_t offset,
                                uint64_t *home, uint64_t *last)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_RULE, offset, false);
+    struct byte_reader answer = ask_at(parser, file, ASK_RULE, offset);
     struct unwind_rule rule = protocol_get_rule(&answer);
     *home = varint_get(&answer);
     *last = varint_get(&answer);
@@ -286,32 +338,34 @@ struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, u
 
 call_sites parser_call_sites(struct parser *parser, struct parsed_file file, uint64_t start)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_CALL_SITES, start, false);
+    struct byte_reader answer = ask_at(parser, file, ASK_CALL_SITES, start);
     return protocol_get_call_sites(&answer, start);
 }
 
 struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file file, uint64_t resume,
                                      bool is_after_call)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_GUESSED_RULE, resume, is_after_call);
+    struct parse_request request = {
+        .question = ASK_GUESSED_RULE, .address = resume, .is_after_call = is_after_call};
+    struct byte_reader answer = ask(parser, file, request);
     return protocol_get_rule(&answer);
 }
 
 struct call_target parser_call_target(struct parser *parser, struct parsed_file file, uint64_t return_address)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_CALLEE, return_address, false);
+    struct byte_reader answer = ask_at(parser, file, ASK_CALLEE, return_address);
     return protocol_get_call_target(&answer);
 }
 
 bool parser_is_return_address(struct parser *parser, struct parsed_file file, uint64_t address)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_IS_RETURN_ADDRESS, address, false);
+    struct byte_reader answer = ask_at(parser, file, ASK_IS_RETURN_ADDRESS, address);
     return varint_get(&answer);
 }
 
 u64_vec parser_guarded_calls(struct parser *parser, struct parsed_file file, uint64_t after_acquire)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_GUARDED_CALLS, after_acquire, false);
+    struct byte_reader answer = ask_at(parser, file, ASK_GUARDED_CALLS, after_acquire);
     u64_vec calls = {0};
     while (answer.at < answer.end)
         vec_push(&calls, varint_get(&answer));
@@ -321,9 +375,11 @@ u64_vec parser_guarded_calls(struct parser *parser, struct parsed_file file, uin
 struct lead_up parser_lead_up(struct parser *parser, struct parsed_file file, uint64_t address,
                               bool is_behind)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_LEAD_UP, address, is_behind);
-    struct lead_up lead_up = {
-        .count = (uint32_t)MIN(LEAD_UP_STEPS, (size_t)(answer.end - answer.at) / sizeof(*lead_up.steps))};
+    struct parse_request request = {.question = ASK_LEAD_UP, .address = address, .is_behind = is_behind};
+    struct byte_reader answer = ask(parser, file, request);
+    struct lead_up lead_up = {0};
+    size_t steps_sent = (size_t)(answer.end - answer.at) / sizeof(*lead_up.steps);
+    lead_up.count = (uint32_t)MIN(steps_sent, COUNT_OF(lead_up.steps));
     if (lead_up.count)
         memcpy(lead_up.steps, answer.at, lead_up.count * sizeof(*lead_up.steps));
     return lead_up;
@@ -331,13 +387,14 @@ struct lead_up parser_lead_up(struct parser *parser, struct parsed_file file, ui
 
 uint64_t parser_import_slot(struct parser *parser, struct parsed_file file, const char *name)
 {
-    struct byte_reader answer = ask(parser, file, (struct parse_request){.question = ASK_IMPORT_SLOT}, name);
+    struct parse_request request = {.question = ASK_IMPORT_SLOT};
+    struct byte_reader answer = ask_with_text(parser, file, request, name);
     return varint_get(&answer);
 }
 
 struct jump_target parser_jump_target(struct parser *parser, struct parsed_file file, uint64_t address)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_JUMP_TARGET, address, false);
+    struct byte_reader answer = ask_at(parser, file, ASK_JUMP_TARGET, address);
     struct jump_target target = {.address = varint_get(&answer)};
     target.slot = varint_get(&answer);
     target.is_known = varint_get(&answer);
@@ -346,6 +403,7 @@ struct jump_target parser_jump_target(struct parser *parser, struct parsed_file 
 
 source_places parser_symbols(struct parser *parser, struct parsed_file file, uint64_t address, bool is_data)
 {
-    struct byte_reader answer = ask_at(parser, file, ASK_SYMBOLS, address, is_data);
+    struct parse_request request = {.question = ASK_SYMBOLS, .address = address, .is_data = is_data};
+    struct byte_reader answer = ask(parser, file, request);
     return protocol_get_places(&answer);
 }

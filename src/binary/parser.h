@@ -1,6 +1,11 @@
-/* Questions about a file of code, put to a helper process that has no privileges (parse_helper.h). If the
- * helper dies or overruns, the question fails and the next one starts another. A parser belongs to one
- * thread. */
+/* The tracer's way to ask questions about a file of code.
+ *
+ * The file may be hostile, so the questions go to a helper process without privileges (parse_helper.h). The
+ * parser starts that helper, hands it each file when it is first asked about, and checks the answers. If the
+ * helper dies or takes too long, the question fails and the next one starts another helper. A question that
+ * has failed returns zeros or an empty list, and parser_problem() says why.
+ *
+ * Addresses are the file's own virtual addresses. A parser belongs to one thread. */
 #pragma once
 
 #include "binary/lead_up.h"
@@ -14,51 +19,62 @@ enum parser_place {
     PARSE_HERE, /* for a program that has no privileges to lose, such as a unit test */
 };
 
-/* What the helper needs to open a file, also after a restart. */
+/* All that is needed to hand a file to a helper. Each question has it, because the helper may be a new one.
+ */
 struct parsed_file {
     struct elf_file *file;
     const char *path;
-    int root; /* where its debug files are looked for, or -1 for ours */
+    int root; /* the directory in which its debug files are looked for, or -1 for ours */
 };
 
-/* The helper starts at the first question, or at parser_start(). */
 struct parser *parser_open(enum parser_place place, struct probe_policy policy);
+/* Starts the helper now, so that it is ready by the first question, which would otherwise start it. */
 void parser_start(struct parser *parser);
-/* The helper looks there first for debug files. They stay the caller's. */
+/* Debug files are looked for there first. The list stays the caller's, and must outlive the parser. */
 void parser_use_debug_directories(struct parser *parser, const string_vec *directories);
-/* They stay the caller's. */
+/* Surveys will find probe sites for these functions too. The list stays the caller's as well. */
 void parser_declare_pools(struct parser *parser, const pool_function_vec *functions);
+/* Ends the helper. Accepts NULL. */
 void parser_close(struct parser *parser);
-/* Why the latest question failed, in a few words; NULL if it did not. A failed one is answered with zeros. */
+/* Why the latest question failed, in a few words; NULL if it did not. */
 const char *parser_problem(const struct parser *parser);
-/* What its helpers have used so far. */
+/* The processor time that its helpers have used so far. */
 uint64_t parser_cpu_time(const struct parser *parser);
+/* Makes the helper close the file. To be called before the file is freed. */
 void parser_forget(struct parser *parser, const struct elf_file *file);
 
-/* Takes the descriptor. NULL on failure. */
+/* Reads what the file is and where to probe it. Takes the descriptor. Returns NULL on failure. */
 struct binary *parser_survey(struct parser *parser, int fd, const char *path, int root);
-/* `offset` is one past an address inside the instruction. `home` is as for binary_stub_rule(), or 0. The same
- * rule holds for each later offset up to `last`. */
+/* The unwind rule from the file's tables. `offset` is one past an address inside the instruction, as a return
+ * address is. The same rule holds for each later offset up to `last`. If the code is one of old glibc's lock
+ * stubs, `home` gets the address in its function that it jumps back to, and otherwise 0. */
 struct unwind_rule parser_rule(struct parser *parser, struct parsed_file file, uint64_t offset,
                                uint64_t *home, uint64_t *last);
+/* The calls in the CALL_AREA_SIZE bytes from `start` on, in order, each with its unwind rule. */
 call_sites parser_call_sites(struct parser *parser, struct parsed_file file, uint64_t start);
+/* An unwind rule for code without tables, found by following it from `resume` to its return. */
 struct unwind_rule parser_guess_rule(struct parser *parser, struct parsed_file file, uint64_t resume,
                                      bool is_after_call);
+/* Which allocation function the instruction before a return address calls, if any. */
 struct call_target parser_call_target(struct parser *parser, struct parsed_file file,
                                       uint64_t return_address);
+/* Whether the address follows a call, or is where a signal handler returns to. */
 bool parser_is_return_address(struct parser *parser, struct parsed_file file, uint64_t address);
+/* Given the return address of a call to __cxa_guard_acquire, those of the calls that run the initializer. */
 u64_vec parser_guarded_calls(struct parser *parser, struct parsed_file file, uint64_t after_acquire);
-/* Its register numbers may be any. */
+/* The instructions that lead to an address: see lead_up.h. The caller must check their register numbers. */
 struct lead_up parser_lead_up(struct parser *parser, struct parsed_file file, uint64_t address,
                               bool is_behind);
-/* The GOT slot of a function of the standard API, or 0. */
+/* The GOT slot through which the file calls a standard allocation function, or 0. */
 uint64_t parser_import_slot(struct parser *parser, struct parsed_file file, const char *name);
 
-/* Where code that only jumps on leads. */
+/* Where a chain of jumps ends. */
 struct jump_target {
-    uint64_t address, slot; /* the slot if it ends up jumping through one */
-    bool is_known;          /* as a function of ours */
+    uint64_t address; /* the last one reached in this file */
+    uint64_t slot;    /* the GOT slot that the last jump goes through, or 0 */
+    bool is_known;    /* it leads to a function that we probe or know by name */
 };
 
 struct jump_target parser_jump_target(struct parser *parser, struct parsed_file file, uint64_t address);
+/* The names and source lines of an address, as symbolizer_lookup() gives them. The caller frees them. */
 source_places parser_symbols(struct parser *parser, struct parsed_file file, uint64_t address, bool is_data);

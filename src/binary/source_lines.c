@@ -10,6 +10,8 @@
 #include "binary/demangle.h"
 
 #define MAX_NESTING 64
+/* The linker moves the ranges of code that it has discarded to address 0 or 1. */
+#define LAST_DISCARDED_ADDRESS 1
 
 struct code_range {
     uint64_t start, end;
@@ -18,13 +20,16 @@ struct code_range {
 
 typedef VEC(struct code_range) range_vec;
 
-/* Indexed by our own means: clang writes no .debug_aranges, and libdw searches a whole unit each time. */
+/* We index the ranges ourselves: clang writes no .debug_aranges, and libdw searches a whole unit each time.
+ */
 struct source_lines {
-    Dwarf *dwarf, *shared;
-    Elf *shared_elf;
+    Dwarf *dwarf;
+    range_vec units;              /* sorted */
+    struct map functions_of_unit; /* a sorted range_vec for each unit that has been looked into */
+    /* The file that it shares with others, if dwz has made one. */
     int shared_fd;
-    range_vec units;
-    struct map functions_of_unit;
+    Elf *shared_elf;
+    Dwarf *shared;
 };
 
 static int by_start(const void *a, const void *b)
@@ -35,72 +40,111 @@ static int by_start(const void *a, const void *b)
 static void add_ranges(range_vec *ranges, Dwarf_Die *entry)
 {
     Dwarf_Addr base, start, end;
-    /* The linker moves the ranges of discarded code to 0 or 1. */
     for (ptrdiff_t at = 0; (at = dwarf_ranges(entry, at, &base, &start, &end)) > 0;)
-        if (start > 1 && end > start)
+        if (start > LAST_DISCARDED_ADDRESS && end > start)
             vec_push(ranges, (struct code_range){start, end, dwarf_dieoffset(entry)});
 }
 
 static bool find_entry(struct source_lines *lines, const range_vec *ranges, uint64_t address,
                        Dwarf_Die *entry)
 {
-    size_t low = vec_count_up_to(ranges, start, address);
-    return low && address < ranges->items[low - 1].end &&
-           dwarf_offdie(lines->dwarf, ranges->items[low - 1].entry, entry);
+    size_t starting_below = vec_count_up_to(ranges, start, address);
+    if (!starting_below)
+        return false;
+    const struct code_range *range = &ranges->items[starting_below - 1];
+    return address < range->end && dwarf_offdie(lines->dwarf, range->entry, entry);
 }
 
-/* libdw reads past the end of a string section that has no terminator. By now it has unpacked them. */
-static bool has_whole_strings(Elf *elf)
+/* .debug_str and .debug_line_str, under any prefix or suffix. .debug_str_offsets holds numbers. */
+static bool is_string_section(const char *name)
 {
-    size_t names = 0;
+    return strstr(name, "debug_") && strstr(name, "_str") && !strstr(name, "_offsets");
+}
+
+static bool lacks_final_nul(const Elf_Data *data)
+{
+    if (!data || !data->d_buf || !data->d_size)
+        return false;
+    return ((const char *)data->d_buf)[data->d_size - 1] != 0;
+}
+
+/* libdw reads past the end of a string section that has no terminator. This is to be called after
+ * dwarf_begin_elf(), which decompresses the sections. */
+static bool has_terminated_strings(Elf *elf)
+{
+    size_t section_names = 0;
     GElf_Shdr header;
-    elf_getshdrstrndx(elf, &names);
+    elf_getshdrstrndx(elf, &section_names);
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
-        const char *name = elf_strptr(elf, names, header.sh_name);
-        Elf_Data *data = name && strstr(name, "debug_") && strstr(name, "_str") && !strstr(name, "_offsets")
-                             ? elf_getdata(section, NULL)
-                             : NULL;
-        if (data && data->d_buf && data->d_size && ((const char *)data->d_buf)[data->d_size - 1])
+        const char *name = elf_strptr(elf, section_names, header.sh_name);
+        if (name && is_string_section(name) && lacks_final_nul(elf_getdata(section, NULL)))
             return false;
     }
     return true;
 }
 
-/* Left to itself, libdw would open whatever path the file names. */
-static bool open_shared_part(struct source_lines *lines, const struct debug_search *search)
+static bool names_shared_file(Dwarf *dwarf)
 {
     const char *path;
     const void *id;
-    ssize_t length = dwelf_dwarf_gnu_debugaltlink(lines->dwarf, &path, &id);
-    if (length <= 0)
-        return !length;
-    char *hex = text_hex(id, (size_t)length);
+    return dwelf_dwarf_gnu_debugaltlink(dwarf, &path, &id) != 0;
+}
+
+/* Left to itself, libdw would open whatever path the file names. So we find the shared file for it, and use
+ * no DWARF whose shared file is missing or names yet another. */
+static bool open_shared_file(struct source_lines *lines, const struct debug_search *search)
+{
+    const char *path;
+    const void *id;
+    ssize_t id_length = dwelf_dwarf_gnu_debugaltlink(lines->dwarf, &path, &id);
+    if (id_length <= 0)
+        return false;
+    char *hex = text_hex(id, (size_t)id_length);
     lines->shared_fd = debug_file_find_shared(search, path, hex);
     free(hex);
-    lines->shared_elf = lines->shared_fd < 0 ? NULL : elf_begin(lines->shared_fd, ELF_C_READ, NULL);
-    lines->shared = lines->shared_elf ? dwarf_begin_elf(lines->shared_elf, DWARF_C_READ, NULL) : NULL;
-    if (!lines->shared || !has_whole_strings(lines->shared_elf) ||
-        dwelf_dwarf_gnu_debugaltlink(lines->shared, &path, &id))
+    if (lines->shared_fd >= 0)
+        lines->shared_elf = elf_begin(lines->shared_fd, ELF_C_READ, NULL);
+    if (lines->shared_elf)
+        lines->shared = dwarf_begin_elf(lines->shared_elf, DWARF_C_READ, NULL);
+    if (!lines->shared || !has_terminated_strings(lines->shared_elf) || names_shared_file(lines->shared))
         return false;
     dwarf_setalt(lines->dwarf, lines->shared);
     return true;
+}
+
+static bool open_dwarf(struct source_lines *lines, Elf *elf, const struct debug_search *search)
+{
+    lines->dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+    if (!lines->dwarf || !has_terminated_strings(elf))
+        return false;
+    return !names_shared_file(lines->dwarf) || open_shared_file(lines, search);
+}
+
+/* A unit of split DWARF names a .dwo file, which libdw would open by itself. */
+static bool is_self_contained_unit(Dwarf_Die *unit)
+{
+    return dwarf_tag(unit) == DW_TAG_compile_unit && !dwarf_hasattr(unit, DW_AT_GNU_dwo_name);
+}
+
+static void index_units(struct source_lines *lines)
+{
+    Dwarf_Off at = 0, next;
+    size_t header_size;
+    while (!dwarf_nextcu(lines->dwarf, at, &next, &header_size, NULL, NULL, NULL) && next > at) {
+        Dwarf_Die unit;
+        if (dwarf_offdie(lines->dwarf, at + header_size, &unit) && is_self_contained_unit(&unit))
+            add_ranges(&lines->units, &unit);
+        at = next;
+    }
+    vec_sort(&lines->units, by_start);
 }
 
 struct source_lines *source_lines_open(Elf *elf, const struct debug_search *search)
 {
     struct source_lines *lines = must_alloc(sizeof(*lines));
     lines->shared_fd = -1;
-    lines->dwarf = elf ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
-    if (lines->dwarf && has_whole_strings(elf) && open_shared_part(lines, search)) {
-        Dwarf_Die unit;
-        size_t header_size;
-        for (Dwarf_Off at = 0, next;
-             !dwarf_nextcu(lines->dwarf, at, &next, &header_size, NULL, NULL, NULL) && next > at; at = next)
-            if (dwarf_offdie(lines->dwarf, at + header_size, &unit) &&
-                dwarf_tag(&unit) == DW_TAG_compile_unit && !dwarf_hasattr(&unit, DW_AT_GNU_dwo_name))
-                add_ranges(&lines->units, &unit);
-    }
-    vec_sort(&lines->units, by_start);
+    if (elf && open_dwarf(lines, elf, search))
+        index_units(lines);
     if (lines->units.count)
         return lines;
     source_lines_close(lines);
@@ -138,7 +182,8 @@ static void collect_functions(Dwarf_Die *parent, range_vec *functions, int depth
 
 static const range_vec *functions_of(struct source_lines *lines, Dwarf_Die *unit)
 {
-    struct map_entry *entry = map_put(&lines->functions_of_unit, dwarf_dieoffset(unit) + 1);
+    uint64_t nonzero_key = dwarf_dieoffset(unit) + 1;
+    struct map_entry *entry = map_put(&lines->functions_of_unit, nonzero_key);
     if (!entry->pointer) {
         range_vec *functions = entry->pointer = must_alloc(sizeof(*functions));
         collect_functions(unit, functions, 0);
@@ -147,6 +192,7 @@ static const range_vec *functions_of(struct source_lines *lines, Dwarf_Die *unit
     return entry->pointer;
 }
 
+/* Moves `scope` to the block or inlined call directly inside it that has the address, if there is one. */
 static bool enter_scope(Dwarf_Die *scope, uint64_t address)
 {
     Dwarf_Die child;
@@ -154,8 +200,8 @@ static bool enter_scope(Dwarf_Die *scope, uint64_t address)
         return false;
     do {
         int tag = dwarf_tag(&child);
-        if ((tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) &&
-            dwarf_haspc(&child, address) > 0) {
+        bool is_scope = tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block;
+        if (is_scope && dwarf_haspc(&child, address) > 0) {
             *scope = child;
             return true;
         }
@@ -163,6 +209,7 @@ static bool enter_scope(Dwarf_Die *scope, uint64_t address)
     return false;
 }
 
+/* Only a mangled name has the namespace, the class and the parameters. */
 static char *function_name(Dwarf_Die *entry)
 {
     Dwarf_Attribute attribute;
@@ -172,6 +219,7 @@ static char *function_name(Dwarf_Die *entry)
     return name ? demangle(name) : NULL;
 }
 
+/* The file and line at which an inlined function was called. */
 static struct source_place place_of_call(Dwarf_Die *unit, Dwarf_Die *inlined)
 {
     Dwarf_Attribute attribute;
@@ -185,29 +233,48 @@ static struct source_place place_of_call(Dwarf_Die *unit, Dwarf_Die *inlined)
     return (struct source_place){.file = file ? must_copy(file) : NULL, .line = (uint32_t)line};
 }
 
-void source_lines_lookup(struct source_lines *lines, uint64_t address, source_places *places)
+/* The file and line that the unit's line table has for the address. */
+static struct source_place place_of_address(Dwarf_Die *unit, uint64_t address)
 {
-    Dwarf_Die unit, scope, chain[MAX_NESTING];
-    size_t length = 0;
-    if (!find_entry(lines, &lines->units, address, &unit))
-        return;
-    if (find_entry(lines, functions_of(lines, &unit), address, &scope)) {
-        chain[length++] = scope;
-        for (int depth = 1; depth < MAX_NESTING && enter_scope(&scope, address); depth++)
-            if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine)
-                chain[length++] = scope;
-    }
-
-    Dwarf_Line *row = dwarf_getsrc_die(&unit, address);
+    Dwarf_Line *row = dwarf_getsrc_die(unit, address);
     const char *file = row ? dwarf_linesrc(row, NULL, NULL) : NULL;
     int line = 0;
     dwarf_lineno(row, &line);
-    struct source_place place = {.file = file ? must_copy(file) : NULL, .line = (uint32_t)line};
-    while (length > 1) {
-        place.function = function_name(&chain[--length]);
+    return (struct source_place){.file = file ? must_copy(file) : NULL, .line = (uint32_t)line};
+}
+
+/* Fills `chain` with the function that has the address, then each call inlined into the one before. Returns
+ * how many there are. */
+static size_t find_call_chain(struct source_lines *lines, Dwarf_Die *unit, uint64_t address,
+                              Dwarf_Die chain[MAX_NESTING])
+{
+    Dwarf_Die scope;
+    size_t length = 0;
+    if (!find_entry(lines, functions_of(lines, unit), address, &scope))
+        return 0;
+    chain[length++] = scope;
+    for (int depth = 1; depth < MAX_NESTING && enter_scope(&scope, address); depth++)
+        if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine)
+            chain[length++] = scope;
+    return length;
+}
+
+/* The line table gives the line of the innermost function. Each function further out is at the line from
+ * which it has called the one before. */
+void source_lines_lookup(struct source_lines *lines, uint64_t address, source_places *places)
+{
+    Dwarf_Die unit, chain[MAX_NESTING];
+    if (!find_entry(lines, &lines->units, address, &unit))
+        return;
+    size_t length = find_call_chain(lines, &unit, address, chain);
+    struct source_place place = place_of_address(&unit, address);
+    for (size_t depth = length; depth > 1; depth--) {
+        Dwarf_Die *inlined = &chain[depth - 1];
+        place.function = function_name(inlined);
         vec_push(places, place);
-        place = place_of_call(&unit, &chain[length]);
+        place = place_of_call(&unit, inlined);
     }
-    place.function = length ? function_name(&chain[0]) : NULL;
+    if (length)
+        place.function = function_name(&chain[0]);
     vec_push(places, place);
 }
