@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "arch/registers.h"
-#include "base/files.h"
+#include "base/caller.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -125,7 +125,7 @@ bool pool_declarations_read(const char *path, pool_function_vec *functions)
 {
     struct declaration_reader reader = {functions, .path = path};
     size_t before = functions->count;
-    bool ok = file_read_lines(path, take_line, &reader);
+    bool ok = caller_read_lines(path, take_line, &reader);
     if (ok && functions->count == before)
         log_error("%s declares no function; write `pool NAME MODULE`, and under it lines such as `alloc "
                   "SYMBOL size`",

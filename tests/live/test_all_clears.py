@@ -120,10 +120,11 @@ def test_a_static_program_in_another_root(lab, heap_bugs):
     assert report.only("double-free")["size"] == 200 and report.summary["blind_spots"] == []
 
 
-def test_output_files_go_to_the_user_who_called_sudo(lab, busy):
-    (lab.directory / "old.jsonl").touch()
-    sudo = {"cwd": lab.directory, "env": {**os.environ, "SUDO_UID": "65534", "SUDO_GID": "65533"}}
+def test_output_files_go_to_the_user_who_called_sudo(open_directory, busy):
+    (open_directory / "old.jsonl").touch()
+    (open_directory / "old.jsonl").chmod(0o666)
+    sudo = {"cwd": open_directory, "env": {**os.environ, "SUDO_UID": "65534", "SUDO_GID": "65533"}}
     tool("run", "--record", "trace.hw", "--record-limit", "1M", "--json", "old.jsonl", "--", busy, "eight_threads", **sudo)
     tool("report", "--html", "page.html", "--json", "new.jsonl", "trace.hw", **sudo)
-    owners = {path.name: (path.stat().st_uid, path.stat().st_gid) for path in lab.directory.iterdir()}
+    owners = {path.name: (path.stat().st_uid, path.stat().st_gid) for path in open_directory.iterdir()}
     assert owners == {"old.jsonl": (0, 0), **dict.fromkeys(["trace.hw", "page.html", "new.jsonl"], (65534, 65533))}
