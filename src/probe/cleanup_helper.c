@@ -89,7 +89,7 @@ static void *remove_groups(void *context)
     struct removal *removal = context;
     struct probe_lock probe_lock = probe_lock_open(TRACEFS_FD);
     if (removal->groups.count)
-        probe_lock_take_exclusive(&probe_lock);
+        probe_lock_begin_removal(&probe_lock);
     vec_each(group, &removal->groups) {
         remove_own_group(removal->remover, group->name, &group->links);
         vec_free(&group->links);

@@ -55,10 +55,10 @@ void probe_lock_expire(struct probe_lock *probe_lock)
     }
 }
 
-void probe_lock_take_exclusive(const struct probe_lock *probe_lock)
+void probe_lock_begin_removal(const struct probe_lock *probe_lock)
 {
     uint64_t deadline = clock_now() + LONGEST_WAIT;
-    lock_by(probe_lock->gate, LOCK_EX, deadline);
+    lock_by(probe_lock->gate, LOCK_SH, deadline);
     lock_by(probe_lock->lock, LOCK_EX, deadline);
-    flock(probe_lock->gate, LOCK_UN);
+    flock(probe_lock->lock, LOCK_UN);
 }

@@ -3,7 +3,11 @@
  * The kernel removes a probe under a global mutex, and meanwhile waits for every thread that is inside any
  * probe. If one tracer has paused a thread while it needs that mutex to probe a new library, another's
  * removal blocks both until the pause times out. So a tracer claims a shared lock while it is likely to meet
- * new files, and a cleanup helper waits for the claims to end. All waits are bounded. */
+ * new files, and a cleanup helper waits for the claims to end. All waits are bounded.
+ *
+ * Cleanup helpers share the gate, from when they begin to wait until they are done, and a new tracer must
+ * pass it. So all pending removals go together, and then all new tracers. If they alternated one by one,
+ * each removal would have to wait out another claim. */
 #pragma once
 
 #include "base/memory.h"
@@ -19,5 +23,5 @@ void probe_lock_close(struct probe_lock *probe_lock);
 /* Starts or prolongs a claim. Without `may_wait` it can fail silently. */
 void probe_lock_claim(struct probe_lock *probe_lock, bool may_wait);
 void probe_lock_expire(struct probe_lock *probe_lock);
-/* For a cleanup helper, until probe_lock_close(). */
-void probe_lock_take_exclusive(const struct probe_lock *probe_lock);
+/* For a cleanup helper. Waits for the claims to end, and keeps new tracers out until probe_lock_close(). */
+void probe_lock_begin_removal(const struct probe_lock *probe_lock);

@@ -69,7 +69,7 @@ void remove_abandoned_groups(struct remover remover)
     string_vec groups = tracefs_claim_abandoned(remover.tracefs, remover.claims);
     struct probe_lock probe_lock = probe_lock_open(remover.tracefs);
     if (groups.count)
-        probe_lock_take_exclusive(&probe_lock);
+        probe_lock_begin_removal(&probe_lock);
     vec_each(group, &groups)
         remove_group(remover, *group, &(fd_vec){0}, 0);
     probe_lock_close(&probe_lock);
