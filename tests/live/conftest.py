@@ -1,4 +1,3 @@
-import functools
 import os
 import re
 import tempfile
@@ -7,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from agents import start_agent
-from harness import Lab, compile_program, wait_until
+from harness import Lab, compile_program, shared_program, wait_until
+from scheduling import pytest_collection_modifyitems, pytest_configure, pytest_runtest_protocol, pytest_terminal_summary  # noqa: F401
+from sharing import built_once
 
 # Under sudo, `run` would start each target as the user who called it.
 for name in ("SUDO_USER", "SUDO_UID", "SUDO_GID"):
@@ -52,11 +53,8 @@ def open_directory(lab):
 
 
 @pytest.fixture(scope="session")
-def build(tmp_path_factory):
-    @functools.cache
-    def build(source, flags="", compiler=None):
-        return compile_program(tmp_path_factory.mktemp("build") / Path(source).stem, source, flags, compiler)
-    return build
+def build():
+    return shared_program
 
 
 @pytest.fixture(scope="session")
@@ -70,11 +68,12 @@ def busy(build):
 
 
 @pytest.fixture(scope="session")
-def hangs(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("hangs")
-    for name in ("plugin", "pool"):
-        compile_program(directory / f"lib{name}.so", f"{name}.c", "-shared -fPIC")
-    return compile_program(directory / "hangs", "hangs.cc", f"-rdynamic -L{directory} -lpool -Wl,-rpath,{directory}")
+def hangs():
+    def build_with_libraries(directory):
+        for name in ("plugin", "pool"):
+            compile_program(directory / f"lib{name}.so", f"{name}.c", "-shared -fPIC")
+        compile_program(directory / "hangs", "hangs.cc", f"-rdynamic -L{directory} -lpool -Wl,-rpath,{directory}")
+    return built_once("hangs", build_with_libraries) / "hangs"
 
 
 @pytest.fixture

@@ -9,10 +9,13 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
+
+from sharing import built_once
 
 TESTS = Path(__file__).resolve().parent.parent
 ROOT = TESTS.parent
@@ -42,15 +45,25 @@ def with_only(capabilities):
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    """Asks less often as time passes, since some conditions start a program and other tests need the processors."""
+    start = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.01)
+        waited = time.monotonic() - start
+        assert waited < PATIENCE, f"timed out waiting for {what}"
+        time.sleep(min(0.01 + waited / 10, 0.25))
+
+
+def show_blind_spots(text):
+    """pytest prints them if the test fails, which they often explain. scheduling.py reads them too."""
+    for line in re.findall(r"heapwarden: blind spot: .*", text):
+        print(line, file=sys.stderr)
 
 
 def tool(*arguments, **options):
-    return subprocess.run([TOOL, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE,
-                          **{"input": "\n", **options})
+    result = subprocess.run([TOOL, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE,
+                            **{"input": "\n", **options})
+    show_blind_spots(result.stdout + result.stderr)
+    return result
 
 
 def on_terminal(*arguments, **environment):
@@ -66,6 +79,43 @@ def compile_program(output, source, flags="", compiler=None):
     compiler = compiler or ("g++" if str(source).endswith(".cc") else "gcc")
     subprocess.run([compiler, *FLAGS.split(), TESTS / "programs" / source, "-o", output, *shlex.split(flags)], check=True)
     return output
+
+
+def shared_program(source, flags="", compiler=None):
+    """A program that is compiled once for all tests, so none may change or delete it."""
+    source = TESTS / "programs" / source
+    key = (source, source.read_bytes(), flags, compiler, os.environ["PATH"])
+    return built_once(key, lambda directory: compile_program(directory / source.stem, source, flags, compiler)) / source.stem
+
+
+def threads_below(pid):
+    """The /proc directories of a process's threads, and of those of its descendants."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for thread in list(Path(f"/proc/{pid}/task").iterdir()):
+            yield thread
+            for child in (thread / "children").read_text().split():
+                yield from threads_below(child)
+
+
+def seconds_queued(pid):
+    """How long each of those threads has waited for a processor."""
+    waits = {}
+    for thread in threads_below(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            waits[thread] = int((thread / "schedstat").read_text().split()[1]) / 1e9
+    return waits
+
+
+def let_run(pid, seconds):
+    """Sleeps until a process and its descendants have got as far as they would in that time on an idle machine."""
+    start, before = time.monotonic(), seconds_queued(pid)
+
+    def has_had_its_time():
+        longest_wait = max((wait - before.get(thread, 0) for thread, wait in seconds_queued(pid).items()), default=0)
+        return time.monotonic() - start - longest_wait >= seconds
+
+    time.sleep(seconds)
+    wait_until(has_had_its_time, "the target to get a processor")
 
 
 def functions(stack):
@@ -172,7 +222,7 @@ class Lab:
             target = self.start_ready(*argv)
             if how == "inspect":
                 target.send_line()
-                time.sleep(1)
+                let_run(target.pid, 1)
             tracer = self.start_tool(how, *options, target.pid)
         if how != "inspect":
             target.send_line()
@@ -212,6 +262,9 @@ class Lab:
     def close(self):
         for process in self.processes:
             process.kill()
+            for path in (process.out, process.err):
+                if path.exists():
+                    show_blind_spots(path.read_text(errors="replace"))
 
 
 def breakpoints_in(pid):

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from harness import FLAGS, TESTS, passes_through, replay
+from sharing import built_once
 
 # Recent gperftools aborts with an illegal instruction.
 STATUS = {"ok": [0], "abort": [134, 132], "segv": [139]}
@@ -30,14 +31,21 @@ def without_count(findings):
     return [{key: value for key, value in finding.items() if key != "count"} for finding in findings]
 
 
-def build_case(name, directory):
-    # An emulated machine would take too long.
-    if "BUILT_CASES" in os.environ:
-        shutil.copytree(f"{os.environ['BUILT_CASES']}/{name}", directory, dirs_exist_ok=True)
-        return
+def compile_case(name, directory):
     shutil.copytree(TESTS / "cases" / name, directory, dirs_exist_ok=True)
     for command in CASES[name].get("build", []):
         subprocess.run(command, shell=True, cwd=directory, check=True, env={**os.environ, "CC": f"gcc {FLAGS}", "CXX": f"g++ {FLAGS}"})
+
+
+def build_case(name, directory):
+    """Gives the directory its own copy of the case's sources and programs."""
+    if "BUILT_CASES" in os.environ:
+        # An emulated machine would take too long to compile.
+        built = f"{os.environ['BUILT_CASES']}/{name}"
+    else:
+        # PATH chooses between the native compiler and the one for arm64.
+        built = built_once(("case", name, os.environ["PATH"]), lambda shared: compile_case(name, shared))
+    shutil.copytree(built, directory, dirs_exist_ok=True)
 
 
 @pytest.mark.parametrize("name,how", [(name, how) for name, case in CASES.items() for how in case["start"]])

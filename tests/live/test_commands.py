@@ -182,8 +182,3 @@ def test_hostile_names_stay_text(lab, heap_bugs):
     result = tool("run", "--json", "-", "--", os.fsdecode(program), "twice")
     assert "\x1b" not in result.stdout + result.stderr
     assert Report(result.stdout.replace("ready\n", "")).only("double-free")["process"] == 'a\\x1b[2J"\\xff'
-
-
-def test_the_demo():
-    demo = subprocess.run([ROOT / "scripts/demo"], capture_output=True, text=True)
-    assert demo.returncode == 0 and "allocator-mismatch" in demo.stderr and "tcmalloc came in when" in demo.stderr

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from harness import breakpoints_in, tool, wait_until
-from test_harm import leftovers
+from harness import breakpoints_in, tool
+from test_harm import await_no_leftovers, leftovers
 
 GDB = ["gdb", "-q", "-nx", "-iex", "set debuginfod enabled off", "-iex", "set confirm off"]
 
@@ -26,6 +26,7 @@ def probed_addresses(pid):
         return [start + at for at, byte in enumerate(os.pread(memory.fileno(), end - start, start)) if byte != stored[at]]
 
 
+@pytest.mark.disruptive
 @pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_the_trace_ends_under_a_debuggers_breakpoints(lab, busy, end):
     before = leftovers()
@@ -40,7 +41,7 @@ def test_the_trace_ends_under_a_debuggers_breakpoints(lab, busy, end):
     if end == signal.SIGTERM:
         assert "until the debugger has left" in tracer.err.read_text() and breakpoints_in(bystander.pid) == 0
     tell(gdb, "detach", "left")
-    wait_until(lambda: leftovers() <= before, "the probes to go")
+    await_no_leftovers(before)
     assert len(addresses) > 10 and breakpoints_in(target.pid) == breakpoints_in(bystander.pid) == 0
     target.send_line()
     assert target.wait() == 0

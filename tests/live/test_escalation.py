@@ -9,6 +9,9 @@ import pytest
 from agents import get, metric
 from harness import PYTHON, passes_through, wait_until
 
+# An instance that ends before its worker has had its turn at the kernel is not traced.
+pytestmark = pytest.mark.alone
+
 DOUBLE_FREE = """
 import ctypes, sys, time
 time.sleep(float(sys.argv[1]))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import PYTHON, compile_program, from_conda, passes_through
+from harness import PYTHON, from_conda, passes_through
 from test_cases import CASES, build_case
 
 QUICK = ["--hang-timeout", "400ms"]
@@ -140,8 +140,8 @@ def test_nvidias_runtime(lab, build, how, link):
 
 
 @pytest.fixture(scope="module")
-def call_once(tmp_path_factory):
-    return compile_program(tmp_path_factory.mktemp("once") / "call_once", "call_once.cc", "-stdlib=libc++", "clang++")
+def call_once(build):
+    return build("call_once.cc", "-stdlib=libc++", "clang++")
 
 
 @traced

@@ -39,6 +39,12 @@ def leftovers():
     return found | {item["id"] for item in maps if item.get("name") in ("tracer_b.rodata", "tracer_b.bss", "ring", "threads", "watched_events")}
 
 
+def await_no_leftovers(before):
+    """All that has come since must go. Some of it may be another test's, which only makes the wait longer."""
+    newer = leftovers() - before
+    wait_until(lambda: not leftovers() & newer, "the definitions, programs and maps to go")
+
+
 @pytest.fixture
 def churning(request, lab, build):
     """A busy threaded program that must be unharmed at the end of the test."""
@@ -47,12 +53,13 @@ def churning(request, lab, build):
     target = lab.start_ready(*argv)
     target.send_line()
     yield target
-    wait_until(lambda: leftovers() <= before, "the definitions, programs and maps to go")
+    await_no_leftovers(before)
     assert breakpoints_in(target.pid) == 0
     target.send_line()
     assert (target.wait(), target.out.read_text(), target.err.read_text()) == (0, "ready\n", "")
 
 
+@pytest.mark.disruptive
 @pytest.mark.parametrize("churning", ["glibc", "tcmalloc_minimal", "jemalloc", "mimalloc", "python"], indirect=True)
 def test_attach_at_random_moments(lab, churning):
     dice, summaries = random.Random(1), []
@@ -63,6 +70,7 @@ def test_attach_at_random_moments(lab, churning):
     assert sum(summary["events"] for summary in summaries) > 100 * CYCLES and any(summary["lost"] for summary in summaries)
 
 
+@pytest.mark.disruptive
 def test_tracer_killed_at_random_moments(lab, churning):
     dice, before = random.Random(2), leftovers()
     for cycle in range(CYCLES // 4):
@@ -73,6 +81,7 @@ def test_tracer_killed_at_random_moments(lab, churning):
     assert not churning.has_ended()
 
 
+@pytest.mark.disruptive
 def test_tracer_stopped_at_random_moments(lab, churning):
     dice = random.Random(3)
     for _ in range(CYCLES // 20 + 1):
@@ -85,6 +94,7 @@ def test_tracer_stopped_at_random_moments(lab, churning):
         assert tracer.wait() == 0, tracer.out.read_text()
 
 
+@pytest.mark.disruptive
 def test_tracer_stopped_for_long(lab, churning):
     tracer = lab.start_tool("attach", churning.pid)
     os.kill(tracer.pid, signal.SIGSTOP)
@@ -94,6 +104,7 @@ def test_tracer_stopped_for_long(lab, churning):
     assert (tracer.interrupt(), tracer.report().kinds) == (0, [])
 
 
+@pytest.mark.disruptive
 @pytest.mark.parametrize("then", [signal.SIGKILL, signal.SIGCONT, signal.SIGSTOP], ids=lambda number: number.name)
 @pytest.mark.parametrize("how", ["run", "attach"])
 def test_tracer_fails_during_a_dlopen(lab, busy, how, then):
@@ -113,7 +124,7 @@ def test_tracer_fails_during_a_dlopen(lab, busy, how, then):
         assert (target.wait(), target.out.read_text()) == (0, "ready\nloading\nloaded\n")
     os.kill(tracer.pid, signal.SIGCONT)
     assert tracer.wait() == (128 + then if then == signal.SIGKILL else 0)
-    wait_until(lambda: leftovers() <= before, "the definitions, programs and maps to go")
+    await_no_leftovers(before)
 
 
 @pytest.mark.parametrize("when", ["before the attach", "while traced"])
@@ -139,6 +150,7 @@ def test_library_replaced_on_disk(lab, heap_bugs, when):
     assert "mimalloc" in tracer.report().summary["allocators"]
 
 
+@pytest.mark.disruptive
 def test_two_tracers(lab, churning):
     tracers = [lab.start_tool("attach", "--duration", "1", churning.pid) for _ in range(2)]
     for tracer in tracers:
@@ -146,6 +158,7 @@ def test_two_tracers(lab, churning):
         assert tracer.report().summary["events"] > 0
 
 
+@pytest.mark.disruptive
 def test_only_the_target_has_breakpoints(lab, busy, churning):
     bystander = lab.start_ready(busy, "nothing")
     tracer = lab.start_tool("attach", churning.pid)
@@ -168,6 +181,7 @@ def test_longjmp_out_of_an_allocators_own_new(lab, build, allocator):
     assert (report.status, report.kinds, report.summary["lost"]) == (0, [], 0)
 
 
+@pytest.mark.disruptive
 def test_losses_are_counted_and_said(lab, busy):
     """A running tracer may keep up even with the least buffer, as threads wait for room. A stopped one cannot."""
     whole = lab.trace("attach", [busy, "eight_threads"]).summary

@@ -11,6 +11,7 @@ import pytest
 
 from conftest import STANDARD, names
 from harness import FLAGS, ROOT, TESTS, Lab, from_conda, passes_through, wait_until
+from sharing import built_once
 from test_cases import CASES, STATUS, check_case
 
 # `make test-hosts` names them. "native" is this machine.
@@ -45,9 +46,13 @@ class Host(Lab):
                               env={**os.environ, **self.compilers})
 
     def build(self, source, flags=""):
+        def compile_here(shared):
+            result = self.shell(f"{'$CXX' if source.endswith('.cc') else '$CC'} {source} -o target {flags}")
+            assert result.returncode == 0, result.stderr
+            shutil.move(self.directory / "target", shared)
+
         shutil.copytree(TESTS / "programs", self.directory, dirs_exist_ok=True)
-        result = self.shell(f"{'$CXX' if source.endswith('.cc') else '$CC'} {source} -o target {flags}")
-        assert result.returncode == 0, result.stderr
+        shutil.copy(built_once(("host", self.name, source, flags), compile_here) / "target", self.directory)
         return "./target"
 
     def library(self, allocator):

@@ -207,6 +207,7 @@ def test_a_kill_for_memory_has_its_limit_its_parts_and_what_grew(lab, growing, s
     assert replay(recording).findings == report.findings
 
 
+@pytest.mark.disruptive
 def test_a_stopped_tracer_does_not_keep_a_killed_processs_memory(lab, growing):
     target = lab.start_ready(growing, "fill_mapping")
     tracer = lab.start_tool("attach", target.pid)

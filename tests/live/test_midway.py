@@ -38,6 +38,7 @@ def test_the_agent_takes_it_for_no_crash_either(watch, midway, heap_bugs):
     assert (agent.interrupt(), agent.report().kinds) == (0, ["allocator-abort"])
 
 
+@pytest.mark.disruptive
 def test_a_malloc_during_the_exit_is_no_damage(lab, midway):
     target, tracer = hold_up(lab, [midway, "malloc_during_the_exit"], "allocated")
     os.kill(tracer.pid, signal.SIGCONT)
@@ -55,6 +56,7 @@ def test_threads_that_trade_blocks_until_the_exit(lab, build, flags, compiler):
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 100000
 
 
+@pytest.mark.disruptive
 def test_a_killed_thread_waits_no_longer(lab, midway):
     target, tracer = hold_up(lab, [midway, "one_fork"], "forking")
     os.kill(target.pid, signal.SIGKILL)
@@ -64,6 +66,7 @@ def test_a_killed_thread_waits_no_longer(lab, midway):
     assert "did not answer in time" not in tracer.out.read_text()
 
 
+@pytest.mark.disruptive
 def test_a_fork_that_waits_for_the_tracer_is_no_hang(lab, midway):
     target, tracer = hold_up(lab, [midway, "one_fork"], "forking", ["--hang-timeout", "1s"])
     time.sleep(3)

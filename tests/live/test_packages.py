@@ -13,10 +13,18 @@ from harness import PATIENCE, ROOT, TOOL, compile_program, passes_through, Repor
 from conftest import STANDARD
 from agents import free_port, get
 
+pytestmark = pytest.mark.xdist_group("clone")
+
+
+def build_environment():
+    """The default flags take four times as long, so only .ci/run uses them. This is the one build without assertions."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE") and name != "ASSERTIONS"}
+    flags = {} if "PACKAGES_AS_RELEASED" in os.environ else {"CFLAGS": "-O0"}
+    return {**environment, **flags, "WERROR": "-Werror"}
+
 
 def make(clone, *arguments):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    return subprocess.check_output(["make", "-s", "-j2", *arguments], cwd=clone, env=environment, text=True)
+    return subprocess.check_output(["make", "-s", "-j2", *arguments], cwd=clone, env=build_environment(), text=True)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +55,11 @@ def assert_catches_a_bug(*argv):
 
 def test_clone(clone, heap_bugs):
     assert_catches_a_bug(clone / "build/heapwarden", "run", "--json=-", heap_bugs())
+
+
+def test_the_demo(clone):
+    demo = subprocess.run([clone / "scripts/demo"], env=build_environment(), capture_output=True, text=True)
+    assert demo.returncode == 0 and "allocator-mismatch" in demo.stderr and "tcmalloc came in when" in demo.stderr
 
 
 def test_install(prefix, heap_bugs):

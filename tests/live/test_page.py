@@ -13,6 +13,8 @@ from selenium.webdriver.support.select import Select
 from harness import PYTHON, TESTS, replay, tool
 from test_recordings import record
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 MIB = 1 << 20
 PHASES = """\
 import copy, sys, time

@@ -63,6 +63,7 @@ def test_a_library_loses_its_probes_before_it_is_rewritten(lab, without_pauses, 
     assert (report.status, report.stdout) == (0, "False\n")
 
 
+@pytest.mark.disruptive
 def test_a_python_that_dies_before_it_is_read_is_said_to_lack_its_lines(lab, without_pauses):
     target, tracer = lab.begin("attach", ["sh", "-c", f"echo ready; read line; read line; exec {PYTHON} -c 'import ctypes; ctypes.string_at(0)'"])
     os.kill(tracer.pid, signal.SIGSTOP)
@@ -73,6 +74,7 @@ def test_a_python_that_dies_before_it_is_read_is_said_to_lack_its_lines(lab, wit
     assert tracer.report().kinds == ["crash"] and any("no Python lines" in text for text in tracer.report().summary["blind_spots"])
 
 
+@pytest.mark.disruptive
 def test_stacks_that_are_cut_short_for_want_of_room_are_said_to_be(lab, without_pauses, busy):
     assert not any("cut short" in text for text in lab.trace("attach", [busy, "nothing"]).summary["blind_spots"])
     tracer = lab.run_past_stopped_tracer([busy, "eight_threads"])

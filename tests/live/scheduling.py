@@ -1,0 +1,69 @@
+"""The hooks that let pytest-xdist run the live tests side by side.
+
+Tracers on one host are not independent. The kernel removes probes under a global mutex, and meanwhile waits for every
+paused thread (see src/probe/probe_lock.h). So a test that stops a tracer holds up all others, and a tracer that meets a new
+library while another's probes are being removed can miss its pause. The tool then reports a blind spot.
+"""
+
+import contextlib
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from sharing import COMPANIES, new_shared_directory, turn_on_the_machine
+
+MARKERS = [
+    "alone: needs a tracer to start at once, or the processors to itself, so no other test runs meanwhile",
+    "disruptive: stops or kills a tracer, or lists the host's probes, so it runs only beside others that do",
+    "xdist_group(name): one worker runs all tests of the group, which share a costly fixture",
+]
+MISSED_PAUSE = "the tracer did not answer in time"
+ATTEMPTS = 3
+
+
+def pytest_configure(config):
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+    is_worker = hasattr(config, "workerinput")
+    if not is_worker:
+        resources = contextlib.ExitStack()
+        resources.enter_context(new_shared_directory())
+        config.add_cleanup(resources.close)
+
+
+def company_of(test):
+    return next((name for name in COMPANIES if test.get_closest_marker(name)), "ordinary")
+
+
+def pytest_collection_modifyitems(items):
+    """Each change of company empties the machine, so they stay together. Groups take long, so they start early."""
+    items.sort(key=lambda test: (COMPANIES.index(company_of(test)), not test.get_closest_marker("xdist_group")))
+
+
+def has_missed_a_pause(reports):
+    return any(MISSED_PAUSE in report.longreprtext + report.capstderr for report in reports)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    """Runs a test in its turn. It is repeated only if it has failed after a missed pause, which other tests can cause."""
+    company = company_of(item)
+    may_repeat = company == "ordinary" and hasattr(item.config, "workerinput")
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for attempt in range(ATTEMPTS if may_repeat else 1):
+        item._report_sections.clear()
+        with turn_on_the_machine(company):
+            reports = runtestprotocol(item, nextitem=nextitem, log=False)
+        if not (any(report.failed for report in reports) and has_missed_a_pause(reports)):
+            break
+    for report in reports:
+        report.was_repeated = attempt > 0
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.stats.get("passed", []):
+        if getattr(report, "was_repeated", False):
+            terminalreporter.write_line(f"repeated after a missed pause: {report.nodeid}")
