@@ -1,311 +1,305 @@
-/* Debian 12's capstone stops at pointer authentication, the newer atomics and SVE, which servers' code is
- * full of. All that we ask can be read off the groups of the encoding. */
-#include "arch/arm64.h"
-#include "arch/instruction.h"
+/* Decodes arm64's instructions, except for loads and stores.
+ *
+ * Debian 12's capstone stops at pointer authentication, the newer atomics and SVE, which servers' code is
+ * full of. All that a `struct instruction` holds can be read off the group that an instruction belongs to,
+ * so this follows the index by encoding in Arm's reference manual, and seldom needs to know the exact
+ * instruction. */
+#include "arch/arm64_decoder.h"
 
-/* As a register's number it is the zero register or the stack pointer, by the instruction. */
-#define ZERO_OR_SP 31
-#define NOP 0xd503201f
+/* The manual's top-level groups, which bits 28 to 25 choose. */
+#define GROUP_IMMEDIATE ARM64_ENCODING(0x1c000000, 0x10000000)
+#define GROUP_BRANCH_OR_SYSTEM ARM64_ENCODING(0x1c000000, 0x14000000)
+#define GROUP_LOAD_STORE ARM64_ENCODING(0x0a000000, 0x08000000)
+#define GROUP_REGISTER ARM64_ENCODING(0x0e000000, 0x0a000000)
+#define GROUP_VECTOR ARM64_ENCODING(0x0e000000, 0x0e000000) /* and floating point */
+#define GROUP_SVE ARM64_ENCODING(0x1e000000, 0x04000000)
 
-static uint32_t field(uint32_t word, unsigned lowest, unsigned bits)
+#define IS_64_BIT ARM64_BIT(31)
+#define IMM12 ARM64_BITS(21, 10)
+#define IMM14 ARM64_BITS(18, 5)
+#define IMM19 ARM64_BITS(23, 5)
+
+/* Data processing with an immediate */
+
+#define ADR_OR_ADRP ARM64_ENCODING(0x1f000000, 0x10000000)
+#define ADD_OR_SUB_IMMEDIATE ARM64_ENCODING(0x1f800000, 0x11000000)
+#define LOGICAL_IMMEDIATE ARM64_ENCODING(0x1f800000, 0x12000000)
+#define ANDS_IMMEDIATE ARM64_ENCODING(0x7f800000, 0x72000000)
+#define AND_WITH_64_BIT_PATTERN ARM64_ENCODING(0xffc00000, 0x92400000)
+
+#define ADRP_PAGE_SIZE 4096ULL /* whatever the kernel's pages are */
+
+/* Says that the instruction sets `result` to `base` plus `displacement`. */
+static struct pointer_use pointer_sum(uint8_t result, uint8_t base, int64_t displacement)
 {
-    return word >> lowest & ((1U << bits) - 1);
+    return (struct pointer_use){
+        .result = result, .base = base, .index = HW_NO_REGISTER, .displacement = displacement};
 }
 
-static uint8_t register_at(uint32_t word, unsigned lowest)
+/* Returns the address that the adr or adrp at `address` computes. */
+static uint64_t address_taken(uint32_t word, uint64_t address)
 {
-    return (uint8_t)field(word, lowest, 5);
+    uint64_t distance = (uint64_t)arm64_get_signed(word, IMM19) << 2 | arm64_get(word, ARM64_BITS(30, 29));
+    bool counts_pages = arm64_get(word, ARM64_BIT(31));
+    if (counts_pages)
+        return (address / ADRP_PAGE_SIZE + distance) * ADRP_PAGE_SIZE;
+    return address + distance;
 }
 
-static uint8_t unless_zero(uint8_t number)
+static void decode_add_or_sub(uint32_t word, struct instruction *out)
 {
-    return number == ZERO_OR_SP ? HW_NO_REGISTER : number;
-}
+    uint8_t to = register_in(word, RD);
+    uint8_t from = register_in(word, RN);
+    bool is_shifted = arm64_get(word, ARM64_BIT(22));
+    bool sets_flags = arm64_get(word, ARM64_BIT(29));
+    bool subtracts = arm64_get(word, ARM64_BIT(30));
+    int32_t amount = (int32_t)arm64_get(word, IMM12);
+    if (is_shifted)
+        amount <<= 12;
+    if (subtracts)
+        amount = -amount;
 
-static void note_write(struct instruction *out, uint8_t number)
-{
-    out->written |= number == ZERO_OR_SP ? 0 : REGISTER_BIT(number);
-}
-
-static void note_write_or_sp(struct instruction *out, uint8_t number)
-{
-    out->written |= REGISTER_BIT(number);
-    out->is_sp_lost |= number == ARM64_SP;
-}
-
-static uint64_t page_of_adrp(uint32_t word, uint64_t address)
-{
-    return (address & ~0xfffULL) +
-           (((uint64_t)arm64_signed_field(word, 5, 19) * 4 + field(word, 29, 2)) << 12);
-}
-
-/* adrp x16; ldr x17, [x16, #n]; add x16, x16, #n; perhaps an authentication; br x17 */
-static bool decode_stub(const uint8_t *bytes, size_t size, struct instruction *out)
-{
-    const uint32_t jump = 0xd61f0220;
-    size_t length = size >= 16 && arm64_word(bytes + 12) == jump   ? 16
-                    : size >= 20 && arm64_word(bytes + 16) == jump ? 20
-                                                                   : 0;
-    if (!length || (arm64_word(bytes) & 0x9f00001f) != 0x90000010 ||
-        (arm64_word(bytes + 4) & 0xffc003ff) != 0xf9400211)
-        return false;
-    out->next = out->address + length;
-    out->flow = FLOW_JUMP;
-    out->slot = page_of_adrp(arm64_word(bytes), out->address) + 8ULL * field(arm64_word(bytes + 4), 10, 12);
-    out->is_emulated = true;
-    return true;
-}
-
-static void decode_addition(uint32_t word, struct instruction *out)
-{
-    uint8_t to = register_at(word, 0), from = register_at(word, 5);
-    int32_t amount =
-        (int32_t)(field(word, 10, 12) << 12 * field(word, 22, 1)) * (field(word, 30, 1) ? -1 : 1);
-    bool sets_flags = field(word, 29, 1), is_wide = field(word, 31, 1);
-    if (sets_flags || to != ARM64_SP) {
-        note_write(out, to);
-        if (is_wide && to != ZERO_OR_SP)
-            out->pointers = (struct pointer_use){
-                .displacement = amount, .base = from, .index = HW_NO_REGISTER, .result = to};
+    /* The forms that set the flags, such as cmp, have the zero register in place of the stack pointer. */
+    if (to == ARM64_SP && !sets_flags) {
+        out->written = REGISTER_BIT(ARM64_SP);
+        out->sp_change = amount;
+        out->is_sp_from_fp = from == ARM64_FP;
+        out->is_sp_lost = from != ARM64_FP && from != ARM64_SP;
         return;
     }
-    out->written = REGISTER_BIT(ARM64_SP);
-    out->sp_change = amount;
-    out->is_sp_from_fp = from == ARM64_FP;
-    out->is_sp_lost = from != ARM64_FP && from != ARM64_SP;
+    note_write(out, to);
+    if (arm64_get(word, IS_64_BIT) && to != ZERO_OR_SP)
+        out->pointers = pointer_sum(to, from, amount);
+}
+
+/* Whether this is an `and` that clears up to four of the lowest bits, where a pointer may hold flags. Its
+ * constant is encoded as a run of ones that is rotated to the right. */
+static bool clears_pointer_flags(uint32_t word)
+{
+    const uint32_t most_flag_bits = 4;
+    uint32_t ones = arm64_get(word, ARM64_BITS(15, 10)) + 1;
+    uint32_t rotation = arm64_get(word, ARM64_BITS(21, 16));
+    bool ones_are_at_top = rotation == ones;
+    return arm64_matches(word, AND_WITH_64_BIT_PATTERN) && ones_are_at_top && ones >= 64 - most_flag_bits;
 }
 
 static void decode_with_immediate(uint32_t word, struct instruction *out)
 {
-    enum {
-        ADDITION = 2,
-        LOGICAL = 4,
-        SETS_FLAGS = 3
-    };
-    uint8_t to = register_at(word, 0);
-    uint32_t group = field(word, 23, 3);
-    if (group == ADDITION) {
-        decode_addition(word, out);
-    } else if (group == LOGICAL && field(word, 29, 2) != SETS_FLAGS) {
-        note_write_or_sp(out, to);
-        /* A pointer's low bits may hold flags. */
-        if (field(word, 29, 3) == 4 && field(word, 22, 1) && field(word, 10, 6) >= 59 &&
-            field(word, 16, 6) == field(word, 10, 6) + 1)
-            out->pointers = (struct pointer_use){
-                .base = unless_zero(register_at(word, 5)), .index = HW_NO_REGISTER, .result = to};
+    uint8_t to = register_in(word, RD);
+    if (arm64_matches(word, ADR_OR_ADRP)) {
+        note_write(out, to);
+        out->is_emulated = true;
+        out->points_at = address_taken(word, out->address);
+        out->pointers = pointer_sum(to, ARM64_PC, (int64_t)out->points_at);
+    } else if (arm64_matches(word, ADD_OR_SUB_IMMEDIATE)) {
+        decode_add_or_sub(word, out);
+    } else if (arm64_matches(word, LOGICAL_IMMEDIATE) && !arm64_matches(word, ANDS_IMMEDIATE)) {
+        note_write_allowing_sp(out, to);
+        if (clears_pointer_flags(word))
+            out->pointers = pointer_sum(to, unless_zero_register(register_in(word, RN)), 0);
     } else {
         note_write(out, to);
     }
-    if (group >= ADDITION)
-        return;
-    out->is_emulated = true;
-    out->points_at = field(word, 31, 1)
-                         ? page_of_adrp(word, out->address)
-                         : out->address + (uint64_t)arm64_signed_field(word, 5, 19) * 4 + field(word, 29, 2);
-    out->pointers = (struct pointer_use){
-        .displacement = (int64_t)out->points_at, .base = ARM64_PC, .index = HW_NO_REGISTER, .result = to};
 }
+
+/* Data processing with registers */
+
+#define ADD_OR_SUB_EXTENDED ARM64_ENCODING(0x3f200000, 0x0b200000) /* without setting the flags */
+#define CONDITIONAL_COMPARE ARM64_ENCODING(0x1fe00000, 0x1a400000) /* has flags where others have RD */
+#define MOV_REGISTER ARM64_ENCODING(0xffe0ffe0, 0xaa0003e0)        /* orr xd, xzr, xm */
+#define ADD_SCALED_INDEX ARM64_ENCODING(0xffe0e000, 0x8b000000)    /* add xd, xn, xm, lsl #0 to #7 */
 
 static void decode_with_registers(uint32_t word, struct instruction *out)
 {
-    uint8_t to = register_at(word, 0), first = register_at(word, 5), second = register_at(word, 16);
-    bool is_extended_addition = (word & 0x3f200000) == 0x0b200000,
-         is_conditional_compare = (word & 0x1fe00000) == 0x1a400000;
-    if (is_extended_addition)
-        note_write_or_sp(out, to);
-    else if (!is_conditional_compare)
+    uint8_t to = register_in(word, RD);
+    uint8_t first = register_in(word, RN);
+    uint8_t second = register_in(word, RM);
+    if (arm64_matches(word, ADD_OR_SUB_EXTENDED))
+        note_write_allowing_sp(out, to);
+    else if (!arm64_matches(word, CONDITIONAL_COMPARE))
         note_write(out, to);
-    if ((word & 0xffe0ffe0) == 0xaa0003e0 && to != ZERO_OR_SP && second != ZERO_OR_SP) {
-        out->copy_to = out->pointers.result = to;
-        out->copy_from = out->pointers.base = second;
-    } else if ((word & 0xffe0e000) == 0x8b000000) {
-        out->pointers = (struct pointer_use){.base = unless_zero(first),
-                                             .index = unless_zero(second),
-                                             .scale = (uint8_t)(1 << field(word, 10, 3)),
-                                             .result = unless_zero(to)};
+
+    if (arm64_matches(word, MOV_REGISTER) && to != ZERO_OR_SP && second != ZERO_OR_SP) {
+        out->copy_to = to;
+        out->copy_from = second;
+        out->pointers = pointer_sum(to, second, 0);
+    } else if (arm64_matches(word, ADD_SCALED_INDEX)) {
+        out->pointers = (struct pointer_use){.result = unless_zero_register(to),
+                                             .base = unless_zero_register(first),
+                                             .index = unless_zero_register(second),
+                                             .scale = (uint8_t)(1 << arm64_get(word, ARM64_BITS(12, 10)))};
     }
 }
+
+/* Branches, exceptions and system instructions */
+
+#define B_CONDITION ARM64_ENCODING(0xff000000, 0x54000000)
+#define CBZ_OR_CBNZ ARM64_ENCODING(0x7e000000, 0x34000000)
+#define TBZ_OR_TBNZ ARM64_ENCODING(0x7e000000, 0x36000000)
+#define BRANCH_TO_REGISTER ARM64_ENCODING(0xfe000000, 0xd6000000)
+#define SYSTEM ARM64_ENCODING(0xffc00000, 0xd5000000)
+
+/* Hints are the system instructions that a processor may ignore. */
+#define HINT ARM64_ENCODING(0xfffff01f, 0xd503201f)
+#define NOP 0xd503201f
+#define BTI ARM64_ENCODING(0xffffff3f, 0xd503241f)
+#define SIGN_OR_AUTHENTICATE_LINK ARM64_ENCODING(0xffffff1f, 0xd503231f) /* paciasp, autiasp and the like */
+#define AUTHENTICATE ARM64_ENCODING(0xfffffd9f, 0xd503219f)              /* autiasp, autia1716 and the like */
+#define XPACLRI 0xd50320ff /* strips the signature from the link register */
 
 static void decode_system(uint32_t word, struct instruction *out)
 {
-    bool is_hint = (word & 0xfffff01f) == 0xd503201f, is_landing_pad = (word & 0xffffff3f) == 0xd503241f;
-    /* paciasp, autiasp and their kin, and xpaclri */
-    bool changes_link = (word & 0xffffff1f) == 0xd503231f || word == 0xd50320ff;
-    bool authenticates = (word & 0xfffffd9f) == 0xd503219f;
-    out->is_padding = word == NOP || is_landing_pad;
+    bool changes_link = arm64_matches(word, SIGN_OR_AUTHENTICATE_LINK) || word == XPACLRI;
+    bool has_result = arm64_get(word, ARM64_BIT(21)); /* as mrs has */
     out->is_plain_nop = word == NOP;
-    out->is_refused = is_hint ? authenticates || !(out->is_padding || changes_link) : !field(word, 21, 1);
+    out->is_padding = word == NOP || arm64_matches(word, BTI);
+    if (arm64_matches(word, HINT)) {
+        bool is_known_hint = out->is_padding || changes_link;
+        out->is_refused = !is_known_hint || arm64_matches(word, AUTHENTICATE);
+    } else {
+        out->is_refused = !has_result;
+    }
     if (changes_link)
         note_write(out, ARM64_LINK);
-    else if (field(word, 21, 1))
-        note_write(out, register_at(word, 0));
+    else if (has_result)
+        note_write(out, register_in(word, RD));
 }
 
-/* br, blr and ret. The kernel simulates them, unless they authenticate. */
-static void decode_indirect(uint32_t word, struct instruction *out)
+/* br, blr and ret. The kernel emulates them, unless they authenticate. The rest of their class, such as
+ * eret, is not for user code. */
+static void decode_branch_to_register(uint32_t word, struct instruction *out)
 {
-    uint32_t kind = field(word, 21, 3);
-    out->flow = kind == 0 ? FLOW_JUMP : kind == 1 ? FLOW_CALL : kind == 2 ? FLOW_RETURN : FLOW_TRAP;
-    out->is_refused = field(word, 11, 1) || out->flow == FLOW_TRAP;
-    out->pointers.base = unless_zero(register_at(word, 5));
+    static const enum flow flows[] = {FLOW_JUMP, FLOW_CALL, FLOW_RETURN};
+    uint32_t operation = arm64_get(word, ARM64_BITS(23, 21));
+    bool authenticates = arm64_get(word, ARM64_BIT(11));
+    out->flow = operation < COUNT_OF(flows) ? flows[operation] : FLOW_TRAP;
+    out->is_refused = authenticates || out->flow == FLOW_TRAP;
+    out->pointers.base = unless_zero_register(register_in(word, RN));
 }
 
-static void decode_flow(uint32_t word, struct instruction *out)
+static void decode_branch_or_system(uint32_t word, struct instruction *out)
 {
-    if ((word & 0x7c000000) == ARM64_B) {
-        out->flow = field(word, 31, 1) ? FLOW_CALL : FLOW_JUMP;
+    const uint32_t condition_equal = 0;
+    if (arm64_matches(word, ARM64_B) || arm64_matches(word, ARM64_BL)) {
+        out->flow = arm64_matches(word, ARM64_BL) ? FLOW_CALL : FLOW_JUMP;
         out->target = arm64_jump_target(word, out->address);
-    } else if ((word & 0x7c000000) == 0x34000000 || (word & 0xff000000) == 0x54000000) {
-        bool has_flags = field(word, 30, 1), tests_bit = field(word, 25, 1);
+    } else if (arm64_matches(word, B_CONDITION)) {
         out->flow = FLOW_BRANCH;
-        out->target = out->address + (uint64_t)arm64_signed_field(word, 5, tests_bit ? 14 : 19) * 4;
-        out->is_taken_if_zero = has_flags ? !field(word, 0, 4) : !field(word, 24, 1);
-    } else if ((word & 0xfe000000) == 0xd6000000) {
-        decode_indirect(word, out);
-    } else if ((word & 0xffc00000) == 0xd5000000) {
+        out->target = arm64_relative_target(word, IMM19, out->address);
+        out->is_taken_if_zero = arm64_get(word, ARM64_BITS(3, 0)) == condition_equal;
+    } else if (arm64_matches(word, CBZ_OR_CBNZ) || arm64_matches(word, TBZ_OR_TBNZ)) {
+        struct arm64_field distance = arm64_matches(word, TBZ_OR_TBNZ) ? IMM14 : IMM19;
+        bool is_negated = arm64_get(word, ARM64_BIT(24));
+        out->flow = FLOW_BRANCH;
+        out->target = arm64_relative_target(word, distance, out->address);
+        out->is_taken_if_zero = !is_negated;
+    } else if (arm64_matches(word, BRANCH_TO_REGISTER)) {
+        decode_branch_to_register(word, out);
+    } else if (arm64_matches(word, SYSTEM)) {
         decode_system(word, out);
     } else {
+        /* What is left raises an exception, as svc and brk do. */
         out->is_syscall = word == ARM64_SVC;
         out->flow = out->is_syscall ? FLOW_NEXT : FLOW_TRAP;
-        out->written = REGISTER_BIT(0);
+        out->written = REGISTER_BIT(ARM64_X0);
         out->is_refused = true;
     }
-    /* A call is left out: simulating it bypasses a guarded control stack. */
+    /* A call is left out: emulating it bypasses a guarded control stack. */
     out->is_emulated = out->flow != FLOW_NEXT && out->flow != FLOW_CALL && !out->is_refused;
 }
 
-struct transfer {
-    int64_t offset;
-    uint8_t width, second;
-    bool loads, writes_back, is_after; /* the last: the offset is added only afterwards */
-};
+/* Vectors and floating point */
 
-static struct transfer decode_pair(uint32_t word)
+#define FLOAT_TO_OR_FROM_INTEGER ARM64_ENCODING(0x5f20fc00, 0x1e200000) /* fcvtzs, fmov and the like */
+#define FLOAT_TO_OR_FROM_FIXED_POINT ARM64_ENCODING(0x5f200000, 0x1e000000)
+#define SMOV_OR_UMOV ARM64_ENCODING(0xbfe0ec00, 0x0e002c00)
+#define ADDVL_OR_ADDPL_TO_SP ARM64_ENCODING(0xffa0f81f, 0x0420501f)
+
+/* Only conversions and moves can write to a general register. */
+static void decode_vector(uint32_t word, struct instruction *out)
 {
-    unsigned each = field(word, 26, 1) ? 4U << field(word, 30, 2) : 4U << field(word, 31, 1);
-    return (struct transfer){arm64_signed_field(word, 15, 7) * each,
-                             (uint8_t)(2 * each),
-                             register_at(word, 10),
-                             field(word, 22, 1),
-                             field(word, 23, 1),
-                             field(word, 23, 2) == 1};
+    bool converts =
+        arm64_matches(word, FLOAT_TO_OR_FROM_INTEGER) || arm64_matches(word, FLOAT_TO_OR_FROM_FIXED_POINT);
+    if (converts || arm64_matches(word, SMOV_OR_UMOV))
+        note_write(out, register_in(word, RD));
 }
 
-static struct transfer decode_single(uint32_t word, struct instruction *out)
+/* Some of SVE's instructions write to a general register, so all are taken to. */
+static void decode_sve(uint32_t word, struct instruction *out)
 {
-    bool is_vector = field(word, 26, 1);
-    unsigned scale = is_vector && field(word, 23, 1) ? 4 : field(word, 30, 2), form = field(word, 10, 2);
-    struct transfer transfer = {0, (uint8_t)(1U << scale), ZERO_OR_SP,
-                                .loads = field(word, 22, is_vector ? 1 : 2)};
-    if (field(word, 24, 1)) {
-        transfer.offset = field(word, 10, 12) << scale;
-    } else if (!field(word, 21, 1)) {
-        transfer.offset = arm64_signed_field(word, 12, 9);
-        transfer.writes_back = form & 1;
-        transfer.is_after = form == 1;
-    } else if (form == 2) {
-        out->pointers.index = unless_zero(register_at(word, 16));
-        out->pointers.scale = (uint8_t)(1U << scale * field(word, 12, 1));
-    } else {
-        transfer.loads = true;
-        out->writes_memory = !form; /* an atomic operation */
-    }
-    return transfer;
+    if (arm64_matches(word, ADDVL_OR_ADDPL_TO_SP))
+        note_write_allowing_sp(out, ARM64_SP);
+    else
+        note_write(out, register_in(word, RD));
+    out->is_refused = true;
 }
 
-/* Of ld1 to ld4 and their stores: whole vectors, or one element of each. */
-static unsigned width_of_vectors(uint32_t word)
+/* Stubs in the PLT. Each is decoded as one jump through a slot, which is what it is on x86-64:
+ *
+ *     adrp x16, PAGE
+ *     ldr  x17, [x16, #OFFSET]
+ *     add  x16, x16, #OFFSET
+ *     autia1716                   only with pointer authentication
+ *     br   x17
+ */
+
+#define ADRP_X16 ARM64_ENCODING(0x9f00001f, 0x90000010)
+#define LDR_X17_FROM_X16 ARM64_ENCODING(0xffc003ff, 0xf9400211)
+#define BR_X17 0xd61f0220
+#define SHORT_STUB_SIZE 16
+#define LONG_STUB_SIZE 20
+_Static_assert(LONG_STUB_SIZE <= MAX_INSTRUCTION_SIZE, "callers must read a whole stub");
+
+static bool may_be_stub_of_size(const uint8_t *bytes, size_t size, size_t stub_size)
 {
-    static const uint8_t vectors[16] = {[0] = 4, [2] = 4, [4] = 3, [6] = 3, [7] = 1, [8] = 2, [10] = 2};
-    if (!field(word, 24, 1))
-        return (8U << field(word, 30, 1)) * vectors[field(word, 12, 4)];
-    unsigned scale = field(word, 14, 2);
-    scale = scale == 3 ? field(word, 10, 2) : scale == 2 ? 2 + field(word, 10, 1) : scale;
-    return (2 * field(word, 13, 1) + field(word, 21, 1) + 1) << scale;
+    return size >= stub_size && arm64_word(bytes + stub_size - ARM64_INSTRUCTION_SIZE) == BR_X17;
 }
 
-/* Exclusive and ordered ones, compare-and-swap, and those of several vectors. */
-static struct transfer decode_special(uint32_t word, struct instruction *out)
+/* Returns false, and leaves `out` alone, if the bytes do not start with a stub. */
+static bool decode_stub(const uint8_t *bytes, size_t size, struct instruction *out)
 {
-    bool is_vector = field(word, 26, 1), loads = field(word, 22, 1);
-    if (is_vector && field(word, 23, 1))
-        note_write_or_sp(out, register_at(word, 5));
-    if (!is_vector) {
-        note_write(out, register_at(word, 16));
-        out->writes_memory = field(word, 21, 1) && field(word, 23, 1);
-        out->is_refused = true;
-    }
-    return (struct transfer){0, (uint8_t)(is_vector ? width_of_vectors(word) : 1U << field(word, 30, 2)),
-                             is_vector ? ZERO_OR_SP : register_at(word, 10), .loads = loads};
-}
-
-static void decode_transfer(uint32_t word, struct instruction *out)
-{
-    uint8_t first = register_at(word, 0), base = register_at(word, 5);
-    bool is_vector = field(word, 26, 1),
-         is_prefetch = (word & 0xfec00000) == 0xf8800000 && (word & 0x1200c00) != 0x200000;
-    if (is_prefetch)
-        return;
-    if (field(word, 27, 3) == 3 && !field(word, 24, 1)) {
-        /* A constant that lies among the code. */
-        out->written = is_vector ? 0 : REGISTER_BIT(first) & GENERAL_REGISTERS;
-        out->is_refused = true;
-        return;
-    }
-    struct transfer transfer = field(word, 27, 3) == 5   ? decode_pair(word)
-                               : field(word, 27, 3) == 7 ? decode_single(word, out)
-                                                         : decode_special(word, out);
-    bool loads_words = transfer.loads && !is_vector && transfer.width == (field(word, 27, 3) == 5 ? 16 : 8);
-    out->writes_memory |= !transfer.loads;
-    out->pointers.base = base;
-    out->pointers.displacement = transfer.is_after ? 0 : transfer.offset;
-    out->pointers.width = transfer.width;
-    out->pointers.result = loads_words ? unless_zero(first) : HW_NO_REGISTER;
-    if (transfer.loads && !is_vector) {
-        note_write(out, first);
-        note_write(out, transfer.second);
-    }
-    out->written |= transfer.writes_back ? REGISTER_BIT(base) : 0;
-    out->sp_change = transfer.writes_back && base == ARM64_SP ? (int32_t)transfer.offset : 0;
-    if (base == ARM64_SP && loads_words && out->pointers.index == HW_NO_REGISTER) {
-        out->popped[0] = unless_zero(first);
-        out->popped[1] = unless_zero(transfer.second);
-        out->popped_at = (int32_t)out->pointers.displacement;
-    }
-}
-
-/* Of those on vectors and floating point, only conversions and moves can write to a general register. */
-static bool may_leave_vectors(uint32_t word)
-{
-    return (word & 0x5f20fc00) == 0x1e200000 || (word & 0x5f200000) == 0x1e000000 ||
-           (word & 0xbfe0ec00) == 0x0e002c00;
+    bool is_short = may_be_stub_of_size(bytes, size, SHORT_STUB_SIZE);
+    if (!is_short && !may_be_stub_of_size(bytes, size, LONG_STUB_SIZE))
+        return false;
+    uint32_t adrp = arm64_word(bytes);
+    uint32_t ldr = arm64_word(bytes + ARM64_INSTRUCTION_SIZE);
+    if (!arm64_matches(adrp, ADRP_X16) || !arm64_matches(ldr, LDR_X17_FROM_X16))
+        return false;
+    out->next = out->address + (is_short ? SHORT_STUB_SIZE : LONG_STUB_SIZE);
+    out->flow = FLOW_JUMP;
+    out->slot = address_taken(adrp, out->address) + arm64_get(ldr, IMM12) * sizeof(uint64_t);
+    out->is_emulated = true;
+    return true;
 }
 
 bool arm64_decode(const uint8_t *bytes, size_t size, struct instruction *out)
 {
-    if (size < 4 || out->address % 4)
+    if (size < ARM64_INSTRUCTION_SIZE || out->address % ARM64_INSTRUCTION_SIZE != 0)
         return false;
-    uint32_t word = arm64_word(bytes), group = field(word, 25, 4);
-    out->next = out->address + 4;
+    out->next = out->address + ARM64_INSTRUCTION_SIZE;
     out->pointers =
         (struct pointer_use){.base = HW_NO_REGISTER, .index = HW_NO_REGISTER, .result = HW_NO_REGISTER};
     if (decode_stub(bytes, size, out))
         return true;
-    if (group >> 1 == 4)
+
+    uint32_t word = arm64_word(bytes);
+    if (arm64_matches(word, GROUP_IMMEDIATE)) {
         decode_with_immediate(word, out);
-    else if (group >> 1 == 5)
-        decode_flow(word, out);
-    else if ((group & 5) == 4)
-        decode_transfer(word, out);
-    else if ((group & 7) == 5)
+    } else if (arm64_matches(word, GROUP_BRANCH_OR_SYSTEM)) {
+        decode_branch_or_system(word, out);
+    } else if (arm64_matches(word, GROUP_LOAD_STORE)) {
+        arm64_decode_load_store(word, out);
+    } else if (arm64_matches(word, GROUP_REGISTER)) {
         decode_with_registers(word, out);
-    else if ((word & 0xffa0f81f) == 0x0420501f) /* SVE's addvl and addpl */
-        note_write_or_sp(out, ARM64_SP);
-    else if (group == 2 || may_leave_vectors(word))
-        note_write(out, register_at(word, 0));
-    else if ((group & 7) != 7)
+    } else if (arm64_matches(word, GROUP_VECTOR)) {
+        decode_vector(word, out);
+    } else if (arm64_matches(word, GROUP_SVE)) {
+        decode_sve(word, out);
+    } else {
+        /* The other groups are reserved, or belong to the matrix extension. */
         out->flow = FLOW_TRAP;
-    out->is_refused |= group <= 3;
+        out->is_refused = true;
+    }
     out->pointers.written = out->written;
     out->pointers.writes_memory = out->writes_memory;
     return true;

@@ -1,5 +1,12 @@
-/* What differs with the processor that this program is built for. processor.h has what a core file can
- * change. */
+/* Constants of the processor that this program was built for. What belongs to the target, and so may differ
+ * for a core file, is in processor.h.
+ *
+ *     ARCH_SECCOMP          how a seccomp filter names the processor
+ *     ARCH_LIBC_PATHS       where the host's libc may be
+ *     ARCH_LIBRARY_PATH     the directories in which the loader usually finds libraries
+ *     ARCH_POLL_CALL        the system call that libc's poll() makes
+ *     ARCH_URETPROBE_CALL   the system call by which a return probe enters newer kernels, or 0
+ */
 #pragma once
 
 #include <linux/audit.h>
@@ -20,4 +27,5 @@
 #define ARCH_URETPROBE_CALL 335
 #endif
 
+/* How many watchpoints a thread can have at once. */
 #define ARCH_DEBUG_REGISTERS 4

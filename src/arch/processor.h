@@ -1,4 +1,9 @@
-/* The processor that the target runs on. That is our own, unless a core file says otherwise. */
+/* The processor that the target runs on: x86-64 or arm64. That is our own, unless a core file says
+ * otherwise, so both are always built in.
+ *
+ * Each is described by a constant `struct processor`, and the global `processor` points at the one in force.
+ * A register is named by its index in that processor's struct pt_regs. Code outside src/arch gets those
+ * indices from the description, and so works for both. */
 #pragma once
 
 #include <linux/types.h>
@@ -11,12 +16,13 @@
 #define MOST_SAVED_REGISTERS 11
 #define MOST_SIGNAL_FRAME_WORDS 142
 #define STACK_ALIGNMENT 16
+/* How many bytes of code it takes to recognize a call or a system call. */
 #define CODE_CONTEXT_SIZE 8
 
-/* The system calls that a wait is told by. */
+/* The system calls that show what a thread is waiting for. Each processor has its own numbers for them. */
 enum system_call {
-    CALL_NONE,
-    CALL_OTHER,
+    CALL_NONE,  /* the thread is not in a system call */
+    CALL_OTHER, /* it is in one that is not listed here */
     CALL_READ,
     CALL_READV,
     CALL_RECVFROM,
@@ -51,7 +57,7 @@ enum system_call {
     SYSTEM_CALLS,
 };
 
-/* A table's entry for a call. It is 0 for one that the processor lacks. */
+/* Makes an entry of `system_calls`. It adds one, so that a call which the processor lacks can be left 0. */
 #define CALL_NUMBER(number) ((number) + 1)
 
 struct instruction;
@@ -59,31 +65,44 @@ struct instruction;
 struct processor {
     const char *name;
     uint16_t elf_machine;
-    uint32_t slot_relocations[2]; /* those that fill a slot with a symbol's address */
-    uint64_t user_addresses;
-    uint64_t code_address_mask; /* leaves out a return address's signature */
+    uint32_t slot_relocations[2]; /* the types that fill a slot of the GOT with a symbol's address */
+    uint64_t user_addresses;      /* every address of user memory is below this */
+    uint64_t code_address_mask;   /* strips the signature that pointer authentication adds to an address */
 
-    /* Registers, by their index in struct pt_regs. */
-    uint8_t ip, sp, fp, result, syscall;
-    uint8_t link;               /* HW_NO_REGISTER where a call pushes its return address */
-    uint8_t general_registers;  /* the first so many */
-    uint8_t first_saved, saved; /* those that a call preserves lie in a row */
-    uint8_t arguments[ARGUMENT_REGISTERS], syscall_arguments[ARGUMENT_REGISTERS];
+    /* Registers with a role. */
+    uint8_t ip, sp, fp;
+    uint8_t result;  /* of a function or a system call */
+    uint8_t syscall; /* the number of the system call that the thread is in, or -1 */
+    uint8_t link;    /* gets a call's return address; HW_NO_REGISTER where the call pushes that instead */
+    uint8_t general_registers; /* how many there are, from index 0 on */
+    /* A function must preserve `saved` registers for its caller, from index `first_saved` on. */
+    uint8_t first_saved, saved;
+    uint8_t arguments[ARGUMENT_REGISTERS];
+    uint8_t syscall_arguments[ARGUMENT_REGISTERS];
+
+    /* DWARF numbers the registers in its own way. */
     const uint8_t *by_dwarf_number;
-    uint8_t dwarf_numbers, dwarf_return_address;
-    uint8_t registers_in_core;      /* words in NT_PRSTATUS */
-    uint8_t thread_pointer_in_core; /* among those; or 0, and it is in NT_ARM_TLS */
+    uint8_t dwarf_numbers;        /* the length of that table */
+    uint8_t dwarf_return_address; /* the number under which unwind tables have the return address */
 
-    uint8_t call_pushes, direct_call_size, syscall_size;
-    uint8_t red_zone; /* below the stack pointer, and in use */
-    uint16_t system_calls[SYSTEM_CALLS];
-    uint16_t signal_frame_words;
+    /* A core file has a thread's registers in a note of type NT_PRSTATUS. */
+    uint8_t registers_in_core;      /* how many */
+    uint8_t thread_pointer_in_core; /* its index among them; 0 if it has a note of its own, NT_ARM_TLS */
 
-    /* The thread pointer stands between a thread's control block and its variables. */
+    /* Sizes in bytes. */
+    uint8_t call_pushes;                    /* what a call puts on the stack */
+    uint8_t direct_call_size, syscall_size; /* of those instructions */
+    uint8_t red_zone;                       /* what a function may use below the stack pointer */
+
+    uint16_t system_calls[SYSTEM_CALLS]; /* see CALL_NUMBER() */
+    uint16_t signal_frame_words;         /* how many registers_from_signal_frame() needs */
+
+    /* The step from the thread pointer to a thread's variables, one word at a time. It is negative where
+     * they lie below it. The control block is on the other side: target/thread_layout.h has a drawing. */
     int32_t thread_local_step;
-    uint16_t glibc_thread_id; /* where in its control block; later fields lie alike */
+    uint16_t glibc_thread_id; /* the offset of the thread's id in glibc's control block */
 
-    /* Each as the function in code.h, instruction.h or registers.h that has its name. */
+    /* Call these through their wrappers in instruction.h, code.h and registers.h, which describe them. */
     bool (*decode)(const uint8_t *bytes, size_t size, struct instruction *out);
     bool (*ends_with_call)(const uint8_t before[CODE_CONTEXT_SIZE]);
     void (*call_before)(const uint8_t before[CODE_CONTEXT_SIZE], uint64_t return_address, uint64_t *target,
@@ -101,21 +120,25 @@ struct processor {
 extern const struct processor x86_64_processor, arm64_processor;
 extern const struct processor *processor;
 
-/* Before any file of the target is opened. Returns false for one that we do not know. */
+/* Switches to the processor of a core file. Call it before any of the target's binaries is opened. Returns
+ * false, and changes nothing, for a processor that we do not know. */
 bool processor_choose(uint16_t elf_machine);
 
+/* Whether a call leaves its return address in a register, as on arm64, and not on the stack. */
 static inline bool processor_has_link(void)
 {
     return processor->link != HW_NO_REGISTER;
 }
 
-/* arm64 ignores the top byte of a pointer, and leaves it out of a fault's address. */
+/* Returns the address as a fault would report it. arm64 ignores the top byte of a pointer, so a program may
+ * keep a tag there. */
 static inline uint64_t untagged(uint64_t address)
 {
-    return processor_has_link() ? address << 8 >> 8 : address;
+    const uint64_t tag_bits = 0xffULL << 56;
+    return processor == &arm64_processor ? address & ~tag_bits : address;
 }
 
-/* Of the target's kernel. */
+/* Returns the size of a page in the target's kernel, which is a multiple of HW_PAGE. */
 uint64_t page_size(void);
-/* For a core file. What is no page size is ignored. */
+/* Sets it from a core file. A size that no kernel has is ignored. */
 void page_size_choose(uint64_t size);

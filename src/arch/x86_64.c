@@ -1,56 +1,82 @@
+/* The description of x86-64, and its hooks that deal with registers. registers.h says what each promises. */
 #include "arch/x86_64.h"
 
 #include <elf.h>
 #include <errno.h>
 #include <signal.h>
 
+#include "arch/x86_64_encoding.h"
+
 static const uint8_t dwarf_order[] = {HW_RAX, HW_RDX, HW_RCX, HW_RBX, HW_RSI, HW_RDI, HW_RBP, HW_RSP, HW_R8,
                                       HW_R9,  HW_R10, HW_R11, HW_R12, HW_R13, HW_R14, HW_R15, HW_RIP};
+
+/* The words of a signal frame, which is a ucontext with the kernel's struct sigcontext inside. */
+enum {
+    FRAME_REGISTERS = 5,
+    FRAME_ERROR_CODE = 24,
+    FRAME_TRAP_NUMBER = 25,
+    FRAME_FAULT_ADDRESS = 27,
+    FRAME_WORDS
+};
+_Static_assert(FRAME_WORDS <= MOST_SIGNAL_FRAME_WORDS, "callers must have room for a frame");
+
+static const uint8_t signal_frame_order[] = {HW_R8,  HW_R9,  HW_R10, HW_R11, HW_R12, HW_R13,
+                                             HW_R14, HW_R15, HW_RDI, HW_RSI, HW_RBP, HW_RBX,
+                                             HW_RDX, HW_RAX, HW_RCX, HW_RSP, HW_RIP};
+
+enum trap_number {
+    TRAP_DIVISION = 0,
+    TRAP_INVALID_OPCODE = 6,
+    TRAP_GENERAL_PROTECTION = 13,
+    TRAP_PAGE_FAULT = 14,
+};
+
+/* The bits of a page fault's error code. */
+#define PAGE_WAS_PRESENT 1
+#define ACCESS_WAS_WRITE 2
 
 static void from_signal_frame(const uint64_t *frame, uint32_t signal, __u64 registers[HW_REGISTERS],
                               struct hw_fault *fault)
 {
-    enum {
-        FIRST = 5,
-        ERROR = 24,
-        TRAP = 25,
-        ADDRESS = 27
-    };
-    enum {
-        DIVISION = 0,
-        BAD_OPCODE = 6,
-        PROTECTION = 13,
-        PAGE_FAULT = 14
-    };
-    static const uint8_t order[] = {HW_R8,  HW_R9,  HW_R10, HW_R11, HW_R12, HW_R13, HW_R14, HW_R15, HW_RDI,
-                                    HW_RSI, HW_RBP, HW_RBX, HW_RDX, HW_RAX, HW_RCX, HW_RSP, HW_RIP};
-    for (size_t i = 0; i < COUNT_OF(order); i++)
-        registers[order[i]] = frame[FIRST + i];
-    *fault = (struct hw_fault){registers[HW_RIP], registers[HW_RSP], .code = SI_KERNEL};
-    if (frame[TRAP] == PAGE_FAULT) {
+    for (size_t i = 0; i < COUNT_OF(signal_frame_order); i++)
+        registers[signal_frame_order[i]] = frame[FRAME_REGISTERS + i];
+    *fault = (struct hw_fault){.ip = registers[HW_RIP], .sp = registers[HW_RSP], .code = SI_KERNEL};
+    switch (frame[FRAME_TRAP_NUMBER]) {
+    case TRAP_PAGE_FAULT:
         fault->signal = signal == SIGBUS ? SIGBUS : SIGSEGV;
-        fault->code = frame[ERROR] & 1 ? SEGV_ACCERR : SEGV_MAPERR;
-        fault->address = frame[ADDRESS];
-        fault->is_write = frame[ERROR] >> 1 & 1;
-    } else {
-        fault->signal = frame[TRAP] == PROTECTION                     ? SIGSEGV
-                        : frame[TRAP] == BAD_OPCODE                   ? SIGILL
-                        : frame[TRAP] == DIVISION && signal == SIGFPE ? SIGFPE
-                                                                      : 0;
+        fault->code = frame[FRAME_ERROR_CODE] & PAGE_WAS_PRESENT ? SEGV_ACCERR : SEGV_MAPERR;
+        fault->address = frame[FRAME_FAULT_ADDRESS];
+        fault->is_write = (frame[FRAME_ERROR_CODE] & ACCESS_WAS_WRITE) != 0;
+        break;
+    case TRAP_GENERAL_PROTECTION:
+        fault->signal = SIGSEGV;
+        break;
+    case TRAP_INVALID_OPCODE:
+        fault->signal = SIGILL;
+        break;
+    case TRAP_DIVISION:
+        /* A thread that has never had a trap shows this number too. */
+        if (signal == SIGFPE)
+            fault->signal = SIGFPE;
+        break;
+    default:
+        break;
     }
 }
+
+/* The kernel's own errors for a call that it means to start again: ERESTARTSYS to ERESTART_RESTARTBLOCK. */
+#define FIRST_RESTART_ERROR 512
+#define LAST_RESTART_ERROR 516
 
 static bool resume_waiting(__u64 registers[HW_REGISTERS], const uint8_t around[CODE_CONTEXT_SIZE])
 {
     (void)around;
-    enum {
-        FIRST_RESTART_CODE = 512,
-        LAST_RESTART_CODE = 516
-    };
-    int64_t error = -(int64_t)registers[HW_RAX];
-    if ((int64_t)registers[HW_ORIGINAL_RAX] < 0 ||
-        (error != EINTR && (error < FIRST_RESTART_CODE || error > LAST_RESTART_CODE)))
+    bool is_in_syscall = (int64_t)registers[HW_ORIGINAL_RAX] >= 0;
+    uint64_t error = -registers[HW_RAX];
+    bool was_interrupted = error == EINTR || (error >= FIRST_RESTART_ERROR && error <= LAST_RESTART_ERROR);
+    if (!is_in_syscall || !was_interrupted)
         return false;
+    /* The kernel keeps this in rax until the call has a result. */
     registers[HW_RAX] = (uint64_t)-ENOSYS;
     return true;
 }
@@ -78,7 +104,7 @@ const struct processor x86_64_processor = {
     .registers_in_core = 27,
     .thread_pointer_in_core = 21,
     .call_pushes = 8,
-    .direct_call_size = 5,
+    .direct_call_size = DIRECT_TRANSFER_SIZE,
     .syscall_size = 2,
     .red_zone = 128,
     .system_calls = {[CALL_READ] = CALL_NUMBER(0),           [CALL_READV] = CALL_NUMBER(19),
@@ -97,7 +123,7 @@ const struct processor x86_64_processor = {
                      [CALL_PSELECT] = CALL_NUMBER(270),      [CALL_RESTART] = CALL_NUMBER(219),
                      [CALL_SIGSUSPEND] = CALL_NUMBER(130),   [CALL_SIGTIMEDWAIT] = CALL_NUMBER(128),
                      [CALL_YIELD] = CALL_NUMBER(24)},
-    .signal_frame_words = 28,
+    .signal_frame_words = FRAME_WORDS,
     .thread_local_step = -8,
     .glibc_thread_id = 720,
     .decode = x86_64_decode,

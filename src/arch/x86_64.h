@@ -1,9 +1,10 @@
-/* What the files on x86-64 share. */
+/* What the files on x86-64 share: the numbers of the registers, and the hooks that x86_64.c puts into its
+ * `struct processor`. Only src/arch and its tests include this. Other code goes through processor.h. */
 #pragma once
 
 #include "arch/processor.h"
 
-/* As in struct pt_regs. */
+/* Indices in struct pt_regs. */
 enum {
     HW_R15,
     HW_R14,
@@ -27,6 +28,7 @@ enum {
     HW_RSP,
 };
 
+/* instruction.h and code.h say what these promise. */
 bool x86_64_decode(const uint8_t *bytes, size_t size, struct instruction *out);
 bool x86_64_ends_with_call(const uint8_t before[CODE_CONTEXT_SIZE]);
 void x86_64_call_before(const uint8_t before[CODE_CONTEXT_SIZE], uint64_t return_address, uint64_t *target,

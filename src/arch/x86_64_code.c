@@ -1,75 +1,124 @@
-/* Patterns in x86-64 code that can be matched without a decoder. */
+/* Patterns in x86-64 code that can be matched without a decoder: calls, spin loops and the like. code.h says
+ * what each function promises. */
 #include <string.h>
 
 #include "arch/code.h"
 #include "arch/x86_64.h"
+#include "arch/x86_64_encoding.h"
 
-#define OPCODE_CALL 0xe8
+#define OPCODE_STORE_CONSTANT 0xc7
+#define OPCODE_BREAKPOINT 0xcc
+#define OPCODE_INDIRECT 0xff /* ModRM's `reg` chooses the operation */
+#define INDIRECT_CALL 2
+#define MODRM_CALL_THROUGH_SLOT 0x15 /* call *distance(%rip) */
+#define CALL_THROUGH_SLOT_SIZE 6
 
-bool x86_64_ends_with_call(const uint8_t before[8])
+/* Tests all eight bytes at once. Inverting turns 0xff into 0, and subtracting 1 from each byte then sets a
+ * top bit that was clear only if some byte was 0. */
+static bool has_byte_0xff(const uint8_t bytes[CODE_CONTEXT_SIZE])
 {
-    if (before[3] == OPCODE_CALL)
+    const uint64_t lowest_bits = 0x0101010101010101ULL;
+    const uint64_t top_bits = 0x8080808080808080ULL;
+    uint64_t word;
+    memcpy(&word, bytes, sizeof(word));
+    return (~word - lowest_bits) & word & top_bits;
+}
+
+bool x86_64_ends_with_call(const uint8_t before[CODE_CONTEXT_SIZE])
+{
+    /* The opcode and ModRM, with or without SIB, and a displacement of 0, 1 or 4 bytes. */
+    static const uint8_t indirect_call_sizes[] = {2, 3, 4, 6, 7};
+    const uint8_t *end = before + CODE_CONTEXT_SIZE;
+    if (end[-DIRECT_TRANSFER_SIZE] == OPCODE_CALL)
         return true;
-    uint64_t bytes;
-    memcpy(&bytes, before, sizeof(bytes));
-    /* Whole areas of code are searched, and few of their words have a byte of 0xff. */
-    if (!((~bytes - 0x0101010101010101ULL) & bytes & 0x8080808080808080ULL))
+    /* Whole areas of code are searched, and few of their words have the opcode of an indirect call. */
+    if (!has_byte_0xff(before))
         return false;
-    /* ff /2, in the lengths that its addressing modes give. */
-    for (size_t length = 2; length <= 7; length++)
-        if (length != 5 && before[8 - length] == 0xff && (before[9 - length] & 0x38) == 0x10)
+    for (size_t i = 0; i < COUNT_OF(indirect_call_sizes); i++) {
+        const uint8_t *call = end - indirect_call_sizes[i];
+        if (call[0] == OPCODE_INDIRECT && modrm_reg(call[1]) == INDIRECT_CALL)
             return true;
+    }
     return false;
 }
 
-static uint64_t relative_target(const uint8_t *displacement, uint64_t next)
+/* Returns the address that an instruction refers to by its last four bytes. It ends at `end` in our memory,
+ * and at `end_address` in the target's. */
+static uint64_t relative_target(const uint8_t *end, uint64_t end_address)
 {
-    int32_t value;
-    memcpy(&value, displacement, sizeof(value));
-    return next + (uint64_t)(int64_t)value;
+    int32_t distance;
+    memcpy(&distance, end - sizeof(distance), sizeof(distance));
+    return end_address + (uint64_t)(int64_t)distance;
 }
 
-void x86_64_call_before(const uint8_t before[8], uint64_t return_address, uint64_t *target, uint64_t *slot)
+void x86_64_call_before(const uint8_t before[CODE_CONTEXT_SIZE], uint64_t return_address, uint64_t *target,
+                        uint64_t *slot)
 {
-    *target = before[3] == OPCODE_CALL ? relative_target(before + 4, return_address) : 0;
-    *slot = before[2] == 0xff && before[3] == 0x15 ? relative_target(before + 4, return_address) : 0;
+    const uint8_t *end = before + CODE_CONTEXT_SIZE;
+    const uint8_t *indirect = end - CALL_THROUGH_SLOT_SIZE;
+    *target = 0;
+    *slot = 0;
+    if (end[-DIRECT_TRANSFER_SIZE] == OPCODE_CALL)
+        *target = relative_target(end, return_address);
+    else if (indirect[0] == OPCODE_INDIRECT && indirect[1] == MODRM_CALL_THROUGH_SLOT)
+        *slot = relative_target(end, return_address);
 }
 
 void x86_64_find_transfers(const uint8_t *bytes, size_t size, uint64_t address, uint64_t target,
                            bool with_jumps, u64_vec *found)
 {
-    for (size_t at = 0; at + 5 <= size; at++)
-        if ((bytes[at] & ~(int)with_jumps) == OPCODE_CALL &&
-            relative_target(bytes + at + 1, address + at + 5) == target)
-            vec_push(found, address + at + 5);
+    /* The two opcodes differ in one bit, so one test for each byte of a large library finds both. */
+    const uint8_t ignored_bit = with_jumps ? OPCODE_CALL ^ OPCODE_JUMP : 0;
+    for (size_t end = DIRECT_TRANSFER_SIZE; end <= size; end++) {
+        uint8_t opcode = bytes[end - DIRECT_TRANSFER_SIZE] & ~ignored_bit;
+        if (opcode == OPCODE_CALL && relative_target(bytes + end, address + end) == target)
+            vec_push(found, address + end);
+    }
 }
 
 int64_t code_last_store(const uint8_t *bytes, size_t size, uint8_t displacement)
 {
-    for (size_t end = size; end >= 7 && processor == &x86_64_processor; end--) {
-        const uint8_t *store = bytes + end - 7;
-        uint32_t value;
-        memcpy(&value, store + 3, sizeof(value));
-        if (store[0] == 0xc7 && (store[1] & 0xf8) == 0x40 && store[2] == displacement)
-            return value;
+    /* movl $constant, displacement(%base) */
+    struct __attribute__((packed)) {
+        uint8_t opcode, modrm, displacement;
+        uint32_t constant;
+    } store;
+    if (processor != &x86_64_processor)
+        return -1;
+    for (size_t end = size; end >= sizeof(store); end--) {
+        memcpy(&store, bytes + end - sizeof(store), sizeof(store));
+        bool stores_constant = store.opcode == OPCODE_STORE_CONSTANT && modrm_reg(store.modrm) == 0;
+        bool is_at_place = modrm_mod(store.modrm) == MOD_DISPLACEMENT_8 && store.displacement == displacement;
+        if (stores_constant && is_at_place)
+            return store.constant;
     }
     return -1;
 }
 
 bool x86_64_is_signal_return(const uint8_t *bytes, size_t size)
 {
-    static const uint8_t sigreturn[] = {0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05};
+    static const uint8_t sigreturn[] = {
+        0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, /* mov $SYS_rt_sigreturn, %rax */
+        0x0f, 0x05,                      /* syscall */
+    };
     return size >= sizeof(sigreturn) && !memcmp(bytes, sigreturn, sizeof(sigreturn));
 }
 
-/* OpenBLAS waits in a short loop that starts with eight NOPs. Padding is never jumped back to. */
+/* OpenBLAS waits in a short loop that starts with eight NOPs. Padding has such runs too, but no branch leads
+ * back to it. */
 static bool has_loop_over_nops(const uint8_t *bytes, size_t size)
 {
-    static const uint8_t nops[] = {0x90, 0x90, 0x90, 0x90, 0x90, 0x90, 0x90, 0x90};
-    for (size_t end = 2; end <= size; end++) {
-        size_t back = 256U - bytes[end - 1];
-        if ((bytes[end - 2] & 0xf0) == 0x70 && back > sizeof(nops) && back <= MIN(end, 4 * sizeof(nops)) &&
-            !memcmp(bytes + end - back, nops, sizeof(nops)))
+    static const uint8_t nops[] = {OPCODE_NOP, OPCODE_NOP, OPCODE_NOP, OPCODE_NOP,
+                                   OPCODE_NOP, OPCODE_NOP, OPCODE_NOP, OPCODE_NOP};
+    const int longest_loop = 32;
+    for (size_t end = SHORT_BRANCH_SIZE; end <= size; end++) {
+        const uint8_t *branch = bytes + end - SHORT_BRANCH_SIZE;
+        if (!is_short_branch_opcode(branch[0]))
+            continue;
+        int loop_size = -(int8_t)branch[1];
+        if (loop_size <= (int)sizeof(nops) || loop_size > longest_loop)
+            continue;
+        if ((size_t)loop_size <= end && !memcmp(bytes + end - loop_size, nops, sizeof(nops)))
             return true;
     }
     return false;
@@ -77,69 +126,12 @@ static bool has_loop_over_nops(const uint8_t *bytes, size_t size)
 
 bool x86_64_has_spin_hint(const uint8_t *bytes, size_t size)
 {
-    return memmem(bytes, size, "\xf3\x90", 2) || has_loop_over_nops(bytes, size);
+    static const uint8_t pause_instruction[] = {0xf3, 0x90};
+    return memmem(bytes, size, pause_instruction, sizeof(pause_instruction)) ||
+           has_loop_over_nops(bytes, size);
 }
 
 bool x86_64_is_breakpoint(uint32_t first_bytes)
 {
-    return (uint8_t)first_bytes == 0xcc;
-}
-
-static const uint8_t encoding_order[] = {HW_RAX, HW_RCX, HW_RDX, HW_RBX, HW_RSP, HW_RBP, HW_RSI, HW_RDI,
-                                         HW_R8,  HW_R9,  HW_R10, HW_R11, HW_R12, HW_R13, HW_R14, HW_R15};
-
-/* Whether a memory operand starts at `operand` and fills the bytes up to `end`. */
-static bool is_memory_operand(const uint8_t *operand, const uint8_t *end)
-{
-    unsigned mode = operand[0] >> 6, has_index = (operand[0] & 7) == 4;
-    if (mode == 3 || operand + has_index >= end)
-        return false;
-    unsigned displacement = mode == 1 ? 1 : mode == 2 || (operand[has_index] & 7) == 5 ? 4 : 0;
-    return operand + 1 + has_index + displacement == end;
-}
-
-/* libc's form: `kmov` from a general register, which still has the mask, then `vmovdqu8` to a plain base. */
-static enum store_verdict judge_by_mask(const uint8_t *store, const __u64 registers[HW_REGISTERS],
-                                        uint64_t byte)
-{
-    bool is_short_move = store[-4] == 0xc5, is_long_move = store[-5] == 0xc4;
-    bool moves_mask =
-        (is_short_move || is_long_move) && store[-2] == 0x92 && store[-1] >> 3 == (0x18 | (store[3] & 7));
-    bool stores_bytes =
-        store[4] == 0x7f && (store[2] & 0x83) == 3 && store[5] >> 6 == 0 && (store[5] & 6) != 4;
-    if (!moves_mask || !stores_bytes)
-        return STORE_UNKNOWN;
-    uint64_t mask =
-        registers[encoding_order[(store[-1] & 7) | (!is_short_move && !(store[-4] & 0x20) ? 8 : 0)]];
-    uint64_t index = byte - registers[encoding_order[(store[5] & 7) | (store[1] & 0x20 ? 0 : 8)]];
-    return index < 64 && mask >> index & 1 ? STORE_WROTE : STORE_LEFT_ALONE;
-}
-
-/* Capstone 4 cannot decode most of AVX-512, and nothing decodes backwards. */
-enum store_verdict code_judge_store(const uint8_t before[STORE_CONTEXT_SIZE],
-                                    const __u64 registers[HW_REGISTERS], uint64_t byte)
-{
-    const uint8_t *end = before + STORE_CONTEXT_SIZE;
-    for (const uint8_t *start = end - 11; start <= end - 5; start++) {
-        if (start[0] == 0x62 && start + 6 <= end && start[3] & 7 && is_memory_operand(start + 5, end))
-            return judge_by_mask(start, registers, byte);
-        /* vmaskmovps, vmaskmovpd and vpmaskmov */
-        if (start[0] == 0xc4 && (start[1] & 0x1f) == 2 &&
-            (start[3] == 0x2e || start[3] == 0x2f || start[3] == 0x8e) && is_memory_operand(start + 4, end))
-            return STORE_UNKNOWN;
-    }
-    bool is_maskmovdqu =
-        end[-2] == 0xf7 && end[-1] >> 6 == 3 && (end[-3] == 0x0f || end[-4] == 0xc5 || end[-5] == 0xc4);
-    return is_maskmovdqu ? STORE_UNKNOWN : STORE_WROTE;
-}
-
-bool code_ends_with_wide_store(const uint8_t *bytes, size_t size)
-{
-    const uint8_t *end = bytes + size;
-    for (const uint8_t *start = end - MIN(size, 11); start + 6 <= end; start++)
-        if (start[0] == 0x62 &&
-            (start[4] == 0x7f || start[4] == 0x11 || start[4] == 0x29 || start[4] == 0xe7) &&
-            is_memory_operand(start + 5, end))
-            return true;
-    return false;
+    return (uint8_t)first_bytes == OPCODE_BREAKPOINT;
 }
