@@ -11,8 +11,9 @@
 
 struct descriptor descriptor_look_up(uint32_t pid, uint64_t number)
 {
+    /* What the link in /proc/PID/fd reads as. A pipe or a socket has its inode between the brackets. */
     static const struct {
-        const char *start;
+        const char *prefix;
         enum descriptor_kind kind;
     } kinds[] = {{"/", DESCRIPTOR_FILE},
                  {"pipe:[", DESCRIPTOR_PIPE},
@@ -21,13 +22,14 @@ struct descriptor descriptor_look_up(uint32_t pid, uint64_t number)
                  {"anon_inode:[pidfd]", DESCRIPTOR_PIDFD},
                  {"pidfd:", DESCRIPTOR_PIDFD},
                  {"anon_inode:[eventfd]", DESCRIPTOR_EVENTFD}};
-    char path[64], name[64] = "";
+    char path[64];
+    char name[64] = "";
     struct descriptor descriptor = {.number = number};
     snprintf(path, sizeof(path), "/proc/%u/fd/%" PRIu64, pid, number);
     if (readlink(path, name, sizeof(name) - 1) < 0)
         return descriptor;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (text_starts_with(name, kinds[i].start))
+        if (text_starts_with(name, kinds[i].prefix))
             descriptor.kind = kinds[i].kind;
     if (descriptor.kind == DESCRIPTOR_PIPE || descriptor.kind == DESCRIPTOR_SOCKET)
         descriptor.inode = strtoull(strchr(name, '[') + 1, NULL, 10);
@@ -40,14 +42,15 @@ descriptor_vec descriptors_list(uint32_t pid)
     descriptor_vec descriptors = {0};
     snprintf(path, sizeof(path), "/proc/%u/fd", pid);
     DIR *directory = opendir(path);
-    descriptor_checked(directory ? 0 : -1);
-    for (struct dirent *entry; directory && (entry = readdir(directory));)
+    if (!directory) {
+        descriptor_checked(-1);
+        return descriptors;
+    }
+    for (struct dirent *entry = readdir(directory); entry; entry = readdir(directory))
         if (entry->d_name[0] != '.')
             vec_push(&descriptors, descriptor_look_up(pid, strtoull(entry->d_name, NULL, 10)));
-    if (directory) {
-        closedir(directory);
-        errno = 0;
-    }
+    closedir(directory);
+    errno = 0;
     return descriptors;
 }
 
@@ -60,7 +63,10 @@ char *descriptor_read_info(uint32_t pid, uint64_t number)
 
 uint64_t descriptor_info_number(uint32_t pid, uint64_t number, const char *label, int base)
 {
-    char *info = descriptor_read_info(pid, number), *line = info ? strstr(info, label) : NULL;
+    char *info = descriptor_read_info(pid, number);
+    if (!info)
+        return 0;
+    const char *line = strstr(info, label);
     uint64_t value = line ? strtoull(line + strlen(label), NULL, base) : 0;
     free(info);
     return value;

@@ -5,57 +5,69 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
 
-#include "arch/processor.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "target/pagemap.h"
 #include "target/processes.h"
 
-#define ENTRIES_A_READ 2048
-#define FRAME_MASK ((1ULL << 55) - 1)
+#define KIB 1024
 
-/* The bits of an entry in pagemap. */
-enum {
-    EXCLUSIVE = 56,
-    FILE_OR_SHARED = 61,
-    SWAPPED = 62,
-    PRESENT = 63
-};
+static bool read_memory(const struct target *target, uint64_t address, void *to, size_t size)
+{
+    if (target->memory_file)
+        return file_read_at(target->memory_file, to, size, address);
+    struct iovec local = {.iov_base = to, .iov_len = size};
+    struct iovec remote = {.iov_base = (void *)address, .iov_len = size};
+    return process_vm_readv((pid_t)target->tid, &local, 1, &remote, 1, 0) == (ssize_t)size;
+}
 
 static const uint8_t *read_chunk(struct target *target, uint64_t start)
 {
     struct hw_chunk *chunk = target_cache_slot(target, start);
-    struct iovec local = {chunk->bytes, HW_CHUNK}, remote = {(void *)start, HW_CHUNK};
     if (chunk->address == start)
         return chunk->bytes;
-    bool is_read = target->memory_file
-                       ? file_read_at(target->memory_file, chunk->bytes, HW_CHUNK, start)
-                       : process_vm_readv((pid_t)target->tid, &local, 1, &remote, 1, 0) == HW_CHUNK;
+    bool is_read = read_memory(target, start, chunk->bytes, HW_CHUNK);
     chunk->address = is_read ? start : 0;
-    return chunk->address ? chunk->bytes : NULL;
+    return is_read ? chunk->bytes : NULL;
 }
 
-/* Cuts up `*text` as it goes. */
+/* Reads a number, and moves `*text` past it and the one character that ends it. */
+static uint64_t take_number(char **text, int base)
+{
+    uint64_t number = strtoull(*text, text, base);
+    if (**text)
+        ++*text;
+    return number;
+}
+
+/* Takes the next line off `*text`, and returns false if there is none. The area's path points into the line.
+ *
+ *     7f1c2a026000-7f1c2a17b000 r-xp 00026000 fe:01 1316     /usr/lib/libc.so.6
+ *     start        end               offset   device inode   path
+ */
 static bool parse_next_area(char **text, struct memory_area *area)
 {
     char *at = strsep(text, "\n");
     if (!at || !*at)
         return false;
-    *area = (struct memory_area){.start = strtoull(at, &at, 16)};
-    area->end = strtoull(at + 1, &at, 16);
-    area->is_writable = at[2] == 'w';
-    area->is_code = at[3] == 'x';
-    area->is_shared = at[4] == 's';
-    area->offset = strtoull(at + 5, &at, 16);
-    unsigned long major = strtoul(at, &at, 16), minor = strtoul(at + 1, &at, 16);
+    *area = (struct memory_area){0};
+    area->start = take_number(&at, 16);
+    area->end = take_number(&at, 16);
+    const char *permissions = at;
+    area->is_writable = permissions[1] == 'w';
+    area->is_code = permissions[2] == 'x';
+    area->is_shared = permissions[3] == 's';
+    at += strlen("rwxp");
+    area->offset = take_number(&at, 16);
+    uint64_t major = take_number(&at, 16);
+    uint64_t minor = take_number(&at, 16);
     area->device = makedev(major, minor);
-    area->inode = strtoull(at, &at, 10);
-    if (text_ends_with(at, DELETED_SUFFIX))
-        at[strlen(at) - strlen(DELETED_SUFFIX)] = 0;
+    area->inode = take_number(&at, 10);
+    path_strip_deleted(at);
     area->path = at + strspn(at, " ");
     return true;
 }
@@ -64,11 +76,20 @@ static struct area_list list_areas(const struct target *target)
 {
     struct area_list list = {.text = proc_read(target->tid, "maps", NULL)};
     char *rest = list.text;
-    for (struct memory_area area; parse_next_area(&rest, &area);)
+    struct memory_area area;
+    while (parse_next_area(&rest, &area))
         vec_push(&list.areas, area);
     return list;
 }
 
+/* proc(5) lists the flags. These three are those of memory-mapped I/O, of raw page frames, and of a mixture
+ * of such frames with normal pages. */
+static bool has_flags_of_device(const char *flags)
+{
+    return strstr(flags, " io") || strstr(flags, " pf") || strstr(flags, " mm");
+}
+
+/* Adds what one line of smaps, such as "Rss:  8 kB", says about the area. */
 static void parse_usage(const char *line, struct memory_area *area)
 {
     const struct {
@@ -77,22 +98,26 @@ static void parse_usage(const char *line, struct memory_area *area)
     } fields[] = {{"Rss:", &area->resident},           {"Pss:", &area->proportional},
                   {"Anonymous:", &area->anonymous},    {"Swap:", &area->swapped},
                   {"Private_Clean:", &area->unshared}, {"Private_Dirty:", &area->unshared}};
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        if (*line == *fields[i].label && text_starts_with(line, fields[i].label))
-            *fields[i].sum += strtoull(line + strlen(fields[i].label), NULL, 10) << 10;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        const char *label = fields[i].label;
+        /* The file may have a million lines, and the first letter rules out most without a call. */
+        if (line[0] == label[0] && text_starts_with(line, label))
+            *fields[i].sum += strtoull(line + strlen(label), NULL, 10) * KIB;
+    }
     if (text_starts_with(line, "VmFlags:")) {
-        area->is_unreserved = strstr(line, " nr");
-        area->is_device = strstr(line, " io") || strstr(line, " pf") || strstr(line, " mm") ||
-                          text_starts_with(area->path, "/dev/nvidia");
+        area->is_unreserved = strstr(line, " nr") != NULL;
+        area->is_device = has_flags_of_device(line) || text_starts_with(area->path, "/dev/nvidia");
     }
 }
 
-/* An area's line starts with a number in small letters, and those of its usage with a capital. */
+/* In smaps each line of maps is followed by lines about the area's usage. Those start with a capital letter,
+ * which an address never does. */
 static struct area_list measure_areas(struct target *target)
 {
     struct area_list list = {.text = proc_read(target->tid, "smaps", NULL)};
     char *rest = list.text;
-    for (struct memory_area area; parse_next_area(&rest, &area);) {
+    struct memory_area area;
+    while (parse_next_area(&rest, &area)) {
         while (rest && isupper((unsigned char)*rest))
             parse_usage(strsep(&rest, "\n"), &area);
         vec_push(&list.areas, area);
@@ -100,45 +125,9 @@ static struct area_list measure_areas(struct target *target)
     return list;
 }
 
-/* A read of memory that was never written maps this one page, which is nobody's. Without privileges the
- * kernel shows no frames, and this is 0. */
-static uint64_t frame_of_zeros(void)
-{
-    static uint64_t entry;
-    const volatile char *page =
-        entry ? MAP_FAILED : mmap(NULL, HW_PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page != MAP_FAILED && !*page) {
-        int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-        file_read_at(fd, &entry, sizeof(entry), (uintptr_t)page / page_size() * sizeof(entry));
-        file_close(fd);
-        munmap((void *)page, HW_PAGE);
-    }
-    return entry & FRAME_MASK ? entry & (FRAME_MASK | 1ULL << PRESENT) : 0;
-}
-
-static uint8_t state_of(uint64_t entry, uint64_t zeros)
-{
-    if (zeros && (entry & (FRAME_MASK | 1ULL << PRESENT)) == zeros)
-        return 0;
-    return (uint8_t)((entry >> PRESENT & 1) * PAGE_RESIDENT | (entry >> SWAPPED & 1) * PAGE_SWAPPED |
-                     (entry >> EXCLUSIVE & 1) * PAGE_UNSHARED | (entry >> FILE_OR_SHARED & 1) * PAGE_OF_FILE);
-}
-
-/* One of the kernel's pages may be several of ours. */
 static bool read_page_states(struct target *target, uint64_t start, size_t count, uint8_t *states)
 {
-    uint64_t entries[ENTRIES_A_READ], zeros = frame_of_zeros();
-    unsigned shift = (unsigned)__builtin_ctzll(page_size() / HW_PAGE);
-    for (size_t done = 0, part; done < count; done += part) {
-        part = MIN(count - done, ENTRIES_A_READ);
-        uint64_t ours = start / HW_PAGE + done, first = ours >> shift, last = (ours + part - 1) >> shift;
-        if (!file_read_at(target->page_map, entries, (last - first + 1) * sizeof(*entries),
-                          first * sizeof(*entries)))
-            return false;
-        for (size_t i = 0; i < part; i++)
-            states[done + i] = state_of(entries[((ours + i) >> shift) - first], zeros);
-    }
-    return true;
+    return pagemap_read_states(target->page_map, start, count, states);
 }
 
 static bool read_pages(struct target *target, uint64_t start, size_t count, void *to)
@@ -164,38 +153,45 @@ void live_target_close(struct target *target)
 {
     file_close(target->memory_file);
     file_close(target->page_map);
-    target->memory_file = target->page_map = 0;
+    target->memory_file = 0;
+    target->page_map = 0;
     target_close(target);
 }
 
 static hw_thread_vec list_threads(const struct target *target)
 {
     const struct thread_lister *lister = target->source;
-    errno = ENOTSUP;
-    return lister ? lister->list(lister->context, target->pid) : (hw_thread_vec){0};
+    if (!lister) {
+        errno = ENOTSUP;
+        return (hw_thread_vec){0};
+    }
+    return lister->list(lister->context, target->pid);
 }
 
-/* Without privileges there is only its name, which may be another file's by now. */
-static int open_by_name(const struct target *target, const struct memory_area *area)
+/* The path may lead to another file by now, so the inode must match. Any failure is reported as EPERM, since
+ * privileges would have avoided it. */
+static int open_by_path(const struct target *target, const struct memory_area *area)
 {
-    int root = process_open_root(target->tid), fd = root < 0 ? -1 : file_open_regular(root, area->path);
-    struct stat status;
+    int root = process_open_root(target->tid);
+    int fd = root < 0 ? -1 : file_open_regular(root, area->path);
     file_close(root);
-    if (fd >= 0 && !fstat(fd, &status) && status.st_ino == area->inode)
+    struct stat status;
+    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_ino == area->inode)
         return fd;
     file_close(fd);
     errno = EPERM;
     return -1;
 }
 
-/* This is the very file that is mapped, even if it has been deleted or replaced. */
+/* map_files has the very file that is mapped, even if it has been deleted or replaced. It needs privileges.
+ */
 static int open_area(const struct target *target, const struct memory_area *area)
 {
     char path[80];
     snprintf(path, sizeof(path), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, target->tid, area->start,
              area->end);
     int fd = file_open_regular(-1, path);
-    return fd < 0 && errno == EPERM ? open_by_name(target, area) : fd;
+    return fd < 0 && errno == EPERM ? open_by_path(target, area) : fd;
 }
 
 static int open_root(const struct target *target)
@@ -203,5 +199,13 @@ static int open_root(const struct target *target)
     return process_open_root(target->tid);
 }
 
-const struct target_backend live_backend = {read_chunk, list_areas,    list_threads,     open_area,
-                                            open_root,  measure_areas, read_page_states, read_pages};
+const struct target_backend live_backend = {
+    .chunk = read_chunk,
+    .areas = list_areas,
+    .threads = list_threads,
+    .open_area = open_area,
+    .open_root = open_root,
+    .measure_areas = measure_areas,
+    .page_states = read_page_states,
+    .read_pages = read_pages,
+};

@@ -1,9 +1,11 @@
-/* A running process, read through /proc and process_vm_readv. It is never stopped. */
+/* The back end of target.h for a running process, which is read through /proc and process_vm_readv. It is
+ * never stopped, so two reads may show it at different moments. */
 #pragma once
 
 #include "target/target.h"
 
-/* Only BPF can read the registers of a thread that is not stopped. */
+/* Only BPF can read the registers of a thread that is not stopped. That is a later layer, so the caller
+ * supplies the function. `list` promises what target_threads() does. */
 struct thread_lister {
     hw_thread_vec (*list)(const void *context, uint32_t pid);
     const void *context;
@@ -11,13 +13,17 @@ struct thread_lister {
 
 extern const struct target_backend live_backend;
 
-/* Without a lister it has no threads. */
+/* Returns a target that reads the process through its thread `tid`. The lister must outlive it. With NULL
+ * for that, target_threads() fails with ENOTSUP. */
 static inline struct target live_target(uint32_t pid, uint32_t tid, const struct thread_lister *lister)
 {
-    return (struct target){&live_backend, lister, pid, tid, .is_whole = true};
+    return (struct target){
+        .backend = &live_backend, .source = lister, .pid = pid, .tid = tid, .is_whole = true};
 }
 
-/* For reading much of it. process_vm_readv pins the pages that it reads, and so gives a forked child its own
- * copy of each; /proc/PID/mem does not. It must be closed either way, and errno says why not. */
+/* Prepares a target for reading much of its memory, by opening /proc/PID/mem and /proc/PID/pagemap.
+ * process_vm_readv pins the pages that it reads, and so gives a forked child its own copy of each; the file
+ * does not. Returns false and sets errno on failure. Call live_target_close() either way. */
 bool live_target_open(struct target *target);
+/* Closes those two files, and frees the cache. */
 void live_target_close(struct target *target);

@@ -1,10 +1,11 @@
-/* Threads as /proc shows them, for where there is no BPF. That has only the arguments of a sleeping thread's
- * system call, its stack pointer and its instruction. */
+/* Lists a process's threads from /proc, for when BPF is not available. /proc shows few registers, and only of
+ * a thread that is not running: the number and arguments of its system call, its stack pointer and its
+ * instruction pointer. The others are left 0. */
 #pragma once
 
 #include "target/target.h"
 
-/* Whether ptrace's rules allow it. */
+/* Whether ptrace's rules let us see those registers. */
 bool proc_may_list_threads(uint32_t pid);
-/* As target_threads(). */
+/* Promises what target_threads() does. It may wait some milliseconds for running threads to sleep. */
 hw_thread_vec proc_list_threads(uint32_t pid);

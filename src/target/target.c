@@ -1,5 +1,9 @@
 #include "target/target.h"
 
+#include <assert.h>
+
+#include "base/text.h"
+
 #define CACHED_CHUNKS 16
 
 struct target target_through(const struct target *target, uint32_t tid)
@@ -18,6 +22,7 @@ void target_close(struct target *target)
 
 struct hw_chunk *target_cache_slot(struct target *target, uint64_t start)
 {
+    assert(start != 0 && start % HW_CHUNK == 0);
     if (!target->cache)
         target->cache = must_alloc(CACHED_CHUNKS * sizeof(*target->cache));
     return &target->cache[start / HW_CHUNK % CACHED_CHUNKS];
@@ -25,20 +30,23 @@ struct hw_chunk *target_cache_slot(struct target *target, uint64_t start)
 
 bool target_read(struct target *target, uint64_t address, void *to, size_t size)
 {
-    /* Unwinding reads little else, and a copy of a fixed size needs no call. */
-    if (size == sizeof(uint64_t) && address % size == 0) {
-        const uint8_t *chunk = target_chunk(target, address - address % HW_CHUNK);
-        if (chunk)
-            memcpy(to, chunk + address % HW_CHUNK, sizeof(uint64_t));
-        return chunk;
+    /* Unwinding reads little but aligned words. Those lie in one chunk, and copying one needs no call. */
+    if (size == sizeof(uint64_t) && address % sizeof(uint64_t) == 0) {
+        size_t offset = address % HW_CHUNK;
+        const uint8_t *chunk = target_chunk(target, address - offset);
+        if (!chunk)
+            return false;
+        memcpy(to, chunk + offset, sizeof(uint64_t));
+        return true;
     }
-    for (size_t done = 0, length; done < size; done += length) {
+    for (size_t done = 0; done < size;) {
         size_t offset = (address + done) % HW_CHUNK;
         const uint8_t *chunk = target_chunk(target, address + done - offset);
         if (!chunk)
             return false;
-        length = MIN(size - done, HW_CHUNK - offset);
+        size_t length = MIN(size - done, HW_CHUNK - offset);
         memcpy((char *)to + done, chunk + offset, length);
+        done += length;
     }
     return true;
 }
@@ -57,10 +65,12 @@ uint32_t target_u32(struct target *target, uint64_t address)
 
 void target_string(struct target *target, uint64_t address, char *to, size_t size)
 {
+    assert(size > 0);
     size_t length = 0;
-    while (length + 1 < size && target_read(target, address + length, to + length, 1) && to[length])
-        length++;
-    to[length] = 0;
+    for (; length < size - 1; length++)
+        if (!target_read(target, address + length, &to[length], 1) || to[length] == '\0')
+            break;
+    to[length] = '\0';
 }
 
 struct area_list target_areas(const struct target *target)
@@ -77,8 +87,17 @@ void area_list_free(struct area_list *list)
 
 const struct memory_area *area_list_find(const struct area_list *list, uint64_t address)
 {
-    size_t below = vec_count_up_to(&list->areas, start, address);
-    return below && address < list->areas.items[below - 1].end ? &list->areas.items[below - 1] : NULL;
+    size_t at_or_below = vec_count_up_to(&list->areas, start, address);
+    if (at_or_below == 0)
+        return NULL;
+    const struct memory_area *area = &list->areas.items[at_or_below - 1];
+    return address < area->end ? area : NULL;
+}
+
+void path_strip_deleted(char *path)
+{
+    if (text_ends_with(path, DELETED_SUFFIX))
+        path[strlen(path) - strlen(DELETED_SUFFIX)] = '\0';
 }
 
 hw_thread_vec target_threads(const struct target *target)
@@ -98,16 +117,19 @@ int target_open_root(const struct target *target)
 
 struct area_list target_measure_areas(struct target *target)
 {
+    assert(target->backend->measure_areas);
     return target->backend->measure_areas(target);
 }
 
 bool target_page_states(struct target *target, uint64_t start, size_t count, uint8_t *states)
 {
+    assert(target->backend->page_states);
     memset(states, 0, count);
     return target->backend->page_states(target, start, count, states);
 }
 
 bool target_read_pages(struct target *target, uint64_t start, size_t count, void *to)
 {
+    assert(target->backend->read_pages);
     return target->backend->read_pages(target, start, count, to);
 }

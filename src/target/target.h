@@ -1,24 +1,39 @@
-/* A process to be read, whether it runs (live.h), has left a core file (core.h), or only the bytes that BPF
- * copied (copied.h). What is read is cached, so one target is good for one moment. */
+/* One way to read a process, whether it runs (live.h), has left a core file (core.h), or is known only by the
+ * bytes that BPF copied (copied.h). Those three are the *back ends*.
+ *
+ *     chunk   HW_CHUNK bytes at an aligned address: the unit in which small reads are made and cached
+ *     page    HW_PAGE bytes at an aligned address, even where the kernel's own pages are larger
+ *     area    one mapping, as a line of /proc/PID/maps shows it
+ *
+ * A `struct target` is a value that the caller keeps, usually on its stack. It owns only its cache, which
+ * target_close() frees. Nothing refreshes that cache, so make a new target to see what has changed since.
+ * The process controls all that is read from it, so trust none of it. */
 #pragma once
 
 #include "base/memory.h"
 #include "records.h"
 
-/* What the kernel adds to the path of a file that has gone. */
+/* What the kernel adds to the path of a file that has been deleted. */
 #define DELETED_SUFFIX " (deleted)"
 
 struct memory_area {
-    uint64_t start, end, offset;
-    uint64_t device, inode; /* they tell files apart; the inode is 0 where there is none */
+    uint64_t start, end;
+    uint64_t offset;        /* in its file */
+    uint64_t device, inode; /* together they tell files apart; the inode is 0 if there is no file */
     bool is_code, is_shared, is_writable;
-    const char *path;
-    /* The rest only from target_measure_areas(). In bytes. */
-    uint64_t resident, anonymous, unshared, proportional, swapped;
+    const char *path; /* without DELETED_SUFFIX; "" if there is none */
+
+    /* Only target_measure_areas() fills in the rest. The sizes are in bytes, as /proc/PID/smaps has them. */
+    uint64_t resident;
+    uint64_t anonymous;
+    uint64_t unshared;     /* resident, and mapped by no other process */
+    uint64_t proportional; /* resident, with each page divided among the processes that map it */
+    uint64_t swapped;
     bool is_unreserved; /* mapped with MAP_NORESERVE */
-    bool is_device;
+    bool is_device;     /* a driver's memory, which a read may disturb */
 };
 
+/* Flags. A page that has never been written has none. */
 enum page_state {
     PAGE_RESIDENT = 1 << 0,
     PAGE_SWAPPED = 1 << 1,
@@ -28,21 +43,21 @@ enum page_state {
 
 struct area_list {
     VEC(struct memory_area) areas; /* in the order of their addresses */
-    char *text;                    /* which the paths may point into */
+    char *text;                    /* owned by the list; the paths may point into it */
 };
 
 typedef VEC(struct hw_thread) hw_thread_vec;
 
 struct target;
 
-/* Each as the function below that has its name. */
+/* Each member does the work of the function below that has its name after `target_`. */
 struct target_backend {
     const uint8_t *(*chunk)(struct target *target, uint64_t start);
     struct area_list (*areas)(const struct target *target);
     hw_thread_vec (*threads)(const struct target *target);
     int (*open_area)(const struct target *target, const struct memory_area *area);
     int (*open_root)(const struct target *target);
-    /* NULL where there are only copies. */
+    /* These are NULL in a back end that has only copies. */
     struct area_list (*measure_areas)(struct target *target);
     bool (*page_states)(struct target *target, uint64_t start, size_t count, uint8_t *states);
     bool (*read_pages)(struct target *target, uint64_t start, size_t count, void *to);
@@ -50,51 +65,64 @@ struct target_backend {
 
 struct target {
     const struct target_backend *backend;
-    const void *source; /* the back end's */
+    const void *source; /* the back end's own data, which must outlive the target */
     uint32_t pid;
-    uint32_t tid;    /* a thread through which a live process is read */
-    int memory_file; /* or, if this is not 0, its /proc/PID/mem, which may outlast it */
+    uint32_t tid;    /* the thread through which a live process is read */
+    int memory_file; /* its /proc/PID/mem, or 0; used in place of `tid`, and may outlast the process */
     int page_map;    /* its /proc/PID/pagemap, or 0 */
-    bool is_whole;   /* what cannot be read is not mapped */
-    const struct hw_chunk *copies;
-    size_t copy_count, last_copy;
-    struct hw_chunk *cache;
+    bool is_whole;   /* all of its memory is at hand, so an address that cannot be read is not mapped */
+    const struct hw_chunk *copies; /* see copied.h */
+    size_t copy_count;
+    size_t last_copy;       /* the index of the copy that was last read */
+    struct hw_chunk *cache; /* allocated at the first read */
 };
 
-/* The same process, read afresh through another thread. */
+/* Returns a target for the same process that reads through another thread, with an empty cache. */
 struct target target_through(const struct target *target, uint32_t tid);
+/* Frees the cache. */
 void target_close(struct target *target);
 
-/* The HW_CHUNK bytes at an aligned address, good until the next read; or NULL. */
+/* Returns the chunk at an aligned address, or NULL if it cannot be read. It is good until the next read. */
 static inline const uint8_t *target_chunk(struct target *target, uint64_t start)
 {
+    /* Address 0 marks an empty slot of the cache, so no back end is asked for it. */
     return start ? target->backend->chunk(target, start) : NULL;
 }
 
+/* Returns false unless all of the bytes could be read. Some may have been stored even then. */
 bool target_read(struct target *target, uint64_t address, void *to, size_t size);
-/* These two give 0 where nothing can be read. */
+/* These two return 0 where nothing can be read. */
 uint64_t target_word(struct target *target, uint64_t address);
 uint32_t target_u32(struct target *target, uint64_t address);
-/* As much as fits and can be read. */
+/* Copies as much of a C string as fits and can be read, and always terminates it. */
 void target_string(struct target *target, uint64_t address, char *to, size_t size);
 
-/* Empty if they cannot be had. */
+/* Lists the areas, or none if they cannot be read. The caller frees the list. */
 struct area_list target_areas(const struct target *target);
 void area_list_free(struct area_list *list);
+/* Returns the area that has the address, or NULL. */
 const struct memory_area *area_list_find(const struct area_list *list, uint64_t address);
-/* Empty if the process is gone, and then errno is 0, or if they cannot be listed. */
+/* For back ends: cuts DELETED_SUFFIX off a path that the kernel gave. */
+void path_strip_deleted(char *path);
+
+/* Lists the threads, in a vector that the caller frees. If that is empty, errno says why they could not be
+ * listed, or is 0 if the process is gone. */
 hw_thread_vec target_threads(const struct target *target);
-/* The file behind an area, or -1 and errno. */
+/* Opens the file that an area maps, read-only. Returns -1 and sets errno on failure. */
 int target_open_area(const struct target *target, const struct memory_area *area);
-/* The directory that the process's paths start from, or -1. */
+/* Opens the directory that the process's paths start from, or returns -1. */
 int target_open_root(const struct target *target);
 
-/* For a look at all of its memory. A live target must have had live_target_open(). Pages are aligned. */
+/* The next three are for looking at all of a process's memory. They need a core, or a live target on which
+ * live_target_open() has been called. `start` is the address of a page, and `count` a number of pages. */
+
+/* As target_areas(), with the sizes filled in. */
 struct area_list target_measure_areas(struct target *target);
-/* Zeros where that fails. */
+/* Stores the `enum page_state` flags of each page. On failure, those that could not be read are 0. */
 bool target_page_states(struct target *target, uint64_t start, size_t count, uint8_t *states);
-/* A page that is not there would be faulted in: see page_reader.h. */
+/* This bypasses the cache. It would fault in a page that is not resident, so prefer page_reader.h. */
 bool target_read_pages(struct target *target, uint64_t start, size_t count, void *to);
 
-/* For back ends: the place in the cache for a chunk. It is there already if the address is `start`. */
+/* For back ends: returns the slot of the cache in which a chunk belongs. It has that chunk already if its
+ * address is `start`. */
 struct hw_chunk *target_cache_slot(struct target *target, uint64_t start);
