@@ -1,4 +1,4 @@
-/* Times are nanoseconds. */
+/* Clocks. Every time and duration is a number of nanoseconds in a uint64_t. */
 #pragma once
 
 #include <stdint.h>
@@ -15,13 +15,15 @@ static inline uint64_t clock_read(clockid_t clock)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* Reads the monotonic clock, which deadlines go by. It is the one that BPF reads too. */
 static inline uint64_t clock_now(void)
 {
     return clock_read(CLOCK_MONOTONIC);
 }
 
+/* A signal ends the sleep early. */
 static inline void clock_sleep(uint64_t duration)
 {
-    nanosleep(&(struct timespec){.tv_sec = (time_t)(duration / SECOND), .tv_nsec = (long)(duration % SECOND)},
-              NULL);
+    struct timespec time = {.tv_sec = (time_t)(duration / SECOND), .tv_nsec = (long)(duration % SECOND)};
+    nanosleep(&time, NULL);
 }

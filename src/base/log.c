@@ -8,30 +8,31 @@
 
 PRINTF_LIKE(2, 0) static void log_line(const char *prefix, const char *format, va_list arguments)
 {
-    char *message = must_vformat(format, arguments), *printable = text_printable(message);
+    char *message = must_vformat(format, arguments);
+    char *printable = text_printable(message);
     progress_clear();
     fprintf(stderr, "heapwarden: %s%s\n", prefix, printable);
     free(printable);
     free(message);
 }
 
-#define LOG_ARGUMENTS(prefix)                                                                                \
-    va_list arguments;                                                                                       \
-    va_start(arguments, format);                                                                             \
-    log_line(prefix, format, arguments);                                                                     \
-    va_end(arguments)
-
 void log_note(const char *format, ...)
 {
-    LOG_ARGUMENTS("");
+    va_list arguments;
+    va_start(arguments, format);
+    log_line("", format, arguments);
+    va_end(arguments);
 }
 
 void log_error(const char *format, ...)
 {
-    LOG_ARGUMENTS("error: ");
+    va_list arguments;
+    va_start(arguments, format);
+    log_line("error: ", format, arguments);
+    va_end(arguments);
 }
 
 bool log_is_debugging(void)
 {
-    return getenv("HEAPWARDEN_DEBUG");
+    return getenv("HEAPWARDEN_DEBUG") != NULL;
 }

@@ -5,6 +5,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#define LEAST_CAPACITY 8
+
 uint64_t hash_bytes(const void *bytes, size_t size, uint64_t seed)
 {
     return XXH64(bytes, size, seed);
@@ -17,7 +19,7 @@ uint64_t hash_string(const char *text)
 
 static void grow(struct map *map)
 {
-    struct map larger = {.count = map->count, .capacity = MAX(2 * map->capacity, 8)};
+    struct map larger = {.count = map->count, .capacity = MAX(2 * map->capacity, LEAST_CAPACITY)};
     larger.entries = must_alloc(larger.capacity * sizeof(*larger.entries));
     map_each(entry, map)
         *map_probe(&larger, entry->key) = *entry;
@@ -25,25 +27,44 @@ static void grow(struct map *map)
     *map = larger;
 }
 
+/* Searches get slow when more than three quarters of the entries are in use. */
+static bool has_room_for_one_more(const struct map *map)
+{
+    return 4 * (map->count + 1) <= 3 * map->capacity;
+}
+
 struct map_entry *map_put(struct map *map, uint64_t key)
 {
-    if (4 * (map->count + 1) > 3 * map->capacity)
+    if (!has_room_for_one_more(map))
         grow(map);
     struct map_entry *entry = map_probe(map, key);
-    map->count += key && !entry->key;
-    entry->key = key;
+    if (entry->key != key) {
+        entry->key = key;
+        map->count++;
+    }
     return entry;
 }
 
-/* Later entries move back into the gap, so that no tombstones build up. */
+/* Returns how many steps a search takes from one index to the other. */
+static size_t steps_between(const struct map *map, size_t from, size_t to)
+{
+    return (to - from) & (map->capacity - 1);
+}
+
+/* A search stops at an empty entry, so a gap would hide each later key whose search passes through it. Such a
+ * key moves back into the gap and leaves a new one, until the run of entries ends. */
 void map_remove(struct map *map, uint64_t key)
 {
-    if (!map->count || !map_probe(map, key)->key)
+    if (map->count == 0)
         return;
-    size_t mask = map->capacity - 1, gap = (size_t)(map_probe(map, key) - map->entries);
-    for (size_t at = (gap + 1) & mask; map->entries[at].key; at = (at + 1) & mask) {
-        size_t home = hash_word(map->entries[at].key) & mask;
-        if (((at - home) & mask) >= ((at - gap) & mask)) {
+    struct map_entry *removed = map_probe(map, key);
+    if (!removed->key)
+        return;
+    size_t gap = (size_t)(removed - map->entries);
+    for (size_t at = map_step(map, gap); map->entries[at].key; at = map_step(map, at)) {
+        size_t home = map_home(map, map->entries[at].key);
+        bool search_passes_gap = steps_between(map, home, at) >= steps_between(map, gap, at);
+        if (search_passes_gap) {
             map->entries[gap] = map->entries[at];
             gap = at;
         }
@@ -55,10 +76,11 @@ void map_remove(struct map *map, uint64_t key)
 void map_copy(struct map *to, const struct map *from)
 {
     *to = *from;
-    if (from->capacity) {
-        size_t size = from->capacity * sizeof(*from->entries);
-        to->entries = memcpy(must_resize(NULL, size), from->entries, size);
-    }
+    if (from->capacity == 0)
+        return;
+    size_t size = from->capacity * sizeof(*from->entries);
+    to->entries = must_resize(NULL, size);
+    memcpy(to->entries, from->entries, size);
 }
 
 void map_free(struct map *map)
@@ -76,7 +98,8 @@ void map_free_with_values(struct map *map)
 
 struct map_entry *map_next(const struct map *map, const struct map_entry *after)
 {
-    for (size_t at = after ? (size_t)(after - map->entries) + 1 : 0; at < map->capacity; at++)
+    size_t first = after ? (size_t)(after - map->entries) + 1 : 0;
+    for (size_t at = first; at < map->capacity; at++)
         if (map->entries[at].key)
             return &map->entries[at];
     return NULL;

@@ -5,32 +5,35 @@
 
 #include "base/fatal.h"
 
-static void *or_die(void *block)
+static void *exit_if_null(void *block)
 {
     if (!block)
         fatal("out of memory; trace fewer processes, or lower --depth");
     return block;
 }
 
+/* Here and in must_resize(), a size of 0 is avoided because it may give NULL without any failure. */
 void *must_alloc(size_t size)
 {
-    return or_die(calloc(1, size ? size : 1));
+    return exit_if_null(calloc(1, MAX(size, 1)));
 }
 
 void *must_resize(void *block, size_t size)
 {
-    return or_die(realloc(block, size ? size : 1));
+    return exit_if_null(realloc(block, MAX(size, 1)));
 }
 
 char *must_copy(const char *text)
 {
-    return or_die(strdup(text));
+    return exit_if_null(strdup(text));
 }
 
 char *must_vformat(const char *format, va_list arguments)
 {
     char *text;
-    return or_die(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+    if (vasprintf(&text, format, arguments) < 0)
+        text = NULL;
+    return exit_if_null(text);
 }
 
 char *must_format(const char *format, ...)
@@ -44,16 +47,22 @@ char *must_format(const char *format, ...)
 
 void *vec_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
 {
-    *capacity = MAX(wanted, *capacity + *capacity / 2 + 4);
-    return or_die(reallocarray(items, *capacity, item_size));
+    /* Growing by half keeps the cost of each push constant, and the rest lets a new vector skip the smallest
+     * sizes. */
+    size_t grown = *capacity + *capacity / 2 + 4;
+    *capacity = MAX(wanted, grown);
+    return exit_if_null(reallocarray(items, *capacity, item_size));
 }
 
 size_t count_up_to(const void *items, size_t count, size_t item_size, size_t field, uint64_t value)
 {
-    size_t low = 0, high = count;
+    /* The items before `low` are at or below the value, and those from `high` on are above it. */
+    size_t low = 0;
+    size_t high = count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (*(const uint64_t *)((const char *)items + middle * item_size + field) <= value)
+        const char *item = (const char *)items + middle * item_size;
+        if (*(const uint64_t *)(item + field) <= value)
             low = middle + 1;
         else
             high = middle;

@@ -4,15 +4,24 @@
 #include <termios.h>
 #include <unistd.h>
 
+#define TO_START_OF_LINE "\r"
+#define ERASE_TO_END_OF_LINE "\033[K"
+#define WRAPPING_OFF "\033[?7l"
+#define WRAPPING_ON "\033[?7h"
+
 static bool is_shown;
 
 bool progress_is_visible(void)
 {
+    /* An editor or a prompt takes the terminal out of canonical mode. */
     struct termios settings;
-    const char *terminal = getenv("TERM");
+    if (tcgetattr(STDERR_FILENO, &settings) != 0 || !(settings.c_lflag & ICANON))
+        return false;
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
-    return !tcgetattr(STDERR_FILENO, &settings) && settings.c_lflag & ICANON &&
-           (foreground <= 0 || foreground == getpgrp()) && !(terminal && !strcmp(terminal, "dumb"));
+    if (foreground > 0 && foreground != getpgrp())
+        return false;
+    const char *terminal = getenv("TERM");
+    return !terminal || strcmp(terminal, "dumb") != 0;
 }
 
 void progress_show(const char *format, ...)
@@ -21,8 +30,8 @@ void progress_show(const char *format, ...)
     va_start(arguments, format);
     char *text = must_vformat(format, arguments);
     va_end(arguments);
-    /* With wrapping off, so that it stays one line on a narrow terminal. */
-    fprintf(stderr, "\r\033[?7lheapwarden: %s\033[K\033[?7h", text);
+    /* Without wrapping it stays one line on a narrow terminal, so that the next can replace it. */
+    fprintf(stderr, TO_START_OF_LINE WRAPPING_OFF "heapwarden: %s" ERASE_TO_END_OF_LINE WRAPPING_ON, text);
     free(text);
     is_shown = true;
 }
@@ -30,6 +39,6 @@ void progress_show(const char *format, ...)
 void progress_clear(void)
 {
     if (is_shown)
-        fputs("\r\033[K", stderr);
+        fputs(TO_START_OF_LINE ERASE_TO_END_OF_LINE, stderr);
     is_shown = false;
 }
