@@ -1,6 +1,7 @@
 /* Faults and watchpoints: moments at which a thread is in no probe. */
 #pragma once
 
+#include "memory_copy.bpf.h"
 #include "process.bpf.h"
 
 #define SI_TKILL (-6)
@@ -107,7 +108,8 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
     /* Virtual machines take and handle faults all day. */
     if (!(record.flags & HW_FATAL) && !(record.flags & HW_FAULT && may_be_in_allocator(thread, registers)))
         return 0;
-    control.last_fatal_fault = record.time;
+    if (may_probe && checks_freed_blocks)
+        send_memory_copy(&record, thread ? thread->last_call.pointer : 0);
     send_crash(process, &record, thread);
     return 0;
 }

@@ -6,7 +6,7 @@
 #define CHUNKS_AT_FAULT 32
 #define CHUNKS_A_REGISTER 2
 #define CHUNKS_AT_POINTER 8
-/* Where memory cannot be kept for later. Most of it lies before the pointer, as an overflow's start does. */
+/* For old kernels. Most of it lies before the pointer, as an overflow's start does. */
 #define HEAP_BEFORE_POINTER (HW_CRASH_HEAP_CHUNKS / 4 * 3 * HW_CHUNK)
 
 static __always_inline void fill_crash(struct hw_crash *crash, const struct thread *thread,
@@ -100,11 +100,8 @@ static __always_inline int send_crash(struct hw_process *process, struct hw_reco
         thread->walk.seed = hw_rule_seed(record->epoch);
         forget_python_walk(thread);
         walk_python(HANDLE(thread), process->python);
-        /* Only where there are pauses is the memory kept for userspace to read the code from. */
-        if (!may_pause) {
-            thread->record = *record;
-            send_new_python_code(HANDLE(thread));
-        }
+        thread->record = *record;
+        send_new_python_code(HANDLE(thread));
         send_python_frames(thread, process, record);
     }
     return send_crash_with_copies(process, record, thread);

@@ -24,7 +24,7 @@ begin_task_record(struct hw_record *record, struct task_struct *task, enum hw_re
 
 static __always_inline void send_task_record(struct hw_process *process, void *record, __u32 size)
 {
-    /* Userspace keeps each process's memory readable, and must begin and end that soon. */
+    /* Userspace must hear of a process soon, to keep it probed and to let go of its files. */
     __u8 type = ((const struct hw_record *)record)->type;
     if (bpf_ringbuf_output(&ring, record, size,
                            type == HW_NEW_THREAD || type == HW_THREAD_EXIT ? BPF_RB_NO_WAKEUP

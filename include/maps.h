@@ -123,7 +123,6 @@ struct hw_control {
     __u32 listed_pid;
     __u32 known_stack_mask; /* for the buckets that are in use */
     __u64 busy_until;       /* the tracer is at a long task, and pauses last at least until then */
-    __u64 last_fatal_fault;
     __u64 lost;
     __u64 pauses_missed;
     __u64 short_copies; /* of stacks, for want of room in the ring */

@@ -55,6 +55,8 @@ enum hw_record_type {
     HW_OUT_OF_MEMORY, /* struct hw_kill follows */
     HW_SURROUNDINGS,  /* struct hw_surroundings follows, and then the code areas and the crash */
     HW_CHILD_KILLED,  /* 16 bytes of name follow; address: the child; size: the signal */
+    HW_COPIED_AREA,   /* address, size: a readable mapping of a process that is dying of a fault */
+    HW_COPIED_PAGE,   /* address; HW_PAGE bytes of that process follow */
     HW_FIRST_PART,    /* these three are struct hw_part */
     HW_MIDDLE_PART,
     HW_LAST_PART,
@@ -80,6 +82,11 @@ enum hw_record_flag {
 /* With HW_CHANGED and HW_NEW_AREA, which have none of those. */
 #define HW_MANGLED_LINKS (1 << 2)
 #define HW_OF_FILE (1 << 2)
+/* With HW_COPIED_AREA. */
+#define HW_AREA_OF_FILE (1 << 2)
+#define HW_AREA_WRITABLE (1 << 3)
+/* With HW_CRASH: the pages that went ahead of it are all that the process has written. */
+#define HW_WHOLE_COPY (1 << 2)
 
 /* The flags' top five bits hold the binary logarithm of a call's alignment argument, or 0. */
 #define HW_ALIGNMENT_SHIFT 11

@@ -182,6 +182,12 @@ struct mm_struct {
     struct percpu_counter rss_stat[4];
 };
 
+/* With CONFIG_NUMA_BALANCING. */
+struct mm_struct___numa_balancing {
+    unsigned long numa_scan_offset;
+    int numa_scan_seq;
+};
+
 /* Before Linux 6.2. */
 struct mm_struct___plain_counters {
     struct mm_rss_stat {
@@ -195,6 +201,7 @@ struct vm_area_struct {
     unsigned long vm_flags;
     unsigned long vm_pgoff;
     struct file *vm_file;
+    struct anon_vma *anon_vma;
 };
 
 struct rb_node {

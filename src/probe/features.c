@@ -22,7 +22,6 @@
 #include "arch/platform.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "probe/memory_keeper.h"
 #include "probe/perf_event.h"
 #include "probe/tracefs.h"
 #include "records.h"
@@ -165,13 +164,6 @@ static bool has_cheap_traps(void)
     return !is_isolated || feature_is_forced(feature_info(FEATURE_CHEAP_TRAPS)->name);
 }
 
-static bool has_userfaultfd(void)
-{
-    int faults = userfaultfd_open();
-    file_close(faults);
-    return faults >= 0;
-}
-
 static const struct {
     struct feature_info info;
     bool (*is_present)(void);
@@ -222,11 +214,6 @@ static const struct {
                               "this processor needs page-table isolation, so full tracing is slower", false,
                               true},
                              has_cheap_traps},
-    [FEATURE_USERFAULTFD] =
-        {{"userfaultfd",
-          "without it only a part of the heap can be read after a segmentation fault; let it through seccomp",
-          false, true},
-         has_userfaultfd},
 };
 
 const struct feature_info *feature_info(enum feature feature)

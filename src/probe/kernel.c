@@ -316,11 +316,6 @@ void kernel_stay_paused(struct kernel *kernel)
     kernel->control->busy_until = clock_now() + PAUSE_LIMIT;
 }
 
-int kernel_control_map(const struct kernel *kernel)
-{
-    return bpf_map__fd(kernel->object->maps.bss);
-}
-
 int kernel_process_map(const struct kernel *kernel)
 {
     return bpf_map__fd(kernel->object->maps.processes);

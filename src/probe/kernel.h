@@ -66,8 +66,6 @@ void kernel_renew_epoch(struct kernel *kernel, uint32_t pid);
 void kernel_set_python(struct kernel *kernel, uint32_t pid, uint32_t python);
 /* Keeps paused threads waiting a little longer. To be called often during a long task. */
 void kernel_stay_paused(struct kernel *kernel);
-/* The map that starts with struct hw_control. */
-int kernel_control_map(const struct kernel *kernel);
 void kernel_remove_process(struct kernel *kernel, uint32_t pid);
 int kernel_process_map(const struct kernel *kernel);
 /* Also those whose fork is still in the ring. */

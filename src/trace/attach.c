@@ -89,7 +89,7 @@ static const char *find_obstacle(const struct tracer *tracer, uint32_t pid)
         return errno == EMFILE ? NO_DESCRIPTORS : "there is no such process; check the PID with ps";
     if (status.is_kernel_thread)
         return "it is a kernel thread; give the PID of a program";
-    if (pid == (uint32_t)getpid() || pid == (uint32_t)tracer->keeper.pid ||
+    if (pid == (uint32_t)getpid() ||
         (status.parent == (uint32_t)getpid() && !strcmp(status.name, PARSE_HELPER_NAME)) ||
         (tracer->probes && pid == probes_cleanup_helper_pid(tracer->probes)))
         return "it is this tracer; give the PID of another program";
@@ -171,8 +171,6 @@ static const char *go_live(struct tracer *tracer, struct tracee *tracee)
         kernel_renew_epoch(tracer->kernel, tracee->pid);
     tracer_advance(tracer, clock_now());
     announce_threads(tracer, tracee);
-    tracee_keep_memory(tracer, tracee, process_any_thread(tracee->pid));
-    memory_keeper_await(&tracer->keeper);
     tracee_check_coverage(tracer, tracee);
     return NULL;
 }

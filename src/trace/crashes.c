@@ -16,14 +16,55 @@ struct target crash_record_target(const struct tracer *tracer, const struct hw_r
                                 size - sizeof(*record) - sizeof(struct hw_crash));
 }
 
-/* The kernel no longer lists the threads of a process that has died. */
-static hw_thread_vec list_crashed_thread(const void *record, uint32_t pid)
+void crash_copy_add(struct tracee *tracee, const struct hw_record *record)
 {
-    hw_thread_vec threads = {0};
-    (void)pid;
-    vec_push(&threads, (struct hw_thread){.tid = ((const struct hw_record *)record)->tid,
-                                          .thread_pointer = state_of(record)->thread_pointer});
-    return threads;
+    if (!tracee->crash_copy) {
+        tracee->crash_copy = must_alloc(sizeof(*tracee->crash_copy));
+        tracee->crash_copy->memory.crashed_thread =
+            (struct hw_thread){.pid = record->pid, .tid = record->tid};
+    }
+    struct memory_copy *copy = &tracee->crash_copy->memory;
+    if (record->type == HW_COPIED_PAGE) {
+        memory_copy_add_page(copy, record->address, (const uint8_t *)(record + 1));
+        return;
+    }
+    memory_copy_add_area(copy, (struct memory_area){.start = record->address,
+                                                    .end = record->address + record->size,
+                                                    .inode = (record->flags & HW_AREA_OF_FILE) != 0,
+                                                    .is_writable = record->flags & HW_AREA_WRITABLE,
+                                                    .path = ""});
+}
+
+void crash_copy_note_record(struct tracee *tracee, const struct hw_record *record)
+{
+    struct crash_copy *copy = tracee->crash_copy;
+    bool is_from_crashed_thread = record->tid == copy->memory.crashed_thread.tid;
+    /* If the crashed thread calls the allocator again, the record of its crash has been lost. */
+    if (!is_from_crashed_thread || record->type <= HW_FREE)
+        copy->has_changed = true;
+}
+
+static bool read_from_module(void *image, uint64_t address, uint8_t bytes[HW_CHUNK])
+{
+    const struct loaded_module *module = image_module_at(image, address);
+    memset(bytes, 0, HW_CHUNK);
+    return module && elf_file_read(module->file->binary->file, address - module->bias, bytes, HW_CHUNK);
+}
+
+/* The best that there is of the process's memory: the process itself while its thread is paused, else the
+ * copy that went ahead of the record, else only what the record has. */
+static struct target memory_at_crash(const struct tracer *tracer, struct tracee *tracee,
+                                     const struct hw_record *record, size_t size)
+{
+    struct target of_record = crash_record_target(tracer, record, size);
+    if (record->ticket || !tracee->crash_copy || tracee->crash_copy->has_changed)
+        return of_record;
+    struct memory_copy *copy = &tracee->crash_copy->memory;
+    copy->crashed_thread.thread_pointer = state_of(record)->thread_pointer;
+    copy->is_whole = record->flags & HW_WHOLE_COPY;
+    copy->read_file = read_from_module;
+    copy->file_context = &tracee->examined.image;
+    return memory_copy_target(copy, of_record.copies, of_record.copy_count);
 }
 
 static python_calls read_python(struct tracee *tracee, const struct hw_record *record, struct target *memory)
@@ -66,41 +107,42 @@ static void keep_only_the_crash(event_vec *events)
     }
 }
 
+/* Whether an exit follows a fault whose handler has given up. Programs also try out an instruction or an
+ * address in a child, whose handler then exits with 0. */
+static bool is_exit_after_fault(const struct hw_record *record, size_t size)
+{
+    uint16_t handled = state_of(record)->fault.signal;
+    bool has_failed = (uint8_t)record->size != 0;
+    bool has_copies = size > sizeof(*record) + sizeof(struct hw_crash);
+    return has_failed && (record->ticket || has_copies) && (handled == SIGSEGV || handled == SIGBUS);
+}
+
+static void note_partial_heap(struct tracer *tracer, const struct tracee *tracee,
+                              const struct hw_record *record)
+{
+    const struct space *space = tracer_heap(tracer, record->pid).space;
+    bool is_fault = record->flags & HW_FAULT;
+    bool is_heap_followed = tracer->probes && tracee->is_traced && space && !space->is_heap_broken;
+    if (is_heap_followed && (is_fault || record->size == SIGABRT))
+        emit_blind_spot(&tracer->emitter,
+                        "only a part of the heap of %s could be read after its %s; `inspect --core` "
+                        "reads all of a core file",
+                        tracee->name, is_fault ? "fault" : "abort");
+}
+
 void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
-    /* Programs try out an instruction or an address in a child, whose handler then exits. */
-    uint16_t handled = state_of(record)->fault.signal;
-    bool has_copies = size > sizeof(*record) + sizeof(struct hw_crash);
-    if (record->type == HW_ENDING && (!(uint8_t)record->size || (!record->ticket && !has_copies) ||
-                                      (handled != SIGSEGV && handled != SIGBUS)))
+    if (record->type == HW_ENDING && !is_exit_after_fault(record, size))
         return;
-    struct target copies = crash_record_target(tracer, record, size);
-    const struct space *space = tracer_heap(tracer, record->pid).space;
-    event_vec events = {0};
-    memory_keeper_await(&tracer->keeper);
-    if (!record->ticket && memory_is_kept(&tracee->kept)) {
-        struct thread_lister lister = {list_crashed_thread, record};
-        struct target kept = live_target(record->pid, record->tid, &lister);
-        kept.memory_file = tracee->kept.file;
-        kept = copied_target(copies.copies, copies.copy_count, &kept);
-        events = examine(tracer, tracee, record, &kept);
-        if (!memory_is_kept(&tracee->kept))
-            keep_only_the_crash(&events);
-    } else {
-        events = examine(tracer, tracee, record, &copies);
-        if (kernel_is_resumed(tracer->kernel, record))
-            keep_only_the_crash(&events);
-        if (has_copies && (record->flags & HW_FAULT || record->size == SIGABRT) && tracer->probes &&
-            tracee->is_traced && space && !space->is_heap_broken)
-            emit_blind_spot(&tracer->emitter,
-                            "only a part of the heap of %s could be read after its %s; `inspect --core` "
-                            "reads all of a core file",
-                            tracee->name, record->flags & HW_FAULT ? "fault" : "abort");
-    }
+    struct target memory = memory_at_crash(tracer, tracee, record, size);
+    event_vec events = examine(tracer, tracee, record, &memory);
+    if (kernel_is_resumed(tracer->kernel, record))
+        keep_only_the_crash(&events);
+    if (!memory.is_whole)
+        note_partial_heap(tracer, tracee, record);
+    tracee_drop_crash_copy(tracee);
     if (record->type != HW_ENDING)
         tracer_resume(tracer, record, 0);
-    if (record->flags & HW_FATAL)
-        memory_release(&tracer->keeper, &tracee->kept, false);
     vec_each(event, &events)
         emit(&tracer->emitter, *event);
     vec_free(&events);

@@ -59,7 +59,6 @@ void debugger_give_way(struct tracer *tracer, struct tracee *tracee)
                         tracee->name);
     vec_free(&others);
     watchpoints_remove_all(&tracee->watchpoints);
-    memory_release(&tracer->keeper, &tracee->kept, true);
     tracee->is_traced = false;
     tracee->is_left_to_debugger = true;
     tracer->traced_count--;

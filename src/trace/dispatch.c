@@ -134,14 +134,6 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     emit_in_place(&tracer->emitter, &event);
 }
 
-static bool has_libc(const struct tracee *tracee)
-{
-    vec_each(part, &tracee->examined.image.parts)
-        if (part->file->binary->flags & MODULE_LIBC)
-            return true;
-    return false;
-}
-
 static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                             size_t size)
 {
@@ -156,10 +148,6 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
     }
     if (sync.has_new_probes && !(is_load && kernel_is_paused(tracer->kernel, record)))
         tracer_distrust(tracer, tracee);
-    tracee_keep_memory(tracer, tracee, record->tid);
-    /* Until it has a libc, the loader is sure to pause again. */
-    if (was_synced || !is_load || has_libc(tracee))
-        memory_keeper_await(&tracer->keeper);
     /* Cached rules stay good while code is only added, and only to a code epoch that no relative shares. */
     bool needs_epoch = sync.has_removed || (sync.has_added && tracee->stacks.shares_epoch);
     tracee->stacks.shares_epoch &= !needs_epoch;
@@ -178,20 +166,9 @@ static void handle_execve(struct tracer *tracer, const struct hw_record *record)
         probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
 }
 
-static void note_coming_exec(struct tracer *tracer, struct tracee *tracee)
-{
-    struct tracee *parent = tracee->forked_by ? tracee_find(tracer, tracee->forked_by) : NULL;
-    memory_release(&tracer->keeper, &tracee->kept, true);
-    /* In case it fails. */
-    tracee->keep_memory_at = tracer->emitter.time + SECOND;
-    if (parent)
-        parent->children_call_exec = true;
-}
-
 static void handle_exec(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
     tracee_check_coverage(tracer, tracee);
-    memory_release(&tracer->keeper, &tracee->kept, false);
     tracee_forget_program(tracee);
     snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1,
              (const char *)(record + 1));
@@ -233,13 +210,6 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
         const struct thread *forker = process ? map_get_pointer(&process->threads, record->tid) : NULL;
         if (forker && forker->fork)
             hang_monitor_enter_fork(tracer, child, child->pid);
-        /* A shell's children are gone again before that would pay. */
-        child->forked_by = parent->pid;
-        if (parent->children_call_exec)
-            child->keep_memory_at = tracer->emitter.time + BRIEF_LIFE;
-        else
-            tracee_keep_memory(tracer, child, child->pid);
-        parent->children_call_exec = false;
     }
     emit(&tracer->emitter, event);
     if (tracer->options.mode == KERNEL_GROWTH && !child->shares_memory)
@@ -352,12 +322,14 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         handle_notice(tracer, tracee, record);
         break;
     case HW_EXECVE:
-        note_coming_exec(tracer, tracee);
         if (record->size && (record->ticket || tracer_lacks_pauses(tracer)))
             debugger_note_exec(tracer, tracee);
         if (tracee->is_traced)
             handle_execve(tracer, record);
-        memory_keeper_await(&tracer->keeper);
+        break;
+    case HW_COPIED_AREA:
+    case HW_COPIED_PAGE:
+        crash_copy_add(tracee, record);
         break;
     case HW_CRASH:
         if (tracer_lacks_pauses(tracer))
@@ -366,14 +338,12 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         break;
     case HW_ENDING:
         handle_crash(tracer, tracee, record, size);
-        memory_release(&tracer->keeper, &tracee->kept, true);
         check_heap_at_exit(tracer, tracee, record);
         if (tracer->options.follows_memory)
             resident_note_exit(tracer, tracee, record);
         if (tracer->options.scans_for_leaks)
             leak_check_at_exit(tracer, tracee, record);
         tracee->is_ending = true;
-        memory_keeper_await(&tracer->keeper);
         break;
     case HW_CHANGED:
         check_heap_at_reuse(tracer, tracee, record, size);
@@ -426,7 +396,6 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         tracee_emit_thread_name(tracer, tracee, record->tid, (const char *)(record + 1));
         report_damage_at_exit(tracer, tracee);
         leak_check_report(tracer, tracee);
-        tracer_count_run(tracer, tracee, (int)record->size);
         tracee_check_coverage(tracer, tracee);
         emit(&tracer->emitter,
              (struct event){
@@ -470,6 +439,8 @@ void tracer_handle_record(void *context, const struct hw_record *record, size_t 
         tracee->is_stale = true;
         tracer_distrust(tracer, tracee);
     }
+    if (tracee->crash_copy)
+        crash_copy_note_record(tracee, record);
     if (record->type <= HW_FREE && record->flags & HW_UNFINISHED && tracer_lacks_pauses(tracer))
         unpaused_look_for_python(tracer, tracee);
     if (tracer_lacks_pauses(tracer) && unpaused_is_from_half_probed_code(tracer, tracee, record))

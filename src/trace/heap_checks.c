@@ -94,7 +94,6 @@ void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const str
 
     struct excerpt excerpt;
     fill_excerpt(&excerpt, record->address - HW_BYTES_BEFORE, record + 1, HW_BYTES_BEFORE + length);
-    memory.memory_file = tracee->kept.number ? tracee->kept.file : 0;
     memory = copied_target(excerpt.chunks, COUNT_OF(excerpt.chunks), &memory);
     if (!verdict.is_unconfirmed || now[0])
         freed_bytes_blame(&exam, &change, verdict);

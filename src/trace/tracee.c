@@ -16,8 +16,17 @@ void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t epoch)
     child->hang.has_had_snapshot = true;
 }
 
+void tracee_drop_crash_copy(struct tracee *tracee)
+{
+    if (tracee->crash_copy)
+        memory_copy_free(&tracee->crash_copy->memory);
+    free(tracee->crash_copy);
+    tracee->crash_copy = NULL;
+}
+
 void tracee_forget_program(struct tracee *tracee)
 {
+    tracee_drop_crash_copy(tracee);
     leak_scan_free(&tracee->leaks.exact);
     leak_scan_free(&tracee->leaks.careful);
     tracee->leaks = (struct exit_scans){0};

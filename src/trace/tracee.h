@@ -6,7 +6,7 @@
 #include "examine/page_owners.h"
 #include "examine/process.h"
 #include "examine/sampled_pages.h"
-#include "probe/memory_keeper.h"
+#include "target/memory_copy.h"
 #include "trace/sent_code.h"
 #include "trace/stack_cache.h"
 #include "trace/watchpoints.h"
@@ -73,6 +73,12 @@ struct exit_scans {
     bool has_later_calls;
 };
 
+/* crashes.c's: the memory that BPF sends ahead of a fault's record. */
+struct crash_copy {
+    struct memory_copy memory;
+    bool has_changed; /* another thread sent a record meanwhile, so the pages may not agree with each other */
+};
+
 struct tracee {
     uint32_t pid;
     char name[16];
@@ -81,12 +87,9 @@ struct tracee {
     bool is_stale;    /* a load or an exec may have been among lost records */
     bool is_launcher; /* our own child, before its exec */
     bool has_debugger, is_left_to_debugger;
-    bool is_refused;         /* attaching to it has failed */
-    bool shares_memory;      /* with its parent, until it calls exec */
-    bool is_ending;          /* it has called _exit */
-    bool children_call_exec; /* as the latest has */
-    uint32_t forked_by;
-    uint64_t keep_memory_at; /* or 0 */
+    bool is_refused;    /* attaching to it has failed */
+    bool shares_memory; /* with its parent, until it calls exec */
+    bool is_ending;     /* it has called _exit */
     uint32_t lost;
     uint64_t covered_at; /* by the clock, where nothing pauses: until then its probes were missing or going
                             back in */
@@ -100,8 +103,8 @@ struct tracee {
     sent_area_vec sent_areas; /* ahead of the record of a load */
     struct heap_habits heap;
     watchpoint_vec watchpoints;
-    struct kept_memory kept;
-    struct exit_damage *at_exit; /* or NULL */
+    struct crash_copy *crash_copy; /* or NULL */
+    struct exit_damage *at_exit;   /* or NULL */
     struct hang_state hang;
     struct sighting sighted;
     struct standing_growth grown;
@@ -110,6 +113,7 @@ struct tracee {
 };
 
 void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t epoch);
+void tracee_drop_crash_copy(struct tracee *tracee);
 /* At exec and at exit. */
 void tracee_forget_program(struct tracee *tracee);
 void tracee_free(struct tracee *tracee);

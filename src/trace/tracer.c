@@ -1,11 +1,7 @@
 #include "trace/tracer.h"
 
-#include <sys/wait.h>
-
 #include "examine/python_runtime.h"
 #include "target/copied.h"
-
-#define BRIEF_RUNS_AS_HABIT 8
 
 void tracer_distrust(struct tracer *tracer, const struct tracee *tracee)
 {
@@ -37,35 +33,6 @@ struct heap_knowledge tracer_heap(const struct tracer *tracer, uint32_t pid)
     return (struct heap_knowledge){tracer->model, process ? process->space : NULL, tracer->kernel->freed};
 }
 
-void tracer_count_run(struct tracer *tracer, const struct tracee *tracee, int wait_status)
-{
-    if (!tracee->program_inode || tracee->examined.fork.is_forked)
-        return;
-    if (WIFEXITED(wait_status) && tracer->emitter.time - tracee->started < BRIEF_LIFE)
-        map_put(&tracer->brief_runs, tracee->program_inode)->value++;
-    else
-        map_remove(&tracer->brief_runs, tracee->program_inode);
-}
-
-void tracee_keep_memory(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
-{
-    const loaded_vec *parts = &tracee->examined.image.parts;
-    if (tracer->keeper.pid <= 0 || tracee->kept.number || !tracee->is_traced || tracee->is_ending ||
-        tracee->shares_memory)
-        return;
-    if (map_get(&tracer->brief_runs, tracee->program_inode) >= BRIEF_RUNS_AS_HABIT &&
-        tracer->emitter.time - tracee->started < BRIEF_LIFE) {
-        tracee->keep_memory_at = tracee->started + BRIEF_LIFE;
-        return;
-    }
-    /* Of all modules, the program and the loader are sure to stay. */
-    vec_each(part, parts)
-        if (part->file->binary->flags & (MODULE_PROGRAM | MODULE_LOADER)) {
-            tracee->kept = memory_keep(&tracer->keeper, tracee->pid, tid, part->start);
-            return;
-        }
-}
-
 struct tracee *tracee_find(const struct tracer *tracer, uint32_t pid)
 {
     return map_get_pointer(&tracer->tracees, pid);
@@ -89,7 +56,6 @@ void tracee_remove(struct tracer *tracer, struct tracee *tracee)
 {
     if (tracer->probes)
         probes_unpin(tracer->probes, tracee->pid);
-    memory_release(&tracer->keeper, &tracee->kept, false);
     map_remove(&tracer->tracees, tracee->pid);
     tracer->traced_count -= tracee->is_traced;
     tracer->latest = NULL;

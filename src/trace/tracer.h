@@ -6,7 +6,6 @@
 #include "examine/heap_exam.h"
 #include "examine/latest_stack.h"
 #include "model/model.h"
-#include "probe/memory_keeper.h"
 #include "probe/probes.h"
 #include "target/live.h"
 #include "trace/options.h"
@@ -41,9 +40,6 @@ struct tracer {
     frame_vec walked; /* record_stack.c's, kept for its room */
     struct probes *probes;
     struct kernel *kernel;
-    struct memory_keeper keeper;
-    struct map
-        brief_runs; /* of each program, by inode: how many in a row have exited soon after their start */
     struct guard_progress guard;
     fd_vec fault_events;
     struct fault_sampling sampling;
@@ -85,12 +81,6 @@ void tracer_resume(struct tracer *tracer, const struct hw_record *record, uint32
 void tracer_check_rewrites(struct tracer *tracer);
 /* Its space may be NULL. */
 struct heap_knowledge tracer_heap(const struct tracer *tracer, uint32_t pid);
-/* Keeping the memory of a process that is gone in a moment would add a third to what it costs. */
-#define BRIEF_LIFE (20 * MILLISECOND)
-
-void tracer_count_run(struct tracer *tracer, const struct tracee *tracee, int wait_status);
-/* Makes sure that its memory can be read after a fault, once its image is listed. */
-void tracee_keep_memory(struct tracer *tracer, struct tracee *tracee, uint32_t tid);
 
 struct tracee *tracee_find(const struct tracer *tracer, uint32_t pid);
 struct tracee *tracee_add(struct tracer *tracer, uint32_t pid, bool is_traced);

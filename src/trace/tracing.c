@@ -130,8 +130,6 @@ struct tracer *tracer_open(const struct tracer_options *options, const struct mo
     parser_declare_pools(tracer->modules.parser, options->pools);
     tracer->examiner = (struct examiner){
         .catalog = tracer->catalog, .modules = &tracer->modules, .emitter = &tracer->emitter};
-    if (has_probes && kernel.checks_freed_blocks)
-        memory_keeper_start(&tracer->keeper);
     bool is_ready = !has_probes || (tracer->probes = probes_open());
     /* Threads wait for us and for the parser, so we must not wait for them. */
     if (has_probes)
@@ -141,10 +139,6 @@ struct tracer *tracer_open(const struct tracer_options *options, const struct mo
         tracer_close(tracer);
         return NULL;
     }
-    /* It could not let go before an exit or an exec, which would then leave files mapped and busy. */
-    if (tracer_lacks_pauses(tracer))
-        memory_keeper_stop(&tracer->keeper);
-    memory_keeper_watch_faults(&tracer->keeper, kernel_control_map(tracer->kernel));
     tracer->lister = (struct thread_lister){list_threads, tracer->kernel};
     return tracer;
 }
@@ -206,10 +200,6 @@ static void report_counters(struct tracer *tracer)
 /* For what no pause announced: a program that came by an exec that we do not probe, or a lost record. */
 static void catch_up(struct tracer *tracer, struct tracee *tracee)
 {
-    if (tracee->keep_memory_at && tracer->emitter.time > tracee->keep_memory_at) {
-        tracee->keep_memory_at = 0;
-        tracee_keep_memory(tracer, tracee, tracee->pid);
-    }
     if (tracer_lacks_pauses(tracer))
         unpaused_do_chores(tracer, tracee);
     bool is_overdue =
@@ -298,7 +288,6 @@ void tracer_stop(struct tracer *tracer)
     tracer->kernel->control->enabled = false;
     while (kernel_drain(tracer->kernel))
         continue;
-    memory_keeper_stop(&tracer->keeper);
     guard_note_outcome(tracer);
     pools_note_missing(tracer);
     debugger_leave_probes(tracer);
@@ -319,13 +308,9 @@ void tracer_close(struct tracer *tracer)
 {
     if (!tracer)
         return;
-    memory_keeper_stop(&tracer->keeper);
-    map_each(entry, &tracer->tracees) {
-        memory_release(&tracer->keeper, &((struct tracee *)entry->pointer)->kept, false);
+    map_each(entry, &tracer->tracees)
         tracee_free(entry->pointer);
-    }
     map_free(&tracer->guard.stacks);
-    map_free(&tracer->brief_runs);
     map_free(&tracer->found_pool_rows);
     fds_close_first(&tracer->fault_events, tracer->fault_events.count);
     vec_free(&tracer->fault_events);

@@ -62,10 +62,8 @@ def test_an_unloaded_library(lab, crashes, scenario, symbol):
         assert passes_through(finding["unload_stack"], "dlclose", "unload", scenario) and passes_through(finding["stack"], scenario, "main")
 
 
-@pytest.mark.parametrize("without", ["", "userfaultfd"])
 @pytest.mark.parametrize("way", [*WAYS, "exit"])
-def test_a_fault_that_a_handler_passes_on(lab, crashes, way, without, monkeypatch):
-    monkeypatch.setenv("HEAPWARDEN_WITHOUT", without)
+def test_a_fault_that_a_handler_passes_on(lab, crashes, way):
     finding = lab.trace("run", [crashes(), "handled"], env={"WAY": way}).only("crash")
     assert (finding["region"], finding["signal"], functions(finding["stack"])[0]) == ("null", signal.SIGSEGV, "peek")
     assert passes_through(finding["stack"], "handled", "main")
