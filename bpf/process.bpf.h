@@ -105,8 +105,8 @@ static __always_inline void send_exit(struct task_struct *task)
         return;
     }
     struct thread *thread = thread_of(task, false);
-    if (thread && thread->wait_reason != WAIT_NONE)
-        __sync_fetch_and_add(&control.waiters, -1);
+    if (thread)
+        stop_waiting(thread);
     end.record.address = arch_thread_pointer(task);
     bpf_get_current_comm(end.name, sizeof(end.name));
     if (is_last) {

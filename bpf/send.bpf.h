@@ -83,8 +83,20 @@ static __always_inline void start_waiting(struct thread *thread, enum wait_reaso
 {
     if (thread->wait_reason == WAIT_NONE)
         __sync_fetch_and_add(&control.waiters, 1);
-    if (thread->wait_reason != WAIT_FOR_RESUME)
-        thread->wait_reason = reason;
+    if (thread->wait_reason == WAIT_FOR_RESUME)
+        return;
+    if (reason == WAIT_FOR_RESUME)
+        __sync_fetch_and_add(&control.paused_threads, 1);
+    thread->wait_reason = reason;
+}
+
+static __always_inline void stop_waiting(struct thread *thread)
+{
+    if (thread->wait_reason == WAIT_FOR_RESUME)
+        __sync_fetch_and_add(&control.paused_threads, -1);
+    if (thread->wait_reason != WAIT_NONE)
+        __sync_fetch_and_add(&control.waiters, -1);
+    thread->wait_reason = WAIT_NONE;
 }
 
 /* Slows a thread that outruns the reader, so that nothing is lost. Returns the flags to submit with. */
@@ -137,12 +149,22 @@ static __always_inline void send_rare_record(const struct hit *hit)
     send_rare_bytes(HANDLE(hit->thread), HANDLE(hit->process), sizeof(struct hw_record));
 }
 
+/* Paused threads use CPU time, so their number is limited. An abort is exempt: without the pause it would
+ * have no stack. Counts each refusal, which userspace reports as a blind spot. */
+static __always_inline bool may_pause_another(const struct hw_record *record)
+{
+    if (control.paused_threads < max_paused_threads || record->type == HW_CRASH)
+        return true;
+    __sync_fetch_and_add(&control.pauses_refused, 1);
+    return false;
+}
+
 /* Makes the thread wait, once the record is sent, until userspace has dealt with it. */
 static __always_inline void ask_to_pause(struct hw_record *record)
 {
     if (control.pauses_suspended)
         __sync_fetch_and_add(&control.pauses_missed, 1);
-    else
+    else if (!OLD_KERNEL && may_pause_another(record))
         record->ticket = new_ticket();
 }
 

@@ -27,6 +27,7 @@
 const volatile __u32 pid_namespace; /* the tracer's: every id that we report is in it */
 const volatile __u32 tracer_pid;
 const volatile __u32 stack_depth;
+const volatile __u32 max_paused_threads;
 const volatile bool has_guards;
 const volatile bool may_probe;
 const volatile bool may_pause;

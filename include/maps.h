@@ -117,14 +117,16 @@ struct hw_control {
     __u32 enabled;
     __u32 reader_asleep;
     __u32 pauses_suspended; /* set by a pause that timed out, cleared by the reader */
-    __u32 waiters;
+    __u32 waiters;          /* for any reason */
+    __u32 paused_threads;   /* those of them that hold a ticket */
     __u32 last_ticket;
     __u32 last_epoch;
     __u32 listed_pid;
     __u32 known_stack_mask; /* for the buckets that are in use */
     __u64 busy_until;       /* the tracer is at a long task, and pauses last at least until then */
     __u64 lost;
-    __u64 pauses_missed;
+    __u64 pauses_missed;  /* because the tracer did not answer */
+    __u64 pauses_refused; /* because too many threads were paused */
     __u64 short_copies; /* of stacks, for want of room in the ring */
     __u64 failures;     /* of helpers that should not fail */
     __u64 untracked;    /* processes or threads for which a map had no room */

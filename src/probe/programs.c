@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "probe/feature_overrides.h"
 #include "probe/kernel_types.h"
 #include "probe/skeleton.h"
 
@@ -49,6 +50,15 @@ static bool is_wanted(const struct tracer_bpf *object, const struct bpf_program 
            program == object->progs.on_exit || program == object->progs.renew_epoch;
 }
 
+uint32_t programs_max_paused_threads(void)
+{
+    enum {
+        USUAL = 256,
+        FOR_TESTS = 4
+    };
+    return feature_is_disabled("many pauses") ? FOR_TESTS : USUAL;
+}
+
 static void configure(struct tracer_bpf *object, const struct kernel_options *options, bool is_old)
 {
     struct stat namespace = {0}, scope = {0};
@@ -59,6 +69,7 @@ static void configure(struct tracer_bpf *object, const struct kernel_options *op
     object->rodata->stack_depth = options->depth;
     object->rodata->ring_size = options->ring_size;
     object->rodata->pause_limit_ns = PAUSE_LIMIT;
+    object->rodata->max_paused_threads = programs_max_paused_threads();
     object->rodata->page_size = (uint64_t)getpagesize();
     object->rodata->may_probe = mode == KERNEL_PROBES;
     object->rodata->may_pause = mode == KERNEL_PROBES && !is_old;

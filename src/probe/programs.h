@@ -32,3 +32,5 @@ enum kernel_support {
 /* NULL, with errno, if the kernel refuses. `entry_program` gets a descriptor of on_entry to close, or -1. */
 struct tracer_bpf *programs_load(const struct kernel_options *options, enum kernel_support support,
                                  int *entry_program);
+/* How many threads may wait for the tracer at once. Any others go on without a pause. */
+uint32_t programs_max_paused_threads(void);

@@ -1,7 +1,11 @@
-/* Which files to let go of. An open file costs a descriptor, and keeps a deleted one on the disk. */
+/* Letting go of programs and libraries that no traced process uses any more.
+ *
+ * Some idle files are kept, because a build or a test suite keeps coming back to the same programs. One that
+ * is not on our own root file system is kept only briefly, because it keeps its file system active after that
+ * has been unmounted (see base/mounts.h). */
 #pragma once
 
 #include "trace/tracer.h"
 
-/* Closes files that no process uses any more, if that is due. */
+/* Cheap unless it is time to look. To be called often. */
 void tracer_release_files(struct tracer *tracer);

@@ -179,6 +179,11 @@ static void report_counters(struct tracer *tracer)
     if (control->pauses_missed)
         emit_blind_spot(&tracer->emitter,
                         "the tracer did not answer in time, so new code may have run before it was probed");
+    if (control->pauses_refused)
+        emit_blind_spot(&tracer->emitter,
+                        "more than %u threads needed the tracer at once, so some processes were not "
+                        "examined at their exit or fork, or ran new code before it was probed",
+                        programs_max_paused_threads());
     if (control->short_copies)
         emit_blind_spot(&tracer->emitter,
                         "some stacks may be cut short, as the program outran the tracer and "
