@@ -127,9 +127,9 @@ struct hw_control {
     __u64 lost;
     __u64 pauses_missed;  /* because the tracer did not answer */
     __u64 pauses_refused; /* because too many threads were paused */
-    __u64 short_copies; /* of stacks, for want of room in the ring */
-    __u64 failures;     /* of helpers that should not fail */
-    __u64 untracked;    /* processes or threads for which a map had no room */
+    __u64 short_copies;   /* of stacks, for want of room in the ring */
+    __u64 failures;       /* of helpers that should not fail */
+    __u64 untracked;      /* processes or threads for which a map had no room */
     struct hw_resume resumes[HW_TICKETS];
 };
 
