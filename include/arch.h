@@ -1,12 +1,14 @@
-/* The seam to the processor that BPF shares. src/arch and bpf/arch have each side's own. */
+/* What BPF and userspace both know of the processor that they are built for. What only one side needs is in
+ * src/arch and bpf/arch. */
 #pragma once
 
-/* The least that any kernel has. Where the true size matters, that is `page_size`. */
+/* The smallest page size of any kernel. Where the true size matters, use `page_size`. */
 #define HW_PAGE 4096
-/* Registers go by their index in struct pt_regs. This is room for any processor's. */
+/* A register's number is its index in struct pt_regs. This many are room for any processor's. */
 #define HW_REGISTERS 36
 #define HW_NO_REGISTER 0xff
-#define HW_ALWAYS 16 /* beside the processor's own sixteen conditions */
+/* The condition of a site that always counts. 0 to 15 are the processor's own condition codes. */
+#define HW_ALWAYS 16
 
 #if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
 #include "arch/native_x86_64.h"

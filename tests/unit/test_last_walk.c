@@ -135,7 +135,7 @@ TEST(frames_of_the_last_walk_need_no_rule)
         call(GROWING, 0);
         for (int i = 0; i < 40; i++)
             call(outer, 0);
-        for (int i = 0; i < HW_SPRINT + 2; i++)
+        for (int i = 0; i < HW_FAST_STEPS + 2; i++)
             call(GROWING, 0);
         check_walk(32);
         cache_rule(outer, HW_RULE_END, 0, 0);
@@ -166,7 +166,7 @@ TEST(nothing_is_read_beyond_an_open_call)
         size_t outer_calls = thread.count;
         __u64 slot = thread.calls[outer_calls - 1].sp - 8;
         assert_true(hw_last_walk_open_call(&thread.last, slot, thread.calls[outer_calls - 1].ip));
-        for (int i = 0; i < HW_SPRINT + 2; i++)
+        for (int i = 0; i < HW_FAST_STEPS + 2; i++)
             call(CHAINED, 0);
         check_walk(depth);
         /* An inner call comes and goes. */
@@ -184,7 +184,7 @@ TEST(nothing_is_read_beyond_an_open_call)
         thread.count = outer_calls - 2;
         call(GROWING, functions[WIDE].size - functions[GROWING].size);
         call(WIDE, 0);
-        for (int i = 0; i < HW_SPRINT + 2; i++)
+        for (int i = 0; i < HW_FAST_STEPS + 2; i++)
             call(CHAINED, 0);
         check_walk(depth);
     }

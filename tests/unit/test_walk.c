@@ -59,7 +59,7 @@ static __u64 build_stack(uint64_t *seed, size_t depth, struct hw_return_slot *sl
     return first_fp;
 }
 
-TEST(the_walk_finds_every_frame_with_or_without_sprints)
+TEST(the_walk_finds_every_frame_with_or_without_fast_steps)
 {
     for (uint64_t seed = 10, round = 0; round < 300; round++) {
         struct hw_return_slot slots[HW_MAX_PENDING] = {0};
@@ -71,7 +71,7 @@ TEST(the_walk_finds_every_frame_with_or_without_sprints)
         hw_walk_push(&walk, frames, CODE, STACK, 0);
         do {
             if (round % 4)
-                hw_walk_sprint(&walk, &rules, frames);
+                hw_walk_fast_steps(&walk, &rules, frames);
             walk.status = hw_walk_step(&walk, &rules, frames, slots);
         } while (walk.status == HW_WALK_GOING);
         assert_int_equal(walk.status, HW_WALK_DONE);
