@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -10,6 +11,8 @@
 
 static struct credentials sudo_user;
 static bool is_under_sudo;
+static struct credentials chosen_reader;
+static bool has_chosen_reader;
 
 static bool read_id(const char *variable, uint32_t *id)
 {
@@ -35,6 +38,29 @@ void caller_learn_from_environment(void)
 const struct credentials *caller_credentials(void)
 {
     return is_under_sudo ? &sudo_user : NULL;
+}
+
+const struct credentials *caller_reader(void)
+{
+    if (has_chosen_reader)
+        return &chosen_reader;
+    return is_under_sudo ? &sudo_user : &credentials_of_nobody;
+}
+
+bool caller_choose_reader(const char *user)
+{
+    long id;
+    const struct passwd *account = getpwnam(user);
+    if (!account && text_parse_integer(user, 0, UINT32_MAX - 1, &id))
+        account = getpwuid((uid_t)id);
+    if (!account) {
+        log_error("there is no user %s; give --user root, or another name from /etc/passwd", user);
+        return false;
+    }
+    assert(!has_chosen_reader);
+    chosen_reader = credentials_of_user(account->pw_uid, account->pw_gid);
+    has_chosen_reader = true;
+    return true;
 }
 
 static bool is_numbered_entry(const char *path, const char *directory)

@@ -13,6 +13,13 @@ void caller_learn_from_environment(void);
 /* For credentials_assume(). NULL if the caller's rights are our own. */
 const struct credentials *caller_credentials(void);
 
+/* The rights with which to open a path that a recording or a core file names. Either may be forged, so these
+ * are never root's unless caller_choose_reader() says so: they are the caller's, or nobody's if the caller is
+ * root. */
+const struct credentials *caller_reader(void);
+/* Takes a user's name or number. Logs a failure. */
+bool caller_choose_reader(const char *user);
+
 /* As open() with O_CREAT. It never empties the file: see file_empty(). */
 int caller_open_output(const char *path, int flags, mode_t mode);
 /* A sentence's end that explains why root was refused with this errno, or an empty string. */

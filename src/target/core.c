@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "arch/registers.h"
-#include "base/files.h"
+#include "base/caller.h"
 #include "target/core_contents.h"
 #include "target/decompress.h"
 
@@ -88,30 +88,47 @@ static const struct memory_area *find_start_of_file(const struct core *core, con
     return NULL;
 }
 
-/* Whether the open file is provably not the one that the process had mapped. Another build would give wrong
- * names. A core normally has the first page of each ELF file, and the build ID is in that. */
-static bool is_other_build(const struct core *core, const struct memory_area *area, int fd)
+enum build_match {
+    BUILD_UNKNOWN,
+    BUILD_SAME,
+    BUILD_OTHER,
+};
+
+/* Whether the open file is the one that the process had mapped. Another build would give wrong names. A core
+ * normally has the first page of each ELF file, and the build ID is in that. */
+static enum build_match compare_builds(const struct core *core, const struct memory_area *area, int fd)
 {
     uint8_t in_core[HW_CHUNK], on_disk[HW_CHUNK];
     const struct memory_area *first = find_start_of_file(core, area);
     const struct dumped_range *range = first ? find_dumped(core, first->start) : NULL;
     if (!range || !read_dumped(core, range, first->start, in_core, HW_CHUNK))
-        return false;
+        return BUILD_UNKNOWN;
     if (memcmp(in_core, ELFMAG, SELFMAG) != 0)
-        return false;
-    return !file_read_at(fd, on_disk, HW_CHUNK, 0) || memcmp(in_core, on_disk, HW_CHUNK) != 0;
+        return BUILD_UNKNOWN;
+    if (!file_read_at(fd, on_disk, HW_CHUNK, 0) || memcmp(in_core, on_disk, HW_CHUNK) != 0)
+        return BUILD_OTHER;
+    Elf64_Ehdr header;
+    memcpy(&header, on_disk, sizeof(header));
+    return header.e_type == ET_CORE ? BUILD_UNKNOWN : BUILD_SAME;
 }
 
+/* A forged core could name any file as mapped, and have its bytes shown as an abort message. So root's rights
+ * open only a program or library that the core's process has evidently read, since the core has its start. */
 static int open_area(const struct target *target, const struct memory_area *area)
 {
     const struct core *core = target->source;
-    int fd = file_open_regular(core->root, area->path);
-    if (fd >= 0 && is_other_build(core, area, fd)) {
-        file_close(fd);
-        errno = ESTALE;
+    int fd = credentials_open_regular(caller_reader(), core->root, area->path);
+    bool needs_proof = fd < 0;
+    if (needs_proof)
+        fd = file_open_regular(core->root, area->path);
+    if (fd < 0)
         return -1;
-    }
-    return fd;
+    enum build_match match = compare_builds(core, area, fd);
+    if (match == BUILD_SAME || (match == BUILD_UNKNOWN && !needs_proof))
+        return fd;
+    file_close(fd);
+    errno = match == BUILD_OTHER ? ESTALE : EACCES;
+    return -1;
 }
 
 static bool read_from_mapped_file(const struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
