@@ -1,107 +1,121 @@
-/* Perfetto's own format: a Trace of TrackEvent packets. The numbers are those of perfetto_trace.proto. */
+/* The timeline and the heap profile in Perfetto's own format. A trace is a list of packets. One packet
+ * declares a track, which is a row in the viewer, and later ones put events on it by its uuid. */
 #include "output/perfetto_heap.h"
 #include "output/protobuf.h"
 #include "output/timeline.h"
 
-enum {
-    TRACE_PACKET = 1
+/* The field numbers and values of perfetto_trace.proto, by message. */
+enum trace_field {
+    TRACE_PACKET = 1,
 };
-enum {
+enum packet_field {
     PACKET_CLOCKS = 6,
     PACKET_TIMESTAMP = 8,
     PACKET_SEQUENCE = 10,
-    PACKET_EVENT,
+    PACKET_EVENT = 11,
     PACKET_PROFILE = 37,
-    PACKET_TRACK = 60
+    PACKET_TRACK = 60,
 };
-enum {
+enum clock_snapshot_field {
     CLOCKS_CLOCK = 1,
+};
+enum clock_field {
     READING_ID = 1,
-    READING_TIME,
+    READING_TIME = 2,
+};
+enum builtin_clock {
     ID_MONOTONIC_COARSE = 4,
-    ID_BOOT_TIME = 6
+    ID_BOOT_TIME = 6,
 };
-enum {
+enum track_descriptor_field {
     TRACK_UUID = 1,
-    TRACK_NAME,
-    TRACK_PROCESS,
-    TRACK_THREAD,
-    TRACK_PARENT,
-    TRACK_COUNTER = 8
+    TRACK_NAME = 2,
+    TRACK_PROCESS = 3,
+    TRACK_THREAD = 4,
+    TRACK_PARENT = 5,
+    TRACK_COUNTER = 8,
 };
-enum {
+enum process_descriptor_field {
     PROCESS_PID = 1,
-    PROCESS_NAME = 6
+    PROCESS_NAME = 6,
 };
-enum {
+enum thread_descriptor_field {
     THREAD_PID = 1,
-    THREAD_TID,
-    THREAD_NAME = 5
+    THREAD_TID = 2,
+    THREAD_NAME = 5,
 };
-enum {
+enum counter_descriptor_field {
     COUNTER_UNIT = 3,
-    UNIT_BYTES = 3
 };
-enum {
+enum counter_unit {
+    UNIT_BYTES = 3,
+};
+enum track_event_field {
     FIELD_ANNOTATION = 4,
     FIELD_TYPE = 9,
     FIELD_TRACK = 11,
     FIELD_NAME = 23,
     FIELD_COUNTER_VALUE = 30,
     FIELD_FLOW = 47,
-    FIELD_FLOW_END
+    FIELD_FLOW_END = 48,
 };
-enum {
+enum track_event_type {
     TYPE_SLICE_BEGIN = 1,
-    TYPE_SLICE_END,
-    TYPE_INSTANT,
-    TYPE_COUNTER
+    TYPE_SLICE_END = 2,
+    TYPE_INSTANT = 3,
+    TYPE_COUNTER = 4,
 };
-enum {
+enum debug_annotation_field {
     ANNOTATION_STRING = 6,
-    ANNOTATION_NAME = 10
+    ANNOTATION_NAME = 10,
 };
 
-/* Thread ids have 22 bits, which leaves room for these. */
-enum {
-    PROCESS_TRACK = 1 << 30,
-    FIRST_COUNTER_TRACK
-};
+/* All packets come from one writer. */
+#define OUR_SEQUENCE 1
+/* A track's uuid has the pid in its upper half. The lower half is a thread's id or, since those have only 22
+ * bits, one of these. */
+#define PROCESS_TRACK (1U << 30)
+#define FIRST_COUNTER_TRACK (PROCESS_TRACK + 1)
 
 static uint64_t uuid(uint32_t pid, uint32_t track)
 {
-    return (uint64_t)pid << 32 | track;
+    return ((uint64_t)pid << 32) | track;
 }
 
-static void put_packet(FILE *out, unsigned field, byte_vec *content, uint64_t time)
+/* Empties `content`. Declarations have no time, and for them `time` is ignored. */
+static void put_packet(FILE *out, enum packet_field field, byte_vec *content, uint64_t time)
 {
     byte_vec packet = {0}, trace = {0};
     if (field == PACKET_EVENT || field == PACKET_PROFILE)
         protobuf_put_number(&packet, PACKET_TIMESTAMP, time);
-    protobuf_put_number(&packet, PACKET_SEQUENCE, 1);
+    protobuf_put_number(&packet, PACKET_SEQUENCE, OUR_SEQUENCE);
     protobuf_put_nested(&packet, field, content);
     protobuf_put_nested(&trace, TRACE_PACKET, &packet);
     fwrite(trace.items, 1, trace.count, out);
     vec_free(&trace);
 }
 
+static void put_counter_track(FILE *out, uint32_t pid, enum timeline_counter counter)
+{
+    byte_vec track = {0}, description = {0};
+    protobuf_put_number(&description, COUNTER_UNIT, UNIT_BYTES);
+    protobuf_put_number(&track, TRACK_UUID, uuid(pid, FIRST_COUNTER_TRACK + counter));
+    protobuf_put_number(&track, TRACK_PARENT, uuid(pid, PROCESS_TRACK));
+    protobuf_put_text(&track, TRACK_NAME, timeline_counter_names[counter]);
+    protobuf_put_nested(&track, TRACK_COUNTER, &description);
+    put_packet(out, PACKET_TRACK, &track, 0);
+}
+
 static void put_process(FILE *out, uint32_t pid, const char *name)
 {
-    byte_vec track = {0}, inner = {0};
-    protobuf_put_number(&inner, PROCESS_PID, pid);
-    protobuf_put_text(&inner, PROCESS_NAME, name);
+    byte_vec track = {0}, process = {0};
+    protobuf_put_number(&process, PROCESS_PID, pid);
+    protobuf_put_text(&process, PROCESS_NAME, name);
     protobuf_put_number(&track, TRACK_UUID, uuid(pid, PROCESS_TRACK));
-    protobuf_put_nested(&track, TRACK_PROCESS, &inner);
+    protobuf_put_nested(&track, TRACK_PROCESS, &process);
     put_packet(out, PACKET_TRACK, &track, 0);
-
-    for (enum timeline_counter counter = 0; counter < TIMELINE_COUNTERS; counter++) {
-        protobuf_put_number(&inner, COUNTER_UNIT, UNIT_BYTES);
-        protobuf_put_number(&track, TRACK_UUID, uuid(pid, FIRST_COUNTER_TRACK + counter));
-        protobuf_put_number(&track, TRACK_PARENT, uuid(pid, PROCESS_TRACK));
-        protobuf_put_text(&track, TRACK_NAME, timeline_counter_names[counter]);
-        protobuf_put_nested(&track, TRACK_COUNTER, &inner);
-        put_packet(out, PACKET_TRACK, &track, 0);
-    }
+    for (enum timeline_counter counter = 0; counter < TIMELINE_COUNTERS; counter++)
+        put_counter_track(out, pid, counter);
 }
 
 static void put_thread(FILE *out, uint32_t pid, uint32_t tid, const char *name)
@@ -116,7 +130,7 @@ static void put_thread(FILE *out, uint32_t pid, uint32_t tid, const char *name)
     put_packet(out, PACKET_TRACK, &track, 0);
 }
 
-static byte_vec start_event(unsigned type, uint64_t track)
+static byte_vec start_event(enum track_event_type type, uint64_t track)
 {
     byte_vec event = {0};
     protobuf_put_number(&event, FIELD_TYPE, type);
@@ -141,7 +155,7 @@ static void annotate(byte_vec *event, const char *name, const char *text)
     protobuf_put_nested(event, FIELD_ANNOTATION, &annotation);
 }
 
-static void put_mark(FILE *out, unsigned type, const struct timeline_mark *mark)
+static void put_mark(FILE *out, enum track_event_type type, const struct timeline_mark *mark)
 {
     byte_vec event = start_event(type, uuid(mark->pid, mark->tid));
     protobuf_put_text(&event, FIELD_NAME, mark->name);
@@ -154,9 +168,9 @@ static void put_mark(FILE *out, unsigned type, const struct timeline_mark *mark)
 
 static void put_slice(FILE *out, const struct timeline_mark *start, uint64_t end)
 {
-    byte_vec event = start_event(TYPE_SLICE_END, uuid(start->pid, start->tid));
     put_mark(out, TYPE_SLICE_BEGIN, start);
-    put_packet(out, PACKET_EVENT, &event, end);
+    byte_vec end_event = start_event(TYPE_SLICE_END, uuid(start->pid, start->tid));
+    put_packet(out, PACKET_EVENT, &end_event, end);
 }
 
 static void put_instant(FILE *out, const struct timeline_mark *mark)
@@ -164,7 +178,7 @@ static void put_instant(FILE *out, const struct timeline_mark *mark)
     put_mark(out, TYPE_INSTANT, mark);
 }
 
-/* Events are timed by one clock and heap dumps by another. Ours are the same. */
+/* Perfetto times events by one clock and heap dumps by another. This tells it that both read 0 at once. */
 static void put_clocks(FILE *out)
 {
     static const unsigned ids[] = {ID_BOOT_TIME, ID_MONOTONIC_COARSE};
@@ -184,9 +198,14 @@ struct perfetto {
 
 static void *begin(FILE *out, const struct analysis *analysis)
 {
-    static const struct timeline_format format = {put_process, put_thread, put_size, put_slice, put_instant};
+    static const struct timeline_format format = {.process = put_process,
+                                                  .thread = put_thread,
+                                                  .size = put_size,
+                                                  .slice = put_slice,
+                                                  .instant = put_instant};
     struct perfetto *perfetto = must_alloc(sizeof(*perfetto));
-    *perfetto = (struct perfetto){timeline_begin(&format, out, analysis), heap_dumps_new(analysis->model)};
+    perfetto->timeline = timeline_begin(&format, out, analysis);
+    perfetto->dumps = heap_dumps_new(analysis->model);
     put_clocks(out);
     return perfetto;
 }
@@ -200,7 +219,8 @@ static void take(void *state, const struct event *event)
 
 static void occurred(void *state, const struct finding *finding, const struct event *event)
 {
-    timeline_occurred(((struct perfetto *)state)->timeline, finding, event);
+    const struct perfetto *perfetto = state;
+    timeline_occurred(perfetto->timeline, finding, event);
 }
 
 static void end(void *state, FILE *out, const struct analysis *analysis)
@@ -213,4 +233,5 @@ static void end(void *state, FILE *out, const struct analysis *analysis)
     free(perfetto);
 }
 
-const struct export_format export_perfetto = {"perfetto", true, begin, take, occurred, end};
+const struct export_format export_perfetto = {
+    .name = "perfetto", .is_binary = true, .begin = begin, .take = take, .occurred = occurred, .end = end};

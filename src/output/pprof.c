@@ -1,6 +1,8 @@
-/* Catalog ids serve as the ids and string indexes. */
+/* pprof calls a module a mapping, and a frame a location. Their ids in the catalog serve as their ids in the
+ * profile, and the catalog's texts are the profile's string table. */
 #include "output/pprof.h"
 
+#include <assert.h>
 #include <zlib.h>
 
 #include "base/fatal.h"
@@ -9,63 +11,67 @@
 #include "output/export.h"
 #include "output/protobuf.h"
 
-#define GZIP_WINDOW (15 + 16)
+/* zlib writes a gzip header if 16 is added to the bits of the window size. */
+#define GZIP_WINDOW (MAX_WBITS + 16)
+#define GZIP_MEMORY_LEVEL 8
 #define BATCH_SIZE 65536
 
-enum {
+/* The field numbers of profile.proto, by message. */
+enum profile_field {
     PROFILE_SAMPLE_TYPE = 1,
-    PROFILE_SAMPLE,
-    PROFILE_MAPPING,
-    PROFILE_LOCATION,
-    PROFILE_FUNCTION,
-    PROFILE_STRING,
+    PROFILE_SAMPLE = 2,
+    PROFILE_MAPPING = 3,
+    PROFILE_LOCATION = 4,
+    PROFILE_FUNCTION = 5,
+    PROFILE_STRING = 6,
     PROFILE_TIME = 9,
-    PROFILE_DURATION,
-    PROFILE_DEFAULT_TYPE = 14
+    PROFILE_DURATION = 10,
+    PROFILE_DEFAULT_TYPE = 14,
 };
-enum {
+enum value_type_field {
     TYPE_NAME = 1,
-    TYPE_UNIT
+    TYPE_UNIT = 2,
 };
-enum {
+enum sample_field {
     SAMPLE_LOCATIONS = 1,
-    SAMPLE_VALUES,
-    SAMPLE_LABEL
+    SAMPLE_VALUES = 2,
+    SAMPLE_LABEL = 3,
 };
-enum {
+enum label_field {
     LABEL_NAME = 1,
-    LABEL_TEXT
+    LABEL_TEXT = 2,
 };
-enum {
+enum mapping_field {
     MAPPING_ID = 1,
     MAPPING_LIMIT = 3,
     MAPPING_FILE = 5,
-    MAPPING_BUILD_ID,
-    MAPPING_HAS_FUNCTIONS
+    MAPPING_BUILD_ID = 6,
+    MAPPING_HAS_FUNCTIONS = 7,
 };
-enum {
+enum location_field {
     LOCATION_ID = 1,
-    LOCATION_MAPPING,
-    LOCATION_ADDRESS,
-    LOCATION_LINE
+    LOCATION_MAPPING = 2,
+    LOCATION_ADDRESS = 3,
+    LOCATION_LINE = 4,
 };
-enum {
+enum line_field {
     LINE_FUNCTION = 1,
-    LINE_NUMBER
+    LINE_NUMBER = 2,
 };
-enum {
+enum function_field {
     FUNCTION_ID = 1,
-    FUNCTION_NAME,
-    FUNCTION_FILE = 4
+    FUNCTION_NAME = 2,
+    FUNCTION_FILE = 4,
 };
 
 struct pprof_writer {
     FILE *out;
     struct catalog *catalog;
     z_stream gzip;
-    byte_vec pending;
-    size_t types;
-    struct map frames, functions; /* already written */
+    byte_vec pending; /* not compressed yet */
+    size_t type_count;
+    struct map written_frames;
+    struct map function_ids; /* by the texts of name and file */
 };
 
 static void compress_pending(struct pprof_writer *writer, int flush)
@@ -89,14 +95,15 @@ static void put_message(struct pprof_writer *writer, unsigned field, byte_vec *m
         compress_pending(writer, Z_NO_FLUSH);
 }
 
+/* Writes the function if it is new. */
 static uint64_t function_id(struct pprof_writer *writer, const struct stack_line *line)
 {
-    uint64_t name = catalog_add_text(writer->catalog, line->function),
-             file = catalog_add_text(writer->catalog, line->file);
-    struct map_entry *entry = map_put(&writer->functions, name << 32 | file);
+    uint64_t name = catalog_add_text(writer->catalog, line->function);
+    uint64_t file = catalog_add_text(writer->catalog, line->file);
+    struct map_entry *entry = map_put(&writer->function_ids, (name << 32) | file);
     if (!entry->value) {
         byte_vec function = {0};
-        entry->value = writer->functions.count;
+        entry->value = writer->function_ids.count;
         protobuf_put_number(&function, FUNCTION_ID, entry->value);
         protobuf_put_number(&function, FUNCTION_NAME, name);
         protobuf_put_number(&function, FUNCTION_FILE, file);
@@ -105,8 +112,11 @@ static uint64_t function_id(struct pprof_writer *writer, const struct stack_line
     return entry->value;
 }
 
-static void put_location(struct pprof_writer *writer, uint32_t id)
+static void put_location_if_new(struct pprof_writer *writer, uint32_t id)
 {
+    if (map_get(&writer->written_frames, id))
+        return;
+    map_put(&writer->written_frames, id)->value = true;
     const struct frame *frame = catalog_frame(writer->catalog, id);
     byte_vec location = {0}, entry = {0};
     stack_lines lines = {0};
@@ -126,41 +136,58 @@ static void put_location(struct pprof_writer *writer, uint32_t id)
 }
 
 /* As in Go's own profiles, the leaf is the allocator's caller: `top` would otherwise show only malloc. */
+static uint32_t skip_allocator_frames(const struct catalog *catalog, uint32_t stack)
+{
+    while (stack_caller(catalog, stack) && stack_frame(catalog, stack)->roles & (FRAME_ALLOCATOR | FRAME_NEW))
+        stack = stack_caller(catalog, stack);
+    return stack;
+}
+
+static void add_locations(struct pprof_writer *writer, byte_vec *sample, uint32_t stack)
+{
+    byte_vec ids = {0};
+    for (; stack; stack = stack_caller(writer->catalog, stack)) {
+        uint32_t frame = stack_frame_id(writer->catalog, stack);
+        put_location_if_new(writer, frame);
+        varint_put(&ids, frame);
+    }
+    protobuf_put_nested(sample, SAMPLE_LOCATIONS, &ids);
+}
+
+static void add_label(struct catalog *catalog, byte_vec *sample, const char *name_and_value)
+{
+    byte_vec label = {0};
+    char *value = must_copy(name_and_value);
+    char *name = strsep(&value, "=");
+    protobuf_put_number(&label, LABEL_NAME, catalog_add_text(catalog, name));
+    protobuf_put_number(&label, LABEL_TEXT, catalog_add_text(catalog, value));
+    protobuf_put_nested(sample, SAMPLE_LABEL, &label);
+    free(name);
+}
+
 void pprof_add_sample(struct pprof_writer *writer, uint32_t stack, const uint64_t *values,
                       const string_vec *labels)
 {
-    struct catalog *catalog = writer->catalog;
-    byte_vec sample = {0}, list = {0};
-    while (stack_caller(catalog, stack) && stack_frame(catalog, stack)->roles & (FRAME_ALLOCATOR | FRAME_NEW))
-        stack = stack_caller(catalog, stack);
-    for (; stack; stack = stack_caller(catalog, stack)) {
-        uint32_t frame = stack_frame_id(catalog, stack);
-        if (!map_put(&writer->frames, frame)->value++)
-            put_location(writer, frame);
-        varint_put(&list, frame);
-    }
-    protobuf_put_nested(&sample, SAMPLE_LOCATIONS, &list);
-    for (size_t type = 0; type < writer->types; type++)
-        varint_put(&list, values[type]);
-    protobuf_put_nested(&sample, SAMPLE_VALUES, &list);
-    for (size_t i = 0; labels && i < labels->count; i++) {
-        char *value = must_copy(labels->items[i]), *name = strsep(&value, "=");
-        protobuf_put_number(&list, LABEL_NAME, catalog_add_text(catalog, name));
-        protobuf_put_number(&list, LABEL_TEXT, catalog_add_text(catalog, value));
-        protobuf_put_nested(&sample, SAMPLE_LABEL, &list);
-        free(name);
-    }
+    assert(writer->type_count > 0);
+    byte_vec sample = {0}, packed_values = {0};
+    add_locations(writer, &sample, skip_allocator_frames(writer->catalog, stack));
+    for (size_t type = 0; type < writer->type_count; type++)
+        varint_put(&packed_values, values[type]);
+    protobuf_put_nested(&sample, SAMPLE_VALUES, &packed_values);
+    for (size_t i = 0; labels && i < labels->count; i++)
+        add_label(writer->catalog, &sample, labels->items[i]);
     put_message(writer, PROFILE_SAMPLE, &sample);
 }
 
-/* pprof takes the first mapping for the program. */
-static void put_mappings(struct pprof_writer *writer, bool are_programs)
+/* Writes either the programs or the libraries, the latest first. */
+static void put_mappings(struct pprof_writer *writer, bool wants_programs)
 {
-    for (uint32_t id = (uint32_t)writer->catalog->modules.count; --id;) {
+    for (uint32_t id = (uint32_t)writer->catalog->modules.count - 1; id > 0; id--) {
         const struct module *module = catalog_module(writer->catalog, id);
-        byte_vec mapping = {0};
-        if (are_programs != ((module->flags & MODULE_PROGRAM) != 0))
+        bool is_program = module->flags & MODULE_PROGRAM;
+        if (is_program != wants_programs)
             continue;
+        byte_vec mapping = {0};
         protobuf_put_number(&mapping, MAPPING_ID, id);
         protobuf_put_number(&mapping, MAPPING_LIMIT, UINT32_MAX);
         protobuf_put_number(&mapping, MAPPING_FILE, module->path);
@@ -174,8 +201,10 @@ struct pprof_writer *pprof_begin(FILE *out, struct catalog *catalog)
 {
     struct pprof_writer *writer = must_alloc(sizeof(*writer));
     *writer = (struct pprof_writer){.out = out, .catalog = catalog};
-    if (deflateInit2(&writer->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY))
+    if (deflateInit2(&writer->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW, GZIP_MEMORY_LEVEL,
+                     Z_DEFAULT_STRATEGY))
         fatal("out of memory");
+    /* pprof takes the first mapping for the program. */
     put_mappings(writer, true);
     put_mappings(writer, false);
     return writer;
@@ -187,13 +216,15 @@ void pprof_add_type(struct pprof_writer *writer, const char *name, const char *u
     protobuf_put_number(&type, TYPE_NAME, catalog_add_text(writer->catalog, name));
     protobuf_put_number(&type, TYPE_UNIT, catalog_add_text(writer->catalog, unit));
     put_message(writer, PROFILE_SAMPLE_TYPE, &type);
-    writer->types++;
+    writer->type_count++;
 }
 
 void pprof_add_heap_types(struct pprof_writer *writer)
 {
-    for (size_t measure = 0; measure < HEAP_SAMPLE_TYPES; measure++)
-        pprof_add_type(writer, measure_names[measure], measure % 2 ? "bytes" : "count");
+    for (size_t measure = 0; measure < HEAP_SAMPLE_TYPES; measure++) {
+        bool is_in_bytes = measure == MEASURE_BYTES_ALLOCATED || measure == MEASURE_BYTES_IN_USE;
+        pprof_add_type(writer, measure_names[measure], is_in_bytes ? "bytes" : "count");
+    }
 }
 
 void pprof_end(struct pprof_writer *writer, const char *first_type, uint64_t started_at, uint64_t duration)
@@ -207,8 +238,8 @@ void pprof_end(struct pprof_writer *writer, const char *first_type, uint64_t sta
     compress_pending(writer, Z_FINISH);
     deflateEnd(&writer->gzip);
     vec_free(&writer->pending);
-    map_free(&writer->frames);
-    map_free(&writer->functions);
+    map_free(&writer->written_frames);
+    map_free(&writer->function_ids);
     free(writer);
 }
 
@@ -228,4 +259,4 @@ static void end(void *state, FILE *out, const struct analysis *analysis)
     pprof_end(writer, measure_names[MEASURE_BYTES_IN_USE], model->started_at, model->time);
 }
 
-const struct export_format export_pprof = {"pprof", .is_binary = true, .end = end};
+const struct export_format export_pprof = {.name = "pprof", .is_binary = true, .end = end};

@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+/* A field starts with a tag: its number, and in the lowest bits how its value is encoded. */
+#define WIRE_TYPE_BITS 3
+
 enum wire_type {
     WIRE_VARINT,
     WIRE_FIXED64,
@@ -10,7 +13,7 @@ enum wire_type {
 
 static void put_tag(byte_vec *out, unsigned field, enum wire_type type)
 {
-    varint_put(out, field << 3 | type);
+    varint_put(out, (field << WIRE_TYPE_BITS) | type);
 }
 
 void protobuf_put_number(byte_vec *out, unsigned field, uint64_t value)
