@@ -17,6 +17,7 @@ static __always_inline void fill_crash(struct hw_crash *crash, const struct thre
     struct task_struct *task = current_task();
     const struct hw_fault *fault = fault_of(task, false);
     crash->thread_pointer = arch_thread_pointer(task);
+    crash->user = bpf_get_current_uid_gid();
     if (fault)
         crash->fault = *fault;
     else

@@ -44,6 +44,7 @@ static __always_inline void send_surroundings(const struct hw_record *death)
     struct hw_surroundings *about = &out->about;
     out->record = *death;
     out->record.type = HW_SURROUNDINGS;
+    about->start_time = BPF_CORE_READ(task, group_leader, start_time);
     about->parent = visible_pid(BPF_CORE_READ(task, real_parent));
     BPF_CORE_READ_STR_INTO(&about->name, task, group_leader, comm);
     about->arguments_size = copy_range(about->arguments, sizeof(about->arguments),

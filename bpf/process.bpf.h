@@ -112,6 +112,7 @@ static __always_inline void send_exit(struct task_struct *task)
     if (is_last) {
         send_if_out_of_memory(task, process);
         end.record.type = HW_PROCESS_EXIT;
+        end.record.address = bpf_get_current_uid_gid();
         end.record.size = task->exit_code;
     }
     send_task_record(process, &end, sizeof(end));

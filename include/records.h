@@ -42,7 +42,7 @@ enum hw_record_type {
     HW_EXEC, /* 16 bytes of name follow; address: the program's inode, or for the sentinel its identity */
     HW_CODE_AREA,     /* struct hw_code_area follows; address: its start; size: the length of the path */
     HW_THREAD_EXIT,   /* 16 bytes of name follow, as with the next; address: its thread pointer */
-    HW_PROCESS_EXIT,  /* size: the wait status */
+    HW_PROCESS_EXIT,  /* size: the wait status; address: its user, as in struct hw_crash */
     HW_NOTICE,        /* of a call that needs no stack; address: its pointer */
     HW_POOL_ALLOC,    /* as HW_ALLOC, for a declared pool or a mapping */
     HW_POOL_FREE,     /* the same; size: a munmap's */
@@ -184,6 +184,7 @@ struct hw_fault {
 struct hw_crash {
     __u64 registers[HW_REGISTERS];
     __u64 thread_pointer;
+    __u64 user; /* the real uid, and in the upper half the gid */
     struct hw_last_call last_call;
     struct hw_return_slot slots[HW_MAX_PENDING];
     struct hw_fault fault;
@@ -191,6 +192,7 @@ struct hw_crash {
 
 /* What /proc would have said of a dying process that has no probes. */
 struct hw_surroundings {
+    __u64 start_time; /* by the monotonic clock */
     __u32 parent;
     __u32 cgroup_size, arguments_size, environment_size;
     char name[16];
