@@ -1,13 +1,16 @@
-/* What is known of a call from its return address, for one call or for all in an area of code. */
+/* What can be learnt of a call from its return address: what it calls, and the unwind rule of the frame that
+ * makes it. That can be asked for one call, or for all the calls in an area of CALL_AREA_SIZE bytes of code.
+ */
 #pragma once
 
 #include "binary/unwind_rule.h"
 
 #define CALL_AREA_SIZE 8192UL
 
+/* Zeroed if the call goes to no function of the standard heap API. */
 struct call_target {
     struct api_use use;
-    bool is_own_free; /* this file's, called through neither the PLT nor the GOT */
+    bool is_own_free; /* it calls this file's free directly, through neither the PLT nor the GOT */
 };
 
 struct call_site {
@@ -20,6 +23,7 @@ struct call_site {
 typedef VEC(struct call_site) call_sites;
 
 struct call_target binary_call_target(struct binary *binary, uint64_t return_address);
-/* In order: all that looks like a call, ends in the area from `start` on, and has an ordinary rule in the
- * tables. */
+/* All that looks like a call in the area from `start` on, and has an UNWIND_FRAME rule in the tables, in the
+ * order of the addresses. The bytes are matched and not decoded, so some entries are no calls. The caller
+ * frees the vector. */
 call_sites binary_call_sites(struct binary *binary, uint64_t start);

@@ -13,10 +13,10 @@
 #include "base/text.h"
 #include "records.h"
 
-#define NAMES_FETCHED_AHEAD 8
 #define MAX_SEGMENTS 256
 #define MAX_NEEDED 1024
-#define MAX_TABLE_SIZE (1ULL << 30)
+#define LEAST_BUILD_ID_SIZE 2
+#define PIECE_SIZE (1 << 17)
 #define HASH_SAMPLES 16
 #define HASH_SAMPLE_SIZE 16384
 
@@ -26,13 +26,16 @@ Elf *elf_file_begin(const struct elf_file *file)
     return elf_begin(file->fd, ELF_C_READ, NULL);
 }
 
-/* Reading all of a 500 MB library would delay the attach. Small files are covered whole. */
-static void hash_contents(struct elf_file *file, uint64_t size)
+/* Hashes samples that are spread evenly over the file, since reading all of a 500 MB library would delay the
+ * attach. They cover a small file whole. */
+static void hash_contents(struct elf_file *file, uint64_t file_size)
 {
     uint8_t sample[HASH_SAMPLE_SIZE];
-    uint64_t hash = size, length = MIN(size, sizeof(sample));
+    uint64_t length = MIN(file_size, sizeof(sample));
+    uint64_t last_offset = file_size - length;
+    uint64_t hash = file_size;
     for (uint64_t i = 0; i < HASH_SAMPLES; i++)
-        if (file_read_at(file->fd, sample, length, (size - length) * i / (HASH_SAMPLES - 1)))
+        if (file_read_at(file->fd, sample, length, last_offset * i / (HASH_SAMPLES - 1)))
             hash = hash_bytes(sample, length, hash);
     snprintf(file->identity, sizeof(file->identity), "%016" PRIx64, hash);
 }
@@ -41,7 +44,7 @@ static void identify(struct elf_file *file, Elf *elf, uint64_t size)
 {
     const void *id;
     ssize_t length = dwelf_elf_gnu_build_id(elf, &id);
-    file->has_build_id = length >= 2 && 2 * length < ELF_IDENTITY_SIZE;
+    file->has_build_id = length >= LEAST_BUILD_ID_SIZE && 2 * length < ELF_IDENTITY_SIZE;
     if (!file->has_build_id) {
         hash_contents(file, size);
         return;
@@ -51,7 +54,35 @@ static void identify(struct elf_file *file, Elf *elf, uint64_t size)
     free(hex);
 }
 
-static const char *read_segments(struct elf_file *file, Elf *elf, uint64_t size)
+static void read_interpreter(struct elf_file *file, const GElf_Phdr *header)
+{
+    if (file->interpreter || header->p_filesz >= PATH_MAX)
+        return;
+    file->interpreter = must_alloc(header->p_filesz + 1);
+    file_read_at(file->fd, file->interpreter, header->p_filesz, header->p_offset);
+}
+
+static bool lies_in_file(const GElf_Phdr *header, uint64_t file_size)
+{
+    if (!header->p_filesz)
+        return true;
+    return header->p_offset <= file_size && header->p_filesz <= file_size - header->p_offset;
+}
+
+static void add_segment(struct elf_file *file, const GElf_Phdr *header)
+{
+    vec_push(&file->segments, (struct elf_segment){.address = header->p_vaddr,
+                                                   .offset = header->p_offset,
+                                                   .size = header->p_filesz,
+                                                   .memory_size = header->p_memsz,
+                                                   .is_code = header->p_flags & PF_X,
+                                                   .is_writable = header->p_flags & PF_W});
+    file->start = MIN(file->start, header->p_vaddr);
+    file->end = MAX(file->end, header->p_vaddr + header->p_memsz);
+}
+
+/* Returns what is wrong with the file, or NULL. */
+static const char *read_segments(struct elf_file *file, Elf *elf, uint64_t file_size)
 {
     size_t count;
     if (elf_getphdrnum(elf, &count) || count > MAX_SEGMENTS)
@@ -61,41 +92,49 @@ static const char *read_segments(struct elf_file *file, Elf *elf, uint64_t size)
         GElf_Phdr header;
         if (!gelf_getphdr(elf, (int)i, &header))
             return "it is truncated";
-        if (header.p_type == PT_INTERP && header.p_filesz < PATH_MAX && !file->interpreter) {
-            file->interpreter = must_alloc(header.p_filesz + 1);
-            file_read_at(file->fd, file->interpreter, header.p_filesz, header.p_offset);
-        }
+        if (header.p_type == PT_INTERP)
+            read_interpreter(file, &header);
         if (header.p_type != PT_LOAD)
             continue;
-        if (header.p_filesz && (header.p_offset > size || header.p_filesz > size - header.p_offset))
+        if (!lies_in_file(&header, file_size))
             return "it is truncated";
-        vec_push(&file->segments,
-                 (struct elf_segment){header.p_vaddr, header.p_offset, header.p_filesz, header.p_memsz,
-                                      header.p_flags & PF_X, header.p_flags & PF_W});
-        file->start = MIN(file->start, header.p_vaddr);
-        file->end = MAX(file->end, header.p_vaddr + header.p_memsz);
+        add_segment(file, &header);
     }
     return file->segments.count ? NULL : "it has nothing to load";
 }
 
-static Elf_Data *table_data(Elf_Scn *section, const GElf_Shdr *header)
+/* For a DT_SONAME or a DT_NEEDED entry. */
+static void keep_library_name(struct elf_file *file, int64_t tag, const char *name)
 {
-    return section && header->sh_size <= MAX_TABLE_SIZE ? elf_getdata(section, NULL) : NULL;
+    if (!name)
+        return;
+    if (tag == DT_SONAME && !file->soname)
+        file->soname = must_format("%.*s", NAME_MAX, name);
+    else if (tag == DT_NEEDED && file->needed.count < MAX_NEEDED)
+        vec_push(&file->needed, must_format("%.*s", NAME_MAX, name));
 }
 
-static void read_dynamic(struct elf_file *file, Elf *elf, Elf_Scn *section, const GElf_Shdr *header)
+static void read_dynamic(struct elf_file *file, Elf *elf, Elf_Scn *section, size_t strings)
 {
-    Elf_Data *data = table_data(section, header);
+    Elf_Data *data = elf_section_data(section);
     GElf_Dyn entry;
     for (int i = 0; data && gelf_getdyn(data, i, &entry) && entry.d_tag != DT_NULL; i++) {
-        bool is_name = entry.d_tag == DT_SONAME || entry.d_tag == DT_NEEDED;
-        const char *name = is_name ? elf_strptr(elf, header->sh_link, entry.d_un.d_val) : NULL;
-        if (name && entry.d_tag == DT_SONAME && !file->soname)
-            file->soname = must_format("%.*s", NAME_MAX, name);
-        if (name && entry.d_tag == DT_NEEDED && file->needed.count < MAX_NEEDED)
-            vec_push(&file->needed, must_format("%.*s", NAME_MAX, name));
-        if (entry.d_tag == DT_FLAGS_1 && entry.d_un.d_val & DF_1_PIE)
+        if (entry.d_tag == DT_SONAME || entry.d_tag == DT_NEEDED)
+            keep_library_name(file, entry.d_tag, elf_strptr(elf, strings, entry.d_un.d_val));
+        else if (entry.d_tag == DT_FLAGS_1 && entry.d_un.d_val & DF_1_PIE)
             file->is_program = true;
+    }
+}
+
+static void note_named_section(struct elf_file *file, const char *name, const GElf_Shdr *header)
+{
+    if (!strcmp(name, ".gcc_except_table")) {
+        file->has_exception_tables = true;
+    } else if (!strcmp(name, ".nv_fatbin")) {
+        file->has_gpu_code = true;
+    } else if (!strcmp(name, ".rodata")) {
+        file->constants = header->sh_addr;
+        file->constants_size = header->sh_size;
     }
 }
 
@@ -103,21 +142,21 @@ static void read_sections(struct elf_file *file, Elf *elf)
 {
     size_t names = 0;
     elf_getshdrstrndx(elf, &names);
-    GElf_Shdr header;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
+    for (Elf_Scn *section = elf_nextscn(elf, NULL); section; section = elf_nextscn(elf, section)) {
+        GElf_Shdr header;
+        if (!gelf_getshdr(section, &header))
+            return;
         const char *name = elf_strptr(elf, names, header.sh_name);
-        file->has_symbol_table |= header.sh_type == SHT_SYMTAB;
-        file->has_exception_tables |= name && !strcmp(name, ".gcc_except_table");
-        file->has_gpu_code |= name && !strcmp(name, ".nv_fatbin");
-        if (name && !strcmp(name, ".rodata")) {
-            file->constants = header.sh_addr;
-            file->constants_size = header.sh_size;
-        }
-        if (header.sh_type == SHT_DYNAMIC)
-            read_dynamic(file, elf, section, &header);
+        if (name)
+            note_named_section(file, name, &header);
+        if (header.sh_type == SHT_SYMTAB)
+            file->has_symbol_table = true;
+        else if (header.sh_type == SHT_DYNAMIC)
+            read_dynamic(file, elf, section, header.sh_link);
     }
 }
 
+/* Returns what is wrong with the file, or NULL. */
 static const char *read_headers(struct elf_file *file, Elf *elf)
 {
     struct stat status;
@@ -132,7 +171,10 @@ static const char *read_headers(struct elf_file *file, Elf *elf)
     if (problem)
         return problem;
     read_sections(file, elf);
-    file->is_program |= header.e_type == ET_EXEC || (file->interpreter && !file->soname);
+    /* Older linkers do not flag a PIE. Some libraries, such as libc, can be run too, but they have a soname.
+     */
+    bool looks_like_pie = file->interpreter && !file->soname;
+    file->is_program |= header.e_type == ET_EXEC || looks_like_pie;
     identify(file, elf, (uint64_t)status.st_size);
     return NULL;
 }
@@ -186,16 +228,18 @@ size_t elf_file_read(const struct elf_file *file, uint64_t address, void *to, si
     return file_read_at(file->fd, to, size, segment->offset + skipped) ? size : 0;
 }
 
+bool elf_file_read_whole(const struct elf_file *file, uint64_t address, void *to, size_t size)
+{
+    return elf_file_read(file, address, to, size) == size;
+}
+
 void elf_file_scan(const struct elf_file *file, uint64_t address, uint64_t size, elf_piece_visitor *visit,
                    void *context)
 {
-    enum {
-        PIECE = 1 << 17,
-        OVERLAP = 32
-    };
-    uint8_t *bytes = must_resize(NULL, PIECE + OVERLAP);
-    for (uint64_t done = 0; done < size; done += PIECE) {
-        size_t got = elf_file_read(file, address + done, bytes, MIN(size - done, PIECE + OVERLAP));
+    const size_t room = PIECE_SIZE + ELF_PIECE_OVERLAP;
+    uint8_t *bytes = must_resize(NULL, room);
+    for (uint64_t done = 0; done < size; done += PIECE_SIZE) {
+        size_t got = elf_file_read(file, address + done, bytes, MIN(size - done, room));
         if (!got || !visit(context, address + done, bytes, got))
             break;
     }
@@ -205,98 +249,13 @@ void elf_file_scan(const struct elf_file *file, uint64_t address, uint64_t size,
 bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t offset, uint64_t *bias)
 {
     vec_each(segment, &file->segments) {
-        if (segment->is_code && offset >= segment->offset / page_size() * page_size() &&
-            offset < segment->offset + segment->size) {
-            *bias = start - offset + segment->offset - segment->address;
+        /* A mapping starts at the page that has the segment's first byte. */
+        uint64_t first_page = segment->offset - segment->offset % page_size();
+        if (segment->is_code && offset >= first_page && offset < segment->offset + segment->size) {
+            uint64_t segment_in_memory = start - offset + segment->offset;
+            *bias = segment_in_memory - segment->address;
             return true;
         }
     }
     return false;
-}
-
-struct symbol_table {
-    const Elf64_Sym *symbols;
-    size_t count;
-    const char *names;
-    size_t names_size; /* up to the last terminator */
-};
-
-static struct symbol_table open_symbol_table(Elf *elf, Elf_Scn *section)
-{
-    GElf_Shdr header, names_header;
-    if (!section || !gelf_getshdr(section, &header) ||
-        (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
-        return (struct symbol_table){0};
-    Elf_Scn *names_section = elf_getscn(elf, header.sh_link);
-    Elf_Data *symbols = table_data(section, &header);
-    Elf_Data *names = names_section && gelf_getshdr(names_section, &names_header)
-                          ? table_data(names_section, &names_header)
-                          : NULL;
-    const char *end = names && names->d_buf ? memrchr(names->d_buf, 0, names->d_size) : NULL;
-    if (!symbols || !symbols->d_buf || symbols->d_type != ELF_T_SYM || !end)
-        return (struct symbol_table){0};
-    return (struct symbol_table){symbols->d_buf, symbols->d_size / sizeof(Elf64_Sym), names->d_buf,
-                                 (size_t)(end - (const char *)names->d_buf)};
-}
-
-static bool read_symbol(const struct symbol_table *table, size_t index, struct elf_symbol *symbol)
-{
-    if (index >= table->count)
-        return false;
-    const Elf64_Sym *raw = &table->symbols[index];
-    unsigned type = ELF64_ST_TYPE(raw->st_info);
-    if (!raw->st_name || raw->st_name >= table->names_size ||
-        (type != STT_FUNC && type != STT_OBJECT && type != STT_NOTYPE))
-        return false;
-    *symbol = (struct elf_symbol){
-        .name = table->names + raw->st_name,
-        .address = raw->st_value,
-        .size = raw->st_size,
-        .is_function = type == STT_FUNC,
-        .is_defined = raw->st_shndx != SHN_UNDEF,
-        .is_global = ELF64_ST_BIND(raw->st_info) != STB_LOCAL,
-        .is_exported =
-            ELF64_ST_BIND(raw->st_info) != STB_LOCAL && ELF64_ST_VISIBILITY(raw->st_other) != STV_HIDDEN,
-    };
-    return true;
-}
-
-void elf_visit_symbols(Elf *elf, elf_symbol_visitor *visit, void *context)
-{
-    /* A file has at most one table of each kind. A hostile one must not have us read thousands. */
-    size_t tables = 0;
-    for (Elf_Scn *section = NULL; tables < 2 && (section = elf_nextscn(elf, section));) {
-        struct symbol_table table = open_symbol_table(elf, section);
-        struct elf_symbol symbol;
-        tables += table.count > 0;
-        for (size_t i = 0; i < table.count; i++) {
-            /* The names are in another order, and may be many megabytes. */
-            size_t later_name = table.symbols[MIN(i + NAMES_FETCHED_AHEAD, table.count - 1)].st_name;
-            __builtin_prefetch(table.names + MIN(later_name, table.names_size));
-            if (read_symbol(&table, i, &symbol))
-                visit(context, &symbol);
-        }
-    }
-}
-
-void elf_visit_slots(Elf *elf, elf_slot_visitor *visit, void *context)
-{
-    GElf_Shdr header;
-    size_t tables = 0;
-    for (Elf_Scn *section = NULL;
-         tables < 4 && (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);) {
-        if (header.sh_type != SHT_RELA || !(header.sh_flags & SHF_ALLOC))
-            continue;
-        tables++;
-        struct symbol_table table = open_symbol_table(elf, elf_getscn(elf, header.sh_link));
-        Elf_Data *data = table_data(section, &header);
-        GElf_Rela relocation;
-        struct elf_symbol symbol;
-        for (int i = 0; data && gelf_getrela(data, i, &relocation); i++) {
-            uint64_t type = GELF_R_TYPE(relocation.r_info);
-            if ((type == processor->slot_relocations[0] || type == processor->slot_relocations[1]) &&
-                read_symbol(&table, GELF_R_SYM(relocation.r_info), &symbol))
-                visit(context, relocation.r_offset, &symbol);
-        }
-    }
 }

@@ -1,3 +1,6 @@
+/* Landmarks are the functions outside allocators that matter to us: in libc, the loader, the C++ runtime,
+ * CPython and CUDA. A landmark's row gives its frames a role in stacks, and may ask for a probe. The first
+ * row that matches a name counts. symbols.h declares all this. */
 #include <ctype.h>
 #include <string.h>
 
@@ -5,10 +8,10 @@
 #include "binary/symbols.h"
 #include "model/catalog.h"
 
+/* A landmark with no probe. */
 #define MARK(name, scope, roles) {name, scope, roles, NO_PROBE, ""}
 #define CUDA(name, role) {name, IN_ANY_FILE, FRAME_CUDA, role, ""}
 
-/* Only cold CUDA calls are probed. Any other that comes first shows in the stack that starts the driver. */
 static const struct landmark landmarks[] = {
     {"fork", IN_LIBC, FRAME_FORK, HW_ROLE_FORK, ""},
     {"execve", IN_LIBC, 0, HW_ROLE_EXECVE, "p"},
@@ -41,7 +44,7 @@ static const struct landmark landmarks[] = {
     MARK("_GLOBAL__sub_I_eh_alloc*", IN_ANY_FILE, FRAME_KEEPS_FOR_EVER | FRAME_LIBC),
     MARK("setlocale", IN_LIBC, FRAME_KEEPS_FOR_EVER),
     MARK("dlsym", IN_LIBC, FRAME_KEEPS_FOR_EVER),
-    /* A heap is freed by inlined code. */
+    /* mimalloc frees a heap by inlined code, which no probe sees. */
     MARK("mi_heap_new*", IN_ANY_FILE, FRAME_KEEPS_FOR_EVER),
     MARK("__malloc_arena_thread_freeres", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("tcache_thread_shutdown*", IN_LIBC, FRAME_THREAD_CLEANUP),
@@ -52,6 +55,8 @@ static const struct landmark landmarks[] = {
     MARK("cuda*GetVersion", IN_ANY_FILE, 0),
     MARK("cudaGetDriverEntryPoint*", IN_ANY_FILE, 0),
     MARK("cudaCreateChannelDesc", IN_ANY_FILE, 0),
+    /* Only rare CUDA calls are probed. Any other that comes first shows in the stack that starts the driver.
+     */
     CUDA("cuInit", HW_ROLE_CUDA_QUERY),
     CUDA("cuDeviceGetCount", HW_ROLE_CUDA_QUERY),
     CUDA("cuDevicePrimaryCtxRetain", HW_ROLE_CUDA_USE),
@@ -82,16 +87,22 @@ bool name_matches(const char *pattern, const char *name)
     return *pattern == '*' && text_ends_with(name, pattern + 1);
 }
 
+/* The runtime's functions are named like cudaMalloc. */
+static bool is_cuda_runtime_name(const char *name)
+{
+    return text_starts_with(name, "cuda") && isupper((unsigned char)name[strlen("cuda")]);
+}
+
 const struct landmark *landmark_find(const char *name)
 {
     static const struct landmark other_cuda_call = MARK("cuda*", IN_ANY_FILE, FRAME_CUDA);
+    /* Most names of a large program are in a C++ namespace, and only std has landmarks. */
     if (text_starts_with(name, "_ZN") && !text_starts_with(name, "_ZNSt"))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(landmarks); i++)
         if (name_matches(landmarks[i].name, name))
             return &landmarks[i];
-    return name_matches(other_cuda_call.name, name) && isupper((unsigned char)name[4]) ? &other_cuda_call
-                                                                                       : NULL;
+    return is_cuda_runtime_name(name) ? &other_cuda_call : NULL;
 }
 
 bool name_is_libc_internal(const char *name)

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "binary/binary_open.h"
 #include "binary/flow.h"
+#include "binary/guessed_rule.h"
 #include "binary/lead_up.h"
 #include "binary/pool_probes.h"
 #include "binary/symbolizer.h"

@@ -5,50 +5,63 @@
 
 struct symbol_search {
     const struct binary *binary;
-    wanted_vec wanted;
+    wanted_vec declared; /* a function's size is 0 until its symbol is found */
 };
 
-/* Link-time optimization renames local functions. */
+/* Link-time optimization gives local functions a suffix. A cold part has one too, but is no entry. */
 static bool is_same_name(const char *declared, const char *name)
 {
-    return text_starts_with(name, declared) &&
-           (!name[strlen(declared)] ||
-            (text_starts_with(name + strlen(declared), ".lto_priv.") && !strstr(name, ".cold")));
+    if (!text_starts_with(name, declared))
+        return false;
+    const char *suffix = name + strlen(declared);
+    return !*suffix || (text_starts_with(suffix, ".lto_priv.") && !strstr(name, ".cold"));
 }
 
-/* Only a global one replaces another of the same name. */
 static void match_symbol(void *context, const struct elf_symbol *symbol)
 {
     struct symbol_search *search = context;
-    vec_each(probe, &search->wanted)
-        if (symbol->is_defined && symbol->is_function && symbol->size &&
-            (!probe->function.size || symbol->is_global) && is_same_name(probe->name, symbol->name) &&
+    if (!symbol->is_defined || !symbol->is_function || !symbol->size)
+        return;
+    vec_each(probe, &search->declared) {
+        /* Only a global symbol replaces an earlier one of the same name. */
+        bool is_preferred = !probe->function.size || symbol->is_global;
+        if (is_preferred && is_same_name(probe->name, symbol->name) &&
             elf_file_is_code(search->binary->file, symbol->address))
             probe->function = (struct function){symbol->address, symbol->size};
+    }
+}
+
+/* The probe's strings point into `row`. */
+static struct wanted_probe parse_row(char *row)
+{
+    /* Nothing is known of the user's function, so it may throw. Only a `reset` has a use for the effect. */
+    struct wanted_probe probe = {.effect = UNSEEN_RESET, .may_throw = true};
+    char *rest;
+    probe.pool_row = (uint32_t)strtoul(row, &rest, 10);
+    probe.role = (enum hw_role)strtoul(rest, &rest, 10);
+    probe.arguments = strtok_r(rest, " ", &rest);
+    probe.name = rest;
+    return probe;
 }
 
 void binary_add_pool_probes(struct binary *binary, const char *rows)
 {
     struct symbol_search search = {.binary = binary};
-    char *text = must_copy(rows), *rest = text;
-    for (char *line; (line = strsep(&rest, "\n")) && rest;) {
-        struct wanted_probe probe = {.effect = UNSEEN_RESET, .may_throw = true};
-        probe.pool_row = (uint32_t)strtoul(line, &line, 10);
-        probe.role = (enum hw_role)strtoul(line, &line, 10);
-        probe.arguments = strtok_r(line, " ", &line);
-        probe.name = line;
-        vec_push(&search.wanted, probe);
-    }
+    char *text = must_copy(rows);
+    for (char *rest = text; strchr(rest, '\n');)
+        vec_push(&search.declared, parse_row(strsep(&rest, "\n")));
+
     Elf *elf = elf_file_begin(binary->file);
     elf_visit_symbols(elf, match_symbol, &search);
     elf_end(elf);
+
     wanted_vec found = {0};
-    vec_each(probe, &search.wanted)
+    vec_each(probe, &search.declared)
         if (probe->function.size)
             vec_push(&found, *probe);
     binary_place_pool_probes(binary, &found);
-    vec_free(&found);
     binary_sort_marks(binary);
-    vec_free(&search.wanted);
+    vec_free(&found);
+    vec_free(&search.declared);
     free(text);
 }

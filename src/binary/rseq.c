@@ -1,5 +1,6 @@
 #include "binary/rseq.h"
 
+#include <assert.h>
 #include <linux/rseq.h>
 
 /* Only the three deprecated RSEQ_CS_FLAG_NO_RESTART_* flags have ever been defined. */
@@ -11,6 +12,8 @@
 /* The signatures that glibc registers for each thread, and so that every library beside it must use. */
 #define SIGNATURE_ON_X86 0x53053053U
 #define SIGNATURE_ON_ARM 0xd428bc00U
+
+static_assert(sizeof(struct rseq_cs) <= ELF_PIECE_OVERLAP, "a scan sees each descriptor whole");
 
 /* Data that has the shape of a descriptor. Its two pointers may still await relocation. */
 struct candidate {
@@ -27,16 +30,11 @@ struct search {
     struct map candidate_by_address; /* index + 1 */
 };
 
-static bool read_whole(const struct elf_file *file, uint64_t address, void *to, size_t size)
-{
-    return elf_file_read(file, address, to, size) == size;
-}
-
 static void read_dynamic_entries(struct search *search, uint64_t address)
 {
     for (size_t i = 0; i < MAX_DYNAMIC_ENTRIES; i++) {
         Elf64_Dyn entry;
-        if (!read_whole(search->file, address + i * sizeof(entry), &entry, sizeof(entry)))
+        if (!elf_file_read_whole(search->file, address + i * sizeof(entry), &entry, sizeof(entry)))
             return;
         if (entry.d_tag == DT_NULL)
             return;
@@ -148,7 +146,8 @@ static uint64_t relocated_value(const struct search *search, const Elf64_Rela *r
 {
     uint64_t index = ELF64_R_SYM(relocation->r_info);
     Elf64_Sym symbol = {0};
-    if (index && !read_whole(search->file, search->symbols + index * sizeof(symbol), &symbol, sizeof(symbol)))
+    if (index &&
+        !elf_file_read_whole(search->file, search->symbols + index * sizeof(symbol), &symbol, sizeof(symbol)))
         return 0;
     return symbol.st_value + (uint64_t)relocation->r_addend;
 }
@@ -180,7 +179,7 @@ static void apply_relocations(struct search *search)
 static bool follows_signature(const struct elf_file *file, uint64_t abort)
 {
     uint32_t signature;
-    return read_whole(file, abort - RSEQ_SIGNATURE_SIZE, &signature, sizeof(signature)) &&
+    return elf_file_read_whole(file, abort - RSEQ_SIGNATURE_SIZE, &signature, sizeof(signature)) &&
            (signature == SIGNATURE_ON_X86 || signature == SIGNATURE_ON_ARM);
 }
 

@@ -2,6 +2,7 @@
 #include "binary/binary_open.h"
 #include "binary/call_sites.h"
 #include "binary/flow.h"
+#include "binary/guessed_rule.h"
 #include "binary/symbolizer.h"
 #include "fuzz.h"
 

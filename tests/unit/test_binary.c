@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "binary/binary_open.h"
 #include "binary/callees.h"
+#include "binary/guessed_rule.h"
 #include "binary/parse_protocol.h"
 #include "binary/symbolizer.h"
 #include "model/catalog.h"
