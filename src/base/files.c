@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
+#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define READ_STEP 16384
 #define PROC_FILE_LIMIT (256 << 20)
 
@@ -39,14 +40,26 @@ uint64_t descriptor_limit(void)
 
 void fds_close_first(fd_vec *fds, size_t count)
 {
-    count = MIN(count, fds->count);
-    for (size_t i = 0; i < fds->count; i++) {
-        if (i < count)
-            file_close(fds->items[i]);
-        else
-            fds->items[i - count] = fds->items[i];
+    size_t closed = MIN(count, fds->count);
+    for (size_t i = 0; i < closed; i++)
+        file_close(fds->items[i]);
+    for (size_t i = closed; i < fds->count; i++)
+        fds->items[i - closed] = fds->items[i];
+    fds->count -= closed;
+}
+
+/* Appends the rest of the file, and leaves room for one more byte. */
+static bool read_to_end(int fd, size_t limit, byte_vec *bytes)
+{
+    while (bytes->count <= limit) {
+        vec_reserve(bytes, bytes->count + READ_STEP + 1);
+        ssize_t size = TEMP_FAILURE_RETRY(read(fd, bytes->items + bytes->count, READ_STEP));
+        if (size <= 0)
+            return size == 0;
+        bytes->count += (size_t)size;
     }
-    fds->count -= count;
+    errno = EFBIG;
+    return false;
 }
 
 char *file_read(const char *path, size_t limit, size_t *size)
@@ -55,20 +68,15 @@ char *file_read(const char *path, size_t limit, size_t *size)
     if (fd < 0)
         return NULL;
     byte_vec bytes = {0};
-    ssize_t got;
-    do {
-        vec_reserve(&bytes, bytes.count + READ_STEP + 1);
-        got = read(fd, bytes.items + bytes.count, READ_STEP);
-        bytes.count += got > 0 ? (size_t)got : 0;
-    } while ((got > 0 || (got < 0 && errno == EINTR)) && bytes.count <= limit);
-    int error = got < 0 ? errno : EFBIG;
+    bool is_read = read_to_end(fd, limit, &bytes);
+    int error = errno;
     close(fd);
-    if (got) {
+    if (!is_read) {
         vec_free(&bytes);
         errno = error;
         return NULL;
     }
-    bytes.items[bytes.count] = 0;
+    bytes.items[bytes.count] = '\0';
     if (size)
         *size = bytes.count;
     return (char *)bytes.items;
@@ -95,10 +103,10 @@ bool file_read_at(int fd, void *to, size_t size, uint64_t offset)
 bool file_write_all(int fd, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t put = write(fd, (const char *)bytes + done, size - done);
-        if (put < 0 && errno != EINTR)
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, size - done));
+        if (written < 0)
             return false;
-        done += put > 0 ? (size_t)put : 0;
+        done += (size_t)written;
     }
     return true;
 }
@@ -156,28 +164,41 @@ bool file_empty(int fd)
 
 void file_reserve_standard_streams(void)
 {
-    /* Closed on exec, so that the target of `run` starts as it would have. */
+    /* open() takes the lowest free number. These are closed on exec, so that the target of `run` starts as it
+     * would have. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR | O_CLOEXEC) != fd)
             fatal("cannot open /dev/null in place of a closed standard stream");
 }
 
+/* Ends the first line of `*text` in place and returns it, and moves `*text` to the next. A line may end with
+ * \n, with \r or with both. */
+static char *take_line(char **text)
+{
+    char *line = *text;
+    char *end = line + strcspn(line, "\r\n");
+    if (text_starts_with(end, "\r\n"))
+        *text = end + 2;
+    else
+        *text = *end ? end + 1 : end;
+    *end = '\0';
+    return line;
+}
+
 bool text_read_lines(const char *name, char *text, size_t size, line_reader *take, void *context)
 {
-    if (strlen(text) != size) {
+    bool has_zero_byte = strlen(text) != size;
+    if (has_zero_byte) {
         log_error("%s is not text, or is UTF-16; save it as UTF-8", name);
         return false;
     }
-    if (text_starts_with(text, "\xef\xbb\xbf"))
-        text += 3;
+    if (text_starts_with(text, UTF8_BYTE_ORDER_MARK))
+        text += strlen(UTF8_BYTE_ORDER_MARK);
     for (unsigned number = 1; *text; number++) {
-        char *line = text;
-        text += strcspn(text, "\r\n");
-        size_t ending = text_starts_with(text, "\r\n") ? 2 : *text != 0;
-        *text = 0;
-        text += ending;
-        line = text_trim(line);
-        char *problem = *line && *line != '#' ? take(context, line, number) : NULL;
+        char *line = text_trim(take_line(&text));
+        if (*line == '\0' || *line == '#')
+            continue;
+        char *problem = take(context, line, number);
         if (problem) {
             log_error("%s:%u: %s", name, number, problem);
             free(problem);
