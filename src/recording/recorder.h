@@ -1,4 +1,10 @@
-/* Writes events to a file that needs nothing else to be read. */
+/* Writes events to a recording: a file that needs nothing else to be read, since it has the symbols too.
+ *
+ *     events -> encoder -> chunk -> writer's queue -> packer -> output file
+ *     '-- the caller's thread --'                     '-- a second thread --'
+ *
+ * With a limit, the recording is a *rolling window*: older events are dropped to keep the file below that
+ * size. One thread must make all of these calls. The recorder borrows the model. */
 #pragma once
 
 #include "binary/parser.h"
@@ -8,25 +14,27 @@
 
 struct recorder_options {
     const char *path;
-    uint64_t limit; /* 0 for none */
-    /* May be NULL. Frames of a module with no file keep the symbols that the catalog has. */
+    uint64_t limit; /* in bytes; 0 for none */
+    /* Returns the file in which a module's symbols can be looked up. It may be NULL. Frames of a module with
+     * no file keep the symbols that the catalog has. */
     struct parsed_file (*find_source)(void *context, uint32_t module);
     void *context;
 };
 
 struct recorder;
 
-/* Logs a failure. */
+/* Returns NULL after logging a failure. */
 struct recorder *recorder_open(const struct recorder_options *options, const struct model *model);
-/* After the model has applied the event. */
+/* Records an event, which the model must have applied already. After an error this does nothing. */
 void recorder_take(struct recorder *recorder, const struct event *event);
-/* Sends what has gathered on its way to the disk. */
+/* Hands the events so far to the second thread, without waiting for them to be written. */
 void recorder_flush(struct recorder *recorder);
-/* Whether that has arrived. */
+/* Whether all that was flushed has been written. */
 bool recorder_is_idle(const struct recorder *recorder);
-/* The errno that stopped the recording, or 0. */
+/* Returns the errno that had stopped the recording by the latest flush, or 0. */
 int recorder_error(const struct recorder *recorder);
-/* Returns the same. Accepts NULL. */
+/* Writes the rest, marks the recording as whole, and frees the recorder. Returns the first errno, or 0.
+ * Accepts NULL. */
 int recorder_close(struct recorder *recorder);
 /* Until this is called, or the first events are written, the file keeps what it held. */
 void recorder_begin(struct recorder *recorder);
