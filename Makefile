@@ -21,12 +21,16 @@ SOURCE_FLAGS := -std=gnu11 -D_GNU_SOURCE -DHEAPWARDEN_VERSION='"$(VERSION)"' -DD
 LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -liberty -ldl -pthread
 BPF_FLAGS := -target bpf -D__TARGET_ARCH_$(if $(findstring aarch64,$(TRIPLET)),arm64,x86) -O2 -g -Wall -Wextra -Wno-unused-parameter $(WERROR) \
 	-Iinclude -Ivmlinux -idirafter $(PKG_CONFIG_SYSROOT_DIR)/usr/include/$(TRIPLET)
-# The tests set ASSERTIONS=1. Sanitized builds always have them.
+# The builds that the tests use always have assertions.
 ASSERTION_FLAGS := $(if $(ASSERTIONS),,-DNDEBUG)
-SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+# Optimizing would take longer than the tests that it speeds up.
+SANITIZE := -O0 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
 SOURCES := $(sort $(shell find src -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+# What the live tests run: assertions are on, and a warning is an error.
+CHECKED := $(BUILD)/checked
+CHECKED_OBJECTS := $(SOURCES:%.c=$(CHECKED)/%.o)
 # The same programs, for Linux 6.1 and later and for older kernels.
 BPF_FLAGS_tracer := -mcpu=v3 -DOLD_KERNEL=0
 BPF_FLAGS_old_tracer := -mcpu=v2 -DOLD_KERNEL=1
@@ -40,14 +44,22 @@ FUZZ_SOURCES := $(filter src/%,$(UNIT_SOURCES)) src/cli/options.c src/fleet/filt
 FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/fuzz/%.o)
 FUZZ_RUNS ?= 3000
 LINT_JOBS ?= $(shell nproc)
+TIDY_SOURCES := $(SOURCES) deploy/static.c $(wildcard tests/unit/*.c tests/fuzz/*.c tests/tools/*.c)
+# How far the analyzer follows the paths of one function. Its own default of 225,000 takes ten times as long.
+ANALYZER_NODES ?= 10000
+# Live tests mostly wait, above all for the kernel to remove probes, which more processors would not speed up.
+TEST_JOBS ?= 12
+# An emulated machine keeps one processor busy.
+GUEST_JOBS ?= $(shell nproc)
 # RHEL 7, 8 and 9 by their glibc, then Debian 11, 12, 13 and unstable.
 HOSTS ?= 2.17 2.28 2.34 bullseye bookworm trixie sid musl
-PYTEST = HEAPWARDEN=$(abspath $(BUILD))/heapwarden /usr/bin/python3 -m pytest -q -rs -p no:cacheprovider
+PYTEST = HEAPWARDEN=$(abspath $(CHECKED))/heapwarden /usr/bin/python3 -m pytest -q -rfEs -p no:cacheprovider
+IN_PARALLEL = -n $(TEST_JOBS) --dist loadgroup
 C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
 SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 test test-unit test-live test-stress test-hosts test-kernels test-planted test-ml fuzz lint format bench bench-fleet test-fleet install deb static clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-ml fuzz lint format bench bench-fleet test-fleet install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -65,7 +77,16 @@ $(BUILD)/%.o: %.c | $(SKELETON)
 	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(WARNINGS) $(ASSERTION_FLAGS) $(CPPFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
-$(addsuffix src/output/html.o,$(BUILD)/ $(BUILD)/sanitized/ $(BUILD)/fuzz/): $(wildcard src/output/page/*) $(D3)
+checked: $(CHECKED)/heapwarden $(BUILD)/unknown-exports
+
+$(CHECKED)/heapwarden: $(CHECKED_OBJECTS)
+	$(CC) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+$(CHECKED)/%.o: %.c | $(SKELETON)
+	@mkdir -p $(@D)
+	$(CC) $(SOURCE_FLAGS) $(WARNINGS) -Werror -O2 -g -MD -MP -c -o $@ $<
+
+$(addsuffix src/output/html.o,$(BUILD)/ $(CHECKED)/ $(BUILD)/sanitized/ $(BUILD)/fuzz/): $(wildcard src/output/page/*) $(D3)
 
 $(SKELETON:.skel.h=.bpf.o): $(BUILD)/%.bpf.o: $(wildcard bpf/*.[ch] bpf/*/*.h include/*.h include/*/*.h vmlinux/*)
 	@mkdir -p $(@D)
@@ -82,9 +103,12 @@ $(BUILD)/sanitized/%.o: %.c
 $(BUILD)/unit-tests: $(UNIT_OBJECTS)
 	$(CC) $(SANITIZE) -o $@ $^ $(LIBRARIES) -lcmocka
 
+# The fuzzer learns magic numbers from comparisons. These layers compare addresses instead, and so often that it took most of the time.
+$(foreach layer,arch target examine,$(BUILD)/fuzz/src/$(layer)/%.o): COVERAGE_FLAGS := -fno-sanitize-coverage=trace-cmp
+
 $(BUILD)/fuzz/%.o: %.c
 	@mkdir -p $(@D)
-	$(CLANG) $(SOURCE_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
+	$(CLANG) $(SOURCE_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link $(COVERAGE_FLAGS) -MD -MP -c -o $@ $<
 
 $(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(FUZZ_OBJECTS)
 	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
@@ -97,25 +121,29 @@ test: test-unit fuzz test-live
 test-unit: $(BUILD)/unit-tests
 	$<
 
-$(BUILD)/unknown-exports: $(BUILD)/tests/tools/unknown_exports.o $(filter $(foreach layer,base arch binary model,$(BUILD)/src/$(layer)/%),$(OBJECTS))
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+$(BUILD)/unknown-exports: $(CHECKED)/tests/tools/unknown_exports.o $(filter $(foreach layer,base arch binary model,$(CHECKED)/src/$(layer)/%),$(CHECKED_OBJECTS))
+	$(CC) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
-test-live: all $(BUILD)/unknown-exports
-	$(PYTEST) tests/live $(PYTEST_FLAGS)
+test-live: checked
+	$(PYTEST) $(IN_PARALLEL) tests/live --ignore tests/live/test_kernels.py $(PYTEST_FLAGS)
 
-test-stress: all
+test-stress: checked
 	STRESS_CYCLES=$(or $(STRESS_CYCLES),200) $(PYTEST) tests/live/test_harm.py -k random_moments $(PYTEST_FLAGS)
 
-test-hosts: all $(BUILD)/unknown-exports
+test-hosts: checked
 	scripts/setup hosts $(HOSTS)
-	HOSTS='$(HOSTS)' $(PYTEST) tests/live/test_hosts.py $(PYTEST_FLAGS)
+	HOSTS='$(HOSTS)' $(PYTEST) $(IN_PARALLEL) tests/live/test_hosts.py $(PYTEST_FLAGS)
 
-test-kernels: all arm64
+test-guests: checked arm64
+	scripts/setup guests
+	$(PYTEST) -n $(GUEST_JOBS) --dist loadgroup tests/live/test_kernels.py $(PYTEST_FLAGS)
+
+test-kernels: checked arm64
 	scripts/setup kernels
 	KERNELS='5.10 stock:none stock:full 6.12:none 6.12:full newest:full arm64' CASES_ON='5.10=* arm64=* stock=clean-* 6.12=clean-* newest=clean-*' \
-		$(PYTEST) tests/live/test_kernels.py $(PYTEST_FLAGS)
+		$(PYTEST) -n $(GUEST_JOBS) --dist loadgroup tests/live/test_kernels.py $(PYTEST_FLAGS)
 
-test-fleet: all
+test-fleet: all checked
 	scripts/setup fleet
 	PYTHONPATH=tests/live $(PYTEST) tests/fleet $(addprefix tests/live/test_,$(addsuffix .py,watch escalation fleet_growth sending recordings)) $(PYTEST_FLAGS)
 
@@ -124,17 +152,23 @@ test-planted: all
 	scripts/planted/score $(BUILD)/heapwarden tcmalloc mimalloc musl --seed 200000 --peers 30 --count 300
 	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 200000 --peers 30 --count 50
 
-test-ml: all
+test-ml: checked
 	scripts/setup ml
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)
 
-lint: $(SKELETON)
-	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
-	$(MAKE) BUILD=$(BUILD)/strict CFLAGS=-O2 WERROR=-Werror all $(BUILD)/strict/unit-tests
-	printf '%s\n' $(SOURCES) deploy/static.c $(wildcard tests/unit/*.c tests/fuzz/*.c tests/tools/*.c) | \
-		xargs -P $(LINT_JOBS) -I{} $(CLANG_TIDY) --quiet {} -- $(SOURCE_FLAGS) -fno-caret-diagnostics
+# $(call tidy,CHECKS,FLAGS) runs clang-tidy on the C files and on both builds of the BPF programs.
+define tidy
+	printf '%s\n' $(TIDY_SOURCES) | xargs -P $(LINT_JOBS) -I{} $(CLANG_TIDY) --quiet --checks='$(1)' {} -- $(SOURCE_FLAGS) $(2) -fno-caret-diagnostics
 	for flags in '$(BPF_FLAGS_tracer)' '$(BPF_FLAGS_old_tracer)'; do \
-		$(CLANG_TIDY) --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS) $$flags -fno-caret-diagnostics || exit; done
+		$(CLANG_TIDY) --quiet --checks='$(1),-misc-unused-parameters' bpf/tracer.bpf.c -- $(BPF_FLAGS) $$flags $(2) -fno-caret-diagnostics || exit; done
+endef
+
+analyze: $(SKELETON)
+	$(call tidy,,-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES))
+
+lint: checked
+	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+	$(call tidy,-clang-analyzer-*)
 	scripts/check-layers
 	shellcheck $(SHELL_FILES)
 	/usr/bin/python3 -m flake8 examples tests $(PYTHON_SCRIPTS)
@@ -156,7 +190,7 @@ install: all
 	install -D -m 644 deploy/completion.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/heapwarden
 	install -D -m 644 deploy/completion.zsh $(DESTDIR)$(PREFIX)/share/zsh/site-functions/_heapwarden
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/heapwarden/allocators deploy/allocators/*
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden README.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden README.md CONTRIBUTING.md LICENSE
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden/docs docs/*.md docs/*.png
 
 deb: all
@@ -170,4 +204,4 @@ $(BUILD)/heapwarden-static: $(OBJECTS) deploy/static.c scripts/link-static
 clean:
 	rm -rf $(BUILD)
 
--include $(OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(CHECKED_OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d)
