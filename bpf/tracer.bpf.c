@@ -10,6 +10,7 @@
 #include "pools.bpf.h"
 #include "process.bpf.h"
 #include "sentinel.bpf.h"
+#include "signal_log.bpf.h"
 
 #define MAX_BUCKET_LENGTH 32
 

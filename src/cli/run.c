@@ -1,46 +1,85 @@
+/* `heapwarden run`: starts a command under the tracer, and then behaves towards its own parent as the command
+ * does. */
 #include <poll.h>
-#include <signal.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "cli/child.h"
+#include "cli/job_control.h"
 #include "cli/session.h"
+#include "cli/signal_relay.h"
+#include "trace/command_signals.h"
 
-/* Returns whether the child has ended. A signal from the terminal has reached it already. */
-static bool handle_signal(const struct child *child, const struct signalfd_siginfo *signal, int *status)
+/* How `run` itself is to end. */
+struct ending {
+    int exit_status;
+    int signal; /* to die of instead, or 0 */
+};
+
+static bool is_readable(int fd)
 {
-    if (signal->ssi_signo == SIGCHLD)
-        return waitpid(child->pid, status, WNOHANG) == child->pid;
-    if (signal->ssi_code != SI_KERNEL && signal->ssi_pid != (uint32_t)child->pid)
-        kill(child->pid, (int)signal->ssi_signo);
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
+}
+
+/* Traces until the command ends or the session's time is over. Returns whether the command has ended. */
+static bool trace_command(struct session *session, const struct signal_relay *relay)
+{
+    session->wakes = signal_relay_end_fd(relay);
+    session_start_clock(session);
+    while (!session_is_over_time(session)) {
+        struct signalfd_siginfo unused;
+        session_step(session, &unused);
+        if (is_readable(session->wakes))
+            return true;
+    }
     return false;
 }
 
-static int supervise(struct session *session, const struct child *child)
+static struct ending choose_ending(const struct session *session, bool is_report_written, int wait_status)
 {
-    struct signalfd_siginfo signal;
-    int status = 0;
-    bool has_ended = false;
-    session_note_command(session, (uint32_t)child->pid);
-    session_start_clock(session);
-    while (!has_ended && !session_is_over_time(session))
-        has_ended = session_step(session, &signal) && handle_signal(child, &signal, &status);
-    if (has_ended)
-        tracer_note_survivors(session->tracer);
-    bool is_written = session_finish(session);
-    while (!has_ended) {
-        poll(&(struct pollfd){session->signals, POLLIN, 0}, 1, -1);
-        has_ended = read(session->signals, &signal, sizeof(signal)) == sizeof(signal) &&
-                    handle_signal(child, &signal, &status);
-    }
-
     long error_exitcode = session->reporter.options->error_exitcode;
-    if (!is_written)
-        return EXIT_RUN_FAILED;
+    if (!is_report_written)
+        return (struct ending){.exit_status = EXIT_RUN_FAILED};
     if (error_exitcode >= 0 && reporter_has_errors(&session->reporter))
-        return (int)error_exitcode;
-    return WIFSIGNALED(status) ? EXIT_SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
+        return (struct ending){.exit_status = (int)error_exitcode};
+    if (WIFSIGNALED(wait_status))
+        return (struct ending){.exit_status = EXIT_SIGNALLED + WTERMSIG(wait_status),
+                               .signal = WTERMSIG(wait_status)};
+    return (struct ending){.exit_status = WEXITSTATUS(wait_status)};
+}
+
+/* Lets the child, whose probes are in place, run to its end, and writes the report. */
+static struct ending supervise(struct session *session, struct child *child)
+{
+    struct signal_log log = tracer_log_signals(session->tracer, (uint32_t)child->pid);
+    struct signal_relay *relay = signal_relay_start(child->pid, log);
+    if (!relay)
+        return (struct ending){.exit_status = EXIT_RUN_FAILED};
+    child_release(child);
+    session_note_command(session, (uint32_t)child->pid);
+
+    int wait_status = 0;
+    bool has_ended = trace_command(session, relay);
+    if (has_ended) {
+        wait_status = signal_relay_finish(relay);
+        tracer_note_survivors(session->tracer);
+    }
+    bool is_report_written = session_finish(session);
+    /* After --duration the command goes on untraced, and still gets its signals. */
+    if (!has_ended)
+        wait_status = signal_relay_finish(relay);
+    return choose_ending(session, is_report_written, wait_status);
+}
+
+static struct ending trace_child(struct child *child, const struct options *options)
+{
+    struct ending ending = {.exit_status = EXIT_RUN_FAILED};
+    struct session session;
+    if (session_open(&session, options) &&
+        tracer_launch(session.tracer, (uint32_t)child->pid, child->program, options->operands.items))
+        ending = supervise(&session, child);
+    session_close(&session);
+    return ending;
 }
 
 int command_run(const struct options *options)
@@ -50,19 +89,11 @@ int command_run(const struct options *options)
         return EXIT_RUN_FAILED;
     }
     struct child child;
-    int status = child_start(&child, options->operands.items, options->user);
-    /* If our parent left it ignored, the kernel would reap the child and keep its status. */
-    signal(SIGCHLD, SIG_DFL);
-    if (!status) {
-        struct session session;
-        status = EXIT_RUN_FAILED;
-        if (session_open(&session, options) &&
-            tracer_launch(session.tracer, (uint32_t)child.pid, child.program, options->operands.items)) {
-            child_release(&child);
-            status = supervise(&session, &child);
-        }
-        session_close(&session);
-    }
+    struct ending ending = {.exit_status = child_start(&child, options->operands.items, options->user)};
+    if (ending.exit_status == EXIT_CLEAN)
+        ending = trace_child(&child, options);
     child_free(&child);
-    return status;
+    if (ending.signal)
+        job_die_of_signal(ending.signal);
+    return ending.exit_status;
 }

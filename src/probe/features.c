@@ -103,6 +103,17 @@ static bool survives_watchpoint(void)
     return true;
 }
 
+/* For a child that tries something out. It needs this one signal, which `run` has blocked, and must not die
+ * of another that is sent to the process group. */
+static void receive_only(int number, void (*handler)(int))
+{
+    sigset_t others;
+    sigfillset(&others);
+    sigdelset(&others, number);
+    signal(number, handler);
+    sigprocmask(SIG_SETMASK, &others, NULL);
+}
+
 /* Until Linux 6.6 and its backports, arm64 repeats an instruction for ever if its watchpoint has a program.
  */
 static bool has_watchpoints(void)
@@ -110,10 +121,7 @@ static bool has_watchpoints(void)
     int status = -1;
     pid_t child = fork();
     if (!child) {
-        sigset_t none;
-        sigemptyset(&none);
-        sigprocmask(SIG_SETMASK, &none, NULL);
-        signal(SIGPROF, SIG_DFL);
+        receive_only(SIGPROF, SIG_DFL);
         _exit(!survives_watchpoint());
     }
     return child > 0 && waitpid(child, &status, 0) == child && !status;
@@ -143,7 +151,7 @@ static bool seccomp_spares_return_probes(void)
     for (int is_filtered = 0; is_filtered < 2; is_filtered++) {
         pid_t child = fork();
         if (!child) {
-            signal(SIGILL, exit_as_caught);
+            receive_only(SIGILL, exit_as_caught);
             if (is_filtered && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
                 prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(rules), rules});
             _exit(syscall(ARCH_URETPROBE_CALL) < 0 && errno == EDOM ? AFFECTED : 0);

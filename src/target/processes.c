@@ -64,6 +64,8 @@ static bool parse_stat(char *text, struct process_status *status)
         .is_kernel_thread = fields[STAT_FLAGS] & PF_KTHREAD,
         /* The state is only that of the first thread, which may have exited before the others. */
         .is_zombie = *state == 'Z' && fields[STAT_THREADS] <= 1,
+        .is_runnable = *state == 'R',
+        .is_stopped = *state == 'T' || *state == 't',
         .has_signal_handlers = caught_signals != 0,
         .awaits_signals = (caught_signals & ~ROUTINE_SIGNALS) != 0,
     };

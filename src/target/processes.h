@@ -20,6 +20,8 @@ struct process_status {
     bool is_forked;              /* it has not called exec since its fork */
     bool is_kernel_thread;
     bool is_zombie;           /* all of its threads have exited */
+    bool is_runnable;         /* its first thread runs, or waits for a processor */
+    bool is_stopped;          /* by a signal or a debugger */
     bool has_signal_handlers; /* for any signal but those of its own faults */
     bool awaits_signals;      /* the same, without SIGINT and SIGCHLD, which many programs catch anyway */
     uint32_t killed_by;       /* the signal that has made it a zombie, or 0 */
