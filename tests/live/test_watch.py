@@ -197,6 +197,30 @@ agent.terminate()
     assert run.wait() == 0 and run.out.read_text().split() == ["200", "401", "401", "200"]
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_other_local_users_need_the_token_for_stacks(lab, new_cgroup, host):
+    (lab.directory / "token").write_text("s3cret\n")
+    client = f"""
+import fcntl, http.client, os, socket, struct, subprocess, sys
+with socket.socket() as handle:  # brings lo up
+    fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 1))
+agent = subprocess.Popen(sys.argv[1:] + ["--token-file", "token", "--cgroup", "{new_cgroup()[0]}"], stderr=subprocess.PIPE)
+agent.stderr.readline()
+for user, token in [(0, ""), (65534, ""), (65534, "s3cret")]:
+    os.seteuid(user)
+    for path in ["/metrics", "/healthz", "/findings", "/debug/pprof/heap", "/debug/pprof/growth"]:
+        connection = http.client.HTTPConnection("{host}", 9464)
+        connection.request("GET", path, headers={{"Authorization": "Bearer " + token}} if token else {{}})
+        print(connection.getresponse().status, end=" ")
+    print()
+    os.seteuid(0)
+agent.terminate()
+"""
+    run = lab.start("unshare", "-n", PYTHON, "-c", client, TOOL, "watch", "--listen", "[::1]:9464" if host == "::1" else "9464")
+    assert run.wait() == 0, run.err.read_text()
+    assert [line.split() for line in run.out.read_text().splitlines()] == [["200"] * 5, ["200"] * 2 + ["401"] * 3, ["200"] * 5]
+
+
 def test_reload_keeps_the_old_settings_if_the_new_are_bad(lab, watch, heap_bugs):
     config = lab.directory / "agent.conf"
     config.write_text("\ufeff# settings\r\n\r\n  spool = one # why\r\nescalations=0\r\n")
