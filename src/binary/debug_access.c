@@ -5,6 +5,7 @@
 
 #include "base/credentials.h"
 #include "base/files.h"
+#include "base/mounts.h"
 #include "base/text.h"
 #include "binary/parse_protocol.h"
 
@@ -29,7 +30,7 @@ static bool is_beside_module(const struct debug_access *access, const char *path
     return !strchr(name, '/');
 }
 
-/* Takes the descriptor, and returns it or -1. */
+/* Takes the descriptor. Returns -1, or one of the same file that the helper may keep open. */
 static int keep_if_elf_but_no_core(int fd)
 {
     Elf64_Ehdr header;
@@ -37,7 +38,7 @@ static int keep_if_elf_but_no_core(int fd)
         fd >= 0 && file_read_at(fd, &header, sizeof(header), 0) && !memcmp(header.e_ident, ELFMAG, SELFMAG);
     /* dwz writes its shared files as ET_REL. */
     if (is_elf && (header.e_type == ET_EXEC || header.e_type == ET_DYN || header.e_type == ET_REL))
-        return fd;
+        return mounts_unpin(fd, 0);
     file_close(fd);
     return -1;
 }

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/mounts.h"
 #include "binary/resolve.h"
 
 struct parsed_file module_file_source(const struct module_file *file)
@@ -77,6 +79,7 @@ void modules_free(struct modules *modules)
     map_free(&modules->by_mapped);
     map_free(&modules->by_id);
     map_free(&modules->roots);
+    map_free(&modules->root_users);
     string_vec_free(&modules->problems);
     parser_close(modules->parser);
     modules->catalog->resolve = NULL;
@@ -87,18 +90,21 @@ static uint64_t file_key(uint64_t device, uint64_t inode)
     return hash_combine(device, inode) | 1;
 }
 
-int modules_keep_root(struct modules *modules, int root)
+int modules_keep_root(struct modules *modules, int root, uint32_t tid)
 {
     struct statx status;
     if (root < 0 || statx(root, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &status)) {
         file_close(root);
         return -1;
     }
-    struct map_entry *entry = map_put(&modules->roots, file_key(status.stx_mnt_id, status.stx_ino));
+    /* A mount's id is used again once it has been unmounted. */
+    uint64_t mount = hash_combine(status.stx_mnt_id, makedev(status.stx_dev_major, status.stx_dev_minor));
+    struct map_entry *entry = map_put(&modules->roots, file_key(mount, status.stx_ino));
     if (entry->value)
         close(root);
     else
-        entry->value = (uint64_t)root + 1;
+        entry->value = (uint64_t)mounts_unpin(root, tid) + 1;
+    map_put(&modules->root_users, entry->value)->value = tid;
     return (int)entry->value - 1;
 }
 
@@ -232,11 +238,14 @@ struct module_file *modules_add(struct modules *modules, int fd, const char *pat
         return earlier;
     }
 
+    uint32_t user = root < 0 ? 0 : (uint32_t)map_get(&modules->root_users, (uint64_t)root + 1);
+    fd = mounts_unpin(fd, user);
     struct module_file *file = entry->pointer = must_alloc(sizeof(*file));
     *file = (struct module_file){.binary = parser_survey(modules->parser, fd, path, root),
                                  .path = must_copy(path),
                                  .root = root,
                                  .last_used = clock_now(),
+                                 .may_be_unmounted = !mounts_is_root_device(status.st_dev),
                                  .status = status};
     vec_push(&modules->all, file);
     if (!file->binary) {
@@ -259,7 +268,10 @@ struct module_file *modules_find_mapped(const struct modules *modules, uint64_t 
 {
     struct module_file *file = map_get_pointer(&modules->by_mapped, file_key(device, inode));
     /* Only an open descriptor keeps an inode number from being used again. */
-    return file && file->binary && !module_file_is_rewritten(file) ? file : NULL;
+    if (!file || !file->binary || module_file_is_rewritten(file))
+        return NULL;
+    file->last_used = clock_now();
+    return file;
 }
 
 void modules_note_mapped(struct modules *modules, uint64_t device, uint64_t inode, struct module_file *file)

@@ -20,6 +20,7 @@ struct module_file {
     bool is_probed;
     uint64_t probed_since; /* see struct site_info */
     bool is_leased;
+    bool may_be_unmounted; /* it is not on our own root file system */
     bool is_reported;
     bool has_cut_stacks;
     bool is_expected; /* probed ahead of a program that is still to start */
@@ -47,6 +48,7 @@ struct modules {
     struct map by_mapped;   /* as /proc gives it, which differs on overlays and btrfs */
     struct map by_id;
     struct map roots;
+    struct map root_users; /* by a root's descriptor + 1, the thread that it was last kept for */
     struct call_area call_areas[KEPT_CALL_AREAS]; /* see code_points.c */
     uint64_t image_versions;                      /* handed out so far */
 };
@@ -62,8 +64,9 @@ struct module_file *modules_find_mapped(const struct modules *modules, uint64_t 
 void modules_note_mapped(struct modules *modules, uint64_t device, uint64_t inode, struct module_file *file);
 /* For a process that is gone. The size guards against a file that has been replaced since. */
 struct module_file *modules_of_path(struct modules *modules, int root, const char *path, uint64_t size);
-/* Takes a root directory, or -1. Returns the one descriptor that all processes with that root share. */
-int modules_keep_root(struct modules *modules, int root);
+/* Takes a root directory, or -1. Returns the one descriptor that all processes with that root share. `tid` is
+ * a thread that has that root, or 0. Neither roots nor files keep a mount busy: see base/mounts.h. */
+int modules_keep_root(struct modules *modules, int root, uint32_t tid);
 /* Queues the file for probes_add_new_files(), if it needs that. */
 void modules_want_probes(struct modules *modules, struct module_file *file);
 

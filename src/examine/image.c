@@ -65,7 +65,7 @@ static struct module_file *find_file(const struct listing *listing, const struct
     struct module_file *file = modules_find_mapped(listing->files, area->device, area->inode);
     if (file)
         return file;
-    int root = modules_keep_root(listing->files, target_open_root(listing->target));
+    int root = modules_keep_root(listing->files, target_open_root(listing->target), listing->target->tid);
     file = modules_add(listing->files, target_open_area(listing->target, area), area->path, root);
     modules_note_mapped(listing->files, area->device, area->inode, file);
     return file;

@@ -354,12 +354,19 @@ static bool claim_offsets(struct map *offsets, const struct binary *binary)
     return true;
 }
 
+/* A batch is removed as a whole, and until then keeps the file systems of all its files active. */
+static bool is_on_same_file_system(const struct batch *batch, const struct module_file *file)
+{
+    return !batch->files.count || batch->files.items[0]->status.st_dev == file->status.st_dev;
+}
+
 static struct batch *gather_batch(struct modules *modules)
 {
     struct batch *batch = must_alloc(sizeof(*batch));
     struct map offsets = {0};
     for (size_t i = modules->unprobed.count; i--;) {
-        if (claim_offsets(&offsets, modules->unprobed.items[i]->binary)) {
+        if (is_on_same_file_system(batch, modules->unprobed.items[i]) &&
+            claim_offsets(&offsets, modules->unprobed.items[i]->binary)) {
             vec_push(&batch->files, modules->unprobed.items[i]);
             vec_remove(&modules->unprobed, &modules->unprobed.items[i]);
         }

@@ -19,18 +19,22 @@ static bool read_thread_link(uint32_t tid, const char *name, char target[PATH_MA
     return readlink(link, target, PATH_MAX - 1) >= 0;
 }
 
-static int open_as_thread(uint32_t tid, int root, const char *path)
+static int open_as_thread(uint32_t tid, const char *path)
 {
     char directory[PATH_MAX] = "", top[PATH_MAX] = "";
     if (!strcmp(path, "/proc/self/exe"))
         return -1; /* it is probed already, and "self" would be us */
-    if (root < 0 ||
-        (path[0] != '/' && !(read_thread_link(tid, "cwd", directory) && read_thread_link(tid, "root", top))))
+    if (path[0] != '/' && !(read_thread_link(tid, "cwd", directory) && read_thread_link(tid, "root", top)))
+        return -1;
+    /* The root that `modules` keeps may lack the mounts below it. */
+    int root = process_open_root(tid);
+    if (root < 0)
         return -1;
     /* Both links are as we would write them, and the path is opened inside the thread's root. */
     char *whole =
         must_format("%s/%s", directory + (text_starts_with(directory, top) ? strlen(top) : 0), path);
     int fd = file_open_regular(root, whole);
+    close(root);
     free(whole);
     return fd;
 }
@@ -51,7 +55,7 @@ static struct module_file *add_opened(struct modules *modules, int fd, int root)
 
 struct module_file *program_files_add(struct modules *modules, uint32_t tid, const char *path)
 {
-    int root = modules_keep_root(modules, process_open_root(tid)), fd = open_as_thread(tid, root, path);
+    int root = modules_keep_root(modules, process_open_root(tid), tid), fd = open_as_thread(tid, path);
     for (int scripts = 0; fd >= 0 && scripts < MAX_INTERPRETERS; scripts++) {
         char line[256] = "";
         if (pread(fd, line, sizeof(line) - 1, 0) < 2 || !text_starts_with(line, "#!"))
@@ -59,11 +63,11 @@ struct module_file *program_files_add(struct modules *modules, uint32_t tid, con
         char *interpreter = line + 2 + strspn(line + 2, " \t");
         interpreter[strcspn(interpreter, " \t\n")] = 0;
         close(fd);
-        fd = open_as_thread(tid, root, interpreter);
+        fd = open_as_thread(tid, interpreter);
     }
     struct module_file *program = add_opened(modules, fd, root);
     if (program && program->binary && program->binary->file->interpreter)
-        add_opened(modules, open_as_thread(tid, root, program->binary->file->interpreter), root);
+        add_opened(modules, open_as_thread(tid, program->binary->file->interpreter), root);
     return program;
 }
 
@@ -82,13 +86,13 @@ static void find_library(struct library_search *search, const char *name, const 
     if (search->names.count >= MAX_FORESEEN_FILES || map_put(&search->names, hash_string(name) | 1)->value++)
         return;
     int length = (int)(text_basename(user) - user),
-        fd = strchr(name, '/') ? open_as_thread(search->tid, search->root, name) : -1;
+        fd = strchr(name, '/') ? open_as_thread(search->tid, name) : -1;
     char *list = must_format("%s:%.*s:%.*s../lib:" ARCH_LIBRARY_PATH, search->directories, length, user,
                              length, user),
          *rest = list;
     for (const char *directory; fd < 0 && (directory = strsep(&rest, ":"));) {
         char *path = must_format("%s/%s", directory, name);
-        fd = *directory ? open_as_thread(search->tid, search->root, path) : -1;
+        fd = *directory ? open_as_thread(search->tid, path) : -1;
         free(path);
     }
     free(list);
@@ -103,7 +107,7 @@ void program_files_foresee(struct modules *modules, uint32_t tid, struct module_
     static const char *const often_loaded_late[] = {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4",
                                                     "libjemalloc.so.2",         "libmimalloc.so.2",
                                                     "libtbbmalloc.so.2",        "libstdc++.so.6"};
-    struct library_search search = {modules, tid, modules_keep_root(modules, process_open_root(tid)),
+    struct library_search search = {modules, tid, modules_keep_root(modules, process_open_root(tid), tid),
                                     .directories = directories};
     const char *path = program ? program->path : "/";
     char *list = must_copy(preloads), *rest = list;

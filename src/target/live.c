@@ -30,6 +30,11 @@ static const uint8_t *read_chunk(struct target *target, uint64_t start)
     struct hw_chunk *chunk = target_cache_slot(target, start);
     if (chunk->address == start)
         return chunk->bytes;
+    /* For an unmapped address, /proc/PID/mem takes the process's mmap lock for writing, in order to grow a
+     * stack. That means waiting until a paused thread has had its turn on a CPU. Walkers often follow a null
+     * pointer, so that case is answered here. */
+    if (start < HW_PAGE)
+        return NULL;
     bool is_read = read_memory(target, start, chunk->bytes, HW_CHUNK);
     chunk->address = is_read ? start : 0;
     return is_read ? chunk->bytes : NULL;

@@ -68,7 +68,7 @@ struct target {
     const void *source; /* the back end's own data, which must outlive the target */
     uint32_t pid;
     uint32_t tid;    /* the thread through which a live process is read */
-    int memory_file; /* its /proc/PID/mem, or 0; used in place of `tid`, and may outlast the process */
+    int memory_file; /* its /proc/PID/mem, or 0; used in place of `tid` */
     int page_map;    /* its /proc/PID/pagemap, or 0 */
     bool is_whole;   /* all of its memory is at hand, so an address that cannot be read is not mapped */
     const struct hw_chunk *copies; /* see copied.h */

@@ -61,7 +61,7 @@ bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *
 
 void tracer_expect_file(struct tracer *tracer, int root, const char *path)
 {
-    root = modules_keep_root(&tracer->modules, root);
+    root = modules_keep_root(&tracer->modules, root, 0);
     struct module_file *file =
         root < 0 ? NULL : modules_add(&tracer->modules, file_open_regular(root, path), path, root);
     if (!file)

@@ -3,13 +3,17 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/mounts.h"
 
 #define RELEASE_INTERVAL (2 * SECOND)
 #define NEW_FILES_A_RELEASE 16
-/* A build or a test suite keeps coming back to the same programs. */
 #define IDLE_FILES_KEPT 48
 /* A program is probed before its exec, and is in no process until after. */
 #define TIME_TO_START SECOND
+/* For a file whose file system may be unmounted where we do not notice, as in a container. */
+#define IDLE_LIMIT_IF_UNMOUNTABLE (2 * SECOND)
+/* After a change to the mounts. It covers exits that are still in the ring, and TIME_TO_START. */
+#define EAGER_PERIOD (2 * SECOND)
 
 static int latest_first(const void *a, const void *b)
 {
@@ -38,12 +42,46 @@ static void mark_in_use(struct tracer *tracer, uint64_t now, struct map *roots)
         (*file)->last_used = now;
 }
 
+static bool has_unmountable_files(const struct modules *modules)
+{
+    vec_each(file, &modules->all)
+        if ((*file)->may_be_unmounted)
+            return true;
+    return false;
+}
+
+static bool is_release_due(struct tracer *tracer)
+{
+    struct file_release *release = &tracer->release;
+    uint64_t time = tracer->emitter.time;
+    if (mounts_have_changed(release->mount_watch) && has_unmountable_files(&tracer->modules))
+        release->eager_until = time + EAGER_PERIOD;
+    return time >= release->next_at || time < release->eager_until ||
+           tracer->modules.all.count >= release->files_left + NEW_FILES_A_RELEASE;
+}
+
+static bool is_needed(const struct module_file *file, uint64_t now)
+{
+    bool is_in_use = file->last_used == now;
+    bool may_start = file->is_probed && (file->is_expected || now - file->last_used < TIME_TO_START);
+    return is_in_use || may_start;
+}
+
+static bool may_keep_idle(const struct tracer *tracer, const struct module_file *file, uint64_t now)
+{
+    if (is_deleted(file))
+        return false;
+    if (!file->may_be_unmounted)
+        return true;
+    bool is_eager = tracer->emitter.time < tracer->release.eager_until;
+    return !is_eager && now - file->last_used < IDLE_LIMIT_IF_UNMOUNTABLE;
+}
+
 void tracer_release_files(struct tracer *tracer)
 {
-    struct modules *modules = &tracer->modules;
-    if (tracer->emitter.time < tracer->next_release &&
-        modules->all.count < tracer->files_at_release + NEW_FILES_A_RELEASE)
+    if (!is_release_due(tracer))
         return;
+    struct modules *modules = &tracer->modules;
     uint64_t now = clock_now();
     size_t room = MIN(IDLE_FILES_KEPT, descriptor_limit() / 8);
     struct map roots = {0};
@@ -51,16 +89,16 @@ void tracer_release_files(struct tracer *tracer)
     vec_sort(&modules->all, latest_first);
     vec_each(entry, &modules->all) {
         struct module_file *file = *entry;
-        bool may_start = file->is_probed && (file->is_expected || now - file->last_used < TIME_TO_START);
-        if (file->last_used == now || may_start)
+        if (is_needed(file, now))
             continue;
-        file->is_unwanted = !room || is_deleted(file);
-        room -= !file->is_unwanted;
+        file->is_unwanted = !room || !may_keep_idle(tracer, file, now);
+        if (!file->is_unwanted)
+            room--;
     }
     if (tracer->probes)
         probes_drop_unwanted(tracer->probes);
     modules_release_unwanted(modules, &roots);
     map_free(&roots);
-    tracer->files_at_release = modules->all.count;
-    tracer->next_release = tracer->emitter.time + RELEASE_INTERVAL;
+    tracer->release.files_left = modules->all.count;
+    tracer->release.next_at = tracer->emitter.time + RELEASE_INTERVAL;
 }

@@ -32,7 +32,7 @@ static struct tracee *tracee_for(struct tracer *tracer, uint32_t pid)
 static void sight(struct tracer *tracer, struct tracee *tracee)
 {
     int root = tracee->sighted.sightings < 2
-                   ? modules_keep_root(&tracer->modules, process_open_root(tracee->pid))
+                   ? modules_keep_root(&tracer->modules, process_open_root(tracee->pid), tracee->pid)
                    : -1;
     if (root < 0)
         return;

@@ -37,9 +37,9 @@ static void read_labels(struct tracee *tracee, const struct hw_surroundings *abo
 static void find_root(struct tracer *tracer, struct tracee *tracee, uint32_t parent_pid)
 {
     const struct tracee *parent = tracee_find(tracer, parent_pid);
-    int root = modules_keep_root(&tracer->modules, process_open_root(tracee->pid));
+    int root = modules_keep_root(&tracer->modules, process_open_root(tracee->pid), tracee->pid);
     if (root < 0 && !tracee->sighted.root)
-        root = modules_keep_root(&tracer->modules, process_open_root(parent_pid));
+        root = modules_keep_root(&tracer->modules, process_open_root(parent_pid), parent_pid);
     if (root >= 0 || !tracee->sighted.root)
         tracee->sighted.root = root >= 0 ? root + 1 : parent ? parent->sighted.root : 0;
 }
@@ -73,7 +73,7 @@ static struct module_file *find_on_host(struct modules *modules, const char *pat
                                         const struct hw_code_area *area)
 {
     struct module_file *file = modules_of_path(
-        modules, modules_keep_root(modules, process_open_root((uint32_t)getpid())), path, area->file_size);
+        modules, modules_keep_root(modules, process_open_root((uint32_t)getpid()), 0), path, area->file_size);
     return file && file->status.st_ino == area->inode ? file : NULL;
 }
 

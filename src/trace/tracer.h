@@ -28,6 +28,14 @@ struct fault_sampling {
     bool is_resting;
 };
 
+/* file_release.c's. */
+struct file_release {
+    int mount_watch;
+    uint64_t next_at;
+    uint64_t eager_until; /* something has been unmounted, or mounted, shortly before */
+    size_t files_left;    /* after the last release */
+};
+
 struct tracer {
     struct tracer_options options;
     const struct model *model;
@@ -54,8 +62,8 @@ struct tracer {
     struct tracee *latest;
     size_t traced_count;
     uint64_t origin; /* the clock at time 0 */
-    uint64_t next_watch, next_chores, next_release;
-    size_t files_at_release;
+    uint64_t next_watch, next_chores;
+    struct file_release release;
     uint64_t idle_wait, rule_learnt_at;
     bool has_seen_generated_code;
     uint64_t lost_reported;

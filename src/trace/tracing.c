@@ -8,6 +8,7 @@
 
 #include "arch/platform.h"
 #include "base/log.h"
+#include "base/mounts.h"
 #include "examine/introductions.h"
 #include "probe/features.h"
 #include "probe/program_files.h"
@@ -116,6 +117,7 @@ struct tracer *tracer_open(const struct tracer_options *options, const struct mo
                               .emitter = {.catalog = model->catalog, .sink = sink},
                               .guard.has_watchpoints = options->guard && features_have(FEATURE_WATCHPOINTS),
                               .resumed_walk = resumed_walk_new(),
+                              .release.mount_watch = mounts_watch(),
                               .origin = clock_now()};
     struct kernel_options kernel = {.mode = options->mode,
                                     .cgroup = options->cgroup,
@@ -332,6 +334,7 @@ void tracer_close(struct tracer *tracer)
     kernel_close(tracer->kernel);
     probes_close(tracer->probes);
     modules_free(&tracer->modules);
+    file_close(tracer->release.mount_watch);
     free(tracer);
 }
 
