@@ -121,7 +121,7 @@ test: test-unit fuzz test-live
 test-unit: $(BUILD)/unit-tests
 	$<
 
-$(BUILD)/unknown-exports: $(CHECKED)/tests/tools/unknown_exports.o $(filter $(foreach layer,base arch binary model,$(CHECKED)/src/$(layer)/%),$(CHECKED_OBJECTS))
+$(BUILD)/unknown-exports: $(CHECKED)/tests/tools/unknown_exports.o $(filter $(foreach layer,base arch model allocators binary target examine,$(CHECKED)/src/$(layer)/%),$(CHECKED_OBJECTS))
 	$(CC) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 test-live: checked

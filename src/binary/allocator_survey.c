@@ -1,5 +1,6 @@
 #include "binary/allocator_survey.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,101 +11,156 @@
 #define MAX_CONSTANTS_SEARCHED (32 << 20)
 #define MAX_UNKNOWN_EXPORTS 256
 
-/* An allocator written in C may have been compiled as C++. */
-static const char *plain_name(const char *name)
+/* One interface of an allocator, as it was found in the file. */
+struct found_allocator {
+    const struct allocator_kind *kind;
+    const struct allocator_interface *interface;
+    char prefix[MAX_NAME];
+};
+
+/* An allocator written in C may have been compiled as C++. This skips the "_Z9" or "_ZL9" that then stands
+ * before a function's name. */
+static const char *skip_mangling(const char *name)
 {
-    if (text_starts_with(name, "_Z"))
-        for (name += name[2] == 'L' ? 3 : 2; isdigit((unsigned char)*name);)
-            name++;
+    if (!text_starts_with(name, "_Z"))
+        return name;
+    name += strlen("_Z");
+    if (*name == 'L')
+        name++;
+    while (isdigit((unsigned char)*name))
+        name++;
     return name;
 }
 
-static bool is_internal(const struct allocator_kind *kind, const char *name, const char *plain)
+static bool is_internal_name(const struct allocator_kind *kind, const char *name, const char *unmangled)
 {
-    for (size_t i = 0; i < COUNT_OF(kind->internals) && kind->internals[i]; i++)
-        if (text_starts_with(name, kind->internals[i]) || text_starts_with(plain, kind->internals[i]))
+    const struct allocator_identity *identity = &kind->identity;
+    for (size_t i = 0; i < COUNT_OF(identity->internal_prefixes) && identity->internal_prefixes[i]; i++) {
+        const char *prefix = identity->internal_prefixes[i];
+        if (text_starts_with(name, prefix) || text_starts_with(unmangled, prefix))
             return true;
+    }
     return false;
+}
+
+static bool is_internal_symbol(const struct allocator_kind *kind, const struct elf_symbol *symbol)
+{
+    return is_internal_name(kind, symbol->name, skip_mangling(symbol->name));
 }
 
 bool name_is_allocators_internal(const char *name)
 {
-    const char *plain = plain_name(name);
-    for (const struct allocator_kind *kind = allocator_kinds; kind->name; kind++)
-        if (is_internal(kind, name, plain))
+    const char *unmangled = skip_mangling(name);
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        if (is_internal_name(*kind, name, unmangled))
             return true;
     return false;
 }
 
-static void want(struct survey *survey, const struct allocator_kind *kind, const struct elf_symbol *symbol,
-                 const struct heap_function *function, uint8_t first_argument)
+/* Whether the file is the allocator's own library, which holds nothing else. */
+static bool is_own_library(const struct survey *survey, const struct allocator_kind *kind)
 {
-    bool is_heap_call = function->role <= HW_ROLE_FREE;
-    vec_push(&survey->wanted, (struct wanted_probe){
-                                  .function = {symbol->address, symbol->size},
-                                  .name = symbol->name,
-                                  .role = function->role,
-                                  .arguments = function->arguments,
-                                  .first_argument = first_argument,
-                                  .site_flags = is_heap_call ? function->site_flags | kind->site_flags : 0,
-                                  .may_throw = function->may_throw,
-                                  .effect = function->effect,
-                                  .allocator = kind,
-                              });
+    return survey_has_soname(survey, kind->identity.library);
 }
 
+static bool has_proof(const struct survey *survey, const struct found_allocator *found)
+{
+    if (found->interface->proof)
+        return survey_find(survey, found->prefix, found->interface->proof);
+    for (const struct heap_function *function = found->interface->functions; function->name; function++)
+        if (function->role == HW_ROLE_ALLOC && survey_find(survey, found->prefix, function->name))
+            return true;
+    return false;
+}
+
+/* Returns whether the file has this signature and the proof under one prefix, and fills in that prefix. */
+static bool find_signature(const struct survey *survey, struct found_allocator *found, const char *signature)
+{
+    if (found->interface->prefix) {
+        snprintf(found->prefix, sizeof(found->prefix), "%s", found->interface->prefix);
+        return survey_find(survey, found->prefix, signature) && has_proof(survey, found);
+    }
+    vec_each(symbol, &survey->symbols) {
+        if (!symbol->is_function || !text_ends_with(symbol->name, signature))
+            continue;
+        int prefix_length = (int)(strlen(symbol->name) - strlen(signature));
+        snprintf(found->prefix, sizeof(found->prefix), "%.*s", prefix_length, symbol->name);
+        if (has_proof(survey, found))
+            return true;
+    }
+    return false;
+}
+
+static bool find_interface(const struct survey *survey, struct found_allocator *found)
+{
+    const struct allocator_interface *interface = found->interface;
+    for (size_t i = 0; i < COUNT_OF(interface->signatures) && interface->signatures[i]; i++)
+        if (find_signature(survey, found, interface->signatures[i]))
+            return true;
+    return false;
+}
+
+/* `first_argument` is how many arguments come before those that the function's letters describe. */
+static void want_probe(struct survey *survey, const struct allocator_kind *kind,
+                       const struct elf_symbol *symbol, const struct heap_function *function,
+                       uint8_t first_argument)
+{
+    bool is_heap_call = function->role <= HW_ROLE_FREE;
+    struct wanted_probe probe = {
+        .function = {symbol->address, symbol->size},
+        .name = symbol->name,
+        .role = function->role,
+        .arguments = function->arguments,
+        .first_argument = first_argument,
+        .site_flags = is_heap_call ? function->site_flags | kind->site_flags : 0,
+        .may_throw = function->may_throw,
+        .effect = function->effect,
+        .allocator = kind,
+    };
+    vec_push(&survey->wanted, probe);
+}
+
+/* Wants a probe on each function of the table that the file defines with this prefix. */
 static void want_functions(struct survey *survey, const struct allocator_kind *kind, const char *prefix,
-                           const struct heap_function *functions)
+                           const struct heap_function *table)
 {
     static const char *const forms[] = {"", "heap_", "theap_"};
-    for (const struct heap_function *function = functions; function->name; function++) {
-        for (size_t form = 0; form < (function->has_heap_twin ? COUNT_OF(forms) : 1); form++) {
+    for (const struct heap_function *function = table; function->name; function++) {
+        size_t form_count = function->has_heap_forms ? COUNT_OF(forms) : 1;
+        for (size_t form = 0; form < form_count; form++) {
             char start[2 * MAX_NAME];
             snprintf(start, sizeof(start), "%s%s", prefix, forms[form]);
             const struct elf_symbol *symbol = survey_find(survey, start, function->name);
+            uint8_t heap_arguments = form > 0;
             if (survey_is_function(survey, symbol))
-                want(survey, kind, symbol, function, form > 0);
+                want_probe(survey, kind, symbol, function, heap_arguments);
         }
     }
 }
 
-static bool has_proof(const struct survey *survey, const struct allocator_kind *kind, const char *prefix)
+static void want_standard_functions(struct survey *survey, const struct allocator_kind *kind)
 {
-    if (kind->proof)
-        return survey_find(survey, prefix, kind->proof);
-    for (const struct heap_function *function = kind->functions; function->name; function++)
-        if (function->role == HW_ROLE_ALLOC && survey_find(survey, prefix, function->name))
-            return true;
-    return false;
+    want_functions(survey, kind, "", standard_c_functions);
+    /* A libc's allocator has no operators of its own. */
+    if (!kind->identity.library)
+        return;
+    want_functions(survey, kind, "", standard_cxx_functions);
+    /* In a static program some of these names are libc's. */
+    if (!survey->is_libc)
+        want_functions(survey, kind, "", replacement_functions);
 }
 
-/* Returns false if the file does not have this allocator. */
-static bool find_prefix(const struct survey *survey, const struct allocator_kind *kind, char prefix[MAX_NAME])
+/* Marks its internal functions, and its entry points, which are the wanted probes from `first_wanted` on. */
+static void mark_allocator_code(struct survey *survey, const struct allocator_kind *kind, size_t first_wanted)
 {
-    if (kind->prefix) {
-        snprintf(prefix, MAX_NAME, "%s", kind->prefix);
-        /* Other allocators imitate libc's names. */
-        return (!allocator_is_libc(kind) || survey->is_libc) &&
-               survey_find(survey, prefix, kind->signature) && has_proof(survey, kind, prefix);
-    }
-    vec_each(symbol, &survey->symbols) {
-        if (!symbol->is_function || !text_ends_with(symbol->name, kind->signature))
-            continue;
-        snprintf(prefix, MAX_NAME, "%.*s", (int)(strlen(symbol->name) - strlen(kind->signature)),
-                 symbol->name);
-        if (has_proof(survey, kind, prefix))
-            return true;
-    }
-    return false;
-}
-
-static void mark_own_code(struct survey *survey, const struct allocator_kind *kind, size_t first_wanted)
-{
+    assert(first_wanted <= survey->wanted.count);
     vec_each(symbol, &survey->symbols)
-        if (symbol->is_function && is_internal(kind, symbol->name, plain_name(symbol->name)))
+        if (symbol->is_function && is_internal_symbol(kind, symbol))
             binary_mark(survey->binary, symbol->address, symbol->address + symbol->size, FRAME_ALLOCATOR);
-    /* A crash inside CUDA is not a broken heap. */
-    for (size_t i = first_wanted; i < survey->wanted.count && !(kind->site_flags & HW_SITE_CUDA); i++) {
+    /* A crash inside a device's allocator does not mean that the heap is broken. */
+    if (kind->traits.is_device)
+        return;
+    for (size_t i = first_wanted; i < survey->wanted.count; i++) {
         struct function function = survey->wanted.items[i].function;
         binary_mark(survey->binary, function.address, function.address + function.size, FRAME_ALLOCATOR);
     }
@@ -113,137 +169,212 @@ static void mark_own_code(struct survey *survey, const struct allocator_kind *ki
 struct caller_search {
     const struct binary *binary;
     uint64_t callee;
-    bool has_outsider;
+    bool has_foreign_caller; /* some code that is not the allocator's calls it */
 };
 
-static bool find_outside_caller(void *context, uint64_t address, const uint8_t *bytes, size_t size)
+/* Looks through one stretch of code, and returns whether the search must go on. */
+static bool find_foreign_caller(void *context, uint64_t address, const uint8_t *bytes, size_t size)
 {
     struct caller_search *search = context;
-    u64_vec after = {0};
-    code_find_transfers(bytes, size, address, search->callee, true, &after);
-    vec_each(end, &after)
-        search->has_outsider |= !(binary_roles_at(search->binary, *end - 1) & FRAME_ALLOCATOR);
-    vec_free(&after);
-    return !search->has_outsider;
+    u64_vec call_ends = {0};
+    code_find_transfers(bytes, size, address, search->callee, true, &call_ends);
+    vec_each(end, &call_ends)
+        if (!(binary_roles_at(search->binary, *end - 1) & FRAME_ALLOCATOR))
+            search->has_foreign_caller = true;
+    vec_free(&call_ends);
+    return !search->has_foreign_caller;
 }
 
-/* Then some blocks come and go with no call that a probe could see. CPython builds its mimalloc so. */
+/* Whether the allocator's fast path has been inlined into other code. Some blocks then come and go with no
+ * call that a probe could see. The allocator's code must have been marked already. */
 static bool is_inlined(const struct survey *survey, const struct allocator_kind *kind)
 {
-    const struct elf_symbol *slow_path = kind->slow_path ? survey_find(survey, "", kind->slow_path) : NULL;
-    struct binary *binary = survey->binary;
-    if (!slow_path || survey_has_soname(survey, kind->library))
+    const struct allocator_identity *identity = &kind->identity;
+    if (!identity->slow_path || is_own_library(survey, kind))
         return false;
-    struct caller_search search = {binary, slow_path->address, survey_find(survey, "", "_PyMem_MiMalloc")};
+    const struct elf_symbol *slow_path = survey_find(survey, "", identity->slow_path);
+    if (!slow_path)
+        return false;
+    if (identity->inlining_symbol && survey_find(survey, "", identity->inlining_symbol))
+        return true;
+
+    struct binary *binary = survey->binary;
+    struct caller_search search = {.binary = binary, .callee = slow_path->address};
     binary_sort_marks(binary);
     vec_each(segment, &binary->file->segments)
-        if (segment->is_code && !search.has_outsider)
-            elf_file_scan(binary->file, segment->address, segment->size, find_outside_caller, &search);
-    return search.has_outsider;
+        if (segment->is_code && !search.has_foreign_caller)
+            elf_file_scan(binary->file, segment->address, segment->size, find_foreign_caller, &search);
+    return search.has_foreign_caller;
 }
 
-static void want_unknown_exports(struct survey *survey, const struct allocator_kind *kind, const char *prefix)
+/* `name` is without the allocator's prefix. */
+static bool is_harmless_export(const struct allocator_kind *kind, const char *name)
+{
+    if (!strcmp(name, "_init") || !strcmp(name, "_fini"))
+        return true;
+    /* A pattern for C++ names must not cover an operator new that our tables lack. */
+    if (name_is_heap_operator(name))
+        return false;
+    for (const char *const *pattern = kind->identity.harmless_exports; *pattern; pattern++)
+        if (name_matches(*pattern, name))
+            return true;
+    return false;
+}
+
+/* A newer version may export functions that our tables lack. Each gets a probe that reports a blind spot. */
+static void want_unknown_exports(struct survey *survey, const struct found_allocator *found)
 {
     static const struct heap_function unknown = {
         .role = HW_ROLE_UNSEEN, .arguments = "", .effect = UNSEEN_ANYTHING};
-    bool is_whole_file = survey_has_soname(survey, kind->library);
+    bool owns_whole_file = is_own_library(survey, found->kind);
     size_t limit = survey->wanted.count + MAX_UNKNOWN_EXPORTS;
-    struct map known = {0};
+    struct map probed = {0}; /* by address plus one, since 0 is no key */
     vec_each(probe, &survey->wanted)
-        map_put(&known, probe->function.address + 1)->value = true;
+        map_put(&probed, probe->function.address + 1)->value = true;
+
     vec_each(symbol, &survey->symbols) {
-        bool has_prefix = *prefix && text_starts_with(symbol->name, prefix);
-        if (symbol->is_exported && (has_prefix || is_whole_file) && survey_is_function(survey, symbol) &&
-            !map_get(&known, symbol->address + 1) && survey->wanted.count < limit &&
-            !allocator_export_is_harmless(kind, symbol->name + (has_prefix ? strlen(prefix) : 0)))
-            want(survey, kind, symbol, &unknown, 0);
+        if (survey->wanted.count >= limit)
+            break;
+        if (!symbol->is_exported || !survey_is_function(survey, symbol))
+            continue;
+        bool has_prefix = *found->prefix && text_starts_with(symbol->name, found->prefix);
+        bool is_allocators = has_prefix || owns_whole_file;
+        if (!is_allocators || map_get(&probed, symbol->address + 1))
+            continue;
+        const char *bare_name = has_prefix ? symbol->name + strlen(found->prefix) : symbol->name;
+        if (!is_harmless_export(found->kind, bare_name))
+            want_probe(survey, found->kind, symbol, &unknown, 0);
     }
-    map_free(&known);
+    map_free(&probed);
 }
 
-/* Its other functions may end in a jump to its free, with a block that they made by inlined code. */
+static bool is_named_like_cleanup(const char *name)
+{
+    static const char *const words[] = {"delete", "destroy", "done", "heap_free"};
+    bool is_cxx_method = text_starts_with(name, "_ZN");
+    for (size_t i = 0; i < COUNT_OF(words) && !is_cxx_method; i++)
+        if (strstr(name, words[i]))
+            return true;
+    return false;
+}
+
+/* An internal cleanup function may end in a jump to the allocator's free, with a block that inlined code has
+ * allocated unseen. A probe on that jump keeps such a free from being taken for the program's. */
 static void want_handovers(struct survey *survey, const struct allocator_kind *kind)
 {
+    static const struct heap_function handover = {.role = HW_ROLE_HANDOVER, .arguments = ""};
     vec_each(symbol, &survey->symbols)
-        if (survey_is_function(survey, symbol) && is_internal(kind, symbol->name, plain_name(symbol->name)) &&
-            (strstr(symbol->name, "delete") || strstr(symbol->name, "destroy") ||
-             strstr(symbol->name, "done") || strstr(symbol->name, "heap_free")) &&
-            !text_starts_with(symbol->name, "_ZN"))
-            want(survey, kind, symbol, &(struct heap_function){.role = HW_ROLE_HANDOVER, .arguments = ""}, 0);
+        if (survey_is_function(survey, symbol) && is_internal_symbol(kind, symbol) &&
+            is_named_like_cleanup(symbol->name))
+            want_probe(survey, kind, symbol, &handover, 0);
 }
 
-/* With the standard names only in a file where no earlier allocator has taken them. */
-static bool replaces_malloc(const struct survey *survey, const struct allocator_kind *kind,
-                            const char *prefix)
+/* Whether the file's plain `malloc` belongs to this allocator. */
+static bool owns_malloc(const struct survey *survey, const struct found_allocator *found)
 {
-    const struct elf_symbol *standard = survey_find(survey, "", "malloc"),
-                            *own = survey_find(survey, prefix, "malloc");
-    return standard && (survey_has_soname(survey, kind->library) ||
-                        (*prefix && own && own->address == standard->address) ||
-                        (kind->defines_malloc && (kind->prefix || !*prefix)));
+    const struct elf_symbol *standard = survey_find(survey, "", "malloc");
+    if (!standard)
+        return false;
+    if (is_own_library(survey, found->kind))
+        return true;
+    const struct elf_symbol *prefixed = *found->prefix ? survey_find(survey, found->prefix, "malloc") : NULL;
+    if (prefixed && prefixed->address == standard->address)
+        return true;
+    /* A build that was given a prefix of its own is meant to live beside another malloc. */
+    bool has_custom_prefix = !found->interface->prefix && *found->prefix;
+    return found->kind->identity.defines_malloc && !has_custom_prefix;
 }
 
-static void add_allocator(struct survey *survey, const struct allocator_kind *kind, const char *prefix,
-                          bool is_standard)
+static void add_allocator(struct survey *survey, const struct found_allocator *found, bool has_standard_names)
 {
+    const struct allocator_kind *kind = found->kind;
     struct binary *binary = survey->binary;
     size_t first_wanted = survey->wanted.count;
-    want_functions(survey, kind, prefix, kind->functions);
-    if (is_standard)
-        want_functions(survey, kind, "", standard_c_functions);
-    if (is_standard && kind->library)
-        want_functions(survey, kind, "", standard_cxx_functions);
-    /* In a static program some of these names are libc's. */
-    if (is_standard && kind->library && !survey->is_libc)
-        want_functions(survey, kind, "", replacement_functions);
-    mark_own_code(survey, kind, first_wanted);
+    want_functions(survey, kind, found->prefix, found->interface->functions);
+    if (has_standard_names)
+        want_standard_functions(survey, kind);
+    mark_allocator_code(survey, kind, first_wanted);
     if (is_inlined(survey, kind)) {
         survey->wanted.count = first_wanted;
         binary->hidden_allocator = kind;
         return;
     }
-    binary->flags |= survey_has_soname(survey, kind->library) ? MODULE_ALLOCATOR : 0;
-    binary->allocator = binary->allocator ? binary->allocator : kind;
-    if (kind->harmless) {
-        want_unknown_exports(survey, kind, prefix);
+    if (is_own_library(survey, kind))
+        binary->flags |= MODULE_ALLOCATOR;
+    if (!binary->allocator)
+        binary->allocator = kind;
+    if (kind->identity.harmless_exports) {
+        want_unknown_exports(survey, found);
         want_handovers(survey, kind);
     }
 }
 
+/* What the search through the list of allocators has found so far. */
+struct search_result {
+    bool has_any;
+    bool has_libc_allocator;
+    bool is_malloc_claimed;
+};
+
+static void search_for_kind(struct survey *survey, const struct allocator_kind *kind,
+                            struct search_result *result)
+{
+    const struct allocator_identity *identity = &kind->identity;
+    if (identity->is_libc && (!survey->is_libc || result->has_libc_allocator))
+        return;
+    for (size_t i = 0; i < COUNT_OF(identity->interfaces); i++) {
+        struct found_allocator found = {.kind = kind, .interface = &identity->interfaces[i]};
+        if (!find_interface(survey, &found))
+            continue;
+        bool has_standard_names = !result->is_malloc_claimed && owns_malloc(survey, &found);
+        add_allocator(survey, &found, has_standard_names);
+        result->has_any = true;
+        result->has_libc_allocator |= identity->is_libc;
+        result->is_malloc_claimed |= has_standard_names;
+    }
+}
+
+/* Looks through one stretch of constants, and returns whether the search must go on. */
 static bool find_message(void *context, uint64_t address, const uint8_t *bytes, size_t size)
 {
     struct binary *binary = context;
     (void)address;
-    for (const struct allocator_kind *kind = allocator_kinds; kind->name; kind++)
-        if (kind->message && memmem(bytes, size, kind->message, strlen(kind->message)))
-            binary->hidden_allocator = kind;
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
+        const char *message = (*kind)->identity.message;
+        if (message && memmem(bytes, size, message, strlen(message)))
+            binary->hidden_allocator = *kind;
+    }
     return !binary->hidden_allocator;
+}
+
+/* Whether the file exports a `malloc` that does work of its own. */
+static bool exports_real_malloc(const struct survey *survey)
+{
+    const struct elf_symbol *symbol = survey_find(survey, "", "malloc");
+    /* The loader's malloc serves only until libc is ready. */
+    if (!symbol || !symbol->is_global || survey->binary->flags & MODULE_LOADER)
+        return false;
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        if (survey_has_soname(survey, (*kind)->identity.proxy_library))
+            return false;
+    return true;
 }
 
 void survey_allocators(struct survey *survey)
 {
     struct binary *binary = survey->binary;
     const struct elf_file *file = binary->file;
-    const struct heap_function *latest = NULL;
-    bool has_standard = false;
-    for (const struct allocator_kind *kind = allocator_kinds; kind->name; kind++) {
-        char prefix[MAX_NAME];
-        if (kind->functions == latest || !find_prefix(survey, kind, prefix))
-            continue;
-        bool is_standard = !has_standard && replaces_malloc(survey, kind, prefix);
-        add_allocator(survey, kind, prefix, is_standard);
-        has_standard |= is_standard;
-        latest = kind->functions;
-    }
-    if (!latest && !file->has_symbol_table && !(binary->flags & MODULE_RUNTIME))
+    struct search_result result = {0};
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        search_for_kind(survey, *kind, &result);
+
+    bool may_have_stripped_copy = !file->has_symbol_table && !(binary->flags & MODULE_RUNTIME);
+    if (!result.has_any && may_have_stripped_copy)
         elf_file_scan(file, file->constants, MIN(file->constants_size, MAX_CONSTANTS_SEARCHED), find_message,
                       binary);
-    /* What the interpreter keeps there is told of with its other pools. */
-    if (binary->flags & MODULE_INTERPRETER && binary->hidden_allocator &&
-        !strcmp(binary->hidden_allocator->name, "mimalloc"))
+    const struct allocator_kind *hidden = binary->hidden_allocator;
+    if (hidden && hidden->identity.is_part_of_python && binary->flags & MODULE_INTERPRETER)
         binary->hidden_allocator = NULL;
-    const struct elf_symbol *own_malloc = survey_find(survey, "", "malloc");
-    binary->has_unknown_malloc = !has_standard && !binary->hidden_allocator && own_malloc &&
-                                 own_malloc->is_global && !(binary->flags & MODULE_LOADER) &&
-                                 !survey_has_soname(survey, "libtbbmalloc_proxy");
+    binary->has_unknown_malloc =
+        !result.is_malloc_claimed && !binary->hidden_allocator && exports_real_malloc(survey);
 }

@@ -38,16 +38,12 @@ static char *get_string_or_empty(struct byte_reader *in)
 
 static void put_allocator(byte_vec *out, const struct allocator_kind *kind)
 {
-    varint_put(out, kind ? (uint64_t)(kind - allocator_kinds) + 1 : 0);
+    varint_put(out, allocator_kind_number(kind));
 }
 
 static const struct allocator_kind *get_allocator(struct byte_reader *in)
 {
-    size_t count = 0;
-    while (allocator_kinds[count].name)
-        count++;
-    uint64_t number = get_below(in, count + 1);
-    return number ? &allocator_kinds[number - 1] : NULL;
+    return allocator_kind_by_number(get_below(in, allocator_kind_count() + 1));
 }
 
 /* The numbers of a struct, each with its bound, so that both directions share one list. */

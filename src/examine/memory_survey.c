@@ -82,15 +82,20 @@ static void search_pages(struct survey_tally *tally, const struct glibc_census *
     object_census_free(&search.objects);
 }
 
-/* The one whose heap we cannot walk, or NULL. One that is a library of its own goes first. */
+/* The allocator in a file, whether or not it can be probed; or NULL. */
+static const struct allocator_kind *allocator_in(const struct binary *binary)
+{
+    return binary->allocator ? binary->allocator : binary->hidden_allocator;
+}
+
+/* The file with an allocator whose heap we cannot walk, or NULL. A library of its own goes first. */
 static const struct binary *find_other_allocator(const struct image *image)
 {
     const struct binary *found = NULL;
     vec_each(part, &image->parts) {
         const struct binary *binary = part->file->binary;
-        const struct allocator_kind *kind = binary->allocator ? binary->allocator : binary->hidden_allocator;
-        if (kind && !(kind->site_flags & (HW_SITE_GLIBC_CHUNKS | HW_SITE_CUDA)) &&
-            (kind->defines_malloc || kind->message) && (!found || binary->flags & MODULE_ALLOCATOR))
+        const struct allocator_kind *kind = allocator_in(binary);
+        if (kind && kind->traits.heap_areas && (!found || binary->flags & MODULE_ALLOCATOR))
             found = binary;
     }
     return found;
@@ -105,27 +110,56 @@ static uint64_t claim_rest(struct survey_tally *tally, struct memory_area *area,
     return bytes;
 }
 
-/* jemalloc and mimalloc map without a reservation, and tcmalloc moves the break. Where that shows nothing,
- * any nameless mapping may be theirs. */
+static bool is_brk_area(const struct memory_area *area)
+{
+    return !strcmp(area->path, "[heap]");
+}
+
+/* Claims the areas of the kinds that are typical of this allocator, and returns their resident bytes. */
+static uint64_t claim_typical_areas(struct survey_tally *tally, const struct allocator_kind *kind)
+{
+    uint64_t bytes = 0;
+    vec_each(area, &tally->areas.areas) {
+        bool is_typical = (area->is_unreserved && kind->traits.heap_areas & HEAP_AREA_UNRESERVED) ||
+                          (is_brk_area(area) && kind->traits.heap_areas & HEAP_AREA_BRK);
+        if (is_typical && is_anonymous(area))
+            bytes += claim_rest(tally, area, PART_HEAP_IN_USE);
+    }
+    return bytes;
+}
+
+/* Claims all anonymous memory that has no other name and is no part of a file's data. */
+static uint64_t claim_nameless_areas(struct survey_tally *tally)
+{
+    uint64_t bytes = 0;
+    vec_each(area, &tally->areas.areas) {
+        bool is_nameless = !*area->path || is_brk_area(area);
+        if (is_nameless && is_anonymous(area) && !image_module_at(&tally->process->image, area->start))
+            bytes += claim_rest(tally, area, PART_HEAP_IN_USE);
+    }
+    return bytes;
+}
+
+/* Whether the allocator in this file probably serves the whole process, and not just one library. */
+static bool serves_whole_process(const struct binary *binary)
+{
+    if (binary->flags & MODULE_ALLOCATOR)
+        return true;
+    return binary->flags & (MODULE_PROGRAM | MODULE_LIBC) && allocator_in(binary)->identity.defines_malloc;
+}
+
+/* Where the allocator's typical areas show nothing, any nameless mapping may be its own. The figure is then
+ * only an upper bound. */
 static void claim_for_other_allocator(struct survey_tally *tally)
 {
     const struct binary *binary = find_other_allocator(&tally->process->image);
     if (!binary)
         return;
-    const struct allocator_kind *kind = binary->allocator ? binary->allocator : binary->hidden_allocator;
-    bool is_only_allocator =
-             binary->flags & (MODULE_ALLOCATOR | MODULE_PROGRAM | MODULE_LIBC) && kind->defines_malloc,
-         is_bound = false;
-    uint64_t bytes = 0;
-    vec_each(area, &tally->areas.areas)
-        if (is_anonymous(area) && !binary->is_musl &&
-            (area->is_unreserved || (!strcmp(area->path, "[heap]") && !strcmp(kind->name, "tcmalloc"))))
-            bytes += claim_rest(tally, area, PART_HEAP_IN_USE);
-    is_bound = !bytes && (is_only_allocator || binary->flags & MODULE_ALLOCATOR);
-    vec_each(area, &tally->areas.areas)
-        if (is_bound && is_anonymous(area) && (!*area->path || !strcmp(area->path, "[heap]")) &&
-            !image_module_at(&tally->process->image, area->start))
-            bytes += claim_rest(tally, area, PART_HEAP_IN_USE);
+    const struct allocator_kind *kind = allocator_in(binary);
+    uint64_t bytes = claim_typical_areas(tally, kind);
+    bool is_bound = !bytes && kind->traits.heap_areas & HEAP_AREA_ANY && serves_whole_process(binary);
+    if (is_bound)
+        bytes = claim_nameless_areas(tally);
     if (!bytes)
         return;
     tally_add_figure(tally, FIGURE_ALLOCATOR, bytes, is_bound, 0);

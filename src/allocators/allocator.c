@@ -1,0 +1,47 @@
+#include "allocators/allocator.h"
+
+#include <assert.h>
+#include <string.h>
+
+/* The list of allocators. Each NAME stands for `NAME_allocator` in NAME/NAME.c. The order matters where one
+ * file holds several: the standard names, such as `malloc`, go to the first that can claim them. */
+#define ALLOCATORS(each)                                                                                     \
+    each(tcmalloc) each(jemalloc) each(mimalloc) each(tbb) each(glibc) each(musl) each(cuda)
+
+#define DECLARE(name) extern const struct allocator_kind name##_allocator;
+ALLOCATORS(DECLARE)
+
+#define ADDRESS_OF(name) &name##_allocator,
+const struct allocator_kind *const allocator_kinds[] = {ALLOCATORS(ADDRESS_OF) NULL};
+
+size_t allocator_kind_count(void)
+{
+    return COUNT_OF(allocator_kinds) - 1;
+}
+
+const struct allocator_kind *allocator_kind_of(const struct catalog *catalog, uint32_t allocator)
+{
+    static const struct allocator_kind unknown = {.name = ""};
+    assert(allocator < catalog->allocators.count);
+    const char *name = catalog_allocator_name(catalog, allocator);
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        if (!strcmp((*kind)->name, name))
+            return *kind;
+    return &unknown;
+}
+
+size_t allocator_kind_number(const struct allocator_kind *kind)
+{
+    for (size_t i = 0; allocator_kinds[i]; i++)
+        if (allocator_kinds[i] == kind)
+            return i + 1;
+    assert(!kind);
+    return 0;
+}
+
+const struct allocator_kind *allocator_kind_by_number(size_t number)
+{
+    if (number == 0 || number > allocator_kind_count())
+        return NULL;
+    return allocator_kinds[number - 1];
+}

@@ -1,0 +1,20 @@
+/* Shorthand for the rows of a table of `struct heap_function`. Each row takes the function's name and the
+ * letters for its arguments, and then any of the options. */
+#pragma once
+
+#include "allocators/functions.h"
+
+#define ALLOC(symbol, letters, ...) {.name = symbol, .role = HW_ROLE_ALLOC, .arguments = letters, __VA_ARGS__}
+#define REALLOC(symbol, letters, ...)                                                                        \
+    {.name = symbol, .role = HW_ROLE_REALLOC, .arguments = letters, __VA_ARGS__}
+#define FREE(symbol, letters, ...) {.name = symbol, .role = HW_ROLE_FREE, .arguments = letters, __VA_ARGS__}
+/* A function whose effect cannot be followed block by block. `what` is an enum unseen_effect. */
+#define UNSEEN(symbol, what, ...)                                                                            \
+    {.name = symbol, .role = HW_ROLE_UNSEEN, .arguments = "", .effect = what, __VA_ARGS__}
+/* A function after which the program may use more of a block than it asked for. */
+#define SIZE_QUERY(symbol) {.name = symbol, .role = HW_ROLE_SIZE_QUERY, .arguments = "p"}
+
+/* The options. */
+#define THROWS .may_throw = true
+#define HEAP_FORMS .has_heap_forms = true
+#define FOREIGN_OK .site_flags = HW_SITE_FOREIGN_OK

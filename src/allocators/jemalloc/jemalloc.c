@@ -1,0 +1,49 @@
+/* jemalloc, with whatever prefix it was built. Blocks of one size class lie side by side with no headers. It
+ * keeps track of free blocks elsewhere, and so writes nothing into them. */
+#include "allocators/allocator.h"
+#include "allocators/function_rows.h"
+
+static const struct heap_function functions[] = {
+    ALLOC("malloc", "s"),
+    ALLOC("calloc", "cs"),
+    REALLOC("realloc", "ps"),
+    FREE("free", "psa"),
+    ALLOC("memalign", "as"),
+    ALLOC("aligned_alloc", "as"),
+    ALLOC("posix_memalign", "oas"),
+    ALLOC("valloc", "s"),
+    ALLOC("pvalloc", "s", .site_flags = HW_SITE_WHOLE_PAGES),
+    ALLOC("mallocx", "s"),
+    SIZE_QUERY("xallocx"),
+    SIZE_QUERY("sallocx"),
+    SIZE_QUERY("malloc_usable_size"),
+    REALLOC("rallocx", "ps"),
+    FREE("dallocx", "p"),
+    FREE("sdallocx", "p"),
+    FREE("free_sized", "p"),
+    FREE("free_aligned_sized", "p"),
+    /* Redis's additions. */
+    ALLOC("malloc_with_usize", "s"),
+    ALLOC("calloc_with_usize", "cs"),
+    REALLOC("realloc_with_usize", "ps"),
+    FREE("free_with_usize", "p"),
+    {0},
+};
+
+static const char *const harmless_exports[] = {"mallctl*", "malloc_stats_print", "nallocx", "get_defrag_hint",
+                                               NULL};
+
+const struct allocator_kind jemalloc_allocator = {
+    .name = "jemalloc",
+    .identity.interfaces = {{.signatures = {"dallocx", "sdallocx"}, .functions = functions}},
+    .identity.defines_malloc = true,
+    .identity.library = "libjemalloc",
+    .identity.sonames = {"libjemalloc.so.2"},
+    .identity.internal_prefixes = {"je_"},
+    .identity.harmless_exports = harmless_exports,
+    .identity.slow_path = "je_malloc_default",
+    .identity.message = "<jemalloc>: ",
+
+    .traits.keeps_address_space = true,
+    .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
+};

@@ -1,0 +1,20 @@
+/* musl's malloc. */
+#include "allocators/allocator.h"
+#include "allocators/function_rows.h"
+
+/* The standard functions come with `defines_malloc`. */
+static const struct heap_function functions[] = {SIZE_QUERY("malloc_usable_size"), {0}};
+
+const struct allocator_kind musl_allocator = {
+    .name = "musl",
+    /* The first signature is in the shared library, and the second in a static program. */
+    .identity.interfaces = {{.prefix = "",
+                             .signatures = {"__dls3", "__malloc_context"},
+                             .proof = "malloc",
+                             .functions = functions}},
+    .identity.is_libc = true,
+    .identity.defines_malloc = true,
+
+    .traits.header_size = 4,
+    .traits.heap_areas = HEAP_AREA_ANY,
+};
