@@ -1,89 +1,166 @@
-/* Copies of freed blocks, which BPF compares with the block when it is handed out again and userspace when
- * the process ends. Both tables are caches: a newer block pushes an older one out. */
+/* The tables in which BPF keeps copies of freed blocks, to find writes to them. BPF compares a copy with its
+ * block when that is handed out again, and userspace does when the process ends. examine/freed_bytes.h tells
+ * how a difference is judged.
+ *
+ * There are two tables, which all traced processes share. BPF writes them, and userspace only reads. Both are
+ * caches, in which a newer block pushes an older one out:
+ *
+ *   - A "note" is one word about one block, live or freed. It is found by the hash of the block's "key",
+ *     which is made of the address and the process.
+ *   - A "copy" holds the first bytes of a freed block as they were at its free. Its note says where it is. */
 #pragma once
 
 #include <linux/types.h>
 
-/* Two copies and the bytes before the block fill a record's room for frames. */
+/* For a function that both BPF and userspace compile. */
+#define HW_SHARED static inline __attribute__((always_inline))
+
+#define HW_WORD 8
+
+/* The most that is copied of one block. A record of a change has the bytes before the block, the block and
+ * its copy, and these sizes make the three fill a record's room for frames. */
 #define HW_COPIED_BYTES 992
+#define HW_COPIED_WORDS (HW_COPIED_BYTES / HW_WORD)
 #define HW_BYTES_BEFORE 64
 
-/* A note says of one address whether its block is live or copied, and how large. For glibc it also has the
- * byte behind the block as it was at first, which tells an overflow from a write before the next
- * block. */
+/* The bits of a note:
+ *
+ *    63    36 35    21     20      19     12    11    10     0
+ *   |  tag   |  slot  | has spare | spare    | copied | size  |
+ *
+ * The tag tells this block from others with the same index. The slot is that of its copy. "Spare" is the byte
+ * just behind the block as it was at the allocation, which later tells an overflow of this block from an
+ * underflow of the next. */
 #define HW_NOTES (1 << 19)
-#define HW_NOTE_SIZE 0x7ffULL /* all ones: that or more */
+#define HW_NOTE_SIZE 0x7ffULL /* all ones stands for that size or more */
 #define HW_NOTE_COPIED 0x800ULL
 #define HW_NOTE_SPARE_SHIFT 12
 #define HW_NOTE_HAS_SPARE (1ULL << 20)
-#define HW_NOTE_SLOT_SHIFT 21 /* of its copy, among those of that size */
+#define HW_NOTE_SLOT_SHIFT 21
 #define HW_NOTE_TAG (~0ULL << 36)
 
-/* A copy is a word that names its block, a word for its header, and then the bytes, with room for the rest of
- * a glibc chunk and the next header. There are three sizes, each with its part of the table. */
-#define HW_COPY_SIZES 3
+/* The words of a copy:
+ *
+ *   | key | the block's header | the block's bytes ... | room for its padding and the next header |
+ *
+ * The key is HW_COPY_BUSY while a thread is writing the copy, and 0 if that has failed. Slots come in three
+ * sizes, and the table has all the small ones, then the medium ones, then the large ones. */
+#define HW_COPY_HEADER_AT 1
 #define HW_COPY_BYTES_AT 2
-#define HW_COPY_SLOT(size) ((size) / 8 + 4ULL)
+#define HW_COPY_SLOT(size) ((size) / HW_WORD + 4ULL) /* in words */
+#define HW_COPY_BUSY 1
+
+enum hw_copy_class {
+    HW_COPY_SMALL,
+    HW_COPY_MEDIUM,
+    HW_COPY_LARGE,
+    HW_COPY_SIZES,
+};
+
+#define HW_SMALL_COPY_BYTES 64
+#define HW_MEDIUM_COPY_BYTES 256
 #define HW_SMALL_COPIES 32768
 #define HW_MEDIUM_COPIES 8192
 #define HW_LARGE_COPIES 4096
-#define HW_MEDIUM_COPIES_AT (HW_SMALL_COPIES * HW_COPY_SLOT(64))
-#define HW_LARGE_COPIES_AT (HW_MEDIUM_COPIES_AT + HW_MEDIUM_COPIES * HW_COPY_SLOT(256))
+#define HW_MEDIUM_COPIES_AT (HW_SMALL_COPIES * HW_COPY_SLOT(HW_SMALL_COPY_BYTES))
+#define HW_LARGE_COPIES_AT (HW_MEDIUM_COPIES_AT + HW_MEDIUM_COPIES * HW_COPY_SLOT(HW_MEDIUM_COPY_BYTES))
 #define HW_COPY_WORDS (HW_LARGE_COPIES_AT + HW_LARGE_COPIES * HW_COPY_SLOT(HW_COPIED_BYTES))
-#define HW_COPY_BUSY 1
 
 struct hw_freed {
     __u64 notes[HW_NOTES];
+    /* The extra slot lets the verifier see that a large copy fits behind any index. */
     __u64 copies[HW_COPY_WORDS + HW_COPY_SLOT(HW_COPIED_BYTES)];
 };
 
-static inline __attribute__((always_inline)) __u64 hw_block_key(__u32 pid, __u64 address)
+/* Fibonacci hashing. The upper bits of the result are the well-mixed ones. */
+HW_SHARED __u64 hw_spread_bits(__u64 value)
 {
-    return address ^ (__u64)pid << 47;
+    return value * 0x9e3779b97f4a7c15ULL;
 }
 
-/* The blocks of one page stay together, for the processor's caches. */
-static inline __attribute__((always_inline)) __u64 hw_note_index(__u64 key)
+HW_SHARED __u64 hw_block_key(__u32 pid, __u64 address)
 {
-    return (((key >> 12) * 0x9e3779b97f4a7c15ULL >> 40) + (key >> 4)) & (HW_NOTES - 1);
+    return address ^ ((__u64)pid << 47);
 }
 
-static inline __attribute__((always_inline)) __u64 hw_note_tag(__u64 key)
+/* Only the page number is hashed, so that the notes of one page stay together in the processor's caches. */
+HW_SHARED __u64 hw_note_index(__u64 key)
 {
-    return key * 0x9e3779b97f4a7c15ULL & HW_NOTE_TAG;
+    __u64 start_of_page = hw_spread_bits(key >> 12) >> 40;
+    __u64 step_in_page = key >> 4;
+    return (start_of_page + step_in_page) & (HW_NOTES - 1);
 }
 
-static inline __attribute__((always_inline)) int hw_note_is_copied(__u64 note, __u64 key)
+HW_SHARED __u64 hw_note_tag(__u64 key)
+{
+    return hw_spread_bits(key) & HW_NOTE_TAG;
+}
+
+HW_SHARED int hw_note_belongs_to(__u64 note, __u64 key)
+{
+    return (note & HW_NOTE_TAG) == hw_note_tag(key);
+}
+
+/* Whether the note belongs to this block, and says that it has been freed and copied. */
+HW_SHARED int hw_note_is_copied(__u64 note, __u64 key)
 {
     return (note & (HW_NOTE_TAG | HW_NOTE_COPIED)) == (hw_note_tag(key) | HW_NOTE_COPIED);
 }
 
-/* In whole words. */
-static inline __attribute__((always_inline)) __u64 hw_copied_size(__u64 size)
+/* What a note's size field holds for a block of this size. */
+HW_SHARED __u64 hw_size_for_note(__u64 size)
 {
-    return size < HW_COPIED_BYTES ? (size + 7) & ~7ULL : HW_COPIED_BYTES;
+    return size < HW_NOTE_SIZE ? size : HW_NOTE_SIZE;
 }
 
-static inline __attribute__((always_inline)) __u64 hw_copy_size_class(__u64 note)
+/* How many bytes are copied of a block of this size. They are always whole words. */
+HW_SHARED __u64 hw_copied_size(__u64 size)
 {
-    return (note & HW_NOTE_SIZE) <= 64 ? 0 : (note & HW_NOTE_SIZE) <= 256 ? 1 : 2;
+    if (size >= HW_COPIED_BYTES)
+        return HW_COPIED_BYTES;
+    return (size + HW_WORD - 1) & ~(HW_WORD - 1ULL);
 }
 
-static inline __attribute__((always_inline)) __u64 hw_note_slot(__u64 note)
+/* An enum hw_copy_class. */
+HW_SHARED __u64 hw_copy_size_class(__u64 note)
+{
+    __u64 size = note & HW_NOTE_SIZE;
+    if (size <= HW_SMALL_COPY_BYTES)
+        return HW_COPY_SMALL;
+    return size <= HW_MEDIUM_COPY_BYTES ? HW_COPY_MEDIUM : HW_COPY_LARGE;
+}
+
+HW_SHARED __u64 hw_note_slot(__u64 note)
 {
     return (note >> HW_NOTE_SLOT_SHIFT) % HW_SMALL_COPIES;
 }
 
-/* For a block that takes no other's slot. */
-static inline __attribute__((always_inline)) __u64 hw_own_slot(__u64 key)
+/* The slot that a block gets unless its thread has just emptied another. */
+HW_SHARED __u64 hw_default_slot(__u64 key)
 {
-    return (key * 0x9e3779b97f4a7c15ULL >> 40) % HW_SMALL_COPIES;
+    return (hw_spread_bits(key) >> 40) % HW_SMALL_COPIES;
 }
 
-static inline __attribute__((always_inline)) __u64 hw_copy_index(__u64 note)
+/* Where in `copies` the copy with this note starts. */
+HW_SHARED __u64 hw_copy_index(__u64 note)
 {
-    __u64 slot = hw_note_slot(note), size = hw_copy_size_class(note);
-    return size == 0   ? slot * HW_COPY_SLOT(64)
-           : size == 1 ? HW_MEDIUM_COPIES_AT + slot % HW_MEDIUM_COPIES * HW_COPY_SLOT(256)
-                       : HW_LARGE_COPIES_AT + slot % HW_LARGE_COPIES * HW_COPY_SLOT(HW_COPIED_BYTES);
+    __u64 slot = hw_note_slot(note);
+    __u64 size_class = hw_copy_size_class(note);
+    if (size_class == HW_COPY_SMALL)
+        return slot * HW_COPY_SLOT(HW_SMALL_COPY_BYTES);
+    if (size_class == HW_COPY_MEDIUM)
+        return HW_MEDIUM_COPIES_AT + (slot % HW_MEDIUM_COPIES) * HW_COPY_SLOT(HW_MEDIUM_COPY_BYTES);
+    return HW_LARGE_COPIES_AT + (slot % HW_LARGE_COPIES) * HW_COPY_SLOT(HW_COPIED_BYTES);
+}
+
+/* Linux maps nothing below this by default. */
+#define HW_LEAST_POINTER 0x10000
+
+/* Whether a word could be a link of a free list: null, or an aligned address in user space, which ends at
+ * `address_limit`. */
+HW_SHARED int hw_is_link(__u64 word, __u64 alignment, __u64 address_limit)
+{
+    if (!word)
+        return 1;
+    return word % alignment == 0 && word >= HW_LEAST_POINTER && word < address_limit;
 }

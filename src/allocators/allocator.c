@@ -45,3 +45,25 @@ const struct allocator_kind *allocator_kind_by_number(size_t number)
         return NULL;
     return allocator_kinds[number - 1];
 }
+
+uint64_t allocator_usable_size(const struct allocator_kind *kind, uint64_t size)
+{
+    return kind->blocks.usable_size ? kind->blocks.usable_size(size) : size;
+}
+
+uint64_t allocator_block_stride(const struct allocator_kind *kind, uint64_t size)
+{
+    if (!kind->traits.has_boundary_tags)
+        return size;
+    return allocator_usable_size(kind, size) + kind->traits.header_size;
+}
+
+bool allocator_accepts_header(const struct allocator_kind *kind, struct target *memory, uint64_t address)
+{
+    return !kind->blocks.has_valid_header || kind->blocks.has_valid_header(memory, address);
+}
+
+bool allocator_judges_freed_blocks(const struct allocator_kind *kind)
+{
+    return kind && kind->judgement.change_rules;
+}

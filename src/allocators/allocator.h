@@ -69,12 +69,74 @@ struct allocator_traits {
     uint8_t heap_areas;       /* enum heap_area */
 };
 
+/* The hooks work with these types of later layers. */
+struct allocator_kind;
+struct block;
+struct change_rule;
+struct dead_list;
+struct freed_change;
+struct heap_exam;
+struct survey_tally;
+struct target;
+struct word_rule;
+
+/* What the allocator's layout tells of its blocks. Any hook may be NULL. */
+struct allocator_blocks {
+    /* How many bytes a program may use of a block of this size, at least. */
+    uint64_t (*usable_size)(uint64_t size);
+    /* Whether the header before this address could be that of any block in a heap. */
+    bool (*has_valid_header)(struct target *memory, uint64_t address);
+    /* Where a link leads, if the allocator stores links in disguise. `place` is where it is stored. */
+    uint64_t (*decode_link)(uint64_t stored, uint64_t place);
+
+    /* The next five look for damage. Each returns whether it has found any, and then fills in the
+     * examination's. */
+
+    /* The allocator's bytes on both sides of a block that the ledger knows. */
+    bool (*check_block)(struct heap_exam *exam, uint64_t address, const struct block *block);
+    /* The same for the examination's focus, whose header BPF has found odd at its free. */
+    bool (*check_before_free)(struct heap_exam *exam, const struct block *block);
+    /* These two find their way without the ledger, and need all of the target's memory. */
+    bool (*check_all_headers)(struct heap_exam *exam);
+    bool (*check_free_lists)(struct heap_exam *exam);
+    /* Looks for the origin of the examination's `bad_pointer`. `kind` is the allocator's own. */
+    bool (*search_for_bad_pointer)(struct heap_exam *exam, const struct allocator_kind *kind);
+
+    /* For a survey of memory: claims the allocator's heaps as in use or free, adds its figures, and lists the
+     * heaps in the tally's `walked_heaps`. Returns whether the process uses the allocator. */
+    bool (*survey_heaps)(struct survey_tally *tally);
+    /* If this page starts a block that has a mapping of its own: the length of that mapping. Otherwise 0. */
+    uint64_t (*mapped_block_length)(const uint64_t *page);
+    /* For a search for leaks: adds its free memory and its own records, whose pointers keep nothing alive. */
+    void (*add_dead_memory)(struct dead_list *dead);
+};
+
+/* What the first word of a freed block is. */
+enum link_state {
+    LINK_SOUND,   /* something that the allocator may have stored */
+    LINK_ODD,     /* probably not, but that is no proof */
+    LINK_CORRUPT, /* surely not */
+};
+
+/* Which changes in a freed block can be the allocator's own doing. examine/freed_bytes.h tells how they are
+ * used. A NULL name ends each table of rules. */
+struct allocator_judgement {
+    const struct word_rule *word_rules;
+    const struct change_rule
+        *change_rules; /* without these, no change in its freed blocks is ever reported */
+    enum link_state (*check_link)(const struct freed_change *change);
+    /* Whether it may write this word after it has filled the block with a pattern. */
+    bool (*overwrites_fill)(const struct heap_exam *exam, const struct freed_change *change, size_t word);
+};
+
 struct allocator_kind {
     /* Reports show this name and recordings store it, so it must never change. */
     const char *name;
     struct allocator_identity identity;
     struct allocator_traits traits;
     uint16_t site_flags; /* the traits that BPF needs: each of its probes gets these of enum hw_site_flag */
+    struct allocator_blocks blocks;
+    struct allocator_judgement judgement;
 };
 
 /* Every kind, ended by NULL. */
@@ -89,3 +151,12 @@ const struct allocator_kind *allocator_kind_of(const struct catalog *catalog, ui
 size_t allocator_kind_number(const struct allocator_kind *kind);
 const struct allocator_kind *allocator_kind_by_number(size_t number);
 size_t allocator_kind_count(void);
+
+/* The hook `usable_size`, or the size itself where there is none. */
+uint64_t allocator_usable_size(const struct allocator_kind *kind, uint64_t size);
+/* The least distance from a block of this size to the next one, as far as the traits tell. */
+uint64_t allocator_block_stride(const struct allocator_kind *kind, uint64_t size);
+/* The hook `has_valid_header`, or true where there is none. */
+bool allocator_accepts_header(const struct allocator_kind *kind, struct target *memory, uint64_t address);
+/* `kind` may be NULL. */
+bool allocator_judges_freed_blocks(const struct allocator_kind *kind);

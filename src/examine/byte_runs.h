@@ -1,4 +1,7 @@
-/* How far one write has reached, guessed from what it has left: a repeated pattern, a count, or text. */
+/* Guesses how far one write has reached from the bytes that it has left.
+ *
+ * A "run" is a stretch of memory that one memset, strcpy or simple loop could have written: a repeated
+ * pattern, a text, or numbers that count by a fixed step. */
 #pragma once
 
 #include "target/target.h"
@@ -7,9 +10,10 @@ struct byte_run {
     uint64_t start, end;
 };
 
-/* The longest such run through the byte at `address`, or that byte alone. It goes `reach` bytes each way at
- * most. */
+/* The longest run through the byte at `address`, or that byte alone. It looks about `reach` bytes each way.
+ */
 struct byte_run byte_run_through(struct target *memory, uint64_t address, uint64_t reach);
-/* Whether the word at `address` is not zero and goes on from those before `limit`, perhaps with gaps, as a
- * field in an array of structures does. */
+
+/* Whether the word that holds `address` continues a series of words that lie below `limit`, as one field in
+ * an array of structures does. The series may repeat one value, or count by a fixed step. Zeros form none. */
 bool word_continues_series(struct target *memory, uint64_t address, uint64_t limit);

@@ -19,5 +19,14 @@ struct root_search {
     bool is_still; /* no thread runs, and the ledger has every call */
 };
 
+/* The dead memory that has been found so far. Allocators add theirs through a hook. */
+struct dead_list {
+    const struct root_search *search;
+    range_vec ranges;
+};
+
+/* Adds a range, or extends the latest one if the two adjoin. */
+void dead_list_add(struct dead_list *dead, uint64_t start, uint64_t end);
+
 /* Sorted, and they may overlap: free memory, the allocator's own records, and stacks below their pointers. */
 range_vec find_dead_memory(const struct root_search *search);

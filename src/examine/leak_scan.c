@@ -1,6 +1,6 @@
 #include "examine/leak_scan.h"
 
-#include "examine/glibc_chunks.h"
+#include "allocators/allocator.h"
 #include "target/thread_layout.h"
 
 #define PAGES_BETWEEN_CALLS 4096
@@ -23,8 +23,8 @@ struct scanner {
     uint32_t *reached_from;    /* for each: UNREACHED, REACHED, or its root's index + 1 */
     uint32_t mark;             /* what a block that is found now gets */
     u32_vec to_scan;
-    struct map unjoined; /* by control block, to index + 1 */
-    bool is_glibc[MAX_ALLOCATORS + 1], is_device[MAX_ALLOCATORS + 1];
+    struct map unjoined;                                    /* by control block, to index + 1 */
+    const struct allocator_kind *kinds[MAX_ALLOCATORS + 1]; /* by the catalog's id */
     uint64_t pages_read;
 };
 
@@ -36,16 +36,15 @@ static uint64_t end_of(const struct scanned_block *item)
 /* A program may use all that malloc_usable_size() says. */
 static uint64_t usable_end(const struct scanner *scanner, const struct scanned_block *item)
 {
-    return item->address + (scanner->is_glibc[item->block->allocator]
-                                ? least_chunk(item->block->size) - CHUNK_HEADER
-                                : (item->block->size + 7ULL) / 8 * 8);
+    uint64_t usable = allocator_usable_size(scanner->kinds[item->block->allocator], item->block->size);
+    return item->address + (usable + 7) / 8 * 8;
 }
 
 /* A block that another allocator has carved up is left to count as any other memory. */
 static bool list_block(void *context, uint64_t address, const struct block *block)
 {
     struct scanner *scanner = context;
-    if (block->is_freed || scanner->is_device[block->allocator])
+    if (block->is_freed || scanner->kinds[block->allocator]->traits.is_device)
         return true;
     if (scanner->blocks.count && end_of(&scanner->blocks.items[scanner->blocks.count - 1]) > address)
         scanner->blocks.count--;
@@ -56,10 +55,8 @@ static bool list_block(void *context, uint64_t address, const struct block *bloc
 static void index_blocks(struct scanner *scanner)
 {
     const struct catalog *catalog = scanner->roots.catalog;
-    for (uint32_t i = 1; i < catalog->allocators.count && i <= MAX_ALLOCATORS; i++) {
-        scanner->is_glibc[i] = !strcmp(catalog_allocator_name(catalog, i), "glibc");
-        scanner->is_device[i] = !strcmp(catalog_allocator_name(catalog, i), "cuda");
-    }
+    for (uint32_t id = 0; id < catalog->allocators.count && id <= MAX_ALLOCATORS; id++)
+        scanner->kinds[id] = allocator_kind_of(catalog, id);
     ledger_visit_in_order(&scanner->roots.space->heap.ledger, list_block, scanner);
     for (size_t i = 0; i < scanner->blocks.count; i++) {
         for (uint64_t span = scanner->blocks.items[i].address >> SPAN_BITS;

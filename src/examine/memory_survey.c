@@ -1,25 +1,39 @@
 #include "examine/memory_survey.h"
 
 #include "base/text.h"
-#include "examine/glibc_usage.h"
 #include "examine/pymalloc.h"
+#include "examine/survey_tally.h"
 
 #define TYPES_SHOWN 10
 #define FILES_SHOWN 5
 #define PAGES_A_COMPARISON 16
 #define MAX_ATTEMPTS 3
 
-/* What the pages outside glibc's heaps turn out to be. */
+typedef VEC(const struct allocator_kind *) allocator_kind_vec;
+
+/* What the pages outside the walked heaps turn out to be. */
 struct page_search {
     struct survey_tally *tally;
     struct object_census objects;
     struct amount mapped_blocks, thread_stacks;
-    bool has_glibc;
+    const allocator_kind_vec *walked_allocators;
 };
 
 static bool is_anonymous(const struct memory_area *area)
 {
     return !area->inode && !area->is_shared && !area->is_device;
+}
+
+/* If this page starts a block that has a mapping of its own: the length of that mapping. Otherwise 0. */
+static uint64_t mapped_block_length(const struct page_search *search, const uint64_t *page)
+{
+    vec_each(kind, search->walked_allocators) {
+        const struct allocator_blocks *blocks = &(*kind)->blocks;
+        uint64_t length = blocks->mapped_block_length ? blocks->mapped_block_length(page) : 0;
+        if (length)
+            return length;
+    }
+    return 0;
 }
 
 /* Returns how many bytes from `address` on need no further look. */
@@ -29,7 +43,7 @@ static uint64_t identify_page(struct page_search *search, const struct memory_ar
     const uint64_t *page = page_reader_page(tally->reader, address);
     if (!page)
         return HW_PAGE;
-    uint64_t size = search->has_glibc ? glibc_mapped_chunk(page) : 0;
+    uint64_t size = mapped_block_length(search, page);
     /* madvise() on a part of a block splits its area. */
     if (size && (size <= area->end - address || area_list_find(&tally->areas, address + size - 1))) {
         tally_claim(tally, PART_HEAP_IN_USE, (struct address_range){address, address + size});
@@ -53,18 +67,29 @@ static uint64_t identify_page(struct page_search *search, const struct memory_ar
     return (stack.end - address + HW_PAGE - 1) / HW_PAGE * HW_PAGE;
 }
 
-static void search_pages(struct survey_tally *tally, const struct glibc_census *census)
+/* Has each allocator that can do so claim its heaps. Returns those that the process uses. */
+static allocator_kind_vec walk_heaps(struct survey_tally *tally)
+{
+    allocator_kind_vec walked = {0};
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        if ((*kind)->blocks.survey_heaps && (*kind)->blocks.survey_heaps(tally))
+            vec_push(&walked, *kind);
+    vec_sort(&tally->walked_heaps, compare_u64);
+    return walked;
+}
+
+static void search_pages(struct survey_tally *tally, const allocator_kind_vec *walked_allocators)
 {
     struct page_search search = {
         tally,
         {.process = tally->process, .memory = tally->memory, .reader = tally->reader},
-        .has_glibc = census->arenas.bins.count};
+        .walked_allocators = walked_allocators};
     uint64_t at = 0;
     size_t next_heap = 0;
     vec_each(area, &tally->areas.areas) {
         for (at = MAX(at, area->start); is_anonymous(area) && area->anonymous && at < area->end;) {
-            if (next_heap < census->heaps.count && at >= census->heaps.items[next_heap].start) {
-                at = MAX(at, (census->heaps.items[next_heap].end + HW_PAGE - 1) / HW_PAGE * HW_PAGE);
+            if (next_heap < tally->walked_heaps.count && at >= tally->walked_heaps.items[next_heap].start) {
+                at = MAX(at, (tally->walked_heaps.items[next_heap].end + HW_PAGE - 1) / HW_PAGE * HW_PAGE);
                 next_heap++;
             } else {
                 at = at % (64 << 20) || !tally_is_late(tally) ? at + identify_page(&search, area, at)
@@ -224,7 +249,8 @@ static uint64_t estimate_copied(struct survey_tally *tally)
 }
 
 static event_vec survey_once(struct examined_process *process, struct target *memory,
-                             const struct survey_options *options, bool *is_torn)
+                             const struct survey_options *options,
+                             const struct allocator_kind **unreadable_heap)
 {
     struct survey_tally tally = {process, options, memory, page_reader_open(memory, false),
                                  .areas = target_measure_areas(memory)};
@@ -237,9 +263,8 @@ static event_vec survey_once(struct examined_process *process, struct target *me
     tally_add_figure(&tally, FIGURE_SWAP, swapped, 0, 0);
     if (options->parent)
         tally_add_figure(&tally, FIGURE_COPIED, estimate_copied(&tally), 0, 0);
-    struct glibc_census census = glibc_census_begin(&process->image, memory, tally.reader, &tally.areas);
-    survey_glibc_heaps(&tally, &census);
-    search_pages(&tally, &census);
+    allocator_kind_vec walked_allocators = walk_heaps(&tally);
+    search_pages(&tally, &walked_allocators);
     claim_for_other_allocator(&tally);
     claim_all_the_rest(&tally);
     for (enum memory_part part = 0; part < MEMORY_PARTS; part++)
@@ -247,10 +272,11 @@ static event_vec survey_once(struct examined_process *process, struct target *me
     /* If it has ended meanwhile, what we could not read has looked like other mappings. */
     if (!tally.areas.areas.count || tally_is_late(&tally) || !target_page_states(memory, 0, 1, &(uint8_t){0}))
         vec_free(&tally.figures);
-    glibc_census_end(&census);
+    vec_free(&walked_allocators);
+    vec_free(&tally.walked_heaps);
     area_list_free(&tally.areas);
     page_reader_close(tally.reader);
-    *is_torn = tally.is_torn;
+    *unreadable_heap = tally.unreadable_heap;
     return tally.figures;
 }
 
@@ -258,17 +284,21 @@ event_vec memory_survey(struct examined_process *process, struct target *memory,
                         const struct survey_options *options)
 {
     event_vec figures = {0};
-    bool is_torn = true;
-    for (int attempt = 0; attempt < MAX_ATTEMPTS && is_torn; attempt++) {
+    const struct allocator_kind *unreadable_heap = NULL;
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
         vec_free(&figures);
         target_close(memory);
-        figures = survey_once(process, memory, options, &is_torn);
+        figures = survey_once(process, memory, options, &unreadable_heap);
+        if (!unreadable_heap)
+            return figures;
     }
-    if (is_torn && options->deadline)
+    if (options->deadline)
         vec_free(&figures);
-    if (is_torn && figures.count)
-        emit_blind_spot(process->examiner->emitter, "a part of glibc's heap kept changing, is swapped out or "
-                                                    "is damaged, so what is free there is not known");
+    if (figures.count)
+        emit_blind_spot(process->examiner->emitter,
+                        "a part of %s's heap kept changing, is swapped out or is damaged, so what is free "
+                        "there is not known",
+                        unreadable_heap->name);
     return figures;
 }
 

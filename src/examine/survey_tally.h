@@ -15,7 +15,9 @@ struct survey_tally {
     struct area_list areas; /* each with the anonymous bytes that no part has claimed yet */
     struct residency parts[MEMORY_PARTS];
     event_vec figures;
-    bool is_torn; /* glibc's heap has changed under it, or is damaged */
+    VEC(struct address_range) walked_heaps; /* that their allocators have claimed whole */
+    /* An allocator whose heap has changed under the survey, or is damaged; or NULL. */
+    const struct allocator_kind *unreadable_heap;
 };
 
 /* Moves what is resident in the range from its areas to a part, and returns it. */

@@ -109,8 +109,7 @@ static void arm(struct tracer *tracer, struct tracee *tracee, const struct hw_re
 
 static bool has_headers(const struct tracer *tracer, uint32_t allocator)
 {
-    const char *name = catalog_allocator_name(tracer->catalog, allocator);
-    return !strcmp(name, "glibc") || !strcmp(name, "musl");
+    return allocator_kind_of(tracer->catalog, allocator)->traits.header_size > 0;
 }
 
 void guard_note_allocation(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,

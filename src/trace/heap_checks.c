@@ -77,16 +77,18 @@ void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const str
     size_t length = (size - sizeof(*record) - HW_BYTES_BEFORE) / 2;
     const uint64_t *now = (const uint64_t *)(record + 1) + HW_BYTES_BEFORE / 8;
     const struct block *block = ledger_find(exam.ledger, record->address);
-    struct freed_change change = {record->address,
-                                  block,
-                                  heap_walker_for(&exam, block),
-                                  now + length / 8,
-                                  now,
-                                  MIN(record->size, length),
-                                  record->flags & HW_MANGLED_LINKS,
-                                  true};
+    struct freed_change change = {
+        .address = record->address,
+        .block = block,
+        .kind = heap_exam_kind_of(&exam, block),
+        .copy = now + length / HW_WORD,
+        .now = now,
+        .size = MIN(record->size, length),
+        .has_mangled_links = record->flags & HW_MANGLED_LINKS,
+        .is_reused = true,
+    };
     struct change_verdict verdict =
-        change.walker && block->is_freed
+        change.kind && block->is_freed
             ? freed_bytes_judge(&exam, &change, &tracer->examiner.lifetimes_searched)
             : (struct change_verdict){0};
     if (!verdict.address)

@@ -92,8 +92,11 @@ static void note_limits(struct tracer *tracer, const struct tracee *tracee, cons
             emit_blind_spot(&tracer->emitter, "with musl, threads that were never joined are not found");
     for (uint32_t id = 1; id < tracer->catalog->allocators.count; id++) {
         const char *name = catalog_allocator_name(tracer->catalog, id);
-        if (tracer->model->allocator_used[id] && tracer->catalog->allocators.items[id].module &&
-            strcmp(name, "glibc") != 0)
+        const struct allocator_kind *kind = allocator_kind_of(tracer->catalog, id);
+        /* Declared pools and devices' allocators are in no module. */
+        bool has_heap_here =
+            tracer->model->allocator_used[id] && tracer->catalog->allocators.items[id].module;
+        if (has_heap_here && !kind->blocks.add_dead_memory)
             emit_blind_spot(
                 &tracer->emitter,
                 "%s's own records and free memory may point at a lost block, which then counts as reachable",

@@ -101,8 +101,10 @@ TEST(a_bad_link_is_found_in_a_cache_a_fast_bin_and_a_sorted_bin)
             &examined->process, &(struct heap_knowledge){model, model_find_process(model, PID)->space, NULL},
             &examined->target, 0);
         exam.thread_pointer = examined->threads.items[0].thread_pointer;
-        assert_false(glibc_walker.walk_blocks(&exam));
-        assert_true(glibc_walker.check_free_lists(&exam));
+        const struct allocator_blocks *glibc =
+            &allocator_kind_of(exam.catalog, examined->bench.glibc)->blocks;
+        assert_false(glibc->check_all_headers(&exam));
+        assert_true(glibc->check_free_lists(&exam));
         assert_true(u64_vec_contains(&blocks, exam.damage.address));
         vec_free(&blocks);
         examined_core_free(examined);

@@ -1,6 +1,7 @@
 /* jemalloc, with whatever prefix it was built. Blocks of one size class lie side by side with no headers. It
  * keeps track of free blocks elsewhere, and so writes nothing into them. */
 #include "allocators/allocator.h"
+#include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
 
 static const struct heap_function functions[] = {
@@ -46,4 +47,8 @@ const struct allocator_kind jemalloc_allocator = {
 
     .traits.keeps_address_space = true,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
+
+    .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
+
+    .judgement.change_rules = size_classes_change_rules,
 };

@@ -1,6 +1,7 @@
 /* mimalloc. Blocks of one size class lie side by side with no headers, and free ones are linked through their
  * first word. */
 #include "allocators/allocator.h"
+#include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
 
 #define MI_ALIGNED_FORMS(form, stem, letters)                                                                \
@@ -152,4 +153,9 @@ const struct allocator_kind mimalloc_allocator = {
     .traits.link_size = sizeof(uint64_t),
     .traits.largest_link_size = sizeof(uint64_t),
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
+
+    .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
+
+    .judgement.change_rules = size_classes_change_rules,
+    .judgement.check_link = size_classes_check_link,
 };

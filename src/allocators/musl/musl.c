@@ -1,6 +1,7 @@
-/* musl's malloc. */
+/* The malloc of musl 1.2.1 and later. slots.h draws its layout. */
 #include "allocators/allocator.h"
 #include "allocators/function_rows.h"
+#include "allocators/musl/slots.h"
 
 /* The standard functions come with `defines_malloc`. */
 static const struct heap_function functions[] = {SIZE_QUERY("malloc_usable_size"), {0}};
@@ -15,6 +16,11 @@ const struct allocator_kind musl_allocator = {
     .identity.is_libc = true,
     .identity.defines_malloc = true,
 
-    .traits.header_size = 4,
+    .traits.header_size = SLOT_HEADER_SIZE,
     .traits.heap_areas = HEAP_AREA_ANY,
+
+    .blocks.check_block = musl_check_block,
+
+    .judgement.word_rules = musl_word_rules,
+    .judgement.change_rules = musl_change_rules,
 };

@@ -1,0 +1,119 @@
+#include "allocators/common/size_classes.h"
+
+#include "allocators/common/metadata.h"
+#include "examine/blame.h"
+#include "examine/byte_runs.h"
+
+/* How far an overflow is followed. */
+#define MAX_OVERFLOW 4096
+/* Larger blocks get pages of their own. */
+#define LARGEST_CLASS (256 << 10)
+/* How much of a block's own end is taken as a sample of what it has written beyond that. */
+#define SAMPLE_SIZE 64
+
+struct overflow_search {
+    struct heap_exam *exam;
+    const struct allocator_kind *kind;
+    uint64_t searched_to; /* the end of the last run; a block that ends inside it is a victim of that */
+    size_t overflows;
+    struct located_block overflowed; /* the latest */
+};
+
+static uint64_t round_up_to_word(uint64_t address)
+{
+    return (address + HW_WORD - 1) / HW_WORD * HW_WORD;
+}
+
+static bool holds_bad_pointer(const struct heap_exam *exam, uint64_t start, uint64_t end)
+{
+    for (uint64_t at = round_up_to_word(start); at < end; at += HW_WORD)
+        if (target_word(exam->memory, at) == exam->bad_pointer)
+            return true;
+    return false;
+}
+
+/* Whether the examined thread has allocated a live block at this address. */
+static bool is_threads_live_block(const struct heap_exam *exam, uint64_t address)
+{
+    const struct block *block = ledger_find(exam->ledger, address);
+    return block && !block->is_freed && block->tid == exam->tid;
+}
+
+/* Whether the contents of the block that ends at `end` go on past that, and have formed the bad pointer. */
+static bool overflows_into_bad_pointer(struct overflow_search *search, uint64_t end)
+{
+    const struct heap_exam *exam = search->exam;
+    uint8_t first_byte;
+    if (end < search->searched_to || !target_read(exam->memory, end, &first_byte, 1) || !first_byte)
+        return false;
+    struct byte_run run = byte_run_through(exam->memory, end, MAX_OVERFLOW);
+    bool is_next_blocks_own = run.start == end && ledger_find(exam->ledger, end);
+    if (run.start > end || is_next_blocks_own)
+        return false;
+    search->searched_to = run.end;
+    if (holds_bad_pointer(exam, end, run.end))
+        return true;
+
+    /* The block with the overwritten link may have been handed out since, and filled anew. The run then stops
+     * at that block, and the bad pointer shows only in what comes before. */
+    if (!is_threads_live_block(exam, round_up_to_word(run.end)))
+        return false;
+    uint64_t sample_start = end - MIN(end, SAMPLE_SIZE);
+    return holds_bad_pointer(exam, MAX(run.start, sample_start), run.end);
+}
+
+/* A block_visitor. */
+static bool count_overflow(void *context, uint64_t address, const struct block *block)
+{
+    struct overflow_search *search = context;
+    if (block->size > LARGEST_CLASS || heap_exam_kind_of(search->exam, block) != search->kind)
+        return true;
+    if (!block->is_freed && overflows_into_bad_pointer(search, address + block->size)) {
+        search->overflows++;
+        search->overflowed = (struct located_block){address, block};
+    }
+    return heap_exam_has_time(search->exam);
+}
+
+bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct allocator_kind *kind)
+{
+    /* A small number is an overwritten link at most. Otherwise it is a null pointer plus an offset. */
+    bool has_links = kind->traits.link_size > 0;
+    if (!exam->bad_pointer || (exam->bad_pointer < HW_PAGE && !has_links))
+        return false;
+    struct overflow_search search = {.exam = exam, .kind = kind};
+    ledger_visit_in_order(exam->ledger, count_overflow, &search);
+
+    /* To blame the wrong block is worse than to blame none, so there must be exactly one. */
+    if (search.overflows == 1) {
+        exam->damage = (struct damage){
+            .address = search.overflowed.address + search.overflowed.block->size,
+            .block = search.overflowed.address,
+            .cause = CAUSE_OVERFLOW,
+            .evidence = EVIDENCE_SPILLED_BYTES,
+        };
+        return true;
+    }
+    if (search.overflows || !has_links || !exam->is_in_allocator)
+        return false;
+    /* A freed block that holds the bad link now has mostly got it from the list, and is innocent. */
+    return blame_first_holder(exam, exam->bad_pointer);
+}
+
+/* The link is never called corrupt, because some builds of these allocators encode it. */
+enum link_state size_classes_check_link(const struct freed_change *change)
+{
+    return word_is_link(change->now[0], HW_WORD) ? LINK_SOUND : LINK_ODD;
+}
+
+bool size_classes_may_have_reused_page(const struct suspect_change *suspect)
+{
+    if (!suspect->may_have_changed_class)
+        return false;
+    /* A change is trusted only if the only thread is getting the block back, and it is unlike any record. */
+    if (suspect->exam->space->has_had_threads || !suspect->change->is_reused)
+        return true;
+    return changes_look_like_metadata(suspect->change, suspect->first_word);
+}
+
+const struct change_rule size_classes_change_rules[] = {REUSED_PAGE_RULE, {0}};

@@ -1,0 +1,149 @@
+#include "allocators/musl/slots.h"
+
+#include "allocators/common/size_classes.h"
+#include "examine/blame.h"
+
+#define UNIT 16
+#define GROUP_TO_FIRST_SLOT UNIT
+#define RECORD_TO_GROUP_POINTER 16
+#define FREED_INDEX 0xff
+#define NEIGHBOURS_TRIED 16
+
+struct slot_header {
+    uint8_t has_long_offset;
+    uint8_t index;
+    uint16_t offset;
+};
+
+static_assert(sizeof(struct slot_header) == SLOT_HEADER_SIZE, "it is read from the target as it is");
+
+/* All is zero where nothing can be read. */
+static struct slot_header read_header(const struct heap_exam *exam, uint64_t address)
+{
+    uint32_t bytes = target_u32(exam->memory, address - SLOT_HEADER_SIZE);
+    struct slot_header header;
+    memcpy(&header, &bytes, sizeof(header));
+    return header;
+}
+
+static bool is_marked_free(const struct heap_exam *exam, uint64_t address)
+{
+    struct slot_header header = read_header(exam, address);
+    return header.index == FREED_INDEX && header.offset == 0;
+}
+
+static bool is_end_marker_damaged(const struct heap_exam *exam, struct located_block found)
+{
+    uint8_t marker;
+    return target_read(exam->memory, found.address + found.block->size, &marker, sizeof(marker)) &&
+           marker != 0;
+}
+
+/* A sound header leads to a group whose record points back at it. With only the bytes that BPF copied, that
+ * cannot be followed, and the header passes. */
+static bool is_header_damaged(const struct heap_exam *exam, uint64_t address)
+{
+    if (!exam->memory->is_whole)
+        return false;
+    struct slot_header header = read_header(exam, address);
+    uint64_t offset = header.offset;
+    if (header.has_long_offset)
+        offset = target_u32(exam->memory, address - SLOT_HEADER_SIZE - sizeof(uint32_t));
+    uint64_t group = address - UNIT * offset - GROUP_TO_FIRST_SLOT;
+    uint64_t record = target_word(exam->memory, group);
+    return target_word(exam->memory, record + RECORD_TO_GROUP_POINTER) != group;
+}
+
+/* A static program that never frees gets a simpler allocator, with no headers at all. So a header is missed
+ * only if a block nearby has one, or the thread has crashed in a free. */
+static bool are_headers_in_use(const struct heap_exam *exam, uint64_t address)
+{
+    struct located_block other = ledger_find_before(exam->ledger, address + HW_PAGE, false);
+    for (int i = 0; i < NEIGHBOURS_TRIED && other.block; i++) {
+        if (!is_header_damaged(exam, other.address))
+            return true;
+        other = ledger_find_before(exam->ledger, other.address, false);
+    }
+    return exam->is_in_allocator && exam->focus;
+}
+
+/* Reports an overflow of the block if its end marker is gone. */
+static bool check_end_marker(struct heap_exam *exam, struct located_block found)
+{
+    if (!is_end_marker_damaged(exam, found))
+        return false;
+    exam->damage = (struct damage){
+        .address = found.address + found.block->size, .block = found.address, .cause = CAUSE_OVERFLOW};
+    return true;
+}
+
+bool musl_check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    /* A free that has come far enough overwrites the header itself. */
+    bool is_being_freed = block->is_freed && is_marked_free(exam, address);
+    if (is_being_freed || !is_header_damaged(exam, address))
+        return check_end_marker(exam, (struct located_block){address, block});
+    if (!are_headers_in_use(exam, address))
+        return false;
+
+    /* An overflow may run over several blocks. It began in the highest one whose own header is sound. */
+    struct located_block lower = find_lower_neighbour(exam, address);
+    while (lower.block && is_header_damaged(exam, lower.address)) {
+        address = lower.address;
+        lower = find_lower_neighbour(exam, address);
+    }
+    if (lower.block && check_end_marker(exam, lower))
+        return true;
+    exam->damage =
+        (struct damage){.address = address - SLOT_HEADER_SIZE, .block = address, .cause = CAUSE_UNDERFLOW};
+    return true;
+}
+
+/* musl may make a group of smaller slots out of a freed block. The three word rules are for what that leaves.
+ */
+
+/* Each new slot has up to nine of musl's bytes before it. Slots start at even words, so those are an odd word
+ * and the last byte of the word before that. */
+static bool is_inner_header(const struct heap_exam *exam, const struct freed_change *change, size_t word)
+{
+    (void)exam;
+    bool has_only_last_byte_changed = change_difference(change, word) << 8 == 0;
+    return word % 2 || has_only_last_byte_changed;
+}
+
+/* The group starts with the pointer to its record. */
+static bool is_group_pointer(const struct heap_exam *exam, const struct freed_change *change, size_t word)
+{
+    (void)exam;
+    return change->now[word] && word_is_link(change->now[word], HW_WORD);
+}
+
+/* When the group is freed in turn, that pointer is cleared. The header of its first slot is in the next word,
+ * which has then changed too, if it lies within the block. */
+static bool is_cleared_group_pointer(const struct heap_exam *exam, const struct freed_change *change,
+                                     size_t word)
+{
+    (void)exam;
+    if (change->now[word])
+        return false;
+    return word + 1 >= change_whole_words(change) || change_difference(change, word + 1);
+}
+
+const struct word_rule musl_word_rules[] = {
+    {"inner-header", is_inner_header},
+    {"group-pointer", is_group_pointer},
+    {"cleared-group-pointer", is_cleared_group_pointer},
+    {0},
+};
+
+/* An aligned allocation takes a larger slot than it needs, and keeps records in the parts at both ends. */
+static bool may_hold_aligned_slot(const struct suspect_change *suspect)
+{
+    return change_was_free_at(suspect->change, suspect->exam->aligned_after);
+}
+
+const struct change_rule musl_change_rules[] = {
+    {"aligned-slot", may_hold_aligned_slot},
+    REUSED_PAGE_RULE,
+    {0},
+};
