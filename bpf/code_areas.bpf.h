@@ -3,7 +3,6 @@
 
 #include "send.bpf.h"
 
-#define VM_EXEC 4
 #define VM_MAYSHARE 0x80
 #define MAX_AREAS 4096
 #define MAX_PATH_PARTS 48

@@ -7,7 +7,6 @@
 #define SI_TKILL (-6)
 #define SI_KERNEL 128
 #define SIGILL 4
-#define SIGTRAP 5
 #define SIGBUS 7
 #define SIGFPE 8
 #define SIGSEGV 11
@@ -97,9 +96,11 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
 {
     struct task_struct *task = current_task();
     struct hw_record record;
-    struct hw_process *process =
-        is_own_signal(number, FAULT_SIGNALS, receiver) ? begin_task_record(&record, task, HW_CRASH) : NULL;
-    if (!process)
+    if (!is_own_signal(number, FAULT_SIGNALS | 1 << SIGABRT, receiver))
+        return 0;
+    struct hw_process *process = begin_task_record(&record, task, HW_CRASH);
+    /* In a process that has breakpoints, the probe on abort() has seen this coming. */
+    if (!process || (number == SIGABRT && !process->is_withdrawn))
         return 0;
     const struct pt_regs *registers = registers_of(task);
     struct thread *thread = thread_of(task, false);

@@ -124,7 +124,10 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
-        record->size = FIELD(task, ptrace) != 0;
+        if (entry->site.size == HW_NO_REGISTER)
+            record->size = AT_FDCWD;
+        if (FIELD(task, ptrace))
+            record->flags = HW_UNDER_PTRACE;
         ask_to_pause(record);
         break;
     case HW_ROLE_FORK_EXIT:

@@ -19,15 +19,6 @@ static __always_inline bool is_listed(struct task_struct *task)
                         (group && BPF_CORE_READ(group, kn, id) == scope_id));
 }
 
-static __always_inline struct file *file_of(struct task_struct *task, __u64 fd)
-{
-    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
-    struct file *file = NULL;
-    if (fd < BPF_CORE_READ(table, max_fds))
-        bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + fd);
-    return file;
-}
-
 /* Userspace could ask only by taking a copy of the socket, which changes its cgroup. */
 static __always_inline bool has_socket_timeout(struct task_struct *task, __u64 fd)
 {

@@ -1,8 +1,8 @@
 /* Pauses: making a thread wait inside a probe until userspace has dealt with its record.
  *
  * Userspace needs a thread to stand still while it probes a library that has just been loaded, or reads the
- * heap at an abort or an exit. A signal or ptrace would be visible to the process or to its parent. So each
- * probe runs two programs, and the second one waits:
+ * heap at an abort or an exit. A signal would be visible to its parent, and ptrace would come too late. So
+ * each probe runs two programs, and the second one waits:
  *
  *     on_entry        puts a ticket (a serial number) into the record, and sends that
  *     wait_if_asked   polls control.resumes until that ticket appears there

@@ -4,7 +4,6 @@
 
 #include "send.bpf.h"
 
-#define PROT_WRITE 2
 #define MAP_FAILED (~0ULL)
 
 /* A mapping that cannot be written has a size of 0 here. */

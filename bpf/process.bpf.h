@@ -46,6 +46,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
                                   .lost = record.lost,
                                   .needs_sync = process->needs_sync,
                                   .python = process->python,
+                                  .is_withdrawn = process->is_withdrawn,
                                   .code_pages = process->code_pages,
                                   .mangled_link_votes = process->mangled_link_votes};
         if (bpf_map_update_elem(&processes, &id, &copy, BPF_ANY)) {
@@ -54,6 +55,8 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
         }
         process->owns_epoch = false;
         record.type = HW_NEW_PROCESS;
+        if (copy.is_withdrawn)
+            record.flags |= HW_WITHDRAWN;
         if (child->mm == parent->mm)
             record.flags |= HW_SHARES_MEMORY;
         if (parent->signal->live.counter > 1)

@@ -149,11 +149,18 @@ static __always_inline void send_rare_record(const struct hit *hit)
     send_rare_bytes(HANDLE(hit->thread), HANDLE(hit->process), sizeof(struct hw_record));
 }
 
-/* Paused threads use CPU time, so their number is limited. An abort is exempt: without the pause it would
- * have no stack. Counts each refusal, which userspace reports as a blind spot. */
+/* Without its pause an abort would have no stack, and an exec or a mapping call could take breakpoints to
+ * where they kill the process. */
+static __always_inline bool must_pause(const struct hw_record *record)
+{
+    return record->type == HW_CRASH || record->type == HW_EXECVE || record->type == HW_MAPPING_CALL;
+}
+
+/* Paused threads use CPU time, so their number is limited. Counts each refusal, which userspace reports as a
+ * blind spot. */
 static __always_inline bool may_pause_another(const struct hw_record *record)
 {
-    if (control.paused_threads < max_paused_threads || record->type == HW_CRASH)
+    if (control.paused_threads < max_paused_threads || must_pause(record))
         return true;
     __sync_fetch_and_add(&control.pauses_refused, 1);
     return false;

@@ -18,7 +18,11 @@
 
 #define ENOENT 2
 #define EBUSY 16
+#define SIGTRAP 5
 #define SIGKILL 9
+#define PROT_WRITE 2
+#define VM_EXEC 4
+#define AT_FDCWD (-100)
 #define MAX_PID_LEVELS 8
 #define MEMOS 4
 #define POOL_CALLS 2
@@ -276,6 +280,16 @@ static __always_inline __u32 visible_id(struct task_struct *task)
 static __always_inline __u32 visible_pid(struct task_struct *task)
 {
     return visible_id(BPF_CORE_READ(task, group_leader));
+}
+
+/* The file that the task has open as `fd`, or NULL. */
+static __always_inline struct file *file_of(struct task_struct *task, __u64 fd)
+{
+    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+    struct file *file = NULL;
+    if (fd < BPF_CORE_READ(table, max_fds))
+        bpf_probe_read_kernel(&file, sizeof(void *), BPF_CORE_READ(table, fd) + fd);
+    return file;
 }
 
 /* Another thread's exit, exec or crash does that too. */

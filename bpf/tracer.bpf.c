@@ -5,6 +5,7 @@
 #include "heap.bpf.h"
 #include "init.bpf.h"
 #include "listing.bpf.h"
+#include "mapping_calls.bpf.h"
 #include "out_of_memory.bpf.h"
 #include "pause.bpf.h"
 #include "pools.bpf.h"
@@ -191,7 +192,7 @@ int renew_epoch(const __u64 *arguments)
     return 0;
 }
 
-/* The same, where no thread ever pauses. */
+/* The same, where no paused thread can take the setting with it. */
 SEC("raw_tp")
 int set_python(const __u64 *arguments)
 {
@@ -199,6 +200,17 @@ int set_python(const __u64 *arguments)
     struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
     if (process)
         process->python = arguments[1];
+    return 0;
+}
+
+/* The same, as a process loses its breakpoints or gets them. */
+SEC("raw_tp")
+int set_withdrawn(const __u64 *arguments)
+{
+    __u32 pid = arguments[0];
+    struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
+    if (process)
+        process->is_withdrawn = arguments[1];
     return 0;
 }
 
@@ -219,6 +231,11 @@ int on_entry(struct pt_regs *registers)
         return 0;
 
     const struct hw_site *site = &table->sites[id];
+    /* A child that was forked while the breakpoints were going in has some, though it is withdrawn. It waits
+     * at the calls that would make them dangerous, until userspace has taken them out. */
+    bool is_withdrawn = hit.process->is_withdrawn;
+    if (is_withdrawn && site->role != HW_ROLE_EXECVE && !(site->flags & HW_SITE_CHECKS_MAPPING))
+        return 0;
     if (hit.process->needs_sync)
         sync_after_exec(&hit, site);
     if (site->role == HW_ROLE_ABORT) {
@@ -237,6 +254,12 @@ int on_entry(struct pt_regs *registers)
     if (is_exit(site) && !condition_holds(site->condition, arch_flags(registers)))
         return 0;
     arch_keep_registers(hit.thread->registers, registers);
+    if (site->flags & HW_SITE_CHECKS_MAPPING) {
+        check_mapping_call(HANDLE(hit.thread), HANDLE(hit.process), id, site->flags,
+                           arch_return_address_at_entry(registers));
+        if (is_withdrawn || site->role == HW_ROLE_MAPPING)
+            return 0;
+    }
     if (site->role == HW_ROLE_END_PROCESS) {
         if (checks_freed_blocks)
             send_last_moment(&hit, registers, HW_ENDING, register_value(hit.thread, site->pointer));
@@ -260,7 +283,7 @@ int on_return(struct pt_regs *registers)
     struct hit hit;
     if (!control.enabled)
         keep_own_stack(registers);
-    else if (begin_hit(&hit))
+    else if (begin_hit(&hit) && !hit.process->is_withdrawn)
         leave_call(&hit, arch_sp(registers) - HW_CALL_PUSHES, arch_result(registers));
     return 0;
 }

@@ -39,6 +39,7 @@ enum hw_role {
     HW_ROLE_POOL_REALLOC,
     HW_ROLE_POOL_FREE,
     HW_ROLE_POOL_JUMP,  /* out of such a function, which then has no exit to probe */
+    HW_ROLE_MAPPING,    /* mmap, mremap or mprotect, where it is probed only to keep the target safe */
     HW_ROLE_DEAD_END,   /* behind a call that other sites take never to return */
     HW_ROLE_HANDOVER,   /* a jump by which an allocator's own code goes on into its free */
     HW_ROLE_UNSEEN,     /* a function whose effect on the heap cannot be followed block by block */
@@ -58,6 +59,11 @@ enum hw_site_flag {
     HW_SITE_HAS_RESULT = 1 << 8, /* an allocation's entry and exit in one */
     HW_SITE_MAPPING = 1 << 9,    /* `count` has the protection */
     HW_SITE_PAGE_ALIGNED = 1 << 10,
+    /* The first instruction of the function of that name, whatever its role: see bpf/mapping_calls.bpf.h. */
+    HW_SITE_MMAP = 1 << 11,
+    HW_SITE_MREMAP = 1 << 12,
+    HW_SITE_MPROTECT = 1 << 13,
+    HW_SITE_CHECKS_MAPPING = HW_SITE_MMAP | HW_SITE_MREMAP | HW_SITE_MPROTECT,
 };
 
 struct hw_site {
@@ -102,9 +108,10 @@ struct hw_process {
     __u32 calls_seen;         /* a bit for each role */
     __s32 mangled_link_votes; /* above 0 if most links look mangled, as glibc's are from 2.32 */
     __u64 last_large_free;
-    __u32 code_pages; /* when its code was last listed */
-    __u16 owns_epoch; /* no relative has the same */
-    __u16 is_ignored; /* by the sentinel, which has an entry only for a process whose faults it samples */
+    __u32 code_pages;  /* when its code was last listed */
+    __u16 owns_epoch;  /* no relative has the same */
+    __u8 is_ignored;   /* by the sentinel, which has an entry only for a process whose faults it samples */
+    __u8 is_withdrawn; /* it is to have no breakpoints, and its calls are not reported */
 };
 
 struct hw_resume {
@@ -112,6 +119,15 @@ struct hw_resume {
     __u32 epoch;  /* nonzero: the process's new code epoch */
     __u32 python; /* always its new setting */
 };
+
+/* BPF recognizes a probed file by its size, which unlike its device and inode is the same through every
+ * overlay mount. Userspace sorts out the other files that fall into the same bucket. */
+#define HW_SIZE_BUCKETS 4096
+
+static inline __u32 hw_size_bucket(__u64 file_size)
+{
+    return (file_size * 0x9e3779b97f4a7c15ULL >> 32) % HW_SIZE_BUCKETS;
+}
 
 struct hw_control {
     __u32 enabled;
@@ -131,6 +147,7 @@ struct hw_control {
     __u64 failures;       /* of helpers that should not fail */
     __u64 untracked;      /* processes or threads for which a map had no room */
     struct hw_resume resumes[HW_TICKETS];
+    __u8 probed_sizes[HW_SIZE_BUCKETS]; /* nonzero where a file of that size has had probes */
 };
 
 /* For count_event_users. */

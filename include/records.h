@@ -26,7 +26,8 @@ enum hw_record_type {
     HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
     HW_LOADER,       /* the list of loaded objects changed; for the size see note_new_code() */
     HW_SYNC,         /* the first probe hit since exec */
-    HW_EXECVE,       /* address: the path; size: whether the thread is under ptrace */
+    HW_EXECVE,       /* address: the path, or 0; size: the descriptor that it starts from, or AT_FDCWD */
+    HW_MAPPING_CALL, /* struct hw_mapping_call follows */
     HW_CRASH,        /* struct hw_crash follows; size: the signal */
     HW_ENDING,       /* the same follows; size: the argument of _exit */
     HW_CHANGED,      /* address, size: a freed block, as far as it is handed out again. See send_change(). */
@@ -87,6 +88,9 @@ enum hw_record_flag {
 #define HW_AREA_WRITABLE (1 << 3)
 /* With HW_CRASH: the pages that went ahead of it are all that the process has written. */
 #define HW_WHOLE_COPY (1 << 2)
+/* With HW_EXECVE and HW_NEW_PROCESS. */
+#define HW_UNDER_PTRACE (1 << 2)
+#define HW_WITHDRAWN (1 << 2)
 
 /* The flags' top five bits hold the binary logarithm of a call's alignment argument, or 0. */
 #define HW_ALIGNMENT_SHIFT 11
@@ -188,6 +192,36 @@ struct hw_crash {
     struct hw_last_call last_call;
     struct hw_return_slot slots[HW_MAX_PENDING];
     struct hw_fault fault;
+};
+
+/* The places of the arguments in struct hw_mapping_call. */
+enum {
+    HW_MMAP_ADDRESS,
+    HW_MMAP_SIZE,
+    HW_MMAP_PROTECTION,
+    HW_MMAP_FLAGS,
+    HW_MMAP_FD,
+    HW_MMAP_OFFSET
+};
+enum {
+    HW_MREMAP_OLD_ADDRESS,
+    HW_MREMAP_OLD_SIZE,
+    HW_MREMAP_NEW_SIZE,
+    HW_MREMAP_FLAGS,
+    HW_MREMAP_NEW_ADDRESS
+};
+enum {
+    HW_MPROTECT_ADDRESS,
+    HW_MPROTECT_SIZE,
+    HW_MPROTECT_PROTECTION
+};
+
+#define HW_MAPPING_ARGUMENTS 6
+
+/* A call to mmap, mremap or mprotect that is about to be made. The record's site says which. */
+struct hw_mapping_call {
+    __u64 arguments[HW_MAPPING_ARGUMENTS];
+    __u64 return_address;
 };
 
 /* What /proc would have said of a dying process that has no probes. */

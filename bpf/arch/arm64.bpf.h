@@ -47,6 +47,17 @@ static __always_inline __u64 arch_kept_register(const __u64 kept[COPIED_REGISTER
     return number < ARCH_GENERAL_REGISTERS ? kernel_word(kept[0] + 8ULL * number) : 0;
 }
 
+static __always_inline void arch_copy_arguments(__u64 arguments[HW_MAPPING_ARGUMENTS],
+                                                const __u64 kept[COPIED_REGISTERS])
+{
+    bpf_probe_read_kernel(arguments, HW_MAPPING_ARGUMENTS * sizeof(__u64), (const void *)kept[0]);
+}
+
+static __always_inline __u64 arch_return_address_at_entry(const struct pt_regs *registers)
+{
+    return arch_link(registers);
+}
+
 /* A global function, so that the verifier goes through its loop once. */
 __noinline __u64 find_saved_link(__u64 top, __u64 sp, __u64 wanted)
 {

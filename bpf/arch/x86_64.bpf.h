@@ -45,6 +45,27 @@ static __always_inline __u64 arch_kept_register(const __u64 kept[COPIED_REGISTER
     return kept[number % COPIED_REGISTERS];
 }
 
+/* The arguments of a function, from the registers that were kept at its first instruction. */
+static __always_inline void arch_copy_arguments(__u64 arguments[HW_MAPPING_ARGUMENTS],
+                                                const __u64 kept[COPIED_REGISTERS])
+{
+    const struct pt_regs *registers = (const struct pt_regs *)kept;
+    arguments[0] = registers->di;
+    arguments[1] = registers->si;
+    arguments[2] = registers->dx;
+    arguments[3] = registers->cx;
+    arguments[4] = registers->r8;
+    arguments[5] = registers->r9;
+}
+
+/* What a function will return to, at its first instruction. */
+static __always_inline __u64 arch_return_address_at_entry(const struct pt_regs *registers)
+{
+    __u64 word = 0;
+    bpf_probe_read_user(&word, sizeof(word), (const void *)arch_sp(registers));
+    return word;
+}
+
 /* What a call that was entered at or above `sp` would now return to, if it is still under way. */
 static __always_inline __u64 arch_return_address_of(const struct hw_last_call *call, __u64 sp, __u64 link)
 {

@@ -94,6 +94,10 @@ struct processor {
     uint8_t direct_call_size, syscall_size; /* of those instructions */
     uint8_t red_zone;                       /* what a function may use below the stack pointer */
 
+    uint32_t breakpoint;        /* the instruction that the kernel writes for a uprobe */
+    uint8_t breakpoint_size;    /* in bytes; all instructions start at a multiple of it */
+    uint8_t breakpoint_advance; /* how far past a breakpoint the thread stands when it gets SIGTRAP */
+
     uint16_t system_calls[SYSTEM_CALLS]; /* see CALL_NUMBER() */
     uint16_t signal_frame_words;         /* how many registers_from_signal_frame() needs */
 

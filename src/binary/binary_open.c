@@ -215,10 +215,9 @@ static void note_landmark(struct survey *survey, const struct elf_symbol *symbol
     /* A name with a dot is a piece that the compiler split off, and no entry. */
     if (landmark->probe_role == NO_PROBE || strchr(symbol->name, '.'))
         return;
-    uint16_t site_flags = is_pool_role(landmark->probe_role) ? HW_SITE_MAPPING : 0;
     vec_push(&survey->wanted, (struct wanted_probe){.function = function,
                                                     .role = landmark->probe_role,
-                                                    .site_flags = site_flags,
+                                                    .site_flags = landmark->site_flags,
                                                     .arguments = landmark->arguments});
 }
 

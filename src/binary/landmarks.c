@@ -9,27 +9,31 @@
 #include "model/catalog.h"
 
 /* A landmark with no probe. */
-#define MARK(name, scope, roles) {name, scope, roles, NO_PROBE, ""}
-#define CUDA(name, role) {name, IN_ANY_FILE, FRAME_CUDA, role, ""}
+#define MARK(name, scope, roles) {name, scope, roles, NO_PROBE, "", 0}
+#define CUDA(name, role) {name, IN_ANY_FILE, FRAME_CUDA, role, "", 0}
 
 static const struct landmark landmarks[] = {
-    {"fork", IN_LIBC, FRAME_FORK, HW_ROLE_FORK, ""},
-    {"execve", IN_LIBC, 0, HW_ROLE_EXECVE, "p"},
-    {"abort", IN_LIBC, FRAME_ABORT, HW_ROLE_ABORT, ""},
-    {"_exit", IN_LIBC, 0, HW_ROLE_END_PROCESS, "p"},
-    {"_Exit", IN_LIBC, 0, HW_ROLE_END_PROCESS, "p"},
-    {"mmap", IN_LIBC, 0, HW_ROLE_POOL_ALLOC, "_sc"},
-    {"mremap", IN_LIBC, 0, HW_ROLE_POOL_REALLOC, "p_s"},
-    {"munmap", IN_LIBC, 0, HW_ROLE_POOL_FREE, "ps"},
-    {"dlopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, ""},
-    {"dlmopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, ""},
-    {"pthread_create", IN_LIBC, FRAME_SPAWN, HW_ROLE_SPAWN, "__p"},
-    {"pthread_once", IN_LIBC, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, ""},
-    {"_ZNSt*__call_onceERVmPvPFvS2_E", IN_ANY_FILE, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, "p"},
-    {"_dl_debug_state", IN_ANY_FILE, 0, HW_ROLE_LOADER, ""},
-    {"__cxa_guard_acquire", IN_ANY_FILE, FRAME_GUARD, HW_ROLE_GUARD_ACQUIRE, "p"},
-    {"__cxa_guard_release", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p"},
-    {"__cxa_guard_abort", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p"},
+    {"fork", IN_LIBC, FRAME_FORK, HW_ROLE_FORK, "", 0},
+    {"execve", IN_LIBC, 0, HW_ROLE_EXECVE, "p", 0},
+    {"execveat", IN_LIBC, 0, HW_ROLE_EXECVE, "sp", 0},
+    {"fexecve", IN_LIBC, 0, HW_ROLE_EXECVE, "s", 0},
+    {"abort", IN_LIBC, FRAME_ABORT, HW_ROLE_ABORT, "", 0},
+    {"_exit", IN_LIBC, 0, HW_ROLE_END_PROCESS, "p", 0},
+    {"_Exit", IN_LIBC, 0, HW_ROLE_END_PROCESS, "p", 0},
+    {"mmap", IN_LIBC, 0, HW_ROLE_POOL_ALLOC, "_sc", HW_SITE_MAPPING | HW_SITE_MMAP},
+    {"mremap", IN_LIBC, 0, HW_ROLE_POOL_REALLOC, "p_s", HW_SITE_MAPPING | HW_SITE_MREMAP},
+    {"munmap", IN_LIBC, 0, HW_ROLE_POOL_FREE, "ps", HW_SITE_MAPPING},
+    {"mprotect", IN_LIBC, 0, HW_ROLE_MAPPING, "", HW_SITE_MPROTECT},
+    {"pkey_mprotect", IN_LIBC, 0, HW_ROLE_MAPPING, "", HW_SITE_MPROTECT},
+    {"dlopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, "", 0},
+    {"dlmopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, "", 0},
+    {"pthread_create", IN_LIBC, FRAME_SPAWN, HW_ROLE_SPAWN, "__p", 0},
+    {"pthread_once", IN_LIBC, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, "", 0},
+    {"_ZNSt*__call_onceERVmPvPFvS2_E", IN_ANY_FILE, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, "p", 0},
+    {"_dl_debug_state", IN_ANY_FILE, 0, HW_ROLE_LOADER, "", 0},
+    {"__cxa_guard_acquire", IN_ANY_FILE, FRAME_GUARD, HW_ROLE_GUARD_ACQUIRE, "p", 0},
+    {"__cxa_guard_release", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p", 0},
+    {"__cxa_guard_abort", IN_ANY_FILE, 0, HW_ROLE_INIT_END, "p", 0},
     MARK("__cxa_throw", IN_ANY_FILE, FRAME_THROW),
     MARK("__cxa_rethrow", IN_ANY_FILE, FRAME_THROW),
     MARK("_ZSt9terminatev", IN_ANY_FILE, FRAME_THROW),

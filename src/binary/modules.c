@@ -240,10 +240,13 @@ struct module_file *modules_add(struct modules *modules, int fd, const char *pat
 
     uint32_t user = root < 0 ? 0 : (uint32_t)map_get(&modules->root_users, (uint64_t)root + 1);
     fd = mounts_unpin(fd, user);
+    char magic[SELFMAG];
+    bool is_elf = file_read_at(fd, magic, sizeof(magic), 0) && !memcmp(magic, ELFMAG, SELFMAG);
     struct module_file *file = entry->pointer = must_alloc(sizeof(*file));
     *file = (struct module_file){.binary = parser_survey(modules->parser, fd, path, root),
                                  .path = must_copy(path),
                                  .root = root,
+                                 .is_elf = is_elf,
                                  .last_used = clock_now(),
                                  .may_be_unmounted = !mounts_is_root_device(status.st_dev),
                                  .status = status};

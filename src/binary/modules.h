@@ -17,6 +17,7 @@ struct module_file {
     uint32_t allocator;
     int root;
     struct stat status;
+    bool is_elf; /* even if it cannot be read, as one for another processor cannot */
     bool is_probed;
     uint64_t probed_since; /* see struct site_info */
     bool is_leased;

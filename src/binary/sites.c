@@ -125,6 +125,7 @@ static void place_by_role(struct placement *placement, const struct wanted_probe
         place_on_pool_allocation(placement, probe, code);
         break;
     case HW_ROLE_POOL_FREE:
+    case HW_ROLE_MAPPING:
         place_at_entry(placement, probe, code, probe->site_flags);
         break;
     case HW_ROLE_HANDOVER:
@@ -161,6 +162,9 @@ static bool place_on_function(struct binary *binary, const struct wanted_probe *
     instruction_vec code = {0};
     /* If some of it cannot be decoded, there is no knowing what jumps where. */
     if (!function_decode(binary, probe->function, &code))
+        code.count = 0;
+    /* BPF reads all the arguments of these from their registers, so the probe must be at the very start. */
+    if (probe->site_flags & HW_SITE_CHECKS_MAPPING)
         code.count = 0;
     if (!is_heap_role(probe->role) || !is_forwarder(binary, probe->function, &code))
         place_by_role(&placement, probe, &code, policy);
@@ -263,6 +267,8 @@ void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct
     vec_each(probe, &distinct) {
         binary_add_callee(binary, probe->function.address)->role = probe->role;
         probe->may_throw |= policy.avoid_return_probes;
+        if (probe->site_flags & HW_SITE_CHECKS_MAPPING && !policy.wants_mappings)
+            probe->role = HW_ROLE_MAPPING;
         if (policy_wants(policy, probe->role))
             vec_push(&chosen, *probe);
     }

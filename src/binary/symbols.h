@@ -17,6 +17,7 @@ struct landmark {
     uint32_t frame_roles;
     uint8_t probe_role;
     const char *arguments;
+    uint16_t site_flags;
 };
 
 bool name_matches(const char *pattern, const char *name);

@@ -79,7 +79,7 @@ bool session_open(struct session *session, const struct options *options)
                                     .scans_for_leaks = options->leaks,
                                     .pools = &session->pools,
                                     .no_python = options->no_python,
-                                    .spares_debugged = options->is_worker,
+                                    .is_for_agent = options->is_worker,
                                     .guard = options->guard || !options->guard_block ? options->guard : "*",
                                     .guard_block = choice,
                                     .depth = is_of_memory ? GROWTH_DEPTH : (uint32_t)options->depth,

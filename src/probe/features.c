@@ -73,13 +73,32 @@ static bool has_dynamic_records(void)
     return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_ringbuf_reserve_dynptr, NULL) > 0;
 }
 
+static bool kernel_defines(const char *name, uint32_t kind)
+{
+    struct btf *btf = btf__load_vmlinux_btf();
+    bool found = btf && btf__find_by_name_kind(btf, name, kind) > 0;
+    btf__free(btf);
+    return found;
+}
+
 /* The newest thing that we need. Sleepable uprobes are one release older. */
 static bool has_scoped_iterators(void)
 {
-    struct btf *btf = btf__load_vmlinux_btf();
-    bool found = btf && btf__find_by_name_kind(btf, "bpf_iter_task_type", BTF_KIND_ENUM) > 0;
-    btf__free(btf);
-    return found;
+    return kernel_defines("bpf_iter_task_type", BTF_KIND_ENUM);
+}
+
+/* A return probe changes a return address on the stack. Unless the kernel changes it on the shadow stack too,
+ * the return kills a process that has one. Linux has had shadow stacks since 6.6, and the function that does
+ * so since 6.11. No such function is known for arm64. */
+static bool shadow_stacks_allow_return_probes(void)
+{
+    enum {
+        MAP_SHADOW_STACK_CALL = 453
+    };
+    /* The flags are invalid, which the call notices only if the kernel and the processor have shadow stacks.
+     */
+    bool has_shadow_stacks = syscall(MAP_SHADOW_STACK_CALL, 0, 0, ~0U) < 0 && errno == EINVAL;
+    return !has_shadow_stacks || kernel_defines("shstk_update_last_frame", BTF_KIND_FUNC);
 }
 
 static bool survives_watchpoint(void)
@@ -218,6 +237,10 @@ static const struct {
                                 "a slower kind of probe is used in their place; Linux 6.14 has the fix",
                                 false, true},
                                seccomp_spares_return_probes},
+    [FEATURE_SHADOW_STACK_PROBES] =
+        {{"return probes under shadow stacks",
+          "a slower kind of probe is used in their place; Linux 6.11 has the fix for x86-64", false, true},
+         shadow_stacks_allow_return_probes},
     [FEATURE_CHEAP_TRAPS] = {{"cheap traps",
                               "this processor needs page-table isolation, so full tracing is slower", false,
                               true},

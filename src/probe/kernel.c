@@ -287,10 +287,22 @@ bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python)
     return !bpf_map_update_elem(bpf_map__fd(kernel->object->maps.processes), &pid, &process, BPF_NOEXIST);
 }
 
+bool kernel_add_withdrawn_process(struct kernel *kernel, uint32_t pid)
+{
+    struct hw_process process = {.epoch = kernel_new_epoch(kernel), .is_withdrawn = true};
+    return !bpf_map_update_elem(kernel_process_map(kernel), &pid, &process, BPF_NOEXIST);
+}
+
 bool kernel_has_process(const struct kernel *kernel, uint32_t pid)
 {
     struct hw_process process;
     return !bpf_map_lookup_elem(bpf_map__fd(kernel->object->maps.processes), &pid, &process);
+}
+
+bool kernel_is_withdrawn(const struct kernel *kernel, uint32_t pid)
+{
+    struct hw_process process;
+    return !bpf_map_lookup_elem(kernel_process_map(kernel), &pid, &process) && process.is_withdrawn;
 }
 
 static void run_program(struct kernel *kernel, const struct bpf_program *program, uint64_t first,
@@ -309,6 +321,11 @@ void kernel_renew_epoch(struct kernel *kernel, uint32_t pid)
 void kernel_set_python(struct kernel *kernel, uint32_t pid, uint32_t python)
 {
     run_program(kernel, kernel->object->progs.set_python, pid, python);
+}
+
+void kernel_set_withdrawn(struct kernel *kernel, uint32_t pid, bool is_withdrawn)
+{
+    run_program(kernel, kernel->object->progs.set_withdrawn, pid, is_withdrawn);
 }
 
 void kernel_stay_paused(struct kernel *kernel)
@@ -335,6 +352,16 @@ u32_vec kernel_list_processes(const struct kernel *kernel)
          pids.count < 4UL * HW_MAX_PROCESSES && !bpf_map_get_next_key(map, pid ? &pid : NULL, &pid);)
         vec_push(&pids, pid);
     return pids;
+}
+
+u32_vec kernel_list_probed_processes(const struct kernel *kernel)
+{
+    u32_vec all = kernel_list_processes(kernel), probed = {0};
+    vec_each(pid, &all)
+        if (!kernel_is_withdrawn(kernel, *pid))
+            vec_push(&probed, *pid);
+    vec_free(&all);
+    return probed;
 }
 
 void kernel_ignore_process(struct kernel *kernel, uint32_t pid)

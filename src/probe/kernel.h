@@ -60,6 +60,10 @@ void kernel_ignore_process(struct kernel *kernel, uint32_t pid);
 void kernel_guard(struct kernel *kernel, uint64_t key);
 
 bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python);
+/* Adds a process whose calls BPF is to ignore for now: see trace/withdrawal.h. */
+bool kernel_add_withdrawn_process(struct kernel *kernel, uint32_t pid);
+bool kernel_is_withdrawn(const struct kernel *kernel, uint32_t pid);
+void kernel_set_withdrawn(struct kernel *kernel, uint32_t pid, bool is_withdrawn);
 bool kernel_has_process(const struct kernel *kernel, uint32_t pid);
 /* Makes BPF forget the rules and stacks of a process. What it sends next counts as after a loss. */
 void kernel_renew_epoch(struct kernel *kernel, uint32_t pid);
@@ -70,6 +74,8 @@ void kernel_remove_process(struct kernel *kernel, uint32_t pid);
 int kernel_process_map(const struct kernel *kernel);
 /* Also those whose fork is still in the ring. */
 u32_vec kernel_list_processes(const struct kernel *kernel);
+/* The same, without those that are withdrawn. */
+u32_vec kernel_list_probed_processes(const struct kernel *kernel);
 /* With a PID of 0, those of the host. Empty if the process is gone, and then errno is 0, or if it cannot be
  * listed. */
 hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid);

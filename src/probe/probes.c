@@ -15,6 +15,8 @@
 #include "probe/probe_lock.h"
 
 #define MAX_COVER_ROUNDS 8
+/* In place of a process id. */
+#define ALL_PROBED_PROCESSES 0
 
 struct batch {
     uint16_t number;
@@ -190,7 +192,7 @@ static bool cover_process(struct probes *probes, struct batch *batch, const stru
     return !error;
 }
 
-/* One process, or with 0 all that are traced. */
+/* `only` is a process, or ALL_PROBED_PROCESSES. */
 static bool cover(struct probes *probes, struct batch *batch, const struct kernel *kernel, uint32_t only)
 {
     struct map covered = {0};
@@ -202,7 +204,7 @@ static bool cover(struct probes *probes, struct batch *batch, const struct kerne
         if (only)
             vec_push(&pids, only);
         else
-            pids = kernel_list_processes(kernel);
+            pids = kernel_list_probed_processes(kernel);
         vec_each(pid, &pids)
             if (!cover_process(probes, batch, kernel, *pid, &covered))
                 error = errno;
@@ -233,6 +235,7 @@ bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32
 {
     u64_vec old_counts = {0};
     bool ok = true;
+    probe_lock_claim(&probes->probe_lock, false);
     vec_each(batch, &probes->batches) {
         vec_push(&old_counts, (*batch)->coverage.count);
         vec_each(pid, pids)
@@ -242,6 +245,11 @@ bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32
         uncover_first(probes, probes->batches.items[i], old_counts.items[i]);
     vec_free(&old_counts);
     return ok;
+}
+
+bool probes_withdraw(struct probes *probes, const struct kernel *kernel)
+{
+    return probes_narrow(probes, kernel, &(u32_vec){&(uint32_t){ALL_PROBED_PROCESSES}, 1, 1});
 }
 
 /* A program attached to one perf event runs for every hit of the tracefs event. */
@@ -316,6 +324,8 @@ static bool start_batch(struct probes *probes, struct batch *batch, struct kerne
     /* With no pause before an exec or a load, a file's probes must be gone before it is rewritten. */
     vec_each(file, &batch->files)
         module_file_set_lease(*file, is_old);
+    vec_each(file, &batch->files)
+        kernel->control->probed_sizes[hw_size_bucket((uint64_t)(*file)->status.st_size)] = true;
     if (!define_sites(probes, batch))
         return false;
     for (int on_return = 0; on_return < 2; on_return++)
@@ -334,7 +344,7 @@ static bool start_batch(struct probes *probes, struct batch *batch, struct kerne
              !attach_program(probes, batch, id, kernel->wait_program, true)))
             return false;
     }
-    bool is_covered = cover(probes, batch, kernel, 0);
+    bool is_covered = cover(probes, batch, kernel, ALL_PROBED_PROCESSES);
     uint64_t live_since = is_old ? clock_now() : 0;
     for (size_t site = first_site; site < probes->sites.count; site++)
         probes->sites.items[site].live_since = live_since;

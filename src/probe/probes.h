@@ -43,6 +43,9 @@ bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t p
 /* Takes the breakpoints out of every process but these. A child may have inherited them, so the listed ones
  * are covered anew. Returns false, and takes nothing out, where that fails. */
 bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32_vec *pids);
+/* Takes them out of every process that BPF has as withdrawn, or does not have at all. Fails in the same way.
+ */
+bool probes_withdraw(struct probes *probes, const struct kernel *kernel);
 /* Withdraws the batches of which every file has `is_unwanted`. */
 void probes_drop_unwanted(struct probes *probes);
 /* To be called for each new child. */

@@ -1,5 +1,6 @@
 #include "probe/program_files.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -19,27 +20,59 @@ static bool read_thread_link(uint32_t tid, const char *name, char target[PATH_MA
     return readlink(link, target, PATH_MAX - 1) >= 0;
 }
 
-static int open_as_thread(uint32_t tid, const char *path)
+/* Opens the very file that the thread has as "exe" or as "fd/N". */
+static int open_thread_link(uint32_t tid, const char *name)
 {
-    char directory[PATH_MAX] = "", top[PATH_MAX] = "";
-    if (!strcmp(path, "/proc/self/exe"))
-        return -1; /* it is probed already, and "self" would be us */
-    if (path[0] != '/' && !(read_thread_link(tid, "cwd", directory) && read_thread_link(tid, "root", top)))
+    char link[48];
+    snprintf(link, sizeof(link), "/proc/%u/%s", tid, name);
+    return file_open_regular(-1, link);
+}
+
+/* For a path by which a process names a file that it has open, gives the link's name in /proc. */
+static const char *own_link_name(const char *path)
+{
+    static const char *const prefixes[] = {"/proc/self/", "/dev/"};
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        if (!text_starts_with(path, prefixes[i]))
+            continue;
+        const char *name = path + strlen(prefixes[i]);
+        const char *number = text_starts_with(name, "fd/") ? name + strlen("fd/") : NULL;
+        if (!strcmp(name, "exe") || (number && !number[strspn(number, "0123456789")]))
+            return name;
+    }
+    return NULL;
+}
+
+/* Opens what the thread's execveat(directory, path) would. */
+static int open_at_as_thread(uint32_t tid, int directory, const char *path)
+{
+    char link[24] = "cwd", start[PATH_MAX] = "", top[PATH_MAX] = "";
+    if (directory != AT_FDCWD)
+        snprintf(link, sizeof(link), "fd/%d", directory);
+    if (!*path)
+        return open_thread_link(tid, link);
+    if (own_link_name(path))
+        return open_thread_link(tid, own_link_name(path));
+    if (path[0] != '/' && !(read_thread_link(tid, link, start) && read_thread_link(tid, "root", top)))
         return -1;
     /* The root that `modules` keeps may lack the mounts below it. */
     int root = process_open_root(tid);
     if (root < 0)
         return -1;
     /* Both links are as we would write them, and the path is opened inside the thread's root. */
-    char *whole =
-        must_format("%s/%s", directory + (text_starts_with(directory, top) ? strlen(top) : 0), path);
+    char *whole = must_format("%s/%s", start + (text_starts_with(start, top) ? strlen(top) : 0), path);
     int fd = file_open_regular(root, whole);
     close(root);
     free(whole);
     return fd;
 }
 
-static struct module_file *add_opened(struct modules *modules, int fd, int root)
+static int open_as_thread(uint32_t tid, const char *path)
+{
+    return open_at_as_thread(tid, AT_FDCWD, path);
+}
+
+static struct module_file *add_without_probes(struct modules *modules, int fd, int root)
 {
     char link[40], path[PATH_MAX] = "";
     snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
@@ -47,15 +80,33 @@ static struct module_file *add_opened(struct modules *modules, int fd, int root)
         file_close(fd);
         return NULL;
     }
-    struct module_file *file = modules_add(modules, fd, path, root);
+    return modules_add(modules, fd, path, root);
+}
+
+static struct module_file *add_opened(struct modules *modules, int fd, int root)
+{
+    struct module_file *file = add_without_probes(modules, fd, root);
     if (file)
         modules_want_probes(modules, file);
     return file;
 }
 
+struct module_file *program_file_of(struct modules *modules, uint32_t tid)
+{
+    int root = modules_keep_root(modules, process_open_root(tid), tid);
+    return add_without_probes(modules, open_thread_link(tid, "exe"), root);
+}
+
 struct module_file *program_files_add(struct modules *modules, uint32_t tid, const char *path)
 {
-    int root = modules_keep_root(modules, process_open_root(tid), tid), fd = open_as_thread(tid, path);
+    return program_files_add_at(modules, tid, AT_FDCWD, path);
+}
+
+struct module_file *program_files_add_at(struct modules *modules, uint32_t tid, int directory,
+                                         const char *path)
+{
+    int root = modules_keep_root(modules, process_open_root(tid), tid);
+    int fd = open_at_as_thread(tid, directory, path);
     for (int scripts = 0; fd >= 0 && scripts < MAX_INTERPRETERS; scripts++) {
         char line[256] = "";
         if (pread(fd, line, sizeof(line) - 1, 0) < 2 || !text_starts_with(line, "#!"))

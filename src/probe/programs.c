@@ -37,7 +37,7 @@ static bool is_wanted(const struct tracer_bpf *object, const struct bpf_program 
     if (program == object->progs.kill_on_signal)
         return true;
     if (program == object->progs.set_python)
-        return mode != KERNEL_PROBES || is_old;
+        return true;
     if (program == object->progs.wait_if_asked && is_old)
         return false;
     if (text_starts_with(name, "sentinel_") || mode == KERNEL_SENTINEL)

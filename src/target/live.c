@@ -63,6 +63,7 @@ static bool parse_next_area(char **text, struct memory_area *area)
     area->start = take_number(&at, 16);
     area->end = take_number(&at, 16);
     const char *permissions = at;
+    area->is_unreadable = permissions[0] != 'r';
     area->is_writable = permissions[1] == 'w';
     area->is_code = permissions[2] == 'x';
     area->is_shared = permissions[3] == 's';

@@ -21,7 +21,8 @@ struct memory_area {
     uint64_t offset;        /* in its file */
     uint64_t device, inode; /* together they tell files apart; the inode is 0 if there is no file */
     bool is_code, is_shared, is_writable;
-    const char *path; /* without DELETED_SUFFIX; "" if there is none */
+    bool is_unreadable; /* known only of a live process */
+    const char *path;   /* without DELETED_SUFFIX; "" if there is none */
 
     /* Only target_measure_areas() fills in the rest. The sizes are in bytes, as /proc/PID/smaps has them. */
     uint64_t resident;

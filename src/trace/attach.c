@@ -17,8 +17,10 @@
 #include "trace/debugger.h"
 #include "trace/growth.h"
 #include "trace/introduction.h"
+#include "trace/late_breakpoints.h"
 #include "trace/tracing.h"
 #include "trace/unpaused.h"
+#include "trace/withdrawal.h"
 
 /* 0 if it is no ELF file. */
 static int file_elf_class(const char *path)
@@ -43,8 +45,11 @@ bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *
     tracee->is_launcher = tracee->hang.has_had_snapshot = true;
     probes_pin(tracer->probes, pid);
     bool is_added = kernel_add_process(tracer->kernel, pid, 0);
+    struct hazard hazard = withdrawal_check_exec(tracee, program);
+    if (is_added && hazard.kind != HAZARD_NONE)
+        tracee_withdraw(tracer, tracee, hazard);
     if (is_added)
-        probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+        tracer_probe_new_files(tracer);
     if (!is_added || descriptor_shortages()) {
         features_explain_failure("set up probes", errno);
         return false;
@@ -68,7 +73,7 @@ void tracer_expect_file(struct tracer *tracer, int root, const char *path)
         return;
     file->is_expected = true;
     modules_want_probes(&tracer->modules, file);
-    probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+    tracer_probe_new_files(tracer);
 }
 
 bool tracer_traces(const struct tracer *tracer, uint32_t pid)
@@ -106,31 +111,6 @@ static const char *find_obstacle(const struct tracer *tracer, uint32_t pid)
                                                  : NULL;
 }
 
-static bool may_be_in_allocator(const struct seen_thread *thread)
-{
-    if (thread->view.wait == WAIT_NOTHING)
-        return true;
-    vec_each(frame, &thread->frames)
-        if (frame_is_allocator(frame))
-            return true;
-    return false;
-}
-
-/* A call that began before the probes were live ends unseen. */
-static void announce_threads(struct tracer *tracer, struct tracee *tracee)
-{
-    hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
-    struct snapshot snapshot = tracee_snapshot(tracer, tracee, &threads);
-    vec_each(thread, &snapshot.threads)
-        emit(&tracer->emitter, (struct event){.type = EVENT_THREAD_START,
-                                              .pid = tracee->pid,
-                                              .tid = thread->view.tid,
-                                              .thread_start.tid = thread->view.tid,
-                                              .flags = may_be_in_allocator(thread) ? THREAD_UNSETTLED : 0});
-    snapshot_free(&snapshot);
-    vec_free(&threads);
-}
-
 static struct tracee *take_up(struct tracer *tracer, uint32_t pid, bool is_traced)
 {
     tracer_advance(tracer, clock_now());
@@ -151,26 +131,36 @@ static bool has_ended_unseen(const struct tracer *tracer, uint32_t pid)
 static const char HAS_ENDED[] =
     "it ended while the probes were being set up; `run` sees a program from its start";
 
-/* BPF ignores a process until it is in the map, so the map comes last: all its probes go live at once.
- * Returns what went wrong, or NULL. */
+static const char *explain_errno(void)
+{
+    return errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
+}
+
+static const char IS_UNSAFE[] = "breakpoints could harm it";
+
+/* Returns what went wrong, or NULL. */
 static const char *go_live(struct tracer *tracer, struct tracee *tracee)
 {
     if (tracer->options.mode == KERNEL_GROWTH)
-        return growth_begin(tracer, tracee) ? NULL : errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
+        return growth_begin(tracer, tracee) ? NULL : explain_errno();
     if (!tracee->is_traced || debugger_is_in_the_way(tracee, process_any_thread(tracee->pid), false))
         return "a debugger has a breakpoint on an instruction that needs a probe; delete those in libc and "
                "the allocator";
-    tracee->python_for_bpf = tracer->options.no_python ? 0 : tracee_find_python(tracer, tracee);
-    if (!probes_cover(tracer->probes, tracer->kernel, tracee->pid) ||
-        !kernel_add_process(tracer->kernel, tracee->pid, tracee->python_for_bpf))
-        return errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
+    /* From here on BPF follows its forks and execs, by which it could pass breakpoints on. */
+    if (!kernel_add_withdrawn_process(tracer->kernel, tracee->pid))
+        return explain_errno();
+    struct hazard hazard = tracee_find_hazard(tracer, tracee);
+    if (hazard.kind != HAZARD_NONE)
+        tracee_start_withdrawn(tracer, tracee, hazard);
+    else if (!tracee_set_breakpoints(tracer, tracee))
+        return explain_errno();
+    /* The agent's sentinel is watching it for crashes and hangs already. */
+    if (tracee->breakpoints.is_withdrawn && tracer->options.is_for_agent)
+        return IS_UNSAFE;
     if (has_ended_unseen(tracer, tracee->pid))
         return HAS_ENDED;
-    struct code_change sync = tracee_sync(tracer, tracee, process_any_thread(tracee->pid), 0);
-    if (sync.has_added || sync.has_removed)
-        kernel_renew_epoch(tracer->kernel, tracee->pid);
     tracer_advance(tracer, clock_now());
-    announce_threads(tracer, tracee);
+    tracee_announce_threads(tracer, tracee);
     tracee_check_coverage(tracer, tracee);
     return NULL;
 }
@@ -184,6 +174,8 @@ static const char *attach_one(struct tracer *tracer, uint32_t pid)
     const char *problem = go_live(tracer, tracee);
     if (problem) {
         kernel_remove_process(tracer->kernel, pid);
+        if (tracer->probes && problem != IS_UNSAFE)
+            probes_withdraw(tracer->probes, tracer->kernel);
         tracer->traced_count -= tracee->is_traced;
         tracee->is_traced = false;
         tracee->is_refused = true;
@@ -213,14 +205,14 @@ bool tracer_attach(struct tracer *tracer, const u32_vec *pids, bool must_succeed
         if (is_taken_up(tracer, *pid))
             continue;
         const char *obstacle = find_obstacle(tracer, *pid);
-        if (!must_succeed && (obstacle || (tracer->options.spares_debugged && process_debugger(*pid))))
+        if (!must_succeed && (obstacle || (tracer->options.is_for_agent && process_debugger(*pid))))
             continue;
         const char *problem = obstacle ? obstacle : attach_one(tracer, *pid);
         if (problem && must_succeed) {
             log_error("cannot attach to %u: %s", *pid, problem);
             return false;
         }
-        if (problem && problem != HAS_ENDED)
+        if (problem && problem != HAS_ENDED && problem != IS_UNSAFE)
             emit_blind_spot(&tracer->emitter, "process %u is not traced: %s", *pid, problem);
     }
     return true;

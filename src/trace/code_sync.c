@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "trace/debugger.h"
 #include "trace/pools.h"
+#include "trace/withdrawal.h"
 
 static bool hides_cuda_runtime(const struct binary *binary)
 {
@@ -29,7 +30,7 @@ static bool has_caching_allocator(const char *path)
 
 static void report_file(struct tracer *tracer, struct module_file *file, const struct tracee *tracee)
 {
-    if (file->is_reported || !tracee->is_traced || !tracer->probes)
+    if (file->is_reported || !tracee_has_probes(tracer, tracee))
         return;
     pools_note_found(tracer, file);
     file->is_reported = true;
@@ -100,7 +101,7 @@ static bool probe_new_files(struct tracer *tracer, struct tracee *tracee, uint32
             "%s is no longer traced: a debugger has a breakpoint on an instruction that needs a probe",
             tracee->name);
     }
-    bool is_any = probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+    bool is_any = tracer_probe_new_files(tracer);
     vec_each(module, &tracee->examined.image.parts)
         report_file(tracer, module->file, tracee);
     return is_any;
@@ -117,7 +118,7 @@ struct code_change tracee_sync_with(struct tracer *tracer, struct tracee *tracee
     vec_each(file, &image.unreadable)
         report_file(tracer, *file, tracee);
     vec_free(&image.unreadable);
-    if (!tracee->is_traced)
+    if (!tracee->is_traced || tracee->breakpoints.is_withdrawn)
         return change;
     if (image.has_unopened_files && !descriptor_shortages() && is_another_users(tid))
         emit_blind_spot(
@@ -141,24 +142,34 @@ struct code_change tracee_sync(struct tracer *tracer, struct tracee *tracee, uin
     return tracee_sync_with(tracer, tracee, &target, stack);
 }
 
-void tracee_verify_probes(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
+static struct hazard find_missing_breakpoint(struct tracer *tracer, const struct tracee *tracee, uint32_t tid)
 {
     struct target memory = tracee_target(tracer, tracee, tid);
-    bool is_missing = false;
-    vec_each(module, &tracee->examined.image.parts) {
-        uint32_t code;
-        is_missing |= module->file->is_probed &&
-                      target_read(&memory, module->bias + module->file->binary->sites.items[0].address, &code,
-                                  sizeof(code)) &&
-                      !code_is_breakpoint(code);
-    }
+    struct hazard missing = hazard_of_missing_breakpoints(&tracee->examined.image, &memory);
     target_close(&memory);
-    if (!is_missing || !tracer->probes || !tracee->is_traced)
+    return missing;
+}
+
+void tracee_verify_probes(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
+{
+    if (!tracee_has_probes(tracer, tracee) ||
+        find_missing_breakpoint(tracer, tracee, tid).kind == HAZARD_NONE)
         return;
-    if (probes_cover(tracer->probes, tracer->kernel, tracee->pid))
-        emit_blind_spot(&tracer->emitter, "%s ran for a moment without probes", tracee->name);
-    else
+    /* The code may have gone, or the process may have done something to it that rules breakpoints out. */
+    tracee_sync(tracer, tracee, tid, 0);
+    tracee_recheck_hazards(tracer, tracee);
+    if (!tracee_has_probes(tracer, tracee) ||
+        find_missing_breakpoint(tracer, tracee, tid).kind == HAZARD_NONE)
+        return;
+
+    if (!probes_cover(tracer->probes, tracer->kernel, tracee->pid))
         emit_blind_spot(&tracer->emitter, "%s has lost its probes: %s", tracee->name, strerror(errno));
+    struct hazard missing = find_missing_breakpoint(tracer, tracee, tid);
+    if (missing.kind != HAZARD_NONE) {
+        tracee_withdraw(tracer, tracee, missing);
+        return;
+    }
+    emit_blind_spot(&tracer->emitter, "%s ran for a moment without probes", tracee->name);
     tracee->covered_at = tracer->kernel->support == SUPPORT_OLD ? clock_now() : 0;
     tracer_distrust(tracer, tracee);
 }
@@ -178,7 +189,7 @@ static bool sees_an_allocator(const struct tracer *tracer, const struct tracee *
 
 void tracee_check_coverage(struct tracer *tracer, const struct tracee *tracee)
 {
-    if (tracer->probes && tracee->is_traced && !tracee->is_launcher && !descriptor_shortages() &&
+    if (tracee_has_probes(tracer, tracee) && !tracee->is_launcher && !descriptor_shortages() &&
         !sees_an_allocator(tracer, tracee))
         emit_blind_spot(&tracer->emitter,
                         "no allocator was probed in %s; if it is static and stripped, trace a copy that "
@@ -193,7 +204,7 @@ struct snapshot tracee_snapshot(struct tracer *tracer, struct tracee *tracee, co
 {
     uint32_t tid = threads->count ? threads->items[0].tid : 0;
     /* Nothing tells us when a process without probes loads a library. */
-    if (tid && (!tracee->is_traced || !tracee->examined.image.is_listed))
+    if (tid && (!tracee->is_traced || tracee->breakpoints.is_withdrawn || !tracee->examined.image.is_listed))
         tracee_sync(tracer, tracee, tid, 0);
     tracee_find_python(tracer, tracee);
     return snapshot_take(&tracee->examined, tracee_target(tracer, tracee, tid), threads);

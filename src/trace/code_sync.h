@@ -13,7 +13,8 @@ struct code_change {
 struct code_change tracee_sync(struct tracer *tracer, struct tracee *tracee, uint32_t tid, uint32_t stack);
 struct code_change tracee_sync_with(struct tracer *tracer, struct tracee *tracee, const struct target *target,
                                     uint32_t stack);
-/* Puts probes back that the kernel has dropped, as it does for a set-user-ID program. */
+/* Reads each breakpoint back. Puts back those that the kernel has dropped, as it does for a set-user-ID
+ * program, and withdraws from the process if any is still missing. */
 void tracee_verify_probes(struct tracer *tracer, struct tracee *tracee, uint32_t tid);
 /* Up to 2.33, glibc passes its calls on to whatever __free_hook and its kin point at. */
 void tracee_read_hooks(struct tracer *tracer, struct tracee *tracee, uint32_t tid);

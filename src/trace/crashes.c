@@ -4,6 +4,7 @@
 
 #include "examine/crash.h"
 #include "target/copied.h"
+#include "trace/withdrawal.h"
 
 static const struct hw_crash *state_of(const struct hw_record *record)
 {
@@ -122,7 +123,7 @@ static void note_partial_heap(struct tracer *tracer, const struct tracee *tracee
 {
     const struct space *space = tracer_heap(tracer, record->pid).space;
     bool is_fault = record->flags & HW_FAULT;
-    bool is_heap_followed = tracer->probes && tracee->is_traced && space && !space->is_heap_broken;
+    bool is_heap_followed = tracee_has_probes(tracer, tracee) && space && !space->is_heap_broken;
     if (is_heap_followed && (is_fault || record->size == SIGABRT))
         emit_blind_spot(&tracer->emitter,
                         "only a part of the heap of %s could be read after its %s; `inspect --core` "
@@ -135,7 +136,12 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
     if (record->type == HW_ENDING && !is_exit_after_fault(record, size))
         return;
     struct target memory = memory_at_crash(tracer, tracee, record, size);
+    bool is_our_fault =
+        record->type == HW_CRASH && record->size == SIGTRAP &&
+        tracee_confess_trap(tracer, tracee, &memory, state_of(record)->registers[processor->ip]);
     event_vec events = examine(tracer, tracee, record, &memory);
+    if (is_our_fault)
+        events.count = 0;
     if (kernel_is_resumed(tracer->kernel, record))
         keep_only_the_crash(&events);
     if (!memory.is_whole)

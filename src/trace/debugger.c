@@ -52,12 +52,10 @@ void debugger_give_way(struct tracer *tracer, struct tracee *tracee)
 {
     bool was_live = kernel_has_process(tracer->kernel, tracee->pid);
     kernel_remove_process(tracer->kernel, tracee->pid);
-    u32_vec others = kernel_list_processes(tracer->kernel);
-    if (was_live && !probes_narrow(tracer->probes, tracer->kernel, &others))
+    if (was_live && !probes_withdraw(tracer->probes, tracer->kernel))
         emit_blind_spot(&tracer->emitter,
                         "the probes could not be taken out of %s, so a debugger's breakpoint may not fire",
                         tracee->name);
-    vec_free(&others);
     watchpoints_remove_all(&tracee->watchpoints);
     tracee->is_traced = false;
     tracee->is_left_to_debugger = true;
@@ -82,7 +80,7 @@ void debugger_note_presence(struct tracer *tracer, struct tracee *tracee)
 
 void debugger_leave_probes(struct tracer *tracer)
 {
-    u32_vec pids = kernel_list_processes(tracer->kernel), debugged = {0};
+    u32_vec pids = kernel_list_probed_processes(tracer->kernel), debugged = {0};
     vec_each(pid, &pids) {
         if (!process_debugger(*pid))
             continue;

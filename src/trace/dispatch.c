@@ -14,11 +14,13 @@
 #include "trace/heap_checks.h"
 #include "trace/introduction.h"
 #include "trace/leak_check.h"
+#include "trace/mapping_calls.h"
 #include "trace/pools.h"
 #include "trace/python_stacks.h"
 #include "trace/record_stack.h"
 #include "trace/resident.h"
 #include "trace/unpaused.h"
+#include "trace/withdrawal.h"
 
 #define LARGEST_CACHED_BLOCK 1032 /* by glibc */
 #define PREFETCH_DISTANCE 512
@@ -140,12 +142,11 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
     bool was_synced = tracee->examined.image.is_listed, is_load = record->type == HW_LOADER;
     uint32_t stack = was_synced && is_load ? record_stack(tracer, tracee, record, size).stack : 0;
     struct code_change sync = tracee_sync(tracer, tracee, record->tid, stack);
-    if (!was_synced) {
+    if (sync.has_added)
         tracee_verify_probes(tracer, tracee, record->tid);
-        /* BPF now takes this stack as known. */
-        if (is_load)
-            record_stack(tracer, tracee, record, size);
-    }
+    /* BPF now takes this stack as known. */
+    if (!was_synced && is_load)
+        record_stack(tracer, tracee, record, size);
     if (sync.has_new_probes && !(is_load && kernel_is_paused(tracer->kernel, record)))
         tracer_distrust(tracer, tracee);
     /* Cached rules stay good while code is only added, and only to a code epoch that no relative shares. */
@@ -155,15 +156,24 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
 }
 
 /* A static program and the loader have no earlier moment at which to probe them. */
-static void handle_execve(struct tracer *tracer, const struct hw_record *record)
+static void handle_execve(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
     char path[PATH_MAX];
     struct target memory = live_target(record->pid, record->tid, NULL);
     target_string(&memory, record->address, path, sizeof(path));
     target_close(&memory);
     tracer_check_rewrites(tracer);
-    if (record->ticket && *path && program_files_add(&tracer->modules, record->tid, path))
-        probes_add_new_files(tracer->probes, tracer->kernel, &tracer->modules);
+    if (!record->ticket)
+        return;
+    struct module_file *program =
+        program_files_add_at(&tracer->modules, record->tid, (int)record->size, path);
+    struct hazard hazard = withdrawal_check_exec(tracee, program);
+    if (hazard.kind == HAZARD_NONE) {
+        tracer_probe_new_files(tracer);
+    } else {
+        tracer->modules.unprobed.count = 0;
+        tracee_withdraw_before_call(tracer, tracee, record, hazard);
+    }
 }
 
 static void handle_exec(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
@@ -184,6 +194,11 @@ static void handle_exec(struct tracer *tracer, struct tracee *tracee, const stru
                                           .pid = record->pid,
                                           .tid = record->tid,
                                           .process.name = catalog_add_text(tracer->catalog, tracee->name)});
+    if (tracer->probes)
+        withdrawal_after_exec(tracer, tracee);
+    /* No probe will tell of its code, and it may crash at once. */
+    if (tracee->breakpoints.is_withdrawn)
+        tracee_sync(tracer, tracee, record->tid, 0);
 }
 
 static void handle_new_process(struct tracer *tracer, struct tracee *parent, const struct hw_record *record)
@@ -212,6 +227,7 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
             hang_monitor_enter_fork(tracer, child, child->pid);
     }
     emit(&tracer->emitter, event);
+    withdrawal_after_fork(tracer, parent, child, record->flags & HW_WITHDRAWN);
     if (tracer->options.mode == KERNEL_GROWTH && !child->shares_memory)
         growth_note_fork(tracer, parent, child);
     if (tracer_lacks_pauses(tracer))
@@ -322,14 +338,17 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         handle_notice(tracer, tracee, record);
         break;
     case HW_EXECVE:
-        if (record->size && (record->ticket || tracer_lacks_pauses(tracer)))
+        if (record->flags & HW_UNDER_PTRACE && (record->ticket || tracer_lacks_pauses(tracer)))
             debugger_note_exec(tracer, tracee);
         if (tracee->is_traced)
-            handle_execve(tracer, record);
+            handle_execve(tracer, tracee, record);
         break;
     case HW_COPIED_AREA:
     case HW_COPIED_PAGE:
         crash_copy_add(tracee, record);
+        break;
+    case HW_MAPPING_CALL:
+        handle_mapping_call(tracer, tracee, record);
         break;
     case HW_CRASH:
         if (tracer_lacks_pauses(tracer))
@@ -415,6 +434,7 @@ static struct tracee *find_sender(struct tracer *tracer, const struct hw_record 
     /* The record of its birth was lost. So that its parent's stacks are not taken as known, it needs a
      * code epoch of its own. */
     tracee = tracee_add(tracer, record->pid, true);
+    tracee->breakpoints.is_withdrawn = kernel_is_withdrawn(tracer->kernel, record->pid);
     tracee_introduce(tracer, tracee);
     tracee_sync(tracer, tracee, record->tid, 0);
     kernel_renew_epoch(tracer->kernel, record->pid);
@@ -429,7 +449,9 @@ void tracer_handle_record(void *context, const struct hw_record *record, size_t 
     __builtin_prefetch((const char *)record + PREFETCH_DISTANCE);
     if (!tracee || tracee->pid != record->pid)
         tracee = tracer->latest = find_sender(tracer, record);
-    if (!tracee || tracee->is_left_to_debugger) {
+    /* Calls that were in the ring when a process was withdrawn would start a history that nothing continues.
+     */
+    if (!tracee || tracee->is_left_to_debugger || (tracee->breakpoints.is_withdrawn && record->site)) {
         kernel_resume(tracer->kernel, record, 0, 0);
         return;
     }

@@ -27,10 +27,11 @@ struct tracer_options {
     double fault_share;  /* of one processor, for the sentinel's samples of page faults */
     bool follows_memory; /* resident sizes and the program's own mappings, for a profile */
     bool scans_for_leaks;
-    const pool_function_vec *pools;  /* or NULL */
-    bool spares_debugged;            /* a debugger's breakpoints matter more than a sample does */
-    bool no_python;                  /* in the stacks of allocations and frees */
-    const char *guard;               /* a pattern for stack_matches(), or NULL */
+    const pool_function_vec *pools; /* or NULL */
+    bool is_for_agent; /* nobody has asked for this trace, so a process with a debugger or a hazard is skipped
+                        */
+    bool no_python;    /* in the stacks of allocations and frees */
+    const char *guard; /* a pattern for stack_matches(), or NULL */
     struct block_choice guard_block; /* narrows it, unless its stack is 0 */
     uint32_t depth;
     uint64_t ring_size;

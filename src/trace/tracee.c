@@ -47,6 +47,9 @@ void tracee_forget_program(struct tracee *tracee)
     *tracee = (struct tracee){.pid = tracee->pid,
                               .is_traced = tracee->is_traced,
                               .lost = tracee->lost,
+                              .breakpoints.is_withdrawn = tracee->breakpoints.is_withdrawn,
+                              .breakpoints.may_have_read_one = tracee->breakpoints.may_have_read_one,
+                              .breakpoints.checked_program = tracee->breakpoints.checked_program,
                               .examined = tracee->examined};
 }
 

@@ -79,6 +79,14 @@ struct crash_copy {
     bool has_changed; /* another thread sent a record meanwhile, so the pages may not agree with each other */
 };
 
+/* withdrawal.c's. */
+struct breakpoint_state {
+    bool is_withdrawn;
+    bool may_have_read_one;   /* it was withdrawn only after it had the chance to */
+    uint64_t checked_program; /* the inode that was examined while the process was paused at its exec */
+    uint64_t retry_at;        /* when a withdrawn process is to be examined afresh, or 0 */
+};
+
 struct tracee {
     uint32_t pid;
     char name[16];
@@ -101,6 +109,7 @@ struct tracee {
     struct examined_process examined; /* its image, its Python runtime and what a fork has left behind */
     struct stack_cache stacks;
     sent_area_vec sent_areas; /* ahead of the record of a load */
+    struct breakpoint_state breakpoints;
     struct heap_habits heap;
     watchpoint_vec watchpoints;
     struct crash_copy *crash_copy; /* or NULL */

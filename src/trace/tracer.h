@@ -98,6 +98,11 @@ uint32_t tracee_find_python(struct tracer *tracer, struct tracee *tracee);
 /* Looks for it first. For a process with no paused thread, whose resumption would carry the answer. */
 void tracee_tell_bpf_of_python(struct tracer *tracer, struct tracee *tracee);
 
+static inline bool tracee_has_probes(const struct tracer *tracer, const struct tracee *tracee)
+{
+    return tracer->probes && tracee->is_traced && !tracee->breakpoints.is_withdrawn;
+}
+
 static inline struct target tracee_target(const struct tracer *tracer, const struct tracee *tracee,
                                           uint32_t tid)
 {

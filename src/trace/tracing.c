@@ -21,6 +21,7 @@
 #include "trace/guards.h"
 #include "trace/hang_monitor.h"
 #include "trace/introduction.h"
+#include "trace/late_breakpoints.h"
 #include "trace/leak_check.h"
 #include "trace/pools.h"
 #include "trace/resident.h"
@@ -59,7 +60,8 @@ static bool raise_limits(void)
 
 static struct probe_policy choose_policy(const struct tracer_options *options)
 {
-    bool avoid_return_probes = !features_have(FEATURE_RETURN_PROBES);
+    bool avoid_return_probes =
+        !features_have(FEATURE_RETURN_PROBES) || !features_have(FEATURE_SHADOW_STACK_PROBES);
     /* A guard is decided on between a call's entry and its result. */
     return (struct probe_policy){avoid_return_probes,
                                  options->guard || avoid_return_probes || !features_have(FEATURE_CHEAP_TRAPS),
@@ -207,6 +209,9 @@ static void report_counters(struct tracer *tracer)
 /* For what no pause announced: a program that came by an exec that we do not probe, or a lost record. */
 static void catch_up(struct tracer *tracer, struct tracee *tracee)
 {
+    if (tracee->is_traced && tracee->breakpoints.retry_at &&
+        tracer->emitter.time >= tracee->breakpoints.retry_at)
+        tracee_retry_breakpoints(tracer, tracee);
     if (tracer_lacks_pauses(tracer))
         unpaused_do_chores(tracer, tracee);
     bool is_overdue =

@@ -219,6 +219,12 @@ def test_without_return_probes(heap_bugs, allocator):
     assert "reallocates a 200-byte block" in result.stderr and "1 error and 0 warnings" in result.stderr
 
 
+@pytest.mark.parametrize("without,is_replaced", [("", True), ("return probes under shadow stacks", False)])
+def test_no_return_address_is_replaced_where_a_shadow_stack_could_not_follow(build, without, is_replaced):
+    result = tool("run", "--", build("return_address.c"), env={**os.environ, "HEAPWARDEN_WITHOUT": without})
+    assert result.stdout == ("replaced\n" if is_replaced else "intact\n")
+
+
 @pytest.mark.parametrize("flags,compiler", [("", "musl-gcc"), ("-ltcmalloc_minimal", None), ("-ljemalloc", None), ("-lmimalloc", None)])
 def test_what_other_allocators_leave_in_freed_blocks_is_no_damage(lab, build, flags, compiler):
     """With seed 995 musl frees a group of slots that begins inside a freed block."""
