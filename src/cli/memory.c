@@ -10,20 +10,32 @@
 #include "examine/python_runtime.h"
 #include "target/live.h"
 
-/* Returns why not, or NULL. */
-static const char *survey_process(struct examiner *examiner, uint32_t pid)
+enum survey_outcome {
+    SURVEY_DONE,
+    SURVEY_NO_PROCESS,
+    SURVEY_NOT_PERMITTED,
+    SURVEY_PROCESS_ENDED,
+};
+
+static const char *const survey_problems[] = {
+    [SURVEY_NO_PROCESS] = "there is no such process; check the PID with ps",
+    [SURVEY_NOT_PERMITTED] = "its memory cannot be read; run as root",
+    [SURVEY_PROCESS_ENDED] = "it has ended",
+};
+
+static enum survey_outcome survey_process(struct examiner *examiner, uint32_t pid)
 {
     struct process_status status;
     if (!process_read_status(pid, &status) || status.is_zombie || status.is_kernel_thread)
-        return "there is no such process; check the PID with ps";
+        return SURVEY_NO_PROCESS;
     struct examined_process process = {.examiner = examiner};
     struct target memory = live_target(pid, process_any_thread(pid), NULL),
                   parent = live_target(status.parent, status.parent, NULL);
     bool has_parent = live_target_open(&parent) && status.is_forked;
-    const char *problem = live_target_open(&memory)           ? NULL
-                          : errno == EACCES || errno == EPERM ? "its memory cannot be read; run as root"
-                                                              : "it has ended";
-    if (!problem) {
+    enum survey_outcome outcome = SURVEY_DONE;
+    if (!live_target_open(&memory)) {
+        outcome = errno == EACCES || errno == EPERM ? SURVEY_NOT_PERMITTED : SURVEY_PROCESS_ENDED;
+    } else {
         emit_process(examiner->emitter, pid, status.name, status.parent);
         struct image_change change =
             image_update(&process.image, examiner->modules, &memory, examiner->emitter, 0);
@@ -35,14 +47,14 @@ static const char *survey_process(struct examiner *examiner, uint32_t pid)
         python_find(&process, &memory);
         event_vec figures =
             memory_survey(&process, &memory, &(struct survey_options){.parent = has_parent ? &parent : NULL});
-        problem = figures.count ? NULL : "it has ended";
+        outcome = figures.count ? SURVEY_DONE : SURVEY_PROCESS_ENDED;
         memory_survey_emit(examiner->emitter, pid, &figures, (struct event){.type = EVENT_SURVEY});
         vec_free(&change.unreadable);
     }
     live_target_close(&memory);
     live_target_close(&parent);
     examined_process_clear(&process);
-    return problem;
+    return outcome;
 }
 
 static bool survey_families(struct examiner *examiner, const u32_vec *pids)
@@ -52,14 +64,16 @@ static bool survey_families(struct examiner *examiner, const u32_vec *pids)
     for (size_t i = 0; ok && i < pids->count; i++) {
         u32_vec family = processes_in_family(pids->items[i]);
         vec_each(member, &family) {
-            const char *problem = !ok || *member == (uint32_t)getpid() || map_put(&seen, *member)->value++
-                                      ? NULL
-                                      : survey_process(examiner, *member);
-            if (problem && member == family.items) {
-                log_error("cannot look at %u: %s", *member, problem);
+            if (!ok || *member == (uint32_t)getpid() || map_put(&seen, *member)->value++)
+                continue;
+            enum survey_outcome outcome = survey_process(examiner, *member);
+            bool was_named = member == family.items;
+            if (outcome != SURVEY_DONE && was_named) {
+                log_error("cannot look at %u: %s", *member, survey_problems[outcome]);
                 ok = false;
-            } else if (problem && strstr(problem, "root")) {
-                emit_blind_spot(examiner->emitter, "process %u is left out: %s", *member, problem);
+            } else if (outcome == SURVEY_NOT_PERMITTED) {
+                emit_blind_spot(examiner->emitter, "process %u is left out: %s", *member,
+                                survey_problems[outcome]);
             }
         }
         vec_free(&family);

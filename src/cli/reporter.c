@@ -7,12 +7,14 @@
 #include "cli/outputs.h"
 #include "detect/dispatch.h"
 #include "output/json_memory.h"
+#include "output/line_lookup.h"
 #include "output/sarif.h"
 #include "output/text_finding.h"
 #include "output/text_memory.h"
 #include "output/text_profile.h"
 #include "output/text_summary.h"
 #include "output/threads.h"
+#include "output/words/blind_spot_words.h"
 
 /* The JSON has them all. */
 #define LEAKS_IN_TEXT 20
@@ -96,20 +98,21 @@ void reporter_close(struct reporter *reporter)
     catalog_free(reporter->catalog);
 }
 
-static void put_blind_spot(const struct reporter *reporter, uint32_t text)
+static void put_blind_spot(const struct reporter *reporter, const struct blind_spot *spot)
 {
     text_put_line(&reporter->text, STYLE_WARNING, "heapwarden: blind spot: %s",
-                  catalog_text(reporter->catalog, text));
+                  blind_spot_words(reporter->catalog, spot));
     fflush(reporter->text.out);
 }
 
 static void show_new_blind_spots(struct reporter *reporter)
 {
-    const struct model *model = reporter->analysis->model;
-    for (; reporter->text.out && reporter->blind_spots_seen < model->blind_spots.count;
-         reporter->blind_spots_seen++)
-        if (!model_expects_blind_spot(model, model->blind_spots.items[reporter->blind_spots_seen]))
-            put_blind_spot(reporter, model->blind_spots.items[reporter->blind_spots_seen]);
+    const blind_spot_vec *spots = &reporter->analysis->model->blind_spots;
+    while (reporter->text.out && reporter->blind_spots_seen < spots->count) {
+        const struct blind_spot *spot = &spots->items[reporter->blind_spots_seen++];
+        if (!spot->is_expected)
+            put_blind_spot(reporter, spot);
+    }
 }
 
 /* They bear on an all-clear, on a crash without a cause and on figures, but not on a cause that was found. */
@@ -126,13 +129,17 @@ static bool do_expected_blind_spots_matter(const struct reporter *reporter)
 /* Returns how many the text has had in all. */
 static size_t show_last_blind_spots(struct reporter *reporter)
 {
-    const struct model *model = reporter->analysis->model;
     show_new_blind_spots(reporter);
-    if (!reporter->text.out || !do_expected_blind_spots_matter(reporter))
-        return model->blind_spots.count - model->expected_blind_spots.count;
-    vec_each(text, &model->expected_blind_spots)
-        put_blind_spot(reporter, *text);
-    return model->blind_spots.count;
+    bool shows_expected = reporter->text.out && do_expected_blind_spots_matter(reporter);
+    size_t count = 0;
+    vec_each(spot, &reporter->analysis->model->blind_spots) {
+        if (spot->is_expected && !shows_expected)
+            continue;
+        if (spot->is_expected)
+            put_blind_spot(reporter, spot);
+        count++;
+    }
+    return count;
 }
 
 static void show_threads(struct reporter *reporter)
@@ -149,6 +156,7 @@ void reporter_take(void *context, const struct event *event)
     struct reporter *reporter = context;
     if (event->type == EVENT_FAMILY && event->flags & FAMILY_TO_SHOW)
         show_threads(reporter);
+    look_up_lines_for(reporter->analysis, event);
     analysis_take(reporter->analysis, event);
     if (event->type == EVENT_SESSION) {
         reporter->has_session = true;

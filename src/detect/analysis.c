@@ -1,9 +1,11 @@
 #include "detect/analysis.h"
 
+#include <assert.h>
+
 #include "model/stack.h"
 
-/* Bounds the memory that a program with endless distinct bugs can cost. */
-#define MAX_FINDINGS 10000
+/* So many frames make a stack's identity. Part of every fingerprint, so it never changes. */
+#define IDENTITY_FRAMES 6
 
 struct analysis *analysis_new(struct catalog *catalog, struct analysis_listener listener)
 {
@@ -24,84 +26,101 @@ void analysis_free(struct analysis *analysis)
 size_t analysis_count_findings(const struct analysis *analysis, bool only_errors)
 {
     size_t count = 0;
-    vec_each(finding, &analysis->findings.in_order)
-        count += !(*finding)->is_suppressed && (!only_errors || (*finding)->is_error);
+    vec_each(entry, &analysis->findings.in_order) {
+        const struct finding *finding = *entry;
+        if (!finding->is_suppressed && (finding->is_error || !only_errors))
+            count++;
+    }
     return count;
 }
 
-static void count_occurrence(struct analysis *analysis, const struct process *process,
+uint64_t analysis_identity_of_stack(const struct analysis *analysis, uint32_t stack)
+{
+    return stack_fingerprint(analysis->catalog, stack, IDENTITY_FRAMES);
+}
+
+/* Never 0, which a map cannot have as a key. */
+static uint64_t make_fingerprint(enum finding_kind kind, uint64_t identity)
+{
+    uint64_t hash = hash_combine(hash_string(finding_kinds[kind].name), identity);
+    return hash ? hash : 1;
+}
+
+static void count_occurrence(const struct analysis *analysis, const struct process *process,
                              struct finding *finding)
 {
-    bool is_known_host = false;
-    vec_each(host, &finding->hosts)
-        is_known_host |= *host == analysis->model->host;
-    if (!is_known_host)
-        vec_push(&finding->hosts, analysis->model->host);
+    u32_vec_add_once(&finding->hosts, analysis->model->host);
     finding->count++;
     finding->latest_pid = process ? process->pid : 0;
 }
 
-static void tell_occurrence(const struct analysis *analysis, const struct finding *finding)
+/* The listener shows findings, so it may look up names although the detector that calls it may not. */
+static void tell_listener(const struct analysis *analysis, struct finding *finding, bool is_new)
 {
-    if (analysis->listener.occurred && analysis->event && !finding->is_suppressed)
-        analysis->listener.occurred(analysis->listener.context, finding, analysis->event);
+    const struct analysis_listener *listener = &analysis->listener;
+    bool was_forbidden = analysis->catalog->forbids_lookups;
+    analysis->catalog->forbids_lookups = false;
+    if (is_new)
+        listener->found(listener->context, finding);
+    if (listener->occurred && analysis->event && !finding->is_suppressed)
+        listener->occurred(listener->context, finding, analysis->event);
+    analysis->catalog->forbids_lookups = was_forbidden;
 }
 
-void analysis_add_blind_spot(struct analysis *analysis, char *text)
+static struct finding *new_finding(const struct analysis *analysis, const struct process *process,
+                                   enum finding_kind kind, uint64_t fingerprint)
 {
-    model_apply(analysis->model, NULL,
-                &(struct event){.type = EVENT_BLIND_SPOT,
-                                .note.text = catalog_add_text(analysis->catalog, text),
-                                .time = analysis->model->time});
-    free(text);
-}
-
-struct finding *finding_begin(struct analysis *analysis, const struct process *process,
-                              enum finding_kind kind, uint64_t identity)
-{
-    uint64_t fingerprint = hash_combine(hash_string(finding_kinds[kind].name), identity);
-    fingerprint += !fingerprint;
-    struct finding *finding = map_get_pointer(&analysis->findings.by_fingerprint, fingerprint);
-    if (finding) {
-        count_occurrence(analysis, process, finding);
-        tell_occurrence(analysis, finding);
-        return NULL;
-    }
-    if (analysis->findings.in_order.count >= MAX_FINDINGS) {
-        analysis_add_blind_spot(analysis,
-                                must_format("findings beyond the first %d were dropped", MAX_FINDINGS));
-        return NULL;
-    }
-
-    finding = must_alloc(sizeof(*finding));
-    *finding = (struct finding){.kind = kind,
-                                .is_error = finding_kinds[kind].is_error,
-                                .fingerprint = fingerprint,
-                                .time = analysis->model->time};
+    struct finding *finding = must_alloc(sizeof(*finding));
+    finding->kind = kind;
+    finding->is_error = finding_kinds[kind].is_error;
+    finding->fingerprint = fingerprint;
+    finding->time = analysis->model->time;
     if (process) {
+        assert(analysis->event);
         finding->pid = process->pid;
         finding->tid = analysis->event->tid;
         finding->time = analysis->event->time;
         finding->process_name = process->name;
         vec_append(&finding->labels, &process->labels);
     }
+    return finding;
+}
+
+struct finding *finding_begin(struct analysis *analysis, const struct process *process,
+                              enum finding_kind kind, uint64_t identity)
+{
+    struct finding_list *list = &analysis->findings;
+    uint64_t fingerprint = make_fingerprint(kind, identity);
+    struct finding *known = map_get_pointer(&list->by_fingerprint, fingerprint);
+    if (known) {
+        count_occurrence(analysis, process, known);
+        tell_listener(analysis, known, false);
+        return NULL;
+    }
+    if (list->in_order.count >= MAX_DISTINCT_FINDINGS) {
+        blind_spots_add(&analysis->model->blind_spots,
+                        (struct blind_spot){.code = BLIND_SPOT_FINDINGS_DROPPED});
+        return NULL;
+    }
+
+    struct finding *finding = new_finding(analysis, process, kind, fingerprint);
     count_occurrence(analysis, process, finding);
-    vec_push(&analysis->findings.in_order, finding);
-    map_put(&analysis->findings.by_fingerprint, fingerprint)->pointer = finding;
+    vec_push(&list->in_order, finding);
+    map_put(&list->by_fingerprint, fingerprint)->pointer = finding;
     return finding;
 }
 
 struct finding *finding_begin_at(struct analysis *analysis, const struct process *process,
                                  enum finding_kind kind, uint32_t stack)
 {
-    return finding_begin(analysis, process, kind,
-                         stack_fingerprint(analysis->catalog, stack, FINGERPRINT_FRAMES));
+    return finding_begin(analysis, process, kind, analysis_identity_of_stack(analysis, stack));
 }
 
-void finding_publish(struct analysis *analysis, struct finding *finding)
+void finding_publish(struct analysis *analysis, struct finding *finding, enum facts_type type)
 {
+    assert(finding->count == 1);
+    finding->facts.type = type;
     if (!finding->stacks[STACK_MAIN].tid)
         finding_set_moment(finding, STACK_MAIN, finding->tid, finding->time);
-    analysis->listener.found(analysis->listener.context, finding);
-    tell_occurrence(analysis, finding);
+    tell_listener(analysis, finding, true);
 }

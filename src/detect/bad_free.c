@@ -1,297 +1,295 @@
-/* double-free and invalid-free: a free of something that is not a live block. */
-#include <inttypes.h>
+/* double-free and invalid-free: a free of something that is not a live block.
+ *
+ * Every free is judged here, and is passed on if it may be an allocator-mismatch or an api-mismatch. The
+ * ledger may have gaps, after a late attach, a loss of events or a call that we cannot follow. A free that it
+ * cannot decide is *unverified*: nothing is reported, but the thread keeps it. If the allocator then dies in
+ * that free, it is judged again as *fatal*, and weaker evidence will do. */
 #include <string.h>
 
-#include "base/text.h"
+#include "detect/common_facts.h"
 #include "detect/detector.h"
 
-static const char *verb(const struct event *event)
-{
-    return event->flags & HEAP_REALLOC ? "reallocates" : "frees";
-}
+/* Bounds the search among the blocks that one address has held. */
+#define MAX_LIFETIMES_SEARCHED 1024
 
-static struct finding *begin(struct analysis *analysis, struct process *process, enum finding_kind kind,
-                             const struct event *event)
+/* One free that is being judged. */
+struct free_check {
+    struct analysis *analysis;
+    struct process *process;
+    const struct event *release;
+    bool is_fatal; /* the allocator has died in it */
+};
+
+/* Marks the heap as broken even if the finding is a repeat, for which it returns NULL. */
+static struct finding *begin_bad_free(const struct free_check *check, enum finding_kind kind)
 {
-    process->space->is_heap_broken = true;
-    struct finding *finding = finding_begin_at(analysis, process, kind, event->stack);
+    const struct event *release = check->release;
+    check->process->space->is_heap_broken = true;
+    struct finding *finding = finding_begin_at(check->analysis, check->process, kind, release->stack);
     if (finding) {
-        finding->address = event->heap.address;
-        finding_set_stack(finding, STACK_MAIN, event->stack,
-                          kind == FINDING_DOUBLE_FREE ? "Freed again" : "Freed");
+        finding->address = release->heap.address;
+        finding->stacks[STACK_MAIN].stack = release->stack;
     }
     return finding;
 }
 
-/* The free on record may itself have been the stale one, aimed at the block that was there before. */
-static bool add_earlier_lifetime(const struct analysis *analysis, struct finding *finding,
-                                 const struct lifetime *lifetime)
+/* The free on record may itself have been the stale one, meant for the block that had the address before. So
+ * that block is shown too, if the history still has it. */
+static void add_earlier_block(const struct heap_history *history, struct finding *finding,
+                              const struct block *freed)
 {
-    const struct lifetime *earlier = heap_find_lifetime(&analysis->model->history, lifetime->block.lifetime);
+    const struct lifetime *lifetime = heap_find_lifetime(history, freed->lifetime);
+    if (!lifetime)
+        return;
+    const struct lifetime *earlier = heap_find_lifetime(history, lifetime->block.lifetime);
     if (!earlier || earlier->address != lifetime->address)
-        return false;
-    finding_set_stack(finding, STACK_EARLIER_FREE, earlier->free_stack,
-                      "Before that, the address held a block that was freed");
-    finding_set_moment(finding, STACK_EARLIER_FREE, earlier->free_tid,
-                       heap_time_of(earlier->free_tick, finding->time));
-    finding_set_stack(finding, STACK_EARLIER_ALLOC, earlier->block.stack,
-                      "That block, of %" PRIu64 " bytes, was allocated", (uint64_t)earlier->block.size);
-    finding_set_moment(finding, STACK_EARLIER_ALLOC, earlier->block.tid,
-                       heap_time_of(earlier->block.tick, finding->time));
-    return true;
+        return;
+    finding->facts.double_free.has_earlier_block = true;
+    finding->facts.double_free.earlier_size = earlier->block.size;
+    finding->stacks[STACK_EARLIER_FREE] = (struct finding_stack){
+        earlier->free_stack, earlier->free_tid, heap_time_of(earlier->free_tick, finding->time)};
+    finding->stacks[STACK_EARLIER_ALLOC] = (struct finding_stack){
+        earlier->block.stack, earlier->block.tid, heap_time_of(earlier->block.tick, finding->time)};
 }
 
-static uint32_t module_of_caller(const struct catalog *catalog, uint32_t stack)
+/* Another library may have used the address between the two frees. The stale pointer is then for the latest
+ * block that the freeing module allocated or freed. Returns that block's lifetime, or NULL if it is simply
+ * the latest at the address or cannot be found. */
+static const struct lifetime *find_intended_lifetime(const struct free_check *check,
+                                                     const struct block *latest)
 {
-    return stack_frame(catalog, stack_skip_runtime(catalog, stack))->module;
-}
-
-/* Another library may have used the address since the block was freed. The stale pointer is then for the
- * latest block that the freeing module had to do with. */
-static const struct lifetime *find_intended_lifetime(const struct analysis *analysis,
-                                                     const struct event *event, const struct block *block)
-{
-    enum {
-        MAX_LIFETIMES_BACK = 1024
-    };
-    uint32_t module = module_of_caller(analysis->catalog, event->stack);
-    const struct lifetime *lifetime = heap_find_lifetime(&analysis->model->history, block->lifetime);
-    for (int i = 0; i < MAX_LIFETIMES_BACK && lifetime && lifetime->address == event->heap.address &&
-                    !lifetime->block.is_partial;
-         i++) {
-        if (module == module_of_caller(analysis->catalog, lifetime->free_stack) ||
-            module == module_of_caller(analysis->catalog, lifetime->block.stack))
-            return i ? lifetime : NULL;
-        lifetime = heap_find_lifetime(&analysis->model->history, lifetime->block.lifetime);
+    const struct catalog *catalog = check->analysis->catalog;
+    const struct heap_history *history = &check->analysis->model->history;
+    uint32_t module = calling_module(catalog, check->release->stack);
+    const struct lifetime *lifetime = heap_find_lifetime(history, latest->lifetime);
+    for (int age = 0; lifetime && age < MAX_LIFETIMES_SEARCHED; age++) {
+        if (lifetime->address != check->release->heap.address || lifetime->block.is_partial)
+            return NULL;
+        if (module == calling_module(catalog, lifetime->free_stack) ||
+            module == calling_module(catalog, lifetime->block.stack))
+            return age > 0 ? lifetime : NULL;
+        lifetime = heap_find_lifetime(history, lifetime->block.lifetime);
     }
     return NULL;
 }
 
-static void report_double_free(struct analysis *analysis, struct process *process, const struct event *event,
-                               const struct block *latest)
+/* `latest` is the freed block that the ledger has at the address. */
+static void report_double_free(const struct free_check *check, const struct block *latest)
 {
-    struct catalog *catalog = analysis->catalog;
-    struct finding *finding = begin(analysis, process, FINDING_DOUBLE_FREE, event);
+    struct analysis *analysis = check->analysis;
+    struct finding *finding = begin_bad_free(check, FINDING_DOUBLE_FREE);
     if (!finding)
         return;
-    const struct lifetime *intended = find_intended_lifetime(analysis, event, latest);
-    struct block earlier = intended ? intended->block : *latest;
-    const struct block *block = &earlier;
+    struct double_free_facts *facts = &finding->facts.double_free;
+    facts->is_realloc = check->release->flags & HEAP_REALLOC;
+
+    struct block block = *latest;
+    const struct lifetime *intended = find_intended_lifetime(check, latest);
     if (intended) {
-        earlier.is_freed = true;
-        earlier.free_stack = intended->free_stack;
-        earlier.lifetime = intended->number;
+        block = freed_block_of(intended);
+        facts->was_address_reused = true;
+        facts->later_allocation = latest->stack;
+    } else {
+        add_earlier_block(&analysis->model->history, finding, latest);
     }
-    finding_describe_block(analysis, finding, block);
-    finding_set_stack(finding, STACK_FREE, block->free_stack, "First freed");
-    text_append(&finding->message, "%s %s a ", stack_culprit(catalog, event->stack), verb(event));
-    if (finding->has_size)
-        text_append(&finding->message, "%" PRIu64 "-byte ", finding->size);
-    text_append(&finding->message, "block that %s already freed", stack_culprit(catalog, block->free_stack));
-    if (block->is_partial)
-        text_append(&finding->message, "; it was allocated before tracing began");
-
-    if (intended)
-        text_append(&finding->message, "; %s has used the address since",
-                    stack_culprit(catalog, latest->stack));
-    text_append(&finding->hint,
-                "Give the block one owner, and clear the pointer where it is first freed. After a "
-                "realloc, only the pointer that it returned is valid.");
-    const struct lifetime *lifetime = heap_find_lifetime(&analysis->model->history, block->lifetime);
-    if (lifetime)
-        finding_set_moment(finding, STACK_FREE, lifetime->free_tid,
-                           heap_time_of(lifetime->free_tick, finding->time));
-    if (lifetime && !intended && add_earlier_lifetime(analysis, finding, lifetime))
-        text_append(&finding->hint, " The address had an earlier life: if the first free was meant for that "
-                                    "block, the stale pointer is there.");
-    finding_publish(analysis, finding);
+    finding_set_block(analysis, finding, &block);
+    finding_set_free(analysis, finding, &block);
+    finding_publish(analysis, finding, FACTS_DOUBLE_FREE);
 }
 
-static void add_libstdcxx_copies(struct analysis *analysis, const struct process *process,
-                                 struct finding *finding, uint32_t owner, uint32_t stack)
+/* One copy of libstdc++ does not recognize the static objects of another, and frees them. Returns the module
+ * with the copy that did so, or 0 if the static data of `owner` was not freed by a second copy. */
+static uint32_t find_other_libstdcxx(const struct free_check *check, uint32_t owner)
 {
-    const struct catalog *catalog = analysis->catalog;
-    if (!(catalog_module(catalog, owner)->flags & MODULE_HAS_LIBSTDCXX))
-        return;
-    /* The copy that frees is linked into the caller, or is the shared one that the caller uses. */
-    uint32_t caller = module_of_caller(catalog, stack), other = 0;
-    vec_each(mapping, &process->space->mappings) {
+    const struct catalog *catalog = check->analysis->catalog;
+    uint32_t caller = calling_module(catalog, check->release->stack);
+    if (caller == owner || !(catalog_module(catalog, owner)->flags & MODULE_HAS_LIBSTDCXX))
+        return 0;
+    /* The copy that frees is linked into the caller, or else it is the shared library. */
+    uint32_t shared_copy = 0;
+    vec_each(mapping, &check->process->space->mappings) {
         uint32_t flags = catalog_module(catalog, mapping->module)->flags;
-        if (mapping->module != owner && flags & MODULE_HAS_LIBSTDCXX &&
-            (mapping->module == caller || (!other && flags & MODULE_CXX_RUNTIME && caller != owner)))
-            other = mapping->module;
+        if (mapping->module == owner || !(flags & MODULE_HAS_LIBSTDCXX))
+            continue;
+        if (mapping->module == caller)
+            return caller;
+        if (!shared_copy && flags & MODULE_CXX_RUNTIME)
+            shared_copy = mapping->module;
     }
-    if (!other)
-        return;
-    text_append(&finding->message, "; %s and %s each carry their own libstdc++",
-                catalog_module_name(catalog, owner), catalog_module_name(catalog, other));
-    finding->hint =
-        must_copy("One copy of libstdc++ does not recognize the other's static objects, such as the "
-                  "empty string. Link both modules to the shared libstdc++, or pass no C++ objects "
-                  "between them.");
+    return shared_copy;
 }
 
-static void describe_static(struct analysis *analysis, const struct process *process, struct finding *finding,
-                            const struct event *event, const struct mapping *mapping)
+static bool is_on_stack(const struct free_check *check)
 {
-    finding->region = "static";
-    finding->library = catalog_module_path(analysis->catalog, mapping->module);
-    finding->symbol = variable_name(analysis, process, event->heap.address);
-    text_append(&finding->message, "static data of %s", text_basename(finding->library));
-    if (finding->symbol)
-        text_append(&finding->message, " (`%s`)", finding->symbol);
-    else
-        text_append(&finding->message, " (at offset 0x%" PRIx64 ")", event->heap.address - mapping->bias);
-    add_libstdcxx_copies(analysis, process, finding, mapping->module, event->stack);
-    if (!finding->hint)
-        finding->hint =
-            must_copy("A global or a string literal is not a heap block. Copy it before handing it to "
-                      "an owner that frees it.");
+    const struct space *space = check->process->space;
+    uint64_t address = check->release->heap.address;
+    bool is_on_main_stack = address >= space->main_stack_start && address < space->main_stack_end;
+    return is_on_main_stack || check->release->flags & FREE_ON_STACK;
 }
 
-static void describe_interior(struct analysis *analysis, struct finding *finding, const struct event *event,
-                              struct located_block container)
+/* `container` is the live block that the pointer lies inside, if there is one. */
+static void report_invalid_free(const struct free_check *check, struct located_block container)
 {
-    uint64_t distance = event->heap.address - container.address;
-    finding->region = "interior";
-    finding_describe_block(analysis, finding, container.block);
-    text_append(&finding->message, "a pointer %" PRIu64 " byte%s into a %" PRIu64 "-byte block from %s",
-                distance, text_plural(distance), finding->size,
-                stack_culprit(analysis->catalog, container.block->stack));
-    finding->hint =
-        must_copy("Free the pointer that the allocator returned, and advance a copy. An array from "
-                  "new[] needs delete[], and a base class needs a virtual destructor.");
-}
-
-static bool is_on_stack(const struct space *space, const struct event *event)
-{
-    return event->flags & FREE_ON_STACK ||
-           (event->heap.address >= space->main_stack_start && event->heap.address < space->main_stack_end);
-}
-
-static void report_invalid_free(struct analysis *analysis, struct process *process, const struct event *event,
-                                struct located_block container)
-{
-    struct finding *finding = begin(analysis, process, FINDING_INVALID_FREE, event);
+    struct analysis *analysis = check->analysis;
+    struct finding *finding = begin_bad_free(check, FINDING_INVALID_FREE);
     if (!finding)
         return;
-    const struct mapping *mapping = space_find_mapping(process->space, event->heap.address);
-    text_append(&finding->message, "%s %s ", stack_culprit(analysis->catalog, event->stack), verb(event));
-    if (event->flags & FREE_UNMAPPED) {
-        finding->region = "unmapped";
-        text_append(&finding->message, "0x%" PRIx64 ", where nothing is mapped", event->heap.address);
-        finding->hint =
-            must_copy("The pointer is uninitialized, overwritten, or no pointer at all. If two modules "
-                      "share a header-only allocator, build them with the same alignment flags.");
-    } else if (is_on_stack(process->space, event)) {
-        finding->region = "stack";
-        text_append(&finding->message, "an address on a thread's stack");
-        finding->hint = must_copy(
-            "A local variable is not a heap block. Copy it before handing it to an owner that frees it.");
+    struct invalid_free_facts *facts = &finding->facts.invalid_free;
+    facts->is_realloc = check->release->flags & HEAP_REALLOC;
+
+    uint64_t address = check->release->heap.address;
+    const struct mapping *image = space_find_mapping(check->process->space, address);
+    if (check->release->flags & FREE_UNMAPPED) {
+        facts->place = POINTER_UNMAPPED;
+    } else if (is_on_stack(check)) {
+        facts->place = POINTER_ON_STACK;
     } else if (container.block) {
-        describe_interior(analysis, finding, event, container);
-    } else if (mapping) {
-        describe_static(analysis, process, finding, event, mapping);
+        facts->place = POINTER_INSIDE_BLOCK;
+        facts->offset = address - container.address;
+        finding_set_block(analysis, finding, container.block);
+    } else if (image) {
+        facts->place = POINTER_IN_STATIC_DATA;
+        facts->offset = address - image->bias;
+        facts->other_libstdcxx = find_other_libstdcxx(check, image->module);
+        finding->library = image->module;
+        finding->variable = variable_at(analysis->catalog, check->process, address);
     } else {
-        finding->region = "mapped";
-        text_append(&finding->message, "memory that no allocator returned");
-        finding->hint =
-            must_copy("Give memory back to where it came from: mmap needs munmap, and a pool's block "
-                      "needs that pool.");
+        facts->place = POINTER_IN_OTHER_MAPPING;
     }
-    finding_publish(analysis, finding);
+    finding_publish(analysis, finding, FACTS_INVALID_FREE);
 }
 
-/* An allocator that came in after the attach has shown us all its blocks; it chokes on older ones. */
-static uint32_t guess_other_owner(const struct process *process, const struct event *event)
+/* For a pointer that is not in the ledger and has killed the allocator: another allocator that most likely
+ * made it, or 0. */
+static uint32_t guess_other_owner(const struct free_check *check)
 {
-    const struct space *space = process->space;
-    struct located_block neighbour = ledger_find_before(&space->heap.ledger, event->heap.address, true);
-    const struct mapping *own = space_find_allocator(space, event->heap.allocator);
-    if (neighbour.block && neighbour.block->allocator == event->heap.allocator)
-        return 0;
+    const struct space *space = check->process->space;
+    uint32_t receiver = check->release->heap.allocator;
+    struct located_block neighbour =
+        ledger_find_before(&space->heap.ledger, check->release->heap.address, true);
     if (neighbour.block)
-        return neighbour.block->allocator;
-    if (own && own->load_stack)
-        vec_each(mapping, &space->mappings)
-            if (mapping->allocator && !mapping->load_stack)
-                return mapping->allocator;
+        return neighbour.block->allocator == receiver ? 0 : neighbour.block->allocator;
+
+    /* If we saw the receiver being loaded, we know all its blocks. This one is then from an allocator that
+     * was there before. */
+    const struct mapping *receivers_image = space_find_allocator(space, receiver);
+    if (!receivers_image || !receivers_image->load_stack)
+        return 0;
+    vec_each(mapping, &space->mappings)
+        if (mapping->allocator && !mapping->load_stack)
+            return mapping->allocator;
     return 0;
 }
 
-/* musl hands out the gaps around data segments, and others can be given a static array to work in. */
-static bool is_static_data(struct analysis *analysis, const struct space *space, const struct event *event,
-                           bool is_fatal)
+/* Whether the pointer is in a module's data and therefore no block. That does not follow for every allocator:
+ * musl hands out the gaps around data segments, and others can be given a static array to work in. For those
+ * it notes a blind spot. */
+static bool check_static_data(const struct free_check *check)
 {
-    const struct mapping *mapping = space_find_mapping(space, event->heap.address);
-    const char *allocator = mapping ? catalog_allocator_name(analysis->catalog, event->heap.allocator) : NULL;
-    if (!mapping || is_fatal || !strcmp(allocator, "glibc"))
-        return mapping;
-    analysis_add_blind_spot(analysis,
-                            must_format("%s was given static data of %s, which it may have handed out before "
-                                        "tracing began; `run` can tell",
-                                        allocator, catalog_module_name(analysis->catalog, mapping->module)));
+    struct catalog *catalog = check->analysis->catalog;
+    uint32_t allocator = check->release->heap.allocator;
+    const struct mapping *image = space_find_mapping(check->process->space, check->release->heap.address);
+    if (!image)
+        return false;
+    if (check->is_fatal || !strcmp(catalog_allocator_name(catalog, allocator), "glibc"))
+        return true;
+    blind_spots_add(&check->analysis->model->blind_spots,
+                    (struct blind_spot){.code = BLIND_SPOT_STATIC_DATA_FREED,
+                                        .text = catalog->allocators.items[allocator].name,
+                                        .module = image->module});
     return false;
 }
 
-/* `is_fatal` says that the allocator has confirmed the error, so that weaker evidence will do.
- * Returns whether the free is settled, as right or as wrong. */
-static bool judge(struct analysis *analysis, struct process *process, const struct event *event,
-                  const struct block *block, bool is_fatal)
+/* Whether a pointer that the ledger does not have is certainly no block. */
+static bool is_proven_invalid(const struct free_check *check, const struct block *container)
 {
-    const struct space *space = process->space;
-    if (!is_fatal && (block && block->is_freed
-                          ? heap_may_have_reused(&space->heap, block)
-                          : allocator_set_has(space->heap.unseen.did_anything, event->heap.allocator)))
-        return block && !block->is_freed && block->allocator == event->heap.allocator;
-    if (block) {
-        if (block->is_unsure && !is_fatal)
-            return !block->is_freed && block->allocator == event->heap.allocator;
-        if (block->is_freed) {
-            report_double_free(analysis, process, event, block);
-        } else if (block->allocator != event->heap.allocator) {
-            process->space->is_heap_broken = true;
-            report_allocator_mismatch(analysis, process, event, block, block->allocator);
-        } else if (!is_fatal) {
-            detect_api_mismatch(analysis, process, event, block);
-        }
+    if (check->process->space->heap.is_complete)
         return true;
-    }
-
-    struct located_block container = ledger_find_container(&space->heap.ledger, event->heap.address);
-    /* Inside another allocator's block, an unknown pointer may be a nested allocator's from before the
-     * attach. */
-    bool is_inside =
-        container.block && !container.block->is_unsure && container.block->allocator == event->heap.allocator;
-    if (is_inside || (container.block && is_fatal) || space->heap.is_complete ||
-        event->flags & FREE_UNMAPPED || is_on_stack(space, event) ||
-        is_static_data(analysis, space, event, is_fatal)) {
-        report_invalid_free(analysis, process, event, container);
+    if (check->release->flags & FREE_UNMAPPED || is_on_stack(check))
         return true;
+    if (container) {
+        /* Inside another allocator's block, it may be an old block of an allocator that is nested there. */
+        bool is_same_allocator = container->allocator == check->release->heap.allocator;
+        if (check->is_fatal || (is_same_allocator && !container->is_unsure))
+            return true;
     }
-    uint32_t owner = is_fatal ? guess_other_owner(process, event) : 0;
-    if (owner)
-        report_allocator_mismatch(analysis, process, event, NULL, owner);
-    return owner;
+    return check_static_data(check);
 }
 
-void detect_bad_free(struct analysis *analysis, struct process *process, const struct event *event)
+/* Returns whether the free is decided. */
+static bool judge_unknown_pointer(const struct free_check *check)
 {
-    const struct block *block = ledger_edit(&process->space->heap.ledger, event->heap.address);
-    if (event->flags & FREE_FOREIGN_OK && (!block || block->allocator != event->heap.allocator))
+    struct located_block container =
+        ledger_find_container(&check->process->space->heap.ledger, check->release->heap.address);
+    if (is_proven_invalid(check, container.block)) {
+        report_invalid_free(check, container);
+        return true;
+    }
+    uint32_t owner = check->is_fatal ? guess_other_owner(check) : 0;
+    if (!owner)
+        return false;
+    report_allocator_mismatch(check->analysis, check->process, check->release, NULL, owner);
+    return true;
+}
+
+static void judge_known_block(const struct free_check *check, const struct block *block)
+{
+    if (block->is_freed) {
+        report_double_free(check, block);
+    } else if (block->allocator != check->release->heap.allocator) {
+        check->process->space->is_heap_broken = true;
+        report_allocator_mismatch(check->analysis, check->process, check->release, block, block->allocator);
+    } else if (!check->is_fatal) {
+        detect_api_mismatch(check->analysis, check->process, check->release, block);
+    }
+}
+
+/* Whether the ledger may be wrong about the address, because of calls that we saw only in part or not at all.
+ */
+static bool is_ledger_in_doubt(const struct heap *heap, const struct event *release,
+                               const struct block *block)
+{
+    if (block && block->is_unsure)
+        return true;
+    if (block && block->is_freed)
+        return heap_may_have_reused(heap, block);
+    return allocator_set_has(heap->unseen.did_anything, release->heap.allocator);
+}
+
+/* `block` is what the ledger has at the address, or NULL. Returns whether the free is decided, as right or as
+ * wrong. */
+static bool judge_free(const struct free_check *check, const struct block *block)
+{
+    if (!check->is_fatal && is_ledger_in_doubt(&check->process->space->heap, check->release, block)) {
+        bool looks_right = block && !block->is_freed && block->allocator == check->release->heap.allocator;
+        return looks_right;
+    }
+    if (!block)
+        return judge_unknown_pointer(check);
+    judge_known_block(check, block);
+    return true;
+}
+
+void detect_bad_free(struct analysis *analysis, struct process *process, const struct event *release)
+{
+    /* The model is about to change this block. ledger_edit() leaves its position cached for that. */
+    const struct block *block = ledger_edit(&process->space->heap.ledger, release->heap.address);
+    bool is_receivers_block = block && block->allocator == release->heap.allocator;
+    if (release->flags & FREE_FOREIGN_OK && !is_receivers_block)
         return;
-    if (judge(analysis, process, event, block, false))
+    if (judge_free(&(struct free_check){analysis, process, release, .is_fatal = false}, block))
         return;
-    struct thread *thread = process_thread(process, event->tid);
-    thread->unverified_free.release = *event;
-    thread->unverified_free.has_block = block;
+
+    struct unverified_free *unverified = &process_thread(process, release->tid)->unverified_free;
+    unverified->release = *release;
+    unverified->has_block = block != NULL;
     if (block)
-        thread->unverified_free.block = *block;
+        unverified->block = *block;
 }
 
 bool detect_fatal_free(struct analysis *analysis, struct process *process,
                        const struct unverified_free *unverified_free)
 {
-    return judge(analysis, process, &unverified_free->release,
-                 unverified_free->has_block ? &unverified_free->block : NULL, true);
+    struct free_check check = {analysis, process, &unverified_free->release, .is_fatal = true};
+    return judge_free(&check, unverified_free->has_block ? &unverified_free->block : NULL);
 }

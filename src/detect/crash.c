@@ -1,184 +1,176 @@
-/* crash: a fatal fault that neither the heap nor a fork explains. */
-#include <inttypes.h>
+/* A crash outside an allocator. It is put down to damage in the heap or to a fork, if one of them explains
+ * it. The kind `crash` is for every other fatal fault. */
 #include <signal.h>
 
-#include "base/text.h"
+#include "detect/common_facts.h"
 #include "detect/detector.h"
 
-static const char *verb(const struct event *event)
-{
-    return event->flags & CRASH_JUMP ? "jumps to" : event->flags & CRASH_WRITE ? "writes to" : "reads";
-}
+/* A frame that a stack has this often is part of a recursion. */
+#define LEAST_RECURSION_DEPTH 8
 
-/* After a wild jump, that is whoever made it. */
-static uint32_t faulting_code(const struct catalog *catalog, const struct event *event)
-{
-    uint32_t caller = stack_caller(catalog, event->stack);
-    return event->flags & CRASH_JUMP && caller ? caller : event->stack;
-}
+struct recursion {
+    uint32_t stack;    /* from the repeated frame that is best to name; 0 if no frame repeats */
+    uint64_t identity; /* the same wherever in the recursion the stack overflows */
+};
 
-static void describe_unloaded(struct analysis *analysis, const struct process *process,
-                              struct finding *finding, const struct event *event,
-                              const struct mapping *mapping)
+/* Python frames have no module, and all get the same hash. */
+static uint64_t hash_frame(const struct catalog *catalog, const struct frame *frame)
 {
-    struct catalog *catalog = analysis->catalog;
-    const char *library = catalog_module_name(catalog, mapping->module);
-    finding->library = catalog_module_path(catalog, mapping->module);
-    finding->symbol = event->flags & CRASH_JUMP
-                          ? frame_name(catalog, stack_frame_id(catalog, event->stack))
-                          : variable_name(analysis, process, event->crash.fault_address);
-    text_append(&finding->message, "%s %s in %s, which %s had unloaded", verb(event),
-                finding->symbol ? finding->symbol : "memory", library,
-                stack_culprit(catalog, mapping->unload_stack));
-    finding_set_stack(finding, STACK_UNLOAD, mapping->unload_stack, "The library was unloaded");
-    finding_set_stack(finding, STACK_LOAD, mapping->load_stack, "It had been loaded");
-    finding->hint = must_format(
-        "Before the dlclose, take back what still points into %s: callbacks, pthread keys, atexit handlers, "
-        "threads and objects with its virtual functions. Or link it with -z nodelete.",
-        library);
-}
-
-static void describe_other_signal(struct finding *finding, const struct event *event)
-{
-    bool is_arithmetic = event->crash.signal == SIGFPE;
-    text_append(&finding->message, "%s",
-                is_arithmetic                   ? "divides by zero, or has another arithmetic fault"
-                : event->crash.signal == SIGILL ? "runs an illegal instruction"
-                                                : "runs a breakpoint instruction");
-    finding->hint = must_copy(
-        is_arithmetic ? "Check the divisor at this line."
-        : event->crash.signal == SIGILL
-            ? "Either the code was built for a newer processor than this one, or it has reached a trap that "
-              "the compiler put where the program must not get."
-            : "This is how some libraries end a process when a check fails. See what it printed last.");
-}
-
-static void describe_access(struct analysis *analysis, const struct process *process, struct finding *finding,
-                            const struct event *event)
-{
-    uint64_t address = event->crash.fault_address;
-    const struct mapping *image = space_find_mapping(process->space, address);
-    if (event->crash.region == REGION_NULL) {
-        text_append(&finding->message, "%s a null pointer",
-                    event->flags & CRASH_JUMP    ? "calls"
-                    : event->flags & CRASH_WRITE ? "writes through"
-                                                 : "reads through");
-        if (address)
-            text_append(&finding->message, ", at offset %" PRIu64, address);
-        finding->hint = must_copy("Find where the pointer came from: a call that failed, a lookup that found "
-                                  "nothing, or a field that was never set.");
-    } else if (event->crash.message) {
-        text_append(&finding->message, "%s a mapping of %s, beyond the end of that file", verb(event),
-                    catalog_text(analysis->catalog, event->crash.message));
-        finding->hint = must_copy("The file shrank while it was mapped, or was never that long. Replace a "
-                                  "file that is in use by renaming a new one over it, not by rewriting it.");
-    } else if (event->crash.signal == SIGBUS && event->crash.region == REGION_MAPPED) {
-        text_append(&finding->message, "%s 0x%" PRIx64 ", which is mapped but has no page behind it",
-                    verb(event), address);
-        finding->hint = must_copy("A mapped file has shrunk, or its file system is full (in a container, "
-                                  "often /dev/shm) or has failed.");
-    } else {
-        if (event->flags & CRASH_HAS_ADDRESS)
-            text_append(&finding->message, "%s 0x%" PRIx64 ", %s", verb(event), address,
-                        event->crash.region == REGION_UNMAPPED
-                            ? "where nothing is mapped"
-                            : "whose protection or alignment does not allow that");
-        else
-            text_append(&finding->message, "uses an invalid address or instruction");
-        if (image)
-            text_append(&finding->message, " (in %s)", catalog_module_name(analysis->catalog, image->module));
-        finding->hint =
-            must_copy(process->space->heap.is_complete
-                          ? "No freed or overrun heap block explains it. The pointer may never have been "
-                            "set, or may point into a stack frame, a mapping or a pool that has gone."
-                          : "The pointer may be stale, or may never have been set. `heapwarden run` sees the "
-                            "history of every block, and can tell if it came from a freed one.");
-    }
+    const char *file_identity = catalog_text(catalog, catalog_module(catalog, frame->module)->identity);
+    return hash_combine(hash_string(file_identity), frame->module ? frame->offset : 0);
 }
 
 /* A stack may overflow in any function of a recursion, or in whatever that calls. The frames that repeat are
- * the cause. */
-static uint32_t find_recursion(const struct catalog *catalog, uint32_t stack, uint64_t *identity)
+ * the cause. The innermost of them is named, or the innermost Python frame if there is one. */
+static struct recursion find_recursion(const struct catalog *catalog, uint32_t stack)
 {
-    enum {
-        LEAST_REPEATS = 8
-    };
-    struct map counts = {0};
-    uint32_t first = 0, first_python = 0;
+    struct map repeats = {0}; /* by frame + 1 */
     for (uint32_t at = stack; at; at = stack_caller(catalog, at))
-        map_put(&counts, stack_frame_id(catalog, at) + 1ULL)->value++;
-    for (uint32_t at = stack; (at = stack_skip_runtime(catalog, at)); at = stack_caller(catalog, at)) {
-        struct map_entry *count = map_put(&counts, stack_frame_id(catalog, at) + 1ULL);
-        const struct frame *frame = stack_frame(catalog, at);
-        if (count->value < LEAST_REPEATS)
+        map_put(&repeats, stack_frame_id(catalog, at) + 1ULL)->value++;
+
+    uint32_t innermost = 0, innermost_python = 0;
+    uint64_t identity = 0;
+    for (uint32_t at = stack_skip_runtime(catalog, stack); at;
+         at = stack_skip_runtime(catalog, stack_caller(catalog, at))) {
+        struct map_entry *count = map_put(&repeats, stack_frame_id(catalog, at) + 1ULL);
+        if (count->value < LEAST_RECURSION_DEPTH)
             continue;
+        /* Each frame is added once, and a sum does not depend on which of them comes first. */
         count->value = 0;
-        first = first ? first : at;
-        first_python = !first_python && frame->roles & FRAME_PYTHON ? at : first_python;
-        *identity +=
-            hash_combine(hash_string(catalog_text(catalog, catalog_module(catalog, frame->module)->identity)),
-                         frame->module ? frame->offset : 0);
+        const struct frame *frame = stack_frame(catalog, at);
+        identity += hash_frame(catalog, frame);
+        if (!innermost)
+            innermost = at;
+        if (!innermost_python && frame->roles & FRAME_PYTHON)
+            innermost_python = at;
     }
-    map_free(&counts);
-    return first_python ? first_python : first;
+    map_free(&repeats);
+    return (struct recursion){innermost_python ? innermost_python : innermost, identity};
 }
 
-static void report_crash(struct analysis *analysis, const struct process *process, const struct event *event)
+static enum access_kind access_kind_of(const struct event *crash)
 {
-    static const char *const regions[FAULT_REGIONS] = {"mapped", "unmapped", "null", "stack-overflow",
-                                                       "unloaded"};
-    struct catalog *catalog = analysis->catalog;
-    uint64_t identity = 0;
-    uint32_t recursion =
-        event->crash.region == REGION_STACK_OVERFLOW ? find_recursion(catalog, event->stack, &identity) : 0;
-    struct finding *finding = recursion ? finding_begin(analysis, process, FINDING_CRASH, identity)
-                                        : finding_begin_at(analysis, process, FINDING_CRASH, event->stack);
+    if (crash->flags & CRASH_JUMP)
+        return ACCESS_JUMP;
+    return crash->flags & CRASH_WRITE ? ACCESS_WRITE : ACCESS_READ;
+}
+
+/* After a jump to a bad address, the innermost frame is that address, and its caller is to blame. */
+static uint32_t find_faulting_code(const struct catalog *catalog, const struct event *crash)
+{
+    uint32_t caller = stack_caller(catalog, crash->stack);
+    if (crash->flags & CRASH_JUMP && caller)
+        return caller;
+    return crash->stack;
+}
+
+/* For SIGSEGV and SIGBUS. */
+static enum crash_cause classify_bad_access(const struct event *crash)
+{
+    if (crash->crash.region == REGION_NULL)
+        return CRASH_CAUSE_NULL_POINTER;
+    if (crash->crash.message)
+        return CRASH_CAUSE_SHORT_FILE;
+    if (crash->crash.signal == SIGBUS && crash->crash.region == REGION_MAPPED)
+        return CRASH_CAUSE_NO_PAGE;
+    if (!(crash->flags & CRASH_HAS_ADDRESS))
+        return CRASH_CAUSE_UNKNOWN_ADDRESS;
+    return crash->crash.region == REGION_UNMAPPED ? CRASH_CAUSE_UNMAPPED : CRASH_CAUSE_NOT_PERMITTED;
+}
+
+static void add_bad_access(const struct analysis *analysis, const struct process *process,
+                           struct finding *finding, const struct event *crash)
+{
+    struct crash_facts *facts = &finding->facts.crash;
+    const struct mapping *image = space_find_mapping(process->space, crash->crash.fault_address);
+    facts->cause = classify_bad_access(crash);
+    facts->short_file = crash->crash.message;
+    facts->module = image ? image->module : 0;
+    facts->is_history_complete = process->space->heap.is_complete;
+    facts->may_be_in_python_pool = !facts->short_file && may_use_python_pools(analysis->model, process);
+}
+
+static void add_unloaded_library(const struct analysis *analysis, const struct process *process,
+                                 struct finding *finding, const struct mapping *library)
+{
+    finding->facts.crash.cause = CRASH_CAUSE_UNLOADED_LIBRARY;
+    finding->library = library->module;
+    finding->stacks[STACK_UNLOAD].stack = library->unload_stack;
+    finding->stacks[STACK_LOAD].stack = library->load_stack;
+    if (finding->facts.crash.access != ACCESS_JUMP)
+        finding->variable = variable_at(analysis->catalog, process, finding->address);
+}
+
+static void add_cause(const struct analysis *analysis, const struct process *process, struct finding *finding,
+                      const struct event *crash, bool is_recursion)
+{
+    struct crash_facts *facts = &finding->facts.crash;
+    uint32_t signal = crash->crash.signal;
+    const struct mapping *unloaded = NULL;
+    if (crash->crash.region == REGION_UNLOADED)
+        unloaded = space_find_unloaded(process->space, crash->crash.fault_address);
+
+    if (unloaded)
+        add_unloaded_library(analysis, process, finding, unloaded);
+    else if (is_recursion)
+        facts->cause = CRASH_CAUSE_RECURSION;
+    else if (crash->crash.region == REGION_STACK_OVERFLOW)
+        facts->cause = CRASH_CAUSE_STACK_OVERFLOW;
+    else if (signal == SIGSEGV || signal == SIGBUS)
+        add_bad_access(analysis, process, finding, crash);
+    else if (signal == SIGFPE)
+        facts->cause = CRASH_CAUSE_ARITHMETIC;
+    else if (signal == SIGILL)
+        facts->cause = CRASH_CAUSE_ILLEGAL_INSTRUCTION;
+    else
+        facts->cause = CRASH_CAUSE_BREAKPOINT;
+}
+
+static void report_crash(struct analysis *analysis, const struct process *process, const struct event *crash)
+{
+    struct recursion recursion = {0};
+    if (crash->crash.region == REGION_STACK_OVERFLOW)
+        recursion = find_recursion(analysis->catalog, crash->stack);
+    uint64_t identity =
+        recursion.stack ? recursion.identity : analysis_identity_of_stack(analysis, crash->stack);
+    struct finding *finding = finding_begin(analysis, process, FINDING_CRASH, identity);
     if (!finding)
         return;
-    const struct mapping *unloaded = event->crash.region == REGION_UNLOADED
-                                         ? space_find_unloaded(process->space, event->crash.fault_address)
-                                         : NULL;
-    finding->address = event->crash.fault_address;
-    finding->region = regions[event->crash.region];
-    finding->signal = event->crash.signal;
-    finding->message =
-        must_format("%s ", stack_culprit(catalog, recursion ? recursion : faulting_code(catalog, event)));
-    finding_set_stack(finding, STACK_MAIN, event->stack, "It died of %s",
-                      text_signal(event->crash.signal).text);
-    if (unloaded) {
-        describe_unloaded(analysis, process, finding, event, unloaded);
-    } else if (event->crash.region == REGION_STACK_OVERFLOW) {
-        text_append(&finding->message, "%s",
-                    recursion ? "recurses until the stack overflows" : "overflows the stack");
-        finding->hint =
-            must_copy(recursion ? "Find why the recursion does not end. If it only goes deep, give the "
-                                  "thread a larger stack (`ulimit -s`, or its attributes)."
-                                : "Move large local arrays to the heap, or give the thread a larger stack "
-                                  "(`ulimit -s`, or its attributes).");
-    } else if (event->crash.signal == SIGSEGV || event->crash.signal == SIGBUS) {
-        describe_access(analysis, process, finding, event);
-        if (!event->crash.message)
-            finding_hint_at_pymalloc(analysis, process, finding);
-    } else {
-        describe_other_signal(finding, event);
-    }
-    finding_publish(analysis, finding);
+    finding->address = crash->crash.fault_address;
+    finding->signal = crash->crash.signal;
+    finding->stacks[STACK_MAIN].stack = crash->stack;
+
+    struct crash_facts *facts = &finding->facts.crash;
+    facts->access = access_kind_of(crash);
+    facts->region = crash->crash.region;
+    facts->culprit = recursion.stack ? recursion.stack : find_faulting_code(analysis->catalog, crash);
+    add_cause(analysis, process, finding, crash, recursion.stack != 0);
+    finding_publish(analysis, finding, FACTS_CRASH);
 }
 
-void detect_crash(struct analysis *analysis, struct process *process, const struct event *event)
+/* After an error in the heap has been reported, a bad pointer is most likely one of its consequences. */
+static bool may_follow_from_heap_error(const struct process *process, const struct event *crash)
 {
-    /* Several threads may fault at once. After an error in the heap, a bad pointer is one of its
-     * consequences. */
-    bool has_own_cause =
-        event->crash.region >= REGION_STACK_OVERFLOW || event->crash.message || event->crash.signal == SIGFPE;
+    enum fault_region region = crash->crash.region;
+    bool has_own_region = region == REGION_STACK_OVERFLOW || region == REGION_UNLOADED;
+    bool is_short_file = crash->crash.message != 0;
+    bool has_own_cause = has_own_region || is_short_file || crash->crash.signal == SIGFPE;
+    return process->space->is_heap_broken && !has_own_cause;
+}
+
+void detect_crash(struct analysis *analysis, struct process *process, const struct event *crash)
+{
+    /* Several threads may fault at once, and a process dies only once. */
     if (process->has_crash_finding)
         return;
-    if (process->damage.damage.address && process->damage.tid == event->tid)
-        detect_damage(analysis, process, &process->damage, event);
-    else if (detect_fork_crash(analysis, process, event))
+    bool is_fatal_fault = crash->flags & CRASH_FAULT && crash->flags & CRASH_FATAL;
+    if (is_fatal_fault)
         process->has_crash_finding = true;
-    else if (event->flags & CRASH_FAULT && event->flags & CRASH_FATAL &&
-             (!process->space->is_heap_broken || has_own_cause))
-        report_crash(analysis, process, event);
-    process->has_crash_finding |= event->flags & CRASH_FAULT && event->flags & CRASH_FATAL;
+
+    if (detect_damage_behind_crash(analysis, process, crash))
+        return;
+    if (detect_fork_crash(analysis, process, crash))
+        process->has_crash_finding = true;
+    else if (is_fatal_fault && !may_follow_from_heap_error(process, crash))
+        report_crash(analysis, process, crash);
 }

@@ -1,242 +1,178 @@
-/* heap-corruption and use-after-free, from the damage that an examination has found. */
-#include <inttypes.h>
-#include <signal.h>
-
-#include "base/text.h"
+/* heap-corruption and use-after-free, from an EVENT_DAMAGE.
+ *
+ * The examination of the heap has already found the damaged bytes and chosen the *suspect*: the block from
+ * which the bad access most likely came. This file adds what the history knows of that block, and what a
+ * second run must watch to catch the write itself. */
+#include "detect/common_facts.h"
 #include "detect/detector.h"
-#include "model/block_choice.h"
+
+/* An allocator keeps the links of its free lists in the first two words of a freed block. */
+#define FREE_LIST_LINKS_SIZE (2 * sizeof(uint64_t))
 
 struct suspect {
-    struct located_block found;
-    struct block earlier; /* what `found` points at, for a block whose address has been handed out again */
-    bool is_superseded;
+    bool is_known; /* the history has it; otherwise the rest is not filled in */
+    uint64_t address;
+    struct block block; /* a copy, because the ledger may have a later block at the address by now */
+    bool is_superseded; /* that later block is live, comes from the same stack, and directly followed this */
 };
 
-static bool is_about_freed(const struct event *damage)
+/* Counts back through the freed blocks that an address has held. `block` is what the ledger has there, and 0
+ * lives back is the latest that was freed. Returns NULL if the history does not reach that far. */
+static const struct lifetime *find_past_lifetime(const struct heap_history *history,
+                                                 const struct block *block, uint32_t lives_back)
 {
-    return damage->damage.cause >= CAUSE_WRITE_AFTER_FREE;
+    const struct lifetime *past = heap_find_lifetime(history, block->lifetime);
+    for (uint32_t left = MIN(lives_back, LIFETIMES_KEPT); past && left; left--)
+        past = heap_find_lifetime(history, past->block.lifetime);
+    return past;
 }
 
-static void find_suspect(const struct analysis *analysis, const struct process *process,
-                         const struct event *damage, struct suspect *suspect)
+static struct suspect find_suspect(const struct analysis *analysis, const struct process *process,
+                                   const struct event *damage)
 {
     uint64_t address = damage->damage.block;
-    const struct block *block = address ? ledger_find(&process->space->heap.ledger, address) : NULL;
-    *suspect = (struct suspect){.found = {address, block}};
-    if (!is_about_freed(damage)) {
-        suspect->found.block = block && !block->is_partial ? block : NULL;
-        return;
-    }
-    if (!block || (block->is_freed && !damage->damage.lives_back))
-        return;
-    const struct heap_history *history = &analysis->model->history;
-    const struct lifetime *past = heap_find_lifetime(history, block->lifetime);
-    for (uint32_t back = MIN(damage->damage.lives_back, LIFETIMES_KEPT); past && back; back--)
-        past = heap_find_lifetime(history, past->block.lifetime);
-    suspect->found.block = past ? &suspect->earlier : NULL;
+    const struct block *current = address ? ledger_find(&process->space->heap.ledger, address) : NULL;
+    if (!current)
+        return (struct suspect){0};
+    /* An overflow says nothing useful about a block whose size and origin are unknown. */
+    if (!cause_is_after_free(damage->damage.cause))
+        return (struct suspect){.is_known = !current->is_partial, .address = address, .block = *current};
+    if (current->is_freed && !damage->damage.lives_back)
+        return (struct suspect){.is_known = true, .address = address, .block = *current};
+
+    const struct lifetime *past =
+        find_past_lifetime(&analysis->model->history, current, damage->damage.lives_back);
     if (!past)
-        return;
-    suspect->earlier = past->block;
-    suspect->earlier.is_freed = true;
-    suspect->earlier.free_stack = past->free_stack;
-    suspect->earlier.lifetime = past->number;
-    suspect->is_superseded =
-        block->stack == past->block.stack && block->lifetime == past->number && !block->is_freed;
+        return (struct suspect){0};
+    bool directly_follows = !current->is_freed && current->lifetime == past->number;
+    return (struct suspect){.is_known = true,
+                            .address = address,
+                            .block = freed_block_of(past),
+                            .is_superseded = directly_follows && current->stack == past->block.stack};
 }
 
-static char *describe_block(struct catalog *catalog, const struct block *block)
+/* Silent damage is a write into a freed block behind its links. The allocator does not notice it and goes on
+ * working, so later damage of the same sort is another bug and not a consequence. */
+static bool is_silent(const struct event *damage, const struct event *crash)
 {
-    return block->is_partial ? must_copy("a block from before the tracing")
-                             : must_format("a %" PRIu64 "-byte block from %s", (uint64_t)block->size,
-                                           stack_culprit(catalog, block->stack));
+    if (crash || !cause_is_after_free(damage->damage.cause))
+        return false;
+    uint64_t offset = damage->damage.address - damage->damage.block;
+    return event_evidence(damage) == EVIDENCE_CHANGED_BY_REUSE && offset >= FREE_LIST_LINKS_SIZE;
 }
 
-static char *state_cause(struct catalog *catalog, const struct finding *finding, const struct event *damage,
-                         const struct block *block, const struct event *crash)
+/* Where damage is found varies from run to run, but the block does not, so that identifies the bug. */
+static uint32_t choose_identifying_stack(const struct suspect *suspect, uint32_t found_at)
 {
-    enum damage_cause cause = damage->damage.cause;
-    if (!block)
-        return cause == CAUSE_OVERFLOW || cause == CAUSE_UNDERFLOW
-                   ? must_format("the allocator's bytes at 0x%" PRIx64
-                                 " were overwritten, and no block before them is on record",
-                                 damage->damage.address)
-                   : must_format("something wrote to free memory at 0x%" PRIx64
-                                 ", where no block is on record",
-                                 damage->damage.address);
-    char *what = describe_block(catalog, block), *text;
-    const char *culprit = crash ? stack_culprit(catalog, crash->stack) : "";
-    bool is_caught = event_evidence(damage) == EVIDENCE_FAULT_ADDRESS,
-         is_write = is_caught && crash && crash->flags & CRASH_WRITE;
-    if (cause == CAUSE_OVERFLOW && is_caught)
-        text = must_format("%s %s past the end of %s", culprit, is_write ? "writes" : "reads", what);
-    else if (cause == CAUSE_OVERFLOW || cause == CAUSE_UNDERFLOW)
-        text = must_format("something wrote %s of %s",
-                           cause == CAUSE_OVERFLOW ? "past the end" : "before the start", what);
-    else
-        text = must_format("%s %s %s, at offset %" PRId64 ", after %s freed it",
-                           cause == CAUSE_USE_AFTER_FREE ? culprit : "something",
-                           cause == CAUSE_WRITE_AFTER_FREE ? "wrote to"
-                           : is_write                      ? "writes to"
-                                                           : "reads",
-                           what, finding->offset, stack_culprit(catalog, block->free_stack));
-    if (finding->object_type)
-        text_append(&text, "; it was a Python `%s` object", finding->object_type);
-    free(what);
-    return text;
+    if (!suspect->is_known)
+        return found_at;
+    return suspect->block.is_partial ? suspect->block.free_stack : suspect->block.stack;
 }
 
-static char *state_evidence(const struct event *damage, const struct event *crash)
+static enum block_side find_side(uint64_t address, struct located_block of)
 {
-    uint64_t address = damage->damage.address;
-    switch (event_evidence(damage)) {
-    case EVIDENCE_FREE_LIST:
-        return must_format("The allocator's list of free blocks has a link at 0x%" PRIx64
-                           " that leads to no free block.",
-                           address);
-    case EVIDENCE_CHANGED_BY_REUSE:
-    case EVIDENCE_CHANGED_BY_END:
-        return must_format(
-            "The bytes at 0x%" PRIx64 " changed between a free and %s, and no block had them meanwhile.",
-            address,
-            event_evidence(damage) == EVIDENCE_CHANGED_BY_END ? "the end of the process" : "their next use");
-    case EVIDENCE_FAULT_ADDRESS:
-        return must_format("The fault is at 0x%" PRIx64 ", %s.", address,
-                           is_about_freed(damage)
-                               ? "inside this block, whose memory has gone back to the kernel"
-                               : "on the first page behind this block");
-    case EVIDENCE_FAULT_POINTER:
-        return must_format("The faulting instruction used a pointer that had just been loaded from 0x%" PRIx64
-                           ", inside this block.",
-                           address);
-    case EVIDENCE_SPILLED_BYTES:
-        return must_format("The fault is at 0x%" PRIx64
-                           ", a pointer made of this block's contents, which go on past its end.",
-                           crash ? crash->crash.fault_address : 0);
-    default:
-        return must_format(
-            "The allocator's bytes at 0x%" PRIx64 " were overwritten%s.", address,
-            !damage->damage.block                    ? ""
-            : damage->damage.cause == CAUSE_OVERFLOW ? ", just behind this block, whose own start is sound"
-            : is_about_freed(damage)
-                ? ", by a run of bytes that covers exactly what this block was"
-                : ", just before this block, and nothing shows a write that came from the block below");
-    }
+    /* However small a block is, its links count as a part of it. */
+    if (address - of.address < MAX(of.block->size, FREE_LIST_LINKS_SIZE))
+        return SIDE_INSIDE;
+    return address < of.address ? SIDE_BEFORE : SIDE_BEHIND;
 }
 
-static void add_other_cause(struct analysis *analysis, const struct process *process, struct finding *finding,
+/* Adds the second block, if the examination found that two would explain the same bytes. */
+static void add_other_block(const struct process *process, struct finding *finding,
                             const struct event *damage)
 {
     uint64_t address = damage->damage.other_block;
     const struct block *block = address ? ledger_find(&process->space->heap.ledger, address) : NULL;
     if (!block || block->is_partial)
         return;
-    bool is_inside = damage->damage.address - address < MAX(block->size, 16);
-    char *what = describe_block(analysis->catalog, block);
-    finding->other_cause = must_format("A write %s %s%s would look the same.",
-                                       is_inside                          ? "to"
-                                       : address > damage->damage.address ? "before the start of"
-                                                                          : "past the end of",
-                                       what, is_inside ? ", after its free," : "");
-    free(what);
-    finding_set_stack(finding, STACK_OTHER_ALLOC, block->stack, "That other block was allocated");
-    if (is_inside && block->is_freed)
-        finding_set_stack(finding, STACK_OTHER_FREE, block->free_stack, "And freed");
+    struct damage_facts *facts = &finding->facts.damage;
+    facts->side_of_other_block = find_side(damage->damage.address, (struct located_block){address, block});
+    facts->other_size = block->size;
+    finding->stacks[STACK_OTHER_ALLOC].stack = block->stack;
+    if (facts->side_of_other_block == SIDE_INSIDE && block->is_freed)
+        finding->stacks[STACK_OTHER_FREE].stack = block->free_stack;
 }
 
-/* What cannot stand between single quotes, or was left out of a name, becomes a star. */
-static char *pattern_for(const char *name)
+static void add_block_to_watch(const struct analysis *analysis, const struct process *process,
+                               struct finding *finding, const struct suspect *suspect)
 {
-    char *pattern = must_copy(name), *dots = strstr(pattern, "<...>");
-    for (char *at = pattern; (at = strchr(at, '\''));)
-        *at = '*';
-    if (dots)
-        *dots = 0;
-    return pattern;
+    const struct damage_facts *facts = &finding->facts.damage;
+    struct located_block found = {suspect->address, &suspect->block};
+    finding->has_block_to_watch = true;
+    finding->block_to_watch = block_choice_of(analysis->catalog, &analysis->model->history, found,
+                                              suspect->is_superseded, process->space->is_seen_from_start);
+    /* An overflow that ran on to an unmapped page began at the end of the block. */
+    bool ran_to_fault = facts->cause == CAUSE_OVERFLOW && facts->evidence == EVIDENCE_FAULT_ADDRESS;
+    finding->block_to_watch.offset = ran_to_fault ? (int64_t)suspect->block.size : finding->offset;
 }
 
-static void add_rerun(struct analysis *analysis, const struct process *process, struct finding *finding,
-                      const struct event *damage, const struct suspect *suspect)
+static void add_crash(struct finding *finding, const struct event *crash)
 {
-    const struct block *block = suspect->found.block;
-    struct block_choice choice = block_choice_of(analysis->catalog, &analysis->model->history, suspect->found,
-                                                 suspect->is_superseded, process->space->is_seen_from_start);
-    choice.offset = finding->offset;
-
-    if (damage->damage.cause == CAUSE_OVERFLOW && event_evidence(damage) == EVIDENCE_FAULT_ADDRESS)
-        choice.offset = (int64_t)block->size;
-    vec_push(&finding->rerun, must_copy("--guard"));
-    vec_push(&finding->rerun, pattern_for(stack_culprit_function(analysis->catalog, block->stack)));
-    vec_push(&finding->rerun, must_copy("--guard-block"));
-    vec_push(&finding->rerun, block_choice_format(&choice));
-    text_append(&finding->hint, " To catch the write itself, run again with --guard '%s' --guard-block %s",
-                finding->rerun.items[1], finding->rerun.items[3]);
+    struct damage_facts *facts = &finding->facts.damage;
+    finding->signal = crash->crash.signal;
+    finding->abort_message = crash->crash.message;
+    facts->fault_address = crash->crash.fault_address;
+    facts->is_faulting_write = facts->evidence == EVIDENCE_FAULT_ADDRESS && crash->flags & CRASH_WRITE;
+    if (facts->is_faulting_write)
+        finding->stacks[STACK_WRITE].stack = crash->stack;
 }
 
-static char *advise(const struct finding *finding, const struct event *damage, const struct block *block)
+static void report_damage(struct analysis *analysis, const struct process *process,
+                          const struct event *damage, const struct event *crash)
 {
-    if (!block)
-        return must_copy("The block is older than the tracing, or there was none: `heapwarden run` sees "
-                         "where each comes from.");
-    if (finding->object_type)
-        return must_copy("Some extension has dropped a reference that it did not own: look for a Py_DECREF "
-                         "of a borrowed reference, or a missing Py_INCREF.");
-    if (is_about_freed(damage))
-        return must_copy("A pointer has outlived its block. Keep the block's owner alive for as long as it "
-                         "is used, or drop the pointer at the free.");
-    if (damage->damage.cause == CAUSE_UNDERFLOW)
-        return must_copy(
-            "Look for an index that can be negative, or a pointer that is stepped back too far.");
-    return must_format("Compare the block's size with what is written to it%s.",
-                       event_evidence(damage) == EVIDENCE_FAULT_ADDRESS
-                           ? ""
-                           : "; the call that found the damage is a bystander");
+    struct suspect suspect = find_suspect(analysis, process, damage);
+    uint32_t found_at = crash ? crash->stack : damage->stack;
+    bool is_after_free = cause_is_after_free(damage->damage.cause);
+    enum finding_kind kind = is_after_free ? FINDING_USE_AFTER_FREE : FINDING_HEAP_CORRUPTION;
+    struct finding *finding =
+        finding_begin_at(analysis, process, kind, choose_identifying_stack(&suspect, found_at));
+    if (!finding)
+        return;
+
+    struct damage_facts *facts = &finding->facts.damage;
+    *facts = (struct damage_facts){.cause = damage->damage.cause,
+                                   .evidence = event_evidence(damage),
+                                   .address = damage->damage.address,
+                                   .has_suspect = damage->damage.block != 0,
+                                   .is_block_known = suspect.is_known};
+    bool is_access_caught = facts->cause == CAUSE_USE_AFTER_FREE || facts->evidence == EVIDENCE_FAULT_ADDRESS;
+    finding->is_found_by_chance = !is_access_caught;
+    finding->stacks[STACK_MAIN].stack = found_at;
+    finding->address = facts->address;
+    finding->damaged_bytes = damage->damage.bytes;
+    finding->object_type = is_after_free ? process->object_type : 0;
+    if (crash)
+        add_crash(finding, crash);
+    if (suspect.is_known)
+        finding_set_access(analysis, finding, (struct located_block){suspect.address, &suspect.block},
+                           facts->address);
+    add_other_block(process, finding, damage);
+
+    /* A second run watches for writes, so it adds nothing to a read that has been caught. */
+    bool is_about_write = !is_access_caught || finding->stacks[STACK_WRITE].stack;
+    if (is_about_write && suspect.is_known && !suspect.block.is_partial)
+        add_block_to_watch(analysis, process, finding, &suspect);
+    finding_publish(analysis, finding, FACTS_DAMAGE);
 }
 
 void detect_damage(struct analysis *analysis, struct process *process, const struct event *damage,
                    const struct event *crash)
 {
-    struct catalog *catalog = analysis->catalog;
-    struct suspect suspect;
-    find_suspect(analysis, process, damage, &suspect);
-    const struct block *block = suspect.found.block;
-    uint32_t stack = crash ? crash->stack : damage->stack;
-    /* A changed byte behind the links leaves the allocator sound, but explains a crash that
-     * follows. */
-    bool is_silent = event_evidence(damage) == EVIDENCE_CHANGED_BY_REUSE && is_about_freed(damage) &&
-                     !crash && damage->damage.address - damage->damage.block >= 2 * sizeof(uint64_t);
-    if (process->space->is_heap_broken && !(is_silent && process->space->has_only_silent_damage))
+    struct space *space = process->space;
+    bool is_silent_damage = is_silent(damage, crash);
+    bool is_independent = is_silent_damage && space->has_only_silent_damage;
+    if (space->is_heap_broken && !is_independent)
         return;
-    process->space->is_heap_broken = true;
-    process->space->has_only_silent_damage = is_silent;
-    /* The place of the crash varies from run to run. The block does not. */
-    struct finding *finding = finding_begin_at(
-        analysis, process, is_about_freed(damage) ? FINDING_USE_AFTER_FREE : FINDING_HEAP_CORRUPTION,
-        !block              ? stack
-        : block->is_partial ? block->free_stack
-                            : block->stack);
-    if (!finding)
-        return;
+    space->is_heap_broken = true;
+    space->has_only_silent_damage = is_silent_damage;
+    report_damage(analysis, process, damage, crash);
+}
 
-    bool is_caught =
-        damage->damage.cause == CAUSE_USE_AFTER_FREE || event_evidence(damage) == EVIDENCE_FAULT_ADDRESS;
-    finding->is_found_by_chance = !is_caught;
-    finding_set_stack(finding, STACK_MAIN, stack, is_caught ? "It crashed" : "The damage was found");
-    if (event_evidence(damage) == EVIDENCE_FAULT_ADDRESS && crash && crash->flags & CRASH_WRITE)
-        finding_set_stack(finding, STACK_WRITE, stack, "Written");
-    finding->address = damage->damage.address;
-    finding->signal = crash ? crash->crash.signal : 0;
-    finding->damaged_bytes = damage->damage.bytes ? catalog_text(catalog, damage->damage.bytes) : NULL;
-    finding->abort_message =
-        crash && crash->crash.message ? catalog_text(catalog, crash->crash.message) : NULL;
-    finding->object_type =
-        process->object_type && is_about_freed(damage) ? catalog_text(catalog, process->object_type) : NULL;
-    if (block)
-        finding_describe_access(analysis, finding, suspect.found, damage->damage.address);
-    finding->message = state_cause(catalog, finding, damage, block, crash);
-    finding->evidence = state_evidence(damage, crash);
-    add_other_cause(analysis, process, finding, damage);
-    finding->hint = advise(finding, damage, block);
-    if (block && !block->is_partial && (!is_caught || finding->stacks[STACK_WRITE].stack))
-        add_rerun(analysis, process, finding, damage, &suspect);
-    finding_publish(analysis, finding);
+bool detect_damage_behind_crash(struct analysis *analysis, struct process *process, const struct event *crash)
+{
+    const struct event *damage = &process->damage;
+    if (!damage->damage.address || damage->tid != crash->tid)
+        return false;
+    detect_damage(analysis, process, damage, crash);
+    return true;
 }

@@ -1,19 +1,22 @@
 #include "detect/dispatch.h"
 
+#include <assert.h>
+
 #include "detect/detector.h"
 
-static void detect(struct analysis *analysis, struct process *process, const struct event *event)
+static void detect_in_process(struct analysis *analysis, struct process *process, const struct event *event)
 {
     switch (event->type) {
     case EVENT_FREE:
         detect_bad_free(analysis, process, event);
         break;
     case EVENT_DAMAGE:
+        /* Other damage waits in the model for the EVENT_CRASH that follows it. */
         if (event->flags & DAMAGE_WITHOUT_CRASH)
             detect_damage(analysis, process, event, NULL);
         break;
     case EVENT_STRAY_WRITE:
-        detect_stray_write(analysis, process, event);
+        detect_stray_access(analysis, process, event);
         break;
     case EVENT_CRASH:
         if (event->flags & CRASH_IN_ALLOCATOR)
@@ -45,21 +48,46 @@ void analysis_take(struct analysis *analysis, const struct event *event)
 {
     struct process *process = event->pid ? model_process(analysis->model, event->pid) : NULL;
     analysis->event = event;
+    analysis->catalog->forbids_lookups = true;
+    /* Half of all events are allocations, and no detector looks at those. */
     if (process && event->type != EVENT_ALLOC)
-        detect(analysis, process, event);
+        detect_in_process(analysis, process, event);
     if (event->type == EVENT_FAMILY)
         detect_family_hang(analysis, event);
     model_apply(analysis->model, process, event);
+    analysis->catalog->forbids_lookups = false;
     analysis->event = NULL;
 }
 
 void analysis_end_session(struct analysis *analysis)
 {
+    /* Each event removes a process from the model's map, so the loop needs a copy. */
     struct map running;
     map_copy(&running, &analysis->model->processes);
-    map_each(entry, &running)
-        analysis_take(analysis, &(struct event){.type = EVENT_DETACH,
-                                                .pid = (uint32_t)entry->key,
-                                                .time = analysis->model->time});
+    map_each(entry, &running) {
+        struct event detach = {
+            .type = EVENT_DETACH, .pid = (uint32_t)entry->key, .time = analysis->model->time};
+        analysis_take(analysis, &detach);
+    }
     map_free(&running);
+}
+
+void analysis_report_leaks(struct analysis *analysis, bool only_lost)
+{
+    analysis->catalog->forbids_lookups = true;
+    detect_leaks(analysis, only_lost);
+    analysis->catalog->forbids_lookups = false;
+}
+
+u32_vec analysis_stacks_to_classify(const struct analysis *analysis, const struct event *event)
+{
+    assert(event->type == EVENT_FAMILY);
+    return family_hang_stacks_to_classify(analysis, event);
+}
+
+u32_vec analysis_stacks_to_group(const struct analysis *analysis, const struct event *event)
+{
+    assert(event->type == EVENT_OUT_OF_MEMORY);
+    const struct process *process = model_find_process(analysis->model, event->pid);
+    return process ? out_of_memory_stacks_to_group(process) : (u32_vec){0};
 }

@@ -1,92 +1,143 @@
 #include "detect/family_graph.h"
 
-bool thread_waits_for_family(const struct thread_view *thread)
+#include <assert.h>
+
+bool thread_waits_for_family(const struct thread_view *thread, uint64_t least_stall)
 {
-    return !(thread->flags & WAIT_TIMED) &&
-           (thread->flags & WAIT_LINKS_COMPLETE || wait_traits_of(thread->wait)->needs_waking);
+    if (thread->stalled < least_stall || thread->flags & WAIT_TIMED)
+        return false;
+    return thread->flags & WAIT_LINKS_COMPLETE || wait_traits_of(thread->wait)->needs_waking;
 }
 
-static bool has_owner_here(const struct thread_view *thread)
+const struct event *family_node_link(const struct family_node *node, uint32_t index)
 {
-    return thread->owner.tid && !(thread->flags & (WAIT_OWNER_GONE | WAIT_OTHER_PROCESS));
+    assert(index < node->thread->links);
+    return &node->process->standing.links.items[node->thread->first_link + index];
 }
 
-/* An idle helper waits for its own process. A first thread that waits for nobody in particular is idle by
- * design. */
-static bool is_free_by_itself(const struct family_graph *graph, const struct family_node *node,
-                              uint64_t least_stall)
+/* A tid of 0 stands for a whole process, which its main thread represents. NULL if it is not in the family.
+ */
+static struct family_node *find_node(const struct family_graph *graph, struct thread_id id)
 {
-    const struct thread_view *thread = node->thread;
-    if (thread->stalled < least_stall || !thread_waits_for_family(thread))
-        return true;
-    if (!(thread->flags & WAIT_LINKS_COMPLETE))
-        return thread->flags & (WAIT_OTHER_PROCESS | WAIT_OWNER_GONE) ||
-               (has_owner_here(thread) ? !map_get(&graph->by_tid, thread->owner.tid)
-                                       : node == map_get_pointer(&graph->by_pid, thread->pid));
-    for (uint32_t i = 0; i < thread->links; i++) {
-        struct thread_id to = node->process->standing.links.items[thread->first_link + i].link.to;
-        if (!map_get(to.tid ? &graph->by_tid : &graph->by_pid, to.tid ? to.tid : to.pid))
+    return id.tid ? map_get_pointer(&graph->by_tid, id.tid) : map_get_pointer(&graph->by_pid, id.pid);
+}
+
+static bool has_complete_links(const struct thread_view *thread)
+{
+    return thread->flags & WAIT_LINKS_COMPLETE;
+}
+
+static bool may_depend_on_other_process(const struct thread_view *thread)
+{
+    return thread->flags & (WAIT_OWNER_GONE | WAIT_OTHER_PROCESS);
+}
+
+/* What a thread without complete links waits for: the owner of its lock, or else its whole process. */
+static struct thread_id awaited_in_own_process(const struct thread_view *thread)
+{
+    return (struct thread_id){may_depend_on_other_process(thread) ? 0 : thread->owner.tid, thread->pid};
+}
+
+static bool has_link_out_of_family(const struct family_graph *graph, const struct family_node *node)
+{
+    for (uint32_t i = 0; i < node->thread->links; i++)
+        if (!find_node(graph, family_node_link(node, i)->link.to))
             return true;
-    }
     return false;
 }
 
-static uint64_t key_of(struct thread_id id)
+/* Whether the thread may go on even if no other thread of the family does. */
+static bool may_go_on_by_itself(const struct family_graph *graph, const struct family_node *node,
+                                uint64_t least_stall)
 {
-    return id.tid ? id.tid : (uint64_t)id.pid << 32;
+    const struct thread_view *thread = node->thread;
+    if (!thread_waits_for_family(thread, least_stall))
+        return true;
+    if (has_complete_links(thread))
+        return has_link_out_of_family(graph, node);
+    if (may_depend_on_other_process(thread))
+        return true;
+    if (thread->owner.tid)
+        return !find_node(graph, thread->owner);
+    /* A main thread that waits for nobody in particular is idle by design. Any other thread that does so is a
+     * helper, which waits for work from its own process. */
+    return node == map_get_pointer(&graph->by_pid, thread->pid);
 }
 
-static void add_waiter(struct map *waiters, struct thread_id awaited, uint32_t index)
+/* The state of marking the threads that may go on. */
+struct marking {
+    struct family_graph *graph;
+    struct map waiters; /* by waiter_key() of a thread or process: a u32_vec of the nodes that wait for it */
+    u32_vec to_visit;   /* nodes that are marked, but whose waiters are not yet */
+};
+
+/* Threads and processes get keys that cannot collide, and none gets 0. */
+static uint64_t waiter_key(struct thread_id awaited)
 {
-    struct map_entry *entry = map_put(waiters, key_of(awaited) ?: UINT64_MAX);
-    u32_vec *list = entry->pointer = entry->pointer ? entry->pointer : must_alloc(sizeof(*list));
-    vec_push(list, index);
+    return awaited.tid ? awaited.tid : (1ULL << 32) + awaited.pid;
 }
 
-static void release_waiters(struct family_graph *graph, struct map *waiters, struct thread_id freed,
-                            u32_vec *to_visit)
+static void add_waiter(struct marking *marking, struct thread_id awaited, uint32_t index)
 {
-    u32_vec *list = map_get_pointer(waiters, key_of(freed));
-    for (; list && list->count; list->count--) {
-        uint32_t index = list->items[list->count - 1];
-        if (!graph->nodes.items[index].may_go_on)
-            vec_push(to_visit, index);
-        graph->nodes.items[index].may_go_on = true;
+    struct map_entry *entry = map_put(&marking->waiters, waiter_key(awaited));
+    if (!entry->pointer)
+        entry->pointer = must_alloc(sizeof(u32_vec));
+    u32_vec *waiters = entry->pointer;
+    vec_push(waiters, index);
+}
+
+static void add_waits_of(struct marking *marking, uint32_t index)
+{
+    const struct family_node *node = &marking->graph->nodes.items[index];
+    if (!has_complete_links(node->thread)) {
+        add_waiter(marking, awaited_in_own_process(node->thread), index);
+        return;
     }
+    for (uint32_t i = 0; i < node->thread->links; i++)
+        add_waiter(marking, family_node_link(node, i)->link.to, index);
 }
 
-/* A thread may go on if anything that it waits for may, and a process may if any of its threads may. */
-static void find_free_threads(struct family_graph *graph, uint64_t least_stall)
+static void mark(struct marking *marking, uint32_t index)
 {
-    struct map waiters = {0};
-    u32_vec to_visit = {0};
+    struct family_node *node = &marking->graph->nodes.items[index];
+    if (node->may_go_on)
+        return;
+    node->may_go_on = true;
+    vec_push(&marking->to_visit, index);
+}
+
+/* Empties the list, so that a process with many threads does not have it gone through for each. */
+static void mark_waiters_of(struct marking *marking, struct thread_id awaited)
+{
+    u32_vec *waiters = map_get_pointer(&marking->waiters, waiter_key(awaited));
+    while (waiters && waiters->count)
+        mark(marking, waiters->items[--waiters->count]);
+}
+
+static void mark_threads_that_may_go_on(struct family_graph *graph, uint64_t least_stall)
+{
+    struct marking marking = {.graph = graph};
     for (uint32_t index = 0; index < graph->nodes.count; index++) {
-        struct family_node *node = &graph->nodes.items[index];
-        const struct thread_view *thread = node->thread;
-        if ((node->may_go_on = is_free_by_itself(graph, node, least_stall)))
-            vec_push(&to_visit, index);
-        else if (!(thread->flags & WAIT_LINKS_COMPLETE))
-            add_waiter(&waiters,
-                       (struct thread_id){has_owner_here(thread) ? thread->owner.tid : 0, thread->pid},
-                       index);
-        for (uint32_t i = 0; !node->may_go_on && thread->flags & WAIT_LINKS_COMPLETE && i < thread->links;
-             i++)
-            add_waiter(&waiters, node->process->standing.links.items[thread->first_link + i].link.to, index);
+        if (may_go_on_by_itself(graph, &graph->nodes.items[index], least_stall))
+            mark(&marking, index);
+        else
+            add_waits_of(&marking, index);
     }
-    while (to_visit.count) {
-        const struct thread_view *thread = graph->nodes.items[to_visit.items[--to_visit.count]].thread;
-        release_waiters(graph, &waiters, (struct thread_id){thread->tid, 0}, &to_visit);
-        release_waiters(graph, &waiters, (struct thread_id){0, thread->pid}, &to_visit);
+    while (marking.to_visit.count) {
+        uint32_t index = marking.to_visit.items[--marking.to_visit.count];
+        const struct thread_view *thread = graph->nodes.items[index].thread;
+        mark_waiters_of(&marking, (struct thread_id){.tid = thread->tid});
+        mark_waiters_of(&marking, (struct thread_id){.pid = thread->pid});
     }
-    map_each(entry, &waiters)
+    map_each(entry, &marking.waiters)
         vec_free((u32_vec *)entry->pointer);
-    map_free_with_values(&waiters);
-    vec_free(&to_visit);
+    map_free_with_values(&marking.waiters);
+    vec_free(&marking.to_visit);
 }
 
-struct family_graph family_graph_build(const struct model *model, uint64_t least_stall)
+/* In the order of pids, so that the findings do not depend on the order of a hash table. */
+static void add_nodes(struct family_graph *graph, const struct model *model)
 {
-    struct family_graph graph = {0};
     u64_vec pids = {0};
     map_each(entry, &model->processes)
         vec_push(&pids, entry->key);
@@ -95,14 +146,22 @@ struct family_graph family_graph_build(const struct model *model, uint64_t least
         struct process *process = model_find_process(model, (uint32_t)*pid);
         vec_each(thread, &process->standing.threads)
             if (thread->tid)
-                vec_push(&graph.nodes, (struct family_node){.process = process, .thread = thread});
-    }
-    for (size_t i = graph.nodes.count; i--;) {
-        map_put(&graph.by_tid, graph.nodes.items[i].thread->tid)->pointer = &graph.nodes.items[i];
-        map_put(&graph.by_pid, graph.nodes.items[i].process->pid)->pointer = &graph.nodes.items[i];
+                vec_push(&graph->nodes, (struct family_node){.process = process, .thread = thread});
     }
     vec_free(&pids);
-    find_free_threads(&graph, least_stall);
+}
+
+struct family_graph family_graph_build(const struct model *model, uint64_t least_stall)
+{
+    struct family_graph graph = {0};
+    add_nodes(&graph, model);
+    /* Backwards, so that the first node of each process is the one that stays in `by_pid`. */
+    for (size_t i = graph.nodes.count; i--;) {
+        struct family_node *node = &graph.nodes.items[i];
+        map_put(&graph.by_tid, node->thread->tid)->pointer = node;
+        map_put(&graph.by_pid, node->process->pid)->pointer = node;
+    }
+    mark_threads_that_may_go_on(&graph, least_stall);
     return graph;
 }
 
@@ -113,18 +172,23 @@ void family_graph_free(struct family_graph *graph)
     map_free(&graph->by_pid);
 }
 
-/* Another process says more than its own does. */
-struct family_node *family_graph_next(const struct family_graph *graph, const struct family_node *node,
-                                      const struct event **link)
+/* The first link to another process or, failing that, the last link. NULL if the links do not count. */
+static const struct event *choose_link(const struct family_node *node)
 {
-    const struct thread_view *thread = node->thread;
-    *link = NULL;
-    for (uint32_t i = 0; thread->flags & WAIT_LINKS_COMPLETE && i < thread->links &&
-                         (!*link || (*link)->link.to.pid == thread->pid);
-         i++)
-        *link = &node->process->standing.links.items[thread->first_link + i];
-    struct thread_id to =
-        *link ? (*link)->link.to
-              : (struct thread_id){has_owner_here(thread) ? thread->owner.tid : 0, thread->pid};
-    return to.tid ? map_get_pointer(&graph->by_tid, to.tid) : map_get_pointer(&graph->by_pid, to.pid);
+    const struct event *link = NULL;
+    if (!has_complete_links(node->thread))
+        return NULL;
+    for (uint32_t i = 0; i < node->thread->links; i++) {
+        link = family_node_link(node, i);
+        if (link->link.to.pid != node->thread->pid)
+            break;
+    }
+    return link;
+}
+
+struct family_edge family_graph_follow(const struct family_graph *graph, const struct family_node *node)
+{
+    const struct event *link = choose_link(node);
+    struct thread_id awaited = link ? link->link.to : awaited_in_own_process(node->thread);
+    return (struct family_edge){find_node(graph, awaited), link};
 }

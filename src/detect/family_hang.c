@@ -1,278 +1,371 @@
-/* deadlock, fork-deadlock and possible-hang among processes. */
-#include "base/text.h"
+/* deadlock, fork-deadlock and possible-hang among the processes of a family. `family_graph.h` defines the
+ * terms.
+ *
+ * There are three checks: for a cycle among the threads that cannot go on, for a shared lock whose holder has
+ * died, and for a parent that waits for a worker which has died. */
+#include <assert.h>
+
+#include "detect/common_facts.h"
+#include "detect/detector.h"
 #include "detect/family_graph.h"
-#include "detect/wait_words.h"
+#include "model/origin.h"
+
+#define PYTHON_POOL_FILE "/multiprocessing/pool.py"
+#define PYTHON_QUEUE_FILE "/multiprocessing/queues.py"
 
 struct family_check {
     struct analysis *analysis;
     struct family_graph graph;
-    uint64_t least_stall;
-    bool is_trial; /* it only finds out whether there would be a finding */
+    uint64_t least_stall; /* how long a thread must have waited to count */
+    bool is_dry_run;      /* it reports nothing, and only sets the analysis's `has_family_suspects` */
 };
 
-static bool *reported_flag(const struct family_node *node, bool is_proven)
+static struct thread *thread_of(const struct family_node *node)
 {
-    struct thread *thread = process_thread(node->process, node->thread->tid);
-    return is_proven ? &thread->is_hang_reported : &thread->is_possible_hang_reported;
+    return process_thread(node->process, node->thread->tid);
 }
 
-static struct finding *begin(struct family_check *check, const struct family_node *node,
-                             enum finding_kind kind, uint64_t identity)
+/* A warning does not keep a proof that comes later from being reported, but a proof ends all warnings. */
+static bool is_reported(const struct family_node *node, enum finding_kind kind)
 {
-    if (*reported_flag(node, true) || *reported_flag(node, kind != FINDING_POSSIBLE_HANG))
+    const struct thread *thread = thread_of(node);
+    return thread->is_hang_reported || (kind == FINDING_POSSIBLE_HANG && thread->is_possible_hang_reported);
+}
+
+static void mark_as_reported(const struct family_node *node, enum finding_kind kind)
+{
+    if (kind == FINDING_POSSIBLE_HANG)
+        thread_of(node)->is_possible_hang_reported = true;
+    else
+        thread_of(node)->is_hang_reported = true;
+}
+
+/* Begins a finding about the node's thread. Returns NULL for a repeat, and in a dry run. */
+static struct finding *begin_hang(const struct family_check *check, const struct family_node *node,
+                                  enum finding_kind kind, uint64_t identity)
+{
+    if (is_reported(node, kind))
         return NULL;
-    check->analysis->has_family_suspects = check->is_trial;
-    if (check->is_trial)
+    check->analysis->has_family_suspects = check->is_dry_run;
+    if (check->is_dry_run)
         return NULL;
-    *reported_flag(node, kind != FINDING_POSSIBLE_HANG) = true;
+    mark_as_reported(node, kind);
     struct finding *finding = finding_begin(check->analysis, node->process, kind, identity);
     if (finding) {
         finding->tid = node->thread->tid;
-        finding_set_stack(finding, STACK_MAIN, node->thread->stack, "Waiting");
+        finding->stacks[STACK_MAIN].stack = node->thread->stack;
     }
     return finding;
 }
 
-static uint64_t place_of(const struct family_check *check, const struct family_node *node)
+static uint64_t identity_of(const struct family_check *check, const struct family_node *node)
 {
-    return stack_fingerprint(check->analysis->catalog, node->thread->stack, FINGERPRINT_FRAMES);
+    return analysis_identity_of_stack(check->analysis, node->thread->stack);
 }
 
 static void add_blocked(const struct family_check *check, struct finding *finding,
                         const struct family_node *node)
 {
-    const struct thread_view *thread = node->thread;
-    char *sentence = thread->tid == thread->pid
-                         ? must_format("Process %u", thread->pid)
-                         : must_format("Thread %u of process %u", thread->tid, thread->pid);
-    text_append(&sentence, ", in %s,", stack_culprit(check->analysis->catalog, thread->stack));
-    wait_append_words(check->analysis, node->process, thread, &node->process->standing.links, &sentence);
-    text_append(&sentence, ".");
-    vec_push(&finding->chain, sentence);
-    vec_push(&finding->blocked, *thread);
+    finding_add_waiter(check->analysis, finding, node->process, node->thread, &node->process->standing.links);
 }
+
+/* Cycles. */
 
 /* What one round of a cycle shows. */
 struct cycle {
-    uint64_t identity;
+    uint64_t identity; /* a sum, because any of its threads may be the first that we look at */
     size_t length;
-    bool crosses, awaits_signals, is_reported, has_full_pipe, has_other_threads;
-    const struct family_node *victim; /* of a fork: every other end of what it waits on was inherited */
-    const struct process *heir;
+    bool has_link;       /* without one it lies inside one process, and is for hang.c to report */
+    bool awaits_signals; /* one of its processes may be woken by a signal */
+    bool is_reported;
+    bool has_full_pipe;
+    bool has_only_main_threads;
+    /* The first thread that waits only for descriptors which a fork handed on by accident, or NULL. */
+    const struct family_node *blocked_by_fork;
+    const struct process *inheritor; /* the process that got such a descriptor */
 };
 
-static bool are_all_inherited(const struct family_node *node)
+static bool are_all_links_inherited(const struct family_node *node)
 {
-    const struct thread_view *thread = node->thread;
-    for (uint32_t i = 0; i < thread->links; i++)
-        if (!(node->process->standing.links.items[thread->first_link + i].flags & LINK_INHERITED))
+    for (uint32_t i = 0; i < node->thread->links; i++)
+        if (!(family_node_link(node, i)->flags & LINK_INHERITED))
             return false;
     return true;
 }
 
+static void add_to_cycle(const struct family_check *check, struct cycle *cycle,
+                         const struct family_node *node, struct family_edge edge)
+{
+    const struct thread_view *thread = node->thread;
+    cycle->length++;
+    cycle->identity += identity_of(check, node);
+    if (thread_of(node)->is_hang_reported)
+        cycle->is_reported = true;
+    if (thread->tid != thread->pid)
+        cycle->has_only_main_threads = false;
+    if (thread->flags & WAIT_TO_WRITE)
+        cycle->has_full_pipe = true;
+    if (!edge.link)
+        return;
+
+    cycle->has_link = true;
+    /* A signal handler can act for its process as a whole, but cannot release one thread's lock. */
+    bool waits_for_whole_process = !edge.link->link.to.tid;
+    if (waits_for_whole_process && edge.awaited->process->standing.flags & SNAPSHOT_AWAITS_SIGNALS)
+        cycle->awaits_signals = true;
+    if (!cycle->blocked_by_fork && are_all_links_inherited(node)) {
+        cycle->blocked_by_fork = node;
+        cycle->inheritor = edge.awaited->process;
+    }
+}
+
+/* `start` must be on a cycle. */
 static struct cycle measure_cycle(const struct family_check *check, const struct family_node *start)
 {
-    struct cycle cycle = {0};
-    const struct event *link;
-    for (const struct family_node *at = start, *next; !cycle.length || at != start;
-         at = next, cycle.length++) {
-        next = family_graph_next(&check->graph, at, &link);
-        cycle.identity += place_of(check, at);
-        cycle.crosses |= link != NULL;
-        cycle.awaits_signals |=
-            link && !link->link.to.tid && next->process->standing.flags & SNAPSHOT_AWAITS_SIGNALS;
-        cycle.is_reported |= *reported_flag(at, true);
-        cycle.has_other_threads |= at->thread->tid != at->thread->pid;
-        cycle.has_full_pipe |= at->thread->flags & WAIT_TO_WRITE;
-        if (link && !cycle.victim && are_all_inherited(at)) {
-            cycle.victim = at;
-            cycle.heir = next->process;
-        }
-    }
+    struct cycle cycle = {.has_only_main_threads = true};
+    const struct family_node *at = start;
+    do {
+        struct family_edge edge = family_graph_follow(&check->graph, at);
+        assert(edge.awaited && cycle.length < check->graph.nodes.count);
+        add_to_cycle(check, &cycle, at, edge);
+        at = edge.awaited;
+    } while (at != start);
     return cycle;
 }
 
-static void describe_cycle(const struct family_check *check, const struct cycle *cycle,
-                           const struct family_node *first, struct finding *finding)
+static enum finding_kind kind_of_cycle(const struct cycle *cycle)
 {
-    const char *place = stack_culprit(check->analysis->catalog, first->thread->stack);
-    if (cycle->victim) {
-        const char *thing = first->thread->wait == WAIT_FILE_LOCK ? "the lock" : "the other end";
-        finding->message =
-            must_format("%s waits for good, because a fork gave %s to process %u, which cannot go on either",
-                        place, thing, cycle->heir->pid);
-        finding->hint = must_copy(
-            "A child gets every descriptor that its parent has. Close those that it does not need right "
-            "after the fork, or start it with exec and O_CLOEXEC (in Python: subprocess, or `spawn`).");
-        finding_set_stack(finding, STACK_MAIN, cycle->heir->fork_stack, "Process %u got it from the fork",
-                          cycle->heir->pid);
-        finding_set_stack(finding, STACK_FORK, cycle->heir->fork_stack, "Forked");
-    } else if (cycle->length == 1) {
-        finding->message = must_format(
-            "%s waits for something that only its own process has, and no other thread can go on", place);
-        finding->hint = must_copy("Close your own copy of a pipe's other end before you read to the end, and "
-                                  "open a locked file only once.");
-    } else {
-        finding->message =
-            must_format("%zu %s wait for each other, one of them in %s", cycle->length,
-                        cycle->has_other_threads ? "threads of several processes" : "processes", place);
-        finding->hint = must_copy(cycle->has_full_pipe
-                                      ? "Read a child's output, or empty its queue, before waiting for it to "
-                                        "end (in Python: communicate(), or get() before join())."
-                                      : "One of them must speak, or let go, before it waits for the other.");
-    }
-    if (finding->kind == FINDING_POSSIBLE_HANG)
-        text_append(&finding->message,
-                    "; this is no proof, because a signal handler or an alarm could end the wait");
+    if (cycle->awaits_signals)
+        return FINDING_POSSIBLE_HANG;
+    return cycle->blocked_by_fork ? FINDING_FORK_DEADLOCK : FINDING_DEADLOCK;
 }
 
-static void report_cycle(struct family_check *check, const struct family_node *start)
+static void report_cycle(const struct family_check *check, const struct family_node *start)
 {
     struct cycle cycle = measure_cycle(check, start);
-    const struct family_node *first = cycle.victim ? cycle.victim : start, *at = first;
-    enum finding_kind kind = cycle.awaits_signals ? FINDING_POSSIBLE_HANG
-                             : cycle.victim       ? FINDING_FORK_DEADLOCK
-                                                  : FINDING_DEADLOCK;
-    struct finding *finding =
-        cycle.crosses && !cycle.is_reported ? begin(check, first, kind, cycle.identity) : NULL;
+    if (!cycle.has_link || cycle.is_reported)
+        return;
+    const struct family_node *first = cycle.blocked_by_fork ? cycle.blocked_by_fork : start;
+    enum finding_kind kind = kind_of_cycle(&cycle);
+    struct finding *finding = begin_hang(check, first, kind, cycle.identity);
     if (!finding)
         return;
-    describe_cycle(check, &cycle, first, finding);
-    const struct event *link;
-    for (size_t i = 0; i < cycle.length; i++, at = family_graph_next(&check->graph, at, &link)) {
-        *reported_flag(at, kind != FINDING_POSSIBLE_HANG) = true;
-        add_blocked(check, finding, at);
+
+    struct process_cycle_facts *facts = &finding->facts.process_cycle;
+    facts->has_full_pipe = cycle.has_full_pipe;
+    facts->has_only_main_threads = cycle.has_only_main_threads;
+    if (cycle.inheritor) {
+        facts->inheriting_pid = cycle.inheritor->pid;
+        finding->stacks[STACK_FORK].stack = cycle.inheritor->fork_stack;
+        /* The fork is the cause, so it is the main stack if it was seen. */
+        if (cycle.inheritor->fork_stack)
+            finding->stacks[STACK_MAIN].stack = cycle.inheritor->fork_stack;
     }
-    finding_publish(check->analysis, finding);
+    const struct family_node *member = first;
+    for (size_t i = 0; i < cycle.length; i++) {
+        mark_as_reported(member, kind);
+        add_blocked(check, finding, member);
+        member = family_graph_follow(&check->graph, member).awaited;
+    }
+    finding_publish(check->analysis, finding, FACTS_PROCESS_CYCLE);
 }
 
-static void check_cycles(struct family_check *check)
+/* Walks from each thread that cannot go on, and numbers the walks. A walk that comes to a thread with its own
+ * number has found a cycle. One that comes to an earlier walk's thread can find nothing new. */
+static void check_cycles(const struct family_check *check)
 {
-    const struct event *link;
-    for (size_t visit = 1; visit <= check->graph.nodes.count; visit++) {
-        struct family_node *at = &check->graph.nodes.items[visit - 1];
-        for (; at && !at->may_go_on && !at->visit; at = family_graph_next(&check->graph, at, &link))
-            at->visit = visit;
-        if (at && at->visit == visit)
+    const struct family_node *nodes = check->graph.nodes.items;
+    size_t count = check->graph.nodes.count;
+    size_t *walk_of = must_alloc((count + 1) * sizeof(*walk_of)); /* for each node; 0 until one reaches it */
+    for (size_t walk = 1; walk <= count; walk++) {
+        const struct family_node *at = &nodes[walk - 1];
+        while (at && !at->may_go_on && !walk_of[at - nodes]) {
+            walk_of[at - nodes] = walk;
+            at = family_graph_follow(&check->graph, at).awaited;
+        }
+        if (at && walk_of[at - nodes] == walk)
             report_cycle(check, at);
     }
+    free(walk_of);
 }
 
-static bool is_still(const struct family_check *check, const struct thread_view *thread)
-{
-    return thread->stalled >= check->least_stall && thread_waits_for_family(thread);
-}
+/* A shared lock whose holder has died. */
 
-static void check_dead_owner(struct family_check *check, const struct family_node *node)
+static void check_dead_owner(const struct family_check *check, const struct family_node *node)
 {
-    bool is_proven = !(node->thread->flags & WAIT_OWNER_UNSURE);
-    struct finding *finding =
-        node->thread->flags & WAIT_OWNER_DEAD && is_still(check, node->thread)
-            ? begin(check, node, is_proven ? FINDING_DEADLOCK : FINDING_POSSIBLE_HANG, place_of(check, node))
-            : NULL;
+    const struct thread_view *thread = node->thread;
+    if (!(thread->flags & WAIT_OWNER_DEAD) || !thread_waits_for_family(thread, check->least_stall))
+        return;
+    enum finding_kind kind = thread->flags & WAIT_OWNER_UNSURE ? FINDING_POSSIBLE_HANG : FINDING_DEADLOCK;
+    struct finding *finding = begin_hang(check, node, kind, identity_of(check, node));
     if (!finding)
         return;
-    finding->message =
-        must_format("%s waits for a lock that processes share, and its holder, %u, has ended%s",
-                    stack_culprit(check->analysis->catalog, node->thread->stack), node->thread->owner.tid,
-                    is_proven ? "" : "; this is no proof, because that id may be one of another container");
-    finding->hint = must_copy("Make a shared mutex robust with pthread_mutexattr_setrobust(), so that the "
-                              "next taker hears of its holder's death.");
     add_blocked(check, finding, node);
-    finding_publish(check->analysis, finding);
+    finding_publish(check->analysis, finding, FACTS_DEAD_OWNER);
 }
 
-static bool is_below(const struct model *model, const struct process *process, uint32_t ancestor)
+/* A worker that has died. */
+
+/* Why a process's main thread may be waiting for a dead worker. */
+enum worker_loss {
+    WORKER_LOSS_NONE,
+    WORKER_LOSS_SEEN,    /* a child was killed, and the thread has waited at least since about then */
+    WORKER_LOSS_IN_POOL, /* it waits for a result of Python's multiprocessing.Pool, which hides such deaths */
+};
+
+static bool is_main_thread(const struct process *process, const struct thread_view *thread)
 {
-    for (size_t steps = 0; process && process->pid != ancestor && steps < model->processes.count; steps++)
+    return thread == process->standing.threads.items;
+}
+
+static enum worker_loss suspect_worker_loss(const struct model *model, const struct process *process,
+                                            uint64_t hang_timeout)
+{
+    assert(process->standing.threads.count);
+    const struct thread_view *main_thread = &process->standing.threads.items[0];
+    const struct lost_child *child = &process->lost_child;
+    uint64_t waiting_since = model->time - MIN(main_thread->stalled, model->time);
+    if (child->pid && waiting_since <= child->time + hang_timeout)
+        return WORKER_LOSS_SEEN;
+    if (main_thread->wait == WAIT_CONDITION &&
+        stack_has_python_file(model->catalog, main_thread->stack, PYTHON_POOL_FILE))
+        return WORKER_LOSS_IN_POOL;
+    return WORKER_LOSS_NONE;
+}
+
+/* A process counts as its own descendant. The steps are bounded, because reused pids can make a loop. */
+static bool is_descendant(const struct model *model, const struct process *process, uint32_t ancestor)
+{
+    for (size_t steps = 0; process && steps <= model->processes.count; steps++) {
+        if (process->pid == ancestor)
+            return true;
         process = model_find_process(model, process->parent);
-    return process && process->pid == ancestor;
+    }
+    return false;
 }
 
-/* A library's helper thread may tick on. With `idle_place`, each of a pool's workers must stand there. */
-static bool is_tree_still(const struct family_check *check, const struct process *root,
-                          const char *idle_place)
+/* Whether it is a further thread that wakes up by a timer. */
+static bool is_periodic(const struct process *process, const struct thread_view *thread)
 {
-    struct catalog *catalog = check->analysis->catalog;
-    map_each(entry, &check->analysis->model->processes) {
-        const struct process *process = entry->pointer;
-        if (!is_below(check->analysis->model, process, root->pid))
+    return !is_main_thread(process, thread) && (thread->flags & WAIT_TIMED || thread->wait == WAIT_SLEEP);
+}
+
+/* Whether no thread of the process makes progress. A library's periodic thread does not count as progress. */
+static bool is_process_waiting(const struct family_check *check, const struct process *process)
+{
+    if (!process->standing.threads.count)
+        return false;
+    vec_each(thread, &process->standing.threads) {
+        if (thread_waits_for_family(thread, check->least_stall))
             continue;
-        if (!process->standing.threads.count)
+        if (!is_periodic(process, thread) || stack_own_frame(check->analysis->catalog, thread->stack))
             return false;
-        vec_each(thread, &process->standing.threads) {
-            bool is_first = thread == process->standing.threads.items;
-            bool is_ticking = !is_first && (thread->flags & WAIT_TIMED || thread->wait == WAIT_SLEEP) &&
-                              !stack_own_frame(catalog, thread->stack);
-            if ((!is_still(check, thread) && !is_ticking) ||
-                (idle_place && is_first && process != root &&
-                 !stack_matches(catalog, thread->stack, idle_place) &&
-                 stack_matches(catalog, thread->stack, "/multiprocessing/pool.py$")))
-                return false;
-        }
     }
     return true;
 }
 
-static bool has_reported_below(const struct family_check *check, const struct process *root)
+/* Whether it is a worker of a multiprocessing.Pool that has a task, as opposed to one that waits for the
+ * next. */
+static bool is_pool_worker_with_task(const struct catalog *catalog, const struct process *process)
+{
+    uint32_t stack = process->standing.threads.items[0].stack;
+    return stack_has_python_file(catalog, stack, PYTHON_POOL_FILE) &&
+           !stack_has_python_file(catalog, stack, PYTHON_QUEUE_FILE);
+}
+
+/* Whether neither `root` nor any descendant is doing work that could end the wait. */
+static bool is_tree_idle(const struct family_check *check, const struct process *root, enum worker_loss loss)
+{
+    const struct model *model = check->analysis->model;
+    map_each(entry, &model->processes) {
+        const struct process *process = entry->pointer;
+        if (!is_descendant(model, process, root->pid))
+            continue;
+        if (!is_process_waiting(check, process))
+            return false;
+        if (loss == WORKER_LOSS_IN_POOL && process != root &&
+            is_pool_worker_with_task(model->catalog, process))
+            return false;
+    }
+    return true;
+}
+
+static bool has_proven_hang_in_tree(const struct family_check *check, const struct process *root)
 {
     vec_each(node, &check->graph.nodes)
-        if (*reported_flag(node, true) && is_below(check->analysis->model, node->process, root->pid))
+        if (thread_of(node)->is_hang_reported &&
+            is_descendant(check->analysis->model, node->process, root->pid))
             return true;
     return false;
 }
 
-/* For a process's first thread. */
-static void check_lost_worker(struct family_check *check, const struct family_node *node)
+/* `node` is a process's main thread. */
+static void check_lost_worker(const struct family_check *check, const struct family_node *node)
 {
-    struct catalog *catalog = check->analysis->catalog;
-    const struct lost_child *child = &node->process->lost_child;
-    uint64_t waiting_since =
-        check->analysis->model->time - MIN(node->thread->stalled, check->analysis->model->time);
-    bool follows_death =
-        child->pid && waiting_since <= child->time + check->analysis->event->snapshot.hang_timeout;
-    bool awaits_pool = !follows_death && node->thread->wait == WAIT_CONDITION &&
-                       stack_matches(catalog, node->thread->stack, "/multiprocessing/pool.py$");
-    if ((!follows_death && !awaits_pool) ||
-        !is_tree_still(check, node->process, awaits_pool ? "/multiprocessing/queues.py$" : NULL) ||
-        has_reported_below(check, node->process))
+    struct analysis *analysis = check->analysis;
+    const struct process *parent = node->process;
+    enum worker_loss loss =
+        suspect_worker_loss(analysis->model, parent, analysis->event->snapshot.hang_timeout);
+    if (loss == WORKER_LOSS_NONE || !is_tree_idle(check, parent, loss) ||
+        has_proven_hang_in_tree(check, parent))
         return;
-    struct finding *finding = begin(check, node, FINDING_POSSIBLE_HANG, place_of(check, node));
+    struct finding *finding = begin_hang(check, node, FINDING_POSSIBLE_HANG, identity_of(check, node));
     if (!finding)
         return;
-    finding->message = must_format("%s waits, ", stack_culprit(catalog, node->thread->stack));
-    if (follows_death)
-        text_append(
-            &finding->message,
-            "and its whole family of processes has come to a stand since the child %u (%s) was killed by %s",
-            child->pid, catalog_text(catalog, child->name), text_signal(child->signal).text);
-    else
-        text_append(&finding->message, "for the result of a pool whose workers are all idle, as they are "
-                                       "after one has died with a task in hand");
-    finding->signal = follows_death ? child->signal : 0;
-    finding->hint = must_copy("A dead worker's task, and any lock that it held, are lost. Find out why it "
-                              "died: SIGKILL is often the kernel's, for lack of memory. "
-                              "concurrent.futures.ProcessPoolExecutor raises an error in this case.");
+    if (loss == WORKER_LOSS_SEEN) {
+        finding->signal = parent->lost_child.signal;
+        finding->facts.lost_worker =
+            (struct lost_worker_facts){parent->lost_child.pid, parent->lost_child.name};
+    }
     add_blocked(check, finding, node);
-    finding_publish(check->analysis, finding);
+    finding_publish(analysis, finding, FACTS_LOST_WORKER);
 }
 
-static void check_family(struct analysis *analysis, uint64_t least_stall, bool is_trial)
+static bool may_any_worker_be_lost(const struct model *model, uint64_t hang_timeout)
 {
-    struct family_check check = {analysis, family_graph_build(analysis->model, least_stall), least_stall,
-                                 is_trial};
+    map_each(entry, &model->processes) {
+        const struct process *process = entry->pointer;
+        if (process->standing.threads.count &&
+            suspect_worker_loss(model, process, hang_timeout) != WORKER_LOSS_NONE)
+            return true;
+    }
+    return false;
+}
+
+u32_vec family_hang_stacks_to_classify(const struct analysis *analysis, const struct event *family)
+{
+    u32_vec stacks = {0};
+    if (!may_any_worker_be_lost(analysis->model, family->snapshot.hang_timeout))
+        return stacks;
+    map_each(entry, &analysis->model->processes) {
+        const struct process *process = entry->pointer;
+        vec_each(thread, &process->standing.threads)
+            if (is_periodic(process, thread))
+                vec_push(&stacks, thread->stack);
+    }
+    return stacks;
+}
+
+static void check_family(struct analysis *analysis, uint64_t least_stall, bool is_dry_run)
+{
+    struct family_check check = {.analysis = analysis,
+                                 .graph = family_graph_build(analysis->model, least_stall),
+                                 .least_stall = least_stall,
+                                 .is_dry_run = is_dry_run};
     check_cycles(&check);
     vec_each(node, &check.graph.nodes)
         check_dead_owner(&check, node);
     vec_each(node, &check.graph.nodes)
-        if (node->thread == node->process->standing.threads.items)
+        if (is_main_thread(node->process, node->thread))
             check_lost_worker(&check, node);
     family_graph_free(&check.graph);
 }
 
-void detect_family_hang(struct analysis *analysis, const struct event *event)
+void detect_family_hang(struct analysis *analysis, const struct event *family)
 {
-    check_family(analysis, MAX(event->snapshot.hang_timeout, 1), false);
-    if (event->flags & FAMILY_TO_SHOW)
+    /* Even with no timeout, a thread must have been seen to wait for some time. */
+    check_family(analysis, MAX(family->snapshot.hang_timeout, 1), false);
+    /* `inspect` wants to know whether it is worth waiting for the timeout to pass. */
+    if (family->flags & FAMILY_TO_SHOW)
         check_family(analysis, 0, true);
 }

@@ -1,25 +1,24 @@
 #include "detect/finding.h"
 
+#include <assert.h>
+
 const struct finding_kind_info finding_kinds[FINDING_KINDS] = {
-    [FINDING_DOUBLE_FREE] = {"double-free", true, "A block was freed twice"},
-    [FINDING_INVALID_FREE] = {"invalid-free", true, "What was freed is no block of any allocator"},
-    [FINDING_ALLOCATOR_MISMATCH] = {"allocator-mismatch", true, "One allocator was given another's block"},
-    [FINDING_HEAP_CORRUPTION] = {"heap-corruption", true,
-                                 "A write ran over the end of a block, or before its start"},
-    [FINDING_ALLOCATOR_ABORT] = {"allocator-abort", true, "The allocator ended the process"},
-    [FINDING_API_MISMATCH] = {"api-mismatch", false,
-                              "A block was released in another form than it was allocated in"},
-    [FINDING_FORK_IN_INIT] = {"fork-in-init", false, "A fork came during a one-time initializer"},
-    [FINDING_FORK_DEADLOCK] = {"fork-deadlock", true, "A fork has caused a hang"},
-    [FINDING_FORK_CRASH] = {"fork-crash", true, "A forked child crashed in a library whose threads it lacks"},
-    [FINDING_DEADLOCK] = {"deadlock", true, "Threads or processes wait for each other"},
-    [FINDING_CUDA_AFTER_FORK] = {"cuda-after-fork", true,
-                                 "A child uses CUDA that its parent had initialized"},
-    [FINDING_LEAK] = {"leak", false, "Blocks were never freed"},
-    [FINDING_POSSIBLE_HANG] = {"possible-hang", false, "A wait looks like a hang, but that is not proved"},
-    [FINDING_USE_AFTER_FREE] = {"use-after-free", true, "A block was used after it was freed"},
-    [FINDING_CRASH] = {"crash", true, "A fault ended the process"},
-    [FINDING_OUT_OF_MEMORY] = {"out-of-memory", true, "The kernel killed the process for lack of memory"},
+    [FINDING_DOUBLE_FREE] = {"double-free", true},
+    [FINDING_INVALID_FREE] = {"invalid-free", true},
+    [FINDING_ALLOCATOR_MISMATCH] = {"allocator-mismatch", true},
+    [FINDING_HEAP_CORRUPTION] = {"heap-corruption", true},
+    [FINDING_ALLOCATOR_ABORT] = {"allocator-abort", true},
+    [FINDING_API_MISMATCH] = {"api-mismatch", false},
+    [FINDING_FORK_IN_INIT] = {"fork-in-init", false},
+    [FINDING_FORK_DEADLOCK] = {"fork-deadlock", true},
+    [FINDING_FORK_CRASH] = {"fork-crash", true},
+    [FINDING_DEADLOCK] = {"deadlock", true},
+    [FINDING_CUDA_AFTER_FORK] = {"cuda-after-fork", true},
+    [FINDING_LEAK] = {"leak", false},
+    [FINDING_POSSIBLE_HANG] = {"possible-hang", false},
+    [FINDING_USE_AFTER_FREE] = {"use-after-free", true},
+    [FINDING_CRASH] = {"crash", true},
+    [FINDING_OUT_OF_MEMORY] = {"out-of-memory", true},
 };
 
 const char *const stack_role_keys[STACK_ROLES] = {
@@ -39,24 +38,35 @@ const char *const stack_role_keys[STACK_ROLES] = {
     [STACK_SPAWN] = "spawn_stack",
 };
 
+static void facts_free(struct facts *facts)
+{
+    switch (facts->type) {
+    case FACTS_ALLOCATOR_ABORT:
+        vec_free(&facts->allocator_abort.allocator_libraries);
+        break;
+    case FACTS_HUNG_CHILD:
+        vec_free(&facts->hung_child.candidates);
+        break;
+    case FACTS_OUT_OF_MEMORY:
+        vec_free(&facts->out_of_memory.figures);
+        vec_free(&facts->out_of_memory.grown);
+        break;
+    default:
+        break;
+    }
+}
+
 static void finding_free(struct finding *finding)
 {
-    for (size_t role = 0; role < STACK_ROLES; role++)
-        free(finding->stacks[role].title);
-    vec_each(group, &finding->bystanders)
+    facts_free(&finding->facts);
+    vec_each(group, &finding->other_threads)
         vec_free(&group->tids);
-    vec_free(&finding->bystanders);
+    vec_free(&finding->other_threads);
     vec_free(&finding->blocked);
-    vec_free(&finding->figures);
-    vec_free(&finding->grown);
+    vec_free(&finding->links);
+    map_free(&finding->lock_variables);
     vec_free(&finding->labels);
     vec_free(&finding->hosts);
-    string_vec_free(&finding->chain);
-    free(finding->message);
-    free(finding->hint);
-    free(finding->evidence);
-    free(finding->other_cause);
-    string_vec_free(&finding->rerun);
     free(finding);
 }
 
@@ -68,32 +78,42 @@ void finding_list_free(struct finding_list *list)
     map_free(&list->by_fingerprint);
 }
 
-void finding_set_stack(struct finding *finding, enum stack_role role, uint32_t stack, const char *title, ...)
-{
-    if (!stack)
-        return;
-    va_list arguments;
-    va_start(arguments, title);
-    free(finding->stacks[role].title);
-    finding->stacks[role].title = must_vformat(title, arguments);
-    finding->stacks[role].stack = stack;
-    va_end(arguments);
-}
-
 void finding_set_moment(struct finding *finding, enum stack_role role, uint32_t tid, uint64_t time)
 {
     finding->stacks[role].tid = tid;
     finding->stacks[role].time = time;
 }
 
+void finding_add_blocked(struct finding *finding, const struct thread_view *thread, const event_vec *links,
+                         uint32_t lock_variable)
+{
+    assert(thread->first_link + thread->links <= links->count);
+    struct thread_view copy = *thread;
+    copy.first_link = (uint32_t)finding->links.count;
+    for (uint32_t i = 0; i < thread->links; i++)
+        vec_push(&finding->links, links->items[thread->first_link + i]);
+    vec_push(&finding->blocked, copy);
+    if (lock_variable)
+        map_put(&finding->lock_variables, thread->tid + 1ULL)->value = lock_variable;
+}
+
+uint32_t finding_lock_variable(const struct finding *finding, const struct thread_view *thread)
+{
+    return (uint32_t)map_get(&finding->lock_variables, thread->tid + 1ULL);
+}
+
 enum stack_role finding_cause_role(const struct finding *finding)
 {
-    enum stack_role block = finding->kind == FINDING_USE_AFTER_FREE ? STACK_FREE : STACK_ALLOC;
-    return finding->is_found_by_chance && finding->stacks[block].stack ? block : STACK_MAIN;
+    if (!finding->is_found_by_chance)
+        return STACK_MAIN;
+    enum stack_role of_block = finding->kind == FINDING_USE_AFTER_FREE ? STACK_FREE : STACK_ALLOC;
+    return finding->stacks[of_block].stack ? of_block : STACK_MAIN;
 }
 
 uint32_t finding_cause_stack(const struct finding *finding)
 {
     uint32_t stack = finding->stacks[finding_cause_role(finding)].stack;
-    return stack || !finding->blocked.count ? stack : finding->blocked.items[0].stack;
+    if (!stack && finding->blocked.count)
+        return finding->blocked.items[0].stack;
+    return stack;
 }

@@ -1,65 +1,65 @@
-/* fork-crash: a child dies inside a runtime whose threads or initializer the fork left behind. */
-#include <string.h>
-
-#include "base/text.h"
+/* fork-crash: a forked child dies inside a library that had threads in the parent, or whose initializer
+ * another thread was running at the fork. The child has the library's state, but not those threads. */
+#include "detect/common_facts.h"
 #include "detect/detector.h"
-#include "detect/wait_graph.h"
 
-/* Past the frames of a crash handler, to the code that faulted. */
+/* The stack from the code that faulted: past the frames of a crash handler and of the C runtime. */
 static uint32_t find_crash_site(const struct catalog *catalog, uint32_t stack)
 {
-    uint32_t signal = stack_find_role(catalog, stack, FRAME_SIGNAL);
-    return stack_skip_runtime(catalog, signal ? signal : stack);
+    uint32_t signal_frame = stack_find_role(catalog, stack, FRAME_SIGNAL);
+    return stack_skip_runtime(catalog, signal_frame ? signal_frame : stack);
 }
 
-static const struct initializer *find_unfinished(const struct catalog *catalog,
-                                                 const struct fork_scene *scene, uint32_t module)
+static uint32_t module_of_initializer(const struct catalog *catalog, const struct initializer *initializer)
 {
-    vec_each(initializer, &scene->initializers) {
-        uint32_t owner = initializer->kind == INIT_CONSTRUCTOR
-                             ? initializer->module
-                             : stack_frame(catalog, stack_skip_runtime(catalog, initializer->stack))->module;
-        if (initializer->tid != scene->forker && owner == module)
+    if (initializer->kind == INIT_CONSTRUCTOR)
+        return initializer->module;
+    return calling_module(catalog, initializer->stack);
+}
+
+/* An initializer of the library that the child will never finish, or NULL. */
+static const struct initializer *find_unfinished_initializer(const struct catalog *catalog,
+                                                             const struct fork_scene *fork, uint32_t library)
+{
+    vec_each(initializer, &fork->initializers)
+        if (initializer->tid != fork->forker && module_of_initializer(catalog, initializer) == library)
             return initializer;
-    }
     return NULL;
 }
 
-bool detect_fork_crash(struct analysis *analysis, const struct process *process, const struct event *event)
+bool detect_fork_crash(struct analysis *analysis, const struct process *process, const struct event *crash)
 {
-    struct catalog *catalog = analysis->catalog;
-    const struct fork_scene *scene = process->origin;
-    uint32_t site = find_crash_site(catalog, event->stack), module = stack_frame(catalog, site)->module;
-    /* The program and the interpreter start threads and do everything else too: a crash there proves nothing.
-     */
-    if (!scene || !module || !(event->flags & CRASH_FATAL) ||
-        stack_module_flags(catalog, site) & (MODULE_PROGRAM | MODULE_INTERPRETER))
+    const struct catalog *catalog = analysis->catalog;
+    const struct fork_scene *fork = process->origin;
+    if (!fork || !(crash->flags & CRASH_FATAL))
         return false;
-    const struct thread_view *worker = scene_find_worker(scene, module);
-    const struct initializer *initializer = find_unfinished(catalog, scene, module);
-    struct finding *finding =
-        worker || initializer ? finding_begin_at(analysis, process, FINDING_FORK_CRASH, site) : NULL;
-    if (!finding)
-        return worker || initializer;
+    uint32_t site = find_crash_site(catalog, crash->stack);
+    uint32_t library = stack_frame(catalog, site)->module;
+    if (!library || is_general_code(catalog, site))
+        return false;
+    const struct thread_view *worker = parent_worker_of(fork, library);
+    const struct initializer *initializer = find_unfinished_initializer(catalog, fork, library);
+    if (!worker && !initializer)
+        return false;
 
-    const char *runtime = catalog_module_name(catalog, module);
-    finding->library = catalog_module_path(catalog, module);
-    finding->message = must_format("a forked child died of %s in %s, whose %s stayed behind in process %u",
-                                   text_signal(event->crash.signal).text, runtime,
-                                   worker ? "threads" : "running initializer", scene->parent);
-    finding_set_stack(finding, STACK_MAIN, event->stack, "The child died");
-    finding_set_stack(finding, STACK_FORK, scene->stack, "It was forked");
+    struct finding *finding = finding_begin_at(analysis, process, FINDING_FORK_CRASH, site);
+    if (!finding)
+        return true;
+    struct fork_crash_facts *facts = &finding->facts.fork_crash;
+    facts->parent = fork->parent;
+    facts->signal = crash->crash.signal;
+    finding->library = library;
+    finding->stacks[STACK_MAIN].stack = crash->stack;
+    finding->stacks[STACK_FORK].stack = fork->stack;
     if (worker) {
-        finding_set_stack(finding, STACK_SPAWN, worker->spawn_stack, "The parent started those threads");
-        finding_set_stack(finding, STACK_OWNER, worker->stack, "At the fork, thread %u was", worker->tid);
+        facts->is_worker = true;
+        facts->absent_tid = worker->tid;
+        finding->stacks[STACK_SPAWN].stack = worker->spawn_stack;
+        finding->stacks[STACK_OWNER].stack = worker->stack;
     } else {
-        finding_set_stack(finding, STACK_INIT, initializer->stack, "Thread %u entered the initializer",
-                          initializer->tid);
+        facts->absent_tid = initializer->tid;
+        finding->stacks[STACK_INIT].stack = initializer->stack;
     }
-    finding->hint =
-        must_format("Fork before %s is first used, or start workers afresh (in Python, the `spawn` or "
-                    "`forkserver` start method).",
-                    runtime);
-    finding_publish(analysis, finding);
+    finding_publish(analysis, finding, FACTS_FORK_CRASH);
     return true;
 }

@@ -1,99 +1,112 @@
-/* fork-in-init: a threaded process forks while a one-time initializer runs. */
-#include "base/text.h"
+/* fork-in-init: a threaded process forks while a one-time initializer is running.
+ *
+ * The probes say which initializers have begun. One that began before the probes were there shows only in its
+ * thread's stack. Initializers nest, and one for each thread is reported. */
+#include "detect/common_facts.h"
 #include "detect/detector.h"
 
-/* An exception from a constructor ends a dlopen unseen, and no word in memory tells. */
-static bool is_running(const struct catalog *catalog, const struct thread_view *view,
-                       const struct initializer *initializer)
+/* An exception from a constructor ends a dlopen without passing our probes. So a constructor that is on
+ * record counts only if the thread's stack agrees, or if the thread is running and has no stack to go by. */
+static bool is_still_running(const struct catalog *catalog, const struct thread_view *thread,
+                             const struct initializer *initializer)
 {
     if (initializer->kind != INIT_CONSTRUCTOR)
         return true;
-    return initializer->module &&
-           (view->wait == WAIT_NOTHING || stack_find_role(catalog, view->stack, FRAME_DLOPEN));
+    if (!initializer->module)
+        return false;
+    return thread->wait == WAIT_NOTHING || stack_find_role(catalog, thread->stack, FRAME_DLOPEN);
 }
 
-/* For what began before the probes were there. */
-static bool find_on_stack(const struct catalog *catalog, const struct thread_view *view,
+/* The library whose constructors the dlopen at `load` is running: the outermost one that it has called. */
+static uint32_t find_constructed_module(const struct catalog *catalog, uint32_t stack, uint32_t load)
+{
+    uint32_t module = 0;
+    for (uint32_t at = stack; at != load; at = stack_caller(catalog, at))
+        if (!(stack_module_flags(catalog, at) & MODULE_RUNTIME))
+            module = stack_frame(catalog, at)->module;
+    return module;
+}
+
+/* Returns whether the thread's stack shows a once routine or a constructor, and then fills in `found`. */
+static bool find_on_stack(const struct catalog *catalog, const struct thread_view *thread,
                           struct initializer *found)
 {
-    uint32_t once = stack_find_role(catalog, view->stack, FRAME_ONCE_CALL);
-    uint32_t load = stack_find_role(catalog, view->stack, FRAME_DLOPEN),
-             own = stack_skip_runtime(catalog, view->stack);
-    *found =
-        (struct initializer){.word = view->running_once, .tid = view->tid, .stack = once, .kind = INIT_ONCE};
-    if (once)
+    uint32_t once = stack_find_role(catalog, thread->stack, FRAME_ONCE_CALL);
+    if (once) {
+        *found = (struct initializer){
+            .kind = INIT_ONCE, .word = thread->running_once, .tid = thread->tid, .stack = once};
         return true;
-    if (!load || stack_find_role(catalog, own, FRAME_DLOPEN) != load)
+    }
+    /* A dlopen is running constructors only if it has called code outside the runtime. */
+    uint32_t load = stack_find_role(catalog, thread->stack, FRAME_DLOPEN);
+    uint32_t outside_runtime = stack_skip_runtime(catalog, thread->stack);
+    if (!load || stack_find_role(catalog, outside_runtime, FRAME_DLOPEN) != load)
         return false;
-    *found = (struct initializer){.tid = view->tid, .stack = load, .kind = INIT_CONSTRUCTOR};
-    for (; own != load; own = stack_caller(catalog, own))
-        if (!(stack_module_flags(catalog, own) & MODULE_RUNTIME))
-            found->module = stack_frame(catalog, own)->module;
+    *found = (struct initializer){.kind = INIT_CONSTRUCTOR,
+                                  .tid = thread->tid,
+                                  .stack = load,
+                                  .module = find_constructed_module(catalog, outside_runtime, load)};
     return true;
 }
 
-static void report(struct analysis *analysis, const struct process *process, const struct fork_scene *scene,
-                   const struct thread_view *view, const struct initializer *initializer)
+static void report_fork_in_init(struct analysis *analysis, const struct process *process,
+                                const struct fork_scene *fork, const struct thread_view *thread,
+                                const struct initializer *initializer)
 {
-    struct catalog *catalog = analysis->catalog;
-    uint64_t identity = hash_combine(stack_fingerprint(catalog, scene->stack, FINGERPRINT_FRAMES),
-                                     stack_fingerprint(catalog, initializer->stack, 1));
+    uint64_t identity = hash_combine(analysis_identity_of_stack(analysis, fork->stack),
+                                     stack_fingerprint(analysis->catalog, initializer->stack, 1));
     struct finding *finding = finding_begin(analysis, process, FINDING_FORK_IN_INIT, identity);
     if (!finding)
         return;
-    char *what = initializer_describe(analysis, process, initializer);
-    const char *forker = stack_culprit(catalog, scene->stack);
-    finding->address = initializer->kind == INIT_CONSTRUCTOR ? 0 : initializer->word;
-    finding_set_stack(finding, STACK_MAIN, scene->stack, "Forked");
-    finding_set_stack(finding, STACK_INIT, initializer->stack, "Thread %u entered the initializer",
-                      initializer->tid);
-    if (initializer->tid == scene->forker) {
-        finding->message = must_format("%s forks inside %s", forker, what);
-        finding->hint =
-            must_copy("A fork handler that waits for another thread hangs if that thread needs this "
-                      "initializer. Run it before other threads start, or use posix_spawn.");
-    } else {
-        finding->message = must_format("%s forks while thread %u runs %s", forker, initializer->tid, what);
-        finding_set_stack(finding, STACK_OWNER, view->stack, "At the fork, thread %u was", initializer->tid);
-        finding->hint =
-            must_copy("The child gets the initializer half done, with no thread to finish it. Fork "
-                      "before it starts or after it ends, or use posix_spawn.");
-    }
-    finding_publish(analysis, finding);
-    free(what);
+    struct fork_in_init_facts *facts = &finding->facts.fork_in_init;
+    facts->initializer = initializer_facts_of(analysis->catalog, process, initializer);
+    facts->is_on_forking_thread = initializer->tid == fork->forker;
+    if (initializer->kind != INIT_CONSTRUCTOR)
+        finding->address = initializer->word;
+    finding->stacks[STACK_MAIN].stack = fork->stack;
+    finding->stacks[STACK_INIT].stack = initializer->stack;
+    if (!facts->is_on_forking_thread)
+        finding->stacks[STACK_OWNER].stack = thread->stack;
+    finding_publish(analysis, finding, FACTS_FORK_IN_INIT);
 }
 
-/* Of a snapshot that came late, only the stack of the fork itself is sure. */
-static void check_forker_alone(struct analysis *analysis, const struct process *process,
-                               const struct fork_scene *scene)
+/* If the fork could not be paused, the snapshot came later, and only the stack of the fork itself is certain.
+ * A static local's initializer does not show in a stack, so that one is still taken from the probes. */
+static void check_forking_thread_alone(struct analysis *analysis, const struct process *process,
+                                       const struct fork_scene *fork)
 {
-    struct thread_view forker = {.tid = scene->forker, .stack = scene->stack, .wait = WAIT_IO};
-    struct initializer chosen = {0};
+    struct thread_view forker = {.tid = fork->forker, .stack = fork->stack};
+    struct initializer found = {0};
     vec_each(initializer, &process->initializers)
         if (initializer->tid == forker.tid && initializer->kind == INIT_GUARD)
-            chosen = *initializer;
-    if (chosen.tid || find_on_stack(analysis->catalog, &forker, &chosen))
-        report(analysis, process, scene, &forker, &chosen);
+            found = *initializer;
+    if (found.tid || find_on_stack(analysis->catalog, &forker, &found))
+        report_fork_in_init(analysis, process, fork, &forker, &found);
 }
 
-void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *event)
+static void check_thread(struct analysis *analysis, const struct process *process,
+                         const struct fork_scene *fork, const struct thread_view *thread)
 {
-    const struct fork_scene *scene = process_thread(process, event->tid)->fork;
-    if (!scene || scene->has_snapshot)
+    struct initializer found = {0};
+    vec_each(initializer, &process->initializers)
+        if (initializer->tid == thread->tid && is_still_running(analysis->catalog, thread, initializer))
+            found = *initializer;
+
+    /* The stack of a thread that was running changed while it was read. The forking thread is paused. */
+    bool is_stack_reliable = thread->wait != WAIT_NOTHING || thread->tid == fork->forker;
+    if (found.tid || (is_stack_reliable && find_on_stack(analysis->catalog, thread, &found)))
+        report_fork_in_init(analysis, process, fork, thread, &found);
+}
+
+void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *snapshot)
+{
+    const struct fork_scene *fork = process_thread(process, snapshot->tid)->fork;
+    if (!fork || fork->has_snapshot)
         return;
-    if (event->flags & SNAPSHOT_LATE) {
-        check_forker_alone(analysis, process, scene);
+    if (snapshot->flags & SNAPSHOT_LATE) {
+        check_forking_thread_alone(analysis, process, fork);
         return;
     }
-    /* Initializers nest. One for each thread says enough. */
-    vec_each(view, &process->snapshot) {
-        struct initializer chosen = {0};
-        vec_each(initializer, &process->initializers)
-            if (initializer->tid == view->tid && is_running(analysis->catalog, view, initializer))
-                chosen = *initializer;
-        if (chosen.tid || (view->wait != WAIT_NOTHING || view->tid == scene->forker
-                               ? find_on_stack(analysis->catalog, view, &chosen)
-                               : false))
-            report(analysis, process, scene, view, &chosen);
-    }
+    vec_each(thread, &process->snapshot)
+        check_thread(analysis, process, fork, thread);
 }

@@ -1,37 +1,73 @@
-/* fork-deadlock, deadlock and possible-hang, from one snapshot at threads that have made no progress. */
-#include "base/text.h"
+/* fork-deadlock, deadlock and possible-hang within one process, from one snapshot of its threads.
+ * `wait_graph.h` defines *owner*, *stuck* and *frozen*.
+ *
+ * The checks go from the most specific cause to the least, and a thread that one of them has reported is left
+ * alone by the rest, and by later snapshots:
+ *
+ *   1. a call of fork() that does not return;
+ *   2. a forked child that waits for a thread which the fork did not copy;
+ *   3. a cycle of stuck threads;
+ *   4. a Python lock whose holder has ended;
+ *   5. a wait for a lock while every thread is stuck.
+ *
+ * A hang is an error only if it is proven that nothing can end the wait. Otherwise it is a possible-hang. */
+#include <assert.h>
+
+#include "detect/common_facts.h"
+#include "detect/detector.h"
 #include "detect/wait_graph.h"
 
-/* A fork handler may be waiting for work that other threads are still doing. */
+/* A fork handler may be waiting for work that other threads are still doing, so it gets this many timeouts.
+ */
 #define TIMEOUTS_WITH_BUSY_THREADS 3
 
-static bool *reported_flag(const struct wait_graph *graph, const struct thread_view *thread)
+/* The graph of one snapshot, and what one pass over its threads shows. */
+struct hang_check {
+    struct wait_graph graph;
+    struct catalog *catalog;
+    bool has_signal_handlers;
+    /* A thread that only the parent has, and that this child has tried to wake. NULL if there is none. */
+    const struct thread_view *signalled_thread;
+    size_t busy_threads;
+    bool are_all_stuck;
+    bool has_uncertain_wait; /* some wait may end after all, so that all being stuck proves nothing */
+};
+
+/* Which threads have been reported. */
+
+static bool is_reported(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    return &process_thread(graph->process, thread->tid)->is_hang_reported;
+    return process_thread(graph->process, thread->tid)->is_hang_reported;
 }
 
-static bool mark_one_reported(const struct wait_graph *graph, const struct thread_view *thread)
+static bool mark_as_reported(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    bool is_new = !*reported_flag(graph, thread);
-    *reported_flag(graph, thread) = true;
+    bool is_new = !is_reported(graph, thread);
+    process_thread(graph->process, thread->tid)->is_hang_reported = true;
     return is_new;
 }
 
-static void mark_reported(const struct wait_graph *graph, const struct thread_view *start)
+/* Marks every thread that the hang of `start` accounts for: those that it waits for, those that are stuck
+ * behind any of them, and in a frozen process all. */
+static void mark_hang_as_reported(const struct wait_graph *graph, const struct thread_view *start)
 {
-    thread_list involved = {0};
-    for (const struct thread_view *at = start; at && mark_one_reported(graph, at);
-         at = wait_graph_is_stuck(graph, at) ? wait_graph_node(graph, at)->owner : NULL)
-        vec_push(&involved, at);
-    wait_graph_add_waiters(graph, &involved, mark_one_reported);
-    vec_free(&involved);
+    VEC(const struct thread_view *) awaited = {0};
+    const struct thread_view *at = start;
+    while (at && mark_as_reported(graph, at)) {
+        vec_push(&awaited, at);
+        at = wait_graph_is_stuck(graph, at) ? wait_graph_node(graph, at)->owner : NULL;
+    }
+    vec_each(thread, &awaited)
+        wait_graph_mark_waiters(graph, *thread, mark_as_reported);
+    vec_free(&awaited);
     if (graph->is_frozen)
         vec_each(thread, graph->threads)
-            mark_one_reported(graph, thread);
+            mark_as_reported(graph, thread);
 }
 
-/* A warning must not keep a proof that comes later from being told. Returns whether it is the first. */
-static bool mark_warned(const struct wait_graph *graph, const struct thread_view *start)
+/* Warnings have a mark of their own, so that a proof which comes later is still reported. One warning covers
+ * all threads of the snapshot. Returns false if `start` was covered by an earlier one. */
+static bool mark_as_warned(const struct wait_graph *graph, const struct thread_view *start)
 {
     if (process_thread(graph->process, start->tid)->is_possible_hang_reported)
         return false;
@@ -40,332 +76,344 @@ static bool mark_warned(const struct wait_graph *graph, const struct thread_view
     return true;
 }
 
-static struct finding *begin(const struct wait_graph *graph, const struct thread_view *thread,
-                             enum finding_kind kind, uint64_t identity)
+/* Whether no finding accounts for the thread yet. One that waits for a fork is left to the fork's check. */
+static bool is_unexplained(const struct wait_graph *graph, const struct thread_view *thread)
+{
+    return !is_reported(graph, thread) && !wait_graph_node(graph, thread)->involves_fork;
+}
+
+/* Begins a finding about `thread`, with the threads that are involved. Returns NULL for a repeat. */
+static struct finding *begin_hang(const struct wait_graph *graph, const struct thread_view *thread,
+                                  enum finding_kind kind, uint64_t identity)
 {
     if (kind != FINDING_POSSIBLE_HANG)
-        mark_reported(graph, thread);
-    else if (!mark_warned(graph, thread))
+        mark_hang_as_reported(graph, thread);
+    else if (!mark_as_warned(graph, thread))
         return NULL;
     struct finding *finding = finding_begin(graph->analysis, graph->process, kind, identity);
-    if (finding)
-        finding->tid = thread->tid;
+    if (!finding)
+        return NULL;
+    finding->tid = thread->tid;
+    wait_graph_list_threads(graph, thread, finding);
     return finding;
 }
 
-static uint64_t place_of(const struct wait_graph *graph, uint32_t stack)
-{
-    return stack_fingerprint(graph->analysis->catalog, stack, FINGERPRINT_FRAMES);
-}
+/* What may still end a wait. */
 
+/* A thread that sleeps or polls may be doing work in between. */
 static bool is_busy(const struct wait_graph *graph, const struct thread_view *thread)
 {
     return thread->stalled < graph->hang_timeout || thread->wait == WAIT_SLEEP;
 }
 
-static bool is_fork_hung(const struct wait_graph *graph, const struct thread_view *forker,
-                         size_t busy_threads)
+static bool may_signal_handler_end(const struct hang_check *check, const struct thread_view *thread)
 {
-    return forker->stalled >= graph->hang_timeout &&
-           (busy_threads == is_busy(graph, forker) || wait_graph_node(graph, forker)->is_in_cycle ||
-            forker->stalled >= TIMEOUTS_WITH_BUSY_THREADS * graph->hang_timeout);
+    if (!check->has_signal_handlers)
+        return false;
+    if (wait_traits_of(thread->wait)->may_end_by_handler)
+        return true;
+    /* Python's handlers run between its instructions, so they may also set an Event or notify a Condition. */
+    return thread->wait == WAIT_CONDITION && stack_find_role(check->catalog, thread->stack, FRAME_PYTHON);
 }
 
-static bool signal_may_end(const struct catalog *catalog, const struct thread_view *thread,
-                           const struct event *snapshot)
+/* Whether the wait keeps "every thread is stuck" from being a proof. */
+static bool is_uncertain_wait(const struct hang_check *check, const struct thread_view *thread)
 {
-    /* Python's handlers run between its instructions, and may do anything. */
-    return snapshot->flags & SNAPSHOT_HAS_SIGNAL_HANDLERS &&
-           (wait_traits_of(thread->wait)->may_end_by_handler ||
-            (thread->wait == WAIT_CONDITION && stack_find_role(catalog, thread->stack, FRAME_PYTHON)));
+    /* Waiting on a semaphore is the usual way to wait for a signal, so that never counts towards a proof. */
+    if (thread->wait == WAIT_SEMAPHORE)
+        return true;
+    return thread->flags & WAIT_OWNER_UNSURE || may_signal_handler_end(check, thread);
 }
 
-static void add_caveat(struct finding *finding, const struct thread_view *thread)
+/* 1. A fork that does not return. */
+
+static bool is_fork_hung(const struct hang_check *check, const struct thread_view *forker)
 {
-    if (finding->kind == FINDING_POSSIBLE_HANG)
-        text_append(&finding->message, "; this is no proof, because %s",
-                    thread->flags & WAIT_OWNER_UNSURE ? "its holder is not certain"
-                                                      : "a signal handler could end the wait");
+    const struct wait_graph *graph = &check->graph;
+    if (forker->stalled < graph->hang_timeout)
+        return false;
+    size_t other_busy_threads = check->busy_threads - (is_busy(graph, forker) ? 1 : 0);
+    if (!other_busy_threads || wait_graph_node(graph, forker)->is_in_cycle)
+        return true;
+    return forker->stalled >= TIMEOUTS_WITH_BUSY_THREADS * graph->hang_timeout;
 }
 
-static char *hint_for_hung_fork(const struct catalog *catalog, uint32_t fork, bool is_in_initializer)
+/* The initializer inside which a thread has called fork(). Its `stack` is 0 if there is none. The probes know
+ * best, and the stack shows a once routine that began before them. */
+static struct initializer find_initializer_around(const struct hang_check *check,
+                                                  const struct thread_view *forker, uint32_t fork_frame)
 {
-    if (stack_find_role(catalog, fork, FRAME_SIGNAL))
-        return must_copy(
-            "fork takes the allocator's locks, and the code that the signal interrupted may hold "
-            "one. In a signal handler use _Fork or vfork, which take none.");
-    if (is_in_initializer)
-        return must_copy("Run this initializer once before other threads start (for CUDA: call cudaSetDevice "
-                         "first), or make the fork handler wait for no thread that needs it.");
-    return must_copy(
-        "A fork handler runs for every fork in the process, other libraries' too, so it must not "
-        "wait for what the caller of fork holds. posix_spawn runs no handlers.");
-}
-
-static void report_hung_fork(const struct wait_graph *graph, const struct thread_view *forker)
-{
-    struct catalog *catalog = graph->analysis->catalog;
-    uint32_t fork = stack_find_role(catalog, forker->stack, FRAME_FORK);
-    struct finding *finding =
-        begin(graph, forker, FINDING_FORK_DEADLOCK, place_of(graph, fork ? fork : forker->stack));
-    if (!finding)
-        return;
-    struct initializer around = {.word = forker->running_once,
-                                 .stack = stack_find_role(catalog, fork, FRAME_ONCE_CALL)};
-    vec_each(initializer, &graph->process->initializers)
+    struct initializer found = {.kind = INIT_ONCE,
+                                .word = forker->running_once,
+                                .stack = stack_find_role(check->catalog, fork_frame, FRAME_ONCE_CALL)};
+    vec_each(initializer, &check->graph.process->initializers)
         if (initializer->tid == forker->tid)
-            around = *initializer;
-
-    finding->message =
-        must_format("the fork by %s does not return", stack_culprit(catalog, fork ? fork : forker->stack));
-    if (around.stack) {
-        char *what = initializer_describe(graph->analysis, graph->process, &around);
-        text_append(&finding->message, ", and it is inside %s", what);
-        vec_push(&finding->chain, must_format("Thread %u forks inside %s.", forker->tid, what));
-        free(what);
-    }
-    finding_set_stack(finding, STACK_MAIN, fork ? fork : forker->stack, "Forked");
-    finding->hint = hint_for_hung_fork(catalog, fork, around.stack);
-    wait_graph_explain(graph, forker, finding);
-    finding_publish(graph->analysis, finding);
+            found = *initializer;
+    return found;
 }
 
-static bool is_general_code(const struct catalog *catalog, uint32_t stack)
+static void report_hung_fork(const struct hang_check *check, const struct thread_view *forker)
 {
-    return stack_module_flags(catalog, stack) & (MODULE_PROGRAM | MODULE_INTERPRETER);
-}
-
-/* A thread of the pool that `thread` seems to wait for, which only the parent has. */
-static const struct thread_view *find_absent_worker(const struct wait_graph *graph,
-                                                    const struct thread_view *thread)
-{
-    const struct catalog *catalog = graph->analysis->catalog;
-    const struct fork_scene *scene = graph->process->origin;
-    uint32_t site = stack_skip_runtime(catalog, thread->stack);
-    const struct thread_view *worker = scene_find_worker(scene, stack_frame(catalog, site)->module);
-    if (thread->wait == WAIT_SPIN) {
-        /* One library's parallel code may spin on a pool that another provides, further down the stack. */
-        for (uint32_t at = site; at && !worker; at = stack_caller(catalog, at))
-            if (!is_general_code(catalog, at))
-                worker = scene_find_worker(scene, stack_frame(catalog, at)->module);
-    } else if (worker && thread->tid != graph->process->pid && thread->runtime == worker->runtime) {
-        /* A worker that the child has started for itself is merely idle. */
-        worker = NULL;
-    }
-    /* The program's own code also waits when it is merely idle. Bare futexes and spinning are a pool's. */
-    bool is_pools_wait =
-        thread->wait == WAIT_SPIN ||
-        (thread->wait == WAIT_FUTEX && !(stack_module_flags(catalog, site) & MODULE_INTERPRETER));
-    return !is_general_code(catalog, site) || is_pools_wait ? worker : NULL;
-}
-
-static bool is_pools_thread(const struct catalog *catalog, const struct thread_view *thread)
-{
-    return thread->runtime && !(catalog_module(catalog, thread->runtime)->flags & MODULE_INTERPRETER);
-}
-
-static char *hint_for_copied_lock(const struct thread_view *thread)
-{
-    if (thread->wait != WAIT_PYTHON_LOCK && thread->wait != WAIT_IMPORT)
-        return must_copy("A child gets every lock as it was, without the thread that would release it. Take "
-                         "the lock in a pthread_atfork handler, fork before threads start, or exec at once.");
-    return must_copy(
-        "A child gets every lock as it was, without the thread that would release it. Use the `spawn` or "
-        "`forkserver` start method, or give the child a new lock with os.register_at_fork().");
-}
-
-static void add_candidates(const struct wait_graph *graph, const struct thread_view *thread,
-                           struct finding *finding)
-{
-    for (uint32_t i = 0; i < thread->links; i++) {
-        const struct event *link = &graph->process->links.items[thread->first_link + i];
-        const struct thread_view *absent = link->flags & LINK_OF_PARENT
-                                               ? scene_find_thread(graph->process->origin, link->link.to.tid)
-                                               : NULL;
-        struct origin origin =
-            absent ? stack_origin(graph->analysis->catalog, absent->stack) : (struct origin){0};
-        if (absent)
-            vec_push(&finding->chain,
-                     must_format("A candidate, the parent's thread %u, %s at %s.", absent->tid,
-                                 graph->process->origin->is_at_fork ? "was" : "was later",
-                                 origin_describe(graph->analysis->catalog, &origin)));
-    }
-}
-
-static void report_hung_child(const struct wait_graph *graph, const struct thread_view *thread,
-                              const struct thread_view *worker, bool is_proven)
-{
-    struct catalog *catalog = graph->analysis->catalog;
-    const struct fork_scene *scene = graph->process->origin;
-    struct finding *finding = begin(graph, thread, is_proven ? FINDING_FORK_DEADLOCK : FINDING_POSSIBLE_HANG,
-                                    place_of(graph, thread->stack));
+    const struct wait_graph *graph = &check->graph;
+    /* The frames inside fork() belong to whichever handler it is running, so the stack is cut there. */
+    uint32_t fork_frame = stack_find_role(check->catalog, forker->stack, FRAME_FORK);
+    uint32_t fork_stack = fork_frame ? fork_frame : forker->stack;
+    struct finding *finding = begin_hang(graph, forker, FINDING_FORK_DEADLOCK,
+                                         analysis_identity_of_stack(graph->analysis, fork_stack));
     if (!finding)
         return;
-    const struct thread_view *absent = worker ? worker : scene_find_thread(scene, thread->owner.tid);
-    finding->message = must_format("a forked child %s in %s, ", is_proven ? "hangs" : "stands still",
-                                   stack_culprit(catalog, thread->stack));
-    if (worker && !is_pools_thread(catalog, worker)) {
-        text_append(&finding->message, "after it has signalled a thread that stayed behind in process %u",
-                    scene->parent);
-        finding->hint =
-            must_copy("A child has only the thread that forked. Start that thread again in the child, or "
-                      "start workers afresh (in Python, the `spawn` or `forkserver` start method).");
-    } else if (worker) {
-        const char *runtime = catalog_module_name(catalog, worker->runtime);
-        finding->library = catalog_module_path(catalog, worker->runtime);
-        text_append(&finding->message, "waiting for threads of %s that stayed behind in process %u", runtime,
-                    scene->parent);
-        finding->hint =
-            must_format("A child has only the thread that forked. Fork before %s starts its pool, or start "
-                        "workers afresh (in Python, the `spawn` or `forkserver` start method).",
-                        runtime);
-    } else {
-        text_append(&finding->message, "on a lock that %s held in process %u at the fork",
-                    absent ? stack_culprit(catalog, stack_own_frame(catalog, absent->stack) ?: absent->stack)
-                    : thread->flags & WAIT_OWNER_UNSURE ? "most likely was"
-                                                        : "was",
-                    scene->parent);
-        finding->hint = hint_for_copied_lock(thread);
-    }
-    add_caveat(finding, thread);
-    if (scene->stack)
-        finding_set_stack(finding, STACK_MAIN, scene->stack, "Process %u forked", scene->parent);
-    else
-        finding_set_stack(finding, STACK_MAIN, thread->stack, "The fork was not seen. The child hangs");
-    finding_set_moment(finding, STACK_MAIN, scene->stack ? scene->forker : thread->tid, finding->time);
-    if (absent) {
-        finding_set_stack(finding, STACK_OWNER, absent->stack,
-                          scene->is_at_fork ? "At the fork, the parent's thread %u was"
-                                            : "After the fork, the parent's thread %u was",
-                          absent->tid);
-        finding_set_stack(finding, STACK_SPAWN, absent->spawn_stack, "That thread was started");
-    }
-    wait_graph_explain(graph, thread, finding);
-    if (absent)
-        vec_push(&finding->chain,
-                 must_format("The fork did not copy thread %u, which %s in %s.", absent->tid,
-                             scene->is_at_fork ? "was" : "was later", stack_culprit(catalog, absent->stack)));
-    add_candidates(graph, thread, finding);
-    finding_publish(graph->analysis, finding);
+    finding->stacks[STACK_MAIN].stack = fork_stack;
+
+    struct hung_fork_facts *facts = &finding->facts.hung_fork;
+    struct initializer around = find_initializer_around(check, forker, fork_frame);
+    facts->is_in_signal_handler = stack_find_role(check->catalog, fork_frame, FRAME_SIGNAL) != 0;
+    facts->is_in_initializer = around.stack != 0;
+    if (facts->is_in_initializer)
+        facts->initializer = initializer_facts_of(check->catalog, graph->process, &around);
+    finding_publish(graph->analysis, finding, FACTS_HUNG_FORK);
 }
 
-/* What one pass over the threads shows. */
-struct overview {
-    const struct event *snapshot;
-    const struct thread_view
-        *signalled; /* a thread that the child has woken, though only its parent has it */
-    size_t busy_threads;
-    bool are_all_stuck;
-    bool may_get_help; /* from a signal handler */
-};
-
-static void check_child(const struct wait_graph *graph, const struct thread_view *thread,
-                        const struct overview *overview)
+static void check_forks(const struct hang_check *check)
 {
-    if (wait_traits_of(thread->wait)->is_for_lock && wait_graph_is_stuck(graph, thread)) {
-        bool is_owner_gone = thread->flags & WAIT_OWNER_GONE;
-        bool is_unsure = thread->flags & WAIT_OWNER_UNSURE;
-        if (is_owner_gone && is_unsure && thread->owner.tid)
-            report_hung_child(graph, thread, NULL, false);
-        else if (is_owner_gone ||
-                 (graph->is_frozen && !thread->owner.tid && graph->process->origin->left_behind.count))
-            report_hung_child(graph, thread, NULL, is_owner_gone || (!overview->may_get_help && !is_unsure));
-    } else if (graph->is_frozen && !thread->owner.tid) {
-        const struct catalog *catalog = graph->analysis->catalog;
-        const struct thread_view *worker = find_absent_worker(graph, thread);
-        /* A library's own futex, with that library's threads gone, is not one that a handler knows of. */
-        bool is_pools_own = worker && thread->wait != WAIT_SEMAPHORE &&
-                            !is_general_code(catalog, stack_skip_runtime(catalog, thread->stack));
-        if (worker || overview->signalled)
-            report_hung_child(graph, thread, worker ? worker : overview->signalled,
-                              is_pools_own || !signal_may_end(catalog, thread, overview->snapshot));
-    }
+    vec_each(thread, check->graph.threads)
+        if (thread->flags & WAIT_IN_FORK && !is_reported(&check->graph, thread) &&
+            is_fork_hung(check, thread))
+            report_hung_fork(check, thread);
 }
 
-static void report_deadlock(const struct wait_graph *graph, const struct thread_view *thread, bool is_proven)
+/* 2. A child that waits for a thread of its parent. */
+
+/* The parent's threads that may have held the lock that `waiter` wants. */
+static thread_view_vec list_candidate_holders(const struct process *child, const struct thread_view *waiter)
 {
-    /* A sum, because any thread of the cycle may be the first that we look at. */
-    bool is_cycle = wait_graph_node(graph, thread)->is_in_cycle;
-    uint64_t identity = 0;
-    size_t length = 0;
-    for (const struct thread_view *member = thread; !length || (is_cycle && member != thread); length++) {
-        identity += place_of(graph, member->stack);
-        member = wait_graph_node(graph, member)->owner;
+    thread_view_vec candidates = {0};
+    for (uint32_t i = 0; i < waiter->links; i++) {
+        const struct event *link = &child->links.items[waiter->first_link + i];
+        if (!(link->flags & LINK_OF_PARENT))
+            continue;
+        const struct thread_view *candidate = parent_thread(child->origin, link->link.to.tid);
+        if (candidate)
+            vec_push(&candidates, *candidate);
     }
+    return candidates;
+}
+
+/* `awaited` is the parent's thread that the child expects work from, or NULL if the child waits for a lock.
+ */
+static enum child_wait classify_child_wait(const struct catalog *catalog, const struct thread_view *awaited)
+{
+    if (!awaited)
+        return CHILD_WAITS_FOR_LOCK;
+    /* The interpreter starts every Python thread, so those are not a pool of its own. */
+    bool is_of_pool =
+        awaited->runtime && !(catalog_module(catalog, awaited->runtime)->flags & MODULE_INTERPRETER);
+    return is_of_pool ? CHILD_WAITS_FOR_POOL : CHILD_WAITS_FOR_SIGNALLED_THREAD;
+}
+
+/* `awaited` is as for classify_child_wait(). */
+static void report_hung_child(const struct hang_check *check, const struct thread_view *waiter,
+                              const struct thread_view *awaited, bool is_proven)
+{
+    const struct wait_graph *graph = &check->graph;
+    const struct fork_scene *fork = graph->process->origin;
+    enum finding_kind kind = is_proven ? FINDING_FORK_DEADLOCK : FINDING_POSSIBLE_HANG;
     struct finding *finding =
-        begin(graph, thread, is_proven ? FINDING_DEADLOCK : FINDING_POSSIBLE_HANG, identity);
+        begin_hang(graph, waiter, kind, analysis_identity_of_stack(graph->analysis, waiter->stack));
     if (!finding)
         return;
-    const char *place = stack_culprit(graph->analysis->catalog, thread->stack);
-    if (is_cycle && length == 1)
-        finding->message = must_format("a thread waits for itself in %s", place);
-    else if (is_cycle)
-        finding->message = must_format("%zu threads wait for each other, one of them in %s", length, place);
+
+    struct hung_child_facts *facts = &finding->facts.hung_child;
+    *facts = (struct hung_child_facts){.wait = classify_child_wait(check->catalog, awaited),
+                                       .parent = fork->parent,
+                                       .was_fork_seen = fork->stack != 0,
+                                       .was_parent_seen_at_fork = fork->is_at_fork,
+                                       .candidates = list_candidate_holders(graph->process, waiter)};
+    if (awaited && facts->wait == CHILD_WAITS_FOR_POOL)
+        finding->library = awaited->runtime;
+    if (facts->was_fork_seen)
+        finding->stacks[STACK_MAIN] = (struct finding_stack){fork->stack, fork->forker, finding->time};
     else
-        finding->message =
-            must_format("%s waits for a lock, and no thread is left that could release it", place);
-    add_caveat(finding, thread);
-    finding->hint =
-        must_copy("Take locks in one order everywhere, and hold none while waiting for a thread or "
-                  "running code that may need it. A one-time initializer counts as a lock.");
-    finding_set_stack(finding, STACK_MAIN, thread->stack, "Waiting");
-    wait_graph_explain(graph, thread, finding);
-    finding_publish(graph->analysis, finding);
-}
+        finding->stacks[STACK_MAIN] = (struct finding_stack){waiter->stack, waiter->tid, finding->time};
 
-static struct overview survey(const struct wait_graph *graph, const struct event *snapshot)
-{
-    struct overview overview = {snapshot, .are_all_stuck = true};
-    if (graph->process->origin && snapshot->flags & SNAPSHOT_SIGNALLED_ABSENT_THREAD)
-        overview.signalled = scene_find_thread(graph->process->origin, snapshot->snapshot.signalled_thread);
-    vec_each(thread, graph->threads) {
-        overview.busy_threads += is_busy(graph, thread);
-        overview.are_all_stuck &= wait_graph_is_stuck(graph, thread);
-        /* Recordings of version 1 do not say whether there are handlers. */
-        overview.may_get_help |= thread->wait == WAIT_SEMAPHORE || thread->flags & WAIT_OWNER_UNSURE ||
-                                 signal_may_end(graph->analysis->catalog, thread, snapshot);
+    const struct thread_view *absent = awaited ? awaited : parent_thread(fork, waiter->owner.tid);
+    if (absent) {
+        facts->absent_tid = absent->tid;
+        finding->stacks[STACK_OWNER].stack = absent->stack;
+        finding->stacks[STACK_SPAWN].stack = absent->spawn_stack;
     }
-    return overview;
+    finding_publish(graph->analysis, finding, FACTS_HUNG_CHILD);
 }
 
-static bool is_unexplained(const struct wait_graph *graph, const struct thread_view *thread)
+/* For a child's thread that is stuck on a lock: was that held, at the fork, by a thread that is now absent?
+ */
+static void check_inherited_lock(const struct hang_check *check, const struct thread_view *waiter)
 {
-    return !*reported_flag(graph, thread) && !wait_graph_node(graph, thread)->involves_fork;
+    const struct wait_graph *graph = &check->graph;
+    bool is_owner_unsure = waiter->flags & WAIT_OWNER_UNSURE;
+    if (waiter->flags & WAIT_OWNER_GONE) {
+        bool is_owner_guessed = is_owner_unsure && waiter->owner.tid;
+        report_hung_child(check, waiter, NULL, !is_owner_guessed);
+        return;
+    }
+    /* The lock does not name its holder. If no thread here can release it, it was one of the parent's. */
+    bool had_parent_threads = graph->process->origin->left_behind.count > 0;
+    if (graph->is_frozen && !waiter->owner.tid && had_parent_threads)
+        report_hung_child(check, waiter, NULL, !check->has_uncertain_wait);
 }
 
-/* With every thread asleep for good, a wait for a lock is a deadlock even where no owner is known. */
-static void check_standstill(const struct wait_graph *graph, const struct overview *overview)
+/* For a thread that spins at `site`. One library's parallel code may spin on a pool that another provides, so
+ * the libraries further out in the stack count too. */
+static const struct thread_view *find_worker_for_spin(const struct hang_check *check, uint32_t site)
 {
-    const struct thread_view *waiter = NULL;
+    const struct catalog *catalog = check->catalog;
+    const struct fork_scene *fork = check->graph.process->origin;
+    const struct thread_view *worker = parent_worker_of(fork, stack_frame(catalog, site)->module);
+    for (uint32_t at = site; at && !worker; at = stack_caller(catalog, at))
+        if (!is_general_code(catalog, at))
+            worker = parent_worker_of(fork, stack_frame(catalog, at)->module);
+    return worker;
+}
+
+/* A worker that only the parent has, of the thread pool that `waiter` seems to wait for. NULL if there is
+ * none. */
+static const struct thread_view *find_absent_worker(const struct hang_check *check,
+                                                    const struct thread_view *waiter)
+{
+    const struct catalog *catalog = check->catalog;
+    const struct process *child = check->graph.process;
+    uint32_t site = stack_skip_runtime(catalog, waiter->stack);
+    if (waiter->wait == WAIT_SPIN)
+        return find_worker_for_spin(check, site);
+
+    const struct thread_view *worker = parent_worker_of(child->origin, stack_frame(catalog, site)->module);
+    if (!worker)
+        return NULL;
+    /* A worker that the child has started for itself is merely idle. */
+    if (waiter->tid != child->pid && waiter->runtime == worker->runtime)
+        return NULL;
+    /* So may the program's own code be. Only a bare futex there shows a pool that is linked into it. */
+    bool is_native_futex =
+        waiter->wait == WAIT_FUTEX && !(stack_module_flags(catalog, site) & MODULE_INTERPRETER);
+    return is_native_futex || !is_general_code(catalog, site) ? worker : NULL;
+}
+
+/* For a thread of a frozen child whose wait has no owner: does it expect work from one of the parent's
+ * threads? */
+static void check_absent_worker(const struct hang_check *check, const struct thread_view *waiter)
+{
+    const struct thread_view *worker = find_absent_worker(check, waiter);
+    const struct thread_view *awaited = worker ? worker : check->signalled_thread;
+    if (!awaited)
+        return;
+    /* No signal handler knows of a futex that is private to a library's pool. */
+    bool is_in_library = !is_general_code(check->catalog, stack_skip_runtime(check->catalog, waiter->stack));
+    bool is_private_to_pool = worker && is_in_library && waiter->wait != WAIT_SEMAPHORE;
+    report_hung_child(check, waiter, awaited, is_private_to_pool || !may_signal_handler_end(check, waiter));
+}
+
+static void check_forked_child(const struct hang_check *check)
+{
+    const struct wait_graph *graph = &check->graph;
+    assert(graph->process->origin);
     vec_each(thread, graph->threads) {
-        if (*reported_flag(graph, thread))
+        if (!is_unexplained(graph, thread))
+            continue;
+        if (wait_traits_of(thread->wait)->is_for_lock && wait_graph_is_stuck(graph, thread))
+            check_inherited_lock(check, thread);
+        else if (graph->is_frozen && !thread->owner.tid)
+            check_absent_worker(check, thread);
+    }
+}
+
+/* 3 to 5. Deadlocks that no fork explains. */
+
+static void report_deadlock(const struct wait_graph *graph, const struct thread_view *waiter, bool is_proven)
+{
+    uint64_t identity = analysis_identity_of_stack(graph->analysis, waiter->stack);
+    size_t cycle_length = 0;
+    if (wait_graph_node(graph, waiter)->is_in_cycle) {
+        /* The identity is a sum, because any thread of the cycle may be the first that we look at. */
+        cycle_length = 1;
+        for (const struct thread_view *member = wait_graph_node(graph, waiter)->owner; member != waiter;
+             member = wait_graph_node(graph, member)->owner) {
+            identity += analysis_identity_of_stack(graph->analysis, member->stack);
+            cycle_length++;
+        }
+    }
+    enum finding_kind kind = is_proven ? FINDING_DEADLOCK : FINDING_POSSIBLE_HANG;
+    struct finding *finding = begin_hang(graph, waiter, kind, identity);
+    if (!finding)
+        return;
+    finding->stacks[STACK_MAIN].stack = waiter->stack;
+    finding->facts.thread_deadlock.cycle_length = cycle_length;
+    finding_publish(graph->analysis, finding, FACTS_THREAD_DEADLOCK);
+}
+
+static void check_cycles(const struct wait_graph *graph)
+{
+    vec_each(thread, graph->threads)
+        if (is_unexplained(graph, thread) && wait_graph_node(graph, thread)->is_in_cycle)
+            report_deadlock(graph, thread, true);
+}
+
+/* A Python thread can end while it holds a lock. */
+static void check_ended_holders(const struct wait_graph *graph)
+{
+    vec_each(thread, graph->threads) {
+        bool has_holder_ended = thread->wait == WAIT_PYTHON_LOCK && thread->flags & WAIT_OWNER_GONE;
+        if (has_holder_ended && wait_graph_is_stuck(graph, thread) && is_unexplained(graph, thread))
+            report_deadlock(graph, thread, true);
+    }
+}
+
+/* If every thread is stuck, a wait for a lock is a deadlock even where no owner is known. */
+static void check_all_stuck(const struct hang_check *check)
+{
+    const struct wait_graph *graph = &check->graph;
+    if (!check->are_all_stuck)
+        return;
+    vec_each(thread, graph->threads)
+        if (is_reported(graph, thread))
             return;
-        if (!waiter && wait_traits_of(thread->wait)->is_for_lock && is_unexplained(graph, thread))
-            waiter = thread;
+    vec_each(thread, graph->threads) {
+        if (wait_traits_of(thread->wait)->is_for_lock && is_unexplained(graph, thread)) {
+            report_deadlock(graph, thread, !check->has_uncertain_wait);
+            return;
+        }
     }
-    if (waiter && overview->are_all_stuck)
-        report_deadlock(graph, waiter, !overview->may_get_help);
 }
 
-void detect_hang(struct analysis *analysis, struct process *process, const struct event *event)
+static struct hang_check begin_check(struct analysis *analysis, struct process *process,
+                                     const struct event *snapshot)
 {
-    struct wait_graph graph = wait_graph_of_snapshot(analysis, process, event);
-    struct overview overview = survey(&graph, event);
-    vec_each(thread, graph.threads)
-        if (thread->flags & WAIT_IN_FORK && !*reported_flag(&graph, thread) &&
-            is_fork_hung(&graph, thread, overview.busy_threads))
-            report_hung_fork(&graph, thread);
-    vec_each(thread, graph.threads)
-        if (process->origin && is_unexplained(&graph, thread))
-            check_child(&graph, thread, &overview);
-    vec_each(thread, graph.threads)
-        if (is_unexplained(&graph, thread) && wait_graph_node(&graph, thread)->is_in_cycle)
-            report_deadlock(&graph, thread, true);
-    /* A Python thread can end with a lock in its hands. */
-    vec_each(thread, graph.threads)
-        if (!process->origin && thread->wait == WAIT_PYTHON_LOCK && thread->flags & WAIT_OWNER_GONE &&
-            wait_graph_is_stuck(&graph, thread) && is_unexplained(&graph, thread))
-            report_deadlock(&graph, thread, true);
-    check_standstill(&graph, &overview);
-    wait_graph_free(&graph);
+    struct hang_check check = {.graph = wait_graph_of_snapshot(analysis, process, snapshot),
+                               .catalog = analysis->catalog,
+                               .has_signal_handlers = snapshot->flags & SNAPSHOT_HAS_SIGNAL_HANDLERS,
+                               .are_all_stuck = true};
+    if (process->origin && snapshot->flags & SNAPSHOT_SIGNALLED_ABSENT_THREAD)
+        check.signalled_thread = parent_thread(process->origin, snapshot->snapshot.signalled_thread);
+    vec_each(thread, check.graph.threads) {
+        if (is_busy(&check.graph, thread))
+            check.busy_threads++;
+        if (!wait_graph_is_stuck(&check.graph, thread))
+            check.are_all_stuck = false;
+        if (is_uncertain_wait(&check, thread))
+            check.has_uncertain_wait = true;
+    }
+    return check;
+}
+
+void detect_hang(struct analysis *analysis, struct process *process, const struct event *snapshot)
+{
+    struct hang_check check = begin_check(analysis, process, snapshot);
+    bool is_forked_child = process->origin != NULL;
+    check_forks(&check);
+    if (is_forked_child)
+        check_forked_child(&check);
+    check_cycles(&check.graph);
+    /* In a child, an absent holder has been put down to the fork above. */
+    if (!is_forked_child)
+        check_ended_holders(&check.graph);
+    check_all_stuck(&check);
+    wait_graph_free(&check.graph);
 }

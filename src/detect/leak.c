@@ -1,177 +1,188 @@
-/* leak: blocks that were still allocated at the end, by stack, and threads that were never joined. */
-#include <inttypes.h>
-
-#include "base/text.h"
+/* leak: blocks that were still allocated at the end, and threads that were never joined, added up by stack.
+ *
+ * Two sources meet here. The profile has the blocks that were *left* when their process ended. EVENT_LEAKs,
+ * from a search of the process's memory, have those among them that are *lost*: no pointer leads there. A
+ * lost block that another lost block points at is *indirect*, and is also counted with the block that it
+ * depends on. */
 #include "detect/detector.h"
-#include "detect/dispatch.h"
 
+/* So many frames tell one lost block's stack from another's. */
 #define LOST_LEAK_FRAMES 12
-/* Smaller ones are added up as one. */
+/* Smaller leaks of reachable blocks are added up as one. */
 #define REACHABLE_LEAKS_LISTED 1000
-
-/* The loader's tables, stdio's buffers and the C++ runtime's emergency pool are nobody's leak. */
-static bool is_runtimes_own(const struct catalog *catalog, uint32_t stack)
-{
-    uint32_t own = stack_skip_runtime(catalog, stack);
-    for (; stack != own; stack = stack_caller(catalog, stack))
-        if (stack_module_flags(catalog, stack) & MODULE_LOADER ||
-            stack_frame(catalog, stack)->roles & (FRAME_KEEPS_FOR_EVER | FRAME_SPAWN))
-            return true;
-    return !own;
-}
 
 struct leak {
     uint64_t identity;
     uint32_t stack;
-    struct amount left, lost, hanging; /* `left` has the lost ones too */
-    bool is_unscanned, is_thread;
+    struct amount left; /* the lost blocks are among these */
+    struct amount lost;
+    struct amount indirect;
+    bool is_unscanned; /* some of its blocks were left by a process that was not searched */
+    bool is_of_threads;
 };
 
 struct leak_list {
     struct catalog *catalog;
     bool only_lost;
     VEC(struct leak) leaks;
-    struct map index_of_identity;
+    struct map number_of_identity; /* to an index + 1 */
 };
 
-/* Stacks that differ only inside the runtime are one leak. For the gate, so are those that differ only far
- * out, or in the interpreter's path. */
-static struct leak *leak_of(struct leak_list *list, uint32_t stack, bool is_thread)
+/* The loader's tables, stdio's buffers and the C++ runtime's emergency pool are nobody's leak. */
+static bool is_runtimes_own(const struct catalog *catalog, uint32_t stack)
 {
-    uint64_t identity = list->only_lost || is_thread
-                            ? stack_fingerprint(list->catalog, stack, LOST_LEAK_FRAMES) + is_thread
-                            : stack_identity(list->catalog, stack);
-    struct map_entry *entry = map_put(&list->index_of_identity, hash_word(identity) | 1);
-    if (!entry->value) {
-        vec_push(&list->leaks, (struct leak){identity, stack, .is_thread = is_thread});
-        entry->value = list->leaks.count;
+    uint32_t outside_runtime = stack_skip_runtime(catalog, stack);
+    if (!outside_runtime)
+        return true;
+    for (uint32_t at = stack; at != outside_runtime; at = stack_caller(catalog, at)) {
+        if (stack_module_flags(catalog, at) & MODULE_LOADER)
+            return true;
+        if (stack_frame(catalog, at)->roles & (FRAME_KEEPS_FOR_EVER | FRAME_SPAWN))
+            return true;
     }
-    return &list->leaks.items[entry->value - 1];
+    return false;
 }
 
-static void add(struct amount *sum, struct amount amount)
+/* Stacks that differ only inside the runtime are one leak. Where leaks are errors, and for threads, the
+ * identity must hold from run to run. So it also ignores the outer frames and the interpreter's own. */
+static uint64_t identify_leak(const struct leak_list *list, uint32_t stack, bool is_of_threads)
+{
+    if (is_of_threads)
+        return stack_fingerprint(list->catalog, stack, LOST_LEAK_FRAMES) + 1;
+    if (list->only_lost)
+        return stack_fingerprint(list->catalog, stack, LOST_LEAK_FRAMES);
+    return stack_identity(list->catalog, stack);
+}
+
+/* Adds it if it is new. The pointer is good until the next call. */
+static struct leak *find_leak(struct leak_list *list, uint32_t stack, bool is_of_threads)
+{
+    uint64_t identity = identify_leak(list, stack, is_of_threads);
+    struct map_entry *number = map_put(&list->number_of_identity, hash_word(identity) | 1);
+    if (!number->value) {
+        vec_push(&list->leaks, (struct leak){identity, stack, .is_of_threads = is_of_threads});
+        number->value = list->leaks.count;
+    }
+    return &list->leaks.items[number->value - 1];
+}
+
+static void add_amount(struct amount *sum, struct amount amount)
 {
     sum->blocks += amount.blocks;
     sum->bytes += amount.bytes;
 }
 
-static void add_sites(struct leak_list *list, const struct profile *profile)
+static void add_left_blocks(struct leak_list *list, const struct profile *profile)
 {
     vec_each(site, &profile->sites) {
         struct site_remains remains = profile_remains(profile, site);
         if (!remains.leaked.blocks || is_runtimes_own(list->catalog, site->stack))
             continue;
-        struct leak *leak = leak_of(list, site->stack, false);
-        add(&leak->left, remains.leaked);
+        struct leak *leak = find_leak(list, site->stack, false);
+        add_amount(&leak->left, remains.leaked);
         leak->is_unscanned |= remains.is_unscanned;
     }
 }
 
-static void add_lost(struct leak_list *list, const struct event *event)
+/* An indirect block comes in two events: as LEAK_HANGING with the stack of the block that it depends on, and
+ * as LEAK_INDIRECT with its own. */
+static void add_lost_blocks(struct leak_list *list, const struct event *event)
 {
-    bool is_thread = event->leak.kind == LEAK_THREAD_STACK;
-    if ((!is_thread && is_runtimes_own(list->catalog, event->stack)) ||
-        (list->only_lost && event->leak.kind == LEAK_INDIRECT))
+    bool is_of_threads = event->leak.kind == LEAK_THREAD_STACK;
+    if (!is_of_threads && is_runtimes_own(list->catalog, event->stack))
         return;
-    struct leak *leak = leak_of(list, event->stack, is_thread);
-    add(event->leak.kind == LEAK_HANGING ? &leak->hanging : &leak->lost,
-        (struct amount){event->leak.blocks, event->leak.bytes});
+    /* The error is the loss of the first block, so the others are not errors of their own. */
+    if (list->only_lost && event->leak.kind == LEAK_INDIRECT)
+        return;
+    struct leak *leak = find_leak(list, event->stack, is_of_threads);
+    struct amount *sum = event->leak.kind == LEAK_HANGING ? &leak->indirect : &leak->lost;
+    add_amount(sum, (struct amount){event->leak.blocks, event->leak.bytes});
 }
 
-static int worst_first(const void *left, const void *right)
+/* Any lost block, even an empty one, ranks above all reachable ones. */
+static uint64_t rank_by_loss(const struct leak *leak)
+{
+    return leak->lost.blocks ? leak->lost.bytes + leak->indirect.bytes + 1 : 0;
+}
+
+static int compare_worst_first(const void *left, const void *right)
 {
     const struct leak *a = left, *b = right;
-    uint64_t lost_a = a->lost.blocks ? a->lost.bytes + a->hanging.bytes + 1 : 0,
-             lost_b = b->lost.blocks ? b->lost.bytes + b->hanging.bytes + 1 : 0;
-    return lost_a != lost_b                 ? COMPARE(lost_b, lost_a)
-           : a->left.bytes != b->left.bytes ? COMPARE(b->left.bytes, a->left.bytes)
-                                            : COMPARE(a->identity, b->identity);
+    if (rank_by_loss(a) != rank_by_loss(b))
+        return COMPARE(rank_by_loss(b), rank_by_loss(a));
+    if (a->left.bytes != b->left.bytes)
+        return COMPARE(b->left.bytes, a->left.bytes);
+    return COMPARE(a->identity, b->identity);
 }
 
-static void describe_threads(struct catalog *catalog, struct finding *finding, const struct leak *leak)
+static enum reachability reachability_of(const struct leak *leak)
 {
-    finding->region = "thread-stack";
-    finding->message =
-        must_format("%" PRIu64 " thread%s from %s ended and %s never joined, which keeps %s of stacks mapped",
-                    finding->blocks, text_plural(finding->blocks), stack_culprit(catalog, leak->stack),
-                    finding->blocks == 1 ? "was" : "were", text_bytes(finding->size).text);
-    finding->hint = must_copy("Join each thread, or detach it.");
+    if (leak->lost.blocks)
+        return UNREACHABLE;
+    return leak->is_unscanned ? REACHABILITY_UNKNOWN : REACHABLE;
 }
 
-static void describe_blocks(struct catalog *catalog, struct finding *finding, const struct leak *leak)
-{
-    finding->message = must_format("%s in %" PRIu64 " block%s from %s ", text_bytes(finding->size).text,
-                                   finding->blocks, text_plural(finding->blocks),
-                                   leak->stack ? stack_culprit(catalog, leak->stack) : "all other places");
-    if (finding->reachability != UNREACHABLE) {
-        text_append(&finding->message, "still allocated at the end");
-        finding->hint =
-            must_format("This memory %s reachable. It is a leak if it grows with the length of the run.",
-                        finding->reachability == REACHABLE ? "is still" : "may still be");
-        return;
-    }
-    text_append(&finding->message, "%s lost: no pointer leads there", finding->blocks == 1 ? "is" : "are");
-    if (leak->hanging.blocks)
-        text_append(&finding->message, ", nor to %s in %" PRIu64 " block%s that they point at",
-                    text_bytes(leak->hanging.bytes).text, leak->hanging.blocks,
-                    text_plural(leak->hanging.blocks));
-    if (leak->left.blocks > leak->lost.blocks)
-        text_append(&finding->message, "; %" PRIu64 " more from there are reachable",
-                    leak->left.blocks - leak->lost.blocks);
-    finding->hint = must_copy(
-        "Free the block on every path, before its last pointer is overwritten or goes out of scope.");
-}
-
-static void report(struct analysis *analysis, const struct leak *leak, bool only_lost)
+static void report_leak(struct analysis *analysis, const struct leak *leak, bool is_error)
 {
     struct finding *finding = finding_begin(analysis, NULL, FINDING_LEAK, leak->identity);
     if (!finding)
         return;
     struct amount amount = leak->lost.blocks ? leak->lost : leak->left;
-    finding->is_error = only_lost;
+    finding->is_error = is_error;
     finding->size = amount.bytes;
     finding->has_size = true;
-    finding->blocks = amount.blocks;
-    finding->hanging = leak->hanging;
-    finding->reachability = leak->lost.blocks    ? UNREACHABLE
-                            : leak->is_unscanned ? REACHABILITY_UNKNOWN
-                                                 : REACHABLE;
-    (leak->is_thread ? describe_threads : describe_blocks)(analysis->catalog, finding, leak);
-    finding_set_stack(finding, STACK_MAIN, leak->stack, leak->is_thread ? "Started" : "Allocated");
-    finding_set_stack(finding, STACK_ALLOC, leak->stack, "Allocated");
-    finding_publish(analysis, finding);
+    finding->stacks[STACK_MAIN].stack = leak->stack;
+    finding->stacks[STACK_ALLOC].stack = leak->stack;
+
+    struct leak_facts *facts = &finding->facts.leak;
+    facts->is_of_threads = leak->is_of_threads;
+    facts->blocks = amount.blocks;
+    facts->reachability = reachability_of(leak);
+    facts->indirect = leak->indirect;
+    if (leak->left.blocks > amount.blocks)
+        facts->reachable_blocks = leak->left.blocks - amount.blocks;
+    finding_publish(analysis, finding, FACTS_LEAK);
 }
 
-void analysis_report_leaks(struct analysis *analysis, bool only_lost)
+/* Reports every lost leak, the largest reachable ones, and the sum of the rest, which has no stack. */
+static void report_worst_first(struct analysis *analysis, struct leak_list *list)
 {
-    const struct model *model = analysis->model;
-    struct leak_list list = {.catalog = analysis->catalog, .only_lost = only_lost};
     struct leak rest = {0};
-    size_t reported = 0;
-    vec_reserve(&list.leaks, 1);
-    if (!only_lost) {
-        add_sites(&list, &model->history.profile);
-        add_sites(&list, &model->pool_history.profile);
-    }
-    vec_each(event, &model->leaks)
-        add_lost(&list, event);
-    vec_sort(&list.leaks, worst_first);
-    vec_each(leak, &list.leaks) {
-        if (leak->lost.blocks || (leak->left.blocks && reported++ < REACHABLE_LEAKS_LISTED)) {
-            report(analysis, leak, only_lost);
+    size_t reachable_listed = 0;
+    vec_sort(&list->leaks, compare_worst_first);
+    vec_each(leak, &list->leaks) {
+        if (leak->lost.blocks) {
+            report_leak(analysis, leak, list->only_lost);
+        } else if (leak->left.blocks && reachable_listed < REACHABLE_LEAKS_LISTED) {
+            report_leak(analysis, leak, list->only_lost);
+            reachable_listed++;
         } else {
-            add(&rest.left, leak->left);
+            add_amount(&rest.left, leak->left);
             rest.is_unscanned |= leak->is_unscanned;
         }
     }
     if (rest.left.blocks)
-        report(analysis, &rest, only_lost);
-    vec_each(name, &model->unscanned)
-        if (only_lost)
-            analysis_add_blind_spot(analysis,
-                                    must_format("%s was not searched for lost blocks: that needs --leaks "
-                                                "while tracing, and a process that exits or runs on",
-                                                catalog_text(analysis->catalog, *name)));
+        report_leak(analysis, &rest, list->only_lost);
+}
+
+void detect_leaks(struct analysis *analysis, bool only_lost)
+{
+    struct model *model = analysis->model;
+    struct leak_list list = {.catalog = analysis->catalog, .only_lost = only_lost};
+    vec_reserve(&list.leaks, 1);
+    if (!only_lost) {
+        add_left_blocks(&list, &model->history.profile);
+        add_left_blocks(&list, &model->pool_history.profile);
+    }
+    vec_each(event, &model->leaks)
+        add_lost_blocks(&list, event);
+    report_worst_first(analysis, &list);
     vec_free(&list.leaks);
-    map_free(&list.index_of_identity);
+    map_free(&list.number_of_identity);
+
+    /* Where only lost blocks count, a program that was not searched must not pass for clean. */
+    if (only_lost)
+        vec_each(name, &model->unscanned)
+            blind_spots_add(&model->blind_spots,
+                            (struct blind_spot){.code = BLIND_SPOT_NOT_SEARCHED_FOR_LEAKS, .text = *name});
 }

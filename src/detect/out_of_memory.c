@@ -1,118 +1,128 @@
-/* out-of-memory: the kernel has killed a process for its memory. */
-#include "base/text.h"
+/* out-of-memory: the kernel has killed a process for its memory. The finding says what that memory consisted
+ * of, and which source lines account for the most. */
 #include "detect/detector.h"
 #include "model/grouping.h"
 
-#define STACKS_SHOWN 5
+#define LINES_SHOWN 5
+/* A line is shown only if it has at least one part in so many of the largest line's bytes. */
+#define LEAST_SHARE_DIVISOR 100
 
-struct live_stacks {
-    struct map index_of_stack;
+struct bytes_by_stack {
+    struct map number_of_stack; /* stack + 1, to an index + 1 */
     entry_vec entries;
 };
 
-static void add_bytes(struct live_stacks *live, uint32_t stack, uint64_t bytes)
+static void add_bytes(struct bytes_by_stack *sums, uint32_t stack, uint64_t bytes)
 {
-    struct map_entry *known = map_put(&live->index_of_stack, stack + 1ULL);
-    if (!known->value) {
-        vec_push(&live->entries, (struct entry){.stack = stack});
-        known->value = live->entries.count;
+    struct map_entry *number = map_put(&sums->number_of_stack, stack + 1ULL);
+    if (!number->value) {
+        vec_push(&sums->entries, (struct entry){.stack = stack});
+        number->value = sums->entries.count;
     }
-    live->entries.items[known->value - 1].value += bytes;
+    sums->entries.items[number->value - 1].value += bytes;
 }
 
-static bool add_block(void *context, uint64_t address, const struct block *block)
+static bool add_if_live(void *sums, uint64_t address, const struct block *block)
 {
     (void)address;
     if (!block->is_freed)
-        add_bytes(context, block->stack, block->size);
+        add_bytes(sums, block->stack, block->size);
     return true;
 }
 
-/* By page faults if those were followed, and else by what it had allocated. */
-static growth_vec find_growth(struct catalog *catalog, const struct process *process)
+/* The bytes of each stack. A session follows either page faults or allocations, and this takes what there is.
+ */
+static entry_vec list_bytes_by_stack(const struct process *process)
 {
-    struct live_stacks live = {0};
-    growth_vec grown = {0};
+    struct bytes_by_stack sums = {0};
     vec_each(growth, &process->footprint->growth)
         if (growth->bytes)
-            vec_push(&live.entries, (struct entry){growth->bytes, growth->stack, .copied = growth->copied});
-    ledger_visit_in_order(&process->space->heap.ledger, add_block, &live);
+            vec_push(
+                &sums.entries,
+                (struct entry){.value = growth->bytes, .stack = growth->stack, .copied = growth->copied});
+    ledger_visit_in_order(&process->space->heap.ledger, add_if_live, &sums);
     vec_each(mapping, &process->space->own_mappings.sorted)
-        add_bytes(&live, mapping->stack, mapping->end - mapping->start);
-    entries_group(catalog, GROUP_BY_LINE, &live.entries, STACKS_SHOWN);
-    vec_each(entry, &live.entries)
-        if (entry->value >= live.entries.items[0].value / 100)
-            vec_push(&grown, (struct growth){entry->value, entry->copied, entry->stack});
-    vec_free(&live.entries);
-    map_free(&live.index_of_stack);
-    return grown;
+        add_bytes(&sums, mapping->stack, mapping->end - mapping->start);
+    map_free(&sums.number_of_stack);
+    return sums.entries;
 }
 
-/* The kernel counts only anonymous memory as a whole. The latest survey gives its shares, and failing that
- * the live blocks do. */
+u32_vec out_of_memory_stacks_to_group(const struct process *process)
+{
+    u32_vec stacks = {0};
+    if (!process->footprint)
+        return stacks;
+    entry_vec entries = list_bytes_by_stack(process);
+    vec_each(entry, &entries)
+        vec_push(&stacks, entry->stack);
+    vec_free(&entries);
+    return stacks;
+}
+
+/* The source lines with the most bytes, largest first. Each is represented by its largest stack. */
+static growth_vec find_largest_lines(struct catalog *catalog, const struct process *process)
+{
+    growth_vec largest = {0};
+    entry_vec lines = list_bytes_by_stack(process);
+    entries_group(catalog, GROUP_BY_LINE, &lines, LINES_SHOWN);
+    vec_each(line, &lines)
+        if (line->value >= lines.items[0].value / LEAST_SHARE_DIVISOR)
+            vec_push(&largest, (struct growth){line->value, line->copied, line->stack});
+    vec_free(&lines);
+    return largest;
+}
+
+/* How much of the `anonymous` bytes at the kill belonged to one part. The latest survey gives the
+ * proportions, unless the process has more than doubled since. Failing that, only the live blocks are known.
+ */
+static uint64_t estimate_part(const struct process *process, enum memory_part part, uint64_t anonymous)
+{
+    const event_vec *survey = &process->footprint->latest.figures;
+    uint64_t surveyed_anonymous = figures_bytes(survey, FIGURE_PART) - figures_part(survey, PART_FILES) -
+                                  figures_part(survey, PART_SHARED);
+    if (surveyed_anonymous && surveyed_anonymous >= anonymous / 2)
+        return (uint64_t)((double)anonymous * (double)figures_part(survey, part) /
+                          (double)surveyed_anonymous);
+    return part == PART_HEAP_IN_USE ? process->space->heap.live_bytes : 0;
+}
+
+/* At a kill the kernel gives anonymous memory as one figure, which arrives as PART_OTHER. This moves
+ * estimates of the other anonymous parts out of it. The sum stays the same. */
 static void split_anonymous(const struct process *process, event_vec *figures)
 {
     static const enum memory_part parts[] = {PART_HEAP_IN_USE, PART_HEAP_FREE, PART_PYTHON, PART_STACKS};
-    const event_vec *survey = &process->footprint->latest.figures;
-    uint64_t anonymous = figures_part(figures, PART_OTHER), rest = anonymous;
-    uint64_t surveyed = figures_bytes(survey, FIGURE_PART) - figures_part(survey, PART_FILES) -
-                        figures_part(survey, PART_SHARED);
-    bool is_recent = surveyed && surveyed >= anonymous / 2;
+    uint64_t anonymous = figures_part(figures, PART_OTHER);
+    uint64_t rest = anonymous;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        uint64_t share =
-            is_recent
-                ? (uint64_t)((double)anonymous * (double)figures_part(survey, parts[i]) / (double)surveyed)
-            : parts[i] == PART_HEAP_IN_USE ? process->space->heap.live_bytes
-                                           : 0;
-        share = MIN(share, rest);
-        rest -= share;
-        vec_push(figures, (struct event){.figure = {share, .index = parts[i], .kind = FIGURE_PART}});
+        uint64_t estimate = estimate_part(process, parts[i], anonymous);
+        uint64_t bytes = MIN(estimate, rest);
+        rest -= bytes;
+        vec_push(figures, (struct event){.figure = {.kind = FIGURE_PART, .index = parts[i], .bytes = bytes}});
     }
     figures_each(part, figures, FIGURE_PART)
         if (part->figure.index == PART_OTHER)
             part->figure.bytes = rest;
 }
 
-static void describe(struct analysis *analysis, struct finding *finding)
-{
-    uint64_t limit = figures_bytes(&finding->figures, FIGURE_LIMIT);
-    bool is_cgroups = figures_count(&finding->figures, FIGURE_LIMIT);
-    finding->message = must_format(
-        "the kernel killed %s, which had %s resident, when %s %s",
-        catalog_text(analysis->catalog, finding->process_name), text_bytes(finding->size).text,
-        is_cgroups ? "its cgroup reached the limit of" : "the host had used up its", text_bytes(limit).text);
-    if (finding->grown.count) {
-        const struct growth *most = finding->grown.items;
-        text_append(&finding->message, "; %s came from %s", text_bytes(most->bytes).text,
-                    stack_culprit(analysis->catalog, most->stack));
-        finding_set_stack(finding, STACK_MAIN, most->stack, "The most grew");
-    }
-    if (finding->size < limit / 2)
-        text_append(&finding->hint, "Other processes, or files in memory, had most of it. ");
-    text_append(&finding->hint, "%s",
-                finding->grown.count ? "Keep less at that place, or raise the limit."
-                                     : "Run `heapwarden memory --duration 1m PID` on the next instance to "
-                                       "see which lines make it grow.");
-}
-
 void detect_out_of_memory(struct analysis *analysis, const struct process *process)
 {
     if (!process->footprint)
         return;
-    growth_vec grown = find_growth(analysis->catalog, process);
-    uint64_t identity = grown.count
-                            ? stack_fingerprint(analysis->catalog, grown.items[0].stack, FINGERPRINT_FRAMES)
-                            : hash_string(catalog_text(analysis->catalog, process->name));
+    growth_vec grown = find_largest_lines(analysis->catalog, process);
+    uint64_t identity = grown.count ? analysis_identity_of_stack(analysis, grown.items[0].stack)
+                                    : hash_string(catalog_text(analysis->catalog, process->name));
     struct finding *finding = finding_begin(analysis, process, FINDING_OUT_OF_MEMORY, identity);
     if (!finding) {
         vec_free(&grown);
         return;
     }
-    finding->grown = grown;
-    vec_append(&finding->figures, &process->footprint->open_figures);
-    split_anonymous(process, &finding->figures);
-    finding->size = figures_bytes(&finding->figures, FIGURE_PART);
+    struct out_of_memory_facts *facts = &finding->facts.out_of_memory;
+    facts->grown = grown;
+    vec_append(&facts->figures, &process->footprint->open_figures);
+    split_anonymous(process, &facts->figures);
+    finding->size = figures_bytes(&facts->figures, FIGURE_PART);
     finding->has_size = true;
-    describe(analysis, finding);
-    finding_publish(analysis, finding);
+    if (grown.count)
+        finding->stacks[STACK_MAIN].stack = grown.items[0].stack;
+    finding_publish(analysis, finding, FACTS_OUT_OF_MEMORY);
 }

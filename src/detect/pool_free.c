@@ -1,68 +1,67 @@
-/* double-free and invalid-free in a declared pool. An unknown pointer is no error there: the pool may have
- * functions that were not declared. */
-#include <inttypes.h>
-
-#include "base/text.h"
+/* double-free and invalid-free in a pool that the user has declared with --allocator. An unknown pointer is
+ * no error there, because the pool may have functions that were not declared. */
 #include "detect/detector.h"
 
-static struct finding *begin(struct analysis *analysis, const struct process *process, enum finding_kind kind,
-                             const struct event *event, const struct block *block)
+static struct finding *begin_pool_finding(struct analysis *analysis, const struct process *process,
+                                          enum finding_kind kind, const struct event *release,
+                                          const struct block *block)
 {
-    struct finding *finding = finding_begin_at(analysis, process, kind, event->stack);
+    struct finding *finding = finding_begin_at(analysis, process, kind, release->stack);
     if (!finding)
         return NULL;
-    finding->address = event->heap.address;
-    finding->allocator = catalog_allocator_name(analysis->catalog, block->allocator);
+    finding->address = release->heap.address;
+    finding->allocator = block->allocator;
     finding->size = block->size;
     finding->has_size = true;
-    finding_set_stack(finding, STACK_MAIN, event->stack,
-                      kind == FINDING_DOUBLE_FREE ? "Freed again" : "Freed");
-    finding_set_stack(finding, STACK_ALLOC, block->stack, "Allocated");
+    finding->stacks[STACK_MAIN].stack = release->stack;
+    finding->stacks[STACK_ALLOC].stack = block->stack;
     return finding;
 }
 
 static void report_double_free(struct analysis *analysis, const struct process *process,
-                               const struct event *event, const struct block *block)
+                               const struct event *release, const struct block *block)
 {
-    struct finding *finding = begin(analysis, process, FINDING_DOUBLE_FREE, event, block);
+    struct finding *finding = begin_pool_finding(analysis, process, FINDING_DOUBLE_FREE, release, block);
     if (!finding)
         return;
-    finding_set_stack(finding, STACK_FREE, block->free_stack, "First freed");
-    finding->message = must_format("%s gives the pool %s a block that %s already freed",
-                                   stack_culprit(analysis->catalog, event->stack), finding->allocator,
-                                   stack_culprit(analysis->catalog, block->free_stack));
-    finding->hint = must_copy("Give the block one owner. If the pool has another function that hands blocks "
-                              "out, declare that too.");
-    finding_publish(analysis, finding);
+    finding->stacks[STACK_FREE].stack = block->free_stack;
+    finding->facts.double_free.is_in_pool = true;
+    finding_publish(analysis, finding, FACTS_DOUBLE_FREE);
 }
 
-static void report_interior(struct analysis *analysis, const struct process *process,
-                            const struct event *event, struct located_block container)
+static void report_interior_pointer(struct analysis *analysis, const struct process *process,
+                                    const struct event *release, struct located_block container)
 {
-    struct finding *finding = begin(analysis, process, FINDING_INVALID_FREE, event, container.block);
+    struct finding *finding =
+        begin_pool_finding(analysis, process, FINDING_INVALID_FREE, release, container.block);
     if (!finding)
         return;
-    uint64_t distance = event->heap.address - container.address;
-    finding->region = "interior";
-    finding->message = must_format(
-        "%s gives the pool %s a pointer %" PRIu64 " byte%s into a %" PRIu64 "-byte block from %s",
-        stack_culprit(analysis->catalog, event->stack), finding->allocator, distance, text_plural(distance),
-        finding->size, stack_culprit(analysis->catalog, container.block->stack));
-    finding->hint = must_copy("Free the pointer that the pool returned, and advance a copy.");
-    finding_publish(analysis, finding);
+    finding->facts.invalid_free =
+        (struct invalid_free_facts){.is_in_pool = true,
+                                    .place = POINTER_INSIDE_BLOCK,
+                                    .offset = release->heap.address - container.address};
+    finding_publish(analysis, finding, FACTS_INVALID_FREE);
 }
 
-void detect_bad_pool_free(struct analysis *analysis, const struct process *process, const struct event *event)
+/* Whether the block is of the pool that is being called, and all that happened to it was seen. */
+static bool is_reliable(const struct heap *pools, const struct event *release, const struct block *block)
+{
+    if (block->allocator != release->heap.allocator)
+        return false;
+    return !block->is_unsure && !block->is_partial && !heap_may_have_reused(pools, block);
+}
+
+void detect_bad_pool_free(struct analysis *analysis, const struct process *process,
+                          const struct event *release)
 {
     const struct heap *pools = &process->space->pools;
-    const struct block *block = ledger_find(&pools->ledger, event->heap.address);
-    struct located_block found = block ? (struct located_block){event->heap.address, block}
-                                       : ledger_find_container(&pools->ledger, event->heap.address);
-    if (!found.block || found.block->allocator != event->heap.allocator || found.block->is_unsure ||
-        found.block->is_partial || heap_may_have_reused(pools, found.block))
+    const struct block *block = ledger_find(&pools->ledger, release->heap.address);
+    if (block) {
+        if (block->is_freed && is_reliable(pools, release, block))
+            report_double_free(analysis, process, release, block);
         return;
-    if (!block)
-        report_interior(analysis, process, event, found);
-    else if (block->is_freed)
-        report_double_free(analysis, process, event, block);
+    }
+    struct located_block container = ledger_find_container(&pools->ledger, release->heap.address);
+    if (container.block && is_reliable(pools, release, container.block))
+        report_interior_pointer(analysis, process, release, container);
 }

@@ -1,100 +1,150 @@
 #include "detect/wait_graph.h"
 
-#include <inttypes.h>
+#include <assert.h>
 
-#include "base/text.h"
-#include "detect/wait_words.h"
+#include "detect/common_facts.h"
 
-static void add_owners_of_initializers(struct process *process)
+typedef VEC(const struct thread_view *) thread_list;
+
+static size_t index_of(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    vec_each(thread, &process->snapshot) {
-        if (thread->wait != WAIT_ONCE && thread->wait != WAIT_GUARD)
-            continue;
-        const struct initializer *running = initializers_find(&process->initializers, thread->address);
-        const struct initializer *abandoned =
-            process->origin ? initializers_find(&process->origin->initializers, thread->address) : NULL;
-        if (running) {
-            thread->owner = (struct thread_id){running->tid, process->pid};
-        } else if (abandoned && !thread->owner.tid) {
-            thread->owner = (struct thread_id){abandoned->tid, process->origin->parent};
-            thread->flags |= WAIT_OWNER_GONE;
-        }
-    }
+    size_t index = (size_t)(thread - graph->threads->items);
+    assert(index < graph->threads->count);
+    return index;
 }
 
 struct wait_node *wait_graph_node(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    return &graph->nodes[thread - graph->threads->items];
+    return &graph->nodes[index_of(graph, thread)];
 }
 
-static void link_owners(const struct wait_graph *graph)
+static const struct thread_view *owner_of(const struct wait_graph *graph, const struct thread_view *thread)
 {
-    struct map by_tid = {0};
+    return wait_graph_node(graph, thread)->owner;
+}
+
+bool wait_graph_is_stuck(const struct wait_graph *graph, const struct thread_view *thread)
+{
+    bool may_end_without_other_threads =
+        !wait_traits_of(thread->wait)->needs_waking || thread->flags & (WAIT_TIMED | WAIT_OTHER_PROCESS);
+    return !may_end_without_other_threads && thread->stalled >= graph->hang_timeout;
+}
+
+/* Neither a once flag nor a static local's guard says who runs the initializer. The probes have seen it
+ * begin, in this process or, before the fork, in its parent. */
+static void fill_in_initializer_owner(const struct process *process, struct thread_view *waiter)
+{
+    const struct initializer *running = initializers_find(&process->initializers, waiter->address);
+    if (running) {
+        waiter->owner = (struct thread_id){running->tid, process->pid};
+        return;
+    }
+    if (!process->origin || waiter->owner.tid)
+        return;
+    const struct initializer *in_parent = initializers_find(&process->origin->initializers, waiter->address);
+    if (in_parent) {
+        waiter->owner = (struct thread_id){in_parent->tid, process->origin->parent};
+        waiter->flags |= WAIT_OWNER_GONE;
+    }
+}
+
+static void link_waiters_to_owners(const struct wait_graph *graph)
+{
+    struct map by_tid = {0}; /* by tid + 1 */
     vec_each(thread, graph->threads)
         map_put(&by_tid, thread->tid + 1ULL)->pointer = thread;
+    /* Each waiter is put at the head of its list, so going backwards leaves the lists in order. */
     for (size_t i = graph->threads->count; i--;) {
-        const struct thread_view *thread = &graph->threads->items[i];
-        struct wait_node *node = &graph->nodes[i];
-        if (thread->flags & WAIT_OWNER_GONE ||
-            !(node->owner = map_get_pointer(&by_tid, thread->owner.tid + 1ULL)))
+        const struct thread_view *waiter = &graph->threads->items[i];
+        const struct thread_view *owner = map_get_pointer(&by_tid, waiter->owner.tid + 1ULL);
+        if (!owner || waiter->flags & WAIT_OWNER_GONE)
             continue;
-        node->next_waiter = wait_graph_node(graph, node->owner)->first_waiter;
-        wait_graph_node(graph, node->owner)->first_waiter = thread;
+        struct wait_node *owners_node = wait_graph_node(graph, owner);
+        graph->nodes[i].owner = owner;
+        graph->nodes[i].next_waiter = owners_node->first_waiter;
+        owners_node->first_waiter = waiter;
     }
     map_free(&by_tid);
 }
 
-static void find_cycles(const struct wait_graph *graph)
+static void mark_cycle(const struct wait_graph *graph, const struct thread_view *member)
 {
-    for (size_t visit = 1; visit <= graph->threads->count; visit++) {
-        const struct thread_view *at = &graph->threads->items[visit - 1];
-        for (; at && wait_graph_is_stuck(graph, at) && !wait_graph_node(graph, at)->visit;
-             at = wait_graph_node(graph, at)->owner)
-            wait_graph_node(graph, at)->visit = visit;
-        for (; at && wait_graph_node(graph, at)->visit == visit && !wait_graph_node(graph, at)->is_in_cycle;
-             at = wait_graph_node(graph, at)->owner)
-            wait_graph_node(graph, at)->is_in_cycle = true;
+    while (!wait_graph_node(graph, member)->is_in_cycle) {
+        wait_graph_node(graph, member)->is_in_cycle = true;
+        member = owner_of(graph, member);
     }
 }
 
-void wait_graph_add_waiters(const struct wait_graph *graph, thread_list *list,
-                            bool (*is_new)(const struct wait_graph *graph, const struct thread_view *thread))
+/* Walks from each thread along the arrows of stuck threads, and numbers the walks. A walk that comes to a
+ * thread with its own number has found a cycle. One that comes to an earlier walk's thread can find nothing
+ * new. */
+static void find_cycles(const struct wait_graph *graph)
 {
-    for (size_t i = 0; i < list->count; i++)
-        for (const struct thread_view *waiter = wait_graph_node(graph, list->items[i])->first_waiter; waiter;
-             waiter = wait_graph_node(graph, waiter)->next_waiter)
-            if (wait_graph_is_stuck(graph, waiter) && is_new(graph, waiter))
-                vec_push(list, waiter);
+    size_t count = graph->threads->count;
+    size_t *walk_of =
+        must_alloc((count + 1) * sizeof(*walk_of)); /* for each thread; 0 until one reaches it */
+    for (size_t walk = 1; walk <= count; walk++) {
+        const struct thread_view *at = &graph->threads->items[walk - 1];
+        while (at && wait_graph_is_stuck(graph, at) && !walk_of[index_of(graph, at)]) {
+            walk_of[index_of(graph, at)] = walk;
+            at = owner_of(graph, at);
+        }
+        if (at && walk_of[index_of(graph, at)] == walk)
+            mark_cycle(graph, at);
+    }
+    free(walk_of);
 }
 
-static bool mark_as_behind_fork(const struct wait_graph *graph, const struct thread_view *thread)
+void wait_graph_mark_waiters(const struct wait_graph *graph, const struct thread_view *thread,
+                             thread_marker *mark)
 {
-    bool is_new = !wait_graph_node(graph, thread)->involves_fork;
-    wait_graph_node(graph, thread)->involves_fork = true;
+    thread_list to_visit = {0};
+    vec_push(&to_visit, thread);
+    while (to_visit.count) {
+        const struct thread_view *owner = to_visit.items[--to_visit.count];
+        for (const struct thread_view *waiter = wait_graph_node(graph, owner)->first_waiter; waiter;
+             waiter = wait_graph_node(graph, waiter)->next_waiter)
+            if (wait_graph_is_stuck(graph, waiter) && mark(graph, waiter))
+                vec_push(&to_visit, waiter);
+    }
+    vec_free(&to_visit);
+}
+
+static bool mark_as_involving_fork(const struct wait_graph *graph, const struct thread_view *thread)
+{
+    struct wait_node *node = wait_graph_node(graph, thread);
+    bool is_new = !node->involves_fork;
+    node->involves_fork = true;
     return is_new;
+}
+
+static bool is_frozen(const struct wait_graph *graph)
+{
+    vec_each(thread, graph->threads) {
+        bool only_spins = thread->wait == WAIT_SPIN && thread->stalled >= graph->hang_timeout;
+        if (!only_spins && !wait_graph_is_stuck(graph, thread))
+            return false;
+    }
+    return true;
 }
 
 struct wait_graph wait_graph_of_snapshot(struct analysis *analysis, struct process *process,
                                          const struct event *snapshot)
 {
-    struct wait_graph graph = {analysis,
-                               process,
-                               &process->snapshot,
-                               must_alloc((process->snapshot.count + 1) * sizeof(struct wait_node)),
-                               snapshot->snapshot.hang_timeout,
-                               true};
-    thread_list behind_forks = {0};
-    add_owners_of_initializers(process);
-    link_owners(&graph);
+    struct wait_graph graph = {.analysis = analysis,
+                               .process = process,
+                               .threads = &process->snapshot,
+                               .nodes = must_alloc((process->snapshot.count + 1) * sizeof(struct wait_node)),
+                               .hang_timeout = snapshot->snapshot.hang_timeout};
+    vec_each(thread, graph.threads)
+        if (thread->wait == WAIT_ONCE || thread->wait == WAIT_GUARD)
+            fill_in_initializer_owner(process, thread);
+    link_waiters_to_owners(&graph);
     find_cycles(&graph);
-    vec_each(thread, graph.threads) {
-        graph.is_frozen &= wait_graph_is_stuck(&graph, thread) ||
-                           (thread->wait == WAIT_SPIN && thread->stalled >= graph.hang_timeout);
-        if (thread->flags & WAIT_IN_FORK && mark_as_behind_fork(&graph, thread))
-            vec_push(&behind_forks, thread);
-    }
-    wait_graph_add_waiters(&graph, &behind_forks, mark_as_behind_fork);
-    vec_free(&behind_forks);
+    vec_each(thread, graph.threads)
+        if (thread->flags & WAIT_IN_FORK && mark_as_involving_fork(&graph, thread))
+            wait_graph_mark_waiters(&graph, thread, mark_as_involving_fork);
+    graph.is_frozen = is_frozen(&graph);
     return graph;
 }
 
@@ -103,108 +153,98 @@ void wait_graph_free(struct wait_graph *graph)
     free(graph->nodes);
 }
 
-bool wait_graph_is_stuck(const struct wait_graph *graph, const struct thread_view *thread)
-{
-    return wait_traits_of(thread->wait)->needs_waking &&
-           !(thread->flags & (WAIT_TIMED | WAIT_OTHER_PROCESS)) && thread->stalled >= graph->hang_timeout;
-}
-
-const struct thread_view *scene_find_thread(const struct fork_scene *scene, uint32_t tid)
-{
-    vec_each(thread, &scene->left_behind)
-        if (thread->tid == tid)
-            return thread;
-    return NULL;
-}
-
-const struct thread_view *scene_find_worker(const struct fork_scene *scene, uint32_t runtime)
-{
-    return map_get_pointer(&scene->worker_of_runtime, runtime);
-}
-
-struct explanation {
+/* A finding's list of blocked threads, while it is being made. */
+struct listing {
     const struct wait_graph *graph;
     struct finding *finding;
-    thread_list listed;
-    bool *is_listed; /* for each thread */
+    thread_list listed; /* the same threads as the finding has, but as the graph's */
+    bool *is_listed;    /* for each of the graph's threads */
 };
 
-static bool *listed_flag(const struct explanation *explanation, const struct thread_view *thread)
+static bool is_listed(const struct listing *listing, const struct thread_view *thread)
 {
-    return &explanation->is_listed[thread - explanation->graph->threads->items];
+    return listing->is_listed[index_of(listing->graph, thread)];
 }
 
-static void add_link(struct explanation *explanation, const struct thread_view *thread)
+static void list_once(struct listing *listing, const struct thread_view *thread)
 {
-    const struct wait_graph *graph = explanation->graph;
-    struct finding *finding = explanation->finding;
-    if (*listed_flag(explanation, thread))
+    const struct wait_graph *graph = listing->graph;
+    if (is_listed(listing, thread))
         return;
-    *listed_flag(explanation, thread) = true;
-    vec_push(&explanation->listed, thread);
-    struct catalog *catalog = graph->analysis->catalog;
-    uint32_t fork = stack_find_role(catalog, thread->stack, FRAME_FORK);
-    char *sentence = must_format("Thread %u, in ", thread->tid);
-    if (fork && stack_skip_runtime(catalog, thread->stack) != stack_skip_runtime(catalog, fork))
-        text_append(&sentence, "the fork handler %s,", stack_culprit(catalog, thread->stack));
-    else
-        text_append(&sentence, "%s%s,", fork ? "the fork by " : "", stack_culprit(catalog, thread->stack));
-    wait_append_words(graph->analysis, graph->process, thread, &graph->process->links, &sentence);
-    text_append(&sentence, ".");
-    vec_push(&finding->chain, sentence);
-    vec_push(&finding->blocked, *thread);
+    listing->is_listed[index_of(graph, thread)] = true;
+    vec_push(&listing->listed, thread);
+    finding_add_waiter(graph->analysis, listing->finding, graph->process, thread, &graph->process->links);
 }
 
-static void add_bystanders(const struct explanation *explanation)
+/* Lists `start` and follows the arrows from it. Returns the last thread that was listed. */
+static const struct thread_view *list_owners(struct listing *listing, const struct thread_view *start)
 {
-    struct finding *finding = explanation->finding;
-    struct map group_of_stack = {0};
-    vec_each(thread, explanation->graph->threads) {
-        if (*listed_flag(explanation, thread))
+    const struct thread_view *last = start;
+    for (const struct thread_view *at = start; at && !is_listed(listing, at);
+         at = owner_of(listing->graph, at)) {
+        list_once(listing, at);
+        last = at;
+    }
+    return last;
+}
+
+/* Lists the stuck threads whose waits have no owner. Several with one stack are an idle pool and are left
+ * out, unless they wait for a lock. */
+static void list_waits_without_owner(struct listing *listing)
+{
+    const struct wait_graph *graph = listing->graph;
+    struct map threads_with_stack = {0}; /* stack + 1, to a count */
+    vec_each(thread, graph->threads)
+        map_put(&threads_with_stack, thread->stack + 1ULL)->value++;
+    vec_each(thread, graph->threads) {
+        if (thread->owner.tid || !wait_graph_is_stuck(graph, thread))
             continue;
-        struct map_entry *entry = map_put(&group_of_stack, thread->stack + 1ULL);
-        if (!entry->value) {
-            vec_push(&finding->bystanders, (struct thread_group){.first = *thread});
-            entry->value = finding->bystanders.count;
+        bool is_alone = map_get(&threads_with_stack, thread->stack + 1ULL) == 1;
+        if (is_alone || wait_traits_of(thread->wait)->is_for_lock)
+            list_once(listing, thread);
+    }
+    map_free(&threads_with_stack);
+}
+
+/* Lists all that wait for a listed thread. The list grows during the loop, so their waiters follow too. */
+static void list_waiters(struct listing *listing)
+{
+    const struct wait_graph *graph = listing->graph;
+    for (size_t i = 0; i < listing->listed.count; i++) {
+        const struct wait_node *owner = wait_graph_node(graph, listing->listed.items[i]);
+        for (const struct thread_view *waiter = owner->first_waiter; waiter;
+             waiter = wait_graph_node(graph, waiter)->next_waiter)
+            list_once(listing, waiter);
+    }
+}
+
+static void group_other_threads(const struct listing *listing)
+{
+    struct finding *finding = listing->finding;
+    struct map group_of_stack = {0}; /* stack + 1, to an index + 1 */
+    vec_each(thread, listing->graph->threads) {
+        if (is_listed(listing, thread))
+            continue;
+        struct map_entry *group = map_put(&group_of_stack, thread->stack + 1ULL);
+        if (!group->value) {
+            vec_push(&finding->other_threads, (struct thread_group){.first = *thread});
+            group->value = finding->other_threads.count;
         }
-        vec_push(&finding->bystanders.items[entry->value - 1].tids, thread->tid);
+        vec_push(&finding->other_threads.items[group->value - 1].tids, thread->tid);
     }
     map_free(&group_of_stack);
 }
 
-/* A wait with no owner may be for any thread that cannot go on. A row of equal stacks is an idle pool. */
-static void add_ownerless_waits(struct explanation *explanation)
+void wait_graph_list_threads(const struct wait_graph *graph, const struct thread_view *start,
+                             struct finding *finding)
 {
-    const struct wait_graph *graph = explanation->graph;
-    struct map threads_in_stack = {0};
-    vec_each(thread, graph->threads)
-        map_put(&threads_in_stack, thread->stack + 1ULL)->value++;
-    vec_each(thread, graph->threads)
-        if (wait_graph_is_stuck(graph, thread) && !thread->owner.tid &&
-            (wait_traits_of(thread->wait)->is_for_lock ||
-             map_get(&threads_in_stack, thread->stack + 1ULL) == 1))
-            add_link(explanation, thread);
-    map_free(&threads_in_stack);
-}
-
-void wait_graph_explain(const struct wait_graph *graph, const struct thread_view *start,
-                        struct finding *finding)
-{
-    struct explanation explanation = {graph, finding, .is_listed = must_alloc(graph->threads->count)};
-    bool is_open_ended = false;
-    for (const struct thread_view *at = start; at && !*listed_flag(&explanation, at);
-         at = wait_graph_node(graph, at)->owner) {
-        add_link(&explanation, at);
-        is_open_ended = !at->owner.tid;
-    }
-    if (is_open_ended)
-        add_ownerless_waits(&explanation);
-    for (size_t i = 0; i < explanation.listed.count; i++)
-        for (const struct thread_view *waiter =
-                 wait_graph_node(graph, explanation.listed.items[i])->first_waiter;
-             waiter; waiter = wait_graph_node(graph, waiter)->next_waiter)
-            add_link(&explanation, waiter);
-    add_bystanders(&explanation);
-    vec_free(&explanation.listed);
-    free(explanation.is_listed);
+    struct listing listing = {graph, finding, .is_listed = must_alloc(graph->threads->count * sizeof(bool))};
+    const struct thread_view *last = list_owners(&listing, start);
+    /* If the last wait has no owner, it may be for any other thread that cannot go on. */
+    if (!last->owner.tid)
+        list_waits_without_owner(&listing);
+    list_waiters(&listing);
+    group_other_threads(&listing);
+    vec_free(&listing.listed);
+    free(listing.is_listed);
 }

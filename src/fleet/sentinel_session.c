@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "detect/dispatch.h"
+#include "output/line_lookup.h"
 #include "output/pprof.h"
 #include "output/text_finding.h"
 #include "recording/recorder.h"
@@ -25,6 +26,7 @@ static void take_event(void *context, const struct event *event)
     if (text && metrics_add_blind_spot(session->publisher->metrics, text))
         log_note("blind spot: %s", text);
     vec_push(&session->recent, *event);
+    look_up_lines_for(session->analysis, event);
     analysis_take(session->analysis, event);
 }
 
@@ -53,10 +55,7 @@ static void on_occurred(void *context, const struct finding *finding, const stru
     bool is_escalated =
         needs_history(finding, event) && escalations_begin(session->escalations, &session->dying);
     if (is_escalated && finding->count == 1)
-        text_append(&occurrence.finding->hint,
-                    " The next %u instances of this program will be traced in full, so that another crash "
-                    "comes with its history.",
-                    session->publisher->settings->escalation_instances);
+        occurrence.finding->instances_to_trace = session->publisher->settings->escalation_instances;
     occurrence.record = json_occurrence(session->catalog, finding);
     json_add_flag(occurrence.record, "escalated", is_escalated);
     vec_push(&session->occurrences, occurrence);

@@ -5,7 +5,6 @@
 #include "model/apply_memory.h"
 #include "model/stack.h"
 
-#define MAX_BLIND_SPOTS 100
 #define MAX_INITIALIZERS 4096
 #define MAX_KILLED 100000
 /* The kernel's default limit on mappings allows a quarter as many libraries. */
@@ -194,11 +193,7 @@ static void apply_session_event(struct model *model, const struct event *event)
     } else if (event->type == EVENT_LOSS) {
         model->lost += event->loss.count;
     } else if (event->type == EVENT_BLIND_SPOT) {
-        bool has_room = model->blind_spots.count < MAX_BLIND_SPOTS;
-        u32_vec_add_once(&model->blind_spots,
-                         has_room ? event->note.text : catalog_add_text(model->catalog, "and more"));
-        if (has_room && event->flags & BLIND_SPOT_EXPECTED)
-            u32_vec_add_once(&model->expected_blind_spots, event->note.text);
+        blind_spots_add(&model->blind_spots, blind_spot_of_event(event));
     }
 }
 
@@ -345,11 +340,9 @@ void model_restate(const struct model *model, struct event_sink sink)
     if (model->command)
         restate(model, sink, 0,
                 (struct event){.type = EVENT_COMMAND, .command = {model->command, model->command_pid}});
-    vec_each(text, &model->blind_spots)
-        restate(model, sink, 0,
-                (struct event){.type = EVENT_BLIND_SPOT,
-                               .flags = model_expects_blind_spot(model, *text) ? BLIND_SPOT_EXPECTED : 0,
-                               .note.text = *text});
+    vec_each(spot, &model->blind_spots)
+        if (blind_spot_is_from_event(spot))
+            restate(model, sink, 0, blind_spot_to_event(spot));
     map_each(entry, &model->processes) {
         const struct process *process = entry->pointer;
         const struct space *space = process->space;

@@ -1,5 +1,6 @@
 #include "model/catalog.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -170,9 +171,15 @@ uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t id, size_t *count)
 {
     if (!catalog->frames.items[id].is_resolved && catalog->resolve) {
+        assert(!catalog->forbids_lookups);
         catalog->frames.items[id].is_resolved = true;
         catalog->resolve(catalog->resolver_context, catalog, id);
     }
+    return catalog_known_symbols(catalog, id, count);
+}
+
+const struct symbol *catalog_known_symbols(const struct catalog *catalog, uint32_t id, size_t *count)
+{
     const struct frame *frame = catalog_frame(catalog, id);
     *count = frame->symbol_count;
     return &catalog->symbols.items[frame->first_symbol];

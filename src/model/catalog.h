@@ -109,6 +109,7 @@ struct catalog {
     VEC(struct stack_step) last_path; /* of the latest stack that was added whole, outermost first */
     frame_resolver *resolve;
     void *resolver_context;
+    bool forbids_lookups;    /* while detectors run, which must not cause the resolver's system calls */
     string_vec own_patterns; /* see origin.h */
     struct map own_files;
     u32_vec own_frames;
@@ -132,6 +133,8 @@ uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size
 
 /* Innermost first: inlined functions, then the one that holds them. Good until the next call. */
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t frame, size_t *count);
+/* The same without asking the resolver. A Python frame has its symbol from the start. */
+const struct symbol *catalog_known_symbols(const struct catalog *catalog, uint32_t frame, size_t *count);
 void catalog_set_symbols(struct catalog *catalog, uint32_t frame, const struct symbol *symbols, size_t count);
 
 static inline const char *catalog_text(const struct catalog *catalog, uint32_t text)

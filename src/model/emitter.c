@@ -5,11 +5,11 @@ void emit(struct emitter *emitter, struct event event)
     emit_in_place(emitter, &event);
 }
 
-static void emit_once(struct emitter *emitter, const char *message, uint16_t flags)
+static void emit_once(struct emitter *emitter, struct blind_spot spot, const char *message)
 {
-    uint32_t text = catalog_add_text(emitter->catalog, message);
-    if (!map_put(&emitter->blind_spots, text)->value++)
-        emit(emitter, (struct event){.type = EVENT_BLIND_SPOT, .flags = flags, .note.text = text});
+    spot.text = catalog_add_text(emitter->catalog, message);
+    if (!map_put(&emitter->blind_spots, spot.text)->value++)
+        emit(emitter, blind_spot_to_event(&spot));
 }
 
 void emit_blind_spot(struct emitter *emitter, const char *format, ...)
@@ -18,13 +18,13 @@ void emit_blind_spot(struct emitter *emitter, const char *format, ...)
     va_start(arguments, format);
     char *message = must_vformat(format, arguments);
     va_end(arguments);
-    emit_once(emitter, message, 0);
+    emit_once(emitter, (struct blind_spot){.code = BLIND_SPOT_OTHER}, message);
     free(message);
 }
 
-void emit_expected_blind_spot(struct emitter *emitter, const char *message)
+void emit_expected_blind_spot(struct emitter *emitter, enum blind_spot_code code, const char *message)
 {
-    emit_once(emitter, message, BLIND_SPOT_EXPECTED);
+    emit_once(emitter, (struct blind_spot){.code = code, .is_expected = true}, message);
 }
 
 void emitter_free(struct emitter *emitter)

@@ -36,48 +36,36 @@ const char *api_release_name(enum api api)
     return NAME_IN(names, api);
 }
 
-const char *init_kind_name(enum init_kind kind)
-{
-    static const char *const names[INIT_KINDS] = {"once routine", "static local's initializer",
-                                                  "library constructor"};
-    return NAME_IN(names, kind);
-}
-
 #define LOCK .needs_waking = true, .is_for_lock = true
 #define IDLE .needs_waking = true, .is_idle = true
 
 const struct wait_traits *wait_traits_of(enum wait_kind kind)
 {
     static const struct wait_traits traits[WAIT_KINDS] = {
-        [WAIT_NOTHING] = {"nothing", .phrase = "is running"},
-        [WAIT_SPIN] = {"spin", .phrase = "spins"},
-        [WAIT_SLEEP] = {"sleep", .phrase = "sleeps or polls"},
-        [WAIT_IO] = {"io", .phrase = "waits in a system call"},
-        [WAIT_CHILD] = {"child", .phrase = "waits for a child to end", .relation = ": "},
-        [WAIT_FUTEX] = {"futex", IDLE, .may_end_by_handler = true, .phrase = "waits on a futex"},
-        [WAIT_CONDITION] = {"condition", IDLE,
-                            .phrase = "waits for a condition that another thread must signal"},
-        [WAIT_SEMAPHORE] = {"semaphore", IDLE, .may_end_by_handler = true, .phrase = "waits on a semaphore"},
-        [WAIT_JOIN] = {"join", .needs_waking = true, .phrase = "waits to join a thread", .relation = ": "},
-        [WAIT_MUTEX] = {"mutex", LOCK, .phrase = "waits for a mutex", .relation = " held by "},
-        [WAIT_RWLOCK] = {"rwlock", LOCK, .phrase = "waits for a read-write lock", .relation = " held by "},
-        [WAIT_ONCE] = {"once", LOCK, .phrase = "waits for a once routine", .relation = " run by "},
-        [WAIT_GUARD] = {"guard", LOCK, .phrase = "waits for a static local",
-                        .relation = " being initialized by "},
-        [WAIT_LOADER] = {"loader", LOCK, .phrase = "waits for the loader's lock", .relation = " held by "},
-        [WAIT_LIBC_LOCK] = {"libc-lock", LOCK, .phrase = "waits for a lock inside libc",
-                            .relation = " held by "},
-        [WAIT_GIL] = {"gil", LOCK, .phrase = "waits for Python's global interpreter lock",
-                      .relation = " held by "},
-        [WAIT_PYTHON_LOCK] = {"python-lock", LOCK, .phrase = "waits for a Python lock",
-                              .relation = " held by "},
-        [WAIT_IMPORT] = {"import", LOCK, .phrase = "waits for a module", .relation = " being imported by "},
-        [WAIT_PIPE] = {"pipe", .phrase = "waits on a pipe", .relation = " whose other end is with "},
-        [WAIT_SOCKET] = {"socket", .phrase = "waits on a socket", .relation = " whose other end is with "},
-        [WAIT_POLL] = {"poll", .phrase = "waits for any of its descriptors", .relation = ", which lead to "},
-        [WAIT_FILE_LOCK] = {"file-lock", .phrase = "waits for a lock on a file", .relation = " held by "},
-        [WAIT_SIGNAL] = {"signal", .phrase = "waits for a signal"},
-        [WAIT_STOPPED] = {"stopped", .phrase = "is stopped or frozen"},
+        [WAIT_NOTHING] = {.name = "nothing"},
+        [WAIT_SPIN] = {.name = "spin"},
+        [WAIT_SLEEP] = {.name = "sleep"},
+        [WAIT_IO] = {.name = "io"},
+        [WAIT_CHILD] = {.name = "child"},
+        [WAIT_FUTEX] = {.name = "futex", IDLE, .may_end_by_handler = true},
+        [WAIT_CONDITION] = {.name = "condition", IDLE},
+        [WAIT_SEMAPHORE] = {.name = "semaphore", IDLE, .may_end_by_handler = true},
+        [WAIT_JOIN] = {.name = "join", .needs_waking = true},
+        [WAIT_MUTEX] = {.name = "mutex", LOCK},
+        [WAIT_RWLOCK] = {.name = "rwlock", LOCK},
+        [WAIT_ONCE] = {.name = "once", LOCK},
+        [WAIT_GUARD] = {.name = "guard", LOCK},
+        [WAIT_LOADER] = {.name = "loader", LOCK},
+        [WAIT_LIBC_LOCK] = {.name = "libc-lock", LOCK},
+        [WAIT_GIL] = {.name = "gil", LOCK},
+        [WAIT_PYTHON_LOCK] = {.name = "python-lock", LOCK},
+        [WAIT_IMPORT] = {.name = "import", LOCK},
+        [WAIT_PIPE] = {.name = "pipe"},
+        [WAIT_SOCKET] = {.name = "socket"},
+        [WAIT_POLL] = {.name = "poll"},
+        [WAIT_FILE_LOCK] = {.name = "file-lock"},
+        [WAIT_SIGNAL] = {.name = "signal"},
+        [WAIT_STOPPED] = {.name = "stopped"},
     };
     return &traits[kind];
 }

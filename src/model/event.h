@@ -68,6 +68,7 @@ enum {
     EVENT_RESTATED = 1 << 15, /* with any type: repeated, for a reader that starts here */
 
     BLIND_SPOT_EXPECTED = 1 << 0, /* every run of such a program has it, so it is no news */
+    BLIND_SPOT_CODE_SHIFT = 8,    /* seven bits for enum blind_spot_code */
 
     FREE_UNMAPPED = 1 << 0,
     FREE_ON_STACK = 1 << 1,
@@ -265,7 +266,6 @@ struct wait_traits {
     bool is_idle; /* as a pool's worker waits */
     bool
         may_end_by_handler; /* a signal handler may post a semaphore or wake a futex, but not touch a mutex */
-    const char *phrase, *relation; /* "waits for a mutex", " held by " */
 };
 
 struct thread_id {
@@ -398,7 +398,6 @@ struct event_sink {
 const char *event_type_name(enum event_type type);
 const char *api_allocation_name(enum api api);
 const char *api_release_name(enum api api);
-const char *init_kind_name(enum init_kind kind);
 const struct wait_traits *wait_traits_of(enum wait_kind kind);
 /* What an EVENT_LABEL may name. The list ends with NULL. */
 extern const char *const label_names[];

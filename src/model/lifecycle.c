@@ -326,7 +326,6 @@ void model_free(struct model *model)
     vec_free(&model->leaks);
     vec_free(&model->unscanned);
     vec_free(&model->blind_spots);
-    vec_free(&model->expected_blind_spots);
     vec_free(&model->killed);
     free(model);
 }

@@ -80,11 +80,3 @@ bool signal_asks_to_end(uint32_t signal)
 {
     return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGPIPE;
 }
-
-bool model_expects_blind_spot(const struct model *model, uint32_t text)
-{
-    vec_each(expected, &model->expected_blind_spots)
-        if (*expected == text)
-            return true;
-    return false;
-}

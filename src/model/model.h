@@ -1,6 +1,7 @@
 /* What is known about the traced processes, built from events alone. */
 #pragma once
 
+#include "model/blind_spots.h"
 #include "model/catalog.h"
 #include "model/event.h"
 #include "model/footprint.h"
@@ -163,8 +164,7 @@ struct model {
     uint16_t session_flags;
     uint64_t events; /* allocations and frees */
     uint64_t lost;
-    u32_vec blind_spots;
-    u32_vec expected_blind_spots; /* those among them with BLIND_SPOT_EXPECTED */
+    blind_spot_vec blind_spots;
     VEC(struct killed_process) killed;
     bool allocator_used[MAX_ALLOCATORS + 1];
 };
@@ -177,7 +177,6 @@ bool signal_asks_to_end(uint32_t signal);
 /* Of its blocks and its own mappings. */
 uint64_t space_live_bytes(const struct space *space);
 
-bool model_expects_blind_spot(const struct model *model, uint32_t text);
 /* Of those that were called. */
 string_vec model_allocator_names(const struct model *model);
 

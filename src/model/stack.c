@@ -59,7 +59,8 @@ uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth
         const struct module *module = catalog_module(catalog, frame->module);
         if (frame->roles & FRAME_PYTHON) {
             size_t count;
-            const struct symbol *symbol = catalog_symbols(catalog, stack_frame_id(catalog, stack), &count);
+            const struct symbol *symbol =
+                catalog_known_symbols(catalog, stack_frame_id(catalog, stack), &count);
             hash = hash_combine(hash ^ hash_string(catalog_text(catalog, symbol->function)), symbol->line);
             depth--;
         } else if (frame->module && !(module->flags & MODULE_INTERPRETER)) {
@@ -81,6 +82,19 @@ uint64_t stack_identity(struct catalog *catalog, uint32_t stack)
             hash = hash_combine(hash ^ hash_string(catalog_text(catalog, file)), frame->offset);
     }
     return hash;
+}
+
+bool stack_has_python_file(const struct catalog *catalog, uint32_t stack, const char *path_ending)
+{
+    for (; stack; stack = stack_caller(catalog, stack)) {
+        if (!(stack_frame(catalog, stack)->roles & FRAME_PYTHON))
+            continue;
+        size_t count;
+        const struct symbol *symbol = catalog_known_symbols(catalog, stack_frame_id(catalog, stack), &count);
+        if (count && text_ends_with(catalog_text(catalog, symbol->file), path_ending))
+            return true;
+    }
+    return false;
 }
 
 static const char *address_name(struct catalog *catalog, uint32_t id)

@@ -18,6 +18,9 @@ uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth
 /* The same of every frame, the interpreter's too, for stacks that are to be added up. */
 uint64_t stack_identity(struct catalog *catalog, uint32_t stack);
 
+/* Whether one of its Python frames is in a file whose path ends like this. */
+bool stack_has_python_file(const struct catalog *catalog, uint32_t stack, const char *path_ending);
+
 /* With the symbols that have been looked up so far. */
 uint32_t stack_copy(struct catalog *to, const struct catalog *from, uint32_t stack);
 

@@ -6,6 +6,7 @@
 #include "output/export.h"
 #include "output/page_profile.h"
 #include "output/source_text.h"
+#include "output/words/finding_words.h"
 
 #define INCLUDE(path) ".incbin \"" path "\"\n"
 #define EMBED(name, files)                                                                                   \
@@ -89,18 +90,20 @@ static void mark_frames(json_object *frames, struct catalog *catalog, uint32_t s
 static json_object *finding_for_page(struct catalog *catalog, const struct finding *finding)
 {
     json_object *record = json_finding(catalog, finding), *steps = json_add_array(record, "steps");
+    struct finding_words words = finding_words_of(catalog, finding);
     for (enum stack_role role = 0; role < STACK_ROLES; role++) {
         const struct finding_stack *stack = &finding->stacks[role];
         if (!stack->stack)
             continue;
         json_object *step = json_append_object(steps);
         json_add_text(step, "key", stack_role_keys[role]);
-        json_add_text(step, "title", stack->title);
+        json_add_text(step, "title", words.titles[role]);
         json_add_number(step, "tid", stack->tid);
         json_add_seconds(step, "time", stack->time);
         json_add_flag(step, "is_cause", role == finding_cause_role(finding));
         mark_frames(json_object_object_get(record, stack_role_keys[role]), catalog, stack->stack);
     }
+    finding_words_free(&words);
     for (size_t i = 0; i < finding->blocked.count; i++)
         mark_frames(json_object_object_get(
                         json_object_array_get_idx(json_object_object_get(record, "blocked"), i), "stack"),

@@ -6,6 +6,9 @@
 
 #include "base/text.h"
 #include "model/origin.h"
+#include "output/rerun.h"
+#include "output/words/blind_spot_words.h"
+#include "output/words/finding_words.h"
 
 #define TOP_STACKS 10
 
@@ -168,22 +171,25 @@ void json_add_parts(json_object *object, const event_vec *figures)
     json_object_object_add(object, "parts", parts);
 }
 
-static void add_memory(json_object *record, struct catalog *catalog, const struct finding *finding)
+static void add_leak(json_object *record, const struct leak_facts *facts)
 {
-    if (finding->reachability)
+    if (facts->reachability != REACHABILITY_UNKNOWN)
         json_object_object_add(record, "reachable",
-                               json_object_new_boolean(finding->reachability == REACHABLE));
-    if (finding->hanging.blocks) {
-        json_add_number(record, "indirect_size", finding->hanging.bytes);
-        json_add_number(record, "indirect_blocks", finding->hanging.blocks);
+                               json_object_new_boolean(facts->reachability == REACHABLE));
+    if (facts->indirect.blocks) {
+        json_add_number(record, "indirect_size", facts->indirect.bytes);
+        json_add_number(record, "indirect_blocks", facts->indirect.blocks);
     }
-    if (!finding->figures.count)
-        return;
-    json_add_number(record, "limit", figures_bytes(&finding->figures, FIGURE_LIMIT));
-    json_add_text(record, "limited_by", figures_count(&finding->figures, FIGURE_LIMIT) ? "cgroup" : "host");
-    json_add_parts(record, &finding->figures);
+}
+
+static void add_out_of_memory(json_object *record, struct catalog *catalog,
+                              const struct out_of_memory_facts *facts)
+{
+    json_add_number(record, "limit", figures_bytes(&facts->figures, FIGURE_LIMIT));
+    json_add_text(record, "limited_by", figures_count(&facts->figures, FIGURE_LIMIT) ? "cgroup" : "host");
+    json_add_parts(record, &facts->figures);
     json_object *grown = json_add_array(record, "growth");
-    vec_each(growth, &finding->grown) {
+    vec_each(growth, &facts->grown) {
         json_object *entry = json_append_object(grown);
         json_add_number(entry, "bytes", growth->bytes);
         json_add_number(entry, "copied", growth->copied);
@@ -206,16 +212,17 @@ void json_add_thread(json_object *thread, struct catalog *catalog, const struct 
     json_add_stack(thread, catalog, view->stack);
 }
 
-static void add_threads(json_object *record, struct catalog *catalog, const struct finding *finding)
+static void add_threads(json_object *record, struct catalog *catalog, const struct finding *finding,
+                        const string_vec *chain)
 {
     json_object *blocked = json_add_array(record, "blocked");
     vec_each(thread, &finding->blocked)
         json_add_thread(json_append_object(blocked), catalog, thread);
-    if (!finding->chain.count)
+    if (!chain->count)
         return;
-    json_add_strings(record, "chain", &finding->chain);
+    json_add_strings(record, "chain", chain);
     json_object *others = json_add_array(record, "other_threads");
-    vec_each(group, &finding->bystanders) {
+    vec_each(group, &finding->other_threads) {
         json_object *thread = json_append_object(others);
         json_add_thread(thread, catalog, &group->first);
         json_add_number(thread, "count", group->tids.count);
@@ -243,16 +250,8 @@ static void add_labels(json_object *record, const struct catalog *catalog, const
     }
 }
 
-json_object *json_finding(struct catalog *catalog, const struct finding *finding)
+static void add_numbers(json_object *record, const struct finding *finding)
 {
-    json_object *record = json_record("finding");
-    add_identity(record, catalog, finding);
-    json_add_text(record, "host", catalog_text(catalog, finding->hosts.items[0]));
-    add_labels(record, catalog, finding);
-    json_add_number(record, "pid", finding->pid);
-    json_add_number(record, "tid", finding->tid);
-    json_add_text(record, "process", catalog_text(catalog, finding->process_name));
-    json_add_seconds(record, "time", finding->time);
     if (finding->address)
         json_add_address(record, "address", finding->address);
     if (finding->has_size)
@@ -261,31 +260,63 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
         json_object_object_add(record, "offset", json_object_new_int64(finding->offset));
     if (finding->signal)
         json_add_number(record, "signal", finding->signal);
-    if (finding->blocks)
-        json_add_number(record, "blocks", finding->blocks);
-    json_add_text(record, "region", finding->region);
-    json_add_text(record, "allocator", finding->allocator);
-    json_add_text(record, "freed_by", finding->freed_by);
-    json_add_text(record, "library", finding->library);
-    json_add_text(record, "symbol", finding->symbol);
-    json_add_text(record, "damaged_bytes", finding->damaged_bytes);
-    json_add_text(record, "allocator_message", finding->abort_message);
-    json_add_text(record, "message", finding->message);
-    json_add_text(record, "object_type", finding->object_type);
-    json_add_text(record, "evidence", finding->evidence);
-    json_add_text(record, "other_cause", finding->other_cause);
-    json_add_text(record, "hint", finding->hint);
-    if (finding->rerun.count)
-        json_add_strings(record, "rerun", &finding->rerun);
-    for (size_t role = 0; role < STACK_ROLES; role++)
-        if (finding->stacks[role].stack || role == STACK_MAIN || role == STACK_ALLOC || role == STACK_FREE)
+    if (finding->facts.type == FACTS_LEAK)
+        json_add_number(record, "blocks", finding->facts.leak.blocks);
+}
+
+/* A text that is missing or empty adds no field. */
+static void add_words(json_object *record, const struct catalog *catalog, const struct finding *finding,
+                      const struct finding_words *words)
+{
+    json_add_text(record, "region", words->region);
+    json_add_text(record, "allocator", catalog_allocator_name(catalog, finding->allocator));
+    json_add_text(record, "freed_by", catalog_allocator_name(catalog, finding->freed_by));
+    json_add_text(record, "library", catalog_module_path(catalog, finding->library));
+    json_add_text(record, "symbol", words->symbol);
+    json_add_text(record, "damaged_bytes", catalog_text(catalog, finding->damaged_bytes));
+    json_add_text(record, "allocator_message", catalog_text(catalog, finding->abort_message));
+    json_add_text(record, "message", words->message);
+    json_add_text(record, "object_type", catalog_text(catalog, finding->object_type));
+    json_add_text(record, "evidence", words->evidence);
+    json_add_text(record, "other_cause", words->other_cause);
+    json_add_text(record, "hint", words->hint);
+}
+
+static void add_stacks(json_object *record, struct catalog *catalog, const struct finding *finding)
+{
+    for (size_t role = 0; role < STACK_ROLES; role++) {
+        bool is_always_present = role == STACK_MAIN || role == STACK_ALLOC || role == STACK_FREE;
+        if (finding->stacks[role].stack || is_always_present)
             json_object_object_add(record, stack_role_keys[role],
                                    json_stack(catalog, finding->stacks[role].stack));
-    json_add_origin(record, catalog,
-                    finding->stacks[STACK_MAIN].stack ? finding->stacks[STACK_MAIN].stack
-                                                      : finding_cause_stack(finding));
-    add_memory(record, catalog, finding);
-    add_threads(record, catalog, finding);
+    }
+    uint32_t main_stack = finding->stacks[STACK_MAIN].stack;
+    json_add_origin(record, catalog, main_stack ? main_stack : finding_cause_stack(finding));
+}
+
+json_object *json_finding(struct catalog *catalog, const struct finding *finding)
+{
+    struct finding_words words = finding_words_of(catalog, finding);
+    struct rerun rerun = rerun_of_finding(catalog, finding);
+    json_object *record = json_record("finding");
+    add_identity(record, catalog, finding);
+    json_add_text(record, "host", catalog_text(catalog, finding->hosts.items[0]));
+    add_labels(record, catalog, finding);
+    json_add_number(record, "pid", finding->pid);
+    json_add_number(record, "tid", finding->tid);
+    json_add_text(record, "process", catalog_text(catalog, finding->process_name));
+    json_add_seconds(record, "time", finding->time);
+    add_numbers(record, finding);
+    add_words(record, catalog, finding, &words);
+    rerun_add_to_json(&rerun, record);
+    add_stacks(record, catalog, finding);
+    if (finding->facts.type == FACTS_LEAK)
+        add_leak(record, &finding->facts.leak);
+    if (finding->facts.type == FACTS_OUT_OF_MEMORY)
+        add_out_of_memory(record, catalog, &finding->facts.out_of_memory);
+    add_threads(record, catalog, finding, &words.chain);
+    rerun_free(&rerun);
+    finding_words_free(&words);
     return record;
 }
 
@@ -348,7 +379,9 @@ json_object *json_summary(const struct analysis *analysis)
     string_vec allocators = model_allocator_names(model);
     json_add_strings(record, "allocators", &allocators);
     string_vec_free(&allocators);
-    add_texts(record, "blind_spots", analysis->catalog, &model->blind_spots);
+    json_object *blind_spots = json_add_array(record, "blind_spots");
+    vec_each(spot, &model->blind_spots)
+        json_object_array_add(blind_spots, json_text(blind_spot_words(analysis->catalog, spot)));
     json_object *killed = json_add_array(record, "killed");
     vec_each(process, &model->killed) {
         json_object *entry = json_append_object(killed);

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "output/words/blind_spot_words.h"
+#include "output/words/finding_words.h"
 
 #define FRAMES_KEPT 100
 
@@ -65,11 +67,12 @@ static void append_stack(const struct sarif *sarif, json_object *stacks, uint32_
 
 static void fill_result(const struct sarif *sarif, json_object *result, const struct finding *finding)
 {
-    char *text = must_format("%s.", finding->message),
+    struct finding_words words = finding_words_of(sarif->catalog, finding);
+    char *text = must_format("%s.", words.message),
          *fingerprint = must_format("%016" PRIx64, finding->fingerprint);
-    vec_each(sentence, &finding->chain)
+    vec_each(sentence, &words.chain)
         text_append(&text, " %s", *sentence);
-    text_append(&text, " %s", finding->hint);
+    text_append(&text, " %s", words.hint);
     json_add_text(result, "ruleId", finding_kinds[finding->kind].name);
     json_add_text(result, "level", finding->is_error ? "error" : "warning");
     add_message(result, "message", text);
@@ -82,12 +85,13 @@ static void fill_result(const struct sarif *sarif, json_object *result, const st
     json_object *stacks = json_add_array(result, "stacks");
     for (enum stack_role role = 0; role < STACK_ROLES; role++)
         if (finding->stacks[role].stack && role != STACK_WRITE)
-            append_stack(sarif, stacks, finding->stacks[role].stack, finding->stacks[role].title);
+            append_stack(sarif, stacks, finding->stacks[role].stack, words.titles[role]);
     vec_each(thread, &finding->blocked) {
         char *title = must_format("Thread %u waits", thread->tid);
         append_stack(sarif, stacks, thread->stack, title);
         free(title);
     }
+    finding_words_free(&words);
     free(fingerprint);
     free(text);
 }
@@ -101,7 +105,7 @@ static void add_tool(json_object *run)
     for (enum finding_kind kind = 0; kind < FINDING_KINDS; kind++) {
         json_object *rule = json_append_object(rules);
         json_add_text(rule, "id", finding_kinds[kind].name);
-        add_message(rule, "shortDescription", finding_kinds[kind].meaning);
+        add_message(rule, "shortDescription", finding_kind_meaning(kind));
     }
 }
 
@@ -111,8 +115,8 @@ static void add_invocation(json_object *run, const struct model *model)
     json_object *invocation = json_append_object(json_add_array(run, "invocations"));
     json_add_flag(invocation, "executionSuccessful", true);
     json_object *notes = json_add_array(invocation, "toolExecutionNotifications");
-    vec_each(text, &model->blind_spots)
-        add_message(json_append_object(notes), "message", catalog_text(model->catalog, *text));
+    vec_each(spot, &model->blind_spots)
+        add_message(json_append_object(notes), "message", blind_spot_words(model->catalog, spot));
     if (model->lost)
         add_message(json_append_object(notes), "message", "events were lost, so findings may be missing");
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "output/text_memory.h"
 #include "output/text_stack.h"
+#include "output/words/finding_words.h"
 
 #define MAIN_STACK_LINES 16
 #define OTHER_STACK_LINES 10
@@ -24,13 +25,13 @@ static bool is_shown_elsewhere(const struct finding *finding, size_t role)
 }
 
 static void put_stack(const struct text_report *report, struct catalog *catalog,
-                      const struct finding *finding, enum stack_role role, size_t limit)
+                      const struct finding *finding, const char *title, enum stack_role role, size_t limit)
 {
     const struct finding_stack *stack = &finding->stacks[role];
     if (!stack->stack || is_shown_elsewhere(finding, role))
         return;
     text_end_line(report);
-    text_put(report, STYLE_STRONG, "  %s here", stack->title);
+    text_put(report, STYLE_STRONG, "  %s here", title);
     if (stack->tid)
         text_put(report, STYLE_PLAIN, " (thread %u)", stack->tid);
     text_put_line(report, STYLE_STRONG, ":");
@@ -40,23 +41,23 @@ static void put_stack(const struct text_report *report, struct catalog *catalog,
 }
 
 static void put_stacks(const struct text_report *report, struct catalog *catalog,
-                       const struct finding *finding)
+                       const struct finding *finding, const struct finding_words *words)
 {
     enum stack_role cause = finding_cause_role(finding);
-    put_stack(report, catalog, finding, cause, MAIN_STACK_LINES);
+    put_stack(report, catalog, finding, words->titles[cause], cause, MAIN_STACK_LINES);
     for (enum stack_role role = 0; role < STACK_ROLES; role++)
         if (role != cause)
-            put_stack(report, catalog, finding, role, OTHER_STACK_LINES);
+            put_stack(report, catalog, finding, words->titles[role], role, OTHER_STACK_LINES);
 }
 
 static void put_figures(const struct text_report *report, struct catalog *catalog,
-                        const struct finding *finding)
+                        const struct out_of_memory_facts *facts)
 {
     text_end_line(report);
-    text_put_parts(report, catalog, &finding->figures);
-    if (finding->grown.count)
+    text_put_parts(report, catalog, &facts->figures);
+    if (facts->grown.count)
         text_put_line(report, STYLE_STRONG, "  What had grown:");
-    vec_each(growth, &finding->grown)
+    vec_each(growth, &facts->grown)
         text_put_entry(report, catalog, text_bytes(growth->bytes).text, growth->stack, NULL);
 }
 
@@ -71,9 +72,9 @@ static void put_threads(const struct text_report *report, struct catalog *catalo
         text_end_line(report);
         text_put_stack(report, catalog, thread->stack, MAIN_STACK_LINES);
     }
-    if (finding->bystanders.count)
+    if (finding->other_threads.count)
         text_end_line(report);
-    vec_each(group, &finding->bystanders) {
+    vec_each(group, &finding->other_threads) {
         text_put(report, STYLE_FAINT, "  %zu other thread%s in %s (", group->tids.count,
                  text_plural(group->tids.count), stack_culprit(catalog, group->first.stack));
         for (size_t i = 0; i < MIN(group->tids.count, SHOWN_THREAD_IDS); i++)
@@ -84,13 +85,13 @@ static void put_threads(const struct text_report *report, struct catalog *catalo
 }
 
 static void put_headline(const struct text_report *report, struct catalog *catalog,
-                         const struct finding *finding)
+                         const struct finding *finding, const char *message)
 {
     const struct finding_kind_info *kind = &finding_kinds[finding->kind];
     text_end_line(report);
     text_put(report, finding->is_error ? STYLE_ERROR : STYLE_WARNING,
              "heapwarden: %s: %s:", finding->is_error ? "ERROR" : "WARNING", kind->name);
-    text_put(report, STYLE_STRONG, " %s", finding->message);
+    text_put(report, STYLE_STRONG, " %s", message);
     text_end_line(report);
     struct origin origin = stack_origin(catalog, finding_cause_stack(finding));
     if (origin.is_own) {
@@ -140,25 +141,27 @@ static void put_sentence(const struct text_report *report, const char *label, co
 static void put_finding(const struct text_report *report, struct catalog *catalog,
                         const struct finding *finding)
 {
-    put_headline(report, catalog, finding);
-    put_sentence(report, "Evidence", finding->evidence);
+    struct finding_words words = finding_words_of(catalog, finding);
+    put_headline(report, catalog, finding, words.message);
+    put_sentence(report, "Evidence", words.evidence);
     if (finding->damaged_bytes)
-        put_damaged_bytes(report, finding->damaged_bytes);
-    put_sentence(report, "A second cause fits", finding->other_cause);
-    if (finding->chain.count)
+        put_damaged_bytes(report, catalog_text(catalog, finding->damaged_bytes));
+    put_sentence(report, "A second cause fits", words.other_cause);
+    if (words.chain.count)
         text_end_line(report);
-    for (size_t i = 0; i < finding->chain.count; i++) {
-        text_put(report, STYLE_PLAIN, "  %zu. %s", i + 1, finding->chain.items[i]);
+    for (size_t i = 0; i < words.chain.count; i++) {
+        text_put(report, STYLE_PLAIN, "  %zu. %s", i + 1, words.chain.items[i]);
         text_end_line(report);
     }
-    if (finding->figures.count)
-        put_figures(report, catalog, finding);
-    put_stacks(report, catalog, finding);
+    if (finding->facts.type == FACTS_OUT_OF_MEMORY)
+        put_figures(report, catalog, &finding->facts.out_of_memory);
+    put_stacks(report, catalog, finding, &words);
     put_threads(report, catalog, finding);
     text_end_line(report);
-    text_put(report, STYLE_HINT, "  Hint: %s", finding->hint);
+    text_put(report, STYLE_HINT, "  Hint: %s", words.hint);
     text_end_line(report);
     text_end_line(report);
+    finding_words_free(&words);
 }
 
 /* In one write, so that a target's output does not land in the middle. */

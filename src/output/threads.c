@@ -1,9 +1,10 @@
 #include "output/threads.h"
 
 #include "base/text.h"
-#include "detect/wait_words.h"
+#include "detect/common_facts.h"
 #include "output/json_report.h"
 #include "output/text_stack.h"
+#include "output/words/names.h"
 
 #define TREE_LINES 8
 #define IDS_NAMED 4
@@ -38,9 +39,8 @@ static const char *rank_of(const struct catalog *catalog, const struct process *
 static char *words_of(struct analysis *analysis, const struct thread_view *thread)
 {
     const struct process *process = model_find_process(analysis->model, thread->pid);
-    char *words = NULL;
-    wait_append_words(analysis, process, thread, &process->standing.links, &words);
-    return words;
+    uint32_t lock_variable = lock_variable_of(analysis->catalog, process, thread);
+    return wait_phrase(analysis->catalog, thread, &process->standing.links, lock_variable);
 }
 
 void json_put_threads(FILE *out, struct analysis *analysis)
@@ -54,7 +54,7 @@ void json_put_threads(FILE *out, struct analysis *analysis)
             json_add_text(record, "process", catalog_text(analysis->catalog, (*process)->name));
             json_add_number(record, "parent", (*process)->parent);
             json_add_text(record, "rank", rank_of(analysis->catalog, *process));
-            json_add_text(record, "message", words + 1);
+            json_add_text(record, "message", words);
             for (uint32_t i = 0; i < thread->links; i++) {
                 struct thread_id to = (*process)->standing.links.items[thread->first_link + i].link.to;
                 json_object_array_add(awaited, json_object_new_uint64(to.tid ? to.tid : to.pid));
@@ -148,7 +148,7 @@ static void put_group(const struct text_report *report, struct analysis *analysi
     uint32_t stack = group->first->stack, beyond_runtime = stack_skip_runtime(analysis->catalog, stack);
     text_end_line(report);
     put_members(report, analysis->model, group);
-    text_put_line(report, STYLE_PLAIN, "%s%s:",
+    text_put_line(report, STYLE_PLAIN, "%s %s:",
                   group->threads.count == 1                        ? ""
                   : group->first->links || group->first->owner.tid ? "; the first"
                                                                    : "; each",

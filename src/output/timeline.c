@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "model/origin.h"
+#include "output/words/finding_words.h"
 
 #define COUNTER_INTERVAL MILLISECOND
 #define STACK_LINES 64
@@ -226,12 +227,14 @@ void timeline_occurred(void *state, const struct finding *finding, const struct 
                                         i % 2 ? "free" : "alloc", .flow = flow, .starts_flow = is_first},
                  step->stack);
     }
+    struct finding_words words = finding_words_of(timeline->analysis->catalog, finding);
     put_mark(timeline,
              (struct timeline_mark){event->pid, finding->count == 1 ? finding->tid : event->tid,
                                     event->time + COUNT_OF(history) * MICROSECOND,
-                                    finding_kinds[finding->kind].name, .message = finding->message,
-                                    .flow = flow, .ends_flow = true},
+                                    finding_kinds[finding->kind].name, .message = words.message, .flow = flow,
+                                    .ends_flow = true},
              finding->stacks[STACK_MAIN].stack);
+    finding_words_free(&words);
 }
 
 void timeline_end(void *state, FILE *out, const struct analysis *analysis)

@@ -1,6 +1,7 @@
 #include "recording/decoder.h"
 
 #include "base/varint.h"
+#include "model/blind_spots.h"
 #include "model/event_slots.h"
 #include "recording/format.h"
 
@@ -216,6 +217,15 @@ static void read_heap_event(struct decoder *decoder, struct site *site)
     send_event(decoder, event);
 }
 
+/* Blind spots that were recorded before they had codes have only their words. Of those, the ones about
+ * Python's pools were the only ones to name this setting. */
+static void add_code_to_old_blind_spot(const struct catalog *catalog, struct event *event)
+{
+    bool has_code = blind_spot_of_event(event).code != BLIND_SPOT_OTHER;
+    if (!has_code && strstr(catalog_text(catalog, event->note.text), "PYTHONMALLOC"))
+        event->flags |= BLIND_SPOT_PYTHON_POOLS << BLIND_SPOT_CODE_SHIFT;
+}
+
 static void read_other_event(struct decoder *decoder)
 {
     uint64_t slots[EVENT_SLOTS];
@@ -232,6 +242,8 @@ static void read_other_event(struct decoder *decoder)
     slots[SLOT_SIZE] = get(decoder, COLUMN_OTHER);
     slots[SLOT_EXTRA] = get(decoder, COLUMN_OTHER);
     decoder->is_broken |= !event_from_slots(&event, slots);
+    if (event.type == EVENT_BLIND_SPOT)
+        add_code_to_old_blind_spot(decoder->catalog, &event);
     send_event(decoder, &event);
 }
 

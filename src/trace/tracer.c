@@ -75,15 +75,15 @@ static void note_pools(struct tracer *tracer, const struct tracee *tracee)
 {
     if (python_is_free_threaded(python_version(&tracee->examined.python)))
         emit_expected_blind_spot(
-            &tracer->emitter,
+            &tracer->emitter, BLIND_SPOT_OTHER,
             "Python's objects are in a mimalloc that is built into the interpreter, unseen");
     else if (has_setting(tracee->pid, "PYTHONMALLOC=mimalloc"))
         emit_expected_blind_spot(
-            &tracer->emitter,
+            &tracer->emitter, BLIND_SPOT_PYTHON_POOLS,
             "Python's objects are in its built-in mimalloc, unseen; PYTHONMALLOC=malloc lifts that");
     else if (!has_setting(tracee->pid, "PYTHONMALLOC=malloc"))
         emit_expected_blind_spot(
-            &tracer->emitter,
+            &tracer->emitter, BLIND_SPOT_PYTHON_POOLS,
             "Python's small objects are pooled by pymalloc, unseen; PYTHONMALLOC=malloc lifts that");
 }
 

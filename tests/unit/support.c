@@ -1,5 +1,8 @@
 #include "support.h"
 
+#include "output/line_lookup.h"
+#include "output/words/finding_words.h"
+
 static VEC(struct CMUnitTest) tests;
 
 void test_register(const char *name, CMUnitTestFunction function)
@@ -20,8 +23,7 @@ uint64_t random_below(uint64_t *seed, uint64_t limit)
 static void ignore(void *context, struct finding *finding)
 {
     (void)context;
-    assert_non_null(finding->message);
-    assert_non_null(finding->hint);
+    (void)finding;
 }
 
 struct analysis_listener silent_listener(void)
@@ -45,6 +47,11 @@ struct bench bench_open(bool is_from_start)
 
 void bench_close(struct bench *bench)
 {
+    /* Wording a finding asserts that it has a message, a hint, and a title for each stack. */
+    vec_each(finding, &bench->analysis->findings.in_order) {
+        struct finding_words words = finding_words_of(bench->catalog, *finding);
+        finding_words_free(&words);
+    }
     analysis_free(bench->analysis);
     catalog_free(bench->catalog);
 }
@@ -54,6 +61,7 @@ void bench_send(struct bench *bench, struct event event)
     event.pid = event.pid ? event.pid : PID;
     event.tid = event.tid ? event.tid : event.pid;
     event.time = bench->time;
+    look_up_lines_for(bench->analysis, &event);
     analysis_take(bench->analysis, &event);
     if (bench->tap.take)
         bench->tap.take(bench->tap.context, &event);

@@ -137,6 +137,7 @@ TEST(a_wait_that_a_signal_handler_could_end_is_only_a_possible_hang)
         enum finding_kind kind;
     } cases[] = {{WAIT_SEMAPHORE, SNAPSHOT_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
                  {WAIT_FUTEX, SNAPSHOT_HAS_SIGNAL_HANDLERS, FINDING_POSSIBLE_HANG},
+                 {WAIT_SEMAPHORE, 0, FINDING_POSSIBLE_HANG},
                  {WAIT_FUTEX, 0, FINDING_DEADLOCK},
                  {WAIT_CONDITION, SNAPSHOT_HAS_SIGNAL_HANDLERS, FINDING_DEADLOCK}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

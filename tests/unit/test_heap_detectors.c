@@ -72,7 +72,8 @@ TEST(an_unloaded_modules_addresses_are_not_static)
 {
     struct bench bench = bench_open(false);
     bench_free(&bench, IMAGE + 16);
-    assert_string_equal(bench_only(&bench, FINDING_INVALID_FREE)->region, "static");
+    assert_int_equal(bench_only(&bench, FINDING_INVALID_FREE)->facts.invalid_free.place,
+                     POINTER_IN_STATIC_DATA);
     bench_send(&bench, (struct event){.type = EVENT_UNMAP, .map.start = IMAGE});
     bench_free(&bench, IMAGE + 32);
     assert_int_equal(bench_only(&bench, FINDING_INVALID_FREE)->count, 1);
@@ -120,7 +121,7 @@ TEST(vfork_shares_the_ledger_and_exec_leaves_it)
                                       .heap.allocator = bench.tcmalloc});
     bench_send(&bench, (struct event){.type = EVENT_EXEC, .pid = CHILD});
     bench_free(&bench, HEAP);
-    assert_string_equal(bench_only(&bench, FINDING_ALLOCATOR_MISMATCH)->allocator, "tcmalloc");
+    assert_int_equal(bench_only(&bench, FINDING_ALLOCATOR_MISMATCH)->allocator, bench.tcmalloc);
     bench_close(&bench);
 }
 

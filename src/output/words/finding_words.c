@@ -1,0 +1,94 @@
+#include "output/words/finding_words.h"
+
+#include <assert.h>
+
+#include "output/rerun.h"
+#include "output/words/names.h"
+#include "output/words/wording.h"
+
+static void (*const word_facts[FACTS_TYPES])(const struct wording *wording) = {
+    [FACTS_DOUBLE_FREE] = word_double_free,
+    [FACTS_INVALID_FREE] = word_invalid_free,
+    [FACTS_ALLOCATOR_MISMATCH] = word_allocator_mismatch,
+    [FACTS_API_MISMATCH] = word_api_mismatch,
+    [FACTS_ALLOCATOR_ABORT] = word_allocator_abort,
+    [FACTS_DAMAGE] = word_damage,
+    [FACTS_WATCHED_ACCESS] = word_watched_access,
+    [FACTS_CRASH] = word_crash,
+    [FACTS_FORK_CRASH] = word_fork_crash,
+    [FACTS_FORK_IN_INIT] = word_fork_in_init,
+    [FACTS_CUDA_AFTER_FORK] = word_cuda_after_fork,
+    [FACTS_HUNG_FORK] = word_hung_fork,
+    [FACTS_HUNG_CHILD] = word_hung_child,
+    [FACTS_THREAD_DEADLOCK] = word_thread_deadlock,
+    [FACTS_PROCESS_CYCLE] = word_process_cycle,
+    [FACTS_DEAD_OWNER] = word_dead_owner,
+    [FACTS_LOST_WORKER] = word_lost_worker,
+    [FACTS_LEAK] = word_leak,
+    [FACTS_OUT_OF_MEMORY] = word_out_of_memory,
+};
+
+/* What a second run would add, by the user's hand or by the agent's. */
+static void add_next_run_to_hint(const struct wording *wording)
+{
+    const struct finding *finding = wording->finding;
+    struct rerun rerun = rerun_of_finding(wording->catalog, finding);
+    if (rerun.guard) {
+        char *options = rerun_for_shell(&rerun);
+        add_hint(wording, " To catch the write itself, run again with %s", options);
+        free(options);
+    }
+    rerun_free(&rerun);
+    if (finding->instances_to_trace)
+        add_hint(wording,
+                 " The next %u instances of this program will be traced in full, so that another crash "
+                 "comes with its history.",
+                 finding->instances_to_trace);
+}
+
+struct finding_words finding_words_of(struct catalog *catalog, const struct finding *finding)
+{
+    struct finding_words words = {.symbol = variable_name(catalog, finding->variable)};
+    struct wording wording = {catalog, finding, &words};
+    word_facts[finding->facts.type](&wording);
+    add_next_run_to_hint(&wording);
+
+    assert(words.message && words.hint);
+    for (size_t role = 0; role < STACK_ROLES; role++)
+        assert(words.titles[role] || !finding->stacks[role].stack);
+    return words;
+}
+
+void finding_words_free(struct finding_words *words)
+{
+    free(words->message);
+    free(words->hint);
+    free(words->evidence);
+    free(words->other_cause);
+    string_vec_free(&words->chain);
+    for (size_t role = 0; role < STACK_ROLES; role++)
+        free(words->titles[role]);
+}
+
+const char *finding_kind_meaning(enum finding_kind kind)
+{
+    static const char *const meanings[FINDING_KINDS] = {
+        [FINDING_DOUBLE_FREE] = "A block was freed twice",
+        [FINDING_INVALID_FREE] = "What was freed is no block of any allocator",
+        [FINDING_ALLOCATOR_MISMATCH] = "One allocator was given another's block",
+        [FINDING_HEAP_CORRUPTION] = "A write ran over the end of a block, or before its start",
+        [FINDING_ALLOCATOR_ABORT] = "The allocator ended the process",
+        [FINDING_API_MISMATCH] = "A block was released in another form than it was allocated in",
+        [FINDING_FORK_IN_INIT] = "A fork came during a one-time initializer",
+        [FINDING_FORK_DEADLOCK] = "A fork has caused a hang",
+        [FINDING_FORK_CRASH] = "A forked child crashed in a library whose threads it lacks",
+        [FINDING_DEADLOCK] = "Threads or processes wait for each other",
+        [FINDING_CUDA_AFTER_FORK] = "A child uses CUDA that its parent had initialized",
+        [FINDING_LEAK] = "Blocks were never freed",
+        [FINDING_POSSIBLE_HANG] = "A wait looks like a hang, but that is not proved",
+        [FINDING_USE_AFTER_FREE] = "A block was used after it was freed",
+        [FINDING_CRASH] = "A fault ended the process",
+        [FINDING_OUT_OF_MEMORY] = "The kernel killed the process for lack of memory",
+    };
+    return meanings[kind];
+}

@@ -1,0 +1,80 @@
+/* The words for leak and out-of-memory. */
+#include <inttypes.h>
+
+#include "output/words/wording.h"
+
+static void word_unjoined_threads(const struct wording *wording, const struct leak_facts *facts)
+{
+    wording->words->region = "thread-stack";
+    add_message(wording,
+                "%" PRIu64 " thread%s from %s ended and %s never joined, which keeps %s of stacks mapped",
+                facts->blocks, text_plural(facts->blocks), culprit_of(wording, STACK_MAIN),
+                facts->blocks == 1 ? "was" : "were", text_bytes(wording->finding->size).text);
+    add_hint(wording, "Join each thread, or detach it.");
+}
+
+static void add_lost(const struct wording *wording, const struct leak_facts *facts)
+{
+    add_message(wording, "%s lost: no pointer leads there", facts->blocks == 1 ? "is" : "are");
+    if (facts->indirect.blocks)
+        add_message(wording, ", nor to %s in %" PRIu64 " block%s that they point at",
+                    text_bytes(facts->indirect.bytes).text, facts->indirect.blocks,
+                    text_plural(facts->indirect.blocks));
+    if (facts->reachable_blocks)
+        add_message(wording, "; %" PRIu64 " more from there are reachable", facts->reachable_blocks);
+    add_hint(wording,
+             "Free the block on every path, before its last pointer is overwritten or goes out of scope.");
+}
+
+static void word_leaked_blocks(const struct wording *wording, const struct leak_facts *facts)
+{
+    /* The finding without a stack is the sum of the smallest leaks. */
+    bool has_stack = wording->finding->stacks[STACK_MAIN].stack != 0;
+    add_message(wording, "%s in %" PRIu64 " block%s from %s ", text_bytes(wording->finding->size).text,
+                facts->blocks, text_plural(facts->blocks),
+                has_stack ? culprit_of(wording, STACK_MAIN) : "all other places");
+    if (facts->reachability == UNREACHABLE) {
+        add_lost(wording, facts);
+        return;
+    }
+    add_message(wording, "still allocated at the end");
+    add_hint(wording, "This memory %s reachable. It is a leak if it grows with the length of the run.",
+             facts->reachability == REACHABLE ? "is still" : "may still be");
+}
+
+void word_leak(const struct wording *wording)
+{
+    const struct leak_facts *facts = &wording->finding->facts.leak;
+    set_title(wording, STACK_MAIN, facts->is_of_threads ? "Started" : "Allocated");
+    set_title(wording, STACK_ALLOC, "Allocated");
+    if (facts->is_of_threads)
+        word_unjoined_threads(wording, facts);
+    else
+        word_leaked_blocks(wording, facts);
+}
+
+void word_out_of_memory(const struct wording *wording)
+{
+    const struct finding *finding = wording->finding;
+    const struct out_of_memory_facts *facts = &finding->facts.out_of_memory;
+    uint64_t limit = figures_bytes(&facts->figures, FIGURE_LIMIT);
+    bool is_cgroups_limit = figures_count(&facts->figures, FIGURE_LIMIT) != 0;
+    set_title(wording, STACK_MAIN, "The most grew");
+    add_message(wording, "the kernel killed %s, which had %s resident, when ",
+                catalog_text(wording->catalog, finding->process_name), text_bytes(finding->size).text);
+    if (is_cgroups_limit)
+        add_message(wording, "its cgroup reached the limit of %s", text_bytes(limit).text);
+    else
+        add_message(wording, "the host had used up its %s", text_bytes(limit).text);
+
+    if (finding->size < limit / 2)
+        add_hint(wording, "Other processes, or files in memory, had most of it. ");
+    if (facts->grown.count) {
+        add_message(wording, "; %s came from %s", text_bytes(facts->grown.items[0].bytes).text,
+                    culprit_of(wording, STACK_MAIN));
+        add_hint(wording, "Keep less at that place, or raise the limit.");
+    } else {
+        add_hint(wording, "Run `heapwarden memory --duration 1m PID` on the next instance to see which lines "
+                          "make it grow.");
+    }
+}
