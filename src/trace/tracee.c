@@ -11,6 +11,9 @@ void tracee_inherit(struct tracee *child, struct tracee *parent, uint32_t epoch)
     vec_append(&child->examined.image.unloaded, &parent->examined.image.unloaded);
     child->examined.python = parent->examined.python;
     child->examined.signal_return = parent->examined.signal_return;
+    /* The child's heap holds whatever the allocator had written into the parent's freed blocks. */
+    child->examined.aligned_after = parent->examined.aligned_after;
+    child->examined.first_small_call_after = parent->examined.first_small_call_after;
     stack_cache_inherit(&child->stacks, &parent->stacks, epoch);
     child->heap = parent->heap;
     child->hang.has_had_snapshot = true;
