@@ -1,6 +1,8 @@
 """No probe lies in a restartable sequence. The program checks that the code of its sequences is unchanged."""
 
 import shutil
+import struct
+import subprocess
 
 import pytest
 
@@ -27,6 +29,19 @@ def test_descriptors_are_found_without_the_name_of_their_section(lab, build):
     program = lab.directory / "renamed"
     shutil.copy(build("rseq_allocator.c"), program)
     program.write_bytes(program.read_bytes().replace(b"__rseq_cs\0", b"unrelated\0"))
+    report = lab.trace("run", [program, "double_free"])
+    assert report.status == 0 and report.only("double-free")["size"] == 24
+
+
+def test_descriptors_whose_pointers_are_only_in_relocations(lab, build):
+    """lld leaves zeros where GNU ld also writes the addresses."""
+    original, section, program = build("rseq_allocator.c"), lab.directory / "section", lab.directory / "zeroed"
+    subprocess.run(["objcopy", "-O", "binary", "--only-section=__rseq_cs", original, section], check=True)
+    descriptors = section.read_bytes()
+    zeroed = b"".join(struct.pack("4Q", 0, 0, size, 0) for _, _, size, _ in struct.iter_unpack("4Q", descriptors))
+    shutil.copy(original, program)
+    assert program.read_bytes().count(descriptors) == 1
+    program.write_bytes(program.read_bytes().replace(descriptors, zeroed))
     report = lab.trace("run", [program, "double_free"])
     assert report.status == 0 and report.only("double-free")["size"] == 24
 
