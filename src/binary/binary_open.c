@@ -254,7 +254,7 @@ struct binary *binary_open(int fd, struct probe_policy policy, const char **prob
             note_function(&survey, symbol);
     binary_place_probes(binary, &survey.wanted, policy);
     /* The tracer needs the slot of __free_hook, which is found on the way. */
-    if (binary->allocator && binary->allocator->site_flags & HW_SITE_GLIBC_CHUNKS)
+    if (binary->allocator && binary->allocator->traits.has_malloc_hooks)
         binary_read_slots(binary);
     binary_sort_marks(binary);
     elf_end(elf);

@@ -120,11 +120,11 @@ static bool is_same_version(const struct stat *a, const struct stat *b)
     return version_of(a) == version_of(b);
 }
 
-/* CUDA's runtimes and its driver take each other's blocks. */
+/* The libraries that serve one device take each other's blocks, so they count as one allocator. */
 uint32_t module_file_allocator(struct catalog *catalog, const struct module_file *file,
                                const struct allocator_kind *kind)
 {
-    return catalog_add_allocator(catalog, kind->name, kind->site_flags & HW_SITE_CUDA ? 0 : file->id);
+    return catalog_add_allocator(catalog, kind->name, kind->traits.is_device ? 0 : file->id);
 }
 
 static void name_frames_of_unwanted(struct modules *modules)

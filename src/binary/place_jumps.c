@@ -17,7 +17,8 @@ static bool is_jump_with_known_condition(const struct instruction *instruction)
 static bool is_jump_within_free(const struct wanted_probe *free_probe, const struct instruction *jump)
 {
     /* glibc's free jumps through __free_hook, and a hook may call free again. */
-    bool may_go_to_hook = free_probe->site_flags & HW_SITE_GLIBC_CHUNKS && is_computed_transfer(jump);
+    bool has_hooks = free_probe->allocator && free_probe->allocator->traits.has_malloc_hooks;
+    bool may_go_to_hook = has_hooks && is_computed_transfer(jump);
     return may_go_to_hook || jump->target == free_probe->function.address;
 }
 

@@ -152,12 +152,20 @@ static void find_library(struct library_search *search, const char *name, const 
         vec_push(&search->found, file);
 }
 
+/* Plugins often bring an allocator or the C++ runtime with them. `path` is the program's. */
+static void find_often_loaded_late(struct library_search *search, const char *path)
+{
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
+        const struct allocator_identity *identity = &(*kind)->identity;
+        for (size_t i = 0; i < COUNT_OF(identity->sonames) && identity->sonames[i]; i++)
+            find_library(search, identity->sonames[i], path);
+    }
+    find_library(search, "libstdc++.so.6", path);
+}
+
 void program_files_foresee(struct modules *modules, uint32_t tid, struct module_file *program,
                            const char *preloads, const char *directories)
 {
-    static const char *const often_loaded_late[] = {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4",
-                                                    "libjemalloc.so.2",         "libmimalloc.so.2",
-                                                    "libtbbmalloc.so.2",        "libstdc++.so.6"};
     struct library_search search = {modules, tid, modules_keep_root(modules, process_open_root(tid), tid),
                                     .directories = directories};
     const char *path = program ? program->path : "/";
@@ -166,8 +174,7 @@ void program_files_foresee(struct modules *modules, uint32_t tid, struct module_
         vec_push(&search.found, program);
     for (const char *name; (name = strtok_r(rest, ": ", &rest));)
         find_library(&search, name, path);
-    for (size_t i = 0; i < COUNT_OF(often_loaded_late); i++)
-        find_library(&search, often_loaded_late[i], path);
+    find_often_loaded_late(&search, path);
     for (size_t i = 0; i < search.found.count; i++) {
         const struct module_file *user = search.found.items[i];
         vec_each(name, &user->binary->file->needed)
