@@ -15,19 +15,20 @@ static const struct {
 
 static uint64_t place_of(struct catalog *catalog, const struct finding *finding)
 {
-    return hash_combine(finding->kind,
-                        stack_group_key(catalog, GROUP_BY_FUNCTION, finding_cause_stack(finding))) |
-           1;
+    uint64_t function = stack_group_key(catalog, GROUP_BY_FUNCTION, finding_cause_stack(finding));
+    return hash_combine(finding->kind, function) | 1;
 }
 
-/* Returns the total. */
+/* Fills `values` with the measure of each entry, by its key. Returns their total. */
 static uint64_t add_up(const struct model *model, enum grouping grouping, enum measure measure,
                        struct map *values)
 {
     entry_vec entries = profile_entries(model->catalog, grouping, &model->history.profile, measure, SIZE_MAX);
     uint64_t total = 0;
-    vec_each(entry, &entries)
-        total += map_put(values, entry->key)->value = entry->value;
+    vec_each(entry, &entries) {
+        map_put(values, entry->key)->value = entry->value;
+        total += entry->value;
+    }
     vec_free(&entries);
     return total;
 }
@@ -36,7 +37,7 @@ struct earlier_run earlier_run_of(const struct analysis *analysis, enum grouping
 {
     struct earlier_run earlier = {.grouping = grouping,
                                   .session_flags = analysis->model->session_flags,
-                                  .is_partial = analysis->model->lost};
+                                  .is_partial = analysis->model->lost > 0};
     vec_each(finding, &analysis->findings.in_order)
         if (!(*finding)->is_suppressed)
             vec_push(&earlier.findings, (struct earlier_finding){(*finding)->fingerprint,
@@ -58,17 +59,19 @@ void earlier_run_free(struct earlier_run *earlier)
     }
 }
 
-/* A rebuild changes fingerprints, so each that has gone excuses one new finding in the same place. */
+/* A rebuild changes fingerprints. So for each earlier finding whose fingerprint has gone, one later finding
+ * of the same kind in the same function is taken to be the same. */
 void earlier_run_suppress_known(struct earlier_run *earlier, struct analysis *analysis)
 {
     struct map gone_by_place = {0};
     vec_each(old, &earlier->findings) {
         struct finding *same = map_get_pointer(&analysis->findings.by_fingerprint, old->fingerprint);
-        if (same)
+        if (same) {
             same->is_suppressed = true;
-        else
+        } else {
             map_put(&gone_by_place, old->place)->value++;
-        earlier->findings_gone += !same;
+            earlier->findings_gone++;
+        }
     }
     vec_each(finding, &analysis->findings.in_order) {
         struct map_entry *gone = map_put(&gone_by_place, place_of(analysis->catalog, *finding));
@@ -83,43 +86,57 @@ void earlier_run_suppress_known(struct earlier_run *earlier, struct analysis *an
 }
 
 struct increase {
-    uint64_t bytes, after;
+    uint64_t bytes; /* by which it has grown */
+    uint64_t after;
     uint32_t stack;
 };
 
 struct comparison {
-    uint64_t total;
-    VEC(struct increase) increases;
+    uint64_t total;                 /* of the later run */
+    VEC(struct increase) increases; /* the largest first */
 };
 
 static int largest_first(const void *left, const void *right)
 {
     const struct increase *a = left, *b = right;
-    return a->bytes != b->bytes ? COMPARE(b->bytes, a->bytes) : COMPARE(a->stack, b->stack);
+    if (a->bytes != b->bytes)
+        return COMPARE(b->bytes, a->bytes);
+    return COMPARE(a->stack, b->stack);
 }
 
-static uint64_t excess(uint64_t after, uint64_t before)
+static uint64_t increase_of(uint64_t before, uint64_t after)
 {
-    return after - MIN(after, before);
+    return after > before ? after - before : 0;
 }
 
-/* An edit moves lines, so a line has grown by no more than its function. */
+/* An edit moves lines, which then look new. So the lines of a function together may grow by no more than the
+ * function has. Returns how much of `bytes` that leaves, and takes it off the function's value in
+ * `by_function`. */
+static uint64_t limit_to_function(const struct earlier_measure *before, struct map *by_function,
+                                  uint64_t function, uint64_t bytes)
+{
+    struct map_entry *after = map_put(by_function, function);
+    uint64_t unclaimed = increase_of(map_get(&before->by_function, function), after->value);
+    bytes = MIN(bytes, unclaimed);
+    after->value -= bytes;
+    return bytes;
+}
+
+/* `index` is that of the measure in `compared`. */
 static struct comparison compare(const struct earlier_run *earlier, size_t index, const struct model *model,
                                  size_t limit)
 {
+    enum measure measure = compared[index].measure;
+    const struct earlier_measure *before = &earlier->measures[index];
     struct map by_function = {0};
-    struct comparison result = {.total =
-                                    add_up(model, GROUP_BY_FUNCTION, compared[index].measure, &by_function)};
-    entry_vec entries = profile_entries(model->catalog, earlier->grouping, &model->history.profile,
-                                        compared[index].measure, SIZE_MAX);
+    struct comparison result = {.total = add_up(model, GROUP_BY_FUNCTION, measure, &by_function)};
+    entry_vec entries =
+        profile_entries(model->catalog, earlier->grouping, &model->history.profile, measure, SIZE_MAX);
     vec_each(entry, &entries) {
-        uint64_t bytes = excess(entry->value, map_get(&earlier->measures[index].by_entry, entry->key));
+        uint64_t bytes = increase_of(map_get(&before->by_entry, entry->key), entry->value);
         if (bytes && earlier->grouping == GROUP_BY_LINE) {
             uint64_t function = stack_group_key(model->catalog, GROUP_BY_FUNCTION, entry->stack);
-            uint64_t of_function = excess(map_get(&by_function, function),
-                                          map_get(&earlier->measures[index].by_function, function));
-            bytes = MIN(bytes, of_function);
-            map_put(&by_function, function)->value -= bytes;
+            bytes = limit_to_function(before, &by_function, function, bytes);
         }
         if (bytes)
             vec_push(&result.increases, (struct increase){bytes, entry->value, entry->stack});
@@ -131,26 +148,32 @@ static struct comparison compare(const struct earlier_run *earlier, size_t index
     return result;
 }
 
+static void put_measure(const struct text_report *report, const struct earlier_run *earlier, size_t index,
+                        const struct model *model)
+{
+    struct comparison result = compare(earlier, index, model, ENTRIES_IN_TEXT);
+    text_put_line(report, STYLE_STRONG, "%s: %s before, %s after.%s", compared[index].title,
+                  text_bytes(earlier->measures[index].total).text, text_bytes(result.total).text,
+                  result.increases.count ? " What grew:" : "");
+    vec_each(increase, &result.increases) {
+        uint64_t before = increase->after - increase->bytes;
+        char *amount = must_format("+%s", text_bytes(increase->bytes).text);
+        char *note = must_format("from %s to %s", text_bytes(before).text, text_bytes(increase->after).text);
+        text_put_entry(report, model->catalog, amount, increase->stack, note);
+        free(amount);
+        free(note);
+    }
+    text_end_line(report);
+    vec_free(&result.increases);
+}
+
 void text_put_comparison(const struct text_report *report, const struct earlier_run *earlier,
                          const struct model *model)
 {
-    for (size_t i = 0; i < COMPARED_MEASURES; i++) {
-        struct comparison result = compare(earlier, i, model, ENTRIES_IN_TEXT);
-        text_put_line(report, STYLE_STRONG, "%s: %s before, %s after.%s", compared[i].title,
-                      text_bytes(earlier->measures[i].total).text, text_bytes(result.total).text,
-                      result.increases.count ? " What grew:" : "");
-        vec_each(increase, &result.increases) {
-            char *amount = must_format("+%s", text_bytes(increase->bytes).text),
-                 *note = must_format("from %s to %s", text_bytes(increase->after - increase->bytes).text,
-                                     text_bytes(increase->after).text);
-            text_put_entry(report, model->catalog, amount, increase->stack, note);
-            free(amount);
-            free(note);
-        }
-        text_end_line(report);
-        vec_free(&result.increases);
-    }
-    if ((earlier->session_flags ^ model->session_flags) & (SESSION_WITHOUT_PROBES | SESSION_OF_MEMORY))
+    for (size_t i = 0; i < COMPARED_MEASURES; i++)
+        put_measure(report, earlier, i, model);
+    uint16_t differing_flags = earlier->session_flags ^ model->session_flags;
+    if (differing_flags & (SESSION_WITHOUT_PROBES | SESSION_OF_MEMORY))
         text_put_line(report, STYLE_WARNING,
                       "heapwarden: these were recorded by commands that see different things, so a "
                       "difference may mean nothing");

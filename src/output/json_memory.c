@@ -4,15 +4,9 @@
 
 #define STACKS_A_PROCESS 100
 
-static void add_glibc(json_object *record, const event_vec *figures)
+/* The figures of an arena follow each other, and its FIGURE_ARENA_IN_USE comes first. */
+static void add_arenas(json_object *glibc, const event_vec *figures)
 {
-    if (!figures_find(figures, FIGURE_ARENA_FREE, 0) && !figures_bytes(figures, FIGURE_ARENA_IN_USE))
-        return;
-    json_object *glibc = json_object_new_object();
-    json_add_number(glibc, "in_use", figures_bytes(figures, FIGURE_ARENA_IN_USE));
-    json_add_number(glibc, "free", figures_bytes(figures, FIGURE_ARENA_FREE));
-    json_add_number(glibc, "mapped", figures_bytes(figures, FIGURE_MAPPED_BLOCKS));
-    json_add_number(glibc, "trimmable", figures_count(figures, FIGURE_ARENA_KEPT));
     json_object *arenas = json_add_array(glibc, "arenas"), *arena = NULL;
     vec_each(event, figures) {
         if (event->figure.kind == FIGURE_ARENA_IN_USE) {
@@ -25,15 +19,31 @@ static void add_glibc(json_object *record, const event_vec *figures)
             json_add_number(arena, "trimmable", event->figure.count);
         }
     }
-    json_object_object_add(record, "glibc", glibc);
 }
 
+static void add_glibc(json_object *record, const event_vec *figures)
+{
+    bool has_arenas =
+        figures_find(figures, FIGURE_ARENA_FREE, 0) || figures_bytes(figures, FIGURE_ARENA_IN_USE);
+    if (!has_arenas)
+        return;
+    json_object *glibc = json_add_object(record, "glibc");
+    json_add_number(glibc, "in_use", figures_bytes(figures, FIGURE_ARENA_IN_USE));
+    json_add_number(glibc, "free", figures_bytes(figures, FIGURE_ARENA_FREE));
+    json_add_number(glibc, "mapped", figures_bytes(figures, FIGURE_MAPPED_BLOCKS));
+    json_add_number(glibc, "trimmable", figures_count(figures, FIGURE_ARENA_KEPT));
+    add_arenas(glibc, figures);
+}
+
+/* Lists the figures of one kind under `key`, which is left out if there are none. */
 static void add_list(json_object *record, struct catalog *catalog, const event_vec *figures,
                      enum figure_kind kind, const char *key)
 {
     json_object *list = NULL;
     figures_each(event, figures, kind) {
-        json_object *entry = json_append_object(list = list ? list : json_add_array(record, key));
+        if (!list)
+            list = json_add_array(record, key);
+        json_object *entry = json_append_object(list);
         json_add_text(entry, "name", catalog_text(catalog, event->figure.name));
         json_add_number(entry, "bytes", event->figure.bytes);
         if (kind == FIGURE_OBJECTS || kind == FIGURE_PINNED)
@@ -45,7 +55,8 @@ static void add_list(json_object *record, struct catalog *catalog, const event_v
     }
 }
 
-/* Of a traced process, the survey that says most is the one at which its blocks explained least. */
+/* The memory command reports a process's latest survey. For a traced process the most telling one is the
+ * widest, at which its live blocks explained the least of its size. */
 static json_object *memory_record(const struct model *model, const struct footprint *footprint)
 {
     struct footprint shown = *footprint;
@@ -53,8 +64,8 @@ static json_object *memory_record(const struct model *model, const struct footpr
         shown.latest = shown.widest;
     const event_vec *figures = &shown.latest.figures;
     enum memory_cause cause = footprint_verdict(&shown).cause;
-    char *sentence = memory_sentence(model->catalog, &shown),
-         *remedy = memory_remedy(model->catalog, cause, figures);
+    char *sentence = memory_sentence(model->catalog, &shown);
+    char *remedy = memory_remedy(model->catalog, cause, figures);
     json_object *record = json_record("memory");
     json_add_number(record, "pid", shown.pid);
     json_add_text(record, "process", catalog_text(model->catalog, shown.name));
@@ -81,7 +92,8 @@ static void put_growth(FILE *out, struct catalog *catalog, const struct footprin
     entry_vec entries = {0};
     vec_each(growth, &footprint->growth)
         if (growth->bytes)
-            vec_push(&entries, (struct entry){growth->bytes, growth->stack, .copied = growth->copied});
+            vec_push(&entries, (struct entry){
+                                   .value = growth->bytes, .stack = growth->stack, .copied = growth->copied});
     entries_group(catalog, grouping, &entries, STACKS_A_PROCESS);
     vec_each(entry, &entries) {
         json_object *record = json_record("growth");

@@ -1,6 +1,11 @@
 #include "output/memory_words.h"
 
+#include <assert.h>
+
 #include "base/text.h"
+
+/* The remedy suggests this many, so it helps only a process that has more. */
+#define SUGGESTED_ARENAS 2
 
 const char *memory_cause_phrase(enum memory_cause cause)
 {
@@ -14,6 +19,7 @@ const char *memory_cause_phrase(enum memory_cause cause)
         [MEMORY_MAPPINGS] = "memory that it has mapped without malloc",
         [MEMORY_FILES] = "mapped files, such as its code",
     };
+    assert(cause < MEMORY_CAUSES);
     return phrases[cause];
 }
 
@@ -21,43 +27,64 @@ char *memory_sentence(struct catalog *catalog, const struct footprint *footprint
 {
     struct memory_verdict verdict = footprint_verdict(footprint);
     char *sentence = must_format("%s, process %u, ", catalog_text(catalog, footprint->name), footprint->pid);
+    bool was_watched_over_time = footprint->first.figures.count;
     if (verdict.is_growth)
-        text_append(&sentence, "grew by %s, of which %s is ", text_bytes(verdict.whole).text,
-                    text_bytes(verdict.bytes).text);
+        text_append(&sentence, "grew by %s", text_bytes(verdict.whole).text);
+    else if (was_watched_over_time)
+        text_append(&sentence, "did not grow. It has %s to itself", text_bytes(verdict.whole).text);
     else
-        text_append(&sentence, "%shas %s to itself, of which %s is ",
-                    footprint->first.figures.count ? "did not grow. It " : "", text_bytes(verdict.whole).text,
-                    text_bytes(verdict.bytes).text);
-    text_append(&sentence, "%s.", memory_cause_phrase(verdict.cause));
+        text_append(&sentence, "has %s to itself", text_bytes(verdict.whole).text);
+    text_append(&sentence, ", of which %s is %s.", text_bytes(verdict.bytes).text,
+                memory_cause_phrase(verdict.cause));
     return sentence;
+}
+
+static char *remedy_for_heap(const struct catalog *catalog, const event_vec *figures)
+{
+    /* Such a figure stands for a heap in which we cannot tell free memory from blocks. */
+    const struct event *allocator = figures_find(figures, FIGURE_ALLOCATOR, 0);
+    if (allocator)
+        return must_format("That includes what %s keeps free. `heapwarden attach --top 10 PID` shows "
+                           "which lines hold live blocks.",
+                           catalog_text(catalog, allocator->figure.name));
+    return must_copy("Look for a list or a cache that only grows. `heapwarden attach --leaks=unreachable "
+                     "PID` tells whether blocks are lost.");
+}
+
+static char *remedy_for_fragmentation(const event_vec *figures)
+{
+    uint64_t trimmable = figures_count(figures, FIGURE_ARENA_KEPT);
+    char *remedy =
+        must_format("This is no leak. malloc_trim(0) would return %s; MALLOC_MMAP_THRESHOLD_=65536 "
+                    "keeps large blocks out of the heap",
+                    text_bytes(trimmable).text);
+    /* Arenas are numbered from 0. */
+    if (figures_find(figures, FIGURE_ARENA_KEPT, SUGGESTED_ARENAS))
+        text_append(&remedy, ", and MALLOC_ARENA_MAX=%d makes threads share it", SUGGESTED_ARENAS);
+    text_append(&remedy, ".");
+    return remedy;
+}
+
+static char *remedy_for_copies(const event_vec *figures)
+{
+    if (figures_part(figures, PART_PYTHON))
+        return must_copy("Python writes to each object that it reads, to count references. Keep shared "
+                         "data in a NumPy or Arrow array, not in a list of objects.");
+    return must_copy("Keep what workers write apart from what they only read.");
 }
 
 char *memory_remedy(const struct catalog *catalog, enum memory_cause cause, const event_vec *figures)
 {
-    const struct event *allocator = figures_find(figures, FIGURE_ALLOCATOR, 0);
     switch (cause) {
     case MEMORY_HEAP:
-        if (allocator)
-            return must_format("That includes what %s keeps free. `heapwarden attach --top 10 PID` shows "
-                               "which lines hold live blocks.",
-                               catalog_text(catalog, allocator->figure.name));
-        return must_copy("Look for a list or a cache that only grows. `heapwarden attach --leaks=unreachable "
-                         "PID` tells whether blocks are lost.");
+        return remedy_for_heap(catalog, figures);
     case MEMORY_FRAGMENTATION:
-        return must_format("This is no leak. malloc_trim(0) would return %s; MALLOC_MMAP_THRESHOLD_=65536 "
-                           "keeps large blocks out of the heap%s.",
-                           text_bytes(figures_count(figures, FIGURE_ARENA_KEPT)).text,
-                           figures_find(figures, FIGURE_ARENA_KEPT, 2)
-                               ? ", and MALLOC_ARENA_MAX=2 makes threads share it"
-                               : "");
+        return remedy_for_fragmentation(figures);
     case MEMORY_PYTHON:
         return must_copy(
             "Look for what keeps objects of the commonest types, such as a list, a cache or a closure.");
     case MEMORY_COPY_ON_WRITE:
-        return must_copy(figures_part(figures, PART_PYTHON)
-                             ? "Python writes to each object that it reads, to count references. Keep shared "
-                               "data in a NumPy or Arrow array, not in a list of objects."
-                             : "Keep what workers write apart from what they only read.");
+        return remedy_for_copies(figures);
     case MEMORY_STACKS:
         return must_copy(
             "Join or detach threads that have ended, start fewer, or keep large arrays off the stack.");

@@ -1,10 +1,12 @@
-/* Why a process has the memory that it has, as a sentence and a remedy. Both are from malloc. */
+/* The words that say why a process has the memory that it has. Text and JSON share them. */
 #pragma once
 
 #include "model/catalog.h"
 #include "model/footprint.h"
 
+/* Names the process, how much it has or has gained, and the main cause. From malloc. */
 char *memory_sentence(struct catalog *catalog, const struct footprint *footprint);
+/* What to do about that cause. From malloc. */
 char *memory_remedy(const struct catalog *catalog, enum memory_cause cause, const event_vec *figures);
-/* "free heap that glibc keeps" */
+/* A noun phrase, such as "small Python objects". */
 const char *memory_cause_phrase(enum memory_cause cause);

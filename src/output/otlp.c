@@ -1,51 +1,83 @@
-/* The numbers are those of OpenTelemetry's logs.proto and common.proto, the names its semantic conventions'.
- */
+/* A request nests three deep: the resource is the process that has the finding, the scope is heapwarden, and
+ * the record is the finding. Attributes are named by OpenTelemetry's semantic conventions. */
 #include "output/otlp.h"
 
 #include "base/text.h"
 #include "output/protobuf.h"
 
-enum {
-    REQUEST_RESOURCE_LOGS = 1
+/* The field numbers and values of logs.proto and common.proto, by message. */
+enum request_field {
+    REQUEST_RESOURCE_LOGS = 1,
 };
-enum {
-    LOGS_OWNER = 1, /* the resource, or the scope */
-    LOGS_LIST
+enum resource_logs_field {
+    RESOURCE_LOGS_RESOURCE = 1,
+    RESOURCE_LOGS_SCOPE_LOGS = 2,
 };
-enum {
-    RESOURCE_ATTRIBUTE = 1
+enum scope_logs_field {
+    SCOPE_LOGS_SCOPE = 1,
+    SCOPE_LOGS_RECORD = 2,
 };
-enum {
+enum resource_field {
+    RESOURCE_ATTRIBUTE = 1,
+};
+enum scope_field {
     SCOPE_NAME = 1,
-    SCOPE_VERSION
+    SCOPE_VERSION = 2,
 };
-enum {
+enum log_record_field {
     RECORD_TIME = 1,
-    RECORD_SEVERITY,
-    RECORD_SEVERITY_TEXT,
+    RECORD_SEVERITY = 2,
+    RECORD_SEVERITY_TEXT = 3,
     RECORD_BODY = 5,
-    RECORD_ATTRIBUTE,
+    RECORD_ATTRIBUTE = 6,
     RECORD_OBSERVED_TIME = 11,
-    RECORD_EVENT_NAME
+    RECORD_EVENT_NAME = 12,
 };
-enum {
+enum severity_number {
     SEVERITY_WARN = 13,
-    SEVERITY_ERROR = 17
+    SEVERITY_ERROR = 17,
 };
-enum {
+enum key_value_field {
     PAIR_KEY = 1,
-    PAIR_VALUE
+    PAIR_VALUE = 2,
 };
-enum {
+enum any_value_field {
     VALUE_STRING = 1,
-    VALUE_INTEGER = 3
+    VALUE_INTEGER = 3,
 };
 
+/* A field of our JSON, and the attribute that it becomes. A list of them ends with a zeroed one. */
 struct renaming {
     const char *field, *attribute;
 };
 
-/* JSON's texts are valid UTF-8 already, and a stack's must keep its line ends. */
+static const struct renaming of_finding[] = {
+    {"kind", "exception.type"},  {"message", "exception.message"},
+    {"tid", "thread.id"},        {"fingerprint", "heapwarden.fingerprint"},
+    {"hint", "heapwarden.hint"}, {0},
+};
+static const struct renaming of_origin[] = {
+    {"function", "code.function.name"},
+    {"file", "code.file.path"},
+    {"line", "code.line.number"},
+    {0},
+};
+static const struct renaming of_resource[] = {
+    {"host", "host.name"},
+    {"pid", "process.pid"},
+    {"process", "process.executable.name"},
+    {"container", "container.id"},
+    {"pod", "k8s.pod.uid"},
+    {"pod_name", "k8s.pod.name"},
+    {"namespace", "k8s.namespace.name"},
+    {"container_name", "k8s.container.name"},
+    {"unit", "systemd.unit.name"},
+    {"rank", "heapwarden.rank"},
+    {0},
+};
+
+/* Not protobuf_put_text(), which would escape a stack's line ends. Texts from our JSON are valid UTF-8
+ * already. */
 static void put_string_value(byte_vec *out, unsigned field, const char *text)
 {
     byte_vec value = {0}, bytes = {0};
@@ -54,7 +86,7 @@ static void put_string_value(byte_vec *out, unsigned field, const char *text)
     protobuf_put_nested(out, field, &value);
 }
 
-static void put_text(byte_vec *out, unsigned field, const char *key, const char *text)
+static void put_text_attribute(byte_vec *out, unsigned field, const char *key, const char *text)
 {
     byte_vec pair = {0};
     protobuf_put_text(&pair, PAIR_KEY, key);
@@ -62,7 +94,7 @@ static void put_text(byte_vec *out, unsigned field, const char *key, const char 
     protobuf_put_nested(out, field, &pair);
 }
 
-static void put_number(byte_vec *out, unsigned field, const char *key, uint64_t number)
+static void put_number_attribute(byte_vec *out, unsigned field, const char *key, uint64_t number)
 {
     byte_vec pair = {0}, value = {0};
     protobuf_put_text(&pair, PAIR_KEY, key);
@@ -71,14 +103,15 @@ static void put_number(byte_vec *out, unsigned field, const char *key, uint64_t 
     protobuf_put_nested(out, field, &pair);
 }
 
-static void put_fields(byte_vec *out, unsigned field, json_object *object, const struct renaming *names)
+static void put_renamed_fields(byte_vec *out, unsigned field, json_object *object,
+                               const struct renaming *names)
 {
     for (; names->field; names++) {
         json_object *value = json_object_object_get(object, names->field);
         if (json_object_is_type(value, json_type_int))
-            put_number(out, field, names->attribute, json_object_get_uint64(value));
+            put_number_attribute(out, field, names->attribute, json_object_get_uint64(value));
         else if (value)
-            put_text(out, field, names->attribute, json_object_get_string(value));
+            put_text_attribute(out, field, names->attribute, json_object_get_string(value));
     }
 }
 
@@ -94,22 +127,12 @@ static void put_stack(byte_vec *record, json_object *stack)
             text_append(&text, " in %s\n", json_field(frame, "module"));
     }
     if (text)
-        put_text(record, RECORD_ATTRIBUTE, "exception.stacktrace", text);
+        put_text_attribute(record, RECORD_ATTRIBUTE, "exception.stacktrace", text);
     free(text);
 }
 
 static byte_vec log_record(json_object *finding, uint64_t time)
 {
-    static const struct renaming of_finding[] = {{"kind", "exception.type"},
-                                                 {"message", "exception.message"},
-                                                 {"tid", "thread.id"},
-                                                 {"fingerprint", "heapwarden.fingerprint"},
-                                                 {"hint", "heapwarden.hint"},
-                                                 {0}},
-                                 of_origin[] = {{"function", "code.function.name"},
-                                                {"file", "code.file.path"},
-                                                {"line", "code.line.number"},
-                                                {0}};
     bool is_error = !strcmp(json_field(finding, "severity"), "error");
     byte_vec record = {0};
     protobuf_put_fixed64(&record, RECORD_TIME, time);
@@ -118,36 +141,30 @@ static byte_vec log_record(json_object *finding, uint64_t time)
     protobuf_put_text(&record, RECORD_SEVERITY_TEXT, is_error ? "ERROR" : "WARN");
     protobuf_put_text(&record, RECORD_EVENT_NAME, "heapwarden.finding");
     put_string_value(&record, RECORD_BODY, json_field(finding, "message"));
-    put_fields(&record, RECORD_ATTRIBUTE, finding, of_finding);
-    put_fields(&record, RECORD_ATTRIBUTE, json_object_object_get(finding, "origin"), of_origin);
+    put_renamed_fields(&record, RECORD_ATTRIBUTE, finding, of_finding);
+    put_renamed_fields(&record, RECORD_ATTRIBUTE, json_object_object_get(finding, "origin"), of_origin);
     put_stack(&record, json_object_object_get(finding, "stack"));
-    put_text(&record, RECORD_ATTRIBUTE, "heapwarden.finding", json_compact(finding));
+    put_text_attribute(&record, RECORD_ATTRIBUTE, "heapwarden.finding", json_compact(finding));
     return record;
+}
+
+static byte_vec scope_logs_of(json_object *finding, uint64_t time)
+{
+    byte_vec scope_logs = {0}, scope = {0}, record = log_record(finding, time);
+    protobuf_put_text(&scope, SCOPE_NAME, "heapwarden");
+    protobuf_put_text(&scope, SCOPE_VERSION, HEAPWARDEN_VERSION);
+    protobuf_put_nested(&scope_logs, SCOPE_LOGS_SCOPE, &scope);
+    protobuf_put_nested(&scope_logs, SCOPE_LOGS_RECORD, &record);
+    return scope_logs;
 }
 
 byte_vec otlp_logs_request(json_object *finding, uint64_t time)
 {
-    static const struct renaming of_resource[] = {{"host", "host.name"},
-                                                  {"pid", "process.pid"},
-                                                  {"process", "process.executable.name"},
-                                                  {"container", "container.id"},
-                                                  {"pod", "k8s.pod.uid"},
-                                                  {"pod_name", "k8s.pod.name"},
-                                                  {"namespace", "k8s.namespace.name"},
-                                                  {"container_name", "k8s.container.name"},
-                                                  {"unit", "systemd.unit.name"},
-                                                  {"rank", "heapwarden.rank"},
-                                                  {0}};
-    byte_vec request = {0}, resource_logs = {0}, scope_logs = {0}, owner = {0},
-             record = log_record(finding, time);
-    protobuf_put_text(&owner, SCOPE_NAME, "heapwarden");
-    protobuf_put_text(&owner, SCOPE_VERSION, HEAPWARDEN_VERSION);
-    protobuf_put_nested(&scope_logs, LOGS_OWNER, &owner);
-    protobuf_put_nested(&scope_logs, LOGS_LIST, &record);
-    put_text(&owner, RESOURCE_ATTRIBUTE, "service.name", "heapwarden");
-    put_fields(&owner, RESOURCE_ATTRIBUTE, finding, of_resource);
-    protobuf_put_nested(&resource_logs, LOGS_OWNER, &owner);
-    protobuf_put_nested(&resource_logs, LOGS_LIST, &scope_logs);
+    byte_vec request = {0}, resource_logs = {0}, resource = {0}, scope_logs = scope_logs_of(finding, time);
+    put_text_attribute(&resource, RESOURCE_ATTRIBUTE, "service.name", "heapwarden");
+    put_renamed_fields(&resource, RESOURCE_ATTRIBUTE, finding, of_resource);
+    protobuf_put_nested(&resource_logs, RESOURCE_LOGS_RESOURCE, &resource);
+    protobuf_put_nested(&resource_logs, RESOURCE_LOGS_SCOPE_LOGS, &scope_logs);
     protobuf_put_nested(&request, REQUEST_RESOURCE_LOGS, &resource_logs);
     return request;
 }

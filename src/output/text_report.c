@@ -5,31 +5,40 @@
 #include "base/progress.h"
 #include "base/text.h"
 
+#define ANSI_STYLE "\033[%sm"
+#define ANSI_RESET "\033[0m"
+#define ANSI_HOME_AND_CLEAR "\033[H\033[J"
+
 static bool is_terminal(FILE *out)
 {
     const char *terminal = getenv("TERM");
-    return isatty(fileno(out)) && !(terminal && !strcmp(terminal, "dumb"));
+    bool is_dumb = terminal && !strcmp(terminal, "dumb");
+    return isatty(fileno(out)) && !is_dumb;
 }
 
 struct text_report text_report_to(FILE *out)
 {
     const char *no_colour = getenv("NO_COLOR");
-    return (struct text_report){out, .has_colour = is_terminal(out) && !(no_colour && *no_colour)};
+    bool refuses_colour = no_colour && *no_colour;
+    return (struct text_report){.out = out, .has_colour = is_terminal(out) && !refuses_colour};
 }
 
 PRINTF_LIKE(3, 0)
 static void put_styled(const struct text_report *report, enum style style, const char *format,
                        va_list arguments)
 {
-    static const char *const codes[] = {[STYLE_STRONG] = "1",
-                                        [STYLE_FAINT] = "2",
-                                        [STYLE_ERROR] = "1;31",
-                                        [STYLE_WARNING] = "1;33",
-                                        [STYLE_HINT] = "32"};
-    char *text = must_vformat(format, arguments), *printable = text_printable(text);
+    static const char *const codes[] = {
+        [STYLE_STRONG] = "1",     /* bold */
+        [STYLE_FAINT] = "2",      /* dim */
+        [STYLE_ERROR] = "1;31",   /* bold red */
+        [STYLE_WARNING] = "1;33", /* bold yellow */
+        [STYLE_HINT] = "32",      /* green */
+    };
+    char *text = must_vformat(format, arguments);
+    char *printable = text_printable(text);
     progress_clear();
-    if (report->has_colour && style)
-        fprintf(report->out, "\033[%sm%s\033[0m", codes[style], printable);
+    if (report->has_colour && style != STYLE_PLAIN)
+        fprintf(report->out, ANSI_STYLE "%s" ANSI_RESET, codes[style], printable);
     else
         fputs(printable, report->out);
     free(printable);
@@ -66,5 +75,5 @@ bool text_can_redraw(const struct text_report *report)
 
 void text_clear_screen(const struct text_report *report)
 {
-    fputs("\033[H\033[J", report->out);
+    fputs(ANSI_HOME_AND_CLEAR, report->out);
 }

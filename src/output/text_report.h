@@ -1,4 +1,5 @@
-/* The report for people. */
+/* Writing the report that people read: styled pieces of text, and line ends. Much of that text comes from a
+ * target, so all of it is made printable here, and nothing can steer the terminal. */
 #pragma once
 
 #include <stdio.h>
@@ -25,12 +26,13 @@ enum style {
     STYLE_HINT,
 };
 
-/* The text is made printable, so a newline needs text_end_line(). */
+/* A newline in the text would be escaped like any control character: use text_end_line(). */
 void text_put(const struct text_report *report, enum style style, const char *format, ...) PRINTF_LIKE(3, 4);
 void text_end_line(const struct text_report *report);
-/* A line of its own. */
+/* The same, and ends the line. */
 void text_put_line(const struct text_report *report, enum style style, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
+/* Whether the report goes to a terminal, on which text_clear_screen() works. */
 bool text_can_redraw(const struct text_report *report);
 void text_clear_screen(const struct text_report *report);

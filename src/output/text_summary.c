@@ -23,67 +23,114 @@ static void put_repeats(const struct text_report *report, const struct analysis 
     }
 }
 
-/* Returns how many died violently. Those come first. */
+static void put_killed_process(const struct text_report *report, struct catalog *catalog,
+                               const struct killed_process *process, enum style style)
+{
+    text_put_line(report, style, "heapwarden: %s, process %u, was killed by %s",
+                  catalog_text(catalog, process->name), process->pid, text_signal(process->signal).text);
+    if (process->stack)
+        text_put_stack(report, catalog, process->stack, STACK_LINES);
+}
+
+/* A death is abnormal unless its signal is a request to end, such as SIGTERM. The abnormal ones come first,
+ * and their number is returned. */
 static size_t put_killed(const struct text_report *report, const struct model *model)
 {
-    size_t violent = 0, shown = 0;
-    for (int is_request = 0; is_request < 2; is_request++) {
-        vec_each(process, &model->killed) {
-            if (signal_asks_to_end(process->signal) != is_request)
-                continue;
-            violent += !is_request;
-            if (shown++ >= SHOWN_KILLED)
-                continue;
-            text_put(report, is_request ? STYLE_PLAIN : STYLE_WARNING,
-                     "heapwarden: %s, process %u, was killed by %s",
-                     catalog_text(model->catalog, process->name), process->pid,
-                     text_signal(process->signal).text);
-            text_end_line(report);
-            if (process->stack)
-                text_put_stack(report, model->catalog, process->stack, STACK_LINES);
-        }
+    size_t abnormal = 0, requested = 0;
+    vec_each(process, &model->killed) {
+        if (signal_asks_to_end(process->signal))
+            continue;
+        if (abnormal < SHOWN_KILLED)
+            put_killed_process(report, model->catalog, process, STYLE_WARNING);
+        abnormal++;
     }
-    return violent;
+    vec_each(process, &model->killed) {
+        if (!signal_asks_to_end(process->signal))
+            continue;
+        if (abnormal + requested < SHOWN_KILLED)
+            put_killed_process(report, model->catalog, process, STYLE_PLAIN);
+        requested++;
+    }
+    return abnormal;
+}
+
+struct totals {
+    size_t errors, warnings, suppressed;
+    size_t abnormal_deaths, blind_spots;
+    uint64_t lost_events;
+    bool has_probes;
+};
+
+static const char *all_clear(const struct totals *totals)
+{
+    if (!totals->has_probes)
+        return "no deadlock could be proved, which does not rule out a hang";
+    if (totals->blind_spots || totals->lost_events)
+        return "nothing wrong in what could be seen";
+    return "no findings";
+}
+
+static void put_verdict(const struct text_report *report, const struct totals *totals)
+{
+    if (totals->errors || totals->warnings) {
+        text_put(report, totals->errors ? STYLE_ERROR : STYLE_WARNING, "%zu error%s and %zu warning%s",
+                 totals->errors, text_plural(totals->errors), totals->warnings,
+                 text_plural(totals->warnings));
+    } else if (totals->abnormal_deaths) {
+        const char *subject = totals->abnormal_deaths == 1 ? "process was" : "processes were";
+        const char *reason =
+            totals->suppressed ? "every finding is suppressed" : "nothing that was seen explains it";
+        text_put(report, STYLE_WARNING, "%zu %s killed, and %s", totals->abnormal_deaths, subject, reason);
+    } else {
+        text_put(report, STYLE_PLAIN, "%s", all_clear(totals));
+    }
+}
+
+static void put_what_was_traced(const struct text_report *report, const struct model *model, bool has_probes)
+{
+    if (has_probes)
+        text_put(report, STYLE_PLAIN, "; %" PRIu64 " allocations and frees", model->events);
+    string_vec allocators = model_allocator_names(model);
+    for (size_t i = 0; i < allocators.count; i++)
+        text_put(report, STYLE_PLAIN, "%s%s", i ? ", " : " in ", allocators.items[i]);
+    string_vec_free(&allocators);
+}
+
+static void put_what_is_missing(const struct text_report *report, const struct model *model,
+                                const struct totals *totals)
+{
+    if (model->killed.count > SHOWN_KILLED)
+        text_put(report, STYLE_PLAIN, "; --json lists all %zu that a signal ended", model->killed.count);
+    if (totals->suppressed)
+        text_put(report, STYLE_PLAIN, "; %zu suppressed", totals->suppressed);
+    if (totals->lost_events)
+        text_put(report, STYLE_WARNING, "; %" PRIu64 " events lost", totals->lost_events);
+    if (totals->blind_spots)
+        text_put(report, STYLE_WARNING, "; %zu blind spot%s, noted above", totals->blind_spots,
+                 text_plural(totals->blind_spots));
 }
 
 void text_put_summary(const struct text_report *report, const struct analysis *analysis, bool has_probes,
                       size_t blind_spots)
 {
     const struct model *model = analysis->model;
-    size_t all = analysis_count_findings(analysis, false), errors = analysis_count_findings(analysis, true);
-    size_t suppressed = analysis->findings.in_order.count - all;
+    size_t shown = analysis_count_findings(analysis, false), errors = analysis_count_findings(analysis, true);
+    struct totals totals = {.errors = errors,
+                            .warnings = shown - errors,
+                            .suppressed = analysis->findings.in_order.count - shown,
+                            .blind_spots = blind_spots,
+                            .lost_events = model->lost,
+                            .has_probes = has_probes};
     put_repeats(report, analysis);
-    size_t violent_deaths = put_killed(report, model);
-    if (model->session_flags & SESSION_OF_MEMORY && !all && !violent_deaths && !model->lost)
+    totals.abnormal_deaths = put_killed(report, model);
+    /* The memory command does not look for bugs, so it gives no all-clear. */
+    bool has_bad_news = shown || totals.abnormal_deaths || totals.lost_events;
+    if (model->session_flags & SESSION_OF_MEMORY && !has_bad_news)
         return;
     text_put(report, STYLE_PLAIN, "heapwarden: ");
-    if (all)
-        text_put(report, errors ? STYLE_ERROR : STYLE_WARNING, "%zu error%s and %zu warning%s", errors,
-                 text_plural(errors), all - errors, text_plural(all - errors));
-    else if (violent_deaths)
-        text_put(report, STYLE_WARNING, "%zu process%s killed, and %s", violent_deaths,
-                 violent_deaths == 1 ? " was" : "es were",
-                 suppressed ? "every finding is suppressed" : "nothing that was seen explains it");
-    else
-        text_put(report, STYLE_PLAIN,
-                 !has_probes                  ? "no deadlock could be proved, which does not rule out a hang"
-                 : blind_spots || model->lost ? "nothing wrong in what could be seen"
-                                              : "no findings");
-    if (has_probes)
-        text_put(report, STYLE_PLAIN, "; %" PRIu64 " allocations and frees", model->events);
-    string_vec allocators = model_allocator_names(model);
-    vec_each(name, &allocators)
-        text_put(report, STYLE_PLAIN, "%s%s", name == allocators.items ? " in " : ", ", *name);
-    string_vec_free(&allocators);
-    if (model->killed.count > SHOWN_KILLED)
-        text_put(report, STYLE_PLAIN, "; --json lists all %zu that a signal ended", model->killed.count);
-    if (suppressed)
-        text_put(report, STYLE_PLAIN, "; %zu suppressed", suppressed);
-    if (model->lost)
-        text_put(report, STYLE_WARNING, "; %" PRIu64 " events lost", model->lost);
-    if (blind_spots)
-        text_put(report, STYLE_WARNING, "; %zu blind spot%s, noted above", blind_spots,
-                 text_plural(blind_spots));
+    put_verdict(report, &totals);
+    put_what_was_traced(report, model, has_probes);
+    put_what_is_missing(report, model, &totals);
     text_end_line(report);
     fflush(report->out);
 }
