@@ -143,7 +143,8 @@ int main(int count, char **arguments)
     is_planted = atoi(arguments[3]);
     guilty.size = any_size();
     /* A broken heap can make an allocator loop for ever. */
-    alarm(3);
+    if (is_planted)
+        alarm(3);
     pthread_t thread;
     if (below(3))
         work(NULL);

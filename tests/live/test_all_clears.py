@@ -1,14 +1,17 @@
 """Nothing reads as an all-clear unless it is one."""
 
+import contextlib
 import os
+import re
 import resource
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, TOOL, Report, replay, tool, wait_until
+from harness import PYTHON, TOOL, Report, breakpoints_in, replay, tool, wait_until
 from test_recordings import SAMPLE, record
 
 LOAD_MANY = """
@@ -64,12 +67,31 @@ def test_closed_libraries_give_their_descriptors_back(lab, build):
         assert {frame["function"] for leak in report.findings for frame in leak["stack"] if "/copy" in frame.get("module", "")} == {"make"}
 
 
-def test_a_target_that_dies_during_the_attach(lab, heap_bugs):
-    for delay in range(0, 400, 20):
-        target = lab.start_ready("sh", "-c", f"echo ready; read line; sleep {delay / 1000}; kill -ABRT $$")
-        target.send_line()
-        result = tool("attach", "--no-children", target.pid)
-        assert result.returncode == 2 or "killed by SIGABRT" in result.stdout, result.stdout
+def has_bpf_programs(pid):
+    with contextlib.suppress(FileNotFoundError):
+        return any(os.readlink(path) == "anon_inode:bpf-prog" for path in Path(f"/proc/{pid}/fd").iterdir())
+
+
+STAGES_OF_AN_ATTACH = {
+    "started": lambda target, tracer: True,
+    "loaded": lambda target, tracer: has_bpf_programs(tracer.pid),
+    "probed": lambda target, tracer: breakpoints_in(target.pid),
+    "tracing": lambda target, tracer: "tracing" in tracer.err.read_text(),
+}
+
+
+@pytest.mark.parametrize("stage", STAGES_OF_AN_ATTACH)
+def test_a_target_that_dies_during_the_attach(lab, stage):
+    """Until the tracer has said that it is tracing, it may say that the process is gone. From then on it must say how it died."""
+    target = lab.start_ready("sh", "-c", "echo ready; read line; kill -ABRT $$")
+    tracer = lab.start(TOOL, "attach", "--no-children", target.pid)
+    wait_until(lambda: STAGES_OF_AN_ATTACH[stage](target, tracer) or tracer.has_ended(), stage)
+    assert not tracer.has_ended(), tracer.err.read_text()
+    target.send_line()
+    if tracer.wait() == 2 and stage != "tracing":
+        assert re.search(rf"cannot attach to {target.pid}: .*(no such process|has ended)", tracer.err.read_text())
+    else:
+        assert "killed by SIGABRT" in tracer.out.read_text()
 
 
 def test_joined_recordings_are_all_read(lab, heap_bugs):

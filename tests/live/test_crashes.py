@@ -242,6 +242,7 @@ def test_cut_and_foreign_cores(lab, crashes):
         assert result.returncode == 2 and words in result.stderr
 
 
+@pytest.mark.disruptive
 def test_a_dead_processs_files_are_let_go_while_the_tracer_is_stopped(lab, crashes):
     program = shutil.copy(crashes(), lab.directory / "program")
     target = lab.start_ready(program, "null_read")
@@ -258,15 +259,18 @@ def test_a_programs_file_is_free_as_soon_as_it_has_ended(lab):
 
 
 def test_planted_bugs():
-    """A slice of `make test-planted`."""
+    """A slice of `make test-planted`. The bounds are those of its table, less what a sample of 100 can differ by."""
     table = subprocess.check_output([ROOT / "scripts/planted/score", TOOL, "glibc", "tcmalloc", "musl", "--count", "100"], text=True)
     rows = {cells[0]: cells for cells in ([cell.strip(" %") for cell in line.split("|")[1:]] for line in table.splitlines()[2:])}
-    assert float(rows["glibc"][2]) >= 90 and float(rows["glibc"][5]) <= 2
-    assert [row[6] for row in rows.values()] == ["0"] * 3
+    for allocator, least_right, most_wrong in [("glibc", 90, 2), ("tcmalloc", 62, 9), ("musl", 68, 13)]:
+        _, programs, right, _, _, wrong, findings_in_twins, *_ = rows[allocator]
+        assert (programs, findings_in_twins) == ("100", "0"), table
+        assert float(right) >= least_right and float(wrong) <= most_wrong, table
 
 
 @pytest.mark.parametrize("flags,env", [("", {"MALLOC_PERTURB_": 165}), ("", {"MALLOC_ARENA_MAX": 1, "MALLOC_TRIM_THRESHOLD_": 0}),
                                        ("", {"EVERY_CALL": 1}), ("-ljemalloc", {"MALLOC_CONF": "junk:true"})])
 def test_an_allocator_that_fills_splits_or_returns_memory_is_not_accused(lab, build, flags, env):
     program = build(ROOT / "scripts/planted/program.c", flags)
-    assert lab.trace("run", ["sh", "-c", f"for seed in $(seq 200); do {program} $seed overflow 0; done"], env=env).kinds == []
+    report = lab.trace("run", ["sh", "-ec", f"for seed in $(seq 200); do {program} $seed overflow 0; done"], env=env)
+    assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 100000

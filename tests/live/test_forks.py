@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import PYTHON, from_conda, passes_through
+from harness import PYTHON, from_conda, passes_through, wait_until
 from test_cases import CASES, build_case
 
 QUICK = ["--hang-timeout", "400ms"]
@@ -53,9 +53,7 @@ def test_hung_fork_handler(lab, hangs, how, scenario, handler):
 def test_attach_to_what_already_hangs(lab, hangs):
     target = lab.start_ready(hangs, "child_mutex")
     target.send_line()
-    first = lab.start_tool("inspect", *QUICK, target.pid)
-    while first.wait() == 0:
-        first = lab.start_tool("inspect", *QUICK, target.pid)
+    wait_until(lambda: lab.start_tool("inspect", *QUICK, target.pid).wait() == 1, "the hang")
     tracer = lab.start_tool("attach", *QUICK, target.pid)
     tracer.await_text(tracer.out, "fork-deadlock")
     assert tracer.interrupt() == 1
@@ -93,17 +91,21 @@ def test_fork_in_init(lab, hangs, how, scenario, words):
     assert (report.status, report.tool_status) == (0, 0)
 
 
+def assert_not_hung(lab, how, argv, options):
+    """The program idles for a second or two, or for IDLE_SECONDS. Only `inspect` could come too late for that."""
+    if how == "inspect":
+        target, inspector = lab.begin(how, argv, options, {"IDLE_SECONDS": 1000})
+        assert (inspector.wait(), inspector.report().kinds) == (0, [])
+        assert inspector.report().of_type("thread") and not target.has_ended()
+    else:
+        report = lab.trace(how, argv, options)
+        assert (report.status, report.tool_status, report.kinds) == (0, 0, [])
+
+
 @every_way
-@pytest.mark.parametrize("scenario", ["slow_holder", "idle_child", "idle_pool", "shared_mutex", "forks_all_day"])
+@pytest.mark.parametrize("scenario", ["slow_holder", "idle_child", "idle_child_with_own_pool", "idle_pool", "shared_mutex", "forks_all_day"])
 def test_slow_or_idle_is_not_hung(lab, hangs, how, scenario):
-    report = lab.trace(how, [hangs, scenario], ["--hang-timeout", "200ms"])
-    assert (report.status, report.tool_status, report.kinds) == (0, 0, [])
-
-
-@every_way
-def test_a_childs_own_idle_pool_is_not_hung(lab, hangs, how):
-    report = lab.trace(how, [hangs, "idle_child_with_own_pool"], ["--hang-timeout", "200ms"])
-    assert (report.status, report.kinds) == (0, [])
+    assert_not_hung(lab, how, [hangs, scenario], ["--hang-timeout", "200ms"])
 
 
 @traced
@@ -117,15 +119,14 @@ def test_look_alikes(lab, hangs, how, scenario):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_multiprocessing(lab, how, method):
     script = f"""
-import multiprocessing, time
+import multiprocessing, os, time
 print("ready", flush=True)
 input()
 with multiprocessing.get_context("{method}").Pool(2, maxtasksperchild=2) as pool:
     assert pool.map(abs, range(-8, 0), 1) == list(range(8, 0, -1))
-    time.sleep(1.5)
+    time.sleep(float(os.environ.get("IDLE_SECONDS", 1.5)))
 """
-    report = lab.trace(how, [PYTHON, "-c", script], QUICK)
-    assert (report.status, report.tool_status, report.kinds) == (0, 0, [])
+    assert_not_hung(lab, how, [PYTHON, "-c", script], QUICK)
 
 
 @traced

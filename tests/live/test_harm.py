@@ -20,7 +20,9 @@ def work():
     while listener.is_alive():
         rows = sqlite3.connect(":memory:").execute("select zeroblob(2000) union all select 1").fetchall()
         assert zlib.decompress(zlib.compress(rows[0][0])) == bytes(2000)
+        rounds.write(b".")
         listener.join(0.001)
+rounds = open("rounds", "ab", buffering=0)
 print("ready", flush=True)
 input()
 listener = threading.Thread(target=input)
@@ -50,6 +52,7 @@ def churning(request, lab, build):
     """A busy threaded program that must be unharmed at the end of the test."""
     kind, before = getattr(request, "param", "glibc"), leftovers()
     argv = [PYTHON, "-c", BUSY_PYTHON] if kind == "python" else [build("busy.cc", *[f"-l{kind}"] * (kind != "glibc")), "until_told"]
+    (lab.directory / "rounds").touch()
     target = lab.start_ready(*argv)
     target.send_line()
     yield target
@@ -59,15 +62,41 @@ def churning(request, lab, build):
     assert (target.wait(), target.out.read_text(), target.err.read_text()) == (0, "ready\n", "")
 
 
+each_busy_program = pytest.mark.parametrize("churning", ["glibc", "tcmalloc_minimal", "jemalloc", "mimalloc", "python"], indirect=True)
+
+
+def await_rounds(target, count):
+    """A busy program adds a byte to the file `rounds` after each stretch of work."""
+    def rounds():
+        return (target.out.parent / "rounds").stat().st_size
+    goal = rounds() + count
+    wait_until(lambda: rounds() >= goal, "the target to make progress")
+
+
 @pytest.mark.disruptive
-@pytest.mark.parametrize("churning", ["glibc", "tcmalloc_minimal", "jemalloc", "mimalloc", "python"], indirect=True)
+@each_busy_program
 def test_attach_at_random_moments(lab, churning):
-    dice, summaries = random.Random(1), []
+    """A session's length is measured in the target's calls and not in time, so a busy machine cannot leave it empty."""
+    dice = random.Random(1)
     for cycle in range(CYCLES):
-        tracer = lab.start_tool("attach", "--buffer", "4K" if cycle % 2 else "16M", "--duration", f"{dice.randint(1, 100)}ms", churning.pid)
-        assert (tracer.wait(), tracer.report().kinds) == (0, []), tracer.out.read_text()
-        summaries.append(tracer.report().summary)
-    assert sum(summary["events"] for summary in summaries) > 100 * CYCLES and any(summary["lost"] for summary in summaries)
+        tracer = lab.start_tool("attach", "--buffer", "4K" if cycle % 2 else "16M", churning.pid)
+        await_rounds(churning, dice.randint(2, 20))
+        assert (tracer.interrupt(), tracer.report().kinds) == (0, []), tracer.out.read_text()
+        summary = tracer.report().summary
+        assert summary["events"] + summary["lost"] > 10
+
+
+@pytest.mark.disruptive
+@each_busy_program
+def test_a_loss_after_an_attach_accuses_nobody(lab, churning):
+    """The target goes on past a stopped tracer once its pause has timed out, and then overruns the buffer."""
+    tracer = lab.start_tool("attach", "--buffer", "4K", churning.pid)
+    os.kill(tracer.pid, signal.SIGSTOP)
+    await_rounds(churning, 200)
+    os.kill(tracer.pid, signal.SIGCONT)
+    await_rounds(churning, 20)
+    assert (tracer.interrupt(), tracer.report().kinds) == (0, []), tracer.out.read_text()
+    assert tracer.report().summary["lost"] > 0
 
 
 @pytest.mark.disruptive
@@ -152,9 +181,10 @@ def test_library_replaced_on_disk(lab, heap_bugs, when):
 
 @pytest.mark.disruptive
 def test_two_tracers(lab, churning):
-    tracers = [lab.start_tool("attach", "--duration", "1", churning.pid) for _ in range(2)]
+    tracers = [lab.start_tool("attach", churning.pid) for _ in range(2)]
     for tracer in tracers:
-        assert (tracer.wait(), tracer.report().kinds) == (0, [])
+        await_rounds(churning, 100)
+        assert (tracer.interrupt(), tracer.report().kinds) == (0, [])
         assert tracer.report().summary["events"] > 0
 
 

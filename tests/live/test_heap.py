@@ -150,7 +150,8 @@ def test_inlined_frames_have_lines(lab, heap_bugs):
 def test_stripped_program_without_build_id(lab):
     program = compile_program(lab.directory / "bare", "heap_bugs.c", f"{STANDARD} -s -Wl,--build-id=none")
     first = lab.trace("run", [program, "twice"]).only("double-free")
-    assert all(frame["function"].startswith("bare+0x") for frame in first["stack"] if frame["module"] == str(program))
+    own = [frame["function"] for frame in first["stack"] if frame["module"] == str(program)]
+    assert own and all(name.startswith("bare+0x") for name in own)
     elsewhere = shutil.copy(program, lab.directory / "renamed")
     assert lab.trace("run", [elsewhere, "twice"]).only("double-free")["fingerprint"] == first["fingerprint"]
     assert lab.trace("run", [elsewhere, "inlined"]).only("double-free")["fingerprint"] != first["fingerprint"]

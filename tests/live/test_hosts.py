@@ -74,6 +74,14 @@ class Host(Lab):
         return allocator == "jemalloc" and b" T aligned_alloc" not in subprocess.check_output(
             ["nm", "-D", self.root / self.library(allocator).relative_to("/")])
 
+    def skip_if_it_lacks_tools(self, command):
+        """For a case's build command. Any other reason for which that fails is a failure of the test."""
+        if self.name == "musl" and re.search(r"\$CXX|-fopenmp|-ltbb", command):
+            pytest.skip("there is no C++, OpenMP or TBB for musl")
+        for allocator in ("tcmalloc", "jemalloc", "mimalloc"):
+            if allocator in command:
+                self.library(allocator)
+
     def needs_glibc(self):
         if self.name == "musl":
             pytest.skip("there is only a C compiler for musl")
@@ -104,19 +112,37 @@ def chosen_cases():
     return [(host, name) for host in HOSTS for name in (SLICE if IS_SLICE else CASES) if host != "native"]
 
 
+def build_on(host, case):
+    for command in case.get("build", []):
+        host.skip_if_it_lacks_tools(command)
+        result = host.shell(command)
+        assert result.returncode == 0, result.stderr
+
+
+def check_crash_that_ends_otherwise(host, name, how):
+    """Another libc may let the program survive its bug, or kill it in another way."""
+    case = CASES[name]
+    report = host.trace(how, case["run"], case.get("options", []), case.get("env"))
+    assert report.summary["events"] > 0
+    if name == "heap-deepbind-jemalloc":
+        # An older glibc passes the call on to jemalloc through its hooks, so there is no bug.
+        assert (report.status, report.kinds) == (0, [])
+    elif report.status == 0 and not report.kinds:
+        pytest.skip(f"the bug does not show on {host.name}")
+    else:
+        assert report.kinds and set(report.kinds) <= {"invalid-free", *(finding["kind"] for finding in case["expect"])}, report.text
+
+
 @pytest.mark.parametrize("host,name", chosen_cases() or [("musl", "clean-thread-handoff")], indirect=["host"])
 def test_case(host, name):
     case = CASES[name]
     for how in case["start"]:
         shutil.copytree(TESTS / "cases" / name, host.directory, dirs_exist_ok=True)
-        if any(host.shell(command).returncode for command in case.get("build", [])):
-            pytest.skip(f"it cannot be built on {host.name}")
+        build_on(host, case)
         if how != case["start"][0] or ends_as_stated(host, case):
             check_case(host, name, how)
         elif case["native"] in ("abort", "segv"):
-            # It ends otherwise here. With jemalloc's hooks there is no bug; any other is either named or does not show.
-            kinds = host.trace(how, case["run"], case.get("options", []), case.get("env")).kinds
-            assert set(kinds) <= (set() if name == "heap-deepbind-jemalloc" else {"invalid-free", *(finding["kind"] for finding in case["expect"])})
+            check_crash_that_ends_otherwise(host, name, how)
             return
         else:
             pytest.skip(f"untraced, it ends otherwise on {host.name}")
@@ -149,7 +175,7 @@ def test_correct_uses(host, allocator):
 @each_way
 def test_glibcs_side_doors(host, scenario, how):
     report = host.trace(how, [host.build("host_quirks.c"), scenario])
-    assert (report.status, report.kinds) == (0, [])
+    assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 0
 
 
 @each_way

@@ -67,6 +67,7 @@ def test_a_running_process_loses_only_what_it_has_lost(lab, lost_blocks, how):
 @pytest.mark.parametrize("code", ["pass", "import json, threading; threading.Thread(target=json.dumps, args=[1]).start()"])
 def test_python_loses_nothing(lab, code):
     report = lab.trace("run", [PYTHON, "-c", code], GATE)
+    assert report.status == 0 and report.summary["events"] > 1000
     assert not report.findings and not any("lost blocks" in spot for spot in report.summary["blind_spots"])
 
 
@@ -79,7 +80,8 @@ def test_lost_blocks_come_before_larger_reachable_ones(lab, lost_blocks):
 def test_what_was_not_searched_gets_no_all_clear(lab, lost_blocks):
     recording = lab.directory / "trace.hw"
     lab.trace("run", [lost_blocks, 2], ["--record", recording])
-    assert all("reachable" not in finding for finding in replay("--leaks", recording).findings)
+    leaks = replay("--leaks", recording).findings
+    assert leaks and all("reachable" not in finding for finding in leaks)
     for report in (replay(*GATE, recording), lab.trace("run", ["sh", "-c", "kill -9 $$"], GATE)):
         assert not report.findings and "not searched for lost blocks" in report.summary["blind_spots"][-1]
 

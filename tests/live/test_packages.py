@@ -107,6 +107,7 @@ def test_man_page_has_every_command_and_the_manual_every_option(prefix):
     for command in commands:
         assert re.search(rf"^ +{command}\b", page.stdout, re.MULTILINE)
         options = re.findall(r"^  (--[\w-]+)", subprocess.check_output([TOOL, command, "--help"], text=True), re.MULTILINE)
+        assert options or command == "doctor"
         assert [option for option in options if option not in manual] == []
 
 

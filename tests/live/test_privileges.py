@@ -36,8 +36,10 @@ def test_each_set_suffices(lab, heap_bugs, name):
 
 @pytest.mark.parametrize("name,missing", [(name, missing) for name, needed in LEAST_CAPABILITIES.items() for missing in needed])
 def test_each_capability_is_asked_for_by_name(lab, busy, name, missing):
+    if name != "any host" and not ALLOWS_PERFMON:
+        pytest.skip("kernel.perf_event_paranoid is above 2, so this host is not a prepared one")
     tracer = attach_with(lab, set(LEAST_CAPABILITIES[name]) - {missing}, [busy, "eight_threads"])
-    assert f"CAP_{missing.upper()}" in tracer.err.read_text() or (name != "any host" and not ALLOWS_PERFMON)
+    assert f"CAP_{missing.upper()}" in tracer.err.read_text()
     assert tracer.wait() in (0, 2), "a correct program was accused"
 
 

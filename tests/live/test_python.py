@@ -140,7 +140,8 @@ def test_cuda_memory(lab, build):
 
 @pytest.mark.parametrize("scenario", ["graph", "from_the_driver", "reset"])
 def test_cuda_memory_that_comes_and_goes_otherwise(lab, build, scenario):
-    assert lab.trace("run", [build("cuda_memory.c"), scenario], ["--leaks"]).kinds == []
+    report = lab.trace("run", [build("cuda_memory.c"), scenario], ["--leaks"])
+    assert (report.status, report.kinds) == (0, []) and "cuda" in report.summary["allocators"]
 
 
 def test_cuda_double_free_after_a_graph(lab, build):
@@ -172,7 +173,7 @@ def test_guard_names_the_writer(lab):
 @pytest.mark.parametrize("flags", ["", "-ltcmalloc_minimal"])
 def test_guard_accuses_no_correct_program(lab, build, flags):
     report = lab.trace("run", [build("api_bugs.cc", flags), "correct"], ["--guard", "correct"])
-    assert (report.status, report.kinds) == (0, [])
+    assert (report.status, report.kinds) == (0, []) and "matched no allocation" not in report.text
 
 
 @pytest.mark.parametrize("scenario,kinds", [("usable", []), ("exact_then_over", ["heap-corruption"])])
@@ -182,7 +183,8 @@ def test_guard_knows_where_a_block_ends(lab, heap_bugs, scenario, kinds):
 
 
 def test_guard_on_numpy(lab):
-    assert lab.trace("run", [PYTHON, "-c", "import numpy; numpy.zeros(3).fill(1)"], ["--guard", "_multiarray_umath"]).kinds == []
+    report = lab.trace("run", [PYTHON, "-c", "import numpy; numpy.zeros(3).fill(1)"], ["--guard", "_multiarray_umath"])
+    assert (report.status, report.kinds) == (0, []) and "matched no allocation" not in report.text
 
 
 def test_guard_says_what_it_cannot_watch(lab, heap_bugs):

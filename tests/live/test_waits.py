@@ -2,11 +2,11 @@
 
 import re
 import subprocess
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import AS_NOBODY, PYTHON, ROOT, TESTS, Report, from_conda, replay, tool, wait_until
+from harness import AS_NOBODY, PYTHON, ROOT, TESTS, Report, from_conda, let_run, replay, tool, wait_until
 from test_python import FREE_THREADED, WITH_GIL, python  # noqa: F401
 
 PROGRAM = TESTS / "programs/python_hangs.py"
@@ -44,10 +44,11 @@ def test_locks_of_each_version(lab, python):  # noqa: F811
     targets = {name: lab.start_ready(python, PROGRAM, name) for name in cases}
     for target in targets.values():
         target.send_line()
-    time.sleep(1)
+    with ThreadPoolExecutor(len(targets)) as pool:
+        list(pool.map(lambda target: let_run(target.pid, 1), targets.values()))
     for name, comment in cases.items():
         report = Report(tool("inspect", "--json", "-", "--hang-timeout", "100ms", targets[name].pid).stdout)
-        assert report.kinds == (["deadlock"] if comment else []), name
+        assert report.of_type("thread") and report.kinds == (["deadlock"] if comment else []), name
         if comment:
             assert any(line_with(comment) in own_lines(thread["stack"]) for thread in report.findings[0]["blocked"]), name
             assert "heartbeat" not in " ".join(report.findings[0]["chain"])
@@ -123,7 +124,7 @@ def assert_idle(lab, pid):
 def test_idle_programs(lab, name):
     target = lab.start_ready(PYTHON, PROGRAM, name)
     target.send_line()
-    time.sleep(0.5)
+    let_run(target.pid, 0.5)
     assert_idle(lab, target.pid)
     assert not target.has_ended()
 

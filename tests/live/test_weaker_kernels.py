@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import AS_NOBODY, PYTHON, TOOL, Report, installed_library, passes_through, tool, wait_until
+from harness import AS_NOBODY, PYTHON, TOOL, Report, installed_library, let_run, passes_through, tool, wait_until
 from test_cases import CASES, build_case, check_case, matches
 
 WITHOUT_PAUSES = "BPF dynamic pointers"
@@ -33,6 +33,8 @@ def without_pauses(monkeypatch):
     monkeypatch.setenv("HEAPWARDEN_WITHOUT", WITHOUT_PAUSES)
 
 
+# Where no thread can pause, the tracer must keep up with the program.
+@pytest.mark.alone
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if "run" in case["start"] and case["native"] != "hang"])
 def test_case_without_pauses(lab, without_pauses, name):
     build_case(name, lab.directory)
@@ -47,6 +49,7 @@ def test_doctor_and_the_report_say_what_is_weaker(feature):
     assert "--guard watches nothing" in run.stderr and "nothing wrong in what could be seen" in run.stderr
 
 
+@pytest.mark.alone
 def test_an_allocator_that_is_probed_late_accuses_nobody(lab, without_pauses):
     shutil.copy(installed_library("libmimalloc.so"), lab.directory / "unforeseen.so")
     script = "import ctypes, time; mi = ctypes.CDLL('./unforeseen.so'); mi.mi_malloc.restype = ctypes.c_void_p; end = time.time() + 2\n" \
@@ -81,6 +84,7 @@ def test_stacks_that_are_cut_short_for_want_of_room_are_said_to_be(lab, without_
     assert tracer.wait() == 0 and any("cut short" in text for text in tracer.report().summary["blind_spots"])
 
 
+@pytest.mark.alone
 def test_a_fork_inside_ones_own_initializer(lab, without_pauses, hangs):
     assert passes_through(lab.trace("run", [hangs, "fork_in_constructor"]).only("fork-in-init")["stack"], "fork", "dlopen")
 
@@ -93,8 +97,8 @@ def test_a_user_inspects_their_own_process(lab, open_directory, name):
     open_directory.chmod(0o777)
     target = lab.start_ready(*as_user, *case["run"])
     target.send_line()
-    inspector = lab.start("sh", "-c", 'sleep 1; exec "$@"', "sh", *as_user, shutil.copy(TOOL, open_directory), "inspect", "--json", "-",
-                          *case.get("options", []), target.pid)
+    let_run(target.pid, 1)
+    inspector = lab.start(*as_user, shutil.copy(TOOL, open_directory), "inspect", "--json", "-", *case.get("options", []), target.pid)
     inspector.wait()
     report = Report(inspector.out.read_text())
     assert any("without BPF" in text for text in report.summary["blind_spots"])

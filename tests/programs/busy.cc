@@ -48,8 +48,10 @@ static void eight_threads()
     });
 }
 
+// If there is a file `rounds`, it grows with the work that is done.
 static void until_told()
 {
+    static int rounds = open("rounds", O_WRONLY | O_APPEND);
     std::thread listener([] {
         getchar();
         stop = true;
@@ -61,6 +63,8 @@ static void until_told()
                 CHECK(!dlclose(dlopen("libz.so.1", RTLD_NOW)));
             if (round % 16 == 0)
                 usleep(100);
+            if (round % 64 == 63 && rounds >= 0)
+                CHECK(write(rounds, ".", 1) == 1);
         }
     });
     listener.join();

@@ -275,11 +275,17 @@ static void spawn_in_once()
               waitpid(child, nullptr, 0) == child && !system("true"));
     });
 }
+// How long the correct programs below look as if they hung.
+static unsigned idle_seconds()
+{
+    const char *given = getenv("IDLE_SECONDS");
+    return given ? atoi(given) : 2;
+}
 static void slow_holder()
 {
     start([] {
         lock_first();
-        usleep(1500000);
+        sleep(idle_seconds());
         pthread_mutex_unlock(&first);
     });
     lock_first();
@@ -295,7 +301,7 @@ static void idle_child()
 {
     start(idle);
     fork_and_wait([] {
-        alarm(2);
+        alarm(idle_seconds());
         wait_for_work();
     });
 }
@@ -308,7 +314,7 @@ static void idle_child_with_own_pool()
         sem_init(&woken, 0, 0);
         pool_start();
         signal(SIGALRM, [](int) { sem_post(&woken); });
-        alarm(2);
+        alarm(idle_seconds());
         while (sem_wait(&woken))
             continue;
     });
@@ -318,7 +324,7 @@ static void idle_pool()
 {
     for (int i = 0; i < 3; i++)
         start(wait_for_work);
-    usleep(1500000);
+    sleep(idle_seconds());
     _exit(0);
 }
 static void shared_mutex()
@@ -333,14 +339,14 @@ static void shared_mutex()
     start(idle);
     if (!fork())
         _exit(pthread_mutex_lock(shared));
-    usleep(1500000);
+    sleep(idle_seconds());
     pthread_mutex_unlock(shared);
     wait(nullptr);
 }
 static void forks_all_day()
 {
     pthread_atfork([] { usleep(20000); }, nullptr, nullptr);
-    for (int i = 0; i < 80; i++)
+    for (unsigned i = 0; i < 40 * idle_seconds(); i++)
         fork_and_wait(nothing);
 }
 
