@@ -1,0 +1,28 @@
+/* Stores a pointer in the first word of a freed block of the given size, where the tcache has its link. The
+ * block is alone in its list, so glibc never follows that link and nothing crashes. */
+#include <stdlib.h>
+
+void *volatile kept;
+
+__attribute__((noinline)) static void *make_node(size_t size)
+{
+    return kept = calloc(1, size);
+}
+
+int main(int count, char **arguments)
+{
+    if (count != 2)
+        return 2;
+    size_t size = strtoul(arguments[1], NULL, 10);
+    /* These show the tracer that links are mangled. */
+    for (int i = 0; i < 20; i++) {
+        *(volatile size_t *)(kept = malloc(40)) = 1;
+        free(kept);
+    }
+    void *other = malloc(40);
+    void *volatile *volatile node = make_node(size);
+    free((void *)node);
+    *node = other;
+    kept = malloc(size);
+    return 0;
+}
