@@ -2,22 +2,19 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <grp.h>
 #include <limits.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "arch/platform.h"
 #include "base/channel.h"
-#include "base/credentials.h"
+#include "base/sandbox.h"
 #include "binary/parse_service.h"
 
 #define MEMORY_LIMIT (4ULL << 30)
-#define TRACER_SOCKET STDIN_FILENO
 /* The service takes a descriptor for a target's root directory, but here only passes it on to
  * ask_for_debug_file(). Any number that is not negative will do. */
 #define ROOT_OF_TARGET 0
@@ -58,48 +55,9 @@ bool parse_helper_restrict_system_calls(void)
     return ok;
 }
 
-/* A tracer without CAP_SETUID and CAP_SETGID cannot change its user, nor can one in a user namespace that has
- * no such user. That is no failure: the filter still keeps the helper from every file. */
-static bool become_nobody_if_possible(void)
+/* The sandbox blocks all signals. That leaves SIGKILL as the one with which a timer can end the helper. */
+static bool make_timer(timer_t *timer)
 {
-    if (setgroups(0, NULL) || setresgid(NOBODY_ID, NOBODY_ID, NOBODY_ID))
-        return true;
-    return !setresuid(NOBODY_ID, NOBODY_ID, NOBODY_ID) || errno == EPERM || errno == EINVAL;
-}
-
-static bool drop_capabilities(void)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    return !syscall(SYS_capset, &header, none);
-}
-
-static bool limit_memory(void)
-{
-    struct rlimit memory;
-    if (getrlimit(RLIMIT_AS, &memory))
-        return false;
-    memory.rlim_cur = memory.rlim_max = MIN(memory.rlim_cur, MEMORY_LIMIT);
-    return !setrlimit(RLIMIT_AS, &memory);
-}
-
-static bool give_up_privileges(void)
-{
-    if (close_range(TRACER_SOCKET + 1, ~0U, 0) || chdir("/"))
-        return false;
-    if (!become_nobody_if_possible() || !limit_memory() || !drop_capabilities())
-        return false;
-    /* Other processes of nobody's must not be able to read the files that we are given. */
-    return !prctl(PR_SET_DUMPABLE, 0) && parse_helper_restrict_system_calls();
-}
-
-/* Schedulers send signals to every process of a job, and those are meant for the target. That leaves SIGKILL
- * as the one signal with which a timer can end the helper. */
-static bool block_signals_and_make_timer(timer_t *timer)
-{
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
     struct sigevent expiry = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     return !timer_create(CLOCK_PROCESS_CPUTIME_ID, &expiry, timer);
 }
@@ -116,7 +74,7 @@ static bool send_reply(enum reply_kind kind, const void *bytes, size_t size)
     byte_vec message = {0};
     bytes_append(&message, &header, sizeof(header));
     bytes_append(&message, bytes, size);
-    bool ok = channel_send(TRACER_SOCKET, message.items, message.count, -1);
+    bool ok = channel_send(SANDBOX_SOCKET, message.items, message.count, -1);
     vec_free(&message);
     return ok;
 }
@@ -126,19 +84,19 @@ static int ask_for_debug_file(int root, const char *path)
     char byte;
     int fd = -1;
     if (send_reply(root < 0 ? REPLY_OPEN_ON_HOST : REPLY_OPEN_IN_ROOT, path, strlen(path)))
-        channel_receive(TRACER_SOCKET, &byte, 1, &fd, NO_DEADLINE);
+        channel_receive(SANDBOX_SOCKET, &byte, 1, &fd, NO_DEADLINE);
     return fd;
 }
 
 /* `fd` gets the descriptor that came with the request, or -1. Returns false when the tracer has gone. */
 static bool receive_request(struct parse_request *request, char text[PATH_MAX], int *fd)
 {
-    if (!channel_receive(TRACER_SOCKET, request, sizeof(*request), fd, NO_DEADLINE))
+    if (!channel_receive(SANDBOX_SOCKET, request, sizeof(*request), fd, NO_DEADLINE))
         return false;
     if (request->text_size >= PATH_MAX)
         return false;
     text[request->text_size] = 0;
-    return channel_receive(TRACER_SOCKET, text, request->text_size, NULL, NO_DEADLINE);
+    return channel_receive(SANDBOX_SOCKET, text, request->text_size, NULL, NO_DEADLINE);
 }
 
 static _Noreturn void serve(timer_t timer)
@@ -167,7 +125,8 @@ int parse_helper_main(void)
 {
     timer_t timer;
     prctl(PR_SET_NAME, PARSE_HELPER_NAME);
-    if (!block_signals_and_make_timer(&timer) || !give_up_privileges())
+    if (!make_timer(&timer) || !sandbox_give_up_privileges(MEMORY_LIMIT) ||
+        !parse_helper_restrict_system_calls())
         return 1;
     serve(timer);
 }

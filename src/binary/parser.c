@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -14,6 +13,7 @@
 #include "base/channel.h"
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/sandbox.h"
 #include "binary/debug_access.h"
 #include "binary/parse_helper.h"
 #include "binary/parse_service.h"
@@ -82,40 +82,13 @@ void parser_declare_pools(struct parser *parser, const pool_function_vec *functi
     parser->pools = functions;
 }
 
-/* The helper is a fresh image and no mere fork, because our memory holds what we have read from targets. Of
- * the environment it gets only what it may need to find its libraries. */
-static bool spawn_helper(int *pid, int socket)
-{
-    const char *library_path = getenv("LD_LIBRARY_PATH");
-    char *environment[] = {library_path ? must_format("LD_LIBRARY_PATH=%s", library_path) : NULL, NULL};
-    char *arguments[] = {"heapwarden", PARSE_HELPER_ARGUMENT, NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    int error = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, arguments, environment);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    free(environment[0]);
-    return !error;
-}
-
 void parser_start(struct parser *parser)
 {
-    int ends[2];
     if (parser->place == PARSE_HERE || has_helper(parser))
         return;
-    if (descriptor_checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)))
+    parser->socket = sandbox_start(PARSE_HELPER_ARGUMENT, &parser->pid);
+    if (!has_helper(parser))
         return;
-    bool has_started = spawn_helper(&parser->pid, ends[1]);
-    close(ends[1]);
-    if (!has_started) {
-        close(ends[0]);
-        return;
-    }
-    parser->socket = ends[0];
     struct timeval timeout = {.tv_sec = ANSWER_TIMEOUT / SECOND};
     setsockopt(parser->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 }

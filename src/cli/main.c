@@ -8,6 +8,7 @@
 #include "binary/parse_helper.h"
 #include "cli/options.h"
 #include "cli/outputs.h"
+#include "examine/replica/replica.h"
 #include "fleet/http_poster.h"
 
 #define LEAST_MAPPED_BLOCK (1 << 20)
@@ -70,6 +71,8 @@ int main(int count, char **arguments)
     }
     if (!strcmp(name, PARSE_HELPER_ARGUMENT))
         return parse_helper_main();
+    if (!strcmp(name, REPLICA_ARGUMENT))
+        return replica_helper_main();
     if (!strcmp(name, HTTP_POSTER_ARGUMENT) && count == 3)
         return http_poster_main(arguments[2]);
     if (!strcmp(name, "--version")) {
