@@ -90,16 +90,37 @@ static uint64_t file_key(uint64_t device, uint64_t inode)
     return hash_combine(device, inode) | 1;
 }
 
-int modules_keep_root(struct modules *modules, int root, uint32_t tid)
+uint64_t root_identity(int root)
 {
     struct statx status;
-    if (root < 0 || statx(root, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &status)) {
+    if (root < 0 || statx(root, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &status))
+        return UNKNOWN_ROOT;
+    /* A mount's id is used again once it has been unmounted. */
+    uint64_t mount = hash_combine(status.stx_mnt_id, makedev(status.stx_dev_major, status.stx_dev_minor));
+    return file_key(mount, status.stx_ino);
+}
+
+int modules_find_root(const struct modules *modules, uint64_t identity)
+{
+    return (int)map_get(&modules->roots, identity) - 1;
+}
+
+uint64_t modules_identify_root(const struct modules *modules, int kept_root)
+{
+    map_each(entry, &modules->roots)
+        if ((int)entry->value - 1 == kept_root)
+            return entry->key;
+    return UNKNOWN_ROOT;
+}
+
+int modules_keep_root(struct modules *modules, int root, uint32_t tid)
+{
+    uint64_t identity = root_identity(root);
+    if (identity == UNKNOWN_ROOT) {
         file_close(root);
         return -1;
     }
-    /* A mount's id is used again once it has been unmounted. */
-    uint64_t mount = hash_combine(status.stx_mnt_id, makedev(status.stx_dev_major, status.stx_dev_minor));
-    struct map_entry *entry = map_put(&modules->roots, file_key(mount, status.stx_ino));
+    struct map_entry *entry = map_put(&modules->roots, identity);
     if (entry->value)
         close(root);
     else

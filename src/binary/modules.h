@@ -8,6 +8,7 @@
 #include "model/catalog.h"
 
 #define KEPT_CALL_AREAS 64
+#define UNKNOWN_ROOT 0
 
 struct module_file {
     struct binary *binary; /* NULL if it cannot be read */
@@ -68,6 +69,12 @@ struct module_file *modules_of_path(struct modules *modules, int root, const cha
 /* Takes a root directory, or -1. Returns the one descriptor that all processes with that root share. `tid` is
  * a thread that has that root, or 0. Neither roots nor files keep a mount busy: see base/mounts.h. */
 int modules_keep_root(struct modules *modules, int root, uint32_t tid);
+/* A number that tells root directories apart, or UNKNOWN_ROOT. */
+uint64_t root_identity(int root);
+/* The kept descriptor of that root, which stays the modules'; or -1. */
+int modules_find_root(const struct modules *modules, uint64_t identity);
+/* The reverse. root_identity() will not do for a kept descriptor, which may be on a copy of the mount. */
+uint64_t modules_identify_root(const struct modules *modules, int kept_root);
 /* Queues the file for probes_add_new_files(), if it needs that. */
 void modules_want_probes(struct modules *modules, struct module_file *file);
 

@@ -97,6 +97,11 @@ struct catalog;
 /* Answers with catalog_set_symbols(), or not at all. */
 typedef void frame_resolver(void *context, struct catalog *catalog, uint32_t frame);
 
+struct source_files;
+/* The text of a source file, from malloc; or NULL. `module` is that of the frame that names the file, and
+ * `pid` the process that had the frame, or 0 if it may have been any. */
+typedef char *source_reader(struct source_files *sources, uint32_t pid, uint32_t module, const char *path);
+
 struct catalog {
     string_vec texts;
     VEC(struct module) modules;
@@ -109,6 +114,8 @@ struct catalog {
     VEC(struct stack_step) last_path; /* of the latest stack that was added whole, outermost first */
     frame_resolver *resolve;
     void *resolver_context;
+    struct source_files *sources; /* see examine/source_files.h; without them no line is quoted */
+    source_reader *read_source;
     bool forbids_lookups;    /* while detectors run, which must not cause the resolver's system calls */
     string_vec own_patterns; /* see origin.h */
     struct map own_files;

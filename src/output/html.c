@@ -109,7 +109,7 @@ static json_object *finding_for_page(struct catalog *catalog, const struct findi
                         json_object_array_get_idx(json_object_object_get(record, "blocked"), i), "stack"),
                     catalog, finding->blocked.items[i].stack);
     struct origin origin = stack_origin(catalog, finding_cause_stack(finding));
-    char *source = origin.is_own ? source_text_of(&origin.line) : NULL;
+    char *source = origin.is_own ? source_text_of(catalog, finding->pid, &origin.line) : NULL;
     json_add_text(record, "at", origin.is_own ? origin_describe(catalog, &origin) : NULL);
     json_add_text(record, "source", source);
     free(source);

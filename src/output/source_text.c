@@ -34,8 +34,9 @@ static char *read_source(const char *path)
 }
 
 /* A relative path is tried beside the module, and then from here. */
-char *source_text_of(const struct stack_line *line)
+char *source_text_of(const struct catalog *catalog, uint32_t pid, const struct stack_line *line)
 {
+    (void)catalog, (void)pid;
     if (!line->line)
         return NULL;
     char *beside =

@@ -96,7 +96,7 @@ static void put_headline(const struct text_report *report, struct catalog *catal
     struct origin origin = stack_origin(catalog, finding_cause_stack(finding));
     if (origin.is_own) {
         text_put(report, STYLE_STRONG, "  at %s", origin_describe(catalog, &origin));
-        text_put_origin_rest(report, &origin);
+        text_put_origin_rest(report, catalog, &origin);
     }
     text_put(report, STYLE_PLAIN, "  ");
     if (finding->pid)
@@ -168,12 +168,16 @@ static void put_finding(const struct text_report *report, struct catalog *catalo
 void text_put_finding(const struct text_report *report, struct catalog *catalog,
                       const struct finding *finding)
 {
+    /* The text is gathered and written in one piece, because the target may share our terminal. */
     char *text;
     size_t size;
-    struct text_report buffered = *report;
-    buffered.out = open_memstream(&text, &size);
-    put_finding(buffered.out ? &buffered : report, catalog, finding);
-    if (buffered.out && !fclose(buffered.out)) {
+    FILE *buffer = open_memstream(&text, &size);
+    struct text_report about_process = *report;
+    about_process.pid = finding->pid;
+    if (buffer)
+        about_process.out = buffer;
+    put_finding(&about_process, catalog, finding);
+    if (buffer && !fclose(buffer)) {
         fwrite(text, 1, size, report->out);
         free(text);
     }

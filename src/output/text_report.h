@@ -12,6 +12,7 @@ struct text_report {
     bool has_colour;
     bool has_full_stacks; /* library frames are not folded */
     enum grouping grouping;
+    uint32_t pid; /* whose source lines are quoted; 0 unless the text is about one process */
 };
 
 /* Colour on a terminal, unless NO_COLOR is set. */

@@ -181,9 +181,10 @@ void text_put_stack(const struct text_report *report, struct catalog *catalog, u
     vec_free(&lines);
 }
 
-void text_put_origin_rest(const struct text_report *report, const struct origin *origin)
+void text_put_origin_rest(const struct text_report *report, const struct catalog *catalog,
+                          const struct origin *origin)
 {
-    char *source = origin->is_own ? source_text_of(&origin->line) : NULL;
+    char *source = origin->is_own ? source_text_of(catalog, report->pid, &origin->line) : NULL;
     if (origin->library_function)
         text_put(report, STYLE_PLAIN, ", calling %s", origin->library_function);
     if (source)
@@ -231,7 +232,7 @@ void text_put_entry(const struct text_report *report, struct catalog *catalog, c
     if (report->grouping == GROUP_BY_LINE || report->grouping == GROUP_BY_STACK)
         origin = stack_origin(catalog, stack);
     text_put(report, STYLE_STRONG, "  %10s  %s", amount, entry_title(catalog, report->grouping, stack));
-    text_put_origin_rest(report, &origin);
+    text_put_origin_rest(report, catalog, &origin);
     if (note)
         text_put_line(report, STYLE_FAINT, ENTRY_INDENT "%s", note);
     bool is_stack_asked_for = report->has_full_stacks || report->grouping == GROUP_BY_STACK;

@@ -11,7 +11,8 @@
 void text_put_stack(const struct text_report *report, struct catalog *catalog, uint32_t stack, size_t limit);
 /* Ends a line that has named the origin. It adds the library function that the origin called and the text of
  * its source line, as far as those are known. */
-void text_put_origin_rest(const struct text_report *report, const struct origin *origin);
+void text_put_origin_rest(const struct text_report *report, const struct catalog *catalog,
+                          const struct origin *origin);
 /* An entry of a ranking: "  AMOUNT  TITLE", then `note`, if there is one, and the stack. */
 void text_put_entry(const struct text_report *report, struct catalog *catalog, const char *amount,
                     uint32_t stack, const char *note);

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/mounts.h"
 #include "examine/introductions.h"
+#include "examine/source_files.h"
 #include "probe/features.h"
 #include "probe/program_files.h"
 #include "trace/code_sync.h"
@@ -131,6 +132,7 @@ struct tracer *tracer_open(const struct tracer_options *options, const struct mo
     modules_init(
         &tracer->modules, tracer->catalog,
         parser_open(PARSE_IN_HELPER, has_probes ? choose_policy(options) : (struct probe_policy){0}));
+    source_files_use_modules(tracer->catalog, &tracer->modules);
     parser_declare_pools(tracer->modules.parser, options->pools);
     tracer->examiner = (struct examiner){
         .catalog = tracer->catalog, .modules = &tracer->modules, .emitter = &tracer->emitter};
