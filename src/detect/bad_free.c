@@ -4,8 +4,7 @@
  * ledger may have gaps, after a late attach, a loss of events or a call that we cannot follow. A free that it
  * cannot decide is *unverified*: nothing is reported, but the thread keeps it. If the allocator then dies in
  * that free, it is judged again as *fatal*, and weaker evidence will do. */
-#include <string.h>
-
+#include "allocators/allocator.h"
 #include "detect/common_facts.h"
 #include "detect/detector.h"
 
@@ -191,7 +190,7 @@ static bool check_static_data(const struct free_check *check)
     const struct mapping *image = space_find_mapping(check->process->space, check->release->heap.address);
     if (!image)
         return false;
-    if (check->is_fatal || !strcmp(catalog_allocator_name(catalog, allocator), "glibc"))
+    if (check->is_fatal || allocator_kind_of(catalog, allocator)->traits.avoids_static_data)
         return true;
     blind_spots_add(&check->analysis->model->blind_spots,
                     (struct blind_spot){.code = BLIND_SPOT_STATIC_DATA_FREED,

@@ -1,4 +1,5 @@
 /* heap-corruption and use-after-free, as a hardware watchpoint of --guard catches the access itself. */
+#include "allocators/allocator.h"
 #include "detect/common_facts.h"
 #include "detect/detector.h"
 
@@ -25,7 +26,10 @@ void detect_stray_access(struct analysis *analysis, struct process *process, con
     uint64_t address = access->stray_write.address;
     struct located_block watched = {access->stray_write.block,
                                     ledger_find(&space->heap.ledger, access->stray_write.block)};
-    if (!watched.block || !heap_is_stray_access(&space->heap, analysis->catalog, watched, address))
+    if (!watched.block)
+        return;
+    const struct allocator_kind *allocator = allocator_kind_of(analysis->catalog, watched.block->allocator);
+    if (!heap_is_stray_access(&space->heap, watched, address, allocator->traits.has_boundary_tags))
         return;
 
     /* An overflow that runs on also hits the watchpoints of the next block. That is still the same bug. */

@@ -64,19 +64,23 @@ bool heap_may_have_reused(const struct heap *heap, const struct block *block)
             (int32_t)(heap->unseen.reused_up_to - block->lifetime) >= 0);
 }
 
-bool heap_is_stray_access(const struct heap *heap, const struct catalog *catalog,
-                          struct located_block guarded, uint64_t address)
+bool heap_is_stray_access(const struct heap *heap, struct located_block guarded, uint64_t address,
+                          bool has_boundary_tags)
 {
-    const struct block *block = guarded.block, *exact = ledger_find(&heap->ledger, address);
-    if ((address - guarded.address < block->size) != block->is_freed || block->is_unsure ||
-        ledger_is_live_at(&heap->ledger, address))
+    const struct block *block = guarded.block;
+    if (block->is_unsure || ledger_is_live_at(&heap->ledger, address))
         return false;
+    bool is_inside = address - guarded.address < block->size;
     if (block->is_freed)
-        return !heap_may_have_reused(heap, block);
-    /* Allocators that keep no headers put the next block right there, and it may be older than the tracing.
-     */
-    return exact || heap->is_complete || (address % 8 && address == guarded.address + block->size) ||
-           !strcmp(catalog_allocator_name(catalog, block->allocator), "glibc");
+        return is_inside && !heap_may_have_reused(heap, block);
+    if (is_inside)
+        return false;
+    /* Without boundary tags the next block may start right there, and may be older than the tracing. */
+    if (has_boundary_tags || heap->is_complete)
+        return true;
+    bool is_known_freed_block = ledger_find(&heap->ledger, address);
+    bool is_unaligned_end = address == guarded.address + block->size && address % sizeof(uint64_t);
+    return is_known_freed_block || is_unaligned_end;
 }
 
 void heap_allocate(struct heap *heap, struct heap_history *history, const struct event *event, bool is_unsure)

@@ -89,9 +89,10 @@ void heap_undo_allocation(struct heap *heap, struct heap_history *history, uint6
 void heap_note_unseen_call(struct heap *heap, struct heap_history *history, const struct event *event);
 /* Whether a block that is on record as freed may have been allocated again unseen. */
 bool heap_may_have_reused(const struct heap *heap, const struct block *block);
-/* Whether the address, in a freed block or beside a live one, is surely no other block's. */
-bool heap_is_stray_access(const struct heap *heap, const struct catalog *catalog,
-                          struct located_block guarded, uint64_t address);
+/* Whether the address, in a freed block or beside a live one, is surely no other block's.
+ * `has_boundary_tags` is that trait of the guarded block's allocator. */
+bool heap_is_stray_access(const struct heap *heap, struct located_block guarded, uint64_t address,
+                          bool has_boundary_tags);
 /* What an aligned new asked for, or 0 if that is not known. */
 uint64_t heap_alignment_of(const struct heap_history *history, const struct block *block);
 

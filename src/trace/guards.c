@@ -234,8 +234,11 @@ static void judge_access(struct tracer *tracer, struct tracee *tracee, const str
     watchpoint->last_value = record->size;
     /* malloc_trim and its kin tidy the links of free blocks, and are not always known as the allocator. */
     bool may_be_tidying = access->runtime_frames > 1 && watchpoint->address - watchpoint->block + 8 < 40;
-    if (access->is_allocators || may_be_tidying || !guarded.block ||
-        !heap_is_stray_access(&space->heap, tracer->catalog, guarded, watchpoint->address))
+    if (access->is_allocators || may_be_tidying || !guarded.block)
+        return;
+    const struct allocator_kind *allocator = allocator_kind_of(tracer->catalog, guarded.block->allocator);
+    if (!heap_is_stray_access(&space->heap, guarded, watchpoint->address,
+                              allocator->traits.has_boundary_tags))
         return;
     /* Another thread may have changed it since, so a read stays a read. */
     enum access kind = judge_instruction(tracee, record, access, watchpoint);
