@@ -87,7 +87,7 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
 static __always_inline void begin_result(const struct hit *hit, const struct call *call,
                                          enum hw_record_type type, __u64 address)
 {
-    struct hw_record *record = begin_record(hit, type, call->site, address, call->size);
+    struct hw_record *record = begin_block_record(hit, type, call->site, address, call->size);
     record->epoch = call->epoch;
     record->flags = call->record_flags;
     record->stack_hash = call->stack_hash;

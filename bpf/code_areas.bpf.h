@@ -73,7 +73,7 @@ static __always_inline void send_area(struct area_lister *lister, struct vm_area
     lister->length = 0;
     if (lister->area.kind == HW_AREA_OF_CODE)
         REPEAT(add_path_part, lister, MAX_PATH_PARTS, MAX_PATH_PARTS);
-    lister->record.size = lister->length;
+    lister->record.code_area.path_size = lister->length;
     lister->sent++;
     if (bpf_ringbuf_output(&ring, lister, sizeof(lister->record) + sizeof(lister->area), BPF_RB_NO_WAKEUP))
         __sync_fetch_and_add(&control.lost, 1);
@@ -87,7 +87,7 @@ LOOP_BODY(list_next_area, area_lister, lister)
     if (!area)
         return 1;
     struct file *file = BPF_CORE_READ(area, vm_file);
-    __u64 start = lister->record.address = BPF_CORE_READ(area, vm_start),
+    __u64 start = lister->record.code_area.start = BPF_CORE_READ(area, vm_start),
           end = lister->area.end = BPF_CORE_READ(area, vm_end), flags = BPF_CORE_READ(area, vm_flags);
     lister->next = start - 1;
     lister->area.program =

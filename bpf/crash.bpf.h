@@ -105,7 +105,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
     const struct pt_regs *registers = registers_of(task);
     struct thread *thread = thread_of(task, false);
     record.flags = note_signal(number, raw_info);
-    record.size = number;
+    record.crash.signal = number;
     /* Virtual machines take and handle faults all day. */
     if (!(record.flags & HW_FATAL) && !(record.flags & HW_FAULT && may_be_in_allocator(thread, registers)))
         return 0;
@@ -124,8 +124,8 @@ int on_write(void *context)
     struct hw_process *process = begin_task_record(&record, task, HW_WRITE);
     if (!process)
         return 0;
-    record.address = bpf_get_attach_cookie(context);
-    hw_read_memory(&record.size, sizeof(record.size), record.address & ~7ULL);
+    record.watch.address = bpf_get_attach_cookie(context);
+    hw_read_memory(&record.watch.word, sizeof(record.watch.word), record.watch.address & ~7ULL);
     send_crash(process, &record, thread_of(task, false));
     return 0;
 }

@@ -74,7 +74,7 @@ GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct
     if (record->flags & HW_FAULT)
         crash->registers[ARCH_IP_INDEX] = crash->fault.ip;
     /* The code at a trap shows whether the breakpoint was one of ours. */
-    if (record->type == HW_CRASH && record->size == SIGTRAP)
+    if (record->type == HW_CRASH && record->crash.signal == SIGTRAP)
         pointer = arch_ip(registers);
     __u64 fault_sp = record->type != HW_WRITE && crash->fault.sp != sp ? crash->fault.sp : 0;
     long_record_write(&out, 0, record, sizeof(*record), sizeof(*record));

@@ -127,7 +127,7 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
     /* Another block may have taken the copy's slot meanwhile. */
     if (*(const volatile __u64 *)copy != hw_block_key(thread->pid, address))
         return;
-    struct hw_record *record = begin_record(hit, HW_CHANGED, 0, address, size);
+    struct hw_record *record = begin_block_record(hit, HW_CHANGED, 0, address, size);
     record->stack_hash = stack_hash;
     record->flags = has_mangled_links(hit->process) ? HW_MANGLED_LINKS : 0;
     send_rare_bytes(HANDLE(thread), HANDLE(hit->process), sizeof(*record) + HW_BYTES_BEFORE + 2 * length);

@@ -31,7 +31,9 @@ static __always_inline const struct pt_regs *user_registers(void)
     return registers_of(current_task());
 }
 
-static __always_inline void send_with_user_stack(struct hit *hit, enum hw_record_type type, __u16 flags)
+/* Walks the thread's user stack and starts a record for it. The caller fills in the payload, and then calls
+ * send_with_stack(). */
+static __always_inline struct hw_record *begin_sample_record(struct hit *hit, enum hw_record_type type)
 {
     const struct pt_regs *registers = user_registers();
     struct thread *thread = hit->thread;
@@ -45,8 +47,9 @@ static __always_inline void send_with_user_stack(struct hit *hit, enum hw_record
     thread->walk.top = stack_top(current_task(), entry->sp);
     thread->walk.window_size = 0;
     walk_stack(hit);
-    begin_entry_record(hit, type)->flags = flags;
-    send_with_stack(hit);
+    struct hw_record *record = begin_record(hit, type);
+    record->epoch = entry->epoch;
+    return record;
 }
 
 SEC("perf_event")
@@ -67,10 +70,11 @@ int growth_on_fault(struct bpf_perf_event_data *context)
         sampler->reached = is_next ? page : sampler->reached;
         return 0;
     }
-    hit.thread->entry.pointer = context->addr;
-    hit.thread->entry.size = sampler->reached * page_size;
+    struct hw_record *record = begin_sample_record(&hit, HW_PAGE_FAULT);
+    record->page_fault.address = context->addr;
+    record->page_fault.previous_run_end = sampler->reached * page_size;
     sampler->reached = page;
-    send_with_user_stack(&hit, HW_PAGE_FAULT, 0);
+    send_with_stack(&hit);
     return 0;
 }
 
@@ -95,8 +99,10 @@ static __always_inline void send_move(struct hit *hit, __u64 found,
 {
     const struct pt_regs *registers = user_registers();
     __u64 address = final_address(found, arch_syscall_argument(registers, 2), search);
-    begin_record(hit, HW_MOVED_AREA, 0, address, arch_syscall_argument(registers, 0))->stack_hash =
-        arch_syscall_argument(registers, 1);
+    struct hw_record *record = begin_record(hit, HW_MOVED_AREA);
+    record->move.to = address;
+    record->move.from = arch_syscall_argument(registers, 0);
+    record->moved_bytes = arch_syscall_argument(registers, 1);
     send_rare_record(hit);
 }
 
@@ -115,14 +121,15 @@ int BPF_PROG(growth_on_new_area, unsigned long found, struct vm_unmapped_area_in
         return 0;
     __u64 size = arch_syscall_argument(registers, 1), flags = arch_syscall_argument(registers, 3),
           address = final_address(found, size, search);
-    __u16 kind = flags & MAP_ANONYMOUS ? 0 : HW_OF_FILE;
-    hit.thread->entry.pointer = address;
-    hit.thread->entry.size = size;
-    if (flags & MAP_POPULATED && can_afford_sample(&hit.thread->sampler, bpf_ktime_get_ns())) {
-        send_with_user_stack(&hit, HW_NEW_AREA, kind);
-    } else {
-        begin_record(&hit, HW_NEW_AREA, 0, address, size)->flags = kind;
+    bool has_stack = flags & MAP_POPULATED && can_afford_sample(&hit.thread->sampler, bpf_ktime_get_ns());
+    struct hw_record *record =
+        has_stack ? begin_sample_record(&hit, HW_NEW_AREA) : begin_record(&hit, HW_NEW_AREA);
+    record->area.start = address;
+    record->area.size = size;
+    record->flags = flags & MAP_ANONYMOUS ? 0 : HW_OF_FILE;
+    if (has_stack)
+        send_with_stack(&hit);
+    else
         send_rare_record(&hit);
-    }
     return 0;
 }

@@ -234,7 +234,7 @@ static __always_inline void leave_heap_call(struct hit *hit, const struct call *
         return;
     if (!result) {
         if (keeps_block_after_failure(call)) {
-            begin_record(hit, HW_FREE_UNDONE, call->site, call->pointer, 0);
+            begin_block_record(hit, HW_FREE_UNDONE, call->site, call->pointer, 0);
             send_rare_record(hit);
         }
         return;
@@ -252,7 +252,7 @@ static __always_inline void leave_heap_call(struct hit *hit, const struct call *
     bool may_be_on_device = call->flags & HW_SITE_CUDA;
     bool is_part_of_inner_block = result - call->inner_result < call->inner_size;
     if (is_part_of_inner_block && !may_be_on_device) {
-        begin_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
+        begin_block_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
         send_rare_record(hit);
     }
     if (!may_be_on_device)

@@ -21,7 +21,11 @@ static __always_inline void send_last_moment(struct hit *hit, const struct pt_re
                                              enum hw_record_type type, __u64 value)
 {
     struct thread *thread = hit->thread;
-    struct hw_record *record = begin_record(hit, type, 0, 0, value);
+    struct hw_record *record = begin_record(hit, type);
+    if (type == HW_CRASH)
+        record->crash.signal = value;
+    else
+        record->ending.exit_code = value;
     if (OLD_KERNEL && (type == HW_CRASH || (value && fault_of(current_task(), false)))) {
         send_record_as_crash(HANDLE(thread), HANDLE(hit->process));
         return;
@@ -57,10 +61,10 @@ static __always_inline void note_new_code(struct hit *hit, struct hw_record *rec
     struct task_struct *task = current_task();
     struct hw_process *process = hit->process;
     __u32 code_pages = BPF_CORE_READ(task, mm, exec_vm);
-    record->size = HW_SAME_CODE;
+    record->new_code.area_count = HW_SAME_CODE;
     if (code_pages == process->code_pages)
         return;
-    record->size = send_code_areas(record);
+    record->new_code.area_count = send_code_areas(record);
     if (code_pages < process->code_pages || !process->owns_epoch)
         process->epoch = new_epoch();
     process->owns_epoch = true;
@@ -100,6 +104,7 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_SPAWN:
         record->type = HW_SPAWN;
+        record->spawn.start_routine = entry->pointer;
         return true;
     case HW_ROLE_CUDA_QUERY:
     case HW_ROLE_CUDA_USE:
@@ -109,13 +114,14 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         record->type = HW_CUDA_CALL;
         return true;
     case HW_ROLE_ONCE_BEGIN:
+        record->init.word = entry->pointer;
         return true;
     case HW_ROLE_DLOPEN:
     case HW_ROLE_GUARD_ACQUIRE:
         if (!jumped)
             push_call(hit, entry);
         record->type = role == HW_ROLE_DLOPEN ? HW_INIT_BEGIN : HW_STACK;
-        record->address = entry->sp; /* a dlopen has no word of its own */
+        record->init.word = entry->sp; /* a dlopen has no word of its own */
         /* A file that was rewritten must lose its probes before it is mapped again. */
         if (role == HW_ROLE_DLOPEN) {
             pause_if_possible(record);
@@ -124,8 +130,8 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
-        if (entry->site.size == HW_NO_REGISTER)
-            record->size = AT_FDCWD;
+        record->execve.path = entry->pointer;
+        record->execve.directory = entry->site.size == HW_NO_REGISTER ? AT_FDCWD : entry->size;
         if (FIELD(task, ptrace))
             record->flags = HW_UNDER_PTRACE;
         ask_to_pause(record);
@@ -135,6 +141,7 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         break;
     default:
         record->type = HW_INIT_END;
+        record->init.word = entry->pointer;
     }
     send_rare_record(hit);
     return false;

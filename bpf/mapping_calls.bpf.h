@@ -87,7 +87,8 @@ __noinline int check_mapping_call(thread_handle given_thread, process_handle giv
     call->return_address = return_address;
     if (!is_risky_call(site_flags, call->arguments))
         return 0;
-    struct hw_record *record = begin_record(&(struct hit){thread, process}, HW_MAPPING_CALL, site_id, 0, 0);
+    struct hw_record *record = begin_record(&(struct hit){thread, process}, HW_MAPPING_CALL);
+    record->site = site_id;
     ask_to_pause(record);
     send_rare_bytes(given_thread, given_process, sizeof(*record) + sizeof(*call));
     return 0;

@@ -76,7 +76,8 @@ LOOP_BODY(send_page_if_resident, memory_copier, copier)
     }
     out->record = copier->crash;
     out->record.type = HW_COPIED_PAGE;
-    out->record.address = address;
+    out->record.area.start = address;
+    out->record.area.size = HW_PAGE;
     if (hw_read_memory(out->bytes, HW_PAGE, address))
         bpf_ringbuf_discard(out, BPF_RB_NO_WAKEUP);
     else
@@ -110,8 +111,8 @@ static __always_inline void send_area_bounds(struct memory_copier *copier, struc
     }
     *out = copier->crash;
     out->type = HW_COPIED_AREA;
-    out->address = BPF_CORE_READ(area, vm_start);
-    out->size = BPF_CORE_READ(area, vm_end) - out->address;
+    out->area.start = BPF_CORE_READ(area, vm_start);
+    out->area.size = BPF_CORE_READ(area, vm_end) - out->area.start;
     out->flags = 0;
     if (flags & VM_WRITE)
         out->flags |= HW_AREA_WRITABLE;

@@ -95,7 +95,7 @@ static __always_inline void send_if_out_of_memory(struct task_struct *task, stru
     struct kill_record out = {};
     if (!is_killed_for_memory(task))
         return;
-    fill_record(&out.record, process, HW_OUT_OF_MEMORY, 0, 0);
+    fill_record(&out.record, process, HW_OUT_OF_MEMORY);
     __u32 pid = out.record.pid = out.record.tid = visible_pid(task);
     const struct hw_kill *kill = bpf_map_lookup_elem(&kills, &pid);
     if (!kill)

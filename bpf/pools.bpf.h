@@ -41,14 +41,14 @@ static __always_inline bool enter_pool_call(struct hit *hit, const struct entry 
         push_pool_call(hit->thread, entry);
     struct hw_record *record = begin_entry_record(hit, releases ? HW_POOL_FREE : HW_STACK);
     if (releases && entry->site.flags & HW_SITE_RESULT_IN_MEMORY)
-        hw_read_memory(&record->address, sizeof(record->address), entry->pointer);
+        hw_read_memory(&record->block.address, sizeof(record->block.address), entry->pointer);
     return releases || !is_known(hit->thread->walk.hash);
 }
 
 static __always_inline void send_pool_record(const struct hit *hit, const struct pool_call *call,
                                              enum hw_record_type type, __u64 address, __u64 size)
 {
-    struct hw_record *record = begin_record(hit, type, call->site, address, size);
+    struct hw_record *record = begin_block_record(hit, type, call->site, address, size);
     record->epoch = call->epoch;
     record->stack_hash = call->stack_hash;
     send_rare_record(hit);

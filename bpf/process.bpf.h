@@ -7,7 +7,7 @@
 
 struct task_record {
     struct hw_record record;
-    char name[16];
+    char name[HW_NAME_SIZE];
 };
 
 static __always_inline struct hw_process *
@@ -17,7 +17,7 @@ begin_task_record(struct hw_record *record, struct task_struct *task, enum hw_re
     struct hw_process *process = bpf_map_lookup_elem(&processes, &record->pid);
     if (!process || !control.enabled)
         return NULL;
-    fill_record(record, process, type, 0, 0);
+    fill_record(record, process, type);
     record->tid = visible_id(task);
     return process;
 }
@@ -40,7 +40,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     if (!process)
         return 0;
     __u32 id = visible_id(child);
-    record.address = id;
+    record.child.id = id;
     if (child->tgid != parent->tgid) {
         struct hw_process copy = {.epoch = record.epoch,
                                   .lost = record.lost,
@@ -90,7 +90,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
         thread->last_call.sp = 0;
         __builtin_memset(thread->slots, 0, sizeof(thread->slots));
     }
-    exec.record.address = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
+    exec.record.exec.inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
     bpf_get_current_comm(exec.name, sizeof(exec.name));
     send_task_record(process, &exec, sizeof(exec));
     return 0;
@@ -110,13 +110,13 @@ static __always_inline void send_exit(struct task_struct *task)
     struct thread *thread = thread_of(task, false);
     if (thread)
         stop_waiting(thread);
-    end.record.address = arch_thread_pointer(task);
+    end.record.thread_exit.thread_pointer = arch_thread_pointer(task);
     bpf_get_current_comm(end.name, sizeof(end.name));
     if (is_last) {
         send_if_out_of_memory(task, process);
         end.record.type = HW_PROCESS_EXIT;
-        end.record.address = bpf_get_current_uid_gid();
-        end.record.size = task->exit_code;
+        end.record.process_exit.user = bpf_get_current_uid_gid();
+        end.record.process_exit.wait_status = task->exit_code;
     }
     send_task_record(process, &end, sizeof(end));
     if (is_last)

@@ -69,7 +69,7 @@ LOOP_BODY(send_part_of_code, thread, thread)
     enum code_part part = index;
     __u64 *start = &thread->scratch[0];
     __u64 *size = &thread->scratch[1];
-    *start = thread->python_record.address;
+    *start = thread->python_record.python_code.address;
     *size = HW_PYTHON_CODE_SIZE;
     if (part != CODE_OBJECT) {
         __u8 field = field_of_part(layout, part);
@@ -98,8 +98,8 @@ LOOP_BODY(send_code_if_new, thread, thread)
     *record = thread->record;
     record->type = HW_COPY;
     record->ticket = 0;
-    record->address = frame->code;
-    record->size = frame->globals;
+    record->python_code.address = frame->code;
+    record->python_code.globals = frame->globals;
     REPEAT(send_part_of_code, thread, CODE_PARTS, CODE_PARTS);
     record->type = HW_PYTHON_CODE;
     if (!bpf_ringbuf_output(&ring, record, sizeof(*record), BPF_RB_NO_WAKEUP))

@@ -35,7 +35,7 @@ static __always_inline bool begin_hit(struct hit *hit)
 /* The loss count is read before the ring is touched. Read after, it could announce a loss ahead of
  * older records, which would then be trusted. */
 static __always_inline void fill_record(struct hw_record *record, const struct hw_process *process,
-                                        enum hw_record_type type, __u64 address, __u64 size)
+                                        enum hw_record_type type)
 {
     record->type = type;
     record->frames_less_one = 0;
@@ -45,19 +45,30 @@ static __always_inline void fill_record(struct hw_record *record, const struct h
     record->epoch = process->epoch;
     record->lost = process->lost;
     record->time = bpf_ktime_get_ns();
-    record->address = address;
-    record->size = size;
+    /* No payload is larger than this one. */
+    record->block.address = 0;
+    record->block.size = 0;
     record->stack_hash = 0;
 }
 
-static __always_inline struct hw_record *begin_record(const struct hit *hit, enum hw_record_type type,
-                                                      __u16 site, __u64 address, __u64 size)
+/* Starts the thread's record. The caller fills in the payload. */
+static __always_inline struct hw_record *begin_record(const struct hit *hit, enum hw_record_type type)
 {
     struct hw_record *record = &hit->thread->record;
-    fill_record(record, hit->process, type, address, size);
-    record->site = site;
+    fill_record(record, hit->process, type);
     record->pid = hit->thread->pid;
     record->tid = hit->thread->tid;
+    return record;
+}
+
+/* For the types whose payload is a block. */
+static __always_inline struct hw_record *begin_block_record(const struct hit *hit, enum hw_record_type type,
+                                                            __u16 site, __u64 address, __u64 size)
+{
+    struct hw_record *record = begin_record(hit, type);
+    record->site = site;
+    record->block.address = address;
+    record->block.size = size;
     return record;
 }
 
@@ -65,7 +76,7 @@ static __always_inline struct hw_record *begin_record(const struct hit *hit, enu
 static __always_inline struct hw_record *begin_entry_record(const struct hit *hit, enum hw_record_type type)
 {
     const struct entry *entry = &hit->thread->entry;
-    struct hw_record *record = begin_record(hit, type, entry->site_id, entry->pointer, entry->size);
+    struct hw_record *record = begin_block_record(hit, type, entry->site_id, entry->pointer, entry->size);
     record->epoch = entry->epoch;
     return record;
 }

@@ -37,7 +37,7 @@ static __always_inline bool begin_sentinel_record(struct hw_record *record, stru
     struct task_struct *task = current_task();
     if (!is_watched())
         return false;
-    fill_record(record, none, type, 0, 0);
+    fill_record(record, none, type);
     record->pid = visible_pid(task);
     record->tid = visible_id(task);
     return record->pid;
@@ -52,7 +52,7 @@ int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct task_struct 
         !begin_sentinel_record(&record, &none, HW_CRASH))
         return 0;
     record.flags = note_signal(number, raw_info);
-    record.size = number;
+    record.crash.signal = number;
     struct signal_info info = {};
     read_signal_info(&info, raw_info);
     /* An abort is a signal to one's own thread. A fault counts only once nothing will handle it. */
@@ -98,7 +98,7 @@ int BPF_PROG(sentinel_on_exec, struct task_struct *task)
     if (!begin_sentinel_record(&exec.record, &none, HW_EXEC))
         return 0;
     __u64 program = find_area(task->mm->start_code, &code) ? 0 : file_identity(BPF_CORE_READ(code, vm_file));
-    exec.record.address = program;
+    exec.record.exec.identity = program;
     bool was_sampled = !bpf_map_delete_elem(&processes, &exec.record.pid);
     if (was_sampled || bpf_map_lookup_elem(&awaited, &program) ||
         BPF_CORE_READ(task, fs, root.mnt) != BPF_CORE_READ(task, real_parent, fs, root.mnt))
@@ -127,8 +127,8 @@ int BPF_PROG(sentinel_on_exit, struct task_struct *task)
     if (BPF_CORE_READ(task, cgroups) != BPF_CORE_READ(task, real_parent, cgroups))
         return 0;
     end.record.pid = end.record.tid = visible_pid(BPF_CORE_READ(task, real_parent));
-    end.record.address = pid;
-    end.record.size = signal;
+    end.record.killed_child.pid = pid;
+    end.record.killed_child.signal = signal;
     bpf_get_current_comm(end.name, sizeof(end.name));
     send_sentinel_record(&end);
     return 0;
@@ -167,14 +167,17 @@ int sentinel_on_fault(struct bpf_perf_event_data *context)
         return 0;
     struct thread *thread = hit.thread;
     __u64 place = hw_mix(arch_ip(user_registers()), arch_sp(user_registers()));
-    thread->entry.pointer = address;
-    thread->entry.size = anonymous;
     if (can_afford_sample(&thread->sampler, bpf_ktime_get_ns())) {
         thread->sampler.place = place;
-        send_with_user_stack(&hit, HW_PAGE_FAULT, 0);
+        struct hw_record *record = begin_sample_record(&hit, HW_PAGE_FAULT);
+        record->sampled_fault.address = address;
+        record->sampled_fault.anonymous_bytes = anonymous;
+        send_with_stack(&hit);
     } else if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < ring_size / 2) {
-        begin_record(&hit, HW_PAGE_FAULT, 0, address, anonymous)->stack_hash =
-            place == thread->sampler.place ? thread->walk.hash : 0;
+        struct hw_record *record = begin_record(&hit, HW_PAGE_FAULT);
+        record->sampled_fault.address = address;
+        record->sampled_fault.anonymous_bytes = anonymous;
+        record->stack_hash = place == thread->sampler.place ? thread->walk.hash : 0;
         send_rare_record(&hit);
     }
     return 0;

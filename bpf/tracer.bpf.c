@@ -117,7 +117,7 @@ static __always_inline void sync_after_exec(struct hit *hit, const struct hw_sit
 {
     hit->process->needs_sync = 0;
     if (site->role != HW_ROLE_LOADER) {
-        note_new_code(hit, begin_record(hit, HW_SYNC, 0, 0, 0));
+        note_new_code(hit, begin_record(hit, HW_SYNC));
         send_rare_record(hit);
     }
 }
@@ -175,7 +175,7 @@ static __always_inline void notice_call(struct hit *hit, const struct hw_site *s
             thread->handed_over = pointer;
         return;
     }
-    begin_record(hit, HW_NOTICE, id, pointer, 0);
+    begin_block_record(hit, HW_NOTICE, id, pointer, 0);
     send_rare_record(hit);
 }
 

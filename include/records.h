@@ -1,4 +1,13 @@
-/* What the BPF programs send to userspace: ring buffer records and the task iterator's output. */
+/* What the BPF programs send to userspace: the records in the ring buffer, and the output of the iterators.
+ *
+ * A record is a struct hw_record. Its type says which of the payloads in that struct is in use, and whether a
+ * tail follows it. src/probe/record_tails.h gives access to the tails.
+ *
+ *     +--------------------------------------+---------+------------+------------------------------+
+ *     | type, flags, process, thread, time   | payload | stack hash | tail: frames, registers, ... |
+ *     +--------------------------------------+---------+------------+------------------------------+
+ *
+ * None of this is stored, so it may change freely. Recordings hold the events of src/model/event.h. */
 #pragma once
 
 #include <linux/types.h>
@@ -15,50 +24,54 @@
 /* How far below its caller a thread may stand and still be taken to be in the allocator. */
 #define HW_MAX_ALLOCATOR_STACK 16384
 
+/* Of a thread or a process, with its NUL. */
+#define HW_NAME_SIZE 16
+
+/* Each comment names the payload, and then the tail if there is one. Any record with the flag HW_FRAMES has
+ * the frames of its stack as its tail. */
 enum hw_record_type {
-    HW_ALLOC,        /* address, size */
-    HW_FREE,         /* address; size is the second argument, which a sized delete fills */
-    HW_STACK,        /* of an allocation to come, if it is new or for hw_is_glibcs_aligned_call() */
-    HW_PYTHON_STACK, /* struct hw_python_frame follow; they are the thread's until it sends others */
-    HW_COPY,         /* struct hw_chunk follows: memory for the thread's next HW_PYTHON_CODE */
-    HW_PYTHON_CODE,  /* address: a code object; size: its frame's globals */
-    HW_FREE_UNDONE,  /* address: realloc failed and the block lives on */
-    HW_ALLOC_UNDONE, /* address: an inner call's block, of which the outer call returns a part */
-    HW_LOADER,       /* the list of loaded objects changed; for the size see note_new_code() */
-    HW_SYNC,         /* the first probe hit since exec */
-    HW_EXECVE,       /* address: the path, or 0; size: the descriptor that it starts from, or AT_FDCWD */
-    HW_MAPPING_CALL, /* struct hw_mapping_call follows */
-    HW_CRASH,        /* struct hw_crash follows; size: the signal */
-    HW_ENDING,       /* the same follows; size: the argument of _exit */
-    HW_CHANGED,      /* address, size: a freed block, as far as it is handed out again. See send_change(). */
-    HW_WRITE,        /* the same follows; address: what is watched; size: the word around it, as it is now */
-    HW_FORK_BEGIN,
-    HW_FORK_END,
-    HW_INIT_BEGIN, /* address: the initializer's word */
-    HW_INIT_END,   /* address: the same */
-    HW_CUDA_CALL,
-    HW_SPAWN,       /* address: the start routine given to pthread_create */
-    HW_NEW_PROCESS, /* address: the child */
-    HW_NEW_THREAD,  /* address: the thread */
-    HW_EXEC, /* 16 bytes of name follow; address: the program's inode, or for the sentinel its identity */
-    HW_CODE_AREA,     /* struct hw_code_area follows; address: its start; size: the length of the path */
-    HW_THREAD_EXIT,   /* 16 bytes of name follow, as with the next; address: its thread pointer */
-    HW_PROCESS_EXIT,  /* size: the wait status; address: its user, as in struct hw_crash */
-    HW_NOTICE,        /* of a call that needs no stack; address: its pointer */
-    HW_POOL_ALLOC,    /* as HW_ALLOC, for a declared pool or a mapping */
-    HW_POOL_FREE,     /* the same; size: a munmap's */
-    HW_POOL_UNDONE,   /* address: a pool's realloc failed */
-    HW_POOL_UNSEEN,   /* a pool's function has jumped to another, which returns for it */
-    HW_PAGE_FAULT,    /* address; size: the last page that the thread reached, page by page, from its previous
-                         one */
-    HW_NEW_AREA,      /* address, size: a mapping that is about to be made */
-    HW_MOVED_AREA,    /* address: where mremap moves pages to; size: where from; stack_hash: how many bytes */
-    HW_OUT_OF_MEMORY, /* struct hw_kill follows */
-    HW_SURROUNDINGS,  /* struct hw_surroundings follows, and then the code areas and the crash */
-    HW_CHILD_KILLED,  /* 16 bytes of name follow; address: the child; size: the signal */
-    HW_COPIED_AREA,   /* address, size: a readable mapping of a process that is dying of a fault */
-    HW_COPIED_PAGE,   /* address; HW_PAGE bytes of that process follow */
-    HW_FIRST_PART,    /* these three are struct hw_part */
+    HW_ALLOC,         /* block */
+    HW_FREE,          /* block; the size is the call's second argument, which a sized delete fills */
+    HW_STACK,         /* block; the stack of a call whose result is still to come */
+    HW_PYTHON_STACK,  /* none; struct hw_python_frame[], which are the thread's until it sends others */
+    HW_COPY,          /* python_code; struct hw_chunk, with memory for the thread's next HW_PYTHON_CODE */
+    HW_PYTHON_CODE,   /* python_code */
+    HW_FREE_UNDONE,   /* block: a realloc has failed, and the block lives on */
+    HW_ALLOC_UNDONE,  /* block: an inner call's, of which the outer call returns a part */
+    HW_LOADER,        /* new_code: the list of loaded objects has changed */
+    HW_SYNC,          /* new_code: the first probe hit since an exec */
+    HW_EXECVE,        /* execve */
+    HW_CRASH,         /* crash; struct hw_crash */
+    HW_ENDING,        /* ending; struct hw_crash */
+    HW_CHANGED,       /* block: a freed one, as far as it is handed out again; its bytes (freed.bpf.h) */
+    HW_WRITE,         /* watch; struct hw_crash */
+    HW_FORK_BEGIN,    /* none; from the sentinel, struct hw_crash */
+    HW_FORK_END,      /* none */
+    HW_INIT_BEGIN,    /* init */
+    HW_INIT_END,      /* init */
+    HW_CUDA_CALL,     /* none */
+    HW_SPAWN,         /* spawn */
+    HW_NEW_PROCESS,   /* child */
+    HW_NEW_THREAD,    /* child */
+    HW_EXEC,          /* exec; the new name */
+    HW_CODE_AREA,     /* code_area; struct hw_code_area */
+    HW_THREAD_EXIT,   /* thread_exit; the name */
+    HW_PROCESS_EXIT,  /* process_exit; the name */
+    HW_NOTICE,        /* block, of a call that needs no stack */
+    HW_POOL_ALLOC,    /* block, of a declared pool or a mapping */
+    HW_POOL_FREE,     /* block; only munmap gives a size */
+    HW_POOL_UNDONE,   /* block: a pool's realloc has failed */
+    HW_POOL_UNSEEN,   /* none: a pool's function has jumped to another, which returns for it */
+    HW_PAGE_FAULT,    /* page_fault, or from the sentinel sampled_fault */
+    HW_NEW_AREA,      /* area: a mapping that is about to be made */
+    HW_MOVED_AREA,    /* move */
+    HW_OUT_OF_MEMORY, /* none; struct hw_kill */
+    HW_SURROUNDINGS,  /* crash; struct hw_surroundings. The code areas and the HW_CRASH follow it. */
+    HW_CHILD_KILLED,  /* killed_child; its name */
+    HW_COPIED_AREA,   /* area: a readable mapping of a process that is dying of a fault */
+    HW_COPIED_PAGE,   /* area; its HW_PAGE bytes */
+    HW_MAPPING_CALL,  /* none; struct hw_mapping_call */
+    HW_FIRST_PART,    /* these three are a struct hw_part, and no struct hw_record */
     HW_MIDDLE_PART,
     HW_LAST_PART,
 };
@@ -126,10 +139,85 @@ struct hw_record {
     __u32 epoch;
     __u32 lost; /* the process's losses so far; a full ring cannot carry a marker of its own */
     __u64 time;
-    __u64 address;
-    __u64 size;
-    __u64 stack_hash;
+    union {
+        struct {
+            __u64 address;
+            __u64 size;
+        } block;
+        struct {
+            __u64 start;
+            __u64 size;
+        } area;
+        struct {
+            __u64 address; /* of the code object */
+            __u64 globals; /* of its frame */
+        } python_code;
+        struct {
+            /* On old kernels: how many HW_CODE_AREA went ahead; 0 if those were not all; or HW_SAME_CODE. */
+            __u64 area_count;
+        } new_code;
+        struct {
+            __u64 path;      /* its address in the process, or 0 */
+            __s32 directory; /* the descriptor that the path starts from, or AT_FDCWD */
+        } execve;
+        struct {
+            __u32 signal;
+        } crash;
+        struct {
+            __u32 exit_code; /* the argument of _exit */
+        } ending;
+        struct {
+            __u64 address; /* of the watched byte */
+            __u64 word;    /* the aligned word around it, as it is now */
+        } watch;
+        struct {
+            __u64 word; /* the address of the once flag or the guard; for a dlopen, the stack pointer */
+        } init;
+        struct {
+            __u64 start_routine; /* as given to pthread_create */
+        } spawn;
+        struct {
+            __u32 id; /* of the new process or thread */
+        } child;
+        struct {
+            __u64 inode;    /* of the program; not from the sentinel */
+            __u64 identity; /* only from the sentinel: as `program` in struct hw_code_area */
+        } exec;
+        struct {
+            __u64 start;
+            __u64 path_size;
+        } code_area;
+        struct {
+            __u64 thread_pointer;
+        } thread_exit;
+        struct {
+            __u64 user; /* as in struct hw_crash */
+            __u32 wait_status;
+        } process_exit;
+        struct {
+            __u64 address;
+            __u64 previous_run_end; /* the last page that the thread reached in a row from its last sample */
+        } page_fault;
+        struct {
+            __u64 address;
+            __u64 anonymous_bytes; /* of the whole process */
+        } sampled_fault;
+        struct {
+            __u64 to; /* where mremap moves the pages */
+            __u64 from;
+        } move;
+        struct {
+            __u32 pid;
+            __u32 signal;
+        } killed_child;
+    };
+    union {
+        __u64 stack_hash;  /* 0 if the record has no stack */
+        __u64 moved_bytes; /* of HW_MOVED_AREA, which has none */
+    };
 };
+
+_Static_assert(sizeof(struct hw_record) == 56, "every malloc and free pays for each further byte");
 
 /* On old kernels a record that ends with chunks comes in parts, between which other threads' records may lie.
  */

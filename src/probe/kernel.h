@@ -6,6 +6,7 @@
 #include "maps.h"
 #include "probe/known_stacks.h"
 #include "probe/programs.h"
+#include "probe/record_tails.h"
 #include "records.h"
 #include "rules.h"
 #include "target/target.h"

@@ -6,14 +6,9 @@
 #include "target/copied.h"
 #include "trace/withdrawal.h"
 
-static const struct hw_crash *state_of(const struct hw_record *record)
-{
-    return (const struct hw_crash *)(record + 1);
-}
-
 struct target crash_record_target(const struct tracer *tracer, const struct hw_record *record, size_t size)
 {
-    return tracer_record_target(tracer, record, state_of(record) + 1,
+    return tracer_record_target(tracer, record, record_crash(record) + 1,
                                 size - sizeof(*record) - sizeof(struct hw_crash));
 }
 
@@ -26,11 +21,11 @@ void crash_copy_add(struct tracee *tracee, const struct hw_record *record)
     }
     struct memory_copy *copy = &tracee->crash_copy->memory;
     if (record->type == HW_COPIED_PAGE) {
-        memory_copy_add_page(copy, record->address, (const uint8_t *)(record + 1));
+        memory_copy_add_page(copy, record->area.start, record_page(record));
         return;
     }
-    memory_copy_add_area(copy, (struct memory_area){.start = record->address,
-                                                    .end = record->address + record->size,
+    memory_copy_add_area(copy, (struct memory_area){.start = record->area.start,
+                                                    .end = record->area.start + record->area.size,
                                                     .inode = (record->flags & HW_AREA_OF_FILE) != 0,
                                                     .is_writable = record->flags & HW_AREA_WRITABLE,
                                                     .path = ""});
@@ -61,7 +56,7 @@ static struct target memory_at_crash(const struct tracer *tracer, struct tracee 
     if (record->ticket || !tracee->crash_copy || tracee->crash_copy->has_changed)
         return of_record;
     struct memory_copy *copy = &tracee->crash_copy->memory;
-    copy->crashed_thread.thread_pointer = state_of(record)->thread_pointer;
+    copy->crashed_thread.thread_pointer = record_crash(record)->thread_pointer;
     copy->is_whole = record->flags & HW_WHOLE_COPY;
     copy->read_file = read_from_module;
     copy->file_context = &tracee->examined.image;
@@ -72,7 +67,7 @@ static python_calls read_python(struct tracee *tracee, const struct hw_record *r
 {
     if (memory->is_whole) {
         python_find(&tracee->examined, memory);
-        return python_read_thread(&tracee->examined, memory, state_of(record)->thread_pointer);
+        return python_read_thread(&tracee->examined, memory, record_crash(record)->thread_pointer);
     }
     python_calls from_bpf = stack_cache_calls(&tracee->stacks, record->tid), copy = {0};
     vec_append(&copy, &from_bpf);
@@ -85,11 +80,11 @@ static event_vec examine(struct tracer *tracer, struct tracee *tracee, const str
     bool is_exit = record->type == HW_ENDING;
     struct crash_moment moment = {.pid = record->pid,
                                   .tid = record->tid,
-                                  .signal = is_exit ? 0 : (uint32_t)record->size,
+                                  .signal = is_exit ? 0 : record->crash.signal,
                                   .is_fault = record->flags & HW_FAULT,
                                   .is_fatal = is_exit || record->flags & HW_FATAL,
                                   .knows_faults = true,
-                                  .state = state_of(record)};
+                                  .state = record_crash(record)};
     struct heap_knowledge heap = tracer_heap(tracer, record->pid);
     memory->pid = record->pid;
     python_calls calls = read_python(tracee, record, memory);
@@ -112,8 +107,8 @@ static void keep_only_the_crash(event_vec *events)
  * address in a child, whose handler then exits with 0. */
 static bool is_exit_after_fault(const struct hw_record *record, size_t size)
 {
-    uint16_t handled = state_of(record)->fault.signal;
-    bool has_failed = (uint8_t)record->size != 0;
+    uint16_t handled = record_crash(record)->fault.signal;
+    bool has_failed = (uint8_t)record->ending.exit_code != 0;
     bool has_copies = size > sizeof(*record) + sizeof(struct hw_crash);
     return has_failed && (record->ticket || has_copies) && (handled == SIGSEGV || handled == SIGBUS);
 }
@@ -124,7 +119,7 @@ static void note_partial_heap(struct tracer *tracer, const struct tracee *tracee
     const struct space *space = tracer_heap(tracer, record->pid).space;
     bool is_fault = record->flags & HW_FAULT;
     bool is_heap_followed = tracee_has_probes(tracer, tracee) && space && !space->is_heap_broken;
-    if (is_heap_followed && (is_fault || record->size == SIGABRT))
+    if (is_heap_followed && (is_fault || record->crash.signal == SIGABRT))
         emit_blind_spot(&tracer->emitter,
                         "only a part of the heap of %s could be read after its %s; `inspect --core` "
                         "reads all of a core file",
@@ -137,8 +132,8 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
         return;
     struct target memory = memory_at_crash(tracer, tracee, record, size);
     bool is_our_fault =
-        record->type == HW_CRASH && record->size == SIGTRAP &&
-        tracee_confess_trap(tracer, tracee, &memory, state_of(record)->registers[processor->ip]);
+        record->type == HW_CRASH && record->crash.signal == SIGTRAP &&
+        tracee_confess_trap(tracer, tracee, &memory, record_crash(record)->registers[processor->ip]);
     event_vec events = examine(tracer, tracee, record, &memory);
     if (is_our_fault)
         events.count = 0;

@@ -25,10 +25,10 @@
 #define LARGEST_CACHED_BLOCK 1032 /* by glibc */
 #define PREFETCH_DISTANCE 512
 
-static struct event event_of(const struct hw_record *record, enum event_type type)
+static struct event block_event(const struct hw_record *record, enum event_type type)
 {
     return (struct event){
-        .type = type, .pid = record->pid, .tid = record->tid, .heap.address = record->address};
+        .type = type, .pid = record->pid, .tid = record->tid, .heap.address = record->block.address};
 }
 
 /* An operator delete has the alignment behind the size, if it takes one. */
@@ -36,8 +36,8 @@ static uint16_t alignment_flags(const struct hw_record *record, struct record_st
 {
     unsigned log = record->flags >> HW_ALIGNMENT_SHIFT;
     if (record->type == HW_FREE && !stack.is_sized)
-        log = record->flags & HW_HAS_SIZE && __builtin_popcountll(record->size) == 1
-                  ? (unsigned)__builtin_ctzll(record->size)
+        log = record->flags & HW_HAS_SIZE && __builtin_popcountll(record->block.size) == 1
+                  ? (unsigned)__builtin_ctzll(record->block.size)
                   : 0;
     return log < 32 && (record->type == HW_ALLOC || stack.has_own_arguments)
                ? (uint16_t)(log << HEAP_ALIGNMENT_SHIFT)
@@ -47,7 +47,8 @@ static uint16_t alignment_flags(const struct hw_record *record, struct record_st
 static const struct block *find_live_block(const struct tracer *tracer, const struct hw_record *record)
 {
     const struct process *process = model_find_process(tracer->model, record->pid);
-    const struct block *block = process ? ledger_find(&process->space->heap.ledger, record->address) : NULL;
+    const struct block *block =
+        process ? ledger_find(&process->space->heap.ledger, record->block.address) : NULL;
     return block && !block->is_freed ? block : NULL;
 }
 
@@ -59,7 +60,7 @@ static void note_first_small_call(const struct tracer *tracer, struct examined_p
     if (*is_past)
         return;
     const struct block *block = is_free ? find_live_block(tracer, record) : NULL;
-    if ((block ? block->size : is_free ? 0 : record->size) > LARGEST_CACHED_BLOCK)
+    if ((block ? block->size : is_free ? 0 : record->block.size) > LARGEST_CACHED_BLOCK)
         return;
     process->first_small_call_after = tracer->model->history.last_lifetime;
     /* A realloc need not make the cache, and a block of unknown size need not have been small. */
@@ -87,12 +88,12 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
 {
     const struct site_info *site = probes_site(tracer->probes, record->site);
     struct record_stack stack = record_stack(tracer, tracee, record, size);
-    struct event event = event_of(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
+    struct event event = block_event(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
     bool is_glibc = site->flags & HW_SITE_GLIBC_CHUNKS;
     if (is_glibc) {
         note_first_small_call(tracer, &tracee->examined, record, site);
         note_cutting(&tracee->examined, record,
-                     record->type == HW_FREE && site->role == HW_ROLE_REALLOC && record->size);
+                     record->type == HW_FREE && site->role == HW_ROLE_REALLOC && record->block.size);
     }
     tracee->leaks.has_later_calls = tracee->is_ending;
     event.heap.allocator =
@@ -104,9 +105,9 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
         event.flags |= alignment_flags(record, stack);
     if (record->type == HW_ALLOC) {
         event.heap.size = site->flags & HW_SITE_WHOLE_PAGES
-                              ? (record->size + page_size() - 1) / page_size() * page_size()
-                              : record->size;
-        if (record->flags >> HW_ALIGNMENT_SHIFT || record->address % HW_PAGE == 0)
+                              ? (record->block.size + page_size() - 1) / page_size() * page_size()
+                              : record->block.size;
+        if (record->flags >> HW_ALIGNMENT_SHIFT || record->block.address % HW_PAGE == 0)
             tracee->examined.aligned_after = tracer->model->history.last_lifetime;
         if (tracer->options.guard)
             guard_note_allocation(tracer, tracee, record, &event);
@@ -122,7 +123,7 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
         guard_note_free(tracer, tracee, record);
     if (stack.is_sized && stack.has_own_arguments && record->flags & HW_HAS_SIZE) {
         event.flags |= FREE_SIZED;
-        event.heap.size = record->size;
+        event.heap.size = record->block.size;
     }
     event.flags |= (record->flags & HW_UNMAPPED ? FREE_UNMAPPED : 0) |
                    (record->flags & HW_ON_STACK ? FREE_ON_STACK : 0) |
@@ -160,13 +161,13 @@ static void handle_execve(struct tracer *tracer, struct tracee *tracee, const st
 {
     char path[PATH_MAX];
     struct target memory = live_target(record->pid, record->tid, NULL);
-    target_string(&memory, record->address, path, sizeof(path));
+    target_string(&memory, record->execve.path, path, sizeof(path));
     target_close(&memory);
     tracer_check_rewrites(tracer);
     if (!record->ticket)
         return;
     struct module_file *program =
-        program_files_add_at(&tracer->modules, record->tid, (int)record->size, path);
+        program_files_add_at(&tracer->modules, record->tid, record->execve.directory, path);
     struct hazard hazard = withdrawal_check_exec(tracee, program);
     if (hazard.kind == HAZARD_NONE) {
         tracer_probe_new_files(tracer);
@@ -180,9 +181,8 @@ static void handle_exec(struct tracer *tracer, struct tracee *tracee, const stru
 {
     tracee_check_coverage(tracer, tracee);
     tracee_forget_program(tracee);
-    snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1,
-             (const char *)(record + 1));
-    tracee->program_inode = record->address;
+    snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1, record_name(record));
+    tracee->program_inode = record->exec.inode;
     /* If another thread than the first has called it, the pin is gone. */
     if (tracer->probes) {
         probes_unpin(tracer->probes, tracee->pid);
@@ -203,7 +203,7 @@ static void handle_exec(struct tracer *tracer, struct tracee *tracee, const stru
 
 static void handle_new_process(struct tracer *tracer, struct tracee *parent, const struct hw_record *record)
 {
-    struct tracee *child = tracee_add(tracer, (uint32_t)record->address, true);
+    struct tracee *child = tracee_add(tracer, record->child.id, true);
     struct event event = {.type = EVENT_FORK,
                           .pid = record->pid,
                           .tid = record->tid,
@@ -256,7 +256,8 @@ static void handle_cold_call(struct tracer *tracer, struct tracee *tracee, const
         return;
     }
     if (record->type == HW_SPAWN) {
-        const struct loaded_module *start = image_module_at(&tracee->examined.image, record->address);
+        const struct loaded_module *start =
+            image_module_at(&tracee->examined.image, record->spawn.start_routine);
         event.type = EVENT_SPAWN;
         event.spawn.module = start ? start->file->id : 0;
     } else if (record->type == HW_CUDA_CALL) {
@@ -264,7 +265,7 @@ static void handle_cold_call(struct tracer *tracer, struct tracee *tracee, const
         event.flags = role == HW_ROLE_CUDA_QUERY ? CUDA_ONLY_QUERY : 0;
     } else {
         event.type = EVENT_INIT_BEGIN;
-        event.init.word = record->address;
+        event.init.word = record->init.word;
         event.init.kind = role == HW_ROLE_ONCE_BEGIN ? INIT_ONCE
                           : role == HW_ROLE_DLOPEN   ? INIT_CONSTRUCTOR
                                                      : INIT_GUARD;
@@ -280,7 +281,7 @@ static void handle_notice(struct tracer *tracer, struct tracee *tracee, const st
     if (site->pool_row) {
         pools_handle_record(tracer, tracee, record, sizeof(*record));
     } else if (site->role == HW_ROLE_SIZE_QUERY) {
-        watchpoints_remove(&tracee->watchpoints, record->address);
+        watchpoints_remove(&tracee->watchpoints, record->block.address);
     } else {
         emit(&tracer->emitter, (struct event){.type = EVENT_UNSEEN_CALL,
                                               .unseen.effect = site->effect,
@@ -324,7 +325,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
     case HW_FREE_UNDONE:
     case HW_ALLOC_UNDONE:
         emit(&tracer->emitter,
-             event_of(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE : EVENT_ALLOC_UNDONE));
+             block_event(record, record->type == HW_FREE_UNDONE ? EVENT_FREE_UNDONE : EVENT_ALLOC_UNDONE));
         break;
     case HW_CODE_AREA:
         sent_areas_add(&tracee->sent_areas, record);
@@ -391,7 +392,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         emit(&tracer->emitter, (struct event){.type = EVENT_INIT_END,
                                               .pid = record->pid,
                                               .tid = record->tid,
-                                              .init.word = record->address});
+                                              .init.word = record->init.word});
         break;
     case HW_NEW_PROCESS:
         handle_new_process(tracer, tracee, record);
@@ -400,7 +401,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         emit(&tracer->emitter, (struct event){.type = EVENT_THREAD_START,
                                               .pid = record->pid,
                                               .tid = record->tid,
-                                              .thread_start.tid = (uint32_t)record->address});
+                                              .thread_start.tid = record->child.id});
         break;
     case HW_EXEC:
         handle_exec(tracer, tracee, record);
@@ -408,17 +409,22 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
     case HW_THREAD_EXIT:
         note_cutting(&tracee->examined, record, false);
         stack_cache_forget_thread(&tracee->stacks, record->tid);
-        tracee_emit_thread_name(tracer, tracee, record->tid, (const char *)(record + 1));
-        emit(&tracer->emitter, event_of(record, EVENT_THREAD_EXIT));
+        tracee_emit_thread_name(tracer, tracee, record->tid, record_name(record));
+        emit(&tracer->emitter,
+             (struct event){.type = EVENT_THREAD_EXIT,
+                            .pid = record->pid,
+                            .tid = record->tid,
+                            .thread_exit.thread_pointer = record->thread_exit.thread_pointer});
         break;
     case HW_PROCESS_EXIT:
-        tracee_emit_thread_name(tracer, tracee, record->tid, (const char *)(record + 1));
+        tracee_emit_thread_name(tracer, tracee, record->tid, record_name(record));
         report_damage_at_exit(tracer, tracee);
         leak_check_report(tracer, tracee);
         tracee_check_coverage(tracer, tracee);
-        emit(&tracer->emitter,
-             (struct event){
-                 .type = EVENT_EXIT, .pid = record->pid, .tid = record->tid, .exit.status = record->size});
+        emit(&tracer->emitter, (struct event){.type = EVENT_EXIT,
+                                              .pid = record->pid,
+                                              .tid = record->tid,
+                                              .exit.status = record->process_exit.wait_status});
         tracee_remove(tracer, tracee);
         break;
     default:

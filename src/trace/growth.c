@@ -71,16 +71,17 @@ void growth_handle_record(struct tracer *tracer, struct tracee *tracee, const st
         record->time + TIME_TO_LOAD > tracee->memory.image_read_at)
         tracee->memory.mapped_file_at = record->time;
     if (record->type == HW_MOVED_AREA) {
-        page_owners_note_move(pages_of(tracee), record->size, record->address, record->stack_hash);
+        page_owners_note_move(pages_of(tracee), record->move.from, record->move.to, record->moved_bytes);
         return;
     }
     uint32_t stack = record->stack_hash ? record_stack(tracer, tracee, record, size).stack : 0;
     if (tracee->shares_memory)
         return;
     if (record->type == HW_PAGE_FAULT)
-        page_owners_note_fault(pages_of(tracee), record->tid, record->address, record->size, stack);
+        page_owners_note_fault(pages_of(tracee), record->tid, record->page_fault.address,
+                               record->page_fault.previous_run_end, stack);
     else
-        page_owners_note_mapping(pages_of(tracee), record->address, record->size, stack);
+        page_owners_note_mapping(pages_of(tracee), record->area.start, record->area.size, stack);
 }
 
 static void tell_changes(struct tracer *tracer, struct tracee *tracee, bool counts_unswept)

@@ -75,8 +75,9 @@ static bool make_room(struct tracer *tracer, watchpoint_vec *watchpoints, const 
 static void arm(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, uint32_t stack,
                 int64_t offset, uint8_t length, uint8_t rank)
 {
-    struct watchpoint watchpoint = {record->address,         record->address + (uint64_t)offset, length, rank,
-                                    record->type == HW_FREE, .turn = ++tracer->guard.last_turn};
+    struct watchpoint watchpoint = {
+        record->block.address,   record->block.address + (uint64_t)offset, length, rank,
+        record->type == HW_FREE, .turn = ++tracer->guard.last_turn};
     if (!record->ticket || watchpoint.address % length ||
         !make_room(tracer, &tracee->watchpoints, &watchpoint, stack))
         return;
@@ -117,7 +118,7 @@ void guard_note_allocation(struct tracer *tracer, struct tracee *tracee, const s
 {
     const struct block_choice *choice = &tracer->options.guard_block;
     int64_t size = (int64_t)allocation->heap.size;
-    watchpoints_remove_within(&tracee->watchpoints, record->address, allocation->heap.size);
+    watchpoints_remove_within(&tracee->watchpoints, record->block.address, allocation->heap.size);
     if (!map_get(&tracer->guard.stacks, allocation->stack + 1ULL))
         return;
     tracer->guard.blocks++;
@@ -127,7 +128,7 @@ void guard_note_allocation(struct tracer *tracer, struct tracee *tracee, const s
     tracer->guard.watched++;
     bool is_inside = choice->offset >= 0 && choice->offset < size;
     if (!choice->stack || is_inside)
-        kernel_guard(tracer->kernel, hw_block_key(tracee->pid, record->address));
+        kernel_guard(tracer->kernel, hw_block_key(tracee->pid, record->block.address));
     if (choice->stack && !is_inside)
         arm(tracer, tracee, record, allocation->stack,
             choice->offset < 0 ? choice->offset & ~7LL : choice->offset, choice->offset < 0 ? 8 : 1,
@@ -143,8 +144,8 @@ void guard_note_free(struct tracer *tracer, struct tracee *tracee, const struct 
     const struct block_choice *choice = &tracer->options.guard_block;
     const struct space *space = tracer_heap(tracer, tracee->pid).space;
     const struct block *block =
-        space && record->ticket ? ledger_find(&space->heap.ledger, record->address) : NULL;
-    watchpoints_remove(&tracee->watchpoints, record->address);
+        space && record->ticket ? ledger_find(&space->heap.ledger, record->block.address) : NULL;
+    watchpoints_remove(&tracee->watchpoints, record->block.address);
     if (!block || block->is_freed || !map_get(&tracer->guard.stacks, block->stack + 1ULL))
         return;
     int64_t words = (int64_t)block->size / 8;
@@ -199,7 +200,7 @@ static bool reaches(const struct pointer_use *use, const __u64 *registers,
 static enum access judge_instruction(struct tracee *tracee, const struct hw_record *record,
                                      const struct watched_access *access, const struct watchpoint *watchpoint)
 {
-    const __u64 *registers = ((const struct hw_crash *)(record + 1))->registers;
+    const __u64 *registers = record_crash(record)->registers;
     const struct loaded_module *module =
         image_module_at(&tracee->examined.image, registers[processor->ip] - 1);
     uint8_t before[STORE_CONTEXT_SIZE], width = access->instruction.width;
@@ -230,8 +231,8 @@ static void judge_access(struct tracer *tracer, struct tracee *tracee, const str
                                     space ? ledger_find(&space->heap.ledger, watchpoint->block) : NULL};
     uint64_t mask = watchpoint->length == 8 ? ~0ULL : 0xffULL << watchpoint->address % 8 * 8;
     /* arm64 traps before the write. */
-    bool has_changed = !processor_has_link() && (watchpoint->last_value ^ record->size) & mask;
-    watchpoint->last_value = record->size;
+    bool has_changed = !processor_has_link() && (watchpoint->last_value ^ record->watch.word) & mask;
+    watchpoint->last_value = record->watch.word;
     /* malloc_trim and its kin tidy the links of free blocks, and are not always known as the allocator. */
     bool may_be_tidying = access->runtime_frames > 1 && watchpoint->address - watchpoint->block + 8 < 40;
     if (access->is_allocators || may_be_tidying || !guarded.block)
@@ -263,11 +264,11 @@ void guard_handle_access(struct tracer *tracer, struct tracee *tracee, const str
 {
     python_calls calls = stack_cache_calls(&tracee->stacks, record->tid);
     vec_each(watchpoint, &tracee->watchpoints) {
-        if (watchpoint->address != record->address)
+        if (watchpoint->address != record->watch.address)
             continue;
         struct target memory = crash_record_target(tracer, record, size);
         struct watched_access access =
-            crash_examine_access(&tracee->examined, &memory, (const struct hw_crash *)(record + 1), calls);
+            crash_examine_access(&tracee->examined, &memory, record_crash(record), calls);
         judge_access(tracer, tracee, record, &access, watchpoint);
         return;
     }

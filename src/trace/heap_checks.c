@@ -37,7 +37,7 @@ void check_heap_at_free(struct tracer *tracer, struct tracee *tracee, const stru
     tracee_read_hooks(tracer, tracee, record->tid);
     /* Once the pause is over, the free has gone ahead or the process has died, and what we read means
      * nothing. */
-    if (begin(tracer, tracee, &memory, record->address, &exam) &&
+    if (begin(tracer, tracee, &memory, record->block.address, &exam) &&
         heap_examine_at_free(&exam, tracee->heap.has_shown_chunk_layout) &&
         kernel_is_paused(tracer->kernel, record))
         report(tracer, tracee, &exam, NULL, record, stack);
@@ -76,14 +76,14 @@ void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const str
         return;
     size_t length = (size - sizeof(*record) - HW_BYTES_BEFORE) / 2;
     const uint64_t *now = (const uint64_t *)(record + 1) + HW_BYTES_BEFORE / 8;
-    const struct block *block = ledger_find(exam.ledger, record->address);
+    const struct block *block = ledger_find(exam.ledger, record->block.address);
     struct freed_change change = {
-        .address = record->address,
+        .address = record->block.address,
         .block = block,
         .kind = heap_exam_kind_of(&exam, block),
         .copy = now + length / HW_WORD,
         .now = now,
-        .size = MIN(record->size, length),
+        .size = MIN(record->block.size, length),
         .has_mangled_links = record->flags & HW_MANGLED_LINKS,
         .is_reused = true,
     };
@@ -95,13 +95,13 @@ void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const str
         return;
 
     struct excerpt excerpt;
-    fill_excerpt(&excerpt, record->address - HW_BYTES_BEFORE, record + 1, HW_BYTES_BEFORE + length);
+    fill_excerpt(&excerpt, record->block.address - HW_BYTES_BEFORE, record + 1, HW_BYTES_BEFORE + length);
     memory = copied_target(excerpt.chunks, COUNT_OF(excerpt.chunks), &memory);
     if (!verdict.is_unconfirmed || now[0])
         freed_bytes_blame(&exam, &change, verdict);
     if (verdict.is_unconfirmed)
         remember_odd_link(&tracee->examined,
-                          (struct odd_link){record->address, now[0],
+                          (struct odd_link){record->block.address, now[0],
                                             exam.damage.cause == CAUSE_OVERFLOW ? exam.damage.block : 0,
                                             block->lifetime});
     else
@@ -129,7 +129,7 @@ void check_heap_at_exit(struct tracer *tracer, struct tracee *tracee, const stru
     if (record->ticket && !tracee->shares_memory && !tracee->at_exit &&
         begin(tracer, tracee, &memory, 0, &exam) &&
         heap_examine_copies(&exam, &found.block, &tracer->examiner.lifetimes_searched)) {
-        const struct hw_crash *state = (const struct hw_crash *)(record + 1);
+        const struct hw_crash *state = record_crash(record);
         frame_vec frames = unwind_thread(&tracee->examined, &memory, state->registers, state->slots);
         event_vec *events = &found.events;
         heap_describe_damage(&tracee->examined, &exam, heap_copy_of_victim(&exam), DAMAGE_WITHOUT_CRASH,

@@ -107,7 +107,7 @@ static void handle_mprotect(struct tracer *tracer, struct tracee *tracee, const 
 
 void handle_mapping_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
-    const struct hw_mapping_call *call = (const struct hw_mapping_call *)(record + 1);
+    const struct hw_mapping_call *call = record_mapping_call(record);
     uint16_t site_flags = probes_site(tracer->probes, record->site)->flags;
     if (site_flags & HW_SITE_MMAP)
         handle_mmap(tracer, tracee, record, call);

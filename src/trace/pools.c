@@ -22,7 +22,7 @@ static void handle_mapping(struct tracer *tracer, const struct hw_record *record
     struct event event = {.type = record->type == HW_POOL_ALLOC ? EVENT_MMAP : EVENT_MUNMAP,
                           .pid = record->pid,
                           .tid = record->tid,
-                          .map = {record->address, in_whole_pages(record->size)}};
+                          .map = {record->block.address, in_whole_pages(record->block.size)}};
     uint32_t caller = stack_caller(tracer->catalog, stack);
     if (record->type == HW_POOL_ALLOC && caller && stack_skip_runtime(tracer->catalog, caller) == caller &&
         !stack_find_role(tracer->catalog, stack, FRAME_ALLOCATOR))
@@ -43,7 +43,7 @@ void pools_handle_record(struct tracer *tracer, struct tracee *tracee, const str
     if (site->flags & HW_SITE_MAPPING)
         handle_mapping(tracer, record, stack);
     /* Pools hand out one address for all empty blocks. */
-    if (!function || (record->type == HW_POOL_ALLOC && !record->size))
+    if (!function || (record->type == HW_POOL_ALLOC && !record->block.size))
         return;
     uint32_t pool = catalog_add_allocator(tracer->catalog, function->pool, 0);
     struct event event = {.pid = record->pid, .tid = record->tid, .stack = stack};
@@ -56,8 +56,8 @@ void pools_handle_record(struct tracer *tracer, struct tracee *tracee, const str
                      : record->type == HW_POOL_FREE ? EVENT_POOL_FREE
                                                     : EVENT_POOL_UNDONE;
         event.flags = site->role == HW_ROLE_POOL_REALLOC ? HEAP_REALLOC : 0;
-        event.heap.address = record->address;
-        event.heap.size = record->size;
+        event.heap.address = record->block.address;
+        event.heap.size = record->block.size;
         event.heap.allocator = pool;
     }
     if (event.type == EVENT_POOL_UNSEEN && event.unseen.effect == UNSEEN_ANYTHING)

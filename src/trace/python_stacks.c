@@ -25,20 +25,19 @@ static uint64_t code_identity(uint64_t code, uint64_t globals)
 
 void python_keep_copy(struct tracee *tracee, const struct hw_record *record)
 {
-    vec_push(&stack_cache_sent_ahead(&tracee->stacks, record->tid)->copies,
-             *(const struct hw_chunk *)(record + 1));
+    vec_push(&stack_cache_sent_ahead(&tracee->stacks, record->tid)->copies, *record_chunk(record));
 }
 
 void python_keep_code(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
     struct sent_ahead *sent = stack_cache_sent_ahead(&tracee->stacks, record->tid);
     struct map_entry *code = map_put(&stack_cache_epoch(&tracee->stacks, record->epoch)->python_code,
-                                     code_identity(record->address, record->size));
+                                     code_identity(record->python_code.address, record->python_code.globals));
     struct target live = tracee_target(tracer, tracee, record->tid),
                   memory = copied_target(sent->copies.items, sent->copies.count, &live);
     if (!code->pointer && tracee->examined.python.setting)
         code->pointer = python_read_code(tracer->catalog, &memory, python_version(&tracee->examined.python),
-                                         record->address);
+                                         record->python_code.address);
     target_close(&memory);
     vec_free(&sent->copies);
 }
@@ -59,7 +58,7 @@ static uint32_t read_frame(struct tracer *tracer, struct tracee *tracee, struct 
 void python_keep_calls(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                        size_t size)
 {
-    const struct hw_python_frame *frames = (const struct hw_python_frame *)(record + 1);
+    const struct hw_python_frame *frames = record_python_frames(record);
     struct epoch *epoch = stack_cache_epoch(&tracee->stacks, record->epoch);
     python_calls *calls = &stack_cache_sent_ahead(&tracee->stacks, record->tid)->calls;
     size_t count = tracee->examined.python.setting ? (size - sizeof(*record)) / sizeof(*frames) : 0;

@@ -113,7 +113,7 @@ static struct record_stack unwind_rest(struct tracer *tracer, struct tracee *tra
                                        struct target *memory)
 {
     const struct site_info *site = probes_site(tracer->probes, record->site);
-    const __u64 *walked = (const __u64 *)(record + 1);
+    const __u64 *walked = record_frames(record);
     frame_vec *frames = &tracer->walked;
     frames->count = 0;
     for (size_t i = 0; i <= record->frames_less_one; i++)
@@ -128,7 +128,7 @@ static struct record_stack unwind_rest(struct tracer *tracer, struct tracee *tra
 static struct record_stack read_frames(struct tracer *tracer, struct tracee *tracee,
                                        const struct hw_record *record, size_t size)
 {
-    const __u64 *walked = (const __u64 *)(record + 1);
+    const __u64 *walked = record_frames(record);
     size_t count = record->frames_less_one + 1U;
     if (!(record->flags & HW_UNFINISHED))
         return read_whole_walk(tracer, tracee, record, walked, count);

@@ -78,7 +78,7 @@ void resident_finish(struct tracer *tracer)
 
 void resident_report_kill(struct tracer *tracer, const struct hw_record *record)
 {
-    const struct hw_kill *kill = (const struct hw_kill *)(record + 1);
+    const struct hw_kill *kill = record_kill(record);
     struct sysinfo host = {0};
     sysinfo(&host);
     const struct event figures[] = {

@@ -1,5 +1,7 @@
 #include "trace/resumed_walk.h"
 
+#include "probe/record_tails.h"
+
 #include "last_walk.h"
 
 struct resumed_walk {
@@ -26,7 +28,7 @@ const __u64 *resumed_walk_finish(struct resumed_walk *resumed, const struct hw_r
                                  size_t *count)
 {
     struct hw_walk *walk = &resumed->walk;
-    const __u64 *sent = (const __u64 *)(record + 1);
+    const __u64 *sent = record_frames(record);
     const struct hw_walk_rest *rest = (const struct hw_walk_rest *)(sent + record->frames_less_one + 1);
     hw_walk_start(walk, record->epoch, depth, rest->sp, rest->fp, rest->link);
     for (size_t i = 0; i <= record->frames_less_one; i++)

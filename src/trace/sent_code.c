@@ -1,5 +1,7 @@
 #include "trace/sent_code.h"
 
+#include "probe/record_tails.h"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -25,9 +27,10 @@ char *sent_path(const char *parts, size_t length)
 
 void sent_areas_add(sent_area_vec *areas, const struct hw_record *record)
 {
-    const struct hw_code_area *area = (const struct hw_code_area *)(record + 1);
-    vec_push(areas, (struct sent_area){record->address, *area,
-                                       sent_path(area->path, MIN(record->size, sizeof(area->path)))});
+    const struct hw_code_area *area = record_code_area(record);
+    vec_push(areas,
+             (struct sent_area){record->code_area.start, *area,
+                                sent_path(area->path, MIN(record->code_area.path_size, sizeof(area->path)))});
 }
 
 void sent_areas_free(sent_area_vec *areas)

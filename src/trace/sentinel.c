@@ -88,7 +88,7 @@ void tracer_take_over(struct tracer *tracer, const struct tracer *earlier)
 static void handle_fork(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                         size_t size)
 {
-    const struct hw_crash *moment = (const struct hw_crash *)(record + 1);
+    const struct hw_crash *moment = record_crash(record);
     struct target memory = crash_record_target(tracer, record, size);
     tracee_meet_if_stranger(tracer, tracee);
     tracee_sync(tracer, tracee, record->tid, 0);
@@ -117,13 +117,13 @@ static void handle_fork(struct tracer *tracer, struct tracee *tracee, const stru
 
 static void handle_killed_child(struct tracer *tracer, struct tracee *parent, const struct hw_record *record)
 {
-    char *name = must_format("%.15s", (const char *)(record + 1));
+    char *name = must_format("%.15s", record_name(record));
     tracee_meet_if_stranger(tracer, parent);
     emit(&tracer->emitter, (struct event){.type = EVENT_WAIT_LINK,
                                           .flags = LINK_KILLED,
                                           .pid = parent->pid,
                                           .tid = parent->pid,
-                                          .link = {{(uint32_t)record->size, (uint32_t)record->address},
+                                          .link = {{record->killed_child.signal, record->killed_child.pid},
                                                    catalog_add_text(tracer->catalog, name)}});
     free(name);
 }
@@ -159,7 +159,7 @@ void sentinel_handle_record(void *context, const struct hw_record *record, size_
     const struct sentinel_hooks *hooks = &tracer->options.sentinel;
     tracer_advance(tracer, record->time);
     if (record->type == HW_EXEC)
-        hooks->program_started(hooks->context, record->pid, record->address);
+        hooks->program_started(hooks->context, record->pid, record->exec.identity);
     if (record->pid && !hooks->is_left_alone(hooks->context, record->pid))
         dispatch(tracer, tracee_for(tracer, record->pid), record, size);
     else if (record->type == HW_PAGE_FAULT)

@@ -79,8 +79,8 @@ static struct module_file *find_on_host(struct modules *modules, const char *pat
 
 static void add_code_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
-    const struct hw_code_area *area = (const struct hw_code_area *)(record + 1);
-    char *path = sent_path(area->path, MIN(record->size, sizeof(area->path)));
+    const struct hw_code_area *area = record_code_area(record);
+    char *path = sent_path(area->path, MIN(record->code_area.path_size, sizeof(area->path)));
     struct module_file *file =
         modules_of_path(&tracer->modules, tracee->sighted.root - 1, path, area->file_size);
     struct loaded_module module;
@@ -88,7 +88,7 @@ static void add_code_area(struct tracer *tracer, struct tracee *tracee, const st
     file = file ? file : find_on_host(&tracer->modules, path, area);
     free(path);
     tracee->sighted.program = area->program ? area->program : tracee->sighted.program;
-    if (!loaded_module_place(&module, file, area->inode, record->address, area->offset))
+    if (!loaded_module_place(&module, file, area->inode, record->code_area.start, area->offset))
         return;
     loaded_vec parts = {0};
     loaded_append_parts(&parts, &module);
@@ -116,7 +116,7 @@ static void end_with_crash(struct tracer *tracer, struct tracee *tracee, const s
         emit_blind_spot(&tracer->emitter, "the files of %s were gone with it, so its crash has no names",
                         tracee->name);
     handle_crash(tracer, tracee, record, size);
-    tracee->sighted.aborted_at = record->size == SIGABRT ? record->time : 0;
+    tracee->sighted.aborted_at = record->crash.signal == SIGABRT ? record->time : 0;
 }
 
 void sentinel_handle_death(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -124,9 +124,9 @@ void sentinel_handle_death(struct tracer *tracer, struct tracee *tracee, const s
 {
     struct sighting *sighted = &tracee->sighted;
     if (record->type == HW_SURROUNDINGS) {
-        if (record->size != SIGABRT || !sighted->aborted_at ||
+        if (record->crash.signal != SIGABRT || !sighted->aborted_at ||
             record->time - sighted->aborted_at > TIME_TO_ABORT)
-            begin_death(tracer, tracee, (const struct hw_surroundings *)(record + 1));
+            begin_death(tracer, tracee, record_process_context(record));
         return;
     }
     if (!sighted->surroundings)
@@ -138,7 +138,7 @@ void sentinel_handle_death(struct tracer *tracer, struct tracee *tracee, const s
     if (record->type == HW_CRASH) {
         end_with_crash(tracer, tracee, record, size);
     } else {
-        standing_growth_tell(tracer, tracee, ((const struct hw_kill *)(record + 1))->anonymous * page_size());
+        standing_growth_tell(tracer, tracee, record_kill(record)->anonymous * page_size());
         resident_report_kill(tracer, record);
     }
     /* It may survive an abort. */

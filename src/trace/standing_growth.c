@@ -81,13 +81,14 @@ void standing_growth_handle_record(struct tracer *tracer, struct tracee *tracee,
     } else if (record->type == HW_PYTHON_STACK) {
         python_keep_calls(tracer, tracee, record, size);
     } else if (record->type == HW_MOVED_AREA) {
-        sampled_pages_note_move(&tracee->grown.pages, record->size, record->address, record->stack_hash);
+        sampled_pages_note_move(&tracee->grown.pages, record->move.from, record->move.to,
+                                record->moved_bytes);
     } else {
         follow_code(tracer, tracee, record);
         uint32_t stack = record->stack_hash ? record_stack(tracer, tracee, record, size).stack : 0;
         if (record->type == HW_PAGE_FAULT) {
-            sampled_pages_note_fault(&tracee->grown.pages, record->address, stack);
-            standing_growth_note_size(tracee, record->size);
+            sampled_pages_note_fault(&tracee->grown.pages, record->sampled_fault.address, stack);
+            standing_growth_note_size(tracee, record->sampled_fault.anonymous_bytes);
         }
     }
     allowance_spend(&tracer->sampling.allowance, tracer_cpu_time(tracer) - start + SAMPLE_COST);

@@ -79,8 +79,9 @@ void unpaused_handle_new_code(struct tracer *tracer, struct tracee *tracee, cons
 {
     bool was_synced = tracee->examined.image.is_listed, is_load = record->type == HW_LOADER;
     uint32_t stack = was_synced && is_load ? record_stack(tracer, tracee, record, size).stack : 0;
-    if (record->size != HW_SAME_CODE || !was_synced) {
-        bool is_whole = record->size && record->size == tracee->sent_areas.count;
+    if (record->new_code.area_count != HW_SAME_CODE || !was_synced) {
+        bool is_whole =
+            record->new_code.area_count && record->new_code.area_count == tracee->sent_areas.count;
         struct target target = is_whole ? sent_areas_target(&tracee->sent_areas, tracee->pid, record->tid)
                                         : tracee_target(tracer, tracee, record->tid);
         tracee_sync_with(tracer, tracee, &target, stack);
