@@ -53,3 +53,15 @@ def test_lint_refuses_a_wrong_include_a_circle_and_a_register(tmp_path):
     result = subprocess.run([ROOT / "scripts/check-layers", tmp_path], capture_output=True, text=True)
     assert result.returncode == 1
     assert all(text in result.stderr for text in ("model may not include trace/b.h", "HW_RAX belongs in arch", "circle"))
+
+
+def test_lint_refuses_a_system_call_in_the_model_and_wording_in_a_detector(tmp_path):
+    files = {"model/a.c": '#include <unistd.h>\n#include "base/files.h"\nclock_now();',
+             "detect/b.c": '#include "base/map.h"\n/* See frame_name(). */\nstack_culprit(catalog, stack);'}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    result = subprocess.run([ROOT / "scripts/check-layers", tmp_path], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert len(result.stderr.splitlines()) == 4
+    assert all(text in result.stderr for text in ("unistd.h", "base/files.h", "clock_now", "stack_culprit belongs in output"))

@@ -33,9 +33,12 @@ static void assert_frees_are(struct bench *bench, uint32_t pid, const uint64_t *
 {
     const struct heap_history *history = &bench->analysis->model->history;
     const struct heap *heap = &space_of(bench, pid)->heap;
-    for (const struct lifetime *past = NULL; (past = heap_older_lifetime(heap, history, past));)
-        assert_int_equal(past->address, *expected++);
-    assert_int_equal(*expected, 0);
+    const struct lifetime *past = heap_older_lifetime(heap, history, NULL);
+    for (; *expected; expected++) {
+        assert_int_equal(past ? past->address : 0, *expected);
+        past = heap_older_lifetime(heap, history, past);
+    }
+    assert_null(past);
 }
 
 TEST(a_process_sees_its_own_frees_and_those_from_before_its_fork)

@@ -131,6 +131,33 @@ TEST(a_file_cut_anywhere_gives_its_whole_chunks)
     close(sample.fd);
 }
 
+TEST(a_blind_spot_from_before_the_codes_gets_its_code)
+{
+    struct bench bench = bench_open(true);
+    int fd = memfd_create("recording", 0);
+    char *path = must_format("/proc/self/fd/%d", fd);
+    struct recorder *recorder =
+        recorder_open(&(struct recorder_options){.path = path}, bench.analysis->model);
+    const char *texts[] = {
+        "Python's small objects are pooled by pymalloc, unseen; PYTHONMALLOC=malloc lifts that",
+        "server ran for a moment without probes"};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        recorder_take(recorder, &(struct event){.type = EVENT_BLIND_SPOT,
+                                                .note.text = catalog_add_text(bench.catalog, texts[i])});
+    assert_int_equal(recorder_close(recorder), 0);
+
+    struct model *model = bench.analysis->model;
+    struct reader *reader = reader_open(path);
+    assert_true(reader_replay(reader, bench.catalog, (struct event_sink){model_take, model}, NULL));
+    assert_int_equal(model->blind_spots.count, 2);
+    assert_int_equal(model->blind_spots.items[0].code, BLIND_SPOT_PYTHON_POOLS);
+    assert_int_equal(model->blind_spots.items[1].code, BLIND_SPOT_OTHER);
+    reader_close(reader);
+    free(path);
+    close(fd);
+    bench_close(&bench);
+}
+
 struct consumer {
     struct analysis *analysis;
     const struct export_format *format;
