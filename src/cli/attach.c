@@ -1,7 +1,7 @@
 #include <sys/prctl.h>
 
 #include "base/log.h"
-#include "cli/standby.h"
+#include "cli/worker_commands.h"
 
 /* A process can join a cgroup without being anybody's child. */
 #define RESCAN_INTERVAL (250 * MILLISECOND)
@@ -47,7 +47,7 @@ static int trace(struct session *session, const u32_vec *pids, const char *cgrou
 static bool check_scope(const struct options *options, char **cgroup)
 {
     if ((options->operands.count > 0) + (options->cgroup != NULL) + options->all +
-            (options->container != NULL) + options->is_standby !=
+            (options->container != NULL) + options->takes_commands !=
         1) {
         log_error("attach needs exactly one of: PIDs, --container ID, --cgroup PATH, --all");
         return false;
@@ -66,7 +66,8 @@ int command_attach(const struct options *options)
     if (check_scope(options, &cgroup) && options_parse_pids(options, &pids)) {
         struct session session;
         if (session_open(&session, options))
-            status = options->is_standby ? standby_serve(&session) : trace(&session, &pids, cgroup);
+            status =
+                options->takes_commands ? worker_commands_serve(&session) : trace(&session, &pids, cgroup);
         session_close(&session);
     }
     free(cgroup);

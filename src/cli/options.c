@@ -125,14 +125,14 @@ static const struct option table[] = {
     {"listen", "ADDR:PORT", COMMAND_WATCH, VALUE_TEXT, FIELD(listen),
      .help = "serve metrics and findings; a bare port means loopback"},
     {"token-file", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(token_file),
-     .help = "the bearer token for stacks beyond loopback"},
+     .help = "the bearer token for stacks; only root on loopback needs none"},
     {"config", "FILE", COMMAND_WATCH, VALUE_TEXT, FIELD(config),
      .help = "options as `name = value` lines, read again on SIGHUP"},
     {"check", NULL, COMMAND_WATCH, VALUE_NONE, FIELD(only_checks),
      .help = "only check the settings, and exit"},
     /* Between the agent and its workers, and so without help. */
     {"as-worker", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_worker), .help = NULL},
-    {"standby", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_standby), .help = NULL},
+    {"take-commands", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(takes_commands), .help = NULL},
     /* For tests, which cannot wait as long as the default. */
     {"sentinel-life", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(sentinel_life), .help = NULL},
     {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often",

@@ -43,7 +43,7 @@ struct options {
     uint64_t spool_limit, escalation_time, escalation_cooldown, escalation_cost, growth_window, sentinel_life;
     long escalations, max_events;
     double budget;
-    bool is_worker, is_standby, only_checks;
+    bool is_worker, takes_commands, only_checks;
     const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output, *guard, *guard_block,
         *core, *sysroot, *write_suppressions, *sarif, *diff;
     int leaks, grouping; /* enum leak_report and enum grouping */

@@ -3,6 +3,7 @@
 #include <sys/sysinfo.h>
 
 #include "fleet/spool.h"
+#include "fleet/worker_memory.h"
 #include "trace/sentinel.h"
 #include "trace/standing_growth.h"
 
@@ -62,14 +63,11 @@ static bool renew_sentinel(struct agent *agent)
 static void stop_workers(struct agent *agent)
 {
     worker_ask_to_stop(&agent->windows.worker);
-    agent->escalations.is_stopping = true;
     for (bool is_any = true; is_any;
          sentinel_session_poll(agent->sentinel, -1, is_any ? 10 * MILLISECOND : 0)) {
         is_any = windows_collect(&agent->windows);
-        is_any |= escalations_step(&agent->escalations);
+        is_any |= escalations_stop_step(&agent->escalations);
     }
-    agent->escalations.is_stopping = false;
-    agent->escalations.next_spare = 0;
 }
 
 static bool open_couriers(const struct agent_settings *settings, struct courier **otlp,
@@ -148,13 +146,14 @@ bool agent_step(struct agent *agent, int other_fd)
         renew_sentinel(agent);
     if (now >= agent->scanned_at + SCAN_INTERVAL) {
         scan(agent);
+        worker_memory_update_limits();
         windows_open_next(&agent->windows);
     }
     bool is_readable = sentinel_session_poll(agent->sentinel, other_fd, SCAN_INTERVAL);
     windows_collect(&agent->windows);
     escalations_step(&agent->escalations);
     uint64_t windows = windows_settled_until(&agent->windows),
-             escalations = escalations_settled_until(&agent->escalations);
+             escalations = escalations_reported_until(&agent->escalations);
     publisher_step(&agent->publisher, MIN(windows, escalations));
     return is_readable;
 }

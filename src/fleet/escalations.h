@@ -1,53 +1,51 @@
-/* After a crash that needs the heap's history, the program's next instances are traced in full. */
+/* After a crash that needs the heap's history, the program's next instances are traced in full.
+ *
+ * fleet/escalation_policy.h decides when that begins and ends. This module carries it out: it has the
+ * sentinel report the program's starts, and hands each new instance to a worker. A worker's options are fixed
+ * when it starts. So once a finding suggests a guard, a second worker takes the instances from then on. */
 #pragma once
 
+#include "fleet/escalation_policy.h"
+#include "fleet/program.h"
 #include "fleet/publisher.h"
-#include "trace/options.h"
-
-#define MAX_ESCALATIONS 4
-
-/* One that has crashed. */
-struct program {
-    uint64_t identity; /* of its file */
-    uint64_t key;      /* the same and, for an interpreter, its script */
-    char *name;
-    bool is_interpreter, opts_out;
-    string_vec expectations; /* commands for a worker */
-};
 
 struct escalation {
-    struct program program; /* its key is 0 if the slot is free */
-    uint64_t until;
-    uint32_t instances; /* that have been sent to a worker, and did not end before it had them */
-    uint64_t missed;
-    uint64_t earlier_events, earlier_missed; /* of the workers before this one */
-    string_vec guard;
-    bool has_new_guard;
-    struct worker worker;
+    struct escalation_slot *slot; /* its state in the policy; NULL if this one is not in use */
+    struct program program;
+    struct worker worker;               /* gets the new instances */
+    struct worker unguarded_worker;     /* the one before the guard, for as long as its instances live */
+    struct escalation_progress retired; /* what that one had reported when it was stopped */
 };
 
+/* The owner zeroes it and sets `publisher`. It must not move. */
 struct escalations {
     struct publisher *publisher;
     struct tracer *sentinel;
-    struct escalation slots[MAX_ESCALATIONS];
-    struct worker spare; /* a worker takes longer to start than a service does to restart */
-    uint64_t next_spare;
-    VEC(struct worker) leaving;
-    struct map past; /* by key */
+    struct escalation_policy policy;
+    struct escalation all[MAX_ESCALATIONS]; /* each has the index of its slot */
+    /* Started ahead of the next crash, since a worker takes longer to start than a service does to restart.
+     */
+    struct worker spare_worker;
+    uint64_t next_spare_at;
+    VEC(struct worker) stopping_workers; /* asked to stop, and not yet reaped */
     bool is_stopping;
 };
 
-struct program program_of_crash(const struct dying_program *dying);
-void program_free(struct program *program);
-
+/* No worker may be left: call escalations_stop_step() first. */
 void escalations_free(struct escalations *escalations);
+/* From now on this sentinel reports the starts of the escalated programs. */
 void escalations_use_sentinel(struct escalations *escalations, struct tracer *sentinel);
-/* Returns whether the program's next instances will be traced. It may take what `program` holds. */
-bool escalations_begin(struct escalations *escalations, struct program *program);
+/* For a crash that needs history. Returns whether the program's next instances will be traced. If this begins
+ * an escalation, it takes what `program` holds and leaves it zeroed. */
+bool escalations_note_crash(struct escalations *escalations, struct program *program);
+/* For each exec that the sentinel reports. `identity` is that of the file. */
 void escalations_note_start(struct escalations *escalations, uint32_t pid, uint64_t identity);
-/* Asks the workers for all that they have found so far. */
-void escalations_ask_to_settle(struct escalations *escalations);
-/* What has happened before this time, no worker has yet to report. */
-uint64_t escalations_settled_until(const struct escalations *escalations);
-/* After each poll. Returns whether a worker runs. With `is_stopping` they all come to an end. */
-bool escalations_step(struct escalations *escalations);
+/* Asks the workers to report all that they have seen so far. */
+void escalations_request_reports(struct escalations *escalations);
+/* The workers have reported all that happened before this time. */
+uint64_t escalations_reported_until(const struct escalations *escalations);
+/* Publishes what the workers have found, and starts and stops workers. Call it after each poll. */
+void escalations_step(struct escalations *escalations);
+/* The same, but it ends every escalation. Returns whether a worker is left. Until the next
+ * escalations_step(), no escalation begins. */
+bool escalations_stop_step(struct escalations *escalations);

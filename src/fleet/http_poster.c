@@ -144,7 +144,7 @@ int http_poster_main(const char *kind)
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
     size_t size;
     bool has_complained = false;
-    prctl(PR_SET_NAME, "heapwarden-http");
+    prctl(PR_SET_NAME, HTTP_POSTER_NAME);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     syscall(SYS_capset, &(struct __user_cap_header_struct){.version = _LINUX_CAPABILITY_VERSION_3}, none);

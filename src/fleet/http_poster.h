@@ -2,6 +2,7 @@
  * answers each with a bool. */
 #pragma once
 
+#define HTTP_POSTER_NAME "heapwarden-http"
 #define HTTP_POSTER_ARGUMENT "--as-http-poster"
 
 /* `kind` is the agent's option. */

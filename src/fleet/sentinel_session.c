@@ -51,11 +51,11 @@ static void on_occurred(void *context, const struct finding *finding, const stru
                                     .is_death =
                                         event->type == EVENT_CRASH || event->type == EVENT_OUT_OF_MEMORY};
     if (occurrence.is_death)
-        escalations_ask_to_settle(session->escalations);
+        escalations_request_reports(session->escalations);
     bool is_escalated =
-        needs_history(finding, event) && escalations_begin(session->escalations, &session->dying);
+        needs_history(finding, event) && escalations_note_crash(session->escalations, &session->dying);
     if (is_escalated && finding->count == 1)
-        occurrence.finding->instances_to_trace = session->publisher->settings->escalation_instances;
+        occurrence.finding->instances_to_trace = session->publisher->settings->escalation.instances;
     occurrence.record = json_occurrence(session->catalog, finding);
     json_add_flag(occurrence.record, "escalated", is_escalated);
     vec_push(&session->occurrences, occurrence);

@@ -1,6 +1,7 @@
 /* What the agent is to do. */
 #pragma once
 
+#include "fleet/escalation_policy.h"
 #include "fleet/filter.h"
 #include "output/text_report.h"
 
@@ -10,8 +11,7 @@ struct agent_settings {
     struct filter filter;
     double budget; /* a share of each process's CPU time, and of the host's */
     uint64_t hang_timeout, growth_window, sentinel_life;
-    uint64_t escalation_time, escalation_cooldown, escalation_cost;
-    uint32_t escalation_instances;
+    struct escalation_limits escalation;
     const char *spool, *suppressions;
     uint64_t spool_limit;
     const char *otlp, *webhook;

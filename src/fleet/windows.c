@@ -35,7 +35,7 @@ bool windows_collect(struct windows *windows)
 {
     struct worker *worker = &windows->worker;
     struct metrics *metrics = windows->publisher->metrics;
-    if (!worker->pid || !worker_listen(worker))
+    if (!worker->pid || !worker_read_output(worker))
         return worker->pid;
     uint64_t events = json_number(worker->summary, "events");
     publisher_take_from_worker(windows->publisher, worker);

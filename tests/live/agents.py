@@ -26,9 +26,9 @@ def metric(port, name):
     return sum(float(line.split()[-1]) for line in get(port, "/metrics").decode().splitlines() if line.startswith(f"heapwarden_{name}"))
 
 
-def start_agent(lab, cgroup, enter, *options, env=None):
+def start_agent(lab, cgroup, enter, *options, env=None, prefix=()):
     port = free_port()
-    agent = lab.start_tool("watch", "--cgroup", cgroup, "--listen", port, *options, env=env)
+    agent = lab.start_tool("watch", "--cgroup", cgroup, "--listen", port, *options, env=env, prefix=prefix)
     agent.port, agent.cgroup, agent.enter = port, cgroup, enter
 
     def launch(*argv, env=None):
@@ -41,4 +41,5 @@ def start_agent(lab, cgroup, enter, *options, env=None):
         return next(finding for finding in agent.report().findings if finding["kind"] == kind)
 
     agent.launch, agent.await_finding = launch, await_finding
+    agent.start_ready = lambda *argv: lab.start_ready(*enter, *argv)
     return agent

@@ -112,10 +112,10 @@ def small_cgroup(lab):
 
 @pytest.fixture
 def watch(lab, new_cgroup):
-    """Starts an agent. What it launches is `within` a small_cgroup too, if one is given."""
-    def start(*options, within=None, env=None):
+    """Starts an agent. What it launches is `within` a small_cgroup too, if one is given. `prefix` goes before the agent's own command."""
+    def start(*options, within=None, env=None, prefix=()):
         cgroup, enter = new_cgroup()
         if within:
             cgroup, enter = (cgroup, enter + within[1]) if within[2] else within[:2]
-        return start_agent(lab, cgroup, enter, *options, env=env)
+        return start_agent(lab, cgroup, enter, *options, env=env, prefix=prefix)
     return start

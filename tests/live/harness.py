@@ -204,9 +204,9 @@ class Lab:
         target.await_text(target.out, "ready")
         return target
 
-    def start_tool(self, command, *arguments, env=None):
+    def start_tool(self, command, *arguments, env=None, prefix=()):
         path = self.directory / f"report{len(self.processes)}.jsonl"
-        tracer = self.start(TOOL, command, "--json", path, *arguments, env=env)
+        tracer = self.start(*prefix, TOOL, command, "--json", path, *arguments, env=env)
         tracer.report = lambda: Report(path.read_text() if path.exists() else "")
         if command in ("attach", "watch", "memory"):
             tracer.await_text(tracer.err, "tracing")

@@ -1,13 +1,15 @@
 """After a crash, the agent traces the program's next instances."""
 
+import contextlib
 import json
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
 from agents import get, metric
-from harness import PYTHON, passes_through, wait_until
+from harness import PYTHON, breakpoints_in, passes_through, wait_until
 
 # An instance that ends before its worker has had its turn at the kernel is not traced.
 pytestmark = pytest.mark.alone
@@ -78,13 +80,74 @@ def test_it_comes_again_after_the_cooldown(watch, heap_bugs):
     assert metric(agent.port, "escalations_total") == 2
 
 
-def test_the_next_instance_gets_the_guard_that_names_the_writer(lab, watch, heap_bugs):
-    agent = watch()
-    late = ["sh", "-c", f"sleep 1.5 | exec {heap_bugs()} overflow"]
-    for _ in range(3):
-        crash_once(agent, *late)
+def start_traced(agent, *argv):
+    """An instance that is traced by now, and waits for a line."""
+    instance = agent.start_ready(*argv)
+    agent.await_text(agent.err, f"process {instance.pid} is traced in full")
+    return instance
+
+
+def crash_traced(agent, *argv):
+    before = metric(agent.port, "findings_total")
+    instance = start_traced(agent, *argv)
+    instance.send_line()
+    assert instance.wait() == 134
+    wait_until(lambda: metric(agent.port, "findings_total") > before, "the crash to be counted")
+
+
+def test_the_next_instance_gets_the_guard_that_names_the_writer(watch, heap_bugs):
+    agent = watch("--budget", "0")
+    command = [heap_bugs(), "overflow"]
+    crash_once(agent, *command)
+    # This one keeps the worker without the guard busy.
+    survivor = start_traced(agent, *command)
+    crash_traced(agent, *command)
+    crash_traced(agent, *command)
     wait_until(lambda: any(finding.get("write_stack") for finding in agent.report().findings), "the writer")
     assert passes_through(next(filter(None, (finding.get("write_stack") for finding in agent.report().findings))), "overflow")
+    assert breakpoints_in(survivor.pid) and "has ended" not in agent.err.read_text()
+    survivor.kill()
+    agent.await_text(agent.err, "3 instances were traced")
+
+
+def open_files(pid):
+    files = {}
+    with contextlib.suppress(FileNotFoundError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                files[int(link.name)] = str(link.readlink())
+    return files
+
+
+def guarded_workers(agent):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        children = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
+        return [child for child in children if "--guard=" in Path(f"/proc/{child}/cmdline").read_text()]
+
+
+def test_a_worker_probes_the_program_ahead_after_the_sentinel_has_changed(watch, heap_bugs):
+    agent = watch("--budget", "0", "--sentinel-life", "2")
+    crash_once(agent, heap_bugs(), "overflow")
+    roots = {number for number, target in open_files(agent.pid).items() if target == "/"}
+    wait_until(lambda: all(open_files(agent.pid).get(number) != "/" for number in roots), "the sentinel to close its roots")
+    crash_traced(agent, heap_bugs(), "overflow")
+    wait_until(lambda: any(str(heap_bugs()) in open_files(worker).values() for worker in guarded_workers(agent) or []),
+               "the new worker to open the program")
+
+
+def test_a_worker_reaches_its_own_memory_limit_before_the_cgroup_does(watch, build, small_cgroup):
+    cgroup, enter, is_version_1 = small_cgroup
+    (cgroup / ("memory.limit_in_bytes" if is_version_1 else "memory.max")).write_text(str(320 << 20))
+    if not is_version_1:
+        (cgroup / "memory.oom.group").write_text("1")
+    # Version 1 has no such setting.
+    agent = watch("--budget", "0", prefix=enter, env={"HEAPWARDEN_WITH": "group kills"} if is_version_1 else None)
+    crash_once(agent, build("many_blocks.c"), "twice")
+    target = start_traced(agent, build("many_blocks.c"), "keeps")
+    target.send_line()
+    agent.await_text(agent.err, "its tracer has failed")
+    assert "oom_kill 0" in (cgroup / ("memory.oom_control" if is_version_1 else "memory.events")).read_text()
+    assert get(agent.port, "/healthz") == b"ok\n" and not target.has_ended()
 
 
 def test_it_ends_at_its_cost_and_leaves_the_program_running(watch, heap_bugs):
