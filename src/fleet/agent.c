@@ -1,32 +1,47 @@
 #include "fleet/agent.h"
 
+#include <assert.h>
 #include <sys/sysinfo.h>
 
+#include "fleet/http_poster.h"
 #include "fleet/spool.h"
 #include "fleet/worker_memory.h"
 #include "trace/sentinel.h"
 #include "trace/standing_growth.h"
 
 #define SCAN_INTERVAL SECOND
+/* The workers of windows may use this part of --budget, of the host's CPU time, and so much in one burst. */
 #define BUDGET_SHARE_FOR_WINDOWS 0.25
-#define WINDOWS_MOST_SAVED SECOND
-#define MAX_LAST_POLLS 100
+#define LONGEST_BURST_OF_WINDOWS SECOND
+/* A ring that is filled as fast as we read it must not keep its sentinel alive. */
+#define MAX_DRAIN_POLLS 100
+#define STOP_POLL_INTERVAL (10 * MILLISECOND)
+#define NO_FD (-1)
 
-static void scan(struct agent *agent)
+/* Each is NULL if its option is not given. */
+struct senders {
+    struct sender *otlp, *webhook;
+};
+
+/* Lists the processes in scope, and brings every part that depends on them up to date. */
+static void scan_processes(struct agent *agent)
 {
     struct tracer *tracer = agent->sentinel->tracer;
     uint64_t now = clock_now();
     process_figures_vec processes = tracer_measure_processes(tracer);
-    VEC(struct cpu_use) uses = {0};
-    agent->metrics.unsampled += tracer_rests_from_sampling(tracer) ? now - agent->scanned_at : 0;
-    census_update(&agent->census, &agent->settings.filter, &processes);
+    if (tracer_rests_from_sampling(tracer))
+        agent->metrics.unsampled_time += now - agent->scanned_at;
+    watch_list_update(&agent->watch_list, &agent->settings.filter, &processes);
     tracer_watch(tracer, &processes);
+
+    VEC(struct cpu_use) uses = {0};
     vec_each(process, &processes) {
         vec_push(&uses, (struct cpu_use){process->pid, process->start_time, process->cpu_time});
         workloads_count(&agent->workloads, process, tracer_labels(tracer, process->pid));
     }
     workloads_end_round(&agent->workloads, now, agent->settings.growth_window);
     budget_update(&agent->windows.budget, now, uses.items, uses.count);
+
     agent->metrics.watched = processes.count;
     agent->metrics.sampled = budget_sampled_count(&agent->windows.budget);
     agent->scanned_at = now;
@@ -34,99 +49,148 @@ static void scan(struct agent *agent)
     vec_free(&processes);
 }
 
-static void drain(struct sentinel_session *sentinel)
+/* Handles what is left in the ring of a sentinel that is about to close. */
+static void drain_sentinel(struct sentinel_session *sentinel)
 {
-    for (int polls = 0; polls < MAX_LAST_POLLS && (!polls || tracer_is_behind(sentinel->tracer)); polls++)
-        sentinel_session_poll(sentinel, -1, 0);
+    for (int polls = 0; polls < MAX_DRAIN_POLLS; polls++) {
+        sentinel_session_poll(sentinel, NO_FD, 0);
+        if (!tracer_is_behind(sentinel->tracer))
+            return;
+    }
 }
 
-/* The new one is live before the old one goes, and the publisher drops what both have seen. */
+/* Opens the first sentinel or the next. The new one is live before the old one goes, and the publisher drops
+ * what both have seen. After a failure the old one stays. */
 static bool renew_sentinel(struct agent *agent)
 {
-    struct sentinel_session *old = agent->sentinel,
-                            *fresh =
-                                sentinel_session_open(&agent->publisher, &agent->escalations, &agent->census);
+    struct sentinel_session *old = agent->sentinel;
+    struct sentinel_session *fresh =
+        sentinel_session_open(&agent->publisher, &agent->escalations, &agent->watch_list);
     agent->next_renewal = clock_now() + agent->settings.sentinel_life;
     if (!fresh)
         return false;
     if (old)
-        drain(old);
+        drain_sentinel(old);
     escalations_use_sentinel(&agent->escalations, fresh->tracer);
     if (old)
         tracer_take_over(fresh->tracer, old->tracer);
     sentinel_session_close(old);
     agent->sentinel = fresh;
-    scan(agent);
+    scan_processes(agent);
     return true;
 }
 
+/* A new sentinel would time a suspected hang from the start again. So a renewal waits while there is one, for
+ * at most another life. */
+static bool is_renewal_due(const struct agent *agent, uint64_t now)
+{
+    if (now < agent->next_renewal)
+        return false;
+    bool is_overdue = now >= agent->next_renewal + agent->settings.sentinel_life;
+    return is_overdue || !tracer_has_suspects(agent->sentinel->tracer);
+}
+
+/* Returns when all have ended. The sentinel is served meanwhile. */
 static void stop_workers(struct agent *agent)
 {
     worker_ask_to_stop(&agent->windows.worker);
-    for (bool is_any = true; is_any;
-         sentinel_session_poll(agent->sentinel, -1, is_any ? 10 * MILLISECOND : 0)) {
-        is_any = windows_collect(&agent->windows);
-        is_any |= escalations_stop_step(&agent->escalations);
-    }
+    bool is_any_left;
+    do {
+        bool has_window = windows_collect(&agent->windows);
+        bool has_escalation_worker = escalations_stop_step(&agent->escalations);
+        is_any_left = has_window || has_escalation_worker;
+        sentinel_session_poll(agent->sentinel, NO_FD, is_any_left ? STOP_POLL_INTERVAL : 0);
+    } while (is_any_left);
 }
 
-static bool open_couriers(const struct agent_settings *settings, struct courier **otlp,
-                          struct courier **webhook)
+/* Logs each failure. The senders must be closed either way. */
+static bool open_senders(struct senders *senders, const struct agent_settings *settings)
 {
-    *otlp = settings->otlp ? courier_open(COURIER_OTLP, settings->otlp) : NULL;
-    *webhook = settings->webhook ? courier_open(COURIER_WEBHOOK, settings->webhook) : NULL;
-    return (*otlp || !settings->otlp) && (*webhook || !settings->webhook);
+    *senders = (struct senders){0};
+    if (settings->otlp)
+        senders->otlp = sender_open(HTTP_POSTER_OTLP, settings->otlp);
+    if (settings->webhook)
+        senders->webhook = sender_open(HTTP_POSTER_WEBHOOK, settings->webhook);
+    bool has_otlp_failed = settings->otlp && !senders->otlp;
+    bool has_webhook_failed = settings->webhook && !senders->webhook;
+    return !has_otlp_failed && !has_webhook_failed;
+}
+
+/* For senders that have had nothing to send. */
+static void close_senders(const struct senders *senders)
+{
+    struct deliveries none = {0};
+    sender_close(senders->otlp, &none);
+    sender_close(senders->webhook, &none);
+}
+
+static bool prepare_spool(const struct agent_settings *settings)
+{
+    return !settings->spool || spool_prepare(settings->spool);
+}
+
+static bool check_suppressions(const struct agent_settings *settings)
+{
+    suppression_vec suppressions = {0};
+    bool is_good = !settings->suppressions || suppressions_read(settings->suppressions, &suppressions);
+    suppressions_free(&suppressions);
+    return is_good;
 }
 
 bool agent_check_settings(const struct agent_settings *settings)
 {
-    suppression_vec suppressions = {0};
-    struct courier *otlp, *webhook;
-    bool ok = open_couriers(settings, &otlp, &webhook) &&
-              (!settings->suppressions || suppressions_read(settings->suppressions, &suppressions)) &&
-              (!settings->spool || spool_prepare(settings->spool));
-    courier_close(otlp, &(struct deliveries){0});
-    courier_close(webhook, &(struct deliveries){0});
-    suppressions_free(&suppressions);
-    return ok;
+    struct senders senders;
+    bool are_good =
+        open_senders(&senders, settings) && check_suppressions(settings) && prepare_spool(settings);
+    close_senders(&senders);
+    return are_good;
+}
+
+static void connect_parts(struct agent *agent)
+{
+    agent->publisher.settings = &agent->settings;
+    agent->publisher.metrics = &agent->metrics;
+    agent->windows.publisher = &agent->publisher;
+    agent->escalations.publisher = &agent->publisher;
+}
+
+/* Takes the settings if a sentinel can be opened with them. */
+static bool switch_settings(struct agent *agent, const struct agent_settings *settings)
+{
+    struct agent_settings before = agent->settings;
+    agent->settings = *settings;
+    /* It has the answers of the old filter. */
+    watch_list_free(&agent->watch_list);
+    if (renew_sentinel(agent))
+        return true;
+    agent->settings = before;
+    return false;
 }
 
 bool agent_configure(struct agent *agent, const struct agent_settings *settings)
 {
-    struct publisher *publisher = &agent->publisher;
-    struct agent_settings before = agent->settings;
-    struct courier *otlp, *webhook;
-    publisher->settings = &agent->settings;
-    publisher->metrics = &agent->metrics;
-    agent->windows.publisher = agent->escalations.publisher = publisher;
-    bool ok =
-        open_couriers(settings, &otlp, &webhook) && (!settings->spool || spool_prepare(settings->spool));
-    if (ok) {
-        agent->settings = *settings;
-        census_free(&agent->census);
-        ok = renew_sentinel(agent);
-    }
-    if (!ok) {
-        agent->settings = before;
-        courier_close(otlp, &agent->metrics.deliveries);
-        courier_close(webhook, &agent->metrics.deliveries);
+    connect_parts(agent);
+    struct senders senders;
+    if (!open_senders(&senders, settings) || !prepare_spool(settings) || !switch_settings(agent, settings)) {
+        close_senders(&senders);
         return false;
     }
-    courier_replace(&publisher->otlp, otlp, &agent->metrics.deliveries);
-    courier_replace(&publisher->webhook, webhook, &agent->metrics.deliveries);
-    /* They have the old suppressions. */
+    sender_replace(&agent->publisher.otlp, senders.otlp, &agent->metrics.deliveries);
+    sender_replace(&agent->publisher.webhook, senders.webhook, &agent->metrics.deliveries);
+    /* The running workers have the old suppressions. The step after that starts a new spare. */
     stop_workers(agent);
     escalations_step(&agent->escalations);
     agent->windows.budget.share = settings->budget;
     agent->windows.allowance =
-        (struct allowance){BUDGET_SHARE_FOR_WINDOWS * settings->budget * get_nprocs(), WINDOWS_MOST_SAVED, 0};
+        (struct allowance){.share = BUDGET_SHARE_FOR_WINDOWS * settings->budget * get_nprocs(),
+                           .most_saved = LONGEST_BURST_OF_WINDOWS};
     return true;
 }
 
 void agent_stop(struct agent *agent)
 {
     if (agent->sentinel) {
-        drain(agent->sentinel);
+        drain_sentinel(agent->sentinel);
         stop_workers(agent);
         publisher_free(&agent->publisher);
     }
@@ -134,26 +198,26 @@ void agent_stop(struct agent *agent)
     escalations_free(&agent->escalations);
     windows_free(&agent->windows);
     workloads_free(&agent->workloads);
-    census_free(&agent->census);
+    watch_list_free(&agent->watch_list);
 }
 
 bool agent_step(struct agent *agent, int other_fd)
 {
+    assert(agent->sentinel);
     uint64_t now = clock_now();
-    /* A new sentinel would time a suspected hang from the start again. */
-    if (now >= agent->next_renewal && (!tracer_has_suspects(agent->sentinel->tracer) ||
-                                       now >= agent->next_renewal + agent->settings.sentinel_life))
+    if (is_renewal_due(agent, now))
         renew_sentinel(agent);
     if (now >= agent->scanned_at + SCAN_INTERVAL) {
-        scan(agent);
+        scan_processes(agent);
         worker_memory_update_limits();
         windows_open_next(&agent->windows);
     }
     bool is_readable = sentinel_session_poll(agent->sentinel, other_fd, SCAN_INTERVAL);
     windows_collect(&agent->windows);
     escalations_step(&agent->escalations);
-    uint64_t windows = windows_settled_until(&agent->windows),
-             escalations = escalations_reported_until(&agent->escalations);
-    publisher_step(&agent->publisher, MIN(windows, escalations));
+
+    uint64_t by_windows = windows_reported_until(&agent->windows);
+    uint64_t by_escalations = escalations_reported_until(&agent->escalations);
+    publisher_step(&agent->publisher, MIN(by_windows, by_escalations));
     return is_readable;
 }

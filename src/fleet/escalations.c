@@ -4,7 +4,8 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "fleet/census.h"
+#include "fleet/opt_out.h"
+#include "output/rerun.h"
 #include "trace/sentinel.h"
 
 /* A worker's recording lies in memory. */
@@ -13,13 +14,6 @@
 #define SPARE_REPLACEMENT_DELAY SECOND
 /* So that a spare that cannot start is not tried in a tight loop. */
 #define SPARE_RETRY_INTERVAL (5 * SECOND)
-
-/* The words of a finding's `rerun`: --guard PATTERN --guard-block BLOCK. */
-enum {
-    RERUN_PATTERN = 1,
-    RERUN_BLOCK = 3,
-    RERUN_WORDS = 4,
-};
 
 /* Those that are in use. */
 #define each_escalation(escalation, escalations)                                                             \
@@ -180,24 +174,16 @@ uint64_t escalations_reported_until(const struct escalations *escalations)
     return until;
 }
 
-static const char *rerun_word(json_object *rerun, size_t index)
-{
-    return json_object_get_string(json_object_array_get_idx(rerun, index));
-}
-
 /* The options for the first guard that one of the worker's unpublished findings suggests. Empty if none does.
  */
 static string_vec find_suggested_guard(const struct worker *worker)
 {
     string_vec guard = {0};
     vec_each(finding, &worker->findings) {
-        json_object *rerun = json_object_object_get(*finding, "rerun");
-        if (!rerun || json_object_array_length(rerun) != RERUN_WORDS)
-            continue;
-        /* Each value is joined to its option, so that no text from a target can be taken for an option. */
-        vec_push(&guard, must_format("--guard=%s", rerun_word(rerun, RERUN_PATTERN)));
-        vec_push(&guard, must_format("--guard-block=%s", rerun_word(rerun, RERUN_BLOCK)));
-        break;
+        struct rerun rerun = rerun_of_json(*finding);
+        if (!guard.count)
+            rerun_append_arguments(&rerun, &guard);
+        rerun_free(&rerun);
     }
     return guard;
 }

@@ -1,9 +1,17 @@
-/* The courier's child. On stdin it gets a size with a file, first for the URL and then for each body, and it
- * answers each with a bool. */
+/* The child process that does the HTTP for a sender (fleet/sender.h). It is this program again, started with
+ * HTTP_POSTER_ARGUMENT and an option's name, and with a socket for its standard input.
+ *
+ * Each message to it is a size together with the descriptor of a file that has so many bytes. The first has
+ * the URL, and each later one a body to post. It answers each with a bool: whether the URL is good, or
+ * whether the receiver has taken the body. */
 #pragma once
 
 #define HTTP_POSTER_NAME "heapwarden-http"
 #define HTTP_POSTER_ARGUMENT "--as-http-poster"
 
-/* `kind` is the agent's option. */
-int http_poster_main(const char *kind);
+/* The agent's options that have a poster. */
+#define HTTP_POSTER_OTLP "--otlp"
+#define HTTP_POSTER_WEBHOOK "--webhook"
+
+/* Gives up its capabilities, then posts until the socket closes. Returns the exit status. */
+int http_poster_main(const char *option);

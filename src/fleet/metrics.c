@@ -1,14 +1,17 @@
 #include "fleet/metrics.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
-/* Each is a time series on every host. */
-#define MAX_FINGERPRINTS 100
+/* Each listed fingerprint is a time series on every host. */
+#define MAX_LISTED 100
+/* At this many the unlisted ones are forgotten, and each is published once more. */
+#define MAX_UNLISTED 100000
+/* Of allocators, and of blind spots. */
 #define MAX_TEXTS 100
-/* Then all are forgotten, and each is news once more. */
-#define MAX_OTHER_FINGERPRINTS 100000
 
+/* Returns whether it has added the text. */
 static bool add_once(string_vec *texts, const char *text)
 {
     vec_each(known, texts)
@@ -27,50 +30,68 @@ bool metrics_add_blind_spot(struct metrics *metrics, const char *text)
 
 void metrics_free(struct metrics *metrics)
 {
-    vec_each(finding, &metrics->findings)
-        json_object_put(finding->first);
-    vec_free(&metrics->findings);
-    map_free(&metrics->index_of_fingerprint);
-    map_free(&metrics->others);
+    vec_each(finding, &metrics->listed)
+        json_object_put(finding->record);
+    vec_free(&metrics->listed);
+    map_free(&metrics->listed_by_fingerprint);
+    map_free(&metrics->unlisted_fingerprints);
     string_vec_free(&metrics->allocators);
     string_vec_free(&metrics->blind_spots);
 }
 
+/* A map has no key 0. */
 static uint64_t key_of(json_object *finding)
 {
     return hash_string(json_field(finding, "fingerprint")) | 1;
 }
 
-bool metrics_knows(const struct metrics *metrics, json_object *finding)
+bool metrics_has_finding(const struct metrics *metrics, json_object *finding)
 {
-    return map_get(&metrics->index_of_fingerprint, key_of(finding)) ||
-           map_get(&metrics->others, key_of(finding));
+    uint64_t key = key_of(finding);
+    return map_get(&metrics->listed_by_fingerprint, key) || map_get(&metrics->unlisted_fingerprints, key);
 }
 
-bool metrics_add(struct metrics *metrics, json_object *finding)
+static bool names_write(json_object *finding)
 {
-    size_t index = map_get(&metrics->index_of_fingerprint, key_of(finding));
-    if (index) {
-        struct counted_finding *known = &metrics->findings.items[index - 1];
-        bool names_writer = json_object_object_get(finding, "write_stack") &&
-                            !json_object_object_get(known->first, "write_stack");
-        known->count++;
-        if (names_writer) {
-            json_object_put(known->first);
-            known->first = json_object_get(finding);
-        }
-        return names_writer;
-    }
-    if (metrics->findings.count < MAX_FINGERPRINTS) {
-        vec_push(&metrics->findings, (struct counted_finding){json_object_get(finding), 1});
-        map_put(&metrics->index_of_fingerprint, key_of(finding))->value = metrics->findings.count;
-        return true;
-    }
+    return json_object_object_get(finding, "write_stack") != NULL;
+}
+
+/* Returns whether this occurrence says more than the record that was kept, which it then replaces. */
+static bool count_repeat(struct listed_finding *listed, json_object *finding)
+{
+    listed->count++;
+    if (names_write(listed->record) || !names_write(finding))
+        return false;
+    json_object_put(listed->record);
+    listed->record = json_object_get(finding);
+    return true;
+}
+
+/* Returns whether its fingerprint is new. */
+static bool count_unlisted(struct metrics *metrics, json_object *finding)
+{
     for (size_t kind = 0; kind < FINDING_KINDS; kind++)
-        metrics->beyond_limit[kind] += !strcmp(finding_kinds[kind].name, json_field(finding, "kind"));
-    if (metrics->others.count >= MAX_OTHER_FINGERPRINTS)
-        map_free(&metrics->others);
-    return !map_put(&metrics->others, key_of(finding))->value++;
+        if (!strcmp(finding_kinds[kind].name, json_field(finding, "kind")))
+            metrics->unlisted_counts[kind]++;
+    if (metrics->unlisted_fingerprints.count >= MAX_UNLISTED)
+        map_free(&metrics->unlisted_fingerprints);
+    struct map_entry *entry = map_put(&metrics->unlisted_fingerprints, key_of(finding));
+    bool is_new = !entry->value;
+    entry->value = true;
+    return is_new;
+}
+
+bool metrics_add_finding(struct metrics *metrics, json_object *finding)
+{
+    size_t position = map_get(&metrics->listed_by_fingerprint, key_of(finding));
+    assert(position <= metrics->listed.count);
+    if (position)
+        return count_repeat(&metrics->listed.items[position - 1], finding);
+    if (metrics->listed.count >= MAX_LISTED)
+        return count_unlisted(metrics, finding);
+    vec_push(&metrics->listed, (struct listed_finding){.record = json_object_get(finding), .count = 1});
+    map_put(&metrics->listed_by_fingerprint, key_of(finding))->value = metrics->listed.count;
+    return true;
 }
 
 static void put_header(FILE *out, const char *name, const char *type, const char *help)
@@ -85,12 +106,26 @@ static void put_finding_count(FILE *out, const char *kind, const char *severity,
             kind, severity, fingerprint, count);
 }
 
+static void put_finding_counts(const struct metrics *metrics, FILE *out)
+{
+    put_header(out, "findings_total", "counter", "Occurrences of each finding.");
+    vec_each(finding, &metrics->listed)
+        put_finding_count(out, json_field(finding->record, "kind"), json_field(finding->record, "severity"),
+                          json_field(finding->record, "fingerprint"), finding->count);
+    for (size_t kind = 0; kind < FINDING_KINDS; kind++) {
+        const char *severity = finding_kinds[kind].is_error ? "error" : "warning";
+        if (metrics->unlisted_counts[kind])
+            put_finding_count(out, finding_kinds[kind].name, severity, "other",
+                              metrics->unlisted_counts[kind]);
+    }
+}
+
 void metrics_put(const struct metrics *metrics, FILE *out)
 {
     const struct {
         const char *name, *type, *help;
         double value;
-    } totals[] = {
+    } series[] = {
         {"events_total", "counter", "Allocations and frees traced.", (double)metrics->events},
         {"lost_events_total", "counter", "Events that did not fit in a ring buffer.", (double)metrics->lost},
         {"windows_total", "counter", "Windows of full tracing.", (double)metrics->windows},
@@ -99,7 +134,7 @@ void metrics_put(const struct metrics *metrics, FILE *out)
         {"overhead_seconds_total", "counter", "Estimated CPU time that windows cost their targets.",
          (double)metrics->overhead / SECOND},
         {"unsampled_seconds_total", "counter", "Time in which page faults were too many to sample.",
-         (double)metrics->unsampled / SECOND},
+         (double)metrics->unsampled_time / SECOND},
         {"sent_findings_total", "counter", "Findings that an OTLP receiver or a webhook has taken.",
          (double)metrics->deliveries.sent},
         {"unsent_findings_total", "counter",
@@ -109,26 +144,18 @@ void metrics_put(const struct metrics *metrics, FILE *out)
         {"sampled_processes", "gauge", "Those of them that have had a window.", (double)metrics->sampled},
         {"escalated_executables", "gauge", "Executables under full tracing now.", (double)metrics->escalated},
     };
-    put_header(out, "findings_total", "counter", "Occurrences of each finding.");
-    vec_each(finding, &metrics->findings)
-        put_finding_count(out, json_field(finding->first, "kind"), json_field(finding->first, "severity"),
-                          json_field(finding->first, "fingerprint"), finding->count);
-    for (size_t kind = 0; kind < FINDING_KINDS; kind++)
-        if (metrics->beyond_limit[kind])
-            put_finding_count(out, finding_kinds[kind].name,
-                              finding_kinds[kind].is_error ? "error" : "warning", "other",
-                              metrics->beyond_limit[kind]);
-    for (size_t i = 0; i < COUNT_OF(totals); i++) {
-        put_header(out, totals[i].name, totals[i].type, totals[i].help);
-        fprintf(out, "heapwarden_%s %.15g\n", totals[i].name, totals[i].value);
+    put_finding_counts(metrics, out);
+    for (size_t i = 0; i < COUNT_OF(series); i++) {
+        put_header(out, series[i].name, series[i].type, series[i].help);
+        fprintf(out, "heapwarden_%s %.15g\n", series[i].name, series[i].value);
     }
 }
 
 void metrics_put_findings(const struct metrics *metrics, FILE *out)
 {
-    vec_each(finding, &metrics->findings) {
-        json_add_number(finding->first, "count", finding->count);
-        json_put_line(out, json_object_get(finding->first));
+    vec_each(finding, &metrics->listed) {
+        json_add_number(finding->record, "count", finding->count);
+        json_put_line(out, json_object_get(finding->record));
     }
 }
 
@@ -137,7 +164,7 @@ json_object *metrics_summary(const struct metrics *metrics)
     json_object *summary = json_record("summary");
     json_add_number(summary, "events", metrics->events);
     json_add_number(summary, "lost", metrics->lost);
-    json_add_number(summary, "findings", metrics->findings.count + metrics->others.count);
+    json_add_number(summary, "findings", metrics->listed.count + metrics->unlisted_fingerprints.count);
     json_add_strings(summary, "allocators", &metrics->allocators);
     json_object *blind_spots = json_add_array(summary, "blind_spots");
     json_object_array_add(blind_spots,
@@ -150,9 +177,11 @@ json_object *metrics_summary(const struct metrics *metrics)
 
 void metrics_add_summary(struct metrics *metrics, json_object *summary)
 {
-    json_object *allocators = json_object_object_get(summary, "allocators");
     metrics->events += json_number(summary, "events");
     metrics->lost += json_number(summary, "lost");
-    for (size_t i = 0; allocators && i < json_object_array_length(allocators); i++)
+    json_object *allocators = json_object_object_get(summary, "allocators");
+    if (!allocators)
+        return;
+    for (size_t i = 0; i < json_object_array_length(allocators); i++)
         add_once(&metrics->allocators, json_object_get_string(json_object_array_get_idx(allocators, i)));
 }

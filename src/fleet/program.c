@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "fleet/census.h"
+#include "fleet/opt_out.h"
 #include "fleet/script_name.h"
 
 /* BPF copies so much of the command line at a crash. A new instance must be judged by no more. */

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+/* These are ksh patterns for fnmatch(). A name may have a version behind it, and then the `t` of a Python
+ * without the GIL. */
 #define INTERPRETERS                                                                                         \
     "@(python|pypy|java|node|nodejs|ruby|perl|php|lua|luajit|R|julia|sh|bash|dash|dotnet)*([-0-9.])?(t)"
 #define OPTIONS_WITH_A_VALUE                                                                                 \
@@ -14,20 +16,43 @@ bool is_interpreter_name(const char *program)
     return !fnmatch(INTERPRETERS, text_basename(program), FNM_EXTMATCH);
 }
 
+/* Whether the next word belongs to this option. */
+static bool takes_value(const char *option, bool is_python)
+{
+    /* For Perl and Ruby it names a directory, but Python's stands alone. */
+    if (is_python && !strcmp(option, "-I"))
+        return false;
+    return fnmatch(OPTIONS_WITH_A_VALUE, option, FNM_EXTMATCH) == 0;
+}
+
+/* The first word that is neither an option nor an option's value, or the module in "-mMODULE". Since -m and
+ * -c count as options without a value, what follows them is found too. */
+static const char *find_script(const char *words, size_t size)
+{
+    bool is_python = text_starts_with(text_basename(words), "python");
+    bool is_value = false;
+    const char *after_interpreter = words + strlen(words) + 1;
+    for (const char *word = after_interpreter; word < words + size; word += strlen(word) + 1) {
+        if (is_value) {
+            is_value = false;
+            continue;
+        }
+        if (word[0] != '-')
+            return word;
+        if (text_starts_with(word, "-m") && strlen(word) > strlen("-m"))
+            return word + strlen("-m");
+        is_value = takes_value(word, is_python);
+    }
+    return "";
+}
+
 char *script_name(const char *arguments, size_t size)
 {
-    char *words = must_alloc(size + 1), *name = NULL;
+    /* The copy ends in a NUL even if the last word was cut off. */
+    char *words = must_alloc(size + 1);
     if (size)
         memcpy(words, arguments, size);
-    /* Python's -I takes no value. */
-    bool is_python = text_starts_with(text_basename(words), "python"), is_value = false;
-    for (size_t at = strlen(words) + 1; at < size && !name; at += strlen(words + at) + 1) {
-        const char *word = words + at;
-        if (!is_value && (*word != '-' || (text_starts_with(word, "-m") && word[2])))
-            name = must_copy(word + (*word == '-' ? 2 : 0));
-        is_value =
-            !is_value && !fnmatch(OPTIONS_WITH_A_VALUE, word, FNM_EXTMATCH) && !(is_python && word[1] == 'I');
-    }
+    char *name = must_copy(find_script(words, size));
     free(words);
-    return name ? name : must_copy("");
+    return name;
 }

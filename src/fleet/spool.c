@@ -14,6 +14,7 @@
 
 /* Nothing else in the directory is ours to count or delete. */
 #define OUR_FILES "[0-9]*T[0-9]*Z-*-????????????????.@(json|hw)"
+#define COPY_STEP (16 << 20)
 
 static bool make_directory(const char *directory)
 {
@@ -41,22 +42,40 @@ static int is_ours(const struct dirent *entry)
     return !fnmatch(OUR_FILES, entry->d_name, FNM_EXTMATCH);
 }
 
-/* Names sort by time, and a recording before its finding. */
-static void trim(const char *directory, int handle, uint64_t limit)
+/* 0 if it has gone. */
+static uint64_t size_of_file(int handle, const char *name)
+{
+    struct stat status;
+    return fstatat(handle, name, &status, AT_SYMLINK_NOFOLLOW) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+/* Goes from the newest file to the oldest, and deletes all from where their sum passes the limit. "hw" sorts
+ * before "json", so a recording goes before its finding does. */
+static void delete_oldest(const char *directory, int handle, uint64_t limit)
 {
     struct dirent **entries = NULL;
-    struct stat status;
+    int count = scandir(directory, &entries, is_ours, alphasort);
     uint64_t total = 0;
-    for (int i = scandir(directory, &entries, is_ours, alphasort); i-- > 0; free(entries[i])) {
-        total +=
-            fstatat(handle, entries[i]->d_name, &status, AT_SYMLINK_NOFOLLOW) ? 0 : (uint64_t)status.st_size;
+    for (int i = count - 1; i >= 0; i--) {
+        total += size_of_file(handle, entries[i]->d_name);
         if (total > limit)
             unlinkat(handle, entries[i]->d_name, 0);
+        free(entries[i]);
     }
     free(entries);
 }
 
-static int create(int handle, const char *stem, const char *suffix)
+/* The name of a finding's files, without the suffix. From malloc. */
+static char *stem_of(json_object *finding)
+{
+    time_t now = time(NULL);
+    struct tm utc;
+    char stamp[32];
+    strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&now, &utc));
+    return must_format("%s-%s-%s", stamp, json_field(finding, "kind"), json_field(finding, "fingerprint"));
+}
+
+static int create_file(int handle, const char *stem, const char *suffix)
 {
     char *name = must_format("%s.%s", stem, suffix);
     int fd = openat(handle, name, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
@@ -64,25 +83,34 @@ static int create(int handle, const char *stem, const char *suffix)
     return fd;
 }
 
+/* It leaves the position of `from` alone, since a worker may still be writing there. */
+static bool copy_file(int to, int from)
+{
+    off_t offset = 0;
+    ssize_t sent;
+    do
+        sent = sendfile(to, from, &offset, COPY_STEP);
+    while (sent > 0);
+    return sent == 0;
+}
+
 static void add_files(const char *directory, uint64_t limit, json_object *finding, int recording)
 {
-    char now[32];
-    struct tm parts;
-    strftime(now, sizeof(now), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
-    char *stem =
-        must_format("%s-%s-%s", now, json_field(finding, "kind"), json_field(finding, "fingerprint"));
+    bool has_recording = recording >= 0;
+    char *stem = stem_of(finding);
     char *line = must_format("%s\n", json_compact(finding));
-    int handle = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC), json = create(handle, stem, "json");
-    int copy = recording < 0 ? -1 : create(handle, stem, "hw");
-    ssize_t sent = 0;
-    for (off_t at = 0; recording >= 0 && (sent = sendfile(copy, recording, &at, 1 << 24)) > 0;)
-        continue;
-    if (sent < 0 || !file_write_all(json, line, strlen(line)))
+    int handle = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int json_file = create_file(handle, stem, "json");
+    int recording_file = has_recording ? create_file(handle, stem, "hw") : -1;
+
+    /* The JSON is written last, so whoever can read a finding has its whole recording too. */
+    bool is_copied = !has_recording || copy_file(recording_file, recording);
+    if (!is_copied || !file_write_all(json_file, line, strlen(line)))
         log_error("cannot write to the spool %s: %s; make room there", directory, strerror(errno));
-    file_close(copy);
-    file_close(json);
+    file_close(recording_file);
+    file_close(json_file);
     if (handle >= 0)
-        trim(directory, handle, limit);
+        delete_oldest(directory, handle, limit);
     file_close(handle);
     free(line);
     free(stem);

@@ -191,6 +191,17 @@ bool worker_read_output(struct worker *worker)
     return true;
 }
 
+json_object *worker_take_finding(struct worker *worker)
+{
+    assert(worker->recorded_findings <= worker->findings.count);
+    if (!worker->recorded_findings)
+        return NULL;
+    json_object *finding = worker->findings.items[0];
+    vec_remove_at(&worker->findings, 0);
+    worker->recorded_findings--;
+    return finding;
+}
+
 bool worker_is_busy(const struct worker *worker)
 {
     return worker->is_tracing || worker->unanswered.count > 0;

@@ -43,6 +43,8 @@ bool worker_start(struct worker *worker, string_vec arguments, const char *suppr
 bool worker_send_command(struct worker *worker, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Reads what it has written, and never waits. Returns whether it has ended, and has then reaped it. */
 bool worker_read_output(struct worker *worker);
+/* Gives the caller the oldest finding that the recording has by now, or NULL. */
+json_object *worker_take_finding(struct worker *worker);
 /* Whether it is tracing, or has yet to answer a command. */
 bool worker_is_busy(const struct worker *worker);
 /* When its oldest unanswered command was sent, or UINT64_MAX. */

@@ -1,29 +1,49 @@
 #include "fleet/workloads.h"
 
+#include <assert.h>
+
 #include "arch/processor.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "target/labels.h"
 
-/* Each is four time series on every host. */
+/* Each workload that is shown is four time series on every host. */
 #define MAX_SHOWN 20
 #define QUARTERS 4
+/* Smaller changes are normal variation, and are not reported as growth. */
 #define LEAST_GROWTH (1 << 20)
+/* Growth is steady if no step from one floor to the next is less than the mean step divided by this. */
+#define LEAST_STEP_DIVISOR 4
+
+struct quarter {
+    uint64_t floor;
+    uint64_t ended_at;
+};
+
+/* What the processes of one round add up to, in pages. */
+struct round_sums {
+    bool has_process;
+    uint64_t anonymous;
+    uint64_t largest_anonymous; /* of one process */
+    uint64_t shared;            /* the most of any one process, since they map much the same */
+    uint64_t cgroup_usage;      /* UINT64_MAX without a limit */
+};
 
 struct workload {
-    char *labels; /* as a metric has them, from its largest process */
+    char *labels; /* as a metric has them; they are those of its largest process */
     uint64_t labels_hash;
-    uint64_t bytes, limit;
-    double growth; /* in bytes a second */
-    /* The least that it had in each quarter of the window: memory that comes and goes leaves these level. */
-    uint64_t floors[QUARTERS], floor_so_far;
-    uint64_t ends[QUARTERS], quarter_began;
-    size_t quarters;
-    struct {
-        uint64_t anonymous, shared, largest, usage;
-        bool has_process;
-    } round;
+    uint64_t bytes;
+    uint64_t limit; /* 0 for none */
+    double growth;  /* in bytes a second; 0 unless it is steady */
+
+    struct quarter quarters[QUARTERS]; /* the latest that have ended, oldest first */
+    size_t quarters_ended;
+    uint64_t quarter_began_at; /* of the present one; 0 before the first round has ended */
+    uint64_t floor_so_far;
+    struct round_sums round;
 };
+
+typedef VEC(const struct workload *) workload_vec;
 
 static void workload_free(struct workload *workload)
 {
@@ -38,23 +58,27 @@ void workloads_free(struct workloads *workloads)
     map_free(&workloads->by_key);
 }
 
-static void append_label(char **text, const char *name, const char *value)
+/* Appends name="value" to a list with commas, unless the value is empty. */
+static void append_label(char **list, const char *name, const char *value)
 {
+    if (!*value)
+        return;
     char *printable = text_printable(value);
-    if (*value) {
-        text_append(text, "%s%s=\"", *text ? "," : "", name);
-        for (const char *at = printable; *at; at++)
-            text_append(text, "%s%c", strchr("\"\\", *at) ? "\\" : "", *at);
-        text_append(text, "\"");
+    text_append(list, "%s%s=\"", *list ? "," : "", name);
+    for (const char *at = printable; *at; at++) {
+        bool needs_escape = *at == '"' || *at == '\\';
+        text_append(list, "%s%c", needs_escape ? "\\" : "", *at);
     }
+    text_append(list, "\"");
     free(printable);
 }
 
-static void set_labels(struct workload *workload, const char *name, const string_vec *labels)
+static void set_labels(struct workload *workload, const char *process_name, const string_vec *labels)
 {
     static const char *const names[] = {"unit", "container", "container_name",
                                         "pod",  "pod_name",  "namespace"};
-    uint64_t hash = hash_string(name);
+    /* They seldom change, and this is called in every round. */
+    uint64_t hash = hash_string(process_name);
     vec_each(label, labels)
         hash = hash_combine(hash, hash_string(*label));
     if (hash == workload->labels_hash)
@@ -62,9 +86,19 @@ static void set_labels(struct workload *workload, const char *name, const string
     free(workload->labels);
     workload->labels = NULL;
     workload->labels_hash = hash;
-    append_label(&workload->labels, "process", *name ? name : "?");
+    append_label(&workload->labels, "process", *process_name ? process_name : "?");
     for (size_t i = 0; i < COUNT_OF(names); i++)
         append_label(&workload->labels, names[i], labels_find(labels, names[i]));
+}
+
+/* Never 0, which a map cannot have as a key. */
+static uint64_t key_of(const struct hw_process_figures *process, const char *name, const string_vec *labels)
+{
+    if (process->limit)
+        return process->limit_holder | 1;
+    uint64_t unit = hash_string(labels_find(labels, "unit"));
+    uint64_t container = hash_string(labels_find(labels, "container"));
+    return hash_combine(hash_combine(unit, container), hash_string(name)) | 1;
 }
 
 void workloads_count(struct workloads *workloads, const struct hw_process_figures *process,
@@ -72,57 +106,67 @@ void workloads_count(struct workloads *workloads, const struct hw_process_figure
 {
     char name[sizeof(process->name) + 1] = "";
     memcpy(name, process->name, sizeof(process->name));
-    uint64_t place =
-        hash_combine(hash_string(labels_find(labels, "unit")), hash_string(labels_find(labels, "container")));
-    struct map_entry *entry =
-        map_put(&workloads->by_key,
-                (process->limit ? process->limit_holder : hash_combine(place, hash_string(name))) | 1);
-    struct workload *workload = entry->pointer =
-        entry->pointer ? entry->pointer : must_alloc(sizeof(*workload));
-    if (!workload->round.has_process || process->anonymous > workload->round.largest) {
-        workload->round.largest = process->anonymous;
+    struct map_entry *entry = map_put(&workloads->by_key, key_of(process, name, labels));
+    if (!entry->pointer)
+        entry->pointer = must_alloc(sizeof(struct workload));
+    struct workload *workload = entry->pointer;
+
+    struct round_sums *round = &workload->round;
+    if (!round->has_process || process->anonymous > round->largest_anonymous) {
+        round->largest_anonymous = process->anonymous;
         set_labels(workload, name, labels);
     }
-    workload->round.has_process = true;
-    workload->round.anonymous += process->anonymous;
-    workload->round.shared = MAX(workload->round.shared, process->shared);
-    workload->round.usage = process->limit ? process->limit_usage : UINT64_MAX;
+    round->has_process = true;
+    round->anonymous += process->anonymous;
+    round->shared = MAX(round->shared, process->shared);
+    round->cgroup_usage = process->limit ? process->limit_usage : UINT64_MAX;
     workload->limit = process->limit * page_size();
 }
 
-/* Steady means that each step is at least a quarter of the mean. */
+/* In bytes a second, or 0 if the floors do not rise steadily. */
 static double steady_growth(const struct workload *workload)
 {
-    const uint64_t *floors = workload->floors;
-    if (workload->quarters < QUARTERS || floors[QUARTERS - 1] < floors[0] + LEAST_GROWTH)
+    const struct quarter *first = &workload->quarters[0], *last = &workload->quarters[QUARTERS - 1];
+    if (workload->quarters_ended < QUARTERS || last->floor < first->floor + LEAST_GROWTH)
         return 0;
-    uint64_t total = floors[QUARTERS - 1] - floors[0];
+    uint64_t rise = last->floor - first->floor;
+    uint64_t mean_step = rise / (QUARTERS - 1);
     for (size_t i = 1; i < QUARTERS; i++)
-        if (floors[i] < floors[i - 1] + total / (QUARTERS - 1) / 4)
+        if (workload->quarters[i].floor < workload->quarters[i - 1].floor + mean_step / LEAST_STEP_DIVISOR)
             return 0;
-    return (double)total * SECOND / (double)(workload->ends[QUARTERS - 1] - workload->ends[0]);
+    return (double)rise * SECOND / (double)(last->ended_at - first->ended_at);
+}
+
+static void begin_quarter(struct workload *workload, uint64_t now)
+{
+    workload->quarter_began_at = now;
+    workload->floor_so_far = workload->bytes;
+}
+
+static void end_quarter(struct workload *workload, uint64_t now)
+{
+    for (size_t i = 1; i < QUARTERS; i++)
+        workload->quarters[i - 1] = workload->quarters[i];
+    workload->quarters[QUARTERS - 1] = (struct quarter){.floor = workload->floor_so_far, .ended_at = now};
+    workload->quarters_ended++;
+    workload->growth = steady_growth(workload);
 }
 
 static void end_round(struct workload *workload, uint64_t now, uint64_t window)
 {
-    /* Pages that a fork has shared are in the sum more than once. */
-    workload->bytes =
-        MIN(workload->round.anonymous + workload->round.shared, workload->round.usage) * page_size();
-    memset(&workload->round, 0, sizeof(workload->round));
-    if (workload->quarter_began && now - workload->quarter_began < window / QUARTERS) {
+    /* Pages that a fork has shared are in the sum more than once, so the cgroup's own figure caps it. */
+    uint64_t pages = MIN(workload->round.anonymous + workload->round.shared, workload->round.cgroup_usage);
+    workload->bytes = pages * page_size();
+    workload->round = (struct round_sums){0};
+
+    if (!workload->quarter_began_at) {
+        begin_quarter(workload, now);
+    } else if (now - workload->quarter_began_at >= window / QUARTERS) {
+        end_quarter(workload, now);
+        begin_quarter(workload, now);
+    } else {
         workload->floor_so_far = MIN(workload->floor_so_far, workload->bytes);
-        return;
     }
-    if (workload->quarter_began) {
-        memmove(workload->floors, workload->floors + 1, sizeof(workload->floors) - sizeof(*workload->floors));
-        memmove(workload->ends, workload->ends + 1, sizeof(workload->ends) - sizeof(*workload->ends));
-        workload->floors[QUARTERS - 1] = workload->floor_so_far;
-        workload->ends[QUARTERS - 1] = now;
-        workload->quarters++;
-        workload->growth = steady_growth(workload);
-    }
-    workload->quarter_began = now;
-    workload->floor_so_far = workload->bytes;
 }
 
 void workloads_end_round(struct workloads *workloads, uint64_t now, uint64_t window)
@@ -141,62 +185,101 @@ void workloads_end_round(struct workloads *workloads, uint64_t now, uint64_t win
     workloads->by_key = present;
 }
 
-enum gauge {
-    GAUGE_BYTES,
-    GAUGE_GROWTH,
-    GAUGE_LIMIT,
-    GAUGE_TIME_LEFT,
-    GAUGES,
-};
+/* Each of these returns false if the workload has no such figure. */
+typedef bool gauge_reader(const struct workload *workload, double *value);
 
-/* Negative if it has none. */
-static double read_gauge(const struct workload *workload, enum gauge gauge)
+static bool read_bytes(const struct workload *workload, double *value)
 {
-    if (gauge <= GAUGE_GROWTH)
-        return gauge == GAUGE_BYTES ? (double)workload->bytes : workload->growth;
-    if (!workload->limit || (gauge == GAUGE_TIME_LEFT && workload->growth <= 0))
-        return -1;
-    return gauge == GAUGE_LIMIT
-               ? (double)workload->limit
-               : (double)(workload->limit - MIN(workload->limit, workload->bytes)) / workload->growth;
+    *value = (double)workload->bytes;
+    return true;
 }
 
+static bool read_growth(const struct workload *workload, double *value)
+{
+    *value = workload->growth;
+    return true;
+}
+
+static bool read_limit(const struct workload *workload, double *value)
+{
+    *value = (double)workload->limit;
+    return workload->limit != 0;
+}
+
+static bool read_seconds_to_limit(const struct workload *workload, double *value)
+{
+    if (!workload->limit || workload->growth <= 0)
+        return false;
+    uint64_t room = workload->limit - MIN(workload->limit, workload->bytes);
+    *value = (double)room / workload->growth;
+    return true;
+}
+
+static const struct gauge {
+    const char *name, *help;
+    gauge_reader *read;
+} gauges[] = {
+    {"memory_bytes", "Anonymous and shared memory of the workloads that grow most, or are largest.",
+     read_bytes},
+    {"growth_bytes_per_second", "How fast that has grown, if it has done so all through the window.",
+     read_growth},
+    {"limit_bytes", "The memory limit of its cgroup.", read_limit},
+    {"time_to_limit_seconds", "When it will reach that limit, if it goes on so.", read_seconds_to_limit},
+};
+
+/* First come those that will reach their limit, the soonest first. Then come those that grow, the fastest
+ * first, and then the rest by size. */
 static int most_urgent_first(const void *a, const void *b)
 {
     const struct workload *first = *(struct workload *const *)a, *second = *(struct workload *const *)b;
-    double first_left = read_gauge(first, GAUGE_TIME_LEFT), second_left = read_gauge(second, GAUGE_TIME_LEFT);
-    if (first_left >= 0 || second_left >= 0)
-        return first_left < 0 || second_left < 0 ? COMPARE(second_left, first_left)
-                                                 : COMPARE(first_left, second_left);
-    return first->growth > 0 || second->growth > 0 ? COMPARE(second->growth, first->growth)
-                                                   : COMPARE(second->bytes, first->bytes);
+    double first_seconds = 0, second_seconds = 0;
+    bool first_nears_limit = read_seconds_to_limit(first, &first_seconds);
+    bool second_nears_limit = read_seconds_to_limit(second, &second_seconds);
+    if (first_nears_limit != second_nears_limit)
+        return first_nears_limit ? -1 : 1;
+    if (first_nears_limit)
+        return COMPARE(first_seconds, second_seconds);
+    if (first->growth > 0 || second->growth > 0)
+        return COMPARE(second->growth, first->growth);
+    return COMPARE(second->bytes, first->bytes);
+}
+
+/* Prometheus refuses two series with the same labels, so of such workloads only the most urgent is chosen. */
+static workload_vec choose_shown(const struct workloads *workloads)
+{
+    workload_vec all = {0}, shown = {0};
+    map_each(entry, &workloads->by_key)
+        vec_push(&all, entry->pointer);
+    vec_sort(&all, most_urgent_first);
+
+    struct map labels_in_use = {0};
+    for (size_t i = 0; i < all.count && shown.count < MAX_SHOWN; i++) {
+        assert(all.items[i]->labels);
+        struct map_entry *in_use = map_put(&labels_in_use, hash_string(all.items[i]->labels) | 1);
+        if (!in_use->value)
+            vec_push(&shown, all.items[i]);
+        in_use->value = true;
+    }
+    map_free(&labels_in_use);
+    vec_free(&all);
+    return shown;
+}
+
+static void put_gauge(FILE *out, const struct gauge *gauge, const workload_vec *shown)
+{
+    fprintf(out, "# HELP heapwarden_workload_%s %s\n", gauge->name, gauge->help);
+    fprintf(out, "# TYPE heapwarden_workload_%s gauge\n", gauge->name);
+    vec_each(workload, shown) {
+        double value;
+        if (gauge->read(*workload, &value))
+            fprintf(out, "heapwarden_workload_%s{%s} %.0f\n", gauge->name, (*workload)->labels, value);
+    }
 }
 
 void workloads_put(const struct workloads *workloads, FILE *out)
 {
-    static const char *const gauges[GAUGES][2] = {
-        {"memory_bytes", "Anonymous and shared memory of the workloads that grow most, or are largest."},
-        {"growth_bytes_per_second", "How fast that has grown, if it has done so all through the window."},
-        {"limit_bytes", "The memory limit of its cgroup."},
-        {"time_to_limit_seconds", "When it will reach that limit, if it goes on so."}};
-    VEC(const struct workload *) all = {0}, shown = {0};
-    struct map series = {0};
-    map_each(entry, &workloads->by_key)
-        vec_push(&all, entry->pointer);
-    vec_sort(&all, most_urgent_first);
-    vec_each(workload, &all)
-        if (shown.count < MAX_SHOWN && !map_put(&series, hash_string((*workload)->labels) | 1)->value++)
-            vec_push(&shown, *workload);
-    for (enum gauge gauge = 0; gauge < GAUGES; gauge++) {
-        const char *name = gauges[gauge][0];
-        fprintf(out, "# HELP heapwarden_workload_%s %s\n# TYPE heapwarden_workload_%s gauge\n", name,
-                gauges[gauge][1], name);
-        vec_each(workload, &shown)
-            if (read_gauge(*workload, gauge) >= 0)
-                fprintf(out, "heapwarden_workload_%s{%s} %.0f\n", name, (*workload)->labels,
-                        read_gauge(*workload, gauge));
-    }
-    map_free(&series);
+    workload_vec shown = choose_shown(workloads);
+    for (size_t i = 0; i < COUNT_OF(gauges); i++)
+        put_gauge(out, &gauges[i], &shown);
     vec_free(&shown);
-    vec_free(&all);
 }
