@@ -11,12 +11,10 @@ import pytest
 from agents import get, metric
 from harness import PYTHON, breakpoints_in, passes_through, wait_until
 
-# An instance that ends before its worker has had its turn at the kernel is not traced.
-pytestmark = pytest.mark.alone
-
 DOUBLE_FREE = """
-import ctypes, sys, time
-time.sleep(float(sys.argv[1]))
+import ctypes
+print("ready", flush=True)
+input()
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 block = ctypes.c_void_p(libc.malloc(999))
@@ -35,51 +33,6 @@ def crash_once(agent, *argv, env=None):
     wait_until(lambda: metric(agent.port, "findings_total") > before, "the crash to be counted")
 
 
-@pytest.mark.parametrize("place", ["host", "overlay"])
-def test_a_crash_loop_is_counted_whole_and_its_second_crash_has_its_history(lab, watch, heap_bugs, place):
-    command = f"{heap_bugs()} twice_later"
-    if place == "overlay":
-        (lab.directory / "lower").mkdir()
-        shutil.copy(heap_bugs("glibc-static"), lab.directory / "lower/service")
-        command = ("mkdir -p root upper$i work$i; unshare -m sh -c \"mount -t overlay none -o lowerdir=lower,upperdir=upper$i,workdir=work$i root "
-                   "&& exec chroot root /service twice_later\"")
-    agent = watch()
-    time.sleep(1)
-    agent.launch("sh", "-c", f"for i in 1 2 3 4 5 6; do {command} </dev/null; done").wait()
-    wait_until(lambda: metric(agent.port, "findings_total") >= 6, "every crash")
-    assert counts(agent) == {"allocator-abort": 3, "double-free": 3}
-    assert passes_through(agent.await_finding("double-free")["alloc_stack"], "make", "twice_later")
-    agent.await_text(agent.err, "3 instances were traced")
-    assert (metric(agent.port, "escalations_total"), metric(agent.port, "escalated_executables")) == (1, 0)
-
-
-def test_one_script_is_escalated_and_not_its_interpreter(lab, watch):
-    for name in ("job.py", "other.py"):
-        (lab.directory / name).write_text(DOUBLE_FREE)
-    (lab.directory / "idle.py").write_text("print('ready', flush=True); input()")
-    agent = watch("--budget", "0")
-    crash_once(agent, PYTHON, "job.py", "0")
-    bystanders = [lab.start_ready(*agent.enter, PYTHON, "idle.py") for _ in range(4)]
-    crash_once(agent, PYTHON, "other.py", "1", env={"HEAPWARDEN_TRACE": "off"})
-    crash_once(agent, PYTHON, "job.py", "1", env={"HEAPWARDEN_TRACE": "off"})
-    assert "double-free" not in counts(agent) and metric(agent.port, "escalations_total") == 1
-    assert not any("[uprobes" in open(f"/proc/{bystander.pid}/maps").read() for bystander in bystanders)
-    crash_once(agent, PYTHON, "-X", "utf8", "-u", "job.py", "1")
-    assert agent.await_finding("double-free")["origin"]["file"].endswith("job.py")
-
-
-def test_it_comes_again_after_the_cooldown(watch, heap_bugs):
-    agent = watch("--escalations", "1", "--escalation-cooldown", "3")
-    # On a busy machine an instance can end before it is traced, and then does not count.
-    wait_until(lambda: crash_once(agent, heap_bugs(), "twice_later") or "double-free" in agent.report().kinds, "a traced instance")
-    agent.await_text(agent.err, "has ended")
-    crash_once(agent, heap_bugs(), "twice")
-    assert metric(agent.port, "escalations_total") == 1
-    time.sleep(3)
-    crash_once(agent, heap_bugs(), "twice")
-    assert metric(agent.port, "escalations_total") == 2
-
-
 def start_traced(agent, *argv):
     """An instance that is traced by now, and waits for a line."""
     instance = agent.start_ready(*argv)
@@ -93,6 +46,56 @@ def crash_traced(agent, *argv):
     instance.send_line()
     assert instance.wait() == 134
     wait_until(lambda: metric(agent.port, "findings_total") > before, "the crash to be counted")
+
+
+@pytest.mark.parametrize("place", ["host", "overlay"])
+def test_a_crash_loop_is_counted_whole_and_its_second_crash_has_its_history(lab, watch, heap_bugs, place):
+    if place == "overlay":
+        (lab.directory / "lower").mkdir()
+        shutil.copy(heap_bugs("glibc-static"), lab.directory / "lower/service")
+
+    def command(run):
+        if place == "host":
+            return [heap_bugs(), "twice_later"]
+        return ["unshare", "-m", "sh", "-c", f"mkdir -p root upper{run} work{run} && "
+                f"mount -t overlay none -o lowerdir=lower,upperdir=upper{run},workdir=work{run} root && exec chroot root /service twice_later"]
+
+    agent = watch()
+    for run, crash in enumerate([crash_once, crash_traced, crash_traced, crash_traced, crash_once, crash_once]):
+        crash(agent, *command(run))
+    assert counts(agent) == {"allocator-abort": 3, "double-free": 3}
+    assert passes_through(agent.await_finding("double-free")["alloc_stack"], "make", "twice_later")
+    agent.await_text(agent.err, "3 instances were traced")
+    assert (metric(agent.port, "escalations_total"), metric(agent.port, "escalated_executables")) == (1, 0)
+
+
+def test_one_script_is_escalated_and_not_its_interpreter(lab, watch):
+    for name in ("job.py", "other.py"):
+        (lab.directory / name).write_text(DOUBLE_FREE)
+    (lab.directory / "idle.py").write_text("print('ready', flush=True); input()")
+    agent = watch("--budget", "0")
+    crash_once(agent, PYTHON, "job.py")
+    bystanders = [lab.start_ready(*agent.enter, PYTHON, "idle.py") for _ in range(4)]
+    crash_once(agent, PYTHON, "other.py", env={"HEAPWARDEN_TRACE": "off"})
+    crash_once(agent, PYTHON, "job.py", env={"HEAPWARDEN_TRACE": "off"})
+    assert "double-free" not in counts(agent) and metric(agent.port, "escalations_total") == 1
+    assert not any("[uprobes" in open(f"/proc/{bystander.pid}/maps").read() for bystander in bystanders)
+    crash_traced(agent, PYTHON, "-X", "utf8", "-u", "job.py")
+    assert agent.await_finding("double-free")["origin"]["file"].endswith("job.py")
+    assert agent.err.read_text().count("is traced in full") == 1
+
+
+@pytest.mark.alone  # the second crash must come within the cooldown
+def test_it_comes_again_after_the_cooldown(watch, heap_bugs):
+    agent = watch("--escalations", "1", "--escalation-cooldown", "3")
+    crash_once(agent, heap_bugs(), "twice")
+    crash_traced(agent, heap_bugs(), "twice")
+    agent.await_text(agent.err, "has ended")
+    crash_once(agent, heap_bugs(), "twice")
+    assert metric(agent.port, "escalations_total") == 1
+    time.sleep(3)
+    crash_once(agent, heap_bugs(), "twice")
+    assert metric(agent.port, "escalations_total") == 2
 
 
 def test_the_next_instance_gets_the_guard_that_names_the_writer(watch, heap_bugs):
