@@ -110,7 +110,11 @@ static void add_cause(const struct analysis *analysis, const struct process *pro
     if (crash->crash.region == REGION_UNLOADED)
         unloaded = space_find_unloaded(process->space, crash->crash.fault_address);
 
-    if (unloaded)
+    if (crash->flags & CRASH_AT_OUR_BREAKPOINT)
+        facts->cause = CRASH_CAUSE_OUR_BREAKPOINT;
+    else if (crash->flags & CRASH_MAY_BE_OUR_BREAKPOINT)
+        facts->cause = CRASH_CAUSE_PROBABLY_OUR_BREAKPOINT;
+    else if (unloaded)
         add_unloaded_library(analysis, process, finding, unloaded);
     else if (is_recursion)
         facts->cause = CRASH_CAUSE_RECURSION;
@@ -167,6 +171,11 @@ void detect_crash(struct analysis *analysis, struct process *process, const stru
     if (is_fatal_fault)
         process->has_crash_finding = true;
 
+    /* Whatever else is wrong in the process, it must not be blamed for a death that is our doing. */
+    if (crash->flags & CRASH_BY_HEAPWARDEN) {
+        report_crash(analysis, process, crash);
+        return;
+    }
     if (detect_damage_behind_crash(analysis, process, crash))
         return;
     if (detect_fork_crash(analysis, process, crash))

@@ -56,20 +56,19 @@ bool site_context_has_breakpoint(const struct module_file *file, const struct pr
     return is_copy_with_breakpoint(code, context);
 }
 
-const struct module_file *site_context_identify(const struct modules *modules, struct target *target,
-                                                uint64_t address)
+bool site_context_is_breakpoint(const struct modules *modules, struct target *target, uint64_t address)
 {
     uint8_t code[SITE_CONTEXT_SIZE];
     if (!target_read(target, address, code, sizeof(code)) || !starts_with_breakpoint(code))
-        return NULL;
+        return false;
     vec_each(file, &modules->all) {
         if (!(*file)->is_probed)
             continue;
         vec_each(site, &(*file)->binary->sites)
             if (site_context_has_breakpoint(*file, site, code))
-                return *file;
+                return true;
     }
-    return NULL;
+    return false;
 }
 
 struct copy_search {

@@ -14,9 +14,8 @@ bool site_context_matches(const struct module_file *file, const struct probe_sit
 /* Whether `code` is the site's context with a breakpoint on the site itself. */
 bool site_context_has_breakpoint(const struct module_file *file, const struct probe_site *site,
                                  const uint8_t code[SITE_CONTEXT_SIZE]);
-/* The probed file of which `address` holds a breakpoint or a copy of one, or NULL. */
-const struct module_file *site_context_identify(const struct modules *modules, struct target *target,
-                                                uint64_t address);
+/* Whether the address holds one of our breakpoints, or a copy of one. */
+bool site_context_is_breakpoint(const struct modules *modules, struct target *target, uint64_t address);
 
 /* Searches the process's own data for copies of the site with its breakpoint, and returns their addresses.
  * It reads only pages that are in memory, and calls `keep_waiting` often. The target must be open for reading

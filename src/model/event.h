@@ -104,6 +104,9 @@ enum {
     CRASH_WRITE = 1 << 3,
     CRASH_JUMP = 1 << 4,
     CRASH_HAS_ADDRESS = 1 << 5,
+    CRASH_AT_OUR_BREAKPOINT = 1 << 6,     /* it executed a copy of one of heapwarden's breakpoints */
+    CRASH_MAY_BE_OUR_BREAKPOINT = 1 << 7, /* a SIGTRAP, in a process that had the chance to read one */
+    CRASH_BY_HEAPWARDEN = CRASH_AT_OUR_BREAKPOINT | CRASH_MAY_BE_OUR_BREAKPOINT,
 
     CUDA_ONLY_QUERY = 1 << 0,
 

@@ -131,12 +131,14 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
     if (record->type == HW_ENDING && !is_exit_after_fault(record, size))
         return;
     struct target memory = memory_at_crash(tracer, tracee, record, size);
-    bool is_our_fault =
-        record->type == HW_CRASH && record->crash.signal == SIGTRAP &&
-        tracee_confess_trap(tracer, tracee, &memory, record_crash(record)->registers[processor->ip]);
+    uint16_t trap_flags = 0;
+    if (record->type == HW_CRASH && record->crash.signal == SIGTRAP)
+        trap_flags =
+            tracee_judge_trap(tracer, tracee, &memory, record_crash(record)->registers[processor->ip]);
     event_vec events = examine(tracer, tracee, record, &memory);
-    if (is_our_fault)
-        events.count = 0;
+    vec_each(event, &events)
+        if (event->type == EVENT_CRASH)
+            event->flags |= trap_flags;
     if (kernel_is_resumed(tracer->kernel, record))
         keep_only_the_crash(&events);
     if (!memory.is_whole)

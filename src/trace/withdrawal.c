@@ -231,22 +231,10 @@ void withdrawal_after_fork(struct tracer *tracer, const struct tracee *parent, s
     emit_blind_spot(&tracer->emitter, "%s ran for a moment without probes", child->name);
 }
 
-bool tracee_confess_trap(struct tracer *tracer, const struct tracee *tracee, struct target *memory,
-                         uint64_t ip)
+uint16_t tracee_judge_trap(const struct tracer *tracer, const struct tracee *tracee, struct target *memory,
+                           uint64_t ip)
 {
-    const struct module_file *file =
-        site_context_identify(&tracer->modules, memory, ip - processor->breakpoint_advance);
-    if (file)
-        emit_blind_spot(
-            &tracer->emitter,
-            "heapwarden has killed %s, which executed a copy of one of its breakpoints in %s. The "
-            "program is not at fault; `inspect` and `memory` set no breakpoints",
-            tracee->name, text_basename(file->path));
-    else if (tracee->breakpoints.may_have_read_one)
-        emit_blind_spot(
-            &tracer->emitter,
-            "heapwarden has probably killed %s, which died of SIGTRAP and may have read one of its "
-            "breakpoints before they were taken out; `inspect` and `memory` set no breakpoints",
-            tracee->name);
-    return file || tracee->breakpoints.may_have_read_one;
+    if (site_context_is_breakpoint(&tracer->modules, memory, ip - processor->breakpoint_advance))
+        return CRASH_AT_OUR_BREAKPOINT;
+    return tracee->breakpoints.may_have_read_one ? CRASH_MAY_BE_OUR_BREAKPOINT : 0;
 }

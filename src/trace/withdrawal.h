@@ -31,7 +31,7 @@ void withdrawal_after_exec(struct tracer *tracer, struct tracee *tracee);
 void withdrawal_after_fork(struct tracer *tracer, const struct tracee *parent, struct tracee *child,
                            bool was_withdrawn);
 
-/* Whether the process is dying of one of our breakpoints. If so, this says that in a blind spot. `memory`
- * has the code at `ip`, which is where the thread stands behind its trap. */
-bool tracee_confess_trap(struct tracer *tracer, const struct tracee *tracee, struct target *memory,
-                         uint64_t ip);
+/* For a SIGTRAP: the flags of its EVENT_CRASH that say whether one of our breakpoints has caused it. `memory`
+ * has the code at `ip`, which is where the thread stands after its trap. */
+uint16_t tracee_judge_trap(const struct tracer *tracer, const struct tracee *tracee, struct target *memory,
+                           uint64_t ip);

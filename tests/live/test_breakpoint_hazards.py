@@ -61,8 +61,8 @@ def test_a_process_without_probes_is_still_watched_for_crashes(lab, build, how):
 
 def test_the_report_says_when_a_breakpoint_has_killed(lab, build):
     report = lab.trace("run", [build("own_code.c"), "unannounced", "after"])
-    assert report.status == 128 + signal.SIGTRAP and report.kinds == []
-    assert any("heapwarden has killed own_code" in spot for spot in report.summary["blind_spots"])
+    assert report.status == 128 + signal.SIGTRAP
+    assert report.only("crash")["message"].startswith("heapwarden has killed this process")
 
 
 def test_a_programs_own_trap_is_not_taken_for_ours(lab):

@@ -97,11 +97,33 @@ static void add_wild_pointer(const struct wording *wording)
                           "history of every block, and can tell if it came from a freed one.");
 }
 
-/* Continues the message after the name of the function to blame, and gives the hint. */
+static void add_our_breakpoint(const struct wording *wording)
+{
+    if (wording->finding->facts.crash.cause == CRASH_CAUSE_OUR_BREAKPOINT)
+        add_message(wording,
+                    "heapwarden has killed this process, which executed a copy of one of its breakpoints");
+    else
+        add_message(wording, "heapwarden has probably killed this process, which may have copied one of its "
+                             "breakpoints before they were taken out");
+    add_hint(wording, "The program is not at fault. It copies its own code, so do not use `run` or `attach` "
+                      "on it; `inspect` and `memory` set no breakpoints. HEAPWARDEN_TRACE=off in its "
+                      "environment keeps the agent's away.");
+}
+
+static bool is_our_doing(enum crash_cause cause)
+{
+    return cause == CRASH_CAUSE_OUR_BREAKPOINT || cause == CRASH_CAUSE_PROBABLY_OUR_BREAKPOINT;
+}
+
+/* Continues the message after the name of the function to blame, if there is one, and gives the hint. */
 static void add_cause(const struct wording *wording)
 {
     const struct crash_facts *facts = &wording->finding->facts.crash;
     switch (facts->cause) {
+    case CRASH_CAUSE_OUR_BREAKPOINT:
+    case CRASH_CAUSE_PROBABLY_OUR_BREAKPOINT:
+        add_our_breakpoint(wording);
+        break;
     case CRASH_CAUSE_UNLOADED_LIBRARY:
         add_unloaded_library(wording);
         break;
@@ -166,7 +188,8 @@ void word_crash(const struct wording *wording)
     const struct crash_facts *facts = &wording->finding->facts.crash;
     wording->words->region = regions[facts->region];
     set_title(wording, STACK_MAIN, "It died of %s", text_signal(wording->finding->signal).text);
-    add_message(wording, "%s ", stack_culprit(wording->catalog, facts->culprit));
+    if (!is_our_doing(facts->cause))
+        add_message(wording, "%s ", stack_culprit(wording->catalog, facts->culprit));
     add_cause(wording);
     if (facts->may_be_in_python_pool)
         add_python_pool_hint(wording);
