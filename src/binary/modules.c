@@ -1,5 +1,6 @@
 #include "binary/modules.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -11,8 +12,26 @@
 #include "base/mounts.h"
 #include "binary/resolve.h"
 
+/* A map has neither a key nor a value of 0, so it holds a descriptor plus one. */
+static uint64_t fd_to_word(int fd)
+{
+    assert(fd >= 0);
+    return (uint64_t)fd + 1;
+}
+
+static int fd_from_word(uint64_t word)
+{
+    return (int)word - 1;
+}
+
+static bool has_sites(const struct module_file *file)
+{
+    return file->binary && file->binary->sites.count;
+}
+
 struct parsed_file module_file_source(const struct module_file *file)
 {
+    assert(file->binary);
     return (struct parsed_file){file->binary->file, file->path, file->root};
 }
 
@@ -26,6 +45,7 @@ void modules_note_failure(struct modules *modules, struct module_file *file)
     }
 }
 
+/* The catalog calls this the first time that someone wants a frame's names. */
 static void resolve(void *context, struct catalog *catalog, uint32_t id)
 {
     struct modules *modules = context;
@@ -33,9 +53,10 @@ static void resolve(void *context, struct catalog *catalog, uint32_t id)
     struct module_file *file = map_get_pointer(&modules->by_id, frame->module);
     if (!file || file->has_failed_parser)
         return;
+    uint64_t inside_instruction = frame->offset - 1;
+    bool is_variable = frame->roles & FRAME_DATA;
     resolve_frame(catalog, id,
-                  parser_symbols(modules->parser, module_file_source(file), frame->offset - 1,
-                                 frame->roles & FRAME_DATA));
+                  parser_symbols(modules->parser, module_file_source(file), inside_instruction, is_variable));
     modules_note_failure(modules, file);
 }
 
@@ -72,7 +93,7 @@ void modules_free(struct modules *modules)
     vec_free(&modules->closing);
     map_free(&modules->once_probed);
     map_each(root, &modules->roots)
-        close((int)root->value - 1);
+        close(fd_from_word(root->value));
     vec_free(&modules->all);
     vec_free(&modules->unprobed);
     map_free(&modules->by_inode);
@@ -85,6 +106,7 @@ void modules_free(struct modules *modules)
     modules->catalog->resolve = NULL;
 }
 
+/* Never 0, so that it can be a key in a map. */
 static uint64_t file_key(uint64_t device, uint64_t inode)
 {
     return hash_combine(device, inode) | 1;
@@ -124,16 +146,16 @@ int modules_keep_root(struct modules *modules, int root, uint32_t tid)
     if (entry->value)
         close(root);
     else
-        entry->value = (uint64_t)mounts_unpin(root, tid) + 1;
+        entry->value = fd_to_word(mounts_unpin(root, tid));
     map_put(&modules->root_users, entry->value)->value = tid;
-    return (int)entry->value - 1;
+    return fd_from_word(entry->value);
 }
 
+/* A number that changes when the file is written to. It is never 0. */
 static uint64_t version_of(const struct stat *status)
 {
-    return hash_combine(hash_combine((uint64_t)status->st_size, (uint64_t)status->st_mtim.tv_sec),
-                        (uint64_t)status->st_mtim.tv_nsec) |
-           1;
+    uint64_t hash = hash_combine((uint64_t)status->st_size, (uint64_t)status->st_mtim.tv_sec);
+    return hash_combine(hash, (uint64_t)status->st_mtim.tv_nsec) | 1;
 }
 
 static bool is_same_version(const struct stat *a, const struct stat *b)
@@ -148,6 +170,7 @@ uint32_t module_file_allocator(struct catalog *catalog, const struct module_file
     return catalog_add_allocator(catalog, kind->name, kind->traits.is_device ? 0 : file->id);
 }
 
+/* Frames get their names on demand, which needs the file. This is the last chance for these. */
 static void name_frames_of_unwanted(struct modules *modules)
 {
     struct catalog *catalog = modules->catalog;
@@ -170,28 +193,77 @@ static void drop_unwanted_entries(struct map *files)
     *files = kept;
 }
 
-static void begin_closing(struct modules *modules, struct module_file *file)
+/* The kernel may keep a probe, and its copy of the instruction, for as long as the inode exists. */
+static void remember_probed_version(struct modules *modules, const struct module_file *file)
 {
     struct stat now;
-    if (file->binary && file->binary->sites.count && !fstat(file->binary->file->fd, &now) && now.st_nlink)
+    if (!has_sites(file) || fstat(file->binary->file->fd, &now))
+        return;
+    bool is_deleted = now.st_nlink == 0;
+    if (!is_deleted)
         map_put(&modules->once_probed, file_key(now.st_dev, now.st_ino))->value = version_of(&file->status);
-    if (file->binary)
-        file->binary->file->is_wanted_back = true;
-    vec_push(&modules->closing, file);
+}
+
+static bool has_unwanted_files(const struct modules *modules)
+{
+    vec_each(file, &modules->all)
+        if ((*file)->is_unwanted)
+            return true;
+    return false;
+}
+
+/* Moves the unwanted files to `closing`, where no look-up finds them. */
+static void begin_closing_unwanted(struct modules *modules)
+{
+    name_frames_of_unwanted(modules);
+    drop_unwanted_entries(&modules->by_inode);
+    drop_unwanted_entries(&modules->by_mapped);
+    drop_unwanted_entries(&modules->by_id);
+    for (size_t i = modules->all.count; i > 0; i--) {
+        struct module_file *file = modules->all.items[i - 1];
+        if (file->is_unwanted) {
+            remember_probed_version(modules, file);
+            if (file->binary)
+                file->binary->file->is_wanted_back = true;
+            vec_push(&modules->closing, file);
+            vec_remove(&modules->all, &modules->all.items[i - 1]);
+        } else if (file->id && !map_get(&modules->by_id, file->id)) {
+            /* This copy takes over from one with the same id that goes. */
+            map_put(&modules->by_id, file->id)->pointer = file;
+        }
+    }
+}
+
+static void close_unborrowed(struct modules *modules)
+{
+    for (size_t i = modules->closing.count; i > 0; i--) {
+        struct module_file *file = modules->closing.items[i - 1];
+        bool is_borrowed = file->binary && file->binary->file->borrowers;
+        if (!is_borrowed) {
+            module_file_free(modules, file);
+            vec_remove(&modules->closing, &modules->closing.items[i - 1]);
+        }
+    }
+}
+
+static void note_root_in_use(struct map *in_use, const struct module_file *file)
+{
+    if (file->root >= 0)
+        map_put(in_use, fd_to_word(file->root))->value = true;
 }
 
 static void release_roots(struct modules *modules, struct map *in_use)
 {
     struct map kept = {0};
     vec_each(file, &modules->all)
-        map_put(in_use, (uint64_t)MAX((*file)->root, 0) + 1)->value = true;
+        note_root_in_use(in_use, *file);
     vec_each(file, &modules->closing)
-        map_put(in_use, (uint64_t)MAX((*file)->root, 0) + 1)->value = true;
+        note_root_in_use(in_use, *file);
     map_each(root, &modules->roots) {
         if (map_get(in_use, root->value))
             map_put(&kept, root->key)->value = root->value;
         else
-            close((int)root->value - 1);
+            close(fd_from_word(root->value));
     }
     map_free(&modules->roots);
     modules->roots = kept;
@@ -199,49 +271,40 @@ static void release_roots(struct modules *modules, struct map *in_use)
 
 void modules_release_unwanted(struct modules *modules, struct map *roots_in_use)
 {
-    bool is_any = false;
-    vec_each(file, &modules->all)
-        is_any |= (*file)->is_unwanted;
-    if (is_any) {
-        name_frames_of_unwanted(modules);
-        drop_unwanted_entries(&modules->by_inode);
-        drop_unwanted_entries(&modules->by_mapped);
-        drop_unwanted_entries(&modules->by_id);
-    }
-    for (size_t i = modules->all.count; is_any && i--;) {
-        struct module_file *file = modules->all.items[i];
-        if (file->is_unwanted) {
-            begin_closing(modules, file);
-            vec_remove(&modules->all, &modules->all.items[i]);
-        } else if (file->id && !map_get(&modules->by_id, file->id)) {
-            map_put(&modules->by_id, file->id)->pointer = file;
-        }
-    }
-    for (size_t i = modules->closing.count; i--;) {
-        struct module_file *file = modules->closing.items[i];
-        if (!file->binary || !file->binary->file->borrowers) {
-            module_file_free(modules, file);
-            vec_remove(&modules->closing, &modules->closing.items[i]);
-        }
-    }
+    if (has_unwanted_files(modules))
+        begin_closing_unwanted(modules);
+    close_unborrowed(modules);
     release_roots(modules, roots_in_use);
 }
 
 bool module_file_is_rewritten(const struct module_file *file)
 {
     struct stat now;
+    /* A lease that a writer is breaking shows as F_UNLCK. */
     if (file->is_leased && fcntl(file->binary->file->fd, F_GETLEASE) != F_RDLCK)
         return true;
     return file->binary && !fstat(file->binary->file->fd, &now) && !is_same_version(&now, &file->status);
 }
 
-/* The kernel tells of a writer with a signal. This one is ignored. */
 void module_file_set_lease(struct module_file *file, bool is_wanted)
 {
     int fd = file->binary->file->fd;
-    if (is_wanted != file->is_leased)
-        file->is_leased = !fcntl(fd, F_SETSIG, SIGURG) &&
-                          !fcntl(fd, F_SETLEASE, is_wanted ? F_RDLCK : F_UNLCK) && is_wanted;
+    if (is_wanted == file->is_leased)
+        return;
+    /* The kernel tells of a writer with a signal. The usual SIGIO would kill us, and SIGURG is ignored. */
+    bool is_done = !fcntl(fd, F_SETSIG, SIGURG) && !fcntl(fd, F_SETLEASE, is_wanted ? F_RDLCK : F_UNLCK);
+    file->is_leased = is_wanted && is_done;
+}
+
+/* Whether the kernel may have probes for other contents of the file's inode. `earlier` is the version of it
+ * that is still open, or NULL. */
+static bool may_have_stale_probes(const struct modules *modules, const struct module_file *file,
+                                  const struct module_file *earlier)
+{
+    if (earlier && has_sites(earlier))
+        return true;
+    uint64_t probed = map_get(&modules->once_probed, file_key(file->status.st_dev, file->status.st_ino));
+    return probed && probed != version_of(&file->status) && has_sites(file);
 }
 
 struct module_file *modules_add(struct modules *modules, int fd, const char *path, int root)
@@ -259,11 +322,12 @@ struct module_file *modules_add(struct modules *modules, int fd, const char *pat
         return earlier;
     }
 
-    uint32_t user = root < 0 ? 0 : (uint32_t)map_get(&modules->root_users, (uint64_t)root + 1);
+    uint32_t user = root < 0 ? 0 : (uint32_t)map_get(&modules->root_users, fd_to_word(root));
     fd = mounts_unpin(fd, user);
     char magic[SELFMAG];
     bool is_elf = file_read_at(fd, magic, sizeof(magic), 0) && !memcmp(magic, ELFMAG, SELFMAG);
-    struct module_file *file = entry->pointer = must_alloc(sizeof(*file));
+    struct module_file *file = must_alloc(sizeof(*file));
+    entry->pointer = file;
     *file = (struct module_file){.binary = parser_survey(modules->parser, fd, path, root),
                                  .path = must_copy(path),
                                  .root = root,
@@ -276,9 +340,7 @@ struct module_file *modules_add(struct modules *modules, int fd, const char *pat
         file->problem = must_copy(parser_problem(modules->parser));
         return file;
     }
-    uint64_t probed_version = map_get(&modules->once_probed, file_key(status.st_dev, status.st_ino));
-    if ((earlier && earlier->binary && earlier->binary->sites.count) ||
-        (probed_version && probed_version != version_of(&status) && file->binary->sites.count))
+    if (may_have_stale_probes(modules, file, earlier))
         file->problem =
             must_copy("it was rewritten in place while the kernel held probes for its old contents");
     file->id = catalog_add_module(modules->catalog, path, file->binary->file->identity, file->binary->flags);
@@ -315,7 +377,7 @@ struct module_file *modules_of_path(struct modules *modules, int root, const cha
 
 void modules_want_probes(struct modules *modules, struct module_file *file)
 {
-    if (file->problem || file->is_probed || !file->binary->sites.count)
+    if (file->problem || file->is_probed || !has_sites(file))
         return;
     vec_each(queued, &modules->unprobed)
         if (*queued == file)
