@@ -179,7 +179,7 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
     if (!tables || !thread || !process)
         return 0;
     struct hit hit = {thread, process};
-    bool is_chunk = thread->compares_glibc_block;
+    bool is_chunk = thread->compares_chunk;
     __u64 key = hw_block_key(thread->pid, address);
     __u64 *stored_note = note_of(tables, key);
     __u64 note = *stored_note;
@@ -209,7 +209,7 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
     __u64 difference = compare_words(now, at_free, length);
     int score_change = 0;
     if (is_chunk && size <= TCACHE_LARGEST_BLOCK)
-        score_change = score_link(process->mangled_link_votes, now, at_free, address);
+        score_change = score_link(process->mangled_link_score, now, at_free, address);
 
     barrier_var(size);
     if (difference || (is_chunk ? chunk_has_odd_link(process, now, at_free, address, size)
@@ -217,7 +217,7 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
         send_change(&hit, copy, address, size, stack_hash);
     /* The score changes last, so that a damaged link has no say in how it is itself judged. */
     if (score_change)
-        process->mangled_link_votes += score_change;
+        process->mangled_link_score += score_change;
     return spare_plus_one;
 }
 
@@ -259,8 +259,8 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     __u64 key = hw_block_key(hit->thread->pid, address);
     __u64 *stored_note = note_of(tables, key);
     __u64 reused = find_reused_block(hit->process, address, call->size, hw_note_is_copied(*stored_note, key));
-    bool is_chunk = call->flags & HW_SITE_GLIBC_CHUNKS;
-    hit->thread->compares_glibc_block = is_chunk;
+    bool is_chunk = call->flags & HW_SITE_CHUNKS;
+    hit->thread->compares_chunk = is_chunk;
 
     /* calloc and realloc have overwritten the old bytes by now. */
     bool keeps_old_bytes = call->role == HW_ROLE_ALLOC && !call->clears;

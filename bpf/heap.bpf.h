@@ -36,7 +36,7 @@ static __always_inline bool is_note_of_live_block(__u64 note)
 static __always_inline __u16 describe_pointer(struct hit *hit, const struct entry *entry)
 {
     struct hw_walk *walk = &hit->thread->walk;
-    bool is_chunk = entry->site.flags & HW_SITE_GLIBC_CHUNKS;
+    bool is_chunk = entry->site.flags & HW_SITE_CHUNKS;
     __u64 pointer = entry->pointer;
 
     /* A block that is known to be live needs no read, of memory that the target may never have touched. */
@@ -98,7 +98,7 @@ static __always_inline bool copy_sound_chunk(const struct hit *hit, __u64 pointe
 static __always_inline __u16 check_and_copy(struct hit *hit, const struct entry *entry)
 {
     __u64 note = entry->note;
-    bool is_chunk = entry->site.flags & HW_SITE_GLIBC_CHUNKS;
+    bool is_chunk = entry->site.flags & HW_SITE_CHUNKS;
     if (is_chunk && copy_sound_chunk(hit, entry->pointer, note))
         return 0;
     bool may_be_on_device = entry->site.flags & HW_SITE_CUDA;
@@ -197,7 +197,7 @@ static __always_inline bool enter_heap_call(struct hit *hit, const struct entry 
         return false;
     /* An allocation is sent at its return. Userspace hears of it now only if the stack is new to it, or if
      * the call will write to free memory around its result. */
-    if (!hw_is_glibcs_aligned_call(entry->site.flags, entry->record_flags) && is_known(thread->walk.hash))
+    if (!hw_is_aligned_chunk_call(entry->site.flags, entry->record_flags) && is_known(thread->walk.hash))
         return false;
     begin_entry_record(hit, HW_STACK)->flags = entry->record_flags;
     return true;

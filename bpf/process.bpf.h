@@ -48,7 +48,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
                                   .python = process->python,
                                   .is_withdrawn = process->is_withdrawn,
                                   .code_pages = process->code_pages,
-                                  .mangled_link_votes = process->mangled_link_votes};
+                                  .mangled_link_score = process->mangled_link_score};
         if (bpf_map_update_elem(&processes, &id, &copy, BPF_ANY)) {
             __sync_fetch_and_add(&control.untracked, 1);
             return 0;
@@ -79,7 +79,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     process->owns_epoch = true;
     process->calls_seen = 0;
     process->python = 0;
-    process->mangled_link_votes = 0;
+    process->mangled_link_score = 0;
     forget_fault(task);
     struct thread *thread = thread_of(task, false);
     if (thread) {

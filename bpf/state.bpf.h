@@ -137,7 +137,7 @@ struct thread {
     __u16 failed_copies;                /* in a row */
     __u16 emptied_slots[HW_COPY_SIZES]; /* plus one */
     bool is_killed;
-    bool compares_glibc_block;
+    bool compares_chunk; /* a further argument of compare_with_copy(), which has five already */
     bool has_uncopied_code;
     bool has_sent_outer_stack; /* beyond the last walk's open call */
     __u8 python_version;

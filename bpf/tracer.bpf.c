@@ -146,9 +146,9 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
         return;
     entry->note = is_heap_call && entry->site.role != HW_ROLE_ALLOC ? read_note(hit, entry->pointer) : 0;
     /* A thread that ends passes the blocks in its cache to free once more. */
-    if (entry->site.role == HW_ROLE_FREE && entry->site.flags & HW_SITE_GLIBC_CHUNKS &&
+    if (entry->site.role == HW_ROLE_FREE && entry->site.flags & HW_SITE_CHUNKS &&
         !(entry->record_flags & HW_HANDED_OVER) && entry->note & HW_NOTE_COPIED) {
-        thread->compares_glibc_block = true;
+        thread->compares_chunk = true;
         compare_with_copy(HANDLE(thread), HANDLE(hit->process), entry->pointer, HW_NOTE_SIZE, 0);
         entry->note = read_note(hit, entry->pointer);
     }

@@ -51,7 +51,7 @@ enum hw_site_flag {
     HW_SITE_RETURN_PROBE = 1 << 0,
     HW_SITE_MID_FUNCTION = 1 << 1,     /* only an unwind rule finds the return address */
     HW_SITE_RESULT_IN_MEMORY = 1 << 2, /* posix_memalign: `pointer` says where; the result is a status */
-    HW_SITE_GLIBC_CHUNKS = 1 << 3,
+    HW_SITE_CHUNKS = 1 << 3,           /* its blocks lie in chunks, as allocators/glibc.h draws them */
     HW_SITE_FREES_ON_FAILURE = 1 << 4,
     HW_SITE_FOREIGN_OK = 1 << 5, /* passes on the blocks of other allocators */
     HW_SITE_WHOLE_PAGES = 1 << 6,
@@ -79,11 +79,11 @@ struct hw_site {
     __u8 condition;                       /* under which an exit's call returns `pointer` */
 };
 
-/* glibc takes more than such a block needs, and frees the rest before the call returns. */
-static inline __attribute__((always_inline)) int hw_is_glibcs_aligned_call(__u16 site_flags,
-                                                                           __u16 record_flags)
+/* An aligned allocation takes a larger chunk than it needs, and frees the rest before the call returns. */
+static inline __attribute__((always_inline)) int hw_is_aligned_chunk_call(__u16 site_flags,
+                                                                          __u16 record_flags)
 {
-    return site_flags & HW_SITE_GLIBC_CHUNKS &&
+    return site_flags & HW_SITE_CHUNKS &&
            (record_flags >> HW_ALIGNMENT_SHIFT || site_flags & HW_SITE_PAGE_ALIGNED);
 }
 
@@ -106,7 +106,7 @@ struct hw_process {
     __u32 needs_sync;
     __u32 python;             /* see python.h */
     __u32 calls_seen;         /* a bit for each role */
-    __s32 mangled_link_votes; /* above 0 if most links look mangled, as glibc's are from 2.32 */
+    __s32 mangled_link_score; /* see has_mangled_links() in bpf/allocators/glibc.bpf.h */
     __u64 last_large_free;
     __u32 code_pages;  /* when its code was last listed */
     __u16 owns_epoch;  /* no relative has the same */

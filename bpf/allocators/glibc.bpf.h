@@ -54,7 +54,7 @@ static __always_inline bool chunk_has_readable_spare_byte(__u64 block_size)
  * No single block can decide, because what another block has left in the memory may look like either. */
 static __always_inline bool has_mangled_links(const struct hw_process *process)
 {
-    return process->mangled_link_votes > 0;
+    return process->mangled_link_score > 0;
 }
 
 /* What one reused block adds to that score: 1, -1 or 0. A score that has reached its maximum stays there. */

@@ -18,7 +18,7 @@
 struct heap_exam heap_exam_begin(const struct examined_process *process, const struct heap_knowledge *known,
                                  struct target *memory, uint64_t focus)
 {
-    size_t own_splits = map_get(&process->cutting_threads, memory->tid) ? 1 : 0;
+    size_t own_splits = map_get(&process->splitting_threads, memory->tid) ? 1 : 0;
     return (struct heap_exam){
         .catalog = known->model->catalog,
         .history = &known->model->history,
@@ -28,7 +28,7 @@ struct heap_exam heap_exam_begin(const struct examined_process *process, const s
         .odd_links = process->odd_links,
         .aligned_after = process->aligned_after,
         .first_small_call_after = process->first_small_call_after,
-        .is_other_thread_splitting = process->cutting_threads.count > own_splits,
+        .is_other_thread_splitting = process->splitting_threads.count > own_splits,
         .copies = known->copies,
         .memory = memory,
         .deadline = clock_now() + TIME_LIMIT,

@@ -53,8 +53,8 @@ struct fork_remains {
 
 #define ODD_LINKS_KEPT 32
 
-/* A block that was handed out with a first word that may be a spoilt link. If the allocator trips over that,
- * it was. */
+/* A block that was handed out with a first word that may be an overwritten link. That is believed only if the
+ * allocator later crashes on it. */
 struct odd_link {
     uint64_t block, stored;
     uint64_t overflowed; /* the block below, if its contents ran on into this one */
@@ -78,9 +78,9 @@ struct examined_process {
      * then. */
     uint32_t first_small_call_after;
     bool has_made_small_block, has_freed_small_block;
-    /* Those inside a realloc or an aligned allocation of glibc's. What these cut off is free before their
-     * result is known. */
-    struct map cutting_threads;
+    /* The threads that are inside a realloc or an aligned allocation. Such a call splits a chunk and frees
+     * the remainder before we hear of its result. */
+    struct map splitting_threads;
 };
 
 /* Leaves it as new. */
@@ -90,6 +90,6 @@ static inline void examined_process_clear(struct examined_process *process)
     vec_free(&process->image.unloaded);
     vec_free(&process->fork.absent);
     free(process->odd_links);
-    map_free(&process->cutting_threads);
+    map_free(&process->splitting_threads);
     *process = (struct examined_process){.examiner = process->examiner};
 }

@@ -303,10 +303,19 @@ static void list_site(struct probes *probes, const struct batch *batch, struct h
     table->sites[id].batch = batch->number;
     table->sites[id].next = *bucket;
     __atomic_store_n(bucket, id, __ATOMIC_RELEASE);
-    vec_push(&probes->sites,
-             (struct site_info){site->allocator ? module_file_allocator(catalog, file, site->allocator) : 0,
-                                site->site.role, site->site.flags, site->site.size != HW_NO_REGISTER,
-                                site->effect, catalog_add_text(catalog, site->name), site->pool_row, 0});
+    struct site_info info = {
+        .role = site->site.role,
+        .flags = site->site.flags,
+        .has_size = site->site.size != HW_NO_REGISTER,
+        .effect = site->effect,
+        .name = catalog_add_text(catalog, site->name),
+        .pool_row = site->pool_row,
+    };
+    if (site->allocator) {
+        info.allocator = module_file_allocator(catalog, file, site->allocator);
+        info.traits = site->allocator->traits;
+    }
+    vec_push(&probes->sites, info);
 }
 
 static bool start_batch(struct probes *probes, struct batch *batch, struct kernel *kernel,

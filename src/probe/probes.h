@@ -13,6 +13,7 @@ struct probes;
 /* What a site number in a record stands for. */
 struct site_info {
     uint32_t allocator;
+    struct allocator_traits traits; /* of that allocator; all zero if there is none */
     uint8_t role;
     uint16_t flags;
     bool has_size;

@@ -22,7 +22,6 @@
 #include "trace/unpaused.h"
 #include "trace/withdrawal.h"
 
-#define LARGEST_CACHED_BLOCK 1032 /* by glibc */
 #define PREFETCH_DISTANCE 512
 
 static struct event block_event(const struct hw_record *record, enum event_type type)
@@ -52,6 +51,8 @@ static const struct block *find_live_block(const struct tracer *tracer, const st
     return block && !block->is_freed ? block : NULL;
 }
 
+/* Some allocators make the main thread's cache only at its first allocation or free of a block that fits in
+ * there. This keeps the time of the latest call that may have been that one. */
 static void note_first_small_call(const struct tracer *tracer, struct examined_process *process,
                                   const struct hw_record *record, const struct site_info *site)
 {
@@ -59,20 +60,27 @@ static void note_first_small_call(const struct tracer *tracer, struct examined_p
     bool *is_past = is_free ? &process->has_freed_small_block : &process->has_made_small_block;
     if (*is_past)
         return;
-    const struct block *block = is_free ? find_live_block(tracer, record) : NULL;
-    if ((block ? block->size : is_free ? 0 : record->block.size) > LARGEST_CACHED_BLOCK)
+    uint64_t size = record->block.size;
+    bool is_size_known = true;
+    if (is_free) {
+        const struct block *block = find_live_block(tracer, record);
+        is_size_known = block != NULL;
+        size = block ? block->size : 0;
+    }
+    if (size > site->traits.largest_cached_size)
         return;
     process->first_small_call_after = tracer->model->history.last_lifetime;
     /* A realloc need not make the cache, and a block of unknown size need not have been small. */
-    *is_past = site->role != HW_ROLE_REALLOC && (block || !is_free);
+    *is_past = site->role != HW_ROLE_REALLOC && is_size_known;
 }
 
-static void note_cutting(struct examined_process *process, const struct hw_record *record, bool is_cutting)
+static void note_splitting(struct examined_process *process, const struct hw_record *record,
+                           bool is_splitting)
 {
-    if (is_cutting)
-        map_put(&process->cutting_threads, record->tid)->value = 1;
-    else if (process->cutting_threads.count)
-        map_remove(&process->cutting_threads, record->tid);
+    if (is_splitting)
+        map_put(&process->splitting_threads, record->tid)->value = 1;
+    else if (process->splitting_threads.count)
+        map_remove(&process->splitting_threads, record->tid);
 }
 
 static bool is_allocators_own_free(const struct tracer *tracer, const struct hw_record *record,
@@ -89,15 +97,15 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
     const struct site_info *site = probes_site(tracer->probes, record->site);
     struct record_stack stack = record_stack(tracer, tracee, record, size);
     struct event event = block_event(record, record->type == HW_ALLOC ? EVENT_ALLOC : EVENT_FREE);
-    bool is_glibc = site->flags & HW_SITE_GLIBC_CHUNKS;
-    if (is_glibc) {
+    if (site->traits.largest_cached_size)
         note_first_small_call(tracer, &tracee->examined, record, site);
-        note_cutting(&tracee->examined, record,
-                     record->type == HW_FREE && site->role == HW_ROLE_REALLOC && record->block.size);
+    if (site->traits.has_boundary_tags) {
+        bool begins_realloc = record->type == HW_FREE && site->role == HW_ROLE_REALLOC && record->block.size;
+        note_splitting(&tracee->examined, record, begins_realloc);
     }
     tracee->leaks.has_later_calls = tracee->is_ending;
-    event.heap.allocator =
-        is_glibc && tracee->heap.hooked_allocator ? tracee->heap.hooked_allocator : site->allocator;
+    bool is_hooked = site->traits.has_malloc_hooks && tracee->heap.hooked_allocator;
+    event.heap.allocator = is_hooked ? tracee->heap.hooked_allocator : site->allocator;
     event.stack = stack.stack;
     event.heap.api = stack.api;
     event.flags = site->role == HW_ROLE_REALLOC ? HEAP_REALLOC : 0;
@@ -130,8 +138,8 @@ static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const
                    (site->flags & HW_SITE_FOREIGN_OK ? FREE_FOREIGN_OK : 0);
     if (record->flags & HW_BAD_HEADER)
         check_heap_at_free(tracer, tracee, record, stack.stack);
-    else
-        tracee->heap.has_shown_chunk_layout |= is_glibc;
+    else if (site->flags & HW_SITE_CHUNKS)
+        tracee->heap.has_shown_chunk_layout = true;
     if (record->ticket)
         tracer_resume(tracer, record, 0);
     emit_in_place(&tracer->emitter, &event);
@@ -307,8 +315,8 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
     switch (record->type) {
     case HW_STACK:
         record_stack(tracer, tracee, record, size);
-        if (hw_is_glibcs_aligned_call(probes_site(tracer->probes, record->site)->flags, record->flags))
-            note_cutting(&tracee->examined, record, true);
+        if (hw_is_aligned_chunk_call(probes_site(tracer->probes, record->site)->flags, record->flags))
+            note_splitting(&tracee->examined, record, true);
         break;
     case HW_COPY:
         python_keep_copy(tracee, record);
@@ -407,7 +415,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         handle_exec(tracer, tracee, record);
         break;
     case HW_THREAD_EXIT:
-        note_cutting(&tracee->examined, record, false);
+        note_splitting(&tracee->examined, record, false);
         stack_cache_forget_thread(&tracee->stacks, record->tid);
         tracee_emit_thread_name(tracer, tracee, record->tid, record_name(record));
         emit(&tracer->emitter,

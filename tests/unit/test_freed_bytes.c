@@ -373,11 +373,11 @@ TEST(rule_split_remainder_needs_an_aligned_call_or_another_threads_realloc)
     scene->now[9] = 0x150 | CHUNK_PREVIOUS_IN_USE;
     scene->now[10] = scene->now[11] = BIN;
     assert_stray_write_at(scene, 72);
-    map_put(&scene->process.cutting_threads, PID)->value = true;
+    map_put(&scene->process.splitting_threads, PID)->value = true;
     assert_stray_write_at(scene, 72);
-    map_put(&scene->process.cutting_threads, PID + 1)->value = true;
+    map_put(&scene->process.splitting_threads, PID + 1)->value = true;
     assert_explained_by(scene, "split-remainder");
-    map_free(&scene->process.cutting_threads);
+    map_free(&scene->process.splitting_threads);
     scene->process.aligned_after = space_of(scene)->heap.last_lifetime;
     assert_explained_by(scene, "split-remainder");
     scene->now[9] = STRAY;

@@ -36,7 +36,7 @@ const struct allocator_kind glibc_allocator = {
     .traits.largest_cached_size = TCACHE_LARGEST_BLOCK,
     .traits.avoids_static_data = true,
     .traits.has_malloc_hooks = true,
-    .site_flags = HW_SITE_GLIBC_CHUNKS,
+    .site_flags = HW_SITE_CHUNKS,
 
     .blocks.usable_size = usable_size,
     .blocks.has_valid_header = glibc_has_valid_header,
