@@ -12,109 +12,12 @@
 
 #define TOP_STACKS 10
 
-json_object *json_text(const char *text)
-{
-    char *printable = text_printable(text);
-    json_object *string = json_object_new_string(printable);
-    free(printable);
-    return string;
-}
-
-void json_add_text(json_object *object, const char *key, const char *text)
-{
-    if (text && *text)
-        json_object_object_add(object, key, json_text(text));
-}
-
-void json_add_number(json_object *object, const char *key, uint64_t number)
-{
-    json_object_object_add(object, key, json_object_new_uint64(number));
-}
-
-void json_add_address(json_object *object, const char *key, uint64_t address)
-{
-    char text[24];
-    snprintf(text, sizeof(text), "0x%" PRIx64, address);
-    json_add_text(object, key, text);
-}
-
-void json_add_seconds(json_object *object, const char *key, uint64_t nanoseconds)
-{
-    char text[32];
-    snprintf(text, sizeof(text), "%" PRIu64 ".%04u", (uint64_t)(nanoseconds / SECOND),
-             (unsigned)(nanoseconds % SECOND / TICK));
-    json_object_object_add(object, key, json_object_new_double_s((double)nanoseconds / SECOND, text));
-}
-
-void json_add_flag(json_object *object, const char *key, bool is_set)
-{
-    if (is_set)
-        json_object_object_add(object, key, json_object_new_boolean(true));
-}
-
-json_object *json_add_array(json_object *object, const char *key)
-{
-    json_object *array = json_object_new_array();
-    json_object_object_add(object, key, array);
-    return array;
-}
-
-json_object *json_add_object(json_object *object, const char *key)
-{
-    json_object *inner = json_object_new_object();
-    json_object_object_add(object, key, inner);
-    return inner;
-}
-
-json_object *json_append_object(json_object *array)
-{
-    json_object *object = json_object_new_object();
-    json_object_array_add(array, object);
-    return object;
-}
-
 static void add_texts(json_object *object, const char *key, const struct catalog *catalog,
                       const u32_vec *texts)
 {
     json_object *array = json_add_array(object, key);
     vec_each(text, texts)
         json_object_array_add(array, json_text(catalog_text(catalog, *text)));
-}
-
-void json_add_strings(json_object *object, const char *key, const string_vec *strings)
-{
-    json_object *array = json_add_array(object, key);
-    vec_each(string, strings)
-        json_object_array_add(array, json_text(*string));
-}
-
-const char *json_field(json_object *object, const char *key)
-{
-    const char *text = json_object_get_string(json_object_object_get(object, key));
-    return text ? text : "";
-}
-
-uint64_t json_number(json_object *object, const char *key)
-{
-    return json_object_get_uint64(json_object_object_get(object, key));
-}
-
-json_object *json_record(const char *type)
-{
-    json_object *record = json_object_new_object();
-    json_add_text(record, "type", type);
-    return record;
-}
-
-const char *json_compact(json_object *object)
-{
-    return json_object_to_json_string_ext(object, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
-}
-
-void json_put_line(FILE *out, json_object *object)
-{
-    fprintf(out, "%s\n", json_compact(object));
-    json_object_put(object);
 }
 
 static json_object *json_frame(const struct stack_line *line)
@@ -144,7 +47,7 @@ json_object *json_stack(struct catalog *catalog, uint32_t stack)
     return frames;
 }
 
-static void json_add_origin(json_object *object, struct catalog *catalog, uint32_t stack)
+static void add_origin(json_object *object, struct catalog *catalog, uint32_t stack)
 {
     struct origin origin = stack_origin(catalog, stack);
     if (!origin.line.function)
@@ -157,18 +60,17 @@ static void json_add_origin(json_object *object, struct catalog *catalog, uint32
 
 void json_add_stack(json_object *object, struct catalog *catalog, uint32_t stack)
 {
-    json_add_origin(object, catalog, stack);
+    add_origin(object, catalog, stack);
     json_object_object_add(object, "stack", json_stack(catalog, stack));
 }
 
 void json_add_parts(json_object *object, const event_vec *figures)
 {
-    json_object *parts = json_object_new_object();
     json_add_number(object, "rss", figures_bytes(figures, FIGURE_PART));
     json_add_number(object, "swap", figures_bytes(figures, FIGURE_SWAP));
+    json_object *parts = json_add_object(object, "parts");
     for (enum memory_part part = 0; part < MEMORY_PARTS; part++)
         json_add_number(parts, memory_part_names[part], figures_part(figures, part));
-    json_object_object_add(object, "parts", parts);
 }
 
 static void add_leak(json_object *record, const struct leak_facts *facts)
@@ -186,7 +88,8 @@ static void add_out_of_memory(json_object *record, struct catalog *catalog,
                               const struct out_of_memory_facts *facts)
 {
     json_add_number(record, "limit", figures_bytes(&facts->figures, FIGURE_LIMIT));
-    json_add_text(record, "limited_by", figures_count(&facts->figures, FIGURE_LIMIT) ? "cgroup" : "host");
+    bool is_limit_of_cgroup = figures_count(&facts->figures, FIGURE_LIMIT);
+    json_add_text(record, "limited_by", is_limit_of_cgroup ? "cgroup" : "host");
     json_add_parts(record, &facts->figures);
     json_object *grown = json_add_array(record, "growth");
     vec_each(growth, &facts->grown) {
@@ -240,6 +143,8 @@ static void add_identity(json_object *record, const struct catalog *catalog, con
     add_texts(record, "hosts", catalog, &finding->hosts);
 }
 
+/* A label is "name=value". One from a recording may have any name, and must not replace another field, so
+ * only known names are added. */
 static void add_labels(json_object *record, const struct catalog *catalog, const struct finding *finding)
 {
     vec_each(label, &finding->labels) {
@@ -291,7 +196,7 @@ static void add_stacks(json_object *record, struct catalog *catalog, const struc
                                    json_stack(catalog, finding->stacks[role].stack));
     }
     uint32_t main_stack = finding->stacks[STACK_MAIN].stack;
-    json_add_origin(record, catalog, main_stack ? main_stack : finding_cause_stack(finding));
+    add_origin(record, catalog, main_stack ? main_stack : finding_cause_stack(finding));
 }
 
 json_object *json_finding(struct catalog *catalog, const struct finding *finding)
@@ -331,12 +236,14 @@ json_object *json_occurrence(struct catalog *catalog, const struct finding *find
 static void add_profile(json_object *record, struct catalog *catalog, const struct profile *profile,
                         enum grouping grouping)
 {
-    const uint64_t totals[MEASURES] = {profile->allocated.blocks,
-                                       profile->allocated.bytes,
-                                       profile->live.blocks + profile->left.blocks,
-                                       profile->live.bytes + profile->left.bytes,
-                                       profile->peak_bytes,
-                                       profile->short_lived};
+    const uint64_t totals[MEASURES] = {
+        [MEASURE_ALLOCATIONS] = profile->allocated.blocks,
+        [MEASURE_BYTES_ALLOCATED] = profile->allocated.bytes,
+        [MEASURE_BLOCKS_IN_USE] = profile->live.blocks + profile->left.blocks,
+        [MEASURE_BYTES_IN_USE] = profile->live.bytes + profile->left.bytes,
+        [MEASURE_PEAK_BYTES] = profile->peak_bytes,
+        [MEASURE_SHORT_LIVED] = profile->short_lived,
+    };
     json_object *top = json_object_new_object();
     for (size_t measure = 0; measure < MEASURES; measure++) {
         json_add_number(record, measure_names[measure], totals[measure]);
@@ -358,12 +265,23 @@ json_object *json_profile(const struct model *model, enum grouping grouping)
     add_profile(record, model->catalog, &model->history.profile, grouping);
     if (model->peak_resident)
         json_add_number(record, "peak_resident", model->peak_resident);
-    if (model->pool_history.profile.allocated.blocks) {
-        json_object *pools = json_object_new_object();
-        add_profile(pools, model->catalog, &model->pool_history.profile, grouping);
-        json_object_object_add(record, "pools", pools);
-    }
+    const struct profile *pools = &model->pool_history.profile;
+    if (pools->allocated.blocks)
+        add_profile(json_add_object(record, "pools"), model->catalog, pools, grouping);
     return record;
+}
+
+static void add_killed(json_object *record, const struct model *model)
+{
+    json_object *killed = json_add_array(record, "killed");
+    vec_each(process, &model->killed) {
+        json_object *entry = json_append_object(killed);
+        json_add_number(entry, "pid", process->pid);
+        json_add_number(entry, "signal", process->signal);
+        json_add_text(entry, "process", catalog_text(model->catalog, process->name));
+        if (process->stack && process->signal == SIGABRT)
+            json_object_object_add(entry, "stack", json_stack(model->catalog, process->stack));
+    }
 }
 
 json_object *json_summary(const struct analysis *analysis)
@@ -382,15 +300,7 @@ json_object *json_summary(const struct analysis *analysis)
     json_object *blind_spots = json_add_array(record, "blind_spots");
     vec_each(spot, &model->blind_spots)
         json_object_array_add(blind_spots, json_text(blind_spot_words(analysis->catalog, spot)));
-    json_object *killed = json_add_array(record, "killed");
-    vec_each(process, &model->killed) {
-        json_object *entry = json_append_object(killed);
-        json_add_number(entry, "pid", process->pid);
-        json_add_number(entry, "signal", process->signal);
-        json_add_text(entry, "process", catalog_text(analysis->catalog, process->name));
-        if (process->stack && process->signal == SIGABRT)
-            json_object_object_add(entry, "stack", json_stack(analysis->catalog, process->stack));
-    }
+    add_killed(record, model);
     json_object *counts = json_add_array(record, "counts");
     vec_each(finding, &analysis->findings.in_order)
         if (!(*finding)->is_suppressed)

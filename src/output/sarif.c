@@ -11,13 +11,15 @@
 
 struct sarif {
     struct catalog *catalog;
-    char *root; /* with a slash at its end */
+    char *root; /* the working directory, with a slash at its end */
 };
 
-/* Braces would be placeholders, and `](` would make a link. */
+/* In a SARIF message, braces mark a placeholder unless they are doubled, and `](` makes a link. The text has
+ * a target's names in it, so both are escaped. */
 static void add_message(json_object *object, const char *key, const char *text)
 {
-    char *escaped = must_alloc(2 * strlen(text) + 1), *end = escaped;
+    char *escaped = must_alloc(2 * strlen(text) + 1);
+    char *end = escaped;
     for (; *text; text++) {
         *end++ = *text;
         if (*text == '{' || *text == '}')
@@ -29,23 +31,39 @@ static void add_message(json_object *object, const char *key, const char *text)
     free(escaped);
 }
 
+static const char *skip_prefix(const char *text, const char *prefix)
+{
+    return text_starts_with(text, prefix) ? text + strlen(prefix) : text;
+}
+
+/* From malloc. */
+static char *uri_of(const char *path)
+{
+    char *uri = must_copy(*path == '/' ? "file://" : "");
+    for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
+        if (isalnum(*at) || strchr("/-._~", *at))
+            text_append(&uri, "%c", *at);
+        else
+            text_append(&uri, "%%%02X", *at);
+    }
+    return uri;
+}
+
 static void add_artifact(const struct sarif *sarif, json_object *place, const char *path)
 {
-    path += text_starts_with(path, sarif->root) ? strlen(sarif->root) : 0;
-    path += text_starts_with(path, "./") ? 2 : 0;
-    char *uri = must_copy(*path == '/' ? "file://" : "");
-    for (const unsigned char *at = (const unsigned char *)path; *at; at++)
-        text_append(&uri, isalnum(*at) || strchr("/-._~", *at) ? "%c" : "%%%02X", *at);
+    path = skip_prefix(skip_prefix(path, sarif->root), "./");
+    char *uri = uri_of(path);
     json_object *artifact = json_add_object(place, "artifactLocation");
     json_add_text(artifact, "uri", uri);
-    json_add_text(artifact, "uriBaseId", *path == '/' ? NULL : "%SRCROOT%");
+    if (*path != '/')
+        json_add_text(artifact, "uriBaseId", "%SRCROOT%");
     free(uri);
 }
 
 static void fill_location(const struct sarif *sarif, json_object *location, const struct stack_line *line)
 {
-    json_add_text(json_append_object(json_add_array(location, "logicalLocations")), "fullyQualifiedName",
-                  line->function);
+    json_object *function = json_append_object(json_add_array(location, "logicalLocations"));
+    json_add_text(function, "fullyQualifiedName", line->function);
     if (!*line->file && !*line->module)
         return;
     json_object *place = json_add_object(location, "physicalLocation");
@@ -56,44 +74,57 @@ static void fill_location(const struct sarif *sarif, json_object *location, cons
 
 static void append_stack(const struct sarif *sarif, json_object *stacks, uint32_t stack, const char *title)
 {
-    json_object *entry = json_object_new_object(), *frames = json_add_array(entry, "frames");
+    json_object *entry = json_append_object(stacks);
+    json_object *frames = json_add_array(entry, "frames");
     stack_lines lines = stack_expand(sarif->catalog, stack);
     add_message(entry, "message", title);
-    for (size_t i = 0; i < MIN(lines.count, FRAMES_KEPT); i++)
-        fill_location(sarif, json_add_object(json_append_object(frames), "location"), &lines.items[i]);
-    json_object_array_add(stacks, entry);
+    for (size_t i = 0; i < MIN(lines.count, FRAMES_KEPT); i++) {
+        json_object *frame = json_append_object(frames);
+        fill_location(sarif, json_add_object(frame, "location"), &lines.items[i]);
+    }
     vec_free(&lines);
 }
 
-static void fill_result(const struct sarif *sarif, json_object *result, const struct finding *finding)
+/* The write's stack is left out, because it is the main stack again. */
+static void add_stacks(const struct sarif *sarif, json_object *result, const struct finding *finding,
+                       const struct finding_words *words)
 {
-    struct finding_words words = finding_words_of(sarif->catalog, finding);
-    char *text = must_format("%s.", words.message),
-         *fingerprint = must_format("%016" PRIx64, finding->fingerprint);
-    vec_each(sentence, &words.chain)
-        text_append(&text, " %s", *sentence);
-    text_append(&text, " %s", words.hint);
-    json_add_text(result, "ruleId", finding_kinds[finding->kind].name);
-    json_add_text(result, "level", finding->is_error ? "error" : "warning");
-    add_message(result, "message", text);
-    json_add_text(json_add_object(result, "partialFingerprints"), "heapwarden/v1", fingerprint);
-    json_add_number(result, "occurrenceCount", MAX(finding->count, 1));
-    struct stack_line origin = stack_origin_line(sarif->catalog, finding_cause_stack(finding));
-    if (origin.function)
-        fill_location(sarif, json_append_object(json_add_array(result, "locations")), &origin);
-
     json_object *stacks = json_add_array(result, "stacks");
     for (enum stack_role role = 0; role < STACK_ROLES; role++)
         if (finding->stacks[role].stack && role != STACK_WRITE)
-            append_stack(sarif, stacks, finding->stacks[role].stack, words.titles[role]);
+            append_stack(sarif, stacks, finding->stacks[role].stack, words->titles[role]);
     vec_each(thread, &finding->blocked) {
         char *title = must_format("Thread %u waits", thread->tid);
         append_stack(sarif, stacks, thread->stack, title);
         free(title);
     }
+}
+
+static void add_explanation(json_object *result, const struct finding_words *words)
+{
+    char *text = must_format("%s.", words->message);
+    vec_each(sentence, &words->chain)
+        text_append(&text, " %s", *sentence);
+    text_append(&text, " %s", words->hint);
+    add_message(result, "message", text);
+    free(text);
+}
+
+static void fill_result(const struct sarif *sarif, json_object *result, const struct finding *finding)
+{
+    struct finding_words words = finding_words_of(sarif->catalog, finding);
+    char *fingerprint = must_format("%016" PRIx64, finding->fingerprint);
+    json_add_text(result, "ruleId", finding_kinds[finding->kind].name);
+    json_add_text(result, "level", finding->is_error ? "error" : "warning");
+    add_explanation(result, &words);
+    json_add_text(json_add_object(result, "partialFingerprints"), "heapwarden/v1", fingerprint);
+    json_add_number(result, "occurrenceCount", MAX(finding->count, 1));
+    struct stack_line origin = stack_origin_line(sarif->catalog, finding_cause_stack(finding));
+    if (origin.function)
+        fill_location(sarif, json_append_object(json_add_array(result, "locations")), &origin);
+    add_stacks(sarif, result, finding, &words);
     finding_words_free(&words);
     free(fingerprint);
-    free(text);
 }
 
 static void add_tool(json_object *run)

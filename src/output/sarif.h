@@ -3,6 +3,6 @@
 
 #include "output/json_report.h"
 
-/* Source files below the working directory get relative paths, by which a scanner finds them in a repository.
- */
+/* The caller owns the log. Source files below the working directory get relative paths, by which a scanner
+ * finds them in a repository. */
 json_object *sarif_log(const struct analysis *analysis);

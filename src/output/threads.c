@@ -1,11 +1,14 @@
 #include "output/threads.h"
 
+#include <assert.h>
+
 #include "base/text.h"
 #include "detect/common_facts.h"
 #include "output/json_report.h"
 #include "output/text_stack.h"
 #include "output/words/names.h"
 
+#define RANK_LABEL "rank="
 #define TREE_LINES 8
 #define IDS_NAMED 4
 #define OWN_STACK_LINES 12
@@ -13,29 +16,40 @@
 
 typedef VEC(const struct process *) process_list;
 
-static int by_pid(const void *a, const void *b)
+static int by_pid(const void *left, const void *right)
 {
-    return COMPARE((*(const struct process *const *)a)->pid, (*(const struct process *const *)b)->pid);
+    const struct process *a = *(const struct process *const *)left,
+                         *b = *(const struct process *const *)right;
+    return COMPARE(a->pid, b->pid);
+}
+
+static bool has_snapshot(const struct process *process)
+{
+    return process && process->standing.threads.count;
 }
 
 static process_list list_processes(const struct model *model)
 {
     process_list list = {0};
     map_each(entry, &model->processes)
-        if (((const struct process *)entry->pointer)->standing.threads.count)
+        if (has_snapshot(entry->pointer))
             vec_push(&list, entry->pointer);
     vec_sort(&list, by_pid);
     return list;
 }
 
+/* Its number in a distributed job, or NULL. */
 static const char *rank_of(const struct catalog *catalog, const struct process *process)
 {
-    vec_each(label, &process->labels)
-        if (text_starts_with(catalog_text(catalog, *label), "rank="))
-            return catalog_text(catalog, *label) + strlen("rank=");
+    vec_each(label, &process->labels) {
+        const char *text = catalog_text(catalog, *label);
+        if (text_starts_with(text, RANK_LABEL))
+            return text + strlen(RANK_LABEL);
+    }
     return NULL;
 }
 
+/* What the thread waits for, from malloc. */
 static char *words_of(struct analysis *analysis, const struct thread_view *thread)
 {
     const struct process *process = model_find_process(analysis->model, thread->pid);
@@ -43,148 +57,211 @@ static char *words_of(struct analysis *analysis, const struct thread_view *threa
     return wait_phrase(analysis->catalog, thread, &process->standing.links, lock_variable);
 }
 
+/* The threads, or else the processes, that could end the wait. */
+static void add_awaited(json_object *record, const struct process *process, const struct thread_view *thread)
+{
+    json_object *awaited = json_add_array(record, "waits_on");
+    for (uint32_t i = 0; i < thread->links; i++) {
+        struct thread_id to = process->standing.links.items[thread->first_link + i].link.to;
+        json_object_array_add(awaited, json_object_new_uint64(to.tid ? to.tid : to.pid));
+    }
+}
+
+static json_object *thread_record(struct analysis *analysis, const struct process *process,
+                                  const struct thread_view *thread)
+{
+    json_object *record = json_record("thread");
+    char *words = words_of(analysis, thread);
+    if (thread->links)
+        add_awaited(record, process, thread);
+    json_add_text(record, "process", catalog_text(analysis->catalog, process->name));
+    json_add_number(record, "parent", process->parent);
+    json_add_text(record, "rank", rank_of(analysis->catalog, process));
+    json_add_text(record, "message", words);
+    json_add_thread(record, analysis->catalog, thread);
+    free(words);
+    return record;
+}
+
 void json_put_threads(FILE *out, struct analysis *analysis)
 {
     process_list list = list_processes(analysis->model);
-    vec_each(process, &list) {
-        vec_each(thread, &(*process)->standing.threads) {
-            json_object *record = json_record("thread"),
-                        *awaited = thread->links ? json_add_array(record, "waits_on") : NULL;
-            char *words = words_of(analysis, thread);
-            json_add_text(record, "process", catalog_text(analysis->catalog, (*process)->name));
-            json_add_number(record, "parent", (*process)->parent);
-            json_add_text(record, "rank", rank_of(analysis->catalog, *process));
-            json_add_text(record, "message", words);
-            for (uint32_t i = 0; i < thread->links; i++) {
-                struct thread_id to = (*process)->standing.links.items[thread->first_link + i].link.to;
-                json_object_array_add(awaited, json_object_new_uint64(to.tid ? to.tid : to.pid));
-            }
-            json_add_thread(record, analysis->catalog, thread);
-            json_put_line(out, record);
-            free(words);
-        }
-    }
+    vec_each(process, &list)
+        vec_each(thread, &(*process)->standing.threads)
+            json_put_line(out, thread_record(analysis, *process, thread));
     fflush(out);
     vec_free(&list);
 }
 
-/* Stops after so many lines, which also bounds the depth. */
+/* Prints a process and, indented, its descendants. `lines` counts those of the whole tree. */
 static void put_branch(const struct text_report *report, const struct catalog *catalog,
                        const process_list *list, const struct process *process, int depth, size_t *lines)
 {
-    if (++*lines > TREE_LINES && !report->has_full_stacks)
+    (*lines)++;
+    if (*lines > TREE_LINES && !report->has_full_stacks)
         return;
     const char *rank = rank_of(catalog, process);
-    text_put_line(report, STYLE_PLAIN, "%*s%u %s%s%s, %zu thread%s", 2 * depth, "", process->pid,
-                  catalog_text(catalog, process->name), rank ? ", rank " : "", rank ? rank : "",
-                  process->standing.threads.count, text_plural(process->standing.threads.count));
+    size_t threads = process->standing.threads.count;
+    text_put(report, STYLE_PLAIN, "%*s%u %s", 2 * depth, "", process->pid,
+             catalog_text(catalog, process->name));
+    if (rank)
+        text_put(report, STYLE_PLAIN, ", rank %s", rank);
+    text_put_line(report, STYLE_PLAIN, ", %zu thread%s", threads, text_plural(threads));
+    /* In a damaged recording, processes can be their own ancestors. */
+    if ((size_t)depth >= list->count)
+        return;
     vec_each(child, list)
-        if ((*child)->parent == process->pid && *child != process && (size_t)depth < list->count)
+        if ((*child)->parent == process->pid && *child != process)
             put_branch(report, catalog, list, *child, depth + 1, lines);
 }
 
 static void put_tree(const struct text_report *report, const struct model *model, const process_list *list)
 {
     size_t lines = 0;
-    vec_each(process, list) {
-        const struct process *parent = model_find_process(model, (*process)->parent);
-        if (!parent || !parent->standing.threads.count)
+    vec_each(process, list)
+        if (!has_snapshot(model_find_process(model, (*process)->parent)))
             put_branch(report, model->catalog, list, *process, 0, &lines);
-    }
     if (list->count > TREE_LINES && !report->has_full_stacks)
         text_put_line(report, STYLE_FAINT, "  and %zu more processes", list->count - TREE_LINES);
 }
 
-/* Threads that wait in the same way, in the same place. */
-struct alike {
+/* Threads that wait in the same way, with the same stack. Either all are main threads, or none is. */
+struct wait_group {
     const struct thread_view *first;
-    VEC(const struct thread_view *) threads;
+    VEC(const struct thread_view *) threads; /* in the order of their processes */
     size_t processes;
-    bool is_own, has_first_thread;
+    bool is_in_own_code, are_main_threads;
 };
 
-/* The one that differs comes first. */
-static int most_telling_first(const void *left, const void *right)
+typedef VEC(struct wait_group) wait_groups;
+
+static bool is_main_thread(const struct thread_view *thread)
 {
-    const struct alike *a = left, *b = right;
-    if (a->is_own != b->is_own || a->has_first_thread != b->has_first_thread)
-        return a->is_own != b->is_own ? COMPARE(b->is_own, a->is_own)
-                                      : COMPARE(b->has_first_thread, a->has_first_thread);
-    /* One that waits for another process only points at the cause. */
-    if (!a->first->links != !b->first->links)
-        return a->first->links ? 1 : -1;
-    return a->threads.count != b->threads.count ? COMPARE(a->threads.count, b->threads.count)
-                                                : COMPARE(a->first->tid, b->first->tid);
+    return thread->tid == thread->pid;
 }
 
-static void put_members(const struct text_report *report, const struct model *model,
-                        const struct alike *group)
+static uint64_t group_key(struct catalog *catalog, const struct thread_view *thread)
 {
-    bool are_processes = group->threads.count == group->processes && group->has_first_thread;
-    if (group->threads.count > 1)
-        text_put(report, STYLE_STRONG, "%zu %s (", group->threads.count,
-                 are_processes ? "processes" : "threads");
-    else
-        text_put(report, STYLE_STRONG, are_processes ? "Process " : "Thread ");
+    uint64_t place = stack_fingerprint(catalog, thread->stack, SIZE_MAX);
+    return hash_combine(hash_combine(place, thread->wait), is_main_thread(thread)) | 1;
+}
+
+static void add_to_group(struct wait_group *group, const struct thread_view *thread)
+{
+    size_t count = group->threads.count;
+    bool is_of_new_process = !count || group->threads.items[count - 1]->pid != thread->pid;
+    if (is_of_new_process)
+        group->processes++;
+    vec_push(&group->threads, thread);
+}
+
+static wait_groups group_threads(struct catalog *catalog, const process_list *list)
+{
+    wait_groups groups = {0};
+    struct map numbers = {0}; /* of the groups, from 1, by their keys */
+    vec_each(process, list) {
+        vec_each(thread, &(*process)->standing.threads) {
+            struct map_entry *number = map_put(&numbers, group_key(catalog, thread));
+            if (!number->value) {
+                vec_push(&groups,
+                         (struct wait_group){.first = thread,
+                                             .is_in_own_code = stack_own_frame(catalog, thread->stack),
+                                             .are_main_threads = is_main_thread(thread)});
+                number->value = groups.count;
+            }
+            assert(number->value <= groups.count);
+            add_to_group(&groups.items[number->value - 1], thread);
+        }
+    }
+    map_free(&numbers);
+    return groups;
+}
+
+/* The group that most likely shows the cause comes first. That is one in the user's own code, and of main
+ * threads. One that waits for another process only points at the cause. And when many ranks of a job wait in
+ * one place and one is elsewhere, that one is the cause, so smaller groups come before larger ones. */
+static int most_telling_first(const void *left, const void *right)
+{
+    const struct wait_group *a = left, *b = right;
+    bool a_waits_for_others = a->first->links, b_waits_for_others = b->first->links;
+    if (a->is_in_own_code != b->is_in_own_code)
+        return COMPARE(b->is_in_own_code, a->is_in_own_code);
+    if (a->are_main_threads != b->are_main_threads)
+        return COMPARE(b->are_main_threads, a->are_main_threads);
+    if (a_waits_for_others != b_waits_for_others)
+        return COMPARE(a_waits_for_others, b_waits_for_others);
+    if (a->threads.count != b->threads.count)
+        return COMPARE(a->threads.count, b->threads.count);
+    return COMPARE(a->first->tid, b->first->tid);
+}
+
+static void put_ids(const struct text_report *report, const struct model *model,
+                    const struct wait_group *group, bool with_ranks)
+{
     for (size_t i = 0; i < MIN(group->threads.count, IDS_NAMED); i++) {
+        const struct thread_view *thread = group->threads.items[i];
         const char *rank =
-            are_processes ? rank_of(model->catalog, model_find_process(model, group->threads.items[i]->pid))
-                          : NULL;
-        text_put(report, STYLE_STRONG, "%s%u", i ? ", " : "", group->threads.items[i]->tid);
+            with_ranks ? rank_of(model->catalog, model_find_process(model, thread->pid)) : NULL;
+        text_put(report, STYLE_STRONG, "%s%u", i ? ", " : "", thread->tid);
         if (rank)
             text_put(report, STYLE_STRONG, " [rank %s]", rank);
     }
-    if (group->threads.count > 1)
-        text_put(report, STYLE_STRONG, "%s)", group->threads.count > IDS_NAMED ? ", ..." : "");
-    if (!are_processes && group->processes > 1)
+}
+
+/* "Process 7", "3 processes (7, 8, 9)", or "2 threads (10, 11) of process 7" */
+static void put_members(const struct text_report *report, const struct model *model,
+                        const struct wait_group *group)
+{
+    size_t count = group->threads.count;
+    bool are_processes = group->are_main_threads && count == group->processes;
+    if (count == 1) {
+        text_put(report, STYLE_STRONG, "%s ", are_processes ? "Process" : "Thread");
+        put_ids(report, model, group, are_processes);
+    } else {
+        text_put(report, STYLE_STRONG, "%zu %s (", count, are_processes ? "processes" : "threads");
+        put_ids(report, model, group, are_processes);
+        text_put(report, STYLE_STRONG, "%s)", count > IDS_NAMED ? ", ..." : "");
+    }
+    if (are_processes)
+        return;
+    if (group->processes > 1)
         text_put(report, STYLE_STRONG, " of %zu processes", group->processes);
-    else if (!are_processes)
+    else
         text_put(report, STYLE_STRONG, " of process %u", group->first->pid);
 }
 
-static void put_group(const struct text_report *report, struct analysis *analysis, const struct alike *group)
+/* The words are those of the first thread. If they name whom it waits for, they may not hold for the others.
+ */
+static const char *subject_of_words(const struct wait_group *group)
+{
+    if (group->threads.count == 1)
+        return "";
+    bool names_another = group->first->links || group->first->owner.tid;
+    return names_another ? "; the first" : "; each";
+}
+
+static void put_group(const struct text_report *report, struct analysis *analysis,
+                      const struct wait_group *group)
 {
     char *words = words_of(analysis, group->first);
-    uint32_t stack = group->first->stack, beyond_runtime = stack_skip_runtime(analysis->catalog, stack);
     text_end_line(report);
     put_members(report, analysis->model, group);
-    text_put_line(report, STYLE_PLAIN, "%s %s:",
-                  group->threads.count == 1                        ? ""
-                  : group->first->links || group->first->owner.tid ? "; the first"
-                                                                   : "; each",
-                  words);
-    text_put_stack(report, analysis->catalog,
-                   beyond_runtime && !group->is_own && !report->has_full_stacks
-                       ? stack_culprit_frame(analysis->catalog, stack)
-                       : stack,
-                   group->is_own ? OWN_STACK_LINES : OTHER_STACK_LINES);
+    text_put_line(report, STYLE_PLAIN, "%s %s:", subject_of_words(group), words);
     free(words);
+    /* A library's threads get only a few lines, which libc's frames would use up. */
+    uint32_t stack = group->first->stack;
+    bool is_brief = !group->is_in_own_code && !report->has_full_stacks;
+    if (is_brief && stack_skip_runtime(analysis->catalog, stack))
+        stack = stack_culprit_frame(analysis->catalog, stack);
+    text_put_stack(report, analysis->catalog, stack,
+                   group->is_in_own_code ? OWN_STACK_LINES : OTHER_STACK_LINES);
 }
 
 void text_put_threads(const struct text_report *report, struct analysis *analysis)
 {
     process_list list = list_processes(analysis->model);
-    VEC(struct alike) groups = {0};
-    struct map index_of_place = {0};
     put_tree(report, analysis->model, &list);
-    vec_each(process, &list) {
-        vec_each(thread, &(*process)->standing.threads) {
-            struct map_entry *entry = map_put(
-                &index_of_place, hash_combine(stack_fingerprint(analysis->catalog, thread->stack, SIZE_MAX),
-                                              2ULL * thread->wait + (thread->tid == thread->pid)) |
-                                     1);
-            if (!entry->value || !groups.count) {
-                vec_push(&groups, (struct alike){.first = thread,
-                                                 .is_own = stack_own_frame(analysis->catalog, thread->stack),
-                                                 .has_first_thread = thread->tid == thread->pid});
-                entry->value = groups.count;
-            }
-            struct alike *group = &groups.items[entry->value - 1];
-            group->processes +=
-                !group->threads.count || group->threads.items[group->threads.count - 1]->pid != thread->pid;
-            vec_push(&group->threads, thread);
-        }
-    }
+    wait_groups groups = group_threads(analysis->catalog, &list);
     vec_sort(&groups, most_telling_first);
     vec_each(group, &groups) {
         put_group(report, analysis, group);
@@ -193,6 +270,5 @@ void text_put_threads(const struct text_report *report, struct analysis *analysi
     text_end_line(report);
     fflush(report->out);
     vec_free(&groups);
-    map_free(&index_of_place);
     vec_free(&list);
 }
