@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "examine/introductions.h"
+#include "examine/source_files.h"
 
 /* Logs what is wrong. */
 static struct core *open_core(const struct options *options)
@@ -55,6 +56,7 @@ bool examination_open(struct examination *examination, const struct options *opt
         .catalog = reporter->catalog, .modules = &examination->modules, .emitter = &examination->emitter};
     modules_init(&examination->modules, reporter->catalog,
                  parser_open(PARSE_IN_HELPER, (struct probe_policy){0}));
+    source_files_use_modules(reporter->catalog, &examination->modules);
     parser_use_debug_directories(examination->modules.parser, &options->debug_directories);
     struct event session = {.type = EVENT_SESSION,
                             .flags = SESSION_WITHOUT_PROBES | session_flags,

@@ -37,6 +37,17 @@ static void print_usage(FILE *out)
     fputs("\n`heapwarden COMMAND --help` lists a command's options.\n", out);
 }
 
+/* Under `run` the option is for the command, and a live process has its own user. */
+static bool choose_reader(const struct options *options)
+{
+    if (!options->user || options->command == COMMAND_RUN)
+        return true;
+    if (options->core || options->command == COMMAND_REPORT)
+        return caller_choose_reader(options->user);
+    log_error("--user is for a core file; add --core FILE, or leave it out");
+    return false;
+}
+
 static int execute(const struct command *command, char **arguments)
 {
     struct options options;
@@ -47,7 +58,7 @@ static int execute(const struct command *command, char **arguments)
         if (options.wants_help) {
             options_print_help(stdout, command);
             status = EXIT_CLEAN;
-        } else if (outputs_are_distinct(&options)) {
+        } else if (outputs_are_distinct(&options) && choose_reader(&options)) {
             status = command->execute(&options);
         }
     }

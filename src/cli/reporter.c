@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "cli/outputs.h"
 #include "detect/dispatch.h"
+#include "examine/source_files.h"
 #include "output/json_memory.h"
 #include "output/line_lookup.h"
 #include "output/sarif.h"
@@ -62,12 +63,23 @@ static void on_occurred(void *context, const struct finding *finding, const stru
         reporter->occurred(reporter->context, finding, event);
 }
 
+static void open_sources(struct catalog *catalog, const struct options *options)
+{
+    if (options->core)
+        source_files_of_core(catalog, options->core, options->sysroot);
+    else if (options->command == COMMAND_REPORT || options->command == COMMAND_EXPORT)
+        source_files_of_recordings(catalog);
+    else
+        source_files_of_processes(catalog);
+}
+
 bool reporter_open(struct reporter *reporter, const struct options *options)
 {
     *reporter = (struct reporter){.options = options,
                                   .catalog = catalog_new(),
                                   .leaks = options->leaks,
                                   .is_deferred = options->command == COMMAND_REPORT};
+    open_sources(reporter->catalog, options);
     vec_each(pattern, &options->own_patterns)
         vec_push(&reporter->catalog->own_patterns, must_copy(*pattern));
     reporter->analysis =
@@ -95,6 +107,8 @@ void reporter_close(struct reporter *reporter)
         fclose(reporter->sarif);
     suppressions_free(&reporter->suppressions);
     analysis_free(reporter->analysis);
+    if (reporter->catalog)
+        source_files_close(reporter->catalog->sources);
     catalog_free(reporter->catalog);
 }
 
@@ -154,6 +168,7 @@ static void show_threads(struct reporter *reporter)
 void reporter_take(void *context, const struct event *event)
 {
     struct reporter *reporter = context;
+    source_files_take(reporter->catalog->sources, event);
     if (event->type == EVENT_FAMILY && event->flags & FAMILY_TO_SHOW)
         show_threads(reporter);
     look_up_lines_for(reporter->analysis, event);
@@ -251,6 +266,9 @@ bool reporter_finish(struct reporter *reporter)
     if (!reporter->has_session) {
         log_error("the recording was cut short before its first event; record again, and end the tracer with "
                   "Ctrl+C");
+        /* A file keeps the results of an earlier run, but whoever reads our stdout expects a summary. */
+        if (reporter->json == stdout)
+            finish_json(reporter, &unused);
         string_vec_free(&unused);
         return false;
     }

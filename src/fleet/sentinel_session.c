@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "detect/dispatch.h"
+#include "examine/source_files.h"
 #include "output/line_lookup.h"
 #include "output/pprof.h"
 #include "output/text_finding.h"
@@ -32,6 +33,7 @@ static void take_event(void *context, const struct event *event)
     if (event->type == EVENT_BLIND_SPOT)
         log_blind_spot_once(session, event);
     vec_push(&session->events, *event);
+    source_files_take(session->catalog->sources, event);
     look_up_lines_for(session->analysis, event);
     analysis_take(session->analysis, event);
 }
@@ -121,6 +123,7 @@ struct sentinel_session *sentinel_session_open(struct publisher *publisher, stru
                                          .escalations = escalations,
                                          .watch_list = watch_list,
                                          .catalog = catalog_new()};
+    source_files_of_processes(session->catalog);
     session->analysis =
         analysis_new(session->catalog, (struct analysis_listener){on_found, on_occurred, session});
     const char *suppressions = publisher->settings->suppressions;
@@ -140,6 +143,7 @@ void sentinel_session_close(struct sentinel_session *session)
         return;
     tracer_close(session->tracer);
     analysis_free(session->analysis);
+    source_files_close(session->catalog->sources);
     catalog_free(session->catalog);
     suppressions_free(&session->suppressions);
     program_free(&session->crashed_program);
