@@ -4,11 +4,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/log.h"
+
 /* Each listed fingerprint is a time series on every host. */
 #define MAX_LISTED 100
 /* At this many the unlisted ones are forgotten, and each is published once more. */
 #define MAX_UNLISTED 100000
-/* Of allocators, and of blind spots. */
+/* Of allocators, and of each list of blind spots. */
 #define MAX_TEXTS 100
 
 /* Returns whether it has added the text. */
@@ -37,6 +39,7 @@ void metrics_free(struct metrics *metrics)
     map_free(&metrics->unlisted_fingerprints);
     string_vec_free(&metrics->allocators);
     string_vec_free(&metrics->blind_spots);
+    string_vec_free(&metrics->worker_blind_spots);
 }
 
 /* A map has no key 0. */
@@ -171,17 +174,27 @@ json_object *metrics_summary(const struct metrics *metrics)
                           json_text("outside windows and escalations, no allocation or free is seen"));
     vec_each(text, &metrics->blind_spots)
         json_object_array_add(blind_spots, json_text(*text));
+    vec_each(text, &metrics->worker_blind_spots)
+        json_object_array_add(blind_spots, json_text(*text));
     json_add_array(summary, "killed");
     return summary;
+}
+
+/* The text at this index of a list in the record, or NULL beyond the end. */
+static const char *text_in_list(json_object *record, const char *key, size_t index)
+{
+    json_object *list = json_object_object_get(record, key);
+    return list ? json_object_get_string(json_object_array_get_idx(list, index)) : NULL;
 }
 
 void metrics_add_summary(struct metrics *metrics, json_object *summary)
 {
     metrics->events += json_number(summary, "events");
     metrics->lost += json_number(summary, "lost");
-    json_object *allocators = json_object_object_get(summary, "allocators");
-    if (!allocators)
-        return;
-    for (size_t i = 0; i < json_object_array_length(allocators); i++)
-        add_once(&metrics->allocators, json_object_get_string(json_object_array_get_idx(allocators, i)));
+    const char *text;
+    for (size_t i = 0; (text = text_in_list(summary, "allocators", i)); i++)
+        add_once(&metrics->allocators, text);
+    for (size_t i = 0; (text = text_in_list(summary, "blind_spots", i)); i++)
+        if (add_once(&metrics->worker_blind_spots, text))
+            log_note("blind spot in full tracing: %s", text);
 }

@@ -19,7 +19,9 @@ struct metrics {
     struct map listed_by_fingerprint; /* the index, plus one */
     struct map unlisted_fingerprints;
     uint64_t unlisted_counts[FINDING_KINDS];
-    string_vec allocators, blind_spots;
+    string_vec allocators;
+    /* The workers' can be many, and must not crowd out the sentinel's. */
+    string_vec blind_spots, worker_blind_spots;
 
     /* Totals since the start. */
     uint64_t events, lost;
@@ -41,7 +43,8 @@ bool metrics_has_finding(const struct metrics *metrics, json_object *finding);
 bool metrics_add_finding(struct metrics *metrics, json_object *finding);
 /* Keeps a blind spot of the sentinel for the summary. Returns false if it is known, or there are too many. */
 bool metrics_add_blind_spot(struct metrics *metrics, const char *text);
-/* Adds the events, losses and allocators of a worker's summary. Accepts NULL. */
+/* Adds the events, losses, allocators and blind spots of a worker's summary, and logs each blind spot that is
+ * new. Accepts NULL. */
 void metrics_add_summary(struct metrics *metrics, json_object *summary);
 /* Writes the counters in Prometheus's text format. */
 void metrics_put(const struct metrics *metrics, FILE *out);

@@ -21,6 +21,8 @@ block = ctypes.c_void_p(libc.malloc(999))
 libc.free(block)
 libc.free(block)
 """
+# It outlives the service in its root, so that the sentinel finds the service's file however late it looks.
+SUPERVISOR = "import os, signal, subprocess; os.chroot('root'); subprocess.run(['/service', 'twice_later']); signal.pause()"
 
 
 def counts(agent):
@@ -53,16 +55,18 @@ def test_a_crash_loop_is_counted_whole_and_its_second_crash_has_its_history(lab,
     if place == "overlay":
         (lab.directory / "lower").mkdir()
         shutil.copy(heap_bugs("glibc-static"), lab.directory / "lower/service")
-
-    def command(run):
-        if place == "host":
-            return [heap_bugs(), "twice_later"]
-        return ["unshare", "-m", "sh", "-c", f"mkdir -p root upper{run} work{run} && "
-                f"mount -t overlay none -o lowerdir=lower,upperdir=upper{run},workdir=work{run} root && exec chroot root /service twice_later"]
-
     agent = watch()
-    for run, crash in enumerate([crash_once, crash_traced, crash_traced, crash_traced, crash_once, crash_once]):
-        crash(agent, *command(run))
+    for run, is_traced in enumerate([False, True, True, True, False, False]):
+        command = [heap_bugs(), "twice_later"]
+        if place == "overlay":
+            mount = f"mkdir -p root upper{run} work{run} && mount -t overlay none -o lowerdir=lower,upperdir=upper{run},workdir=work{run} root"
+            command = ["unshare", "-m", "sh", "-c", f'{mount} && exec "$@"', "sh"]
+            command += ["chroot", "root", "/service", "twice_later"] if is_traced else [PYTHON, "-c", SUPERVISOR]
+        if is_traced:
+            crash_traced(agent, *command)
+        else:
+            agent.launch(*command)
+            wait_until(lambda: metric(agent.port, "findings_total") > run, "the crash to be counted")
     assert counts(agent) == {"allocator-abort": 3, "double-free": 3}
     assert passes_through(agent.await_finding("double-free")["alloc_stack"], "make", "twice_later")
     agent.await_text(agent.err, "3 instances were traced")

@@ -116,6 +116,7 @@ def test_it_dies_of_the_commands_signal_without_a_core_of_its_own(lab, number):
     assert (ending.si_code, ending.si_status) == (os.CLD_KILLED, number)
 
 
+@pytest.mark.disruptive
 def test_the_agent_blames_only_the_command_for_a_crash(watch):
     agent = watch("--budget", "0", "--escalations", "0")
     # While the agent is stopped, it cannot look up the name of the process that dies.
@@ -127,6 +128,7 @@ def test_the_agent_blames_only_the_command_for_a_crash(watch):
     assert [finding["process"] for finding in agent.report().findings] == ["python3"]
 
 
+@pytest.mark.disruptive
 @pytest.mark.parametrize("continued", ["heapwarden", "group", "command"])
 def test_it_stops_and_continues_with_the_command(lab, counter, continued):
     run = start_counter(lab, counter)
@@ -137,6 +139,7 @@ def test_it_stops_and_continues_with_the_command(lab, counter, continued):
     assert sorted(received(run)) == [(signal.SIGCONT, 0), (signal.SIGRTMIN, 0)]
 
 
+@pytest.mark.disruptive
 def test_it_ends_when_its_stopped_command_is_killed(lab, counter):
     run = start_counter(lab, counter)
     os.kill(run.command, signal.SIGSTOP)
@@ -200,6 +203,7 @@ def test_ctrl_c_ends_a_loop_in_the_shell(shell):
     assert shell.status() == 128 + signal.SIGINT
 
 
+@pytest.mark.disruptive
 def test_ctrl_z_and_fg(shell):
     shell.type(f"{CAT}\n")
     shell.expect("ready")
@@ -214,6 +218,7 @@ def test_ctrl_z_and_fg(shell):
     assert shell.status() == 0
 
 
+@pytest.mark.disruptive
 def test_a_command_that_stops_itself_gives_the_prompt_back(shell):
     shell.type(f"{TOOL} run -- sh -c 'kill -STOP $$; exit 7'\n")
     assert shell.status() == 128 + signal.SIGSTOP
@@ -221,6 +226,7 @@ def test_a_command_that_stops_itself_gives_the_prompt_back(shell):
     assert shell.status() == 7
 
 
+@pytest.mark.disruptive
 def test_a_background_job_stops_when_it_reads_the_terminal(shell):
     shell.type(f"{CAT} & wait $!\n")
     assert shell.status() == 128 + signal.SIGTTIN

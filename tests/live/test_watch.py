@@ -118,6 +118,14 @@ def test_windows_feed_the_profile_within_the_budget(lab, watch, heap_bugs):
     assert agent.interrupt() == 0 and agent.report().kinds == []
 
 
+def test_a_window_that_leaves_a_process_alone_says_so_once(watch, heap_bugs):
+    agent = watch("--budget", "50%")
+    agent.launch("qemu-x86_64", heap_bugs(), "works")
+    wait_until(lambda: metric(agent.port, "windows_total") >= 2, "two windows")
+    assert agent.interrupt() == 0 and agent.err.read_text().count("gets no probes") == 1
+    assert sum("gets no probes" in text for text in agent.report().summary["blind_spots"]) == 1
+
+
 def test_a_wait_that_has_ended_lets_the_sentinel_start_afresh(watch, hangs):
     agent = watch("--budget", "0", "--hang-timeout", "200ms", "--sentinel-life", "4")
 
