@@ -50,7 +50,7 @@ def wait_until(condition, what):
     while not condition():
         waited = time.monotonic() - start
         assert waited < PATIENCE, f"timed out waiting for {what}"
-        time.sleep(min(0.01 + waited / 10, 0.25))
+        time.sleep(min(0.01 + waited / 10, 1))
 
 
 def show_blind_spots(text):
@@ -168,6 +168,12 @@ class Process:
         wait_until(lambda: text in path.read_text(errors="replace") or self.has_ended(), text)
         assert text in path.read_text(errors="replace"), self.err.read_text()
 
+    def whole_report(self):
+        """For a tracer that has ended. One that failed has no findings either, which must not pass for a clean result."""
+        report = self.report()
+        assert report.of_type("summary"), self.err.read_text(errors="replace")
+        return report
+
     def send_line(self):
         with contextlib.suppress(BrokenPipeError):
             os.write(self.popen.stdin.fileno(), b"\n")
@@ -235,7 +241,7 @@ class Lab:
             target.send_line()
         status = target.wait()
         tracer.wait()
-        report = tracer.report()
+        report = tracer.whole_report()
         report.status, report.tool_status, report.stdout = status, tracer.wait(), target.out.read_text(errors="replace")
         report.text = (tracer.err if how == "run" else tracer.out).read_text(errors="replace")
         return report
@@ -255,7 +261,7 @@ class Lab:
         _, tracer = self.begin(how, argv, options, env)
         wait_until(lambda: kind in tracer.report().kinds or tracer.has_ended(), kind)
         status = tracer.wait() if how == "inspect" else tracer.interrupt()
-        report = tracer.report()
+        report = tracer.whole_report()
         report.tool_status, report.text = status, (tracer.err if how == "run" else tracer.out).read_text()
         return report
 

@@ -19,6 +19,7 @@ HOSTS = os.environ.get("HOSTS", "native").split()
 IS_SLICE = "HOSTS_SLICE" in os.environ
 SLICE = ["clean-first-calls", "clean-libc-internal", "clean-static-glibc", "hang-two-mutexes", "heap-deepbind-jemalloc", "heap-double-free-at-exit",
          "uaf-gauge-set-after-remove"]
+ONLY_FOR_GLIBC = {"clean-dlopen-cycles": "mallopt", "heap-deepbind-jemalloc": "RTLD_DEEPBIND"}
 LIBRARIES = {"glibc": None, "tcmalloc": "libtcmalloc_minimal.so", "jemalloc": "libjemalloc.so", "mimalloc": "libmimalloc.so"}
 PROGRAMS = {
     "python3": "python3 -c 'import json, threading; t = threading.Thread(target=lambda: json.dumps([str(n) * 300 for n in range(9000)])); t.start(); t.join()'",
@@ -76,8 +77,10 @@ class Host(Lab):
 
     def skip_if_it_lacks_tools(self, command):
         """For a case's build command. Any other reason for which that fails is a failure of the test."""
-        if self.name == "musl" and re.search(r"\$CXX|-fopenmp|-ltbb", command):
-            pytest.skip("there is no C++, OpenMP or TBB for musl")
+        if self.name == "musl" and re.search(r"\$CXX|-fopenmp|-ltbb|python3-config", command):
+            pytest.skip("there is no C++, OpenMP, TBB or Python for musl")
+        if self.name[0].isdigit() and re.search("musl-gcc|-ltbb", command):
+            pytest.skip("the roots from conda-forge have neither musl nor TBB")
         for allocator in ("tcmalloc", "jemalloc", "mimalloc"):
             if allocator in command:
                 self.library(allocator)
@@ -112,8 +115,10 @@ def chosen_cases():
     return [(host, name) for host in HOSTS for name in (SLICE if IS_SLICE else CASES) if host != "native"]
 
 
-def build_on(host, case):
-    for command in case.get("build", []):
+def build_on(host, name):
+    if name in ONLY_FOR_GLIBC and host.name == "musl":
+        pytest.skip(f"musl has no {ONLY_FOR_GLIBC[name]}")
+    for command in CASES[name].get("build", []):
         host.skip_if_it_lacks_tools(command)
         result = host.shell(command)
         assert result.returncode == 0, result.stderr
@@ -138,7 +143,7 @@ def test_case(host, name):
     case = CASES[name]
     for how in case["start"]:
         shutil.copytree(TESTS / "cases" / name, host.directory, dirs_exist_ok=True)
-        build_on(host, case)
+        build_on(host, name)
         if how != case["start"][0] or ends_as_stated(host, case):
             check_case(host, name, how)
         elif case["native"] in ("abort", "segv"):

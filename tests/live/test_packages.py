@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, ROOT, TOOL, compile_program, passes_through, Report
+from harness import PATIENCE, ROOT, TOOL, compile_program, passes_through, show_blind_spots, Report
 from conftest import STANDARD
 from agents import free_port, get
 
@@ -59,6 +59,7 @@ def test_clone(clone, heap_bugs):
 
 def test_the_demo(clone):
     demo = subprocess.run([clone / "scripts/demo"], env=build_environment(), capture_output=True, text=True)
+    show_blind_spots(demo.stderr)
     assert demo.returncode == 0 and "allocator-mismatch" in demo.stderr and "tcmalloc came in when" in demo.stderr
 
 
