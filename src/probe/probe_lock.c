@@ -8,7 +8,11 @@
 
 #define CLAIM_LENGTH (2 * SECOND)
 #define LONGEST_CLAIM (8 * SECOND)
+/* A stopped tracer keeps its claim, so a cleanup helper gives up waiting after this. */
 #define LONGEST_WAIT (12 * SECOND)
+/* A new tracer must outwait that, and the removals that follow. If it began among them, its first pause would
+ * hold them up until it timed out, and make the next new tracer give up too. */
+#define LONGEST_WAIT_AT_START (30 * SECOND)
 
 /* Every mount of tracefs has the same inodes, and only root can open these. */
 struct probe_lock probe_lock_open(int tracefs)
@@ -37,7 +41,7 @@ static bool lock_by(int fd, int operation, uint64_t deadline)
 void probe_lock_claim(struct probe_lock *probe_lock, bool may_wait)
 {
     if (!probe_lock->claimed_at) {
-        uint64_t deadline = may_wait ? clock_now() + LONGEST_WAIT : 0;
+        uint64_t deadline = may_wait ? clock_now() + LONGEST_WAIT_AT_START : 0;
         if (may_wait)
             lock_by(probe_lock->gate, LOCK_EX, deadline);
         probe_lock->claimed_at = lock_by(probe_lock->lock, LOCK_SH, deadline) ? clock_now() : 0;
