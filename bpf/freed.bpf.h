@@ -139,8 +139,9 @@ static __always_inline __u64 compare_words(const __u64 *a, const __u64 *b, __u64
     __u64 difference = 0;
     __u64 words = length / HW_WORD;
     barrier_var(words);
-    bool has_whole_round = words >= LINK_WORDS + WORDS_PER_ROUND && words <= HW_COPIED_WORDS;
-    if (!has_whole_round) {
+    /* The upper bound always holds. Both tests must stay in the condition itself: in a named variable the
+     * compiler joins them into one subtraction, from which older verifiers learn no bounds for `words`. */
+    if (words < LINK_WORDS + WORDS_PER_ROUND || words > HW_COPIED_WORDS) {
 #pragma unroll
         for (__u64 i = LINK_WORDS; i < LINK_WORDS + WORDS_PER_ROUND - 1; i++)
             if (i < words)
@@ -202,10 +203,13 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
         return 0;
 
     /* send_change() overwrites what follows the block's bytes, so take the spare byte and the score first. */
-    barrier_var(new_size);
     int spare_plus_one = 0;
-    if (new_size <= HW_COPIED_BYTES && new_size == size)
-        spare_plus_one = ((const __u8 *)now)[new_size] + 1;
+    if (new_size == size) {
+        __u64 spare_at = new_size;
+        barrier_var(spare_at);
+        if (spare_at <= HW_COPIED_BYTES)
+            spare_plus_one = ((const __u8 *)now)[spare_at] + 1;
+    }
     __u64 difference = compare_words(now, at_free, length);
     int score_change = 0;
     if (is_chunk && size <= TCACHE_LARGEST_BLOCK)
