@@ -199,7 +199,7 @@ deb: all
 static: $(BUILD)/heapwarden-static
 
 $(BUILD)/heapwarden-static: $(OBJECTS) deploy/static.c scripts/link-static
-	scripts/link-static $@ $(CC) $(CFLAGS) $(LDFLAGS) $(OBJECTS)
+	scripts/link-static $@ '$(CC)' $(CFLAGS) $(LDFLAGS) $(OBJECTS)
 
 clean:
 	rm -rf $(BUILD)
