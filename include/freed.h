@@ -1,6 +1,6 @@
 /* The tables in which BPF keeps copies of freed blocks, to find writes to them. BPF compares a copy with its
- * block when that is handed out again, and userspace does when the process ends. examine/freed_bytes.h tells
- * how a difference is judged.
+ * block when that is handed out again, and userspace does when the process ends. examine/heap/freed_bytes.h
+ * tells how a difference is judged.
  *
  * There are two tables, which all traced processes share. BPF writes them, and userspace only reads. Both are
  * caches, in which a newer block pushes an older one out:

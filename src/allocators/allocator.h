@@ -118,8 +118,8 @@ enum link_state {
     LINK_CORRUPT, /* surely not */
 };
 
-/* Which changes in a freed block can be the allocator's own doing. examine/freed_bytes.h tells how they are
- * used. A NULL name ends each table of rules. */
+/* Which changes in a freed block can be the allocator's own doing. examine/heap/freed_bytes.h tells how they
+ * are used. A NULL name ends each table of rules. */
 struct allocator_judgement {
     const struct word_rule *word_rules;
     const struct change_rule

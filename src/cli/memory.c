@@ -6,8 +6,8 @@
 #include "cli/session.h"
 #include "examine/core_exam.h"
 #include "examine/introductions.h"
-#include "examine/memory_survey.h"
-#include "examine/python_runtime.h"
+#include "examine/memory/memory_survey.h"
+#include "examine/python/python_runtime.h"
 #include "target/live.h"
 
 enum survey_outcome {

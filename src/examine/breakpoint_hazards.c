@@ -3,7 +3,7 @@
 #include "arch/code.h"
 #include "base/files.h"
 #include "examine/site_context.h"
-#include "examine/unwind.h"
+#include "examine/stacks/unwind.h"
 
 static uint64_t page_start(uint64_t address)
 {

@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "examine/crash.h"
 #include "examine/introductions.h"
-#include "examine/memory_survey.h"
-#include "examine/snapshot.h"
+#include "examine/memory/memory_survey.h"
+#include "examine/threads/snapshot.h"
 
 static void note_missing_files(struct examined_process *process, const struct target *target)
 {

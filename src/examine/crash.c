@@ -5,8 +5,8 @@
 
 #include "arch/processor.h"
 #include "base/text.h"
-#include "examine/heap_exam.h"
-#include "examine/unwind.h"
+#include "examine/heap/heap_exam.h"
+#include "examine/stacks/unwind.h"
 #include "rules.h"
 
 #define STACK_OVERFLOW_REACH 65536

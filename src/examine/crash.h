@@ -1,7 +1,7 @@
 /* An abort, a fault or a watched write: where it happened, and whether that was inside an allocator. */
 #pragma once
 
-#include "examine/heap_exam.h"
+#include "examine/heap/heap_exam.h"
 
 struct crash_moment {
     uint32_t pid, tid;

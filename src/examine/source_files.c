@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/caller.h"
-#include "examine/source_access.h"
+#include "examine/sources/source_access.h"
 #include "target/processes.h"
 
 /* Python's frames have no module. */

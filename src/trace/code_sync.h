@@ -1,7 +1,7 @@
 /* Keeping the probes in step with the code that a process has mapped. */
 #pragma once
 
-#include "examine/snapshot.h"
+#include "examine/threads/snapshot.h"
 #include "trace/tracer.h"
 
 struct code_change {

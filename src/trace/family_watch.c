@@ -1,6 +1,6 @@
 #include "trace/family_watch.h"
 
-#include "examine/process_waits.h"
+#include "examine/threads/process_waits.h"
 #include "trace/hang_monitor.h"
 #include "trace/introduction.h"
 

@@ -2,7 +2,7 @@
  * stacks unwound, and only a snapshot that might show a hang becomes events. */
 #pragma once
 
-#include "examine/snapshot.h"
+#include "examine/threads/snapshot.h"
 #include "trace/tracer.h"
 
 uint64_t hang_monitor_interval(const struct tracer *tracer);

@@ -1,6 +1,6 @@
 #include "trace/heap_checks.h"
 
-#include "examine/freed_bytes.h"
+#include "examine/heap/freed_bytes.h"
 #include "target/copied.h"
 #include "trace/code_sync.h"
 #include "trace/record_stack.h"

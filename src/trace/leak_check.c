@@ -1,7 +1,7 @@
 #include "trace/leak_check.h"
 
-#include "examine/seen_threads.h"
-#include "examine/survey_tally.h"
+#include "examine/memory/survey_tally.h"
+#include "examine/threads/seen_threads.h"
 #include "target/processes.h"
 
 /* In a process that runs, a block is lost only if so many scans in a row agree. */

@@ -1,6 +1,6 @@
 #include "trace/python_stacks.h"
 
-#include "examine/python_runtime.h"
+#include "examine/python/python_runtime.h"
 #include "target/copied.h"
 
 /* A child that has crashed is gone by now, but its parent has the same code at the same addresses. */

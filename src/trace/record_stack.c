@@ -1,6 +1,6 @@
 #include "trace/record_stack.h"
 
-#include "examine/unwind.h"
+#include "examine/stacks/unwind.h"
 #include "trace/guards.h"
 #include "trace/resumed_walk.h"
 #include "trace/rule_cache.h"

@@ -1,7 +1,7 @@
 /* The resident size of traced processes, and a survey whenever that has parted from their blocks. */
 #pragma once
 
-#include "examine/memory_survey.h"
+#include "examine/memory/memory_survey.h"
 #include "trace/tracer.h"
 
 /* `flags` are the closing event's. */

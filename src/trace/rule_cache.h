@@ -1,7 +1,7 @@
 /* Teaching BPF the unwind rules that a walk in userspace has needed. */
 #pragma once
 
-#include "examine/unwind.h"
+#include "examine/stacks/unwind.h"
 #include "probe/kernel.h"
 
 struct rule_cache {

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "arch/processor.h"
-#include "examine/unwind.h"
+#include "examine/stacks/unwind.h"
 #include "target/labels.h"
 #include "target/processes.h"
 #include "trace/code_sync.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "examine/python_objects.h"
+#include "examine/python/python_objects.h"
 
 #define EPOCHS_KEPT 4
 

@@ -1,11 +1,11 @@
 /* What the tracer keeps for each process, in parts that each have one owner. */
 #pragma once
 
-#include "examine/heap_exam.h"
-#include "examine/leak_scan.h"
-#include "examine/page_owners.h"
+#include "examine/heap/heap_exam.h"
+#include "examine/memory/leak_scan.h"
+#include "examine/memory/page_owners.h"
+#include "examine/memory/sampled_pages.h"
 #include "examine/process.h"
-#include "examine/sampled_pages.h"
 #include "target/memory_copy.h"
 #include "trace/sent_code.h"
 #include "trace/stack_cache.h"

@@ -1,6 +1,6 @@
 #include "trace/tracer.h"
 
-#include "examine/python_runtime.h"
+#include "examine/python/python_runtime.h"
 #include "target/copied.h"
 
 void tracer_distrust(struct tracer *tracer, const struct tracee *tracee)

@@ -3,8 +3,8 @@
 
 #include "base/allowance.h"
 #include "base/files.h"
-#include "examine/heap_exam.h"
-#include "examine/latest_stack.h"
+#include "examine/heap/heap_exam.h"
+#include "examine/stacks/latest_stack.h"
 #include "model/model.h"
 #include "probe/probes.h"
 #include "target/live.h"

@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "examine/seen_threads.h"
 #include "examine/site_context.h"
+#include "examine/threads/seen_threads.h"
 #include "probe/program_files.h"
 #include "target/processes.h"
 #include "trace/long_pause.h"

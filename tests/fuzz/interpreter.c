@@ -1,5 +1,5 @@
 /* The memory of a Python interpreter, in the version that the input's size picks. */
-#include "examine/python_contexts.h"
+#include "examine/python/python_contexts.h"
 #include "fuzz.h"
 #include "target/copied.h"
 

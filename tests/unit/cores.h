@@ -1,7 +1,7 @@
 /* Core files of real programs, which gdb writes without root, and an examination of one. */
 #pragma once
 
-#include "examine/snapshot.h"
+#include "examine/threads/snapshot.h"
 #include "support.h"
 #include "target/core.h"
 

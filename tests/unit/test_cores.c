@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "cores.h"
-#include "examine/heap_exam.h"
+#include "examine/heap/heap_exam.h"
 
 static struct snapshot snapshot_of(struct examined_core *examined)
 {

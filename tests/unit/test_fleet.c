@@ -1,4 +1,4 @@
-#include "examine/sampled_pages.h"
+#include "examine/memory/sampled_pages.h"
 #include "fleet/script_name.h"
 #include "fleet/workloads.h"
 #include "support.h"

@@ -1,8 +1,8 @@
 /* The judgement of freed blocks, on given bytes and a given history. Each rule has a change that it explains,
  * and beside that a similar change that it must not. */
 #include "allocators/glibc.h"
-#include "examine/freed_bytes.h"
-#include "examine/heap_exam.h"
+#include "examine/heap/freed_bytes.h"
+#include "examine/heap/heap_exam.h"
 #include "support.h"
 
 #define BLOCK 0x55d0c0de12a0ULL

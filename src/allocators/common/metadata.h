@@ -5,7 +5,7 @@
  * with flags in the low bits, and small counts. */
 #pragma once
 
-#include "examine/freed_change.h"
+#include "examine/heap/freed_change.h"
 
 /* Whether the value could be four 16-bit counts of blocks in a cache. */
 bool word_looks_like_counts(uint64_t value);

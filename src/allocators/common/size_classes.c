@@ -1,8 +1,8 @@
 #include "allocators/common/size_classes.h"
 
 #include "allocators/common/metadata.h"
-#include "examine/blame.h"
-#include "examine/byte_runs.h"
+#include "examine/heap/blame.h"
+#include "examine/heap/byte_runs.h"
 
 /* How far an overflow is followed. */
 #define MAX_OVERFLOW 4096

@@ -3,7 +3,7 @@
  * first word, in lists whose heads cannot be found without symbols. */
 #pragma once
 
-#include "examine/freed_change.h"
+#include "examine/heap/freed_change.h"
 
 /* The hook `search_for_bad_pointer`. With no list to walk, it looks for the one live block whose contents run
  * on past its end and hold the pointer that the thread has faulted on. */

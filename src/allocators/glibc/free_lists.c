@@ -4,7 +4,7 @@
 #include "allocators/glibc/arenas.h"
 #include "allocators/glibc/chunks.h"
 #include "arch/processor.h"
-#include "examine/blame.h"
+#include "examine/heap/blame.h"
 
 /* A damaged list may run in a circle. */
 #define MAX_LINKS (1 << 22)

@@ -2,7 +2,7 @@
  * small and large bins. A write to a freed block shows there as a link that leads to no free chunk. */
 #pragma once
 
-#include "examine/heap_exam_state.h"
+#include "examine/heap/heap_exam_state.h"
 
 /* The hook `check_free_lists` of struct allocator_blocks. */
 bool glibc_check_free_lists(struct heap_exam *exam);

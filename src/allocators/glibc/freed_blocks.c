@@ -2,7 +2,7 @@
 
 #include "allocators/common/metadata.h"
 #include "allocators/glibc/chunks.h"
-#include "examine/neighbour_blocks.h"
+#include "examine/heap/neighbour_blocks.h"
 
 /* The words of a freed block that can hold links. */
 enum {

@@ -1,8 +1,8 @@
 /* The rules for what glibc itself does to a freed block. They make up the `judgement` of its descriptor, and
- * examine/freed_bytes.h tells in which order they are asked. */
+ * examine/heap/freed_bytes.h tells in which order they are asked. */
 #pragma once
 
-#include "examine/freed_change.h"
+#include "examine/heap/freed_change.h"
 
 extern const struct word_rule glibc_word_rules[];
 extern const struct change_rule glibc_change_rules[];

@@ -3,7 +3,7 @@
 #include "allocators/glibc/arenas.h"
 #include "allocators/glibc/chunks.h"
 #include "arch/processor.h"
-#include "examine/blame.h"
+#include "examine/heap/blame.h"
 
 /* A mapped chunk may be twice the size of its block and so much more, for alignment and huge pages. */
 #define MAX_MAPPING_EXCESS (4 << 20)

@@ -2,7 +2,7 @@
  * functions are hooks of struct allocator_blocks. */
 #pragma once
 
-#include "examine/heap_exam_state.h"
+#include "examine/heap/heap_exam_state.h"
 
 bool glibc_has_valid_header(struct target *memory, uint64_t address);
 bool glibc_check_block(struct heap_exam *exam, uint64_t address, const struct block *block);

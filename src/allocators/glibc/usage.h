@@ -2,8 +2,8 @@
  * and which are free. Both functions are hooks of struct allocator_blocks. */
 #pragma once
 
-#include "examine/leak_roots.h"
-#include "examine/survey_tally.h"
+#include "examine/memory/leak_roots.h"
+#include "examine/memory/survey_tally.h"
 
 bool glibc_survey_heaps(struct survey_tally *tally);
 void glibc_add_dead_memory(struct dead_list *dead);

@@ -1,7 +1,7 @@
 #include "allocators/musl/slots.h"
 
 #include "allocators/common/size_classes.h"
-#include "examine/blame.h"
+#include "examine/heap/blame.h"
 
 #define UNIT 16
 #define GROUP_TO_FIRST_SLOT UNIT

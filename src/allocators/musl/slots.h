@@ -13,7 +13,7 @@
  *   bytes 2, 3   the block's offset from the group's first slot, in units of 16 bytes; 0 once it is freed */
 #pragma once
 
-#include "examine/freed_change.h"
+#include "examine/heap/freed_change.h"
 
 #define SLOT_HEADER_SIZE 4
 

@@ -1,0 +1,35 @@
+/* Goes from damaged bytes to the block that the stray write most likely came from, whatever the allocator.
+ *
+ * Nobody saw the write, so this guesses from how far its bytes reach (byte_runs.h). The "lower" block lies
+ * below the damage and the "upper" one above it. "Spare" bytes are those between the end of the lower block
+ * and the next header, which nobody may write:
+ *
+ *     | lower block       | spare | header | upper block       |
+ *           overflow: ----------------->
+ *                                    <----- underflow, which leaves the spare bytes alone
+ *
+ * Where the evidence fits two blocks, the less likely one becomes the damage's `other_block`. `make
+ * test-planted` measures how often the guess is right. */
+#pragma once
+
+#include "examine/heap/heap_exam_state.h"
+
+/* These two always fill in the examination's damage. They return true, for a caller that reports whether it
+ * has found any. */
+
+/* For a damaged header at `header`, whose first wrong byte is `changed`. Either block may be missing. */
+bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, struct located_block lower,
+                  struct located_block upper);
+/* For a changed byte of free memory. `freed` is the block that was there last, if there was one. */
+bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,
+                       enum evidence evidence);
+
+/* When a block with a bad link is handed out, the link becomes the head of the free list, and is then stored
+ * in each block that is freed after it. This blames the block that had it first, among the examination's
+ * `odd_links`, and returns whether there is one. `link` is where the link leads. */
+bool blame_first_holder(struct heap_exam *exam, uint64_t link);
+
+/* The block that had the address last, if it is freed and surely has not been handed out since. */
+struct located_block find_freed_block(const struct heap_exam *exam, uint64_t address);
+/* The live block that ends shortly before the address, if there is one. */
+struct located_block find_lower_neighbour(const struct heap_exam *exam, uint64_t address);

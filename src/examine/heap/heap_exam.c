@@ -1,0 +1,383 @@
+#include "examine/heap/heap_exam.h"
+
+#include "base/text.h"
+#include "examine/heap/blame.h"
+#include "examine/heap/freed_bytes.h"
+#include "model/stack.h"
+
+#define SHOWN_BYTES 16
+#define TIME_LIMIT (3 * SECOND / 2)
+#define TIME_FOR_SECOND_LOOK (SECOND / 2)
+/* A larger block may have been a mapping of its own, and anything may be there now. */
+#define LARGEST_IN_HEAP (128 << 10)
+/* A loop that runs off a block faults within so many bytes of the start of a page. */
+#define LARGEST_LOOP_STEP 64
+/* A mapped block ends less than a page and so many bytes before its mapping does. */
+#define MAPPING_OVERHEAD 32
+
+struct heap_exam heap_exam_begin(const struct examined_process *process, const struct heap_knowledge *known,
+                                 struct target *memory, uint64_t focus)
+{
+    size_t own_splits = map_get(&process->splitting_threads, memory->tid) ? 1 : 0;
+    return (struct heap_exam){
+        .catalog = known->model->catalog,
+        .history = &known->model->history,
+        .space = known->space,
+        .ledger = &known->space->heap.ledger,
+        .image = &process->image,
+        .odd_links = process->odd_links,
+        .aligned_after = process->aligned_after,
+        .first_small_call_after = process->first_small_call_after,
+        .is_other_thread_splitting = process->splitting_threads.count > own_splits,
+        .copies = known->copies,
+        .memory = memory,
+        .deadline = clock_now() + TIME_LIMIT,
+        .tid = memory->tid,
+        .focus = focus,
+    };
+}
+
+static bool has_damage(const struct heap_exam *exam)
+{
+    return exam->damage.address != 0;
+}
+
+/* Whether the damage is a use of a freed block, and not an overflow or an underflow. */
+static bool blames_freed_block(const struct damage *damage)
+{
+    return damage->cause == CAUSE_WRITE_AFTER_FREE || damage->cause == CAUSE_USE_AFTER_FREE;
+}
+
+bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven)
+{
+    const struct block *block = ledger_find(exam->ledger, exam->focus);
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, block);
+    if (!kind || !kind->blocks.check_before_free || block->is_freed || block->is_unsure)
+        return false;
+    if (!kind->blocks.check_before_free(exam, block))
+        return false;
+    /* The allocator has not objected yet, so our idea of its layout is believed only if it has held for some
+     * other block. Damage that names a block below the header has shown just that. */
+    const struct damage *damage = &exam->damage;
+    bool names_lower_block = damage->block && (damage->cause != CAUSE_UNDERFLOW || damage->other_block);
+    return names_lower_block || is_layout_proven;
+}
+
+/* The bytes in the slot that the note names, or NULL if another block has taken it. BPF may be writing to the
+ * tables at any time. */
+static const uint64_t *find_copy(const struct hw_freed *copies, uint64_t key, uint64_t note)
+{
+    const volatile __u64 *copy = &copies->copies[hw_copy_index(note)];
+    return *copy == key ? (const uint64_t *)copy + HW_COPY_BYTES_AT : NULL;
+}
+
+/* The copy of a freed block. NULL if there is none, or if the block has been handed out since. */
+static const uint64_t *find_current_copy(const struct heap_exam *exam, struct located_block freed)
+{
+    uint64_t key = hw_block_key(exam->memory->pid, freed.address);
+    uint64_t note = *(const volatile __u64 *)&exam->copies->notes[hw_note_index(key)];
+    if (!hw_note_is_copied(note, key) || (note & HW_NOTE_SIZE) != hw_size_for_note(freed.block->size))
+        return NULL;
+    return find_copy(exam->copies, key, note);
+}
+
+static struct freed_change change_of(const struct heap_exam *exam, const struct compared_block *compared,
+                                     const struct block *block)
+{
+    return (struct freed_change){
+        .address = compared->address,
+        .block = block,
+        .kind = heap_exam_kind_of(exam, block),
+        .copy = compared->copy,
+        .now = compared->now,
+        .size = MIN((uint64_t)block->size, HW_COPIED_BYTES),
+    };
+}
+
+/* Fills in `compared` with a freed block and its copy. Returns false if they cannot both be had. */
+static bool read_both_versions(const struct heap_exam *exam, struct located_block freed,
+                               struct compared_block *compared)
+{
+    const uint64_t *shared_copy = find_current_copy(exam, freed);
+    if (!shared_copy)
+        return false;
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, freed.block);
+    uint64_t length = hw_copied_size(freed.block->size);
+    if (!allocator_judges_freed_blocks(kind) ||
+        !target_read(exam->memory, freed.address, compared->now, length))
+        return false;
+    /* The heap may have gone back to the kernel, and something else have been mapped there. */
+    if (!allocator_accepts_header(kind, exam->memory, freed.address))
+        return false;
+    compared->address = freed.address;
+    compared->lifetime = freed.block->lifetime;
+    memcpy(compared->copy, shared_copy, length);
+    /* Another process may have taken the slot while it was being read. */
+    return find_current_copy(exam, freed) != NULL;
+}
+
+struct copy_scan {
+    struct heap_exam *exam;
+    struct compared_block *compared;
+    uint64_t *searched;
+};
+
+/* A block_visitor that stops at the first stray write. */
+static bool compare_with_copy(void *context, uint64_t address, const struct block *block)
+{
+    struct copy_scan *scan = context;
+    struct heap_exam *exam = scan->exam;
+    if (!block->is_freed || address == exam->focus)
+        return true;
+    if (!read_both_versions(exam, (struct located_block){address, block}, scan->compared))
+        return true;
+    struct freed_change change = change_of(exam, scan->compared, block);
+    struct change_verdict verdict = freed_bytes_judge(exam, &change, scan->searched);
+    if (!verdict.address)
+        return heap_exam_has_time(exam);
+    freed_bytes_blame(exam, &change, verdict);
+    return false;
+}
+
+bool heap_examine_copies(struct heap_exam *exam, struct compared_block *last, uint64_t *searched)
+{
+    struct copy_scan scan = {.exam = exam, .compared = last, .searched = searched};
+    if (exam->copies)
+        ledger_visit_own(exam->ledger, compare_with_copy, &scan);
+    return has_damage(exam);
+}
+
+bool heap_examine_copy_again(const struct heap_exam *exam, const struct compared_block *compared,
+                             uint64_t *searched)
+{
+    const struct block *block = ledger_find(exam->ledger, compared->address);
+    if (!block || !block->is_freed || block->lifetime != compared->lifetime)
+        return false;
+    struct freed_change change = change_of(exam, compared, block);
+    return freed_bytes_judge(exam, &change, searched).address != 0;
+}
+
+/* Reports a use after free if the address lies in a freed block. */
+static bool check_use_of(struct heap_exam *exam, uint64_t address, enum evidence evidence)
+{
+    struct located_block freed = find_freed_block(exam, address);
+    if (!freed.block || freed.address == exam->focus)
+        return false;
+    if (evidence == EVIDENCE_FAULT_POINTER && freed.block->size > LARGEST_IN_HEAP)
+        return false;
+    exam->damage = (struct damage){
+        .address = address,
+        .block = freed.address,
+        .lifetime = freed.block->lifetime,
+        .cause = CAUSE_USE_AFTER_FREE,
+        .evidence = evidence,
+    };
+    return true;
+}
+
+/* A loop that runs off a large block stops at the first page that is not mapped. */
+static bool check_overrun_to(struct heap_exam *exam, uint64_t address)
+{
+    if (address % HW_PAGE >= LARGEST_LOOP_STEP)
+        return false;
+    struct located_block lower =
+        ledger_find_container(exam->ledger, address - page_size() - MAPPING_OVERHEAD);
+    if (!lower.block || lower.address + lower.block->size > address)
+        return false;
+    exam->damage = (struct damage){.address = address,
+                                   .block = lower.address,
+                                   .cause = CAUSE_OVERFLOW,
+                                   .evidence = EVIDENCE_FAULT_ADDRESS};
+    return true;
+}
+
+/* For a fault in the program's own code: what it touched, and where it had that pointer from. */
+static bool check_programs_fault(struct heap_exam *exam, const struct heap_fault *fault)
+{
+    if (fault->address && (check_overrun_to(exam, fault->address) ||
+                           check_use_of(exam, fault->address, EVIDENCE_FAULT_ADDRESS)))
+        return true;
+    for (size_t i = 0; i < fault->trail.count; i++)
+        if (check_use_of(exam, fault->trail.loaded_from[i], EVIDENCE_FAULT_POINTER))
+            return true;
+    return false;
+}
+
+static bool check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, block);
+    return kind && kind->blocks.check_block && kind->blocks.check_block(exam, address, block);
+}
+
+/* A block_visitor that stops at the first live block with a damaged header. */
+static bool check_live_block(void *context, uint64_t address, const struct block *block)
+{
+    struct heap_exam *exam = context;
+    if (block->is_freed)
+        return true;
+    return !check_block(exam, address, block) && heap_exam_has_time(exam);
+}
+
+/* Asks each allocator to check the structures that it can find without the ledger. */
+static bool check_whole_heaps(struct heap_exam *exam)
+{
+    /* The blocks of a complete ledger have all been checked. */
+    bool has_unknown_blocks = !exam->space->heap.is_complete;
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
+        const struct allocator_blocks *blocks = &(*kind)->blocks;
+        if (has_unknown_blocks && blocks->check_all_headers && blocks->check_all_headers(exam))
+            return true;
+        if (blocks->check_free_lists && blocks->check_free_lists(exam))
+            return true;
+    }
+    return false;
+}
+
+static bool search_for_bad_pointer(struct heap_exam *exam)
+{
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        if ((*kind)->blocks.search_for_bad_pointer && (*kind)->blocks.search_for_bad_pointer(exam, *kind))
+            return true;
+    return false;
+}
+
+/* Checks the allocators' own bytes: headers first, starting with the focus, and then free lists. */
+static bool check_metadata(struct heap_exam *exam)
+{
+    if (!check_block(exam, exam->focus, ledger_find(exam->ledger, exam->focus)))
+        ledger_visit_in_order(exam->ledger, check_live_block, exam);
+    if (has_damage(exam))
+        return true;
+    if (exam->memory->is_whole && check_whole_heaps(exam))
+        return true;
+    return search_for_bad_pointer(exam);
+}
+
+/* Another thread may be in the middle of a change to the heap. Real damage stays where it is, so among
+ * threads it counts only if a second look finds it at the same address. */
+static bool check_metadata_twice(struct heap_exam *exam)
+{
+    if (!check_metadata(exam))
+        return false;
+    if (!exam->space->has_had_threads)
+        return true;
+    uint64_t first_address = exam->damage.address;
+    target_close(exam->memory); /* this only drops what it has cached */
+    exam->damage = (struct damage){0};
+    exam->deadline += TIME_FOR_SECOND_LOOK;
+    if (check_metadata(exam) && exam->damage.address == first_address)
+        return true;
+    exam->damage = (struct damage){0};
+    return false;
+}
+
+/* With only the bytes that BPF copied, no free list can be walked. But if the allocator has faulted, it may
+ * have just loaded the bad link from a freed block. */
+static bool check_loaded_link(struct heap_exam *exam, const struct heap_fault *fault)
+{
+    if (!fault || !exam->is_in_allocator || !fault->trail.count)
+        return false;
+    uint64_t link_address = fault->trail.loaded_from[0];
+    struct located_block freed = find_freed_block(exam, link_address);
+    if (!freed.block || freed.address == exam->focus)
+        return false;
+    return blame_free_memory(exam, link_address, freed, EVIDENCE_FREE_LIST);
+}
+
+bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
+{
+    exam->bad_pointer = fault ? fault->trail.pointer : 0;
+    if (fault && !exam->is_in_allocator && check_programs_fault(exam, fault))
+        return true;
+    if (check_metadata_twice(exam))
+        return true;
+    if (exam->is_in_allocator && blame_first_holder(exam, exam->bad_pointer))
+        return true;
+    if (!exam->memory->is_whole)
+        return check_loaded_link(exam, fault);
+    struct compared_block compared = {0};
+    return heap_examine_copies(exam, &compared, searched);
+}
+
+const uint64_t *heap_copy_of_victim(const struct heap_exam *exam)
+{
+    if (!exam->copies || !blames_freed_block(&exam->damage))
+        return NULL;
+    const struct block *block = ledger_find(exam->ledger, exam->damage.block);
+    const struct lifetime *victim = heap_find_lifetime(exam->history, exam->damage.lifetime);
+    /* A later free at the address has replaced the copy. */
+    if (!block || !victim || block->lifetime != victim->number)
+        return NULL;
+    /* The block may have been handed out again and lost its note. But only the copies of Python's objects are
+     * of use, and those are always in their default slot. */
+    uint64_t key = hw_block_key(exam->memory->pid, exam->damage.block);
+    uint64_t note = hw_size_for_note(victim->block.size) | (hw_default_slot(key) << HW_NOTE_SLOT_SHIFT);
+    return find_copy(exam->copies, key, note);
+}
+
+/* How many blocks have been freed at the blamed block's address since that one was. */
+static uint32_t count_lifetimes_since(const struct heap_exam *exam)
+{
+    const struct block *block = ledger_find(exam->ledger, exam->damage.block);
+    if (!block || !blames_freed_block(&exam->damage))
+        return 0;
+    uint32_t count = 0;
+    const struct lifetime *lifetime = heap_find_lifetime(exam->history, block->lifetime);
+    for (; lifetime && lifetime->number != exam->damage.lifetime; count++)
+        lifetime = heap_find_lifetime(exam->history, lifetime->block.lifetime);
+    return count;
+}
+
+/* The name of the Python type that the freed block had, as a text of the catalog; or 0. */
+static uint32_t read_object_type(struct examined_process *process, const struct heap_exam *exam,
+                                 const uint64_t *freed_bytes)
+{
+    struct catalog *catalog = process->examiner->catalog;
+    const struct lifetime *victim = heap_find_lifetime(exam->history, exam->damage.lifetime);
+    if (!freed_bytes || !victim)
+        return 0;
+    uint32_t allocating_frame = stack_skip_runtime(catalog, victim->block.stack);
+    if (!(stack_module_flags(catalog, allocating_frame) & MODULE_INTERPRETER))
+        return 0;
+    return python_read_type_name(catalog, exam->memory, python_version(&process->python), freed_bytes,
+                                 MIN((uint64_t)victim->block.size, HW_COPIED_BYTES));
+}
+
+/* The first damaged bytes in hex, as a text of the catalog. A mere use of a freed block has damaged none. */
+static uint32_t read_damaged_bytes(struct catalog *catalog, const struct heap_exam *exam)
+{
+    if (exam->damage.cause == CAUSE_USE_AFTER_FREE)
+        return 0;
+    uint8_t bytes[SHOWN_BYTES];
+    size_t count = 0;
+    while (count < sizeof(bytes) && target_read(exam->memory, exam->damage.address + count, &bytes[count], 1))
+        count++;
+    char *hex = text_hex(bytes, count);
+    uint32_t text = catalog_add_text(catalog, hex);
+    free(hex);
+    return text;
+}
+
+void heap_describe_damage(struct examined_process *process, const struct heap_exam *exam,
+                          const uint64_t *freed_bytes, uint16_t flags, event_vec *events)
+{
+    const struct damage *damage = &exam->damage;
+    if (process->python.setting) {
+        struct event object_type = {.type = EVENT_OBJECT_TYPE, .pid = exam->memory->pid, .tid = exam->tid};
+        object_type.note.text = read_object_type(process, exam, freed_bytes);
+        vec_push(events, object_type);
+    }
+    struct event event = {
+        .type = EVENT_DAMAGE,
+        .pid = exam->memory->pid,
+        .tid = exam->tid,
+        .flags = (uint16_t)(flags | (damage->evidence << DAMAGE_EVIDENCE_SHIFT)),
+        .damage.address = damage->address,
+        .damage.block = damage->block,
+        .damage.other_block = damage->other_block,
+        .damage.bytes = read_damaged_bytes(process->examiner->catalog, exam),
+        .damage.lives_back = count_lifetimes_since(exam),
+        .damage.cause = damage->cause,
+    };
+    vec_push(events, event);
+}

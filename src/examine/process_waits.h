@@ -1,8 +1,0 @@
-/* Waits that another process may end: for children, pipes, sockets, file locks and shared mutexes. */
-#pragma once
-
-#include "examine/seen_threads.h"
-#include "target/holders.h"
-
-/* Gives the threads of a live process their links. */
-void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders);
