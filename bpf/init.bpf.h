@@ -25,7 +25,7 @@ static __always_inline void send_last_moment(struct hit *hit, const struct pt_re
     if (type == HW_CRASH)
         record->crash.signal = value;
     else
-        record->ending.exit_code = value;
+        record->exit_call.exit_code = value;
     if (OLD_KERNEL && (type == HW_CRASH || (value && fault_of(current_task(), false)))) {
         send_record_as_crash(HANDLE(thread), HANDLE(hit->process));
         return;

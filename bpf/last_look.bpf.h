@@ -6,7 +6,7 @@
 
 struct surroundings_record {
     struct hw_record record;
-    struct hw_surroundings about;
+    struct hw_process_context about;
 };
 
 static __always_inline __u32 copy_range(char *to, __u64 room, __u64 start, __u64 end)
@@ -18,7 +18,7 @@ static __always_inline __u32 copy_range(char *to, __u64 room, __u64 start, __u64
     return hw_read_memory(to, size, start) ? 0 : size;
 }
 
-static __always_inline void copy_cgroup(struct hw_surroundings *about, struct cgroup *group)
+static __always_inline void copy_cgroup(struct hw_process_context *about, struct cgroup *group)
 {
     about->cgroup_size = 0;
     for (int depth = 0; depth < MAX_CGROUP_DEPTH && group; depth++) {
@@ -41,9 +41,9 @@ static __always_inline void send_surroundings(const struct hw_record *death)
         __sync_fetch_and_add(&control.lost, 1);
         return;
     }
-    struct hw_surroundings *about = &out->about;
+    struct hw_process_context *about = &out->about;
     out->record = *death;
-    out->record.type = HW_SURROUNDINGS;
+    out->record.type = HW_PROCESS_CONTEXT;
     about->start_time = BPF_CORE_READ(task, group_leader, start_time);
     about->parent = visible_pid(BPF_CORE_READ(task, real_parent));
     BPF_CORE_READ_STR_INTO(&about->name, task, group_leader, comm);

@@ -262,7 +262,7 @@ int on_entry(struct pt_regs *registers)
     }
     if (site->role == HW_ROLE_END_PROCESS) {
         if (checks_freed_blocks)
-            send_last_moment(&hit, registers, HW_ENDING, register_value(hit.thread, site->pointer));
+            send_last_moment(&hit, registers, HW_EXIT_CALL, register_value(hit.thread, site->pointer));
         return 0;
     }
     if (site->role >= HW_ROLE_HANDOVER)

@@ -30,48 +30,48 @@
 /* Each comment names the payload, and then the tail if there is one. Any record with the flag HW_FRAMES has
  * the frames of its stack as its tail. */
 enum hw_record_type {
-    HW_ALLOC,         /* block */
-    HW_FREE,          /* block; the size is the call's second argument, which a sized delete fills */
-    HW_STACK,         /* block; the stack of a call whose result is still to come */
-    HW_PYTHON_STACK,  /* none; struct hw_python_frame[], which are the thread's until it sends others */
-    HW_COPY,          /* python_code; struct hw_chunk, with memory for the thread's next HW_PYTHON_CODE */
-    HW_PYTHON_CODE,   /* python_code */
-    HW_FREE_UNDONE,   /* block: a realloc has failed, and the block lives on */
-    HW_ALLOC_UNDONE,  /* block: an inner call's, of which the outer call returns a part */
-    HW_LOADER,        /* new_code: the list of loaded objects has changed */
-    HW_SYNC,          /* new_code: the first probe hit since an exec */
-    HW_EXECVE,        /* execve */
-    HW_CRASH,         /* crash; struct hw_crash */
-    HW_ENDING,        /* ending; struct hw_crash */
-    HW_CHANGED,       /* block: a freed one, as far as it is handed out again; its bytes (freed.bpf.h) */
-    HW_WRITE,         /* watch; struct hw_crash */
-    HW_FORK_BEGIN,    /* none; from the sentinel, struct hw_crash */
-    HW_FORK_END,      /* none */
-    HW_INIT_BEGIN,    /* init */
-    HW_INIT_END,      /* init */
-    HW_CUDA_CALL,     /* none */
-    HW_SPAWN,         /* spawn */
-    HW_NEW_PROCESS,   /* child */
-    HW_NEW_THREAD,    /* child */
-    HW_EXEC,          /* exec; the new name */
-    HW_CODE_AREA,     /* code_area; struct hw_code_area */
-    HW_THREAD_EXIT,   /* thread_exit; the name */
-    HW_PROCESS_EXIT,  /* process_exit; the name */
-    HW_NOTICE,        /* block, of a call that needs no stack */
-    HW_POOL_ALLOC,    /* block, of a declared pool or a mapping */
-    HW_POOL_FREE,     /* block; only munmap gives a size */
-    HW_POOL_UNDONE,   /* block: a pool's realloc has failed */
-    HW_POOL_UNSEEN,   /* none: a pool's function has jumped to another, which returns for it */
-    HW_PAGE_FAULT,    /* page_fault, or from the sentinel sampled_fault */
-    HW_NEW_AREA,      /* area: a mapping that is about to be made */
-    HW_MOVED_AREA,    /* move */
-    HW_OUT_OF_MEMORY, /* none; struct hw_kill */
-    HW_SURROUNDINGS,  /* crash; struct hw_surroundings. The code areas and the HW_CRASH follow it. */
-    HW_CHILD_KILLED,  /* killed_child; its name */
-    HW_COPIED_AREA,   /* area: a readable mapping of a process that is dying of a fault */
-    HW_COPIED_PAGE,   /* area; its HW_PAGE bytes */
-    HW_MAPPING_CALL,  /* none; struct hw_mapping_call */
-    HW_FIRST_PART,    /* these three are a struct hw_part, and no struct hw_record */
+    HW_ALLOC,           /* block */
+    HW_FREE,            /* block; the size is the call's second argument, which a sized delete fills */
+    HW_STACK,           /* block; the stack of a call whose result is still to come */
+    HW_PYTHON_STACK,    /* none; struct hw_python_frame[], which are the thread's until it sends others */
+    HW_COPY,            /* python_code; struct hw_chunk, with memory for the thread's next HW_PYTHON_CODE */
+    HW_PYTHON_CODE,     /* python_code */
+    HW_FREE_UNDONE,     /* block: a realloc has failed, and the block lives on */
+    HW_ALLOC_UNDONE,    /* block: an inner call's, of which the outer call returns a part */
+    HW_LOADER,          /* new_code: the list of loaded objects has changed */
+    HW_SYNC,            /* new_code: the first probe hit since an exec */
+    HW_EXECVE,          /* execve */
+    HW_CRASH,           /* crash; struct hw_crash */
+    HW_EXIT_CALL,       /* exit_call: _exit has been called; struct hw_crash */
+    HW_CHANGED,         /* block: a freed one, as far as it is handed out again; its bytes (freed.bpf.h) */
+    HW_WRITE,           /* watch; struct hw_crash */
+    HW_FORK_BEGIN,      /* none; from the sentinel, struct hw_crash */
+    HW_FORK_END,        /* none */
+    HW_INIT_BEGIN,      /* init */
+    HW_INIT_END,        /* init */
+    HW_CUDA_CALL,       /* none */
+    HW_SPAWN,           /* spawn */
+    HW_NEW_PROCESS,     /* child */
+    HW_NEW_THREAD,      /* child */
+    HW_EXEC,            /* exec; the new name */
+    HW_CODE_AREA,       /* code_area; struct hw_code_area */
+    HW_THREAD_EXIT,     /* thread_exit; the name */
+    HW_PROCESS_EXIT,    /* process_exit; the name */
+    HW_NOTICE,          /* block, of a call that needs no stack */
+    HW_POOL_ALLOC,      /* block, of a declared pool or a mapping */
+    HW_POOL_FREE,       /* block; only munmap gives a size */
+    HW_POOL_UNDONE,     /* block: a pool's realloc has failed */
+    HW_POOL_UNSEEN,     /* none: a pool's function has jumped to another, which returns for it */
+    HW_PAGE_FAULT,      /* page_fault, or from the sentinel sampled_fault */
+    HW_NEW_AREA,        /* area: a mapping that is about to be made */
+    HW_MOVED_AREA,      /* move */
+    HW_OUT_OF_MEMORY,   /* none; struct hw_kill */
+    HW_PROCESS_CONTEXT, /* crash; struct hw_process_context. The code areas and the HW_CRASH follow it. */
+    HW_CHILD_KILLED,    /* killed_child; its name */
+    HW_COPIED_AREA,     /* area: a readable mapping of a process that is dying of a fault */
+    HW_COPIED_PAGE,     /* area; its HW_PAGE bytes */
+    HW_MAPPING_CALL,    /* none; struct hw_mapping_call */
+    HW_FIRST_PART,      /* these three are a struct hw_part, and no struct hw_record */
     HW_MIDDLE_PART,
     HW_LAST_PART,
 };
@@ -165,7 +165,7 @@ struct hw_record {
         } crash;
         struct {
             __u32 exit_code; /* the argument of _exit */
-        } ending;
+        } exit_call;
         struct {
             __u64 address; /* of the watched byte */
             __u64 word;    /* the aligned word around it, as it is now */
@@ -313,7 +313,7 @@ struct hw_mapping_call {
 };
 
 /* What /proc would have said of a dying process that has no probes. */
-struct hw_surroundings {
+struct hw_process_context {
     __u64 start_time; /* by the monotonic clock */
     __u32 parent;
     __u32 cgroup_size, arguments_size, environment_size;

@@ -8,7 +8,7 @@
 #include "fleet/script_name.h"
 
 /* BPF copies so much of the command line at a crash. A new instance must be judged by no more. */
-#define COPIED_ARGUMENTS sizeof(((struct hw_surroundings *)0)->arguments)
+#define COPIED_ARGUMENTS sizeof(((struct hw_process_context *)0)->arguments)
 
 static uint64_t key_of(uint64_t identity, const char *script)
 {
@@ -67,7 +67,7 @@ static char *script_of(const struct program *program, const char *arguments, siz
 
 struct program program_of_crash(const struct dying_program *dying)
 {
-    const struct hw_surroundings *process = dying->surroundings;
+    const struct hw_process_context *process = dying->surroundings;
     size_t environment_size = MIN(process->environment_size, sizeof(process->environment));
     struct program program = {.identity = dying->identity,
                               .name = must_format("%.15s", process->name),

@@ -10,7 +10,7 @@
 static inline const struct hw_crash *record_crash(const struct hw_record *record)
 {
     /* The sentinel sends a thread's state at a fork too. */
-    assert(record->type == HW_CRASH || record->type == HW_ENDING || record->type == HW_WRITE ||
+    assert(record->type == HW_CRASH || record->type == HW_EXIT_CALL || record->type == HW_WRITE ||
            record->type == HW_FORK_BEGIN);
     return (const struct hw_crash *)(record + 1);
 }
@@ -42,10 +42,10 @@ static inline const struct hw_kill *record_kill(const struct hw_record *record)
     return (const struct hw_kill *)(record + 1);
 }
 
-static inline const struct hw_surroundings *record_process_context(const struct hw_record *record)
+static inline const struct hw_process_context *record_process_context(const struct hw_record *record)
 {
-    assert(record->type == HW_SURROUNDINGS);
-    return (const struct hw_surroundings *)(record + 1);
+    assert(record->type == HW_PROCESS_CONTEXT);
+    return (const struct hw_process_context *)(record + 1);
 }
 
 static inline const struct hw_chunk *record_chunk(const struct hw_record *record)

@@ -77,7 +77,7 @@ static python_calls read_python(struct tracee *tracee, const struct hw_record *r
 static event_vec examine(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                          struct target *memory)
 {
-    bool is_exit = record->type == HW_ENDING;
+    bool is_exit = record->type == HW_EXIT_CALL;
     struct crash_moment moment = {.pid = record->pid,
                                   .tid = record->tid,
                                   .signal = is_exit ? 0 : record->crash.signal,
@@ -108,7 +108,7 @@ static void keep_only_the_crash(event_vec *events)
 static bool is_exit_after_fault(const struct hw_record *record, size_t size)
 {
     uint16_t handled = record_crash(record)->fault.signal;
-    bool has_failed = (uint8_t)record->ending.exit_code != 0;
+    bool has_failed = (uint8_t)record->exit_call.exit_code != 0;
     bool has_copies = size > sizeof(*record) + sizeof(struct hw_crash);
     return has_failed && (record->ticket || has_copies) && (handled == SIGSEGV || handled == SIGBUS);
 }
@@ -128,7 +128,7 @@ static void note_partial_heap(struct tracer *tracer, const struct tracee *tracee
 
 void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
-    if (record->type == HW_ENDING && !is_exit_after_fault(record, size))
+    if (record->type == HW_EXIT_CALL && !is_exit_after_fault(record, size))
         return;
     struct target memory = memory_at_crash(tracer, tracee, record, size);
     uint16_t trap_flags = 0;
@@ -144,7 +144,7 @@ void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_
     if (!memory.is_whole)
         note_partial_heap(tracer, tracee, record);
     tracee_drop_crash_copy(tracee);
-    if (record->type != HW_ENDING)
+    if (record->type != HW_EXIT_CALL)
         tracer_resume(tracer, record, 0);
     vec_each(event, &events)
         emit(&tracer->emitter, *event);

@@ -364,7 +364,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
             unpaused_note_crash(tracer, tracee);
         handle_crash(tracer, tracee, record, size);
         break;
-    case HW_ENDING:
+    case HW_EXIT_CALL:
         handle_crash(tracer, tracee, record, size);
         check_heap_at_exit(tracer, tracee, record);
         if (tracer->options.follows_memory)

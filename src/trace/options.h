@@ -8,7 +8,7 @@
 
 struct dying_program {
     uint64_t identity; /* of its file, whichever overlay shows it */
-    const struct hw_surroundings *surroundings;
+    const struct hw_process_context *surroundings;
     const struct image *image;
 };
 

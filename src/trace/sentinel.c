@@ -136,7 +136,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
         start_afresh(tracer, tracee);
         sight(tracer, tracee);
         break;
-    case HW_SURROUNDINGS:
+    case HW_PROCESS_CONTEXT:
     case HW_CODE_AREA:
     case HW_CRASH:
     case HW_OUT_OF_MEMORY:

@@ -17,7 +17,7 @@
 #define TIME_TO_ABORT (2 * SECOND)
 
 /* Only a sighting has the version 1 cgroups. */
-static void read_labels(struct tracee *tracee, const struct hw_surroundings *about)
+static void read_labels(struct tracee *tracee, const struct hw_process_context *about)
 {
     char *cgroups = sent_path(about->cgroup, MIN(about->cgroup_size, sizeof(about->cgroup)));
     string_vec labels =
@@ -44,7 +44,7 @@ static void find_root(struct tracer *tracer, struct tracee *tracee, uint32_t par
         tracee->sighted.root = root >= 0 ? root + 1 : parent ? parent->sighted.root : 0;
 }
 
-static void begin_death(struct tracer *tracer, struct tracee *tracee, const struct hw_surroundings *about)
+static void begin_death(struct tracer *tracer, struct tracee *tracee, const struct hw_process_context *about)
 {
     find_root(tracer, tracee, about->parent);
     tracee->sighted.surroundings = must_resize(tracee->sighted.surroundings, sizeof(*about));
@@ -123,7 +123,7 @@ void sentinel_handle_death(struct tracer *tracer, struct tracee *tracee, const s
                            size_t size)
 {
     struct sighting *sighted = &tracee->sighted;
-    if (record->type == HW_SURROUNDINGS) {
+    if (record->type == HW_PROCESS_CONTEXT) {
         if (record->crash.signal != SIGABRT || !sighted->aborted_at ||
             record->time - sighted->aborted_at > TIME_TO_ABORT)
             begin_death(tracer, tracee, record_process_context(record));

@@ -46,7 +46,7 @@ struct sighting {
     uint32_t parent;
     uint64_t start_time;
     uint64_t aborted_at;
-    struct hw_surroundings *surroundings; /* while it is dying */
+    struct hw_process_context *surroundings; /* while it is dying */
     uint64_t program;
 };
 
