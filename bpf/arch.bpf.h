@@ -1,4 +1,5 @@
-/* All that the programs know of the processor. */
+/* All that the programs know of the processor. Each file in arch/ defines the same arch_* functions, and
+ * the one for x86-64 explains them. */
 #pragma once
 
 #include "vmlinux.h"
@@ -10,6 +11,7 @@
 #include "kernels.bpf.h"
 #include "records.h"
 
+/* Reads a word of kernel memory. Gives 0 if that fails. */
 static __always_inline __u64 kernel_word(__u64 address)
 {
     __u64 word = 0;
@@ -17,7 +19,8 @@ static __always_inline __u64 kernel_word(__u64 address)
     return word;
 }
 
-/* To the verifier this makes a number of a pointer. */
+/* A pointer as a plain number. The verifier refuses a cast, but loses track of a value that a helper has
+ * copied. */
 static __always_inline __u64 number_of(const void *pointer)
 {
     return kernel_word((__u64)&pointer);

@@ -1,10 +1,21 @@
-/* Probed calls in progress. They are matched by stack pointer, so an exception or a longjmp that skips a
- * return only leaves an entry that the next shallower call drops. */
+/* Probed calls whose results are still to come.
+ *
+ * Each thread has a short stack of them: `slots` has their stack pointers and return addresses, and
+ * `calls` the rest. A return is matched to its call by the stack pointer. So an exception or a longjmp
+ * that skips a return does no harm: it only leaves an entry, which the next call that is higher on the
+ * stack drops. */
 #pragma once
 
 #include "send.bpf.h"
 
+/* Every index is masked with this, which shows the verifier that it is within bounds. */
 #define PENDING_MASK (HW_MAX_PENDING - 1)
+
+/* Means nothing if no call is pending. */
+static __always_inline __u32 innermost_index(const struct thread *thread)
+{
+    return (thread->pending - 1) & PENDING_MASK;
+}
 
 static __always_inline void pop_call(struct thread *thread)
 {
@@ -12,10 +23,11 @@ static __always_inline void pop_call(struct thread *thread)
     thread->slots[thread->pending & PENDING_MASK].sp = 0;
 }
 
+/* A call whose stack pointer is below `sp` has ended, though we have not seen it return. */
 static __always_inline void drop_calls_below(struct thread *thread, __u64 sp)
 {
     for (int i = 0; i < HW_MAX_PENDING && thread->pending; i++) {
-        if (thread->slots[(thread->pending - 1) & PENDING_MASK].sp >= sp)
+        if (thread->slots[innermost_index(thread)].sp >= sp)
             return;
         pop_call(thread);
     }
@@ -23,47 +35,57 @@ static __always_inline void drop_calls_below(struct thread *thread, __u64 sp)
 
 static __always_inline struct call *innermost_call(struct thread *thread)
 {
-    return thread->pending ? &thread->calls[(thread->pending - 1) & PENDING_MASK] : NULL;
+    return thread->pending ? &thread->calls[innermost_index(thread)] : NULL;
 }
 
-/* Drops the calls that are over. Returns whether the innermost one has jumped to this entry. */
+/* Drops the calls that are over. Returns whether the innermost one has jumped to this entry, which is then no
+ * call of its own. */
 static __always_inline bool continues_call(struct thread *thread, struct entry *entry)
 {
     drop_calls_below(thread, entry->sp);
     if (!thread->pending)
         return false;
-    __u32 top = (thread->pending - 1) & PENDING_MASK;
+    __u32 top = innermost_index(thread);
     if (thread->slots[top].sp != entry->sp)
         return false;
-    /* A hook may lead back to the very entry that the call came in by. A new call from the same place has a
-     * return address that no probe has replaced yet, and after an exception it is no realloc's. */
+
     const struct call *call = &thread->calls[top];
-    bool is_replaced = hw_is_trampoline(entry->return_address);
-    if (is_replaced)
+    bool has_return_probe = hw_is_trampoline(entry->return_address);
+    if (has_return_probe)
         entry->return_address = thread->slots[top].address;
-    if (entry->return_address == thread->slots[top].address &&
-        (call->ip != entry->ip || is_replaced ||
-         (call->role == HW_ROLE_REALLOC && call->pointer == entry->pointer)))
-        return true;
+    if (entry->return_address == thread->slots[top].address) {
+        if (call->ip != entry->ip)
+            return true;
+        /* The same function and the same caller. Either a hook has led back to the entry that the call came
+         * in by, or an exception has ended it and this is the next. A new call has no return probe yet, and a
+         * realloc throws nothing. */
+        if (has_return_probe || (call->role == HW_ROLE_REALLOC && call->pointer == entry->pointer))
+            return true;
+    }
     pop_call(thread);
     return false;
 }
 
-/* After the walk. */
+/* Makes room. Most likely an exception has ended that call. But one with a return probe cannot throw, so its
+ * result will go unseen. */
+static __always_inline void drop_outermost_call(const struct hit *hit)
+{
+    struct thread *thread = hit->thread;
+    if (thread->calls[0].flags & HW_SITE_RETURN_PROBE)
+        count_loss(hit->process);
+    for (int i = 1; i < HW_MAX_PENDING; i++) {
+        thread->slots[i - 1] = thread->slots[i];
+        thread->calls[i - 1] = thread->calls[i];
+    }
+    thread->pending = HW_MAX_PENDING - 1;
+}
+
+/* Remembers a call until its result comes. The stack must have been walked. */
 static __always_inline void push_call(const struct hit *hit, const struct entry *entry)
 {
     struct thread *thread = hit->thread;
-    if (thread->pending >= HW_MAX_PENDING) {
-        /* The outermost gives way: most likely an exception ended it. If it is an allocation that cannot
-         * throw, its result will go unseen. */
-        if (thread->calls[0].flags & HW_SITE_RETURN_PROBE)
-            count_loss(hit->process);
-        for (int i = 1; i < HW_MAX_PENDING; i++) {
-            thread->slots[i - 1] = thread->slots[i];
-            thread->calls[i - 1] = thread->calls[i];
-        }
-        thread->pending = HW_MAX_PENDING - 1;
-    }
+    if (thread->pending >= HW_MAX_PENDING)
+        drop_outermost_call(hit);
     __u32 top = thread->pending++ & PENDING_MASK;
     thread->slots[top].sp = entry->sp;
     thread->slots[top].address = entry->return_address;
@@ -73,24 +95,38 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     call->epoch = entry->epoch;
     call->pointer = entry->pointer;
     call->size = entry->size;
-    call->inner_result = call->inner_size = 0;
+    call->inner_result = 0;
+    call->inner_size = 0;
     call->site = entry->site_id;
     call->role = entry->site.role;
     call->flags = entry->site.flags;
     call->clears = entry->site.count != HW_NO_REGISTER;
     /* An inner call may be the one to report the block, without having been given its alignment. */
-    call->record_flags = entry->record_flags || !top ? entry->record_flags
-                                                     : thread->calls[(top - 1) & PENDING_MASK].record_flags;
+    bool inherits_flags = !entry->record_flags && top > 0;
+    const struct call *outer = &thread->calls[(top - 1) & PENDING_MASK];
+    call->record_flags = inherits_flags ? outer->record_flags : entry->record_flags;
 }
 
-/* The record of a call's result names the stack that the call was entered with. */
-static __always_inline void begin_result(const struct hit *hit, const struct call *call,
-                                         enum hw_record_type type, __u64 address)
+/* Starts the record of a call's result, which names the stack that the call was entered with. */
+static __always_inline struct hw_record *begin_call_record(const struct hit *hit, const struct call *call,
+                                                           enum hw_record_type type)
 {
-    struct hw_record *record = begin_block_record(hit, type, call->site, address, call->size);
+    struct hw_record *record = begin_record(hit, type);
+    record->site = call->site;
     record->epoch = call->epoch;
     record->flags = call->record_flags;
     record->stack_hash = call->stack_hash;
-    if (has_guards && type == HW_ALLOC && bpf_map_lookup_elem(&guarded, &call->stack_hash))
+    return record;
+}
+
+/* The same for a call that has allocated. Under --guard, userspace may want to watch the block before the
+ * program can touch it. */
+static __always_inline void begin_result(const struct hit *hit, const struct call *call,
+                                         enum hw_record_type type, __u64 address)
+{
+    struct hw_record *record = begin_call_record(hit, call, type);
+    record->block.address = address;
+    record->block.size = call->size;
+    if (has_guards && bpf_map_lookup_elem(&guarded, &call->stack_hash))
         pause_if_possible(record);
 }

@@ -1,4 +1,7 @@
-/* A process's files of code, sent where userspace might come too late to find them in /proc. */
+/* Sending the list of a process's code files, as HW_CODE_AREA records.
+ *
+ * Userspace normally reads /proc/PID/maps. Where no thread waits for it, it may come too late: for a
+ * process that dies under the sentinel, and for every load on an old kernel. */
 #pragma once
 
 #include "send.bpf.h"
@@ -6,15 +9,18 @@
 #define VM_MAYSHARE 0x80
 #define MAX_AREAS 4096
 #define MAX_PATH_PARTS 48
-#define NAME_SIZE 256
+#define NAME_SIZE 256 /* of one part of a path, with its NUL */
 
+/* The state of a listing. Its first two members are sent as one record. */
 struct area_lister {
     struct hw_record record;
     struct hw_code_area area;
-    char overrun[NAME_SIZE];
-    __u64 next; /* the highest address still to be looked at */
-    __u32 length, sent;
+    char overrun[NAME_SIZE]; /* the last part of a long path may run over into this */
+    __u64 next;              /* the highest address still to be looked at */
+    __u32 length;            /* of the path so far */
+    __u32 sent;
     bool is_busy, is_complete;
+    /* How far up the path has been followed, and the process's root directory, where that ends. */
     struct dentry *dentry, *root;
     struct vfsmount *mount;
 };
@@ -31,26 +37,34 @@ static __always_inline struct area_lister *current_area_lister(void)
     return bpf_map_lookup_elem(&area_listers, &(__u32){0});
 }
 
-/* On an overlay, a mapping has the file of the layer below, which all containers of one image share. */
+/* A hash of the device and the inode, which is never 0. On an overlay, a mapping has the file of the layer
+ * below, so this is the same in all containers of one image. */
 static __always_inline __u64 file_identity(struct file *mapped)
 {
     struct inode *inode = BPF_CORE_READ(mapped, f_inode);
-    return hw_mix(hw_mix(0, BPF_CORE_READ(inode, i_sb, s_dev)), BPF_CORE_READ(inode, i_ino)) | 1;
+    __u64 device_hash = hw_mix(0, BPF_CORE_READ(inode, i_sb, s_dev));
+    return hw_mix(device_hash, BPF_CORE_READ(inode, i_ino)) | 1;
 }
 
+/* Goes from the root of a mount to the directory that it is mounted on. Returns whether there is none. */
+static __always_inline bool leave_mount(struct area_lister *lister, struct vfsmount *vfsmount)
+{
+    struct mount *mount = (void *)vfsmount - bpf_core_field_offset(struct mount, mnt);
+    struct mount *parent = BPF_CORE_READ(mount, mnt_parent);
+    lister->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+    lister->mount = (void *)parent + bpf_core_field_offset(struct mount, mnt);
+    return parent == mount;
+}
+
+/* Appends the current name to the path, and goes up one directory. */
 LOOP_BODY(add_path_part, area_lister, lister)
 {
     struct dentry *dentry = lister->dentry;
-    struct vfsmount *visible = lister->mount;
+    struct vfsmount *mount = lister->mount;
     if (dentry == lister->root)
         return 1;
-    if (dentry == BPF_CORE_READ(visible, mnt_root)) {
-        struct mount *mount = (void *)visible - bpf_core_field_offset(struct mount, mnt),
-                     *parent = BPF_CORE_READ(mount, mnt_parent);
-        lister->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
-        lister->mount = (void *)parent + bpf_core_field_offset(struct mount, mnt);
-        return parent == mount;
-    }
+    if (dentry == BPF_CORE_READ(mount, mnt_root))
+        return leave_mount(lister, mount);
     const void *name = BPF_CORE_READ(dentry, d_name.name);
     __u64 length = lister->length;
     if (length >= sizeof(lister->area.path))
@@ -61,6 +75,7 @@ LOOP_BODY(add_path_part, area_lister, lister)
     return lister->dentry == dentry;
 }
 
+/* The caller has filled in the area's bounds and kind. */
 static __always_inline void send_area(struct area_lister *lister, struct vm_area_struct *area,
                                       struct file *file)
 {
@@ -79,6 +94,12 @@ static __always_inline void send_area(struct area_lister *lister, struct vm_area
         __sync_fetch_and_add(&control.lost, 1);
 }
 
+static __always_inline bool is_in_range(__u64 address, __u64 start, __u64 end)
+{
+    return address - start < end - start;
+}
+
+/* Looks at the next area down, and sends it if userspace has a use for it. */
 LOOP_BODY(list_next_area, area_lister, lister)
 {
     struct task_struct *task = current_task();
@@ -87,16 +108,21 @@ LOOP_BODY(list_next_area, area_lister, lister)
     if (!area)
         return 1;
     struct file *file = BPF_CORE_READ(area, vm_file);
-    __u64 start = lister->record.code_area.start = BPF_CORE_READ(area, vm_start),
-          end = lister->area.end = BPF_CORE_READ(area, vm_end), flags = BPF_CORE_READ(area, vm_flags);
+    __u64 start = BPF_CORE_READ(area, vm_start);
+    __u64 end = BPF_CORE_READ(area, vm_end);
+    __u64 flags = BPF_CORE_READ(area, vm_flags);
+    lister->record.code_area.start = start;
+    lister->area.end = end;
     lister->next = start - 1;
-    lister->area.program =
-        BPF_CORE_READ(task, mm, start_code) - start < end - start ? file_identity(file) : 0;
-    if (file && (flags & (VM_EXEC | VM_MAYSHARE)) == VM_EXEC)
+    bool is_program = is_in_range(BPF_CORE_READ(task, mm, start_code), start, end);
+    lister->area.program = is_program ? file_identity(file) : 0;
+
+    bool is_private_code = (flags & (VM_EXEC | VM_MAYSHARE)) == VM_EXEC;
+    if (file && is_private_code)
         lister->area.kind = HW_AREA_OF_CODE;
     else if (may_probe && file && !BPF_CORE_READ(area, vm_pgoff))
         lister->area.kind = HW_AREA_AT_FILE_START;
-    else if (may_probe && BPF_CORE_READ(task, mm, start_stack) - start < end - start)
+    else if (may_probe && is_in_range(BPF_CORE_READ(task, mm, start_stack), start, end))
         lister->area.kind = HW_AREA_OF_STACK;
     else
         return 0;
@@ -113,8 +139,8 @@ __noinline int list_areas(void)
     return 0;
 }
 
-/* From the top down, where the libraries are, and ahead of `record`. Returns how many there were, or 0 if
- * that was not all. */
+/* Sends the areas ahead of `record`. It goes from the highest down, so that a list that is cut short has the
+ * libraries. Returns how many it has sent, or 0 if those were not all. */
 static __always_inline __u32 send_code_areas(const struct hw_record *record)
 {
     struct area_lister *lister = current_area_lister();

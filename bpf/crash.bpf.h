@@ -1,16 +1,25 @@
-/* Faults and watchpoints: moments at which a thread is in no probe. */
+/* Faults and the watchpoints of --guard.
+ *
+ * At these moments a thread is in no probe, and cannot be paused. So its record carries copies of its
+ * stack and of other memory (crash_copy.bpf.h, memory_copy.bpf.h). A fault that a handler will get is only
+ * remembered, in case the handler ends the process. */
 #pragma once
 
 #include "memory_copy.bpf.h"
 #include "process.bpf.h"
 
+/* Values of si_code. One above 0 means that the kernel has raised the signal. */
 #define SI_TKILL (-6)
 #define SI_KERNEL 128
+
 #define SIGILL 4
 #define SIGBUS 7
 #define SIGFPE 8
 #define SIGSEGV 11
-#define FAULT_SIGNALS (1 << SIGILL | 1 << SIGTRAP | 1 << SIGBUS | 1 << SIGFPE | 1 << SIGSEGV)
+#define SIGNAL_BIT(number) (1 << (number))
+#define FAULT_SIGNALS                                                                                        \
+    (SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGSEGV))
+#define FIRST_REAL_TIME_SIGNAL 32
 
 /* The start of siginfo, which is ABI. */
 struct signal_info {
@@ -25,15 +34,22 @@ static __always_inline void read_signal_info(struct signal_info *info, const voi
         count_if_failed(bpf_probe_read_kernel(info, sizeof(*info), raw));
 }
 
+/* Whether the thread's last allocator call seems not to have returned. Userspace makes sure. */
 static __always_inline bool may_be_in_allocator(const struct thread *thread, const struct pt_regs *registers)
 {
-    if (!thread || thread->last_call.sp - arch_sp(registers) >= HW_MAX_ALLOCATOR_STACK)
+    if (!thread)
+        return false;
+    __u64 depth_below_call = thread->last_call.sp - arch_sp(registers);
+    if (depth_below_call >= HW_MAX_ALLOCATOR_STACK)
         return false;
     __u64 word = arch_return_address_of(&thread->last_call, arch_sp(registers), arch_link(registers));
-    return word == thread->last_call.return_address || hw_is_trampoline(word) ||
-           (HW_HAS_LINK_REGISTER && thread->pending);
+    if (word == thread->last_call.return_address || hw_is_trampoline(word))
+        return true;
+    /* With a link register, the search does not recognize an address that a return probe has replaced. */
+    return HW_HAS_LINK_REGISTER && thread->pending;
 }
 
+/* SIG_IGN counts as a handler. For a real fault the kernel has reset that to the default by now. */
 static __always_inline bool has_handler(struct task_struct *task, int number)
 {
     const struct k_sigaction *action = (void *)BPF_CORE_READ(task, sighand) +
@@ -42,53 +58,79 @@ static __always_inline bool has_handler(struct task_struct *task, int number)
     return BPF_CORE_READ(action, sa.sa_handler);
 }
 
-/* Whether a process is raising one of these signals against itself. A debugger's traps are the debugger's.
- * The page faults of a thread that is being killed fail, for which the kernel may raise a SIGSEGV that never
- * arrives. */
+static __always_inline bool is_signal_among(__u32 number, __u32 signals)
+{
+    return number < FIRST_REAL_TIME_SIGNAL && (signals >> number) & 1;
+}
+
+/* Whether the current process is raising one of the `wanted` signals against itself. */
 static __always_inline bool is_own_signal(int number, __u32 wanted, const struct task_struct *receiver)
 {
     struct task_struct *task = current_task();
-    return number < 32 && wanted >> number & 1 && receiver->tgid == FIELD(task, tgid) &&
-           !(number == SIGTRAP && FIELD(task, ptrace)) && !is_being_killed(task);
+    if (!is_signal_among(number, wanted) || receiver->tgid != FIELD(task, tgid))
+        return false;
+    bool is_for_debugger = number == SIGTRAP && FIELD(task, ptrace);
+    /* The page faults of a thread that is being killed fail. The kernel may raise a SIGSEGV for that, which
+     * never arrives. */
+    return !is_for_debugger && !is_being_killed(task);
 }
 
+/* SIGBUS mostly means an access beyond the end of a mapped file. This notes which file, and where in it. */
 static __always_inline void note_mapped_file(struct hw_fault *fault)
 {
     struct vm_area_struct *area = NULL;
     if (find_area(fault->address, &area))
         return;
     fault->file_size = BPF_CORE_READ(area, vm_file, f_inode, i_size);
-    fault->file_offset =
-        fault->address - BPF_CORE_READ(area, vm_start) + BPF_CORE_READ(area, vm_pgoff) * page_size;
+    __u64 into_area = fault->address - BPF_CORE_READ(area, vm_start);
+    fault->file_offset = into_area + BPF_CORE_READ(area, vm_pgoff) * page_size;
     bpf_probe_read_kernel_str(fault->file_name, sizeof(fault->file_name),
                               BPF_CORE_READ(area, vm_file, f_path.dentry, d_name.name));
 }
 
-/* Returns the record's flags. */
+/* The kernel single-steps a probed instruction from a copy. This gives the original's address then. */
+static __always_inline __u64 faulting_instruction(struct task_struct *task, const struct pt_regs *registers)
+{
+    if (BPF_CORE_READ(task, utask, active_uprobe))
+        return BPF_CORE_READ(task, utask, vaddr);
+    return arch_ip(registers);
+}
+
+static __always_inline void describe_fault(struct hw_fault *fault, struct task_struct *task, int number,
+                                           const struct signal_info *info)
+{
+    const struct pt_regs *registers = registers_of(task);
+    bool has_address = info->code > 0 && info->code != SI_KERNEL;
+    bool is_memory_access = number == SIGSEGV || number == SIGBUS;
+    fault->ip = faulting_instruction(task, registers);
+    fault->sp = arch_sp(registers);
+    fault->address = has_address ? info->address : 0;
+    fault->signal = number;
+    fault->code = has_address ? info->code : SI_KERNEL;
+    fault->is_write = has_address && is_memory_access && arch_fault_is_write(task);
+    fault->file_name[0] = 0;
+    if (number == SIGBUS)
+        note_mapped_file(fault);
+}
+
+/* Remembers the signal as the thread's latest fault, if it is one. Returns the flags for its record. */
 static __always_inline __u16 note_signal(int number, const void *raw_info)
 {
     struct task_struct *task = current_task();
-    const struct pt_regs *registers = registers_of(task);
     struct signal_info info = {};
     read_signal_info(&info, raw_info);
-    /* The kernel sends SIGSEGV with no information where it cannot build a signal's frame. */
-    bool is_fault = info.code > 0 || ((__u64)raw_info == 1 && number == SIGSEGV);
+    /* The kernel sends SIGSEGV with no information where it cannot build another signal's frame. */
+    bool is_bad_signal_frame = (__u64)raw_info == SENT_BY_KERNEL && number == SIGSEGV;
+    bool is_fault = info.code > 0 || is_bad_signal_frame;
     struct hw_fault *fault = is_fault ? fault_of(task, true) : NULL;
+    __u16 flags = 0;
     if (fault) {
-        bool has_address = info.code > 0 && info.code != SI_KERNEL;
-        /* A probed instruction runs from a copy. */
-        fault->ip = BPF_CORE_READ(task, utask, active_uprobe) ? BPF_CORE_READ(task, utask, vaddr)
-                                                              : arch_ip(registers);
-        fault->sp = arch_sp(registers);
-        fault->address = has_address ? info.address : 0;
-        fault->signal = number;
-        fault->code = has_address ? info.code : SI_KERNEL;
-        fault->is_write = has_address && (number == SIGSEGV || number == SIGBUS) && arch_fault_is_write(task);
-        fault->file_name[0] = 0;
-        if (number == SIGBUS)
-            note_mapped_file(fault);
+        describe_fault(fault, task, number, &info);
+        flags |= HW_FAULT;
     }
-    return (fault ? HW_FAULT : 0) | (has_handler(task, number) ? 0 : HW_FATAL);
+    if (!has_handler(task, number))
+        flags |= HW_FATAL;
+    return flags;
 }
 
 SEC("tp_btf/signal_generate")
@@ -96,7 +138,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
 {
     struct task_struct *task = current_task();
     struct hw_record record;
-    if (!is_own_signal(number, FAULT_SIGNALS | 1 << SIGABRT, receiver))
+    if (!is_own_signal(number, FAULT_SIGNALS | SIGNAL_BIT(SIGABRT), receiver))
         return 0;
     struct hw_process *process = begin_task_record(&record, task, HW_CRASH);
     /* In a process that has breakpoints, the probe on abort() has seen this coming. */
@@ -106,8 +148,11 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
     struct thread *thread = thread_of(task, false);
     record.flags = note_signal(number, raw_info);
     record.crash.signal = number;
-    /* Virtual machines take and handle faults all day. */
-    if (!(record.flags & HW_FATAL) && !(record.flags & HW_FAULT && may_be_in_allocator(thread, registers)))
+    /* Language runtimes take and handle faults all the time. A handled one is reported only if it has struck
+     * inside the allocator. */
+    bool is_reported =
+        record.flags & HW_FATAL || (record.flags & HW_FAULT && may_be_in_allocator(thread, registers));
+    if (!is_reported)
         return 0;
     if (may_probe && checks_freed_blocks)
         send_memory_copy(&record, thread ? thread->last_call.pointer : 0);
@@ -115,7 +160,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
     return 0;
 }
 
-/* A watchpoint of --guard. Its cookie is the byte that it watches. */
+/* A watchpoint of --guard has fired. Its cookie is the address of the byte that it watches. */
 SEC("perf_event")
 int on_write(void *context)
 {
@@ -125,7 +170,8 @@ int on_write(void *context)
     if (!process)
         return 0;
     record.watch.address = bpf_get_attach_cookie(context);
-    hw_read_memory(&record.watch.word, sizeof(record.watch.word), record.watch.address & ~7ULL);
+    __u64 word_start = record.watch.address & ~(sizeof(__u64) - 1);
+    hw_read_memory(&record.watch.word, sizeof(record.watch.word), word_start);
     send_crash(process, &record, thread_of(task, false));
     return 0;
 }

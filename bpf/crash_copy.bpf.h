@@ -1,4 +1,10 @@
-/* The state of a thread that cannot be made to wait, with the memory that userspace needs most. */
+/* The record of a thread that cannot be paused. Its tail has the thread's state and then the memory that
+ * userspace needs most, as chunks:
+ *
+ *     | struct hw_crash | around each register | around the freed pointer | a fault's stack | the stack |
+ *
+ * The fault's stack is there for a handler that runs on another stack. The chunks of a part that does not
+ * apply are empty. Old kernels add a part of the heap at the end. */
 #pragma once
 
 #include "send.bpf.h"
@@ -6,9 +12,11 @@
 #define CHUNKS_AT_FAULT 32
 #define CHUNKS_A_REGISTER 2
 #define CHUNKS_AT_POINTER 8
-/* For old kernels. Most of it lies before the pointer, as an overflow's start does. */
+#define BYTES_BEFORE_POINTER (2 * HW_CHUNK)
+/* Three quarters of that part of the heap lie before the pointer, as the start of an overflow does. */
 #define HEAP_BEFORE_POINTER (HW_CRASH_HEAP_CHUNKS / 4 * 3 * HW_CHUNK)
 
+/* `thread` is NULL for one that has never hit a probe. */
 static __always_inline void fill_crash(struct hw_crash *crash, const struct thread *thread,
                                        const struct pt_regs *registers)
 {
@@ -31,7 +39,7 @@ static __always_inline void fill_crash(struct hw_crash *crash, const struct thre
     }
 }
 
-/* From the mapping that has the pointer, or else from the first heap. */
+/* Copies from the anonymous area that has the pointer, or else from the end of the brk heap. */
 static __always_inline void copy_heap(long_record *out, __u64 pointer)
 {
     struct task_struct *task = current_task();
@@ -41,14 +49,15 @@ static __always_inline void copy_heap(long_record *out, __u64 pointer)
     if (find_area(pointer, &area) || BPF_CORE_READ(area, vm_file))
         return;
     __u64 start = BPF_CORE_READ(area, vm_start);
-    start =
-        pointer - start > HEAP_BEFORE_POINTER ? (pointer - HEAP_BEFORE_POINTER) / HW_CHUNK * HW_CHUNK : start;
+    if (pointer - start > HEAP_BEFORE_POINTER)
+        start = (pointer - HEAP_BEFORE_POINTER) / HW_CHUNK * HW_CHUNK;
     __u64 chunks = (BPF_CORE_READ(area, vm_end) - start) / HW_CHUNK;
-    long_record_copy(out, 0, start, chunks < HW_CRASH_HEAP_CHUNKS ? chunks : HW_CRASH_HEAP_CHUNKS);
+    if (chunks > HW_CRASH_HEAP_CHUNKS)
+        chunks = HW_CRASH_HEAP_CHUNKS;
+    long_record_copy(out, 0, start, chunks);
 }
 
-/* That is the stack, that of a fault whose handler has another, and the memory around the registers and the
- * pointer that was being freed. */
+/* Sends the record with the tail that is drawn above. It spoils the record's stack hash. */
 GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct hw_record *record,
                                               struct thread *thread)
 {
@@ -58,8 +67,10 @@ GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct
     const __u32 head = sizeof(*record) + sizeof(struct hw_crash);
     const __u32 near_chunks =
         ARCH_GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER + CHUNKS_AT_FAULT;
-    __u64 sp = arch_sp(registers), pointer = thread ? thread->last_call.pointer : 0;
-    __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS), offset = head;
+    __u64 sp = arch_sp(registers);
+    __u64 pointer = thread ? thread->last_call.pointer : 0;
+    __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS);
+    __u32 offset = head;
     long_record out;
     struct hw_crash *crash = NULL;
 
@@ -76,17 +87,21 @@ GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct
     /* The code at a trap shows whether the breakpoint was one of ours. */
     if (record->type == HW_CRASH && record->crash.signal == SIGTRAP)
         pointer = arch_ip(registers);
-    __u64 fault_sp = record->type != HW_WRITE && crash->fault.sp != sp ? crash->fault.sp : 0;
+    bool may_be_in_handler = record->type != HW_WRITE && crash->fault.sp != sp;
+    __u64 fault_sp = may_be_in_handler ? crash->fault.sp : 0;
     long_record_write(&out, 0, record, sizeof(*record), sizeof(*record));
 #pragma nounroll
-    for (__u32 i = 0; i < ARCH_GENERAL_REGISTERS; i++, offset += CHUNKS_A_REGISTER * sizeof(struct hw_chunk))
-        long_record_copy(&out, offset, kernel_word(number_of(registers) + 8 * i) - HW_CHUNK / 2,
-                         CHUNKS_A_REGISTER);
-    long_record_copy(&out, offset, pointer - 2 * HW_CHUNK, CHUNKS_AT_POINTER);
+    for (__u32 i = 0; i < ARCH_GENERAL_REGISTERS; i++) {
+        __u64 value = kernel_word(number_of(registers) + sizeof(__u64) * i);
+        long_record_copy(&out, offset, value - HW_CHUNK / 2, CHUNKS_A_REGISTER);
+        offset += CHUNKS_A_REGISTER * sizeof(struct hw_chunk);
+    }
+    long_record_copy(&out, offset, pointer - BYTES_BEFORE_POINTER, CHUNKS_AT_POINTER);
     offset += CHUNKS_AT_POINTER * sizeof(struct hw_chunk);
     long_record_copy(&out, offset, fault_sp, CHUNKS_AT_FAULT);
     offset += CHUNKS_AT_FAULT * sizeof(struct hw_chunk);
-    /* Through memory, so that the verifier forgets how each path came by it, and follows the loop once. */
+    /* The count goes through memory. The verifier then forgets how each path has come by it, and goes through
+     * the next loop only once. */
     record->stack_hash = chunks;
     chunks = *(volatile __u64 *)&record->stack_hash;
     long_record_copy(&out, offset, sp, chunks);
@@ -97,6 +112,7 @@ GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct
     return 0;
 }
 
+/* Sends the thread's Python frames, if it has any, and then the record with its copies. */
 static __always_inline int send_crash(struct hw_process *process, struct hw_record *record,
                                       struct thread *thread)
 {

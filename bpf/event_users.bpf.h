@@ -1,10 +1,14 @@
-/* Nothing but the kernel's own count says whether a tracefs event is still open: see src/probe/removal.h. */
+/* Counts the perf events that are open on a tracefs event.
+ *
+ * Removing an event that is in use crashes many kernels, and nothing but the kernel's own count says
+ * whether it is. See src/probe/removal.h. */
 #pragma once
 
-#include "listing.bpf.h"
+#include "state.bpf.h"
 
 #define WATCHED_EVENTS 256
 
+/* The address of each event's struct trace_event_call, by its id. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, WATCHED_EVENTS);
@@ -30,5 +34,8 @@ int count_event_users(const __u64 *arguments)
     }
     struct trace_event_call *const *watched = bpf_map_lookup_elem(&watched_events, &id);
     struct trace_event_call *call = watched ? *watched : NULL;
-    return call && BPF_CORE_READ(call, event.type) == id ? BPF_CORE_READ(call, perf_refcount) + 1 : 0;
+    /* The event may have been freed since, and something else be at its address. */
+    if (!call || BPF_CORE_READ(call, event.type) != id)
+        return 0;
+    return BPF_CORE_READ(call, perf_refcount) + 1;
 }

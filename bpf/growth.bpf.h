@@ -1,26 +1,35 @@
-/* Samples of page faults and new mappings, with their stacks. Nothing here needs a breakpoint, or makes a
- * thread wait. */
+/* Samples of page faults and of new mappings, with their stacks, for `memory --duration`. Nothing here
+ * needs a breakpoint, or makes a thread wait.
+ *
+ * A loop that fills a buffer faults on one page after the other. Such a run gets few samples. Each sample
+ * says where the run before it ended, so that userspace can give all of its pages to the right stack. */
 #pragma once
 
 #include "send.bpf.h"
 
-/* A sample costs some microseconds, so a thread gets one in this many nanoseconds, after a burst. */
-#define SAMPLE_PRICE 500000ULL
+/* A sample costs some microseconds. So after a first burst, a thread gets only one in each interval. */
+#define SAMPLE_INTERVAL_NS 500000ULL
 #define SAMPLES_A_BURST 2000
-/* A loop that fills a buffer needs few. */
-#define INTERVAL_IN_ONE_PLACE 1000000ULL
+#define INTERVAL_IN_A_RUN_NS 1000000ULL
+/* A fault continues a run if it is at most so many pages from its end, in either direction. */
 #define LONGEST_STEP_IN_PAGES 16
-#define HUGE_PAGE (page_size / 8 * page_size)
+/* As much as one page of page table entries maps. */
+#define HUGE_PAGE (page_size / sizeof(__u64) * page_size)
 #define MAP_ANONYMOUS 0x20
-#define MAP_POPULATED 0xa000 /* or locked */
+#define MAP_LOCKED 0x2000
+#define MAP_POPULATE 0x8000
+/* In the flags of struct vm_unmapped_area_info. */
 #define SEARCHES_TOP_DOWN 1
 
+/* The rate limit, a token bucket. If it allows a sample, it counts one. */
 static __always_inline bool can_afford_sample(struct fault_sampler *sampler, __u64 now)
 {
-    if (sampler->paid_until > now + SAMPLES_A_BURST * SAMPLE_PRICE ||
-        bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > ring_size / 2)
+    bool has_used_up_burst = sampler->paid_until > now + SAMPLES_A_BURST * SAMPLE_INTERVAL_NS;
+    if (has_used_up_burst || bytes_in_ring() > ring_size / 2)
         return false;
-    sampler->paid_until = (sampler->paid_until > now ? sampler->paid_until : now) + SAMPLE_PRICE;
+    if (sampler->paid_until < now)
+        sampler->paid_until = now;
+    sampler->paid_until += SAMPLE_INTERVAL_NS;
     sampler->sampled_at = now;
     return true;
 }
@@ -52,6 +61,19 @@ static __always_inline struct hw_record *begin_sample_record(struct hit *hit, en
     return record;
 }
 
+/* Tells the places in a program apart, without walking the stack. */
+static __always_inline __u64 current_place(void)
+{
+    const struct pt_regs *registers = user_registers();
+    return hw_mix(arch_ip(registers), arch_sp(registers));
+}
+
+static __always_inline bool is_near_run_end(const struct fault_sampler *sampler, __u64 page)
+{
+    __u64 lowest = sampler->run_end - LONGEST_STEP_IN_PAGES;
+    return page - lowest <= 2 * LONGEST_STEP_IN_PAGES;
+}
+
 SEC("perf_event")
 int growth_on_fault(struct bpf_perf_event_data *context)
 {
@@ -59,50 +81,57 @@ int growth_on_fault(struct bpf_perf_event_data *context)
     if (!control.enabled || !begin_hit(&hit))
         return 0;
     struct fault_sampler *sampler = &hit.thread->sampler;
-    const struct pt_regs *registers = user_registers();
-    __u64 page = context->addr / page_size, place = hw_mix(arch_ip(registers), arch_sp(registers)),
-          now = bpf_ktime_get_ns();
-    bool is_next = page - sampler->reached + LONGEST_STEP_IN_PAGES <= 2 * LONGEST_STEP_IN_PAGES;
-    bool is_same_loop =
-        is_next && place == sampler->place && now - sampler->sampled_at < INTERVAL_IN_ONE_PLACE;
+    __u64 page = context->addr / page_size;
+    __u64 place = current_place();
+    __u64 now = bpf_ktime_get_ns();
+    bool continues_run = is_near_run_end(sampler, page);
+    bool is_covered_by_last_sample =
+        continues_run && place == sampler->place && now - sampler->sampled_at < INTERVAL_IN_A_RUN_NS;
     sampler->place = place;
-    if (is_same_loop || !can_afford_sample(sampler, now)) {
-        sampler->reached = is_next ? page : sampler->reached;
+    if (is_covered_by_last_sample || !can_afford_sample(sampler, now)) {
+        if (continues_run)
+            sampler->run_end = page;
         return 0;
     }
     struct hw_record *record = begin_sample_record(&hit, HW_PAGE_FAULT);
     record->page_fault.address = context->addr;
-    record->page_fault.previous_run_end = sampler->reached * page_size;
-    sampler->reached = page;
+    record->page_fault.previous_run_end = sampler->run_end * page_size;
+    sampler->run_end = page;
     send_with_stack(&hit);
     return 0;
 }
 
-/* For huge pages the kernel asks for more room, and then aligns the start. */
+/* Where a mapping of `size` bytes will start, given the room that the kernel has `found`. For huge pages it
+ * searches for more room than it needs, and then aligns the start. A search from the top down moves on even
+ * from a start that is aligned already. */
 static __always_inline __u64 final_address(__u64 found, __u64 size,
                                            const struct vm_unmapped_area_info *search)
 {
     if (search->length < size + HUGE_PAGE)
         return found;
-    return (found + HUGE_PAGE - !(search->flags & SEARCHES_TOP_DOWN)) & ~(HUGE_PAGE - 1);
+    __u64 step = search->flags & SEARCHES_TOP_DOWN ? HUGE_PAGE : HUGE_PAGE - 1;
+    return (found + step) & ~(HUGE_PAGE - 1);
 }
 
+/* As begin_hit(), but it keeps no state for the host's other processes. `found` may be an error number. */
 static __always_inline bool begin_area_hit(struct hit *hit, __u64 found)
 {
     __u32 pid = visible_pid(current_task());
-    return control.enabled && bpf_map_lookup_elem(&processes, &pid) && found <= HIGHEST_USER_ADDRESS &&
-           begin_hit(hit);
+    if (!control.enabled || !bpf_map_lookup_elem(&processes, &pid))
+        return false;
+    return found <= HIGHEST_USER_ADDRESS && begin_hit(hit);
 }
 
+/* For a thread that is in mremap. */
 static __always_inline void send_move(struct hit *hit, __u64 found,
                                       const struct vm_unmapped_area_info *search)
 {
     const struct pt_regs *registers = user_registers();
-    __u64 address = final_address(found, arch_syscall_argument(registers, 2), search);
+    __u64 address = final_address(found, arch_syscall_argument(registers, HW_MREMAP_NEW_SIZE), search);
     struct hw_record *record = begin_record(hit, HW_MOVED_AREA);
     record->move.to = address;
-    record->move.from = arch_syscall_argument(registers, 0);
-    record->moved_bytes = arch_syscall_argument(registers, 1);
+    record->move.from = arch_syscall_argument(registers, HW_MREMAP_OLD_ADDRESS);
+    record->moved_bytes = arch_syscall_argument(registers, HW_MREMAP_OLD_SIZE);
     send_rare_record(hit);
 }
 
@@ -119,9 +148,11 @@ int BPF_PROG(growth_on_new_area, unsigned long found, struct vm_unmapped_area_in
         send_move(&hit, found, search);
     if (arch_syscall(registers) != ARCH_SYS_MMAP)
         return 0;
-    __u64 size = arch_syscall_argument(registers, 1), flags = arch_syscall_argument(registers, 3),
-          address = final_address(found, size, search);
-    bool has_stack = flags & MAP_POPULATED && can_afford_sample(&hit.thread->sampler, bpf_ktime_get_ns());
+    __u64 size = arch_syscall_argument(registers, HW_MMAP_SIZE);
+    __u64 flags = arch_syscall_argument(registers, HW_MMAP_FLAGS);
+    __u64 address = final_address(found, size, search);
+    bool gets_pages_at_once = flags & (MAP_POPULATE | MAP_LOCKED);
+    bool has_stack = gets_pages_at_once && can_afford_sample(&hit.thread->sampler, bpf_ktime_get_ns());
     struct hw_record *record =
         has_stack ? begin_sample_record(&hit, HW_NEW_AREA) : begin_record(&hit, HW_NEW_AREA);
     record->area.start = address;

@@ -1,4 +1,5 @@
-/* The cold probes: fork, one-time initializers, the loader, exec and abort. */
+/* The cold probes, which are those that seldom fire: fork, one-time initializers, the loader, exec, abort
+ * and _exit. */
 #pragma once
 
 #include "calls.bpf.h"
@@ -7,36 +8,51 @@
 
 #define SIGABRT 6
 
+/* The tail is built in the thread's `frames`. */
 _Static_assert(sizeof(struct hw_crash) <= HW_LAST_WALK_AT * sizeof(__u64), "it leaves the last walk alone");
 
-/* A global function, so that the verifier goes through it once. */
+/* It is global, so that the verifier goes through it once. */
 __noinline int send_record_as_crash(thread_handle given_thread, process_handle given_process)
 {
     struct thread *thread = THREAD_FROM(given_thread);
-    return thread && send_crash(PROCESS_FROM(given_process, thread), &thread->record, thread);
+    if (!thread)
+        return 0;
+    return send_crash(PROCESS_FROM(given_process, thread), &thread->record, thread) != 0;
 }
 
-/* The thread waits while userspace reads its stack and the heap. Where it cannot, they are copied. */
-static __always_inline void send_last_moment(struct hit *hit, const struct pt_regs *registers,
-                                             enum hw_record_type type, __u64 value)
+/* Sends the thread's record with its registers as the tail. Userspace reads the rest from the process. */
+static __always_inline void send_with_registers(struct hit *hit, const struct pt_regs *registers)
 {
-    struct thread *thread = hit->thread;
-    struct hw_record *record = begin_record(hit, type);
-    if (type == HW_CRASH)
-        record->crash.signal = value;
-    else
-        record->exit_call.exit_code = value;
-    if (OLD_KERNEL && (type == HW_CRASH || (value && fault_of(current_task(), false)))) {
-        send_record_as_crash(HANDLE(thread), HANDLE(hit->process));
-        return;
-    }
-    if (type == HW_CRASH)
-        ask_to_pause(record);
-    else
-        pause_if_possible(record);
-    fill_crash((struct hw_crash *)thread->frames, thread, registers);
+    fill_crash((struct hw_crash *)hit->thread->frames, hit->thread, registers);
     send_rare_bytes(HANDLE(hit->thread), HANDLE(hit->process),
                     sizeof(struct hw_record) + sizeof(struct hw_crash));
+}
+
+/* The thread waits while userspace reads its stack and the heap. Where it cannot wait, they are copied. */
+static __always_inline void send_abort(struct hit *hit, const struct pt_regs *registers)
+{
+    struct hw_record *record = begin_record(hit, HW_CRASH);
+    record->crash.signal = SIGABRT;
+    if (OLD_KERNEL) {
+        send_record_as_crash(HANDLE(hit->thread), HANDLE(hit->process));
+        return;
+    }
+    ask_to_pause(record);
+    send_with_registers(hit, registers);
+}
+
+/* The thread waits while userspace checks the freed blocks and searches for leaks. Where it cannot wait,
+ * memory is copied only if this may be a fault's handler giving up. */
+static __always_inline void send_exit_call(struct hit *hit, const struct pt_regs *registers, __u64 exit_code)
+{
+    struct hw_record *record = begin_record(hit, HW_EXIT_CALL);
+    record->exit_call.exit_code = exit_code;
+    if (OLD_KERNEL && exit_code && fault_of(current_task(), false)) {
+        send_record_as_crash(HANDLE(hit->thread), HANDLE(hit->process));
+        return;
+    }
+    pause_if_possible(record);
+    send_with_registers(hit, registers);
 }
 
 /* Without a pause, code may run before it is probed, and addresses may have changed their meaning. */
@@ -49,15 +65,10 @@ static __always_inline void pause_for_new_code(struct hit *hit, struct hw_record
     }
 }
 
-/* Where no thread can wait, a list of the code goes ahead of the record. Its size is the length of that, or
- * HW_SAME_CODE. Cached rules stay good while code is only added, and only to a code epoch that no relative
- * shares. */
-static __always_inline void note_new_code(struct hit *hit, struct hw_record *record)
+/* Where no thread can wait, a list of the code goes ahead of the record. The amount of code tells whether
+ * anything has changed. */
+static __always_inline void list_new_code(struct hit *hit, struct hw_record *record)
 {
-    if (!OLD_KERNEL) {
-        pause_for_new_code(hit, record);
-        return;
-    }
     struct task_struct *task = current_task();
     struct hw_process *process = hit->process;
     __u32 code_pages = BPF_CORE_READ(task, mm, exec_vm);
@@ -65,14 +76,26 @@ static __always_inline void note_new_code(struct hit *hit, struct hw_record *rec
     if (code_pages == process->code_pages)
         return;
     record->new_code.area_count = send_code_areas(record);
-    if (code_pages < process->code_pages || !process->owns_epoch)
+    /* Cached rules stay good while code is only added, and only to an epoch that no relative shares. */
+    bool has_removed_code = code_pages < process->code_pages;
+    if (has_removed_code || !process->owns_epoch)
         process->epoch = new_epoch();
     process->owns_epoch = true;
     process->code_pages = code_pages;
 }
 
-/* Constructors make half of the calls of some programs, all under one dlopen. With a link register it is not
- * known where that keeps its return address. */
+/* Completes an HW_LOADER or an HW_SYNC. */
+static __always_inline void note_new_code(struct hit *hit, struct hw_record *record)
+{
+    if (OLD_KERNEL)
+        list_new_code(hit, record);
+    else
+        pause_for_new_code(hit, record);
+}
+
+/* Makes a dlopen the thread's open call (see last_walk.h), so that later walks read nothing beyond it.
+ * Constructors make half of the calls of some programs, all under one dlopen. This is not done with a link
+ * register, where it is not known where dlopen keeps its return address. */
 static __always_inline void keep_outer_frames(struct thread *thread, const struct entry *entry)
 {
     if (HW_HAS_LINK_REGISTER || !hw_last_walk_open_call(&thread->last_walk, entry->sp, entry->return_address))
@@ -82,7 +105,8 @@ static __always_inline void keep_outer_frames(struct thread *thread, const struc
     thread->open_call_python_link = thread->last_python_walk.link;
 }
 
-/* Returns whether the thread's record now holds something to send with its stack. */
+/* Handles the entry of a cold probe. `jumped` says that it continues a call that is pending already. Returns
+ * whether the thread's record now holds something to send with its stack. The others are sent here. */
 static __always_inline bool enter_cold_call(struct hit *hit, const struct entry *entry, bool jumped)
 {
     struct hw_process *process = hit->process;
@@ -97,6 +121,7 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_FORK:
         record->type = HW_FORK_BEGIN;
+        /* Userspace looks at what the other threads hold, since the child will inherit that. */
         if (INNER_FIELD(task, signal, live.counter) > 1) {
             record->flags = HW_THREADED;
             ask_to_pause(record);
@@ -108,6 +133,7 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_CUDA_QUERY:
     case HW_ROLE_CUDA_USE:
+        /* Only the first call of each kind matters. */
         if (process->calls_seen & (1U << role))
             return false;
         process->calls_seen |= 1U << role;
@@ -120,13 +146,15 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
     case HW_ROLE_GUARD_ACQUIRE:
         if (!jumped)
             push_call(hit, entry);
-        record->type = role == HW_ROLE_DLOPEN ? HW_INIT_BEGIN : HW_STACK;
-        record->init.word = entry->sp; /* a dlopen has no word of its own */
-        /* A file that was rewritten must lose its probes before it is mapped again. */
-        if (role == HW_ROLE_DLOPEN) {
-            pause_if_possible(record);
-            keep_outer_frames(hit->thread, entry);
+        if (role == HW_ROLE_GUARD_ACQUIRE) {
+            /* Only the result tells whether this thread will run the initializer. */
+            record->type = HW_STACK;
+            return true;
         }
+        record->init.word = entry->sp;
+        /* A file that was rewritten must lose its probes before it is mapped again. */
+        pause_if_possible(record);
+        keep_outer_frames(hit->thread, entry);
         return true;
     case HW_ROLE_EXECVE:
         record->type = HW_EXECVE;
@@ -147,14 +175,17 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
     return false;
 }
 
-/* Only the thread that wins a guard gets a nonzero result. */
+/* Handles the return of dlopen or of __cxa_guard_acquire. `sp` is as it was at the entry. */
 static __always_inline void leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
 {
-    bool is_load = call->role == HW_ROLE_DLOPEN;
-    if (is_load)
+    if (call->role == HW_ROLE_DLOPEN) {
         hw_last_walk_close_call(&hit->thread->last_walk, sp);
-    if (!is_load && !(__u32)result)
-        return;
-    begin_result(hit, call, is_load ? HW_INIT_END : HW_INIT_BEGIN, is_load ? sp : call->pointer);
+        begin_call_record(hit, call, HW_INIT_END)->init.word = sp;
+    } else {
+        bool will_run_initializer = (__u32)result != 0;
+        if (!will_run_initializer)
+            return;
+        begin_call_record(hit, call, HW_INIT_BEGIN)->init.word = call->pointer;
+    }
     send_rare_record(hit);
 }

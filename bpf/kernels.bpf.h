@@ -1,5 +1,17 @@
-/* The programs are compiled twice: for Linux 6.1 and later, and with OLD_KERNEL for what 5.10 has. These are
- * the differences in how code must be written. Those in what it can call are in kernel/. */
+/* The programs are compiled twice: for Linux 6.1 and later, and with OLD_KERNEL for what 5.10 has. The
+ * macros here hide the differences in how code must be written. Those in what it can call are in kernel/.
+ *
+ *     FIELD(p, a)            p->a, in a struct of the kernel's
+ *     INNER_FIELD(p, a, b)   p->a->b
+ *     SAVED(r->a)            a register in a struct pt_regs
+ *     HANDLE(p)              passes the current thread or process to a global function,
+ *     THREAD_FROM(h)         which gets the pointers back with these two; they may give NULL
+ *     PROCESS_FROM(h, t)
+ *     LOOP_BODY(name, T, v)  defines one round of a loop, with `index` and `struct T *v`; it returns 1 to
+ * stop REPEAT(name, v, n, m)  runs it n times; m is a constant that n never exceeds
+ *
+ * A global function is one that is __noinline and not static. The verifier goes through it once, and not
+ * again at each call, which is why many functions here are global. */
 #pragma once
 
 #if OLD_KERNEL
@@ -14,7 +26,7 @@
         saved_value;                                                                                         \
     })
 
-/* A global function takes no pointers, so it finds what they would point at by itself. */
+/* A global function can take no pointers here, so it looks the current thread and process up again. */
 typedef int thread_handle, process_handle;
 #define HANDLE(pointer) 0
 /* The verifier wants every argument set, and the compiler would leave out one that is unused. */
@@ -24,7 +36,8 @@ typedef int thread_handle, process_handle;
     (USE(handle), (thread) ? bpf_map_lookup_elem(&processes, &(thread)->pid) : NULL)
 #define GLOBAL_IF_POSSIBLE static __noinline
 
-/* The verifier goes through every round of a loop, but through a global function only once. */
+/* There is no bpf_loop(), and the verifier goes through every round of a plain loop. So the body is a global
+ * function, which gets its context from current_T(). */
 #define LOOP_BODY(name, type, context)                                                                       \
     static __always_inline long name##_body(__u32 index, struct type *context);                              \
     __noinline int name(__u32 index)                                                                         \
@@ -50,7 +63,6 @@ typedef struct hw_process *process_handle;
 #define PROCESS_FROM(handle, thread) (handle)
 #define GLOBAL_IF_POSSIBLE __noinline
 
-/* The body returns nonzero to end the loop. `most` is a constant that `count` never exceeds. */
 #define LOOP_BODY(name, type, context)                                                                       \
     static __always_inline long name##_body(__u32 index, struct type *context);                              \
     static long name(__u32 index, struct type **given)                                                       \

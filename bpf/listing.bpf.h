@@ -1,28 +1,42 @@
-/* Iterators over the kernel's tasks. They read, and stop nothing. */
+/* Iterators over the kernel's tasks, which userspace reads like files. They stop no thread. One lists
+ * threads, for the search for hangs. The other measures all processes, for the sentinel. */
 #pragma once
 
 #include "out_of_memory.bpf.h"
 
 #define FILE_TYPE_MASK 0170000
 #define FILE_TYPE_SOCKET 0140000
-#define NO_LIMIT (1ULL << 46) /* in pages */
+/* A memory limit of more pages than this stands for none. */
+#define NO_LIMIT (1ULL << 46)
 
 const volatile __u64 scope_id; /* of the sentinel's cgroup, or 0 */
 
-static __always_inline bool is_listed(struct task_struct *task)
+/* Whether the task is in the sentinel's cgroup, or in one below it. */
+static __always_inline bool is_in_scope(struct task_struct *task)
 {
-    struct cgroup *group = scope_id ? BPF_CORE_READ(task, cgroups, dfl_cgrp) : NULL;
-    for (int depth = 0; depth < MAX_CGROUP_DEPTH && group && BPF_CORE_READ(group, kn, id) != scope_id;
-         depth++)
+    struct cgroup *group = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+    for (int depth = 0; depth <= MAX_CGROUP_DEPTH && group; depth++) {
+        if (BPF_CORE_READ(group, kn, id) == scope_id)
+            return true;
         group = (struct cgroup *)BPF_CORE_READ(group, self.parent);
-    return task->mm && (!scope_id || visible_pid(task) == tracer_pid ||
-                        (group && BPF_CORE_READ(group, kn, id) == scope_id));
+    }
+    return false;
 }
 
-/* Userspace could ask only by taking a copy of the socket, which changes its cgroup. */
+/* The tracer lists itself to try the iterator out. */
+static __always_inline bool is_listed(struct task_struct *task)
+{
+    bool is_kernel_thread_or_dead = !task->mm;
+    if (is_kernel_thread_or_dead)
+        return false;
+    return !scope_id || visible_pid(task) == tracer_pid || is_in_scope(task);
+}
+
+/* Whether `fd` is a socket with a timeout for sending or receiving. Userspace could ask only by taking a copy
+ * of the socket, which would move it into the tracer's cgroup. */
 static __always_inline bool has_socket_timeout(struct task_struct *task, __u64 fd)
 {
-    const long no_timeout = ~0UL >> 1;
+    const long no_timeout = __LONG_MAX__;
     struct file *file = file_of(task, fd);
     if (!file || (BPF_CORE_READ(file, f_inode, i_mode) & FILE_TYPE_MASK) != FILE_TYPE_SOCKET)
         return false;
@@ -32,6 +46,7 @@ static __always_inline bool has_socket_timeout(struct task_struct *task, __u64 f
            BPF_CORE_READ(socket, sk_sndtimeo) != no_timeout;
 }
 
+/* Whether alarm() or ITIMER_REAL is running. Kernels differ in how a timer records that. */
 static __always_inline bool has_alarm(struct task_struct *task)
 {
     const void *timer = &BPF_CORE_READ(task, signal)->real_timer;
@@ -41,6 +56,7 @@ static __always_inline bool has_alarm(struct task_struct *task)
                                                         : BPF_CORE_READ(with_state, state);
 }
 
+/* The field had another name and size before Linux 5.14. */
 static __always_inline __u32 state_of(struct task_struct *task)
 {
     const struct task_struct___long_state *older = (void *)task;
@@ -53,9 +69,10 @@ SEC("iter/task")
 int list_threads(struct bpf_iter__task *context)
 {
     struct task_struct *task = context->task;
-    /* An old kernel gives us every thread of the host. */
-    if (!task || !is_listed(task) ||
-        (OLD_KERNEL && control.listed_pid && visible_pid(task) != control.listed_pid))
+    if (!task || !is_listed(task))
+        return 0;
+    /* An old kernel cannot limit an iterator to one process. */
+    if (OLD_KERNEL && control.listed_pid && visible_pid(task) != control.listed_pid)
         return 0;
     struct pid *pid = task->thread_pid;
     struct upid *inner = upid_at(BPF_CORE_READ(task, thread_pid), pid->level);
@@ -68,6 +85,7 @@ int list_threads(struct bpf_iter__task *context)
         .is_debugged = task->ptrace != 0,
         .has_alarm = has_alarm(task),
         .switches = task->nvcsw + task->nivcsw,
+        /* A fork changes the end of the list, and reaping adds to the children's page faults. */
         .children_mark = (__u64)BPF_CORE_READ(task, children.prev) + task->signal->cmin_flt,
         .thread_pointer = arch_thread_pointer(task),
     };
@@ -81,21 +99,25 @@ int list_threads(struct bpf_iter__task *context)
     return 0;
 }
 
+/* Among the memory limits of the task's cgroup and its ancestors. Of equal ones, the outermost counts. */
 static __always_inline void find_lowest_limit(struct task_struct *task, struct hw_process_figures *out)
 {
     struct page_counter *counter = cgroup_memory_counter(task);
-    for (int depth = 0; depth < MAX_CGROUP_DEPTH && counter;
-         depth++, counter = BPF_CORE_READ(counter, parent)) {
+    for (int depth = 0; depth < MAX_CGROUP_DEPTH && counter; depth++) {
         __u64 limit = BPF_CORE_READ(counter, max);
-        if (limit > (out->limit ? out->limit : NO_LIMIT))
-            continue;
-        out->limit = limit;
-        out->limit_holder = hw_mix(0, (__u64)counter);
-        out->limit_usage = BPF_CORE_READ(counter, usage.counter);
+        __u64 lowest_so_far = out->limit ? out->limit : NO_LIMIT;
+        if (limit <= lowest_so_far) {
+            out->limit = limit;
+            /* Hashed, so as not to give away a kernel address. */
+            out->limit_holder = hw_mix(0, (__u64)counter);
+            out->limit_usage = BPF_CORE_READ(counter, usage.counter);
+        }
+        counter = BPF_CORE_READ(counter, parent);
     }
 }
 
-/* A tenth of what the same would cost through /proc. */
+/* Gives the CPU time of each thread, and the sizes of each process. That costs a tenth of what it would
+ * through /proc. */
 SEC("iter/task")
 int sentinel_list_processes(struct bpf_iter__task *context)
 {
@@ -103,7 +125,8 @@ int sentinel_list_processes(struct bpf_iter__task *context)
     if (!task || !is_listed(task))
         return 0;
     struct hw_process_figures out = {.pid = visible_pid(task), .cpu_time = task->se.sum_exec_runtime};
-    if (task->pid == task->tgid) {
+    bool is_first_thread = task->pid == task->tgid;
+    if (is_first_thread) {
         out.parent = visible_pid(BPF_CORE_READ(task, real_parent));
         out.cpu_time += task->signal->sum_sched_runtime;
         out.start_time = task->start_time;

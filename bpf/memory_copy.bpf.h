@@ -55,7 +55,7 @@ static __always_inline void send_memory_copy(struct hw_record *crash, __u64 poin
 
 static __always_inline __u64 room_for_copy(void)
 {
-    __u64 taken = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) + ROOM_FOR_CRASH_RECORD;
+    __u64 taken = bytes_in_ring() + ROOM_FOR_CRASH_RECORD;
     return taken < ring_size ? ring_size - taken : 0;
 }
 

@@ -42,7 +42,7 @@ static __always_inline bool is_released(const struct thread *thread)
     if (!*(volatile __u32 *)&control.enabled)
         return true;
     if (thread->wait_reason == WAIT_FOR_ROOM)
-        return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < ring_size / 4;
+        return bytes_in_ring() < ring_size / 4;
     return *(volatile __u32 *)&resume_slot(thread)->ticket == thread->ticket;
 }
 

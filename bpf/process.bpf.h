@@ -1,15 +1,18 @@
-/* The lives of processes and threads, from tracepoints. These run for the whole host, so each leaves at
- * once if the process is not traced. */
+/* Forks, execs and exits of processes and threads, from tracepoints. These programs run for the whole
+ * host, so each returns at once if the process is not traced. */
 #pragma once
 
 #include "init.bpf.h"
 #include "out_of_memory.bpf.h"
 
+/* A record whose tail is a name. */
 struct task_record {
     struct hw_record record;
     char name[HW_NAME_SIZE];
 };
 
+/* Starts a record for a task that need not have hit any probe. Returns its process, or NULL if that is not
+ * traced. The record's `pid` is set in either case. */
 static __always_inline struct hw_process *
 begin_task_record(struct hw_record *record, struct task_struct *task, enum hw_record_type type)
 {
@@ -26,12 +29,12 @@ static __always_inline void send_task_record(struct hw_process *process, void *r
 {
     /* Userspace must hear of a process soon, to keep it probed and to let go of its files. */
     __u8 type = ((const struct hw_record *)record)->type;
-    if (bpf_ringbuf_output(&ring, record, size,
-                           type == HW_NEW_THREAD || type == HW_THREAD_EXIT ? BPF_RB_NO_WAKEUP
-                                                                           : wake_reader()))
+    bool is_about_thread = type == HW_NEW_THREAD || type == HW_THREAD_EXIT;
+    if (bpf_ringbuf_output(&ring, record, size, is_about_thread ? BPF_RB_NO_WAKEUP : wake_reader()))
         count_loss(process);
 }
 
+/* A new process is traced as its parent is, and at first shares its parent's code epoch. */
 SEC("tp_btf/sched_process_fork")
 int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 {
@@ -41,7 +44,8 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
         return 0;
     __u32 id = visible_id(child);
     record.child.id = id;
-    if (child->tgid != parent->tgid) {
+    bool is_new_process = child->tgid != parent->tgid;
+    if (is_new_process) {
         struct hw_process copy = {.epoch = record.epoch,
                                   .lost = record.lost,
                                   .needs_sync = process->needs_sync,
@@ -66,6 +70,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     return 0;
 }
 
+/* Forgets all that belonged to the old program. The thread may have taken over the id of the first. */
 SEC("tp_btf/sched_process_exec")
 int BPF_PROG(on_exec, struct task_struct *task)
 {
@@ -100,10 +105,11 @@ static __always_inline void send_exit(struct task_struct *task)
 {
     struct task_record end;
     struct hw_process *process = begin_task_record(&end.record, task, HW_THREAD_EXIT);
-    bool is_last = task->signal->live.counter == 0;
+    bool is_last_thread = task->signal->live.counter == 0;
     if (!process) {
-        /* A killed tracer's probes take a while to close; nobody must wait for it meanwhile. */
-        if (is_last && end.record.pid == tracer_pid)
+        /* If the tracer itself is killed, its probes take a while to close. Nobody must wait for it
+         * meanwhile. */
+        if (is_last_thread && end.record.pid == tracer_pid)
             control.enabled = 0;
         return;
     }
@@ -112,14 +118,14 @@ static __always_inline void send_exit(struct task_struct *task)
         stop_waiting(thread);
     end.record.thread_exit.thread_pointer = arch_thread_pointer(task);
     bpf_get_current_comm(end.name, sizeof(end.name));
-    if (is_last) {
+    if (is_last_thread) {
         send_if_out_of_memory(task, process);
         end.record.type = HW_PROCESS_EXIT;
         end.record.process_exit.user = bpf_get_current_uid_gid();
         end.record.process_exit.wait_status = task->exit_code;
     }
     send_task_record(process, &end, sizeof(end));
-    if (is_last)
+    if (is_last_thread)
         bpf_map_delete_elem(&processes, &end.record.pid);
 }
 

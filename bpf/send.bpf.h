@@ -1,9 +1,22 @@
-/* Putting records into the ring, with their stacks. */
+/* Putting records into the ring, with their stacks.
+ *
+ * A thread builds one record at a time, in its struct thread: a begin_*_record() starts it, and a send_*()
+ * sends it. A stack goes in one of three ways:
+ *
+ *     as its hash       userspace has seen it before (is_known)
+ *     as its frames     it is new, and the cached unwind rules were enough to walk it
+ *     unfinished        a rule was missing: the frames so far go with a copy of the rest of the stack
+ *
+ * A record that does not fit in the ring is counted as a loss of its process. To avoid that, a thread
+ * waits when the ring is half full (pause.bpf.h). */
 #pragma once
 
 #include "python_code.bpf.h"
 
+/* A stack pointer that is farther below the top of a stack is not on it. */
 #define MAX_STACK_SPAN (64ULL << 20)
+/* Asking how full the ring is takes time, so a thread does it only once in so many records. */
+#define RECORDS_A_RING_CHECK 16
 #define CHUNKS_OF_A_SHORT_COPY 2
 
 /* One probe hit, or one tracepoint, in a traced process. */
@@ -12,6 +25,8 @@ struct hit {
     struct hw_process *process;
 };
 
+/* Finds the current thread and its process. Returns false if the process is not traced, or there is no memory
+ * for the thread. */
 static __always_inline bool begin_hit(struct hit *hit)
 {
     struct task_struct *task = current_task();
@@ -32,8 +47,8 @@ static __always_inline bool begin_hit(struct hit *hit)
     return hit->process;
 }
 
-/* The loss count is read before the ring is touched. Read after, it could announce a loss ahead of
- * older records, which would then be trusted. */
+/* Sets all but the ids of the process and the thread. The loss count is read before the ring is touched. If
+ * it were read after, it could announce a loss ahead of older records, which would then be trusted. */
 static __always_inline void fill_record(struct hw_record *record, const struct hw_process *process,
                                         enum hw_record_type type)
 {
@@ -72,7 +87,8 @@ static __always_inline struct hw_record *begin_block_record(const struct hit *hi
     return record;
 }
 
-/* The code epoch is the one that the stack was walked in, though another thread may have changed it since. */
+/* Starts a record with the arguments of the current entry as its block. Its code epoch is the one that the
+ * stack was walked in, though another thread may have changed it since. */
 static __always_inline struct hw_record *begin_entry_record(const struct hit *hit, enum hw_record_type type)
 {
     const struct entry *entry = &hit->thread->entry;
@@ -81,7 +97,13 @@ static __always_inline struct hw_record *begin_entry_record(const struct hit *hi
     return record;
 }
 
-/* The reader polls. Only what it must see at once pays for a wakeup. */
+static __always_inline __u64 bytes_in_ring(void)
+{
+    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+}
+
+/* The flags for submitting a record that userspace should see soon. It polls the ring, so others need no
+ * wakeup, which is costly. */
 static __always_inline __u64 wake_reader(void)
 {
     if (!control.reader_asleep)
@@ -90,6 +112,8 @@ static __always_inline __u64 wake_reader(void)
     return BPF_RB_FORCE_WAKEUP;
 }
 
+/* Marks the thread for wait_if_asked(), which runs after this program. A wait with a ticket outranks one for
+ * room. */
 static __always_inline void start_waiting(struct thread *thread, enum wait_reason reason)
 {
     if (thread->wait_reason == WAIT_NONE)
@@ -113,12 +137,13 @@ static __always_inline void stop_waiting(struct thread *thread)
 /* Slows a thread that outruns the reader, so that nothing is lost. Returns the flags to submit with. */
 static __always_inline __u64 apply_back_pressure(struct thread *thread)
 {
-    __u64 queued = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+    __u64 queued = bytes_in_ring();
     if (queued > ring_size / 2 && may_pause && !control.pauses_suspended)
         start_waiting(thread, WAIT_FOR_ROOM);
     return queued > ring_size / 8 ? wake_reader() : BPF_RB_NO_WAKEUP;
 }
 
+/* Counts a loss, or else starts the record's pause if it has one. Returns `sent`. */
 static __always_inline bool finish_send(const struct hit *hit, bool sent)
 {
     struct thread *thread = hit->thread;
@@ -131,12 +156,23 @@ static __always_inline bool finish_send(const struct hit *hit, bool sent)
     return sent;
 }
 
+/* Where no thread waits at a load, the new code runs without probes until userspace has seen the record. */
+static __always_inline bool is_urgent(const struct hw_record *record)
+{
+    if (record->ticket)
+        return true;
+    return OLD_KERNEL && (record->type == HW_LOADER || record->type == HW_SYNC);
+}
+
+/* Sends the thread's record and the tail behind it, `size` bytes in all. Returns whether there was room. */
 static __always_inline bool send_bytes(const struct hit *hit, __u64 size)
 {
     struct thread *thread = hit->thread;
-    __u64 flags = ++thread->records_sent % 16 ? BPF_RB_NO_WAKEUP : apply_back_pressure(thread);
-    if (thread->record.ticket ||
-        (OLD_KERNEL && (thread->record.type == HW_LOADER || thread->record.type == HW_SYNC)))
+    __u64 flags = BPF_RB_NO_WAKEUP;
+    thread->records_sent++;
+    if (thread->records_sent % RECORDS_A_RING_CHECK == 0)
+        flags = apply_back_pressure(thread);
+    if (is_urgent(&thread->record))
         flags = BPF_RB_FORCE_WAKEUP;
     return finish_send(hit, !bpf_ringbuf_output(&ring, &thread->record, size, flags));
 }
@@ -146,15 +182,18 @@ static __always_inline bool send_record(const struct hit *hit)
     return send_bytes(hit, sizeof(struct hw_record));
 }
 
+/* send_bytes() as a global function. A call is slower than the inlined code, but spares the verifier a copy
+ * of it. So it is used for rare records: all but those of ordinary allocations and frees. */
 __noinline int send_rare_bytes(thread_handle given_thread, process_handle given_process, __u64 size)
 {
     struct thread *thread = THREAD_FROM(given_thread);
     struct hw_process *process = PROCESS_FROM(given_process, thread);
-    return thread && process && size <= sizeof(thread->record) + sizeof(thread->frames) &&
-           send_bytes(&(struct hit){thread, process}, size);
+    if (!thread || !process || size > sizeof(thread->record) + sizeof(thread->frames))
+        return false;
+    return send_bytes(&(struct hit){thread, process}, size);
 }
 
-/* As send_record(), for all but the paths of most allocations and frees. It is slower, and much shorter. */
+/* The same for send_record(). */
 static __always_inline void send_rare_record(const struct hit *hit)
 {
     send_rare_bytes(HANDLE(hit->thread), HANDLE(hit->process), sizeof(struct hw_record));
@@ -203,6 +242,7 @@ static __always_inline __u64 stack_top(struct task_struct *task, __u64 sp)
     return top - sp < MAX_STACK_SPAN ? top : 0;
 }
 
+/* How many chunks lie between `sp` and the top of its stack, up to `limit`. */
 static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit, __u32 if_unknown)
 {
     __u64 top = stack_top(current_task(), sp);
@@ -210,27 +250,43 @@ static __always_inline __u32 stack_chunks(__u64 sp, __u32 limit, __u32 if_unknow
     return chunks < limit ? chunks : limit;
 }
 
-/* Where no thread can wait for room, a stack that is cut short is better than a lost event, unless it is
- * likely to be a finding's. */
+/* How many chunks of stack may be copied. Where no thread can wait for room, a stack that is cut short is
+ * better than a lost event, unless it is likely to be a finding's. */
 static __always_inline __u32 affordable_chunks(const struct hw_record *record)
 {
     bool is_suspect = record->flags & (HW_UNMAPPED | HW_ON_STACK | HW_BAD_HEADER);
-    __u64 queued = OLD_KERNEL && !is_suspect ? bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) : 0;
-    return queued <= ring_size / 4 ? HW_STACK_CHUNKS : queued <= ring_size / 2 ? CHUNKS_OF_A_SHORT_COPY : 0;
+    if (!OLD_KERNEL || is_suspect)
+        return HW_STACK_CHUNKS;
+    __u64 queued = bytes_in_ring();
+    if (queued <= ring_size / 4)
+        return HW_STACK_CHUNKS;
+    return queued <= ring_size / 2 ? CHUNKS_OF_A_SHORT_COPY : 0;
 }
 
-/* 0 unless the walk has stopped inside that call. */
+/* If the walk has stopped inside the thread's open call (see last_walk.h), and a copy of the stack would
+ * reach it, gives the slot of that call's return address. Otherwise 0. */
 static __always_inline __u64 open_call_ahead(struct thread *thread)
 {
     const struct hw_last_walk *last = &thread->last_walk;
-    return last->open_call_slot - thread->walk.sp < HW_STACK_CHUNKS * HW_CHUNK &&
-                   !hw_read_memory(&thread->scratch[0], 8, last->open_call_slot) &&
-                   thread->scratch[0] == last->open_call_ip
-               ? last->open_call_slot
-               : 0;
+    __u64 *return_address = &thread->scratch[0];
+    bool is_within_reach = last->open_call_slot - thread->walk.sp < HW_STACK_CHUNKS * HW_CHUNK;
+    if (!is_within_reach || hw_read_memory(return_address, sizeof(*return_address), last->open_call_slot))
+        return 0;
+    return *return_address == last->open_call_ip ? last->open_call_slot : 0;
 }
 
-/* Userspace finishes the walk from a copy of the stack, and caches the rules that it used. */
+/* The size of the thread's record together with its frames. */
+static __always_inline __u32 size_with_frames(const struct hw_record *record)
+{
+    return sizeof(*record) + (record->frames_less_one + 1) * sizeof(__u64);
+}
+
+/* Sends a walk that lacked a rule. Userspace finishes it from a copy of the stack, and caches the rules that
+ * it has used.
+ *
+ *     | record | frames so far | struct hw_walk_rest | chunks of stack |
+ *
+ * The stack beyond an open call cannot change, so it is copied only the first time. */
 static __noinline bool send_unfinished(const struct hit *hit)
 {
     struct thread *thread = hit->thread;
@@ -242,6 +298,7 @@ static __noinline bool send_unfinished(const struct hit *hit)
         pause_if_possible(&thread->record);
     }
     __u64 open_call = chunks < HW_STACK_CHUNKS ? open_call_ahead(thread) : 0;
+    /* The remainder changes nothing, but shows the verifier a bound. */
     if (open_call && thread->has_sent_outer_stack)
         chunks = (open_call / HW_CHUNK - thread->walk.sp / HW_CHUNK) % HW_STACK_CHUNKS + 1;
     if (chunks > affordable) {
@@ -249,12 +306,12 @@ static __noinline bool send_unfinished(const struct hit *hit)
         chunks = affordable;
         open_call = 0;
     }
-    __u32 head = sizeof(struct hw_record) + (thread->record.frames_less_one + 1) * sizeof(__u64);
+    __u32 head = size_with_frames(&thread->record);
     __u32 offset = head + sizeof(struct hw_walk_rest);
     _Static_assert(sizeof(thread->record) + sizeof(thread->frames) + sizeof(struct hw_walk_rest) <=
                        HW_LONGEST_HEAD,
-                   "it is one part");
-    const __u32 rest_size = offsetof(struct hw_walk_rest, slots);
+                   "on old kernels the head must fit in one part");
+    const __u32 registers_size = offsetof(struct hw_walk_rest, slots);
     long_record out;
 
     apply_back_pressure(thread);
@@ -264,8 +321,9 @@ static __noinline bool send_unfinished(const struct hit *hit)
         return finish_send(hit, false);
     }
     long_record_write(&out, 0, &thread->record, head, sizeof(thread->record) + sizeof(thread->frames));
-    long_record_write(&out, head, &thread->walk.sp, rest_size, rest_size);
-    long_record_write(&out, head + rest_size, thread->slots, sizeof(thread->slots), sizeof(thread->slots));
+    long_record_write(&out, head, &thread->walk.sp, registers_size, registers_size);
+    long_record_write(&out, head + registers_size, thread->slots, sizeof(thread->slots),
+                      sizeof(thread->slots));
     long_record_write(&out, offset - sizeof(open_call), &open_call, sizeof(open_call), sizeof(open_call));
     long_record_copy(&out, offset, thread->walk.sp, chunks);
     bool is_sent = long_record_submit(&out, thread->record.ticket ? BPF_RB_FORCE_WAKEUP : wake_reader());
@@ -273,8 +331,8 @@ static __noinline bool send_unfinished(const struct hit *hit)
     return finish_send(hit, is_sent);
 }
 
-/* Sends the thread's record with the frames of its walk. Things are marked as known only once they are in
- * the ring. */
+/* Sends the thread's record with the frames of its walk, and ahead of it any Python frames that are new. A
+ * stack is marked as known only once it is in the ring. */
 __noinline int send_with_frames(thread_handle given_thread, process_handle given_process)
 {
     struct thread *thread = THREAD_FROM(given_thread);
@@ -291,20 +349,21 @@ __noinline int send_with_frames(thread_handle given_thread, process_handle given
             return 0;
     }
 
-    /* Userspace must read that code, find an interpreter that is starting, or decide on a guard. */
-    if (has_uncopied_code || has_guards || (is_unfinished && hit->process->python == HW_PYTHON_PENDING))
+    /* Userspace must read that code, find an interpreter that is starting, or decide on a watchpoint. */
+    bool may_be_starting_python = is_unfinished && hit->process->python == HW_PYTHON_PENDING;
+    if (has_uncopied_code || has_guards || may_be_starting_python)
         pause_if_possible(record);
     record->frames_less_one = thread->walk.count - 1;
     record->flags |= HW_FRAMES;
-    if (is_unfinished ? !send_unfinished(hit)
-                      : !send_bytes(hit, sizeof(*record) + (record->frames_less_one + 1) * sizeof(__u64)))
-        return 0;
-    if (!is_unfinished)
+    if (is_unfinished)
+        send_unfinished(hit);
+    else if (send_bytes(hit, size_with_frames(record)))
         mark_known(thread->walk.hash);
     return 0;
 }
 
-/* A stack that userspace has seen goes as its hash. */
+/* Sends the thread's record with the stack that was walked last. A walk that a memo has answered has no
+ * frames. */
 static __always_inline void send_with_stack(const struct hit *hit)
 {
     hit->thread->record.stack_hash = hit->thread->walk.hash;
@@ -324,6 +383,7 @@ LOOP_BODY(walk_some_frames, thread, thread)
     return thread->walk.status != HW_WALK_GOING;
 }
 
+/* It is global, so that the verifier goes through it once. */
 __noinline int walk_native_frames(thread_handle given)
 {
     struct thread *thread = THREAD_FROM(given);
@@ -335,19 +395,26 @@ __noinline int walk_native_frames(thread_handle given)
     return 0;
 }
 
-/* Walks the stack of the probe that has just fired. */
+/* Frees and allocations have two memos each, so that they do not push each other out. */
+static __always_inline struct hw_memo *choose_memo(struct thread *thread, __u64 key)
+{
+    __u64 first = thread->entry.site.role == HW_ROLE_FREE ? 2 : 0;
+    return &thread->memos[first + (key & 1)];
+}
+
+/* Walks the stack of the current entry, and leaves the result in the thread's `walk` and `frames`. */
 static __always_inline void walk_stack(struct hit *hit)
 {
     struct thread *thread = hit->thread;
     const struct entry *entry = &thread->entry;
     struct hw_walk *walk = &thread->walk;
 
-    hw_walk_start(walk, entry->epoch, stack_depth,
-                  entry->return_address ? entry->sp + HW_CALL_PUSHES : entry->sp, entry->fp,
-                  entry->return_address ? 0 : entry->link);
+    /* If the return address is known, the walk can start in the caller. */
+    __u64 sp = entry->return_address ? entry->sp + HW_CALL_PUSHES : entry->sp;
+    __u64 link = entry->return_address ? 0 : entry->link;
+    hw_walk_start(walk, entry->epoch, stack_depth, sp, entry->fp, link);
     __u64 key = hw_mix(hw_mix(walk->seed ^ entry->sp, entry->ip), entry->return_address);
-    /* Frees and allocations have two each, so that they do not push each other out. */
-    struct hw_memo *memo = &thread->memos[(key & 1) + (entry->site.role == HW_ROLE_FREE ? 2 : 0)];
+    struct hw_memo *memo = choose_memo(thread, key);
     bool may_use_memo = entry->return_address && !hw_python_slot(hit->process->python);
     forget_python_walk(thread);
     /* A memo has no frames to send, so it serves only while userspace is known to have them. */
@@ -365,9 +432,11 @@ static __always_inline void walk_stack(struct hit *hit)
         walk_python(HANDLE(thread), hit->process->python);
         walk->hash = hw_mix(walk->hash, thread->python_hash);
     }
-    /* Half a stack has no identity, but the call that it belongs to must find it again. */
+    /* The frames so far do not identify an unfinished stack. It gets a unique hash, by which the record of
+     * the call's result can refer to it. */
     if (walk->status == HW_WALK_NO_RULE)
         walk->hash = hw_mix(walk->hash, (__u64)thread->tid << 32 | ++thread->unfinished_walks);
+    /* A hash of 0 would mean that there is no stack. */
     walk->hash |= 1;
     /* Frames beyond an open call were not read, and may lie outside the window. */
     if (may_use_memo && !thread->last_walk.has_reached_open_call)

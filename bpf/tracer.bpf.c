@@ -1,4 +1,15 @@
-/* The two programs behind every uprobe. They find out which site fired and hand over by its role. */
+/* The one source file of the BPF object, and the programs behind every uprobe.
+ *
+ * All probes of a session run on_entry, and all return probes on_return. on_entry looks up which site has
+ * fired (see maps.h), and passes the hit on by the site's role:
+ *
+ *     malloc, free and their kin        heap.bpf.h
+ *     declared pools, mmap and munmap   pools.bpf.h
+ *     calls that may touch probed code  mapping_calls.bpf.h
+ *     fork, exec, dlopen, abort, ...    init.bpf.h
+ *
+ * The other files that are included here bring programs of their own, on tracepoints, perf events and
+ * iterators. state.bpf.h has the terms. */
 #include "crash.bpf.h"
 #include "event_users.bpf.h"
 #include "growth.bpf.h"
@@ -17,7 +28,8 @@
 
 char LICENSE[] SEC("license") = "GPL";
 
-/* Where sites share a bucket, the kernel's own record of the running probe tells them apart. */
+/* Finds the site among those that share a bucket. The kernel's own record of the running probe has its offset
+ * in the file, which tells them apart. Returns 0 if none matches. */
 static __noinline __u16 search_bucket(const struct hw_site_table *table, __u16 id, __u16 batch)
 {
     struct task_struct *task = current_task();
@@ -37,59 +49,73 @@ static __always_inline __u64 register_value(const struct thread *thread, __u8 nu
     return arch_kept_register(thread->registers, number);
 }
 
+/* Whether a call's result can be read at this site. */
 static __always_inline bool is_exit(const volatile struct hw_site *site)
 {
     return site->role == HW_ROLE_EXIT || site->flags & HW_SITE_HAS_RESULT;
 }
 
-/* `sp` is as it was at the entry of the call that ends. */
+/* Handles the result of the call that was entered with the stack pointer `sp`, if that is pending. */
 static __always_inline void leave_call(struct hit *hit, __u64 sp, __u64 result)
 {
     struct thread *thread = hit->thread;
     drop_calls_below(thread, sp);
-    __u32 top = (thread->pending - 1) & PENDING_MASK;
+    __u32 top = innermost_index(thread);
     if (!thread->pending || thread->slots[top].sp != sp)
         return;
     const struct call *call = &thread->calls[top];
     pop_call(thread);
-    if (call->role <= HW_ROLE_REALLOC)
+    if (hw_role_allocates(call->role))
         leave_heap_call(hit, call, result);
     else
         leave_cold_call(hit, call, sp, result);
 }
 
-static __always_inline __u16 alignment_flags(__u64 alignment)
+/* Adds up ever wider groups of bits, side by side. A loop would cost the verifier a state for each bit. */
+static __always_inline __u64 count_set_bits(__u64 low_32_bits)
 {
-    if (alignment & (alignment - 1) || alignment >> 32)
-        return 0;
-    /* Counts the bits below its own. A loop would cost the verifier a state for each. */
-    __u64 below = alignment - (alignment != 0);
-    below -= below >> 1 & 0x55555555;
-    below = (below & 0x33333333) + (below >> 2 & 0x33333333);
-    return (((below + (below >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24 & 31) << HW_ALIGNMENT_SHIFT;
+    __u64 pairs = low_32_bits - ((low_32_bits >> 1) & 0x55555555);
+    __u64 nibbles = (pairs & 0x33333333) + ((pairs >> 2) & 0x33333333);
+    __u64 bytes = (nibbles + (nibbles >> 4)) & 0x0f0f0f0f;
+    return ((bytes * 0x01010101) >> 24) & 31;
 }
 
-static __always_inline void read_entry(struct entry *entry, struct thread *thread,
-                                       const struct pt_regs *registers)
+/* The binary logarithm of an alignment argument, in its place among a record's flags. It is 0 unless the
+ * argument is a power of two below 4 GiB. */
+static __always_inline __u16 alignment_flags(__u64 alignment)
+{
+    bool has_several_bits = alignment & (alignment - 1);
+    if (has_several_bits || alignment >> 32)
+        return 0;
+    __u64 bits_below = alignment - (alignment != 0);
+    return count_set_bits(bits_below) << HW_ALIGNMENT_SHIFT;
+}
+
+/* The size that a call asks for. For calloc that is a product. A mapping counts only if it can be written. */
+static __always_inline __u64 read_size(const struct thread *thread, const struct hw_site *site)
+{
+    __u64 size = register_value(thread, site->size);
+    if (site->count == HW_NO_REGISTER)
+        return size;
+    __u64 factor = register_value(thread, site->count);
+    if (site->flags & HW_SITE_MAPPING)
+        factor = (factor & PROT_WRITE) != 0;
+    return size * factor;
+}
+
+/* Reads the top of the stack into the walk's window, and takes from it what the call has put there. The site
+ * may lie a few instructions into the function:
+ *
+ *     entry->sp                    the return address
+ *     entry->sp - site->saved_fp   the caller's frame pointer, if it has been pushed; the window starts here
+ */
+static __always_inline void read_top_of_stack(struct entry *entry, struct thread *thread)
 {
     const struct hw_site *site = &entry->site;
-    entry->ip = arch_ip(registers) - site->into_function;
-    entry->sp = arch_sp(registers) + site->frame_size;
-    entry->fp = arch_fp(registers);
-    entry->size = register_value(thread, site->size);
-    if (site->count != HW_NO_REGISTER)
-        entry->size *= site->flags & HW_SITE_MAPPING ? register_value(thread, site->count) / PROT_WRITE & 1
-                                                     : register_value(thread, site->count);
-    entry->link = arch_link(registers);
-    entry->return_address = site->flags & HW_SITE_MID_FUNCTION ? 0 : entry->link;
-    entry->record_flags = alignment_flags(register_value(thread, site->alignment));
-    if (site->role == HW_ROLE_FREE) {
-        entry->record_flags |= thread->handed_over == entry->pointer ? HW_HANDED_OVER : 0;
-        thread->handed_over = 0;
-    }
     thread->walk.top = stack_top(current_task(), entry->sp);
-    if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_fp) || site->flags & HW_SITE_MID_FUNCTION ||
-        HW_HAS_LINK_REGISTER)
+    if (!hw_walk_fill(&thread->walk, entry->sp - site->saved_fp))
+        return;
+    if (site->flags & HW_SITE_MID_FUNCTION || HW_HAS_LINK_REGISTER)
         return;
     if (site->saved_fp)
         entry->fp = hw_window_word(&thread->walk, 0);
@@ -97,7 +123,27 @@ static __always_inline void read_entry(struct entry *entry, struct thread *threa
         entry->return_address = hw_window_word(&thread->walk, site->saved_fp);
 }
 
-/* Returns 0 for a hit that is to be passed over. */
+/* Fills in the entry, whose site and pointer are set already. */
+static __always_inline void read_entry(struct entry *entry, struct thread *thread,
+                                       const struct pt_regs *registers)
+{
+    const struct hw_site *site = &entry->site;
+    entry->ip = arch_ip(registers) - site->into_function;
+    entry->sp = arch_sp(registers) + site->frame_size;
+    entry->fp = arch_fp(registers);
+    entry->size = read_size(thread, site);
+    entry->link = arch_link(registers);
+    entry->return_address = site->flags & HW_SITE_MID_FUNCTION ? 0 : entry->link;
+    entry->record_flags = alignment_flags(register_value(thread, site->alignment));
+    if (site->role == HW_ROLE_FREE) {
+        if (thread->handed_over == entry->pointer)
+            entry->record_flags |= HW_HANDED_OVER;
+        thread->handed_over = 0;
+    }
+    read_top_of_stack(entry, thread);
+}
+
+/* The id of the site that has fired, or 0 for a hit that is to be ignored. */
 static __always_inline __u16 find_site(const struct hw_site_table *table, struct thread *thread,
                                        struct pt_regs *registers)
 {
@@ -105,14 +151,19 @@ static __always_inline __u16 find_site(const struct hw_site_table *table, struct
     __u16 id = table->buckets[hw_site_bucket(batch, arch_ip(registers))];
     if (table->sites[id].next)
         id = search_bucket(table, id, batch);
-    /* A file that two overlay mounts share is probed twice, and fires twice for one trap. */
-    if (!id || (thread->last_hit_ip == arch_ip(registers) && thread->last_hit_site != id))
+    if (!id)
+        return 0;
+    /* A file that two overlay mounts share is probed twice, so one trap fires two sites. The first counts. */
+    bool is_second_site = thread->last_hit_ip == arch_ip(registers) && thread->last_hit_site != id;
+    if (is_second_site)
         return 0;
     thread->last_hit_ip = arch_ip(registers);
     thread->last_hit_site = id;
     return id;
 }
 
+/* At the first hit after an exec, userspace must learn the new program's code. The loader's probe sees to
+ * that by itself. */
 static __always_inline void sync_after_exec(struct hit *hit, const struct hw_site *site)
 {
     hit->process->needs_sync = 0;
@@ -122,42 +173,64 @@ static __always_inline void sync_after_exec(struct hit *hit, const struct hw_sit
     }
 }
 
+/* A thread that ends passes the blocks in its cache to free once more. */
+static __always_inline bool is_freed_again(const struct entry *entry)
+{
+    bool frees_chunk = entry->site.role == HW_ROLE_FREE && entry->site.flags & HW_SITE_CHUNKS;
+    return frees_chunk && !(entry->record_flags & HW_HANDED_OVER) && entry->note & HW_NOTE_COPIED;
+}
+
+/* That is the last chance to compare such a block with the copy from its first free. */
+static __always_inline void compare_before_second_free(struct hit *hit, struct entry *entry)
+{
+    hit->thread->compares_chunk = true;
+    compare_with_copy(HANDLE(hit->thread), HANDLE(hit->process), entry->pointer, HW_NOTE_SIZE, 0);
+    entry->note = read_note(hit, entry->pointer);
+}
+
+/* Handles the entry of a call whose stack is needed. */
 static __always_inline void enter_call(struct hit *hit, const struct hw_site *site, __u16 id,
                                        const struct pt_regs *registers)
 {
     struct thread *thread = hit->thread;
     struct entry *entry = &thread->entry;
+    /* At a site that is an exit too, that register has the result and no argument. */
     entry->pointer = site->flags & HW_SITE_HAS_RESULT ? 0 : register_value(thread, site->pointer);
     bool is_first_cuda_use =
-        site->flags & HW_SITE_CUDA && !(hit->process->calls_seen & 1U << HW_ROLE_CUDA_USE);
+        site->flags & HW_SITE_CUDA && !(hit->process->calls_seen & (1U << HW_ROLE_CUDA_USE));
+    /* A free of NULL does nothing, but cudaFree(NULL) is the usual way to start CUDA. */
     if (site->role == HW_ROLE_FREE && !entry->pointer && !is_first_cuda_use)
         return;
     entry->site = *site;
     entry->site_id = id;
     read_entry(entry, thread, registers);
     entry->epoch = hit->process->epoch;
-    bool is_heap_call = entry->site.role <= HW_ROLE_FREE;
+
+    bool is_heap_call = hw_role_is_of_heap(entry->site.role);
     bool is_pool_call = entry->site.role >= HW_ROLE_POOL_ALLOC;
     if (is_pool_call && !is_wanted_pool_call(entry))
         return;
-    bool jumped =
-        !is_pool_call && !(entry->site.flags & HW_SITE_MID_FUNCTION) && continues_call(thread, entry);
+    bool may_continue_call = !is_pool_call && !(entry->site.flags & HW_SITE_MID_FUNCTION);
+    bool jumped = may_continue_call && continues_call(thread, entry);
     if (is_heap_call && repeats_release(thread, entry))
         return;
-    entry->note = is_heap_call && entry->site.role != HW_ROLE_ALLOC ? read_note(hit, entry->pointer) : 0;
-    /* A thread that ends passes the blocks in its cache to free once more. */
-    if (entry->site.role == HW_ROLE_FREE && entry->site.flags & HW_SITE_CHUNKS &&
-        !(entry->record_flags & HW_HANDED_OVER) && entry->note & HW_NOTE_COPIED) {
-        thread->compares_chunk = true;
-        compare_with_copy(HANDLE(thread), HANDLE(hit->process), entry->pointer, HW_NOTE_SIZE, 0);
-        entry->note = read_note(hit, entry->pointer);
-    }
+    bool may_release = is_heap_call && entry->site.role != HW_ROLE_ALLOC;
+    entry->note = may_release ? read_note(hit, entry->pointer) : 0;
+    if (is_freed_again(entry))
+        compare_before_second_free(hit, entry);
+
     walk_stack(hit);
-    if (is_heap_call   ? enter_heap_call(hit, entry, jumped)
-        : is_pool_call ? enter_pool_call(hit, entry)
-                       : enter_cold_call(hit, entry, jumped))
+    bool has_record;
+    if (is_heap_call)
+        has_record = enter_heap_call(hit, entry, jumped);
+    else if (is_pool_call)
+        has_record = enter_pool_call(hit, entry);
+    else
+        has_record = enter_cold_call(hit, entry, jumped);
+    if (has_record)
         send_with_stack(hit);
-    /* By now userspace knows the stack. */
+
+    /* By now userspace knows the stack, so its hash is enough. */
     if (is_first_cuda_use) {
         hit->process->calls_seen |= 1U << HW_ROLE_CUDA_USE;
         begin_entry_record(hit, HW_CUDA_CALL)->stack_hash = thread->walk.hash;
@@ -165,7 +238,7 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
     }
 }
 
-/* For the roles from HW_ROLE_HANDOVER on, which need no stack. */
+/* Handles the roles from HW_ROLE_HANDOVER on, which need no stack. `flags` are the processor's. */
 static __always_inline void notice_call(struct hit *hit, const struct hw_site *site, __u16 id, __u64 flags)
 {
     struct thread *thread = hit->thread;
@@ -179,7 +252,8 @@ static __always_inline void notice_call(struct hit *hit, const struct hw_site *s
     send_rare_record(hit);
 }
 
-/* Run by userspace, whose own update of the entry would undo what an exec does to it meanwhile. */
+/* Userspace runs this program and the next two, to change one field of a process. If it updated the map's
+ * entry as a whole, it would undo what an exec does to that meanwhile. The first argument is the PID. */
 SEC("raw_tp")
 int renew_epoch(const __u64 *arguments)
 {
@@ -192,7 +266,7 @@ int renew_epoch(const __u64 *arguments)
     return 0;
 }
 
-/* The same, where no paused thread can take the setting with it. */
+/* For when no thread is paused, whose resumption would carry the setting. */
 SEC("raw_tp")
 int set_python(const __u64 *arguments)
 {
@@ -203,7 +277,7 @@ int set_python(const __u64 *arguments)
     return 0;
 }
 
-/* The same, as a process loses its breakpoints or gets them. */
+/* As a process loses its breakpoints, or gets them. */
 SEC("raw_tp")
 int set_withdrawn(const __u64 *arguments)
 {
@@ -212,6 +286,17 @@ int set_withdrawn(const __u64 *arguments)
     if (process)
         process->is_withdrawn = arguments[1];
     return 0;
+}
+
+static __always_inline bool is_dangerous_with_breakpoints(const struct hw_site *site)
+{
+    return site->role == HW_ROLE_EXECVE || site->flags & HW_SITE_CHECKS_MAPPING;
+}
+
+/* The stack pointer as it was at the entry of the function that the site is in. */
+static __always_inline __u64 sp_at_entry(const struct hw_site *site, const struct pt_regs *registers)
+{
+    return arch_sp(registers) + site->frame_size;
 }
 
 SEC("uprobe")
@@ -234,15 +319,16 @@ int on_entry(struct pt_regs *registers)
     /* A child that was forked while the breakpoints were going in has some, though it is withdrawn. It waits
      * at the calls that would make them dangerous, until userspace has taken them out. */
     bool is_withdrawn = hit.process->is_withdrawn;
-    if (is_withdrawn && site->role != HW_ROLE_EXECVE && !(site->flags & HW_SITE_CHECKS_MAPPING))
+    if (is_withdrawn && !is_dangerous_with_breakpoints(site))
         return 0;
     if (hit.process->needs_sync)
         sync_after_exec(&hit, site);
     if (site->role == HW_ROLE_ABORT) {
-        send_last_moment(&hit, registers, HW_CRASH, SIGABRT);
+        send_abort(&hit, registers);
         return 0;
     }
     if (site->role == HW_ROLE_DEAD_END) {
+        /* A call has returned that the choice of sites took never to, so a block may go unreported. */
         count_loss(hit.process);
         return 0;
     }
@@ -251,6 +337,7 @@ int on_entry(struct pt_regs *registers)
             leave_pool_call(HANDLE(hit.thread), HANDLE(hit.process), arch_sp(registers), 0, false);
         return 0;
     }
+    /* An exit that is a conditional jump counts only if the jump goes towards the return. */
     if (is_exit(site) && !condition_holds(site->condition, arch_flags(registers)))
         return 0;
     arch_keep_registers(hit.thread->registers, registers);
@@ -262,21 +349,23 @@ int on_entry(struct pt_regs *registers)
     }
     if (site->role == HW_ROLE_END_PROCESS) {
         if (checks_freed_blocks)
-            send_last_moment(&hit, registers, HW_EXIT_CALL, register_value(hit.thread, site->pointer));
+            send_exit_call(&hit, registers, register_value(hit.thread, site->pointer));
         return 0;
     }
     if (site->role >= HW_ROLE_HANDOVER)
         notice_call(&hit, site, id, arch_flags(registers));
     else if (site->role != HW_ROLE_EXIT)
         enter_call(&hit, site, id, registers);
+    /* An exit does not say whose it is. Each kind of pending call is matched by its stack pointer. */
     if (site->role == HW_ROLE_EXIT && hit.thread->pool_calls[0].sp)
-        leave_pool_call(HANDLE(hit.thread), HANDLE(hit.process), arch_sp(registers) + site->frame_size,
+        leave_pool_call(HANDLE(hit.thread), HANDLE(hit.process), sp_at_entry(site, registers),
                         register_value(hit.thread, site->pointer), true);
     if (is_exit(site))
-        leave_call(&hit, arch_sp(registers) + site->frame_size, register_value(hit.thread, site->pointer));
+        leave_call(&hit, sp_at_entry(site, registers), register_value(hit.thread, site->pointer));
     return 0;
 }
 
+/* The function has returned, so its return address is off the stack. */
 SEC("uretprobe")
 int on_return(struct pt_regs *registers)
 {

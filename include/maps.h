@@ -1,5 +1,9 @@
-/* What userspace tells the BPF programs: probe sites, traced processes and the resumptions of paused threads.
- */
+/* What userspace tells the BPF programs: the probe sites, the traced processes, and the control block that
+ * both sides write to while tracing.
+ *
+ * A site is one probed instruction. Its role says what the function does, and the rest says how to get at
+ * the call's arguments and its caller from there. Sites are defined in batches, each of which is one
+ * tracefs event. */
 #pragma once
 
 #include <linux/types.h>
@@ -9,31 +13,33 @@
 #define HW_MAX_SITES 65536
 #define HW_MAX_PROCESSES 32768
 #define HW_MAX_THREADS_ON_OLD_KERNELS 4096
-#define HW_GUARDED 4096
+#define HW_GUARDED 4096 /* stacks and blocks that pause under --guard */
 #define HW_AWAITED_PROGRAMS 16
-#define HW_TICKETS 1024
+#define HW_TICKETS 1024 /* places for the answers to paused threads */
+/* The table of known stacks starts with few buckets in use, and grows. */
 #define HW_KNOWN_STACK_BUCKETS (1 << 17)
 #define HW_FIRST_KNOWN_STACK_BUCKETS (1 << 12)
 #define HW_KNOWN_STACK_WAYS 4
 
+/* The order matters: the programs test for ranges of roles. */
 enum hw_role {
     HW_ROLE_ALLOC,
     HW_ROLE_REALLOC,
     HW_ROLE_FREE,
-    HW_ROLE_EXIT, /* a way out of a function that must not have a return probe */
-    HW_ROLE_LOADER,
+    HW_ROLE_EXIT,   /* a way out of a function that must not have a return probe */
+    HW_ROLE_LOADER, /* the loader has changed its list of objects */
     HW_ROLE_EXECVE,
     HW_ROLE_ABORT,
-    HW_ROLE_END_PROCESS,
+    HW_ROLE_END_PROCESS, /* _exit */
     HW_ROLE_FORK,
-    HW_ROLE_FORK_EXIT,
-    HW_ROLE_ONCE_BEGIN,
-    HW_ROLE_GUARD_ACQUIRE,
+    HW_ROLE_FORK_EXIT,     /* fork is about to return */
+    HW_ROLE_ONCE_BEGIN,    /* pthread_once is about to run its routine */
+    HW_ROLE_GUARD_ACQUIRE, /* __cxa_guard_acquire, for a C++ static local */
     HW_ROLE_DLOPEN,
-    HW_ROLE_INIT_END,
-    HW_ROLE_CUDA_QUERY,
+    HW_ROLE_INIT_END,   /* either kind of initializer has finished */
+    HW_ROLE_CUDA_QUERY, /* a call that only asks about the devices */
     HW_ROLE_CUDA_USE,
-    HW_ROLE_SPAWN,
+    HW_ROLE_SPAWN, /* pthread_create */
     /* Of a declared pool, or with HW_SITE_MAPPING of mmap, mremap and munmap. */
     HW_ROLE_POOL_ALLOC,
     HW_ROLE_POOL_REALLOC,
@@ -47,17 +53,27 @@ enum hw_role {
     HW_ROLES,
 };
 
+static inline __attribute__((always_inline)) int hw_role_allocates(__u8 role)
+{
+    return role <= HW_ROLE_REALLOC;
+}
+
+static inline __attribute__((always_inline)) int hw_role_is_of_heap(__u8 role)
+{
+    return role <= HW_ROLE_FREE;
+}
+
 enum hw_site_flag {
     HW_SITE_RETURN_PROBE = 1 << 0,
     HW_SITE_MID_FUNCTION = 1 << 1,     /* only an unwind rule finds the return address */
     HW_SITE_RESULT_IN_MEMORY = 1 << 2, /* posix_memalign: `pointer` says where; the result is a status */
     HW_SITE_CHUNKS = 1 << 3,           /* its blocks lie in chunks, as allocators/glibc.h draws them */
-    HW_SITE_FREES_ON_FAILURE = 1 << 4,
-    HW_SITE_FOREIGN_OK = 1 << 5, /* passes on the blocks of other allocators */
-    HW_SITE_WHOLE_PAGES = 1 << 6,
-    HW_SITE_CUDA = 1 << 7,       /* its pointers may be a device's, and a call is a use of CUDA */
-    HW_SITE_HAS_RESULT = 1 << 8, /* an allocation's entry and exit in one */
-    HW_SITE_MAPPING = 1 << 9,    /* `count` has the protection */
+    HW_SITE_FREES_ON_FAILURE = 1 << 4, /* a realloc that does not keep the block if it fails */
+    HW_SITE_FOREIGN_OK = 1 << 5,       /* passes on the blocks of other allocators */
+    HW_SITE_WHOLE_PAGES = 1 << 6,      /* pvalloc: the size is rounded up to pages */
+    HW_SITE_CUDA = 1 << 7,             /* its pointers may be a device's, and a call is a use of CUDA */
+    HW_SITE_HAS_RESULT = 1 << 8,       /* an allocation's entry and exit in one */
+    HW_SITE_MAPPING = 1 << 9,          /* `count` has the protection */
     HW_SITE_PAGE_ALIGNED = 1 << 10,
     /* The first instruction of the function of that name, whatever its role: see bpf/mapping_calls.bpf.h. */
     HW_SITE_MMAP = 1 << 11,
@@ -71,11 +87,11 @@ struct hw_site {
     __u16 next;   /* the next site in the same bucket */
     __u16 batch;
     __u16 frame_size;    /* bytes between the stack pointer and the return address */
-    __u16 into_function; /* of a late entry: stacks show it at the function's start */
+    __u16 into_function; /* if the site lies further in; stacks show the function's start */
     __u16 flags;
     __u8 role;
     __u8 saved_fp; /* how far below the return address the caller's frame pointer lies, or 0 */
-    __u8 pointer, size, count, alignment; /* registers */
+    __u8 pointer, size, count, alignment; /* the numbers of their registers, or HW_NO_REGISTER */
     __u8 condition;                       /* under which an exit's call returns `pointer` */
 };
 
@@ -87,25 +103,28 @@ static inline __attribute__((always_inline)) int hw_is_aligned_chunk_call(__u16 
            (record_flags >> HW_ALIGNMENT_SHIFT || site_flags & HW_SITE_PAGE_ALIGNED);
 }
 
-/* A probe is known by its event's cookie and its place in the page, whatever the load address. */
+/* The bucket of the site that has fired. It depends only on the batch and on the place in the page, which is
+ * the same at any load address. */
 static inline __u32 hw_site_bucket(__u32 batch, __u64 address)
 {
-    return ((address & 0xfff) + batch * 4099) & (HW_MAX_SITES - 1);
+    const __u32 prime_above_page_size = 4099;
+    __u64 place_in_page = address % HW_PAGE;
+    return (place_in_page + batch * prime_above_page_size) % HW_MAX_SITES;
 }
 
 struct hw_site_table {
-    __u16 buckets[HW_MAX_SITES];
-    struct hw_site sites[HW_MAX_SITES]; /* 0 is no site */
+    __u16 buckets[HW_MAX_SITES];        /* the id of the first site in each */
+    struct hw_site sites[HW_MAX_SITES]; /* by id; 0 is no site */
 };
 
 struct hw_process {
     /* Names an arrangement of code in memory, and so which cached rules and stacks apply.
      * BPF hands out even numbers and userspace odd ones. */
     __u32 epoch;
-    __u32 lost;
-    __u32 needs_sync;
+    __u32 lost;               /* how often userspace has missed something of it */
+    __u32 needs_sync;         /* it has called exec, and has hit no probe since */
     __u32 python;             /* see python.h */
-    __u32 calls_seen;         /* a bit for each role */
+    __u32 calls_seen;         /* a bit for each role whose first call has been sent */
     __s32 mangled_link_score; /* see has_mangled_links() in bpf/allocators/glibc.bpf.h */
     __u64 last_large_free;
     __u32 code_pages;  /* when its code was last listed */
@@ -114,6 +133,7 @@ struct hw_process {
     __u8 is_withdrawn; /* it is to have no breakpoints, and its calls are not reported */
 };
 
+/* Userspace's answer to a paused thread: see bpf/pause.bpf.h. The ticket is written last. */
 struct hw_resume {
     __u32 ticket;
     __u32 epoch;  /* nonzero: the process's new code epoch */
@@ -126,26 +146,28 @@ struct hw_resume {
 
 static inline __u32 hw_size_bucket(__u64 file_size)
 {
-    return (file_size * 0x9e3779b97f4a7c15ULL >> 32) % HW_SIZE_BUCKETS;
+    const __u64 golden_ratio = 0x9e3779b97f4a7c15ULL;
+    return ((file_size * golden_ratio) >> 32) % HW_SIZE_BUCKETS;
 }
 
+/* Both sides have this mapped. Userspace reports the counters from `lost` on as blind spots. */
 struct hw_control {
-    __u32 enabled;
-    __u32 reader_asleep;
+    __u32 enabled;          /* while it is 0, every program returns at once */
+    __u32 reader_asleep;    /* userspace would have to be woken to see a record */
     __u32 pauses_suspended; /* set by a pause that timed out, cleared by the reader */
     __u32 waiters;          /* for any reason */
     __u32 paused_threads;   /* those of them that hold a ticket */
     __u32 last_ticket;
     __u32 last_epoch;
-    __u32 listed_pid;
+    __u32 listed_pid;       /* on old kernels, the process whose threads are being listed */
     __u32 known_stack_mask; /* for the buckets that are in use */
     __u64 busy_until;       /* the tracer is at a long task, and pauses last at least until then */
-    __u64 lost;
-    __u64 pauses_missed;  /* because the tracer did not answer */
-    __u64 pauses_refused; /* because too many threads were paused */
-    __u64 short_copies;   /* of stacks, for want of room in the ring */
-    __u64 failures;       /* of helpers that should not fail */
-    __u64 untracked;      /* processes or threads for which a map had no room */
+    __u64 lost;             /* records, of all processes */
+    __u64 pauses_missed;    /* because the tracer did not answer */
+    __u64 pauses_refused;   /* because too many threads were paused */
+    __u64 short_copies;     /* of stacks, for want of room in the ring */
+    __u64 failures;         /* of helpers that should not fail */
+    __u64 untracked;        /* processes or threads for which a map had no room */
     struct hw_resume resumes[HW_TICKETS];
     __u8 probed_sizes[HW_SIZE_BUCKETS]; /* nonzero where a file of that size has had probes */
 };
@@ -157,6 +179,7 @@ enum hw_event_request {
     HW_EVENT_FORGET,
 };
 
+/* One bucket of hashes, the newest first. */
 struct hw_known_stacks {
     __u64 ways[HW_KNOWN_STACK_WAYS];
 };

@@ -15,10 +15,11 @@
 #include "arch.h"
 
 #define HW_MAX_FRAMES 256
+/* How many nested calls a thread can have whose results are still to come. */
 #define HW_MAX_PENDING 4
 /* Memory is copied in aligned chunks, so that no read crosses a page. */
 #define HW_CHUNK 1024
-#define HW_STACK_CHUNKS 64
+#define HW_STACK_CHUNKS 64 /* at most, with an unfinished walk */
 #define HW_CRASH_STACK_CHUNKS 512
 #define HW_CRASH_HEAP_CHUNKS 1024 /* on old kernels */
 /* How far below its caller a thread may stand and still be taken to be in the allocator. */
@@ -78,22 +79,23 @@ enum hw_record_type {
 
 enum hw_record_flag {
     HW_FRAMES = 1 << 0, /* words of hw_walked_frame() follow */
-    HW_UNFINISHED =
-        1 << 1, /* and after them struct hw_walk_rest, then chunks of stack; the hash serves once */
-    HW_UNMAPPED = 1 << 2,
-    HW_ON_STACK = 1 << 3,
-    HW_BAD_HEADER = 1 << 4, /* glibc's chunk header, or the next one, cannot be right */
-    HW_SHARES_MEMORY = 1 << 5,
-    HW_THREADED = 1 << 6,
-    HW_HAS_SIZE = 1 << 7,
-    HW_FATAL = 1 << 8,        /* the signal has no handler */
-    HW_FAULT = 1 << 9,        /* the kernel raised it */
-    HW_HANDED_OVER = 1 << 10, /* a free that the allocator's own code jumped to */
+    /* After the frames come struct hw_walk_rest and chunks of stack. The hash is good for this call only. */
+    HW_UNFINISHED = 1 << 1,
+    HW_UNMAPPED = 1 << 2,      /* the freed pointer is not mapped */
+    HW_ON_STACK = 1 << 3,      /* it is on the thread's stack */
+    HW_BAD_HEADER = 1 << 4,    /* glibc's chunk header, or the next one, cannot be right */
+    HW_SHARES_MEMORY = 1 << 5, /* the child does, as after vfork */
+    HW_THREADED = 1 << 6,      /* the forking process has other threads */
+    HW_HAS_SIZE = 1 << 7,      /* the free's function takes a second argument */
+    HW_FATAL = 1 << 8,         /* the signal has no handler */
+    HW_FAULT = 1 << 9,         /* the kernel raised it */
+    HW_HANDED_OVER = 1 << 10,  /* a free that the allocator's own code jumped to */
 };
 
+/* In place of the `area_count` of new code: the amount of code has not changed. */
 #define HW_SAME_CODE (~0ULL)
 
-/* With HW_CHANGED and HW_NEW_AREA, which have none of those. */
+/* Other types use the bits of a free for flags of their own. With HW_CHANGED and HW_NEW_AREA: */
 #define HW_MANGLED_LINKS (1 << 2)
 #define HW_OF_FILE (1 << 2)
 /* With HW_COPIED_AREA. */
@@ -108,7 +110,11 @@ enum hw_record_flag {
 /* The flags' top five bits hold the binary logarithm of a call's alignment argument, or 0. */
 #define HW_ALIGNMENT_SHIFT 11
 
-/* A frame as BPF keeps and sends it: the address, the low bits of its slot on the stack, and these flags. */
+/* A frame as BPF keeps and sends it, in one word. Its slot is where its return address lies on the stack.
+ *
+ *     63                 16 15                        3 2     0
+ *     | the return address | the low bits of the slot | flags |
+ */
 enum hw_walked_flag {
     HW_FOUND_BY_FP = 1 << 0,   /* the callee's frame has no fixed size */
     HW_FP_BELOW_SLOT = 1 << 1, /* the callee has saved the frame pointer there */
@@ -117,27 +123,28 @@ enum hw_walked_flag {
 
 #define HW_FLAG_BITS 7
 #define HW_SLOT_BITS 0xfff8
+#define HW_WALKED_IP_SHIFT 16
 
 static inline __u64 hw_walked_frame(__u64 ip, __u64 slot, __u64 flags)
 {
-    return ip << 16 | (slot & HW_SLOT_BITS) | flags;
+    return (ip << HW_WALKED_IP_SHIFT) | (slot & HW_SLOT_BITS) | flags;
 }
 
 static inline __u64 hw_walked_ip(__u64 frame)
 {
-    return frame >> 16;
+    return frame >> HW_WALKED_IP_SHIFT;
 }
 
 struct hw_record {
     __u8 type;
-    __u8 frames_less_one;
+    __u8 frames_less_one; /* with HW_FRAMES */
     __u16 flags;
-    __u16 site;
+    __u16 site;   /* its id, or 0 if no probe has caused the record */
     __u16 ticket; /* nonzero: the thread is paused until we resume it */
     __u32 pid;
     __u32 tid;
-    __u32 epoch;
-    __u32 lost; /* the process's losses so far; a full ring cannot carry a marker of its own */
+    __u32 epoch; /* of the process's code: see struct hw_process */
+    __u32 lost;  /* the process's losses so far; a full ring cannot carry a marker of its own */
     __u64 time;
     union {
         struct {
@@ -227,6 +234,7 @@ struct hw_part {
     __u64 thread;
 };
 
+/* The first part has all that comes before the chunks. */
 #define HW_LONGEST_HEAD 2304
 
 /* A call in progress: the stack pointer at its entry, and what its return address was before a return probe
@@ -236,6 +244,8 @@ struct hw_return_slot {
     __u64 address;
 };
 
+/* What userspace needs to finish a walk. It starts with the registers of the last frame, as struct hw_walk.
+ */
 struct hw_walk_rest {
     __u64 sp;
     __u64 fp;
@@ -272,7 +282,7 @@ struct hw_fault {
     char file_name[64];
 };
 
-/* After a signal, chunks follow: the stack and the memory that the registers point at. */
+/* A thread's state. If the thread is not paused, chunks follow: see bpf/crash_copy.bpf.h. */
 struct hw_crash {
     __u64 registers[HW_REGISTERS];
     __u64 thread_pointer;
@@ -317,7 +327,7 @@ struct hw_process_context {
     __u64 start_time; /* by the monotonic clock */
     __u32 parent;
     __u32 cgroup_size, arguments_size, environment_size;
-    char name[16];
+    char name[HW_NAME_SIZE];
     char cgroup[1024]; /* its parts, the last first, each with a NUL */
     char arguments[1024];
     char environment[60 << 10];
@@ -333,7 +343,7 @@ struct hw_code_area {
     __u32 kind, device;
     __u64 end, offset, inode, file_size;
     __u64 program;  /* 0 for a library; else the identity of the file, the same through every overlay */
-    char path[512]; /* as the cgroup above */
+    char path[512]; /* its parts, the last first, each with a NUL */
 };
 
 /* The sentinel samples a page fault if it is on the first page of so many bytes. */
@@ -344,12 +354,14 @@ struct hw_kill {
     __u64 files, anonymous, swapped, shared; /* in the kernel's order */
     __u64 limit;                             /* of the cgroup that was full, or 0 */
     __u32 parent;
-    char name[16];
+    char name[HW_NAME_SIZE];
 };
 
+/* The `state` of a thread that sleeps and can be woken by a signal. */
 #define HW_TASK_INTERRUPTIBLE 1
 
-/* One for each thread. Only a first thread's has more than its time. Sizes are in pages. */
+/* The sentinel's iterator gives one for each thread. Only that of a process's first thread has more than the
+ * PID and the CPU time. Sizes are in pages. */
 struct hw_process_figures {
     __u32 pid, parent;
     __u64 cpu_time;
@@ -358,9 +370,10 @@ struct hw_process_figures {
     __u64 limit;        /* the lowest of its cgroups', or 0 */
     __u64 limit_holder; /* the same for all processes under that limit */
     __u64 limit_usage;  /* with cached files */
-    char name[16];
+    char name[HW_NAME_SIZE];
 };
 
+/* What the iterator over threads gives for each. */
 struct hw_thread {
     __u32 pid;
     __u32 tid;
@@ -370,8 +383,8 @@ struct hw_thread {
     __u16 is_debugged;
     __u16 has_alarm;          /* its process has called alarm(), and that has not gone off yet */
     __u32 has_socket_timeout; /* if the first argument of its system call is a socket */
-    __u64 switches;
-    __u64 children_mark; /* changes when the thread forks or the process reaps */
+    __u64 switches;           /* how often it has left a CPU */
+    __u64 children_mark;      /* changes when the thread forks or the process reaps */
     __u64 thread_pointer;
     __u64 registers[HW_REGISTERS];
     struct hw_return_slot slots[HW_MAX_PENDING];

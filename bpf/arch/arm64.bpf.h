@@ -1,4 +1,4 @@
-/* arm64. The functions are explained for x86-64. */
+/* The arch_* functions for arm64. x86_64.bpf.h explains what each is for. */
 #pragma once
 
 #include "rules.h"
@@ -10,11 +10,22 @@
 #define HIGHEST_USER_ADDRESS ((1ULL << 48) - 1)
 #define ARCH_SYS_MMAP 222
 #define ARCH_SYS_MREMAP 216
+#define FRAME_POINTER 29
+#define LINK_REGISTER 30
+#define LEAST_KERNEL_STACK_SIZE (16 << 10)
+/* How far below its caller's frame an allocator's function may save the link register. */
 #define LARGEST_ENTRY_FRAME_WORDS 24
+
+/* Of the exception syndrome register, which describes a fault. */
+#define SYNDROME_CLASS_SHIFT 26
+#define SYNDROME_CLASS_MASK 63
+#define SYNDROME_DATA_ABORT 0x24
+#define SYNDROME_WRITE (1 << 6)
 
 static __always_inline __u64 arch_registers_in_kernel_stack(__u64 page_size)
 {
-    return (page_size > 16 << 10 ? page_size : 16 << 10) - bpf_core_type_size(struct pt_regs);
+    __u64 stack_size = page_size > LEAST_KERNEL_STACK_SIZE ? page_size : LEAST_KERNEL_STACK_SIZE;
+    return stack_size - bpf_core_type_size(struct pt_regs);
 }
 
 static __always_inline __u64 arch_ip(const struct pt_regs *registers)
@@ -29,12 +40,12 @@ static __always_inline __u64 arch_sp(const struct pt_regs *registers)
 
 static __always_inline __u64 arch_fp(const struct pt_regs *registers)
 {
-    return SAVED(registers->regs[29]);
+    return SAVED(registers->regs[FRAME_POINTER]);
 }
 
 static __always_inline __u64 arch_link(const struct pt_regs *registers)
 {
-    return SAVED(registers->regs[30]) & HW_CODE_ADDRESS_MASK;
+    return SAVED(registers->regs[LINK_REGISTER]) & HW_CODE_ADDRESS_MASK;
 }
 
 static __always_inline void arch_keep_registers(__u64 kept[COPIED_REGISTERS], const struct pt_regs *registers)
@@ -58,7 +69,8 @@ static __always_inline __u64 arch_return_address_at_entry(const struct pt_regs *
     return arch_link(registers);
 }
 
-/* A global function, so that the verifier goes through its loop once. */
+/* Searches the stack from `top` down to `sp` for the return address `wanted`. Returns that, or 0. It is
+ * global, so that the verifier goes through its loop once. */
 __noinline __u64 find_saved_link(__u64 top, __u64 sp, __u64 wanted)
 {
 #pragma nounroll
@@ -72,12 +84,13 @@ __noinline __u64 find_saved_link(__u64 top, __u64 sp, __u64 wanted)
     return 0;
 }
 
-/* It is still in the link register, or somewhere in the call's own frame. */
+/* The return address is still in the link register, or somewhere in the call's own frame. */
 static __always_inline __u64 arch_return_address_of(const struct hw_last_call *call, __u64 sp, __u64 link)
 {
-    return link == call->return_address || sp == call->sp
-               ? link
-               : find_saved_link(call->sp, sp, call->return_address);
+    bool has_no_frame_yet = sp == call->sp;
+    if (link == call->return_address || has_no_frame_yet)
+        return link;
+    return find_saved_link(call->sp, sp, call->return_address);
 }
 
 static __always_inline __u64 arch_result(const struct pt_regs *registers)
@@ -92,17 +105,25 @@ static __always_inline __u64 arch_syscall(const struct pt_regs *registers)
 
 static __always_inline __u64 arch_syscall_argument(const volatile struct pt_regs *registers, int index)
 {
-    __u64 first = SAVED(registers->orig_x0), second = SAVED(registers->regs[1]),
-          third = SAVED(registers->regs[2]), fourth = SAVED(registers->regs[3]);
-    return index == 0 ? first : index == 1 ? second : index == 2 ? third : fourth;
+    __u64 first = SAVED(registers->orig_x0);
+    __u64 second = SAVED(registers->regs[1]);
+    __u64 third = SAVED(registers->regs[2]);
+    __u64 fourth = SAVED(registers->regs[3]);
+    if (index == 0)
+        return first;
+    if (index == 1)
+        return second;
+    return index == 2 ? third : fourth;
 }
 
+/* Only condition_holds() would need them. */
 static __always_inline __u64 arch_flags(const struct pt_regs *registers)
 {
     return 0;
 }
 
-/* A first thread sets it by itself, and the kernel hears of that when the thread next leaves its CPU. */
+/* A process's first thread sets this register without a system call. The kernel's copy is right only once the
+ * thread has left its CPU after that. */
 static __always_inline __u64 arch_thread_pointer(const struct task_struct *task)
 {
     return FIELD(task, thread.uw.tp_value);
@@ -110,11 +131,13 @@ static __always_inline __u64 arch_thread_pointer(const struct task_struct *task)
 
 static __always_inline bool arch_fault_is_write(const struct task_struct *task)
 {
-    const __u64 data_abort = 0x24, write_not_read = 1 << 6, syndrome = FIELD(task, thread.fault_code);
-    return (syndrome >> 26 & 63) == data_abort && syndrome & write_not_read;
+    __u64 syndrome = FIELD(task, thread.fault_code);
+    __u64 exception_class = syndrome >> SYNDROME_CLASS_SHIFT & SYNDROME_CLASS_MASK;
+    return exception_class == SYNDROME_DATA_ABORT && syndrome & SYNDROME_WRITE;
 }
 
-/* The control block lies between the two. */
+/* The thread's control block lies between the top of its stack and the thread pointer, so this is a little
+ * too high. */
 static __always_inline __u64 arch_thread_stack_top(const struct task_struct *task)
 {
     return arch_thread_pointer(task);

@@ -1,4 +1,4 @@
-/* The functions of new.h, made of what Linux 5.10 has. */
+/* The functions of new.h, made of what Linux 5.10 has. new.h says what each is for. */
 #pragma once
 
 #define HAS_HELPER(name) bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_##name)
@@ -7,7 +7,7 @@
 #define FREED_PART_WORDS (1 << 17)
 #define FREED_PARTS (sizeof(struct hw_freed) / 8 / FREED_PART_WORDS + 1)
 
-/* By the address of the task. */
+/* There is no task storage, so these two are keyed by the address of the task. */
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, HW_MAX_THREADS_ON_OLD_KERNELS);
@@ -22,6 +22,7 @@ struct {
     __type(value, struct hw_fault);
 } faults SEC(".maps");
 
+/* The first value of a new entry, which is too large for the stack. */
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, 1);
@@ -29,7 +30,7 @@ struct {
     __type(value, struct thread);
 } zeros SEC(".maps");
 
-/* With a spare part at the end. */
+/* With a spare part at the end: see freed_word(). */
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
@@ -38,6 +39,7 @@ struct {
     __uint(value_size, FREED_PART_WORDS * 8);
 } freed SEC(".maps");
 
+/* How many threads want each lock: see claim_copy(). */
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, COPY_LOCKS);
@@ -68,9 +70,12 @@ static __always_inline const struct pt_regs *registers_of(struct task_struct *ta
 static __always_inline void *find_or_create(void *map, struct task_struct *task, bool may_create)
 {
     void *value = bpf_map_lookup_elem(map, &task);
-    const void *blank = value || !may_create ? NULL : bpf_map_lookup_elem(&zeros, &(__u32){0});
-    return blank && !bpf_map_update_elem(map, &task, blank, BPF_NOEXIST) ? bpf_map_lookup_elem(map, &task)
-                                                                         : value;
+    if (value || !may_create)
+        return value;
+    const void *blank = bpf_map_lookup_elem(&zeros, &(__u32){0});
+    if (!blank || bpf_map_update_elem(map, &task, blank, BPF_NOEXIST))
+        return NULL;
+    return bpf_map_lookup_elem(map, &task);
 }
 
 static __always_inline struct thread *thread_of(struct task_struct *task, bool may_create)
@@ -99,10 +104,11 @@ static __always_inline void forget_task(struct task_struct *task)
     bpf_map_delete_elem(&threads, &task);
 }
 
-/* No atomic instruction returns a value. */
+/* No atomic instruction returns a value, so there can be no counter. A random even number will do. */
 static __always_inline __u32 new_epoch(void)
 {
-    return (bpf_get_prandom_u32() & ~1U) ?: 2;
+    __u32 epoch = bpf_get_prandom_u32() & ~1U;
+    return epoch ? epoch : 2;
 }
 
 /* No program can sleep, so no thread can be paused. */
@@ -123,7 +129,8 @@ static __always_inline void keep_own_stack(struct pt_regs *context)
 {
 }
 
-/* The few copies that would straddle two parts share the spare one, where userspace does not look. */
+/* The few copies that would straddle two parts share the spare one, where userspace does not look. The lookup
+ * cannot fail, but the verifier must see a valid pointer in that case too. */
 static __always_inline __u64 *freed_word(struct hw_freed *tables, __u64 index, __u64 reach)
 {
     __u32 part = index / FREED_PART_WORDS;
@@ -134,16 +141,19 @@ static __always_inline __u64 *freed_word(struct hw_freed *tables, __u64 index, _
         at = 0;
     }
     __u64 *words = bpf_map_lookup_elem(&freed, &part);
-    return (words ?: (__u64 *)tables) + at;
+    return (words ? words : (__u64 *)tables) + at;
 }
 
+/* Slots share locks. Neighbours get different ones. */
 static __always_inline volatile __u64 *lock_of(const __u64 *copy)
 {
-    __u32 index = number_of(copy) / 32 % COPY_LOCKS;
+    const __u64 least_slot_size = 32;
+    __u32 index = number_of(copy) / least_slot_size % COPY_LOCKS;
     return bpf_map_lookup_elem(&copy_locks, &index);
 }
 
-/* Of two that come at once, both may give up. */
+/* There is no atomic exchange. Each thread counts itself in, and has the lock if it then finds itself alone.
+ * Of two that come at once, both may give up. */
 static __always_inline bool claim_copy(__u64 *copy)
 {
     volatile __u64 *lock = lock_of(copy);
@@ -166,6 +176,7 @@ static __always_inline void release_copy(__u64 *copy, __u64 key)
         __sync_fetch_and_add(lock, -1);
 }
 
+/* Whether some thread holds the mmap lock for writing. */
 static __always_inline bool is_changing_areas(void)
 {
     const long write_locked = 1;
@@ -173,7 +184,8 @@ static __always_inline bool is_changing_areas(void)
     return BPF_CORE_READ(task, mm, mmap_lock.count.counter) & write_locked;
 }
 
-/* Without the lock, a search that met a change may have gone astray. Two in a row do not. */
+/* The search takes no lock, and may miss an area if the tree changes under it. So an address counts as
+ * unmapped only after two searches. */
 static __always_inline long find_area(__u64 address, struct vm_area_struct **found)
 {
     for (int attempt = 0; attempt < 2; attempt++) {
@@ -247,6 +259,7 @@ __noinline int send_chunks_as_parts(__u64 address, __u64 count)
     return 0;
 }
 
+/* The chunks go out at once, each as a part of its own, so the offset is of no use. */
 static __always_inline void long_record_copy(long_record *out, __u32 offset, __u64 address, __u32 chunks)
 {
     send_chunks_as_parts(address, address ? chunks : 0);

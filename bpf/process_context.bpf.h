@@ -1,14 +1,17 @@
-/* What the sentinel copies of a dying process, which is gone before userspace could look at /proc. */
+/* The context of a process that dies under the sentinel: its parent, name, cgroup, arguments and
+ * environment. It is copied here because the process is gone before userspace could look at /proc. */
 #pragma once
 
 #include "code_areas.bpf.h"
 #include "out_of_memory.bpf.h"
 
-struct surroundings_record {
+struct context_record {
     struct hw_record record;
     struct hw_process_context about;
 };
 
+/* Copies as much of the process's memory from `start` to `end` as there is room for. Returns the size, or 0.
+ */
 static __always_inline __u32 copy_range(char *to, __u64 room, __u64 start, __u64 end)
 {
     __u64 size = end - start;
@@ -18,6 +21,8 @@ static __always_inline __u32 copy_range(char *to, __u64 room, __u64 start, __u64
     return hw_read_memory(to, size, start) ? 0 : size;
 }
 
+/* Copies the names of the cgroup and of its ancestors. The size is read back from memory in each round, so
+ * that the verifier does not follow every possible sum. */
 static __always_inline void copy_cgroup(struct hw_process_context *about, struct cgroup *group)
 {
     about->cgroup_size = 0;
@@ -32,11 +37,12 @@ static __always_inline void copy_cgroup(struct hw_process_context *about, struct
     }
 }
 
-static __always_inline void send_surroundings(const struct hw_record *death)
+/* `death` gives the header and the payload. */
+static __always_inline void send_process_context(const struct hw_record *death)
 {
     struct task_struct *task = current_task();
     struct mm_struct *mm = BPF_CORE_READ(task, mm);
-    struct surroundings_record *out = bpf_ringbuf_reserve(&ring, sizeof(*out), 0);
+    struct context_record *out = bpf_ringbuf_reserve(&ring, sizeof(*out), 0);
     if (!out) {
         __sync_fetch_and_add(&control.lost, 1);
         return;
@@ -52,6 +58,6 @@ static __always_inline void send_surroundings(const struct hw_record *death)
     about->environment_size = copy_range(about->environment, sizeof(about->environment),
                                          BPF_CORE_READ(mm, env_start), BPF_CORE_READ(mm, env_end));
     copy_cgroup(about, BPF_CORE_READ(task, cgroups, dfl_cgrp));
-    /* Its root directory may still be there to be opened. */
+    /* If userspace is quick, it can still open the process's root directory. */
     bpf_ringbuf_submit(out, BPF_RB_FORCE_WAKEUP);
 }
