@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "examine/crash.h"
+#include "examine/source_files.h"
 #include "target/copied.h"
 #include "trace/withdrawal.h"
 
@@ -128,6 +129,7 @@ static void note_partial_heap(struct tracer *tracer, const struct tracee *tracee
 
 void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, size_t size)
 {
+    source_files_note_last_user(tracer->catalog, record->pid, record_crash(record)->user);
     if (record->type == HW_EXIT_CALL && !is_exit_after_fault(record, size))
         return;
     struct target memory = memory_at_crash(tracer, tracee, record, size);

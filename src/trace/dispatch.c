@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "examine/source_files.h"
 #include "probe/program_files.h"
 #include "trace/code_sync.h"
 #include "trace/crashes.h"
@@ -425,6 +426,7 @@ static void dispatch(struct tracer *tracer, struct tracee *tracee, const struct 
                             .thread_exit.thread_pointer = record->thread_exit.thread_pointer});
         break;
     case HW_PROCESS_EXIT:
+        source_files_note_last_user(tracer->catalog, record->pid, record->process_exit.user);
         tracee_emit_thread_name(tracer, tracee, record->tid, record_name(record));
         report_damage_at_exit(tracer, tracee);
         leak_check_report(tracer, tracee);

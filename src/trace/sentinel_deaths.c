@@ -6,6 +6,7 @@
 
 #include "arch/processor.h"
 #include "examine/introductions.h"
+#include "examine/source_files.h"
 #include "target/labels.h"
 #include "target/processes.h"
 #include "trace/crashes.h"
@@ -54,6 +55,12 @@ static void begin_death(struct tracer *tracer, struct tracee *tracee, const stru
     snprintf(tracee->name, sizeof(tracee->name), "%.*s", (int)sizeof(tracee->name) - 1, about->name);
     emit(&tracer->emitter, (struct event){.type = EVENT_DETACH, .pid = tracee->pid, .tid = tracee->pid});
     emit_process(&tracer->emitter, tracee->pid, tracee->name, about->parent);
+    struct dead_process dead = {.pid = tracee->pid,
+                                .parent = about->parent,
+                                .name = tracee->name,
+                                .root = modules_identify_root(&tracer->modules, tracee->sighted.root - 1),
+                                .started_at = about->start_time};
+    source_files_note_death(tracer->catalog, &dead);
     tracee_emit_labels(tracer, tracee, &tracee->sighted.labels);
 }
 
