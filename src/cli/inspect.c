@@ -1,32 +1,70 @@
+/* `heapwarden inspect`: shows where the threads of a process and its descendants wait, and finds hangs among
+ * them. With --core it explains a core file. It sets no probe. */
 #include "base/log.h"
 #include "cli/examination.h"
 #include "cli/session.h"
 #include "examine/core_exam.h"
 
-/* As long as the most patient detector waits, and a little more. */
-#define TIMEOUTS_TO_WAIT 3.5
+/* The slowest detector waits for three hang timeouts. This and the margin leave it time to report. */
+#define HANG_TIMEOUTS_TO_WAIT 3.5
+#define WAIT_MARGIN (SECOND / 2)
+/* A hang between processes is reported after one timeout. */
+#define FAMILY_WAIT_MARGIN SECOND
+/* A user who has waited this long is told why. */
+#define NOTICE_DELAY (SECOND / 2)
 
-/* One snapshot finds the threads that may be stuck. Only time can tell that they are, so we stay while there
+/* Whether watching for longer could still show a hang. */
+static bool is_worth_watching(const struct session *session, uint64_t elapsed)
+{
+    const struct analysis *analysis = session->reporter.analysis;
+    uint64_t timeout = session->reporter.options->hang_timeout;
+    if (elapsed >= (uint64_t)(HANG_TIMEOUTS_TO_WAIT * (double)timeout) + WAIT_MARGIN)
+        return false;
+    if (tracer_has_suspects(session->tracer))
+        return true;
+    bool has_finding = analysis->findings.in_order.count > 0;
+    return analysis->has_family_suspects && !has_finding && elapsed < timeout + FAMILY_WAIT_MARGIN;
+}
+
+/* One snapshot shows which threads may be stuck. Only time can tell that they are, so this stays while there
  * are any. */
 static void watch_suspects(struct session *session)
 {
-    uint64_t timeout = session->reporter.options->hang_timeout;
-    uint64_t limit = (uint64_t)(TIMEOUTS_TO_WAIT * (double)timeout) + SECOND / 2;
-    bool has_told = false;
-    const struct analysis *analysis = session->reporter.analysis;
     tracer_show_threads(session->tracer);
-    uint64_t start = clock_now();
+    uint64_t started_at = clock_now();
+    bool has_told_user = false;
     session_start_clock(session);
-    while (session_continue(session) &&
-           (tracer_has_suspects(session->tracer) ||
-            (analysis->has_family_suspects && !analysis->findings.in_order.count &&
-             clock_now() - start < timeout + SECOND)) &&
-           clock_now() - start < limit) {
-        if (!has_told && clock_now() - start > SECOND / 2) {
-            log_note("some threads may be stuck; watching them for %g s or more", (double)timeout / SECOND);
-            has_told = true;
+    while (session_continue(session)) {
+        uint64_t elapsed = clock_now() - started_at;
+        if (!is_worth_watching(session, elapsed))
+            return;
+        if (!has_told_user && elapsed > NOTICE_DELAY) {
+            log_note("some threads may be stuck; watching them for %g s or more",
+                     (double)session->reporter.options->hang_timeout / SECOND);
+            has_told_user = true;
         }
     }
+}
+
+static bool observe_families(struct tracer *tracer, const u32_vec *pids)
+{
+    vec_each(pid, pids)
+        if (!tracer_observe_family(tracer, *pid))
+            return false;
+    return true;
+}
+
+static int inspect_processes(const struct options *options, const u32_vec *pids)
+{
+    struct session session;
+    int status = EXIT_TOOL_FAILED;
+    if (session_open(&session, options) && observe_families(session.tracer, pids)) {
+        session_note_command(&session, pids->items[0]);
+        watch_suspects(&session);
+        status = session_finish_with_status(&session);
+    }
+    session_close(&session);
+    return status;
 }
 
 static int inspect_core(const struct options *options)
@@ -46,24 +84,18 @@ int command_inspect(const struct options *options)
 {
     if (options->core)
         return inspect_core(options);
-    u32_vec pids = {0};
-    int status = EXIT_TOOL_FAILED;
     if (options->sysroot || options->debug_directories.count) {
         log_error("--sysroot and --debug-dir are for a core file; add --core FILE, or leave them out");
-    } else if (options->operands.count != 1 && !options->container) {
-        log_error("inspect needs one PID: heapwarden inspect PID, or heapwarden inspect --core FILE");
-    } else if (options_parse_pids(options, &pids)) {
-        struct session session;
-        bool ok = session_open(&session, options);
-        vec_each(pid, &pids)
-            ok = ok && tracer_observe_family(session.tracer, *pid);
-        if (ok) {
-            session_note_command(&session, pids.items[0]);
-            watch_suspects(&session);
-            status = session_finish(&session) ? reporter_exit_status(&session.reporter) : EXIT_TOOL_FAILED;
-        }
-        session_close(&session);
+        return EXIT_TOOL_FAILED;
     }
+    if (options->operands.count != 1 && !options->container) {
+        log_error("inspect needs one PID: heapwarden inspect PID, or heapwarden inspect --core FILE");
+        return EXIT_TOOL_FAILED;
+    }
+    u32_vec pids = {0};
+    int status = EXIT_TOOL_FAILED;
+    if (options_parse_pids(options, &pids))
+        status = inspect_processes(options, &pids);
     vec_free(&pids);
     return status;
 }

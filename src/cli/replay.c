@@ -10,103 +10,140 @@
 #include "detect/dispatch.h"
 #include "recording/reader.h"
 
+/* A replay that is over sooner shows no progress bar. */
 #define PROGRESS_DELAY SECOND
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
 
+/* The catalog points at it, so it must not move. */
 struct replay {
     struct reporter reporter;
-    const struct export_format *format;
-    void *state;
+    const struct export_format *format; /* NULL without an export */
+    void *export_state;
     struct map symbolizers; /* by module */
     uint64_t next_progress;
 };
 
-static void resolve_from_debug_files(void *context, struct catalog *catalog, uint32_t frame)
+/* Opens it on first use. The module's own file is not at hand in a replay, so only debug files can help. */
+static struct symbolizer *symbolizer_of(struct replay *replay, const struct catalog *catalog,
+                                        uint32_t module_id)
 {
-    struct replay *replay = context;
-    uint32_t id = catalog_frame(catalog, frame)->module;
-    if (!id)
+    struct map_entry *entry = map_put(&replay->symbolizers, module_id);
+    if (entry->pointer)
+        return entry->pointer;
+    const struct module *module = catalog_module(catalog, module_id);
+    struct debug_search search = {.path = catalog_text(catalog, module->path),
+                                  .identity = catalog_text(catalog, module->identity),
+                                  .has_build_id = module->flags & MODULE_HAS_BUILD_ID,
+                                  .root = -1,
+                                  .directories = &replay->reporter.options->debug_directories,
+                                  .may_download = true};
+    entry->pointer = symbolizer_open(NULL, &search);
+    return entry->pointer;
+}
+
+/* The catalog calls this for a frame that the recording has no name for. */
+static void resolve_from_debug_files(void *context, struct catalog *catalog, uint32_t frame_id)
+{
+    const struct frame *frame = catalog_frame(catalog, frame_id);
+    if (!frame->module)
         return;
-    struct map_entry *entry = map_put(&replay->symbolizers, id);
-    if (!entry->pointer) {
-        const struct module *module = catalog_module(catalog, id);
-        struct debug_search search = {catalog_text(catalog, module->path),
-                                      catalog_text(catalog, module->identity),
-                                      module->flags & MODULE_HAS_BUILD_ID,
-                                      -1,
-                                      &replay->reporter.options->debug_directories,
-                                      true,
-                                      NULL};
-        entry->pointer = symbolizer_open(NULL, &search);
-    }
-    const struct frame *place = catalog_frame(catalog, frame);
-    resolve_frame(catalog, frame,
-                  symbolizer_lookup(entry->pointer, place->offset - 1, place->roles & FRAME_DATA));
+    struct symbolizer *symbolizer = symbolizer_of(context, catalog, frame->module);
+    /* A frame's offset is that of a return address, and the call ends one byte before it. */
+    uint64_t call_offset = frame->offset - 1;
+    resolve_frame(catalog, frame_id, symbolizer_lookup(symbolizer, call_offset, frame->roles & FRAME_DATA));
 }
 
 static void take_event(void *context, const struct event *event)
 {
     struct replay *replay = context;
     if (replay->format && replay->format->take)
-        replay->format->take(replay->state, event);
+        replay->format->take(replay->export_state, event);
     reporter_take(&replay->reporter, event);
 }
 
+/* `done` goes from 0 to 1. */
 static void show_progress(void *context, double done)
 {
-    static const char full[] = "##############################";
+    static const char full_bar[] = "##############################";
     struct replay *replay = context;
     if (clock_now() < replay->next_progress || !progress_is_visible())
         return;
-    int width = (int)strlen(full);
-    progress_show("reading [%-*.*s] %.0f%%", width, (int)(done * width), full, 100 * done);
+    int width = (int)strlen(full_bar);
+    int filled = (int)(done * width);
+    progress_show("reading [%-*.*s] %.0f%%", width, filled, full_bar, 100 * done);
     replay->next_progress = clock_now() + PROGRESS_INTERVAL;
 }
 
-static bool read_all(struct replay *replay)
+/* A file has several sessions if recordings were joined end to end. */
+static bool replay_file(struct replay *replay, const char *path)
 {
-    bool ok = true;
-    vec_each(path, &replay->reporter.options->operands) {
-        struct reader *reader = ok ? reader_open(*path) : NULL;
-        do {
-            ok = reader && reader_replay(reader, replay->reporter.catalog,
-                                         (struct event_sink){take_event, replay}, show_progress);
-            analysis_end_session(replay->reporter.analysis);
-        } while (ok && reader_has_more(reader));
-        reader_close(reader);
-    }
-    progress_clear();
-    return ok;
+    struct reader *reader = reader_open(path);
+    if (!reader)
+        return false;
+    bool is_read;
+    do {
+        is_read = reader_replay(reader, replay->reporter.catalog, (struct event_sink){take_event, replay},
+                                show_progress);
+        analysis_end_session(replay->reporter.analysis);
+    } while (is_read && reader_has_more(reader));
+    reader_close(reader);
+    return is_read;
 }
 
-static bool check_inputs(const struct options *options)
+/* Stops at the first file that cannot be read. Otherwise it finishes the report. */
+static bool replay_files_and_report(struct replay *replay)
+{
+    const string_vec *paths = &replay->reporter.options->operands;
+    bool is_read = true;
+    for (size_t i = 0; is_read && i < paths->count; i++)
+        is_read = replay_file(replay, paths->items[i]);
+    progress_clear();
+    return is_read && reporter_finish(&replay->reporter);
+}
+
+static bool check_recording(const char *path)
+{
+    /* A pipe can be read only once, so it is left for the replay. */
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISFIFO(status.st_mode))
+        return true;
+    struct reader *reader = reader_open(path);
+    bool is_recording = reader != NULL;
+    reader_close(reader);
+    return is_recording;
+}
+
+static bool check_debug_directory(const char *path)
 {
     struct stat status;
-    vec_each(path, &options->operands) {
-        /* A pipe can be read only once. */
-        if (!stat(*path, &status) && S_ISFIFO(status.st_mode))
-            continue;
-        struct reader *reader = reader_open(*path);
-        bool is_readable = reader;
-        reader_close(reader);
-        if (!is_readable)
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return true;
+    log_error("%s is not a directory; give --debug-dir one that holds debug files or unstripped programs",
+              path);
+    return false;
+}
+
+/* Finds a bad input before any output is opened, and logs what is wrong with it. */
+static bool check_inputs(const struct options *options)
+{
+    vec_each(path, &options->operands)
+        if (!check_recording(*path))
             return false;
-    }
-    vec_each(directory, &options->debug_directories) {
-        if (stat(*directory, &status) || !S_ISDIR(status.st_mode)) {
-            log_error(
-                "%s is not a directory; give --debug-dir one that holds debug files or unstripped programs",
-                *directory);
+    vec_each(directory, &options->debug_directories)
+        if (!check_debug_directory(*directory))
             return false;
-        }
-    }
     return true;
 }
 
-static void use_debug_files(struct replay *replay)
+/* Logs a failure. The replay must be closed either way. */
+static bool replay_open(struct replay *replay, const struct options *options)
 {
+    *replay = (struct replay){.next_progress = clock_now() + PROGRESS_DELAY};
+    if (!reporter_open(&replay->reporter, options))
+        return false;
     replay->reporter.catalog->resolve = resolve_from_debug_files;
     replay->reporter.catalog->resolver_context = replay;
+    return true;
 }
 
 static void replay_close(struct replay *replay)
@@ -117,40 +154,49 @@ static void replay_close(struct replay *replay)
     reporter_close(&replay->reporter);
 }
 
-/* Reads the recording that --diff names, and writes nothing. */
+/* Replays the recording that --diff names, with the same options but without any output. */
 static bool read_earlier_run(const struct options *options, struct earlier_run *earlier)
 {
     struct options quiet = *options;
     quiet.operands = (string_vec){.items = (char **)&options->diff, .count = 1};
+    quiet.json = NULL;
+    quiet.sarif = NULL;
+    quiet.write_suppressions = NULL;
     if (!check_inputs(&quiet))
         return false;
-    quiet.json = quiet.sarif = quiet.write_suppressions = NULL;
-    struct replay replay = {.next_progress = clock_now() + PROGRESS_DELAY};
-    bool ok = reporter_open(&replay.reporter, &quiet);
+
+    struct replay replay;
+    bool is_open = replay_open(&replay, &quiet);
     replay.reporter.text.out = NULL;
-    use_debug_files(&replay);
-    if ((ok = ok && read_all(&replay) && reporter_finish(&replay.reporter)))
+    bool is_read = is_open && replay_files_and_report(&replay);
+    if (is_read)
         *earlier = earlier_run_of(replay.reporter.analysis, options->grouping);
     replay_close(&replay);
-    return ok;
+    return is_read;
 }
 
-static int run_replay(struct replay *replay, FILE *out)
+/* As replay_files_and_report(), with the format's hooks in place. */
+static bool replay_into_export(struct replay *replay, const struct export_request *export)
 {
     struct reporter *reporter = &replay->reporter;
-    const struct export_format *format = replay->format;
-    use_debug_files(replay);
-    if (format) {
-        output_begin(out);
-        reporter->context = replay->state = format->begin ? format->begin(out, reporter->analysis) : NULL;
-        reporter->occurred = format->occurred;
-    }
-    bool ok = read_all(replay) && reporter_finish(reporter);
-    if (format)
-        format->end(replay->state, out, reporter->analysis);
-    return ok ? reporter_exit_status(reporter) : EXIT_TOOL_FAILED;
+    const struct export_format *format = export->format;
+    FILE *out = output_open(export->path, export->option, false);
+    if (!out)
+        return false;
+    output_begin(out);
+    replay->format = format;
+    if (format->begin)
+        replay->export_state = format->begin(out, reporter->analysis);
+    reporter->occurred = format->occurred;
+    reporter->context = replay->export_state;
+
+    bool is_replayed = replay_files_and_report(replay);
+    format->end(replay->export_state, out, reporter->analysis);
+    bool is_written = output_close(out, export->path);
+    return is_replayed && is_written;
 }
 
+/* `export` prints no findings, so its status would look like a failure. */
 static void explain_export_status(const struct reporter *reporter, int status)
 {
     size_t errors = analysis_count_findings(reporter->analysis, true);
@@ -159,21 +205,21 @@ static void explain_export_status(const struct reporter *reporter, int status)
              status, errors, text_plural(errors));
 }
 
-int replay(const struct options *options, const struct export_format *format, const char *path,
-           const char *option)
+int replay_recordings(const struct options *options, const struct export_request *export)
 {
     struct earlier_run earlier = {0};
-    if (!check_inputs(options) || (options->diff && !read_earlier_run(options, &earlier)))
+    if (!check_inputs(options))
         return EXIT_TOOL_FAILED;
-    struct replay replay = {.format = format, .next_progress = clock_now() + PROGRESS_DELAY};
-    int status = EXIT_TOOL_FAILED;
-    FILE *out = NULL;
-    if (reporter_open(&replay.reporter, options) && (!format || (out = output_open(path, option, false)))) {
+    if (options->diff && !read_earlier_run(options, &earlier))
+        return EXIT_TOOL_FAILED;
+
+    struct replay replay;
+    bool is_done = false;
+    if (replay_open(&replay, options)) {
         replay.reporter.earlier = options->diff ? &earlier : NULL;
-        status = run_replay(&replay, out);
+        is_done = export ? replay_into_export(&replay, export) : replay_files_and_report(&replay);
     }
-    if (out && !output_close(out, path))
-        status = EXIT_TOOL_FAILED;
+    int status = is_done ? reporter_exit_status(&replay.reporter) : EXIT_TOOL_FAILED;
     if (options->command == COMMAND_EXPORT && status == EXIT_FINDINGS)
         explain_export_status(&replay.reporter, status);
     replay_close(&replay);

@@ -1,10 +1,15 @@
-/* Recordings through a reporter, and perhaps into an export. */
+/* Replays recordings through a reporter, as if their events were live. `report` and `export` share this. */
 #pragma once
 
 #include "cli/reporter.h"
 #include "output/export.h"
 
-/* Reads the files among the options' operands. `format` may be NULL; otherwise it is written to `path`,
- * which `option` named. Returns the exit status. */
-int replay(const struct options *options, const struct export_format *format, const char *path,
-           const char *option);
+/* A file to write from the replay, beside the reporter's own outputs. */
+struct export_request {
+    const struct export_format *format;
+    const char *path;
+    const char *option; /* that has named the path, for messages */
+};
+
+/* The recordings are the options' operands. `export` may be NULL. Returns the exit status. */
+int replay_recordings(const struct options *options, const struct export_request *export);

@@ -1,3 +1,4 @@
+/* `heapwarden report`: shows the findings and the heap profile of recordings, or compares two. */
 #include "base/log.h"
 #include "cli/replay.h"
 
@@ -11,5 +12,6 @@ int command_report(const struct options *options)
         log_error("report needs a file that --record wrote: heapwarden report FILE...");
         return EXIT_TOOL_FAILED;
     }
-    return replay(options, options->html ? &export_html : NULL, options->html, "--html");
+    struct export_request page = {&export_html, options->html, "--html"};
+    return replay_recordings(options, options->html ? &page : NULL);
 }

@@ -1,6 +1,5 @@
 /* `heapwarden run`: starts a command under the tracer, and then behaves towards its own parent as the command
  * does. */
-#include <poll.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
@@ -16,22 +15,14 @@ struct ending {
     int signal; /* to die of instead, or 0 */
 };
 
-static bool is_readable(int fd)
-{
-    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
-}
-
-/* Traces until the command ends or the session's time is over. Returns whether the command has ended. */
+/* Traces until the command ends or --duration is over. Returns whether the command has ended. */
 static bool trace_command(struct session *session, const struct signal_relay *relay)
 {
-    session->wakes = signal_relay_end_fd(relay);
+    session->wake_fd = signal_relay_end_fd(relay);
     session_start_clock(session);
-    while (!session_is_over_time(session)) {
-        struct signalfd_siginfo unused;
-        session_step(session, &unused);
-        if (is_readable(session->wakes))
+    while (!session_has_reached_limit(session))
+        if (session_step(session))
             return true;
-    }
     return false;
 }
 

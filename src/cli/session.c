@@ -1,23 +1,22 @@
 #include "cli/session.h"
 
-#include <inttypes.h>
-#include <signal.h>
+#include <assert.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/files.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "output/text_memory.h"
+#include "cli/end_signals.h"
 
 #define FLUSH_INTERVAL SECOND
-#define REFRESH_INTERVAL SECOND
-#define FIRST_PROGRESS_LINE (3 * SECOND)
-#define LONGEST_PROGRESS_PAUSE (60 * SECOND)
+/* A process that allocates fast reaches --max-events in a few milliseconds. */
+#define EVENT_LIMIT_CHECK_INTERVAL MILLISECOND
+/* No word of a command line is added beyond this, and none is longer. */
 #define COMMAND_LIMIT 1000
-#define GROWTH_DEPTH 128
-/* Nothing waits for room, and a sample of a new stack is large. */
+/* For the samples of page faults. Their ring is large, because a fault cannot wait for room in it and a
+ * sample with a new stack carries a copy of that stack. */
+#define GROWTH_STACK_DEPTH 128
 #define GROWTH_RING_SIZE (64 << 20)
 
 static void take_event(void *context, const struct event *event)
@@ -28,86 +27,104 @@ static void take_event(void *context, const struct event *event)
         recorder_take(session->recorder, event);
 }
 
-static struct parsed_file find_source(void *context, uint32_t module)
+/* Gives the recorder the file in which a module's symbols are. */
+static struct parsed_file find_module_file(void *context, uint32_t module)
 {
-    const struct module_file *file = tracer_module_file(((struct session *)context)->tracer, module);
+    const struct session *session = context;
+    const struct module_file *file = tracer_module_file(session->tracer, module);
     return file ? module_file_source(file) : (struct parsed_file){0};
 }
 
-int signals_take_over(enum command_id command)
+/* All of the tracer's options but the guard and the pools. */
+static struct tracer_options choose_tracer_options(const struct options *options)
 {
-    static const int always[] = {SIGINT, SIGTERM, SIGHUP},
-                     for_the_target[] = {SIGCHLD, SIGQUIT, SIGUSR1, SIGUSR2};
-    sigset_t set;
-    sigemptyset(&set);
-    for (size_t i = 0; i < COUNT_OF(always); i++)
-        sigaddset(&set, always[i]);
-    for (size_t i = 0; command == COMMAND_RUN && i < COUNT_OF(for_the_target); i++)
-        sigaddset(&set, for_the_target[i]);
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    /* A closed pipe or a full quota is a write error, not the end of detection. */
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    struct tracer_options tracer = {.scans_for_leaks = options->leaks != LEAKS_NONE,
+                                    .no_python = options->no_python,
+                                    .is_for_agent = options->is_worker,
+                                    .depth = (uint32_t)options->depth,
+                                    .ring_size = options->buffer,
+                                    .hang_timeout = options->hang_timeout};
+    if (options->command == COMMAND_INSPECT) {
+        tracer.mode = KERNEL_SNAPSHOTS;
+    } else if (options->command == COMMAND_MEMORY) {
+        tracer.mode = KERNEL_GROWTH;
+        tracer.follows_memory = true;
+        tracer.depth = GROWTH_STACK_DEPTH;
+        tracer.ring_size = GROWTH_RING_SIZE;
+    } else {
+        tracer.mode = KERNEL_PROBES;
+        /* Only a profile shows resident sizes and mappings. */
+        tracer.follows_memory = options->record || options->top;
+    }
+    return tracer;
 }
 
-bool session_open(struct session *session, const struct options *options)
+/* Logs what is wrong. */
+static bool choose_guard(struct tracer_options *tracer, const struct options *options)
 {
-    *session = (struct session){.signals = signals_take_over(options->command),
-                                .deadline = UINT64_MAX,
-                                .next_top = UINT64_MAX,
-                                .next_progress = UINT64_MAX};
-    session->wakes = session->signals;
-    struct block_choice choice = {0};
-    if (options->guard_block && !block_choice_parse(options->guard_block, &choice)) {
+    tracer->guard = options->guard;
+    if (!options->guard_block)
+        return true;
+    if (!block_choice_parse(options->guard_block, &tracer->guard_block)) {
         log_error("--guard-block does not take `%s`; copy its value from a finding's hint",
                   options->guard_block);
         return false;
     }
-    vec_each(path, &options->pool_files)
-        if (!pool_declarations_read(*path, &session->pools))
-            return false;
-    if (!reporter_open(&session->reporter, options))
-        return false;
-    bool is_of_memory = options->command == COMMAND_MEMORY;
-    const struct model *model = session->reporter.analysis->model;
-    struct tracer_options tracer = {.mode = options->command == COMMAND_INSPECT ? KERNEL_SNAPSHOTS
-                                            : is_of_memory                      ? KERNEL_GROWTH
-                                                                                : KERNEL_PROBES,
-                                    .follows_memory = is_of_memory || (options->command != COMMAND_INSPECT &&
-                                                                       (options->record || options->top)),
-                                    .scans_for_leaks = options->leaks,
-                                    .pools = &session->pools,
-                                    .no_python = options->no_python,
-                                    .is_for_agent = options->is_worker,
-                                    .guard = options->guard || !options->guard_block ? options->guard : "*",
-                                    .guard_block = choice,
-                                    .depth = is_of_memory ? GROWTH_DEPTH : (uint32_t)options->depth,
-                                    .ring_size = is_of_memory ? GROWTH_RING_SIZE : options->buffer,
-                                    .hang_timeout = options->hang_timeout};
-    struct recorder_options recorder = {options->record, options->record_limit, find_source, session};
-    if (!(session->tracer = tracer_open(&tracer, model, (struct event_sink){take_event, session})) ||
-        (options->record && !(session->recorder = recorder_open(&recorder, model))))
-        return false;
-    tracer_begin(session->tracer, (options->leaks ? SESSION_WITH_LEAKS : 0) |
-                                      (options->leaks == LEAKS_UNREACHABLE ? SESSION_ONLY_LOST_LEAKS : 0) |
-                                      (is_of_memory ? SESSION_OF_MEMORY : 0));
+    /* Without --guard, the block may come from any stack. */
+    if (!tracer->guard)
+        tracer->guard = "*";
     return true;
 }
 
-static void stop_recording(struct session *session)
+static bool read_pools(struct session *session, const struct options *options)
 {
-    int error = recorder_close(session->recorder);
-    session->recorder = NULL;
-    if (!error)
-        return;
-    char *text =
-        must_format("the recording %s is incomplete: %s", session->reporter.options->record, strerror(error));
-    reporter_take(&session->reporter,
-                  &(struct event){.type = EVENT_BLIND_SPOT,
-                                  .time = session->reporter.analysis->model->time,
-                                  .note.text = catalog_add_text(session->reporter.catalog, text)});
-    free(text);
+    vec_each(path, &options->pool_files)
+        if (!pool_declarations_read(*path, &session->pools))
+            return false;
+    return true;
+}
+
+static bool open_recorder(struct session *session, const struct options *options)
+{
+    struct recorder_options recorder = {.path = options->record,
+                                        .limit = options->record_limit,
+                                        .find_source = find_module_file,
+                                        .context = session};
+    session->recorder = recorder_open(&recorder, session->reporter.analysis->model);
+    return session->recorder != NULL;
+}
+
+/* They go into the first event, so that a replay reports what the live run did. */
+static uint16_t session_flags_of(const struct options *options)
+{
+    uint16_t flags = 0;
+    if (options->leaks != LEAKS_NONE)
+        flags |= SESSION_WITH_LEAKS;
+    if (options->leaks == LEAKS_UNREACHABLE)
+        flags |= SESSION_ONLY_LOST_LEAKS;
+    if (options->command == COMMAND_MEMORY)
+        flags |= SESSION_OF_MEMORY;
+    return flags;
+}
+
+bool session_open(struct session *session, const struct options *options)
+{
+    int signal_fd = end_signals_open();
+    *session = (struct session){.signal_fd = signal_fd, .wake_fd = signal_fd, .deadline = UINT64_MAX};
+    struct tracer_options tracer = choose_tracer_options(options);
+    tracer.pools = &session->pools;
+    if (!choose_guard(&tracer, options) || !read_pools(session, options))
+        return false;
+    if (!reporter_open(&session->reporter, options))
+        return false;
+    session->tracer =
+        tracer_open(&tracer, session->reporter.analysis->model, (struct event_sink){take_event, session});
+    if (!session->tracer)
+        return false;
+    if (options->record && !open_recorder(session, options))
+        return false;
+    tracer_begin(session->tracer, session_flags_of(options));
+    return true;
 }
 
 void session_close(struct session *session)
@@ -115,130 +132,140 @@ void session_close(struct session *session)
     recorder_abandon(session->recorder);
     tracer_close(session->tracer);
     reporter_close(&session->reporter);
-    growth_history_free(&session->top_history);
+    live_display_free(&session->display);
     pool_declarations_free(&session->pools);
-    file_close(session->signals);
+    file_close(session->signal_fd);
 }
 
 void session_start_clock(struct session *session)
 {
-    const struct options *options = session->reporter.options;
     uint64_t now = clock_now();
-    session->deadline = options->duration ? now + options->duration : UINT64_MAX;
-    session->top_interval = options->command == COMMAND_MEMORY && text_can_redraw(&session->reporter.text)
-                                ? REFRESH_INTERVAL
-                                : options->top;
-    session->next_top = session->top_interval ? now + session->top_interval : UINT64_MAX;
+    if (session->reporter.options->duration)
+        session->deadline = now + session->reporter.options->duration;
     session->next_flush = now + FLUSH_INTERVAL;
-    session->started = now;
     reporter_begin_outputs(&session->reporter);
     if (session->recorder)
         recorder_begin(session->recorder);
-    if (session->reporter.has_probes && !session->top_interval && !options->is_worker &&
-        isatty(STDERR_FILENO))
-        session->next_progress =
-            now + (options->command == COMMAND_RUN ? FIRST_PROGRESS_LINE : REFRESH_INTERVAL);
+    live_display_start(&session->display, &session->reporter, now);
+}
+
+/* `*line` is from malloc, or NULL before the first word. */
+static void append_word(char **line, const char *word)
+{
+    if (!*line)
+        text_append(line, "%.*s", COMMAND_LIMIT, word);
+    else if (strlen(*line) + 1 < COMMAND_LIMIT)
+        text_append(line, " %.*s", COMMAND_LIMIT, word);
+}
+
+/* From malloc, or NULL if it cannot be read. */
+static char *command_line_of(const struct options *options, uint32_t pid)
+{
+    char *line = NULL;
+    /* The child of `run` may not have executed its command yet. */
+    if (options->command == COMMAND_RUN) {
+        vec_each(word, &options->operands)
+            append_word(&line, *word);
+        return line;
+    }
+    size_t size = 0;
+    char *words = proc_read(pid, "cmdline", &size);
+    for (size_t at = 0; words && at < MIN(size, COMMAND_LIMIT); at += strlen(words + at) + 1)
+        append_word(&line, words + at);
+    free(words);
+    return line;
 }
 
 void session_note_command(struct session *session, uint32_t pid)
 {
-    const struct options *options = session->reporter.options;
-    size_t size = 0;
-    char *command = NULL, *words = options->command == COMMAND_RUN ? NULL : proc_read(pid, "cmdline", &size);
-    for (size_t at = 0; words && at < MIN(size, COMMAND_LIMIT); at += strlen(words + at) + 1)
-        text_append(&command, " %.*s", COMMAND_LIMIT, words + at);
-    vec_each(word, &options->operands)
-        if (options->command == COMMAND_RUN && (!command || strlen(command) < COMMAND_LIMIT))
-            text_append(&command, " %.*s", COMMAND_LIMIT, *word);
-    if (command)
-        take_event(session, &(struct event){
-                                .type = EVENT_COMMAND,
-                                .time = session->reporter.analysis->model->time,
-                                .command = {catalog_add_text(session->reporter.catalog, command + 1), pid}});
-    free(command);
-    free(words);
+    char *line = command_line_of(session->reporter.options, pid);
+    if (!line)
+        return;
+    struct event event = {.type = EVENT_COMMAND,
+                          .time = session->reporter.analysis->model->time,
+                          .command = {catalog_add_text(session->reporter.catalog, line), pid}};
+    take_event(session, &event);
+    free(line);
 }
 
-bool session_is_over_time(const struct session *session)
+bool session_has_reached_limit(const struct session *session)
 {
     uint64_t max_events = (uint64_t)session->reporter.options->max_events;
-    return clock_now() >= session->deadline ||
-           (max_events && session->reporter.analysis->model->events >= max_events);
+    bool has_enough_events = max_events && session->reporter.analysis->model->events >= max_events;
+    return has_enough_events || clock_now() >= session->deadline;
 }
 
-/* A hung target is often killed together with its tracer, so a finding does not wait. */
-static void keep_recording(struct session *session, uint64_t now)
+/* Closes the recording, if there is one. If it could not all be written, the report gets a blind spot. */
+static void end_recording(struct session *session)
 {
+    int error = recorder_close(session->recorder);
+    session->recorder = NULL;
+    if (!error)
+        return;
+    struct reporter *reporter = &session->reporter;
+    char *text =
+        must_format("the recording %s is incomplete: %s", reporter->options->record, strerror(error));
+    struct event event = {.type = EVENT_BLIND_SPOT,
+                          .time = reporter->analysis->model->time,
+                          .note.text = catalog_add_text(reporter->catalog, text)};
+    reporter_take(reporter, &event);
+    free(text);
+}
+
+/* A hung target is often killed together with its tracer, so a new finding is flushed at once. */
+static void flush_recording_if_due(struct session *session, uint64_t now)
+{
+    if (!session->recorder)
+        return;
     size_t findings = session->reporter.analysis->findings.in_order.count;
-    if (!session->recorder || (now < session->next_flush && findings == session->findings_flushed))
+    bool has_new_finding = findings != session->findings_flushed;
+    if (!has_new_finding && now < session->next_flush)
         return;
     recorder_flush(session->recorder);
     session->next_flush = now + FLUSH_INTERVAL;
     session->findings_flushed = findings;
     if (recorder_error(session->recorder))
-        stop_recording(session);
+        end_recording(session);
 }
 
-static void show_top(struct session *session)
+/* How long a step may wait before the session has something to do. The tracer waits less, as it sees fit. */
+static uint64_t longest_wait(const struct session *session)
 {
-    const struct reporter *reporter = &session->reporter;
-    if (reporter->options->command != COMMAND_MEMORY) {
-        text_put_top(&reporter->text, reporter->analysis->model, &session->top_history);
-    } else if (!reporter->analysis->findings.in_order.count) {
-        text_clear_screen(&reporter->text);
-        text_put_growth_so_far(&reporter->text, reporter->analysis->model);
-        session->has_redrawn = true;
-    }
-}
-
-/* The command of `run` writes to the same terminal, so there it gets whole lines, and ever fewer. */
-static void show_progress(struct session *session, uint64_t now)
-{
-    const struct model *model = session->reporter.analysis->model;
-    bool shares_terminal = session->reporter.options->command == COMMAND_RUN;
-    uint64_t elapsed = now - session->started;
-    session->next_progress =
-        now + (shares_terminal ? MIN(elapsed, LONGEST_PROGRESS_PAUSE) : REFRESH_INTERVAL);
-    if (!progress_is_visible())
-        return;
-    (shares_terminal ? log_note : progress_show)("%.0f s, %" PRIu64 " events, %s live, %s resident",
-                                                 (double)elapsed / SECOND, model->events,
-                                                 text_bytes(model->history.profile.live.bytes).text,
-                                                 text_bytes(tracer_resident_bytes(session->tracer)).text);
-}
-
-bool session_step(struct session *session, struct signalfd_siginfo *signal)
-{
-    uint64_t now = clock_now(), next = MIN(session->deadline, session->next_top);
-    next = MIN(next, session->next_progress);
-    /* A hot process runs through its allowance in milliseconds. */
+    uint64_t now = clock_now();
+    uint64_t next = MIN(session->deadline, live_display_next_update(&session->display));
     if (session->reporter.options->max_events)
-        next = MIN(next, now + MILLISECOND);
-    bool has_signal =
-        tracer_poll(session->tracer, session->wakes, next > now && !session->is_hurried ? next - now : 0);
-    now = clock_now();
-    keep_recording(session, now);
-    if (now >= session->next_top) {
-        show_top(session);
-        session->next_top = now + session->top_interval;
-    }
-    if (now >= session->next_progress)
-        show_progress(session, now);
-    return has_signal && read(session->signals, signal, sizeof(*signal)) == sizeof(*signal);
+        next = MIN(next, now + EVENT_LIMIT_CHECK_INTERVAL);
+    if (session->skips_wait || next <= now)
+        return 0;
+    return next - now;
+}
+
+bool session_step(struct session *session)
+{
+    assert(session->tracer);
+    bool is_woken = tracer_poll(session->tracer, session->wake_fd, longest_wait(session));
+    uint64_t now = clock_now();
+    flush_recording_if_due(session, now);
+    live_display_update(&session->display, &session->reporter, session->tracer, now);
+    return is_woken;
 }
 
 bool session_continue(struct session *session)
 {
-    struct signalfd_siginfo signal;
-    return !session_step(session, &signal) && !session_is_over_time(session);
+    bool has_signal = session_step(session) && end_signals_take(session->signal_fd);
+    return !has_signal && !session_has_reached_limit(session);
 }
 
 bool session_finish(struct session *session)
 {
     progress_clear();
     tracer_stop(session->tracer);
-    stop_recording(session);
-    if (session->has_redrawn && !session->reporter.analysis->findings.in_order.count)
-        text_clear_screen(&session->reporter.text);
+    end_recording(session);
+    live_display_clear(&session->display, &session->reporter);
     return reporter_finish(&session->reporter);
+}
+
+int session_finish_with_status(struct session *session)
+{
+    return session_finish(session) ? reporter_exit_status(&session->reporter) : EXIT_TOOL_FAILED;
 }

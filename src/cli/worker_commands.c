@@ -142,7 +142,7 @@ static int watch_commands_and_signals(const struct session *session)
 {
     int epoll = epoll_create1(EPOLL_CLOEXEC);
     epoll_ctl(epoll, EPOLL_CTL_ADD, STDIN_FILENO, &(struct epoll_event){.events = EPOLLIN});
-    epoll_ctl(epoll, EPOLL_CTL_ADD, session->signals, &(struct epoll_event){.events = EPOLLIN});
+    epoll_ctl(epoll, EPOLL_CTL_ADD, session->signal_fd, &(struct epoll_event){.events = EPOLLIN});
     return epoll;
 }
 
@@ -150,7 +150,7 @@ int worker_commands_serve(struct session *session)
 {
     struct worker_state worker = {.session = session};
     int input = watch_commands_and_signals(session);
-    session->wakes = input;
+    session->wake_fd = input;
     session->reporter.occurred = on_occurred;
     session->reporter.context = &worker;
     session_start_clock(session);
@@ -160,7 +160,7 @@ int worker_commands_serve(struct session *session)
         bool is_idle = !worker.owes_status && !is_tracing(&worker);
         if (is_idle)
             poll(&(struct pollfd){.fd = input, .events = POLLIN}, 1, IDLE_WAIT_MS);
-        session->is_hurried = is_idle;
+        session->skips_wait = is_idle;
         read_commands(&worker);
         goes_on = session_continue(session);
         send_status_if_due(&worker);
