@@ -41,7 +41,7 @@ def test_lint_refuses_a_choice_by_an_allocators_name(tmp_path, name, text, compl
 
 
 @pytest.mark.parametrize("name, text", [
-    ("src/detect/a.c", '/* "glibc" and jemalloc */ puts("jemalloc trusts this size");'),
+    ("src/cli/a.c", '/* "glibc" and jemalloc */ puts("jemalloc trusts this size");'),
     ("src/output/a.c", 'json_add_object(record, "glibc");'),
     ("src/target/a.c", "bool is_glibc_thread;"),
     ("bpf/allocators/glibc.bpf.h", "bool glibc_chunk;"),
