@@ -1,5 +1,8 @@
 #include "model/apply_memory.h"
 
+#include "model/lifecycle.h"
+
+/* Adds it if the process has none yet. */
 static struct footprint *footprint_of(struct model *model, struct process *process)
 {
     if (!process->footprint) {
@@ -10,16 +13,23 @@ static struct footprint *footprint_of(struct model *model, struct process *proce
     return process->footprint;
 }
 
-/* So that every export shows growth, as the bytes that are in use. */
-static void put_growth_in_profile(struct profile *profile, const struct footprint *footprint,
-                                  const struct event *event)
+/* Growth goes into the profile too, as one block for each stack. So every export shows it as bytes in use. */
+static void apply_growth(struct profile *profile, struct footprint *footprint, const struct event *event)
 {
-    uint64_t index = map_get(&footprint->growth_of_stack, event->stack + 1ULL);
-    uint64_t before = index ? footprint->growth.items[index - 1].bytes : 0;
-    if (before)
-        profile_remove(profile, event->stack, before, BLOCK_NEVER_WAS);
-    if (event->growth.bytes)
-        profile_add(profile, event->stack, event->growth.bytes, event->time);
+    struct growth *growth = footprint_growth_of(footprint, event->stack);
+    if (growth->bytes)
+        profile_remove(profile, event->stack, growth->bytes, BLOCK_NEVER_WAS);
+    growth->bytes = event->growth.bytes;
+    growth->copied = event->growth.copied;
+    if (growth->bytes)
+        profile_add(profile, event->stack, growth->bytes, event->time);
+}
+
+static void apply_resident(struct model *model, struct process *process, uint64_t bytes)
+{
+    model->resident = model->resident - process->resident + bytes;
+    model->peak_resident = MAX(model->peak_resident, model->resident);
+    process->resident = bytes;
 }
 
 void apply_memory_event(struct model *model, struct process *process, const struct event *event)
@@ -27,18 +37,20 @@ void apply_memory_event(struct model *model, struct process *process, const stru
     struct space *space = process->space;
     switch (event->type) {
     case EVENT_GROWTH:
-        put_growth_in_profile(&model->history.profile, footprint_of(model, process), event);
-        footprint_take(process->footprint, event, 0);
+        apply_growth(&model->history.profile, footprint_of(model, process), event);
         break;
     case EVENT_FIGURE:
+        footprint_add_figure(footprint_of(model, process), event);
+        break;
     case EVENT_SURVEY:
+        footprint_close_survey(footprint_of(model, process), event, space->heap.live_bytes);
+        break;
     case EVENT_OUT_OF_MEMORY:
-        footprint_take(footprint_of(model, process), event, space->heap.live_bytes);
+        /* Its figures were for the detector, and are no survey. */
+        footprint_of(model, process)->open_figures.count = 0;
         break;
     case EVENT_RESIDENT:
-        model->resident += event->figure.bytes - process->resident;
-        model->peak_resident = MAX(model->peak_resident, model->resident);
-        process->resident = event->figure.bytes;
+        apply_resident(model, process, event->figure.bytes);
         break;
     case EVENT_MMAP:
         own_mappings_add(&space->own_mappings, &model->history.profile, event);
@@ -56,12 +68,12 @@ void apply_memory_event(struct model *model, struct process *process, const stru
         model->allocator_used[event->heap.allocator] = true;
         model->events++;
         heap_allocate(&space->pools, &model->pool_history, event,
-                      process->unsettled_threads && event->time < process->settled_by);
+                      process_may_be_in_unseen_call(process, event->time));
         break;
     case EVENT_POOL_FREE:
         model->events++;
         heap_release(&space->pools, &model->pool_history, event,
-                     process->unsettled_threads && event->time < process->settled_by);
+                     process_may_be_in_unseen_call(process, event->time));
         break;
     case EVENT_POOL_UNDONE:
         heap_undo_release(&space->pools, &model->pool_history, event->heap.address);

@@ -3,5 +3,5 @@
 
 #include "model/model.h"
 
-/* Passes over any other event. */
+/* Does nothing for an event of any other type. */
 void apply_memory_event(struct model *model, struct process *process, const struct event *event);

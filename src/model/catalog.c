@@ -6,10 +6,18 @@
 #include "base/text.h"
 
 #define MAX_INLINED 64
+/* The last few ids of allocators are kept for those with a new name. */
+#define IDS_KEPT_FOR_NEW_NAMES 32
+
+static uint64_t join_ids(uint32_t high, uint32_t low)
+{
+    return (uint64_t)high << 32 | low;
+}
 
 struct catalog *catalog_new(void)
 {
     struct catalog *catalog = must_alloc(sizeof(*catalog));
+    /* These take the id 0 of each kind. */
     vec_push(&catalog->texts, must_copy(""));
     vec_push(&catalog->modules, (struct module){0});
     vec_push(&catalog->allocators, (struct allocator){0});
@@ -41,6 +49,8 @@ void catalog_free(struct catalog *catalog)
     free(catalog);
 }
 
+/* Texts and frames are found by a hash, made odd so that it is never 0. If another has that key already, the
+ * next odd number is tried. */
 uint32_t catalog_add_text(struct catalog *catalog, const char *text)
 {
     if (!text || !*text)
@@ -51,7 +61,7 @@ uint32_t catalog_add_text(struct catalog *catalog, const char *text)
             entry->value = catalog->texts.count;
             vec_push(&catalog->texts, must_copy(text));
         }
-        if (!strcmp(catalog->texts.items[entry->value], text))
+        if (strcmp(catalog->texts.items[entry->value], text) == 0)
             return (uint32_t)entry->value;
     }
 }
@@ -59,8 +69,7 @@ uint32_t catalog_add_text(struct catalog *catalog, const char *text)
 uint32_t catalog_add_module(struct catalog *catalog, const char *path, const char *identity, uint32_t flags)
 {
     struct module module = {catalog_add_text(catalog, path), catalog_add_text(catalog, identity), flags};
-    struct map_entry *entry =
-        map_put(&catalog->module_ids, ((uint64_t)module.path << 32 | module.identity) + 1);
+    struct map_entry *entry = map_put(&catalog->module_ids, join_ids(module.path, module.identity) + 1);
     if (!entry->value) {
         entry->value = catalog->modules.count;
         vec_push(&catalog->modules, module);
@@ -68,27 +77,37 @@ uint32_t catalog_add_module(struct catalog *catalog, const char *path, const cha
     return (uint32_t)entry->value;
 }
 
+/* When ids run short, different builds of an allocator share one, and at last all others share the last. That
+ * can hide a mismatch of allocators, but never invent one. Returns 0 if the allocator can have an id of its
+ * own. */
+static uint32_t find_id_to_share(const struct catalog *catalog, uint32_t name)
+{
+    if (catalog->allocators.count <= MAX_ALLOCATORS - IDS_KEPT_FOR_NEW_NAMES)
+        return 0;
+    for (uint32_t id = 1; id < catalog->allocators.count; id++)
+        if (catalog->allocators.items[id].name == name || id == MAX_ALLOCATORS)
+            return id;
+    return 0;
+}
+
 uint32_t catalog_add_allocator(struct catalog *catalog, const char *name, uint32_t module)
 {
-    struct allocator allocator = {catalog_add_text(catalog, name), module};
-    uint64_t key = ((uint64_t)allocator.name << 32 | catalog_module(catalog, module)->identity) + 1;
+    struct allocator allocator = {.name = catalog_add_text(catalog, name), .module = module};
+    uint64_t key = join_ids(allocator.name, catalog_module(catalog, module)->identity) + 1;
     struct map_entry *entry = map_put(&catalog->allocator_ids, key);
-    if (entry->value)
-        return (uint32_t)entry->value;
-    /* Near the limit, builds of one allocator share a number: that can hide a mismatch, never invent one. */
-    if (catalog->allocators.count > MAX_ALLOCATORS - 32) {
-        for (size_t id = 1; id < catalog->allocators.count; id++)
-            if (catalog->allocators.items[id].name == allocator.name || id == MAX_ALLOCATORS)
-                return (uint32_t)(entry->value = id);
+    if (!entry->value)
+        entry->value = find_id_to_share(catalog, allocator.name);
+    if (!entry->value) {
+        entry->value = catalog->allocators.count;
+        vec_push(&catalog->allocators, allocator);
     }
-    entry->value = catalog->allocators.count;
-    vec_push(&catalog->allocators, allocator);
+    assert(entry->value <= MAX_ALLOCATORS);
     return (uint32_t)entry->value;
 }
 
 uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t offset, uint32_t roles)
 {
-    for (uint64_t key = hash_combine((uint64_t)module << 32 | roles, offset) | 1;; key += 2) {
+    for (uint64_t key = hash_combine(join_ids(module, roles), offset) | 1;; key += 2) {
         struct map_entry *entry = map_put(&catalog->frame_ids, key);
         if (!entry->value) {
             entry->value = catalog->frames.count;
@@ -103,6 +122,7 @@ uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t of
 uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file,
                                   uint32_t line)
 {
+    /* A Python frame has no address, so a hash takes the place of its offset. */
     uint64_t identity = hash_combine(hash_combine(hash_string(function), hash_string(file)), line);
     uint32_t frame = catalog_add_frame(catalog, 0, identity, FRAME_PYTHON);
     if (!catalog_frame(catalog, frame)->is_resolved) {
@@ -114,11 +134,11 @@ uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function,
 
 static uint64_t hash_node(struct stack_node node)
 {
-    return hash_word((uint64_t)node.frame << 32 | node.caller);
+    return hash_word(join_ids(node.frame, node.caller));
 }
 
-/* Most of a new stack is a row of new nodes, each the first callee of the one before. Those are found by
- * their place, and need no slot. */
+/* A new stack mostly adds a run of nodes, each called by the one before. Such a node has the id after its
+ * caller's, so it can be found without the index and is left out of that. */
 static bool follows_its_caller(const struct catalog *catalog, uint32_t stack)
 {
     return catalog->stacks.items[stack].caller + 1 == stack;
@@ -132,23 +152,41 @@ static void grow_stack_index(struct catalog *catalog)
             number_index_add(&catalog->stack_index, hash_node(catalog->stacks.items[stack]), stack);
 }
 
+/* Returns the node's id, or 0 if the index does not have it. */
+static uint32_t find_in_stack_index(const struct catalog *catalog, struct stack_node node)
+{
+    uint64_t hash = hash_node(node);
+    uint64_t at = hash;
+    for (;;) {
+        uint32_t stack = number_index_next(&catalog->stack_index, hash, &at);
+        if (!stack)
+            return 0;
+        if (stack_caller(catalog, stack) == node.caller && stack_frame_id(catalog, stack) == node.frame)
+            return stack;
+    }
+}
+
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame)
 {
-    struct stack_node node = {caller, frame};
-    uint32_t next = caller + 1;
-    if (next == catalog->stacks.count)
+    assert(caller < catalog->stacks.count);
+    struct stack_node node = {.caller = caller, .frame = frame};
+    uint32_t after_caller = caller + 1;
+    if (after_caller == catalog->stacks.count) {
         vec_push(&catalog->stacks, node);
-    if (follows_its_caller(catalog, next) && catalog->stacks.items[next].frame == frame)
-        return next;
+        return after_caller;
+    }
+    if (follows_its_caller(catalog, after_caller) && stack_frame_id(catalog, after_caller) == frame)
+        return after_caller;
+
     if (!number_index_has_room(&catalog->stack_index, catalog->stacks.count))
         grow_stack_index(catalog);
-    uint64_t hash = hash_node(node), at = hash;
-    for (uint32_t stack; (stack = number_index_next(&catalog->stack_index, hash, &at));)
-        if (stack_caller(catalog, stack) == caller && stack_frame_id(catalog, stack) == frame)
-            return stack;
-    number_index_add(&catalog->stack_index, hash, (uint32_t)catalog->stacks.count);
-    vec_push(&catalog->stacks, node);
-    return (uint32_t)catalog->stacks.count - 1;
+    uint32_t stack = find_in_stack_index(catalog, node);
+    if (!stack) {
+        stack = (uint32_t)catalog->stacks.count;
+        vec_push(&catalog->stacks, node);
+        number_index_add(&catalog->stack_index, hash_node(node), stack);
+    }
+    return stack;
 }
 
 /* A new stack mostly shares its outer frames with the one before, and those need no lookup. */
@@ -156,13 +194,15 @@ uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size
 {
     vec_reserve(&catalog->last_path, count);
     struct stack_step *path = catalog->last_path.items;
-    size_t done = 0;
-    while (done < MIN(catalog->last_path.count, count) && path[done].frame == frames[count - 1 - done])
-        done++;
-    uint32_t stack = done ? path[done - 1].stack : 0;
-    for (; done < count; done++) {
-        stack = catalog_add_call(catalog, stack, frames[count - 1 - done]);
-        path[done] = (struct stack_step){frames[count - 1 - done], stack};
+    size_t comparable = MIN(catalog->last_path.count, count);
+    size_t depth = 0; /* from the outermost frame, which is the last of `frames` */
+    while (depth < comparable && path[depth].frame == frames[count - 1 - depth])
+        depth++;
+    uint32_t stack = depth ? path[depth - 1].stack : 0;
+    for (; depth < count; depth++) {
+        uint32_t frame = frames[count - 1 - depth];
+        stack = catalog_add_call(catalog, stack, frame);
+        path[depth] = (struct stack_step){.frame = frame, .stack = stack};
     }
     catalog->last_path.count = count;
     return stack;
@@ -191,8 +231,12 @@ void catalog_set_symbols(struct catalog *catalog, uint32_t id, const struct symb
     frame->is_resolved = true;
     frame->first_symbol = count ? (uint32_t)catalog->symbols.count : 0;
     frame->symbol_count = (uint16_t)MIN(count, MAX_INLINED);
-    for (size_t i = 0; i < frame->symbol_count; i++)
-        vec_push(&catalog->symbols, symbols[i + 1 < frame->symbol_count ? i : count - 1]);
+    if (!count)
+        return;
+    /* If there are too many, the innermost are kept, and the last, which is the function that holds them. */
+    for (size_t i = 0; i + 1 < frame->symbol_count; i++)
+        vec_push(&catalog->symbols, symbols[i]);
+    vec_push(&catalog->symbols, symbols[count - 1]);
 }
 
 const char *catalog_module_path(const struct catalog *catalog, uint32_t module)

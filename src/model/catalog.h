@@ -1,24 +1,35 @@
-/* The things that events refer to, each stored once and known by a number: texts, modules, allocators,
- * frames and stacks. 0 is "none" for all of them, and nothing is ever removed. Stacks share their outer
- * frames as a tree. Symbols are looked up only when asked for. */
+/* The catalog: the things that events refer to, each stored once and known by a number, its *id*. They are
+ * texts, modules, allocators, frames and stacks. The id 0 is "none" for all of them, and nothing is ever
+ * removed.
+ *
+ * A *module* is an executable or a library. A *frame* is a place in one, and its *symbols* are the function,
+ * file and line there. Those cost much to find, so they are looked up only when asked for. A *stack* is a
+ * frame and the stack of its caller, so stacks form a tree and share their outer frames:
+ *
+ *     0 <- 1 main <- 2 load <- 3 malloc        stack 3 is malloc, load, main
+ *               ^--- 4 save <- 5 malloc        stack 5 has the same first frame, and another caller
+ *
+ * The catalog owns all of it. A text stays where it is for as long as the catalog exists. Any other pointer
+ * into the catalog is good only until something of its kind is added. */
 #pragma once
 
 #include "base/map.h"
 #include "base/number_index.h"
 
+/* The highest id of an allocator. A block has ten bits for it. */
 #define MAX_ALLOCATORS 1023
 
-/* Part of the recording format, like frame_role. */
+/* What a module is or has. These and the frame roles are part of the recording format. */
 enum module_flag {
     MODULE_PROGRAM = 1 << 0,
     MODULE_LIBC = 1 << 1,
     MODULE_LOADER = 1 << 2,
-    MODULE_ALLOCATOR = 1 << 3,   /* a library that is nothing else */
-    MODULE_CXX_RUNTIME = 1 << 4, /* the same: libstdc++, libc++, libgcc */
+    MODULE_ALLOCATOR = 1 << 3,   /* a library that holds only an allocator */
+    MODULE_CXX_RUNTIME = 1 << 4, /* libstdc++, libc++ or libgcc, as a library of its own */
     MODULE_HAS_LIBSTDCXX = 1 << 5,
     MODULE_REPLACES_NEW = 1 << 6,
     MODULE_CUDA_DRIVER = 1 << 7,
-    MODULE_INTERPRETER = 1 << 8,
+    MODULE_INTERPRETER = 1 << 8, /* it holds CPython */
     MODULE_HAS_BUILD_ID = 1 << 9,
     MODULE_GNU_OPENMP = 1 << 10,
     MODULE_LLVM_OPENMP = 1 << 11,
@@ -31,7 +42,7 @@ enum frame_role {
     FRAME_GUESSED = 1 << 0, /* found without unwind tables */
     FRAME_DATA = 1 << 1,    /* a variable's address, to be symbolized as one */
     FRAME_PYTHON = 1 << 2,
-    FRAME_SIGNAL = 1 << 3,
+    FRAME_SIGNAL = 1 << 3, /* the return from a signal handler */
     FRAME_ALLOCATOR = 1 << 4,
     FRAME_NEW = 1 << 5, /* any operator new or delete */
     FRAME_THROW = 1 << 6,
@@ -39,7 +50,7 @@ enum frame_role {
     FRAME_FORK = 1 << 8,
     FRAME_ONCE = 1 << 9,
     FRAME_ONCE_CALL = 1 << 10, /* the call of the routine itself */
-    FRAME_GUARD = 1 << 11,
+    FRAME_GUARD = 1 << 11,     /* the guard of a C++ static */
     FRAME_DLOPEN = 1 << 12,
     FRAME_CUDA = 1 << 13,
     FRAME_MUTEX = 1 << 14,
@@ -49,12 +60,13 @@ enum frame_role {
     FRAME_LIBC_LOCK = 1 << 18,
     FRAME_KEEPS_FOR_EVER = 1 << 19, /* what it allocates is the runtime's until exit */
     FRAME_THREAD_CLEANUP = 1 << 20,
-    FRAME_EVAL = 1 << 21, /* the Python interpreter's loop */
-    FRAME_SPAWN = 1 << 22,
-    FRAME_LIBC = 1 << 23, /* linked statically */
-    FRAME_POOL = 1 << 24, /* a function that --allocator declares */
+    FRAME_EVAL = 1 << 21,  /* the Python interpreter's loop */
+    FRAME_SPAWN = 1 << 22, /* pthread_create */
+    FRAME_LIBC = 1 << 23,  /* a part of libc that is linked statically */
+    FRAME_POOL = 1 << 24,  /* a function that --allocator declares */
 };
 
+/* In these structs, a name, path, identity, function or file is the id of a text. */
 struct module {
     uint32_t path;
     uint32_t identity; /* the build ID in hex, or a hash of the contents */
@@ -77,10 +89,10 @@ struct frame {
      * own virtual address, or without a module the process's. */
     uint64_t offset;
     uint32_t module;
-    uint32_t roles;
-    uint32_t first_symbol;
+    uint32_t roles;        /* a set of enum frame_role */
+    uint32_t first_symbol; /* an index in the catalog's `symbols` */
     uint16_t symbol_count;
-    bool is_resolved;
+    bool is_resolved; /* its symbols have been looked up, though there may be none */
 };
 
 struct stack_node {
@@ -90,58 +102,73 @@ struct stack_node {
 
 struct stack_step {
     uint32_t frame;
-    uint32_t stack; /* that it makes */
+    uint32_t stack; /* the one that starts at this frame */
 };
 
 struct catalog;
-/* Answers with catalog_set_symbols(), or not at all. */
+/* Looks up a frame's symbols, and passes any that it finds to catalog_set_symbols(). */
 typedef void frame_resolver(void *context, struct catalog *catalog, uint32_t frame);
 
 struct source_files;
-/* The text of a source file, from malloc; or NULL. `module` is that of the frame that names the file, and
- * `pid` the process that had the frame, or 0 if it may have been any. */
+/* Returns the text of a source file, which the caller frees, or NULL. `module` is that of the frame that
+ * names the file, and `pid` the process that had the frame, or 0 if it may have been any. */
 typedef char *source_reader(struct source_files *sources, uint32_t pid, uint32_t module, const char *path);
 
 struct catalog {
+    /* Each of these is indexed by id. */
     string_vec texts;
     VEC(struct module) modules;
     VEC(struct allocator) allocators;
     VEC(struct frame) frames;
     VEC(struct symbol) symbols;
     VEC(struct stack_node) stacks;
+
+    /* These find the id of something that has been added before. */
     struct map text_ids, module_ids, allocator_ids, frame_ids;
     struct number_index stack_index;
     VEC(struct stack_step) last_path; /* of the latest stack that was added whole, outermost first */
+
+    /* The catalog's owner may set these. They are borrowed. */
     frame_resolver *resolve;
     void *resolver_context;
     struct source_files *sources; /* see examine/source_files.h; without them no line is quoted */
     source_reader *read_source;
-    bool forbids_lookups;    /* while detectors run, which must not cause the resolver's system calls */
-    string_vec own_patterns; /* see origin.h */
-    struct map own_files;
-    u32_vec own_frames;
+    bool forbids_lookups; /* while detectors run, which must not cause the resolver's system calls */
+
+    /* What is the user's own code: see origin.h. */
+    string_vec own_patterns;
+    struct map own_files; /* a cache, by the address of a path's text */
+    u32_vec own_frames;   /* a cache, by frame */
 };
 
 struct catalog *catalog_new(void);
+/* Accepts NULL. */
 void catalog_free(struct catalog *catalog);
 
+/* Each catalog_add function returns an id, which is the same as before if the thing is there already. Texts
+ * are copied. NULL and "" have the id 0. */
 uint32_t catalog_add_text(struct catalog *catalog, const char *text);
-/* Takes a text from malloc, and returns the catalog's copy. */
+/* Adds a text from malloc, frees it, and returns the catalog's copy. */
 const char *catalog_keep_text(struct catalog *catalog, char *text);
+/* A module keeps the flags with which it was first added. */
 uint32_t catalog_add_module(struct catalog *catalog, const char *path, const char *identity, uint32_t flags);
-/* Copies of one file are one allocator. */
+/* Copies of one file hold the same allocator, whatever their paths. */
 uint32_t catalog_add_allocator(struct catalog *catalog, const char *name, uint32_t module);
 uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t offset, uint32_t roles);
 uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file,
                                   uint32_t line);
+/* Adds the stack that is `frame` on top of the stack `caller`. */
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame);
-/* Innermost first. */
+/* Adds a whole stack. The frames are given from the innermost to the outermost. */
 uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size_t count);
 
-/* Innermost first: inlined functions, then the one that holds them. Good until the next call. */
+/* Returns a frame's symbols, and looks them up if this is the first time. Inlined functions come first, and
+ * the one that holds them last. The result is good until the next call. */
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t frame, size_t *count);
-/* The same without asking the resolver. A Python frame has its symbol from the start. */
+/* The same without any lookup, so that a detector may call it. A Python frame has its symbol from the start.
+ */
 const struct symbol *catalog_known_symbols(const struct catalog *catalog, uint32_t frame, size_t *count);
+/* Copies the symbols, which are in that order, and marks the frame as resolved. */
 void catalog_set_symbols(struct catalog *catalog, uint32_t frame, const struct symbol *symbols, size_t count);
 
 static inline const char *catalog_text(const struct catalog *catalog, uint32_t text)
@@ -164,6 +191,7 @@ static inline uint32_t stack_caller(const struct catalog *catalog, uint32_t stac
     return catalog->stacks.items[stack].caller;
 }
 
+/* This and the next two are about the stack's innermost frame. */
 static inline uint32_t stack_frame_id(const struct catalog *catalog, uint32_t stack)
 {
     return catalog->stacks.items[stack].frame;
@@ -180,5 +208,6 @@ static inline uint32_t stack_module_flags(const struct catalog *catalog, uint32_
 }
 
 const char *catalog_module_path(const struct catalog *catalog, uint32_t module);
+/* Returns the last part of the path. */
 const char *catalog_module_name(const struct catalog *catalog, uint32_t module);
 const char *catalog_allocator_name(const struct catalog *catalog, uint32_t allocator);

@@ -8,8 +8,10 @@ void emit(struct emitter *emitter, struct event event)
 static void emit_once(struct emitter *emitter, struct blind_spot spot, const char *message)
 {
     spot.text = catalog_add_text(emitter->catalog, message);
-    if (!map_put(&emitter->blind_spots, spot.text)->value++)
-        emit(emitter, blind_spot_to_event(&spot));
+    if (map_get(&emitter->blind_spots, spot.text))
+        return;
+    map_put(&emitter->blind_spots, spot.text)->value = true;
+    emit(emitter, blind_spot_to_event(&spot));
 }
 
 void emit_blind_spot(struct emitter *emitter, const char *format, ...)

@@ -1,4 +1,7 @@
-/* Where live events start: it stamps them with the time, and sends each blind spot once. */
+/* The emitter is where a live session's events start. It stamps each with the session's time and hands it to
+ * the sink at once. It also sees to it that each blind spot is sent only once.
+ *
+ * Its owner fills in the catalog and the sink, which are borrowed, and keeps `time` up to date. */
 #pragma once
 
 #include "model/blind_spots.h"
@@ -9,10 +12,10 @@ struct emitter {
     struct catalog *catalog;
     struct event_sink sink;
     uint64_t time;
-    struct map blind_spots; /* texts already sent */
+    struct map blind_spots; /* the set of texts that have been sent */
 };
 
-/* For the hot path: copying an event that has just been filled in stalls the processor. */
+/* Like emit(), for the hot path. Copying an event that has just been filled in stalls the processor. */
 static inline void emit_in_place(struct emitter *emitter, struct event *event)
 {
     event->time = emitter->time;
@@ -20,8 +23,9 @@ static inline void emit_in_place(struct emitter *emitter, struct event *event)
 }
 
 void emit(struct emitter *emitter, struct event event);
-/* For a blind spot that no code has to tell from others. Its code is BLIND_SPOT_OTHER. */
+/* Sends a blind spot that no decision depends on, with the code BLIND_SPOT_OTHER. */
 void emit_blind_spot(struct emitter *emitter, const char *format, ...) PRINTF_LIKE(2, 3);
-/* For one that every run of such a program has. */
+/* Sends one that every run of such a program has. */
 void emit_expected_blind_spot(struct emitter *emitter, enum blind_spot_code code, const char *message);
+/* Frees what the emitter holds, but not the struct itself. */
 void emitter_free(struct emitter *emitter);

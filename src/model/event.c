@@ -1,5 +1,7 @@
 #include "model/event.h"
 
+#include <assert.h>
+
 #include "base/memory.h"
 
 #define NAME_IN(names, index) ((size_t)(index) < COUNT_OF(names) ? (names)[index] : "unknown")
@@ -10,14 +12,54 @@ const char *const label_names[] = {"container", "container_name", "pod",  "pod_n
 const char *event_type_name(enum event_type type)
 {
     static const char *const names[EVENT_TYPES] = {
-        "alloc",        "free",        "free-undone", "alloc-undone",  "session",      "process",
-        "fork",         "exec",        "exit",        "spawn",         "thread-start", "thread-exit",
-        "map",          "unmap",       "main-stack",  "loss",          "blind-spot",   "damage",
-        "death",        "init-begin",  "init-end",    "fork-begin",    "fork-end",     "cuda-call",
-        "thread-state", "look",        "detach",      "label",         "stray-write",  "unseen-call",
-        "object-type",  "figure",      "survey",      "resident",      "growth",       "mmap",
-        "munmap",       "leak",        "leak-scan",   "out-of-memory", "pool-alloc",   "pool-free",
-        "pool-undone",  "pool-unseen", "wait-link",   "family",        "command",      "thread-name",
+        [EVENT_ALLOC] = "alloc",
+        [EVENT_FREE] = "free",
+        [EVENT_FREE_UNDONE] = "free-undone",
+        [EVENT_ALLOC_UNDONE] = "alloc-undone",
+        [EVENT_SESSION] = "session",
+        [EVENT_PROCESS] = "process",
+        [EVENT_FORK] = "fork",
+        [EVENT_EXEC] = "exec",
+        [EVENT_EXIT] = "exit",
+        [EVENT_SPAWN] = "spawn",
+        [EVENT_THREAD_START] = "thread-start",
+        [EVENT_THREAD_EXIT] = "thread-exit",
+        [EVENT_MAP] = "map",
+        [EVENT_UNMAP] = "unmap",
+        [EVENT_MAIN_STACK] = "main-stack",
+        [EVENT_LOSS] = "loss",
+        [EVENT_BLIND_SPOT] = "blind-spot",
+        [EVENT_DAMAGE] = "damage",
+        [EVENT_CRASH] = "death",
+        [EVENT_INIT_BEGIN] = "init-begin",
+        [EVENT_INIT_END] = "init-end",
+        [EVENT_FORK_BEGIN] = "fork-begin",
+        [EVENT_FORK_END] = "fork-end",
+        [EVENT_CUDA_CALL] = "cuda-call",
+        [EVENT_THREAD_STATE] = "thread-state",
+        [EVENT_SNAPSHOT] = "look",
+        [EVENT_DETACH] = "detach",
+        [EVENT_LABEL] = "label",
+        [EVENT_STRAY_WRITE] = "stray-write",
+        [EVENT_UNSEEN_CALL] = "unseen-call",
+        [EVENT_OBJECT_TYPE] = "object-type",
+        [EVENT_FIGURE] = "figure",
+        [EVENT_SURVEY] = "survey",
+        [EVENT_RESIDENT] = "resident",
+        [EVENT_GROWTH] = "growth",
+        [EVENT_MMAP] = "mmap",
+        [EVENT_MUNMAP] = "munmap",
+        [EVENT_LEAK] = "leak",
+        [EVENT_LEAK_SCAN] = "leak-scan",
+        [EVENT_OUT_OF_MEMORY] = "out-of-memory",
+        [EVENT_POOL_ALLOC] = "pool-alloc",
+        [EVENT_POOL_FREE] = "pool-free",
+        [EVENT_POOL_UNDONE] = "pool-undone",
+        [EVENT_POOL_UNSEEN] = "pool-unseen",
+        [EVENT_WAIT_LINK] = "wait-link",
+        [EVENT_FAMILY] = "family",
+        [EVENT_COMMAND] = "command",
+        [EVENT_THREAD_NAME] = "thread-name",
     };
     return NAME_IN(names, type);
 }
@@ -36,6 +78,7 @@ const char *api_release_name(enum api api)
     return NAME_IN(names, api);
 }
 
+/* The traits that all waits for a lock have, and all waits for work. */
 #define LOCK .needs_waking = true, .is_for_lock = true
 #define IDLE .needs_waking = true, .is_idle = true
 
@@ -67,5 +110,6 @@ const struct wait_traits *wait_traits_of(enum wait_kind kind)
         [WAIT_SIGNAL] = {.name = "signal"},
         [WAIT_STOPPED] = {.name = "stopped"},
     };
+    assert(kind < WAIT_KINDS);
     return &traits[kind];
 }

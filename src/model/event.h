@@ -1,6 +1,9 @@
-/* Everything that the model and the detectors know arrives as an event, live or from a recording.
- * Stacks, texts, modules and allocators are ids in a catalog, and 0 is none. The numbers of these
- * enumerations are part of the recording format: add at the end. */
+/* Events. Everything that the model and the detectors know arrives as one, live or from a recording.
+ *
+ * An event is a small value that owns nothing. Its stacks, texts, modules and allocators are ids in a
+ * catalog, where 0 is none. What does not fit into one event comes as a series, which a last event *closes*.
+ *
+ * The numbers of the enumerations here are part of the recording format, so add to them only at the end. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,128 +13,143 @@
 
 #define TICK (100 * MICROSECOND) /* the resolution of event times */
 
-/* Each with the member of the event's union that it fills, and what its `stack` is. */
+/* Each comment says what happened. In brackets it has the member of the union that the event fills, if any,
+ * and after a semicolon what the event's `stack` is, where that is not plain. */
 enum event_type {
-    EVENT_ALLOC,        /* heap */
-    EVENT_FREE,         /* heap; the size only with FREE_SIZED */
-    EVENT_FREE_UNDONE,  /* heap: realloc failed */
-    EVENT_ALLOC_UNDONE, /* heap: the allocator made it for itself, to return a part of it */
-    EVENT_SESSION,      /* session */
-    EVENT_PROCESS,      /* process: found running */
-    EVENT_FORK,         /* fork */
-    EVENT_EXEC,         /* process: the new name */
-    EVENT_EXIT,         /* exit */
-    EVENT_SPAWN,        /* spawn; the pthread_create */
-    EVENT_THREAD_START, /* thread_start */
-    EVENT_THREAD_EXIT,  /* thread_exit */
-    EVENT_MAP,          /* map; the dlopen */
-    EVENT_UNMAP,        /* map: the start; the dlclose */
-    EVENT_MAIN_STACK,   /* map: the start and the size */
-    EVENT_LOSS,         /* loss: what came before cannot be trusted */
-    EVENT_BLIND_SPOT,   /* note */
-    EVENT_DAMAGE,       /* damage */
-    EVENT_CRASH,        /* crash; where it happened */
-    EVENT_INIT_BEGIN,   /* init; where it was entered */
-    EVENT_INIT_END,     /* init: the word */
-    EVENT_FORK_BEGIN,   /* the fork */
-    EVENT_FORK_END,
-    EVENT_CUDA_CALL,     /* the call */
-    EVENT_THREAD_STATE,  /* thread_state; where it stands */
-    EVENT_SNAPSHOT,      /* snapshot: closes a series of thread states */
+    EVENT_ALLOC,         /* a block was allocated [heap] */
+    EVENT_FREE,          /* a block is about to be freed [heap, the size only with FREE_SIZED] */
+    EVENT_FREE_UNDONE,   /* realloc failed, so its block was not freed after all [heap] */
+    EVENT_ALLOC_UNDONE,  /* the allocator made that block for itself, to return a part of it [heap] */
+    EVENT_SESSION,       /* a session begins [session] */
+    EVENT_PROCESS,       /* a process was found running [process] */
+    EVENT_FORK,          /* the kernel has made a child [fork] */
+    EVENT_EXEC,          /* the process runs another program [process, only the name] */
+    EVENT_EXIT,          /* the process has ended [exit] */
+    EVENT_SPAWN,         /* pthread_create was called [spawn] */
+    EVENT_THREAD_START,  /* a thread was started by the event's own, or found running [thread_start] */
+    EVENT_THREAD_EXIT,   /* a thread has ended [thread_exit] */
+    EVENT_MAP,           /* a module was loaded [map; the dlopen] */
+    EVENT_UNMAP,         /* a module was unloaded [map, only the start; the dlclose] */
+    EVENT_MAIN_STACK,    /* where the main thread's stack lies [map, only the start and the size] */
+    EVENT_LOSS,          /* events were lost, so what came before cannot be trusted [loss] */
+    EVENT_BLIND_SPOT,    /* something cannot be seen: see blind_spots.h [note] */
+    EVENT_DAMAGE,        /* memory was found overwritten or misused [damage] */
+    EVENT_CRASH,         /* a thread has aborted or got a signal that would end it [crash] */
+    EVENT_INIT_BEGIN,    /* a one-time initialization was entered [init] */
+    EVENT_INIT_END,      /* it has finished [init, only the word] */
+    EVENT_FORK_BEGIN,    /* fork() was called */
+    EVENT_FORK_END,      /* it has returned in the parent */
+    EVENT_CUDA_CALL,     /* a function of CUDA was called */
+    EVENT_THREAD_STATE,  /* what one thread is doing: see snapshots.h [thread_state] */
+    EVENT_SNAPSHOT,      /* closes a series of thread states [snapshot] */
     EVENT_DETACH,        /* tracing of the process ends while it runs on */
-    EVENT_LABEL,         /* note: "name=value", about the process */
-    EVENT_STRAY_WRITE,   /* stray_write; the writer */
-    EVENT_UNSEEN_CALL,   /* unseen */
-    EVENT_OBJECT_TYPE,   /* note: the Python type of the block in the next EVENT_DAMAGE */
-    EVENT_FIGURE,        /* figure; see enum figure_kind */
+    EVENT_LABEL,         /* the process has a label, "name=value" [note] */
+    EVENT_STRAY_WRITE,   /* a watchpoint has caught a bad access [stray_write; the writer] */
+    EVENT_UNSEEN_CALL,   /* an allocator was called in a way that we cannot follow [unseen] */
+    EVENT_OBJECT_TYPE,   /* the Python type of the block in the next EVENT_DAMAGE [note] */
+    EVENT_FIGURE,        /* one measurement of the process's memory: see footprint.h [figure] */
     EVENT_SURVEY,        /* closes a series of figures */
-    EVENT_RESIDENT,      /* figure: the bytes */
-    EVENT_GROWTH,        /* growth: replaces what the stack had; the first writer of the pages */
-    EVENT_MMAP,          /* map: the start and the size; the call */
-    EVENT_MUNMAP,        /* map: the same, or with no size all of the mapping there */
-    EVENT_LEAK,          /* leak; the allocation, or the pthread_create */
-    EVENT_LEAK_SCAN,     /* closes those: all other blocks are reachable */
-    EVENT_OUT_OF_MEMORY, /* closes a series of figures */
-    EVENT_POOL_ALLOC,    /* heap: of a declared pool */
-    EVENT_POOL_FREE,     /* the same */
-    EVENT_POOL_UNDONE,   /* heap: a pool's realloc failed */
-    EVENT_POOL_UNSEEN,   /* unseen: of a declared pool */
-    EVENT_WAIT_LINK,     /* link: who could end the thread's wait; it follows the thread's state */
-    EVENT_FAMILY,        /* snapshot: closes the snapshots of several processes */
-    EVENT_COMMAND,       /* command: what the user has run or named */
-    EVENT_THREAD_NAME,   /* note: as the kernel has it */
+    EVENT_RESIDENT,      /* the process's resident size [figure, only the bytes] */
+    EVENT_GROWTH,        /* the new total of the pages that a stack was the first to write [growth] */
+    EVENT_MMAP,          /* the program has mapped memory itself [map, only the start and the size] */
+    EVENT_MUNMAP,        /* it has unmapped some; with no size, all of the mapping there [the same] */
+    EVENT_LEAK,          /* lost blocks of one stack [leak; the allocation, or the pthread_create] */
+    EVENT_LEAK_SCAN,     /* closes a series of leaks: all other blocks are reachable */
+    EVENT_OUT_OF_MEMORY, /* the kernel kills the process for want of memory; closes a series of figures */
+    EVENT_POOL_ALLOC,    /* like EVENT_ALLOC, for a pool that --allocator declares [heap] */
+    EVENT_POOL_FREE,     /* like EVENT_FREE, for a pool [heap] */
+    EVENT_POOL_UNDONE,   /* like EVENT_FREE_UNDONE, for a pool [heap] */
+    EVENT_POOL_UNSEEN,   /* like EVENT_UNSEEN_CALL, for a pool [unseen] */
+    EVENT_WAIT_LINK,     /* who could end the wait of the latest EVENT_THREAD_STATE [link] */
+    EVENT_FAMILY,        /* closes the snapshots of several related processes [snapshot] */
+    EVENT_COMMAND,       /* what the user has run or named [command] */
+    EVENT_THREAD_NAME,   /* the thread's name, as the kernel has it [note] */
     EVENT_TYPES,
 };
 
-/* The flags of each type. */
+/* An event's `flags`. What a bit means depends on the type, and a _SHIFT is where a small number begins. */
 enum {
     EVENT_RESTATED = 1 << 15, /* with any type: repeated, for a reader that starts here */
 
-    BLIND_SPOT_EXPECTED = 1 << 0, /* every run of such a program has it, so it is no news */
+    /* EVENT_BLIND_SPOT */
+    BLIND_SPOT_EXPECTED = 1 << 0, /* every run of such a program has it */
     BLIND_SPOT_CODE_SHIFT = 8,    /* seven bits for enum blind_spot_code */
 
-    FREE_UNMAPPED = 1 << 0,
-    FREE_ON_STACK = 1 << 1,
-    FREE_SIZED = 1 << 2,
-    FREE_FOREIGN_OK = 1 << 3,
-    HEAP_REALLOC = 1 << 4, /* on an allocation too */
-    HEAP_ALIGNMENT_SHIFT =
-        8, /* the same: five bits for the binary logarithm of an aligned operator's, or 0 */
+    /* EVENT_FREE, and the last two on EVENT_ALLOC too */
+    FREE_UNMAPPED = 1 << 0,   /* the pointer leads to no readable memory */
+    FREE_ON_STACK = 1 << 1,   /* it leads into the calling thread's stack */
+    FREE_SIZED = 1 << 2,      /* the caller has passed a size, as to a sized operator delete */
+    FREE_FOREIGN_OK = 1 << 3, /* the function may rightly be given another allocator's block */
+    HEAP_REALLOC = 1 << 4,    /* it is one half of a realloc */
+    HEAP_ALIGNMENT_SHIFT = 8, /* five bits: see event_alignment_log() */
 
-    SESSION_WITHOUT_PROBES = 1 << 0,
-    SESSION_WITH_LEAKS = 1 << 1,
-    SESSION_ONLY_LOST_LEAKS = 1 << 2,
-    SESSION_OF_MEMORY = 1 << 3, /* the memory command's */
+    /* EVENT_SESSION */
+    SESSION_WITHOUT_PROBES = 1 << 0,  /* it sees no allocator calls */
+    SESSION_WITH_LEAKS = 1 << 1,      /* leaks are to be reported */
+    SESSION_ONLY_LOST_LEAKS = 1 << 2, /* but not blocks that are still reachable */
+    SESSION_OF_MEMORY = 1 << 3,       /* it is the memory command's */
 
+    /* EVENT_SURVEY */
     SURVEY_AT_START = 1 << 0, /* growth counts from here */
 
-    FORK_SHARES_MEMORY = 1 << 0,
-    FORK_THREADED = 1 << 1,
+    /* EVENT_FORK */
+    FORK_SHARES_MEMORY = 1 << 0, /* as after vfork */
+    FORK_THREADED = 1 << 1,      /* the parent has other threads */
 
+    /* EVENT_MAP */
     MAP_LATER_PART = 1 << 0, /* of an image with a gap between its segments */
 
-    THREAD_UNSETTLED = 1 << 0, /* it may be inside a call that began before the probes */
+    /* EVENT_THREAD_START */
+    THREAD_UNSETTLED = 1 << 0, /* an allocator call that began before the probes were there */
 
-    DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows; stack is where it was found */
+    /* EVENT_DAMAGE */
+    DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows, and the stack is where it was found */
+    DAMAGE_EVIDENCE_SHIFT = 8,     /* four bits: see event_evidence() */
 
-    DAMAGE_EVIDENCE_SHIFT = 8, /* four bits for enum evidence */
+    /* EVENT_STRAY_WRITE */
+    STRAY_READ = 1 << 0, /* the access was a read */
 
-    STRAY_READ = 1 << 0,
-
+    /* EVENT_CRASH */
     CRASH_IN_ALLOCATOR = 1 << 0,
-    CRASH_FATAL = 1 << 1,
-    CRASH_FAULT = 1 << 2, /* the processor raised it, though a handler may have passed it on */
-    CRASH_WRITE = 1 << 3,
-    CRASH_JUMP = 1 << 4,
-    CRASH_HAS_ADDRESS = 1 << 5,
-    CRASH_AT_OUR_BREAKPOINT = 1 << 6,     /* it executed a copy of one of heapwarden's breakpoints */
+    CRASH_FATAL = 1 << 1,             /* the process dies of it */
+    CRASH_FAULT = 1 << 2,             /* the processor raised it, though a handler may have passed it on */
+    CRASH_WRITE = 1 << 3,             /* the access was a write */
+    CRASH_JUMP = 1 << 4,              /* it jumped to an address that has no code */
+    CRASH_HAS_ADDRESS = 1 << 5,       /* `fault_address` is known */
+    CRASH_AT_OUR_BREAKPOINT = 1 << 6, /* it executed a copy of one of heapwarden's breakpoints */
     CRASH_MAY_BE_OUR_BREAKPOINT = 1 << 7, /* a SIGTRAP, in a process that had the chance to read one */
     CRASH_BY_HEAPWARDEN = CRASH_AT_OUR_BREAKPOINT | CRASH_MAY_BE_OUR_BREAKPOINT,
 
-    CUDA_ONLY_QUERY = 1 << 0,
+    /* EVENT_CUDA_CALL */
+    CUDA_ONLY_QUERY = 1 << 0, /* the function only asks for information */
 
-    WAIT_TIMED = 1 << 0,
-    WAIT_OTHER_PROCESS = 1 << 1, /* another process may end it */
-    WAIT_OWNER_GONE = 1 << 2,    /* the owner is no thread of this process */
-    WAIT_IN_FORK = 1 << 3,
-    WAIT_LINKS_COMPLETE = 1 << 4, /* nobody but its links can end it */
-    WAIT_TO_WRITE = 1 << 5,
-    WAIT_OWNER_DEAD = 1 << 6,   /* of a lock that processes share */
-    WAIT_OWNER_UNSURE = 1 << 7, /* its links are the candidates */
+    /* EVENT_THREAD_STATE */
+    WAIT_TIMED = 1 << 0,          /* the wait has a timeout */
+    WAIT_OTHER_PROCESS = 1 << 1,  /* another process may end it */
+    WAIT_OWNER_GONE = 1 << 2,     /* the owner is no thread of this process */
+    WAIT_IN_FORK = 1 << 3,        /* the thread is inside fork() */
+    WAIT_LINKS_COMPLETE = 1 << 4, /* only those that its links name can end it */
+    WAIT_TO_WRITE = 1 << 5,       /* and not to read */
+    WAIT_OWNER_DEAD = 1 << 6,     /* the owner of a lock that processes share has ended */
+    WAIT_OWNER_UNSURE = 1 << 7,   /* its links are the candidates for the owner */
 
-    LINK_INHERITED = 1 << 0, /* a fork seems to have given it that end, or that lock, by accident */
+    /* EVENT_WAIT_LINK */
+    LINK_INHERITED = 1 << 0, /* it seems to have that end of a pipe, or that lock, only by a fork */
     LINK_OF_PARENT = 1 << 1, /* a thread that the fork left behind */
     LINK_KILLED = 1 << 2,    /* a child that has died of the signal in `tid`, and is not reaped */
 
-    FAMILY_TO_SHOW = 1 << 0,
+    /* EVENT_FAMILY */
+    FAMILY_TO_SHOW = 1 << 0, /* its threads are to be listed for the user */
 
+    /* EVENT_SNAPSHOT */
     SNAPSHOT_SIGNALLED_ABSENT_THREAD = 1 << 0, /* a child has woken a thread that only its parent has */
     SNAPSHOT_HAS_SIGNAL_HANDLERS = 1 << 1,
-    SNAPSHOT_AWAITS_SIGNALS =
-        1 << 2,             /* it handles more than SIGINT and SIGCHLD, which any Python or shell does */
-    SNAPSHOT_LATE = 1 << 3, /* at a fork that could not be paused */
+    SNAPSHOT_AWAITS_SIGNALS = 1 << 2, /* it handles more than the usual SIGINT and SIGCHLD */
+    SNAPSHOT_LATE = 1 << 3,           /* it was taken after a fork that could not be paused */
 };
 
+/* The family of functions that allocates or frees a block. A block must be freed by the one that allocated
+ * it. */
 enum api {
     API_UNKNOWN,
     API_MALLOC,
@@ -151,6 +169,7 @@ enum unseen_effect {
     UNSEEN_EFFECTS,
 };
 
+/* The kind of error that best explains an EVENT_DAMAGE. */
 enum damage_cause {
     CAUSE_OVERFLOW,
     CAUSE_UNDERFLOW,
@@ -159,33 +178,36 @@ enum damage_cause {
     DAMAGE_CAUSES,
 };
 
+/* How the damage was noticed. */
 enum evidence {
-    EVIDENCE_HEADER,    /* the allocator's bytes between two blocks */
-    EVIDENCE_FREE_LIST, /* a link that leads to no free block */
-    EVIDENCE_CHANGED_BY_REUSE,
-    EVIDENCE_CHANGED_BY_END,
-    EVIDENCE_FAULT_ADDRESS,
-    EVIDENCE_FAULT_POINTER, /* the bad pointer was loaded from the block */
-    EVIDENCE_SPILLED_BYTES, /* the bad pointer is made of the block's contents, which go on past its end */
+    EVIDENCE_HEADER,           /* the allocator's bytes between two blocks are wrong */
+    EVIDENCE_FREE_LIST,        /* a link leads to no free block */
+    EVIDENCE_CHANGED_BY_REUSE, /* a freed block had changed by the time that it was allocated again */
+    EVIDENCE_CHANGED_BY_END,   /* a freed block had changed by the end of the process or of the tracing */
+    EVIDENCE_FAULT_ADDRESS,    /* the address of a fault lies in the block or beside it */
+    EVIDENCE_FAULT_POINTER,    /* the bad pointer was loaded from the block */
+    EVIDENCE_SPILLED_BYTES,    /* the bad pointer is made of the block's contents, which go on past its end */
     EVIDENCES,
 };
 
+/* What lies at the address of a fault. */
 enum fault_region {
     REGION_MAPPED,
     REGION_UNMAPPED,
     REGION_NULL,
     REGION_STACK_OVERFLOW,
-    REGION_UNLOADED,
+    REGION_UNLOADED, /* a library lay there until it was closed */
     FAULT_REGIONS,
 };
 
 enum init_kind {
-    INIT_ONCE,
-    INIT_GUARD,
-    INIT_CONSTRUCTOR,
+    INIT_ONCE,        /* pthread_once and its like */
+    INIT_GUARD,       /* a C++ static inside a function */
+    INIT_CONSTRUCTOR, /* a dlopen, which runs its library's constructors */
     INIT_KINDS,
 };
 
+/* Why a snapshot was taken. */
 enum snapshot_kind {
     SNAPSHOT_FOR_HANG,
     SNAPSHOT_AT_FORK,
@@ -194,6 +216,7 @@ enum snapshot_kind {
     SNAPSHOT_KINDS,
 };
 
+/* What a thread is waiting for. */
 enum wait_kind {
     WAIT_NOTHING,
     WAIT_SPIN,
@@ -222,7 +245,7 @@ enum wait_kind {
     WAIT_KINDS,
 };
 
-/* The first of these add up to the resident size. */
+/* The parts add up to the resident size. */
 enum memory_part {
     PART_HEAP_IN_USE,
     PART_HEAP_FREE,
@@ -234,7 +257,7 @@ enum memory_part {
     MEMORY_PARTS,
 };
 
-/* Each with what it has beside its `bytes`. */
+/* What an EVENT_FIGURE measures. Each has `bytes`, and the comments say which other members it uses. */
 enum figure_kind {
     FIGURE_PART,         /* index: the part; count: the bytes that no other process shares */
     FIGURE_PROPORTIONAL, /* the PSS */
@@ -254,10 +277,10 @@ enum figure_kind {
 };
 
 enum leak_kind {
-    LEAK_ROOT,         /* nothing points at these blocks, or only blocks that hang on them */
-    LEAK_HANGING,      /* lost blocks that hang on this stack's roots */
+    LEAK_ROOT,         /* nothing points at these blocks, or only blocks that are lost with them */
+    LEAK_HANGING,      /* blocks that only lost blocks point at, by the stack of their root */
     LEAK_INDIRECT,     /* the same blocks, by their own stacks */
-    LEAK_THREAD_STACK, /* ended, and neither joined nor detached */
+    LEAK_THREAD_STACK, /* of a thread that has ended, and was neither joined nor detached */
     LEAK_KINDS,
 };
 
@@ -266,9 +289,9 @@ struct wait_traits {
     const char *name;
     bool needs_waking; /* only another thread, or a signal handler, can end it */
     bool is_for_lock;
-    bool is_idle; /* as a pool's worker waits */
-    bool
-        may_end_by_handler; /* a signal handler may post a semaphore or wake a futex, but not touch a mutex */
+    bool is_idle; /* it is how a pool's worker waits for work */
+    /* A signal handler may post a semaphore or wake a futex, but must not touch a mutex. */
+    bool may_end_by_handler;
 };
 
 struct thread_id {
@@ -277,18 +300,18 @@ struct thread_id {
 };
 
 struct event {
-    uint8_t type;
+    uint8_t type; /* an enum event_type */
     uint16_t flags;
-    uint32_t pid, tid;
+    uint32_t pid, tid; /* 0 for an event about the whole session */
     uint32_t stack;
     uint64_t time; /* since the session began; a multiple of TICK, and never goes back */
     union {
         struct {
-            uint64_t address;
-            uint64_t stalled;      /* how long it has waited, spun or been in fork, as far as we saw */
-            uint64_t running_once; /* the word of a once whose routine its stack shows */
-            struct thread_id owner;
-            uint8_t wait;
+            uint64_t address;       /* of the lock or futex that it waits for */
+            uint64_t stalled;       /* how long it has waited, spun or been in fork, as far as we saw */
+            uint64_t running_once;  /* the word of a once whose routine its stack shows */
+            struct thread_id owner; /* of that lock, if it is known */
+            uint8_t wait;           /* an enum wait_kind */
         } thread_state;
         struct {
             uint64_t address, size;
@@ -318,7 +341,7 @@ struct event {
         struct {
             uint64_t start, size, bias;
             uint32_t module;
-            uint32_t allocator; /* one that it brings */
+            uint32_t allocator; /* one that the module defines, or 0 */
         } map;
         struct {
             uint64_t count; /* if it is known */
@@ -333,25 +356,26 @@ struct event {
             uint64_t address;
             uint64_t block;       /* that it most likely came from, or 0 */
             uint64_t other_block; /* if a second cause fits */
-            uint32_t bytes;       /* in hex */
+            uint32_t bytes;       /* a text: those at the address, in hex */
             uint32_t lives_back; /* for a freed block: how many blocks have been freed at its address since */
-            uint8_t cause;
+            uint8_t cause;       /* an enum damage_cause */
         } damage;
         struct {
             uint64_t pointer; /* that was being freed */
             uint64_t fault_address;
             uint32_t signal;
-            uint32_t message; /* the allocator's last or, for SIGBUS, the name of a file that is too short */
-            uint8_t region;
+            /* A text: the allocator's last message or, for SIGBUS, the name of a file that is too short. */
+            uint32_t message;
+            uint8_t region; /* an enum fault_region */
         } crash;
         struct {
-            uint64_t word;
-            uint8_t kind;
+            uint64_t word; /* see struct initializer */
+            uint8_t kind;  /* an enum init_kind */
         } init;
         struct {
             uint64_t hang_timeout;
-            uint32_t signalled_thread;
-            uint8_t kind;
+            uint32_t signalled_thread; /* with SNAPSHOT_SIGNALLED_ABSENT_THREAD */
+            uint8_t kind;              /* an enum snapshot_kind */
         } snapshot;
         struct {
             uint64_t address; /* beside the block, or in it once it is freed */
@@ -359,7 +383,7 @@ struct event {
         } stray_write;
         struct {
             uint32_t allocator;
-            uint8_t effect;
+            uint8_t effect; /* an enum unseen_effect */
         } unseen;
         struct {
             uint64_t thread_pointer;
@@ -371,36 +395,42 @@ struct event {
         struct {
             uint64_t bytes, count;
             uint32_t index, name;
-            uint8_t kind;
+            uint8_t kind; /* an enum figure_kind */
         } figure;
         struct {
             uint64_t bytes, copied;
         } growth;
         struct {
             uint64_t bytes, blocks;
-            uint8_t kind;
+            uint8_t kind; /* an enum leak_kind */
         } leak;
     };
 };
 
+/* Returns the binary logarithm of the alignment that an aligned operator was given, or 0. */
 static inline uint8_t event_alignment_log(const struct event *event)
 {
-    return event->flags >> HEAP_ALIGNMENT_SHIFT & 31;
+    return (event->flags >> HEAP_ALIGNMENT_SHIFT) & 0x1f;
 }
 
+/* For an EVENT_DAMAGE. The result is in range whatever a recording holds. */
 static inline enum evidence event_evidence(const struct event *event)
 {
-    return (event->flags >> DAMAGE_EVIDENCE_SHIFT & 15) % EVIDENCES;
+    unsigned bits = (event->flags >> DAMAGE_EVIDENCE_SHIFT) & 0xf;
+    return bits % EVIDENCES;
 }
 
+/* Whoever receives events. An event is good only during the call. */
 struct event_sink {
     void (*take)(void *context, const struct event *event);
     void *context;
 };
 
+/* These three return "unknown" for a value that is out of range. Exports use the names, so they must stay. */
 const char *event_type_name(enum event_type type);
 const char *api_allocation_name(enum api api);
 const char *api_release_name(enum api api);
+
 const struct wait_traits *wait_traits_of(enum wait_kind kind);
 /* What an EVENT_LABEL may name. The list ends with NULL. */
 extern const char *const label_names[];

@@ -1,5 +1,6 @@
 #include "model/event_slots.h"
 
+#include <assert.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -8,13 +9,18 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a member is the low bytes of its slot");
 
-/* Part of the recording format. */
-static const struct {
-    struct {
-        uint8_t offset, size;
-    } members[EVENT_SLOTS];
-    uint8_t details; /* how many values its detail may have */
-} types[EVENT_TYPES] = {
+/* Where in struct event a slot's value lies. The size is 0 for a slot that is not used. */
+struct member {
+    uint8_t offset, size;
+};
+
+struct event_layout {
+    struct member members[EVENT_SLOTS];
+    uint8_t details; /* how many values SLOT_DETAIL may have, or 0 if it is not used */
+};
+
+/* This table is part of the recording format. A type without a row uses no slot. */
+static const struct event_layout layouts[EVENT_TYPES] = {
     [EVENT_ALLOC] = {{SLOT(ADDRESS, heap.address), SLOT(SIZE, heap.size), SLOT(ALLOCATOR, heap.allocator),
                       SLOT(DETAIL, heap.api)},
                      API_COUNT},
@@ -80,19 +86,28 @@ static const struct {
                             WAIT_KINDS},
 };
 
+static const struct event_layout *layout_of(const struct event *event)
+{
+    assert(event->type < EVENT_TYPES);
+    return &layouts[event->type];
+}
+
 void event_to_slots(const struct event *event, uint64_t slots[EVENT_SLOTS])
 {
+    const struct event_layout *layout = layout_of(event);
     for (size_t slot = 0; slot < EVENT_SLOTS; slot++) {
+        struct member member = layout->members[slot];
         slots[slot] = 0;
-        memcpy(&slots[slot], (const char *)event + types[event->type].members[slot].offset,
-               types[event->type].members[slot].size);
+        memcpy(&slots[slot], (const char *)event + member.offset, member.size);
     }
 }
 
 bool event_from_slots(struct event *event, const uint64_t slots[EVENT_SLOTS])
 {
-    for (size_t slot = 0; slot < EVENT_SLOTS; slot++)
-        memcpy((char *)event + types[event->type].members[slot].offset, &slots[slot],
-               types[event->type].members[slot].size);
-    return !slots[SLOT_DETAIL] || slots[SLOT_DETAIL] < types[event->type].details;
+    const struct event_layout *layout = layout_of(event);
+    for (size_t slot = 0; slot < EVENT_SLOTS; slot++) {
+        struct member member = layout->members[slot];
+        memcpy((char *)event + member.offset, &slots[slot], member.size);
+    }
+    return slots[SLOT_DETAIL] == 0 || slots[SLOT_DETAIL] < layout->details;
 }

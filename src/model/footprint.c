@@ -1,7 +1,7 @@
 #include "model/footprint.h"
 
 #define MAX_FIGURES 65536
-/* Below this the process has not grown, but only breathed. */
+/* Smaller changes are normal variation, and are not reported as growth. */
 #define LEAST_GROWTH (256 << 10)
 
 const char *const memory_part_names[MEMORY_PARTS] = {"heap_in_use", "heap_free", "python", "stacks",
@@ -10,8 +10,11 @@ const char *const memory_cause_names[MEMORY_CAUSES] = {"heap",   "fragmentation"
                                                        "stacks", "mappings",      "files"};
 
 static const enum memory_cause cause_of_part[MEMORY_PARTS] = {
-    MEMORY_HEAP,  MEMORY_FRAGMENTATION, MEMORY_PYTHON,  MEMORY_STACKS,
-    MEMORY_FILES, MEMORY_MAPPINGS,      MEMORY_MAPPINGS};
+    [PART_HEAP_IN_USE] = MEMORY_HEAP, [PART_HEAP_FREE] = MEMORY_FRAGMENTATION,
+    [PART_PYTHON] = MEMORY_PYTHON,    [PART_STACKS] = MEMORY_STACKS,
+    [PART_FILES] = MEMORY_FILES,      [PART_SHARED] = MEMORY_MAPPINGS,
+    [PART_OTHER] = MEMORY_MAPPINGS,
+};
 
 uint64_t figures_bytes(const event_vec *figures, enum figure_kind kind)
 {
@@ -52,43 +55,37 @@ static void keep_survey(struct memory_survey *survey, const event_vec *figures, 
     vec_append(&survey->figures, figures);
 }
 
-static uint64_t outside_blocks(const struct memory_survey *survey)
+static uint64_t bytes_outside_blocks(const struct memory_survey *survey)
 {
-    uint64_t all = figures_bytes(&survey->figures, FIGURE_PART);
-    return all - MIN(all, survey->live_bytes);
+    uint64_t resident = figures_bytes(&survey->figures, FIGURE_PART);
+    return resident - MIN(resident, survey->live_bytes);
 }
 
-static void set_growth(struct footprint *footprint, const struct event *event)
+struct growth *footprint_growth_of(struct footprint *footprint, uint32_t stack)
 {
-    struct map_entry *entry = map_put(&footprint->growth_of_stack, event->stack + 1ULL);
+    struct map_entry *entry = map_put(&footprint->growth_of_stack, stack + 1ULL);
     if (!entry->value) {
-        vec_push(&footprint->growth, (struct growth){0});
+        vec_push(&footprint->growth, (struct growth){.stack = stack});
         entry->value = footprint->growth.count;
     }
-    footprint->growth.items[entry->value - 1] =
-        (struct growth){event->growth.bytes, event->growth.copied, event->stack};
+    return &footprint->growth.items[entry->value - 1];
 }
 
-void footprint_take(struct footprint *footprint, const struct event *event, uint64_t live_bytes)
+void footprint_add_figure(struct footprint *footprint, const struct event *event)
 {
-    event_vec *open = &footprint->open_figures;
-    if (event->type == EVENT_GROWTH) {
-        set_growth(footprint, event);
-        return;
-    }
-    if (event->type == EVENT_FIGURE) {
-        if (open->count < MAX_FIGURES)
-            vec_push(open, *event);
-        return;
-    }
-    if (event->type == EVENT_SURVEY) {
-        keep_survey(&footprint->latest, open, event->time, live_bytes);
-        if (event->flags & SURVEY_AT_START)
-            keep_survey(&footprint->first, open, event->time, live_bytes);
-        if (outside_blocks(&footprint->latest) >= outside_blocks(&footprint->widest))
-            keep_survey(&footprint->widest, open, event->time, live_bytes);
-    }
-    open->count = 0;
+    if (footprint->open_figures.count < MAX_FIGURES)
+        vec_push(&footprint->open_figures, *event);
+}
+
+void footprint_close_survey(struct footprint *footprint, const struct event *event, uint64_t live_bytes)
+{
+    event_vec *figures = &footprint->open_figures;
+    keep_survey(&footprint->latest, figures, event->time, live_bytes);
+    if (event->flags & SURVEY_AT_START)
+        keep_survey(&footprint->first, figures, event->time, live_bytes);
+    if (bytes_outside_blocks(&footprint->latest) >= bytes_outside_blocks(&footprint->widest))
+        keep_survey(&footprint->widest, figures, event->time, live_bytes);
+    figures->count = 0;
 }
 
 void footprint_free(struct footprint *footprint)
@@ -104,14 +101,12 @@ void footprint_free(struct footprint *footprint)
     free(footprint);
 }
 
-static struct growth footprint_total_growth(const struct footprint *footprint)
+static uint64_t copied_by_all_stacks(const struct footprint *footprint)
 {
-    struct growth total = {0};
-    vec_each(growth, &footprint->growth) {
-        total.bytes += growth->bytes;
-        total.copied += growth->copied;
-    }
-    return total;
+    uint64_t copied = 0;
+    vec_each(growth, &footprint->growth)
+        copied += growth->copied;
+    return copied;
 }
 
 static struct memory_verdict largest_share(const uint64_t shares[MEMORY_CAUSES], bool is_growth)
@@ -127,30 +122,43 @@ static struct memory_verdict largest_share(const uint64_t shares[MEMORY_CAUSES],
     return verdict;
 }
 
-/* Copies lie in the other parts, which give them up in proportion. */
 static struct memory_verdict judge_private_memory(const struct footprint *footprint)
 {
     const event_vec *figures = &footprint->latest.figures;
-    uint64_t shares[MEMORY_CAUSES] = {0}, all = figures_count(figures, FIGURE_PART);
-    uint64_t copied =
-        MIN(all, MAX(figures_bytes(figures, FIGURE_COPIED), footprint_total_growth(footprint).copied));
-    figures_each(part, figures, FIGURE_PART)
-        shares[cause_of_part[part->figure.index % MEMORY_PARTS]] +=
-            copied ? (uint64_t)((double)part->figure.count * (double)(all - copied) / (double)all)
-                   : part->figure.count;
-    shares[MEMORY_COPY_ON_WRITE] = copied;
+    uint64_t all_private = figures_count(figures, FIGURE_PART);
+    uint64_t copied = MAX(figures_bytes(figures, FIGURE_COPIED), copied_by_all_stacks(footprint));
+    copied = MIN(copied, all_private);
+
+    uint64_t shares[MEMORY_CAUSES] = {[MEMORY_COPY_ON_WRITE] = copied};
+    figures_each(part, figures, FIGURE_PART) {
+        uint64_t bytes = part->figure.count;
+        /* Copied pages are counted in the parts too. It is not known in which, so all shrink in proportion.
+         */
+        if (copied)
+            bytes = (uint64_t)((double)bytes * (double)(all_private - copied) / (double)all_private);
+        /* A damaged recording can have any index. */
+        shares[cause_of_part[part->figure.index % MEMORY_PARTS]] += bytes;
+    }
     return largest_share(shares, false);
+}
+
+static struct memory_verdict judge_growth(const struct footprint *footprint)
+{
+    uint64_t shares[MEMORY_CAUSES] = {[MEMORY_COPY_ON_WRITE] = copied_by_all_stacks(footprint)};
+    for (enum memory_part part = 0; part < MEMORY_PARTS; part++) {
+        uint64_t before = figures_part(&footprint->first.figures, part);
+        uint64_t now = figures_part(&footprint->latest.figures, part);
+        if (now > before)
+            shares[cause_of_part[part]] += now - before;
+    }
+    return largest_share(shares, true);
 }
 
 struct memory_verdict footprint_verdict(const struct footprint *footprint)
 {
-    uint64_t shares[MEMORY_CAUSES] = {[MEMORY_COPY_ON_WRITE] = footprint_total_growth(footprint).copied};
-    for (enum memory_part part = 0; part < MEMORY_PARTS; part++) {
-        uint64_t before = figures_part(&footprint->first.figures, part),
-                 now = figures_part(&footprint->latest.figures, part);
-        shares[cause_of_part[part]] += now - MIN(now, before);
-    }
-    struct memory_verdict verdict = largest_share(shares, true);
-    return footprint->first.figures.count && verdict.whole >= LEAST_GROWTH ? verdict
-                                                                           : judge_private_memory(footprint);
+    struct memory_verdict growth = judge_growth(footprint);
+    bool has_first_survey = footprint->first.figures.count > 0;
+    if (has_first_survey && growth.whole >= LEAST_GROWTH)
+        return growth;
+    return judge_private_memory(footprint);
 }

@@ -1,4 +1,8 @@
-/* Where a process's resident memory is, and which stacks have made it grow. */
+/* Where a process's resident memory is, and which stacks have made it grow.
+ *
+ * A *figure* is one measurement, such as the bytes in thread stacks: see enum figure_kind. A *survey* is all
+ * the figures of one moment. They arrive as EVENT_FIGUREs, and an EVENT_SURVEY closes them. A process's
+ * *footprint* is the few surveys that a report needs, and its growth. The model owns the footprints. */
 #pragma once
 
 #include "base/map.h"
@@ -6,15 +10,17 @@
 
 typedef VEC(struct event) event_vec;
 
-/* The figures of one moment. Zeroed, there has been none. */
+/* Zeroed, there has been none. */
 struct memory_survey {
     event_vec figures;
     uint64_t time;
     uint64_t live_bytes; /* in traced blocks */
 };
 
+/* The resident pages that one stack was the first to write. */
 struct growth {
-    uint64_t bytes, copied;
+    uint64_t bytes;
+    uint64_t copied; /* those of the bytes that are copies of a parent's pages */
     uint32_t stack;
 };
 
@@ -24,13 +30,15 @@ typedef VEC(struct growth) growth_vec;
 struct footprint {
     uint32_t pid, name;
     bool has_ended;
-    event_vec open_figures; /* that the next event will close */
-    struct memory_survey first, latest;
-    struct memory_survey widest; /* the one with the most memory that no block has */
+    event_vec open_figures;     /* of the survey that is arriving */
+    struct memory_survey first; /* the one from which growth counts */
+    struct memory_survey latest;
+    struct memory_survey widest; /* the one with the most resident memory outside live blocks */
     growth_vec growth;
-    struct map growth_of_stack; /* stack + 1, to index + 1 */
+    struct map growth_of_stack; /* by stack + 1: the index in `growth`, plus one */
 };
 
+/* Why a process is as large as it is, or has grown. */
 enum memory_cause {
     MEMORY_HEAP,
     MEMORY_FRAGMENTATION,
@@ -42,26 +50,37 @@ enum memory_cause {
     MEMORY_CAUSES,
 };
 
+/* The cause that accounts for the most. */
 struct memory_verdict {
     enum memory_cause cause;
-    uint64_t bytes, whole; /* the cause's share, and of what */
-    bool is_growth;        /* or else the whole is the private memory */
+    uint64_t bytes; /* the cause's share of the whole */
+    uint64_t whole;
+    bool is_growth; /* the whole is the growth since the first survey, and not all private memory */
 };
 
-extern const char *const memory_part_names[MEMORY_PARTS], *const memory_cause_names[MEMORY_CAUSES];
+/* As reports and exports spell them. */
+extern const char *const memory_part_names[MEMORY_PARTS];
+extern const char *const memory_cause_names[MEMORY_CAUSES];
 
-/* For a figure, a survey or a growth event. */
-void footprint_take(struct footprint *footprint, const struct event *event, uint64_t live_bytes);
+/* These apply an EVENT_FIGURE and an EVENT_SURVEY. `live_bytes` is what the traced blocks add up to now. */
+void footprint_add_figure(struct footprint *footprint, const struct event *event);
+void footprint_close_survey(struct footprint *footprint, const struct event *event, uint64_t live_bytes);
+/* Returns the stack's growth, and adds an empty one if there is none. It is good until the next call. */
+struct growth *footprint_growth_of(struct footprint *footprint, uint32_t stack);
+/* Accepts NULL. */
 void footprint_free(struct footprint *footprint);
+/* Explains the growth if the process has grown noticeably, and otherwise its private memory. */
 struct memory_verdict footprint_verdict(const struct footprint *footprint);
 
-/* These add up all the figures of a kind. */
+/* These add up the `bytes`, or the `count`, of all the figures of a kind. */
 uint64_t figures_bytes(const event_vec *figures, enum figure_kind kind);
 uint64_t figures_count(const event_vec *figures, enum figure_kind kind);
-/* NULL if there is none. */
+/* Returns the figure of this kind that has this `index`, or NULL. */
 const struct event *figures_find(const event_vec *figures, enum figure_kind kind, uint32_t index);
+/* Returns the resident bytes of one part. */
 uint64_t figures_part(const event_vec *figures, enum memory_part part);
 
+/* Declares `event`, and points it at each figure of the wanted kind in turn. */
 #define figures_each(event, figures, wanted)                                                                 \
     vec_each(event, figures)                                                                                 \
         if (event->figure.kind == (wanted))

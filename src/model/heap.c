@@ -1,6 +1,11 @@
 #include "model/heap.h"
 
+#include <assert.h>
+
+/* The ring of lifetimes is larger than the processor's cache, so it is fetched this many entries ahead. */
 #define LIFETIMES_PREFETCHED 8
+/* In the history's `alignments`: the stack has asked for several, or for one that is not known. */
+#define ALIGNMENT_VARIES UINT8_MAX
 
 void heap_history_free(struct heap_history *history)
 {
@@ -10,11 +15,17 @@ void heap_history_free(struct heap_history *history)
     map_free(&history->alignments);
 }
 
+static struct lifetime *lifetime_slot(const struct heap_history *history, uint32_t number)
+{
+    return &history->lifetimes[number % LIFETIMES_KEPT];
+}
+
 const struct lifetime *heap_find_lifetime(const struct heap_history *history, uint32_t number)
 {
-    return number && history->lifetimes[number % LIFETIMES_KEPT].number == number
-               ? &history->lifetimes[number % LIFETIMES_KEPT]
-               : NULL;
+    if (!number)
+        return NULL;
+    const struct lifetime *lifetime = lifetime_slot(history, number);
+    return lifetime->number == number ? lifetime : NULL;
 }
 
 const struct lifetime *heap_older_lifetime(const struct heap *heap, const struct heap_history *history,
@@ -23,19 +34,28 @@ const struct lifetime *heap_older_lifetime(const struct heap *heap, const struct
     return heap_find_lifetime(history, newer ? newer->previous_in_heap : heap->last_lifetime);
 }
 
-uint64_t heap_time_of(uint32_t tick, uint64_t now)
+static uint32_t tick_of(uint64_t time)
 {
-    return now - (uint32_t)(now / TICK - tick) * TICK;
+    return (uint32_t)(time / TICK);
 }
 
+uint64_t heap_time_of(uint32_t tick, uint64_t now)
+{
+    uint32_t ticks_ago = tick_of(now) - tick;
+    return now - ticks_ago * TICK;
+}
+
+/* Whether we saw this process allocate the block. Only such blocks are in the profile and in `live_bytes`. */
 static bool is_own(const struct heap *heap, const struct block *block)
 {
     return block->generation == heap->ledger.generation && !block->is_partial;
 }
 
-static void end_lifetime(struct heap *heap, struct heap_history *history, uint64_t address,
-                         const struct block *block, enum block_end end)
+/* Takes a block that stops being live out of the totals. The block itself stays as it is. */
+static void remove_from_totals(struct heap *heap, struct heap_history *history, uint64_t address,
+                               const struct block *block, enum block_end end)
 {
+    assert(!block->is_freed);
     ledger_track_extent(&heap->ledger, address, block->size, false);
     if (is_own(heap, block)) {
         profile_remove(&history->profile, block->stack, block->size, end);
@@ -43,25 +63,41 @@ static void end_lifetime(struct heap *heap, struct heap_history *history, uint64
     }
 }
 
-/* A block has no room for it, and one stack nearly always asks for the same. */
+/* A block has no room for its alignment. One stack nearly always asks for the same, so it is kept by stack.
+ */
 static void note_alignment(struct heap_history *history, const struct event *event)
 {
-    struct map_entry *entry = map_put(&history->alignments, event->stack + 1ULL);
+    struct map_entry *known = map_put(&history->alignments, event->stack + 1ULL);
     uint8_t log = event_alignment_log(event);
-    entry->value = log && (!entry->value || entry->value == log) ? log : UINT8_MAX;
+    bool differs_from_earlier = known->value && known->value != log;
+    if (!log || differs_from_earlier)
+        known->value = ALIGNMENT_VARIES;
+    else
+        known->value = log;
 }
 
 uint64_t heap_alignment_of(const struct heap_history *history, const struct block *block)
 {
     uint64_t log = map_get(&history->alignments, block->stack + 1ULL);
-    return log && log != UINT8_MAX ? 1ULL << log : 0;
+    if (!log || log == ALIGNMENT_VARIES)
+        return 0;
+    return 1ULL << log;
+}
+
+/* Whether one lifetime ended no later than another. Their numbers wrap, so this goes by the difference. */
+static bool ended_by(uint32_t lifetime, uint32_t other)
+{
+    return (int32_t)(other - lifetime) >= 0;
 }
 
 bool heap_may_have_reused(const struct heap *heap, const struct block *block)
 {
-    return allocator_set_has(heap->unseen.did_anything, block->allocator) ||
-           (heap->unseen.reused_up_to && block->allocator == heap->unseen.reused_by &&
-            (int32_t)(heap->unseen.reused_up_to - block->lifetime) >= 0);
+    const struct unseen_work *unseen = &heap->unseen;
+    if (allocator_set_has(unseen->did_anything, block->allocator))
+        return true;
+    if (!unseen->reused_up_to || block->allocator != unseen->reused_by)
+        return false;
+    return ended_by(block->lifetime, unseen->reused_up_to);
 }
 
 bool heap_is_stray_access(const struct heap *heap, struct located_block guarded, uint64_t address,
@@ -83,17 +119,28 @@ bool heap_is_stray_access(const struct heap *heap, struct located_block guarded,
     return is_known_freed_block || is_unaligned_end;
 }
 
+static void remember_allocation(struct heap_history *history, uint64_t address, const struct block *block)
+{
+    if (!history->allocations)
+        history->allocations = must_alloc(ALLOCATIONS_KEPT * sizeof(*history->allocations));
+    history->allocations[history->allocation_count % ALLOCATIONS_KEPT] =
+        (struct past_allocation){.key = past_allocation_key(address, block), .stack = block->stack};
+    history->allocation_count++;
+}
+
 void heap_allocate(struct heap *heap, struct heap_history *history, const struct event *event, bool is_unsure)
 {
-    if (event->heap.api >= API_NEW_ALIGNED)
+    uint64_t address = event->heap.address;
+    if (event->heap.api == API_NEW_ALIGNED || event->heap.api == API_NEW_ARRAY_ALIGNED)
         note_alignment(history, event);
     bool is_new;
-    struct block *block = ledger_put(&heap->ledger, event->heap.address, &is_new);
+    struct block *block = ledger_put(&heap->ledger, address, &is_new);
     if (block->is_freed) {
         heap->freed_blocks--;
     } else if (!is_new) {
-        /* Its heap was destroyed whole, or one allocator carves its blocks out of another's. */
-        end_lifetime(heap, history, event->heap.address, block, BLOCK_FORGOTTEN);
+        /* A live block is on record here. Either its heap was destroyed whole, or one allocator carves its
+         * blocks out of another's. */
+        remove_from_totals(heap, history, address, block, BLOCK_FORGOTTEN);
         if (block->allocator != event->heap.allocator) {
             is_unsure = true;
             heap->is_complete = false;
@@ -106,78 +153,93 @@ void heap_allocate(struct heap *heap, struct heap_history *history, const struct
         .is_unsure = is_unsure,
         .generation = heap->ledger.generation,
         .stack = event->stack,
-        .tick = (uint32_t)(event->time / TICK),
+        .tick = tick_of(event->time),
         .tid = event->tid,
         .allocator = event->heap.allocator,
         .lifetime = block->lifetime,
     };
-    ledger_track_extent(&heap->ledger, event->heap.address, block->size, true);
+    ledger_track_extent(&heap->ledger, address, block->size, true);
     profile_add(&history->profile, event->stack, block->size, event->time);
     heap->live_bytes += block->size;
-    if (!history->allocations)
-        history->allocations = must_alloc(ALLOCATIONS_KEPT * sizeof(*history->allocations));
-    history->allocations[history->allocation_count++ % ALLOCATIONS_KEPT] =
-        (struct past_allocation){past_allocation_key(event->heap.address, block), event->stack};
+    remember_allocation(history, address, block);
 }
 
 struct eviction {
-    uint32_t newest;
-    uint32_t max_age;
-    size_t kept;
+    uint32_t last_lifetime;
+    size_t freed_blocks_kept;
 };
 
-static bool is_worth_keeping(void *context, uint64_t address, const struct block *block)
+static bool is_live_or_recently_freed(void *context, uint64_t address, const struct block *block)
 {
     struct eviction *eviction = context;
     (void)address;
-    bool is_recent = block->is_freed && eviction->newest - block->lifetime < eviction->max_age;
-    eviction->kept += is_recent;
-    return is_recent || !block->is_freed;
+    if (!block->is_freed)
+        return true;
+    uint32_t frees_since = eviction->last_lifetime - block->lifetime;
+    if (frees_since >= FREED_BLOCKS_KEPT)
+        return false;
+    eviction->freed_blocks_kept++;
+    return true;
 }
 
 static void evict_old_frees(struct heap *heap, const struct heap_history *history)
 {
-    struct eviction eviction = {history->last_lifetime, FREED_BLOCKS_KEPT, 0};
-    ledger_filter(&heap->ledger, is_worth_keeping, &eviction);
-    heap->freed_blocks = eviction.kept;
+    struct eviction eviction = {.last_lifetime = history->last_lifetime};
+    ledger_filter(&heap->ledger, is_live_or_recently_freed, &eviction);
+    heap->freed_blocks = eviction.freed_blocks_kept;
     heap->is_complete = false;
 }
 
 static enum block_end how_it_ended(const struct lifetime *lifetime)
 {
-    return lifetime->free_tick - lifetime->block.tick < SHORT_LIFE / TICK ? BLOCK_FREED_SOON : BLOCK_FREED;
+    uint32_t ticks_lived = lifetime->free_tick - lifetime->block.tick;
+    return ticks_lived < SHORT_LIFE / TICK ? BLOCK_FREED_SOON : BLOCK_FREED;
+}
+
+/* Adds the lifetime that `release` ends to the history, in place of the oldest. */
+static const struct lifetime *add_lifetime(struct heap *heap, struct heap_history *history,
+                                           const struct block *block, const struct event *release)
+{
+    if (!history->lifetimes)
+        history->lifetimes = must_alloc(LIFETIMES_KEPT * sizeof(*history->lifetimes));
+    uint32_t number = history->last_lifetime + 1;
+    if (!number)
+        number = 1; /* it has wrapped, and 0 means none */
+    __builtin_prefetch(lifetime_slot(history, number + LIFETIMES_PREFETCHED), 1 /* for writing */);
+    struct lifetime *lifetime = lifetime_slot(history, number);
+    *lifetime = (struct lifetime){.address = release->heap.address,
+                                  .block = *block,
+                                  .number = number,
+                                  .free_stack = release->stack,
+                                  .free_tid = release->tid,
+                                  .free_tick = tick_of(release->time),
+                                  .previous_in_heap = heap->last_lifetime};
+    history->last_lifetime = number;
+    heap->last_lifetime = number;
+    return lifetime;
 }
 
 void heap_release(struct heap *heap, struct heap_history *history, const struct event *event, bool is_unsure)
 {
     bool is_new;
     struct block *block = ledger_put(&heap->ledger, event->heap.address, &is_new);
-    if (block->is_freed && !block->is_unsure && !heap_may_have_reused(heap, block))
-        return; /* a double free: the first stays on record */
-    heap->freed_blocks += !block->is_freed;
-    if (is_new || block->is_freed)
+    bool is_double_free = block->is_freed && !block->is_unsure && !heap_may_have_reused(heap, block);
+    if (is_double_free)
+        return; /* the first free stays on record */
+    if (!block->is_freed)
+        heap->freed_blocks++;
+    bool was_allocated_unseen = is_new || block->is_freed;
+    if (was_allocated_unseen)
         *block =
             (struct block){.offset = block->offset, .is_partial = true, .allocator = event->heap.allocator};
 
-    if (!history->lifetimes)
-        history->lifetimes = must_alloc(LIFETIMES_KEPT * sizeof(*history->lifetimes));
-    history->last_lifetime += history->last_lifetime == UINT32_MAX ? 2 : 1;
-    struct lifetime *lifetime = &history->lifetimes[history->last_lifetime % LIFETIMES_KEPT];
-    __builtin_prefetch(&history->lifetimes[(history->last_lifetime + LIFETIMES_PREFETCHED) % LIFETIMES_KEPT],
-                       1);
-    *lifetime = (struct lifetime){.address = event->heap.address,
-                                  .block = *block,
-                                  .number = history->last_lifetime,
-                                  .free_stack = event->stack,
-                                  .free_tid = event->tid,
-                                  .free_tick = (uint32_t)(event->time / TICK),
-                                  .previous_in_heap = heap->last_lifetime};
-    heap->last_lifetime = lifetime->number;
-    end_lifetime(heap, history, event->heap.address, block, how_it_ended(lifetime));
+    const struct lifetime *lifetime = add_lifetime(heap, history, block, event);
+    remove_from_totals(heap, history, event->heap.address, block, how_it_ended(lifetime));
     block->is_freed = true;
     block->is_unsure |= is_unsure;
     block->free_stack = event->stack;
     block->lifetime = lifetime->number;
+    /* An eviction goes through the whole ledger, so it waits until it can remove half of the freed blocks. */
     if (heap->freed_blocks > 2 * FREED_BLOCKS_KEPT)
         evict_old_frees(heap, history);
 }
@@ -188,6 +250,7 @@ void heap_undo_release(struct heap *heap, struct heap_history *history, uint64_t
     if (!block || !block->is_freed)
         return;
     const struct lifetime *lifetime = heap_find_lifetime(history, block->lifetime);
+    assert(heap->freed_blocks > 0);
     heap->freed_blocks--;
     if (!lifetime || block->is_partial) {
         ledger_remove(&heap->ledger, address);
@@ -210,52 +273,69 @@ void heap_undo_allocation(struct heap *heap, struct heap_history *history, uint6
     if (block->is_freed)
         heap->freed_blocks--;
     else
-        end_lifetime(heap, history, address, block, BLOCK_NEVER_WAS);
+        remove_from_totals(heap, history, address, block, BLOCK_NEVER_WAS);
     ledger_remove(&heap->ledger, address);
 }
 
 struct reset {
     struct heap *heap;
     uint32_t allocator;
-    u64_vec live;
+    u64_vec live_addresses;
 };
 
-static bool survives_reset(void *context, uint64_t address, const struct block *block)
+/* Drops the allocator's freed blocks. Its live ones are only listed, because taking them out of the totals
+ * changes the ledger, which a visitor must not do. */
+static bool drop_freed_and_list_live(void *context, uint64_t address, const struct block *block)
 {
     struct reset *reset = context;
     if (block->allocator != reset->allocator)
         return true;
-    if (block->is_freed)
+    if (block->is_freed) {
         reset->heap->freed_blocks--;
-    else
-        vec_push(&reset->live, address);
-    return !block->is_freed;
+        return false;
+    }
+    vec_push(&reset->live_addresses, address);
+    return true;
 }
 
+/* Removes every block of an allocator that has freed them all at once. */
 static void reset_allocator(struct heap *heap, struct heap_history *history, uint32_t allocator)
 {
-    struct reset reset = {heap, .allocator = allocator};
-    ledger_filter(&heap->ledger, survives_reset, &reset);
-    vec_each(address, &reset.live) {
-        end_lifetime(heap, history, *address, ledger_find(&heap->ledger, *address), BLOCK_FREED);
+    struct reset reset = {.heap = heap, .allocator = allocator};
+    ledger_filter(&heap->ledger, drop_freed_and_list_live, &reset);
+    vec_each(address, &reset.live_addresses) {
+        remove_from_totals(heap, history, *address, ledger_find(&heap->ledger, *address), BLOCK_FREED);
         ledger_remove(&heap->ledger, *address);
     }
-    vec_free(&reset.live);
+    vec_free(&reset.live_addresses);
+}
+
+static void allocator_set_add(uint64_t *set, uint32_t allocator)
+{
+    set[allocator / 64] |= 1ULL << (allocator % 64);
 }
 
 void heap_note_unseen_call(struct heap *heap, struct heap_history *history, const struct event *event)
 {
     struct unseen_work *unseen = &heap->unseen;
-    uint64_t bit = 1ULL << event->unseen.allocator % 64;
-    if (event->unseen.effect == UNSEEN_RESET) {
-        reset_allocator(heap, history, event->unseen.allocator);
-    } else if (event->unseen.effect == UNSEEN_REUSE) {
-        unseen->reused_by = event->unseen.allocator;
+    uint32_t allocator = event->unseen.allocator;
+    switch (event->unseen.effect) {
+    case UNSEEN_ANYTHING:
+        allocator_set_add(unseen->did_anything, allocator);
+        allocator_set_add(unseen->freed, allocator);
+        break;
+    case UNSEEN_FREES:
+        allocator_set_add(unseen->freed, allocator);
+        break;
+    case UNSEEN_REUSE:
+        unseen->reused_by = allocator;
         unseen->reused_up_to = history->last_lifetime;
-    } else {
-        unseen->freed[event->unseen.allocator / 64] |= bit;
-        unseen->did_anything[event->unseen.allocator / 64] |=
-            event->unseen.effect == UNSEEN_ANYTHING ? bit : 0;
+        break;
+    case UNSEEN_RESET:
+        reset_allocator(heap, history, allocator);
+        break;
+    default:
+        break;
     }
 }
 
@@ -283,18 +363,22 @@ static bool close_block(void *context, uint64_t address, const struct block *blo
 {
     const struct closing *closing = context;
     (void)address;
-    if (!block->is_freed && is_own(closing->heap, block))
-        profile_remove(closing->profile, block->stack, block->size,
-                       allocator_set_has(closing->heap->unseen.freed, block->allocator) ? BLOCK_FORGOTTEN
-                                                                                        : closing->end);
+    if (block->is_freed || !is_own(closing->heap, block))
+        return true;
+    /* A block that may have been freed unseen must not be reported as a leak. */
+    bool may_be_freed = allocator_set_has(closing->heap->unseen.freed, block->allocator);
+    profile_remove(closing->profile, block->stack, block->size,
+                   may_be_freed ? BLOCK_FORGOTTEN : closing->end);
     return true;
 }
 
 void heap_close(struct heap *heap, struct heap_history *history, enum block_end end)
 {
-    ledger_visit_own(&heap->ledger, close_block, &(struct closing){heap, &history->profile, end});
+    struct closing closing = {.heap = heap, .profile = &history->profile, .end = end};
+    ledger_visit_own(&heap->ledger, close_block, &closing);
     ledger_clear(&heap->ledger);
-    heap->freed_blocks = heap->live_bytes = 0;
+    heap->freed_blocks = 0;
+    heap->live_bytes = 0;
     heap->last_lifetime = 0;
     heap->is_complete = false;
 }

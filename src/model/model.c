@@ -17,16 +17,22 @@ struct thread *process_thread(struct process *process, uint32_t tid)
 
 const struct mapping *space_find_mapping(const struct space *space, uint64_t address)
 {
-    size_t below = vec_count_up_to(&space->mappings, start, address);
-    return below && address < space->mappings.items[below - 1].end ? &space->mappings.items[below - 1] : NULL;
+    size_t starts_up_to_address = vec_count_up_to(&space->mappings, start, address);
+    if (!starts_up_to_address)
+        return NULL;
+    const struct mapping *nearest = &space->mappings.items[starts_up_to_address - 1];
+    return address < nearest->end ? nearest : NULL;
 }
 
 const struct mapping *space_find_allocator(const struct space *space, uint32_t allocator)
 {
     const struct mapping *first = NULL;
-    vec_each(mapping, &space->mappings)
-        if (mapping->allocator == allocator && (!first || mapping->order < first->order))
+    vec_each(mapping, &space->mappings) {
+        if (mapping->allocator != allocator)
+            continue;
+        if (!first || mapping->order < first->order)
             first = mapping;
+    }
     return first;
 }
 
@@ -40,12 +46,15 @@ const struct initializer *initializers_find(const initializer_vec *initializers,
 
 struct event thread_view_to_event(const struct thread_view *view)
 {
-    return (struct event){
-        .type = EVENT_THREAD_STATE,
-        .thread_state = {view->address, view->stalled, view->running_once, view->owner, view->wait},
-        .flags = view->flags,
-        .tid = view->tid,
-        .stack = view->stack};
+    return (struct event){.type = EVENT_THREAD_STATE,
+                          .thread_state = {.address = view->address,
+                                           .stalled = view->stalled,
+                                           .running_once = view->running_once,
+                                           .owner = view->owner,
+                                           .wait = view->wait},
+                          .flags = view->flags,
+                          .tid = view->tid,
+                          .stack = view->stack};
 }
 
 string_vec model_allocator_names(const struct model *model)
@@ -64,9 +73,11 @@ string_vec model_allocator_names(const struct model *model)
 
 const struct mapping *space_find_unloaded(const struct space *space, uint64_t address)
 {
-    for (size_t i = space->unloaded.count; i--;)
-        if (address >= space->unloaded.items[i].start && address < space->unloaded.items[i].end)
-            return &space->unloaded.items[i];
+    for (size_t i = space->unloaded.count; i > 0; i--) {
+        const struct mapping *mapping = &space->unloaded.items[i - 1];
+        if (address >= mapping->start && address < mapping->end)
+            return mapping;
+    }
     return NULL;
 }
 
@@ -75,7 +86,6 @@ uint64_t space_live_bytes(const struct space *space)
     return space->heap.live_bytes + space->own_mappings.bytes;
 }
 
-/* As every pipeline and service manager does. */
 bool signal_asks_to_end(uint32_t signal)
 {
     return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGPIPE;

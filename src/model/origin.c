@@ -1,8 +1,10 @@
 #include "model/origin.h"
 
+#include <assert.h>
+
 #include "base/text.h"
 
-static bool has_any(const char *path, const char *const *patterns, size_t count)
+static bool matches_any(const char *path, const char *const *patterns, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         if (text_matches(path, patterns[i]))
@@ -21,7 +23,7 @@ static bool is_installed_path(const char *path)
                                          "^/nix/store/",     "/libcudart.so",
                                          "/libffi.so",       "/libffi-",
                                          "^<frozen ",        "^["};
-    return has_any(path, places, COUNT_OF(places));
+    return matches_any(path, places, COUNT_OF(places));
 }
 
 static bool is_installed_source(const char *path)
@@ -29,69 +31,97 @@ static bool is_installed_source(const char *path)
     static const char *const places[] = {
         "^/usr/include/",   "^/usr/lib/", "/include/c++/", "/site-packages/", "/dist-packages/",
         "/include/python3", "/pybind11/", "/nanobind/",    "^/rustc/",        "/.cargo/registry/"};
-    return has_any(path, places, COUNT_OF(places));
+    return matches_any(path, places, COUNT_OF(places));
 }
 
-/* PREFIX/bin/python3 and PREFIX/lib/libpython3.so have their libraries in PREFIX/lib, as in conda, and
- * launchers in PREFIX/bin. */
-static bool is_in_interpreters_prefix(const struct catalog *catalog, const char *path)
+/* Whether a loaded Python interpreter is installed under the prefix, which is the start of `path`. */
+static bool is_prefix_of_interpreter(const struct catalog *catalog, const char *path, size_t prefix_length)
 {
-    for (const char *rest = strchr(path, '/'); rest; rest = strchr(rest + 1, '/')) {
-        size_t length = (size_t)(rest - path);
-        if (!text_starts_with(rest, "/lib/") && !text_starts_with(rest, "/bin/"))
+    vec_each(module, &catalog->modules) {
+        const char *interpreter = catalog_text(catalog, module->path);
+        if (!(module->flags & MODULE_INTERPRETER) || strncmp(interpreter, path, prefix_length) != 0)
             continue;
-        vec_each(module, &catalog->modules) {
-            const char *other = catalog_text(catalog, module->path);
-            if (module->flags & MODULE_INTERPRETER && !strncmp(other, path, length) &&
-                (text_starts_with(other + length, "/bin/python") ||
-                 text_starts_with(other + length, "/lib/libpython")))
-                return true;
-        }
+        const char *rest = interpreter + prefix_length;
+        if (text_starts_with(rest, "/bin/python") || text_starts_with(rest, "/lib/libpython"))
+            return true;
     }
     return false;
 }
 
+/* PREFIX/bin/python3 and PREFIX/lib/libpython3.so have their libraries in PREFIX/lib, as in conda, and
+ * launchers in PREFIX/bin. */
+static bool is_installed_with_interpreter(const struct catalog *catalog, const char *path)
+{
+    for (const char *rest = strchr(path, '/'); rest; rest = strchr(rest + 1, '/')) {
+        bool may_follow_prefix = text_starts_with(rest, "/lib/") || text_starts_with(rest, "/bin/");
+        if (may_follow_prefix && is_prefix_of_interpreter(catalog, path, (size_t)(rest - path)))
+            return true;
+    }
+    return false;
+}
+
+/* The values in the catalog's `own_files` and `own_frames`. */
 enum ownership {
     OWNERSHIP_UNKNOWN,
     OWNERSHIP_INSTALLED,
     OWNERSHIP_OWN,
 };
 
-static bool is_own_file(struct catalog *catalog, const char *path, bool is_installed)
+static bool lies_among_installed(const struct catalog *catalog, const char *path)
+{
+    return !*path || is_installed_path(path) || is_installed_with_interpreter(catalog, path);
+}
+
+/* `path` must be a text of the catalog, because the answer is cached by its address. */
+static bool is_own_file(struct catalog *catalog, const char *path, bool is_known_as_installed)
 {
     struct map_entry *known = map_put(&catalog->own_files, (uintptr_t)path);
-    if (known->value == OWNERSHIP_UNKNOWN)
-        known->value =
-            is_installed || !*path || is_installed_path(path) || is_in_interpreters_prefix(catalog, path)
-                ? OWNERSHIP_INSTALLED
-                : OWNERSHIP_OWN;
+    if (known->value == OWNERSHIP_UNKNOWN) {
+        bool is_installed = is_known_as_installed || lies_among_installed(catalog, path);
+        known->value = is_installed ? OWNERSHIP_INSTALLED : OWNERSHIP_OWN;
+    }
     return known->value == OWNERSHIP_OWN;
 }
 
-/* This needs no symbols. A program may have an interpreter linked into it. */
+/* A first test that needs no symbols, so that those of most libraries are never read. */
 static bool may_be_own(struct catalog *catalog, const char *module, uint32_t module_flags, uint32_t roles)
 {
     if (catalog->own_patterns.count || roles & FRAME_PYTHON)
         return true;
-    return !is_runtime_code(module_flags, roles) &&
-           is_own_file(catalog, module, module_flags & (MODULE_INTERPRETER | MODULE_CUDA_DRIVER));
+    if (is_runtime_code(module_flags, roles))
+        return false;
+    return is_own_file(catalog, module, module_flags & (MODULE_INTERPRETER | MODULE_CUDA_DRIVER));
+}
+
+static bool matches_own_pattern(const struct catalog *catalog, const struct stack_line *line)
+{
+    vec_each(pattern, &catalog->own_patterns)
+        if (stack_line_matches(line, *pattern))
+            return true;
+    return false;
+}
+
+/* Templates, inline functions and the start-up code are in the user's binary, but the user did not write
+ * them. */
+static bool is_compiled_in_from_library(const struct stack_line *line)
+{
+    if (is_installed_source(line->file) || strcmp(line->function, "_start") == 0)
+        return true;
+    return text_starts_with(line->function, "std::") || text_starts_with(line->function, "__gnu_cxx::");
 }
 
 bool line_is_own(struct catalog *catalog, const struct stack_line *line)
 {
-    vec_each(pattern, &catalog->own_patterns)
-        if (text_matches(line->function, *pattern) || text_matches(line->module, *pattern) ||
-            text_matches(line->file, *pattern))
-            return !is_runtime_code(0, line->roles);
     if (catalog->own_patterns.count)
-        return false;
+        return matches_own_pattern(catalog, line) && !is_runtime_code(0, line->roles);
     if (line->roles & FRAME_PYTHON)
         return is_own_file(catalog, line->file, false);
     return may_be_own(catalog, line->module, line->module_flags, line->roles) &&
-           !is_installed_source(line->file) && !text_starts_with(line->function, "std::") &&
-           !text_starts_with(line->function, "__gnu_cxx::") && strcmp(line->function, "_start") != 0;
+           !is_compiled_in_from_library(line);
 }
 
+/* Looks only at the stack's first frame, which has several lines where functions are inlined. Returns whether
+ * one is own code, and sets `own` to the innermost such. */
 static bool find_own_line(struct catalog *catalog, uint32_t stack, struct stack_line *own)
 {
     const struct frame *frame = stack_frame(catalog, stack);
@@ -99,25 +129,33 @@ static bool find_own_line(struct catalog *catalog, uint32_t stack, struct stack_
                     frame->roles))
         return false;
     stack_lines lines = {0};
-    bool is_found = false;
     frame_append_lines(catalog, stack_frame_id(catalog, stack), &lines);
-    for (size_t i = 0; i < lines.count && !is_found; i++)
-        if ((is_found = line_is_own(catalog, &lines.items[i])))
-            *own = lines.items[i];
+    bool is_found = false;
+    vec_each(line, &lines) {
+        if (line_is_own(catalog, line)) {
+            *own = *line;
+            is_found = true;
+            break;
+        }
+    }
     vec_free(&lines);
     return is_found;
 }
 
+static bool starts_in_own_code(struct catalog *catalog, uint32_t stack)
+{
+    uint32_t *known = u32_vec_slot(&catalog->own_frames, stack_frame_id(catalog, stack));
+    if (*known == OWNERSHIP_UNKNOWN) {
+        struct stack_line line;
+        *known = find_own_line(catalog, stack, &line) ? OWNERSHIP_OWN : OWNERSHIP_INSTALLED;
+    }
+    return *known == OWNERSHIP_OWN;
+}
+
 uint32_t stack_own_frame(struct catalog *catalog, uint32_t stack)
 {
-    for (struct stack_line line; stack; stack = stack_caller(catalog, stack)) {
-        uint32_t frame = stack_frame_id(catalog, stack);
-        if (*u32_vec_slot(&catalog->own_frames, frame) == OWNERSHIP_UNKNOWN)
-            catalog->own_frames.items[frame] =
-                find_own_line(catalog, stack, &line) ? OWNERSHIP_OWN : OWNERSHIP_INSTALLED;
-        if (catalog->own_frames.items[frame] == OWNERSHIP_OWN)
-            break;
-    }
+    while (stack && !starts_in_own_code(catalog, stack))
+        stack = stack_caller(catalog, stack);
     return stack;
 }
 
@@ -128,69 +166,101 @@ static bool is_named(struct catalog *catalog, uint32_t stack)
     return count && symbols[count - 1].function;
 }
 
-static bool is_glue(const struct catalog *catalog, uint32_t stack)
+/* Whether the frame only passes a call on from Python to native code. */
+static bool is_interpreter_or_ffi(const struct catalog *catalog, uint32_t stack)
 {
-    static const char *const modules[] = {"^libffi", "^_ctypes.", "^_cffi_backend."};
-    return stack_module_flags(catalog, stack) & MODULE_INTERPRETER ||
-           has_any(catalog_module_name(catalog, stack_frame(catalog, stack)->module), modules,
-                   COUNT_OF(modules));
+    static const char *const ffi_modules[] = {"^libffi", "^_ctypes.", "^_cffi_backend."};
+    if (stack_module_flags(catalog, stack) & MODULE_INTERPRETER)
+        return true;
+    const char *module = catalog_module_name(catalog, stack_frame(catalog, stack)->module);
+    return matches_any(module, ffi_modules, COUNT_OF(ffi_modules));
 }
 
-/* What the code at `own` has called, past the interpreter, FFI glue and libc's internal names. */
-static const char *name_library_function(struct catalog *catalog, uint32_t stack, uint32_t own)
+static const char *short_name_of_frame(struct catalog *catalog, uint32_t stack)
+{
+    return function_short_name(catalog, frame_name(catalog, stack_frame_id(catalog, stack)));
+}
+
+/* Returns the name by which a user knows the frame's function, or NULL for one that they would not know. */
+static const char *public_name(struct catalog *catalog, uint32_t stack)
+{
+    if (is_interpreter_or_ffi(catalog, stack) || !is_named(catalog, stack))
+        return NULL;
+    const char *name = short_name_of_frame(catalog, stack);
+    bool is_runtime = is_runtime_code(stack_module_flags(catalog, stack), stack_frame(catalog, stack)->roles);
+    if (is_runtime && name[0] == '_')
+        return NULL;
+    /* This is the function of importlib that an import statement calls. */
+    if (strcmp(name, "_find_and_load") == 0)
+        return "import";
+    return name;
+}
+
+/* Returns the outermost public function that `caller`, which is a tail of the stack, has called; or NULL. */
+static const char *name_library_function(struct catalog *catalog, uint32_t stack, uint32_t caller)
 {
     u32_vec callees = {0};
-    const char *name = NULL;
-    for (; stack != own; stack = stack_caller(catalog, stack))
+    for (; stack != caller; stack = stack_caller(catalog, stack)) {
+        assert(stack != 0);
         vec_push(&callees, stack);
-    while (callees.count && !name) {
-        uint32_t callee = callees.items[--callees.count];
-        const struct frame *frame = stack_frame(catalog, callee);
-        bool is_runtime = is_runtime_code(stack_module_flags(catalog, callee), frame->roles);
-        if (is_glue(catalog, callee) || !is_named(catalog, callee))
-            continue;
-        name = function_short_name(catalog, frame_name(catalog, stack_frame_id(catalog, callee)));
-        name = is_runtime && *name == '_' ? NULL : !strcmp(name, "_find_and_load") ? "import" : name;
     }
+    const char *name = NULL;
+    for (size_t i = callees.count; i > 0 && !name; i--)
+        name = public_name(catalog, callees.items[i - 1]);
     vec_free(&callees);
     return name;
+}
+
+/* Returns the line of the function that holds the stack's first frame, not of one that is inlined into it. */
+static struct stack_line outermost_line_of_frame(struct catalog *catalog, uint32_t stack)
+{
+    stack_lines lines = {0};
+    frame_append_lines(catalog, stack_frame_id(catalog, stack), &lines);
+    struct stack_line line = lines.items[lines.count - 1];
+    vec_free(&lines);
+    return line;
 }
 
 struct stack_line stack_origin_line(struct catalog *catalog, uint32_t stack)
 {
     struct stack_line line = {0};
+    if (!stack)
+        return line;
     uint32_t own = stack_own_frame(catalog, stack);
-    if (stack && !(own && find_own_line(catalog, own, &line))) {
-        stack_lines lines = {0};
-        frame_append_lines(catalog, stack_frame_id(catalog, stack_culprit_frame(catalog, stack)), &lines);
-        line = lines.items[lines.count - 1];
-        vec_free(&lines);
-    }
-    return line;
+    if (own && find_own_line(catalog, own, &line))
+        return line;
+    return outermost_line_of_frame(catalog, stack_culprit_frame(catalog, stack));
 }
 
 struct origin stack_origin(struct catalog *catalog, uint32_t stack)
 {
     uint32_t own = stack_own_frame(catalog, stack);
-    return (struct origin){
-        stack_origin_line(catalog, stack), own,
-        name_library_function(catalog, stack, own ? own : stack_culprit_frame(catalog, stack))};
+    uint32_t origin = own ? own : stack_culprit_frame(catalog, stack);
+    return (struct origin){.line = stack_origin_line(catalog, stack),
+                           .is_own = own != 0,
+                           .library_function = name_library_function(catalog, stack, origin)};
 }
 
 const char *stack_culprit_function(struct catalog *catalog, uint32_t stack)
 {
-    uint32_t innermost = stack_culprit_frame(catalog, stack), own = stack_own_frame(catalog, innermost);
-    return stack ? function_short_name(catalog,
-                                       frame_name(catalog, stack_frame_id(catalog, own ? own : innermost)))
-                 : "unknown code";
+    if (!stack)
+        return "unknown code";
+    uint32_t innermost = stack_culprit_frame(catalog, stack);
+    uint32_t own = stack_own_frame(catalog, innermost);
+    return short_name_of_frame(catalog, own ? own : innermost);
 }
 
 const char *stack_culprit(struct catalog *catalog, uint32_t stack)
 {
-    uint32_t innermost = stack_culprit_frame(catalog, stack), own = stack_own_frame(catalog, innermost);
-    const char *name = stack_culprit_function(catalog, stack),
-               *called = own ? name_library_function(catalog, innermost, own) : NULL;
-    return called ? catalog_keep_text(catalog, must_format("%s (through %s)", name, called)) : name;
+    const char *name = stack_culprit_function(catalog, stack);
+    uint32_t innermost = stack_culprit_frame(catalog, stack);
+    uint32_t own = stack_own_frame(catalog, innermost);
+    if (!own)
+        return name;
+    const char *called = name_library_function(catalog, innermost, own);
+    if (!called)
+        return name;
+    return catalog_keep_text(catalog, must_format("%s (through %s)", name, called));
 }
 
 const char *origin_describe(struct catalog *catalog, const struct origin *origin)
@@ -199,9 +269,10 @@ const char *origin_describe(struct catalog *catalog, const struct origin *origin
     if (!line->function)
         return "(no stack was taken)";
     const char *name = function_short_name(catalog, line->function);
-    char *text =
-        *line->file && line->line ? must_format("%s:%u in %s", text_basename(line->file), line->line, name)
-        : line->is_named && *line->module ? must_format("%s in %s", name, text_basename(line->module))
-                                          : must_copy(name);
-    return catalog_keep_text(catalog, text);
+    if (*line->file && line->line)
+        return catalog_keep_text(catalog,
+                                 must_format("%s:%u in %s", text_basename(line->file), line->line, name));
+    if (line->is_named && *line->module)
+        return catalog_keep_text(catalog, must_format("%s in %s", name, text_basename(line->module)));
+    return name;
 }

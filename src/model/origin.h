@@ -1,25 +1,30 @@
-/* Telling the user's own code from what was installed, and finding it in a stack. */
+/* Tells the user's own code from what was installed, and finds it in a stack.
+ *
+ * A report should name a line that the user can change. Code is the user's *own* if it matches the catalog's
+ * `own_patterns`. If there are none, it is all code that does not lie where packages are installed. A stack's
+ * *origin* is its innermost line of own code. The answers are cached in the catalog, which also owns every
+ * text that is returned here. These functions look up symbols, so a detector must not call them. */
 #pragma once
 
 #include "model/stack.h"
 
-/* By the catalog's `own_patterns` if it has any, and else by where the file lies. */
 bool line_is_own(struct catalog *catalog, const struct stack_line *line);
 
 struct origin {
-    struct stack_line line;       /* `function` is NULL for an empty stack */
-    bool is_own;                  /* if not, the stack has no such frame, and this is the best stand-in */
-    const char *library_function; /* the outermost named one that it called, or NULL */
+    struct stack_line line; /* `function` is NULL for an empty stack */
+    bool is_own;            /* if not, the stack has no own code, and the line is stack_culprit_frame()'s */
+    const char *library_function; /* the outermost named one that the line has called, or NULL */
 };
 
-/* The innermost frame of the user's own code, or 0. */
+/* Returns the stack from its innermost frame of own code, or 0. */
 uint32_t stack_own_frame(struct catalog *catalog, uint32_t stack);
 struct origin stack_origin(struct catalog *catalog, uint32_t stack);
-/* Its `line` alone, which needs no symbols of libraries. */
+/* Returns the origin's `line` alone. That is cheaper, because it needs no symbols of libraries. */
 struct stack_line stack_origin_line(struct catalog *catalog, uint32_t stack);
-/* The function to name in a sentence: the user's own, and beside it the library function that it called. */
+/* Names the code behind a stack in a sentence, as in "load (through inflate)". The first function is the
+ * user's own, and the second is the library's that it called. */
 const char *stack_culprit(struct catalog *catalog, uint32_t stack);
-/* The first of those two alone. */
+/* Returns the first of those two alone. */
 const char *stack_culprit_function(struct catalog *catalog, uint32_t stack);
-/* "train.py:16 in step", or less where less is known. It belongs to the catalog. */
+/* Returns "train.py:16 in step", or less where less is known. */
 const char *origin_describe(struct catalog *catalog, const struct origin *origin);

@@ -3,7 +3,7 @@
 /* The kernel's default limit. */
 #define MAX_MAPPINGS 65536
 
-/* The first that ends after `address`. */
+/* Returns the index of the first mapping that ends after `address`, or the count. */
 static size_t first_after(const struct own_mappings *mappings, uint64_t address)
 {
     return vec_count_up_to(&mappings->sorted, end, address);
@@ -15,6 +15,7 @@ bool own_mappings_overlap(const struct own_mappings *mappings, uint64_t start, u
     return at < mappings->sorted.count && mappings->sorted.items[at].start < start + MAX(size, 1);
 }
 
+/* Puts back a part of a mapping that was removed whole. The part may be empty. */
 static void keep_rest(struct own_mappings *mappings, struct profile *profile, struct own_mapping rest)
 {
     if (rest.start >= rest.end)
@@ -27,15 +28,20 @@ static void keep_rest(struct own_mappings *mappings, struct profile *profile, st
 void own_mappings_remove(struct own_mappings *mappings, struct profile *profile, uint64_t start,
                          uint64_t size)
 {
-    while (start + size >= start && own_mappings_overlap(mappings, start, size)) {
+    bool wraps_around = start + size < start;
+    if (wraps_around)
+        return;
+    while (own_mappings_overlap(mappings, start, size)) {
         size_t at = first_after(mappings, start);
         struct own_mapping hit = mappings->sorted.items[at];
         vec_remove_at(&mappings->sorted, at);
         profile_remove(profile, hit.stack, hit.end - hit.start, BLOCK_FREED);
         mappings->bytes -= hit.end - hit.start;
-        keep_rest(mappings, profile, (struct own_mapping){hit.start, start, hit.stack});
+        keep_rest(mappings, profile,
+                  (struct own_mapping){.start = hit.start, .end = start, .stack = hit.stack});
         if (size)
-            keep_rest(mappings, profile, (struct own_mapping){start + size, hit.end, hit.stack});
+            keep_rest(mappings, profile,
+                      (struct own_mapping){.start = start + size, .end = hit.end, .stack = hit.stack});
     }
 }
 

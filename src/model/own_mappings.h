@@ -1,4 +1,6 @@
-/* The writable mappings that a program has made itself, as part of the heap profile. */
+/* The writable mappings that a program has made by calling mmap itself, and not through an allocator. Each
+ * counts as one block of the heap profile, and each function here keeps the profile that it is given in step.
+ */
 #pragma once
 
 #include "model/event.h"
@@ -6,18 +8,22 @@
 
 struct own_mapping {
     uint64_t start, end;
-    uint32_t stack;
+    uint32_t stack; /* of the mmap */
 };
 
 /* Zeroed, there are none. */
 struct own_mappings {
-    VEC(struct own_mapping) sorted;
-    uint64_t bytes;
+    VEC(struct own_mapping) sorted; /* by address; none overlap */
+    uint64_t bytes;                 /* in all of them */
 };
 
+/* Applies an EVENT_MMAP. The new mapping replaces whatever it overlaps. */
 void own_mappings_add(struct own_mappings *mappings, struct profile *profile, const struct event *event);
-/* A size of 0 stands for all of the mapping at `start`. */
+/* Unmaps a range, which may split a mapping in two. A size of 0 reaches to the end of the mapping at `start`.
+ */
 void own_mappings_remove(struct own_mappings *mappings, struct profile *profile, uint64_t start,
                          uint64_t size);
+/* Whether any mapping has a byte of the range. A size of 0 counts as 1. */
 bool own_mappings_overlap(const struct own_mappings *mappings, uint64_t start, uint64_t size);
+/* Removes them all. They leave the profile as `end` says. */
 void own_mappings_close(struct own_mappings *mappings, struct profile *profile, enum block_end end);

@@ -1,5 +1,7 @@
 #include "model/profile.h"
 
+#include <assert.h>
+
 #include "base/map.h"
 
 void profile_free(struct profile *profile)
@@ -20,16 +22,22 @@ static struct profile_site *find_or_add_site(struct profile *profile, uint32_t s
 {
     if (!number_index_has_room(&profile->site_index, profile->sites.count + 1))
         grow_site_index(profile);
-    uint64_t hash = hash_word(stack), at = hash;
-    for (uint32_t number; (number = number_index_next(&profile->site_index, hash, &at));)
-        if (profile->sites.items[number - 1].stack == stack)
-            return &profile->sites.items[number - 1];
+    uint64_t hash = hash_word(stack);
+    uint64_t at = hash;
+    for (;;) {
+        uint32_t number = number_index_next(&profile->site_index, hash, &at);
+        if (!number)
+            break;
+        struct profile_site *site = &profile->sites.items[number - 1];
+        if (site->stack == stack)
+            return site;
+    }
     vec_push(&profile->sites, (struct profile_site){.stack = stack});
     number_index_add(&profile->site_index, hash, (uint32_t)profile->sites.count);
     return &profile->sites.items[profile->sites.count - 1];
 }
 
-/* A new peak only counts up. A site notes its share of the peak when it is next about to change. */
+/* Returns the stack's site, after saving its share of the latest peak. */
 static struct profile_site *site_to_change(struct profile *profile, uint32_t stack)
 {
     struct profile_site *site = find_or_add_site(profile, stack);
@@ -38,27 +46,25 @@ static struct profile_site *site_to_change(struct profile *profile, uint32_t sta
     return site;
 }
 
-static void add_to_both(struct amount *site, struct amount *total, uint64_t size)
+static void add_block(struct amount *amount, uint64_t size)
 {
-    site->blocks++;
-    site->bytes += size;
-    total->blocks++;
-    total->bytes += size;
+    amount->blocks++;
+    amount->bytes += size;
 }
 
-static void take_from_both(struct amount *site, struct amount *total, uint64_t size)
+static void remove_block(struct amount *amount, uint64_t size)
 {
-    site->blocks--;
-    site->bytes -= size;
-    total->blocks--;
-    total->bytes -= size;
+    amount->blocks--;
+    amount->bytes -= size;
 }
 
 void profile_add(struct profile *profile, uint32_t stack, uint64_t size, uint64_t time)
 {
     struct profile_site *site = site_to_change(profile, stack);
-    add_to_both(&site->allocated, &profile->allocated, size);
-    add_to_both(&site->live, &profile->live, size);
+    add_block(&site->allocated, size);
+    add_block(&site->live, size);
+    add_block(&profile->allocated, size);
+    add_block(&profile->live, size);
     if (profile->live.bytes > profile->peak_bytes) {
         profile->peak_bytes = profile->live.bytes;
         profile->peak_time = time;
@@ -73,35 +79,55 @@ static void leave_block(struct profile *profile, struct profile_site *site, uint
         site->remains = (uint32_t)profile->remains.count;
     }
     struct site_remains *remains = &profile->remains.items[site->remains - 1];
-    add_to_both(&remains->left, &profile->left, size);
+    add_block(&remains->left, size);
+    add_block(&profile->left, size);
     if (end != BLOCK_LEFT_MAPPED)
-        remains->leaked = (struct amount){remains->leaked.blocks + 1, remains->leaked.bytes + size};
-    remains->is_unscanned |= end == BLOCK_LEFT;
+        add_block(&remains->leaked, size);
+    if (end == BLOCK_LEFT)
+        remains->is_unscanned = true;
 }
 
 void profile_remove(struct profile *profile, uint32_t stack, uint64_t size, enum block_end end)
 {
     struct profile_site *site = site_to_change(profile, stack);
-    take_from_both(&site->live, &profile->live, size);
-    site->short_lived += end == BLOCK_FREED_SOON;
-    profile->short_lived += end == BLOCK_FREED_SOON;
-    if (end == BLOCK_LEFT || end == BLOCK_LEFT_SCANNED || end == BLOCK_LEFT_MAPPED)
+    remove_block(&site->live, size);
+    remove_block(&profile->live, size);
+    switch (end) {
+    case BLOCK_FREED:
+    case BLOCK_FORGOTTEN:
+        break;
+    case BLOCK_FREED_SOON:
+        site->short_lived++;
+        profile->short_lived++;
+        break;
+    case BLOCK_LEFT:
+    case BLOCK_LEFT_SCANNED:
+    case BLOCK_LEFT_MAPPED:
         leave_block(profile, site, size, end);
-    if (end == BLOCK_NEVER_WAS)
-        take_from_both(&site->allocated, &profile->allocated, size);
+        break;
+    case BLOCK_NEVER_WAS:
+        remove_block(&site->allocated, size);
+        remove_block(&profile->allocated, size);
+        break;
+    }
 }
 
 void profile_restore(struct profile *profile, uint32_t stack, uint64_t size, enum block_end end)
 {
+    assert(end == BLOCK_FREED || end == BLOCK_FREED_SOON);
     struct profile_site *site = site_to_change(profile, stack);
-    add_to_both(&site->live, &profile->live, size);
-    site->short_lived -= end == BLOCK_FREED_SOON;
-    profile->short_lived -= end == BLOCK_FREED_SOON;
+    add_block(&site->live, size);
+    add_block(&profile->live, size);
+    if (end == BLOCK_FREED_SOON) {
+        site->short_lived--;
+        profile->short_lived--;
+    }
 }
 
 uint64_t profile_bytes_at_peak(const struct profile *profile, const struct profile_site *site)
 {
-    return site->peak_number == profile->peak_number ? site->peak_bytes : site->live.bytes;
+    bool has_changed_since_peak = site->peak_number == profile->peak_number;
+    return has_changed_since_peak ? site->peak_bytes : site->live.bytes;
 }
 
 struct site_remains profile_remains(const struct profile *profile, const struct profile_site *site)
@@ -120,19 +146,25 @@ const char *const measure_names[MEASURES] = {"alloc_objects", "alloc_space", "in
 
 uint64_t profile_measure(const struct profile *profile, const struct profile_site *site, enum measure measure)
 {
-    const uint64_t values[MEASURES] = {site->allocated.blocks,
-                                       site->allocated.bytes,
-                                       profile_in_use(profile, site).blocks,
-                                       profile_in_use(profile, site).bytes,
-                                       profile_bytes_at_peak(profile, site),
-                                       site->short_lived};
+    assert(measure < MEASURES);
+    struct amount in_use = profile_in_use(profile, site);
+    const uint64_t values[MEASURES] = {
+        [MEASURE_ALLOCATIONS] = site->allocated.blocks,
+        [MEASURE_BYTES_ALLOCATED] = site->allocated.bytes,
+        [MEASURE_BLOCKS_IN_USE] = in_use.blocks,
+        [MEASURE_BYTES_IN_USE] = in_use.bytes,
+        [MEASURE_PEAK_BYTES] = profile_bytes_at_peak(profile, site),
+        [MEASURE_SHORT_LIVED] = site->short_lived,
+    };
     return values[measure];
 }
 
 static int largest_first(const void *left, const void *right)
 {
     const struct rank *a = left, *b = right;
-    return a->value != b->value ? COMPARE(b->value, a->value) : COMPARE(a->site, b->site);
+    if (a->value != b->value)
+        return COMPARE(b->value, a->value);
+    return COMPARE(a->site, b->site);
 }
 
 ranking profile_rank(const struct profile *profile, enum measure measure, size_t limit)

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 
+/* These mark the runtime's functions even where it is linked into the program. */
 #define RUNTIME_ROLES                                                                                        \
     (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE |      \
      FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK |        \
@@ -30,9 +31,11 @@ uint32_t stack_find_role(const struct catalog *catalog, uint32_t stack, uint32_t
 
 uint32_t stack_skip_role(const struct catalog *catalog, uint32_t stack, uint32_t roles)
 {
-    for (uint32_t found; (found = stack_find_role(catalog, stack, roles));)
-        stack = stack_caller(catalog, found);
-    return stack;
+    uint32_t rest = stack;
+    for (; stack; stack = stack_caller(catalog, stack))
+        if (stack_frame(catalog, stack)->roles & roles)
+            rest = stack_caller(catalog, stack);
+    return rest;
 }
 
 uint32_t stack_skip_runtime(const struct catalog *catalog, uint32_t stack)
@@ -51,21 +54,30 @@ uint32_t stack_outermost_module(const struct catalog *catalog, uint32_t stack)
     return module;
 }
 
+/* Extends the hash of a stack by one place in the code, which is a text and a number. */
+static uint64_t hash_place(const struct catalog *catalog, uint64_t hash, uint32_t text, uint64_t number)
+{
+    return hash_combine(hash ^ hash_string(catalog_text(catalog, text)), number);
+}
+
 uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth)
 {
     uint64_t hash = 0;
-    for (; (stack = stack_skip_runtime(catalog, stack)) && depth; stack = stack_caller(catalog, stack)) {
+    for (; stack && depth > 0; stack = stack_caller(catalog, stack)) {
+        if (is_runtime(catalog, stack))
+            continue;
         const struct frame *frame = stack_frame(catalog, stack);
         const struct module *module = catalog_module(catalog, frame->module);
+        /* Generated code has no fixed address, and the interpreter takes other paths as it warms up. */
+        bool is_same_in_each_run = frame->module && !(module->flags & MODULE_INTERPRETER);
         if (frame->roles & FRAME_PYTHON) {
             size_t count;
             const struct symbol *symbol =
                 catalog_known_symbols(catalog, stack_frame_id(catalog, stack), &count);
-            hash = hash_combine(hash ^ hash_string(catalog_text(catalog, symbol->function)), symbol->line);
+            hash = hash_place(catalog, hash, symbol->function, symbol->line);
             depth--;
-        } else if (frame->module && !(module->flags & MODULE_INTERPRETER)) {
-            /* The interpreter takes other paths as it warms up, and generated code has no fixed address. */
-            hash = hash_combine(hash ^ hash_string(catalog_text(catalog, module->identity)), frame->offset);
+        } else if (is_same_in_each_run) {
+            hash = hash_place(catalog, hash, module->identity, frame->offset);
             depth--;
         }
     }
@@ -75,11 +87,11 @@ uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth
 uint64_t stack_identity(struct catalog *catalog, uint32_t stack)
 {
     uint64_t hash = 0;
-    for (; (stack = stack_skip_runtime(catalog, stack)); stack = stack_caller(catalog, stack)) {
+    for (; stack; stack = stack_caller(catalog, stack)) {
         const struct frame *frame = stack_frame(catalog, stack);
-        uint32_t file = catalog_module(catalog, frame->module)->identity;
-        if (frame->module || frame->roles & FRAME_PYTHON)
-            hash = hash_combine(hash ^ hash_string(catalog_text(catalog, file)), frame->offset);
+        bool is_generated_code = !frame->module && !(frame->roles & FRAME_PYTHON);
+        if (!is_generated_code && !is_runtime(catalog, stack))
+            hash = hash_place(catalog, hash, catalog_module(catalog, frame->module)->identity, frame->offset);
     }
     return hash;
 }
@@ -100,9 +112,11 @@ bool stack_has_python_file(const struct catalog *catalog, uint32_t stack, const 
 static const char *address_name(struct catalog *catalog, uint32_t id)
 {
     const struct frame *frame = catalog_frame(catalog, id);
-    return catalog_keep_text(catalog,
-                             must_format("%s%s0x%" PRIx64, catalog_module_name(catalog, frame->module),
-                                         frame->module ? "+" : "", frame->offset - 1));
+    uint64_t address = frame->offset - 1;
+    if (!frame->module)
+        return catalog_keep_text(catalog, must_format("0x%" PRIx64, address));
+    const char *module = catalog_module_name(catalog, frame->module);
+    return catalog_keep_text(catalog, must_format("%s+0x%" PRIx64, module, address));
 }
 
 const char *frame_name(struct catalog *catalog, uint32_t frame)
@@ -114,27 +128,36 @@ const char *frame_name(struct catalog *catalog, uint32_t frame)
     return address_name(catalog, frame);
 }
 
-/* Cuts at the parenthesis that matches the last one. */
+/* Ends the name at the parenthesis that matches its last one. */
 static void cut_parameters(char *name)
 {
-    char *at = strrchr(name, ')');
-    for (int depth = 0; at && at > name; at--) {
-        depth += (*at == ')') - (*at == '(');
-        if (!depth) {
-            *at = 0;
+    int depth = 0;
+    for (char *at = strrchr(name, ')'); at && at > name; at--) {
+        if (*at == ')')
+            depth++;
+        else if (*at == '(')
+            depth--;
+        if (depth == 0) {
+            *at = '\0';
             return;
         }
     }
 }
 
-/* A template's name starts with one. */
+/* Only a function template's name starts with its return type, as in "std::pair<int, int> f<int>". The type
+ * ends at the last space outside brackets that has template arguments after it. The search stops at
+ * "operator", after which spaces and brackets are part of the name. */
 static void cut_return_type(char *name)
 {
     const char *start = name;
     int depth = 0;
     for (const char *at = name; *at && !text_starts_with(at, "operator"); at++) {
-        depth += (*at == '<' || *at == '(') - (*at == '>' || *at == ')');
-        start = *at == ' ' && !depth && strchr(at, '<') ? at + 1 : start;
+        if (*at == '<' || *at == '(')
+            depth++;
+        else if (*at == '>' || *at == ')')
+            depth--;
+        else if (*at == ' ' && depth == 0 && strchr(at, '<'))
+            start = at + 1;
     }
     memmove(name, start, strlen(start) + 1);
 }
@@ -149,11 +172,15 @@ const char *function_short_name(struct catalog *catalog, const char *function)
 
 uint32_t stack_culprit_frame(const struct catalog *catalog, uint32_t stack)
 {
-    uint32_t own = stack_skip_runtime(catalog, stack);
-    if (own && stack_module_flags(catalog, own) & MODULE_INTERPRETER &&
-        stack_find_role(catalog, own, FRAME_PYTHON))
-        own = stack_find_role(catalog, own, FRAME_PYTHON);
-    return own ? own : stack;
+    uint32_t caller = stack_skip_runtime(catalog, stack);
+    if (!caller)
+        return stack;
+    if (stack_module_flags(catalog, caller) & MODULE_INTERPRETER) {
+        uint32_t python_caller = stack_find_role(catalog, caller, FRAME_PYTHON);
+        if (python_caller)
+            return python_caller;
+    }
+    return caller;
 }
 
 void frame_append_lines(struct catalog *catalog, uint32_t id, stack_lines *lines)
@@ -173,7 +200,7 @@ void frame_append_lines(struct catalog *catalog, uint32_t id, stack_lines *lines
             .module_flags = catalog_module(catalog, frame->module)->flags,
             .offset = frame->offset - 1,
             .is_inlined = i + 1 < count,
-            .is_named = symbol.function,
+            .is_named = symbol.function != 0,
         };
         vec_push(lines, line);
     }
@@ -187,52 +214,77 @@ stack_lines stack_expand(struct catalog *catalog, uint32_t stack)
     return lines;
 }
 
+bool stack_line_matches(const struct stack_line *line, const char *pattern)
+{
+    return text_matches(line->function, pattern) || text_matches(line->module, pattern) ||
+           text_matches(line->file, pattern);
+}
+
+/* Whether the pattern has the form `file:number`, and one of the lines is that place. */
+static bool has_source_line(const stack_lines *lines, const char *pattern)
+{
+    const char *colon = strrchr(pattern, ':');
+    long number;
+    if (!colon || !text_parse_integer(colon + 1, 1, INT32_MAX, &number))
+        return false;
+    char *file = must_format("%.*s", (int)(colon - pattern), pattern);
+    bool is_found = false;
+    vec_each(line, lines)
+        if (line->line == number && text_matches(line->file, file))
+            is_found = true;
+    free(file);
+    return is_found;
+}
+
 bool stack_matches(struct catalog *catalog, uint32_t stack, const char *pattern)
 {
     stack_lines lines = stack_expand(catalog, stack);
-    bool found = false;
-    char *file = must_copy(pattern), *colon = strrchr(file, ':');
-    long number = 0;
-    if (colon && text_parse_integer(colon + 1, 1, INT32_MAX, &number))
-        *colon = 0;
+    bool is_found = has_source_line(&lines, pattern);
     vec_each(line, &lines)
-        found |= number && line->line == number && text_matches(line->file, file);
-    free(file);
-    vec_each(line, &lines)
-        found |= text_matches(line->function, pattern) || text_matches(line->module, pattern) ||
-                 text_matches(line->file, pattern);
+        if (stack_line_matches(line, pattern))
+            is_found = true;
     vec_free(&lines);
-    return found;
+    return is_found;
 }
 
-static uint32_t copy_frame(struct catalog *to, const struct catalog *from, const struct frame *frame)
+/* The next three take an id in `from`, and return the id of the same thing in `to`. */
+static uint32_t copy_text(struct catalog *to, const struct catalog *from, uint32_t text)
 {
-    const struct module *module = catalog_module(from, frame->module);
-    uint32_t id = catalog_add_frame(to,
-                                    frame->module ? catalog_add_module(to, catalog_text(from, module->path),
-                                                                       catalog_text(from, module->identity),
-                                                                       module->flags)
-                                                  : 0,
-                                    frame->offset, frame->roles);
-    if (!frame->is_resolved || catalog_frame(to, id)->is_resolved)
-        return id;
-    VEC(struct symbol) symbols = {0};
-    for (size_t i = 0; i < frame->symbol_count; i++) {
-        const struct symbol *symbol = &from->symbols.items[frame->first_symbol + i];
-        vec_push(&symbols,
-                 (struct symbol){catalog_add_text(to, catalog_text(from, symbol->function)),
-                                 catalog_add_text(to, catalog_text(from, symbol->file)), symbol->line});
-    }
-    catalog_set_symbols(to, id, symbols.items, symbols.count);
-    vec_free(&symbols);
-    return id;
+    return catalog_add_text(to, catalog_text(from, text));
+}
+
+static uint32_t copy_module(struct catalog *to, const struct catalog *from, uint32_t id)
+{
+    if (!id)
+        return 0;
+    const struct module *module = catalog_module(from, id);
+    return catalog_add_module(to, catalog_text(from, module->path), catalog_text(from, module->identity),
+                              module->flags);
+}
+
+static uint32_t copy_frame(struct catalog *to, const struct catalog *from, uint32_t id)
+{
+    const struct frame *frame = catalog_frame(from, id);
+    uint32_t copy = catalog_add_frame(to, copy_module(to, from, frame->module), frame->offset, frame->roles);
+    if (!frame->is_resolved || catalog_frame(to, copy)->is_resolved)
+        return copy;
+    size_t count;
+    const struct symbol *symbols = catalog_known_symbols(from, id, &count);
+    VEC(struct symbol) copies = {0};
+    for (size_t i = 0; i < count; i++)
+        vec_push(&copies, (struct symbol){.function = copy_text(to, from, symbols[i].function),
+                                          .file = copy_text(to, from, symbols[i].file),
+                                          .line = symbols[i].line});
+    catalog_set_symbols(to, copy, copies.items, copies.count);
+    vec_free(&copies);
+    return copy;
 }
 
 uint32_t stack_copy(struct catalog *to, const struct catalog *from, uint32_t stack)
 {
     u32_vec frames = {0};
     for (; stack; stack = stack_caller(from, stack))
-        vec_push(&frames, copy_frame(to, from, stack_frame(from, stack)));
+        vec_push(&frames, copy_frame(to, from, stack_frame_id(from, stack)));
     stack = catalog_add_stack(to, frames.items, frames.count);
     vec_free(&frames);
     return stack;
