@@ -204,4 +204,5 @@ $(BUILD)/heapwarden-static: $(OBJECTS) deploy/static.c scripts/link-static
 clean:
 	rm -rf $(BUILD)
 
--include $(OBJECTS:.o=.d) $(CHECKED_OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d)
+-include $(OBJECTS:.o=.d) $(CHECKED_OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d) \
+	$(wildcard $(CHECKED)/tests/tools/*.d $(BUILD)/fuzz/tests/fuzz/*.d)

@@ -6,6 +6,7 @@ library while another's probes are being removed can miss its pause. The tool th
 """
 
 import contextlib
+import signal
 
 import pytest
 from _pytest.runner import runtestprotocol
@@ -26,6 +27,9 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
     is_worker = hasattr(config, "workerinput")
     if not is_worker:
+        # A shell ignores these in its background jobs, and every worker and target would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGQUIT, signal.SIG_DFL)
         resources = contextlib.ExitStack()
         resources.enter_context(new_shared_directory())
         config.add_cleanup(resources.close)

@@ -14,6 +14,13 @@ each_allocator = pytest.mark.parametrize("allocator", ALLOCATORS)
 each_way = pytest.mark.parametrize("how", ["run", "attach"])
 
 
+def trace_each(lab, program, scenarios):
+    """One session, with a process for each scenario. Returns the one finding of each process, in their order."""
+    report = lab.trace("run", ["sh", "-c", f"for scenario in {' '.join(scenarios)}; do {program} $scenario </dev/null; done"])
+    assert len(report.findings) == len({finding["pid"] for finding in report.findings}) == len(scenarios), report.text
+    return report.findings
+
+
 @each_way
 @each_allocator
 def test_double_free(lab, heap_bugs, allocator, how):
@@ -32,12 +39,11 @@ def test_realloc_of_a_freed_block(lab, heap_bugs, allocator):
 
 
 @each_allocator
-@pytest.mark.parametrize("scenario,region", [("interior", "interior"), ("global", "static"), ("local", "stack"),
-                                             ("unmapped", "unmapped"), ("mapped", "mapped")])
-def test_invalid_free(lab, heap_bugs, allocator, scenario, region):
-    finding = lab.trace("run", [heap_bugs(allocator), scenario]).only("invalid-free")
-    assert finding["region"] == region
-    assert finding.get("symbol") == ("settings" if region == "static" else None)
+def test_invalid_free(lab, heap_bugs, allocator):
+    regions = {"interior": "interior", "global": "static", "local": "stack", "unmapped": "unmapped", "mapped": "mapped"}
+    for region, finding in zip(regions.values(), trace_each(lab, heap_bugs(allocator), regions)):
+        assert (finding["kind"], finding["region"]) == ("invalid-free", region)
+        assert finding.get("symbol") == ("settings" if region == "static" else None)
 
 
 @pytest.mark.parametrize("scenario,region", [("deep_interior", "interior"), ("global", "static"), ("local", "stack"),
@@ -63,15 +69,22 @@ def test_prefixed_jemalloc(lab):
     assert lab.trace("run", [program, "from_libc"]).only("allocator-mismatch")["freed_by"] == "jemalloc"
 
 
+API_MISMATCHES = {
+    "array_with_free": "free on a 40-byte block from new[]",
+    "malloc_with_delete": "delete on a 40-byte block from malloc",
+    "array_with_delete": "delete on a 40-byte block from new[]",
+    "new_with_array_delete": "delete[] on a 1-byte block from new",
+    "wrong_size": "16-byte block as if it had 8 bytes",
+    "wrong_alignment": "aligned to 256 bytes as if it were aligned to 128",
+    "wrong_alignment_sized": "aligned to 256 bytes as if it were aligned to 128",
+}
+
+
 @pytest.mark.parametrize("allocator", CXX_LINKS)
-@pytest.mark.parametrize("scenario,words", [
-    ("array_with_free", "free on a 40-byte block from new[]"), ("malloc_with_delete", "delete on a 40-byte block from malloc"),
-    ("array_with_delete", "delete on a 40-byte block from new[]"), ("new_with_array_delete", "delete[] on a 1-byte block from new"),
-    ("wrong_size", "16-byte block as if it had 8 bytes"), ("wrong_alignment", "aligned to 256 bytes as if it were aligned to 128"),
-    ("wrong_alignment_sized", "aligned to 256 bytes as if it were aligned to 128")])
-def test_api_mismatch(lab, build, allocator, scenario, words):
-    finding = lab.trace("run", [build("api_bugs.cc", CXX_LINKS[allocator]), scenario]).only("api-mismatch")
-    assert words in finding["message"] and finding["severity"] == "warning"
+def test_api_mismatch(lab, build, allocator):
+    findings = trace_each(lab, build("api_bugs.cc", CXX_LINKS[allocator]), API_MISMATCHES)
+    for words, finding in zip(API_MISMATCHES.values(), findings):
+        assert (finding["kind"], finding["severity"]) == ("api-mismatch", "warning") and words in finding["message"]
 
 
 @pytest.mark.parametrize("allocator", CXX_LINKS)

@@ -51,6 +51,7 @@ def test_a_heap_that_is_too_large_to_copy_at_a_fault_is_a_blind_spot(lab, build)
     assert "only a part of the heap" in report.text and functions(report.only("crash")["stack"])[0] == "peek"
 
 
+@pytest.mark.disruptive
 def test_the_copy_of_the_heap_is_enough_long_after_the_death(lab, build):
     target = lab.start_ready(build("crashes.c"), "spoil_link", env={"SIZE": "2000", "OFFSET": "8"})
     tracer = lab.start_tool("attach", target.pid)
@@ -69,6 +70,7 @@ def test_processes_that_exit_together_are_all_searched_for_leaks(lab, build):
     assert report.only("leak")["blocks"] == 30 and "needed the tracer at once" not in report.text
 
 
+@pytest.mark.disruptive
 def test_only_a_few_threads_wait_at_once_and_the_rest_are_not_cleared(lab, build):
     """The tracer is stopped, so no pause ends. Without "many pauses", the limit is four threads."""
     target = lab.start_ready(build("together.c", "-O0"), 12, "wait")
