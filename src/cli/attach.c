@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "base/log.h"
+#include "cli/target_options.h"
 #include "cli/worker_commands.h"
 
 /* A process can join a scope without being the child of one that is traced, so the scope is listed again. */
@@ -28,8 +29,8 @@ static bool read_selection(struct selection *selection, const struct options *op
         return false;
     }
     if (!options->cgroup)
-        return options_parse_pids(options, &selection->pids);
-    selection->cgroup = options_cgroup(options);
+        return options_find_pids(options, &selection->pids);
+    selection->cgroup = options_find_cgroup(options);
     return selection->cgroup != NULL;
 }
 

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cli/hazards.h"
 #include "cli/options.h"
+#include "cli/target_options.h"
 #include "probe/features.h"
 
 static void put_limits_without_pauses(const struct text_report *report)
@@ -96,7 +97,7 @@ int command_doctor(const struct options *options)
     }
     u32_vec pids = {0};
     int status = EXIT_TOOL_FAILED;
-    if (options_parse_pids(options, &pids))
+    if (options_find_pids(options, &pids))
         status = check_host_and_process(&pids);
     vec_free(&pids);
     return status;

@@ -8,7 +8,13 @@
 #include "examine/introductions.h"
 #include "examine/source_files.h"
 
-/* Logs what is wrong. */
+static void log_unreadable_core(const char *path, const char *problem)
+{
+    log_error("cannot read %s: %s; give --core a file from the kernel, gdb's gcore or `coredumpctl dump`",
+              path, problem);
+}
+
+/* Logs a failure, and then returns NULL. */
 static struct core *open_core(const struct options *options)
 {
     int root = options->sysroot ? open(options->sysroot, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
@@ -19,13 +25,16 @@ static struct core *open_core(const struct options *options)
         return NULL;
     }
     int fd = file_open_regular(-1, options->core);
-    const char *problem = strerror(errno);
-    struct core *core = fd < 0 ? NULL : core_open(fd, root, &problem);
-    if (fd < 0)
+    if (fd < 0) {
+        log_unreadable_core(options->core, strerror(errno));
         file_close(root);
+        return NULL;
+    }
+    /* It takes both descriptors, even if it fails. */
+    const char *problem = NULL;
+    struct core *core = core_open(fd, root, &problem);
     if (!core)
-        log_error("cannot read %s: %s; give --core a file from the kernel, gdb's gcore or `coredumpctl dump`",
-                  options->core, problem);
+        log_unreadable_core(options->core, problem);
     return core;
 }
 
@@ -37,48 +46,70 @@ static void take_event(void *context, const struct event *event)
         recorder_take(examination->recorder, event);
 }
 
+/* Opens the files that the options name. Logs a failure. */
+static bool open_files(struct examination *examination, const struct options *options)
+{
+    if (options->core) {
+        examination->core = open_core(options);
+        if (!examination->core)
+            return false;
+    }
+    if (!reporter_open(&examination->reporter, options))
+        return false;
+    if (!options->record)
+        return true;
+    examination->recorder = recorder_open(&(struct recorder_options){.path = options->record},
+                                          examination->reporter.analysis->model);
+    return examination->recorder != NULL;
+}
+
+static void set_up_examiner(struct examination *examination, const struct options *options)
+{
+    struct catalog *catalog = examination->reporter.catalog;
+    examination->emitter = (struct emitter){.catalog = catalog, .sink = {take_event, examination}};
+    examination->examiner = (struct examiner){
+        .catalog = catalog, .modules = &examination->modules, .emitter = &examination->emitter};
+    modules_init(&examination->modules, catalog, parser_open(PARSE_IN_HELPER, (struct probe_policy){0}));
+    source_files_use_modules(catalog, &examination->modules);
+    parser_use_debug_directories(examination->modules.parser, &options->debug_directories);
+}
+
 bool examination_open(struct examination *examination, const struct options *options, uint16_t session_flags)
 {
-    struct reporter *reporter = &examination->reporter;
     *examination = (struct examination){0};
     if (options->core && (options->operands.count || options->record)) {
         log_error("%s --core takes no PID and makes no recording: heapwarden %s --core FILE",
                   options->given_to->name, options->given_to->name);
         return false;
     }
-    if ((options->core && !(examination->core = open_core(options))) || !reporter_open(reporter, options) ||
-        (options->record &&
-         !(examination->recorder = recorder_open(&(struct recorder_options){.path = options->record},
-                                                 reporter->analysis->model))))
+    if (!open_files(examination, options))
         return false;
-    examination->emitter = (struct emitter){.catalog = reporter->catalog, .sink = {take_event, examination}};
-    examination->examiner = (struct examiner){
-        .catalog = reporter->catalog, .modules = &examination->modules, .emitter = &examination->emitter};
-    modules_init(&examination->modules, reporter->catalog,
-                 parser_open(PARSE_IN_HELPER, (struct probe_policy){0}));
-    source_files_use_modules(reporter->catalog, &examination->modules);
-    parser_use_debug_directories(examination->modules.parser, &options->debug_directories);
+    set_up_examiner(examination, options);
+
     struct event session = {.type = EVENT_SESSION,
                             .flags = SESSION_WITHOUT_PROBES | session_flags,
                             .session.hang_timeout = options->hang_timeout};
-    if (!options->core)
-        emit_session_here(&examination->emitter, session, clock_read(CLOCK_REALTIME));
-    else
+    /* A core file may come from another host and time, so it does not get ours. */
+    if (options->core)
         emit(&examination->emitter, session);
+    else
+        emit_session_here(&examination->emitter, session, clock_read(CLOCK_REALTIME));
     return true;
 }
 
 int examination_finish(struct examination *examination)
 {
+    struct reporter *reporter = &examination->reporter;
     vec_each(problem, &examination->modules.problems)
         emit_blind_spot(&examination->emitter, "%s", *problem);
-    int error = recorder_close(examination->recorder);
+    int recording_error = recorder_close(examination->recorder);
     examination->recorder = NULL;
-    if (error)
-        log_error("the recording %s is incomplete: %s", examination->reporter.options->record,
-                  strerror(error));
-    return reporter_finish(&examination->reporter) && !error ? reporter_exit_status(&examination->reporter)
-                                                             : EXIT_TOOL_FAILED;
+    if (recording_error)
+        log_error("the recording %s is incomplete: %s", reporter->options->record, strerror(recording_error));
+    bool is_reported = reporter_finish(reporter);
+    if (!is_reported || recording_error)
+        return EXIT_TOOL_FAILED;
+    return reporter_exit_status(reporter);
 }
 
 void examination_close(struct examination *examination)

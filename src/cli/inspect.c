@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cli/examination.h"
 #include "cli/session.h"
+#include "cli/target_options.h"
 #include "examine/core_exam.h"
 
 /* The slowest detector waits for three hang timeouts. This and the margin leave it time to report. */
@@ -94,7 +95,7 @@ int command_inspect(const struct options *options)
     }
     u32_vec pids = {0};
     int status = EXIT_TOOL_FAILED;
-    if (options_parse_pids(options, &pids))
+    if (options_find_pids(options, &pids))
         status = inspect_processes(options, &pids);
     vec_free(&pids);
     return status;

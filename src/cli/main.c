@@ -1,3 +1,5 @@
+/* Chooses a command by the first argument. The helper processes are this same program, started with an
+ * argument of their own. */
 #include <malloc.h>
 #include <string.h>
 
@@ -11,6 +13,7 @@
 #include "examine/replica/replica.h"
 #include "fleet/http_poster.h"
 
+/* Our own malloc takes blocks of this size and more straight from the kernel. */
 #define LEAST_MAPPED_BLOCK (1 << 20)
 
 static const struct command commands[] = {
@@ -37,7 +40,8 @@ static void print_usage(FILE *out)
     fputs("\n`heapwarden COMMAND --help` lists a command's options.\n", out);
 }
 
-/* Under `run` the option is for the command, and a live process has its own user. */
+/* Applies --user where it says with whose rights the files that a core or a recording names are read. Under
+ * `run` the option is for the command, and a live process has its own user. Logs what is wrong. */
 static bool choose_reader(const struct options *options)
 {
     if (!options->user || options->command == COMMAND_RUN)
@@ -48,24 +52,51 @@ static bool choose_reader(const struct options *options)
     return false;
 }
 
+static int failure_status_of(const struct command *command)
+{
+    return command->id == COMMAND_RUN ? EXIT_RUN_FAILED : EXIT_TOOL_FAILED;
+}
+
+static int execute_with_options(const struct command *command, const struct options *options)
+{
+    if (options->wants_help) {
+        options_print_help(stdout, command);
+        return EXIT_CLEAN;
+    }
+    if (!outputs_are_distinct(options) || !choose_reader(options))
+        return failure_status_of(command);
+    return command->execute(options);
+}
+
+/* `arguments` follow the command's name. Returns the exit status. */
 static int execute(const struct command *command, char **arguments)
 {
-    struct options options;
-    int status = command->id == COMMAND_RUN ? EXIT_RUN_FAILED : EXIT_TOOL_FAILED;
+    int status = failure_status_of(command);
     fatal_set_status(status);
     caller_learn_from_environment();
-    if (options_parse(&options, command, arguments)) {
-        if (options.wants_help) {
-            options_print_help(stdout, command);
-            status = EXIT_CLEAN;
-        } else if (outputs_are_distinct(&options) && choose_reader(&options)) {
-            status = command->execute(&options);
-        }
-    }
+    struct options options;
+    if (options_parse(&options, command, arguments))
+        status = execute_with_options(command, &options);
     options_free(&options);
-    bool owns_stdout = command->id != COMMAND_RUN;
-    return owns_stdout && status != EXIT_TOOL_FAILED && !output_close(stdout, "the report") ? EXIT_TOOL_FAILED
-                                                                                            : status;
+
+    /* A report that could not be written is a failure. Under `run`, stdout is the command's. */
+    bool must_check_stdout = command->id != COMMAND_RUN && status != EXIT_TOOL_FAILED;
+    if (must_check_stdout && !output_close(stdout, "the report"))
+        return EXIT_TOOL_FAILED;
+    return status;
+}
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (!strcmp(name, commands[i].name))
+            return &commands[i];
+    return NULL;
+}
+
+static bool asks_for_help(const char *word)
+{
+    return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
 }
 
 int main(int count, char **arguments)
@@ -76,25 +107,29 @@ int main(int count, char **arguments)
         return EXIT_TOOL_FAILED;
     }
     const char *name = arguments[1];
-    if (!strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help")) {
+    if (asks_for_help(name)) {
         print_usage(stdout);
         return EXIT_CLEAN;
     }
+    if (!strcmp(name, "--version")) {
+        puts("heapwarden " HEAPWARDEN_VERSION);
+        return EXIT_CLEAN;
+    }
+
     if (!strcmp(name, PARSE_HELPER_ARGUMENT))
         return parse_helper_main();
     if (!strcmp(name, REPLICA_ARGUMENT))
         return replica_helper_main();
     if (!strcmp(name, HTTP_POSTER_ARGUMENT) && count == 3)
         return http_poster_main(arguments[2]);
-    if (!strcmp(name, "--version")) {
-        puts("heapwarden " HEAPWARDEN_VERSION);
-        return EXIT_CLEAN;
+
+    const struct command *command = find_command(name);
+    if (!command) {
+        log_error("`%s` is no command; `heapwarden --help` lists them", name);
+        return EXIT_TOOL_FAILED;
     }
-    /* glibc would raise it, and then leave the old copies of growing tables in its heap. */
+    /* Left alone, glibc raises this threshold as large blocks are freed. The old copies of our growing tables
+     * would then stay in its heap. */
     mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BLOCK);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (!strcmp(name, commands[i].name))
-            return execute(&commands[i], arguments + 2);
-    log_error("`%s` is no command; `heapwarden --help` lists them", name);
-    return EXIT_TOOL_FAILED;
+    return execute(command, arguments + 2);
 }

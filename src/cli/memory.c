@@ -1,9 +1,12 @@
+/* `heapwarden memory`: says where the memory of processes or of a core file is, by a *survey* of their
+ * mappings and heaps. With --duration it samples page faults too, to say which lines make it grow. */
 #include <errno.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "cli/examination.h"
 #include "cli/session.h"
+#include "cli/target_options.h"
 #include "examine/core_exam.h"
 #include "examine/introductions.h"
 #include "examine/memory/memory_survey.h"
@@ -23,77 +26,98 @@ static const char *const survey_problems[] = {
     [SURVEY_PROCESS_ENDED] = "it has ended",
 };
 
+/* `parent` is NULL unless the process may still share pages with it. Returns false if the process has ended.
+ */
+static bool survey_open_process(struct examiner *examiner, uint32_t pid, const struct process_status *status,
+                                struct target *memory, struct target *parent)
+{
+    struct examined_process process = {.examiner = examiner};
+    emit_process(examiner->emitter, pid, status->name, status->parent);
+    struct image_change change =
+        image_update(&process.image, examiner->modules, memory, examiner->emitter, 0);
+    if (change.has_unopened_files)
+        emit_blind_spot(
+            examiner->emitter,
+            "some files of %s cannot be opened, so its heap may count as other mappings; run as root",
+            status->name);
+    python_find(&process, memory);
+    event_vec figures = memory_survey(&process, memory, &(struct survey_options){.parent = parent});
+    bool has_figures = figures.count > 0;
+    memory_survey_emit(examiner->emitter, pid, &figures, (struct event){.type = EVENT_SURVEY});
+    vec_free(&change.unreadable);
+    examined_process_clear(&process);
+    return has_figures;
+}
+
 static enum survey_outcome survey_process(struct examiner *examiner, uint32_t pid)
 {
     struct process_status status;
     if (!process_read_status(pid, &status) || status.is_zombie || status.is_kernel_thread)
         return SURVEY_NO_PROCESS;
-    struct examined_process process = {.examiner = examiner};
-    struct target memory = live_target(pid, process_any_thread(pid), NULL),
-                  parent = live_target(status.parent, status.parent, NULL);
-    bool has_parent = live_target_open(&parent) && status.is_forked;
+    struct target memory = live_target(pid, process_any_thread(pid), NULL);
+    struct target parent = live_target(status.parent, status.parent, NULL);
+    bool shares_with_parent = status.is_forked && live_target_open(&parent);
+
     enum survey_outcome outcome = SURVEY_DONE;
     if (!live_target_open(&memory)) {
-        outcome = errno == EACCES || errno == EPERM ? SURVEY_NOT_PERMITTED : SURVEY_PROCESS_ENDED;
-    } else {
-        emit_process(examiner->emitter, pid, status.name, status.parent);
-        struct image_change change =
-            image_update(&process.image, examiner->modules, &memory, examiner->emitter, 0);
-        if (change.has_unopened_files)
-            emit_blind_spot(
-                examiner->emitter,
-                "some files of %s cannot be opened, so its heap may count as other mappings; run as root",
-                status.name);
-        python_find(&process, &memory);
-        event_vec figures =
-            memory_survey(&process, &memory, &(struct survey_options){.parent = has_parent ? &parent : NULL});
-        outcome = figures.count ? SURVEY_DONE : SURVEY_PROCESS_ENDED;
-        memory_survey_emit(examiner->emitter, pid, &figures, (struct event){.type = EVENT_SURVEY});
-        vec_free(&change.unreadable);
+        bool is_refused = errno == EACCES || errno == EPERM;
+        outcome = is_refused ? SURVEY_NOT_PERMITTED : SURVEY_PROCESS_ENDED;
+    } else if (!survey_open_process(examiner, pid, &status, &memory, shares_with_parent ? &parent : NULL)) {
+        outcome = SURVEY_PROCESS_ENDED;
     }
     live_target_close(&memory);
     live_target_close(&parent);
-    examined_process_clear(&process);
     return outcome;
+}
+
+/* Surveys a process and its descendants, except those in `surveyed`, to which it adds them. Only a failure
+ * with the named process itself is an error, which is logged. */
+static bool survey_family(struct examiner *examiner, uint32_t named, struct map *surveyed)
+{
+    u32_vec family = processes_in_family(named);
+    bool has_failed = false;
+    for (size_t i = 0; !has_failed && i < family.count; i++) {
+        uint32_t pid = family.items[i];
+        if (pid == (uint32_t)getpid() || map_get(surveyed, pid))
+            continue;
+        map_put(surveyed, pid)->value = true;
+        enum survey_outcome outcome = survey_process(examiner, pid);
+        has_failed = outcome != SURVEY_DONE && pid == named;
+        if (has_failed)
+            log_error("cannot look at %u: %s", pid, survey_problems[outcome]);
+        else if (outcome == SURVEY_NOT_PERMITTED)
+            emit_blind_spot(examiner->emitter, "process %u is left out: %s", pid, survey_problems[outcome]);
+    }
+    vec_free(&family);
+    return !has_failed;
 }
 
 static bool survey_families(struct examiner *examiner, const u32_vec *pids)
 {
-    struct map seen = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < pids->count; i++) {
-        u32_vec family = processes_in_family(pids->items[i]);
-        vec_each(member, &family) {
-            if (!ok || *member == (uint32_t)getpid() || map_put(&seen, *member)->value++)
-                continue;
-            enum survey_outcome outcome = survey_process(examiner, *member);
-            bool was_named = member == family.items;
-            if (outcome != SURVEY_DONE && was_named) {
-                log_error("cannot look at %u: %s", *member, survey_problems[outcome]);
-                ok = false;
-            } else if (outcome == SURVEY_NOT_PERMITTED) {
-                emit_blind_spot(examiner->emitter, "process %u is left out: %s", *member,
-                                survey_problems[outcome]);
-            }
-        }
-        vec_free(&family);
-    }
-    map_free(&seen);
-    return ok;
+    struct map surveyed = {0};
+    bool are_done = true;
+    for (size_t i = 0; are_done && i < pids->count; i++)
+        are_done = survey_family(examiner, pids->items[i], &surveyed);
+    map_free(&surveyed);
+    return are_done;
 }
 
+/* With --core there are no PIDs. Returns the exit status. */
 static int survey_once(const struct options *options, const u32_vec *pids)
 {
     struct examination examination;
-    bool ok = examination_open(&examination, options, SESSION_OF_MEMORY);
-    if (ok && examination.core)
-        core_survey_memory(&examination.examiner, examination.core);
-    int status = ok && survey_families(&examination.examiner, pids) ? examination_finish(&examination)
-                                                                    : EXIT_TOOL_FAILED;
+    int status = EXIT_TOOL_FAILED;
+    if (examination_open(&examination, options, SESSION_OF_MEMORY)) {
+        if (examination.core)
+            core_survey_memory(&examination.examiner, examination.core);
+        if (survey_families(&examination.examiner, pids))
+            status = examination_finish(&examination);
+    }
     examination_close(&examination);
     return status;
 }
 
+/* Returns the exit status. */
 static int follow_growth(const struct options *options, const u32_vec *pids)
 {
     struct session session;
@@ -105,24 +129,36 @@ static int follow_growth(const struct options *options, const u32_vec *pids)
         session_note_command(&session, pids->items[0]);
         log_note("tracing the page faults of %zu process%s; Ctrl+C stops", count, count == 1 ? "" : "es");
         session_start_clock(&session);
-        while (session_continue(&session) && tracer_traced_count(session.tracer))
+        while (session_continue(&session) && tracer_traced_count(session.tracer) > 0)
             continue;
-        status = session_finish(&session) ? reporter_exit_status(&session.reporter) : EXIT_TOOL_FAILED;
+        status = session_finish_with_status(&session);
     }
     session_close(&session);
     return status;
+}
+
+/* Logs what is wrong. */
+static bool check_options(const struct options *options)
+{
+    if (!options->core && !options->container && !options->operands.count) {
+        log_error(
+            "memory needs a PID or a core file: heapwarden memory PID..., or heapwarden memory --core FILE");
+        return false;
+    }
+    bool has_duration_for_core = options->core && options->duration;
+    bool has_sysroot_without_core = !options->core && options->sysroot;
+    if (has_duration_for_core || has_sysroot_without_core) {
+        log_error("--duration is for a running process, and --sysroot for --core; leave one out");
+        return false;
+    }
+    return true;
 }
 
 int command_memory(const struct options *options)
 {
     u32_vec pids = {0};
     int status = EXIT_TOOL_FAILED;
-    if (!options->core && !options->container && !options->operands.count)
-        log_error(
-            "memory needs a PID or a core file: heapwarden memory PID..., or heapwarden memory --core FILE");
-    else if (options->core ? options->duration != 0 : options->sysroot != NULL)
-        log_error("--duration is for a running process, and --sysroot for --core; leave one out");
-    else if (options_parse_pids(options, &pids))
+    if (check_options(options) && options_find_pids(options, &pids))
         status = options->duration ? follow_growth(options, &pids) : survey_once(options, &pids);
     vec_free(&pids);
     return status;

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -9,39 +10,41 @@
 #include "model/grouping.h"
 #include "recording/recorder.h"
 #include "records.h"
-#include "target/labels.h"
-#include "target/processes.h"
 
+/* Sets of commands that share options. */
 #define TRACING (COMMAND_RUN | COMMAND_ATTACH)
-#define ON_CORES (COMMAND_INSPECT | COMMAND_MEMORY)
-#define LIVE (TRACING | ON_CORES)
-#define WITH_LEAKS (TRACING | COMMAND_INSPECT | READING)
+#define ON_CORES (COMMAND_INSPECT | COMMAND_MEMORY) /* these take --core */
+#define LIVE (TRACING | ON_CORES)                   /* these can look at running processes */
+#define REPLAYING (COMMAND_REPORT | COMMAND_EXPORT)
 #define REPORTING (LIVE | COMMAND_REPORT)
-#define READING (COMMAND_REPORT | COMMAND_EXPORT)
-#define SCOPED (COMMAND_ATTACH | COMMAND_WATCH)
+#define WITH_LEAKS (TRACING | COMMAND_INSPECT | REPLAYING)
+#define SCOPED (COMMAND_ATTACH | COMMAND_WATCH) /* these can take a cgroup or the host */
+#define ALL_COMMANDS (~0U)
+
 #define FIELD(name) offsetof(struct options, name)
 
+/* Each with the type of the member that it sets. */
 enum value_kind {
-    VALUE_NONE,
-    VALUE_TEXT,
-    VALUE_TEXTS,
-    VALUE_DURATION,
-    VALUE_SIZE,
-    VALUE_INTEGER,
-    VALUE_PERCENT,
-    VALUE_GROUPING,
-    VALUE_LEAKS, /* its value may be left out, and follows only a = */
+    VALUE_NONE,     /* bool */
+    VALUE_TEXT,     /* const char * */
+    VALUE_TEXTS,    /* string_vec; the option may be repeated */
+    VALUE_DURATION, /* uint64_t */
+    VALUE_SIZE,     /* uint64_t */
+    VALUE_INTEGER,  /* long */
+    VALUE_PERCENT,  /* double */
+    VALUE_GROUPING, /* int */
+    VALUE_LEAKS,    /* int; the value may be left out, so it can only follow a = */
 };
 
 struct option {
-    const char *name;
-    const char *value_name;
+    const char *name;       /* without the dashes */
+    const char *value_name; /* for the help */
     unsigned commands;
     enum value_kind kind;
-    size_t field;
-    const char *help;
-    uint64_t least, most; /* 0: no upper limit */
-    char letter;
+    size_t field;         /* the offset of its member in struct options */
+    const char *help;     /* NULL hides the option */
+    uint64_t least, most; /* for a number; a duration or a size has no upper limit if `most` is 0 */
+    char letter;          /* of its short form, if it has one */
 };
 
 static const struct option table[] = {
@@ -140,13 +143,13 @@ static const struct option table[] = {
     {"html", "FILE", COMMAND_REPORT, VALUE_TEXT, FIELD(html), .help = "write one offline page too"},
     {"diff", "BEFORE", COMMAND_REPORT, VALUE_TEXT, FIELD(diff),
      .help = "show what has grown, and which findings are new, since this recording"},
-    {"debug-dir", "DIR", READING | COMMAND_INSPECT, VALUE_TEXTS, FIELD(debug_directories),
+    {"debug-dir", "DIR", REPLAYING | COMMAND_INSPECT, VALUE_TEXTS, FIELD(debug_directories),
      .help = "look here for symbols that the host lacked"},
     {"format", "F", COMMAND_EXPORT, VALUE_TEXT, FIELD(format),
      .help = "perfetto, chrome, pprof, folded or jsonl"},
     {"output", "FILE", COMMAND_EXPORT, VALUE_TEXT, FIELD(output), "where to write; - is stdout",
      .letter = 'o'},
-    {"help", NULL, ~0U, VALUE_NONE, FIELD(wants_help), "show this", .letter = 'h'},
+    {"help", NULL, ALL_COMMANDS, VALUE_NONE, FIELD(wants_help), "show this", .letter = 'h'},
 };
 
 static bool is_in_range(const struct option *option, uint64_t value)
@@ -154,101 +157,207 @@ static bool is_in_range(const struct option *option, uint64_t value)
     return value >= option->least && (!option->most || value <= option->most);
 }
 
-static bool parse_percent(const char *text, double *share)
+/* Each of the set_ functions returns NULL, or what is wrong with the value. That text is from malloc, and
+ * reads on from the option's name. */
+
+static char *set_flag(bool *field, const char *value)
 {
-    char *end;
-    *share = strtod(text, &end) / 100;
-    return end != text && (!*end || !strcmp(end + strspn(end, " "), "%")) && *share >= 0 && *share <= 1;
+    *field = true;
+    return value ? must_copy("takes no value") : NULL;
 }
 
-/* Returns what is wrong, from malloc, or NULL. */
+static char *set_duration(uint64_t *field, const struct option *option, const char *value)
+{
+    if (text_parse_duration(value, field) && is_in_range(option, *field))
+        return NULL;
+    return must_format("needs a time of %llu ms or more, such as 5, 500ms or 2m, not `%s`",
+                       option->least / MILLISECOND, value);
+}
+
+static char *set_size(uint64_t *field, const struct option *option, const char *value)
+{
+    if (text_parse_size(value, field) && is_in_range(option, *field))
+        return NULL;
+    if (!option->most)
+        return must_format("needs a size from %s up, such as 64M, not `%s`", text_bytes(option->least).text,
+                           value);
+    return must_format("needs a size from %s to %s, such as 64M, not `%s`", text_bytes(option->least).text,
+                       text_bytes(option->most).text, value);
+}
+
+static char *set_integer(long *field, const struct option *option, const char *value)
+{
+    long least = (long)option->least, most = (long)option->most;
+    if (text_parse_integer(value, least, most, field))
+        return NULL;
+    return must_format("needs a whole number from %ld to %ld, not `%s`", least, most, value);
+}
+
+/* The value may be "1", "1%" or "1 %", and the field gets 0.01 for that. */
+static char *set_percent(double *field, const char *value)
+{
+    char *end;
+    *field = strtod(value, &end) / 100;
+    bool has_number = end != value;
+    bool ends_well = *end == '\0' || !strcmp(end + strspn(end, " "), "%");
+    bool is_share = *field >= 0 && *field <= 1;
+    if (has_number && ends_well && is_share)
+        return NULL;
+    return must_format("needs a percentage from 0 to 100, such as 1 or 0.5%%, not `%s`", value);
+}
+
+static char *set_grouping(int *field, const char *value)
+{
+    for (int grouping = 0; grouping < GROUPINGS; grouping++) {
+        if (!strcasecmp(value, grouping_names[grouping])) {
+            *field = grouping;
+            return NULL;
+        }
+    }
+    return must_format("needs line, function, module or stack, not `%s`", value);
+}
+
+static char *set_leaks(int *field, const char *value)
+{
+    if (value && strcasecmp(value, "unreachable") != 0)
+        return must_format("takes no value but =unreachable, not `%s`", value);
+    *field = value ? LEAKS_UNREACHABLE : LEAKS_ALL;
+    return NULL;
+}
+
+static bool needs_value(const struct option *option)
+{
+    return option->kind != VALUE_NONE && option->kind != VALUE_LEAKS;
+}
+
+/* `value` is NULL if none was given. */
 static char *set_value(struct options *options, const struct option *option, const char *value)
 {
+    assert(value || !needs_value(option));
     void *field = (char *)options + option->field;
     switch (option->kind) {
     case VALUE_NONE:
-        *(bool *)field = true;
-        return value ? must_copy("takes no value") : NULL;
+        return set_flag(field, value);
     case VALUE_TEXT:
         *(const char **)field = value;
-        return NULL;
+        break;
     case VALUE_TEXTS:
         vec_push((string_vec *)field, must_copy(value));
-        return NULL;
+        break;
     case VALUE_DURATION:
-        if (text_parse_duration(value, field) && is_in_range(option, *(uint64_t *)field))
-            return NULL;
-        return must_format("needs a time of %llu ms or more, such as 5, 500ms or 2m, not `%s`",
-                           option->least / MILLISECOND, value);
+        return set_duration(field, option, value);
     case VALUE_SIZE:
-        if (text_parse_size(value, field) && is_in_range(option, *(uint64_t *)field))
-            return NULL;
-        return must_format("needs a size from %s%s%s, such as 64M, not `%s`", text_bytes(option->least).text,
-                           option->most ? " to " : " up", option->most ? text_bytes(option->most).text : "",
-                           value);
-    case VALUE_LEAKS:
-        *(int *)field = value && !strcasecmp(value, "unreachable") ? LEAKS_UNREACHABLE : LEAKS_ALL;
-        return value && *(int *)field == LEAKS_ALL
-                   ? must_format("takes no value but =unreachable, not `%s`", value)
-                   : NULL;
-    case VALUE_GROUPING:
-        for (*(int *)field = 0; *(int *)field < GROUPINGS; ++*(int *)field)
-            if (!strcasecmp(value, grouping_names[*(int *)field]))
-                return NULL;
-        return must_format("needs line, function, module or stack, not `%s`", value);
+        return set_size(field, option, value);
+    case VALUE_INTEGER:
+        return set_integer(field, option, value);
     case VALUE_PERCENT:
-        return parse_percent(value, field)
-                   ? NULL
-                   : must_format("needs a percentage from 0 to 100, such as 1 or 0.5%%, not `%s`", value);
-    default:
-        if (text_parse_integer(value, (long)option->least, (long)option->most, field))
-            return NULL;
-        return must_format("needs a whole number from %ld to %ld, not `%s`", (long)option->least,
-                           (long)option->most, value);
-    }
-}
-
-static const struct option *find_option(const struct command *command, const char *word, const char **value)
-{
-    size_t length = strcspn(word, "=");
-    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
-        if (!(option->commands & command->id))
-            continue;
-        if (word[1] == '-' && length - 2 == strlen(option->name) &&
-            !strncmp(word + 2, option->name, length - 2)) {
-            *value = word[length] ? word + length + 1 : NULL;
-            return option;
-        }
-        if (word[1] == option->letter) {
-            *value = word[2] ? word + 2 : NULL;
-            return option;
-        }
+        return set_percent(field, value);
+    case VALUE_GROUPING:
+        return set_grouping(field, value);
+    case VALUE_LEAKS:
+        return set_leaks(field, value);
     }
     return NULL;
 }
 
-/* Leaves `*cursor` at the last word that it used. */
-static bool parse_option(struct options *options, const struct command *command, char ***cursor)
+/* By the first `length` bytes of `name`. NULL if the command has no such option. */
+static const struct option *find_by_name(const struct command *command, const char *name, size_t length)
 {
-    const char *word = **cursor, *value;
-    const struct option *option = find_option(command, word, &value);
-    if (!option) {
-        log_error("%s has no option %s; `heapwarden %s --help` lists them", command->name, word,
-                  command->name);
-        return false;
+    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
+        bool has_name = strlen(option->name) == length && !strncmp(option->name, name, length);
+        if (has_name && (option->commands & command->id))
+            return option;
     }
-    bool needs_value = option->kind != VALUE_NONE && option->kind != VALUE_LEAKS;
-    if (needs_value && !value && (*cursor)[1] && !text_starts_with((*cursor)[1], "--"))
-        value = *++*cursor;
-    char *problem = needs_value && !(value && *value) ? must_format("needs a value: %s", option->value_name)
-                                                      : set_value(options, option, value);
-    if (problem)
-        log_error("--%s %s", option->name, problem);
-    bool ok = !problem;
-    free(problem);
-    return ok;
+    return NULL;
 }
 
+static const struct option *find_by_letter(const struct command *command, char letter)
+{
+    assert(letter != '\0');
+    for (const struct option *option = table; option < table + COUNT_OF(table); option++)
+        if (option->letter == letter && (option->commands & command->id))
+            return option;
+    return NULL;
+}
+
+/* The word is --name, --name=VALUE, -x or -xVALUE. `*value` becomes the value in it, or NULL. */
+static const struct option *find_option(const struct command *command, const char *word, const char **value)
+{
+    if (!text_starts_with(word, "--")) {
+        const char *after_letter = word + strlen("-x");
+        *value = *after_letter ? after_letter : NULL;
+        return find_by_letter(command, word[1]);
+    }
+    const char *name = word + strlen("--");
+    const char *equals = strchr(name, '=');
+    *value = equals ? equals + 1 : NULL;
+    return find_by_name(command, name, strcspn(name, "="));
+}
+
+/* Parses the option in the first of these words. Returns how many it has used, or 0 after logging what is
+ * wrong. */
+static size_t parse_option(struct options *options, char **words)
+{
+    const struct command *command = options->given_to;
+    const char *value;
+    const struct option *option = find_option(command, words[0], &value);
+    if (!option) {
+        log_error("%s has no option %s; `heapwarden %s --help` lists them", command->name, words[0],
+                  command->name);
+        return 0;
+    }
+    size_t used = 1;
+    bool can_next_be_value = words[1] && !text_starts_with(words[1], "--");
+    if (needs_value(option) && !value && can_next_be_value)
+        value = words[used++];
+    if (needs_value(option) && (!value || !*value)) {
+        log_error("--%s needs a value: %s", option->name, option->value_name);
+        return 0;
+    }
+    char *problem = set_value(options, option, value);
+    if (!problem)
+        return used;
+    log_error("--%s %s", option->name, problem);
+    free(problem);
+    return 0;
+}
+
+/* Options may follow operands, except under `run`, where all from the first operand on is the command's. */
+static bool parse_command_line(struct options *options)
+{
+    bool are_options_over = false;
+    options->operands.count = 0;
+    for (char **words = options->arguments; *words;) {
+        size_t used = 1;
+        bool looks_like_option = words[0][0] == '-' && strcmp(words[0], "-") != 0;
+        if (are_options_over || !looks_like_option) {
+            vec_push(&options->operands, words[0]);
+            if (options->command == COMMAND_RUN)
+                are_options_over = true;
+        } else if (!strcmp(words[0], "--")) {
+            are_options_over = true;
+        } else {
+            used = parse_option(options, words);
+        }
+        if (!used)
+            return false;
+        words += used;
+    }
+    return true;
+}
+
+/* Returns a copy without the double quotes around it, if it has any, which lasts as long as the options do.
+ */
+static const char *keep_config_value(struct options *options, const char *value)
+{
+    size_t length = strlen(value);
+    bool is_quoted = length >= 2 && value[0] == '"' && value[length - 1] == '"';
+    char *copy = is_quoted ? must_format("%.*s", (int)length - 2, value + 1) : must_copy(value);
+    vec_push(&options->config_values, copy);
+    return copy;
+}
+
+/* Takes a line `name = value` of --config. Returns what is wrong with it, from malloc, or NULL. */
 static char *take_config_line(void *context, char *line, size_t number)
 {
     (void)number;
@@ -256,77 +365,79 @@ static char *take_config_line(void *context, char *line, size_t number)
     char *equals = strchr(line, '=');
     if (!equals)
         return must_copy("expected `name = value`, such as `budget = 1%`");
-    *equals = 0;
-    char *value = text_trim_comment(equals + 1), *word = must_format("--%s", text_trim(line)), *problem;
-    size_t length = strlen(value);
-    bool is_quoted = length >= 2 && *value == '"' && value[length - 1] == '"';
-    vec_push(&options->config_values, must_format("%.*s", (int)length - 2 * is_quoted, value + is_quoted));
-    value = options->config_values.items[options->config_values.count - 1];
+    *equals = '\0';
+    const char *value = keep_config_value(options, text_trim_comment(equals + 1));
+    const char *name = text_trim(line);
 
-    const char *unused;
-    const struct option *option = find_option(options->given_to, word, &unused);
-    if (!option || option->kind == VALUE_NONE || option->field == FIELD(config)) {
-        problem = must_format("`%s` is no setting; `heapwarden %s --help` lists them", word + 2,
-                              options->given_to->name);
-    } else if ((problem = *value ? set_value(options, option, value) : must_copy("needs a value"))) {
-        char *detail = problem;
-        problem = must_format("%s %s", option->name, detail);
-        free(detail);
-    }
-    free(word);
+    const struct option *option = find_by_name(options->given_to, name, strlen(name));
+    if (!option || option->kind == VALUE_NONE || option->field == FIELD(config))
+        return must_format("`%s` is no setting; `heapwarden %s --help` lists them", name,
+                           options->given_to->name);
+    if (!*value)
+        return must_format("%s needs a value", option->name);
+    char *detail = set_value(options, option, value);
+    char *problem = detail ? must_format("%s %s", option->name, detail) : NULL;
+    free(detail);
     return problem;
 }
 
-static bool parse_words(struct options *options, const struct command *command, char **arguments)
+static struct options default_options(void)
 {
-    options->operands.count = 0;
-    for (bool only_operands = false; *arguments; arguments++) {
-        if (only_operands || (*arguments)[0] != '-' || !(*arguments)[1]) {
-            vec_push(&options->operands, *arguments);
-            only_operands |= command->id == COMMAND_RUN;
-        } else if (!strcmp(*arguments, "--")) {
-            only_operands = true;
-        } else if (!parse_option(options, command, &arguments)) {
-            return false;
-        }
+    return (struct options){.hang_timeout = 5 * SECOND,
+                            .depth = 64,
+                            .buffer = 16 << 20,
+                            .error_exitcode = -1,
+                            .budget = 0.01,
+                            .escalations = 3,
+                            .sentinel_life = 600 * SECOND,
+                            .escalation_time = 3600 * SECOND,
+                            .escalation_cooldown = 3600 * SECOND,
+                            .escalation_cost = 60 * SECOND,
+                            .growth_window = 600 * SECOND,
+                            .spool_limit = 256 << 20};
+}
+
+static uint64_t round_up_to_power_of_two(uint64_t size)
+{
+    uint64_t power = 1;
+    while (power < size)
+        power *= 2;
+    return power;
+}
+
+/* Of options that several commands have. Each command checks its own. */
+static bool check_combinations(const struct options *options)
+{
+    if (options->container && (options->operands.count || options->core)) {
+        log_error("--container stands for the container's PIDs; give no PID or --core beside it");
+        return false;
+    }
+    if (options->record_limit && !options->record) {
+        log_error("--record-limit needs --record FILE");
+        return false;
     }
     return true;
 }
 
 bool options_parse(struct options *options, const struct command *command, char **arguments)
 {
-    *options = (struct options){.command = command->id,
-                                .given_to = command,
-                                .arguments = arguments,
-                                .hang_timeout = 5 * SECOND,
-                                .depth = 64,
-                                .buffer = 16 << 20,
-                                .error_exitcode = -1,
-                                .budget = 0.01,
-                                .escalations = 3,
-                                .sentinel_life = 600 * SECOND,
-                                .escalation_time = 3600 * SECOND,
-                                .escalation_cooldown = 3600 * SECOND,
-                                .escalation_cost = 60 * SECOND,
-                                .growth_window = 600 * SECOND,
-                                .spool_limit = 256 << 20};
-    /* The command line wins over the file that it names. */
-    if (!parse_words(options, command, arguments) ||
-        (options->config && !(file_read_lines(options->config, take_config_line, options) &&
-                              parse_words(options, command, arguments))))
+    *options = default_options();
+    options->command = command->id;
+    options->given_to = command;
+    options->arguments = arguments;
+    if (!parse_command_line(options))
         return false;
+    /* The command line wins over the file that it names, so it is parsed once more after that. */
+    if (options->config) {
+        if (!file_read_lines(options->config, take_config_line, options) || !parse_command_line(options))
+            return false;
+    }
+    /* With a NULL that is not counted, the operands can serve as an argv. */
     vec_push(&options->operands, NULL);
     options->operands.count--;
-    /* The kernel takes only powers of two. */
-    while (options->buffer & (options->buffer - 1))
-        options->buffer += options->buffer & -options->buffer;
-    if (options->container && (options->operands.count || options->core)) {
-        log_error("--container stands for the container's PIDs; give no PID or --core beside it");
-        return false;
-    }
-    if (options->record_limit && !options->record)
-        log_error("--record-limit needs --record FILE");
-    return (options->record || !options->record_limit) && filter_prepare(&options->filter);
+    /* The kernel takes no other size for a ring buffer. */
+    options->buffer = round_up_to_power_of_two(options->buffer);
+    return check_combinations(options) && filter_prepare(&options->filter);
 }
 
 void options_free(struct options *options)
@@ -338,57 +449,21 @@ void options_free(struct options *options)
     vec_free(&options->operands);
 }
 
+static void print_option(FILE *out, const struct option *option)
+{
+    char *usage = NULL;
+    if (option->letter)
+        text_append(&usage, "-%c, ", option->letter);
+    text_append(&usage, "--%s %s", option->name, option->value_name ? option->value_name : "");
+    fprintf(out, "  %-26s %s\n", usage, option->help);
+    free(usage);
+}
+
 void options_print_help(FILE *out, const struct command *command)
 {
     fprintf(out, "Usage: heapwarden %s [OPTIONS] %s\n%s\n\n", command->name, command->operands,
             command->summary);
-    for (const struct option *option = table; option < table + COUNT_OF(table); option++) {
-        if (!(option->commands & command->id) || !option->help)
-            continue;
-        char *usage = option->letter ? must_format("-%c, ", option->letter) : NULL;
-        text_append(&usage, "--%s %s", option->name, option->value_name ? option->value_name : "");
-        fprintf(out, "  %-26s %s\n", usage, option->help);
-        free(usage);
-    }
-}
-
-/* Kubernetes puts the runtime's name and :// before an id. */
-static bool find_container(const char *given, u32_vec *pids)
-{
-    size_t count;
-    const char *id = strrchr(given, '/') ? strrchr(given, '/') + 1 : given;
-    *pids = processes_of_container(id, &count);
-    if (count > 1)
-        log_error("the ids of %zu containers start with `%s`; give more of it", count, id);
-    else if (!pids->count)
-        log_error("no running container has the id `%s`; give the id, not the name, from `docker ps`, "
-                  "`podman ps` or `crictl ps`",
-                  id);
-    return count == 1 && pids->count;
-}
-
-bool options_parse_pids(const struct options *options, u32_vec *pids)
-{
-    if (options->container)
-        return find_container(options->container, pids);
-    vec_each(operand, &options->operands) {
-        long id;
-        if (!text_parse_integer(*operand, 1, INT32_MAX, &id)) {
-            log_error("`%s` is not a PID; find one with pgrep or ps", *operand);
-            return false;
-        }
-        uint32_t pid = process_of_thread((uint32_t)id);
-        vec_push(pids, pid ? pid : (uint32_t)id);
-    }
-    return true;
-}
-
-char *options_cgroup(const struct options *options)
-{
-    char *directory = cgroup_directory(options->cgroup);
-    if (!directory)
-        log_error(
-            "%s is not a cgroup; give a directory under /sys/fs/cgroup, or a name from /proc/PID/cgroup",
-            options->cgroup);
-    return directory;
+    for (const struct option *option = table; option < table + COUNT_OF(table); option++)
+        if ((option->commands & command->id) && option->help)
+            print_option(out, option);
 }

@@ -1,4 +1,5 @@
-/* The command line. One table of options gives the parser and the help. */
+/* The command line. One table in options.c describes every option, and gives both the parser and the help.
+ * Adding an option takes a member here and a row there. docs/commands.md says what each means. */
 #pragma once
 
 #include <stdio.h>
@@ -9,12 +10,14 @@ enum exit_status {
     EXIT_CLEAN = 0,
     EXIT_FINDINGS = 1,
     EXIT_TOOL_FAILED = 2,
+    /* `run` passes its command's status on, so for its own failures it has those of a shell. */
     EXIT_RUN_FAILED = 125,
     EXIT_NOT_EXECUTABLE = 126,
     EXIT_NOT_FOUND = 127,
-    EXIT_SIGNALLED = 128,
+    EXIT_SIGNALLED = 128, /* plus the signal */
 };
 
+/* Each is a bit, so that an option can name the set of commands that have it. */
 enum command_id {
     COMMAND_RUN = 1 << 0,
     COMMAND_ATTACH = 1 << 1,
@@ -32,48 +35,80 @@ enum leak_report {
     LEAKS_UNREACHABLE,
 };
 
-/* Strings point into argv or into `config_values`. */
+/* Most members have the name of their option. One that was not given has its default, or else is 0 or NULL.
+ * Times are in nanoseconds and sizes in bytes. A single string points into argv or into `config_values`. */
 struct options {
     enum command_id command;
-    const struct command *given_to;
-    char **arguments;
-    string_vec config_values;
-    struct filter filter;
-    const char *config, *spool, *listen, *token_file, *otlp, *webhook, *container;
-    uint64_t spool_limit, escalation_time, escalation_cooldown, escalation_cost, growth_window, sentinel_life;
-    long escalations, max_events;
-    double budget;
-    bool is_worker, takes_commands, only_checks;
-    const char *json, *record, *suppressions, *cgroup, *user, *html, *format, *output, *guard, *guard_block,
-        *core, *sysroot, *write_suppressions, *sarif, *diff;
-    int leaks, grouping; /* enum leak_report and enum grouping */
-    uint64_t record_limit, buffer;
-    uint64_t duration, hang_timeout, top;
-    long depth, error_exitcode;
-    bool all, full_stacks, no_python, no_children, wants_help;
-    string_vec debug_directories, pool_files, own_patterns;
-    string_vec operands; /* with a NULL behind the last */
+    const struct command *given_to; /* the same command's row */
+    char **arguments;               /* as they were given, for a reload to parse again */
+    string_vec operands;            /* the words that are no options; a NULL lies behind the last */
+    string_vec config_values;       /* the values in the file of --config */
+    bool wants_help;
+
+    /* What to look at. */
+    const char *cgroup, *container;
+    bool all, no_children;
+    struct filter filter; /* --only-* */
+    const char *core, *sysroot;
+    const char *user;
+    const char *diff;
+    string_vec debug_directories;
+
+    /* How to trace. */
+    uint64_t duration, hang_timeout;
+    long max_events;
+    long depth;
+    uint64_t buffer; /* a power of two */
+    bool no_python;
+    const char *guard, *guard_block;
+    string_vec pool_files; /* --allocator */
+
+    /* What to report. */
+    int leaks;    /* enum leak_report */
+    int grouping; /* enum grouping, of --group-by */
+    uint64_t top;
+    bool full_stacks;
+    string_vec own_patterns;
+    const char *suppressions;
+    long error_exitcode; /* -1 if it was not given */
+
+    /* Where to write. */
+    const char *json, *sarif, *html, *write_suppressions;
+    const char *record;
+    uint64_t record_limit;
+    const char *format, *output;
+
+    /* The agent's. */
+    const char *config;
+    bool only_checks; /* --check */
+    double budget;    /* from 0 to 1 */
+    long escalations;
+    uint64_t escalation_time, escalation_cooldown, escalation_cost;
+    uint64_t growth_window, sentinel_life;
+    const char *spool;
+    uint64_t spool_limit;
+    const char *listen, *token_file;
+    const char *otlp, *webhook;
+
+    /* What the agent gives its workers. */
+    bool is_worker, takes_commands;
 };
 
 struct command {
     const char *name;
     enum command_id id;
-    const char *operands;
-    const char *summary;
+    const char *operands, *summary; /* for the help */
+    /* Returns the exit status. */
     int (*execute)(const struct options *options);
 };
 
-/* `arguments` follow the command's name. Logs what is wrong. */
+/* `arguments` follow the command's name, end in NULL, and must outlive the options. Logs what is wrong. The
+ * options must be freed either way. */
 bool options_parse(struct options *options, const struct command *command, char **arguments);
 void options_free(struct options *options);
 void options_print_help(FILE *out, const struct command *command);
-/* The operands, or the first processes of --container. A thread's id gives its process. Logs what is wrong.
- */
-bool options_parse_pids(const struct options *options, u32_vec *pids);
 
-/* The directory of --cgroup, from malloc. Logs what is wrong. */
-char *options_cgroup(const struct options *options);
-
+/* Each is in the file of its name. */
 int command_watch(const struct options *options);
 int command_run(const struct options *options);
 int command_attach(const struct options *options);

@@ -17,9 +17,10 @@
 #include "output/threads.h"
 #include "output/words/blind_spot_words.h"
 
-/* The JSON has them all. */
+/* The text shows only so many leaks, the largest. The JSON has them all. */
 #define LEAKS_IN_TEXT 20
 
+/* It leaves what the file holds alone. Logs a failure. */
 static bool can_write(const char *path, const char *option)
 {
     FILE *file = output_open(path, option, true);
@@ -43,11 +44,15 @@ static void put_finding(struct reporter *reporter, const struct finding *finding
         json_put_line(reporter->json, json_finding(reporter->catalog, finding));
         fflush(reporter->json);
     }
-    reporter->leaks_seen += finding->kind == FINDING_LEAK;
-    if (reporter->text.out && (finding->kind != FINDING_LEAK || reporter->leaks_seen <= LEAKS_IN_TEXT))
+    bool is_leak = finding->kind == FINDING_LEAK;
+    if (is_leak)
+        reporter->leaks_seen++;
+    bool is_one_leak_too_many = is_leak && reporter->leaks_seen > LEAKS_IN_TEXT;
+    if (reporter->text.out && !is_one_leak_too_many)
         text_put_finding(&reporter->text, reporter->catalog, finding);
 }
 
+/* The analysis calls this for the first occurrence of each finding. */
 static void on_found(void *context, struct finding *finding)
 {
     struct reporter *reporter = context;
@@ -63,6 +68,7 @@ static void on_occurred(void *context, const struct finding *finding, const stru
         reporter->occurred(reporter->context, finding, event);
 }
 
+/* Sets from where, and with whose rights, source lines are read. */
 static void open_sources(struct catalog *catalog, const struct options *options)
 {
     if (options->core)
@@ -71,6 +77,24 @@ static void open_sources(struct catalog *catalog, const struct options *options)
         source_files_of_recordings(catalog);
     else
         source_files_of_processes(catalog);
+}
+
+/* Leaves `*file` NULL if the option was not given. */
+static bool open_if_given(FILE **file, const char *path, const char *option)
+{
+    if (!path)
+        return true;
+    *file = output_open(path, option, false);
+    return *file != NULL;
+}
+
+/* The text gives way to the command of `run`, and to any other output that goes to stdout. */
+static FILE *stream_for_text(const struct reporter *reporter)
+{
+    const struct options *options = reporter->options;
+    bool is_page_on_stdout = options->html && !strcmp(options->html, "-");
+    bool is_data_on_stdout = reporter->json == stdout || reporter->sarif == stdout || is_page_on_stdout;
+    return options->command == COMMAND_RUN || is_data_on_stdout ? stderr : stdout;
 }
 
 bool reporter_open(struct reporter *reporter, const struct options *options)
@@ -84,18 +108,17 @@ bool reporter_open(struct reporter *reporter, const struct options *options)
         vec_push(&reporter->catalog->own_patterns, must_copy(*pattern));
     reporter->analysis =
         analysis_new(reporter->catalog, (struct analysis_listener){on_found, on_occurred, reporter});
-    if ((options->suppressions && !suppressions_read(options->suppressions, &reporter->suppressions)) ||
-        (options->json && !(reporter->json = output_open(options->json, "--json", false))) ||
-        (options->sarif && !(reporter->sarif = output_open(options->sarif, "--sarif", false))))
+    if (options->suppressions && !suppressions_read(options->suppressions, &reporter->suppressions))
         return false;
-    bool is_stdout_taken = options->command == COMMAND_RUN || reporter->json == stdout ||
-                           reporter->sarif == stdout || (options->html && !strcmp(options->html, "-"));
+    if (!open_if_given(&reporter->json, options->json, "--json") ||
+        !open_if_given(&reporter->sarif, options->sarif, "--sarif"))
+        return false;
     if (options->command != COMMAND_EXPORT)
-        reporter->text = text_report_to(is_stdout_taken ? stderr : stdout);
+        reporter->text = text_report_to(stream_for_text(reporter));
     reporter->text.has_full_stacks = options->full_stacks;
     reporter->text.grouping = options->grouping;
-    /* Found out now, and not after a long run. It may be the file of suppressions, which is to stay until
-     * then. */
+    /* A bad path should show now, and not after a long run. But the file is written only at the end, since it
+     * may be the one of --suppressions. */
     return !options->write_suppressions || can_write(options->write_suppressions, "--write-suppressions");
 }
 
@@ -119,6 +142,7 @@ static void put_blind_spot(const struct reporter *reporter, const struct blind_s
     fflush(reporter->text.out);
 }
 
+/* An expected one, such as the one that every Python program has, waits for the end. */
 static void show_new_blind_spots(struct reporter *reporter)
 {
     const blind_spot_vec *spots = &reporter->analysis->model->blind_spots;
@@ -129,18 +153,25 @@ static void show_new_blind_spots(struct reporter *reporter)
     }
 }
 
-/* They bear on an all-clear, on a crash without a cause and on figures, but not on a cause that was found. */
+/* Such a finding says that the process died, but not which call was at fault. */
+static bool is_death_without_cause(const struct finding *finding)
+{
+    return finding->kind == FINDING_CRASH || finding->kind == FINDING_ALLOCATOR_ABORT ||
+           finding->kind == FINDING_OUT_OF_MEMORY;
+}
+
+/* They qualify an all-clear, a death without a cause, and any figures. Beside a cause that was found they
+ * would only distract. */
 static bool do_expected_blind_spots_matter(const struct reporter *reporter)
 {
     vec_each(finding, &reporter->analysis->findings.in_order)
-        if ((*finding)->kind == FINDING_CRASH || (*finding)->kind == FINDING_ALLOCATOR_ABORT ||
-            (*finding)->kind == FINDING_OUT_OF_MEMORY)
+        if (is_death_without_cause(*finding))
             return true;
-    return !reporter_has_errors(reporter) || reporter->is_deferred || reporter->leaks ||
-           reporter->options->top;
+    bool has_figures = reporter->is_deferred || reporter->leaks != LEAKS_NONE || reporter->options->top;
+    return has_figures || !reporter_has_errors(reporter);
 }
 
-/* Returns how many the text has had in all. */
+/* Shows those that are still to be shown. Returns how many count for the summary, earlier ones included. */
 static size_t show_last_blind_spots(struct reporter *reporter)
 {
     show_new_blind_spots(reporter);
@@ -165,22 +196,29 @@ static void show_threads(struct reporter *reporter)
         json_put_threads(reporter->json, reporter->analysis);
 }
 
+/* `flags` are those of the event that begins it. A replay can have several sessions. */
+static void note_session(struct reporter *reporter, uint16_t flags)
+{
+    reporter->has_session = true;
+    if (!(flags & SESSION_WITHOUT_PROBES))
+        reporter->has_probes = true;
+    if (reporter->leaks == LEAKS_NONE && (flags & SESSION_WITH_LEAKS))
+        reporter->leaks = (flags & SESSION_ONLY_LOST_LEAKS) ? LEAKS_UNREACHABLE : LEAKS_ALL;
+}
+
 void reporter_take(void *context, const struct event *event)
 {
     struct reporter *reporter = context;
     source_files_take(reporter->catalog->sources, event);
-    if (event->type == EVENT_FAMILY && event->flags & FAMILY_TO_SHOW)
+    /* This event ends a snapshot of threads. They are shown before the findings that it may bring about. */
+    if (event->type == EVENT_FAMILY && (event->flags & FAMILY_TO_SHOW))
         show_threads(reporter);
     look_up_lines_for(reporter->analysis, event);
     analysis_take(reporter->analysis, event);
-    if (event->type == EVENT_SESSION) {
-        reporter->has_session = true;
-        reporter->has_probes |= !(event->flags & SESSION_WITHOUT_PROBES);
-        if (event->flags & SESSION_WITH_LEAKS && !reporter->leaks)
-            reporter->leaks = event->flags & SESSION_ONLY_LOST_LEAKS ? LEAKS_UNREACHABLE : LEAKS_ALL;
-    } else if (event->type == EVENT_BLIND_SPOT && !reporter->is_deferred) {
+    if (event->type == EVENT_SESSION)
+        note_session(reporter, event->flags);
+    else if (event->type == EVENT_BLIND_SPOT && !reporter->is_deferred)
         show_new_blind_spots(reporter);
-    }
 }
 
 static void put_unused_suppressions(const struct reporter *reporter, const string_vec *unused)
@@ -191,6 +229,7 @@ static void put_unused_suppressions(const struct reporter *reporter, const strin
     }
 }
 
+/* Writes the closing records, of which the summary is the last, and closes the stream. */
 static bool finish_json(struct reporter *reporter, const string_vec *unused_suppressions)
 {
     FILE *json = reporter->json;
@@ -198,7 +237,7 @@ static bool finish_json(struct reporter *reporter, const string_vec *unused_supp
     if (reporter->options->suppressions)
         json_add_strings(summary, "unused_suppressions", unused_suppressions);
     const struct model *model = reporter->analysis->model;
-    if (reporter->is_deferred || model->session_flags & SESSION_OF_MEMORY)
+    if (reporter->is_deferred || (model->session_flags & SESSION_OF_MEMORY))
         json_put_memory(json, model, reporter->options->grouping);
     if (reporter->is_deferred)
         json_put_line(json, json_profile(model, reporter->options->grouping));
@@ -209,6 +248,7 @@ static bool finish_json(struct reporter *reporter, const string_vec *unused_supp
     return output_close(json, reporter->options->json);
 }
 
+/* For --write-suppressions. */
 static bool write_baseline(const struct reporter *reporter)
 {
     const char *path = reporter->options->write_suppressions;
@@ -232,6 +272,7 @@ static bool finish_sarif(struct reporter *reporter)
     return output_close(sarif, reporter->options->sarif);
 }
 
+/* The tables that follow the findings, for the commands that have any. */
 static void put_figures(const struct reporter *reporter)
 {
     const struct model *model = reporter->analysis->model;
@@ -243,54 +284,76 @@ static void put_figures(const struct reporter *reporter)
         text_put_profile(&reporter->text, model);
 }
 
-bool reporter_finish(struct reporter *reporter)
+/* Makes the findings that only the end can show, and writes all that are still to be written. */
+static void put_last_findings(struct reporter *reporter)
 {
     struct analysis *analysis = reporter->analysis;
     analysis_end_session(analysis);
-    if (reporter->leaks)
+    if (reporter->leaks != LEAKS_NONE)
         analysis_report_leaks(analysis, reporter->leaks == LEAKS_UNREACHABLE);
     if (reporter->earlier)
         earlier_run_suppress_known(reporter->earlier, analysis);
-    vec_each(finding, &analysis->findings.in_order)
-        if (reporter->is_deferred && !(*finding)->is_suppressed)
-            put_finding(reporter, *finding);
+    if (reporter->is_deferred) {
+        vec_each(finding, &analysis->findings.in_order)
+            if (!(*finding)->is_suppressed)
+                put_finding(reporter, *finding);
+    }
     if (reporter->text.out && reporter->leaks_seen > LEAKS_IN_TEXT) {
         text_put(&reporter->text, STYLE_PLAIN, "heapwarden: %zu smaller leaks are listed only by --json",
                  reporter->leaks_seen - LEAKS_IN_TEXT);
         text_end_line(&reporter->text);
     }
+}
+
+/* Each output is tried even if another has failed. Returns whether all were written. */
+static bool finish_outputs(struct reporter *reporter, const string_vec *unused_suppressions,
+                           size_t blind_spots)
+{
+    reporter_begin_outputs(reporter);
+    if (reporter->text.out) {
+        put_unused_suppressions(reporter, unused_suppressions);
+        text_put_summary(&reporter->text, reporter->analysis, reporter->has_probes, blind_spots);
+    }
+    bool is_json_written = !reporter->json || finish_json(reporter, unused_suppressions);
+    bool is_sarif_written = finish_sarif(reporter);
+    bool is_baseline_written = write_baseline(reporter);
+    return is_json_written && is_sarif_written && is_baseline_written;
+}
+
+static void finish_without_events(struct reporter *reporter, const string_vec *unused_suppressions)
+{
+    log_error("the recording was cut short before its first event; record again, and end the tracer with "
+              "Ctrl+C");
+    /* A file keeps the results of an earlier run, but whoever reads our stdout expects a summary. */
+    if (reporter->json == stdout)
+        finish_json(reporter, unused_suppressions);
+}
+
+bool reporter_finish(struct reporter *reporter)
+{
+    put_last_findings(reporter);
     if (reporter->text.out && reporter->has_session)
         put_figures(reporter);
     size_t blind_spots = show_last_blind_spots(reporter);
     string_vec unused = suppressions_unused(&reporter->suppressions);
-    if (!reporter->has_session) {
-        log_error("the recording was cut short before its first event; record again, and end the tracer with "
-                  "Ctrl+C");
-        /* A file keeps the results of an earlier run, but whoever reads our stdout expects a summary. */
-        if (reporter->json == stdout)
-            finish_json(reporter, &unused);
-        string_vec_free(&unused);
-        return false;
-    }
-    reporter_begin_outputs(reporter);
-    if (reporter->text.out) {
-        put_unused_suppressions(reporter, &unused);
-        text_put_summary(&reporter->text, analysis, reporter->has_probes, blind_spots);
-    }
-    bool ok = !reporter->json || finish_json(reporter, &unused);
+    bool is_written = false;
+    if (reporter->has_session)
+        is_written = finish_outputs(reporter, &unused, blind_spots);
+    else
+        finish_without_events(reporter, &unused);
     string_vec_free(&unused);
-    ok &= finish_sarif(reporter);
-    return write_baseline(reporter) && ok;
+    return is_written;
 }
 
 bool reporter_has_errors(const struct reporter *reporter)
 {
-    return analysis_count_findings(reporter->analysis, true);
+    return analysis_count_findings(reporter->analysis, true) > 0;
 }
 
 int reporter_exit_status(const struct reporter *reporter)
 {
     if (!reporter_has_errors(reporter))
         return EXIT_CLEAN;
-    return reporter->options->error_exitcode >= 0 ? (int)reporter->options->error_exitcode : EXIT_FINDINGS;
+    long error_exitcode = reporter->options->error_exitcode;
+    return error_exitcode >= 0 ? (int)error_exitcode : EXIT_FINDINGS;
 }

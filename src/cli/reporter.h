@@ -1,4 +1,9 @@
-/* An analysis, and the places where its findings go. Live commands and replays share it. */
+/* Turns events into the report: it feeds them to an analysis, and writes the findings, the blind spots and
+ * the summary as text, JSON and SARIF. Every command that reports has one, whether its events are live or
+ * replayed.
+ *
+ * A live command shows each finding as it comes. `report` *defers* them to the end, when their counts are
+ * known. */
 #pragma once
 
 #include "cli/options.h"
@@ -6,34 +11,44 @@
 #include "output/suppressions.h"
 #include "output/text_report.h"
 
+/* The analysis points at it, so it must not move. */
 struct reporter {
-    const struct options *options;
+    const struct options *options; /* the caller's */
     struct catalog *catalog;
     struct analysis *analysis;
     suppression_vec suppressions;
-    struct text_report text; /* `out` is NULL for none */
-    FILE *json, *sarif;
-    struct earlier_run *earlier; /* to compare with; may be NULL */
-    bool is_deferred;            /* findings wait for the end, when their counts are known */
-    bool has_session, has_probes;
+    bool is_deferred;
+
+    struct text_report text; /* its `out` is NULL if there is no text */
+    FILE *json, *sarif;      /* each is NULL without its option, and once it is closed */
     bool has_begun_outputs;
-    enum leak_report leaks;
-    size_t blind_spots_seen, leaks_seen;
-    /* Told of each occurrence of a finding. May be NULL. */
+    size_t blind_spots_seen; /* how many of the model's have been dealt with */
+    size_t leaks_seen;       /* how many leak findings have been, of which the text shows only the first */
+
+    /* These follow the events that begin a session. */
+    bool has_session, has_probes;
+    enum leak_report leaks; /* by the option, or else as a recording's session had it */
+
+    /* The caller may set the rest after reporter_open(). */
+    struct earlier_run *earlier; /* to compare with */
+    /* It is told of each occurrence of a finding, with `context`. */
     void (*occurred)(void *context, const struct finding *finding, const struct event *event);
     void *context;
 };
 
-/* Logs a failure. The reporter must be closed either way, and must not move. */
+/* Reads the suppressions and opens the outputs. Logs a failure. The reporter must be closed either way. */
 bool reporter_open(struct reporter *reporter, const struct options *options);
 /* Empties the output files, which until then hold what they held. To be called once the command has started
  * well; the first record that is written does it too. */
 void reporter_begin_outputs(struct reporter *reporter);
+/* Accepts a zeroed one. */
 void reporter_close(struct reporter *reporter);
+/* Analyses an event, and shows what it brings about. It has the form of an event sink. */
 void reporter_take(void *reporter, const struct event *event);
-/* Adds the leaks, and writes what is still to be written. Returns false if the JSON could not be, or if there
- * was not one event to go by. */
+/* Adds the leaks, and writes what is still to be written. Returns false, having logged why, if an output
+ * could not be written or there was not one event to go by. */
 bool reporter_finish(struct reporter *reporter);
+/* Whether there is an error finding that is not suppressed. */
 bool reporter_has_errors(const struct reporter *reporter);
-/* For all commands but `run`. */
+/* What the findings make the exit status of any command but `run`. */
 int reporter_exit_status(const struct reporter *reporter);

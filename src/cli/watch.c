@@ -6,6 +6,7 @@
 #include "cli/end_signals.h"
 #include "cli/options.h"
 #include "cli/outputs.h"
+#include "cli/target_options.h"
 #include "fleet/agent.h"
 #include "fleet/server.h"
 
@@ -71,7 +72,7 @@ static bool configuration_open(struct configuration *configuration, const struct
     if (!outputs_are_distinct(options))
         return false;
     if (options->cgroup) {
-        configuration->cgroup = options_cgroup(options);
+        configuration->cgroup = options_find_cgroup(options);
         if (!configuration->cgroup)
             return false;
     }
