@@ -65,6 +65,11 @@ def test_the_copy_of_the_heap_is_enough_long_after_the_death(lab, build):
     assert "only a part of the heap" not in tracer.out.read_text()
 
 
+def test_a_heap_that_other_threads_change_during_the_copy_is_not_accused(lab, build):
+    report = lab.trace("run", ["sh", "-c", f"for i in $(seq 20); do {build('busy_fault.c')} 3; done"])
+    assert set(report.kinds) == {"crash"}
+
+
 def test_processes_that_exit_together_are_all_searched_for_leaks(lab, build):
     report = lab.trace("run", [build("together.c", "-O0"), 30], ["--leaks=unreachable"])
     assert report.only("leak")["blocks"] == 30 and "needed the tracer at once" not in report.text
