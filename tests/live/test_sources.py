@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -81,6 +82,24 @@ def test_the_agents_log(lab, watch, open_directory, secret, user):
     agent.launch(*user, program)
     wait_until(lambda: "at settings.py:1" in agent.out.read_text(), "the crash")
     assert (SECRET in agent.out.read_text()) == (not user)
+
+
+@pytest.mark.parametrize("drops_root", [False, True])
+def test_a_process_that_is_gone_before_the_tracer_looks(lab, secret, drops_root):
+    (lab.directory / "null.c").write_text(f"""int main(void) {{
+        puts("ready"), fflush(0), getchar(), setuid({65534 if drops_root else 0});
+        #line 1 "{secret}"
+        return *(volatile int *)0;
+    }}""")
+    subprocess.run(["gcc", "-g", "-w", "-include", "stdio.h", "-include", "unistd.h", "null.c"], cwd=lab.directory, check=True)
+    target = lab.start_ready("./a.out")
+    tracer = lab.start_tool("attach", target.pid)
+    tracer.popen.send_signal(signal.SIGSTOP)
+    target.send_line()
+    assert target.wait() == 128 + signal.SIGSEGV
+    tracer.popen.send_signal(signal.SIGCONT)
+    assert tracer.wait() == 1
+    assert "at settings.py:1" in tracer.out.read_text() and (SECRET in tracer.out.read_text()) != drops_root
 
 
 def test_a_recording_is_not_believed(lab, open_directory, secret):
