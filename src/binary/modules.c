@@ -368,7 +368,9 @@ void modules_note_mapped(struct modules *modules, uint64_t device, uint64_t inod
 struct module_file *modules_of_path(struct modules *modules, int root, const char *path, uint64_t size)
 {
     struct stat status;
-    int fd = root < 0 ? -1 : file_open_regular(root, path);
+    /* The kernel's name for a mapping has no symbolic links. One that has appeared since could lead to a file
+     * that only root may read. */
+    int fd = root < 0 ? -1 : file_open_regular_without_links(root, path);
     if (fd >= 0 && !fstat(fd, &status) && (uint64_t)status.st_size == size)
         return modules_add(modules, fd, path, root);
     file_close(fd);

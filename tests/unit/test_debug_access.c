@@ -1,4 +1,5 @@
-/* What a parsing helper can reach once a hostile file has taken it over. */
+/* What a target can reach by the paths that it names, and a parsing helper once a hostile file has taken it
+ * over. */
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 
 #include "base/files.h"
 #include "binary/debug_access.h"
+#include "binary/modules.h"
 #include "binary/parse_helper.h"
 #include "support.h"
 
@@ -73,6 +75,25 @@ TEST(the_helper_gets_only_debug_files_where_they_are_kept)
     free(outside);
     free(given);
     close(access.module_fd);
+    close(root);
+    assert_int_equal(nftw(top, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+TEST(a_dead_processs_file_is_not_looked_for_behind_a_link)
+{
+    char top[] = "/tmp/heapwarden-test-XXXXXX";
+    int root = open(mkdtemp(top), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct catalog *catalog = catalog_new();
+    struct modules modules;
+    modules_init(&modules, catalog, parser_open(PARSE_HERE, (struct probe_policy){0}));
+    make_elf(root, "program", ET_DYN);
+    assert_int_equal(symlinkat("program", root, "link"), 0);
+
+    assert_null(modules_of_path(&modules, root, "/link", sizeof(Elf64_Ehdr)));
+    assert_non_null(modules_of_path(&modules, root, "/program", sizeof(Elf64_Ehdr)));
+
+    modules_free(&modules);
+    catalog_free(catalog);
     close(root);
     assert_int_equal(nftw(top, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
