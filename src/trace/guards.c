@@ -6,7 +6,7 @@
 
 #include "arch/code.h"
 #include "arch/platform.h"
-#include "examine/crash.h"
+#include "examine/watched_access.h"
 #include "model/origin.h"
 #include "probe/perf_event.h"
 #include "trace/crashes.h"
@@ -268,7 +268,7 @@ void guard_handle_access(struct tracer *tracer, struct tracee *tracee, const str
             continue;
         struct target memory = crash_record_target(tracer, record, size);
         struct watched_access access =
-            crash_examine_access(&tracee->examined, &memory, record_crash(record), calls);
+            watched_access_examine(&tracee->examined, &memory, record_crash(record), calls);
         judge_access(tracer, tracee, record, &access, watchpoint);
         return;
     }

@@ -4,6 +4,11 @@
 #include "examine/threads/seen_threads.h"
 #include "target/thread_layout.h"
 
+static uint64_t round_down_to_word(uint64_t bytes)
+{
+    return bytes - bytes % sizeof(uint64_t);
+}
+
 void dead_list_add(struct dead_list *dead, uint64_t start, uint64_t end)
 {
     size_t count = dead->ranges.count;
@@ -13,8 +18,8 @@ void dead_list_add(struct dead_list *dead, uint64_t start, uint64_t end)
         vec_push(&dead->ranges, (struct address_range){start, end});
 }
 
-/* A freed block is dead only if its allocator cannot have unmapped it, so that nothing else can lie there
- * now. */
+/* A visitor of the ledger. A freed block is dead only if nothing else can lie there now. So its allocator
+ * must neither have reused the memory nor be one that returns addresses to the kernel. */
 static bool add_freed_block(void *context, uint64_t address, const struct block *block)
 {
     struct dead_list *dead = context;
@@ -22,32 +27,41 @@ static bool add_freed_block(void *context, uint64_t address, const struct block 
     if (!block->is_freed || block->is_unsure || heap_may_have_reused(&search->space->heap, block))
         return true;
     if (allocator_kind_of(search->catalog, block->allocator)->traits.keeps_address_space)
-        dead_list_add(dead, address, address + block->size / 8 * 8);
+        dead_list_add(dead, address, address + round_down_to_word(block->size));
     return true;
 }
 
-/* A thread that runs may have gone deeper since, and one on another stack still has frames on its own. */
-static void add_stacks(struct dead_list *dead)
+/* Returns the stack that the kernel or libc made for the thread, or an empty range. */
+static struct address_range own_stack_of(const struct root_search *search, const struct hw_thread *thread)
+{
+    const struct memory_area *area = area_list_find(search->areas, thread->registers[processor->sp]);
+    if (area && strcmp(area->path, "[stack]") == 0)
+        return (struct address_range){area->start, area->end};
+    return thread_stack_of(search->reader, thread_control_block(search->memory, thread->thread_pointer));
+}
+
+/* Adds the part of a thread's stack that lies below its frames. */
+static void add_unused_stack(struct dead_list *dead, const struct hw_thread *thread)
+{
+    uint64_t sp = thread->registers[processor->sp];
+    struct address_range stack = own_stack_of(dead->search, thread);
+    /* A running thread may have made deeper calls since its registers were read. */
+    if (!dead->search->is_still && !thread_is_asleep(thread))
+        return;
+    /* A thread in a coroutine or on a signal stack still has frames on its own stack, at an unknown depth. */
+    bool is_on_own_stack = sp > stack.start + processor->red_zone && sp < stack.end;
+    if (is_on_own_stack)
+        dead_list_add(dead, stack.start, round_down_to_word(sp - processor->red_zone));
+}
+
+/* glibc keeps the stack of a thread that has ended, and may have given it to a new thread since. */
+static void add_stack_of_ended_thread(struct dead_list *dead, uint64_t thread_pointer)
 {
     const struct root_search *search = dead->search;
-    vec_each(thread, search->threads) {
-        uint64_t sp = thread->registers[processor->sp];
-        const struct memory_area *area = area_list_find(search->areas, sp);
-        struct address_range stack =
-            area && !strcmp(area->path, "[stack]")
-                ? (struct address_range){area->start, area->end}
-                : thread_stack_of(search->reader,
-                                  thread_control_block(search->memory, thread->thread_pointer));
-        if ((search->is_still || thread_is_asleep(thread)) && sp > stack.start + processor->red_zone &&
-            sp < stack.end)
-            dead_list_add(dead, stack.start, (sp - processor->red_zone) / 8 * 8);
-    }
-    map_each(entry, &search->space->ended_threads) {
-        uint64_t block = thread_control_block(search->memory, entry->key);
-        struct address_range stack = thread_stack_of(search->reader, block);
-        if (stack.end && glibc_thread_fate(search->reader, block) != THREAD_RUNNING)
-            dead_list_add(dead, stack.start, block);
-    }
+    uint64_t control_block = thread_control_block(search->memory, thread_pointer);
+    struct address_range stack = thread_stack_of(search->reader, control_block);
+    if (stack.end && glibc_thread_fate(search->reader, control_block) != THREAD_RUNNING)
+        dead_list_add(dead, stack.start, control_block);
 }
 
 range_vec find_dead_memory(const struct root_search *search)
@@ -56,7 +70,11 @@ range_vec find_dead_memory(const struct root_search *search)
     for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
         if ((*kind)->blocks.add_dead_memory)
             (*kind)->blocks.add_dead_memory(&dead);
-    add_stacks(&dead);
+    vec_each(thread, search->threads)
+        add_unused_stack(&dead, thread);
+    map_each(ended, &search->space->ended_threads)
+        add_stack_of_ended_thread(&dead, ended->key);
+    /* While threads run, a block that the ledger has as freed may have been handed out again. */
     if (search->is_still)
         ledger_visit_in_order(&search->space->heap.ledger, add_freed_block, &dead);
     vec_sort(&dead.ranges, compare_u64);

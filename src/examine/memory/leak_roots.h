@@ -1,5 +1,11 @@
-/* Where a search for pointers starts: all of a process's memory but its live blocks and what is known to be
- * dead. */
+/* Decides which memory a search for leaks must leave out.
+ *
+ * The search (leak_scan.h) starts from its *roots*: the registers, and all of the process's memory apart from
+ * its live blocks and its *dead memory*. Dead memory may still hold old pointers, but the program will never
+ * read them: freed blocks, the allocators' own records, and the unused parts of stacks.
+ *
+ * If dead memory is overlooked, a leak may be missed. If live memory is taken for dead, a correct program is
+ * accused. So memory counts as dead only where that is certain. */
 #pragma once
 
 #include "examine/process.h"
@@ -8,6 +14,7 @@
 
 typedef VEC(struct address_range) range_vec;
 
+/* The process that is being searched. All of this is borrowed. */
 struct root_search {
     const struct examined_process *process;
     const struct catalog *catalog;
@@ -28,5 +35,5 @@ struct dead_list {
 /* Adds a range, or extends the latest one if the two adjoin. */
 void dead_list_add(struct dead_list *dead, uint64_t start, uint64_t end);
 
-/* Sorted, and they may overlap: free memory, the allocator's own records, and stacks below their pointers. */
+/* Returns the dead ranges, sorted by their starts. They may overlap. The caller frees the vector. */
 range_vec find_dead_memory(const struct root_search *search);

@@ -3,249 +3,423 @@
 #include "allocators/allocator.h"
 #include "target/thread_layout.h"
 
-#define PAGES_BETWEEN_CALLS 4096
-/* The search for a pointer's block starts among those of its span of addresses. */
+#define WORD_SIZE sizeof(uint64_t)
+#define PAGES_BETWEEN_KEEP_WAITING 4096
+/* No user address has a higher bit set. */
+#define ADDRESS_BITS 56
+#define CONTROL_BLOCK_ALIGNMENT 16
+/* Stands for the address of a word that is in a register or in the kernel. */
+#define NOT_IN_MEMORY 0
+
+/* Every word of the process has to be looked up, and most point at no block. So addresses are divided into
+ * *spans* of 64 KiB, and a map gives the blocks that touch each span. Most words then take one failed lookup,
+ * and the others a short binary search. */
 #define SPAN_BITS 16
-#define UNREACHED 0
+
+/* The blocks that touch a span, as indices. They fill one value of the map, which is 0 for an empty span. */
+union span_blocks {
+    struct {
+        uint32_t first, end;
+    };
+    uint64_t packed;
+};
+
+/* A block's *mark* is one of these two or, for a lost block, the index of its group's root plus one. */
+#define UNMARKED 0
 #define REACHED UINT32_MAX
 
-struct scanned_block {
-    uint64_t address;
+struct live_block {
+    uint64_t address; /* first, for count_up_to() */
     const struct block *block;
 };
 
 struct scanner {
-    struct root_search roots;
+    struct root_search search;
     const struct leak_scan_options *options;
     struct leak_scan result;
-    VEC(struct scanned_block) blocks; /* live, sorted, and not overlapping */
-    struct map blocks_of_span; /* the first and, in the upper half, the last block in it, each plus one */
-    uint32_t *reached_from;    /* for each: UNREACHED, REACHED, or its root's index + 1 */
-    uint32_t mark;             /* what a block that is found now gets */
-    u32_vec to_scan;
-    struct map unjoined;                                    /* by control block, to index + 1 */
+
     const struct allocator_kind *kinds[MAX_ALLOCATORS + 1]; /* by the catalog's id */
+    VEC(struct live_block) blocks;                          /* sorted, and not overlapping */
+    struct map spans;                                       /* from span_key() to union span_blocks */
+    struct map unjoined_by_handle;                          /* to the index in the result, plus one */
+
+    uint32_t *marks;       /* one for each block */
+    uint32_t current_mark; /* what a block gets that is found now */
+    u32_vec to_scan;       /* the blocks that are marked, and whose contents have yet to be read */
     uint64_t pages_read;
 };
 
-static uint64_t end_of(const struct scanned_block *item)
+/* Listing the blocks and the ended threads. */
+
+static uint64_t round_up_to_word(uint64_t bytes)
 {
-    return item->address + MAX((uint64_t)item->block->size, 1);
+    return (bytes + WORD_SIZE - 1) / WORD_SIZE * WORD_SIZE;
 }
 
-/* A program may use all that malloc_usable_size() says. */
-static uint64_t usable_end(const struct scanner *scanner, const struct scanned_block *item)
+/* A pointer below this keeps the block alive. An empty block counts as one byte, to have room for one. */
+static uint64_t requested_end(const struct live_block *live)
 {
-    uint64_t usable = allocator_usable_size(scanner->kinds[item->block->allocator], item->block->size);
-    return item->address + (usable + 7) / 8 * 8;
+    return live->address + MAX((uint64_t)live->block->size, 1);
 }
 
-/* A block that another allocator has carved up is left to count as any other memory. */
+/* A program may store pointers in all that malloc_usable_size() gives it. */
+static uint64_t usable_end(const struct scanner *scanner, const struct live_block *live)
+{
+    uint64_t usable = allocator_usable_size(scanner->kinds[live->block->allocator], live->block->size);
+    return live->address + round_up_to_word(usable);
+}
+
+/* A visitor of the ledger. */
 static bool list_block(void *context, uint64_t address, const struct block *block)
 {
     struct scanner *scanner = context;
     if (block->is_freed || scanner->kinds[block->allocator]->traits.is_device)
         return true;
-    if (scanner->blocks.count && end_of(&scanner->blocks.items[scanner->blocks.count - 1]) > address)
+    /* If this block lies inside the previous one, that one is a pool from which another allocator hands out
+     * blocks. It is dropped from the list, and so counts among the roots. */
+    size_t count = scanner->blocks.count;
+    if (count && requested_end(&scanner->blocks.items[count - 1]) > address)
         scanner->blocks.count--;
-    vec_push(&scanner->blocks, (struct scanned_block){address, block});
+    vec_push(&scanner->blocks, (struct live_block){address, block});
     return true;
+}
+
+/* Adds one, because a map has no key 0. */
+static uint64_t span_key(uint64_t address)
+{
+    return (address >> SPAN_BITS) + 1;
+}
+
+/* The blocks must be added in order. */
+static void add_to_spans(struct scanner *scanner, uint32_t index)
+{
+    const struct live_block *live = &scanner->blocks.items[index];
+    uint64_t last_key = span_key(requested_end(live) - 1);
+    for (uint64_t key = span_key(live->address); key <= last_key; key++) {
+        struct map_entry *entry = map_put(&scanner->spans, key);
+        union span_blocks span = {.packed = entry->value};
+        assert(!span.packed || span.end == index);
+        if (!span.packed)
+            span.first = index;
+        span.end = index + 1;
+        entry->value = span.packed;
+    }
 }
 
 static void index_blocks(struct scanner *scanner)
 {
-    const struct catalog *catalog = scanner->roots.catalog;
+    const struct catalog *catalog = scanner->search.catalog;
     for (uint32_t id = 0; id < catalog->allocators.count && id <= MAX_ALLOCATORS; id++)
         scanner->kinds[id] = allocator_kind_of(catalog, id);
-    ledger_visit_in_order(&scanner->roots.space->heap.ledger, list_block, scanner);
-    for (size_t i = 0; i < scanner->blocks.count; i++) {
-        for (uint64_t span = scanner->blocks.items[i].address >> SPAN_BITS;
-             span <= (end_of(&scanner->blocks.items[i]) - 1) >> SPAN_BITS; span++) {
-            struct map_entry *entry = map_put(&scanner->blocks_of_span, span + 1);
-            entry->value = (entry->value ? (uint32_t)entry->value : i + 1) | (i + 1) << 32;
-        }
-    }
-    scanner->reached_from = must_alloc((scanner->blocks.count + 1) * sizeof(*scanner->reached_from));
+    ledger_visit_in_order(&scanner->search.space->heap.ledger, list_block, scanner);
+    for (uint32_t i = 0; i < scanner->blocks.count; i++)
+        add_to_spans(scanner, i);
+    /* One more, so that the size is never 0. */
+    scanner->marks = must_alloc((scanner->blocks.count + 1) * sizeof(*scanner->marks));
 }
 
-static void reach(struct scanner *scanner, size_t index)
+static void add_if_unjoined(struct scanner *scanner, uint64_t thread_pointer, uint32_t spawn_stack)
 {
-    if (scanner->reached_from[index] != UNREACHED)
+    struct page_reader *reader = scanner->search.reader;
+    uint64_t control_block = thread_control_block(scanner->search.memory, thread_pointer);
+    struct address_range stack = thread_stack_of(reader, control_block);
+    if (!stack.end || glibc_thread_fate(reader, control_block) != THREAD_UNJOINED)
         return;
-    scanner->reached_from[index] = scanner->mark;
+    vec_push(&scanner->result.unjoined, (struct unjoined_thread){.control_block = control_block,
+                                                                 .stack_size = stack.end - stack.start,
+                                                                 .spawn_stack = spawn_stack});
+    map_put(&scanner->unjoined_by_handle, control_block)->value = scanner->result.unjoined.count;
+}
+
+static void list_unjoined_threads(struct scanner *scanner)
+{
+    /* A new thread may have been given the stack of an ended one, and with it the thread pointer. */
+    struct map pointers_in_use = {0};
+    vec_each(thread, scanner->search.threads)
+        map_put(&pointers_in_use, thread->thread_pointer | 1)->value = true;
+    /* This map leads from a thread pointer to the stack that created the thread, plus one. */
+    map_each(ended, &scanner->search.space->ended_threads)
+        if (!map_get(&pointers_in_use, ended->key | 1))
+            add_if_unjoined(scanner, ended->key, (uint32_t)(ended->value - 1));
+    map_free(&pointers_in_use);
+}
+
+/* Marking. */
+
+static void mark_block(struct scanner *scanner, size_t index)
+{
+    assert(index < scanner->blocks.count && scanner->current_mark != UNMARKED);
+    if (scanner->marks[index] != UNMARKED)
+        return;
+    scanner->marks[index] = scanner->current_mark;
     vec_push(&scanner->to_scan, (uint32_t)index);
 }
 
-static void follow(struct scanner *scanner, uint64_t word, uint64_t place)
+/* A pthread_t is the address of the thread's control block. */
+static void note_if_thread_handle(struct scanner *scanner, uint64_t word, uint64_t found_at)
 {
-    if (word < HW_PAGE || word >> 56)
+    if (word % CONTROL_BLOCK_ALIGNMENT != 0)
         return;
-    uint64_t thread = word % 16 ? 0 : map_get(&scanner->unjoined, word);
-    if (thread && place - word >= HW_PAGE && scanner->mark == REACHED)
-        scanner->result.unjoined.items[thread - 1].has_handle = true;
-    uint64_t span = map_get(&scanner->blocks_of_span, (word >> SPAN_BITS) + 1), first = (uint32_t)span - 1;
-    size_t below = span ? count_up_to(scanner->blocks.items + first, (span >> 32) - first,
-                                      sizeof(*scanner->blocks.items), 0, word)
-                        : 0;
-    if (below && word < end_of(&scanner->blocks.items[first + below - 1]))
-        reach(scanner, first + below - 1);
+    uint64_t number = map_get(&scanner->unjoined_by_handle, word);
+    if (!number)
+        return;
+    /* A control block points at itself, and a handle in a lost block is of no use to the program. */
+    bool is_in_control_block = found_at - word < HW_PAGE;
+    if (!is_in_control_block && scanner->current_mark == REACHED)
+        scanner->result.unjoined.items[number - 1].has_handle = true;
 }
 
-/* Returns a checksum. A page that is still its file's holds no pointer, unless it is shared. */
-static uint64_t scan_range(struct scanner *scanner, uint64_t start, uint64_t end, bool takes_file_pages,
-                           bool follows)
+/* Marks the block that a word points into, if there is one. */
+static void follow_word(struct scanner *scanner, uint64_t word, uint64_t found_at)
 {
-    struct page_reader *reader = scanner->roots.reader;
-    uint64_t checksum = 0;
-    for (uint64_t at = (start + 7) / 8 * 8, next; at + 8 <= end; at = next) {
-        next = MIN(end, (at / HW_PAGE + 1) * HW_PAGE);
-        if (++scanner->pages_read % PAGES_BETWEEN_CALLS == 0)
-            scanner->options->keep_waiting(scanner->options->context);
-        const uint64_t *page = takes_file_pages || !(page_reader_state(reader, at) & PAGE_OF_FILE)
-                                   ? page_reader_page(reader, at)
-                                   : NULL;
-        for (uint64_t place = at; page && place + 8 <= next; place += 8) {
-            uint64_t word = page[place % HW_PAGE / 8];
-            if (follows)
-                follow(scanner, word, place);
-            else
-                checksum = hash_word(checksum + word);
-        }
-    }
-    return checksum;
+    if (word < HW_PAGE || word >> ADDRESS_BITS)
+        return;
+    note_if_thread_handle(scanner, word, found_at);
+    union span_blocks span = {.packed = map_get(&scanner->spans, span_key(word))};
+    if (!span.packed)
+        return;
+    const struct live_block *candidates = &scanner->blocks.items[span.first];
+    size_t below = count_up_to(candidates, span.end - span.first, sizeof(*candidates), 0, word);
+    if (below && word < requested_end(&candidates[below - 1]))
+        mark_block(scanner, span.first + below - 1);
 }
 
-static void scan_reached_blocks(struct scanner *scanner)
+/* Aligned words that follow each other in one page. They are good until the next page is read. */
+struct word_run {
+    const uint64_t *words;
+    size_t count;
+};
+
+/* Reads from `start` to the end of its page, or to `end` if that comes first. A page that is absent or is
+ * skipped gives no words. */
+static struct word_run read_words(struct scanner *scanner, uint64_t start, uint64_t end,
+                                  bool skips_file_pages)
+{
+    assert(start % WORD_SIZE == 0 && start < end);
+    struct page_reader *reader = scanner->search.reader;
+    if (++scanner->pages_read % PAGES_BETWEEN_KEEP_WAITING == 0)
+        scanner->options->keep_waiting(scanner->options->context);
+    if (skips_file_pages && page_reader_state(reader, start) & PAGE_OF_FILE)
+        return (struct word_run){0};
+    const uint64_t *page = page_reader_page(reader, start);
+    if (!page)
+        return (struct word_run){0};
+    uint64_t offset = start % HW_PAGE;
+    return (struct word_run){page + offset / WORD_SIZE, MIN(end - start, HW_PAGE - offset) / WORD_SIZE};
+}
+
+static uint64_t next_page(uint64_t address)
+{
+    return (address / HW_PAGE + 1) * HW_PAGE;
+}
+
+static void scan_range(struct scanner *scanner, uint64_t start, uint64_t end, bool skips_file_pages)
+{
+    for (uint64_t at = round_up_to_word(start); at + WORD_SIZE <= end; at = next_page(at)) {
+        struct word_run run = read_words(scanner, at, end, skips_file_pages);
+        for (size_t i = 0; i < run.count; i++)
+            follow_word(scanner, run.words[i], at + i * WORD_SIZE);
+    }
+}
+
+/* Marks all that can be reached from the blocks that are marked already. */
+static void scan_marked_blocks(struct scanner *scanner)
 {
     while (scanner->to_scan.count) {
-        const struct scanned_block *item =
-            &scanner->blocks.items[scanner->to_scan.items[--scanner->to_scan.count]];
-        scan_range(scanner, item->address, usable_end(scanner, item), true, true);
+        uint32_t index = scanner->to_scan.items[--scanner->to_scan.count];
+        const struct live_block *live = &scanner->blocks.items[index];
+        scan_range(scanner, live->address, usable_end(scanner, live), false);
     }
 }
 
-/* All but the dead ranges and the blocks. Both lists are sorted, and the cursors only go forward. */
-static void scan_area(struct scanner *scanner, const struct memory_area *area, const range_vec *dead,
-                      size_t *next_dead, size_t *next_block)
+/* The roots. */
+
+/* A position in the two sorted lists of memory that is no root: the dead ranges and the live blocks. */
+struct exclusions {
+    range_vec dead;
+    size_t next_dead, next_block;
+};
+
+/* Returns the first dead range or block that ends after `at` and starts before `limit`. If there is none, it
+ * returns an empty range at `limit`. From one call to the next, `at` must not go back into a range that has
+ * been passed. */
+static struct address_range next_exclusion(const struct scanner *scanner, struct exclusions *exclusions,
+                                           uint64_t at, uint64_t limit)
 {
-    for (uint64_t at = area->start; at < area->end;) {
-        struct address_range skipped = {area->end, area->end};
-        while (*next_dead < dead->count && dead->items[*next_dead].end <= at)
-            ++*next_dead;
-        while (*next_block < scanner->blocks.count &&
-               usable_end(scanner, &scanner->blocks.items[*next_block]) <= at)
-            ++*next_block;
-        if (*next_dead < dead->count && dead->items[*next_dead].start < skipped.start)
-            skipped = dead->items[*next_dead];
-        if (*next_block < scanner->blocks.count && scanner->blocks.items[*next_block].address < skipped.start)
-            skipped = (struct address_range){scanner->blocks.items[*next_block].address,
-                                             usable_end(scanner, &scanner->blocks.items[*next_block])};
-        scan_range(scanner, at, skipped.start, area->is_shared, true);
-        at = skipped.end;
+    struct address_range first = {limit, limit};
+    for (; exclusions->next_dead < exclusions->dead.count; exclusions->next_dead++) {
+        struct address_range dead = exclusions->dead.items[exclusions->next_dead];
+        if (dead.end <= at)
+            continue;
+        if (dead.start < first.start)
+            first = dead;
+        break;
     }
+    for (; exclusions->next_block < scanner->blocks.count; exclusions->next_block++) {
+        const struct live_block *live = &scanner->blocks.items[exclusions->next_block];
+        struct address_range block = {live->address, usable_end(scanner, live)};
+        if (block.end <= at)
+            continue;
+        if (block.start < first.start)
+            first = block;
+        break;
+    }
+    return first;
+}
+
+static void scan_area(struct scanner *scanner, const struct memory_area *area, struct exclusions *exclusions)
+{
+    /* In a private mapping, a page that is still the file's has never been written, so it has no pointer. */
+    bool skips_file_pages = !area->is_shared;
+    uint64_t at = area->start;
+    while (at < area->end) {
+        struct address_range excluded = next_exclusion(scanner, exclusions, at, area->end);
+        scan_range(scanner, at, excluded.start, skips_file_pages);
+        assert(excluded.end > at);
+        at = excluded.end;
+    }
+}
+
+static bool may_hold_pointers(const struct memory_area *area)
+{
+    if (area->is_device)
+        return false;
+    bool has_private_writes = area->anonymous || area->swapped;
+    bool may_have_shared_writes = area->is_shared && area->is_writable && area->resident;
+    return has_private_writes || may_have_shared_writes;
 }
 
 static void scan_roots(struct scanner *scanner)
 {
-    range_vec dead = find_dead_memory(&scanner->roots);
-    size_t next_dead = 0, next_block = 0;
-    vec_each(thread, scanner->roots.threads)
+    struct exclusions exclusions = {.dead = find_dead_memory(&scanner->search)};
+    vec_each(thread, scanner->search.threads) {
         for (size_t i = 0; i < HW_REGISTERS; i++)
-            follow(scanner, thread->registers[i], 0);
-    vec_each(thread, scanner->roots.threads)
-        follow(scanner, thread->thread_pointer, 0);
+            follow_word(scanner, thread->registers[i], NOT_IN_MEMORY);
+        follow_word(scanner, thread->thread_pointer, NOT_IN_MEMORY);
+    }
     vec_each(word, scanner->options->kept)
-        follow(scanner, *word, 0);
-    vec_each(area, &scanner->roots.areas->areas)
-        if (!area->is_device &&
-            (area->anonymous || area->swapped || (area->is_shared && area->is_writable && area->resident)))
-            scan_area(scanner, area, &dead, &next_dead, &next_block);
-    vec_free(&dead);
+        follow_word(scanner, *word, NOT_IN_MEMORY);
+    vec_each(area, &scanner->search.areas->areas)
+        if (may_hold_pointers(area))
+            scan_area(scanner, area, &exclusions);
+    vec_free(&exclusions.dead);
 }
 
-static uint64_t checksum_of(struct scanner *scanner, const struct scanned_block *item)
+/* Comparing with the previous scan. */
+
+static uint64_t checksum_of(struct scanner *scanner, const struct live_block *live)
 {
-    return scanner->options->is_still
-               ? 0
-               : scan_range(scanner, item->address, item->address + item->block->size, true, false);
+    if (scanner->options->is_still)
+        return 0;
+    uint64_t checksum = 0;
+    uint64_t end = live->address + live->block->size;
+    for (uint64_t at = round_up_to_word(live->address); at + WORD_SIZE <= end; at = next_page(at)) {
+        struct word_run run = read_words(scanner, at, end, false);
+        for (size_t i = 0; i < run.count; i++)
+            checksum = hash_word(checksum + run.words[i]);
+    }
+    return checksum;
 }
 
-/* A running program moves pointers past a scan. But it cannot change a block that it has lost. */
-static void reach_young_and_changed(struct scanner *scanner)
+/* Whether the previous scan missed this very block too, and the block is old and unchanged. */
+static bool is_still_lost(struct scanner *scanner, const struct live_block *live)
 {
     const lost_vec *earlier = scanner->options->earlier;
-    for (size_t i = 0; earlier && i < scanner->blocks.count; i++) {
-        const struct scanned_block *item = &scanner->blocks.items[i];
-        size_t below =
-            scanner->reached_from[i] == UNREACHED ? vec_count_up_to(earlier, address, item->address) : 0;
-        const struct lost_block *then = below ? &earlier->items[below - 1] : NULL;
-        if (!then || then->address != item->address || then->tick != item->block->tick ||
-            (int32_t)(item->block->tick - scanner->options->oldest_tick) > 0 ||
-            then->checksum != checksum_of(scanner, item))
-            reach(scanner, i);
-    }
-}
-
-static bool scan_from_root(struct scanner *scanner, size_t index)
-{
-    if (scanner->reached_from[index] != UNREACHED)
+    size_t below = vec_count_up_to(earlier, address, live->address);
+    if (!below)
         return false;
-    scanner->mark = (uint32_t)index + 1;
-    reach(scanner, index);
-    scan_reached_blocks(scanner);
-    return true;
+    const struct lost_block *before = &earlier->items[below - 1];
+    bool is_same_block = before->address == live->address && before->tick == live->block->tick;
+    /* Ticks wrap around, so they are compared by their difference. */
+    bool is_young = (int32_t)(live->block->tick - scanner->options->oldest_tick) > 0;
+    return is_same_block && !is_young && before->checksum == checksum_of(scanner, live);
 }
 
-/* A block that starts a search may hang on one that starts a later search, never on an earlier. So a second
- * pass, from the last, leaves the true roots. */
-static void find_roots(struct scanner *scanner)
+/* A running program can hide a pointer from one scan by moving it, but it cannot change a block that it has
+ * lost. So every block that is not still lost counts as reached. */
+static void mark_young_and_changed_blocks(struct scanner *scanner)
 {
-    u32_vec starts = {0};
     for (size_t i = 0; i < scanner->blocks.count; i++)
-        if (scan_from_root(scanner, i))
-            vec_push(&starts, (uint32_t)i);
-    for (size_t i = 0; i < scanner->blocks.count; i++)
-        scanner->reached_from[i] = scanner->reached_from[i] == REACHED ? REACHED : UNREACHED;
-    while (starts.count)
-        scan_from_root(scanner, starts.items[--starts.count]);
-    vec_free(&starts);
+        if (scanner->marks[i] == UNMARKED && !is_still_lost(scanner, &scanner->blocks.items[i]))
+            mark_block(scanner, i);
 }
 
-static void list_lost(struct scanner *scanner)
+/* Grouping the lost blocks. */
+
+/* Makes the block a root, and gives its mark to all the unmarked blocks that it leads to. */
+static void mark_group(struct scanner *scanner, uint32_t root)
 {
-    const struct heap *heap = &scanner->roots.space->heap;
-    find_roots(scanner);
+    assert(scanner->marks[root] == UNMARKED && scanner->to_scan.count == 0);
+    scanner->current_mark = root + 1;
+    mark_block(scanner, root);
+    scan_marked_blocks(scanner);
+}
+
+/* Leaves every lost block with the mark of its root.
+ *
+ * The first pass starts a group at each block that is still unmarked. Such a candidate cannot be reached from
+ * an earlier one, or it would have been marked. It may be reached from a later one, though. So the second
+ * pass marks again, from the last candidate to the first, and those that are unmarked at their turn are the
+ * roots. */
+static void group_lost_blocks(struct scanner *scanner)
+{
+    u32_vec candidates = {0};
+    for (uint32_t i = 0; i < scanner->blocks.count; i++) {
+        if (scanner->marks[i] == UNMARKED) {
+            mark_group(scanner, i);
+            vec_push(&candidates, i);
+        }
+    }
+    for (size_t i = 0; i < scanner->blocks.count; i++)
+        if (scanner->marks[i] != REACHED)
+            scanner->marks[i] = UNMARKED;
+    while (candidates.count) {
+        uint32_t candidate = candidates.items[--candidates.count];
+        if (scanner->marks[candidate] == UNMARKED)
+            mark_group(scanner, candidate);
+    }
+    vec_free(&candidates);
+}
+
+static bool is_reportable(const struct heap *heap, const struct block *block)
+{
+    bool is_inherited = block->generation != heap->ledger.generation;
+    bool may_have_unseen_free = allocator_set_has(heap->unseen.freed, block->allocator);
+    return !is_inherited && !block->is_unsure && !may_have_unseen_free;
+}
+
+static void list_lost_blocks(struct scanner *scanner)
+{
     for (size_t i = 0; i < scanner->blocks.count; i++) {
-        const struct scanned_block *item = &scanner->blocks.items[i];
-        const struct block *block = item->block;
-        if (scanner->reached_from[i] == REACHED || scanner->reached_from[i] == UNREACHED)
+        const struct live_block *live = &scanner->blocks.items[i];
+        /* A block is left unmarked if the program changed a pointer to it between the two passes. */
+        if (scanner->marks[i] == REACHED || scanner->marks[i] == UNMARKED)
             continue;
-        size_t root = scanner->reached_from[i] - 1;
-        bool is_reportable = block->generation == heap->ledger.generation && !block->is_unsure &&
-                             !allocator_set_has(heap->unseen.freed, block->allocator);
-        vec_push(&scanner->result.lost,
-                 (struct lost_block){item->address, block->size, checksum_of(scanner, item), block->stack,
-                                     block->tick, scanner->blocks.items[root].block->stack, root == i,
-                                     is_reportable});
+        size_t root = scanner->marks[i] - 1;
+        struct lost_block lost = {
+            .address = live->address,
+            .size = live->block->size,
+            .checksum = checksum_of(scanner, live),
+            .stack = live->block->stack,
+            .tick = live->block->tick,
+            .root_stack = scanner->blocks.items[root].block->stack,
+            .is_root = root == i,
+            .is_reportable = is_reportable(&scanner->search.space->heap, live->block),
+        };
+        vec_push(&scanner->result.lost, lost);
     }
 }
 
-static void list_unjoined(struct scanner *scanner)
+static bool has_read_everything(const struct root_search *search)
 {
-    struct map running = {0};
-    vec_each(thread, scanner->roots.threads)
-        map_put(&running, thread->thread_pointer | 1)->value = true;
-    map_each(entry, &scanner->roots.space->ended_threads) {
-        uint64_t block = thread_control_block(scanner->roots.memory, entry->key);
-        struct address_range stack = thread_stack_of(scanner->roots.reader, block);
-        if (!stack.end || map_get(&running, entry->key | 1) ||
-            glibc_thread_fate(scanner->roots.reader, block) != THREAD_UNJOINED)
-            continue;
-        vec_push(&scanner->result.unjoined, (struct unjoined_thread){block, stack.end - stack.start,
-                                                                     (uint32_t)(entry->value - 1), false});
-        map_put(&scanner->unjoined, block)->value = scanner->result.unjoined.count;
-    }
-    map_free(&running);
+    if (!search->areas->areas.count || !search->threads->count)
+        return false;
+    /* A running process may unmap a page just before it is read, but then it has no pointers there. */
+    if (search->is_still && page_reader_has_failed(search->reader))
+        return false;
+    /* If the process has ended meanwhile, its pages have read as absent, and this fails. */
+    uint8_t state;
+    return target_page_states(search->memory, 0, 1, &state);
 }
 
 struct leak_scan leak_scan(const struct examined_process *process, const struct space *space,
@@ -253,28 +427,39 @@ struct leak_scan leak_scan(const struct examined_process *process, const struct 
                            const struct leak_scan_options *options)
 {
     struct area_list areas = target_measure_areas(memory);
-    struct scanner scanner = {{process, process->examiner->catalog, space, memory,
-                               page_reader_open(memory, true), &areas, threads, options->is_still},
-                              options,
-                              .mark = REACHED};
+    struct scanner scanner = {
+        .search = {.process = process,
+                   .catalog = process->examiner->catalog,
+                   .space = space,
+                   .memory = memory,
+                   .reader = page_reader_open(memory, true),
+                   .areas = &areas,
+                   .threads = threads,
+                   .is_still = options->is_still},
+        .options = options,
+        .current_mark = REACHED,
+    };
     index_blocks(&scanner);
-    list_unjoined(&scanner);
+    list_unjoined_threads(&scanner);
+
     scan_roots(&scanner);
-    scan_reached_blocks(&scanner);
-    reach_young_and_changed(&scanner);
-    scan_reached_blocks(&scanner);
-    list_lost(&scanner);
-    /* A running process unmaps pages under us, but then has no pointers there. */
-    scanner.result.is_whole = areas.areas.count && threads->count &&
-                              !(options->is_still && page_reader_has_failed(scanner.roots.reader)) &&
-                              target_page_states(memory, 0, 1, &(uint8_t){0});
-    page_reader_close(scanner.roots.reader);
+    scan_marked_blocks(&scanner);
+    if (options->earlier) {
+        mark_young_and_changed_blocks(&scanner);
+        scan_marked_blocks(&scanner);
+    }
+
+    group_lost_blocks(&scanner);
+    list_lost_blocks(&scanner);
+    scanner.result.is_whole = has_read_everything(&scanner.search);
+
+    page_reader_close(scanner.search.reader);
     area_list_free(&areas);
     vec_free(&scanner.blocks);
     vec_free(&scanner.to_scan);
-    map_free(&scanner.blocks_of_span);
-    map_free(&scanner.unjoined);
-    free(scanner.reached_from);
+    map_free(&scanner.spans);
+    map_free(&scanner.unjoined_by_handle);
+    free(scanner.marks);
     return scanner.result;
 }
 

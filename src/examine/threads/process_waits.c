@@ -9,237 +9,387 @@
 #define MAX_LINKS 256
 #define MAX_POLLED 1024
 #define STANDARD_STREAMS 3
+#define NO_DESCRIPTOR UINT64_MAX
 
-struct linker {
+/* The thread whose wait is being explained. */
+struct waiter {
     struct snapshot *snapshot;
     struct holders *holders;
     struct seen_thread *thread;
-    bool is_open; /* something that we cannot follow may end the wait */
+    bool has_unknown_waker; /* something that has no link may end the wait */
 };
 
-static uint32_t own_pid(const struct linker *linker)
+static uint32_t own_pid(const struct waiter *waiter)
 {
-    return linker->snapshot->memory.pid;
+    return waiter->snapshot->memory.pid;
 }
 
-static uint64_t argument(const struct linker *linker, unsigned index)
+/* Returns a thread under whose id /proc shows the process's descriptors. The first thread may have ended. */
+static uint32_t proc_tid(const struct waiter *waiter)
 {
-    return syscall_argument(linker->thread->raw->registers, index);
+    return waiter->snapshot->memory.tid;
 }
 
-static void link_to(struct linker *linker, struct thread_id to, uint16_t flags)
+/* If so, the ids that the process uses are not those that we know. */
+static bool is_in_other_pid_namespace(const struct waiter *waiter)
 {
-    struct process_status status;
-    vec_each(link, &linker->thread->links) {
+    return waiter->thread->raw->tid != waiter->thread->raw->inner_tid;
+}
+
+static enum system_call waiting_call(const struct waiter *waiter)
+{
+    return syscall_of(waiter->thread->raw->registers);
+}
+
+static uint64_t argument(const struct waiter *waiter, unsigned index)
+{
+    return syscall_argument(waiter->thread->raw->registers, index);
+}
+
+/* For an argument of 32 bits, such as a descriptor. The upper half of its register may hold anything. */
+static uint32_t int_argument(const struct waiter *waiter, unsigned index)
+{
+    return (uint32_t)argument(waiter, index);
+}
+
+/* A thread has one link to each process. That keeps a flag only if every reason for the link has it. */
+static void add_link(struct waiter *waiter, struct thread_id to, uint16_t flags)
+{
+    vec_each(link, &waiter->thread->links) {
         if (link->link.to.pid == to.pid) {
             link->flags &= flags;
             return;
         }
     }
-    if (linker->thread->links.count >= MAX_LINKS || !process_read_status(to.pid, &status))
-        linker->is_open = true;
-    else
-        seen_thread_link(linker->thread, to,
-                         catalog_add_text(linker->snapshot->process->examiner->catalog, status.name), flags);
+    struct process_status status;
+    if (waiter->thread->links.count >= MAX_LINKS || !process_read_status(to.pid, &status)) {
+        waiter->has_unknown_waker = true;
+        return;
+    }
+    uint32_t name = catalog_add_text(waiter->snapshot->process->examiner->catalog, status.name);
+    seen_thread_link(waiter->thread, to, name, flags);
 }
 
-static uint64_t open_flags(struct holder holder)
+static void link_process(struct waiter *waiter, uint32_t pid, uint16_t flags)
 {
-    return descriptor_info_number(holder.pid, holder.descriptor, "\nflags:", 8);
+    add_link(waiter, (struct thread_id){.pid = pid}, flags);
 }
 
-static bool has_process(const holder_vec *holders, uint32_t pid, uint64_t but)
+/* Whether the process is in the list, with any descriptor but `ignored_descriptor`. */
+static bool is_among(const holder_vec *holders, uint32_t pid, uint64_t ignored_descriptor)
 {
     vec_each(holder, holders)
-        if (holder->pid == pid && holder->descriptor != but)
+        if (holder->pid == pid && holder->descriptor != ignored_descriptor)
             return true;
     return false;
 }
 
-/* A child that was meant to have this end has closed the other, and talks to its parent or on a standard
- * stream. */
-static bool seems_inherited(const struct linker *linker, struct holder holder, const holder_vec *near_ends)
+/* Pipes and sockets. */
+
+static uint64_t read_open_flags(uint32_t pid, uint64_t descriptor)
+{
+    const int octal = 8;
+    return descriptor_info_number(pid, descriptor, "\nflags:", octal);
+}
+
+/* Guesses whether a process has the far end only because nobody closed it after a fork. */
+static bool seems_inherited(const struct waiter *waiter, struct holder far_end, const holder_vec *near_ends)
 {
     struct process_status status;
-    if (!process_read_status(holder.pid, &status) || holder.descriptor < STANDARD_STREAMS)
+    if (!process_read_status(far_end.pid, &status))
         return false;
-    if (has_process(holders_children(linker->holders, holder.pid), own_pid(linker), UINT64_MAX))
+    /* A standard stream has been set up on purpose. */
+    if (far_end.descriptor < STANDARD_STREAMS)
         return false;
-    bool has_both = has_process(near_ends, holder.pid, holder.descriptor);
-    return status.is_forked ? has_both || status.parent != own_pid(linker)
-                            : has_both && holder.pid != own_pid(linker);
+    /* A parent inherits nothing from its child. */
+    bool is_waiters_parent =
+        is_among(holders_children(waiter->holders, far_end.pid), own_pid(waiter), NO_DESCRIPTOR);
+    if (is_waiters_parent)
+        return false;
+    /* A child that is meant to use one end closes the other, and talks to its own parent. */
+    bool has_both_ends = is_among(near_ends, far_end.pid, far_end.descriptor);
+    if (status.is_forked)
+        return has_both_ends || status.parent != own_pid(waiter);
+    return has_both_ends && far_end.pid != own_pid(waiter);
 }
 
-/* A process that keeps an end of its own without blocking wakes itself with it, often from a signal handler.
- */
-static void link_far_ends(struct linker *linker, struct descriptor near, uint64_t far_inode)
+/* A process may keep the far end in order to wake itself, often from a signal handler. It then usually makes
+ * that end non-blocking. */
+static bool may_wake_itself(const struct waiter *waiter, struct holder far_end, uint64_t open_flags)
 {
-    uint64_t near_mode = open_flags((struct holder){linker->snapshot->memory.tid, near.number}) & O_ACCMODE;
-    const holder_vec *near_ends = holders_of_inode(linker->holders, near.inode),
-                     *far_ends = holders_of_inode(linker->holders, far_inode);
-    bool has_any = false;
-    linker->is_open |= far_ends->count > MAX_LINKS;
+    if (far_end.pid != own_pid(waiter))
+        return false;
+    return open_flags & O_NONBLOCK || waiter->snapshot->process->fork.awaits_signals;
+}
+
+static void link_far_ends(struct waiter *waiter, struct descriptor near_end, uint64_t far_inode)
+{
+    uint64_t near_mode = read_open_flags(proc_tid(waiter), near_end.number) & O_ACCMODE;
+    const holder_vec *near_ends = holders_of_inode(waiter->holders, near_end.inode);
+    const holder_vec *far_ends = holders_of_inode(waiter->holders, far_inode);
+    bool has_far_end = false;
+    if (far_ends->count > MAX_LINKS)
+        waiter->has_unknown_waker = true;
     for (size_t i = 0; i < MIN(far_ends->count, MAX_LINKS); i++) {
-        struct holder holder = far_ends->items[i];
-        uint64_t flags = open_flags(holder);
-        if (near.kind == DESCRIPTOR_PIPE && (flags & O_ACCMODE) == near_mode)
+        struct holder far_end = far_ends->items[i];
+        uint64_t open_flags = read_open_flags(far_end.pid, far_end.descriptor);
+        /* The two ends of a pipe have one inode, and differ only in being open for reading or writing. */
+        if (near_end.kind == DESCRIPTOR_PIPE && (open_flags & O_ACCMODE) == near_mode)
             continue;
-        has_any = true;
-        linker->is_open |= holder.pid == own_pid(linker) &&
-                           (flags & O_NONBLOCK || linker->snapshot->process->fork.awaits_signals);
-        link_to(linker, (struct thread_id){0, holder.pid},
-                seems_inherited(linker, holder, near_ends) ? LINK_INHERITED : 0);
+        has_far_end = true;
+        if (may_wake_itself(waiter, far_end, open_flags))
+            waiter->has_unknown_waker = true;
+        link_process(waiter, far_end.pid, seems_inherited(waiter, far_end, near_ends) ? LINK_INHERITED : 0);
     }
-    linker->is_open |= !has_any || linker->holders->is_incomplete;
+    if (!has_far_end || waiter->holders->is_incomplete)
+        waiter->has_unknown_waker = true;
 }
 
-static enum descriptor_kind link_descriptor(struct linker *linker, uint64_t number)
+/* Links the processes that could make the descriptor ready, and returns its kind. */
+static enum descriptor_kind link_descriptor(struct waiter *waiter, uint64_t number)
 {
-    uint32_t tid = linker->snapshot->memory.tid;
+    const int decimal = 10;
+    uint32_t tid = proc_tid(waiter);
     struct descriptor descriptor = descriptor_look_up(tid, number);
-    uint64_t far = descriptor.kind == DESCRIPTOR_SOCKET
-                       ? socket_peer(&linker->holders->peers, tid, descriptor.inode)
-                       : descriptor.inode;
-    if (far)
-        link_far_ends(linker, descriptor, far);
+    uint64_t far_inode = descriptor.inode;
+    if (descriptor.kind == DESCRIPTOR_SOCKET)
+        far_inode = socket_peer(&waiter->holders->peers, tid, descriptor.inode);
+
+    if (far_inode)
+        link_far_ends(waiter, descriptor, far_inode);
     else if (descriptor.kind == DESCRIPTOR_PIDFD)
-        link_to(linker, (struct thread_id){0, (uint32_t)descriptor_info_number(tid, number, "\nPid:", 10)},
-                0);
+        link_process(waiter, (uint32_t)descriptor_info_number(tid, number, "\nPid:", decimal), 0);
     else
-        linker->is_open = true;
+        waiter->has_unknown_waker = true;
     return descriptor.kind;
 }
 
-static void link_transfer(struct linker *linker)
+static void explain_read_or_write(struct waiter *waiter)
 {
-    static const struct {
-        enum system_call call;
-        bool writes;
-    } transfers[] = {{CALL_READ, false}, {CALL_READV, false}, {CALL_RECVFROM, false}, {CALL_RECVMSG, false},
-                     {CALL_WRITE, true}, {CALL_WRITEV, true}, {CALL_SENDTO, true},    {CALL_SENDMSG, true}};
-    struct thread_view *view = &linker->thread->view;
-    enum system_call call = syscall_of(linker->thread->raw->registers);
-    for (size_t i = 0; i < COUNT_OF(transfers); i++) {
-        if (transfers[i].call != call)
-            continue;
-        enum descriptor_kind kind = link_descriptor(linker, (uint32_t)argument(linker, 0));
-        view->wait = kind == DESCRIPTOR_PIPE ? WAIT_PIPE : kind == DESCRIPTOR_SOCKET ? WAIT_SOCKET : WAIT_IO;
-        view->flags |= transfers[i].writes ? WAIT_TO_WRITE : 0;
-    }
-    view->wait =
-        call == CALL_ACCEPT || call == CALL_ACCEPT4 || call == CALL_CONNECT ? WAIT_SOCKET : view->wait;
+    enum descriptor_kind kind = link_descriptor(waiter, int_argument(waiter, 0));
+    if (kind == DESCRIPTOR_PIPE)
+        waiter->thread->view.wait = WAIT_PIPE;
+    else if (kind == DESCRIPTOR_SOCKET)
+        waiter->thread->view.wait = WAIT_SOCKET;
 }
 
-static u64_vec list_polled(struct linker *linker)
+static void explain_io(struct waiter *waiter)
 {
-    struct target *memory = &linker->snapshot->memory;
-    enum system_call call = syscall_of(linker->thread->raw->registers);
-    u64_vec numbers = {0};
-    if (call == CALL_POLL || call == CALL_PPOLL) {
-        for (uint64_t i = 0; i < argument(linker, 1) && i <= MAX_POLLED; i++)
-            vec_push(&numbers, target_u32(memory, argument(linker, 0) + i * sizeof(struct pollfd)));
-    } else if (call == CALL_SELECT || call == CALL_PSELECT) {
-        for (uint32_t i = 0; i < MIN((uint32_t)argument(linker, 0), MAX_POLLED); i++)
-            for (unsigned set = 1; set <= 3; set++)
-                if (argument(linker, set) &&
-                    target_word(memory, argument(linker, set) + i / 64ULL * 8) >> i % 64 & 1)
-                    vec_push(&numbers, i);
-        linker->is_open |= (uint32_t)argument(linker, 0) > MAX_POLLED;
-    } else {
-        char *info = descriptor_read_info(memory->tid, (uint32_t)argument(linker, 0));
-        for (char *at = info; at && (at = strstr(at, "\ntfd:"));)
-            vec_push(&numbers, strtoull(at + strlen("\ntfd:"), &at, 10));
-        free(info);
+    switch (waiting_call(waiter)) {
+    case CALL_READ:
+    case CALL_READV:
+    case CALL_RECVFROM:
+    case CALL_RECVMSG:
+        explain_read_or_write(waiter);
+        break;
+    case CALL_WRITE:
+    case CALL_WRITEV:
+    case CALL_SENDTO:
+    case CALL_SENDMSG:
+        explain_read_or_write(waiter);
+        waiter->thread->view.flags |= WAIT_TO_WRITE;
+        break;
+    case CALL_ACCEPT:
+    case CALL_ACCEPT4:
+    case CALL_CONNECT:
+        /* There is no far end yet. */
+        waiter->thread->view.wait = WAIT_SOCKET;
+        break;
+    default:
+        break;
     }
+}
+
+/* Waits for one of several descriptors. */
+
+/* For poll(entries, count, ...). It lists at most one more than MAX_POLLED, which shows that there are more.
+ */
+static u64_vec list_poll_descriptors(const struct waiter *waiter)
+{
+    uint64_t entries = argument(waiter, 0);
+    uint64_t count = MIN(argument(waiter, 1), MAX_POLLED + 1);
+    u64_vec numbers = {0};
+    for (uint64_t i = 0; i < count; i++)
+        vec_push(&numbers, target_u32(&waiter->snapshot->memory, entries + i * sizeof(struct pollfd)));
     return numbers;
 }
 
-static void link_polled(struct linker *linker)
+/* FD_ISSET() for a set in the target, whose address may be NULL. */
+static bool fd_set_has(struct target *memory, uint64_t set, uint32_t descriptor)
 {
-    u64_vec numbers = list_polled(linker);
-    linker->is_open |= numbers.count > MAX_POLLED;
-    for (size_t i = 0; i < numbers.count && numbers.count <= MAX_POLLED; i++)
-        if ((int32_t)numbers.items[i] >= 0)
-            link_descriptor(linker, numbers.items[i]);
+    const uint32_t bits_in_word = 64;
+    if (!set)
+        return false;
+    uint64_t word = target_word(memory, set + descriptor / bits_in_word * sizeof(word));
+    return (word >> (descriptor % bits_in_word)) & 1;
+}
+
+/* For select(limit, read_set, write_set, exception_set, ...). */
+static u64_vec list_select_descriptors(struct waiter *waiter)
+{
+    const unsigned first_set = 1, last_set = 3;
+    uint32_t limit = int_argument(waiter, 0);
+    if (limit > MAX_POLLED) {
+        limit = MAX_POLLED;
+        waiter->has_unknown_waker = true;
+    }
+    u64_vec numbers = {0};
+    for (uint32_t descriptor = 0; descriptor < limit; descriptor++)
+        for (unsigned set = first_set; set <= last_set; set++)
+            if (fd_set_has(&waiter->snapshot->memory, argument(waiter, set), descriptor))
+                vec_push(&numbers, descriptor);
+    return numbers;
+}
+
+/* For epoll_wait(epoll, ...). The fdinfo of an epoll descriptor has a line for each one that it watches. */
+static u64_vec list_epoll_descriptors(const struct waiter *waiter)
+{
+    static const char label[] = "\ntfd:";
+    u64_vec numbers = {0};
+    char *info = descriptor_read_info(proc_tid(waiter), int_argument(waiter, 0));
+    if (!info)
+        return numbers;
+    for (const char *line = strstr(info, label); line; line = strstr(line + 1, label))
+        vec_push(&numbers, strtoull(line + strlen(label), NULL, 10));
+    free(info);
+    return numbers;
+}
+
+static u64_vec list_polled_descriptors(struct waiter *waiter)
+{
+    enum system_call call = waiting_call(waiter);
+    if (call == CALL_POLL || call == CALL_PPOLL)
+        return list_poll_descriptors(waiter);
+    if (call == CALL_SELECT || call == CALL_PSELECT)
+        return list_select_descriptors(waiter);
+    return list_epoll_descriptors(waiter);
+}
+
+static void explain_poll(struct waiter *waiter)
+{
+    u64_vec numbers = list_polled_descriptors(waiter);
+    if (numbers.count > MAX_POLLED) {
+        waiter->has_unknown_waker = true;
+    } else {
+        /* poll() ignores a negative descriptor. */
+        vec_each(number, &numbers)
+            if ((int32_t)*number >= 0)
+                link_descriptor(waiter, *number);
+    }
     vec_free(&numbers);
 }
 
-/* In a container the argument is not the id that we know. */
-static void link_children(struct linker *linker)
+/* Children and locks. */
+
+/* Returns the one child that wait4(pid, ...) or waitid(type, id, ...) waits for, or 0 if it may be any. */
+static uint32_t awaited_child(const struct waiter *waiter)
 {
-    const struct hw_thread *raw = linker->thread->raw;
-    bool is_waitid = syscall_of(raw->registers) == CALL_WAITID;
-    int32_t wanted =
-        is_waitid && (uint32_t)argument(linker, 0) != P_PID ? -1 : (int32_t)argument(linker, is_waitid);
-    if (is_waitid && (uint32_t)argument(linker, 0) == P_PIDFD) {
-        link_descriptor(linker, (uint32_t)argument(linker, 1));
-        return;
-    }
-    vec_each(child, holders_children(linker->holders, own_pid(linker)))
-        if (wanted <= 0 || raw->tid != raw->inner_tid || child->pid == (uint32_t)wanted)
-            link_to(linker, (struct thread_id){0, child->pid}, 0);
+    if (is_in_other_pid_namespace(waiter))
+        return 0;
+    if (waiting_call(waiter) == CALL_WAITID && int_argument(waiter, 0) != P_PID)
+        return 0;
+    int32_t pid = (int32_t)int_argument(waiter, waiting_call(waiter) == CALL_WAITID ? 1 : 0);
+    return pid > 0 ? (uint32_t)pid : 0;
 }
 
-static void link_file_lock(struct linker *linker)
+static void explain_child_wait(struct waiter *waiter)
+{
+    if (waiting_call(waiter) == CALL_WAITID && int_argument(waiter, 0) == P_PIDFD) {
+        link_descriptor(waiter, int_argument(waiter, 1));
+        return;
+    }
+    uint32_t awaited = awaited_child(waiter);
+    vec_each(child, holders_children(waiter->holders, own_pid(waiter)))
+        if (!awaited || child->pid == awaited)
+            link_process(waiter, child->pid, 0);
+}
+
+static void explain_file_lock(struct waiter *waiter)
 {
     uint32_t taker;
     const holder_vec *holders =
-        holders_of_lock(linker->holders, own_pid(linker), (uint32_t)argument(linker, 0), &taker);
-    bool has_taker_left = taker && !has_process(holders, taker, UINT64_MAX);
+        holders_of_lock(waiter->holders, own_pid(waiter), int_argument(waiter, 0), &taker);
+    /* If the process that took the lock no longer has it, those that do have inherited it. */
+    bool is_inherited = taker && !is_among(holders, taker, NO_DESCRIPTOR);
     vec_each(holder, holders)
-        link_to(linker, (struct thread_id){0, holder->pid}, has_taker_left ? LINK_INHERITED : 0);
-    linker->is_open |= linker->holders->is_incomplete;
+        link_process(waiter, holder->pid, is_inherited ? LINK_INHERITED : 0);
+    if (waiter->holders->is_incomplete)
+        waiter->has_unknown_waker = true;
 }
 
-/* The owner's id is one of its own namespace. A mapping without a file is shared only by forks, which stay in
- * one. */
-static void link_shared_mutex(struct linker *linker)
+/* /proc shows a shared mapping that has no file as "/dev/zero (deleted)". */
+static bool is_in_anonymous_mapping(const struct snapshot *snapshot, uint64_t address)
 {
-    struct thread_view *view = &linker->thread->view;
-    const struct memory_area *area = area_list_find(&linker->snapshot->areas, view->address);
-    uint32_t owner = view->owner.tid, pid = owner ? process_of_thread(owner) : 0;
-    struct process_status status;
-    if (!owner || linker->thread->raw->tid != linker->thread->raw->inner_tid)
+    const struct memory_area *area = area_list_find(&snapshot->areas, address);
+    return area && text_starts_with(area->path, "/dev/zero");
+}
+
+/* For a mutex or an rwlock in shared memory. waits.c has read the owner's id from it. */
+static void explain_shared_lock(struct waiter *waiter)
+{
+    struct thread_view *view = &waiter->thread->view;
+    uint32_t owner_tid = view->owner.tid;
+    if (!owner_tid || is_in_other_pid_namespace(waiter))
         return;
-    if (pid && process_read_status(pid, &status) && !status.is_zombie) {
+    uint32_t owner_pid = process_of_thread(owner_tid);
+    struct process_status status;
+    if (owner_pid && process_read_status(owner_pid, &status) && !status.is_zombie) {
         view->flags &= ~WAIT_OWNER_GONE;
-        view->owner.pid = pid;
-        link_to(linker, (struct thread_id){owner, pid}, 0);
+        view->owner.pid = owner_pid;
+        add_link(waiter, (struct thread_id){.tid = owner_tid, .pid = owner_pid}, 0);
         return;
     }
-    view->flags |= WAIT_OWNER_DEAD |
-                   (pid || (area && text_starts_with(area->path, "/dev/zero")) ? 0 : WAIT_OWNER_UNSURE);
+    view->flags |= WAIT_OWNER_DEAD;
+    /* An id that no thread has here may be that of a live thread in another PID namespace. That is ruled out
+     * if the mapping has no file, because only forks of one process share such a mapping. */
+    if (!owner_pid && !is_in_anonymous_mapping(waiter->snapshot, view->address))
+        view->flags |= WAIT_OWNER_UNSURE;
 }
 
-static void explain(struct linker *linker)
+static void explain_wait(struct waiter *waiter)
 {
-    struct thread_view *view = &linker->thread->view;
-    if (thread_is_stopped(linker->thread->raw))
+    struct thread_view *view = &waiter->thread->view;
+    bool is_lock = view->wait == WAIT_MUTEX || view->wait == WAIT_RWLOCK;
+    if (thread_is_stopped(waiter->thread->raw))
         view->wait = WAIT_STOPPED;
     else if (view->wait == WAIT_IO)
-        link_transfer(linker);
+        explain_io(waiter);
     else if (view->wait == WAIT_POLL)
-        link_polled(linker);
+        explain_poll(waiter);
     else if (view->wait == WAIT_CHILD)
-        link_children(linker);
+        explain_child_wait(waiter);
     else if (view->wait == WAIT_FILE_LOCK)
-        link_file_lock(linker);
-    else if ((view->wait == WAIT_MUTEX || view->wait == WAIT_RWLOCK) && view->flags & WAIT_OTHER_PROCESS)
-        link_shared_mutex(linker);
+        explain_file_lock(waiter);
+    else if (is_lock && view->flags & WAIT_OTHER_PROCESS)
+        explain_shared_lock(waiter);
     else
         return;
-    view->flags |= linker->thread->links.count && !linker->is_open ? WAIT_LINKS_COMPLETE : 0;
+    if (waiter->thread->links.count && !waiter->has_unknown_waker)
+        view->flags |= WAIT_LINKS_COMPLETE;
+}
+
+/* A child that has crashed or was killed often explains why its parent waits. These links are about the whole
+ * process, and its first thread carries them. */
+static void link_killed_children(struct snapshot *snapshot, struct holders *holders)
+{
+    if (!snapshot->threads.count)
+        return;
+    vec_each(child, holders_children(holders, snapshot->memory.pid)) {
+        uint32_t signal = (uint32_t)child->descriptor; /* see struct holder */
+        struct process_status status;
+        if (!signal || signal_asks_to_end(signal) || !process_read_status(child->pid, &status))
+            continue;
+        uint32_t name = catalog_add_text(snapshot->process->examiner->catalog, status.name);
+        struct thread_id to = {.tid = signal, .pid = child->pid}; /* see LINK_KILLED */
+        seen_thread_link(&snapshot->threads.items[0], to, name, LINK_KILLED);
+    }
 }
 
 void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders)
 {
-    struct process_status status;
-    vec_each(thread, &snapshot->threads)
-        explain(&(struct linker){snapshot, holders, thread, false});
-    vec_each(child, holders_children(holders, snapshot->memory.pid))
-        if (child->descriptor && !signal_asks_to_end((uint32_t)child->descriptor) &&
-            snapshot->threads.count && process_read_status(child->pid, &status))
-            seen_thread_link(
-                snapshot->threads.items, (struct thread_id){(uint32_t)child->descriptor, child->pid},
-                catalog_add_text(snapshot->process->examiner->catalog, status.name), LINK_KILLED);
+    vec_each(thread, &snapshot->threads) {
+        struct waiter waiter = {.snapshot = snapshot, .holders = holders, .thread = thread};
+        explain_wait(&waiter);
+    }
+    link_killed_children(snapshot, holders);
 }

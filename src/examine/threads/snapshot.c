@@ -5,26 +5,38 @@
 #include "examine/threads/waits.h"
 #include "target/thread_layout.h"
 
-#define NEAR_ON_STACK 1024
+/* A futex within so many bytes above the stack pointer is a local variable of the call that waits. */
+#define LOCAL_VARIABLE_REACH 1024
 
-static struct seen_thread see_thread(struct snapshot *snapshot, const struct hw_thread *raw)
+/* Returns the catalog's stack for the thread's native and Python frames together. */
+static uint32_t merged_stack_of(struct snapshot *snapshot, const struct seen_thread *thread)
 {
-    struct seen_thread thread = {.raw = raw, .view.tid = raw->tid};
-    bool is_timed;
-    thread.control_block = thread_control_block(&snapshot->memory, raw->thread_pointer);
-    thread.frames = unwind_thread(snapshot->process, &snapshot->memory, raw->registers, raw->slots);
     struct examined_process *process = snapshot->process;
-    thread.python_state = python_thread_state(process, &snapshot->memory, raw->thread_pointer);
     python_calls calls =
         python_read_calls(process->examiner->catalog, &snapshot->memory, python_version(&process->python),
-                          thread.python_state, &snapshot->python_frames);
-    thread.view.stack = frames_to_stack(process->examiner, &thread.frames, calls);
+                          thread->python_state, &snapshot->python_frames);
+    uint32_t stack = frames_to_stack(process->examiner, &thread->frames, calls);
     vec_free(&calls);
+    return stack;
+}
+
+/* Finds all that can be known of a thread without a look at the others. */
+static struct seen_thread read_thread(struct snapshot *snapshot, const struct hw_thread *raw)
+{
+    struct seen_thread thread = {.raw = raw, .view.tid = raw->tid};
+    thread.control_block = thread_control_block(&snapshot->memory, raw->thread_pointer);
+    thread.frames = unwind_thread(snapshot->process, &snapshot->memory, raw->registers, raw->slots);
+    thread.python_state = python_thread_state(snapshot->process, &snapshot->memory, raw->thread_pointer);
+    thread.view.stack = merged_stack_of(snapshot, &thread);
+
+    bool is_timed;
     thread.view.wait = thread_wait_kind(raw, &is_timed);
-    thread.view.flags = is_timed ? WAIT_TIMED : 0;
+    if (is_timed)
+        thread.view.flags |= WAIT_TIMED;
     vec_each(frame, &thread.frames) {
-        thread.view.flags |= frame->roles & FRAME_FORK ? WAIT_IN_FORK : 0;
-        if (!thread.view.running_once && frame->roles & FRAME_ONCE_CALL)
+        if (frame->roles & FRAME_FORK)
+            thread.view.flags |= WAIT_IN_FORK;
+        if (frame->roles & FRAME_ONCE_CALL && !thread.view.running_once)
             thread.view.running_once = frame->once;
     }
     return thread;
@@ -35,11 +47,12 @@ struct snapshot snapshot_take(struct examined_process *process, struct target me
 {
     struct snapshot snapshot = {.process = process, .memory = memory};
     vec_each(raw, threads)
-        vec_push(&snapshot.threads, see_thread(&snapshot, raw));
+        vec_push(&snapshot.threads, read_thread(&snapshot, raw));
+    /* The vector has stopped growing, so pointers into it now stay good. */
     vec_each(thread, &snapshot.threads) {
-        map_put(&snapshot.by_tid, thread->raw->tid + 1ULL)->pointer = thread;
-        map_put(&snapshot.by_inner_tid, thread->raw->inner_tid + 1ULL)->pointer = thread;
-        map_put(&snapshot.by_control_block, thread->control_block / HW_PAGE + 1)->pointer = thread;
+        map_put(&snapshot.by_tid, thread_id_key(thread->raw->tid))->pointer = thread;
+        map_put(&snapshot.by_inner_tid, thread_id_key(thread->raw->inner_tid))->pointer = thread;
+        map_put(&snapshot.by_control_block, control_block_key(thread->control_block))->pointer = thread;
     }
     vec_each(thread, &snapshot.threads)
         if (thread->view.wait == WAIT_FUTEX)
@@ -66,38 +79,55 @@ void snapshot_free(struct snapshot *snapshot)
 
 void snapshot_emit(struct snapshot *snapshot, struct event closing)
 {
+    struct emitter *emitter = snapshot->process->examiner->emitter;
     vec_each(thread, &snapshot->threads) {
-        struct event event = thread_view_to_event(&thread->view);
-        event.pid = closing.pid;
-        emit(snapshot->process->examiner->emitter, event);
+        struct event state = thread_view_to_event(&thread->view);
+        state.pid = closing.pid;
+        emit(emitter, state);
         vec_each(link, &thread->links) {
             link->pid = closing.pid;
-            emit(snapshot->process->examiner->emitter, *link);
+            emit(emitter, *link);
         }
     }
     closing.type = EVENT_SNAPSHOT;
-    emit(snapshot->process->examiner->emitter, closing);
+    emit(emitter, closing);
+}
+
+/* Whether the thread waits for work on a futex that will mean the same in a child. */
+static bool is_idle_on_lasting_futex(const struct seen_thread *thread)
+{
+    /* A timed wait may end before the fork happens. */
+    if (!wait_traits_of(thread->view.wait)->is_idle || thread->view.flags & WAIT_TIMED)
+        return false;
+    /* The child gives this thread's stack to a new thread. */
+    uint64_t above_sp = thread->view.address - thread->raw->registers[processor->sp];
+    return above_sp > LOCAL_VARIABLE_REACH;
+}
+
+static struct absent_thread remember_thread(const struct seen_thread *thread, uint32_t forker)
+{
+    const struct hw_thread *raw = thread->raw;
+    struct absent_thread absent = {
+        .tid = raw->tid,
+        .inner_tid = raw->inner_tid,
+        .futex_value = (uint32_t)syscall_argument(raw->registers, FUTEX_VALUE),
+        .may_be_forker = !forker || raw->tid == forker,
+        .runs_python = thread->python_state != 0,
+        .control_block = thread->control_block,
+    };
+    if (forker && is_idle_on_lasting_futex(thread))
+        absent.futex = syscall_argument(raw->registers, FUTEX_WORD);
+    /* The thread that forks goes on in the child, and can release its own locks there. */
+    if (raw->tid != forker)
+        absent.held = thread->held;
+    return absent;
 }
 
 absent_vec snapshot_remember(struct snapshot *snapshot, uint32_t forker)
 {
     absent_vec threads = {0};
     snapshot_find_holdings(snapshot);
-    vec_each(thread, &snapshot->threads) {
-        /* A timed wait may have moved on before the fork, and the child reuses the thread's stack. */
-        bool is_idle = wait_traits_of(thread->view.wait)->is_idle && !(thread->view.flags & WAIT_TIMED) &&
-                       thread->view.address - thread->raw->registers[processor->sp] > NEAR_ON_STACK;
-        vec_push(&threads,
-                 (struct absent_thread){
-                     .tid = thread->raw->tid,
-                     .inner_tid = thread->raw->inner_tid,
-                     .futex = is_idle && forker ? syscall_argument(thread->raw->registers, FUTEX_WORD) : 0,
-                     .futex_value = (uint32_t)syscall_argument(thread->raw->registers, FUTEX_VALUE),
-                     .may_be_forker = !forker || thread->raw->tid == forker,
-                     .runs_python = thread->python_state,
-                     .control_block = thread->control_block,
-                     .held = thread->raw->tid == forker ? (struct held_locks){.count = 0} : thread->held,
-                 });
-    }
+    vec_each(thread, &snapshot->threads)
+        vec_push(&threads, remember_thread(thread, forker));
     return threads;
 }

@@ -2,42 +2,94 @@
 
 #include "target/thread_layout.h"
 
-#define LEAST_STACK (16 << 10)
+#define WORD_SIZE sizeof(uint64_t)
+#define SMALLEST_STACK (16 << 10)
 #define LARGEST_STACK (1ULL << 36)
+/* A control block starts no further than this below the end of its stack's mapping. */
 #define FARTHEST_FROM_TOP (2ULL * HW_PAGE)
-#define GLIBC_SELF 16 /* on x86-64, beside its first word, this one points at the control block */
 
-uint64_t thread_control_block_in(const uint64_t *page, uint64_t address)
+#define GLIBC_CONTROL_BLOCK_ALIGNMENT 64
+/* Bits at GLIBC_CANCEL_FLAGS. */
+#define GLIBC_EXITING 0x10
+#define GLIBC_TERMINATED 0x20
+
+/* The first words of a control block on x86-64, by index. */
+enum {
+    HEAD_SELF, /* its own address */
+    HEAD_DTV,
+    HEAD_THIRD, /* in glibc its own address again, and in musl a link to another thread */
+    HEAD_WORDS
+};
+
+/* `head` points at a word that holds its own address. */
+static bool is_control_block_head(const uint64_t head[HEAD_WORDS])
 {
-    for (size_t word = 1; processor->thread_local_step > 0 && word < PAGE_WORDS; word++)
-        if (page[word] == GLIBC_MARK && page[word - 1] == address + 8 * (word - 1))
-            return address + 8 * word - GLIBC_MARK_AT;
-    for (size_t word = 0; word + GLIBC_SELF / 8 < PAGE_WORDS; word++)
-        if (page[word] == address + 8 * word &&
-            (page[word + GLIBC_SELF / 8] == page[word]
-                 ? page[word + 1] != page[word] && page[word] % 64 == 0
-                 : 8 * word + MUSL_CONTROL_BLOCK_SIZE <= HW_PAGE &&
-                       page[word + 1] - page[word] - MUSL_CONTROL_BLOCK_SIZE < HW_PAGE && page[word + 2]))
-            return page[word];
+    uint64_t self = head[HEAD_SELF];
+    bool may_be_glibc = head[HEAD_THIRD] == self;
+    if (may_be_glibc)
+        return head[HEAD_DTV] != self && self % GLIBC_CONTROL_BLOCK_ALIGNMENT == 0;
+    /* musl puts the DTV shortly after the control block. */
+    bool fits_in_page = self % HW_PAGE + MUSL_CONTROL_BLOCK_SIZE <= HW_PAGE;
+    uint64_t gap_before_dtv = head[HEAD_DTV] - (self + MUSL_CONTROL_BLOCK_SIZE);
+    return fits_in_page && gap_before_dtv < HW_PAGE && head[HEAD_THIRD] != 0;
+}
+
+static uint64_t find_by_self_pointer(const uint64_t *page, uint64_t address)
+{
+    for (size_t i = 0; i + HEAD_WORDS <= PAGE_WORDS; i++)
+        if (page[i] == address + i * WORD_SIZE && is_control_block_head(&page[i]))
+            return page[i];
     return 0;
 }
 
-static bool is_glibcs(struct page_reader *reader, uint64_t control_block)
+/* Looks for glibc's empty list of robust mutexes: a word that points at itself, and then the mark. */
+static uint64_t find_by_robust_list(const uint64_t *page, uint64_t address)
 {
-    return control_block % 8 == 0 && page_reader_word(reader, control_block + GLIBC_MARK_AT) == GLIBC_MARK;
+    for (size_t i = 0; i + 1 < PAGE_WORDS; i++) {
+        uint64_t list = address + i * WORD_SIZE;
+        if (page[i + 1] == GLIBC_MARK && page[i] == list)
+            return list - GLIBC_ROBUST_LIST;
+    }
+    return 0;
 }
 
-/* Both libcs keep the start and the size of the mapping side by side, at a place that differs by version. */
+uint64_t thread_control_block_in(const uint64_t *page, uint64_t address)
+{
+    assert(address % HW_PAGE == 0);
+    /* Where the block lies below the thread pointer, as on arm64, glibc's does not start with its address. */
+    bool is_below_thread_pointer = processor->thread_local_step > 0;
+    uint64_t found = is_below_thread_pointer ? find_by_robust_list(page, address) : 0;
+    return found ? found : find_by_self_pointer(page, address);
+}
+
+static bool is_glibc_control_block(struct page_reader *reader, uint64_t address)
+{
+    return address % WORD_SIZE == 0 && page_reader_word(reader, address + GLIBC_MARK_AT) == GLIBC_MARK;
+}
+
+static bool points_at_itself(struct page_reader *reader, uint64_t address)
+{
+    return address % WORD_SIZE == 0 && page_reader_word(reader, address) == address;
+}
+
+static bool may_be_stack_of(uint64_t control_block, uint64_t start, uint64_t size)
+{
+    uint64_t last_byte = start + size - 1;
+    return size >= SMALLEST_STACK && size < LARGEST_STACK && last_byte - control_block < FARTHEST_FROM_TOP;
+}
+
+/* Both libcs keep the start and the size of the mapping side by side in the control block. The offset differs
+ * by version, so this searches for a pair that fits. */
 struct address_range thread_stack_of(struct page_reader *reader, uint64_t control_block)
 {
-    if (!is_glibcs(reader, control_block) &&
-        (control_block % 8 || page_reader_word(reader, control_block) != control_block))
+    if (!is_glibc_control_block(reader, control_block) && !points_at_itself(reader, control_block))
         return (struct address_range){0};
-    for (uint64_t at = control_block; at < control_block + GLIBC_CONTROL_BLOCK_SIZE; at += 8) {
-        uint64_t start = page_reader_word(reader, at),
-                 size = start && start % HW_PAGE == 0 ? page_reader_word(reader, at + 8) : 0;
-        if (size >= LEAST_STACK && size < LARGEST_STACK &&
-            start + size - control_block - 1 < FARTHEST_FROM_TOP)
+    for (uint64_t at = control_block; at < control_block + GLIBC_CONTROL_BLOCK_SIZE; at += WORD_SIZE) {
+        uint64_t start = page_reader_word(reader, at);
+        if (!start || start % HW_PAGE != 0)
+            continue;
+        uint64_t size = page_reader_word(reader, at + WORD_SIZE);
+        if (may_be_stack_of(control_block, start, size))
             return (struct address_range){start, start + size};
     }
     return (struct address_range){0};
@@ -45,12 +97,10 @@ struct address_range thread_stack_of(struct page_reader *reader, uint64_t contro
 
 enum thread_fate glibc_thread_fate(struct page_reader *reader, uint64_t control_block)
 {
-    enum {
-        EXITING = 0x10,
-        TERMINATED = 0x20
-    };
-    if (!is_glibcs(reader, control_block))
+    if (!is_glibc_control_block(reader, control_block))
         return THREAD_RUNNING;
     uint64_t flags = page_reader_word(reader, control_block + GLIBC_CANCEL_FLAGS);
-    return flags & TERMINATED ? THREAD_RELEASED : flags & EXITING ? THREAD_UNJOINED : THREAD_RUNNING;
+    if (flags & GLIBC_TERMINATED)
+        return THREAD_RELEASED;
+    return flags & GLIBC_EXITING ? THREAD_UNJOINED : THREAD_RUNNING;
 }

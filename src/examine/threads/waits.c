@@ -4,92 +4,165 @@
 
 #include "target/thread_layout.h"
 
-/* glibc's layouts, which are ABI. */
-#define MUTEX_OWNER 8
-#define RWLOCK_WRITER_FROM_FUTEXES 16
-#define STDIO_LOCK_OWNER 8
-#define LOCKED_WITH_WAITERS 2
-/* musl names the owner in the lock word, except for the normal type. */
+/* Offsets from the futex of a lock to where glibc records the owner. They are part of its ABI. */
+#define GLIBC_MUTEX_OWNER 8
+#define GLIBC_STDIO_LOCK_OWNER 8
+#define GLIBC_RWLOCK_WRITER 16 /* from the aligned word that its two futexes share */
+/* The value on which a thread waits for a mutex of glibc's. */
+#define GLIBC_LOCKED_WITH_WAITERS 2
+
+/* musl has a mutex's type just before the futex. These bits of it are 0 for a normal mutex. */
+#define MUSL_MUTEX_TYPE_BEFORE_FUTEX 4
 #define MUSL_MUTEX_TYPE_MASK 15
 
-static bool is_musl(const struct seen_thread *thread)
+/* Offsets in CPython's struct _gil_runtime_state. */
+#define GIL_LAST_HOLDER 8
+#define GIL_LOCKED 16
+/* The futex is in its condition variable, and in which word of that depends on glibc's version. */
+#define GIL_FIRST_FUTEX_WORD 64
+#define GIL_LAST_FUTEX_WORD 72
+
+static uint64_t futex_address(const struct seen_thread *thread)
 {
-    return thread->frames.items[0].file && thread->frames.items[0].file->binary->is_musl;
+    return syscall_argument(thread->raw->registers, FUTEX_WORD);
 }
 
-/* The roles of the runtime's frames at the top of the stack, and the first frame beyond them. */
-static uint32_t roles_of_wait(const struct seen_thread *thread, const struct walked_frame **caller)
+static int futex_command(const struct seen_thread *thread)
 {
-    uint32_t roles = 0;
-    *caller = NULL;
-    vec_each(frame, &thread->frames) {
+    return (int)syscall_argument(thread->raw->registers, FUTEX_OPERATION) & FUTEX_CMD_MASK;
+}
+
+static uint64_t round_down_to_word(uint64_t address)
+{
+    return address - address % sizeof(uint64_t);
+}
+
+static bool waits_in_musl(const struct seen_thread *thread)
+{
+    assert(thread->frames.count > 0);
+    const struct module_file *file = thread->frames.items[0].file;
+    return file && file->binary->is_musl;
+}
+
+/* What the runtime's frames at the top of a waiter's stack say. */
+struct wait_frames {
+    uint32_t roles;                          /* of all of them together */
+    const struct walked_frame *guard_caller; /* the frame that called __cxa_guard_acquire, or NULL */
+};
+
+static struct wait_frames read_wait_frames(const struct seen_thread *thread)
+{
+    struct wait_frames found = {0};
+    for (size_t i = 0; i < thread->frames.count; i++) {
+        const struct walked_frame *frame = &thread->frames.items[i];
+        /* What lies beyond a signal handler or a once routine has no part in this wait. */
         if (!frame_is_runtime(frame) || frame->roles & (FRAME_SIGNAL | FRAME_ONCE_CALL))
             break;
-        roles |= frame->roles;
-        if (frame->roles & FRAME_GUARD && frame + 1 < thread->frames.items + thread->frames.count)
-            *caller = frame + 1;
+        found.roles |= frame->roles;
+        if (frame->roles & FRAME_GUARD && i + 1 < thread->frames.count)
+            found.guard_caller = frame + 1;
     }
-    return roles;
+    return found;
 }
 
-/* A lock names its owner by the id that the owner itself knows. After a fork that may be a thread of the
- * parent. */
-static void set_owner(const struct snapshot *snapshot, struct seen_thread *thread, uint32_t inner_tid)
+/* For an owner that is no thread of this process. After a fork it may be a thread of the parent. */
+static void set_absent_owner(const struct snapshot *snapshot, struct seen_thread *thread, uint32_t inner_tid)
 {
     const struct fork_remains *fork = &snapshot->process->fork;
-    if (!inner_tid || inner_tid > FUTEX_TID_MASK)
-        return;
-    const struct seen_thread *owner = map_get_pointer(&snapshot->by_inner_tid, inner_tid + 1ULL);
-    if (owner) {
-        thread->view.owner.tid = owner->raw->tid;
-        return;
-    }
-    thread->view.owner.tid = inner_tid;
     bool may_be_forker = fork->is_forked;
+    thread->view.owner.tid = inner_tid;
     vec_each(absent, &fork->absent) {
         if (absent->inner_tid == inner_tid) {
             thread->view.owner.tid = absent->tid;
             may_be_forker = absent->may_be_forker;
         }
     }
-    /* What the forking thread held, the child's first thread holds now. */
-    if (may_be_forker && thread->view.tid != snapshot->memory.pid)
-        thread->view.owner.tid = snapshot->memory.pid;
+    /* The thread that forked lives on as the child's first thread, and still holds what it held. */
+    uint32_t first_thread = snapshot->memory.pid;
+    if (may_be_forker && thread->view.tid != first_thread)
+        thread->view.owner.tid = first_thread;
     else
         thread->view.flags |= WAIT_OWNER_GONE;
 }
 
-static void explain_mutex(struct snapshot *snapshot, struct seen_thread *thread, int operation)
+/* `inner_tid` has been read from a lock, so it is an id of the process's own PID namespace, or garbage. */
+static void set_owner(const struct snapshot *snapshot, struct seen_thread *thread, uint32_t inner_tid)
 {
-    uint64_t word = thread->view.address;
-    const struct loaded_module *module = image_module_at(&snapshot->process->image, word);
-    thread->view.wait = module && module->file->binary->flags & MODULE_LOADER ? WAIT_LOADER : WAIT_MUTEX;
-    if (operation == FUTEX_LOCK_PI ||
-        (is_musl(thread) && target_u32(&snapshot->memory, word - 4) & MUSL_MUTEX_TYPE_MASK))
-        set_owner(snapshot, thread, target_u32(&snapshot->memory, word) & FUTEX_TID_MASK);
-    else if (!is_musl(thread))
-        set_owner(snapshot, thread, target_u32(&snapshot->memory, word + MUTEX_OWNER));
+    if (!inner_tid || inner_tid > FUTEX_TID_MASK)
+        return;
+    const struct seen_thread *owner = map_get_pointer(&snapshot->by_inner_tid, thread_id_key(inner_tid));
+    if (owner)
+        thread->view.owner.tid = owner->raw->tid;
+    else
+        set_absent_owner(snapshot, thread, inner_tid);
+}
+
+/* Returns the id that a mutex records, or 0. A normal mutex of musl's records none. */
+static uint32_t read_mutex_owner(struct target *memory, const struct seen_thread *thread)
+{
+    uint64_t futex = thread->view.address;
+    /* With priority inheritance the kernel requires the id to be in the futex itself. */
+    if (futex_command(thread) == FUTEX_LOCK_PI)
+        return target_u32(memory, futex) & FUTEX_TID_MASK;
+    if (!waits_in_musl(thread))
+        return target_u32(memory, futex + GLIBC_MUTEX_OWNER);
+    uint32_t type = target_u32(memory, futex - MUSL_MUTEX_TYPE_BEFORE_FUTEX) & MUSL_MUTEX_TYPE_MASK;
+    return type ? target_u32(memory, futex) & FUTEX_TID_MASK : 0;
+}
+
+static void explain_mutex(struct snapshot *snapshot, struct seen_thread *thread)
+{
+    const struct loaded_module *module = image_module_at(&snapshot->process->image, thread->view.address);
+    bool is_in_loader = module && module->file->binary->flags & MODULE_LOADER;
+    thread->view.wait = is_in_loader ? WAIT_LOADER : WAIT_MUTEX;
+    set_owner(snapshot, thread, read_mutex_owner(&snapshot->memory, thread));
+}
+
+/* Only glibc records an owner, and only if that is a writer. */
+static void explain_rwlock(struct snapshot *snapshot, struct seen_thread *thread)
+{
+    thread->view.wait = WAIT_RWLOCK;
+    if (waits_in_musl(thread))
+        return;
+    uint64_t writer_at = round_down_to_word(thread->view.address) + GLIBC_RWLOCK_WRITER;
+    set_owner(snapshot, thread, target_u32(&snapshot->memory, writer_at));
+}
+
+/* Returns the once word of the thread's innermost once function, or 0 if that is not known. */
+static uint64_t awaited_once_word(const struct seen_thread *thread)
+{
+    vec_each(frame, &thread->frames)
+        if (frame->roles & FRAME_ONCE)
+            return frame->once;
+    return 0;
 }
 
 static void explain_once(const struct snapshot *snapshot, struct seen_thread *thread)
 {
     thread->view.wait = WAIT_ONCE;
-    /* libc++'s waiters share one condition. */
-    vec_each(frame, &thread->frames) {
-        if (frame->roles & FRAME_ONCE) {
-            thread->view.address = frame->once ? frame->once : thread->view.address;
-            break;
-        }
-    }
+    /* Mostly the futex is the once word. But in libc++ all waiters share one condition variable. */
+    uint64_t once_word = awaited_once_word(thread);
+    if (once_word)
+        thread->view.address = once_word;
     vec_each(other, &snapshot->threads)
         vec_each(frame, &other->frames)
-            if (frame->once == thread->view.address && frame->roles & FRAME_ONCE_CALL)
+            if (frame->roles & FRAME_ONCE_CALL && frame->once == thread->view.address)
                 thread->view.owner.tid = other->raw->tid;
 }
 
-/* The owner is the thread that stands in the code between the waiter's acquire and the release. */
-static void explain_guard(const struct snapshot *snapshot, struct seen_thread *thread,
-                          const struct walked_frame *caller)
+static bool is_in_any_call(const struct seen_thread *thread, const struct module_file *file,
+                           const u64_vec *return_offsets)
+{
+    vec_each(frame, &thread->frames)
+        if (frame->file == file && u64_vec_contains(return_offsets, frame->offset))
+            return true;
+    return false;
+}
+
+/* `caller` is the function whose static variable the guard protects. The owner is inside one of the calls
+ * that this function makes to initialize it. If several threads are, none is named. */
+static void explain_static_guard(const struct snapshot *snapshot, struct seen_thread *thread,
+                                 const struct walked_frame *caller)
 {
     thread->view.wait = WAIT_GUARD;
     if (!caller || !caller->file || caller->file->has_failed_parser)
@@ -98,14 +171,15 @@ static void explain_guard(const struct snapshot *snapshot, struct seen_thread *t
     u64_vec calls = parser_guarded_calls(modules->parser, module_file_source(caller->file), caller->offset);
     modules_note_failure(modules, caller->file);
     size_t candidates = 0;
+    uint32_t candidate = 0;
     vec_each(other, &snapshot->threads) {
-        vec_each(frame, &other->frames) {
-            if (frame->file == caller->file && u64_vec_contains(&calls, frame->offset)) {
-                thread->view.owner.tid = candidates++ ? 0 : other->raw->tid;
-                break;
-            }
+        if (is_in_any_call(other, caller->file, &calls)) {
+            candidates++;
+            candidate = other->raw->tid;
         }
     }
+    if (candidates == 1)
+        thread->view.owner.tid = candidate;
     vec_free(&calls);
 }
 
@@ -113,125 +187,146 @@ static bool was_interrupted_in_allocator(const struct seen_thread *thread)
 {
     bool is_past_signal = false;
     vec_each(frame, &thread->frames) {
-        is_past_signal |= frame->roles & FRAME_SIGNAL;
+        if (frame->roles & FRAME_SIGNAL)
+            is_past_signal = true;
         if (is_past_signal && frame->roles & FRAME_ALLOCATOR)
             return true;
     }
     return false;
 }
 
-/* A stream's lock names its owner. An arena's does not, but only a signal keeps a thread inside one. */
+/* One of libc's internal locks. That of a stream records its owner. That of a malloc arena does not, but a
+ * thread holds it for long only if a signal handler has interrupted it. fork() takes the arenas' locks too.
+ */
 static void explain_libc_lock(struct snapshot *snapshot, struct seen_thread *thread, uint32_t roles)
 {
-    uint64_t stream_owner = target_word(&snapshot->memory, thread->view.address + STDIO_LOCK_OWNER);
+    uint64_t stream_owner = target_word(&snapshot->memory, thread->view.address + GLIBC_STDIO_LOCK_OWNER);
+    bool may_be_arena_lock = roles & (FRAME_ALLOCATOR | FRAME_FORK);
     thread->view.wait = WAIT_LIBC_LOCK;
     vec_each(other, &snapshot->threads)
         if (other->control_block == stream_owner ||
-            (roles & (FRAME_ALLOCATOR | FRAME_FORK) && was_interrupted_in_allocator(other)))
+            (may_be_arena_lock && was_interrupted_in_allocator(other)))
             thread->view.owner.tid = other->raw->tid;
 }
 
-/* A thread that wants the GIL waits on a condition inside it, in short timed waits. The GIL's head names
- * the holder. Where in a condition the futex lies has changed with glibc. */
-static void explain_gil(struct snapshot *snapshot, struct seen_thread *thread)
+/* Makes it a wait for the GIL, if what lies at `gil` looks like one that another thread holds. */
+static void explain_if_gil_at(struct snapshot *snapshot, struct seen_thread *thread, uint64_t gil)
 {
-    enum {
-        HOLDER = 8,
-        IS_LOCKED = 16,
-        NEAREST = 64,
-        FARTHEST = 72
-    };
-    for (uint64_t distance = NEAREST; distance <= FARTHEST; distance += 8) {
-        uint64_t gil = (thread->view.address & ~7ULL) - distance,
-                 holder = target_word(&snapshot->memory, gil + HOLDER);
-        if (!holder || target_u32(&snapshot->memory, gil + IS_LOCKED) != 1)
-            continue;
-        vec_each(other, &snapshot->threads) {
-            if (other != thread && python_thread_state(snapshot->process, &snapshot->memory,
-                                                       other->raw->thread_pointer) == holder) {
-                thread->view.wait = WAIT_GIL;
-                thread->view.owner.tid = other->raw->tid;
-                thread->view.flags &= ~WAIT_TIMED;
-            }
+    struct target *memory = &snapshot->memory;
+    uint64_t holder = target_word(memory, gil + GIL_LAST_HOLDER);
+    if (!holder || target_u32(memory, gil + GIL_LOCKED) != 1)
+        return;
+    vec_each(other, &snapshot->threads) {
+        if (other != thread && other->python_state == holder) {
+            thread->view.wait = WAIT_GIL;
+            thread->view.owner.tid = other->raw->tid;
+            /* The waiter only starts again when its time is up. */
+            thread->view.flags &= ~WAIT_TIMED;
         }
     }
 }
 
-/* A joiner waits on a word in the other thread's control block. */
-static void explain_join(const struct snapshot *snapshot, struct seen_thread *thread)
+/* A thread that wants the GIL makes short timed waits on a condition variable inside it. */
+static void explain_condition(struct snapshot *snapshot, struct seen_thread *thread)
 {
-    for (uint64_t pages_back = 0; pages_back < 2; pages_back++) {
+    thread->view.wait = WAIT_CONDITION;
+    bool may_be_gil = thread->view.flags & WAIT_TIMED && snapshot->process->python.setting;
+    if (!may_be_gil)
+        return;
+    uint64_t futex_word = round_down_to_word(thread->view.address);
+    for (uint64_t offset = GIL_FIRST_FUTEX_WORD; offset <= GIL_LAST_FUTEX_WORD; offset += sizeof(uint64_t))
+        explain_if_gil_at(snapshot, thread, futex_word - offset);
+}
+
+/* Makes it a join, if the futex lies in another thread's control block. That block is smaller than a page, so
+ * it starts in the futex's page or in the one before. */
+static void explain_if_join(const struct snapshot *snapshot, struct seen_thread *thread)
+{
+    uint64_t futex = thread->view.address;
+    uint64_t block_size = waits_in_musl(thread) ? MUSL_CONTROL_BLOCK_SIZE : GLIBC_CONTROL_BLOCK_SIZE;
+    for (uint64_t pages_back = 0; pages_back <= 1; pages_back++) {
         const struct seen_thread *other =
-            map_get_pointer(&snapshot->by_control_block, thread->view.address / HW_PAGE + 1 - pages_back);
-        if (other && other != thread &&
-            thread->view.address - other->control_block <
-                (is_musl(thread) ? MUSL_CONTROL_BLOCK_SIZE : GLIBC_CONTROL_BLOCK_SIZE)) {
+            map_get_pointer(&snapshot->by_control_block, control_block_key(futex) - pages_back);
+        if (other && other != thread && futex - other->control_block < block_size) {
             thread->view.wait = WAIT_JOIN;
             thread->view.owner.tid = other->raw->tid;
         }
     }
 }
 
-static bool may_be_shared(struct snapshot *snapshot, uint64_t address)
+/* On its way out, a wait on a condition variable takes its mutex again, and glibc has no frame for that. */
+static bool is_retaking_mutex(const struct seen_thread *thread, uint32_t roles)
 {
+    if (!(roles & FRAME_CONDITION) || waits_in_musl(thread))
+        return false;
+    uint32_t awaited_value = (uint32_t)syscall_argument(thread->raw->registers, FUTEX_VALUE);
+    return futex_command(thread) == FUTEX_WAIT && awaited_value == GLIBC_LOCKED_WITH_WAITERS;
+}
+
+static bool may_be_woken_by_other_process(struct snapshot *snapshot, const struct seen_thread *thread)
+{
+    bool is_private = syscall_argument(thread->raw->registers, FUTEX_OPERATION) & FUTEX_PRIVATE_FLAG;
+    /* A join's futex is never marked as private, because the kernel wakes it. */
+    if (is_private || thread->view.wait == WAIT_JOIN)
+        return false;
     if (!snapshot->areas.areas.count)
         snapshot->areas = target_areas(&snapshot->memory);
-    const struct memory_area *area = area_list_find(&snapshot->areas, address);
+    const struct memory_area *area = area_list_find(&snapshot->areas, thread->view.address);
     return !area || area->is_shared;
 }
 
-static void explain(struct snapshot *snapshot, struct seen_thread *thread)
+static void explain_futex(struct snapshot *snapshot, struct seen_thread *thread)
 {
-    const __u64 *registers = thread->raw->registers;
-    const struct walked_frame *guard_caller;
-    uint32_t roles = roles_of_wait(thread, &guard_caller);
-    int operation = (int)syscall_argument(registers, FUTEX_OPERATION) & FUTEX_CMD_MASK;
-    /* On its way out, a condition wait takes its mutex again. */
-    bool retakes_mutex = roles & FRAME_CONDITION && !is_musl(thread) && operation == FUTEX_WAIT &&
-                         (uint32_t)syscall_argument(registers, FUTEX_VALUE) == LOCKED_WITH_WAITERS;
-
-    thread->view.address = syscall_argument(registers, FUTEX_WORD);
-    if (roles & FRAME_GUARD) {
-        explain_guard(snapshot, thread, guard_caller);
-    } else if (roles & FRAME_ONCE) {
+    struct wait_frames frames = read_wait_frames(thread);
+    uint32_t roles = frames.roles;
+    thread->view.address = futex_address(thread);
+    /* One kind of object may be built from another, so the outer kinds come first. */
+    if (roles & FRAME_GUARD)
+        explain_static_guard(snapshot, thread, frames.guard_caller);
+    else if (roles & FRAME_ONCE)
         explain_once(snapshot, thread);
-    } else if (roles & FRAME_MUTEX || operation == FUTEX_LOCK_PI || retakes_mutex) {
-        explain_mutex(snapshot, thread, operation);
-    } else if (roles & (FRAME_CONDITION | FRAME_SEMAPHORE)) {
-        thread->view.wait = roles & FRAME_CONDITION ? WAIT_CONDITION : WAIT_SEMAPHORE;
-        if (roles & FRAME_CONDITION && thread->view.flags & WAIT_TIMED && snapshot->process->python.setting)
-            explain_gil(snapshot, thread);
-    } else if (roles & FRAME_RWLOCK) {
-        thread->view.wait = WAIT_RWLOCK;
-        if (!is_musl(thread))
-            set_owner(
-                snapshot, thread,
-                target_u32(&snapshot->memory, (thread->view.address & ~7ULL) + RWLOCK_WRITER_FROM_FUTEXES));
-    } else if (roles & FRAME_LIBC_LOCK) {
+    else if (roles & FRAME_MUTEX || futex_command(thread) == FUTEX_LOCK_PI ||
+             is_retaking_mutex(thread, roles))
+        explain_mutex(snapshot, thread);
+    else if (roles & FRAME_CONDITION)
+        explain_condition(snapshot, thread);
+    else if (roles & FRAME_SEMAPHORE)
+        thread->view.wait = WAIT_SEMAPHORE;
+    else if (roles & FRAME_RWLOCK)
+        explain_rwlock(snapshot, thread);
+    else if (roles & FRAME_LIBC_LOCK)
         explain_libc_lock(snapshot, thread, roles);
-    } else {
-        explain_join(snapshot, thread);
-    }
-    if (!(syscall_argument(registers, FUTEX_OPERATION) & FUTEX_PRIVATE_FLAG) &&
-        thread->view.wait != WAIT_JOIN && may_be_shared(snapshot, thread->view.address))
+    else
+        explain_if_join(snapshot, thread);
+    if (may_be_woken_by_other_process(snapshot, thread))
         thread->view.flags |= WAIT_OTHER_PROCESS;
 }
 
-/* Finding an owner may take a pass over all threads, and thousands may wait for the same thing. */
+/* Whether what was found for an earlier thread, with the same futex and the same stack, holds for this one.
+ */
+static bool can_reuse_explanation(const struct seen_thread *earlier, const struct seen_thread *thread)
+{
+    /* For these, set_absent_owner() looks at who is waiting. */
+    enum wait_kind wait = earlier->view.wait;
+    if (wait == WAIT_MUTEX || wait == WAIT_RWLOCK || wait == WAIT_LOADER)
+        return false;
+    /* One futex may serve several once words. */
+    if (earlier->view.address != futex_address(earlier))
+        return false;
+    return earlier->view.owner.tid != thread->view.tid;
+}
+
+/* Finding an owner may take a pass over all threads, and thousands may wait for the same thing. So the answer
+ * is reused where that is possible. */
 void snapshot_explain_futex(struct snapshot *snapshot, struct seen_thread *thread)
 {
-    struct map_entry *entry =
-        map_put(&snapshot->explained,
-                hash_combine(syscall_argument(thread->raw->registers, FUTEX_WORD), thread->view.stack) | 1);
+    assert(thread->view.wait == WAIT_FUTEX && !thread->view.owner.tid);
+    uint64_t key = hash_combine(futex_address(thread), thread->view.stack) | 1;
+    struct map_entry *entry = map_put(&snapshot->explained, key);
     const struct seen_thread *earlier = entry->pointer;
-    bool depends_on_thread =
-        earlier && (earlier->view.wait == WAIT_MUTEX || earlier->view.wait == WAIT_RWLOCK ||
-                    earlier->view.wait == WAIT_LOADER ||
-                    earlier->view.address != syscall_argument(earlier->raw->registers, FUTEX_WORD) ||
-                    earlier->view.owner.tid == thread->view.tid);
     entry->pointer = thread;
-    if (!earlier || depends_on_thread) {
-        explain(snapshot, thread);
+    if (!earlier || !can_reuse_explanation(earlier, thread)) {
+        explain_futex(snapshot, thread);
         return;
     }
     thread->view.wait = earlier->view.wait;

@@ -1,8 +1,22 @@
-/* What lies behind a futex. The stack says what kind of object it is, and the object or the other threads'
- * stacks say who has it. */
+/* Works out what a thread that sleeps on a futex is waiting for, and which thread has it.
+ *
+ * The kernel knows only the address of the futex. The functions on the waiter's stack say what kind of object
+ * that is part of. The *owner* is the thread that has to act before the wait can end, and each kind of object
+ * shows it in its own way:
+ *
+ *     mutex, rwlock     holds the owner's thread id
+ *     stdio lock        holds the address of the owner's control block
+ *     malloc's lock     the owner is a thread that a signal has interrupted inside the allocator
+ *     pthread_once      the owner's stack has a call of the routine, for the same once word
+ *     static guard      the owner's stack has a call that lies between the guard's acquire and its release
+ *     the GIL           holds the address of the owner's Python thread state
+ *     pthread_join      the futex lies in the owner's control block
+ *
+ * A condition variable or a semaphore has no owner. */
 #pragma once
 
 #include "examine/threads/seen_threads.h"
 
-/* Refines a futex wait and finds its owner. */
+/* For a thread whose wait is WAIT_FUTEX. Fills in the kind, the address, the owner and the flags of its view,
+ * as far as they can be found. All threads must be in the snapshot already. */
 void snapshot_explain_futex(struct snapshot *snapshot, struct seen_thread *thread);
