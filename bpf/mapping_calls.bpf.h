@@ -1,7 +1,7 @@
 /* Calls to mmap, mremap and mprotect by which a process might come to read, copy or overwrite a breakpoint.
  *
  * These functions are called often, and nearly always for other memory. The tests here are cheap, and err on
- * the side of pausing the thread. src/trace/mapping_calls.c makes the exact decision. */
+ * the side of pausing the thread. src/trace/probing/mapping_calls.c makes the exact decision. */
 #pragma once
 
 #include "send.bpf.h"

@@ -7,7 +7,7 @@
 #include "fleet/spool.h"
 #include "fleet/worker_memory.h"
 #include "trace/sentinel.h"
-#include "trace/standing_growth.h"
+#include "trace/sentinel/growth.h"
 
 #define SCAN_INTERVAL SECOND
 /* The workers of windows may use this part of --budget, of the host's CPU time, and so much in one burst. */

@@ -13,7 +13,7 @@
 #include "output/pprof.h"
 #include "output/text_finding.h"
 #include "recording/recorder.h"
-#include "trace/standing_growth.h"
+#include "trace/sentinel/growth.h"
 
 #define RING_SIZE (8 << 20)
 #define STACK_DEPTH 128

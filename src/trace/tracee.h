@@ -7,9 +7,9 @@
 #include "examine/memory/sampled_pages.h"
 #include "examine/process.h"
 #include "target/memory_copy.h"
-#include "trace/sent_code.h"
-#include "trace/stack_cache.h"
-#include "trace/watchpoints.h"
+#include "trace/heap/watchpoints.h"
+#include "trace/probing/sent_code.h"
+#include "trace/stacks/stack_cache.h"
 
 /* It stands only if the calls that other threads were still making do not explain it. */
 struct exit_damage {
