@@ -206,7 +206,7 @@ bool hazards_report(const struct text_report *report, uint32_t pid)
     /* No detector is needed, so the events go straight into a model. */
     struct catalog *catalog = catalog_new();
     struct model *model = model_new(catalog);
-    struct tracer *tracer = tracer_open(&(struct tracer_options){.mode = KERNEL_SNAPSHOTS}, model,
+    struct tracer *tracer = tracer_open(&(struct tracer_options){.plan = PLAN_INSPECT}, model,
                                         (struct event_sink){model_take, model});
     bool is_observed = tracer && tracer_observe_family(tracer, pid);
     const struct process *process = is_observed ? model_find_process(model, pid) : NULL;

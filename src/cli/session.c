@@ -45,14 +45,13 @@ static struct tracer_options choose_tracer_options(const struct options *options
                                     .ring_size = options->buffer,
                                     .hang_timeout = options->hang_timeout};
     if (options->command == COMMAND_INSPECT) {
-        tracer.mode = KERNEL_SNAPSHOTS;
+        tracer.plan = PLAN_INSPECT;
     } else if (options->command == COMMAND_MEMORY) {
-        tracer.mode = KERNEL_GROWTH;
-        tracer.follows_memory = true;
+        tracer.plan = PLAN_MEMORY;
         tracer.depth = GROWTH_STACK_DEPTH;
         tracer.ring_size = GROWTH_RING_SIZE;
     } else {
-        tracer.mode = KERNEL_PROBES;
+        tracer.plan = PLAN_TRACE;
         /* Only a profile shows resident sizes and mappings. */
         tracer.follows_memory = options->record || options->top;
     }

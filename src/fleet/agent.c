@@ -7,7 +7,6 @@
 #include "fleet/spool.h"
 #include "fleet/worker_memory.h"
 #include "trace/sentinel.h"
-#include "trace/sentinel/growth.h"
 
 #define SCAN_INTERVAL SECOND
 /* The workers of windows may use this part of --budget, of the host's CPU time, and so much in one burst. */
@@ -29,7 +28,7 @@ static void scan_processes(struct agent *agent)
     struct tracer *tracer = agent->sentinel->tracer;
     uint64_t now = clock_now();
     process_figures_vec processes = tracer_measure_processes(tracer);
-    if (tracer_rests_from_sampling(tracer))
+    if (tracer_is_sampling_suspended(tracer))
         agent->metrics.unsampled_time += now - agent->scanned_at;
     watch_list_update(&agent->watch_list, &agent->settings.filter, &processes);
     tracer_watch(tracer, &processes);

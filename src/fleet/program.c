@@ -67,7 +67,7 @@ static char *script_of(const struct program *program, const char *arguments, siz
 
 struct program program_of_crash(const struct dying_program *dying)
 {
-    const struct hw_process_context *process = dying->surroundings;
+    const struct hw_process_context *process = dying->context;
     size_t environment_size = MIN(process->environment_size, sizeof(process->environment));
     struct program program = {.identity = dying->identity,
                               .name = must_format("%.15s", process->name),

@@ -13,7 +13,7 @@
 #include "output/pprof.h"
 #include "output/text_finding.h"
 #include "recording/recorder.h"
-#include "trace/sentinel/growth.h"
+#include "trace/sentinel.h"
 
 #define RING_SIZE (8 << 20)
 #define STACK_DEPTH 128
@@ -105,7 +105,7 @@ static void on_program_started(void *context, uint32_t pid, uint64_t identity)
 static struct tracer *open_tracer(struct sentinel_session *session)
 {
     const struct agent_settings *settings = session->publisher->settings;
-    struct tracer_options options = {.mode = KERNEL_SENTINEL,
+    struct tracer_options options = {.plan = PLAN_SENTINEL,
                                      .cgroup = settings->cgroup,
                                      .ring_size = RING_SIZE,
                                      .depth = STACK_DEPTH,

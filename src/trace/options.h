@@ -1,39 +1,35 @@
-/* What a tracer is to do. */
+/* What a caller asks of a session. plans.c turns it into a list of activities with their parameters. */
 #pragma once
 
 #include "binary/pool_declarations.h"
-#include "examine/image.h"
 #include "model/block_choice.h"
-#include "probe/kernel.h"
+#include "trace/sentinel.h"
 
-struct dying_program {
-    uint64_t identity; /* of its file, whichever overlay shows it */
-    const struct hw_process_context *surroundings;
-    const struct image *image;
-};
-
-struct sentinel_hooks {
-    bool (*is_left_alone)(void *context, uint32_t pid);
-    /* Just before the events of a crash. */
-    void (*dying)(void *context, const struct dying_program *program);
-    void (*program_started)(void *context, uint32_t pid, uint64_t identity);
-    void *context;
+enum tracer_plan {
+    PLAN_TRACE,    /* run and attach: uprobes on the allocators and the runtime */
+    PLAN_INSPECT,  /* snapshots of threads, with no probe and no ring */
+    PLAN_MEMORY,   /* growth, from page faults */
+    PLAN_SENTINEL, /* the agent's watch over a host or a cgroup, with no probe */
 };
 
 struct tracer_options {
-    enum kernel_mode mode;
-    const char *cgroup; /* the sentinel's, or NULL for the host */
-    struct sentinel_hooks sentinel;
-    double fault_share;  /* of one processor, for the sentinel's samples of page faults */
-    bool follows_memory; /* resident sizes and the program's own mappings, for a profile */
-    bool scans_for_leaks;
-    const pool_function_vec *pools; /* or NULL */
-    bool is_for_agent; /* nobody has asked for this trace, so a process with a debugger or a hazard is skipped
-                        */
-    bool no_python;    /* in the stacks of allocations and frees */
-    const char *guard; /* a pattern for stack_matches(), or NULL */
-    struct block_choice guard_block; /* narrows it, unless its stack is 0 */
-    uint32_t depth;
+    enum tracer_plan plan;
+    uint32_t depth; /* the most frames in a stack */
     uint64_t ring_size;
     uint64_t hang_timeout;
+    bool no_python; /* leave Python's frames out of the stacks of allocations and frees */
+    /* Nobody has asked for this trace, so a process with a debugger or a hazard is skipped. */
+    bool is_for_agent;
+
+    /* For PLAN_TRACE. */
+    bool follows_memory; /* resident sizes and the program's own mappings, for a profile */
+    bool scans_for_leaks;
+    const pool_function_vec *pools;  /* or NULL. It must outlive the tracer, and so must `guard`. */
+    const char *guard;               /* a pattern for stack_matches(), or NULL */
+    struct block_choice guard_block; /* narrows the pattern, unless its stack is 0 */
+
+    /* For PLAN_SENTINEL. */
+    const char *cgroup; /* NULL for the whole host */
+    double fault_share; /* of one processor, for sampling page faults */
+    struct sentinel_hooks sentinel;
 };

@@ -1,142 +1,213 @@
 #include "trace/hangs/family_watch.h"
 
+#include "base/allowance.h"
 #include "examine/threads/process_waits.h"
 #include "trace/hangs/hang_monitor.h"
 #include "trace/processes/announce.h"
 
-/* It goes through the descriptors of the whole host, so it gets a small share of the time. */
-#define REST_AFTER_SNAPSHOT 20
-#define SENTINELS_SHARE 0.002
-#define SENTINELS_MOST_SAVED (3 * SECOND)
-#define SENTINELS_LONGEST_ROUND (500 * MILLISECOND)
+/* With `is_host_wide`. The first two are as in struct allowance. */
+#define HOST_WIDE_SHARE 0.002
+#define HOST_WIDE_MOST_SAVED (3 * SECOND)
+#define HOST_WIDE_LONGEST_FAMILY (500 * MILLISECOND)
 
-struct round {
-    struct tracer *tracer;
-    struct holders holders;
-    u64_vec pids; /* in their turn */
-    struct map chosen;
+#define INIT_PID 1
+
+struct family_watch {
+    struct family_parameters parameters;
+    uint64_t rounds_seen;       /* of the hang monitor */
+    uint64_t signature;         /* the sum of all processes', at the last family */
+    uint64_t next_family;       /* by the clock */
+    struct allowance allowance; /* in place of those two, with `is_host_wide` */
 };
 
-static void choose_if_still(struct round *round, uint32_t pid)
+struct family_member {
+    uint64_t signature_at_snapshot;
+};
+
+/* A family whose snapshots are being taken. */
+struct family {
+    struct tracer *tracer;
+    struct holders holders;
+    u64_vec queue;     /* the pids whose snapshots are still to be taken */
+    struct map queued; /* those, and the ones that are done */
+};
+
+static struct family_watch *state_of(const struct tracer *tracer)
 {
-    const struct tracee *tracee = tracee_find(round->tracer, pid);
-    if (tracee && tracee->hang.family_signature && !map_put(&round->chosen, pid)->value++)
-        vec_push(&round->pids, pid);
+    assert(tracer->states[ACTIVITY_FAMILY_WATCH]);
+    return tracer->states[ACTIVITY_FAMILY_WATCH];
 }
 
-static void choose_related(struct round *round, const struct tracee *tracee, const struct snapshot *snapshot)
+static struct family_member *member_of(const struct tracee *tracee)
+{
+    return tracee->states[ACTIVITY_FAMILY_WATCH];
+}
+
+static bool is_blocked(const struct tracee *tracee)
+{
+    return hang_monitor_family_signature(tracee) != 0;
+}
+
+static void queue_if_blocked(struct family *family, uint32_t pid)
+{
+    const struct tracee *tracee = tracee_find(family->tracer, pid);
+    if (!tracee || !is_blocked(tracee) || map_get(&family->queued, pid))
+        return;
+    map_put(&family->queued, pid)->value = true;
+    vec_push(&family->queue, pid);
+}
+
+static void queue_related(struct family *family, const struct tracee *tracee, const struct snapshot *snapshot)
 {
     /* The host's first process is everybody's parent, and waits for none of them. */
-    if (tracee->sighted.parent != 1)
-        choose_if_still(round, tracee->sighted.parent);
+    if (tracee->parent != INIT_PID)
+        queue_if_blocked(family, tracee->parent);
     vec_each(thread, &snapshot->threads)
         vec_each(link, &thread->links)
-            choose_if_still(round, link->link.to.pid);
-    const struct process *process = model_find_process(round->tracer->model, tracee->pid);
-    if (tracee->examined.python.setting || (process && process->lost_child.pid))
-        vec_each(child, holders_children(&round->holders, tracee->pid))
-            choose_if_still(round, child->pid);
+            queue_if_blocked(family, link->link.to.pid);
+    /* The parent of a pool may wait for its workers through nothing that a link would show. */
+    const struct process *process = model_find_process(family->tracer->model, tracee->pid);
+    bool has_lost_child = process && process->lost_child.pid;
+    if (tracee->examined.python.setting || has_lost_child)
+        vec_each(child, holders_children(&family->holders, tracee->pid))
+            queue_if_blocked(family, child->pid);
 }
 
-static void take_snapshot(struct round *round, struct tracee *tracee)
+static void take_snapshot(struct family *family, struct tracee *tracee)
 {
-    struct tracer *tracer = round->tracer;
-    bool is_sentinel = tracer->options.mode == KERNEL_SENTINEL;
-    if (is_sentinel)
-        tracee_meet_if_stranger(tracer, tracee);
-    tracee->hang.examined_family_signature = tracee->hang.family_signature;
+    struct tracer *tracer = family->tracer;
+    bool is_host_wide = state_of(tracer)->parameters.is_host_wide;
+    if (is_host_wide)
+        tracee_announce_if_new(tracer, tracee);
+    member_of(tracee)->signature_at_snapshot = hang_monitor_family_signature(tracee);
     hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
     if (threads.count) {
         struct snapshot snapshot = hang_monitor_snapshot(tracer, tracee, &threads);
-        snapshot_explain_process_waits(&snapshot, &round->holders);
-        if (is_sentinel)
-            choose_related(round, tracee, &snapshot);
-        snapshot_emit(&snapshot, hang_monitor_closing_event(tracer, &snapshot, SNAPSHOT_OF_FAMILY));
+        snapshot_explain_process_waits(&snapshot, &family->holders);
+        if (is_host_wide)
+            queue_related(family, tracee, &snapshot);
+        hang_monitor_emit(tracer, &snapshot, SNAPSHOT_OF_FAMILY);
         snapshot_free(&snapshot);
     }
     vec_free(&threads);
 }
 
-static void take_chosen(struct round *round)
+/* The queue may grow meanwhile. */
+static void take_queued_snapshots(struct family *family)
 {
-    for (size_t i = 0; i < round->pids.count; i++)
-        take_snapshot(round, tracee_find(round->tracer, (uint32_t)round->pids.items[i]));
-    round->pids.count = 0;
+    for (size_t i = 0; i < family->queue.count; i++)
+        take_snapshot(family, tracee_find(family->tracer, (uint32_t)family->queue.items[i]));
+    family->queue.count = 0;
 }
 
-static void finish(struct round *round, uint16_t flags)
+/* Sends the event on which the detectors look at its snapshots together, and frees it. */
+static void finish_family(struct family *family, uint16_t flags)
 {
-    struct tracer *tracer = round->tracer;
+    struct tracer *tracer = family->tracer;
     emit(&tracer->emitter, (struct event){.type = EVENT_FAMILY,
                                           .flags = flags,
-                                          .snapshot.hang_timeout = tracer->options.hang_timeout});
-    if (round->holders.is_incomplete)
+                                          .snapshot.hang_timeout = tracer->settings.hang_timeout});
+    if (family->holders.is_incomplete)
         emit_blind_spot(&tracer->emitter,
                         "not every process's descriptors could be read (that takes root, and time), so a "
                         "deadlock over pipes, sockets or file locks cannot be proved");
-    holders_free(&round->holders);
-    vec_free(&round->pids);
-    map_free(&round->chosen);
+    holders_free(&family->holders);
+    vec_free(&family->queue);
+    map_free(&family->queued);
 }
 
-static void take_all(struct tracer *tracer, uint16_t flags)
+/* Takes all blocked tracees, or with FAMILY_TO_SHOW all tracees. */
+static void take_whole_family(struct tracer *tracer, uint16_t flags)
 {
-    struct round round = {.tracer = tracer};
+    struct family family = {.tracer = tracer};
     map_each(entry, &tracer->tracees)
-        if (flags & FAMILY_TO_SHOW || ((struct tracee *)entry->pointer)->hang.family_signature)
-            vec_push(&round.pids, entry->key);
-    vec_sort(&round.pids, compare_u64);
-    take_chosen(&round);
-    finish(&round, flags);
+        if (flags & FAMILY_TO_SHOW || is_blocked(entry->pointer))
+            vec_push(&family.queue, entry->key);
+    vec_sort(&family.queue, compare_u64);
+    take_queued_snapshots(&family);
+    finish_family(&family, flags);
 }
 
-/* A cycle closes when its last member comes to a stand, so a look at those who have just done so, and at whom
- * they wait for, finds it. */
-static void take_newly_still(struct tracer *tracer)
+static void take_whole_family_if_changed(struct tracer *tracer)
 {
-    struct allowance *allowance = &tracer->family_allowance;
-    *allowance = (struct allowance){SENTINELS_SHARE, SENTINELS_MOST_SAVED, allowance->paid_until};
-    struct round round = {.tracer = tracer};
-    u64_vec pids = {0};
+    struct family_watch *watch = state_of(tracer);
     uint64_t start = clock_now();
+    uint64_t signature = 0;
+    map_each(entry, &tracer->tracees)
+        signature += hang_monitor_family_signature(entry->pointer);
+    if (signature == watch->signature || start < watch->next_family)
+        return;
+    watch->signature = signature;
+    if (signature)
+        take_whole_family(tracer, 0);
+    uint64_t end = clock_now();
+    watch->next_family = end + watch->parameters.delay_factor * (end - start);
+}
+
+/* Returns their pids in order. */
+static u64_vec list_newly_blocked(const struct tracer *tracer)
+{
+    u64_vec pids = {0};
     map_each(entry, &tracer->tracees) {
-        const struct hang_state *hang = &((struct tracee *)entry->pointer)->hang;
-        if (hang->family_signature && hang->family_signature != hang->examined_family_signature)
-            vec_push(&pids, entry->key);
+        const struct tracee *tracee = entry->pointer;
+        if (is_blocked(tracee) &&
+            hang_monitor_family_signature(tracee) != member_of(tracee)->signature_at_snapshot)
+            vec_push(&pids, tracee->pid);
     }
+    vec_sort(&pids, compare_u64);
+    return pids;
+}
+
+/* A cycle closes when its last member blocks. So it is found by looking at those that have just done so, and
+ * at whom they wait for. The youngest come first, and those that time does not allow wait for the next round.
+ */
+static void take_newly_blocked(struct tracer *tracer)
+{
+    struct allowance *allowance = &state_of(tracer)->allowance;
+    uint64_t deadline = clock_now() + HOST_WIDE_LONGEST_FAMILY;
+    u64_vec pids = list_newly_blocked(tracer);
     if (pids.count && allowance_has_room(allowance)) {
+        struct family family = {.tracer = tracer};
         uint64_t cpu_before = tracer_cpu_time(tracer);
-        vec_sort(&pids, compare_u64);
-        for (size_t i = pids.count;
-             i-- && (i + 1 == pids.count || clock_now() - start < SENTINELS_LONGEST_ROUND);) {
-            choose_if_still(&round, (uint32_t)pids.items[i]);
-            take_chosen(&round);
+        for (size_t i = pids.count; i--;) {
+            queue_if_blocked(&family, (uint32_t)pids.items[i]);
+            take_queued_snapshots(&family);
+            if (clock_now() >= deadline)
+                break;
         }
-        finish(&round, 0);
+        finish_family(&family, 0);
         allowance_spend(allowance, tracer_cpu_time(tracer) - cpu_before);
     }
     vec_free(&pids);
 }
 
-void family_watch_check(struct tracer *tracer)
+static void check_after_each_round(struct tracer *tracer)
 {
-    if (tracer->options.mode == KERNEL_SENTINEL) {
-        take_newly_still(tracer);
+    struct family_watch *watch = state_of(tracer);
+    if (watch->rounds_seen == hang_monitor_rounds(tracer))
         return;
-    }
-    uint64_t signature = 0, start = clock_now();
-    map_each(entry, &tracer->tracees)
-        signature += ((struct tracee *)entry->pointer)->hang.family_signature;
-    if (signature == tracer->family_signature || start < tracer->next_family_snapshot)
-        return;
-    tracer->family_signature = signature;
-    if (signature)
-        take_all(tracer, 0);
-    if (tracer->probes)
-        tracer->next_family_snapshot = clock_now() + REST_AFTER_SNAPSHOT * (clock_now() - start);
+    watch->rounds_seen = hang_monitor_rounds(tracer);
+    if (watch->parameters.is_host_wide)
+        take_newly_blocked(tracer);
+    else
+        take_whole_family_if_changed(tracer);
 }
 
 void family_watch_show(struct tracer *tracer)
 {
-    take_all(tracer, FAMILY_TO_SHOW);
+    take_whole_family(tracer, FAMILY_TO_SHOW);
+}
+
+static const struct activity family_watch_activity = {
+    .id = ACTIVITY_FAMILY_WATCH,
+    .state_size = sizeof(struct family_watch),
+    .process_state_size = sizeof(struct family_member),
+    .caught_up = check_after_each_round,
+};
+
+void family_watch_add(struct tracer *tracer, struct family_parameters parameters)
+{
+    struct family_watch *watch = tracer_add_activity(tracer, &family_watch_activity);
+    watch->parameters = parameters;
+    watch->allowance = (struct allowance){.share = HOST_WIDE_SHARE, .most_saved = HOST_WIDE_MOST_SAVED};
 }

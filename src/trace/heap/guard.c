@@ -1,289 +1,330 @@
 #include "trace/heap/guard.h"
 
-#include <bpf/bpf.h>
 #include <errno.h>
-#include <linux/hw_breakpoint.h>
 
-#include "arch/code.h"
-#include "arch/platform.h"
-#include "examine/watched_access.h"
 #include "model/origin.h"
-#include "probe/perf_event.h"
-#include "trace/processes/crashes.h"
+#include "probe/features.h"
+#include "trace/heap/allocator_state.h"
+#include "trace/heap/watchpoint_hits.h"
 
-/* The ranks of watchpoints. Most overflows start at the end, and most uses of a freed object at its first
- * field. */
-enum {
-    LIKELIEST,
-    LIKELY,
-    LESS_LIKELY,
+/* The state for each process is a watchpoint_vec. */
+struct guard {
+    const char *pattern;
+    struct block_choice choice;
+    bool has_watchpoints;       /* this machine gives us some */
+    struct map matching_stacks; /* by id + 1 */
+    uint64_t matching_blocks;   /* how many have come from those stacks */
+    uint64_t guarded_blocks;    /* and how many of them fitted the choice too */
+    uint64_t last_serial;
 };
 
-void guard_consider_stack(struct tracer *tracer, const struct hw_record *record, uint32_t stack)
+/* An allocation or a free of a guarded block. */
+struct guarded_call {
+    struct tracer *tracer;
+    struct tracee *tracee;
+    const struct hw_record *record;
+    uint32_t allocation_stack;
+    int64_t block_size;
+};
+
+static struct guard *state_of(const struct tracer *tracer)
 {
-    uint64_t chosen = tracer->options.guard_block.stack;
-    if ((chosen && block_choice_stack(tracer->catalog, stack) != chosen) ||
-        !stack_matches(tracer->catalog, stack, tracer->options.guard))
+    return tracer->states[ACTIVITY_GUARD];
+}
+
+static watchpoint_vec *watchpoints_of(const struct tracee *tracee)
+{
+    return tracee->states[ACTIVITY_GUARD];
+}
+
+static bool has_choice(const struct guard *guard)
+{
+    return guard->choice.stack != 0;
+}
+
+static bool is_matching_stack(const struct guard *guard, uint32_t stack)
+{
+    return map_get(&guard->matching_stacks, stack + 1ULL);
+}
+
+static bool allocates_host_memory(const struct site_info *site)
+{
+    bool allocates = site->role == HW_ROLE_ALLOC || site->role == HW_ROLE_REALLOC;
+    return allocates && site->has_size && !(site->flags & HW_SITE_CUDA);
+}
+
+/* Tells BPF to pause the allocations that come from this stack, if it matches. */
+static void consider_stack(struct tracer *tracer, const struct hw_record *record, uint32_t stack)
+{
+    struct guard *guard = state_of(tracer);
+    if (tracer_lacks_pauses(tracer) || !allocates_host_memory(probes_site(tracer->probes, record->site)))
         return;
-    map_put(&tracer->guard.stacks, stack + 1ULL)->value = true;
+    if (has_choice(guard) && block_choice_stack(tracer->catalog, stack) != guard->choice.stack)
+        return;
+    if (!stack_matches(tracer->catalog, stack, guard->pattern))
+        return;
+    map_put(&guard->matching_stacks, stack + 1ULL)->value = true;
     kernel_guard(tracer->kernel, record->stack_hash);
 }
 
-/* Returns the link, which keeps the watchpoint alive. A finding that names a block is about a write. */
-static int watch(const struct tracer *tracer, uint32_t tid, const struct watchpoint *watchpoint)
+/* Removes the worst watchpoint, if it must and that is no better than `wanted`. Returns whether there is
+ * room. */
+static bool make_room(const struct guarded_call *call, const struct watchpoint *wanted)
 {
-    struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
-                                   .bp_type =
-                                       tracer->options.guard_block.stack ? HW_BREAKPOINT_W : HW_BREAKPOINT_RW,
-                                   .bp_addr = watchpoint->address,
-                                   .bp_len = watchpoint->length,
-                                   .sample_period = 1,
-                                   .exclude_kernel = true,
-                                   .inherit = true,
-                                   .inherit_thread = true,
-                                   .remove_on_exec = true};
-    LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = attr.bp_addr);
-    int event = perf_event_open(attr, tid);
-    int link =
-        event < 0 ? -1 : bpf_link_create(tracer->kernel->write_program, event, BPF_PERF_EVENT, &options);
-    file_close(event);
-    return link;
-}
-
-/* Of equal ones the oldest gives way, as a block is most often misused soon after it is made or freed. */
-static bool make_room(struct tracer *tracer, watchpoint_vec *watchpoints, const struct watchpoint *wanted,
-                      uint32_t stack)
-{
-    struct watchpoint *least = watchpoints->items;
-    if (watchpoints->count < ARCH_DEBUG_REGISTERS)
+    watchpoint_vec *watchpoints = watchpoints_of(call->tracee);
+    struct watchpoint *worst = watchpoints_find_worst(watchpoints);
+    if (!worst)
         return true;
-    vec_each(other, watchpoints)
-        if (other->rank > least->rank || (other->rank == least->rank && other->turn < least->turn))
-            least = other;
-    if (least->rank == LIKELIEST && wanted->rank == LIKELIEST)
+    if (worst->rank == RANK_LIKELIEST && wanted->rank == RANK_LIKELIEST)
         emit_blind_spot(
-            &tracer->emitter,
+            &call->tracer->emitter,
             "some blocks from %s went unwatched: the processor can watch four at a time; narrow --guard",
-            stack_culprit(tracer->catalog, stack));
-    if (least->rank < wanted->rank || (least->rank == wanted->rank && least->block == wanted->block))
+            stack_culprit(call->tracer->catalog, call->allocation_stack));
+    bool is_better = worst->rank < wanted->rank;
+    bool is_equal_of_same_block = worst->rank == wanted->rank && worst->block == wanted->block;
+    if (is_better || is_equal_of_same_block)
         return false;
-    watchpoint_release(least);
-    vec_remove(watchpoints, least);
+    watchpoints_remove(watchpoints, worst);
     return true;
 }
 
-static void arm(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, uint32_t stack,
-                int64_t offset, uint8_t length, uint8_t rank)
+/* Returns 0 or an errno. */
+static int set_in_all_threads(const struct guarded_call *call, struct watchpoint *watchpoint)
 {
-    struct watchpoint watchpoint = {
-        record->block.address,   record->block.address + (uint64_t)offset, length, rank,
-        record->type == HW_FREE, .turn = ++tracer->guard.last_turn};
-    if (!record->ticket || watchpoint.address % length ||
-        !make_room(tracer, &tracee->watchpoints, &watchpoint, stack))
-        return;
-    struct target memory = tracee_target(tracer, tracee, record->tid);
+    if (!state_of(call->tracer)->has_watchpoints)
+        return ENODEV;
+    struct target memory = tracee_target(call->tracer, call->tracee, call->record->tid);
     hw_thread_vec threads = target_threads(&memory);
-    int error = tracer->guard.has_watchpoints ? errno : ENODEV;
-    watchpoint.last_value = target_word(&memory, watchpoint.address & ~7ULL);
+    int error = errno;
+    watchpoint->last_value = target_word(&memory, watchpoint->address - watchpoint->address % WATCHED_WORD);
     target_close(&memory);
-    vec_each(thread, &threads) {
-        int link = error ? -1 : watch(tracer, thread->tid, &watchpoint);
-        if (link >= 0)
-            vec_push(&watchpoint.links, link);
-        else if (!error && errno != ESRCH)
-            error = errno;
-    }
+    if (!error)
+        error = watchpoint_set(watchpoint, call->tracer->kernel, &threads);
     vec_free(&threads);
-    if (!error) {
-        vec_push(&tracee->watchpoints, watchpoint);
+    return error;
+}
+
+/* `offset` is counted from the block's start. */
+static void watch(const struct guarded_call *call, int64_t offset, uint8_t length, enum watchpoint_rank rank)
+{
+    struct guard *guard = state_of(call->tracer);
+    const struct hw_record *record = call->record;
+    guard->last_serial++;
+    struct watchpoint watchpoint = {.block = record->block.address,
+                                    .address = record->block.address + (uint64_t)offset,
+                                    .length = length,
+                                    .rank = rank,
+                                    .is_in_freed_block = record->type == HW_FREE,
+                                    /* The finding that gave the choice was about a write. */
+                                    .ignores_reads = has_choice(guard),
+                                    .serial = guard->last_serial};
+    bool is_aligned = watchpoint.address % length == 0;
+    if (!record->ticket || !is_aligned || !make_room(call, &watchpoint))
         return;
-    }
-    watchpoint_release(&watchpoint);
-    if (error == ENOSPC)
-        emit_blind_spot(&tracer->emitter,
+    int error = set_in_all_threads(call, &watchpoint);
+    if (!error)
+        vec_push(watchpoints_of(call->tracee), watchpoint);
+    else if (error == ENOSPC)
+        emit_blind_spot(&call->tracer->emitter,
                         "some blocks went unwatched: something else uses the processor's watchpoints");
     else
-        emit_blind_spot(&tracer->emitter,
+        emit_blind_spot(&call->tracer->emitter,
                         "--guard watches nothing: this machine has no hardware watchpoints for us (%s)",
                         strerror(error));
 }
 
-static bool has_headers(const struct tracer *tracer, uint32_t allocator)
+static void watch_byte(const struct guarded_call *call, int64_t offset, enum watchpoint_rank rank)
 {
-    return allocator_kind_of(tracer->catalog, allocator)->traits.header_size > 0;
+    watch(call, offset, 1, rank);
 }
 
-void guard_note_allocation(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                           const struct event *allocation)
+/* Watches the aligned word that has the byte at `offset`. */
+static void watch_word(const struct guarded_call *call, int64_t offset, enum watchpoint_rank rank)
 {
-    const struct block_choice *choice = &tracer->options.guard_block;
-    int64_t size = (int64_t)allocation->heap.size;
-    watchpoints_remove_within(&tracee->watchpoints, record->block.address, allocation->heap.size);
-    if (!map_get(&tracer->guard.stacks, allocation->stack + 1ULL))
-        return;
-    tracer->guard.blocks++;
-    if (choice->stack && (choice->size != allocation->heap.size ||
-                          (choice->ordinal && choice->ordinal != tracer->guard.blocks)))
-        return;
-    tracer->guard.watched++;
-    bool is_inside = choice->offset >= 0 && choice->offset < size;
-    if (!choice->stack || is_inside)
-        kernel_guard(tracer->kernel, hw_block_key(tracee->pid, record->block.address));
-    if (choice->stack && !is_inside)
-        arm(tracer, tracee, record, allocation->stack,
-            choice->offset < 0 ? choice->offset & ~7LL : choice->offset, choice->offset < 0 ? 8 : 1,
-            LIKELIEST);
-    if (!choice->stack || choice->offset > size)
-        arm(tracer, tracee, record, allocation->stack, size, 1, choice->stack ? LIKELY : LIKELIEST);
-    if (!choice->stack && has_headers(tracer, allocation->heap.allocator))
-        arm(tracer, tracee, record, allocation->stack, -1, 1, LESS_LIKELY);
+    watch(call, offset & -WATCHED_WORD, WATCHED_WORD, rank);
 }
 
-void guard_note_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+/* The same inside a block, whose last bytes may not fill a word. */
+static void watch_inside(const struct guarded_call *call, int64_t offset, enum watchpoint_rank rank)
 {
-    const struct block_choice *choice = &tracer->options.guard_block;
-    const struct space *space = tracer_heap(tracer, tracee->pid).space;
+    bool is_in_whole_word = offset / WATCHED_WORD < call->block_size / WATCHED_WORD;
+    if (is_in_whole_word)
+        watch_word(call, offset, rank);
+    else
+        watch_byte(call, offset, rank);
+}
+
+static void pause_at_free(const struct guarded_call *call)
+{
+    kernel_guard(call->tracer->kernel, hw_block_key(call->tracee->pid, call->record->block.address));
+}
+
+/* Most overflows start at the end. */
+static void watch_around_block(const struct guarded_call *call, uint32_t allocator)
+{
+    pause_at_free(call);
+    watch_byte(call, call->block_size, RANK_LIKELIEST);
+    /* Without a header, the byte before it is another block's. */
+    if (allocator_kind_of(call->tracer->catalog, allocator)->traits.header_size > 0)
+        watch_byte(call, -1, RANK_LESS_LIKELY);
+}
+
+static void watch_chosen_offset(const struct guarded_call *call, int64_t offset)
+{
+    if (offset < 0)
+        watch_word(call, offset, RANK_LIKELIEST);
+    else if (offset < call->block_size)
+        pause_at_free(call); /* until then the program may write there */
+    else
+        watch_byte(call, offset, RANK_LIKELIEST);
+    /* Damage further on may have come from an overflow that started at the end. */
+    if (offset > call->block_size)
+        watch_byte(call, call->block_size, RANK_LIKELY);
+}
+
+/* For the block that has just been counted in `matching_blocks`. */
+static bool is_chosen_block(const struct guard *guard, uint64_t size)
+{
+    const struct block_choice *choice = &guard->choice;
+    return choice->size == size && (!choice->ordinal || choice->ordinal == guard->matching_blocks);
+}
+
+static void block_allocated(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                            const struct event *event)
+{
+    struct guard *guard = state_of(tracer);
+    watchpoints_remove_reused(watchpoints_of(tracee), record->block.address, event->heap.size);
+    if (!is_matching_stack(guard, event->stack))
+        return;
+    guard->matching_blocks++;
+    if (has_choice(guard) && !is_chosen_block(guard, event->heap.size))
+        return;
+    guard->guarded_blocks++;
+    struct guarded_call call = {tracer, tracee, record, event->stack, (int64_t)event->heap.size};
+    if (has_choice(guard))
+        watch_chosen_offset(&call, guard->choice.offset);
+    else
+        watch_around_block(&call, event->heap.allocator);
+}
+
+/* Most uses of a freed object are at its first fields. But counters and flags often come last, behind a
+ * buffer. */
+static void watch_freed_block(const struct guarded_call *call)
+{
+    const int64_t word = WATCHED_WORD;
+    int64_t words = call->block_size / word;
+    watch_inside(call, 0, RANK_LIKELIEST);
+    if (words > 1)
+        watch_word(call, word, RANK_LIKELY);
+    if (words > 3)
+        watch_word(call, (words - 1) * word, RANK_LIKELY);
+    if (words > 2)
+        watch_word(call, 2 * word, RANK_LESS_LIKELY);
+}
+
+static void block_freed(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                        const struct event *event)
+{
+    const struct guard *guard = state_of(tracer);
+    watchpoints_remove_of_block(watchpoints_of(tracee), event->heap.address);
     const struct block *block =
-        space && record->ticket ? ledger_find(&space->heap.ledger, record->block.address) : NULL;
-    watchpoints_remove(&tracee->watchpoints, record->block.address);
-    if (!block || block->is_freed || !map_get(&tracer->guard.stacks, block->stack + 1ULL))
+        record->ticket ? tracee_live_block(tracer, tracee, event->heap.address) : NULL;
+    if (!block || !is_matching_stack(guard, block->stack))
         return;
-    int64_t words = (int64_t)block->size / 8;
-    if (choice->stack) {
-        bool has_word = choice->offset / 8 < words;
-        if (choice->offset >= 0 && (uint64_t)choice->offset < block->size)
-            arm(tracer, tracee, record, block->stack, has_word ? choice->offset & ~7LL : choice->offset,
-                has_word ? 8 : 1, LIKELIEST);
-        return;
-    }
-    arm(tracer, tracee, record, block->stack, 0, words ? 8 : 1, LIKELIEST);
-    /* Counters and flags often come last, behind a buffer. */
-    const int64_t others[] = {1, words - 1, 2};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (others[i] < words && (i != 1 || others[i] > 2))
-            arm(tracer, tracee, record, block->stack, 8 * others[i], 8, i < 2 ? LIKELY : LESS_LIKELY);
+    struct guarded_call call = {tracer, tracee, record, block->stack, (int64_t)block->size};
+    if (!has_choice(guard))
+        watch_freed_block(&call);
+    else if (guard->choice.offset >= 0 && guard->choice.offset < call.block_size)
+        watch_inside(&call, guard->choice.offset, RANK_LIKELIEST);
 }
 
-enum access {
-    ACCESS_NONE,
-    ACCESS_READ,
-    ACCESS_WRITE,
-};
-
-/* x86-64 traps behind the instruction, which may have changed the registers of its address. */
-static bool has_known_address(const struct pointer_use *use)
+static void handle_hit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                       size_t size)
 {
-    if (!use->width || use->base >= HW_REGISTERS)
-        return false;
-    register_set used = REGISTER_BIT(use->base) | (use->index < HW_REGISTERS ? REGISTER_BIT(use->index) : 0);
-    return processor_has_link() || !(use->written & used);
-}
-
-/* On arm64 the kernel blames the nearest watchpoint for a trap that it cannot place, and qemu 7 trips one for
- * any unaligned store later in its page. An index on arm64 may be of 64 bits or of 32. */
-static bool reaches(const struct pointer_use *use, const __u64 *registers,
-                    const struct watchpoint *watchpoint)
-{
-    uint64_t index = use->index < HW_REGISTERS ? registers[use->index] : 0;
-    const uint64_t indexes[] = {index, (uint32_t)index, (uint64_t)(int64_t)(int32_t)index};
-    for (size_t i = 0; i < COUNT_OF(indexes); i++) {
-        uint64_t start = (registers[use->base] + (uint64_t)use->displacement + indexes[i] * use->scale) %
-                         processor->user_addresses;
-        if (start < watchpoint->address + watchpoint->length && watchpoint->address < start + use->width)
-            return true;
-    }
-    return false;
-}
-
-/* For an access that has changed nothing. String functions read whole vectors, and so do some hand-written
- * loops. */
-static enum access judge_instruction(struct tracee *tracee, const struct hw_record *record,
-                                     const struct watched_access *access, const struct watchpoint *watchpoint)
-{
-    const __u64 *registers = record_crash(record)->registers;
-    const struct loaded_module *module =
-        image_module_at(&tracee->examined.image, registers[processor->ip] - 1);
-    uint8_t before[STORE_CONTEXT_SIZE], width = access->instruction.width;
-    if (!module ||
-        elf_file_read(module->file->binary->file, registers[processor->ip] - sizeof(before) - module->bias,
-                      before, sizeof(before)) < sizeof(before))
-        return ACCESS_NONE;
-    bool is_store = access->is_decoded && access->instruction.writes_memory;
-    bool is_wide_store = !processor_has_link() && code_ends_with_wide_store(before, sizeof(before));
-    bool is_placed = access->is_decoded && !is_wide_store && has_known_address(&access->instruction);
-    if (is_placed && !reaches(&access->instruction, registers, watchpoint))
-        return ACCESS_NONE;
-    if (processor_has_link() && is_store)
-        return is_placed ? ACCESS_WRITE : ACCESS_NONE;
-    if (is_wide_store || is_store)
-        return code_judge_store(before, registers, watchpoint->address) == STORE_WROTE ? ACCESS_WRITE
-                                                                                       : ACCESS_NONE;
-    bool starts_there =
-        width && width <= 8 && (watchpoint->address % width == 0 || watchpoint->address < watchpoint->block);
-    return access->is_decoded && !access->runtime_frames && starts_there ? ACCESS_READ : ACCESS_NONE;
-}
-
-static void judge_access(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                         const struct watched_access *access, struct watchpoint *watchpoint)
-{
-    const struct space *space = tracer_heap(tracer, tracee->pid).space;
-    struct located_block guarded = {watchpoint->block,
-                                    space ? ledger_find(&space->heap.ledger, watchpoint->block) : NULL};
-    uint64_t mask = watchpoint->length == 8 ? ~0ULL : 0xffULL << watchpoint->address % 8 * 8;
-    /* arm64 traps before the write. */
-    bool has_changed = !processor_has_link() && (watchpoint->last_value ^ record->watch.word) & mask;
-    watchpoint->last_value = record->watch.word;
-    /* malloc_trim and its kin tidy the links of free blocks, and are not always known as the allocator. */
-    bool may_be_tidying = access->runtime_frames > 1 && watchpoint->address - watchpoint->block + 8 < 40;
-    if (access->is_allocators || may_be_tidying || !guarded.block)
-        return;
-    const struct allocator_kind *allocator = allocator_kind_of(tracer->catalog, guarded.block->allocator);
-    if (!heap_is_stray_access(&space->heap, guarded, watchpoint->address,
-                              allocator->traits.has_boundary_tags))
-        return;
-    /* Another thread may have changed it since, so a read stays a read. */
-    enum access kind = judge_instruction(tracee, record, access, watchpoint);
-    if (kind == ACCESS_NONE && has_changed &&
-        !(access->is_decoded && access->instruction.width && !access->instruction.writes_memory))
-        kind = ACCESS_WRITE;
-    if (kind == ACCESS_NONE)
-        return;
-    emit(&tracer->emitter, (struct event){.type = EVENT_STRAY_WRITE,
-                                          .flags = kind == ACCESS_READ ? STRAY_READ : 0,
-                                          .pid = record->pid,
-                                          .tid = record->tid,
-                                          .stack = access->stack,
-                                          .stray_write.address = watchpoint->address,
-                                          .stray_write.block = watchpoint->block});
-    /* Each hit copies a stack, and one has said it all. */
-    watchpoints_remove(&tracee->watchpoints, watchpoint->block);
-}
-
-void guard_handle_access(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                         size_t size)
-{
-    python_calls calls = stack_cache_calls(&tracee->stacks, record->tid);
-    vec_each(watchpoint, &tracee->watchpoints) {
+    watchpoint_vec *watchpoints = watchpoints_of(tracee);
+    vec_each(watchpoint, watchpoints) {
         if (watchpoint->address != record->watch.address)
             continue;
-        struct target memory = crash_record_target(tracer, record, size);
-        struct watched_access access =
-            watched_access_examine(&tracee->examined, &memory, record_crash(record), calls);
-        judge_access(tracer, tracee, record, &access, watchpoint);
+        /* Each hit copies a stack, and one finding for a block is enough. */
+        if (watchpoint_hit_report(tracer, tracee, record, size, watchpoint))
+            watchpoints_remove_of_block(watchpoints, watchpoint->block);
         return;
     }
 }
 
-void guard_note_outcome(struct tracer *tracer)
+/* A program that has asked for a block's usable size may use more of it than it asked for. */
+static void handle_notice(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                          size_t size)
 {
-    if (!tracer->options.guard || tracer->guard.watched)
+    (void)size;
+    if (probes_site(tracer->probes, record->site)->role == HW_ROLE_SIZE_QUERY)
+        watchpoints_remove_of_block(watchpoints_of(tracee), record->block.address);
+}
+
+static void begin(struct tracer *tracer)
+{
+    if (tracer_lacks_pauses(tracer))
+        emit_blind_spot(&tracer->emitter,
+                        "--guard watches nothing on this kernel; it needs Linux 6.1 or later");
+    else
+        state_of(tracer)->has_watchpoints = features_have(FEATURE_WATCHPOINTS);
+}
+
+static void note_if_nothing_matched(struct tracer *tracer)
+{
+    const struct guard *guard = state_of(tracer);
+    if (guard->guarded_blocks || tracer_lacks_pauses(tracer))
         return;
-    if (tracer->options.guard_block.stack)
+    if (has_choice(guard))
         emit_blind_spot(&tracer->emitter, "--guard-block matched no block, so nothing was watched; run the "
                                           "same build on the same input, or give only --guard");
     else
         emit_blind_spot(
             &tracer->emitter,
             "--guard '%s' matched no allocation's function, module or file:line, so nothing was watched",
-            tracer->options.guard);
+            guard->pattern);
+}
+
+static void forget_program(struct tracee *tracee)
+{
+    watchpoints_remove_all(watchpoints_of(tracee));
+}
+
+static void stop_watching(struct tracer *tracer, struct tracee *tracee)
+{
+    (void)tracer;
+    watchpoints_remove_all(watchpoints_of(tracee));
+}
+
+static void close_guard(struct tracer *tracer)
+{
+    map_free(&state_of(tracer)->matching_stacks);
+}
+
+static const struct activity guard_activity = {
+    .id = ACTIVITY_GUARD,
+    .state_size = sizeof(struct guard),
+    .process_state_size = sizeof(watchpoint_vec),
+    .begin = begin,
+    .stop = note_if_nothing_matched,
+    .close = close_guard,
+    .on_record = {[HW_WRITE] = handle_hit, [HW_NOTICE] = handle_notice},
+    .breakpoints_removed = stop_watching,
+    .detach = stop_watching,
+    .forget_program = forget_program,
+    .new_stack = consider_stack,
+    .block_allocated = block_allocated,
+    .block_freed = block_freed,
+};
+
+void guard_add(struct tracer *tracer, const char *pattern, struct block_choice choice)
+{
+    struct guard *guard = tracer_add_activity(tracer, &guard_activity);
+    guard->pattern = pattern;
+    guard->choice = choice;
+    tracer->setup.kernel.has_guards = true;
+    tracer->setup.probes.wants_size_queries = true;
+    /* BPF decides on a pause between a call's entry and its result, and a fast path has one probe for both.
+     */
+    tracer->setup.probes.avoid_fast_paths = true;
 }

@@ -1,18 +1,14 @@
-/* --guard: hardware watchpoints beside chosen blocks, and in them once they are freed, so that a stray access
- * shows its code. */
+/* The activity behind --guard. It sets hardware watchpoints beside chosen blocks, and in them once they are
+ * freed, so that a stray access shows its code.
+ *
+ * A block is *guarded* if the stack of its allocation matches a pattern. BPF is told of each such stack and
+ * block, and pauses their allocations and frees: watchpoints are set only while the thread is paused. With
+ * only a pattern, we guess which bytes to watch. With a block_choice, which an earlier run's finding has
+ * given, we know the block and the byte. */
 #pragma once
 
+#include "model/block_choice.h"
 #include "trace/tracer.h"
 
-/* Tells BPF to pause the allocations that come from this stack, if it matches. */
-void guard_consider_stack(struct tracer *tracer, const struct hw_record *record, uint32_t stack);
-/* For every allocation and free, before the model has it. Watchpoints are set only while the thread is
- * paused. */
-void guard_note_allocation(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                           const struct event *allocation);
-void guard_note_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record);
-/* For an HW_WRITE. */
-void guard_handle_access(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                         size_t size);
-/* At the end: says so if nothing was watched. */
-void guard_note_outcome(struct tracer *tracer);
+/* `pattern` is for stack_matches(), and must outlive the tracer. A `choice` whose stack is 0 is none. */
+void guard_add(struct tracer *tracer, const char *pattern, struct block_choice choice);

@@ -1,27 +1,57 @@
 #include "trace/heap/heap_checks.h"
 
 #include "examine/heap/freed_bytes.h"
+#include "examine/stacks/unwind.h"
+#include "probe/features.h"
 #include "target/copied.h"
-#include "trace/processes/image_update.h"
+#include "trace/heap/allocator_state.h"
 #include "trace/stacks/record_stack.h"
 
-static bool begin(const struct tracer *tracer, const struct tracee *tracee, struct target *memory,
-                  uint64_t focus, struct heap_exam *exam)
+/* The benchmark turns them off, to show what they cost. */
+#define FREED_BLOCK_CHECKS "freed-checks"
+/* The bytes of an HW_CHANGED may start anywhere in a chunk, and so reach into three. */
+#define EXCERPT_CHUNKS 3
+
+/* The state for each process: what was found at its exit. That is reported only if the calls which other
+ * threads were still making do not explain it. */
+struct exit_damage {
+    struct compared_block *block; /* NULL if nothing was found */
+    event_vec events;
+};
+
+static struct exit_damage *exit_damage_of(const struct tracee *tracee)
 {
-    struct heap_knowledge heap = tracer_heap(tracer, tracee->pid);
-    if (!heap.space || (heap.space->is_heap_broken && !heap.space->has_only_silent_damage) ||
-        tracee->heap.has_unknown_hooks)
+    return tracee->states[ACTIVITY_HEAP_CHECKS];
+}
+
+/* Fails for a heap that cannot be judged. `focus` is the block that is under suspicion, or 0. */
+static bool begin_exam(const struct tracer *tracer, const struct tracee *tracee, struct target *memory,
+                       uint64_t focus, struct heap_exam *exam)
+{
+    struct heap_knowledge heap = tracee_heap(tracer, tracee);
+    if (!heap.space || allocator_state_of(tracee)->has_unknown_hooks)
+        return false;
+    /* Once the allocator itself has met damage, all that follows may be a consequence. */
+    if (heap.space->is_heap_broken && !heap.space->has_only_silent_damage)
         return false;
     *exam = heap_exam_begin(&tracee->examined, &heap, memory, focus);
     return true;
 }
 
-static void report(struct tracer *tracer, struct tracee *tracee, const struct heap_exam *exam,
-                   const uint64_t *freed_bytes, const struct hw_record *record, uint32_t stack)
+/* `freed_bytes` is the damaged block as it was at its free, or NULL. `stack` is where we noticed. */
+static event_vec describe_damage(struct tracee *tracee, const struct heap_exam *exam,
+                                 const uint64_t *freed_bytes, uint32_t stack)
 {
     event_vec events = {0};
     heap_describe_damage(&tracee->examined, exam, freed_bytes, DAMAGE_WITHOUT_CRASH, &events);
+    assert(events.count > 0);
     events.items[events.count - 1].stack = stack;
+    return events;
+}
+
+/* Frees the events. */
+static void resume_and_report(struct tracer *tracer, const struct hw_record *record, event_vec events)
+{
     /* A finding may have to wait for symbols, and the thread must not. */
     tracer_resume(tracer, record, 0);
     vec_each(event, &events)
@@ -29,127 +59,204 @@ static void report(struct tracer *tracer, struct tracee *tracee, const struct he
     vec_free(&events);
 }
 
-void check_heap_at_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                        uint32_t stack)
+void heap_checks_examine_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                              uint32_t stack)
 {
     struct target memory = tracee_target(tracer, tracee, record->tid);
     struct heap_exam exam;
-    tracee_read_hooks(tracer, tracee, record->tid);
-    /* Once the pause is over, the free has gone ahead or the process has died, and what we read means
-     * nothing. */
-    if (begin(tracer, tracee, &memory, record->block.address, &exam) &&
-        heap_examine_at_free(&exam, tracee->heap.has_shown_chunk_layout) &&
-        kernel_is_paused(tracer->kernel, record))
-        report(tracer, tracee, &exam, NULL, record, stack);
+    allocator_state_read_hooks(tracer, tracee, record->tid);
+    bool is_damaged = begin_exam(tracer, tracee, &memory, record->block.address, &exam) &&
+                      heap_examine_at_free(&exam, allocator_state_of(tracee)->has_shown_chunk_layout);
+    /* If the pause has ended meanwhile, the free has gone ahead or the process has died, and what we have
+     * read means nothing. */
+    if (is_damaged && kernel_is_paused(tracer->kernel, record))
+        resume_and_report(tracer, record, describe_damage(tracee, &exam, NULL, stack));
     target_close(&memory);
 }
 
-/* The thread has gone on, so the record has all that there is to know of this part of the heap. */
-struct excerpt {
-    struct hw_chunk chunks[3];
+/* The tail of an HW_CHANGED:
+ *
+ *     | HW_BYTES_BEFORE the block, as now | `length` bytes of it, as now | the same, as at its free |
+ */
+struct changed_bytes {
+    const void *before;
+    const uint64_t *now, *at_free;
+    size_t length;
 };
 
-static void fill_excerpt(struct excerpt *excerpt, uint64_t start, const void *bytes, size_t size)
+static struct changed_bytes changed_bytes_of(const struct hw_record *record, size_t size)
 {
-    for (size_t i = 0; i < COUNT_OF(excerpt->chunks); i++) {
-        struct hw_chunk *chunk = &excerpt->chunks[i];
-        *chunk = (struct hw_chunk){.address = start / HW_CHUNK * HW_CHUNK + i * HW_CHUNK};
-        uint64_t from = MAX(start, chunk->address), to = MIN(start + size, chunk->address + HW_CHUNK);
+    const uint64_t *tail = (const uint64_t *)(record + 1);
+    size_t length = (size - sizeof(*record) - HW_BYTES_BEFORE) / 2;
+    const uint64_t *now = tail + HW_BYTES_BEFORE / HW_WORD;
+    return (struct changed_bytes){
+        .before = tail, .now = now, .at_free = now + length / HW_WORD, .length = length};
+}
+
+/* Lays bytes that the process had at `start` out in aligned chunks, with zeros around them. */
+static void fill_excerpt(struct hw_chunk chunks[EXCERPT_CHUNKS], uint64_t start, const char *bytes,
+                         size_t size)
+{
+    uint64_t first_chunk = start - start % HW_CHUNK;
+    for (size_t i = 0; i < EXCERPT_CHUNKS; i++) {
+        struct hw_chunk *chunk = &chunks[i];
+        *chunk = (struct hw_chunk){.address = first_chunk + i * HW_CHUNK};
+        uint64_t from = MAX(start, chunk->address);
+        uint64_t to = MIN(start + size, chunk->address + HW_CHUNK);
         if (from < to)
-            memcpy(chunk->bytes + (from - chunk->address), (const char *)bytes + (from - start), to - from);
+            memcpy(chunk->bytes + (from - chunk->address), bytes + (from - start), to - from);
     }
 }
 
-static void remember_odd_link(struct examined_process *process, struct odd_link link)
+/* For a first word that may or may not be a spoilt link. It counts if the allocator later crashes on it. */
+static void remember_odd_link(struct examined_process *process, const struct heap_exam *exam,
+                              const struct freed_change *change)
 {
     if (!process->odd_links)
         process->odd_links = must_alloc(sizeof(*process->odd_links));
-    process->odd_links->latest[process->odd_links->count++ % ODD_LINKS_KEPT] = link;
+    struct odd_links *links = process->odd_links;
+    links->latest[links->count % ODD_LINKS_KEPT] =
+        (struct odd_link){.block = change->address,
+                          .stored = change->now[0],
+                          .overflowed = exam->damage.cause == CAUSE_OVERFLOW ? exam->damage.block : 0,
+                          .lifetime = change->block->lifetime};
+    links->count++;
 }
 
-void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                         size_t size)
+static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                                 size_t size)
 {
     struct target memory = tracee_target(tracer, tracee, record->tid);
     struct heap_exam exam;
-    if (!begin(tracer, tracee, &memory, 0, &exam))
+    if (!begin_exam(tracer, tracee, &memory, 0, &exam))
         return;
-    size_t length = (size - sizeof(*record) - HW_BYTES_BEFORE) / 2;
-    const uint64_t *now = (const uint64_t *)(record + 1) + HW_BYTES_BEFORE / 8;
+    struct changed_bytes bytes = changed_bytes_of(record, size);
     const struct block *block = ledger_find(exam.ledger, record->block.address);
     struct freed_change change = {
         .address = record->block.address,
         .block = block,
         .kind = heap_exam_kind_of(&exam, block),
-        .copy = now + length / HW_WORD,
-        .now = now,
-        .size = MIN(record->block.size, length),
+        .copy = bytes.at_free,
+        .now = bytes.now,
+        .size = MIN(record->block.size, bytes.length),
         .has_mangled_links = record->flags & HW_MANGLED_LINKS,
         .is_reused = true,
     };
-    struct change_verdict verdict =
-        change.kind && block->is_freed
-            ? freed_bytes_judge(&exam, &change, &tracer->examiner.lifetimes_searched)
-            : (struct change_verdict){0};
+    if (!change.kind || !block->is_freed)
+        return;
+    struct change_verdict verdict = freed_bytes_judge(&exam, &change, &tracer->examiner.lifetimes_searched);
     if (!verdict.address)
         return;
 
-    struct excerpt excerpt;
-    fill_excerpt(&excerpt, record->block.address - HW_BYTES_BEFORE, record + 1, HW_BYTES_BEFORE + length);
-    memory = copied_target(excerpt.chunks, COUNT_OF(excerpt.chunks), &memory);
-    if (!verdict.is_unconfirmed || now[0])
+    /* The thread has gone on and is using the block. So from here on, `exam` reads it from the record. */
+    struct hw_chunk excerpt[EXCERPT_CHUNKS];
+    fill_excerpt(excerpt, change.address - HW_BYTES_BEFORE, bytes.before, HW_BYTES_BEFORE + bytes.length);
+    memory = copied_target(excerpt, EXCERPT_CHUNKS, &memory);
+    if (!verdict.is_unconfirmed || change.now[0])
         freed_bytes_blame(&exam, &change, verdict);
-    if (verdict.is_unconfirmed)
-        remember_odd_link(&tracee->examined,
-                          (struct odd_link){record->block.address, now[0],
-                                            exam.damage.cause == CAUSE_OVERFLOW ? exam.damage.block : 0,
-                                            block->lifetime});
-    else
-        report(tracer, tracee, &exam, exam.damage.lifetime == block->lifetime ? change.copy : NULL, record,
-               record_stack(tracer, tracee, record, size).stack);
-    target_close(&memory);
-}
-
-/* One that is inside an allocator may be filling a block that we have not heard of yet. */
-static bool is_any_thread_allocating(const struct target *memory)
-{
-    hw_thread_vec threads = target_threads(memory);
-    bool is_any = false;
-    vec_each(thread, &threads)
-        is_any |= thread->tid != memory->tid && thread->slots[0].sp;
-    vec_free(&threads);
-    return is_any;
-}
-
-void check_heap_at_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
-{
-    struct target memory = tracee_target(tracer, tracee, record->tid);
-    struct heap_exam exam;
-    struct exit_damage found = {0};
-    if (record->ticket && !tracee->shares_memory && !tracee->at_exit &&
-        begin(tracer, tracee, &memory, 0, &exam) &&
-        heap_examine_copies(&exam, &found.block, &tracer->examiner.lifetimes_searched)) {
-        const struct hw_crash *state = record_crash(record);
-        frame_vec frames = unwind_thread(&tracee->examined, &memory, state->registers, state->slots);
-        event_vec *events = &found.events;
-        heap_describe_damage(&tracee->examined, &exam, heap_copy_of_victim(&exam), DAMAGE_WITHOUT_CRASH,
-                             events);
-        events->items[events->count - 1].stack =
-            frames_to_stack(&tracer->examiner, &frames, (python_calls){0});
-        if (!is_any_thread_allocating(&memory) && kernel_is_paused(tracer->kernel, record))
-            *(tracee->at_exit = must_alloc(sizeof(found))) = found;
-        else
-            vec_free(events);
-        vec_free(&frames);
+    if (verdict.is_unconfirmed) {
+        remember_odd_link(&tracee->examined, &exam, &change);
+    } else {
+        bool is_victim = exam.damage.lifetime == block->lifetime;
+        uint32_t stack = record_stack(tracer, tracee, record, size).stack;
+        resume_and_report(tracer, record,
+                          describe_damage(tracee, &exam, is_victim ? change.copy : NULL, stack));
     }
     target_close(&memory);
 }
 
-void report_damage_at_exit(struct tracer *tracer, struct tracee *tracee)
+/* One that is inside an allocator may be filling a block that we have not heard of yet. */
+static bool is_other_thread_allocating(const struct target *memory)
+{
+    hw_thread_vec threads = target_threads(memory);
+    bool is_any = false;
+    vec_each(thread, &threads) {
+        bool is_in_probed_call = thread->slots[0].sp != 0;
+        if (thread->tid != memory->tid && is_in_probed_call)
+            is_any = true;
+    }
+    vec_free(&threads);
+    return is_any;
+}
+
+static uint32_t stack_of_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                              struct target *memory)
+{
+    const struct hw_crash *state = record_crash(record);
+    frame_vec frames = unwind_thread(&tracee->examined, memory, state->registers, state->slots);
+    uint32_t stack = frames_to_stack(&tracer->examiner, &frames, (python_calls){0});
+    vec_free(&frames);
+    return stack;
+}
+
+static void compare_freed_blocks(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                                 struct target *memory)
 {
     struct heap_exam exam;
-    if (tracee->at_exit && begin(tracer, tracee, &(struct target){0}, 0, &exam) &&
-        heap_examine_copy_again(&exam, &tracee->at_exit->block, &tracer->examiner.lifetimes_searched))
-        vec_each(event, &tracee->at_exit->events)
+    struct compared_block block = {0};
+    if (!begin_exam(tracer, tracee, memory, 0, &exam) ||
+        !heap_examine_copies(&exam, &block, &tracer->examiner.lifetimes_searched))
+        return;
+    uint32_t stack = stack_of_exit(tracer, tracee, record, memory);
+    event_vec events = describe_damage(tracee, &exam, heap_copy_of_victim(&exam), stack);
+    if (is_other_thread_allocating(memory) || !kernel_is_paused(tracer->kernel, record)) {
+        vec_free(&events);
+        return;
+    }
+    struct exit_damage *damage = exit_damage_of(tracee);
+    damage->block = must_alloc(sizeof(block));
+    *damage->block = block;
+    damage->events = events;
+}
+
+static void handle_exit_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
+{
+    (void)size;
+    if (!record->ticket || tracee->shares_memory || exit_damage_of(tracee)->block)
+        return;
+    struct target memory = tracee_target(tracer, tracee, record->tid);
+    compare_freed_blocks(tracer, tracee, record, &memory);
+    target_close(&memory);
+}
+
+/* The ledger has all the calls now, so the block is judged once more. That needs none of the process's
+ * memory. */
+static void report_exit_damage(struct tracer *tracer, struct tracee *tracee)
+{
+    const struct exit_damage *damage = exit_damage_of(tracee);
+    struct target no_memory = {0};
+    struct heap_exam exam;
+    if (!damage->block || !begin_exam(tracer, tracee, &no_memory, 0, &exam))
+        return;
+    if (heap_examine_copy_again(&exam, damage->block, &tracer->examiner.lifetimes_searched))
+        vec_each(event, &damage->events)
             emit(&tracer->emitter, *event);
+}
+
+static void forget_program(struct tracee *tracee)
+{
+    free(exit_damage_of(tracee)->block);
+    vec_free(&exit_damage_of(tracee)->events);
+}
+
+static void note_if_turned_off(struct tracer *tracer)
+{
+    if (!tracer->setup.kernel.checks_freed_blocks)
+        emit_blind_spot(&tracer->emitter, "HEAPWARDEN_WITHOUT has turned off the checks on freed blocks");
+}
+
+static const struct activity heap_checks_activity = {
+    .id = ACTIVITY_HEAP_CHECKS,
+    .process_state_size = sizeof(struct exit_damage),
+    .begin = note_if_turned_off,
+    .on_record = {[HW_CHANGED] = handle_changed_block, [HW_EXIT_CALL] = handle_exit_call},
+    .process_ends = report_exit_damage,
+    .forget_program = forget_program,
+};
+
+void heap_checks_add(struct tracer *tracer)
+{
+    tracer->setup.kernel.checks_freed_blocks = !feature_is_disabled(FREED_BLOCK_CHECKS);
+    tracer_add_activity(tracer, &heap_checks_activity);
 }

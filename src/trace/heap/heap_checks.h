@@ -1,15 +1,15 @@
-/* Examining the heap of a process that has not crashed: at a suspicious free, at a block's reuse, and at the
- * exit. */
+/* The activity that examines the heap of a process which has not crashed. It does so at three moments:
+ *
+ * - At a free whose chunk header BPF has found wrong, while the thread is paused.
+ * - When a freed block is handed out again, and BPF finds it changed since its free.
+ * - At the exit, when the blocks that are still free are compared with BPF's copies of them.
+ *
+ * It needs the activity of allocator_state.h in the list. */
 #pragma once
 
 #include "trace/tracer.h"
 
-void check_heap_at_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                        uint32_t stack);
-/* For an HW_CHANGED. */
-void check_heap_at_reuse(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                         size_t size);
-/* While the thread that calls _exit is paused. What it finds waits for the next function. */
-void check_heap_at_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record);
-/* Once all the records of the process are in. */
-void report_damage_at_exit(struct tracer *tracer, struct tracee *tracee);
+void heap_checks_add(struct tracer *tracer);
+/* For an HW_FREE with HW_BAD_HEADER, before the model has it. If it finds damage, it resumes the thread. */
+void heap_checks_examine_free(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                              uint32_t stack);

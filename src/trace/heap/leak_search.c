@@ -1,77 +1,101 @@
 #include "trace/heap/leak_search.h"
 
+#include "examine/memory/leak_scan.h"
 #include "examine/memory/survey_tally.h"
 #include "examine/threads/seen_threads.h"
 #include "target/processes.h"
 
-/* In a process that runs, a block is lost only if so many scans in a row agree. */
+/* For a repeated scan. */
 #define AGREEING_SCANS 3
 #define MAX_SCANS 12
 #define TIME_BETWEEN_SCANS (20 * MILLISECOND)
-#define LEAST_AGE (200 * MILLISECOND)
+#define LEAST_AGE (200 * MILLISECOND) /* a younger block may not have been stored anywhere yet */
+
+/* Not a thread's id. */
+#define NO_PAUSED_THREAD 0
+
+/* The state for each process: the scans at its exit, until it is known which of them holds. */
+struct exit_scans {
+    struct leak_scan exact, repeated;
+    bool is_beyond_doubt; /* the exact one has found nothing, so later calls cannot matter */
+    bool has_later_calls; /* other threads' calls were still in the ring, so its ledger was behind */
+};
+
+static struct exit_scans *exit_scans_of(const struct tracee *tracee)
+{
+    return tracee->states[ACTIVITY_LEAK_SEARCH];
+}
+
+/* Returns a number that stays the same for as long as no thread runs, leaving out the paused one. It is 0 if
+ * one is running now. */
+static uint64_t read_stillness(const struct tracer *tracer, uint32_t pid, uint32_t paused_tid)
+{
+    hw_thread_vec threads = kernel_list_threads(tracer->kernel, pid);
+    uint64_t signature = 1;
+    bool is_any_running = false;
+    vec_each(thread, &threads) {
+        bool is_paused = thread->tid == paused_tid;
+        if (!is_paused && !thread_is_asleep(thread) && !thread_is_stopped(thread))
+            is_any_running = true;
+        uint64_t switches = is_paused ? 0 : thread->switches;
+        signature = hash_combine(signature, hash_combine(thread->tid, switches)) | 1;
+    }
+    vec_free(&threads);
+    return is_any_running ? 0 : signature;
+}
 
 static void keep_waiting(void *kernel)
 {
     kernel_stay_paused(kernel);
 }
 
-/* Changes if any thread but the paused one has run; 0 if one is running. */
-static uint64_t stillness(const hw_thread_vec *threads, uint32_t paused)
-{
-    uint64_t signature = 1;
-    vec_each(thread, threads) {
-        if (thread->tid != paused && !thread_is_asleep(thread) && !thread_is_stopped(thread))
-            return 0;
-        signature =
-            hash_combine(signature, hash_combine(thread->tid, thread->tid == paused ? 0 : thread->switches)) |
-            1;
-    }
-    return signature;
-}
-
-static uint64_t read_stillness(const struct tracer *tracer, uint32_t pid, uint32_t paused)
-{
-    hw_thread_vec threads = kernel_list_threads(tracer->kernel, pid);
-    uint64_t signature = stillness(&threads, paused);
-    vec_free(&threads);
-    return signature;
-}
-
 static struct leak_scan scan_once(struct tracer *tracer, struct tracee *tracee,
                                   struct leak_scan_options options)
 {
-    const struct space *space = tracer_heap(tracer, tracee->pid).space;
+    const struct space *space = tracee_space(tracer, tracee);
     hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
     struct target memory = tracee_target(tracer, tracee, threads.count ? threads.items[0].tid : tracee->pid);
-    u64_vec kept = process_read_epoll_data(memory.tid);
+    u64_vec kept_by_kernel = process_read_epoll_data(memory.tid);
     struct leak_scan scan = {0};
-    options.kept = &kept;
+    options.kept = &kept_by_kernel;
     options.keep_waiting = keep_waiting;
     options.context = tracer->kernel;
     kernel_stay_paused(tracer->kernel);
     if (live_target_open(&memory) && space)
         scan = leak_scan(&tracee->examined, space, &memory, &threads, &options);
     live_target_close(&memory);
-    vec_free(&kept);
+    vec_free(&kept_by_kernel);
     vec_free(&threads);
     return scan;
 }
 
-/* With `may_drain`, the ledger catches up between scans, and the process may be gone afterwards. */
-static struct leak_scan scan_until_settled(struct tracer *tracer, uint32_t pid, bool may_drain)
+static struct leak_scan scan_exactly(struct tracer *tracer, struct tracee *tracee)
+{
+    return scan_once(tracer, tracee, (struct leak_scan_options){.is_still = true});
+}
+
+/* Each scan keeps only those blocks of the one before that are still lost, so equal counts mean agreement.
+ * The result is not whole if they never agree. `asked_at` is the session's time when the search began. With
+ * `may_drain`, the ledger catches up between scans, and the process may be gone afterwards. */
+static struct leak_scan scan_repeatedly(struct tracer *tracer, uint32_t pid, uint64_t asked_at,
+                                        bool may_drain)
 {
     struct leak_scan latest = {0};
-    for (int scans = 0, agreeing = 0; agreeing < AGREEING_SCANS; scans++) {
+    struct leak_scan_options options = {.oldest_tick = (uint32_t)((asked_at - LEAST_AGE) / TICK)};
+    int agreeing = 0;
+    for (int scans = 0; agreeing < AGREEING_SCANS; scans++) {
         struct tracee *tracee = tracee_find(tracer, pid);
-        struct leak_scan_options options = {.earlier = scans ? &latest.lost : NULL,
-                                            .oldest_tick =
-                                                (uint32_t)((tracer->leaks_asked_at - LEAST_AGE) / TICK)};
-        struct leak_scan scan =
-            tracee && scans < MAX_SCANS ? scan_once(tracer, tracee, options) : (struct leak_scan){0};
-        agreeing = scans && scan.lost.count == latest.lost.count ? agreeing + 1 : 1;
+        struct leak_scan scan = {0};
+        if (tracee && scans < MAX_SCANS)
+            scan = scan_once(tracer, tracee, options);
+        bool agrees = scans > 0 && scan.lost.count == latest.lost.count;
+        agreeing = agrees ? agreeing + 1 : 1;
         leak_scan_free(&latest);
         latest = scan;
-        if (!latest.is_whole || (!latest.lost.count && !latest.unjoined.count))
+        options.earlier = &latest.lost;
+
+        bool has_found_nothing = !latest.lost.count && !latest.unjoined.count;
+        if (!latest.is_whole || has_found_nothing)
             break;
         clock_sleep(TIME_BETWEEN_SCANS);
         if (may_drain)
@@ -80,9 +104,49 @@ static struct leak_scan scan_until_settled(struct tracer *tracer, uint32_t pid, 
     return latest;
 }
 
+/* A sum's key has the stack in its low half, and the kind in its high half, plus 1 so that it is never 0. */
 static void add_sum(struct ranked_sums *sums, enum leak_kind kind, uint32_t stack, uint64_t bytes)
 {
-    ranked_sums_add(sums, (uint64_t)(kind + 1) << 32 | stack, (struct amount){1, bytes});
+    uint64_t key = (uint64_t)(kind + 1) << 32 | stack;
+    ranked_sums_add(sums, key, (struct amount){1, bytes});
+}
+
+static struct event leak_event(uint64_t key, struct amount amount)
+{
+    uint8_t kind = (uint8_t)((key >> 32) - 1);
+    return (struct event){
+        .type = EVENT_LEAK, .stack = (uint32_t)key, .leak = {amount.bytes, amount.blocks, kind}};
+}
+
+/* One that has been freed since the scan was not lost. */
+static bool is_still_allocated(const struct space *space, const struct lost_block *lost)
+{
+    const struct block *block = ledger_find(&space->heap.ledger, lost->address);
+    return block && !block->is_freed && block->tick == lost->tick;
+}
+
+static void emit_leaks(struct tracer *tracer, const struct tracee *tracee, const struct space *space,
+                       const struct leak_scan *scan, bool has_ended)
+{
+    struct ranked_sums sums = {0};
+    vec_each(lost, &scan->lost) {
+        if (!lost->is_reportable || !is_still_allocated(space, lost))
+            continue;
+        if (lost->is_root) {
+            add_sum(&sums, LEAK_ROOT, lost->stack, lost->size);
+        } else {
+            add_sum(&sums, LEAK_INDIRECT, lost->stack, lost->size);
+            add_sum(&sums, LEAK_HANGING, lost->root_stack, lost->size);
+        }
+    }
+    vec_each(thread, &scan->unjoined) {
+        bool may_yet_be_joined = !has_ended && thread->has_handle;
+        if (!may_yet_be_joined)
+            add_sum(&sums, LEAK_THREAD_STACK, thread->spawn_stack, thread->stack_size);
+    }
+    vec_each(sum, &sums.sums)
+        tracee_emit(tracer, tracee, leak_event(sum->key, sum->amount));
+    ranked_sums_free(&sums);
 }
 
 static void note_limits(struct tracer *tracer, const struct tracee *tracee, const struct space *space)
@@ -104,92 +168,114 @@ static void note_limits(struct tracer *tracer, const struct tracee *tracee, cons
     }
 }
 
-/* A block that has been freed since was not lost. Frees the scan. */
-static void report(struct tracer *tracer, const struct tracee *tracee, struct leak_scan *scan, bool has_ended)
+/* Sends nothing for a scan that is not whole. The model then knows that the process was not searched. */
+static void report(struct tracer *tracer, const struct tracee *tracee, const struct leak_scan *scan,
+                   bool has_ended)
 {
-    const struct space *space = tracer_heap(tracer, tracee->pid).space;
-    struct ranked_sums sums = {0};
-    vec_each(lost, &scan->lost) {
-        const struct block *block = space ? ledger_find(&space->heap.ledger, lost->address) : NULL;
-        if (!lost->is_reportable || !block || block->is_freed || block->tick != lost->tick)
-            continue;
-        add_sum(&sums, lost->is_root ? LEAK_ROOT : LEAK_INDIRECT, lost->stack, lost->size);
-        if (!lost->is_root)
-            add_sum(&sums, LEAK_HANGING, lost->root_stack, lost->size);
-    }
-    vec_each(thread, &scan->unjoined)
-        if (has_ended || !thread->has_handle)
-            add_sum(&sums, LEAK_THREAD_STACK, thread->spawn_stack, thread->stack_size);
-    if (scan->is_whole && space) {
-        vec_each(sum, &sums.sums)
-            emit(&tracer->emitter, (struct event){.type = EVENT_LEAK,
-                                                  .pid = tracee->pid,
-                                                  .tid = tracee->pid,
-                                                  .stack = (uint32_t)sum->key,
-                                                  .leak = {sum->amount.bytes, sum->amount.blocks,
-                                                           (uint8_t)((sum->key >> 32) - 1)}});
-        note_limits(tracer, tracee, space);
-        emit(&tracer->emitter,
-             (struct event){.type = EVENT_LEAK_SCAN, .pid = tracee->pid, .tid = tracee->pid});
-    }
-    ranked_sums_free(&sums);
-    leak_scan_free(scan);
+    const struct space *space = tracee_space(tracer, tracee);
+    if (!scan->is_whole || !space)
+        return;
+    emit_leaks(tracer, tracee, space, scan, has_ended);
+    note_limits(tracer, tracee, space);
+    tracee_emit(tracer, tracee, (struct event){.type = EVENT_LEAK_SCAN});
 }
 
-/* Other threads may have made calls that are still in the ring. Then a scan that took the ledger at its word
- * does not count. */
-void leak_check_at_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+/* Other threads may have made calls that are still in the ring, and then the exact scan does not count. That
+ * shows only when the process has ended, and it is too late for another. So both kinds are made now. */
+static void handle_exit_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
 {
+    (void)size;
     if (!record->ticket || tracee->shares_memory || tracee->is_ending)
         return;
-    struct exit_scans *scans = &tracee->leaks;
-    uint64_t before = read_stillness(tracer, tracee->pid, record->tid);
-    tracer->leaks_asked_at = tracer->emitter.time;
-    if (before)
-        scans->exact = scan_once(tracer, tracee, (struct leak_scan_options){.is_still = true});
-    scans->exact.is_whole &= before == read_stillness(tracer, tracee->pid, record->tid);
-    bool is_alone =
-        tracer_heap(tracer, tracee->pid).space && !tracer_heap(tracer, tracee->pid).space->has_had_threads;
-    if (!scans->exact.is_whole || (scans->exact.lost.count && !is_alone))
-        scans->careful = scan_until_settled(tracer, tracee->pid, false);
-    else if (!scans->exact.lost.count)
-        scans->is_beyond_doubt = true;
+    struct exit_scans *scans = exit_scans_of(tracee);
+    uint64_t stillness = read_stillness(tracer, tracee->pid, record->tid);
+    if (stillness)
+        scans->exact = scan_exactly(tracer, tracee);
+    if (read_stillness(tracer, tracee->pid, record->tid) != stillness)
+        scans->exact.is_whole = false;
+
+    const struct space *space = tracee_space(tracer, tracee);
+    bool is_single_threaded = space && !space->has_had_threads;
+    scans->is_beyond_doubt = scans->exact.is_whole && !scans->exact.lost.count;
+    bool is_exact_enough = scans->is_beyond_doubt || (scans->exact.is_whole && is_single_threaded);
+    if (!is_exact_enough)
+        scans->repeated = scan_repeatedly(tracer, tracee->pid, tracer_now(tracer), false);
 }
 
-void leak_check_report(struct tracer *tracer, struct tracee *tracee)
+static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
 {
-    struct exit_scans *scans = &tracee->leaks;
-    bool is_exact = scans->exact.is_whole && (scans->is_beyond_doubt || !scans->has_later_calls);
-    report(tracer, tracee, is_exact ? &scans->exact : &scans->careful, true);
+    (void)tracer, (void)record, (void)size;
+    if (tracee->is_ending)
+        exit_scans_of(tracee)->has_later_calls = true;
 }
 
-static void check_running(struct tracer *tracer, uint32_t pid)
+static void report_exit_scans(struct tracer *tracer, struct tracee *tracee)
 {
-    uint64_t before = read_stillness(tracer, pid, 0);
+    const struct exit_scans *scans = exit_scans_of(tracee);
+    bool does_exact_hold = scans->exact.is_whole && (scans->is_beyond_doubt || !scans->has_later_calls);
+    report(tracer, tracee, does_exact_hold ? &scans->exact : &scans->repeated, true);
+}
+
+static void search_running_process(struct tracer *tracer, uint32_t pid, uint64_t asked_at)
+{
+    uint64_t stillness = read_stillness(tracer, pid, NO_PAUSED_THREAD);
     kernel_drain(tracer->kernel);
     struct tracee *tracee = tracee_find(tracer, pid);
-    struct leak_scan scan = {0};
     if (!tracee || !tracee->is_traced || tracee->is_ending || tracee->shares_memory)
         return;
-    if (before && tracer->kernel->records_left)
-        scan = scan_once(tracer, tracee, (struct leak_scan_options){.is_still = true});
-    if (!scan.is_whole || before != read_stillness(tracer, pid, 0)) {
+    struct leak_scan scan = {0};
+    bool is_ring_empty = tracer->kernel->records_left > 0;
+    if (stillness && is_ring_empty)
+        scan = scan_exactly(tracer, tracee);
+    if (!scan.is_whole || read_stillness(tracer, pid, NO_PAUSED_THREAD) != stillness) {
         leak_scan_free(&scan);
-        scan = scan_until_settled(tracer, pid, true);
+        scan = scan_repeatedly(tracer, pid, asked_at, true);
     }
-    if ((tracee = tracee_find(tracer, pid)) && !tracee->is_ending)
+    /* If it has called _exit meanwhile, the scans of that moment are reported instead. */
+    tracee = tracee_find(tracer, pid);
+    if (tracee && !tracee->is_ending)
         report(tracer, tracee, &scan, false);
     leak_scan_free(&scan);
 }
 
-void leak_check_all_running(struct tracer *tracer)
+static void search_running_processes(struct tracer *tracer)
 {
-    u32_vec pids = {0};
-    map_each(entry, &tracer->tracees)
-        vec_push(&pids, (uint32_t)entry->key);
+    u32_vec pids = tracer_list_pids(tracer);
     tracer_advance(tracer, clock_now());
-    tracer->leaks_asked_at = tracer->emitter.time;
+    uint64_t asked_at = tracer_now(tracer);
     vec_each(pid, &pids)
-        check_running(tracer, *pid);
+        search_running_process(tracer, *pid, asked_at);
     vec_free(&pids);
+}
+
+static void begin(struct tracer *tracer)
+{
+    if (tracer_lacks_pauses(tracer))
+        emit_blind_spot(&tracer->emitter, "on this kernel lost blocks are not told from reachable ones at an "
+                                          "exit, only at the end of an `attach`");
+}
+
+static void forget_program(struct tracee *tracee)
+{
+    leak_scan_free(&exit_scans_of(tracee)->exact);
+    leak_scan_free(&exit_scans_of(tracee)->repeated);
+}
+
+static const struct activity leak_search_activity = {
+    .id = ACTIVITY_LEAK_SEARCH,
+    .process_state_size = sizeof(struct exit_scans),
+    .begin = begin,
+    .before_stop = search_running_processes,
+    .on_record =
+        {[HW_ALLOC] = handle_heap_call, [HW_FREE] = handle_heap_call, [HW_EXIT_CALL] = handle_exit_call},
+    .process_ends = report_exit_scans,
+    .detach = report_exit_scans,
+    .forget_program = forget_program,
+};
+
+void leak_search_add(struct tracer *tracer)
+{
+    tracer_add_activity(tracer, &leak_search_activity);
 }

@@ -1,11 +1,11 @@
-/* When and how often to scan a process for lost blocks. It is never stopped for that. */
+/* The activity behind --leaks. It decides when and how often to scan a process for lost blocks: at its exit,
+ * or at the stop if it lives on. examine/leak_scan.h does the scanning.
+ *
+ * The process is never stopped for that, so there are two kinds of scan. An *exact* one is made once, and
+ * counts only if no thread has run meanwhile. A *repeated* one is for a process that runs: a pointer may be
+ * on its way from one place to another, so a block is lost only if several scans in a row agree. */
 #pragma once
 
 #include "trace/tracer.h"
 
-/* While the thread that ends it waits. */
-void leak_check_at_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record);
-/* At the end of the tracing, with the probes still live. */
-void leak_check_all_running(struct tracer *tracer);
-/* At its last record: tells what leak_check_at_exit() has found. */
-void leak_check_report(struct tracer *tracer, struct tracee *tracee);
+void leak_search_add(struct tracer *tracer);

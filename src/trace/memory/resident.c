@@ -1,98 +1,141 @@
 #include "trace/memory/resident.h"
 
-#include <sys/sysinfo.h>
-
-#include "arch/processor.h"
 #include "target/processes.h"
 
+/* Samples come at this interval, or less often if there are many processes. */
 #define SAMPLE_INTERVAL (50 * MILLISECOND)
 #define TIME_FOR_EACH_PROCESS MILLISECOND
+/* With a ledger, a smaller gap is the normal overhead of a process, and needs no survey. */
 #define LEAST_GAP (16 << 20)
-/* Traced threads may be waiting for us meanwhile. */
+/* Traced threads may be waiting for us during a survey. So one has a limit, and the next waits for so many
+ * times as long as it took. */
 #define SURVEY_LIMIT SECOND
-#define REST_AFTER_SURVEY 20
+#define SURVEY_DELAY_FACTOR 20
+
+struct resident {
+    struct resident_parameters parameters;
+    uint64_t next_sample; /* in the session's time */
+    uint64_t next_survey; /* by the clock */
+};
+
+/* The *gap* is the anonymous memory that the live blocks do not account for. */
+struct resident_process {
+    uint64_t reported_size;
+    uint64_t gap_at_sample, gap_at_survey; /* the latest of each */
+};
+
+static struct resident *state_of(const struct tracer *tracer)
+{
+    return tracer->states[ACTIVITY_RESIDENT];
+}
+
+static struct resident_process *process_of(const struct tracee *tracee)
+{
+    return tracee->states[ACTIVITY_RESIDENT];
+}
 
 void resident_survey(struct tracer *tracer, struct tracee *tracee, struct survey_options options,
                      uint16_t flags)
 {
     struct target memory = tracee_target(tracer, tracee, process_any_thread(tracee->pid));
+    event_vec figures = {0};
     tracee_find_python(tracer, tracee);
-    event_vec figures =
-        live_target_open(&memory) ? memory_survey(&tracee->examined, &memory, &options) : (event_vec){0};
+    if (live_target_open(&memory))
+        figures = memory_survey(&tracee->examined, &memory, &options);
     live_target_close(&memory);
     memory_survey_emit(&tracer->emitter, tracee->pid, &figures,
                        (struct event){.type = EVENT_SURVEY, .flags = flags});
 }
 
-/* A survey is due when what no block accounts for has grown by a quarter. */
-static void sample(struct tracer *tracer, struct tracee *tracee, bool is_last)
+static bool is_survey_due(const struct resident *resident, const struct resident_process *process,
+                          uint64_t gap, bool is_last)
 {
-    const struct space *space = tracer_heap(tracer, tracee->pid).space;
-    struct resident_size size;
-    if (!space || !tracee->is_traced || tracee->is_launcher || tracee->is_ending || tracee->shares_memory ||
-        !process_read_resident(tracee->pid, &size))
-        return;
-    if (size.all != tracee->memory.resident)
-        emit(&tracer->emitter, (struct event){.type = EVENT_RESIDENT,
-                                              .pid = tracee->pid,
-                                              .tid = tracee->pid,
-                                              .figure.bytes = tracee->memory.resident = size.all});
-    uint64_t gap = size.anonymous - MIN(size.anonymous, space->heap.live_bytes), start = clock_now();
-    /* For a moment it also has the blocks whose events are still in the ring. */
-    uint64_t earlier = is_last || !tracer->probes ? gap : tracee->memory.gap;
-    tracee->memory.gap = gap;
-    gap = MIN(gap, earlier);
-    if ((gap < LEAST_GAP && tracer->probes) ||
-        gap < tracee->memory.surveyed_gap + tracee->memory.surveyed_gap / 4 ||
-        (start < tracer->next_survey && !is_last))
-        return;
-    tracee->memory.surveyed_gap = gap;
-    resident_survey(tracer, tracee,
-                    (struct survey_options){tracer->probes ? &space->heap.ledger : NULL,
-                                            .deadline = start + SURVEY_LIMIT, .is_brief = true},
-                    0);
-    tracer->next_survey = clock_now() + REST_AFTER_SURVEY * (clock_now() - start);
+    if (resident->parameters.has_ledger && gap < LEAST_GAP)
+        return false;
+    bool has_grown_by_quarter = gap >= process->gap_at_survey + process->gap_at_survey / 4;
+    return has_grown_by_quarter && (is_last || clock_now() >= resident->next_survey);
 }
 
-void resident_sample_all(struct tracer *tracer)
+static void survey_briefly(struct tracer *tracer, struct tracee *tracee, const struct space *space)
 {
-    if (tracer->emitter.time < tracer->next_sample)
+    struct resident *resident = state_of(tracer);
+    uint64_t start = clock_now();
+    struct survey_options options = {resident->parameters.has_ledger ? &space->heap.ledger : NULL,
+                                     .deadline = start + SURVEY_LIMIT, .is_brief = true};
+    resident_survey(tracer, tracee, options, 0);
+    uint64_t end = clock_now();
+    resident->next_survey = end + SURVEY_DELAY_FACTOR * (end - start);
+}
+
+static bool has_memory_to_sample(const struct tracee *tracee)
+{
+    bool runs_its_program = !tracee->is_launcher && !tracee->is_ending;
+    return tracee->is_traced && runs_its_program && !tracee->shares_memory;
+}
+
+/* `is_last` says that there will be no other chance. */
+static void sample(struct tracer *tracer, struct tracee *tracee, bool is_last)
+{
+    const struct resident *resident = state_of(tracer);
+    struct resident_process *process = process_of(tracee);
+    const struct space *space = tracee_space(tracer, tracee);
+    struct resident_size size;
+    if (!space || !has_memory_to_sample(tracee) || !process_read_resident(tracee->pid, &size))
+        return;
+    if (size.all != process->reported_size) {
+        process->reported_size = size.all;
+        tracee_emit(tracer, tracee, (struct event){.type = EVENT_RESIDENT, .figure.bytes = size.all});
+    }
+
+    uint64_t gap = excess_over(size.anonymous, space->heap.live_bytes);
+    /* For a moment, the gap includes blocks whose records are still in the ring. So it must show twice. */
+    uint64_t lasting_gap = gap;
+    if (resident->parameters.has_ledger && !is_last)
+        lasting_gap = MIN(gap, process->gap_at_sample);
+    process->gap_at_sample = gap;
+    if (is_survey_due(resident, process, lasting_gap, is_last)) {
+        process->gap_at_survey = lasting_gap;
+        survey_briefly(tracer, tracee, space);
+    }
+}
+
+static void tick(struct tracer *tracer)
+{
+    struct resident *resident = state_of(tracer);
+    if (tracer_now(tracer) < resident->next_sample)
         return;
     map_each(entry, &tracer->tracees)
         sample(tracer, entry->pointer, false);
-    tracer->next_sample =
-        tracer->emitter.time + MAX(SAMPLE_INTERVAL, tracer->tracees.count * TIME_FOR_EACH_PROCESS);
+    uint64_t interval = MAX(SAMPLE_INTERVAL, tracer->tracees.count * TIME_FOR_EACH_PROCESS);
+    resident->next_sample = tracer_now(tracer) + interval;
 }
 
-void resident_note_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+static void handle_exit_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
 {
+    (void)size;
     if (kernel_is_paused(tracer->kernel, record))
         sample(tracer, tracee, true);
 }
 
-void resident_finish(struct tracer *tracer)
+static void before_stop(struct tracer *tracer)
 {
-    map_each(entry, &tracer->tracees)
-        sample(tracer, entry->pointer, true);
+    if (state_of(tracer)->parameters.samples_at_stop)
+        map_each(entry, &tracer->tracees)
+            sample(tracer, entry->pointer, true);
 }
 
-void resident_report_kill(struct tracer *tracer, const struct hw_record *record)
+static const struct activity resident_activity = {
+    .id = ACTIVITY_RESIDENT,
+    .state_size = sizeof(struct resident),
+    .process_state_size = sizeof(struct resident_process),
+    .tick = tick,
+    .before_stop = before_stop,
+    .on_record = {[HW_EXIT_CALL] = handle_exit_call},
+};
+
+void resident_add(struct tracer *tracer, struct resident_parameters parameters)
 {
-    const struct hw_kill *kill = record_kill(record);
-    struct sysinfo host = {0};
-    sysinfo(&host);
-    const struct event figures[] = {
-        {.figure = {kill->files * page_size(), .index = PART_FILES, .kind = FIGURE_PART}},
-        {.figure = {kill->shared * page_size(), .index = PART_SHARED, .kind = FIGURE_PART}},
-        {.figure = {kill->anonymous * page_size(), .index = PART_OTHER, .kind = FIGURE_PART}},
-        {.figure = {kill->swapped * page_size(), .kind = FIGURE_SWAP}},
-        {.figure = {kill->limit ? kill->limit * page_size() : host.totalram * host.mem_unit, kill->limit != 0,
-                    .kind = FIGURE_LIMIT}},
-    };
-    event_vec events = {0};
-    for (size_t i = 0; i < COUNT_OF(figures); i++) {
-        vec_push(&events, figures[i]);
-        events.items[i].type = EVENT_FIGURE;
-    }
-    memory_survey_emit(&tracer->emitter, record->pid, &events, (struct event){.type = EVENT_OUT_OF_MEMORY});
+    struct resident *resident = tracer_add_activity(tracer, &resident_activity);
+    resident->parameters = parameters;
 }

@@ -1,15 +1,16 @@
-/* The resident size of traced processes, and a survey whenever that has parted from their blocks. */
+/* The activity that samples the resident size of each traced process. Whenever the memory that no block
+ * accounts for has grown by a quarter, it also makes a brief *survey*, which says where that memory is. */
 #pragma once
 
 #include "examine/memory/memory_survey.h"
 #include "trace/tracer.h"
 
-/* `flags` are the closing event's. */
+struct resident_parameters {
+    bool has_ledger;      /* heap calls are followed, so the model knows the live blocks */
+    bool samples_at_stop; /* those processes that live on */
+};
+
+void resident_add(struct tracer *tracer, struct resident_parameters parameters);
+/* Makes a survey now, and sends its events. `flags` are the closing event's. It needs no activity. */
 void resident_survey(struct tracer *tracer, struct tracee *tracee, struct survey_options options,
                      uint16_t flags);
-void resident_sample_all(struct tracer *tracer);
-void resident_note_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record);
-/* For the processes that outlast the tracing. */
-void resident_finish(struct tracer *tracer);
-/* For an HW_OUT_OF_MEMORY. */
-void resident_report_kill(struct tracer *tracer, const struct hw_record *record);

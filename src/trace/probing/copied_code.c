@@ -29,13 +29,23 @@ static bool restore_sites(int memory, const struct module_file *file, uint64_t b
     vec_each(site, &file->binary->sites) {
         uint64_t address = bias + site->address;
         uint8_t code[SITE_CONTEXT_SIZE];
-        if (address < start || address >= end || !file_read_at(memory, code, sizeof(code), address) ||
+        if (address < start || address >= end)
+            continue;
+        if (!file_read_at(memory, code, sizeof(code), address) ||
             !site_context_has_breakpoint(file, site, code))
             continue;
-        is_clean &= elf_file_read(file->binary->file, site->address, code, size) == size &&
-                    pwrite(memory, code, size, (off_t)address) == (ssize_t)size;
+        bool has_original = elf_file_read(file->binary->file, site->address, code, size) == size;
+        if (!has_original || pwrite(memory, code, size, (off_t)address) != (ssize_t)size)
+            is_clean = false;
     }
     return is_clean;
+}
+
+/* Returns the bias that the module has in a copy, which has the start of the replaced code at `copy`. */
+static uint64_t bias_of_copy(const struct loaded_module *module, const struct code_replacement *replacement,
+                             uint64_t copy)
+{
+    return module->bias + (copy - replacement->start);
 }
 
 /* The program may have copied more than it puts in place with this call, so all sites are looked at. */
@@ -70,7 +80,7 @@ static bool restore_in_file(uint32_t pid, const struct loaded_module *module,
     if (view == MAP_FAILED)
         return false;
     uint64_t start = (uintptr_t)view;
-    uint64_t bias = module->bias - replacement->start + start + replacement->position;
+    uint64_t bias = bias_of_copy(module, replacement, start + replacement->position);
     int memory = open_memory((uint32_t)getpid());
     bool is_clean = restore_sites(memory, module->file, bias, start, start + (uint64_t)status.st_size);
     file_close(memory);
@@ -121,7 +131,7 @@ bool copied_code_restore(struct tracer *tracer, const struct hw_record *record,
     switch (replacement->source) {
     case COPY_IN_MEMORY:
         return restore_in_memory(record->tid, module->file,
-                                 module->bias - replacement->start + replacement->position);
+                                 bias_of_copy(module, replacement, replacement->position));
     case COPY_IN_FILE:
         return restore_in_file(record->pid, module, replacement);
     case COPY_SOMEWHERE:

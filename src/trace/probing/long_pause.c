@@ -7,15 +7,16 @@
 #include "base/clock.h"
 
 /* A change that nothing holds up takes a few milliseconds. */
-#define PATIENCE (250 * MILLISECOND)
+#define USUAL_CHANGE_LIMIT (250 * MILLISECOND)
 
 static bool ends_soon(struct long_pause *pause)
 {
-    uint64_t deadline = clock_now() + PATIENCE;
+    uint64_t deadline = clock_now() + USUAL_CHANGE_LIMIT;
     struct timespec until = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
     return !TEMP_FAILURE_RETRY(sem_clockwait(&pause->is_over, CLOCK_MONOTONIC, &until));
 }
 
+/* The second thread. It does nothing unless the change takes long. */
 static void *watch(void *context)
 {
     struct long_pause *pause = context;

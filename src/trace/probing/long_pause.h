@@ -23,6 +23,7 @@ struct long_pause {
     bool has_used_ptrace;
 };
 
+/* The caller owns `pause`, which must stay in place until long_pause_end(). */
 void long_pause_begin(struct long_pause *pause, struct kernel *kernel, const struct hw_record *record);
 /* Returns whether the record's thread has stayed where it was all along. */
 bool long_pause_end(struct long_pause *pause);

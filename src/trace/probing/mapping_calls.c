@@ -8,16 +8,12 @@
 #include "trace/probing/copied_code.h"
 #include "trace/probing/withdrawal.h"
 
-static uint64_t whole_pages(uint64_t size)
-{
-    return (size + page_size() - 1) / page_size() * page_size();
-}
-
+/* Returns the module that has a probe within those pages, or NULL. */
 static const struct loaded_module *find_probed_code(const struct tracee *tracee, uint64_t start,
                                                     uint64_t size)
 {
     const struct loaded_module *module =
-        image_module_with_site(&tracee->examined.image, start, start + whole_pages(size));
+        image_module_with_site(&tracee->examined.image, start, start + round_up_to_pages(size));
     return module && module->file->is_probed ? module : NULL;
 }
 
@@ -55,7 +51,7 @@ static void handle_replacement(struct tracer *tracer, struct tracee *tracee, con
     if (!module)
         return;
     if (!copied_code_restore(tracer, record, module, replacement))
-        tracee->breakpoints.may_have_read_one = true;
+        withdrawal_note_exposure(tracee);
     tracee_withdraw_before_call(tracer, tracee, record, (struct hazard){HAZARD_CODE_REPLACED, module->file});
 }
 
@@ -63,7 +59,7 @@ static void handle_mmap(struct tracer *tracer, struct tracee *tracee, const stru
                         const struct hw_mapping_call *call)
 {
     uint64_t flags = call->arguments[HW_MMAP_FLAGS];
-    uint64_t size = whole_pages(call->arguments[HW_MMAP_SIZE]);
+    uint64_t size = round_up_to_pages(call->arguments[HW_MMAP_SIZE]);
     uint64_t offset = call->arguments[HW_MMAP_OFFSET];
     int fd = (int)call->arguments[HW_MMAP_FD];
     bool has_file = !(flags & MAP_ANONYMOUS);
@@ -71,7 +67,9 @@ static void handle_mmap(struct tracer *tracer, struct tracee *tracee, const stru
         return;
 
     const struct module_file *file = has_file ? find_probed_file(tracer, record->tid, fd) : NULL;
-    if (file && (flags & MAP_TYPE) == MAP_PRIVATE && file_has_site_within(file, offset, size)) {
+    /* The kernel sets breakpoints in private mappings, whether or not they are executable. */
+    bool is_private = (flags & MAP_TYPE) == MAP_PRIVATE;
+    if (file && is_private && file_has_site_within(file, offset, size)) {
         tracee_withdraw_before_call(tracer, tracee, record, (struct hazard){HAZARD_CODE_AS_DATA, file});
     } else if (flags & MAP_FIXED) {
         struct code_replacement replacement = {.start = call->arguments[HW_MMAP_ADDRESS],
@@ -102,11 +100,13 @@ static void handle_mprotect(struct tracer *tracer, struct tracee *tracee, const 
         return;
     tracee_withdraw_before_call(tracer, tracee, record, (struct hazard){HAZARD_CODE_WRITABLE, module->file});
     /* Some hooks copy a function's first instructions before they make it writable. */
-    tracee->breakpoints.may_have_read_one = true;
+    withdrawal_note_exposure(tracee);
 }
 
-void handle_mapping_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+void handle_mapping_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                         size_t size)
 {
+    (void)size;
     const struct hw_mapping_call *call = record_mapping_call(record);
     uint16_t site_flags = probes_site(tracer->probes, record->site)->flags;
     if (site_flags & HW_SITE_MMAP)

@@ -6,4 +6,6 @@
 
 #include "trace/tracer.h"
 
-void handle_mapping_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record);
+/* The hook for HW_MAPPING_CALL. */
+void handle_mapping_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                         size_t size);

@@ -1,36 +1,42 @@
 #include "trace/probing/sent_code.h"
 
-#include "probe/record_tails.h"
-
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/files.h"
+#include "probe/record_tails.h"
 #include "target/live.h"
 #include "target/processes.h"
 
+/* Inside the kernel, a device number has its minor part in so many low bits, and its major part above. */
 #define MINOR_BITS 20
 
 char *sent_path(const char *parts, size_t length)
 {
     char *path = must_copy("");
-    for (size_t at = 0, part; at < length; at += part + 1) {
-        part = strnlen(parts + at, length - at);
-        char *longer = must_format("/%.*s%s", (int)part, parts + at, path);
+    size_t at = 0;
+    while (at < length) {
+        size_t part_length = strnlen(parts + at, length - at);
+        char *longer = must_format("/%.*s%s", (int)part_length, parts + at, path);
         free(path);
         path = longer;
+        at += part_length + 1;
     }
     return path;
 }
 
-void sent_areas_add(sent_area_vec *areas, const struct hw_record *record)
+char *sent_area_path(const struct hw_record *record)
 {
     const struct hw_code_area *area = record_code_area(record);
+    return sent_path(area->path, MIN(record->code_area.path_size, sizeof(area->path)));
+}
+
+void sent_areas_add(sent_area_vec *areas, const struct hw_record *record)
+{
     vec_push(areas,
-             (struct sent_area){record->code_area.start, *area,
-                                sent_path(area->path, MIN(record->code_area.path_size, sizeof(area->path)))});
+             (struct sent_area){record->code_area.start, *record_code_area(record), sent_area_path(record)});
 }
 
 void sent_areas_free(sent_area_vec *areas)
@@ -40,20 +46,26 @@ void sent_areas_free(sent_area_vec *areas)
     vec_free(areas);
 }
 
-/* They came from the top down. */
+static struct memory_area as_memory_area(const struct sent_area *sent)
+{
+    const struct hw_code_area *area = &sent->area;
+    dev_t device = makedev(area->device >> MINOR_BITS, area->device % (1U << MINOR_BITS));
+    return (struct memory_area){sent->start,
+                                area->end,
+                                area->offset,
+                                device,
+                                area->inode,
+                                .is_code = area->kind == HW_AREA_OF_CODE,
+                                .path = area->kind == HW_AREA_OF_STACK ? "[stack]" : sent->path};
+}
+
 static struct area_list list_areas(const struct target *target)
 {
     const sent_area_vec *areas = target->source;
     struct area_list list = {0};
-    for (size_t i = areas->count; i--;) {
-        const struct sent_area *sent = &areas->items[i];
-        const struct hw_code_area *area = &sent->area;
-        vec_push(&list.areas,
-                 (struct memory_area){sent->start, area->end, area->offset,
-                                      makedev(area->device >> MINOR_BITS, area->device % (1U << MINOR_BITS)),
-                                      area->inode, .is_code = area->kind == HW_AREA_OF_CODE,
-                                      .path = area->kind == HW_AREA_OF_STACK ? "[stack]" : sent->path});
-    }
+    /* BPF sends the highest address first, and the list must have the lowest first. */
+    for (size_t i = areas->count; i--;)
+        vec_push(&list.areas, as_memory_area(&areas->items[i]));
     return list;
 }
 
@@ -63,36 +75,45 @@ static hw_thread_vec list_threads(const struct target *target)
     return (hw_thread_vec){0};
 }
 
-/* One that is gone most likely had ours. */
+/* A process that has ended most likely had the same root directory as we have. */
 static int open_root(const struct target *target)
 {
     int root = process_open_root(target->tid);
-    return root < 0 ? process_open_root((uint32_t)getpid()) : root;
+    return root >= 0 ? root : process_open_root((uint32_t)getpid());
 }
 
-/* Takes the descriptor. An overlay may give a file another inode number than its mapping has. */
-static int keep_if_same(int fd, const struct hw_code_area *area, bool needs_inode)
+/* Returns `fd` if that is the area's file. Otherwise closes it, and returns -1. */
+static int keep_if_same_file(int fd, const struct hw_code_area *area, bool compares_inodes)
 {
     struct stat status;
-    if (fd >= 0 && !fstat(fd, &status) && (uint64_t)status.st_size == area->file_size &&
-        (!needs_inode || status.st_ino == area->inode))
+    bool has_same_size = fd >= 0 && !fstat(fd, &status) && (uint64_t)status.st_size == area->file_size;
+    if (has_same_size && (!compares_inodes || status.st_ino == area->inode))
         return fd;
     file_close(fd);
     return -1;
 }
 
+static int open_sent_area(const struct target *target, const struct memory_area *area,
+                          const struct sent_area *sent)
+{
+    /* An overlay may give the file of a live mapping another inode number than the mapping has. */
+    int fd = keep_if_same_file(live_backend.open_area(target, area), &sent->area, false);
+    if (fd >= 0)
+        return fd;
+    int root = open_root(target);
+    if (root >= 0)
+        fd = keep_if_same_file(file_open_regular(root, sent->path), &sent->area, true);
+    file_close(root);
+    return fd;
+}
+
 static int open_area(const struct target *target, const struct memory_area *area)
 {
     const sent_area_vec *areas = target->source;
-    int fd = -1, root = open_root(target);
-    vec_each(sent, areas) {
-        if (sent->start != area->start || fd >= 0)
-            continue;
-        fd = keep_if_same(live_backend.open_area(target, area), &sent->area, false);
-        if (fd < 0 && root >= 0)
-            fd = keep_if_same(file_open_regular(root, sent->path), &sent->area, true);
-    }
-    file_close(root);
+    int fd = -1;
+    vec_each(sent, areas)
+        if (fd < 0 && sent->start == area->start)
+            fd = open_sent_area(target, area, sent);
     return fd;
 }
 

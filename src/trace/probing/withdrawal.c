@@ -18,6 +18,25 @@
  * gone on to its real program and a translator has mapped its guest. */
 #define TIME_TO_SETTLE (100 * MILLISECOND)
 
+/* The state for each process, besides its `is_withdrawn`. It outlasts an exec. */
+struct withdrawal {
+    bool may_have_read_breakpoint; /* it was withdrawn only after it had the chance to */
+    uint64_t checked_program;      /* the inode that was examined while the process was paused at its exec */
+    uint64_t retry_at;             /* the session's time at which it is to be examined again, or 0 */
+};
+
+static struct withdrawal *withdrawal_of(const struct tracee *tracee)
+{
+    assert(tracee->states[ACTIVITY_WITHDRAWAL]);
+    return tracee->states[ACTIVITY_WITHDRAWAL];
+}
+
+void withdrawal_note_exposure(struct tracee *tracee)
+{
+    withdrawal_of(tracee)->may_have_read_breakpoint = true;
+}
+
+/* The caller frees the text. */
 static char *describe_hazard(struct hazard hazard)
 {
     const char *file = hazard.file ? text_basename(hazard.file->path) : "its code";
@@ -58,12 +77,12 @@ void tracee_start_withdrawn(struct tracer *tracer, struct tracee *tracee, struct
     emit_blind_spot(&tracer->emitter, "%s gets no probes, and is watched only for crashes and hangs: %s",
                     name, reason);
     free(reason);
-    tracee->breakpoints.is_withdrawn = true;
+    tracee->is_withdrawn = true;
 }
 
 void tracee_withdraw(struct tracer *tracer, struct tracee *tracee, struct hazard hazard)
 {
-    if (tracee->breakpoints.is_withdrawn)
+    if (tracee->is_withdrawn)
         return;
     /* The breakpoints go one by one. BPF must ignore all of them first, or it would see frees without their
      * allocations. */
@@ -71,9 +90,9 @@ void tracee_withdraw(struct tracer *tracer, struct tracee *tracee, struct hazard
     if (!probes_withdraw(tracer->probes, tracer->kernel))
         emit_blind_spot(&tracer->emitter, "the breakpoints could not be taken out of %s, and may harm it",
                         tracee->name);
-    watchpoints_remove_all(&tracee->watchpoints);
+    activities_call(&tracer->activities, breakpoints_removed, tracer, tracee);
     tracee_start_withdrawn(tracer, tracee, hazard);
-    tracer_distrust(tracer, tracee);
+    tracee_discard_history(tracer, tracee);
 }
 
 void tracee_withdraw_before_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -83,13 +102,13 @@ void tracee_withdraw_before_call(struct tracer *tracer, struct tracee *tracee, c
     long_pause_begin(&pause, tracer->kernel, record);
     tracee_withdraw(tracer, tracee, hazard);
     if (!long_pause_end(&pause))
-        tracee->breakpoints.may_have_read_one = true;
+        withdrawal_note_exposure(tracee);
 }
 
 /* No thread has waited for us, so the process may have read a breakpoint already. */
 static void withdraw_late(struct tracer *tracer, struct tracee *tracee, struct hazard hazard)
 {
-    tracee->breakpoints.may_have_read_one = true;
+    withdrawal_note_exposure(tracee);
     tracee_withdraw(tracer, tracee, hazard);
 }
 
@@ -141,6 +160,7 @@ static bool is_any_running(const hw_thread_vec *threads)
     return false;
 }
 
+/* Looks again and again while some thread runs, since one in generated code proves nothing either way. */
 static bool is_seen_to_run_natively(struct tracer *tracer, struct tracee *tracee)
 {
     for (int sample = 0; sample < MOST_SAMPLES; sample++) {
@@ -184,20 +204,37 @@ struct hazard withdrawal_check_exec(struct tracee *tracee, const struct module_f
     /* An exec of a file that is missing or is no ELF file will most likely fail, and the process goes on. */
     if (!program || !program->is_elf)
         return (struct hazard){HAZARD_NONE, NULL};
-    tracee->breakpoints.checked_program = program->status.st_ino;
+    withdrawal_of(tracee)->checked_program = program->status.st_ino;
     return (struct hazard){program_is_observable(program) ? HAZARD_NONE : HAZARD_UNKNOWN_PROGRAM, program};
 }
 
 static void retry_soon(struct tracer *tracer, struct tracee *tracee)
 {
-    tracee->breakpoints.retry_at = tracer->emitter.time + TIME_TO_SETTLE;
+    withdrawal_of(tracee)->retry_at = tracer_now(tracer) + TIME_TO_SETTLE;
 }
 
-void withdrawal_after_exec(struct tracer *tracer, struct tracee *tracee)
+bool withdrawal_take_due_retry(const struct tracer *tracer, struct tracee *tracee)
 {
-    bool is_checked = tracee->breakpoints.checked_program == tracee->program_inode;
-    tracee->breakpoints.checked_program = 0;
-    if (!tracee->breakpoints.is_withdrawn) {
+    struct withdrawal *withdrawal = withdrawal_of(tracee);
+    if (!withdrawal->retry_at || tracer_now(tracer) < withdrawal->retry_at)
+        return false;
+    withdrawal->retry_at = 0;
+    return true;
+}
+
+void withdrawal_end(struct tracee *tracee)
+{
+    tracee->is_withdrawn = false;
+    *withdrawal_of(tracee) = (struct withdrawal){0};
+}
+
+/* Not every exec passes a probe, so its program may not have been examined yet. */
+static void after_exec(struct tracer *tracer, struct tracee *tracee)
+{
+    bool is_checked = withdrawal_of(tracee)->checked_program == tracee->program_inode;
+    withdrawal_of(tracee)->checked_program = 0;
+    withdrawal_of(tracee)->retry_at = 0;
+    if (!tracee->is_withdrawn) {
         struct hazard hazard =
             is_checked ? (struct hazard){HAZARD_NONE, NULL} : check_program(tracer, tracee);
         if (hazard.kind != HAZARD_NONE)
@@ -205,7 +242,7 @@ void withdrawal_after_exec(struct tracer *tracer, struct tracee *tracee)
         return;
     }
     /* The model takes a new program's history to be complete. */
-    tracer_distrust(tracer, tracee);
+    tracee_discard_history(tracer, tracee);
     retry_soon(tracer, tracee);
     if (!is_checked)
         emit_blind_spot(
@@ -213,20 +250,22 @@ void withdrawal_after_exec(struct tracer *tracer, struct tracee *tracee)
             "a program that is started by a process without probes runs for 0.1 s without its own");
 }
 
-void withdrawal_after_fork(struct tracer *tracer, const struct tracee *parent, struct tracee *child,
-                           bool was_withdrawn)
+static void after_fork(struct tracer *tracer, struct tracee *parent, struct tracee *child,
+                       const struct hw_record *record)
 {
-    bool is_withdrawn = parent->breakpoints.is_withdrawn;
+    /* The parent, as BPF had it at the fork, and as we have it now. */
+    bool was_withdrawn = record->flags & HW_WITHDRAWN;
+    bool is_withdrawn = parent->is_withdrawn;
     if (!was_withdrawn && !is_withdrawn)
         return;
-    child->breakpoints = parent->breakpoints;
-    child->breakpoints.is_withdrawn = true;
+    *withdrawal_of(child) = *withdrawal_of(parent);
+    child->is_withdrawn = true;
     if (was_withdrawn && is_withdrawn)
         return;
     /* The fork came just as its parent got or lost its breakpoints, so the child may have some of them. */
     kernel_set_withdrawn(tracer->kernel, child->pid, true);
     probes_withdraw(tracer->probes, tracer->kernel);
-    tracer_distrust(tracer, child);
+    tracee_discard_history(tracer, child);
     retry_soon(tracer, child);
     emit_blind_spot(&tracer->emitter, "%s ran for a moment without probes", child->name);
 }
@@ -236,5 +275,20 @@ uint16_t tracee_judge_trap(const struct tracer *tracer, const struct tracee *tra
 {
     if (site_context_is_breakpoint(&tracer->modules, memory, ip - processor->breakpoint_advance))
         return CRASH_AT_OUR_BREAKPOINT;
-    return tracee->breakpoints.may_have_read_one ? CRASH_MAY_BE_OUR_BREAKPOINT : 0;
+    /* In a session without probes, the tracee has no such state. */
+    const struct withdrawal *withdrawal = tracee->states[ACTIVITY_WITHDRAWAL];
+    return withdrawal && withdrawal->may_have_read_breakpoint ? CRASH_MAY_BE_OUR_BREAKPOINT : 0;
+}
+
+static const struct activity withdrawal_activity = {
+    .id = ACTIVITY_WITHDRAWAL,
+    .process_state_size = sizeof(struct withdrawal),
+    .keeps_process_state = true,
+    .forked = after_fork,
+    .exec = after_exec,
+};
+
+void withdrawal_add(struct tracer *tracer)
+{
+    tracer_add_activity(tracer, &withdrawal_activity);
 }

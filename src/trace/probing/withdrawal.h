@@ -1,4 +1,5 @@
-/* Keeping breakpoints out of the processes in which they could do harm: see examine/breakpoint_hazards.h.
+/* The activity that keeps breakpoints out of the processes in which they could do harm. The reasons, which
+ * are called *hazards*, are in examine/breakpoint_hazards.h.
  *
  * A *withdrawn* process has no breakpoints, and neither have the children that it forks. BPF still follows it
  * through tracepoints, so its crashes, its hangs and its children are seen, but none of its calls. It gets
@@ -7,6 +8,8 @@
 
 #include "examine/breakpoint_hazards.h"
 #include "trace/tracer.h"
+
+void withdrawal_add(struct tracer *tracer);
 
 /* Takes the breakpoints out of the process, and says why in a blind spot. They are gone when this returns. */
 void tracee_withdraw(struct tracer *tracer, struct tracee *tracee, struct hazard hazard);
@@ -25,12 +28,13 @@ void tracee_recheck_hazards(struct tracer *tracer, struct tracee *tracee);
 
 /* Examines the program, which may be NULL, of an exec that the process is about to make. */
 struct hazard withdrawal_check_exec(struct tracee *tracee, const struct module_file *program);
-/* After any exec, for not all of them pass a probe. */
-void withdrawal_after_exec(struct tracer *tracer, struct tracee *tracee);
-/* After a fork, at which BPF had the parent as withdrawn or not. */
-void withdrawal_after_fork(struct tracer *tracer, const struct tracee *parent, struct tracee *child,
-                           bool was_withdrawn);
+/* Returns true once, when a withdrawn process has run a new program for long enough to be examined again. */
+bool withdrawal_take_due_retry(const struct tracer *tracer, struct tracee *tracee);
+/* For such a process that has proved safe. BPF still has it as withdrawn. */
+void withdrawal_end(struct tracee *tracee);
 
+/* The process may have read or copied a breakpoint before that was taken out. */
+void withdrawal_note_exposure(struct tracee *tracee);
 /* For a SIGTRAP: the flags of its EVENT_CRASH that say whether one of our breakpoints has caused it. `memory`
  * has the code at `ip`, which is where the thread stands after its trap. */
 uint16_t tracee_judge_trap(const struct tracer *tracer, const struct tracee *tracee, struct target *memory,

@@ -1,59 +1,39 @@
-/* Taking up processes: a child that is about to exec, or ones that are already running. */
+/* Taking on processes: a child that is about to exec, or ones that are already running. The functions are
+ * declared in tracing.h. */
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "arch/platform.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "binary/parse_helper.h"
 #include "probe/features.h"
 #include "probe/program_files.h"
 #include "target/proc_threads.h"
 #include "target/processes.h"
-#include "trace/memory/growth.h"
-#include "trace/probing/debugger.h"
-#include "trace/probing/late_breakpoints.h"
 #include "trace/probing/unpaused.h"
 #include "trace/probing/withdrawal.h"
 #include "trace/processes/announce.h"
-#include "trace/processes/image_update.h"
+#include "trace/processes/attach_failure.h"
 #include "trace/tracing.h"
 
-/* 0 if it is no ELF file. */
+/* A child that is not traced yet may fork meanwhile, so the search for descendants is repeated. */
+#define MOST_DESCENDANT_SEARCHES 8
+
+/* Returns ELFCLASSNONE if it is no ELF file. */
 static int file_elf_class(const char *path)
 {
     uint8_t start[EI_CLASS + 1];
     int fd = file_open_regular(-1, path);
-    bool is_elf = fd >= 0 && file_read_at(fd, start, sizeof(start), 0) && !memcmp(start, ELFMAG, SELFMAG);
+    bool is_read = fd >= 0 && file_read_at(fd, start, sizeof(start), 0);
     file_close(fd);
-    return is_elf ? start[EI_CLASS] : 0;
+    return is_read && !memcmp(start, ELFMAG, SELFMAG) ? start[EI_CLASS] : ELFCLASSNONE;
 }
 
-bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *const *command)
+/* Logs the first file that was parsed but could not be given its probes. */
+static bool are_all_files_probed(const struct tracer *tracer)
 {
-    struct module_file *program = program_files_add(&tracer->modules, pid, path);
-    if (program && !program->binary && file_elf_class(path)) {
-        log_error("cannot trace %s: %s; give a whole " ARCH_NAME " program", path, program->problem);
-        return false;
-    }
-    if (tracer_lacks_pauses(tracer))
-        unpaused_foresee(tracer, pid, program, command);
-    struct tracee *tracee = tracee_add(tracer, pid, true);
-    tracee->is_launcher = tracee->hang.has_had_snapshot = true;
-    probes_pin(tracer->probes, pid);
-    bool is_added = kernel_add_process(tracer->kernel, pid, 0);
-    struct hazard hazard = withdrawal_check_exec(tracee, program);
-    if (is_added && hazard.kind != HAZARD_NONE)
-        tracee_withdraw(tracer, tracee, hazard);
-    if (is_added)
-        tracer_probe_new_files(tracer);
-    if (!is_added || descriptor_shortages()) {
-        features_explain_failure("set up probes", errno);
-        return false;
-    }
     vec_each(file, &tracer->modules.all) {
         if ((*file)->binary && (*file)->problem) {
             log_error("cannot probe %s: %s; `heapwarden doctor` checks this host", (*file)->path,
@@ -64,11 +44,40 @@ bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *
     return true;
 }
 
+bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *const *command)
+{
+    assert(tracer->probes);
+    struct module_file *program = program_files_add(&tracer->modules, pid, path);
+    /* A script is not parsed either, but is no ELF file. */
+    if (program && !program->binary && file_elf_class(path) != ELFCLASSNONE) {
+        log_error("cannot trace %s: %s; give a whole " ARCH_NAME " program", path, program->problem);
+        return false;
+    }
+    if (tracer_lacks_pauses(tracer))
+        unpaused_expect_files(tracer, pid, program, command);
+    struct tracee *tracee = tracee_add(tracer, pid, true);
+    tracee->is_launcher = true;
+    probes_pin(tracer->probes, pid);
+    bool is_added = kernel_add_process(tracer->kernel, pid, 0);
+    if (is_added) {
+        struct hazard hazard = withdrawal_check_exec(tracee, program);
+        if (hazard.kind != HAZARD_NONE)
+            tracee_withdraw(tracer, tracee, hazard);
+        tracer_probe_new_files(tracer);
+    }
+    if (!is_added || descriptor_shortages()) {
+        features_explain_failure("set up probes", errno);
+        return false;
+    }
+    return are_all_files_probed(tracer);
+}
+
 void tracer_expect_file(struct tracer *tracer, int root, const char *path)
 {
     root = modules_keep_root(&tracer->modules, root, 0);
-    struct module_file *file =
-        root < 0 ? NULL : modules_add(&tracer->modules, file_open_regular(root, path), path, root);
+    if (root < 0)
+        return;
+    struct module_file *file = modules_add(&tracer->modules, file_open_regular(root, path), path, root);
     if (!file)
         return;
     file->is_expected = true;
@@ -76,179 +85,182 @@ void tracer_expect_file(struct tracer *tracer, int root, const char *path)
     tracer_probe_new_files(tracer);
 }
 
-bool tracer_traces(const struct tracer *tracer, uint32_t pid)
+static bool is_part_of_tracer(const struct tracer *tracer, uint32_t pid, const struct process_status *status)
 {
-    const struct tracee *tracee = tracee_find(tracer, pid);
-    return tracee && tracee->is_traced;
+    uint32_t self = (uint32_t)getpid();
+    bool is_parse_helper = status->parent == self && !strcmp(status->name, PARSE_HELPER_NAME);
+    bool is_cleanup_helper = tracer->probes && pid == probes_cleanup_helper_pid(tracer->probes);
+    return pid == self || is_parse_helper || is_cleanup_helper;
 }
 
-#define NO_DESCRIPTORS                                                                                       \
-    "there are too few file descriptors, of which each thread takes a few; raise `ulimit -n`"
+static bool can_read_maps(uint32_t pid)
+{
+    char *maps = proc_read(pid, "maps", NULL);
+    bool is_read = maps != NULL;
+    free(maps);
+    return is_read;
+}
 
-/* NULL if it can be traced. */
+static bool is_32_bit(uint32_t pid)
+{
+    char program[40];
+    snprintf(program, sizeof(program), "/proc/%u/exe", pid);
+    return file_elf_class(program) == ELFCLASS32;
+}
+
+/* Returns why the process can be neither traced nor watched, or NULL. */
 static const char *find_obstacle(const struct tracer *tracer, uint32_t pid)
 {
     struct process_status status;
     errno = 0;
     if (!process_read_status(pid, &status) || status.is_zombie)
-        return errno == EMFILE ? NO_DESCRIPTORS : "there is no such process; check the PID with ps";
+        return errno == EMFILE ? TOO_FEW_DESCRIPTORS : "there is no such process; check the PID with ps";
     if (status.is_kernel_thread)
         return "it is a kernel thread; give the PID of a program";
-    if (pid == (uint32_t)getpid() ||
-        (status.parent == (uint32_t)getpid() && !strcmp(status.name, PARSE_HELPER_NAME)) ||
-        (tracer->probes && pid == probes_cleanup_helper_pid(tracer->probes)))
+    if (is_part_of_tracer(tracer, pid, &status))
         return "it is this tracer; give the PID of another program";
-    char *maps = proc_read(pid, "maps", NULL);
-    free(maps);
-    if (!maps)
+    if (!can_read_maps(pid))
         return "its memory map cannot be read; run as root, outside any user namespace";
     if (tracer->kernel->support == SUPPORT_NONE && !proc_may_list_threads(pid))
         return "its threads cannot be read; run as root, or set kernel.yama.ptrace_scope to 0";
-    char program[40];
-    snprintf(program, sizeof(program), "/proc/%u/exe", pid);
-    return file_elf_class(program) == ELFCLASS32 ? "it is 32-bit code; only " ARCH_NAME
-                                                   " programs are supported"
-                                                 : NULL;
-}
-
-static struct tracee *take_up(struct tracer *tracer, uint32_t pid, bool is_traced)
-{
-    tracer_advance(tracer, clock_now());
-    struct tracee *tracee = tracee_add(tracer, pid, is_traced);
-    tracee_meet(tracer, tracee, process_any_thread(pid));
-    return tracee;
-}
-
-/* BPF takes a process out of the map when it sees it end. */
-static bool has_ended_unseen(const struct tracer *tracer, uint32_t pid)
-{
-    hw_thread_vec threads = kernel_list_threads(tracer->kernel, pid);
-    bool is_gone = !threads.count && !errno;
-    vec_free(&threads);
-    return is_gone && kernel_has_process(tracer->kernel, pid);
-}
-
-static const char HAS_ENDED[] =
-    "it ended while the probes were being set up; `run` sees a program from its start";
-
-static const char *explain_errno(void)
-{
-    return errno == EMFILE ? NO_DESCRIPTORS : strerror(errno);
-}
-
-static const char IS_UNSAFE[] = "breakpoints could harm it";
-
-/* Returns what went wrong, or NULL. */
-static const char *go_live(struct tracer *tracer, struct tracee *tracee)
-{
-    if (tracer->options.mode == KERNEL_GROWTH)
-        return growth_begin(tracer, tracee) ? NULL : explain_errno();
-    if (!tracee->is_traced || debugger_is_in_the_way(tracee, process_any_thread(tracee->pid), false))
-        return "a debugger has a breakpoint on an instruction that needs a probe; delete those in libc and "
-               "the allocator";
-    /* From here on BPF follows its forks and execs, by which it could pass breakpoints on. */
-    if (!kernel_add_withdrawn_process(tracer->kernel, tracee->pid))
-        return explain_errno();
-    struct hazard hazard = tracee_find_hazard(tracer, tracee);
-    if (hazard.kind != HAZARD_NONE)
-        tracee_start_withdrawn(tracer, tracee, hazard);
-    else if (!tracee_set_breakpoints(tracer, tracee))
-        return explain_errno();
-    /* The agent's sentinel is watching it for crashes and hangs already. */
-    if (tracee->breakpoints.is_withdrawn && tracer->options.is_for_agent)
-        return IS_UNSAFE;
-    if (has_ended_unseen(tracer, tracee->pid))
-        return HAS_ENDED;
-    tracer_advance(tracer, clock_now());
-    tracee_announce_threads(tracer, tracee);
-    tracee_check_coverage(tracer, tracee);
+    if (is_32_bit(pid))
+        return "it is 32-bit code; only " ARCH_NAME " programs are supported";
     return NULL;
 }
 
-/* Returns why it is not traced, or NULL. */
-static const char *attach_one(struct tracer *tracer, uint32_t pid)
+static struct tracee *add_running_process(struct tracer *tracer, uint32_t pid, bool is_traced)
+{
+    tracer_advance(tracer, clock_now());
+    struct tracee *tracee = tracee_add(tracer, pid, is_traced);
+    tracee->was_found_running = true;
+    tracee_announce(tracer, tracee, process_any_thread(pid));
+    return tracee;
+}
+
+/* Stops at the first that fails. */
+static struct attach_failure call_attach_hooks(struct tracer *tracer, struct tracee *tracee)
+{
+    struct attach_failure failure = {0};
+    vec_each(activity, &tracer->activities)
+        if (!failure.reason && (*activity)->attach)
+            failure = (*activity)->attach(tracer, tracee);
+    return failure;
+}
+
+/* If this fails, the process stays as a tracee that is not traced. */
+static struct attach_failure attach_one(struct tracer *tracer, uint32_t pid)
 {
     if (tracer_lacks_pauses(tracer))
-        unpaused_foresee(tracer, pid, NULL, (char *const[]){NULL});
-    struct tracee *tracee = take_up(tracer, pid, true);
-    const char *problem = go_live(tracer, tracee);
-    if (problem) {
+        unpaused_expect_files(tracer, pid, NULL, (char *const[]){NULL});
+    struct tracee *tracee = add_running_process(tracer, pid, true);
+    struct attach_failure failure = call_attach_hooks(tracer, tracee);
+    if (failure.reason) {
         kernel_remove_process(tracer->kernel, pid);
-        if (tracer->probes && problem != IS_UNSAFE)
+        if (tracer->probes && !failure.is_unprobed)
             probes_withdraw(tracer->probes, tracer->kernel);
-        tracer->traced_count -= tracee->is_traced;
-        tracee->is_traced = false;
+        tracee_stop_tracing(tracer, tracee);
         tracee->is_refused = true;
     }
-    /* Those before it may be waiting for us. */
+    /* Threads of the processes that were attached before it may be paused, and waiting for us. */
     kernel_drain(tracer->kernel);
-    return problem;
+    return failure;
 }
 
-static bool is_taken_up(const struct tracer *tracer, uint32_t pid)
+/* BPF has a child before the record of its fork has been read. */
+static bool is_followed_by_bpf(const struct tracer *tracer, uint32_t pid)
+{
+    return tracer_has_ring(tracer) && kernel_has_process(tracer->kernel, pid);
+}
+
+/* Whether it is traced, or has been found unfit for that. */
+static bool is_dealt_with(const struct tracer *tracer, uint32_t pid)
 {
     const struct tracee *tracee = tracee_find(tracer, pid);
-    return (tracee && (tracee->is_traced || tracee->is_refused || tracee->is_left_to_debugger)) ||
-           kernel_has_process(tracer->kernel, pid);
+    if (tracee && (tracee->is_traced || tracee->is_refused || tracee->is_left_to_debugger))
+        return true;
+    return is_followed_by_bpf(tracer, pid);
 }
 
-bool tracer_attach(struct tracer *tracer, const u32_vec *pids, bool must_succeed)
+/* Returns whether there is no problem. */
+static bool log_attach_problem(uint32_t pid, const char *problem)
 {
-    vec_each(pid, pids) {
-        const char *obstacle = must_succeed ? find_obstacle(tracer, *pid) : NULL;
-        if (obstacle) {
-            log_error("cannot attach to %u: %s", *pid, obstacle);
+    if (problem)
+        log_error("cannot attach to %u: %s", pid, problem);
+    return !problem;
+}
+
+static bool attach_all_or_fail(struct tracer *tracer, const u32_vec *pids)
+{
+    /* A mistake in the last PID should be found before the first process is touched. */
+    vec_each(pid, pids)
+        if (!log_attach_problem(*pid, find_obstacle(tracer, *pid)))
             return false;
-        }
-    }
     vec_each(pid, pids) {
-        if (is_taken_up(tracer, *pid))
+        if (is_dealt_with(tracer, *pid))
             continue;
-        const char *obstacle = find_obstacle(tracer, *pid);
-        if (!must_succeed && (obstacle || (tracer->options.is_for_agent && process_debugger(*pid))))
-            continue;
-        const char *problem = obstacle ? obstacle : attach_one(tracer, *pid);
-        if (problem && must_succeed) {
-            log_error("cannot attach to %u: %s", *pid, problem);
+        const char *problem = find_obstacle(tracer, *pid);
+        if (!problem)
+            problem = attach_one(tracer, *pid).reason;
+        if (!log_attach_problem(*pid, problem))
             return false;
-        }
-        if (problem && problem != HAS_ENDED && problem != IS_UNSAFE)
-            emit_blind_spot(&tracer->emitter, "process %u is not traced: %s", *pid, problem);
     }
     return true;
 }
 
-/* A child that is not traced yet may fork meanwhile. */
+static void attach_if_possible(struct tracer *tracer, uint32_t pid)
+{
+    if (is_dealt_with(tracer, pid) || find_obstacle(tracer, pid))
+        return;
+    if (tracer->settings.is_for_agent && process_debugger(pid))
+        return;
+    struct attach_failure failure = attach_one(tracer, pid);
+    if (failure.reason && !failure.is_expected)
+        emit_blind_spot(&tracer->emitter, "process %u is not traced: %s", pid, failure.reason);
+}
+
+bool tracer_attach(struct tracer *tracer, const u32_vec *pids, bool must_succeed)
+{
+    if (must_succeed)
+        return attach_all_or_fail(tracer, pids);
+    vec_each(pid, pids)
+        attach_if_possible(tracer, *pid);
+    return true;
+}
+
 void tracer_attach_descendants(struct tracer *tracer, uint32_t pid)
 {
-    enum {
-        MAX_ROUNDS = 8
-    };
-    for (size_t round = 0, before = 0; round < MAX_ROUNDS && before != tracer->traced_count; round++) {
+    size_t traced_before = 0;
+    for (int search = 0; search < MOST_DESCENDANT_SEARCHES && tracer->traced_count != traced_before;
+         search++) {
         u32_vec family = processes_in_family(pid);
-        before = tracer->traced_count;
+        traced_before = tracer->traced_count;
         tracer_attach(tracer, &family, false);
         vec_free(&family);
     }
 }
 
+static void observe(struct tracer *tracer, uint32_t pid)
+{
+    if (tracee_find(tracer, pid) || is_followed_by_bpf(tracer, pid) || find_obstacle(tracer, pid))
+        return;
+    add_running_process(tracer, pid, false);
+    if (tracer->probes)
+        emit_blind_spot(&tracer->emitter,
+                        "children that were there before the attach are not traced, only watched for hangs");
+}
+
 bool tracer_observe_family(struct tracer *tracer, uint32_t pid)
 {
-    const char *obstacle = tracee_find(tracer, pid) || tracer->options.mode != KERNEL_SNAPSHOTS
-                               ? NULL
-                               : find_obstacle(tracer, pid);
+    /* With a ring the process has been attached before, and it is no error if it has ended since. */
+    bool is_new = !tracer_has_ring(tracer) && !tracee_find(tracer, pid);
+    const char *obstacle = is_new ? find_obstacle(tracer, pid) : NULL;
     if (obstacle) {
         log_error("cannot inspect %u: %s", pid, obstacle);
         return false;
     }
     u32_vec family = processes_in_family(pid);
     vec_each(member, &family)
-        if (!tracee_find(tracer, *member) &&
-            (tracer->options.mode == KERNEL_SNAPSHOTS || !kernel_has_process(tracer->kernel, *member)) &&
-            !find_obstacle(tracer, *member) && take_up(tracer, *member, false) && tracer->probes)
-            emit_blind_spot(
-                &tracer->emitter,
-                "children that were there before the attach are not traced, only watched for hangs");
+        observe(tracer, *member);
     vec_free(&family);
     return true;
 }

@@ -1,11 +1,18 @@
-/* The records that carry a thread's registers: an abort, a fault or an exit. */
+/* The activity that examines a fatal signal, and an exit from the handler of a fault.
+ *
+ * A thread can be paused at an abort and at an exit, and then the whole process can be read. It cannot be
+ * paused at a fault. There BPF sends a copy of the process's pages ahead of the record, and this keeps them.
+ */
 #pragma once
 
 #include "trace/tracer.h"
 
+void crashes_add(struct tracer *tracer);
+
+/* These two need no activity. */
+
+/* Reads the memory that came with a record whose tail is a struct hw_crash: see tracer_record_target(). */
 struct target crash_record_target(const struct tracer *tracer, const struct hw_record *record, size_t size);
-/* Takes an HW_COPIED_AREA or an HW_COPIED_PAGE, for the crash that follows. */
-void crash_copy_add(struct tracee *tracee, const struct hw_record *record);
-/* To be called for every record of a process that has a `crash_copy`. */
-void crash_copy_note_record(struct tracee *tracee, const struct hw_record *record);
-void handle_crash(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record, size_t size);
+/* Examines an HW_CRASH from its record alone, and sends the events. */
+void crash_report_from_record(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                              size_t size);

@@ -1,4 +1,4 @@
-/* Letting go of programs and libraries that no traced process uses any more.
+/* The activity that closes the programs and libraries which no tracee uses any more.
  *
  * Some idle files are kept, because a build or a test suite keeps coming back to the same programs. One that
  * is not on our own root file system is kept only briefly, because it keeps its file system active after that
@@ -7,5 +7,4 @@
 
 #include "trace/tracer.h"
 
-/* Cheap unless it is time to look. To be called often. */
-void tracer_release_files(struct tracer *tracer);
+void file_release_add(struct tracer *tracer);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "base/allowance.h"
+#include "examine/memory/sampled_pages.h"
 #include "model/stack.h"
 #include "probe/fault_events.h"
 #include "target/processes.h"
@@ -10,166 +12,232 @@
 #include "trace/stacks/record_stack.h"
 #include "trace/stacks/sent_stacks.h"
 
-/* What the event and our program add to a fault that is not sampled, and a walk to one that is. */
+/* In nanoseconds: what the perf event and our program add to any fault, and a walk to one that is sampled. */
 #define FAULT_COST 150
 #define SAMPLE_COST (10 * MICROSECOND)
 #define MOST_SAVED (2 * SECOND)
-#define LEAST_UNSAMPLED (8 << 20)
+/* The samples may be off by this much, or by a tenth, without anything having been missed. */
+#define SAMPLING_ERROR (8 << 20)
 
-void standing_growth_begin(struct tracer *tracer)
+struct fault_sampling {
+    fd_vec events;
+    const char *cgroup;
+    struct allowance allowance;
+    uint64_t faults_charged;
+    bool is_suspended;
+    bool has_been_suspended;
+};
+
+struct sampled_process {
+    struct sampled_pages pages;
+    uint64_t anonymous;       /* its latest size in bytes */
+    uint64_t least_anonymous; /* from which its growth is counted; 0 until it has been measured */
+    uint32_t image_epoch;     /* the code epoch in which its image was last read */
+};
+
+static struct fault_sampling *state_of(const struct tracer *tracer)
 {
-    tracer->sampling.allowance = (struct allowance){tracer->options.fault_share, MOST_SAVED, 0};
-    if (tracer->options.fault_share > 0 &&
-        !fault_events_open_on_cpus(tracer->kernel, tracer->options.cgroup, &tracer->fault_events))
-        emit_blind_spot(&tracer->emitter, "page faults cannot be sampled, so growth has no stacks: %s",
-                        strerror(errno));
+    assert(tracer->states[ACTIVITY_SENTINEL_GROWTH]);
+    return tracer->states[ACTIVITY_SENTINEL_GROWTH];
 }
 
-bool tracer_rests_from_sampling(const struct tracer *tracer)
+static struct sampled_process *process_of(const struct tracee *tracee)
 {
-    return tracer->sampling.is_resting;
+    return tracee->states[ACTIVITY_SENTINEL_GROWTH];
 }
 
-void standing_growth_take_over(struct tracer *tracer, struct tracee *tracee, const struct tracer *earlier,
+void sentinel_growth_note_size(struct tracee *tracee, uint64_t anonymous)
+{
+    struct sampled_process *process = process_of(tracee);
+    process->anonymous = anonymous;
+    if (!process->least_anonymous || anonymous < process->least_anonymous)
+        process->least_anonymous = MAX(anonymous, 1);
+}
+
+void sentinel_growth_note_cleared_image(struct tracee *tracee)
+{
+    process_of(tracee)->image_epoch = 0;
+}
+
+void sentinel_growth_take_over(struct tracer *tracer, struct tracee *tracee, const struct tracer *earlier,
                                const struct tracee *before)
 {
-    struct map copies = {0};
-    tracee->grown.least_anonymous = before->grown.least_anonymous;
-    tracee->grown.pages.halvings = before->grown.pages.halvings;
-    map_each(sample, &before->grown.pages.stack_at) {
-        struct map_entry *copy = map_put(&copies, sample->value);
+    struct sampled_process *to = process_of(tracee);
+    const struct sampled_process *from = process_of(before);
+    struct map copied_stacks = {0}; /* from an id in the earlier catalog to one in ours */
+    to->least_anonymous = from->least_anonymous;
+    to->pages.halvings = from->pages.halvings;
+    map_each(sample, &from->pages.stack_at) {
+        struct map_entry *copy = map_put(&copied_stacks, sample->value);
         if (!copy->value)
             copy->value = stack_copy(tracer->catalog, earlier->catalog, (uint32_t)sample->value);
-        map_put(&tracee->grown.pages.stack_at, sample->key)->value = copy->value;
+        map_put(&to->pages.stack_at, sample->key)->value = copy->value;
     }
     /* Its files will have to name these frames. */
-    if (copies.count)
-        tracee_meet_if_stranger(tracer, tracee);
-    map_free(&copies);
-    tracer->sampling.allowance.paid_until = earlier->sampling.allowance.paid_until;
+    if (copied_stacks.count)
+        tracee_announce_if_new(tracer, tracee);
+    map_free(&copied_stacks);
+    state_of(tracer)->allowance.paid_until = state_of(earlier)->allowance.paid_until;
 }
 
+/* BPF gives a process a new epoch when its code has changed. */
 static void follow_code(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
-    bool has_changed = tracee->grown.listed_epoch != record->epoch;
-    if (has_changed && tracee->sighted.is_stranger)
-        tracee_meet_if_stranger(tracer, tracee);
-    else if (has_changed)
-        tracee_sync(tracer, tracee, record->tid, 0);
-    tracee->grown.listed_epoch = record->epoch;
-    if (!hw_python_slot(tracee->python_for_bpf) &&
-        (has_changed || tracee->python_for_bpf == HW_PYTHON_PENDING))
+    struct sampled_process *process = process_of(tracee);
+    bool has_new_code = process->image_epoch != record->epoch;
+    process->image_epoch = record->epoch;
+    if (has_new_code && tracee->is_unannounced)
+        tracee_announce_if_new(tracer, tracee);
+    else if (has_new_code)
+        tracee_update_image(tracer, tracee, record->tid, 0);
+    bool may_have_new_python = has_new_code || tracee->python_for_bpf == HW_PYTHON_PENDING;
+    if (may_have_new_python && !hw_python_slot(tracee->python_for_bpf))
         tracee_tell_bpf_of_python(tracer, tracee);
 }
 
-void standing_growth_note_size(struct tracee *tracee, uint64_t anonymous)
+static void note_fault(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                       size_t size)
 {
-    struct standing_growth *grown = &tracee->grown;
-    grown->anonymous = anonymous;
-    grown->least_anonymous =
-        MAX(grown->least_anonymous ? MIN(grown->least_anonymous, anonymous) : anonymous, 1);
+    follow_code(tracer, tracee, record);
+    uint32_t stack = record->stack_hash ? record_stack(tracer, tracee, record, size).stack : 0;
+    sampled_pages_note_fault(&process_of(tracee)->pages, record->sampled_fault.address, stack);
+    sentinel_growth_note_size(tracee, record->sampled_fault.anonymous_bytes);
 }
 
-void standing_growth_handle_record(struct tracer *tracer, struct tracee *tracee,
-                                   const struct hw_record *record, size_t size)
+static void handle_record(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                          size_t size)
 {
-    uint64_t start = tracer_cpu_time(tracer);
-    if (record->type == HW_COPY) {
-        python_keep_copy(tracee, record);
-    } else if (record->type == HW_PYTHON_CODE) {
-        python_keep_code(tracer, tracee, record);
-    } else if (record->type == HW_PYTHON_STACK) {
-        python_keep_calls(tracer, tracee, record, size);
-    } else if (record->type == HW_MOVED_AREA) {
-        sampled_pages_note_move(&tracee->grown.pages, record->move.from, record->move.to,
+    uint64_t cpu_before = tracer_cpu_time(tracer);
+    if (record->type == HW_PAGE_FAULT)
+        note_fault(tracer, tracee, record, size);
+    else if (record->type == HW_MOVED_AREA)
+        sampled_pages_note_move(&process_of(tracee)->pages, record->move.from, record->move.to,
                                 record->moved_bytes);
-    } else {
-        follow_code(tracer, tracee, record);
-        uint32_t stack = record->stack_hash ? record_stack(tracer, tracee, record, size).stack : 0;
-        if (record->type == HW_PAGE_FAULT) {
-            sampled_pages_note_fault(&tracee->grown.pages, record->sampled_fault.address, stack);
-            standing_growth_note_size(tracee, record->sampled_fault.anonymous_bytes);
-        }
-    }
-    allowance_spend(&tracer->sampling.allowance, tracer_cpu_time(tracer) - start + SAMPLE_COST);
+    else
+        sent_stacks_keep_python(tracer, tracee, record, size);
+    allowance_spend(&state_of(tracer)->allowance, tracer_cpu_time(tracer) - cpu_before + SAMPLE_COST);
 }
 
-static void sweep(struct tracer *tracer, struct tracee *tracee)
+static void sweep_if_affordable(struct tracer *tracer, struct tracee *tracee)
 {
-    uint64_t start = tracer_cpu_time(tracer);
+    struct allowance *allowance = &state_of(tracer)->allowance;
+    struct sampled_pages *pages = &process_of(tracee)->pages;
+    if (!pages->stack_at.count || !allowance_has_room(allowance))
+        return;
+    uint64_t cpu_before = tracer_cpu_time(tracer);
     struct target memory = tracee_target(tracer, tracee, process_any_thread(tracee->pid));
     if (live_target_open(&memory))
-        sampled_pages_sweep(&tracee->grown.pages, &memory);
+        sampled_pages_sweep(pages, &memory);
     live_target_close(&memory);
-    allowance_spend(&tracer->sampling.allowance, tracer_cpu_time(tracer) - start);
+    allowance_spend(allowance, tracer_cpu_time(tracer) - cpu_before);
 }
 
-/* A kill leaves no time for a sweep, so one is due whenever a good part of the samples is new. */
-void standing_growth_do_chores(struct tracer *tracer)
+/* A kill leaves no time for a sweep. So one is due whenever a quarter of the samples is new, or they stand
+ * for twice as much as the process has. */
+static bool is_sweep_due(const struct sampled_process *process)
 {
-    struct fault_sampling *sampling = &tracer->sampling;
-    uint64_t faults = fault_events_count(&tracer->fault_events);
-    allowance_spend(&sampling->allowance, (faults - MIN(faults, sampling->faults_paid)) * FAULT_COST);
-    sampling->faults_paid = faults;
-    map_each(entry, &tracer->tracees) {
-        const struct standing_growth *grown = &((struct tracee *)entry->pointer)->grown;
-        size_t samples = grown->pages.stack_at.count;
-        bool has_shrunk =
-            samples * (HW_GROWTH_STRIDE << grown->pages.halvings) / 2 > grown->anonymous + LEAST_UNSAMPLED;
-        if (samples && (grown->pages.unswept > samples / 4 || has_shrunk) &&
-            allowance_has_room(&sampling->allowance))
-            sweep(tracer, entry->pointer);
-    }
-    bool must_rest = tracer->fault_events.count && !allowance_has_room(&sampling->allowance);
-    if (must_rest != sampling->is_resting)
-        fault_events_enable(&tracer->fault_events, !must_rest);
-    if (sampling->is_resting)
-        sampling->rested_until = clock_now();
-    sampling->is_resting = must_rest;
+    size_t samples = process->pages.stack_at.count;
+    uint64_t sampled_bytes = samples * (HW_GROWTH_STRIDE << process->pages.halvings);
+    bool has_shrunk = sampled_bytes / 2 > process->anonymous + SAMPLING_ERROR;
+    return process->pages.unswept > samples / 4 || has_shrunk;
 }
 
-static growth_vec growth_of(const struct tracee *tracee)
+static void charge_for_faults(struct fault_sampling *sampling)
 {
-    growth_vec stacks = sampled_pages_growth(&tracee->grown.pages, tracee->grown.anonymous);
-    uint64_t all = tracee->grown.anonymous - MIN(tracee->grown.anonymous, tracee->grown.least_anonymous),
-             rest = all;
+    uint64_t faults = fault_events_count(&sampling->events);
+    allowance_spend(&sampling->allowance, excess_over(faults, sampling->faults_charged) * FAULT_COST);
+    sampling->faults_charged = faults;
+}
+
+void sentinel_growth_after_listing(struct tracer *tracer)
+{
+    struct fault_sampling *sampling = state_of(tracer);
+    charge_for_faults(sampling);
+    map_each(entry, &tracer->tracees)
+        if (is_sweep_due(process_of(entry->pointer)))
+            sweep_if_affordable(tracer, entry->pointer);
+    bool must_suspend = sampling->events.count && !allowance_has_room(&sampling->allowance);
+    if (must_suspend != sampling->is_suspended)
+        fault_events_enable(&sampling->events, !must_suspend);
+    sampling->is_suspended = must_suspend;
+    if (must_suspend)
+        sampling->has_been_suspended = true;
+}
+
+bool sentinel_growth_is_suspended(const struct tracer *tracer)
+{
+    return state_of(tracer)->is_suspended;
+}
+
+growth_vec sentinel_growth_read(struct tracer *tracer, struct tracee *tracee)
+{
+    const struct sampled_process *process = process_of(tracee);
+    sweep_if_affordable(tracer, tracee);
+    growth_vec stacks = sampled_pages_growth(&process->pages, process->anonymous);
+    uint64_t grown = excess_over(process->anonymous, process->least_anonymous);
+    uint64_t sampled = 0;
     vec_each(growth, &stacks)
-        rest -= MIN(rest, growth->bytes);
-    if (rest > MAX(LEAST_UNSAMPLED, all / 10))
-        vec_push(&stacks, (struct growth){.bytes = rest});
+        sampled += growth->bytes;
+    uint64_t unsampled = excess_over(grown, sampled);
+    if (unsampled > MAX(SAMPLING_ERROR, grown / 10))
+        vec_push(&stacks, (struct growth){.stack = 0, .bytes = unsampled});
     return stacks;
 }
 
-void standing_growth_tell(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous)
+void sentinel_growth_emit(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous)
 {
-    if (tracer->sampling.is_resting || tracer->sampling.rested_until > tracee->started)
+    if (state_of(tracer)->has_been_suspended)
         emit_blind_spot(&tracer->emitter,
                         "some or all of the growth of %s has no stacks, as the budget for sampling page "
                         "faults was spent; a larger --budget may help",
                         tracee->name);
-    growth_vec stacks = sampled_pages_growth(&tracee->grown.pages, anonymous);
+    growth_vec stacks = sampled_pages_growth(&process_of(tracee)->pages, anonymous);
     vec_each(growth, &stacks)
-        emit(&tracer->emitter, (struct event){.type = EVENT_GROWTH,
-                                              .pid = tracee->pid,
-                                              .tid = tracee->pid,
-                                              .stack = growth->stack,
-                                              .growth.bytes = growth->bytes});
+        tracee_emit(
+            tracer, tracee,
+            (struct event){.type = EVENT_GROWTH, .stack = growth->stack, .growth.bytes = growth->bytes});
     vec_free(&stacks);
 }
 
-process_growth_vec tracer_read_growth(struct tracer *tracer)
+static void begin(struct tracer *tracer)
 {
-    process_growth_vec processes = {0};
-    map_each(entry, &tracer->tracees) {
-        struct tracee *tracee = entry->pointer;
-        if (tracee->hang.seemed_gone)
-            continue;
-        if (tracee->grown.pages.stack_at.count && allowance_has_room(&tracer->sampling.allowance))
-            sweep(tracer, tracee);
-        struct process_growth process = {tracee->pid, tracee->name, &tracee->sighted.labels,
-                                         growth_of(tracee)};
-        if (process.stacks.count)
-            vec_push(&processes, process);
-    }
-    return processes;
+    struct fault_sampling *sampling = state_of(tracer);
+    if (sampling->allowance.share <= 0)
+        return;
+    if (!fault_events_open_on_cpus(tracer->kernel, sampling->cgroup, &sampling->events))
+        emit_blind_spot(&tracer->emitter, "page faults cannot be sampled, so growth has no stacks: %s",
+                        strerror(errno));
+}
+
+static void close_events(struct tracer *tracer)
+{
+    fd_vec *events = &state_of(tracer)->events;
+    fds_close_first(events, events->count);
+    vec_free(events);
+}
+
+static void forget_program(struct tracee *tracee)
+{
+    map_free(&process_of(tracee)->pages.stack_at);
+}
+
+static const struct activity sentinel_growth_activity = {
+    .id = ACTIVITY_SENTINEL_GROWTH,
+    .state_size = sizeof(struct fault_sampling),
+    .process_state_size = sizeof(struct sampled_process),
+    .begin = begin,
+    .close = close_events,
+    .on_record = {[HW_PAGE_FAULT] = handle_record,
+                  [HW_MOVED_AREA] = handle_record,
+                  [HW_COPY] = handle_record,
+                  [HW_PYTHON_CODE] = handle_record,
+                  [HW_PYTHON_STACK] = handle_record},
+    .forget_program = forget_program,
+};
+
+void sentinel_growth_add(struct tracer *tracer, const char *cgroup, double share)
+{
+    struct fault_sampling *sampling = tracer_add_activity(tracer, &sentinel_growth_activity);
+    sampling->cgroup = cgroup;
+    sampling->allowance = (struct allowance){.share = share, .most_saved = MOST_SAVED};
 }

@@ -1,34 +1,28 @@
-/* The sentinel's growth profile: sampled page faults of every process, within a share of the time. */
+/* The sentinel's activity that keeps a profile of every process's growth, from sampled page faults.
+ *
+ * examine/sampled_pages.h keeps the samples. A *sweep* drops those whose pages have gone. All of this is
+ * charged to an allowance of CPU time, and so is what the faults cost the processes. While that is used up,
+ * sampling is *suspended*. It needs the activity of stacks/record_stack.h in the list. */
 #pragma once
 
 #include "model/footprint.h"
-#include "records.h"
+#include "trace/tracer.h"
 
-struct tracer;
-struct tracee;
+/* `cgroup` is the scope, or NULL for the whole host. `share` is of one processor, and 0 samples nothing. */
+void sentinel_growth_add(struct tracer *tracer, const char *cgroup, double share);
 
-struct process_growth {
-    uint32_t pid;
-    const char *name;
-    const string_vec *labels;
-    growth_vec stacks; /* 0 stands for what was not sampled */
-};
-
-typedef VEC(struct process_growth) process_growth_vec;
-
-/* Good until the next poll. The caller frees each one's stacks. */
-process_growth_vec tracer_read_growth(struct tracer *tracer);
-/* Whether faults go unsampled now, to stay within the share. */
-bool tracer_rests_from_sampling(const struct tracer *tracer);
-
-/* Inside trace. */
-void standing_growth_begin(struct tracer *tracer);
-void standing_growth_take_over(struct tracer *tracer, struct tracee *tracee, const struct tracer *earlier,
+/* For each process of a listing, with its anonymous memory in bytes. */
+void sentinel_growth_note_size(struct tracee *tracee, uint64_t anonymous);
+/* About once a second: sweeps where that is due, and suspends or resumes the sampling. */
+void sentinel_growth_after_listing(struct tracer *tracer);
+/* The tracee's image has to be read again before its next stack. */
+void sentinel_growth_note_cleared_image(struct tracee *tracee);
+/* Copies what an earlier sentinel has of the same process. */
+void sentinel_growth_take_over(struct tracer *tracer, struct tracee *tracee, const struct tracer *earlier,
                                const struct tracee *before);
-void standing_growth_handle_record(struct tracer *tracer, struct tracee *tracee,
-                                   const struct hw_record *record, size_t size);
-void standing_growth_note_size(struct tracee *tracee, uint64_t anonymous);
-/* About once a second. */
-void standing_growth_do_chores(struct tracer *tracer);
-/* As events, for a process that has been killed with so much. */
-void standing_growth_tell(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous);
+
+bool sentinel_growth_is_suspended(const struct tracer *tracer);
+/* Returns the bytes for each stack, as in struct process_growth. The caller frees the vector. */
+growth_vec sentinel_growth_read(struct tracer *tracer, struct tracee *tracee);
+/* Sends the profile as events, for a process that was killed when it had `anonymous` bytes. */
+void sentinel_growth_emit(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous);

@@ -1,0 +1,164 @@
+#include "trace/heap/watchpoint_hits.h"
+
+#include <limits.h>
+
+#include "arch/code.h"
+#include "examine/watched_access.h"
+#include "trace/processes/crashes.h"
+
+/* Where an allocator may keep a free block's size and links, counted from the block's start. */
+#define LINKS_START (-8)
+#define LINKS_END 32
+
+enum access {
+    ACCESS_NONE, /* or none that can be shown */
+    ACCESS_READ,
+    ACCESS_WRITE,
+};
+
+static bool has_index(const struct pointer_use *use)
+{
+    return use->index < HW_REGISTERS;
+}
+
+/* Whether the registers at the trap still give the address that the instruction has used. */
+static bool has_known_address(const struct pointer_use *use)
+{
+    if (!use->width || use->base >= HW_REGISTERS)
+        return false;
+    if (processor_has_link())
+        return true; /* it has not been executed yet */
+    register_set used = REGISTER_BIT(use->base);
+    if (has_index(use))
+        used |= REGISTER_BIT(use->index);
+    return !(use->written & used);
+}
+
+/* On arm64 the kernel blames the nearest watchpoint for a trap that it cannot place, and qemu 7 trips one for
+ * any unaligned store later in its page. */
+static bool touches_watchpoint(const struct pointer_use *use, const __u64 *registers,
+                               const struct watchpoint *watchpoint)
+{
+    uint64_t base = registers[use->base] + (uint64_t)use->displacement;
+    uint64_t index = has_index(use) ? registers[use->index] : 0;
+    /* An index on arm64 may be of 64 bits, or of 32 with or without a sign. */
+    const uint64_t indexes[] = {index, (uint32_t)index, (uint64_t)(int64_t)(int32_t)index};
+    for (size_t i = 0; i < COUNT_OF(indexes); i++) {
+        /* The processor may ignore a pointer's top bits. */
+        uint64_t start = (base + indexes[i] * use->scale) % processor->user_addresses;
+        if (start < watchpoint->address + watchpoint->length && watchpoint->address < start + use->width)
+            return true;
+    }
+    return false;
+}
+
+/* Reads from the file, because the process's own code may have our breakpoints. */
+static bool read_code_before(struct tracee *tracee, uint64_t ip, uint8_t code[STORE_CONTEXT_SIZE])
+{
+    const struct loaded_module *module = image_module_at(&tracee->examined.image, ip - 1);
+    if (!module)
+        return false;
+    uint64_t start = ip - STORE_CONTEXT_SIZE - module->bias;
+    return elf_file_read(module->file->binary->file, start, code, STORE_CONTEXT_SIZE) == STORE_CONTEXT_SIZE;
+}
+
+/* String functions read whole vectors, and so do some hand-written loops. A read counts only if the program's
+ * own code makes it, of at most a word, and the watched byte is not merely the end of what it reads. */
+static bool is_deliberate_read(const struct watched_access *access, const struct watchpoint *watchpoint)
+{
+    uint8_t width = access->instruction.width;
+    if (!access->is_decoded || access->runtime_frames || !width || width > WATCHED_WORD)
+        return false;
+    bool is_before_block = watchpoint->address < watchpoint->block;
+    return is_before_block || watchpoint->address % width == 0;
+}
+
+/* What the instruction alone shows, whether or not the watched bytes have changed. */
+static enum access judge_instruction(struct tracee *tracee, const __u64 *registers,
+                                     const struct watched_access *access, const struct watchpoint *watchpoint)
+{
+    uint8_t code[STORE_CONTEXT_SIZE];
+    if (!read_code_before(tracee, registers[processor->ip], code))
+        return ACCESS_NONE;
+    bool is_store = access->is_decoded && access->instruction.writes_memory;
+    bool is_wide_store = !processor_has_link() && code_ends_with_wide_store(code, sizeof(code));
+    bool is_address_known = access->is_decoded && !is_wide_store && has_known_address(&access->instruction);
+    if (is_address_known && !touches_watchpoint(&access->instruction, registers, watchpoint))
+        return ACCESS_NONE;
+    if (!is_store && !is_wide_store)
+        return is_deliberate_read(access, watchpoint) ? ACCESS_READ : ACCESS_NONE;
+    if (processor_has_link())
+        return is_address_known ? ACCESS_WRITE : ACCESS_NONE;
+    return code_judge_store(code, registers, watchpoint->address) == STORE_WROTE ? ACCESS_WRITE : ACCESS_NONE;
+}
+
+/* `word` is the aligned word around the watchpoint, as it was at the trap. */
+static bool have_watched_bytes_changed(const struct watchpoint *watchpoint, uint64_t word)
+{
+    if (processor_has_link())
+        return false; /* the write is still to come */
+    uint64_t changed_bits = watchpoint->last_value ^ word;
+    if (watchpoint->length == WATCHED_WORD)
+        return changed_bits != 0;
+    unsigned shift = watchpoint->address % WATCHED_WORD * CHAR_BIT;
+    return (uint8_t)(changed_bits >> shift) != 0;
+}
+
+/* malloc_trim and the like tidy the links of free blocks, and are not always known as the allocator's code.
+ */
+static bool may_be_allocators_access(const struct watched_access *access, const struct watchpoint *watchpoint)
+{
+    int64_t offset = (int64_t)(watchpoint->address - watchpoint->block);
+    bool is_among_links = offset >= LINKS_START && offset < LINKS_END;
+    bool is_deep_in_runtime = access->runtime_frames > 1;
+    return access->is_allocators || (is_deep_in_runtime && is_among_links);
+}
+
+/* By the ledger. The byte may belong to another block by now. */
+static bool is_forbidden_byte(const struct tracer *tracer, const struct tracee *tracee,
+                              const struct watchpoint *watchpoint)
+{
+    const struct space *space = tracee_space(tracer, tracee);
+    const struct block *block = space ? ledger_find(&space->heap.ledger, watchpoint->block) : NULL;
+    if (!block)
+        return false;
+    const struct allocator_kind *allocator = allocator_kind_of(tracer->catalog, block->allocator);
+    return heap_is_stray_access(&space->heap, (struct located_block){watchpoint->block, block},
+                                watchpoint->address, allocator->traits.has_boundary_tags);
+}
+
+static enum access judge_access(struct tracee *tracee, const struct hw_record *record,
+                                const struct watched_access *access, const struct watchpoint *watchpoint,
+                                bool has_changed)
+{
+    enum access kind = judge_instruction(tracee, record_crash(record)->registers, access, watchpoint);
+    /* Another thread may have made the change, so a load is never taken for a write. */
+    bool is_load = access->is_decoded && access->instruction.width && !access->instruction.writes_memory;
+    if (kind == ACCESS_NONE && has_changed && !is_load)
+        return ACCESS_WRITE;
+    return kind;
+}
+
+bool watchpoint_hit_report(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                           size_t size, struct watchpoint *watchpoint)
+{
+    struct target memory = crash_record_target(tracer, record, size);
+    python_calls calls = stack_cache_calls(&tracee->stacks, record->tid);
+    struct watched_access access =
+        watched_access_examine(&tracee->examined, &memory, record_crash(record), calls);
+    bool has_changed = have_watched_bytes_changed(watchpoint, record->watch.word);
+    watchpoint->last_value = record->watch.word;
+    if (may_be_allocators_access(&access, watchpoint) || !is_forbidden_byte(tracer, tracee, watchpoint))
+        return false;
+    enum access kind = judge_access(tracee, record, &access, watchpoint, has_changed);
+    if (kind == ACCESS_NONE)
+        return false;
+    emit(&tracer->emitter, (struct event){.type = EVENT_STRAY_WRITE,
+                                          .flags = kind == ACCESS_READ ? STRAY_READ : 0,
+                                          .pid = record->pid,
+                                          .tid = record->tid,
+                                          .stack = access.stack,
+                                          .stray_write.address = watchpoint->address,
+                                          .stray_write.block = watchpoint->block});
+    return true;
+}
