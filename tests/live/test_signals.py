@@ -97,6 +97,13 @@ def test_signals_arrive_once_after_the_duration(lab, counter):
     assert sorted(received(run)) == [(signal.SIGALRM, 0), (signal.SIGRTMIN, 0)]
 
 
+def test_signals_arrive_once_with_the_build_for_old_kernels(lab, counter):
+    run = start_counter(lab, counter, enter=["env", "HEAPWARDEN_WITHOUT=BPF dynamic pointers"])
+    os.killpg(run.pid, signal.SIGRTMIN)
+    os.kill(run.pid, signal.SIGALRM)
+    assert sorted(received(run)) == [(signal.SIGALRM, 0), (signal.SIGRTMIN, 0)]
+
+
 def test_the_command_inherits_the_mask_and_the_ignored_signals():
     def prepare():
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGRTMIN + 3])
