@@ -94,12 +94,11 @@ static bool copy_file(int to, int from)
     return sent == 0;
 }
 
-static void add_files(const char *directory, uint64_t limit, json_object *finding, int recording)
+static void add_files(const char *directory, int handle, uint64_t limit, json_object *finding, int recording)
 {
     bool has_recording = recording >= 0;
     char *stem = stem_of(finding);
     char *line = must_format("%s\n", json_compact(finding));
-    int handle = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
     int json_file = create_file(handle, stem, "json");
     int recording_file = has_recording ? create_file(handle, stem, "hw") : -1;
 
@@ -109,9 +108,7 @@ static void add_files(const char *directory, uint64_t limit, json_object *findin
         log_error("cannot write to the spool %s: %s; make room there", directory, strerror(errno));
     file_close(recording_file);
     file_close(json_file);
-    if (handle >= 0)
-        delete_oldest(directory, handle, limit);
-    file_close(handle);
+    delete_oldest(directory, handle, limit);
     free(line);
     free(stem);
 }
@@ -119,10 +116,14 @@ static void add_files(const char *directory, uint64_t limit, json_object *findin
 void spool_add(const char *directory, uint64_t limit, json_object *finding, int recording)
 {
     struct saved_credentials saved;
+    int handle = -1;
     if (credentials_assume(caller_credentials(), &saved))
-        add_files(directory, limit, finding, recording);
+        handle = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (handle >= 0)
+        add_files(directory, handle, limit, finding, recording);
     else
         log_error("cannot write to the spool %s: %s%s", directory, strerror(errno),
                   caller_explain_refusal(errno));
+    file_close(handle);
     credentials_restore(&saved);
 }

@@ -21,7 +21,7 @@ static void make_elf(int root, const char *path, uint16_t type)
     Elf64_Ehdr header = {.e_ident = ELFMAG, .e_type = type};
     int fd = openat(root, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     assert_true(file_write_all(fd, &header, sizeof(header)));
-    assert_int_equal(fchmod(fd, 0644), 0);
+    assert_int_equal(fchmodat(root, path, 0644, 0), 0);
     close(fd);
 }
 
@@ -45,7 +45,8 @@ TEST(the_helper_gets_only_debug_files_where_they_are_kept)
                                           "/usr/lib/debug/server.debug"};
     static const char *const elsewhere[] = {"/other/program", "/app/data/program", "/usr/lib/debugger"};
     char top[] = "/tmp/heapwarden-test-XXXXXX";
-    int root = open(mkdtemp(top), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    assert_non_null(mkdtemp(top));
+    int root = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (size_t i = 0; i < COUNT_OF(directories); i++)
         assert_int_equal(mkdirat(root, directories[i], 0755), 0);
     make_elf(root, "app/server", ET_DYN);
@@ -82,7 +83,8 @@ TEST(the_helper_gets_only_debug_files_where_they_are_kept)
 TEST(a_dead_processs_file_is_not_looked_for_behind_a_link)
 {
     char top[] = "/tmp/heapwarden-test-XXXXXX";
-    int root = open(mkdtemp(top), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    assert_non_null(mkdtemp(top));
+    int root = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct catalog *catalog = catalog_new();
     struct modules modules;
     modules_init(&modules, catalog, parser_open(PARSE_HERE, (struct probe_policy){0}));
@@ -107,7 +109,7 @@ static bool is_refused(int result)
 static int try_calls_under_filter(int fd)
 {
     struct stat status;
-    if (!parse_helper_restrict_system_calls())
+    if (fd < 0 || !parse_helper_restrict_system_calls())
         return 1;
     if (fcntl(fd, F_GETFD) < 0 || fstat(fd, &status))
         return 2;
