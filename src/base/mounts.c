@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/mount.h>
+#include <linux/openat2.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -32,31 +33,81 @@ static int copy_mount(int fd)
     return (int)syscall(SYS_open_tree, fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
 }
 
-struct foreign_copy {
-    int file, namespace;
-    int tree; /* the result, or -1 */
+/* Work that must be done inside a mount namespace. It gives a descriptor, or -1. */
+struct namespace_job {
+    int (*run)(const struct namespace_job *job);
+    int fd;
+    const char *path;
+    int namespace;
+    bool has_run;
+    int result;
 };
 
-/* Runs in a thread of its own, which takes the other namespace with it when it ends. */
-static void *enter_and_copy(void *context)
+/* Runs in a thread of its own, so that the rest of the process stays in its namespace. */
+static void *enter_and_run(void *context)
 {
-    struct foreign_copy *copy = context;
-    bool has_entered = !unshare(CLONE_FS) && !setns(copy->namespace, CLONE_NEWNS);
-    if (has_entered && !is_on_root_mount(copy->file))
-        copy->tree = copy_mount(copy->file);
+    struct namespace_job *job = context;
+    job->has_run = !unshare(CLONE_FS) && !setns(job->namespace, CLONE_NEWNS);
+    if (job->has_run)
+        job->result = job->run(job);
     return NULL;
 }
 
-static int copy_mount_in_namespace_of(int fd, uint32_t tid)
+static int open_namespace(uint32_t tid)
 {
     char path[40];
     snprintf(path, sizeof(path), "/proc/%u/ns/mnt", tid);
-    struct foreign_copy copy = {.file = fd, .namespace = open(path, O_RDONLY | O_CLOEXEC), .tree = -1};
+    return tid ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+}
+
+bool mounts_has_namespace(uint32_t tid)
+{
+    int namespace = open_namespace(tid);
+    file_close(namespace);
+    return namespace >= 0;
+}
+
+/* Returns whether the namespace could be entered. */
+static bool run_in_namespace_of(uint32_t tid, struct namespace_job *job)
+{
     pthread_t thread;
-    if (copy.namespace >= 0 && !pthread_create(&thread, NULL, enter_and_copy, &copy))
+    job->namespace = open_namespace(tid);
+    if (job->namespace >= 0 && !pthread_create(&thread, NULL, enter_and_run, job))
         pthread_join(thread, NULL);
-    file_close(copy.namespace);
-    return copy.tree;
+    file_close(job->namespace);
+    return job->has_run;
+}
+
+static int copy_unless_root_mount(const struct namespace_job *job)
+{
+    return is_on_root_mount(job->fd) ? -1 : copy_mount(job->fd);
+}
+
+/* Gives an O_PATH descriptor. The file's own mount is held only between these few system calls. */
+static int locate_and_copy(const struct namespace_job *job)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
+    int location = descriptor_checked((int)syscall(SYS_openat2, job->fd, job->path, &how, sizeof(how)));
+    if (location < 0 || is_on_root_mount(location))
+        return location;
+    int tree = copy_mount(location);
+    if (tree < 0)
+        return location;
+    close(location);
+    return tree;
+}
+
+int mounts_open_unpinned(int root, const char *path, uint32_t tid)
+{
+    struct namespace_job job = {.run = locate_and_copy, .fd = root, .path = path};
+    int location = run_in_namespace_of(tid, &job) ? job.result : locate_and_copy(&job);
+    if (location < 0)
+        return -1;
+    char link[40];
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", location);
+    int fd = file_open_regular(-1, link);
+    file_close(location);
+    return fd;
 }
 
 int mounts_unpin(int fd, uint32_t tid)
@@ -64,8 +115,9 @@ int mounts_unpin(int fd, uint32_t tid)
     if (fd < 0 || is_on_root_mount(fd))
         return fd;
     int tree = copy_mount(fd);
-    if (tree < 0 && tid)
-        tree = copy_mount_in_namespace_of(fd, tid);
+    struct namespace_job job = {.run = copy_unless_root_mount, .fd = fd};
+    if (tree < 0 && run_in_namespace_of(tid, &job))
+        tree = job.result;
     if (tree < 0)
         return fd;
 
@@ -73,12 +125,11 @@ int mounts_unpin(int fd, uint32_t tid)
     snprintf(path, sizeof(path), "/proc/self/fd/%d", tree);
     int access = fcntl(fd, F_GETFL) & (O_PATH | O_NONBLOCK);
     int unpinned = open(path, O_RDONLY | O_CLOEXEC | access);
+    if (unpinned >= 0)
+        close(fd);
     /* This detaches the copy, so that no later umount propagates to it and finds it busy. */
     close(tree);
-    if (unpinned < 0)
-        return fd;
-    close(fd);
-    return unpinned;
+    return unpinned >= 0 ? unpinned : fd;
 }
 
 bool mounts_is_root_device(uint64_t device)

@@ -16,6 +16,13 @@
  * be unmounted, or if the kernel refuses the copy, as it does without CAP_SYS_ADMIN. */
 int mounts_unpin(int fd, uint32_t tid);
 
+/* As file_open_regular_without_links() and then mounts_unpin(), but it keeps the mount busy no longer than a
+ * stat() would. That matters for the file of a process that has just died: an umount may come at any moment.
+ */
+int mounts_open_unpinned(int root, const char *path, uint32_t tid);
+/* Whether the thread is still there to serve as `tid` above. */
+bool mounts_has_namespace(uint32_t tid);
+
 /* Whether a device number is that of our own root file system. */
 bool mounts_is_root_device(uint64_t device);
 

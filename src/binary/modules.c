@@ -147,8 +147,16 @@ int modules_keep_root(struct modules *modules, int root, uint32_t tid)
         close(root);
     else
         entry->value = fd_to_word(mounts_unpin(root, tid));
-    map_put(&modules->root_users, entry->value)->value = tid;
+    /* The earliest user that is still there is the likeliest to stay. */
+    struct map_entry *user = map_put(&modules->root_users, entry->value);
+    if (!mounts_has_namespace((uint32_t)user->value))
+        user->value = tid;
     return fd_from_word(entry->value);
+}
+
+static uint32_t user_of_root(const struct modules *modules, int root)
+{
+    return root < 0 ? 0 : (uint32_t)map_get(&modules->root_users, fd_to_word(root));
 }
 
 /* A number that changes when the file is written to. It is never 0. */
@@ -260,10 +268,12 @@ static void release_roots(struct modules *modules, struct map *in_use)
     vec_each(file, &modules->closing)
         note_root_in_use(in_use, *file);
     map_each(root, &modules->roots) {
-        if (map_get(in_use, root->value))
+        if (map_get(in_use, root->value)) {
             map_put(&kept, root->key)->value = root->value;
-        else
+        } else {
+            map_remove(&modules->root_users, root->value);
             close(fd_from_word(root->value));
+        }
     }
     map_free(&modules->roots);
     modules->roots = kept;
@@ -322,8 +332,7 @@ struct module_file *modules_add(struct modules *modules, int fd, const char *pat
         return earlier;
     }
 
-    uint32_t user = root < 0 ? 0 : (uint32_t)map_get(&modules->root_users, fd_to_word(root));
-    fd = mounts_unpin(fd, user);
+    fd = mounts_unpin(fd, user_of_root(modules, root));
     char magic[SELFMAG];
     bool is_elf = file_read_at(fd, magic, sizeof(magic), 0) && !memcmp(magic, ELFMAG, SELFMAG);
     struct module_file *file = must_alloc(sizeof(*file));
@@ -370,7 +379,7 @@ struct module_file *modules_of_path(struct modules *modules, int root, const cha
     struct stat status;
     /* The kernel's name for a mapping has no symbolic links. One that has appeared since could lead to a file
      * that only root may read. */
-    int fd = root < 0 ? -1 : file_open_regular_without_links(root, path);
+    int fd = root < 0 ? -1 : mounts_open_unpinned(root, path, user_of_root(modules, root));
     if (fd >= 0 && !fstat(fd, &status) && (uint64_t)status.st_size == size)
         return modules_add(modules, fd, path, root);
     file_close(fd);

@@ -57,7 +57,7 @@ struct modules {
     struct map by_mapped;   /* as /proc gives it, which differs on overlays and btrfs */
     struct map by_id;       /* copies of one file share an id, and any of them serves */
     struct map roots;       /* from a directory's identity to its descriptor + 1 */
-    struct map root_users;  /* by a root's descriptor + 1, the thread that it was last kept for */
+    struct map root_users;  /* by a root's descriptor + 1, a thread in its mount namespace */
     struct call_area call_areas[KEPT_CALL_AREAS]; /* see code_points.c */
     uint64_t image_versions; /* the last number that examine/image.c has given to a process's image */
 };
