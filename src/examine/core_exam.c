@@ -12,6 +12,7 @@
 #include "examine/memory/memory_survey.h"
 #include "examine/threads/snapshot.h"
 
+/* Emits a blind spot for each file of code that is not in the image because it could not be opened. */
 static void note_missing_files(struct examined_process *process, const struct target *target)
 {
     struct area_list list = target_areas(target);
@@ -19,24 +20,47 @@ static void note_missing_files(struct examined_process *process, const struct ta
         if (!area->is_code || !area->inode || image_module_at(&process->image, area->start))
             continue;
         int fd = target_open_area(target, area);
-        if (fd < 0)
+        if (fd < 0) {
+            const char *problem =
+                errno == ESTALE ? "is another build than the one in the core" : "cannot be opened";
             emit_blind_spot(
                 process->examiner->emitter,
                 "%s %s, so stacks end there; give --sysroot a copy of the files that the process ran",
-                area->path,
-                errno == ESTALE ? "is another build than the one in the core" : "cannot be opened");
+                area->path, problem);
+        }
         file_close(fd);
     }
     area_list_free(&list);
 }
 
-static void find_short_file(const struct target *target, struct hw_fault *fault)
+/* Emits the process and its modules, and prepares `process` for the other steps. */
+static void introduce_process(struct examined_process *process, struct target *target,
+                              const struct core_facts *facts)
+{
+    struct examiner *examiner = process->examiner;
+    emit_process(examiner->emitter, target->pid, facts->name, facts->parent);
+    if (facts->is_cut)
+        emit_blind_spot(examiner->emitter, "the core file is cut short, so some of its memory is missing; "
+                                           "raise `ulimit -c` or systemd's limits");
+    struct image_change change =
+        image_update(&process->image, examiner->modules, target, examiner->emitter, 0);
+    vec_free(&change.unreadable);
+    if (change.has_unopened_files)
+        note_missing_files(process, target);
+    python_find(process, target);
+    /* A core does not say which signals had handlers, so any wait may have been for one. */
+    process->fork = (struct fork_remains){.is_forked = facts->is_forked, .awaits_signals = true};
+}
+
+/* SIGBUS may come from an access beyond the end of a mapped file. If the address is in one, this fills in
+ * what BPF would have said of it, though with the size that the file has now. */
+static void describe_mapped_file(const struct target *target, struct hw_fault *fault)
 {
     struct area_list list = target_areas(target);
     const struct memory_area *area = area_list_find(&list, fault->address);
     int fd = area && area->inode ? target_open_area(target, area) : -1;
     struct stat status;
-    if (fd >= 0 && !fstat(fd, &status)) {
+    if (fd >= 0 && fstat(fd, &status) == 0) {
         snprintf(fault->file_name, sizeof(fault->file_name), "%s", text_basename(area->path));
         fault->file_size = (uint64_t)status.st_size;
         fault->file_offset = fault->address - area->start + area->offset;
@@ -50,20 +74,29 @@ static bool is_crash_signal(uint32_t signal)
     return signal == SIGSEGV || signal == SIGBUS || signal == SIGABRT || signal == SIGILL || signal == SIGFPE;
 }
 
+/* `thread` is the one that got the signal. */
 static void examine_crash(struct examined_process *process, const struct model *model, struct target *target,
                           const struct core_facts *facts, const struct hw_thread *thread)
 {
+    /* The code of a signal that a process has sent is 0 or negative. */
+    bool is_fault = facts->code > 0;
     struct hw_crash state = {.thread_pointer = thread->thread_pointer};
     memcpy(state.registers, thread->registers, sizeof(state.registers));
-    if (facts->code > 0)
-        state.fault =
-            (struct hw_fault){state.registers[processor->ip], state.registers[processor->sp],
-                              facts->fault_address, (uint16_t)facts->signal, .code = (uint16_t)facts->code};
+    if (is_fault)
+        state.fault = (struct hw_fault){.ip = state.registers[processor->ip],
+                                        .sp = state.registers[processor->sp],
+                                        .address = facts->fault_address,
+                                        .signal = (uint16_t)facts->signal,
+                                        .code = (uint16_t)facts->code};
     if (facts->signal == SIGBUS)
-        find_short_file(target, &state.fault);
-    struct crash_moment moment = {target->pid,     thread->tid,      facts->signal,
-                                  facts->code > 0, .is_fatal = true, .state = &state};
-    struct heap_knowledge heap = {model, model_find_process(model, target->pid)->space, NULL};
+        describe_mapped_file(target, &state.fault);
+    struct crash_moment moment = {.pid = target->pid,
+                                  .tid = thread->tid,
+                                  .signal = facts->signal,
+                                  .is_fault = is_fault,
+                                  .is_fatal = true,
+                                  .state = &state};
+    struct heap_knowledge heap = {.model = model, .space = model_find_process(model, target->pid)->space};
     python_calls calls = python_read_thread(process, target, state.thread_pointer);
     event_vec events = crash_examine(process, target, &moment, calls, &heap);
     vec_free(&calls);
@@ -72,20 +105,28 @@ static void examine_crash(struct examined_process *process, const struct model *
     vec_free(&events);
 }
 
-/* Nothing in a core moves, so a cycle of waits is proof. A fork that has not returned yet is none. */
+/* Whether someone has asked for the core, with gcore or kill, and so probably wants to see the threads. */
+static bool was_dumped_on_request(const struct core_facts *facts)
+{
+    return !is_crash_signal(facts->signal) || facts->code == SI_USER;
+}
+
 static void examine_waits(struct examined_process *process, const struct core *core,
                           const hw_thread_vec *threads, uint64_t hang_timeout)
 {
     struct snapshot snapshot = snapshot_take(process, core_target(core), threads);
     vec_each(thread, &snapshot.threads) {
+        /* A core does not say how long a thread has waited, but a cycle of waits is proof by itself. */
         thread->view.stalled = hang_timeout;
+        /* A thread that is inside fork() is no such proof, since it may have been just about to return. */
         thread->view.flags &= ~WAIT_IN_FORK;
     }
     struct event closing = {.pid = snapshot.memory.pid,
                             .tid = snapshot.memory.pid,
                             .flags = SNAPSHOT_HAS_SIGNAL_HANDLERS | SNAPSHOT_AWAITS_SIGNALS,
-                            .snapshot = {hang_timeout, .kind = SNAPSHOT_OF_FAMILY}};
-    if (!is_crash_signal(core_facts(core)->signal) || core_facts(core)->code == SI_USER) {
+                            .snapshot.hang_timeout = hang_timeout};
+    if (was_dumped_on_request(core_facts(core))) {
+        closing.snapshot.kind = SNAPSHOT_OF_FAMILY;
         snapshot_emit(&snapshot, closing);
         emit(process->examiner->emitter, (struct event){.type = EVENT_FAMILY,
                                                         .flags = FAMILY_TO_SHOW,
@@ -96,22 +137,6 @@ static void examine_waits(struct examined_process *process, const struct core *c
     snapshot_free(&snapshot);
 }
 
-static void meet(struct examined_process *process, struct target *target, const struct core_facts *facts)
-{
-    struct examiner *examiner = process->examiner;
-    emit_process(examiner->emitter, target->pid, facts->name, facts->parent);
-    if (facts->is_cut)
-        emit_blind_spot(examiner->emitter, "the core file is cut short, so some of its memory is missing; "
-                                           "raise `ulimit -c` or systemd's limits");
-    struct image_change change =
-        image_update(&process->image, examiner->modules, target, examiner->emitter, 0);
-    vec_free(&change.unreadable);
-    if (change.has_unopened_files)
-        note_missing_files(process, target);
-    python_find(process, target);
-    process->fork = (struct fork_remains){.is_forked = facts->is_forked, .awaits_signals = true};
-}
-
 void core_examine(struct examiner *examiner, const struct model *model, const struct core *core,
                   uint64_t hang_timeout)
 {
@@ -119,9 +144,11 @@ void core_examine(struct examiner *examiner, const struct model *model, const st
     struct examined_process process = {.examiner = examiner};
     struct target target = core_target(core);
     hw_thread_vec threads = target_threads(&target);
-    meet(&process, &target, facts);
+    introduce_process(&process, &target, facts);
     if (is_crash_signal(facts->signal))
         examine_crash(&process, model, &target, facts, threads.items);
+    /* A snapshot with no threads tells the detectors that there was a fork, and that the parent is unknown.
+     */
     if (facts->is_forked)
         emit(examiner->emitter, (struct event){.type = EVENT_SNAPSHOT,
                                                .pid = target.pid,
@@ -141,7 +168,7 @@ void core_survey_memory(struct examiner *examiner, const struct core *core)
 {
     struct examined_process process = {.examiner = examiner};
     struct target target = core_target(core);
-    meet(&process, &target, core_facts(core));
+    introduce_process(&process, &target, core_facts(core));
     event_vec figures = memory_survey(&process, &target, &(struct survey_options){0});
     memory_survey_emit(examiner->emitter, target.pid, &figures, (struct event){.type = EVENT_SURVEY});
     emit_blind_spot(examiner->emitter, "a core does not say what was resident or shared, so its pages that "

@@ -7,17 +7,20 @@
 
 #include "base/files.h"
 
-/* In a container that shares the node's processes, the first of those has the node's name. */
+/* A container has a host name of its own, but reports should name the node. If the container shares the
+ * node's PID namespace, process 1 is the node's, so the name is read inside that process's UTS namespace. */
 static void read_host_name(char name[HOST_NAME_MAX + 1])
 {
-    int ours = open("/proc/self/ns/uts", O_RDONLY | O_CLOEXEC),
-        nodes = open("/proc/1/ns/uts", O_RDONLY | O_CLOEXEC);
-    bool has_entered = ours >= 0 && nodes >= 0 && !setns(nodes, CLONE_NEWUTS);
+    int own_namespace = open("/proc/self/ns/uts", O_RDONLY | O_CLOEXEC);
+    int node_namespace = open("/proc/1/ns/uts", O_RDONLY | O_CLOEXEC);
+    bool has_entered = false;
+    if (own_namespace >= 0 && node_namespace >= 0)
+        has_entered = setns(node_namespace, CLONE_NEWUTS) == 0;
     gethostname(name, HOST_NAME_MAX + 1);
     if (has_entered)
-        setns(ours, CLONE_NEWUTS);
-    file_close(ours);
-    file_close(nodes);
+        setns(own_namespace, CLONE_NEWUTS);
+    file_close(own_namespace);
+    file_close(node_namespace);
 }
 
 void emit_session_here(struct emitter *emitter, struct event session, uint64_t started_at)

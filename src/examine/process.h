@@ -1,14 +1,20 @@
-/* What has been learnt about one process, and the tools that all examinations share. */
+/* The state that examinations keep from one to the next.
+ *
+ * An *examination* reads a target and gives events: a crash, a snapshot of the threads, a survey of memory. A
+ * session has one `struct examiner` for all of them, and one `struct examined_process` for each process. The
+ * modules in this folder fill those in, and the session owns them. */
 #pragma once
 
 #include "examine/image.h"
 
 struct examiner {
+    /* These three are borrowed. */
     struct catalog *catalog;
     struct modules *modules;
     struct emitter *emitter;
+
     uint64_t lifetimes_searched; /* see freed_bytes.h */
-    /* unwind.c's. */
+    /* Private to unwind.c: room for the stack that is being made, and a cache of frames. */
     u32_vec frame_ids;
     struct located_frame *located;
 };
@@ -19,22 +25,30 @@ static inline void examiner_free(struct examiner *examiner)
     free(examiner->located);
 }
 
+/* Read this through python_runtime.h. */
 struct python_runtime {
-    uint32_t setting; /* hw_python_setting(), once it is known */
-    uint32_t attempts;
-    uint32_t version; /* plus one, even while there is no setting */
+    uint32_t setting;  /* a hw_python_setting(), or 0 until it is known */
+    uint32_t attempts; /* the searches for it that have failed */
+    uint32_t version;  /* plus one; it is known before the setting is */
 };
 
-/* See python_holdings.h. */
+#define MAX_HELD_LOCKS 16
+
+/* The Python locks that a thread holds, by the keys of python_holdings.h. */
 struct held_locks {
-    uint64_t keys[16];
+    uint64_t keys[MAX_HELD_LOCKS];
     size_t count;
 };
 
-/* A thread of the parent, at the fork. */
+/* A fork copies all of a process's memory, but only the thread that calls it, the *forker*. The others are
+ * *absent* in the child, where a lock that one of them held is never released. This is such a thread as it
+ * was in the parent. The forker is listed among them. */
 struct absent_thread {
-    uint32_t tid, inner_tid;
-    uint64_t futex; /* that it waited on, or 0 */
+    uint32_t tid;
+    uint32_t inner_tid; /* its id in its own PID namespace */
+    /* The futex on which it waited for work, or 0, and the value that this had. If the value changes in the
+     * child, the child has tried to wake the thread. */
+    uint64_t futex;
     uint32_t futex_value;
     bool may_be_forker;
     bool runs_python;
@@ -44,9 +58,10 @@ struct absent_thread {
 
 typedef VEC(struct absent_thread) absent_vec;
 
+/* What is known of the fork that made a process. */
 struct fork_remains {
-    bool is_forked;      /* and has not called exec since */
-    bool is_seen;        /* as it happened, so that `absent` is all there was */
+    bool is_forked; /* the process has not called exec since */
+    bool is_seen;   /* we saw it happen, so `absent` is exact, and not the parent's threads at a later time */
     bool awaits_signals; /* see SNAPSHOT_AWAITS_SIGNALS */
     absent_vec absent;
 };
@@ -69,9 +84,11 @@ struct odd_links {
 struct examined_process {
     struct examiner *examiner;
     struct image image;
-    uint64_t signal_return; /* where its handlers return to, if that is in no file; or 0 */
+    uint64_t signal_return; /* where its signal handlers return to, if that is in no file; or 0 */
     struct python_runtime python;
     struct fork_remains fork;
+
+    /* The rest is for judging damage to its heap. */
     struct odd_links *odd_links; /* or NULL */
     uint32_t aligned_after; /* the latest lifetime that had ended when it last asked for an aligned block */
     /* The same for its first small malloc or free, whichever was later. glibc 2.42 and 2.43 make the cache
@@ -83,7 +100,7 @@ struct examined_process {
     struct map splitting_threads;
 };
 
-/* Leaves it as new. */
+/* Frees what it owns, and leaves it as for a new process. */
 static inline void examined_process_clear(struct examined_process *process)
 {
     vec_free(&process->image.parts);

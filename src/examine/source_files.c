@@ -50,7 +50,7 @@ static int open_our_root(void)
     return open("/", O_PATH | O_CLOEXEC);
 }
 
-/* Takes the descriptor, and returns it or -1. */
+/* Returns the descriptor if it is of the view's root. Otherwise it closes that, and returns -1. */
 static int keep_if_root_of(const struct view *view, int root)
 {
     if (root_identity(root) == view->root)
@@ -59,6 +59,7 @@ static int keep_if_root_of(const struct view *view, int root)
     return -1;
 }
 
+/* Returns a copy of the descriptor that the modules keep of the view's root, or -1. */
 static int open_kept_root(const struct source_files *sources, const struct view *view)
 {
     int kept = sources->modules ? modules_find_root(sources->modules, view->root) : -1;
@@ -104,7 +105,8 @@ static struct known_process *add_process(struct source_files *sources, uint32_t 
     assert(pid);
     struct map_entry *entry = map_put(&sources->processes, pid);
     free(entry->pointer);
-    struct known_process *process = entry->pointer = must_alloc(sizeof(*process));
+    struct known_process *process = must_alloc(sizeof(*process));
+    entry->pointer = process;
     change_view(sources, process, &credentials_of_nobody, UNKNOWN_ROOT);
     return process;
 }
@@ -156,8 +158,9 @@ static bool refresh(struct source_files *sources, struct known_process *process,
         process->started_at = start_of_program(status);
     /* A zombie has no root any more. */
     int root = process_open_root(pid);
-    change_view(sources, process, may_change_user(process) ? &user : &process->view->user,
-                root < 0 ? process->view->root : root_identity(root));
+    uint64_t root_now = root < 0 ? process->view->root : root_identity(root);
+    const struct credentials *user_now = may_change_user(process) ? &user : &process->view->user;
+    change_view(sources, process, user_now, root_now);
     process->is_user_known = true;
     file_close(root);
     credentials_free(&user);
@@ -224,19 +227,22 @@ void source_files_take(struct source_files *sources, const struct event *event)
 /* 0 if the module's file is not open. */
 static uint64_t build_time_of(const struct source_files *sources, uint32_t module)
 {
-    const struct module_file *file =
-        sources->modules ? map_get_pointer(&sources->modules->by_id, module) : NULL;
+    if (!sources->modules)
+        return 0;
+    const struct module_file *file = map_get_pointer(&sources->modules->by_id, module);
     return file ? timespec_nanoseconds(file->status.st_mtim) : 0;
 }
 
 static struct source_request request_for(const struct source_files *sources, uint32_t module,
                                          const char *path)
 {
-    return (struct source_request){.path = path,
-                                   .module_path =
-                                       module ? catalog_module_path(sources->catalog, module) : NULL,
-                                   .built_at = build_time_of(sources, module)};
+    struct source_request request = {.path = path, .built_at = build_time_of(sources, module)};
+    if (module != PYTHON_CODE)
+        request.module_path = catalog_module_path(sources->catalog, module);
+    return request;
 }
+
+/* The read_ functions return the file's text, which the caller frees, or NULL. */
 
 /* `pid` is a process that may still have the view, or 0. */
 static char *read_in_view(const struct source_files *sources, const struct view *view, uint32_t pid,

@@ -124,6 +124,14 @@ bool target_page_states(struct target *target, uint64_t start, size_t count, uin
 /* This bypasses the cache. It would fault in a page that is not resident, so prefer page_reader.h. */
 bool target_read_pages(struct target *target, uint64_t start, size_t count, void *to);
 
+/* Whether the process still has its address space. Once it has ended, all of its pages read as absent. So ask
+ * this after a long look at its memory, before believing the result. */
+static inline bool target_has_memory(struct target *target)
+{
+    uint8_t state;
+    return target_page_states(target, 0, 1, &state);
+}
+
 /* For back ends: returns the slot of the cache in which a chunk belongs. It has that chunk already if its
  * address is `start`. */
 struct hw_chunk *target_cache_slot(struct target *target, uint64_t start);

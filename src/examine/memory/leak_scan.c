@@ -417,9 +417,7 @@ static bool has_read_everything(const struct root_search *search)
     /* A running process may unmap a page just before it is read, but then it has no pointers there. */
     if (search->is_still && page_reader_has_failed(search->reader))
         return false;
-    /* If the process has ended meanwhile, its pages have read as absent, and this fails. */
-    uint8_t state;
-    return target_page_states(search->memory, 0, 1, &state);
+    return target_has_memory(search->memory);
 }
 
 struct leak_scan leak_scan(const struct examined_process *process, const struct space *space,

@@ -3,26 +3,52 @@
 #include "base/text.h"
 #include "examine/memory/survey_tally.h"
 #include "examine/python/pymalloc.h"
+#include "examine/python/python_runtime.h"
 
 #define TYPES_SHOWN 10
 #define FILES_SHOWN 5
-#define PAGES_A_COMPARISON 16
 #define MAX_ATTEMPTS 3
+#define BYTES_BETWEEN_DEADLINE_CHECKS (64 << 20)
+/* Of the pages that may be copies of the parent's, one in so many is compared. */
+#define PAGES_PER_COMPARISON 16
 
 typedef VEC(const struct allocator_kind *) allocator_kind_vec;
-
-/* What the pages outside the walked heaps turn out to be. */
-struct page_search {
-    struct survey_tally *tally;
-    struct object_census objects;
-    struct amount mapped_blocks, thread_stacks;
-    const allocator_kind_vec *walked_allocators;
-};
 
 static bool is_anonymous(const struct memory_area *area)
 {
     return !area->inode && !area->is_shared && !area->is_device;
 }
+
+static uint64_t round_up_to_page(uint64_t bytes)
+{
+    return (bytes + HW_PAGE - 1) / HW_PAGE * HW_PAGE;
+}
+
+/* Step 1: the heaps that can be walked. */
+
+/* Has each allocator that can do so claim its heaps. Returns those that the process uses. */
+static allocator_kind_vec walk_heaps(struct survey_tally *tally)
+{
+    allocator_kind_vec walked = {0};
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        if ((*kind)->blocks.survey_heaps && (*kind)->blocks.survey_heaps(tally))
+            vec_push(&walked, *kind);
+    vec_sort(&tally->walked_heaps, compare_u64);
+    return walked;
+}
+
+/* Step 2: pages that are known by their contents. */
+
+/* It goes upwards through all of the process's addresses. */
+struct page_search {
+    struct survey_tally *tally;
+    const allocator_kind_vec *walked_allocators;
+    uint64_t at;      /* the next page; a block may take this into a later area */
+    size_t next_heap; /* the first of the walked heaps that has not been skipped */
+    /* What has been found. */
+    struct object_census objects;
+    struct amount mapped_blocks, thread_stacks;
+};
 
 /* If this page starts a block that has a mapping of its own: the length of that mapping. Otherwise 0. */
 static uint64_t mapped_block_length(const struct page_search *search, const uint64_t *page)
@@ -36,76 +62,112 @@ static uint64_t mapped_block_length(const struct page_search *search, const uint
     return 0;
 }
 
-/* Returns how many bytes from `address` on need no further look. */
-static uint64_t identify_page(struct page_search *search, const struct memory_area *area, uint64_t address)
+/* The claim_if_ functions are given the words of the page at `search->at`, which a claim makes invalid. They
+ * return how many bytes from that page on they have dealt with, or 0 if it is not of their kind. */
+
+static uint64_t claim_if_mapped_block(struct page_search *search, const struct memory_area *area,
+                                      const uint64_t *page)
 {
-    struct survey_tally *tally = search->tally;
-    const uint64_t *page = page_reader_page(tally->reader, address);
-    if (!page)
-        return HW_PAGE;
     uint64_t size = mapped_block_length(search, page);
-    /* madvise() on a part of a block splits its area. */
-    if (size && (size <= area->end - address || area_list_find(&tally->areas, address + size - 1))) {
-        tally_claim(tally, PART_HEAP_IN_USE, (struct address_range){address, address + size});
-        search->mapped_blocks =
-            (struct amount){search->mapped_blocks.blocks + 1, search->mapped_blocks.bytes + size};
-        return size;
-    }
-    if (tally->process->python.version && (size = pymalloc_pool_size(page, address))) {
-        tally_claim(tally, PART_PYTHON, (struct address_range){address, address + size});
-        if (!tally->options->is_brief)
-            pymalloc_count_objects(&search->objects, address);
-        return size;
-    }
-    uint64_t control_block = thread_control_block_in(page, address);
-    struct address_range stack =
-        control_block ? thread_stack_of(tally->reader, control_block) : (struct address_range){0};
-    if (!stack.end)
-        return HW_PAGE;
-    search->thread_stacks.bytes += tally_claim(tally, PART_STACKS, stack).resident;
-    search->thread_stacks.blocks++;
-    return (stack.end - address + HW_PAGE - 1) / HW_PAGE * HW_PAGE;
+    if (!size)
+        return 0;
+    /* A block may go on in later areas, because madvise() on a part of it splits its area. */
+    bool ends_in_area = size <= area->end - search->at;
+    if (!ends_in_area && !area_list_find(&search->tally->areas, search->at + size - 1))
+        return 0;
+    tally_claim(search->tally, PART_HEAP_IN_USE, (struct address_range){search->at, search->at + size});
+    search->mapped_blocks.blocks++;
+    search->mapped_blocks.bytes += size;
+    return size;
 }
 
-/* Has each allocator that can do so claim its heaps. Returns those that the process uses. */
-static allocator_kind_vec walk_heaps(struct survey_tally *tally)
+static uint64_t claim_if_python_pool(struct page_search *search, const uint64_t *page)
 {
-    allocator_kind_vec walked = {0};
-    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
-        if ((*kind)->blocks.survey_heaps && (*kind)->blocks.survey_heaps(tally))
-            vec_push(&walked, *kind);
-    vec_sort(&tally->walked_heaps, compare_u64);
-    return walked;
+    struct survey_tally *tally = search->tally;
+    uint64_t size =
+        python_has_interpreter(&tally->process->python) ? pymalloc_pool_size(page, search->at) : 0;
+    if (!size)
+        return 0;
+    tally_claim(tally, PART_PYTHON, (struct address_range){search->at, search->at + size});
+    if (!tally->options->is_brief)
+        pymalloc_count_objects(&search->objects, search->at);
+    return size;
+}
+
+/* A stack is recognized at its top, so most of what this claims lies below the page. */
+static uint64_t claim_if_thread_stack(struct page_search *search, const uint64_t *page)
+{
+    uint64_t control_block = thread_control_block_in(page, search->at);
+    if (!control_block)
+        return 0;
+    struct address_range stack = thread_stack_of(search->tally->reader, control_block);
+    if (!stack.end)
+        return 0;
+    search->thread_stacks.blocks++;
+    search->thread_stacks.bytes += tally_claim(search->tally, PART_STACKS, stack).resident;
+    return round_up_to_page(stack.end - search->at);
+}
+
+/* Returns how many bytes from the page on need no further look. */
+static uint64_t identify_page(struct page_search *search, const struct memory_area *area)
+{
+    const uint64_t *page = page_reader_page(search->tally->reader, search->at);
+    if (!page)
+        return HW_PAGE;
+    uint64_t size = claim_if_mapped_block(search, area, page);
+    if (!size)
+        size = claim_if_python_pool(search, page);
+    if (!size)
+        size = claim_if_thread_stack(search, page);
+    return size ? size : HW_PAGE;
+}
+
+/* If the search has come to the next walked heap, moves it past that and returns true. */
+static bool skip_walked_heap(struct page_search *search)
+{
+    if (search->next_heap == search->tally->walked_heaps.count)
+        return false;
+    struct address_range heap = search->tally->walked_heaps.items[search->next_heap];
+    if (search->at < heap.start)
+        return false;
+    search->at = MAX(search->at, round_up_to_page(heap.end));
+    search->next_heap++;
+    return true;
+}
+
+static void search_area(struct page_search *search, const struct memory_area *area)
+{
+    search->at = MAX(search->at, area->start);
+    /* Each claim lowers `anonymous`, so the search ends early once all of the area is accounted for. */
+    while (area->anonymous && search->at < area->end) {
+        if (skip_walked_heap(search))
+            continue;
+        if (search->at % BYTES_BETWEEN_DEADLINE_CHECKS == 0 && tally_is_late(search->tally))
+            return;
+        search->at += identify_page(search, area);
+    }
 }
 
 static void search_pages(struct survey_tally *tally, const allocator_kind_vec *walked_allocators)
 {
     struct page_search search = {
-        tally,
-        {.process = tally->process, .memory = tally->memory, .reader = tally->reader},
-        .walked_allocators = walked_allocators};
-    uint64_t at = 0;
-    size_t next_heap = 0;
-    vec_each(area, &tally->areas.areas) {
-        for (at = MAX(at, area->start); is_anonymous(area) && area->anonymous && at < area->end;) {
-            if (next_heap < tally->walked_heaps.count && at >= tally->walked_heaps.items[next_heap].start) {
-                at = MAX(at, (tally->walked_heaps.items[next_heap].end + HW_PAGE - 1) / HW_PAGE * HW_PAGE);
-                next_heap++;
-            } else {
-                at = at % (64 << 20) || !tally_is_late(tally) ? at + identify_page(&search, area, at)
-                                                              : area->end;
-            }
-        }
-    }
+        .tally = tally,
+        .walked_allocators = walked_allocators,
+        .objects = {.process = tally->process, .memory = tally->memory, .reader = tally->reader},
+    };
+    vec_each(area, &tally->areas.areas)
+        if (is_anonymous(area))
+            search_area(&search, area);
     tally_add_figure(tally, FIGURE_MAPPED_BLOCKS, search.mapped_blocks.bytes, search.mapped_blocks.blocks, 0);
     tally_add_figure(tally, FIGURE_THREAD_STACKS, search.thread_stacks.bytes, search.thread_stacks.blocks, 0);
     ranked_sums_keep_top(&search.objects.types, TYPES_SHOWN);
-    vec_each(type, &search.objects.types.sums) {
-        tally_add_figure(tally, FIGURE_OBJECTS, type->amount.bytes, type->amount.blocks, 0);
-        tally->figures.items[tally->figures.count - 1].figure.name = (uint32_t)type->key;
-    }
+    vec_each(type, &search.objects.types.sums)
+        tally_add_named_figure(tally, FIGURE_OBJECTS, type->amount.bytes, type->amount.blocks,
+                               (uint32_t)type->key);
     object_census_free(&search.objects);
 }
+
+/* Step 3: a heap that cannot be walked. */
 
 /* The allocator in a file, whether or not it can be probed; or NULL. */
 static const struct allocator_kind *allocator_in(const struct binary *binary)
@@ -126,6 +188,7 @@ static const struct binary *find_other_allocator(const struct image *image)
     return found;
 }
 
+/* Claims all that is left of an area, and returns its resident bytes. */
 static uint64_t claim_rest(struct survey_tally *tally, struct memory_area *area, enum memory_part part)
 {
     uint64_t bytes = area->resident;
@@ -140,16 +203,20 @@ static bool is_brk_area(const struct memory_area *area)
     return !strcmp(area->path, "[heap]");
 }
 
+static bool is_typical_area(const struct memory_area *area, const struct allocator_kind *kind)
+{
+    if (area->is_unreserved && kind->traits.heap_areas & HEAP_AREA_UNRESERVED)
+        return true;
+    return is_brk_area(area) && kind->traits.heap_areas & HEAP_AREA_BRK;
+}
+
 /* Claims the areas of the kinds that are typical of this allocator, and returns their resident bytes. */
 static uint64_t claim_typical_areas(struct survey_tally *tally, const struct allocator_kind *kind)
 {
     uint64_t bytes = 0;
-    vec_each(area, &tally->areas.areas) {
-        bool is_typical = (area->is_unreserved && kind->traits.heap_areas & HEAP_AREA_UNRESERVED) ||
-                          (is_brk_area(area) && kind->traits.heap_areas & HEAP_AREA_BRK);
-        if (is_typical && is_anonymous(area))
+    vec_each(area, &tally->areas.areas)
+        if (is_anonymous(area) && is_typical_area(area, kind))
             bytes += claim_rest(tally, area, PART_HEAP_IN_USE);
-    }
     return bytes;
 }
 
@@ -182,23 +249,36 @@ static void claim_for_other_allocator(struct survey_tally *tally)
         return;
     const struct allocator_kind *kind = allocator_in(binary);
     uint64_t bytes = claim_typical_areas(tally, kind);
-    bool is_bound = !bytes && kind->traits.heap_areas & HEAP_AREA_ANY && serves_whole_process(binary);
-    if (is_bound)
+    bool is_upper_bound = !bytes && kind->traits.heap_areas & HEAP_AREA_ANY && serves_whole_process(binary);
+    if (is_upper_bound)
         bytes = claim_nameless_areas(tally);
     if (!bytes)
         return;
-    tally_add_figure(tally, FIGURE_ALLOCATOR, bytes, is_bound, 0);
-    tally->figures.items[tally->figures.count - 1].figure.name =
-        catalog_add_text(tally->process->examiner->catalog, kind->name);
+    uint32_t name = catalog_add_text(tally->process->examiner->catalog, kind->name);
+    tally_add_named_figure(tally, FIGURE_ALLOCATOR, bytes, is_upper_bound, name);
 }
 
+/* Step 4: the rest. */
+
+/* Whether it is shared, and has no file on a disk behind it. */
 static bool is_shared_memory(const struct memory_area *area)
 {
     static const char *const paths[] = {"/dev/zero", "/dev/shm/", "/SYSV", "/memfd:", "[anon_shmem:"};
+    if (!area->is_shared)
+        return false;
     for (size_t i = 0; i < COUNT_OF(paths); i++)
-        if (area->is_shared && text_starts_with(area->path, paths[i]))
+        if (text_starts_with(area->path, paths[i]))
             return true;
-    return area->is_shared && !area->inode;
+    return !area->inode;
+}
+
+static enum memory_part part_of_area(const struct memory_area *area)
+{
+    if (is_shared_memory(area))
+        return PART_SHARED;
+    if (area->inode)
+        return PART_FILES;
+    return text_starts_with(area->path, "[stack") ? PART_STACKS : PART_OTHER;
 }
 
 static void claim_all_the_rest(struct survey_tally *tally)
@@ -206,71 +286,101 @@ static void claim_all_the_rest(struct survey_tally *tally)
     struct catalog *catalog = tally->process->examiner->catalog;
     struct ranked_sums files = {0};
     vec_each(area, &tally->areas.areas) {
-        enum memory_part part = is_shared_memory(area)                   ? PART_SHARED
-                                : area->inode                            ? PART_FILES
-                                : text_starts_with(area->path, "[stack") ? PART_STACKS
-                                                                         : PART_OTHER;
+        enum memory_part part = part_of_area(area);
         uint64_t bytes = claim_rest(tally, area, part);
-        if (part == PART_FILES && bytes && *area->path && !tally->options->is_brief)
-            ranked_sums_add(&files, catalog_add_text(catalog, area->path), (struct amount){1, bytes});
+        bool is_named_file = part == PART_FILES && *area->path;
+        if (is_named_file && bytes && !tally->options->is_brief)
+            ranked_sums_add(&files, catalog_add_text(catalog, area->path),
+                            (struct amount){.blocks = 1, .bytes = bytes});
     }
     ranked_sums_keep_top(&files, FILES_SHOWN);
-    vec_each(file, &files.sums) {
-        tally_add_figure(tally, FIGURE_FILE, file->amount.bytes, 0, 0);
-        tally->figures.items[tally->figures.count - 1].figure.name = (uint32_t)file->key;
-    }
+    vec_each(file, &files.sums)
+        tally_add_named_figure(tally, FIGURE_FILE, file->amount.bytes, 0, (uint32_t)file->key);
     ranked_sums_free(&files);
 }
 
-/* A page that was copied to count a reference is still mostly its parent's. */
+/* Figures that are no parts. They need the areas' counts as they are before any claim. */
+
+/* Whether at least half of the words that the original uses are the same. A page that was copied only to
+ * change a few reference counts passes, and one that the child has filled with data of its own does not. */
 static bool is_copy_of(const uint64_t *page, const uint64_t *original)
 {
+    if (!page || !original)
+        return false;
     size_t used = 0, equal = 0;
-    for (size_t i = 0; page && original && i < PAGE_WORDS; i++) {
-        used += original[i] != 0;
-        equal += original[i] && page[i] == original[i];
+    for (size_t i = 0; i < PAGE_WORDS; i++) {
+        if (original[i] == 0)
+            continue;
+        used++;
+        if (page[i] == original[i])
+            equal++;
     }
-    return used && 2 * equal >= used;
+    return used > 0 && 2 * equal >= used;
 }
 
-static uint64_t estimate_copied(struct survey_tally *tally)
+/* Whether the child has an anonymous page to itself, where the parent has a page too. */
+static bool may_be_copy(struct page_reader *child, struct page_reader *parent, uint64_t address)
 {
+    return page_reader_state(child, address) == (PAGE_RESIDENT | PAGE_UNSHARED) &&
+           page_reader_state(parent, address) & PAGE_RESIDENT;
+}
+
+static uint64_t estimate_copied_bytes(struct survey_tally *tally)
+{
+    struct page_reader *child = tally->reader;
     struct page_reader *parent = page_reader_open(tally->options->parent, false);
-    uint64_t candidates = 0, copies = 0;
+    uint64_t candidates = 0, copies_found = 0;
     vec_each(area, &tally->areas.areas) {
-        for (uint64_t at = area->start;
-             area->anonymous && area->unshared && !area->is_device && at < area->end; at += HW_PAGE)
-            if (page_reader_state(tally->reader, at) == (PAGE_RESIDENT | PAGE_UNSHARED) &&
-                page_reader_state(parent, at) & PAGE_RESIDENT && candidates++ % PAGES_A_COMPARISON == 0)
-                copies += is_copy_of(page_reader_page(tally->reader, at), page_reader_page(parent, at));
+        if (!area->anonymous || !area->unshared || area->is_device)
+            continue;
+        for (uint64_t at = area->start; at < area->end; at += HW_PAGE) {
+            if (!may_be_copy(child, parent, at))
+                continue;
+            bool is_compared = candidates % PAGES_PER_COMPARISON == 0;
+            candidates++;
+            if (is_compared && is_copy_of(page_reader_page(child, at), page_reader_page(parent, at)))
+                copies_found++;
+        }
     }
     page_reader_close(parent);
-    return MIN(copies * PAGES_A_COMPARISON, candidates) * HW_PAGE;
+    return MIN(copies_found * PAGES_PER_COMPARISON, candidates) * HW_PAGE;
 }
 
+static void add_overall_figures(struct survey_tally *tally)
+{
+    uint64_t proportional = 0, swapped = 0;
+    vec_each(area, &tally->areas.areas) {
+        proportional += area->proportional;
+        swapped += area->swapped;
+    }
+    tally_add_figure(tally, FIGURE_PROPORTIONAL, proportional, 0, 0);
+    tally_add_figure(tally, FIGURE_SWAP, swapped, 0, 0);
+    if (tally->options->parent)
+        tally_add_figure(tally, FIGURE_COPIED, estimate_copied_bytes(tally), 0, 0);
+}
+
+/* The whole survey. */
+
+/* `unreadable_heap` gets the allocator whose heap could not be walked to its end, or NULL. */
 static event_vec survey_once(struct examined_process *process, struct target *memory,
                              const struct survey_options *options,
                              const struct allocator_kind **unreadable_heap)
 {
-    struct survey_tally tally = {process, options, memory, page_reader_open(memory, false),
+    struct survey_tally tally = {.process = process,
+                                 .options = options,
+                                 .memory = memory,
+                                 .reader = page_reader_open(memory, false),
                                  .areas = target_measure_areas(memory)};
-    uint64_t proportional = 0, swapped = 0;
-    vec_each(area, &tally.areas.areas) {
-        proportional += area->proportional;
-        swapped += area->swapped;
-    }
-    tally_add_figure(&tally, FIGURE_PROPORTIONAL, proportional, 0, 0);
-    tally_add_figure(&tally, FIGURE_SWAP, swapped, 0, 0);
-    if (options->parent)
-        tally_add_figure(&tally, FIGURE_COPIED, estimate_copied(&tally), 0, 0);
+    add_overall_figures(&tally);
     allocator_kind_vec walked_allocators = walk_heaps(&tally);
     search_pages(&tally, &walked_allocators);
     claim_for_other_allocator(&tally);
     claim_all_the_rest(&tally);
     for (enum memory_part part = 0; part < MEMORY_PARTS; part++)
         tally_add_figure(&tally, FIGURE_PART, tally.parts[part].resident, tally.parts[part].unshared, part);
-    /* If it has ended meanwhile, what we could not read has looked like other mappings. */
-    if (!tally.areas.areas.count || tally_is_late(&tally) || !target_page_states(memory, 0, 1, &(uint8_t){0}))
+
+    /* If the process has ended meanwhile, all that could not be read has been counted as other memory. */
+    if (!tally.areas.areas.count || tally_is_late(&tally) || !target_has_memory(memory))
         vec_free(&tally.figures);
     vec_free(&walked_allocators);
     vec_free(&tally.walked_heaps);
@@ -280,6 +390,7 @@ static event_vec survey_once(struct examined_process *process, struct target *me
     return tally.figures;
 }
 
+/* The process runs on, so a heap may change while it is walked. Another attempt may have more luck. */
 event_vec memory_survey(struct examined_process *process, struct target *memory,
                         const struct survey_options *options)
 {
@@ -287,7 +398,7 @@ event_vec memory_survey(struct examined_process *process, struct target *memory,
     const struct allocator_kind *unreadable_heap = NULL;
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
         vec_free(&figures);
-        target_close(memory);
+        target_close(memory); /* which empties its cache */
         figures = survey_once(process, memory, options, &unreadable_heap);
         if (!unreadable_heap)
             return figures;

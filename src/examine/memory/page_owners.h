@@ -1,5 +1,14 @@
-/* Which stack has made each page of a process resident. Faults are only sampled, so a sweep over the page
- * tables gives the pages between samples to the nearest, and takes away those that have gone. */
+/* Keeps track of which stack has made each page of a process resident. That stack is the page's *owner*.
+ *
+ * BPF reports only a sample of the page faults. So from time to time a *sweep* reads the state of every page.
+ * It gives each new page that had no sample to the nearest sample below it in the same area, and forgets the
+ * pages that have gone:
+ *
+ *     samples          . . A . . . B . .
+ *     after a sweep    A A A A A A B B B
+ *
+ * The totals are thus the kernel's own, and only their division among the stacks is an estimate. Pages that
+ * were resident at the start are the *baseline*, and have no owner. */
 #pragma once
 
 #include "model/footprint.h"
@@ -8,21 +17,27 @@
 struct page_owners;
 
 struct page_owners *page_owners_new(void);
+/* Accepts NULL. */
 void page_owners_free(struct page_owners *owners);
-/* What is resident now is no growth. With `parent`, which it was just forked from, that is what both have. */
+
+/* Takes what is resident now as the baseline. If the process has just been forked, pass its `parent`, and
+ * else NULL. The baseline of its anonymous memory is then only what it has inherited. */
 void page_owners_begin(struct page_owners *owners, struct target *memory, struct target *parent);
-/* After a fork, a write to a page that it had copies that. */
+/* To be called when the process forks. Its pages are shared from then on, and a write copies them. */
 void page_owners_share_all(struct page_owners *owners);
 
-/* `reached` is how far the thread's previous fault went on, page by page. */
+/* Notes a sampled fault. `reached` is 0, or says that the thread's previous sample was followed by faults on
+ * adjoining pages as far as that address. Those pages get the previous sample's stack. */
 void page_owners_note_fault(struct page_owners *owners, uint32_t tid, uint64_t address, uint64_t reached,
                             uint32_t stack);
-/* With a stack, that has populated it. */
+/* Notes a new mapping. `stack` is that of the call if the call populates the mapping, and otherwise 0. */
 void page_owners_note_mapping(struct page_owners *owners, uint64_t start, uint64_t size, uint32_t stack);
+/* Notes that mremap() has moved pages. They keep their owners. */
 void page_owners_note_move(struct page_owners *owners, uint64_t from, uint64_t to, uint64_t size);
 
 /* Returns false if the process has gone, and then the figures mean nothing. */
 bool page_owners_sweep(struct page_owners *owners, struct target *memory);
-/* The stacks whose figures have changed since the last call. With `counts_unswept`, all faults since the last
- * sweep count. */
+/* Returns the new total of each stack whose total has changed since the last call. The caller frees the
+ * vector. With `counts_unswept`, the faults since the last sweep count too, which is for when no sweep can
+ * follow. */
 growth_vec page_owners_changes(struct page_owners *owners, bool counts_unswept);

@@ -1,35 +1,57 @@
 #include "examine/memory/survey_tally.h"
 
-/* The shared page of zeros looks resident and is not counted by the kernel, so an area gives no more than it
- * has. */
+/* Takes the resident bytes in the range out of an area's counts, and returns them. */
+static struct residency take_from_area(struct page_reader *reader, struct memory_area *area,
+                                       struct address_range range)
+{
+    struct residency taken =
+        page_reader_count(reader, MAX(range.start, area->start), MIN(range.end, area->end));
+    /* The kernel's page of zeros looks resident, but is not in the area's counts. */
+    uint64_t available = MIN(area->anonymous, area->resident);
+    taken.resident = MIN(taken.resident, available);
+    taken.unshared = MIN(taken.unshared, area->unshared);
+    area->anonymous -= taken.resident;
+    area->resident -= taken.resident;
+    area->unshared -= taken.unshared;
+    return taken;
+}
+
+static void add_residency(struct residency *sum, struct residency more)
+{
+    sum->resident += more.resident;
+    sum->unshared += more.unshared;
+}
+
 struct residency tally_claim(struct survey_tally *tally, enum memory_part part, struct address_range range)
 {
+    assert(part < MEMORY_PARTS);
     struct residency claimed = {0};
-    for (size_t i = vec_count_up_to(&tally->areas.areas, end, range.start);
-         i < tally->areas.areas.count && tally->areas.areas.items[i].start < range.end; i++) {
+    size_t areas_below = vec_count_up_to(&tally->areas.areas, end, range.start);
+    for (size_t i = areas_below; i < tally->areas.areas.count; i++) {
         struct memory_area *area = &tally->areas.areas.items[i];
-        if (!area->anonymous)
-            continue;
-        struct residency found =
-            page_reader_count(tally->reader, MAX(range.start, area->start), MIN(range.end, area->end));
-        found = (struct residency){MIN(found.resident, MIN(area->anonymous, area->resident)),
-                                   MIN(found.unshared, area->unshared)};
-        area->anonymous -= found.resident;
-        area->resident -= found.resident;
-        area->unshared -= found.unshared;
-        claimed.resident += found.resident;
-        claimed.unshared += found.unshared;
+        if (area->start >= range.end)
+            break;
+        if (area->anonymous)
+            add_residency(&claimed, take_from_area(tally->reader, area, range));
     }
-    tally->parts[part].resident += claimed.resident;
-    tally->parts[part].unshared += claimed.unshared;
+    add_residency(&tally->parts[part], claimed);
     return claimed;
 }
 
 void tally_add_figure(struct survey_tally *tally, enum figure_kind kind, uint64_t bytes, uint64_t count,
                       uint32_t index)
 {
-    vec_push(&tally->figures,
-             (struct event){.type = EVENT_FIGURE, .figure = {bytes, count, index, .kind = kind}});
+    struct event event = {.type = EVENT_FIGURE,
+                          .figure = {.bytes = bytes, .count = count, .index = index, .kind = kind}};
+    vec_push(&tally->figures, event);
+}
+
+void tally_add_named_figure(struct survey_tally *tally, enum figure_kind kind, uint64_t bytes, uint64_t count,
+                            uint32_t name)
+{
+    struct event event = {.type = EVENT_FIGURE,
+                          .figure = {.bytes = bytes, .count = count, .name = name, .kind = kind}};
+    vec_push(&tally->figures, event);
 }
 
 bool tally_is_late(const struct survey_tally *tally)
@@ -44,15 +66,17 @@ void ranked_sums_add(struct ranked_sums *sums, uint64_t key, struct amount amoun
         vec_push(&sums->sums, (struct ranked_sum){.key = key});
         entry->value = sums->sums.count;
     }
-    sums->sums.items[entry->value - 1].amount.blocks += amount.blocks;
-    sums->sums.items[entry->value - 1].amount.bytes += amount.bytes;
+    struct amount *sum = &sums->sums.items[entry->value - 1].amount;
+    sum->blocks += amount.blocks;
+    sum->bytes += amount.bytes;
 }
 
 static int largest_first(const void *left, const void *right)
 {
     const struct ranked_sum *a = left, *b = right;
-    return a->amount.bytes != b->amount.bytes ? COMPARE(b->amount.bytes, a->amount.bytes)
-                                              : COMPARE(a->key, b->key);
+    if (a->amount.bytes != b->amount.bytes)
+        return COMPARE(b->amount.bytes, a->amount.bytes);
+    return COMPARE(a->key, b->key);
 }
 
 void ranked_sums_keep_top(struct ranked_sums *sums, size_t limit)

@@ -1,114 +1,35 @@
 #include "examine/python/python_waits.h"
 
-#include "base/text.h"
 #include "examine/python/python_holdings.h"
+#include "examine/python/python_locks.h"
 #include "model/origin.h"
 
-/* The object whose lock it is stands in a register, or was saved from one on the way down. */
-#define STACK_WORDS_SEARCHED 128
-#define BUFFERED_FILE_WORDS 24
-#define THREAD_STATE_WORDS 48
-#define THREAD_HANDLE_WORDS 10
-#define MUTEX_LOCKED_AND_AWAITED 3
+#define THREADING_FILE "/threading.py"
 #define MAX_CANDIDATES 8
-
-struct python_lock {
-    uint64_t object;
-    uint64_t owner; /* a thread pointer, if the lock records one */
-};
 
 static struct catalog *catalog_of(const struct snapshot *snapshot)
 {
     return snapshot->process->examiner->catalog;
 }
 
-/* The innermost. */
-static bool stands_in(const struct snapshot *snapshot, const struct seen_thread *thread, const char *file,
-                      const char *function)
+/* Whether the top frame of a stack is that function of the threading module. NULL matches any of them. */
+static bool starts_in_threading(struct catalog *catalog, uint32_t stack, const char *function)
 {
-    uint32_t stack = stack_find_role(catalog_of(snapshot), thread->view.stack, FRAME_PYTHON);
-    return stack &&
-           python_frame_is(catalog_of(snapshot), stack_frame_id(catalog_of(snapshot), stack), file, function);
+    return stack && python_frame_is(catalog, stack_frame_id(catalog, stack), THREADING_FILE, function);
 }
 
-static uint64_t header_size(const struct snapshot *snapshot)
+/* The same for a thread's innermost Python frame. */
+static bool stands_in_threading(const struct snapshot *snapshot, const struct seen_thread *thread,
+                                const char *function)
 {
-    return python_object_header(python_version(&snapshot->process->python));
+    struct catalog *catalog = catalog_of(snapshot);
+    return starts_in_threading(catalog, stack_find_role(catalog, thread->view.stack, FRAME_PYTHON), function);
 }
 
-/* From 3.13 a thread sleeps on a semaphore of its own, which has the address of the mutex or the event before
- * it. 0 if it does not. */
-static uint64_t parked_at(struct snapshot *snapshot, const struct seen_thread *thread)
+/* Whether any of its frames is the program's, and not the standard library's or a package's. */
+static bool runs_own_code(const struct snapshot *snapshot, const struct seen_thread *thread)
 {
-    bool is_on_own_stack =
-        thread->view.address - thread->raw->registers[processor->sp] < 8 * STACK_WORDS_SEARCHED;
-    return is_on_own_stack ? target_word(&snapshot->memory, thread->view.address - 8) : 0;
-}
-
-/* Each keeps its owner behind the pointer to the lock, but for a Lock, which has none. */
-static struct python_lock match_object(struct snapshot *snapshot, uint64_t object, uint64_t lock)
-{
-    struct target *memory = &snapshot->memory;
-    uint64_t first = object + header_size(snapshot), fields[BUFFERED_FILE_WORDS];
-    if (object % 16 || !target_read(memory, first, fields, 2 * sizeof(*fields)))
-        return (struct python_lock){0};
-    if (fields[0] == lock || first == lock) {
-        const char *type = snapshot_type_of(snapshot, object);
-        if (!strcmp(type, "_thread.lock") || !strcmp(type, "_thread.RLock"))
-            return (struct python_lock){object, strcmp(type, "_thread.lock") != 0 ? fields[1] : 0};
-    }
-    for (size_t i = 0;
-         i + 1 < BUFFERED_FILE_WORDS && (i || target_read(memory, first, fields, sizeof(fields))); i++)
-        if (fields[i] == lock && text_starts_with(snapshot_type_of(snapshot, object), "_io.Buffered"))
-            return (struct python_lock){object, fields[i + 1]};
-    return (struct python_lock){0};
-}
-
-static struct python_lock find_lock(struct snapshot *snapshot, const struct seen_thread *thread)
-{
-    uint64_t mutex = parked_at(snapshot, thread), lock = mutex ? mutex : thread->view.address,
-             sp = thread->raw->registers[processor->sp];
-    if (mutex && (uint8_t)target_u32(&snapshot->memory, mutex) != MUTEX_LOCKED_AND_AWAITED)
-        return (struct python_lock){0};
-    struct python_lock found = match_object(
-        snapshot, mutex ? mutex - header_size(snapshot) : map_get(&snapshot->lock_objects, lock), lock);
-    for (size_t i = 0; !found.object && i < (size_t)processor->saved + STACK_WORDS_SEARCHED; i++)
-        found = match_object(snapshot,
-                             i < processor->saved
-                                 ? thread->raw->registers[processor->first_saved + i]
-                                 : target_word(&snapshot->memory, sp + 8 * (i - processor->saved)),
-                             lock);
-    map_put(&snapshot->lock_objects, lock)->value = found.object;
-    return found;
-}
-
-static const struct seen_thread *thread_with_block(const struct snapshot *snapshot, uint64_t control_block)
-{
-    const struct seen_thread *thread =
-        map_get_pointer(&snapshot->by_control_block, control_block / HW_PAGE + 1);
-    return thread && thread->control_block == control_block ? thread : NULL;
-}
-
-/* From 3.13 the event lies in a handle that names the thread. Before, that thread's state has a weak
- * reference to the lock. */
-static void explain_join(struct snapshot *snapshot, struct seen_thread *thread)
-{
-    struct target *memory = &snapshot->memory;
-    uint64_t event = parked_at(snapshot, thread), lock = event ? 0 : find_lock(snapshot, thread).object;
-    const struct seen_thread *joined = NULL;
-    for (uint64_t i = 1; event && !joined && i <= THREAD_HANDLE_WORDS; i++)
-        joined = thread_with_block(snapshot, target_word(memory, event / 8 * 8 - 8 * i));
-    if (lock && !snapshot->threads_by_lock.count)
-        vec_each(other, &snapshot->threads)
-            for (uint64_t i = 0; other->python_state && i < THREAD_STATE_WORDS; i++) {
-                uint64_t word = target_word(memory, other->python_state + 8 * i);
-                if (text_starts_with(snapshot_type_of(snapshot, word), "weakref"))
-                    map_put(&snapshot->threads_by_lock, target_word(memory, word + header_size(snapshot)) | 1)
-                        ->pointer = other;
-            }
-    joined = lock ? map_get_pointer(&snapshot->threads_by_lock, lock | 1) : joined;
-    thread->view.wait = joined ? WAIT_JOIN : WAIT_CONDITION;
-    thread->view.owner.tid = joined ? joined->view.tid : 0;
+    return stack_own_frame(catalog_of(snapshot), thread->view.stack) != 0;
 }
 
 static bool holds(const struct held_locks *held, uint64_t key)
@@ -119,135 +40,233 @@ static bool holds(const struct held_locks *held, uint64_t key)
     return false;
 }
 
+/* Returns the thread whose frames show it to hold the lock, or NULL. */
+static const struct seen_thread *holder_of(struct snapshot *snapshot, uint64_t key)
+{
+    snapshot_find_holdings(snapshot);
+    return map_get_pointer(&snapshot->holders, key);
+}
+
+/* For an owner that this process does not have. `tid` is 0 if it is not even known which thread that was. */
 static void set_absent_owner(struct seen_thread *thread, uint32_t tid)
 {
     thread->view.owner.tid = tid;
     thread->view.flags |= WAIT_OWNER_GONE;
 }
 
-/* acquire() leaves no trace, so any thread that runs the program's own code may have called it. */
-static bool add_candidates(struct snapshot *snapshot, struct seen_thread *thread)
+static void add_candidate(struct seen_thread *thread, uint32_t tid, uint16_t flags)
 {
-    vec_each(other, &snapshot->threads)
-        if (other != thread && other->python_state && other->view.address != thread->view.address &&
-            thread->links.count < MAX_CANDIDATES && stack_own_frame(catalog_of(snapshot), other->view.stack))
-            seen_thread_link(thread, (struct thread_id){other->view.tid, 0}, 0, 0);
-    bool has_own = thread->links.count;
-    vec_each(absent, &snapshot->process->fork.absent)
-        if (absent->runs_python && absent->control_block != snapshot->threads.items[0].control_block &&
-            thread->links.count < MAX_CANDIDATES)
-            seen_thread_link(thread, (struct thread_id){absent->tid, 0}, 0, LINK_OF_PARENT);
+    if (thread->links.count < MAX_CANDIDATES)
+        seen_thread_link(thread, (struct thread_id){.tid = tid}, 0, flags);
+}
+
+/* acquire() leaves no trace, so any thread that runs the program's own code may have called it, and so may a
+ * thread of the parent before a fork. Returns whether there is a candidate in this process. */
+static bool add_all_candidates(struct snapshot *snapshot, struct seen_thread *thread)
+{
     thread->view.flags |= WAIT_OWNER_UNSURE;
-    return has_own;
+    vec_each(other, &snapshot->threads) {
+        if (thread->links.count >= MAX_CANDIDATES)
+            break;
+        bool waits_for_same_lock = other->view.address == thread->view.address;
+        if (other->python_state && !waits_for_same_lock && runs_own_code(snapshot, other))
+            add_candidate(thread, other->view.tid, 0);
+    }
+    bool has_local_candidate = thread->links.count > 0;
+    vec_each(absent, &snapshot->process->fork.absent) {
+        /* The thread that forked lives on as the first thread, with the same control block. */
+        bool is_forker = absent->control_block == snapshot->threads.items[0].control_block;
+        if (absent->runs_python && !is_forker)
+            add_candidate(thread, absent->tid, LINK_OF_PARENT);
+    }
+    return has_local_candidate;
 }
 
-/* A child's new thread may have got the control block of one that the fork left behind. */
-static void set_recorded_owner(struct snapshot *snapshot, struct seen_thread *thread, struct python_lock lock)
+/* Locks that record their owner. */
+
+/* Returns the parent's thread that had this control block at the fork, or NULL. */
+static const struct absent_thread *find_absent_thread(const struct fork_remains *fork, uint64_t control_block)
+{
+    const struct absent_thread *found = NULL;
+    vec_each(absent, &fork->absent)
+        if (absent->control_block == control_block)
+            found = absent;
+    return found;
+}
+
+/* After a fork, glibc gives the stacks and control blocks of the parent's other threads to the child's new
+ * ones. A lock that one of those held then names a thread that never took it. */
+static bool may_be_named_by_mistake(struct snapshot *snapshot, const struct seen_thread *named,
+                                    struct python_lock lock)
 {
     const struct fork_remains *fork = &snapshot->process->fork;
-    const struct seen_thread *owner = thread_with_block(snapshot, lock.owner);
-    const struct absent_thread *absent = NULL;
-    vec_each(other, &fork->absent)
-        absent = other->control_block == lock.owner ? other : absent;
-    snapshot_find_holdings(snapshot);
-    bool may_be_heir = owner && owner->view.tid != snapshot->memory.pid &&
-                       (absent || (fork->is_forked && !fork->is_seen)) &&
-                       map_get_pointer(&snapshot->holders, lock.object) != owner;
-    bool is_helper = owner && !stack_own_frame(catalog_of(snapshot), owner->view.stack);
-    if (!owner || (may_be_heir && absent && holds(&absent->held, lock.object) && fork->is_seen)) {
+    bool is_first_thread = named->view.tid == snapshot->memory.pid;
+    if (is_first_thread || holder_of(snapshot, lock.object) == named)
+        return false;
+    bool is_after_unseen_fork = fork->is_forked && !fork->is_seen;
+    return is_after_unseen_fork || find_absent_thread(fork, lock.owner);
+}
+
+static void explain_recorded_owner(struct snapshot *snapshot, struct seen_thread *thread,
+                                   struct python_lock lock)
+{
+    const struct fork_remains *fork = &snapshot->process->fork;
+    const struct seen_thread *named = snapshot_find_control_block(snapshot, lock.owner);
+    const struct absent_thread *absent = find_absent_thread(fork, lock.owner);
+    if (!named) {
         set_absent_owner(thread, absent ? absent->tid : 0);
-    } else if (may_be_heir && absent && is_helper) {
+    } else if (!may_be_named_by_mistake(snapshot, named, lock)) {
+        thread->view.owner.tid = named->view.tid;
+    } else if (absent && fork->is_seen && holds(&absent->held, lock.object)) {
         set_absent_owner(thread, absent->tid);
-        /* Unless it is idle, the helper may have taken it itself. */
-        thread->view.flags |= stands_in(snapshot, owner, "/threading.py", "wait") ? 0 : WAIT_OWNER_UNSURE;
-    } else if (may_be_heir) {
-        add_candidates(snapshot, thread);
+    } else if (absent && !runs_own_code(snapshot, named)) {
+        /* A library's background thread is unlikely to have taken the lock, and an idle one has not. */
+        set_absent_owner(thread, absent->tid);
+        if (!stands_in_threading(snapshot, named, "wait"))
+            thread->view.flags |= WAIT_OWNER_UNSURE;
     } else {
-        thread->view.owner.tid = owner->view.tid;
+        add_all_candidates(snapshot, thread);
     }
 }
 
-/* Returns whether the lock is known to serve as a lock, and not as a signal from another thread or a handler.
- */
-static bool find_holder(struct snapshot *snapshot, struct seen_thread *thread, uint64_t key)
+/* Locks that record no owner. */
+
+/* Returns the parent's thread whose frames showed it to hold the lock at the fork, or NULL. */
+static const struct absent_thread *find_absent_holder(const struct fork_remains *fork, uint64_t key)
+{
+    vec_each(absent, &fork->absent)
+        if (holds(&absent->held, key))
+            return absent;
+    return NULL;
+}
+
+/* Whether the way in which the thread waits shows that it wants mutual exclusion, and not a signal. */
+static bool waits_as_for_lock(struct snapshot *snapshot, const struct seen_thread *thread)
+{
+    if (thread->view.wait == WAIT_IMPORT)
+        return true;
+    /* The threading module uses its own locks as locks. But Thread.run() may be calling an acquire() that the
+     * program gave it as the target. */
+    if (stands_in_threading(snapshot, thread, NULL) && !stands_in_threading(snapshot, thread, "run"))
+        return true;
+    return python_is_entering(snapshot, thread);
+}
+
+/* For a lock that no thread is seen to hold. */
+static void explain_unseen_holder(struct snapshot *snapshot, struct seen_thread *thread)
 {
     const struct fork_remains *fork = &snapshot->process->fork;
-    snapshot_find_holdings(snapshot);
-    const struct seen_thread *holder = map_get_pointer(&snapshot->holders, key);
-    if (holder && !holder->is_in_condition && (holder != thread || python_is_entering(snapshot, thread))) {
-        thread->view.owner.tid = holder->view.tid;
-        return true;
+    bool is_used_as_lock = waits_as_for_lock(snapshot, thread);
+    bool may_be_held_in_parent =
+        fork->is_forked && (fork->absent.count || (is_used_as_lock && !fork->is_seen));
+    if (!is_used_as_lock && !may_be_held_in_parent) {
+        thread->view.wait = WAIT_SEMAPHORE;
+        return;
     }
-    vec_each(absent, &fork->absent) {
-        if (holds(&absent->held, key) && !holder) {
-            set_absent_owner(thread, absent->tid);
-            return true;
-        }
-    }
-    if (holder && holder != thread) {
-        thread->view.flags |= WAIT_OWNER_UNSURE;
-        seen_thread_link(thread, (struct thread_id){holder->view.tid, 0}, 0, 0);
-        return true;
-    }
-    bool is_lock = holder || thread->view.wait == WAIT_IMPORT ||
-                   (stands_in(snapshot, thread, "/threading.py", NULL) &&
-                    !stands_in(snapshot, thread, "/threading.py", "run")) ||
-                   python_is_entering(snapshot, thread);
-    bool may_be_forks = fork->is_forked && (fork->absent.count || (is_lock && !fork->is_seen));
-    if ((is_lock || may_be_forks) && !add_candidates(snapshot, thread) && may_be_forks && !holder &&
-        (is_lock || !fork->awaits_signals))
+    bool has_local_candidate = add_all_candidates(snapshot, thread);
+    bool may_be_released_by_handler = !is_used_as_lock && fork->awaits_signals;
+    if (may_be_held_in_parent && !has_local_candidate && !may_be_released_by_handler)
         thread->view.flags |= WAIT_OWNER_GONE;
-    return is_lock || may_be_forks;
 }
 
-static void explain(struct snapshot *snapshot, struct seen_thread *thread)
+/* For a lock that `holder` is inside a `with` for. */
+static void explain_seen_holder(struct snapshot *snapshot, struct seen_thread *thread,
+                                const struct seen_thread *holder)
 {
-    if (stands_in(snapshot, thread, "/threading.py", "wait")) {
-        thread->view.wait = WAIT_CONDITION;
-        return;
+    /* A thread may hold a Lock and then acquire() it on purpose, to sleep until another releases it. A second
+     * `with` is no such thing. */
+    bool may_be_on_purpose = holder == thread && !python_is_entering(snapshot, thread);
+    if (!holder->is_in_condition && !may_be_on_purpose) {
+        thread->view.owner.tid = holder->view.tid;
+    } else if (holder != thread) {
+        /* It waits on a Condition, and has released this lock if that is the Condition's. */
+        thread->view.flags |= WAIT_OWNER_UNSURE;
+        add_candidate(thread, holder->view.tid, 0);
+    } else {
+        add_all_candidates(snapshot, thread);
     }
-    if (stands_in(snapshot, thread, "/threading.py", "_wait_for_tstate_lock") ||
-        stands_in(snapshot, thread, "/threading.py", "join") ||
-        stands_in(snapshot, thread, "/threading.py", "_shutdown")) {
-        explain_join(snapshot, thread);
-        return;
-    }
-    struct python_lock lock = find_lock(snapshot, thread);
-    uint64_t module = lock.object && !lock.owner ? python_awaited_module(snapshot, thread) : 0;
+}
+
+static void explain_unrecorded_owner(struct snapshot *snapshot, struct seen_thread *thread, uint64_t key)
+{
+    const struct seen_thread *holder = holder_of(snapshot, key);
+    const struct absent_thread *absent = find_absent_holder(&snapshot->process->fork, key);
+    if (holder)
+        explain_seen_holder(snapshot, thread, holder);
+    else if (absent)
+        set_absent_owner(thread, absent->tid);
+    else
+        explain_unseen_holder(snapshot, thread);
+}
+
+/* The kinds of wait. */
+
+static void explain_lock(struct snapshot *snapshot, struct seen_thread *thread)
+{
+    struct python_lock lock = python_find_awaited_lock(snapshot, thread);
     if (!lock.object)
         return;
     thread->view.address = lock.object;
-    thread->view.wait = module ? WAIT_IMPORT : WAIT_PYTHON_LOCK;
-    if (lock.owner)
-        set_recorded_owner(snapshot, thread, lock);
-    else if (!find_holder(snapshot, thread, module ? module : lock.object))
-        thread->view.wait = WAIT_SEMAPHORE;
+    thread->view.wait = WAIT_PYTHON_LOCK;
+    if (lock.owner) {
+        explain_recorded_owner(snapshot, thread, lock);
+        return;
+    }
+    uint64_t module = python_awaited_module(snapshot, thread);
+    if (module)
+        thread->view.wait = WAIT_IMPORT;
+    explain_unrecorded_owner(snapshot, thread, module ? module : lock.object);
 }
 
-/* Condition.wait() called by anything but the threading module, whose Event has a lock of its own. */
-static bool is_in_users_condition(const struct snapshot *snapshot, const struct seen_thread *thread)
+static bool is_joining(const struct snapshot *snapshot, const struct seen_thread *thread)
+{
+    return stands_in_threading(snapshot, thread, "_wait_for_tstate_lock") ||
+           stands_in_threading(snapshot, thread, "join") ||
+           stands_in_threading(snapshot, thread, "_shutdown");
+}
+
+/* If the joined thread is not found, it counts as a wait that has no owner. */
+static void explain_join(struct snapshot *snapshot, struct seen_thread *thread)
+{
+    const struct seen_thread *joined = python_find_joined_thread(snapshot, thread);
+    thread->view.wait = joined ? WAIT_JOIN : WAIT_CONDITION;
+    thread->view.owner.tid = joined ? joined->view.tid : 0;
+}
+
+/* Whether the thread waits on a Condition for code outside the threading module. That module's Event and
+ * Barrier wait on Conditions of their own, whose locks are none of the program's. */
+static bool is_in_programs_condition(const struct snapshot *snapshot, const struct seen_thread *thread)
 {
     struct catalog *catalog = catalog_of(snapshot);
-    uint32_t outermost = 0;
-    for (uint32_t at = thread->view.stack;
-         (at = stack_find_role(catalog, at, FRAME_PYTHON)) &&
-         python_frame_is(catalog, stack_frame_id(catalog, at), "/threading.py", NULL);
-         at = stack_caller(catalog, at)) {
-        if (python_frame_is(catalog, stack_frame_id(catalog, outermost), "/threading.py", "wait") &&
-            !python_frame_is(catalog, stack_frame_id(catalog, at), "/threading.py", "wait_for"))
+    /* Go outwards through the module's frames, to the one that was called from outside. */
+    uint32_t previous = 0;
+    uint32_t stack = stack_find_role(catalog, thread->view.stack, FRAME_PYTHON);
+    while (starts_in_threading(catalog, stack, NULL)) {
+        if (starts_in_threading(catalog, previous, "wait") &&
+            !starts_in_threading(catalog, stack, "wait_for"))
             return false;
-        outermost = at;
+        previous = stack;
+        stack = stack_find_role(catalog, stack_caller(catalog, stack), FRAME_PYTHON);
     }
-    return python_frame_is(catalog, stack_frame_id(catalog, outermost), "/threading.py", "wait") ||
-           python_frame_is(catalog, stack_frame_id(catalog, outermost), "/threading.py", "wait_for");
+    return starts_in_threading(catalog, previous, "wait") ||
+           starts_in_threading(catalog, previous, "wait_for");
 }
 
 void snapshot_explain_python_waits(struct snapshot *snapshot)
 {
     vec_each(thread, &snapshot->threads)
-        thread->is_in_condition = thread->python_state && is_in_users_condition(snapshot, thread);
-    vec_each(thread, &snapshot->threads)
-        if (thread->python_state && thread->view.wait == WAIT_SEMAPHORE &&
-            !(thread->view.flags & WAIT_OTHER_PROCESS))
-            explain(snapshot, thread);
+        thread->is_in_condition = thread->python_state && is_in_programs_condition(snapshot, thread);
+    vec_each(thread, &snapshot->threads) {
+        /* A semaphore that processes share is multiprocessing's, and none of the interpreter's locks. */
+        bool is_private_semaphore =
+            thread->view.wait == WAIT_SEMAPHORE && !(thread->view.flags & WAIT_OTHER_PROCESS);
+        if (!thread->python_state || !is_private_semaphore)
+            continue;
+        if (stands_in_threading(snapshot, thread, "wait"))
+            thread->view.wait = WAIT_CONDITION;
+        else if (is_joining(snapshot, thread))
+            explain_join(snapshot, thread);
+        else
+            explain_lock(snapshot, thread);
+    }
 }

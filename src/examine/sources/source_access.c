@@ -50,14 +50,16 @@ static int open_source(const struct source_request *request)
     return fd;
 }
 
-/* 0 if that is not known. */
+/* Returns when the module that ran was built, or 0 if that is not known. */
 static uint64_t find_build_time(const struct source_request *request)
 {
     if (request->built_at)
         return request->built_at;
     struct stat status;
     int fd = file_open_regular(request->root, request->module_path);
-    uint64_t written_at = fd >= 0 && !fstat(fd, &status) ? timespec_nanoseconds(status.st_mtim) : 0;
+    uint64_t written_at = 0;
+    if (fd >= 0 && fstat(fd, &status) == 0)
+        written_at = timespec_nanoseconds(status.st_mtim);
     file_close(fd);
     bool is_rebuilt = written_at > request->last_run_at;
     return is_rebuilt ? 0 : written_at;
@@ -67,6 +69,7 @@ static uint64_t find_build_time(const struct source_request *request)
  * a file that replaces another, which only the change time reveals. */
 static bool is_unchanged(const struct source_request *request, const struct stat *source)
 {
+    /* This is when the compiler or the interpreter read the source. */
     uint64_t read_at = request->module_path ? find_build_time(request) : request->loaded_at;
     uint64_t written_at = timespec_nanoseconds(source->st_mtim);
     uint64_t put_in_place_at = timespec_nanoseconds(source->st_ctim);
@@ -76,7 +79,7 @@ static bool is_unchanged(const struct source_request *request, const struct stat
 static char *read_if_quotable(const struct source_request *request, int fd)
 {
     struct stat status;
-    if (fstat(fd, &status) || status.st_size > MAX_SOURCE_SIZE)
+    if (fstat(fd, &status) != 0 || status.st_size > MAX_SOURCE_SIZE)
         return NULL;
     if (!is_named_like_source(fd) || !is_unchanged(request, &status))
         return NULL;

@@ -113,3 +113,10 @@ const struct seen_thread *snapshot_find_thread(const struct snapshot *snapshot, 
 {
     return map_get_pointer(&snapshot->by_tid, thread_id_key(tid));
 }
+
+const struct seen_thread *snapshot_find_control_block(const struct snapshot *snapshot, uint64_t control_block)
+{
+    const struct seen_thread *thread =
+        map_get_pointer(&snapshot->by_control_block, control_block_key(control_block));
+    return thread && thread->control_block == control_block ? thread : NULL;
+}

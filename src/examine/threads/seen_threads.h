@@ -40,11 +40,12 @@ struct snapshot {
 
     /* What has been read of Python so far. */
     struct map python_frames; /* see python_read_calls() */
-    struct map type_names;    /* python_holdings.c's */
-    struct map lock_objects;  /* python_waits.c's, like the next two */
-    struct map threads_by_lock;
-    struct map holders;
-    bool has_holdings; /* each thread's `held` is filled in */
+    struct map type_names;    /* see snapshot_type_of() */
+    struct map lock_objects;  /* from a semaphore to the Python lock that it belongs to */
+    struct map
+        threads_by_lock; /* from the Lock that a thread releases as it ends, with bit 0 set, to that thread */
+    struct map holders;  /* from a lock's key to the thread that holds it; see python_holdings.h */
+    bool has_holdings;   /* each thread's `held` is filled in */
 };
 
 /* These add one, because a map has no key 0. */
@@ -58,8 +59,10 @@ static inline uint64_t control_block_key(uint64_t address)
     return address / HW_PAGE + 1;
 }
 
-/* Returns NULL if the snapshot has no such thread. */
+/* These return NULL if the snapshot has no such thread. */
 const struct seen_thread *snapshot_find_thread(const struct snapshot *snapshot, uint32_t tid);
+const struct seen_thread *snapshot_find_control_block(const struct snapshot *snapshot,
+                                                      uint64_t control_block);
 
 /* Appends a link. `name` is a text of the catalog, and `flags` are LINK_ flags. */
 void seen_thread_link(struct seen_thread *thread, struct thread_id to, uint32_t name, uint16_t flags);
