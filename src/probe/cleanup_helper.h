@@ -4,35 +4,33 @@
  * those last references, so the tracer neither waits for them nor blocks a thread that it has paused.
  *
  * It also has a copy of each descriptor that keeps breakpoints in a process. A debugger takes our breakpoint
- * for the program's own byte and writes it back when it leaves, so the probes must outlast the debugger. */
+ * for the program's own byte and writes it back when it leaves, so the probes must outlast the debugger.
+ *
+ * This is the tracer's side. It sends the requests of cleanup_protocol.h over a socket, and cleanup_service.c
+ * carries them out. When the socket closes, for whatever reason, the helper removes everything and exits. If
+ * the helper has been killed, requests fail and tracing goes on. */
 #pragma once
 
-#include "base/memory.h"
-#include "probe/tracefs.h"
+#include "probe/cleanup_protocol.h"
 
 struct cleanup_helper {
     int pid;
     int socket;
     size_t held; /* descriptors that it has for us; beyond its limit it would lose them in silence */
-    uint32_t releases;
+    uint32_t last_request; /* the number of the latest that wanted an answer */
 };
 
-enum cleanup_helper_charge {
-    CHARGE_LINK,          /* closed last */
-    CHARGE_COVERAGE,      /* closed once no traced process has a debugger */
-    CHARGE_PROCESS_MAP,   /* says which those are */
-    CHARGE_COUNT_PROGRAM, /* see removal.h */
-};
-
-/* Call it before there are threads or BPF objects: it forks. */
+/* Call it before there are threads or BPF objects, because it forks. On failure it sets errno. */
 bool cleanup_helper_start(struct cleanup_helper *cleanup_helper, int tracefs);
-/* The group's definitions are removed when the tracer is gone. */
-void cleanup_helper_expect(const struct cleanup_helper *cleanup_helper, const char *group);
-/* The cleanup helper keeps descriptors of its own until then. errno says why not. */
-bool cleanup_helper_keep(struct cleanup_helper *cleanup_helper, const char *group,
-                         enum cleanup_helper_charge kind, const int *fds, size_t count);
-/* Has it close the first `count` of a group's coverage, and waits a bounded time for that. */
-void cleanup_helper_release(struct cleanup_helper *cleanup_helper, const char *group, size_t count);
-/* Has it close a group's links and remove the group, in the background. */
-void cleanup_helper_discard(struct cleanup_helper *cleanup_helper, const char *group, size_t links);
-void cleanup_helper_dismiss(struct cleanup_helper *cleanup_helper);
+/* Makes it responsible for a group that is about to be defined. */
+void cleanup_helper_add_group(const struct cleanup_helper *cleanup_helper, const char *group);
+/* Gives it copies of the descriptors. The group is "" for those that belong to none. On failure it sets
+ * errno, which is EMFILE if the helper has no room. */
+bool cleanup_helper_keep(struct cleanup_helper *cleanup_helper, const char *group, enum kept_descriptor kind,
+                         const int *fds, size_t count);
+/* Has it close the oldest `count` of a group's coverage, and waits a bounded time for that. */
+void cleanup_helper_close_coverage(struct cleanup_helper *cleanup_helper, const char *group, size_t count);
+/* Has it close a group's links, of which it has so many, and remove the group. This does not wait. */
+void cleanup_helper_remove_group(struct cleanup_helper *cleanup_helper, const char *group, size_t links);
+/* Closes the socket, so that the helper begins to clean up. It may be called again. */
+void cleanup_helper_disconnect(struct cleanup_helper *cleanup_helper);

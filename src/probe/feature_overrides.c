@@ -1,11 +1,15 @@
 #include "probe/feature_overrides.h"
 
+/* `list` is names with commas between them, or NULL. */
 static bool is_listed(const char *list, const char *name)
 {
-    for (size_t length; list && *list; list += length + (list[length] == ',')) {
-        length = strcspn(list, ",");
-        if (length == strlen(name) && !strncmp(list, name, length))
+    while (list && *list) {
+        size_t length = strcspn(list, ",");
+        if (length == strlen(name) && strncmp(list, name, length) == 0)
             return true;
+        list += length;
+        if (*list == ',')
+            list++;
     }
     return false;
 }

@@ -1,5 +1,6 @@
 #include "probe/features.h"
 
+#include <assert.h>
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
@@ -20,32 +21,37 @@
 #include <unistd.h>
 
 #include "arch/platform.h"
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "probe/perf_event.h"
 #include "probe/tracefs.h"
 #include "records.h"
 
+static bool holds(const struct __user_cap_data_struct *sets, int capability)
+{
+    return sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability);
+}
+
 static bool has_privileges(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3];
-    if (syscall(SYS_capget, &header, data))
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    if (syscall(SYS_capget, &header, sets) != 0 || !holds(sets, CAP_SYS_PTRACE))
         return false;
-    uint64_t held = (uint64_t)data[1].effective << 32 | data[0].effective;
-    uint64_t in_place_of_admin = 1ULL << CAP_BPF | 1ULL << CAP_PERFMON | 1ULL << CAP_CHECKPOINT_RESTORE;
-    return held & 1U << CAP_SYS_PTRACE &&
-           (held & 1U << CAP_SYS_ADMIN || (held & in_place_of_admin) == in_place_of_admin);
+    if (holds(sets, CAP_SYS_ADMIN))
+        return true;
+    return holds(sets, CAP_BPF) && holds(sets, CAP_PERFMON) && holds(sets, CAP_CHECKPOINT_RESTORE);
 }
 
 static bool has_btf(void)
 {
-    return !access("/sys/kernel/btf/vmlinux", R_OK);
+    return access("/sys/kernel/btf/vmlinux", R_OK) == 0;
 }
 
 static bool has_uprobes(void)
 {
-    return !access("/sys/bus/event_source/devices/uprobe/type", R_OK);
+    return access("/sys/bus/event_source/devices/uprobe/type", R_OK) == 0;
 }
 
 static bool has_bpf(void)
@@ -68,9 +74,14 @@ static bool has_perf_events(void)
     return fd >= 0;
 }
 
-static bool has_dynamic_records(void)
+static bool has_bpf_helper(enum bpf_func_id helper)
 {
-    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_ringbuf_reserve_dynptr, NULL) > 0;
+    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, helper, NULL) > 0;
+}
+
+static bool has_dynamic_pointers(void)
+{
+    return has_bpf_helper(BPF_FUNC_ringbuf_reserve_dynptr);
 }
 
 static bool kernel_defines(const char *name, uint32_t kind)
@@ -101,6 +112,7 @@ static bool shadow_stacks_allow_return_probes(void)
     return !has_shadow_stacks || kernel_defines("shstk_update_last_frame", BTF_KIND_FUNC);
 }
 
+/* For a child process. It writes to a watched word, and a timer kills it if that write never finishes. */
 static bool survives_watchpoint(void)
 {
     static volatile uint64_t word;
@@ -117,7 +129,8 @@ static bool survives_watchpoint(void)
         return false;
     ioctl(event, PERF_EVENT_IOC_SET_BPF,
           bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, NULL, "GPL", nothing, COUNT_OF(nothing), NULL));
-    setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_usec = 200000}, NULL);
+    struct itimerval cpu_time_limit = {.it_value.tv_usec = 200 * MILLISECOND / MICROSECOND};
+    setitimer(ITIMER_PROF, &cpu_time_limit, NULL);
     word = 1;
     return true;
 }
@@ -137,48 +150,63 @@ static void receive_only(int number, void (*handler)(int))
  */
 static bool has_watchpoints(void)
 {
-    int status = -1;
     pid_t child = fork();
-    if (!child) {
+    if (child == 0) {
         receive_only(SIGPROF, SIG_DFL);
-        _exit(!survives_watchpoint());
+        _exit(survives_watchpoint() ? EXIT_SUCCESS : EXIT_FAILURE);
     }
-    return child > 0 && waitpid(child, &status, 0) == child && !status;
+    int status;
+    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
-static void exit_as_caught(int number)
+/* What becomes of the system call of return probes, when a program makes it by itself. */
+enum call_outcome {
+    CALL_OTHER_OUTCOME,
+    CALL_RAISES_SIGILL, /* so the kernel has the call */
+    CALL_IS_FILTERED,
+};
+
+static void exit_for_sigill(int number)
 {
-    _exit(number);
+    (void)number;
+    _exit(CALL_RAISES_SIGILL);
 }
 
-/* From Linux 6.11 a return probe makes a system call, which is illegal from anywhere else. Until 6.14 and
- * its backports, a seccomp filter that does not know the call kills the target. */
-static bool seccomp_spares_return_probes(void)
+/* The call then fails with EDOM, which nothing else would give it. */
+static void filter_return_probe_call(void)
 {
-    enum {
-        AFFECTED = 100
-    };
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARCH_URETPROBE_CALL, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EDOM),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    int status[2] = {0};
-    if (!ARCH_URETPROBE_CALL)
-        return true;
-    for (int is_filtered = 0; is_filtered < 2; is_filtered++) {
-        pid_t child = fork();
-        if (!child) {
-            receive_only(SIGILL, exit_as_caught);
-            if (is_filtered && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-                prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(rules), rules});
-            _exit(syscall(ARCH_URETPROBE_CALL) < 0 && errno == EDOM ? AFFECTED : 0);
-        }
-        if (child > 0)
-            waitpid(child, &status[is_filtered], 0);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0)
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(rules), rules});
+}
+
+static enum call_outcome try_return_probe_call(bool has_filter)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        receive_only(SIGILL, exit_for_sigill);
+        if (has_filter)
+            filter_return_probe_call();
+        bool is_filtered = syscall(ARCH_URETPROBE_CALL) < 0 && errno == EDOM;
+        _exit(is_filtered ? CALL_IS_FILTERED : CALL_OTHER_OUTCOME);
     }
-    return WEXITSTATUS(status[0]) != SIGILL || WEXITSTATUS(status[1]) != AFFECTED;
+    int status;
+    if (child < 0 || waitpid(child, &status, 0) != child)
+        return CALL_OTHER_OUTCOME;
+    return WEXITSTATUS(status);
+}
+
+/* From Linux 6.11 a return probe makes a system call, which is illegal from anywhere else. Until 6.14 and
+ * its backports, a seccomp filter that does not know the call kills the target. */
+static bool seccomp_spares_return_probes(void)
+{
+    bool kernel_has_call = ARCH_URETPROBE_CALL && try_return_probe_call(false) == CALL_RAISES_SIGILL;
+    return !kernel_has_call || try_return_probe_call(true) != CALL_IS_FILTERED;
 }
 
 /* Probing a fast path saves a return probe there and costs a trap on the other paths. Under page-table
@@ -195,79 +223,113 @@ static const struct {
     struct feature_info info;
     bool (*is_present)(void);
 } features[FEATURE_COUNT] = {
-    [FEATURE_PRIVILEGES] = {{"privileges",
-                             "run as root (sudo), or with CAP_SYS_PTRACE and either CAP_SYS_ADMIN or all of "
-                             "CAP_BPF, CAP_PERFMON and "
-                             "CAP_CHECKPOINT_RESTORE; a container must be privileged",
-                             true, false},
-                            has_privileges},
-    [FEATURE_BTF] = {{"BTF",
-                      "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions' are, and mount /sys",
-                      true, false},
-                     has_btf},
-    [FEATURE_UPROBES] = {{"uprobes", "use a kernel built with CONFIG_UPROBE_EVENTS", true, false},
-                         has_uprobes},
-    [FEATURE_BPF] = {{"BPF",
-                      "use Linux 5.10 or later, and allow the bpf system call: leave seccomp or a user "
-                      "namespace, or lift kernel lockdown",
-                      false, false},
-                     has_bpf},
+    [FEATURE_PRIVILEGES] =
+        {
+            .info.name = "privileges",
+            .info.remedy = "run as root (sudo), or with CAP_SYS_PTRACE and either CAP_SYS_ADMIN or all of "
+                           "CAP_BPF, CAP_PERFMON and CAP_CHECKPOINT_RESTORE; a container must be privileged",
+            .info.is_basic = true,
+            .is_present = has_privileges,
+        },
+    [FEATURE_BTF] =
+        {
+            .info.name = "BTF",
+            .info.remedy =
+                "use a kernel built with CONFIG_DEBUG_INFO_BTF, as distributions' are, and mount /sys",
+            .info.is_basic = true,
+            .is_present = has_btf,
+        },
+    [FEATURE_UPROBES] =
+        {
+            .info.name = "uprobes",
+            .info.remedy = "use a kernel built with CONFIG_UPROBE_EVENTS",
+            .info.is_basic = true,
+            .is_present = has_uprobes,
+        },
+    [FEATURE_BPF] =
+        {
+            .info.name = "BPF",
+            .info.remedy = "use Linux 5.10 or later, and allow the bpf system call: leave seccomp or a user "
+                           "namespace, or lift kernel lockdown",
+            .is_present = has_bpf,
+        },
     [FEATURE_TRACEFS] =
-        {{"tracefs",
-          "mount it (mount -t tracefs none /sys/kernel/tracing), or add CAP_SYS_ADMIN for a mount of our own",
-          false, false},
-         has_tracefs},
+        {
+            .info.name = "tracefs",
+            .info.remedy = "mount it (mount -t tracefs none /sys/kernel/tracing), or add CAP_SYS_ADMIN for a "
+                           "mount of our own",
+            .is_present = has_tracefs,
+        },
     [FEATURE_PERF_EVENTS] =
-        {{"perf events",
-          "add CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2, and let perf_event_open through seccomp",
-          false, false},
-         has_perf_events},
-    [FEATURE_DYNAMIC_POINTERS] = {{"BPF dynamic pointers",
-                                   "tracing is weaker without them; Linux 6.1 has them", false, true},
-                                  has_dynamic_records},
-    [FEATURE_SCOPED_ITERATORS] = {{"per-process task iterators",
-                                   "tracing is weaker without them; Linux 6.1 has them", false, true},
-                                  has_scoped_iterators},
-    [FEATURE_WATCHPOINTS] = {{"hardware watchpoints",
-                              "only --guard needs them; a virtual machine must pass the debug registers "
-                              "through, and arm64 needs Linux 6.6 or a backport",
-                              false, true},
-                             has_watchpoints},
-    [FEATURE_RETURN_PROBES] = {{"return probes under seccomp",
-                                "a slower kind of probe is used in their place; Linux 6.14 has the fix",
-                                false, true},
-                               seccomp_spares_return_probes},
+        {
+            .info.name = "perf events",
+            .info.remedy = "add CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2, and let "
+                           "perf_event_open through seccomp",
+            .is_present = has_perf_events,
+        },
+    [FEATURE_DYNAMIC_POINTERS] =
+        {
+            .info.name = "BPF dynamic pointers",
+            .info.remedy = "tracing is weaker without them; Linux 6.1 has them",
+            .info.is_optional = true,
+            .is_present = has_dynamic_pointers,
+        },
+    [FEATURE_SCOPED_ITERATORS] =
+        {
+            .info.name = "per-process task iterators",
+            .info.remedy = "tracing is weaker without them; Linux 6.1 has them",
+            .info.is_optional = true,
+            .is_present = has_scoped_iterators,
+        },
+    [FEATURE_WATCHPOINTS] =
+        {
+            .info.name = "hardware watchpoints",
+            .info.remedy = "only --guard needs them; a virtual machine must pass the debug registers "
+                           "through, and arm64 needs Linux 6.6 or a backport",
+            .info.is_optional = true,
+            .is_present = has_watchpoints,
+        },
+    [FEATURE_RETURN_PROBES] =
+        {
+            .info.name = "return probes under seccomp",
+            .info.remedy = "a slower kind of probe is used in their place; Linux 6.14 has the fix",
+            .info.is_optional = true,
+            .is_present = seccomp_spares_return_probes,
+        },
     [FEATURE_SHADOW_STACK_PROBES] =
-        {{"return probes under shadow stacks",
-          "a slower kind of probe is used in their place; Linux 6.11 has the fix for x86-64", false, true},
-         shadow_stacks_allow_return_probes},
-    [FEATURE_CHEAP_TRAPS] = {{"cheap traps",
-                              "this processor needs page-table isolation, so full tracing is slower", false,
-                              true},
-                             has_cheap_traps},
+        {
+            .info.name = "return probes under shadow stacks",
+            .info.remedy = "a slower kind of probe is used in their place; Linux 6.11 has the fix for x86-64",
+            .info.is_optional = true,
+            .is_present = shadow_stacks_allow_return_probes,
+        },
+    [FEATURE_CHEAP_TRAPS] =
+        {
+            .info.name = "cheap traps",
+            .info.remedy = "this processor needs page-table isolation, so full tracing is slower",
+            .info.is_optional = true,
+            .is_present = has_cheap_traps,
+        },
 };
 
 const struct feature_info *feature_info(enum feature feature)
 {
+    assert(feature < FEATURE_COUNT);
     return &features[feature].info;
 }
 
-/* Only a yes is kept: a no may be for want of a descriptor. */
+/* Only a success is remembered, because a trial may have failed for want of a descriptor. */
 bool features_have(enum feature feature)
 {
     static bool is_known_present[FEATURE_COUNT];
     if (!is_known_present[feature])
-        is_known_present[feature] =
-            !feature_is_disabled(features[feature].info.name) && features[feature].is_present();
+        is_known_present[feature] = !features_is_ruled_out(feature) && features[feature].is_present();
     return is_known_present[feature];
 }
 
-bool features_are_ruled_out(enum feature first, enum feature last)
+bool features_is_ruled_out(enum feature feature)
 {
-    for (; first <= last; first++)
-        if (feature_is_disabled(features[first].info.name))
-            return true;
-    return false;
+    return feature_is_disabled(feature_info(feature)->name);
 }
 
 bool features_allow_pauses(void)
@@ -275,11 +337,14 @@ bool features_allow_pauses(void)
     return features_have(FEATURE_DYNAMIC_POINTERS) && features_have(FEATURE_SCOPED_ITERATORS);
 }
 
+/* Logs the first feature that is needed and missing. Returns whether there is one. */
 static bool report_missing(bool only_basics)
 {
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
         const struct feature_info *info = feature_info(feature);
-        if ((info->is_basic || !only_basics) && !info->is_optional && !features_have(feature)) {
+        if (info->is_optional || (only_basics && !info->is_basic))
+            continue;
+        if (!features_have(feature)) {
             log_error("cannot trace without %s: %s. " COMMANDS_WITHOUT_BPF, info->name, info->remedy);
             return true;
         }
@@ -292,14 +357,19 @@ bool features_require_basics(void)
     return !report_missing(true);
 }
 
-/* libbpf lifts the limit where it matters, if it may. A small map then still fits. */
+/* Whether the limit on locked memory explains an EPERM. Before Linux 5.11, BPF's memory counts against it.
+ * libbpf lifts the limit there, but may not be allowed to. */
 static bool is_locked_memory_limited(void)
 {
     struct rlimit limit;
-    return !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY && has_privileges() &&
-           libbpf_probe_bpf_map_type(BPF_MAP_TYPE_ARRAY, NULL) > 0 &&
-           libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_ktime_get_ns, NULL) > 0 &&
-           libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_get_current_task_btf, NULL) <= 0;
+    bool has_limit = getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    if (!has_limit || !has_privileges())
+        return false;
+    /* If a small map and a small program fit, then BPF as such is allowed. */
+    if (libbpf_probe_bpf_map_type(BPF_MAP_TYPE_ARRAY, NULL) <= 0 || !has_bpf_helper(BPF_FUNC_ktime_get_ns))
+        return false;
+    /* This helper came with Linux 5.11 too. */
+    return !has_bpf_helper(BPF_FUNC_get_current_task_btf);
 }
 
 void features_explain_failure(const char *operation, int error)

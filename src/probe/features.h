@@ -24,18 +24,21 @@ enum feature {
 
 struct feature_info {
     const char *name;
-    const char *remedy;
-    bool is_basic; /* quick to check, and nothing else can be tried without it */
-    bool is_optional;
+    const char *remedy; /* what to do about its absence or, if it is optional, what that costs */
+    bool is_basic;      /* quick to check, and nothing else can be tried without it */
+    bool is_optional;   /* tracing works without it */
 };
 
 const struct feature_info *feature_info(enum feature feature);
+/* Tries the feature, unless it has been found before. Some trials fork, or read all of the kernel's types. */
 bool features_have(enum feature feature);
-/* Whether HEAPWARDEN_WITHOUT names any in this range. Nothing is tried. */
-bool features_are_ruled_out(enum feature first, enum feature last);
+/* Whether HEAPWARDEN_WITHOUT names the feature. Nothing is tried. */
+bool features_is_ruled_out(enum feature feature);
 /* Whether the kernel has all that the full build of the BPF programs needs. */
 bool features_allow_pauses(void);
 
-/* These two log the first missing feature with its remedy. */
+/* Returns whether all basic features are there. If not, it logs the first that is missing, with its remedy.
+ */
 bool features_require_basics(void);
+/* Logs "cannot OPERATION" with the likeliest reason: a limit, a missing feature, or else the errno value. */
 void features_explain_failure(const char *operation, int error);

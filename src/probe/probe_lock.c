@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 
+/* A claim lasts this long after it was last asked for, but no longer than LONGEST_CLAIM in all. */
 #define CLAIM_LENGTH (2 * SECOND)
 #define LONGEST_CLAIM (8 * SECOND)
 /* A stopped tracer keeps its claim, so a cleanup helper gives up waiting after this. */
@@ -13,6 +14,7 @@
 /* A new tracer must outwait that, and the removals that follow. If it began among them, its first pause would
  * hold them up until it timed out, and make the next new tracer give up too. */
 #define LONGEST_WAIT_AT_START (30 * SECOND)
+#define POLL_INTERVAL (2 * MILLISECOND)
 
 /* Every mount of tracefs has the same inodes, and only root can open these. */
 struct probe_lock probe_lock_open(int tracefs)
@@ -28,41 +30,56 @@ void probe_lock_close(struct probe_lock *probe_lock)
     *probe_lock = (struct probe_lock){.gate = -1, .lock = -1};
 }
 
-static bool lock_by(int fd, int operation, uint64_t deadline)
+/* Tries until the deadline, and at least once. flock() itself has no timeout. Returns false if time ran out.
+ */
+static bool lock_until(int fd, int operation, uint64_t deadline)
 {
-    while (fd >= 0 && flock(fd, operation | LOCK_NB)) {
+    if (fd < 0)
+        return true;
+    while (flock(fd, operation | LOCK_NB) != 0) {
         if (clock_now() >= deadline)
             return false;
-        clock_sleep(2 * MILLISECOND);
+        clock_sleep(POLL_INTERVAL);
     }
     return true;
+}
+
+static bool take_shared_lock(const struct probe_lock *probe_lock, bool may_wait)
+{
+    if (!may_wait)
+        return lock_until(probe_lock->lock, LOCK_SH, 0);
+    uint64_t deadline = clock_now() + LONGEST_WAIT_AT_START;
+    lock_until(probe_lock->gate, LOCK_EX, deadline);
+    bool is_taken = lock_until(probe_lock->lock, LOCK_SH, deadline);
+    flock(probe_lock->gate, LOCK_UN);
+    return is_taken;
 }
 
 void probe_lock_claim(struct probe_lock *probe_lock, bool may_wait)
 {
     if (!probe_lock->claimed_at) {
-        uint64_t deadline = may_wait ? clock_now() + LONGEST_WAIT_AT_START : 0;
-        if (may_wait)
-            lock_by(probe_lock->gate, LOCK_EX, deadline);
-        probe_lock->claimed_at = lock_by(probe_lock->lock, LOCK_SH, deadline) ? clock_now() : 0;
-        flock(probe_lock->gate, LOCK_UN);
+        if (!take_shared_lock(probe_lock, may_wait))
+            return;
+        probe_lock->claimed_at = clock_now();
     }
-    probe_lock->claimed_until =
-        probe_lock->claimed_at ? MIN(clock_now() + CLAIM_LENGTH, probe_lock->claimed_at + LONGEST_CLAIM) : 0;
+    probe_lock->claimed_until = MIN(clock_now() + CLAIM_LENGTH, probe_lock->claimed_at + LONGEST_CLAIM);
 }
 
 void probe_lock_expire(struct probe_lock *probe_lock)
 {
-    if (probe_lock->claimed_at && clock_now() >= probe_lock->claimed_until) {
-        flock(probe_lock->lock, LOCK_UN);
-        probe_lock->claimed_at = probe_lock->claimed_until = 0;
-    }
+    if (!probe_lock->claimed_at || clock_now() < probe_lock->claimed_until)
+        return;
+    flock(probe_lock->lock, LOCK_UN);
+    probe_lock->claimed_at = 0;
+    probe_lock->claimed_until = 0;
 }
 
 void probe_lock_begin_removal(const struct probe_lock *probe_lock)
 {
     uint64_t deadline = clock_now() + LONGEST_WAIT;
-    lock_by(probe_lock->gate, LOCK_SH, deadline);
-    lock_by(probe_lock->lock, LOCK_EX, deadline);
+    lock_until(probe_lock->gate, LOCK_SH, deadline);
+    /* Getting the lock shows that all claims have ended. It is not kept, so that removals can run side by
+     * side. */
+    lock_until(probe_lock->lock, LOCK_EX, deadline);
     flock(probe_lock->lock, LOCK_UN);
 }

@@ -5,7 +5,8 @@
  * removal blocks both until the pause times out. So a tracer claims a shared lock while it is likely to meet
  * new files, and a cleanup helper waits for the claims to end. All waits are bounded.
  *
- * Cleanup helpers share the gate, from when they begin to wait until they are done, and a new tracer must
+ * There are two locks, both taken with flock() on files of tracefs: the *lock* itself, and a *gate* before
+ * it. Cleanup helpers share the gate, from when they begin to wait until they are done, and a new tracer must
  * pass it. So all pending removals go together, and then all new tracers. If they alternated one by one,
  * each removal would have to wait out another claim. */
 #pragma once
@@ -18,10 +19,14 @@ struct probe_lock {
     uint64_t claimed_at, claimed_until; /* 0 if there is no claim */
 };
 
+/* A lock whose files cannot be opened never makes anybody wait. */
 struct probe_lock probe_lock_open(int tracefs);
+/* Gives up any claim, and the gate. It may be called again. */
 void probe_lock_close(struct probe_lock *probe_lock);
-/* Starts or prolongs a claim. Without `may_wait` it can fail silently. */
+/* For a tracer. Starts a claim, or prolongs it by a short time. Without `may_wait` it passes by the gate, and
+ * goes without a claim if the lock is not free at once. */
 void probe_lock_claim(struct probe_lock *probe_lock, bool may_wait);
+/* Ends the claim if its time is up. */
 void probe_lock_expire(struct probe_lock *probe_lock);
 /* For a cleanup helper. Waits for the claims to end, and keeps new tracers out until probe_lock_close(). */
 void probe_lock_begin_removal(const struct probe_lock *probe_lock);

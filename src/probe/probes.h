@@ -1,58 +1,66 @@
-/* Putting probes into processes, and into no others.
+/* Puts probes into the traced processes, and into no others.
  *
- * The sites of files that we meet together form a batch: one tracefs event for entries and one for returns.
- * The kernel sets breakpoints only in processes that have a perf event open on those, and children inherit
- * the perf events. */
+ * A *site* is an instruction of a file that is to be probed (binary/sites.h). The sites of files that we meet
+ * together form a *batch*. In tracefs a batch is one group with two events, one for entries and one for
+ * returns, and each event has many sites. Defining an event sets no breakpoint. The kernel does that only in
+ * a process that has a perf event open on it. Those perf events are the batch's *coverage*: we open one for
+ * each thread, and new threads and children inherit them.
+ *
+ *     batch --> tracefs event "entry" --> sites in libc.so.6, ld.so ...
+ *                  ^   ^   ^
+ *                  |   |   +-- link: holds our BPF program, which then runs for every hit of the event
+ *                  |   +------ coverage, on thread 100  -- inherited by -->  its child, process 230
+ *                  +---------- coverage, on thread 101
+ *
+ * An inherited event cannot be closed by itself, but goes with the one that we opened. So to *withdraw* the
+ * breakpoints from one process, we cover all the others anew and then close the old coverage.
+ *
+ * The caller owns the struct probes. The files belong to `modules`, which must outlive it. The definitions
+ * are removed by the cleanup helper (cleanup_helper.h), even if the tracer is killed. */
 #pragma once
 
 #include "binary/modules.h"
 #include "probe/kernel.h"
+#include "probe/site_info.h"
 
 struct probes;
 
-/* What a site number in a record stands for. */
-struct site_info {
-    uint32_t allocator;
-    struct allocator_traits traits; /* of that allocator; all zero if there is none */
-    uint8_t role;
-    uint16_t flags;
-    bool has_size;
-    enum unseen_effect effect;
-    uint32_t name;     /* with `effect`, for HW_ROLE_UNSEEN */
-    uint32_t pool_row; /* see struct probe_site */
-    /* By the clock, where no thread waited for it: until then, other probes of its file were missing. */
-    uint64_t live_since;
-};
-
-/* Before kernel_open(): it forks. Logs a failure. */
+/* Starts the cleanup helper. That forks, so call this before kernel_open(). Logs a failure and returns NULL.
+ */
 struct probes *probes_open(void);
-/* Before the first probe. Logs a failure. */
+/* Finds out how perf events behave on this kernel. Call it before the first probe. Logs a failure. */
 bool probes_try_events(struct probes *probes);
-/* What probes_narrow() has left goes in the background, once no debugger is there. */
-void probes_close(struct probes *probes);
 /* Lets the cleanup helper begin. No more files can be probed. */
 void probes_finish(struct probes *probes);
-/* To be called now and then: see probe_lock.h. */
+/* Accepts NULL. Breakpoints that probes_narrow() has left go in the background, once no debugger is there. */
+void probes_close(struct probes *probes);
+/* Call this now and then, so that other tracers get their turn at removing probes: see probe_lock.h. */
 void probes_give_way(struct probes *probes);
 uint32_t probes_cleanup_helper_pid(const struct probes *probes);
+/* For an unknown number, or if `probes` is NULL, it returns a site without an allocator. */
+const struct site_info *probes_site(const struct probes *probes, uint16_t site);
+
+/* Adding and removing files. */
 
 /* Probes every file that has sites and no probes yet, in all traced processes. Returns whether there was
  * any. A file that fails gets a `problem`. */
 bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct modules *modules);
-/* Extends all probes to a process. errno says why not. */
-bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t pid);
-/* Takes the breakpoints out of every process but these. A child may have inherited them, so the listed ones
- * are covered anew. Returns false, and takes nothing out, where that fails. */
-bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32_vec *pids);
-/* Takes them out of every process that BPF has as withdrawn, or does not have at all. Fails in the same way.
- */
-bool probes_withdraw(struct probes *probes, const struct kernel *kernel);
-/* Withdraws the batches of which every file has `is_unwanted`. */
+/* Removes the batches of which every file has `is_unwanted`. It clears that mark on the files that stay. */
 void probes_drop_unwanted(struct probes *probes);
-/* To be called for each new child. */
+/* Removes the probes of files that were rewritten in place. The other files of their batches are probed
+ * again. Returns whether that happened, so that events may have been missed. */
+bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct modules *modules);
+
+/* Adding and removing processes. Those that return false leave the reason in errno. */
+
+/* Extends all probes to a process. */
+bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t pid);
+/* Withdraws the breakpoints from every process but these. If it fails, it has withdrawn none. */
+bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32_vec *pids);
+/* Withdraws them from every process that BPF has as withdrawn, or does not have at all. Fails in the same
+ * way. */
+bool probes_withdraw(struct probes *probes, const struct kernel *kernel);
+/* Keeps a process's breakpoints safe from the exits of its relatives, as batch_coverage.h explains. Call it
+ * for each new child, and probes_unpin() when that has gone. */
 void probes_pin(struct probes *probes, uint32_t pid);
 void probes_unpin(struct probes *probes, uint32_t pid);
-/* Withdraws the probes of files that were rewritten in place. Returns whether events may have been missed. */
-bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct modules *modules);
-/* `probes` may be NULL. */
-const struct site_info *probes_site(const struct probes *probes, uint16_t site);

@@ -1,21 +1,32 @@
-/* Removing probe definitions without harm to the kernel.
+/* Removes probe definitions without harm to the kernel.
  *
  * Asked to remove an event that is open, many kernels free all its probes but the last before they refuse.
- * Those probes still run, so the kernel soon crashes. A close does not settle it: another process may have
- * the descriptor, and an exiting child lets go of its inherited event a little later. So nothing is removed
- * until BPF has read that the event has no user. In doubt it stays, which does no harm. */
+ * Those probes still run, so the kernel soon crashes. Closing our descriptors is not enough: another process
+ * may have a copy, and an exiting child lets go of its inherited event a little later. No file tells whether
+ * an event is open, but the kernel counts its users, and bpf/event_users.bpf.h can read that count. So a
+ * removal goes:
+ *
+ *     1. open the event once more, for BPF to note where the kernel keeps it, and close that again
+ *     2. close the links, which are our last descriptors for it
+ *     3. ask BPF for the count until that is 0
+ *     4. remove the event
+ *
+ * If the count cannot be read, or does not reach 0 in time, the event stays. That does no harm, and a later
+ * cleanup helper will find it abandoned. */
 #pragma once
 
 #include "base/files.h"
 #include "probe/tracefs.h"
 
+/* The descriptors that a removal needs. They are borrowed. */
 struct remover {
     int tracefs;
-    int claims;
+    int claims;        /* see tracefs.h */
     int count_program; /* count_event_users, or -1 */
 };
 
-/* Closes the caller's last descriptors for the group, and waits a bounded time for other users to go. */
+/* Removes a group that the caller has claimed, after closing its `links`. It waits a bounded time for other
+ * users to go. */
 void remove_own_group(struct remover remover, const char *group, fd_vec *links);
-/* What tracers that were killed have left behind. */
+/* Removes what tracers that were killed have left behind, unless it is still in use. */
 void remove_abandoned_groups(struct remover remover);

@@ -1,4 +1,5 @@
-/* bpftool's handles on the BPF programs and maps. They serve for both builds. */
+/* The skeleton is the header that bpftool generates, with a handle on each BPF program and map. The one for
+ * the full build serves for the old kernels' build too. Include it through this file. */
 #pragma once
 
 #include <bpf/libbpf.h>
@@ -6,7 +7,7 @@
 #include "maps.h"
 
 #ifdef __clang_analyzer__
-/* It cannot see that libbpf frees this. */
+/* The analyzer cannot see that libbpf frees this. */
 #define bpf_object__destroy_skeleton(skeleton)                                                               \
     ((skeleton) ? free((skeleton)->maps), free((skeleton)->progs), free(skeleton) : (void)0)
 #endif

@@ -52,7 +52,7 @@ enum activity_id {
     ACTIVITY_COUNT,
 };
 
-/* The types from HW_FIRST_PART on are put together by probe/kernel.c, and never get here. */
+/* The types from HW_FIRST_PART on are put together by probe/kernel_ring.c, and never get here. */
 #define RECORD_TYPES HW_FIRST_PART
 
 /* `size` includes the record's tail. */

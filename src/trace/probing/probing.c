@@ -102,7 +102,8 @@ static void handle_execve(struct tracer *tracer, struct tracee *tracee, const st
         probe_next_program(tracer, tracee, record);
 }
 
-/* probe/probes.c explains pins. If another thread than the first has called exec, the old one is gone. */
+/* probe/batch_coverage.h explains pins. If another thread than the first has called exec, the old one is
+ * gone. */
 static void renew_pin(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                       size_t size)
 {

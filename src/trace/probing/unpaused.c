@@ -189,7 +189,8 @@ static void tick(struct tracer *tracer)
     map_each(entry, &tracer->tracees) {
         struct tracee *tracee = entry->pointer;
         poll_for_python(tracer, tracee);
-        /* A process that forks before it is pinned can lose its probes at the child's exit: see probes.c. */
+        /* A process that forks before it is pinned can lose its probes at the child's exit: see
+         * probe/batch_coverage.h. */
         if (tracee->is_traced && !tracee->is_launcher && is_ring_empty)
             tracee_verify_probes(tracer, tracee, tracee->pid);
     }
