@@ -1,5 +1,5 @@
 /* The activity behind --leaks. It decides when and how often to scan a process for lost blocks: at its exit,
- * or at the stop if it lives on. examine/leak_scan.h does the scanning.
+ * or at the stop if it lives on. examine/memory/leak_scan.h does the scanning.
  *
  * The process is never stopped for that, so there are two kinds of scan. An *exact* one is made once, and
  * counts only if no thread has run meanwhile. A *repeated* one is for a process that runs: a pointer may be

@@ -1,8 +1,8 @@
 /* The sentinel's activity that keeps a profile of every process's growth, from sampled page faults.
  *
- * examine/sampled_pages.h keeps the samples. A *sweep* drops those whose pages have gone. All of this is
- * charged to an allowance of CPU time, and so is what the faults cost the processes. While that is used up,
- * sampling is *suspended*. It needs the activity of stacks/record_stack.h in the list. */
+ * examine/memory/sampled_pages.h keeps the samples. A *sweep* drops those whose pages have gone. All of this
+ * is charged to an allowance of CPU time, and so is what the faults cost the processes. While that is used
+ * up, sampling is *suspended*. It needs the activity of stacks/record_stack.h in the list. */
 #pragma once
 
 #include "model/footprint.h"
