@@ -27,16 +27,20 @@ static void *watch(void *context)
     if (ptrace(PTRACE_SEIZE, tid, 0, 0) || ptrace(PTRACE_INTERRUPT, tid, 0, 0))
         return NULL;
     pause->has_used_ptrace = true;
-    kernel_resume(pause->kernel, pause->record, 0, 0);
+    kernel_resume(pause->kernel, pause->record, pause->epoch, pause->python);
     TEMP_FAILURE_RETRY(sem_wait(&pause->is_over));
     /* If the thread has not reached its stop yet, or has been killed, the end of this thread detaches it. */
     ptrace(PTRACE_DETACH, tid, 0, 0);
     return NULL;
 }
 
-void long_pause_begin(struct long_pause *pause, struct kernel *kernel, const struct hw_record *record)
+void long_pause_begin(struct long_pause *pause, struct kernel *kernel, const struct hw_record *record,
+                      uint32_t python)
 {
-    *pause = (struct long_pause){.kernel = kernel, .record = record};
+    /* It is not known yet whether the process's code has changed its meaning, so it gets a new epoch anyway.
+     */
+    *pause = (struct long_pause){
+        .kernel = kernel, .record = record, .epoch = kernel_new_epoch(kernel), .python = python};
     sem_init(&pause->is_over, 0, 0);
     pause->has_watcher =
         kernel_is_paused(kernel, record) && !pthread_create(&pause->watcher, NULL, watch, pause);

@@ -6,6 +6,7 @@
 #include "target/processes.h"
 #include "trace/probing/debugger.h"
 #include "trace/probing/late_breakpoints.h"
+#include "trace/probing/long_pause.h"
 #include "trace/probing/mapping_calls.h"
 #include "trace/probing/verification.h"
 #include "trace/probing/withdrawal.h"
@@ -14,6 +15,26 @@
 
 /* By this time after its exec, a program that we can see has tripped a probe. */
 #define TIME_TO_FIRST_PROBE (100 * MILLISECOND)
+
+struct probing {
+    const struct hw_record *load; /* while a load is being handled; otherwise NULL */
+    bool is_load_probed_in_time;  /* its thread has waited until its new files had their probes */
+};
+
+static struct probing *state_of(const struct tracer *tracer)
+{
+    return tracer->states[ACTIVITY_PROBING];
+}
+
+/* Probes the files that are queued. Returns whether the record's thread has waited for that. */
+static bool probe_while_paused(struct tracer *tracer, const struct tracee *tracee,
+                               const struct hw_record *record)
+{
+    struct long_pause pause;
+    long_pause_begin(&pause, tracer->kernel, record, tracee->python_for_bpf);
+    tracer_probe_new_files(tracer);
+    return long_pause_end(&pause);
+}
 
 void probing_check_rewrites(struct tracer *tracer)
 {
@@ -39,7 +60,12 @@ static void probe_new_files(struct tracer *tracer, struct tracee *tracee, struct
             "%s is no longer traced: a debugger has a breakpoint on an instruction that needs a probe",
             tracee->name);
     }
-    update->has_new_probes = tracer_probe_new_files(tracer);
+    struct probing *probing = state_of(tracer);
+    update->has_new_probes = tracer->modules.unprobed.count > 0;
+    if (update->has_new_probes && probing->load)
+        probing->is_load_probed_in_time = probe_while_paused(tracer, tracee, probing->load);
+    else
+        tracer_probe_new_files(tracer);
 }
 
 /* For an HW_LOADER, or for the HW_SYNC that a new program's first probe sends. */
@@ -51,15 +77,17 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
     bool is_load = record->type == HW_LOADER;
     bool had_image = tracee->examined.image.is_listed;
     uint32_t load_stack = is_load && had_image ? record_stack(tracer, tracee, record, size).stack : 0;
+    struct probing *probing = state_of(tracer);
+    *probing = (struct probing){.load = is_load ? record : NULL};
     struct code_change change = tracee_update_image(tracer, tracee, record->tid, load_stack);
+    probing->load = NULL;
     if (change.has_added)
         tracee_verify_probes(tracer, tracee, record->tid);
     /* The stack could not be read without an image. But BPF takes it as known now, so it has to be cached. */
     if (is_load && !had_image)
         record_stack(tracer, tracee, record, size);
 
-    bool is_probed_in_time = is_load && kernel_is_paused(tracer->kernel, record);
-    if (change.has_new_probes && !is_probed_in_time)
+    if (change.has_new_probes && !probing->is_load_probed_in_time)
         tracee_discard_history(tracer, tracee);
 
     uint32_t new_epoch = 0;
@@ -67,6 +95,9 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
         tracee->stacks.shares_epoch = false;
         new_epoch = kernel_new_epoch(tracer->kernel);
     }
+    /* A long pause has resumed the thread already, without word of an interpreter that it may have loaded. */
+    if (kernel_is_resumed(tracer->kernel, record) && !tracer->settings.no_python)
+        tracee_tell_bpf_of_python(tracer, tracee);
     tracer_resume(tracer, record, new_epoch);
 }
 
@@ -83,11 +114,11 @@ static void probe_next_program(struct tracer *tracer, struct tracee *tracee, con
     struct module_file *program =
         program_files_add_at(&tracer->modules, record->tid, record->execve.directory, path);
     struct hazard hazard = withdrawal_check_exec(tracee, program);
-    if (hazard.kind == HAZARD_NONE) {
-        tracer_probe_new_files(tracer);
-    } else {
+    if (hazard.kind != HAZARD_NONE) {
         tracer->modules.unprobed.count = 0;
         tracee_withdraw_before_call(tracer, tracee, record, hazard);
+    } else if (tracer->modules.unprobed.count) {
+        probe_while_paused(tracer, tracee, record);
     }
 }
 
@@ -176,6 +207,7 @@ static void remove_probes_unless_stopped(struct tracer *tracer)
 
 static const struct activity probing_activity = {
     .id = ACTIVITY_PROBING,
+    .state_size = sizeof(struct probing),
     .tick = tick,
     .stop = remove_probes,
     .close = remove_probes_unless_stopped,

@@ -99,7 +99,7 @@ void tracee_withdraw_before_call(struct tracer *tracer, struct tracee *tracee, c
                                  struct hazard hazard)
 {
     struct long_pause pause;
-    long_pause_begin(&pause, tracer->kernel, record);
+    long_pause_begin(&pause, tracer->kernel, record, tracee->python_for_bpf);
     tracee_withdraw(tracer, tracee, hazard);
     if (!long_pause_end(&pause))
         withdrawal_note_exposure(tracee);
