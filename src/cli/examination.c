@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "examine/introductions.h"
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 
 static void log_unreadable_core(const char *path, const char *problem)
 {

@@ -6,7 +6,7 @@
 #include "base/progress.h"
 #include "cli/outputs.h"
 #include "detect/dispatch.h"
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 #include "output/json_memory.h"
 #include "output/line_lookup.h"
 #include "output/sarif.h"

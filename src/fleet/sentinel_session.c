@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "detect/dispatch.h"
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 #include "output/line_lookup.h"
 #include "output/pprof.h"
 #include "output/text_finding.h"

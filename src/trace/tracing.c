@@ -9,7 +9,7 @@
 #include "arch/platform.h"
 #include "base/log.h"
 #include "examine/introductions.h"
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 #include "probe/features.h"
 #include "probe/program_files.h"
 #include "target/processes.h"

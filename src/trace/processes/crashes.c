@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "examine/crash.h"
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 #include "target/copied.h"
 #include "target/memory_copy.h"
 #include "trace/probing/withdrawal.h"

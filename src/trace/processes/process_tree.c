@@ -1,6 +1,6 @@
 #include "trace/processes/process_tree.h"
 
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 #include "trace/probing/unpaused.h"
 #include "trace/processes/announce.h"
 #include "trace/processes/image_update.h"

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "examine/introductions.h"
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 #include "target/labels.h"
 #include "target/processes.h"
 #include "trace/memory/oom_kills.h"

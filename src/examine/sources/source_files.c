@@ -1,4 +1,4 @@
-#include "examine/source_files.h"
+#include "examine/sources/source_files.h"
 
 #include <assert.h>
 #include <fcntl.h>
