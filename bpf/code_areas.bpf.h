@@ -1,7 +1,10 @@
 /* Sending the list of a process's code files, as HW_CODE_AREA records.
  *
- * Userspace normally reads /proc/PID/maps. Where no thread waits for it, it may come too late: for a
- * process that dies under the sentinel, and for every load on an old kernel. */
+ * Userspace normally reads /proc/PID/maps while a thread of the process is paused. Without a pause, the
+ * process may be gone or changed by then. So BPF sends the list itself when a process dies under the sentinel
+ * (the agent's watch, which has no probes), and whenever a library is loaded on an old kernel.
+ *
+ * An *area* is one mapping: a line of /proc/PID/maps, or a struct vm_area_struct. */
 #pragma once
 
 #include "send.bpf.h"
@@ -46,7 +49,8 @@ static __always_inline __u64 file_identity(struct file *mapped)
     return hw_mix(device_hash, BPF_CORE_READ(inode, i_ino)) | 1;
 }
 
-/* Goes from the root of a mount to the directory that it is mounted on. Returns whether there is none. */
+/* Goes from the root of a mount to the directory that it is mounted on. Returns true if this was the topmost
+ * mount, where the path ends. */
 static __always_inline bool leave_mount(struct area_lister *lister, struct vfsmount *vfsmount)
 {
     struct mount *mount = (void *)vfsmount - bpf_core_field_offset(struct mount, mnt);
@@ -56,19 +60,20 @@ static __always_inline bool leave_mount(struct area_lister *lister, struct vfsmo
     return parent == mount;
 }
 
-/* Appends the current name to the path, and goes up one directory. */
+/* Appends the current name and a NUL to the path, and goes up one directory. So the file's own name comes
+ * first, and userspace reverses the parts. */
 LOOP_BODY(add_path_part, area_lister, lister)
 {
     struct dentry *dentry = lister->dentry;
     struct vfsmount *mount = lister->mount;
     if (dentry == lister->root)
-        return 1;
+        return LOOP_STOP;
     if (dentry == BPF_CORE_READ(mount, mnt_root))
         return leave_mount(lister, mount);
     const void *name = BPF_CORE_READ(dentry, d_name.name);
     __u64 length = lister->length;
     if (length >= sizeof(lister->area.path))
-        return 1;
+        return LOOP_STOP;
     long added = bpf_probe_read_kernel_str(&lister->area.path[length], NAME_SIZE, name);
     lister->length += added > 0 ? added : 0;
     lister->dentry = BPF_CORE_READ(dentry, d_parent);
@@ -96,6 +101,7 @@ static __always_inline void send_area(struct area_lister *lister, struct vm_area
 
 static __always_inline bool is_in_range(__u64 address, __u64 start, __u64 end)
 {
+    /* An address below `start` wraps around to a large number, so one comparison tests both bounds. */
     return address - start < end - start;
 }
 
@@ -106,7 +112,7 @@ LOOP_BODY(list_next_area, area_lister, lister)
     struct vm_area_struct *area = (void *)area_at_or_below(lister->next);
     lister->is_complete = !area;
     if (!area)
-        return 1;
+        return LOOP_STOP;
     struct file *file = BPF_CORE_READ(area, vm_file);
     __u64 start = BPF_CORE_READ(area, vm_start);
     __u64 end = BPF_CORE_READ(area, vm_end);
@@ -125,9 +131,9 @@ LOOP_BODY(list_next_area, area_lister, lister)
     else if (may_probe && is_in_range(BPF_CORE_READ(task, mm, start_stack), start, end))
         lister->area.kind = HW_AREA_OF_STACK;
     else
-        return 0;
+        return LOOP_CONTINUE;
     send_area(lister, area, file);
-    return 0;
+    return LOOP_CONTINUE;
 }
 
 /* A global function, so that the verifier goes through its loop once. */

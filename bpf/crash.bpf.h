@@ -122,7 +122,7 @@ static __always_inline __u16 note_signal(int number, const void *raw_info)
     /* The kernel sends SIGSEGV with no information where it cannot build another signal's frame. */
     bool is_bad_signal_frame = (__u64)raw_info == SENT_BY_KERNEL && number == SIGSEGV;
     bool is_fault = info.code > 0 || is_bad_signal_frame;
-    struct hw_fault *fault = is_fault ? fault_of(task, true) : NULL;
+    struct hw_fault *fault = is_fault ? fault_of(task, /*may_create=*/true) : NULL;
     __u16 flags = 0;
     if (fault) {
         describe_fault(fault, task, number, &info);
@@ -145,7 +145,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
     if (!process || (number == SIGABRT && !process->is_withdrawn))
         return 0;
     const struct pt_regs *registers = registers_of(task);
-    struct thread *thread = thread_of(task, false);
+    struct thread *thread = thread_of(task, /*may_create=*/false);
     record.flags = note_signal(number, raw_info);
     record.crash.signal = number;
     /* Language runtimes take and handle faults all the time. A handled one is reported only if it has struck
@@ -172,6 +172,6 @@ int on_write(void *context)
     record.watch.address = bpf_get_attach_cookie(context);
     __u64 word_start = record.watch.address & ~(sizeof(__u64) - 1);
     hw_read_memory(&record.watch.word, sizeof(record.watch.word), word_start);
-    send_crash(process, &record, thread_of(task, false));
+    send_crash(process, &record, thread_of(task, /*may_create=*/false));
     return 0;
 }

@@ -1,16 +1,17 @@
-/* The record of a thread that cannot be paused. Its tail has the thread's state and then the memory that
- * userspace needs most, as chunks:
+/* The record of a thread that cannot be paused. After the struct hw_record come the thread's state and then
+ * the memory that userspace needs most, in chunks of HW_CHUNK bytes:
  *
  *     | struct hw_crash | around each register | around the freed pointer | a fault's stack | the stack |
  *
- * The fault's stack is there for a handler that runs on another stack. The chunks of a part that does not
- * apply are empty. Old kernels add a part of the heap at the end. */
+ * The freed pointer is the argument of the thread's last call to an allocator. The fault's stack is there for
+ * a handler that runs on another stack. The chunks of a part that does not apply are empty. Old kernels add a
+ * part of the heap at the end. */
 #pragma once
 
 #include "send.bpf.h"
 
 #define CHUNKS_AT_FAULT 32
-#define CHUNKS_A_REGISTER 2
+#define CHUNKS_PER_REGISTER 2
 #define CHUNKS_AT_POINTER 8
 #define BYTES_BEFORE_POINTER (2 * HW_CHUNK)
 /* Three quarters of that part of the heap lie before the pointer, as the start of an overflow does. */
@@ -23,7 +24,7 @@ static __always_inline void fill_crash(struct hw_crash *crash, const struct thre
     __builtin_memset(crash->registers, 0, sizeof(crash->registers));
     count_if_failed(bpf_probe_read_kernel(crash->registers, sizeof(*registers), registers));
     struct task_struct *task = current_task();
-    const struct hw_fault *fault = fault_of(task, false);
+    const struct hw_fault *fault = fault_of(task, /*may_create=*/false);
     crash->thread_pointer = arch_thread_pointer(task);
     crash->user = bpf_get_current_uid_gid();
     if (fault)
@@ -54,7 +55,8 @@ static __always_inline void copy_heap(long_record *out, __u64 pointer)
     __u64 chunks = (BPF_CORE_READ(area, vm_end) - start) / HW_CHUNK;
     if (chunks > HW_CRASH_HEAP_CHUNKS)
         chunks = HW_CRASH_HEAP_CHUNKS;
-    long_record_copy(out, 0, start, chunks);
+    /* Only old kernels come here, and they append the chunks whatever the offset. */
+    long_record_copy(out, /*offset=*/0, start, chunks);
 }
 
 /* Sends the record with the tail that is drawn above. It spoils the record's stack hash. */
@@ -66,7 +68,7 @@ GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct
     const struct pt_regs *registers = registers_of(current_task());
     const __u32 head = sizeof(*record) + sizeof(struct hw_crash);
     const __u32 near_chunks =
-        ARCH_GENERAL_REGISTERS * CHUNKS_A_REGISTER + CHUNKS_AT_POINTER + CHUNKS_AT_FAULT;
+        ARCH_GENERAL_REGISTERS * CHUNKS_PER_REGISTER + CHUNKS_AT_POINTER + CHUNKS_AT_FAULT;
     __u64 sp = arch_sp(registers);
     __u64 pointer = thread ? thread->last_call.pointer : 0;
     __u32 chunks = stack_chunks(sp, HW_CRASH_STACK_CHUNKS, HW_STACK_CHUNKS);
@@ -93,8 +95,8 @@ GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct
 #pragma nounroll
     for (__u32 i = 0; i < ARCH_GENERAL_REGISTERS; i++) {
         __u64 value = kernel_word(number_of(registers) + sizeof(__u64) * i);
-        long_record_copy(&out, offset, value - HW_CHUNK / 2, CHUNKS_A_REGISTER);
-        offset += CHUNKS_A_REGISTER * sizeof(struct hw_chunk);
+        long_record_copy(&out, offset, value - HW_CHUNK / 2, CHUNKS_PER_REGISTER);
+        offset += CHUNKS_PER_REGISTER * sizeof(struct hw_chunk);
     }
     long_record_copy(&out, offset, pointer - BYTES_BEFORE_POINTER, CHUNKS_AT_POINTER);
     offset += CHUNKS_AT_POINTER * sizeof(struct hw_chunk);

@@ -9,7 +9,7 @@
 
 /* A sample costs some microseconds. So after a first burst, a thread gets only one in each interval. */
 #define SAMPLE_INTERVAL_NS 500000ULL
-#define SAMPLES_A_BURST 2000
+#define SAMPLES_PER_BURST 2000
 #define INTERVAL_IN_A_RUN_NS 1000000ULL
 /* A fault continues a run if it is at most so many pages from its end, in either direction. */
 #define LONGEST_STEP_IN_PAGES 16
@@ -24,7 +24,7 @@
 /* The rate limit, a token bucket. If it allows a sample, it counts one. */
 static __always_inline bool can_afford_sample(struct fault_sampler *sampler, __u64 now)
 {
-    bool has_used_up_burst = sampler->paid_until > now + SAMPLES_A_BURST * SAMPLE_INTERVAL_NS;
+    bool has_used_up_burst = sampler->paid_until > now + SAMPLES_PER_BURST * SAMPLE_INTERVAL_NS;
     if (has_used_up_burst || bytes_in_ring() > ring_size / 2)
         return false;
     if (sampler->paid_until < now)

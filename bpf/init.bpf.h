@@ -47,7 +47,7 @@ static __always_inline void send_exit_call(struct hit *hit, const struct pt_regs
 {
     struct hw_record *record = begin_record(hit, HW_EXIT_CALL);
     record->exit_call.exit_code = exit_code;
-    if (OLD_KERNEL && exit_code && fault_of(current_task(), false)) {
+    if (OLD_KERNEL && exit_code && fault_of(current_task(), /*may_create=*/false)) {
         send_record_as_crash(HANDLE(hit->thread), HANDLE(hit->process));
         return;
     }

@@ -7,12 +7,16 @@
  *     HANDLE(p)              passes the current thread or process to a global function,
  *     THREAD_FROM(h)         which gets the pointers back with these two; they may give NULL
  *     PROCESS_FROM(h, t)
- *     LOOP_BODY(name, T, v)  defines one round of a loop, with `index` and `struct T *v`; 1 stops it
+ *     LOOP_BODY(name, T, v)  defines one round of a loop, with `index` and `struct T *v`
  *     REPEAT(name, v, n, m)  runs it n times; m is a constant that n never exceeds
  *
  * A global function is one that is __noinline and not static. The verifier goes through it once, and not
  * again at each call, which is why many functions here are global. */
 #pragma once
+
+/* What a LOOP_BODY returns. It may also return a condition, which stops the loop if it is true. */
+#define LOOP_CONTINUE 0
+#define LOOP_STOP 1
 
 #if OLD_KERNEL
 

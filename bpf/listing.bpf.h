@@ -92,7 +92,7 @@ int list_threads(struct bpf_iter__task *context)
     bpf_probe_read_kernel(out.registers, sizeof(struct pt_regs), registers_of(task));
     out.has_socket_timeout =
         has_socket_timeout(task, arch_syscall_argument((const struct pt_regs *)out.registers, 0));
-    const struct thread *thread = thread_of(task, false);
+    const struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread)
         __builtin_memcpy(out.slots, thread->slots, sizeof(out.slots));
     bpf_seq_write(context->meta->seq, &out, sizeof(out));

@@ -64,7 +64,7 @@ LOOP_BODY(send_page_if_resident, memory_copier, copier)
     __u64 address = copier->first_page + (__u64)index * HW_PAGE;
     __u8 first_byte;
     if (hw_read_memory(&first_byte, 1, address))
-        return 0;
+        return LOOP_CONTINUE;
 
     struct {
         struct hw_record record;
@@ -72,7 +72,7 @@ LOOP_BODY(send_page_if_resident, memory_copier, copier)
     } *out = room_for_copy() < HW_PAGE ? NULL : bpf_ringbuf_reserve(&ring, sizeof(*out), 0);
     if (!out) {
         copier->is_ring_full = true;
-        return 1;
+        return LOOP_STOP;
     }
     out->record = copier->crash;
     out->record.type = HW_COPIED_PAGE;
@@ -82,7 +82,7 @@ LOOP_BODY(send_page_if_resident, memory_copier, copier)
         bpf_ringbuf_discard(out, BPF_RB_NO_WAKEUP);
     else
         bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
-    return 0;
+    return LOOP_CONTINUE;
 }
 
 static __always_inline void send_resident_pages(struct memory_copier *copier, __u64 start, __u64 end)
@@ -126,7 +126,7 @@ LOOP_BODY(visit_next_area, memory_copier, copier)
     struct vm_area_struct *area = (void *)area_at_or_below(copier->next_area);
     if (!area) {
         copier->has_seen_all_areas = true;
-        return 1;
+        return LOOP_STOP;
     }
     __u64 start = BPF_CORE_READ(area, vm_start);
     __u64 end = BPF_CORE_READ(area, vm_end);
@@ -135,9 +135,9 @@ LOOP_BODY(visit_next_area, memory_copier, copier)
     if (is_copied)
         copier->private_pages += (end - start) / HW_PAGE;
     if (copier->private_pages > MAX_PAGES_TRIED)
-        return 1;
+        return LOOP_STOP;
     if (!copier->is_sending)
-        return 0;
+        return LOOP_CONTINUE;
     send_area_bounds(copier, area);
     if (is_copied)
         send_resident_pages(copier, start, end);
@@ -202,10 +202,10 @@ static __always_inline void send_memory_copy(struct hw_record *crash, __u64 poin
         return;
     copier->crash = *crash;
     copier->is_ring_full = false;
-    bool fits =
-        memory_counter(mm, ANONYMOUS_PAGES) * page_size < room_for_copy() && visit_all_areas(copier, false);
+    bool fits = memory_counter(mm, ANONYMOUS_PAGES) * page_size < room_for_copy() &&
+                visit_all_areas(copier, /*is_sending=*/false);
     if (fits) {
-        if (visit_all_areas(copier, true) && !may_have_hidden_pages(mm))
+        if (visit_all_areas(copier, /*is_sending=*/true) && !may_have_hidden_pages(mm))
             crash->flags |= HW_WHOLE_COPY;
         return;
     }

@@ -22,8 +22,8 @@
 #include "send.bpf.h"
 
 /* bpf_loop() allows no more rounds than this, so it is called several times. */
-#define MAX_ROUNDS_A_LOOP (1 << 23)
-#define LOOPS_A_WAIT 16
+#define MAX_ROUNDS_PER_LOOP (1 << 23)
+#define LOOPS_PER_WAIT 16
 /* Other threads often crash on the same damage while an abort is being examined. */
 #define ABORT_WAIT_AFTER_KILL_NS 250000000
 
@@ -110,15 +110,15 @@ int wait_if_asked(struct pt_regs *registers)
 {
     if (!control.waiters)
         return 0;
-    struct waiter waiter = {thread_of(current_task(), false)};
+    struct waiter waiter = {thread_of(current_task(), /*may_create=*/false)};
     struct thread *thread = waiter.thread;
     if (!thread || thread->wait_reason == WAIT_NONE)
         return 0;
     /* Stored again, now that the verifier knows it not to be NULL. */
     waiter.thread = thread;
     thread->wait_deadline = bpf_ktime_get_ns() + pause_limit_ns;
-    for (int loop = 0; loop < LOOPS_A_WAIT; loop++)
-        bpf_loop(MAX_ROUNDS_A_LOOP, wait_a_moment, &waiter, 0);
+    for (int loop = 0; loop < LOOPS_PER_WAIT; loop++)
+        bpf_loop(MAX_ROUNDS_PER_LOOP, wait_a_moment, &waiter, 0);
     finish_wait(thread);
     stop_waiting(thread);
     return 0;

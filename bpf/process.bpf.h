@@ -86,7 +86,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     process->python = 0;
     process->mangled_link_score = 0;
     forget_fault(task);
-    struct thread *thread = thread_of(task, false);
+    struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread) {
         thread->tid = exec.record.tid;
         thread->pending = 0;
@@ -113,7 +113,7 @@ static __always_inline void send_exit(struct task_struct *task)
             control.enabled = 0;
         return;
     }
-    struct thread *thread = thread_of(task, false);
+    struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread)
         stop_waiting(thread);
     end.record.thread_exit.thread_pointer = arch_thread_pointer(task);

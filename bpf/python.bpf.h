@@ -24,8 +24,8 @@
 #define UNREADABLE_FRAME HW_WINDOW
 
 /* The walk is a loop in a loop, which keeps the verifier's work small. */
-#define PYTHON_FRAMES_A_ROUND 16
-#define PYTHON_ROUNDS (HW_PYTHON_FRAMES / PYTHON_FRAMES_A_ROUND)
+#define PYTHON_FRAMES_PER_ROUND 16
+#define PYTHON_ROUNDS (HW_PYTHON_FRAMES / PYTHON_FRAMES_PER_ROUND)
 
 /* The layout that the thread's latest walk used. */
 static __always_inline const struct hw_python_layout *python_layout(const struct thread *thread)
@@ -126,10 +126,10 @@ LOOP_BODY(walk_some_python_frames, thread, thread)
 {
     const struct hw_python_layout *layout = python_layout(thread);
 #pragma nounroll
-    for (int i = 0; i < PYTHON_FRAMES_A_ROUND; i++)
+    for (int i = 0; i < PYTHON_FRAMES_PER_ROUND; i++)
         if (!walk_python_frame(thread, layout))
-            return 1;
-    return 0;
+            return LOOP_STOP;
+    return LOOP_CONTINUE;
 }
 
 /* Reads one run of the last walk afresh, and adds its frames to `digest`. Returns 0 only if it cannot. */

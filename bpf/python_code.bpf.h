@@ -10,7 +10,7 @@
 
 #include "python.bpf.h"
 
-#define MAX_CHUNKS_AN_OBJECT 64
+#define MAX_CHUNKS_PER_OBJECT 64
 /* In bytes. We do not read how wide a string's characters are, and so allow for the widest. */
 #define WIDEST_CHARACTER 4
 
@@ -49,7 +49,7 @@ LOOP_BODY(send_chunk, thread, thread)
         bpf_ringbuf_submit(copy, BPF_RB_NO_WAKEUP);
     }
     thread->has_uncopied_code |= !is_read;
-    return 0;
+    return LOOP_CONTINUE;
 }
 
 /* Where a code object points at one of its other parts. */
@@ -81,11 +81,11 @@ LOOP_BODY(send_part_of_code, thread, thread)
     }
     __u64 bytes_from_chunk_start = *start % HW_CHUNK + *size;
     __u64 chunks = (bytes_from_chunk_start + HW_CHUNK - 1) / HW_CHUNK;
-    if (*size > MAX_CHUNKS_AN_OBJECT * HW_CHUNK)
+    if (*size > MAX_CHUNKS_PER_OBJECT * HW_CHUNK)
         thread->has_uncopied_code = true;
     else
-        REPEAT(send_chunk, thread, chunks, MAX_CHUNKS_AN_OBJECT + 1);
-    return 0;
+        REPEAT(send_chunk, thread, chunks, MAX_CHUNKS_PER_OBJECT + 1);
+    return LOOP_CONTINUE;
 }
 
 /* Sends the code of frame number `index`, unless userspace has it. */
@@ -94,7 +94,7 @@ LOOP_BODY(send_code_if_new, thread, thread)
     struct hw_record *record = &thread->python_record;
     const struct hw_python_frame *frame = &thread->python_frames[index % HW_PYTHON_FRAMES];
     if (!frame->code || is_known(code_hash(thread, frame)))
-        return 0;
+        return LOOP_CONTINUE;
     *record = thread->record;
     record->type = HW_COPY;
     record->ticket = 0;
@@ -104,7 +104,7 @@ LOOP_BODY(send_code_if_new, thread, thread)
     record->type = HW_PYTHON_CODE;
     if (!bpf_ringbuf_output(&ring, record, sizeof(*record), BPF_RB_NO_WAKEUP))
         mark_known(code_hash(thread, frame));
-    return 0;
+    return LOOP_CONTINUE;
 }
 
 /* Sends the code that is new among the thread's Python frames. Returns whether some could not be copied, so

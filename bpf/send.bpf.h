@@ -16,7 +16,7 @@
 /* A stack pointer that is farther below the top of a stack is not on it. */
 #define MAX_STACK_SPAN (64ULL << 20)
 /* Asking how full the ring is takes time, so a thread does it only once in so many records. */
-#define RECORDS_A_RING_CHECK 16
+#define RECORDS_PER_RING_CHECK 16
 #define CHUNKS_OF_A_SHORT_COPY 2
 
 /* One probe hit, or one tracepoint, in a traced process. */
@@ -30,7 +30,7 @@ struct hit {
 static __always_inline bool begin_hit(struct hit *hit)
 {
     struct task_struct *task = current_task();
-    struct thread *thread = thread_of(task, true);
+    struct thread *thread = thread_of(task, /*may_create=*/true);
     if (!thread) {
         __u32 pid = visible_pid(task);
         struct hw_process *process = bpf_map_lookup_elem(&processes, &pid);
@@ -170,7 +170,7 @@ static __always_inline bool send_bytes(const struct hit *hit, __u64 size)
     struct thread *thread = hit->thread;
     __u64 flags = BPF_RB_NO_WAKEUP;
     thread->records_sent++;
-    if (thread->records_sent % RECORDS_A_RING_CHECK == 0)
+    if (thread->records_sent % RECORDS_PER_RING_CHECK == 0)
         flags = apply_back_pressure(thread);
     if (is_urgent(&thread->record))
         flags = BPF_RB_FORCE_WAKEUP;
@@ -318,7 +318,7 @@ static __noinline bool send_unfinished(const struct hit *hit)
     thread->record.flags |= HW_UNFINISHED;
     if (!long_record_reserve(&out, offset, chunks)) {
         long_record_discard(&out);
-        return finish_send(hit, false);
+        return finish_send(hit, /*sent=*/false);
     }
     long_record_write(&out, 0, &thread->record, head, sizeof(thread->record) + sizeof(thread->frames));
     long_record_write(&out, head, &thread->walk.sp, registers_size, registers_size);
@@ -378,7 +378,7 @@ LOOP_BODY(walk_some_frames, thread, thread)
     __u32 zero = 0;
     const struct hw_rules *table = bpf_map_lookup_elem(&rules, &zero);
     if (!table)
-        return 1;
+        return LOOP_STOP;
     thread->walk.status = hw_walk_on(&thread->walk, &thread->last_walk, table, thread->frames, thread->slots);
     return thread->walk.status != HW_WALK_GOING;
 }

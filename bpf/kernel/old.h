@@ -85,7 +85,7 @@ static __always_inline struct thread *thread_of(struct task_struct *task, bool m
 
 static __always_inline struct thread *current_thread(void)
 {
-    return thread_of(current_task(), false);
+    return thread_of(current_task(), /*may_create=*/false);
 }
 
 static __always_inline struct hw_fault *fault_of(struct task_struct *task, bool may_create)

@@ -16,7 +16,7 @@
 
 #define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define READ_STEP 16384
-#define PROC_FILE_LIMIT (256 << 20)
+#define MAX_PROC_FILE_BYTES (256 << 20)
 
 static _Atomic uint64_t shortages;
 
@@ -86,7 +86,7 @@ char *proc_read(uint32_t pid, const char *name, size_t *size)
 {
     char path[96];
     snprintf(path, sizeof(path), "/proc/%u/%s", pid, name);
-    return file_read(path, PROC_FILE_LIMIT, size);
+    return file_read(path, MAX_PROC_FILE_BYTES, size);
 }
 
 bool file_read_at(int fd, void *to, size_t size, uint64_t offset)

@@ -14,7 +14,7 @@
 #include "base/sandbox.h"
 #include "binary/parse_service.h"
 
-#define MEMORY_LIMIT (4ULL << 30)
+#define MAX_MEMORY_BYTES (4ULL << 30)
 /* The service takes a descriptor for a target's root directory, but here only passes it on to
  * ask_for_debug_file(). Any number that is not negative will do. */
 #define ROOT_OF_TARGET 0
@@ -125,7 +125,7 @@ int parse_helper_main(void)
 {
     timer_t timer;
     prctl(PR_SET_NAME, PARSE_HELPER_NAME);
-    if (!make_timer(&timer) || !sandbox_give_up_privileges(MEMORY_LIMIT) ||
+    if (!make_timer(&timer) || !sandbox_give_up_privileges(MAX_MEMORY_BYTES) ||
         !parse_helper_restrict_system_calls())
         return 1;
     serve(timer);

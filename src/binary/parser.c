@@ -21,11 +21,11 @@
 /* The helper limits its own processor time. This is for one that is stopped, or waits for a disk. */
 #define ANSWER_TIMEOUT (120 * SECOND)
 #define MAX_ANSWER_SIZE (256 << 20)
-#define MAX_REPLIES_A_QUESTION 64
+#define MAX_REPLIES_PER_QUESTION 64
 /* The helper has the same limit on descriptors as we have, and may need this many for one file. */
-#define HELPER_DESCRIPTORS_A_FILE 6
+#define HELPER_DESCRIPTORS_PER_FILE 6
 /* A helper that was killed from outside is no fault of the file's, so a second one is asked. */
-#define ATTEMPTS_A_QUESTION 2
+#define ATTEMPTS_PER_QUESTION 2
 #define REAPING_ATTEMPTS 500
 #define REAPING_INTERVAL (200 * MICROSECOND)
 
@@ -161,7 +161,7 @@ static bool send_debug_file(const struct parser *parser, struct parsed_file file
 static bool receive_answer(struct parser *parser, struct parsed_file file)
 {
     uint64_t deadline = clock_now() + ANSWER_TIMEOUT;
-    for (int replies = 0; replies < MAX_REPLIES_A_QUESTION; replies++) {
+    for (int replies = 0; replies < MAX_REPLIES_PER_QUESTION; replies++) {
         struct parse_reply reply;
         if (!receive_reply(parser, &reply, deadline))
             return false;
@@ -226,7 +226,7 @@ static bool exchange(struct parser *parser, struct parsed_file file, struct pars
 
 static bool is_helper_full(const struct parser *parser)
 {
-    return parser->opened.count > descriptor_limit() / HELPER_DESCRIPTORS_A_FILE;
+    return parser->opened.count > descriptor_limit() / HELPER_DESCRIPTORS_PER_FILE;
 }
 
 /* Leaves no helper behind unless the outcome is ANSWERED. */
@@ -253,7 +253,7 @@ static struct byte_reader ask_with_text(struct parser *parser, struct parsed_fil
     assert(question_has_answer(request.question));
     request.file = file_number(file.file);
     enum outcome outcome = NO_HELPER;
-    for (int attempt = 0; attempt < ATTEMPTS_A_QUESTION; attempt++) {
+    for (int attempt = 0; attempt < ATTEMPTS_PER_QUESTION; attempt++) {
         outcome = ask_once(parser, file, request, text);
         if (outcome == ANSWERED || outcome == TOO_SLOW)
             break;

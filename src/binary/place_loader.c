@@ -32,7 +32,8 @@ void place_in_loader(struct placement *placement, const struct wanted_probe *pro
     uint8_t *code = must_alloc(wanted);
     size_t size = elf_file_read(binary->file, segment->address, code, wanted);
     u64_vec return_addresses = {0};
-    code_find_transfers(code, size, segment->address, probe->function.address, false, &return_addresses);
+    code_find_transfers(code, size, segment->address, probe->function.address, /*with_jumps=*/false,
+                        &return_addresses);
 
     size_t sites_before = binary->sites.count;
     vec_each(address, &return_addresses) {

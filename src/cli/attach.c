@@ -44,7 +44,7 @@ static void free_selection(struct selection *selection)
 static void attach_to_scope(struct session *session, const struct selection *selection)
 {
     u32_vec pids = filter_list(&session->reporter.options->filter, selection->cgroup);
-    tracer_attach(session->tracer, &pids, false);
+    tracer_attach(session->tracer, &pids, /*must_succeed=*/false);
     vec_free(&pids);
 }
 

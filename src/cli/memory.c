@@ -122,7 +122,7 @@ static int follow_growth(const struct options *options, const u32_vec *pids)
 {
     struct session session;
     int status = EXIT_TOOL_FAILED;
-    if (session_open(&session, options) && tracer_attach(session.tracer, pids, true)) {
+    if (session_open(&session, options) && tracer_attach(session.tracer, pids, /*must_succeed=*/true)) {
         vec_each(pid, pids)
             tracer_attach_descendants(session.tracer, *pid);
         size_t count = tracer_traced_count(session.tracer);

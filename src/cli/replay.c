@@ -180,7 +180,7 @@ static bool replay_into_export(struct replay *replay, const struct export_reques
 {
     struct reporter *reporter = &replay->reporter;
     const struct export_format *format = export->format;
-    FILE *out = output_open(export->path, export->option, false);
+    FILE *out = output_open(export->path, export->option, /*appends=*/false);
     if (!out)
         return false;
     output_begin(out);
@@ -199,7 +199,7 @@ static bool replay_into_export(struct replay *replay, const struct export_reques
 /* `export` prints no findings, so its status would look like a failure. */
 static void explain_export_status(const struct reporter *reporter, int status)
 {
-    size_t errors = analysis_count_findings(reporter->analysis, true);
+    size_t errors = analysis_count_findings(reporter->analysis, /*only_errors=*/true);
     log_note("the export is complete; the exit status is %d because the recording has %zu error finding%s, "
              "which `heapwarden report` shows",
              status, errors, text_plural(errors));

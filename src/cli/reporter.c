@@ -23,7 +23,7 @@
 /* It leaves what the file holds alone. Logs a failure. */
 static bool can_write(const char *path, const char *option)
 {
-    FILE *file = output_open(path, option, true);
+    FILE *file = output_open(path, option, /*appends=*/true);
     return file && output_close(file, path);
 }
 
@@ -84,7 +84,7 @@ static bool open_if_given(FILE **file, const char *path, const char *option)
 {
     if (!path)
         return true;
-    *file = output_open(path, option, false);
+    *file = output_open(path, option, /*appends=*/false);
     return *file != NULL;
 }
 
@@ -254,7 +254,7 @@ static bool write_baseline(const struct reporter *reporter)
     const char *path = reporter->options->write_suppressions;
     if (!path)
         return true;
-    FILE *out = output_open(path, "--write-suppressions", false);
+    FILE *out = output_open(path, "--write-suppressions", /*appends=*/false);
     if (!out)
         return false;
     output_begin(out);
@@ -347,7 +347,7 @@ bool reporter_finish(struct reporter *reporter)
 
 bool reporter_has_errors(const struct reporter *reporter)
 {
-    return analysis_count_findings(reporter->analysis, true) > 0;
+    return analysis_count_findings(reporter->analysis, /*only_errors=*/true) > 0;
 }
 
 int reporter_exit_status(const struct reporter *reporter)

@@ -78,7 +78,7 @@ static bool configuration_open(struct configuration *configuration, const struct
     }
     if (options->json) {
         /* It is appended to, so that a restart or a reload loses nothing. */
-        configuration->json = output_open(options->json, "--json", true);
+        configuration->json = output_open(options->json, "--json", /*appends=*/true);
         if (!configuration->json)
             return false;
     }

@@ -59,7 +59,7 @@ static void on_occurred(void *context, const struct finding *finding, const stru
 static void trace_process(struct worker_state *worker, uint32_t pid)
 {
     struct tracer *tracer = worker->session->tracer;
-    tracer_attach(tracer, &(u32_vec){.items = &pid, .count = 1, .capacity = 1}, false);
+    tracer_attach(tracer, &(u32_vec){.items = &pid, .count = 1, .capacity = 1}, /*must_succeed=*/false);
     if (tracer_traces(tracer, pid))
         log_note("process %u is traced in full", pid);
     else

@@ -94,7 +94,7 @@ struct finding *finding_begin(struct analysis *analysis, const struct process *p
     struct finding *known = map_get_pointer(&list->by_fingerprint, fingerprint);
     if (known) {
         count_occurrence(analysis, process, known);
-        tell_listener(analysis, known, false);
+        tell_listener(analysis, known, /*is_new=*/false);
         return NULL;
     }
     if (list->in_order.count >= MAX_DISTINCT_FINDINGS) {
@@ -122,5 +122,5 @@ void finding_publish(struct analysis *analysis, struct finding *finding, enum fa
     finding->facts.type = type;
     if (!finding->stacks[STACK_MAIN].tid)
         finding_set_moment(finding, STACK_MAIN, finding->tid, finding->time);
-    tell_listener(analysis, finding, true);
+    tell_listener(analysis, finding, /*is_new=*/true);
 }

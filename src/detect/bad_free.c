@@ -165,7 +165,7 @@ static uint32_t guess_other_owner(const struct free_check *check)
     const struct space *space = check->process->space;
     uint32_t receiver = check->release->heap.allocator;
     struct located_block neighbour =
-        ledger_find_before(&space->heap.ledger, check->release->heap.address, true);
+        ledger_find_before(&space->heap.ledger, check->release->heap.address, /*only_live=*/true);
     if (neighbour.block)
         return neighbour.block->allocator == receiver ? 0 : neighbour.block->allocator;
 

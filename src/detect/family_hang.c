@@ -364,8 +364,8 @@ static void check_family(struct analysis *analysis, uint64_t least_stall, bool i
 void detect_family_hang(struct analysis *analysis, const struct event *family)
 {
     /* Even with no timeout, a thread must have been seen to wait for some time. */
-    check_family(analysis, MAX(family->snapshot.hang_timeout, 1), false);
+    check_family(analysis, MAX(family->snapshot.hang_timeout, 1), /*is_dry_run=*/false);
     /* `inspect` wants to know whether it is worth waiting for the timeout to pass. */
     if (family->flags & FAMILY_TO_SHOW)
-        check_family(analysis, 0, true);
+        check_family(analysis, 0, /*is_dry_run=*/true);
 }

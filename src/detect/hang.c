@@ -353,7 +353,7 @@ static void check_cycles(const struct wait_graph *graph)
 {
     vec_each(thread, graph->threads)
         if (is_unexplained(graph, thread) && wait_graph_node(graph, thread)->is_in_cycle)
-            report_deadlock(graph, thread, true);
+            report_deadlock(graph, thread, /*is_proven=*/true);
 }
 
 /* A Python thread can end while it holds a lock. */
@@ -362,7 +362,7 @@ static void check_ended_holders(const struct wait_graph *graph)
     vec_each(thread, graph->threads) {
         bool has_holder_ended = thread->wait == WAIT_PYTHON_LOCK && thread->flags & WAIT_OWNER_GONE;
         if (has_holder_ended && wait_graph_is_stuck(graph, thread) && is_unexplained(graph, thread))
-            report_deadlock(graph, thread, true);
+            report_deadlock(graph, thread, /*is_proven=*/true);
     }
 }
 

@@ -54,7 +54,7 @@ static uint64_t identify_leak(const struct leak_list *list, uint32_t stack, bool
     return stack_identity(list->catalog, stack);
 }
 
-/* Adds it if it is new. The pointer is good until the next call. */
+/* Adds the leak if it is new. The pointer is good until the next call. */
 static struct leak *find_leak(struct leak_list *list, uint32_t stack, bool is_of_threads)
 {
     uint64_t identity = identify_leak(list, stack, is_of_threads);
@@ -78,7 +78,7 @@ static void add_left_blocks(struct leak_list *list, const struct profile *profil
         struct site_remains remains = profile_remains(profile, site);
         if (!remains.leaked.blocks || is_runtimes_own(list->catalog, site->stack))
             continue;
-        struct leak *leak = find_leak(list, site->stack, false);
+        struct leak *leak = find_leak(list, site->stack, /*is_of_threads=*/false);
         add_amount(&leak->left, remains.leaked);
         leak->is_unscanned |= remains.is_unscanned;
     }

@@ -109,7 +109,7 @@ static bool may_hold_copy(const struct memory_area *area)
 u64_vec site_context_find_copies(const struct module_file *file, const struct probe_site *site,
                                  struct target *target, void (*keep_waiting)(void *context), void *context)
 {
-    struct copy_search search = {.reader = page_reader_open(target, false)};
+    struct copy_search search = {.reader = page_reader_open(target, /*reads_swap=*/false)};
     struct area_list list = target_measure_areas(target);
     read_context(file, site, search.context);
     vec_each(area, &list.areas) {

@@ -31,8 +31,8 @@ static struct pointer_use find_store_after_load(struct parser *parser, struct mo
         /* With another value in the base register, the same operand would mean another word. */
         if (written & REGISTER_BIT(load.base))
             break;
-        struct lead_up lead_up =
-            parser_lead_up(parser, module_file_source(file), address + ahead * INSTRUCTION_SIZE, false);
+        struct lead_up lead_up = parser_lead_up(parser, module_file_source(file),
+                                                address + ahead * INSTRUCTION_SIZE, /*is_behind=*/false);
         bool follows_load = lead_up.count > ahead;
         if (!follows_load)
             break;

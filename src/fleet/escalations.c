@@ -37,7 +37,7 @@ void escalations_use_sentinel(struct escalations *escalations, struct tracer *se
 {
     escalations->sentinel = sentinel;
     each_escalation(escalation, escalations)
-        tracer_await_program(sentinel, escalation->program.identity, true);
+        tracer_await_program(sentinel, escalation->program.identity, /*is_awaited=*/true);
 }
 
 static void start_worker(const struct escalations *escalations, struct worker *worker,
@@ -104,7 +104,7 @@ bool escalations_note_crash(struct escalations *escalations, struct program *pro
     *program = (struct program){0};
     escalations->publisher->metrics->escalated++;
     escalations->publisher->metrics->escalations++;
-    tracer_await_program(escalations->sentinel, escalation->program.identity, true);
+    tracer_await_program(escalations->sentinel, escalation->program.identity, /*is_awaited=*/true);
     assign_worker(escalations, escalation);
     return true;
 }

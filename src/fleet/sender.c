@@ -181,7 +181,7 @@ void sender_close(struct sender *sender, struct deliveries *deliveries)
         clock_sleep(MILLISECOND);
     }
     while (sender->queue.count)
-        dequeue(sender, false, deliveries);
+        dequeue(sender, /*is_sent=*/false, deliveries);
     stop_poster(sender);
     vec_free(&sender->queue);
     free(sender->url);

@@ -2,7 +2,7 @@
 
 #include "model/lifecycle.h"
 
-/* Adds it if the process has none yet. */
+/* Adds a footprint if the process has none yet. */
 static struct footprint *footprint_of(struct model *model, struct process *process)
 {
     if (!process->footprint) {

@@ -139,7 +139,7 @@ static struct memory_verdict judge_private_memory(const struct footprint *footpr
         /* A damaged recording can have any index. */
         shares[cause_of_part[part->figure.index % MEMORY_PARTS]] += bytes;
     }
-    return largest_share(shares, false);
+    return largest_share(shares, /*is_growth=*/false);
 }
 
 static struct memory_verdict judge_growth(const struct footprint *footprint)
@@ -151,7 +151,7 @@ static struct memory_verdict judge_growth(const struct footprint *footprint)
         if (now > before)
             shares[cause_of_part[part]] += now - before;
     }
-    return largest_share(shares, true);
+    return largest_share(shares, /*is_growth=*/true);
 }
 
 struct memory_verdict footprint_verdict(const struct footprint *footprint)

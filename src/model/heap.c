@@ -56,7 +56,7 @@ static void remove_from_totals(struct heap *heap, struct heap_history *history, 
                                const struct block *block, enum block_end end)
 {
     assert(!block->is_freed);
-    ledger_track_extent(&heap->ledger, address, block->size, false);
+    ledger_track_extent(&heap->ledger, address, block->size, /*is_live=*/false);
     if (is_own(heap, block)) {
         profile_remove(&history->profile, block->stack, block->size, end);
         heap->live_bytes -= block->size;
@@ -158,7 +158,7 @@ void heap_allocate(struct heap *heap, struct heap_history *history, const struct
         .allocator = event->heap.allocator,
         .lifetime = block->lifetime,
     };
-    ledger_track_extent(&heap->ledger, address, block->size, true);
+    ledger_track_extent(&heap->ledger, address, block->size, /*is_live=*/true);
     profile_add(&history->profile, event->stack, block->size, event->time);
     heap->live_bytes += block->size;
     remember_allocation(history, address, block);
@@ -258,7 +258,7 @@ void heap_undo_release(struct heap *heap, struct heap_history *history, uint64_t
         return;
     }
     *block = lifetime->block;
-    ledger_track_extent(&heap->ledger, address, block->size, true);
+    ledger_track_extent(&heap->ledger, address, block->size, /*is_live=*/true);
     if (is_own(heap, block)) {
         profile_restore(&history->profile, block->stack, block->size, how_it_ended(lifetime));
         heap->live_bytes += block->size;

@@ -324,7 +324,7 @@ static bool is_live_around(struct located_block found, uint64_t address)
 
 struct located_block ledger_find_container(const struct ledger *ledger, uint64_t address)
 {
-    struct located_block nearest = ledger_find_before(ledger, address, true);
+    struct located_block nearest = ledger_find_before(ledger, address, /*only_live=*/true);
     if (is_live_around(nearest, address))
         return nearest;
     struct located_block huge = find_huge_before(ledger, address);

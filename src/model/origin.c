@@ -115,7 +115,7 @@ bool line_is_own(struct catalog *catalog, const struct stack_line *line)
     if (catalog->own_patterns.count)
         return matches_own_pattern(catalog, line) && !is_runtime_code(0, line->roles);
     if (line->roles & FRAME_PYTHON)
-        return is_own_file(catalog, line->file, false);
+        return is_own_file(catalog, line->file, /*is_known_as_installed=*/false);
     return may_be_own(catalog, line->module, line->module_flags, line->roles) &&
            !is_compiled_in_from_library(line);
 }

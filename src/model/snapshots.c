@@ -86,7 +86,7 @@ void snapshot_close(struct process *process, const struct event *event)
         keep_for_fork(process_thread(process, event->tid)->fork, process, !(event->flags & SNAPSHOT_LATE));
     } else if (event->snapshot.kind == SNAPSHOT_AT_PARENT && !process->origin) {
         process->origin = fork_scene_new(process->parent, 0, 0);
-        keep_for_fork(process->origin, process, false);
+        keep_for_fork(process->origin, process, /*is_at_fork=*/false);
     }
     process->snapshot.count = 0;
     process->links.count = 0;

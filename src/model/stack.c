@@ -10,7 +10,7 @@
     (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE |      \
      FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK |        \
      FRAME_SPAWN | FRAME_LIBC | FRAME_POOL)
-#define SENTENCE_NAME_LIMIT 40
+#define SENTENCE_NAME_LENGTH_LIMIT 40
 
 bool is_runtime_code(uint32_t module_flags, uint32_t roles)
 {
@@ -164,7 +164,7 @@ static void cut_return_type(char *name)
 
 const char *function_short_name(struct catalog *catalog, const char *function)
 {
-    char *name = text_shorten_templates(function, SENTENCE_NAME_LIMIT);
+    char *name = text_shorten_templates(function, SENTENCE_NAME_LENGTH_LIMIT);
     cut_parameters(name);
     cut_return_type(name);
     return catalog_keep_text(catalog, name);

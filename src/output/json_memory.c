@@ -2,7 +2,7 @@
 
 #include "output/memory_words.h"
 
-#define STACKS_A_PROCESS 100
+#define STACKS_PER_PROCESS 100
 
 /* The figures of an arena follow each other, and its FIGURE_ARENA_IN_USE comes first. */
 static void add_arenas(json_object *glibc, const event_vec *figures)
@@ -94,7 +94,7 @@ static void put_growth(FILE *out, struct catalog *catalog, const struct footprin
         if (growth->bytes)
             vec_push(&entries, (struct entry){
                                    .value = growth->bytes, .stack = growth->stack, .copied = growth->copied});
-    entries_group(catalog, grouping, &entries, STACKS_A_PROCESS);
+    entries_group(catalog, grouping, &entries, STACKS_PER_PROCESS);
     vec_each(entry, &entries) {
         json_object *record = json_record("growth");
         json_add_number(record, "pid", footprint->pid);

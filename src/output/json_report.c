@@ -287,12 +287,12 @@ static void add_killed(json_object *record, const struct model *model)
 json_object *json_summary(const struct analysis *analysis)
 {
     const struct model *model = analysis->model;
-    size_t findings = analysis_count_findings(analysis, false);
+    size_t findings = analysis_count_findings(analysis, /*only_errors=*/false);
     json_object *record = json_record("summary");
     json_add_number(record, "events", model->events);
     json_add_number(record, "lost", model->lost);
     json_add_number(record, "findings", findings);
-    json_add_number(record, "errors", analysis_count_findings(analysis, true));
+    json_add_number(record, "errors", analysis_count_findings(analysis, /*only_errors=*/true));
     json_add_number(record, "suppressed", analysis->findings.in_order.count - findings);
     string_vec allocators = model_allocator_names(model);
     json_add_strings(record, "allocators", &allocators);

@@ -6,13 +6,13 @@
 
 /* Every site of the profile is counted in exactly one row, so that the totals are right:
  * - The largest WHOLE_STACKS by each measure get a row of their own.
- * - Other stacks are cut off below the user's own code, and those that are then alike share a row. Each
- * measure may add CUT_STACKS such rows.
+ * - Other stacks lose the library frames that the user's own code has called. Those that are then alike
+ *   share a row. Each measure may add CUT_STACKS such rows.
  * - One row takes all that are left. */
 #define WHOLE_STACKS 1000
 #define CUT_STACKS 1000
-#define MAX_DEPTH 200
-#define NAME_LIMIT 120
+#define MAX_DEPTH 200 /* a deeper stack keeps only this many of its outermost lines */
+#define NAME_LENGTH_LIMIT 120
 #define ROOT_NODE 0
 
 static const enum measure shown_measures[] = {MEASURE_PEAK_BYTES, MEASURE_BYTES_IN_USE,
@@ -58,7 +58,7 @@ static void choose_whole_stacks(struct builder *builder, enum measure measure)
     ranking ranks = profile_rank(builder->profile, measure, WHOLE_STACKS);
     vec_each(rank, &ranks)
         if (!*row_slot(builder, rank->site))
-            *row_slot(builder, rank->site) = add_row(builder, rank->site->stack, false);
+            *row_slot(builder, rank->site) = add_row(builder, rank->site->stack, /*is_cut=*/false);
     vec_free(&ranks);
 }
 
@@ -69,9 +69,10 @@ static void choose_cut_stacks(struct builder *builder, enum measure measure)
     vec_each(rank, &ranks) {
         if (*row_slot(builder, rank->site))
             continue;
-        uint32_t own = stack_own_frame(builder->catalog, rank->site->stack);
-        if (own && builder->rows.count < limit && !map_get(&builder->row_of_cut_stack, own))
-            map_put(&builder->row_of_cut_stack, own)->value = add_row(builder, own, true);
+        uint32_t cut_stack = stack_own_frame(builder->catalog, rank->site->stack);
+        if (cut_stack && builder->rows.count < limit && !map_get(&builder->row_of_cut_stack, cut_stack))
+            map_put(&builder->row_of_cut_stack, cut_stack)->value =
+                add_row(builder, cut_stack, /*is_cut=*/true);
     }
     vec_free(&ranks);
 }
@@ -79,13 +80,13 @@ static void choose_cut_stacks(struct builder *builder, enum measure measure)
 /* 0 if the stack has no frame of the user's own, or that has got no row. */
 static uint32_t find_cut_row(struct builder *builder, uint32_t stack)
 {
-    uint32_t own = stack_own_frame(builder->catalog, stack);
-    return own ? (uint32_t)map_get(&builder->row_of_cut_stack, own) : 0;
+    uint32_t cut_stack = stack_own_frame(builder->catalog, stack);
+    return cut_stack ? (uint32_t)map_get(&builder->row_of_cut_stack, cut_stack) : 0;
 }
 
 static void choose_rows(struct builder *builder)
 {
-    uint32_t rest = add_row(builder, 0, true);
+    uint32_t rest = add_row(builder, /*stack=*/0, /*is_cut=*/true);
     for (size_t i = 0; i < COUNT_OF(shown_measures); i++)
         choose_whole_stacks(builder, shown_measures[i]);
     for (size_t i = 0; i < COUNT_OF(shown_measures); i++)
@@ -110,7 +111,7 @@ static uint64_t frame_for(struct builder *builder, const struct stack_line *line
     struct map_entry *known = map_put(&builder->frame_of_line, hash_combine(place, line->line) | 1);
     if (!known->value) {
         json_object *frame = json_object_new_array();
-        char *name = text_shorten_templates(line->function, NAME_LIMIT);
+        char *name = text_shorten_templates(line->function, NAME_LENGTH_LIMIT);
         json_object_array_add(frame, json_text(name));
         json_object_array_add(frame, json_text(file));
         append_number(frame, line->line);
@@ -127,10 +128,12 @@ static uint64_t frame_for(struct builder *builder, const struct stack_line *line
 static uint64_t callee_node(struct builder *builder, uint64_t caller, const struct stack_line *line)
 {
     uint64_t frame = frame_for(builder, line);
+    /* The root is node 0, and a map cannot have the key 0, so 1 is added. */
     struct map_entry *known = map_put(&builder->node_of_call, ((caller + 1) << 32) | frame);
     if (!known->value) {
         append_number(builder->nodes, (int64_t)caller);
         append_number(builder->nodes, (int64_t)frame);
+        /* Each node takes two numbers of the array, and the first is node 1. */
         known->value = json_object_array_length(builder->nodes) / 2;
     }
     return known->value;

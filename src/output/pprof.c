@@ -205,8 +205,8 @@ struct pprof_writer *pprof_begin(FILE *out, struct catalog *catalog)
                      Z_DEFAULT_STRATEGY))
         fatal("out of memory");
     /* pprof takes the first mapping for the program. */
-    put_mappings(writer, true);
-    put_mappings(writer, false);
+    put_mappings(writer, /*wants_programs=*/true);
+    put_mappings(writer, /*wants_programs=*/false);
     return writer;
 }
 

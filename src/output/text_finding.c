@@ -24,7 +24,8 @@ static bool is_shown_elsewhere(const struct finding *finding, size_t role)
             return true;
     if (role == STACK_MAIN)
         return false;
-    /* A write that was caught is the main stack, and so is the allocation of a leak. */
+    /* These only repeat the main stack: that of a write that was caught as it happened, and the one that
+     * allocated a leak. */
     if (role == STACK_WRITE || finding->kind == FINDING_LEAK)
         return true;
     return role == STACK_FORK && stack == finding->stacks[STACK_MAIN].stack;
@@ -128,7 +129,7 @@ static void put_identity(const struct text_report *report, const struct catalog 
     text_put_line(report, STYLE_PLAIN, "fingerprint %016" PRIx64, finding->fingerprint);
 }
 
-/* The bytes up to the first that is not printable, from malloc. */
+/* Decodes the bytes up to the first that is not printable. The caller frees the result. */
 static char *leading_text_of(const char *hex)
 {
     size_t count = strlen(hex) / 2;

@@ -67,6 +67,7 @@ static void put_profile(const struct text_report *report, const struct model *mo
         put_ranking(report, model->catalog, profile, sections[i].title, sections[i].measure);
 }
 
+/* A survey divides all of a process's resident memory into parts, so this is their sum. */
 static uint64_t resident_at(const struct memory_survey *survey)
 {
     return figures_bytes(&survey->figures, FIGURE_PART);
@@ -76,8 +77,10 @@ static uint64_t resident_at(const struct memory_survey *survey)
 static bool is_survey_current(const struct model *model, const struct footprint *footprint)
 {
     const struct process *process = model_find_process(model, footprint->pid);
-    uint64_t surveyed = resident_at(&footprint->latest), least = surveyed / 4 * 3;
-    return process && process->resident >= least && process->resident - least <= surveyed / 2;
+    uint64_t surveyed = resident_at(&footprint->latest);
+    uint64_t least = surveyed / 4 * 3;
+    uint64_t most = least + surveyed / 2;
+    return process && process->resident >= least && process->resident <= most;
 }
 
 /* A traced process is surveyed only when it has much more resident than its blocks explain. These two
@@ -136,7 +139,7 @@ static int compare_changes(const void *a, const void *b)
     return COMPARE(*(const int64_t *)a, *(const int64_t *)b);
 }
 
-/* Sorts them. Of two middle values it takes the lower. */
+/* Sorts `changes` in place. Of two middle values it takes the lower. */
 static int64_t median_of(int64_t *changes, size_t count)
 {
     assert(count > 0);

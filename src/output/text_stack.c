@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "output/source_text.h"
 
-#define NAME_LIMIT 100
+#define NAME_LENGTH_LIMIT 100
 #define INNERMOST_KEPT 3
 #define PLACES_IN_A_FOLD 3
 #define LINES_OF_A_STACK 10
@@ -17,10 +17,10 @@
 /* A long name loses its template arguments and then, if that is not enough, its parameters. From malloc. */
 static char *name_to_show(const struct text_report *report, const char *function)
 {
-    char *name = text_shorten_templates(function, NAME_LIMIT);
+    char *name = text_shorten_templates(function, NAME_LENGTH_LIMIT);
     char *parameters = strchr(name, '(');
     bool has_name_before_parameters = parameters && parameters != name;
-    if (strlen(name) > NAME_LIMIT && has_name_before_parameters && !report->has_full_stacks)
+    if (strlen(name) > NAME_LENGTH_LIMIT && has_name_before_parameters && !report->has_full_stacks)
         *parameters = 0;
     return name;
 }

@@ -114,7 +114,8 @@ void text_put_summary(const struct text_report *report, const struct analysis *a
                       size_t blind_spots)
 {
     const struct model *model = analysis->model;
-    size_t shown = analysis_count_findings(analysis, false), errors = analysis_count_findings(analysis, true);
+    size_t shown = analysis_count_findings(analysis, /*only_errors=*/false),
+           errors = analysis_count_findings(analysis, /*only_errors=*/true);
     struct totals totals = {.errors = errors,
                             .warnings = shown - errors,
                             .suppressed = analysis->findings.in_order.count - shown,

@@ -8,7 +8,7 @@
 
 #define COUNTER_INTERVAL MILLISECOND
 #define STACK_LINES 64
-#define MARKS_A_FINDING 100
+#define MARKS_PER_FINDING 100
 /* No initializer has this address. */
 #define FORK_KEY UINT64_MAX
 
@@ -209,12 +209,12 @@ void timeline_take(void *state, const struct event *event)
     struct timeline *timeline = state;
     /* The model applies an event after we have seen it, so its effect shows only at the next one. */
     if (timeline->latest_pid)
-        sample_heap(timeline, timeline->latest_pid, timeline->analysis->model->time, false);
+        sample_heap(timeline, timeline->latest_pid, timeline->analysis->model->time, /*is_last=*/false);
     timeline->latest_pid = changes_heap(event) ? event->pid : 0;
     if (!event->pid)
         return;
     if (event->type == EVENT_EXIT || event->type == EVENT_DETACH || event->type == EVENT_EXEC)
-        sample_heap(timeline, event->pid, event->time, true);
+        sample_heap(timeline, event->pid, event->time, /*is_last=*/true);
     struct track *track = track_of(timeline, event->pid, event->tid);
     switch (event->type) {
     case EVENT_THREAD_NAME:
@@ -293,7 +293,7 @@ static uint64_t put_block_history(struct timeline *timeline, const struct findin
 void timeline_occurred(void *state, const struct finding *finding, const struct event *event)
 {
     struct timeline *timeline = state;
-    if (finding->count > MARKS_A_FINDING || !event->pid)
+    if (finding->count > MARKS_PER_FINDING || !event->pid)
         return;
     struct timeline_mark mark = {.pid = event->pid,
                                  .tid = event->tid,

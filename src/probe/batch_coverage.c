@@ -18,7 +18,8 @@ static struct perf_event_attr inherited_event(uint32_t type, uint64_t config, bo
 
 bool batch_coverage_can_forbid_swaps(uint32_t own_pid)
 {
-    int trial = perf_event_open(inherited_event(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, true), own_pid);
+    int trial = perf_event_open(
+        inherited_event(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, /*forbids_swaps=*/true), own_pid);
     file_close(trial);
     return trial >= 0 && !feature_is_disabled("inherited reads");
 }

@@ -205,8 +205,9 @@ static enum call_outcome try_return_probe_call(bool has_filter)
  * its backports, a seccomp filter that does not know the call kills the target. */
 static bool seccomp_spares_return_probes(void)
 {
-    bool kernel_has_call = ARCH_URETPROBE_CALL && try_return_probe_call(false) == CALL_RAISES_SIGILL;
-    return !kernel_has_call || try_return_probe_call(true) != CALL_IS_FILTERED;
+    bool kernel_has_call =
+        ARCH_URETPROBE_CALL && try_return_probe_call(/*has_filter=*/false) == CALL_RAISES_SIGILL;
+    return !kernel_has_call || try_return_probe_call(/*has_filter=*/true) != CALL_IS_FILTERED;
 }
 
 /* Probing a fast path saves a return probe there and costs a trap on the other paths. Under page-table
@@ -354,7 +355,7 @@ static bool report_missing(bool only_basics)
 
 bool features_require_basics(void)
 {
-    return !report_missing(true);
+    return !report_missing(/*only_basics=*/true);
 }
 
 /* Whether the limit on locked memory explains an EPERM. Before Linux 5.11, BPF's memory counts against it.
@@ -381,7 +382,7 @@ void features_explain_failure(const char *operation, int error)
         log_error("cannot %s: before Linux 5.11 they count against the limit on locked memory; raise `ulimit "
                   "-l` to unlimited",
                   operation);
-    else if (!report_missing(false))
+    else if (!report_missing(/*only_basics=*/false))
         log_error("cannot %s: %s; `heapwarden doctor` checks this host, and HEAPWARDEN_DEBUG=1 shows more",
                   operation, strerror(error));
 }

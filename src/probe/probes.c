@@ -198,7 +198,7 @@ static bool cover_again(struct probes *probes, const struct kernel *kernel, cons
 
 bool probes_narrow(struct probes *probes, const struct kernel *kernel, const u32_vec *pids)
 {
-    probe_lock_claim(&probes->probe_lock, false);
+    probe_lock_claim(&probes->probe_lock, /*may_wait=*/false);
     u64_vec old_counts = {0}; /* of each batch's coverage */
     vec_each(batch, &probes->batches)
         vec_push(&old_counts, (*batch)->coverage.count);

@@ -43,6 +43,7 @@ descriptor_vec descriptors_list(uint32_t pid)
     snprintf(path, sizeof(path), "/proc/%u/fd", pid);
     DIR *directory = opendir(path);
     if (!directory) {
+        /* This counts a shortage if errno says that we have run out of descriptors. */
         descriptor_checked(-1);
         return descriptors;
     }

@@ -155,6 +155,7 @@ static u32_vec list_ids(const char *path)
     u32_vec ids = {0};
     DIR *directory = opendir(path);
     if (!directory) {
+        /* This counts a shortage if errno says that we have run out of descriptors. */
         descriptor_checked(-1);
         return ids;
     }

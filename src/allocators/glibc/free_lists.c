@@ -1,4 +1,8 @@
-/* Every function here that starts with check_ or blame_ returns whether it has found damage. */
+/* Every function here that starts with check_ or blame_ returns whether it has found damage.
+ *
+ * A *link* is a pointer from one free chunk to another, and its *place* is the address at which it is stored.
+ * From glibc 2.32 the links of singly linked lists are *mangled* with their place ("safe-linking"), so both
+ * readings are tried. A free chunk's *footer* is the copy of its size in the next chunk's `prev_size`. */
 #include "allocators/glibc/free_lists.h"
 
 #include "allocators/glibc/arenas.h"
@@ -18,8 +22,8 @@
 struct single_list {
     uint64_t first_link;
     uint64_t chunk_size;
-    uint64_t link_offset; /* where in a chunk its links point: a fast bin's at the start, a tcache's at the
-                             block */
+    /* Where in a chunk its links point: a fast bin's at the start, a tcache's at the block. */
+    uint64_t link_offset;
 };
 
 static uint64_t word_at(const struct heap_exam *exam, uint64_t address)
@@ -56,8 +60,7 @@ static bool leads_to_freed_block(const struct heap_exam *exam, const struct sing
     return block && block->is_freed && chunk_size_for(block->size) == list->chunk_size;
 }
 
-/* For the link at `place`, which leads to no chunk of the right size, whether it is read as mangled or not.
- */
+/* For the link at `place`, when neither reading of it leads to a chunk of the right size. */
 static bool blame_broken_list(struct heap_exam *exam, const struct single_list *list, uint64_t place)
 {
     uint64_t stored = word_at(exam, place);
@@ -67,6 +70,7 @@ static bool blame_broken_list(struct heap_exam *exam, const struct single_list *
         return blame_header_of_free_chunk(exam, stored - list->link_offset);
     if (leads_to_freed_block(exam, list, unmangled))
         return blame_header_of_free_chunk(exam, unmangled - list->link_offset);
+    /* glibc may have copied the bad link here from another block. Then that one was written to. */
     return blame_first_holder(exam, unmangled) || blame_first_holder(exam, stored) || blame_link(exam, place);
 }
 
@@ -114,7 +118,7 @@ static uint64_t size_of_tcache_counts(uint64_t chunk_size)
     } layouts[] = {
         {0x250, 64},  /* up to 2.29 */
         {0x290, 128}, /* up to 2.41 */
-        {0x300, 152},
+        {0x300, 152}, /* later versions */
     };
     /* The chunk may have kept a remainder that was too small to split off. */
     for (size_t i = 0; i < COUNT_OF(layouts); i++)
@@ -124,7 +128,7 @@ static uint64_t size_of_tcache_counts(uint64_t chunk_size)
     return 0;
 }
 
-/* If the word points at a tcache, the address of that cache's first links. Otherwise 0. */
+/* If `block` is a tcache, the address of that cache's first links. Otherwise 0. */
 static uint64_t find_tcache_links(const struct heap_exam *exam, uint64_t block)
 {
     if (block <= HW_PAGE || block >= processor->user_addresses)
@@ -171,8 +175,7 @@ static bool blame_footer(struct heap_exam *exam, uint64_t chunk, uint64_t size)
     uint64_t footer = chunk + size;
     uint64_t next_block = footer + CHUNK_TO_BLOCK;
     struct located_block upper = {next_block, ledger_find(exam->ledger, next_block)};
-    /* A free chunk is always followed by a live one. If the size leads to none, it is the size that is wrong.
-     */
+    /* A free chunk is always followed by a live one. If the size leads to none, the size is wrong. */
     if (!upper.block || upper.block->is_freed)
         return blame_header_of_free_chunk(exam, chunk);
     struct located_block freed = find_freed_block(exam, footer);
@@ -236,7 +239,7 @@ static bool check_double_list(struct heap_exam *exam, uint64_t head)
     return false;
 }
 
-/* The top chunk must end with a page. */
+/* A sound top chunk ends at a page boundary. */
 static bool check_top(struct heap_exam *exam, uint64_t bins)
 {
     uint64_t top = arena_read_top(exam->memory, bins);

@@ -74,14 +74,14 @@ static void add_chunk_to_run(void *context, const struct glibc_chunk *chunk)
 {
     struct heap_survey *survey = context;
     if (chunk->is_free != survey->is_run_free) {
-        uint64_t pinned_bytes = end_run(survey, false);
+        uint64_t pinned_bytes = end_run(survey, /*is_top=*/false);
         if (pinned_bytes)
             note_pin(survey, chunk, pinned_bytes);
     }
     survey->is_run_free = chunk->is_free;
     survey->run.end = chunk->start + chunk->size;
     if (chunk->is_top)
-        end_run(survey, true);
+        end_run(survey, /*is_top=*/true);
 }
 
 /* Returns whether it could walk all of the heap. What precedes the first chunk counts as in use, and so does
@@ -91,11 +91,11 @@ static bool survey_heap(struct heap_survey *survey, struct chunk_walk *walk, con
     survey->run = (struct address_range){heap->start, heap->first_chunk};
     survey->is_run_free = false;
     bool is_whole = chunk_walk_heap(walk, heap, add_chunk_to_run, survey);
-    end_run(survey, false);
+    end_run(survey, /*is_top=*/false);
 
     survey->run.end = heap->end;
     survey->is_run_free = false;
-    end_run(survey, false);
+    end_run(survey, /*is_top=*/false);
     return is_whole;
 }
 

@@ -58,11 +58,11 @@ static bool is_header_damaged(const struct heap_exam *exam, uint64_t address)
  * only if a block nearby has one, or the thread has crashed in a free. */
 static bool are_headers_in_use(const struct heap_exam *exam, uint64_t address)
 {
-    struct located_block other = ledger_find_before(exam->ledger, address + HW_PAGE, false);
+    struct located_block other = ledger_find_before(exam->ledger, address + HW_PAGE, /*only_live=*/false);
     for (int i = 0; i < NEIGHBOURS_TRIED && other.block; i++) {
         if (!is_header_damaged(exam, other.address))
             return true;
-        other = ledger_find_before(exam->ledger, other.address, false);
+        other = ledger_find_before(exam->ledger, other.address, /*only_live=*/false);
     }
     return exam->is_in_allocator && exam->focus;
 }

@@ -122,7 +122,7 @@ struct located_block find_freed_block(const struct heap_exam *exam, uint64_t add
 
 struct located_block find_lower_neighbour(const struct heap_exam *exam, uint64_t address)
 {
-    struct located_block lower = ledger_find_before(exam->ledger, address, true);
+    struct located_block lower = ledger_find_before(exam->ledger, address, /*only_live=*/true);
     /* A very large block starts too far back for that search. */
     if (!lower.block)
         lower = ledger_find_container(exam->ledger, address - SKIP_REACH);

@@ -228,7 +228,7 @@ static void scan_marked_blocks(struct scanner *scanner)
     while (scanner->to_scan.count) {
         uint32_t index = scanner->to_scan.items[--scanner->to_scan.count];
         const struct live_block *live = &scanner->blocks.items[index];
-        scan_range(scanner, live->address, usable_end(scanner, live), false);
+        scan_range(scanner, live->address, usable_end(scanner, live), /*skips_file_pages=*/false);
     }
 }
 
@@ -314,7 +314,7 @@ static uint64_t checksum_of(struct scanner *scanner, const struct live_block *li
     uint64_t checksum = 0;
     uint64_t end = live->address + live->block->size;
     for (uint64_t at = round_up_to_word(live->address); at + WORD_SIZE <= end; at = next_page(at)) {
-        struct word_run run = read_words(scanner, at, end, false);
+        struct word_run run = read_words(scanner, at, end, /*skips_file_pages=*/false);
         for (size_t i = 0; i < run.count; i++)
             checksum = hash_word(checksum + run.words[i]);
     }
@@ -430,7 +430,7 @@ struct leak_scan leak_scan(const struct examined_process *process, const struct 
                    .catalog = process->examiner->catalog,
                    .space = space,
                    .memory = memory,
-                   .reader = page_reader_open(memory, true),
+                   .reader = page_reader_open(memory, /*reads_swap=*/true),
                    .areas = &areas,
                    .threads = threads,
                    .is_still = options->is_still},

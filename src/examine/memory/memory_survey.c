@@ -328,7 +328,7 @@ static bool may_be_copy(struct page_reader *child, struct page_reader *parent, u
 static uint64_t estimate_copied_bytes(struct survey_tally *tally)
 {
     struct page_reader *child = tally->reader;
-    struct page_reader *parent = page_reader_open(tally->options->parent, false);
+    struct page_reader *parent = page_reader_open(tally->options->parent, /*reads_swap=*/false);
     uint64_t candidates = 0, copies_found = 0;
     vec_each(area, &tally->areas.areas) {
         if (!area->anonymous || !area->unshared || area->is_device)
@@ -369,7 +369,7 @@ static event_vec survey_once(struct examined_process *process, struct target *me
     struct survey_tally tally = {.process = process,
                                  .options = options,
                                  .memory = memory,
-                                 .reader = page_reader_open(memory, false),
+                                 .reader = page_reader_open(memory, /*reads_swap=*/false),
                                  .areas = target_measure_areas(memory)};
     add_overall_figures(&tally);
     allocator_kind_vec walked_allocators = walk_heaps(&tally);

@@ -14,7 +14,7 @@
 #include "examine/replica/replica.h"
 #include "target/live.h"
 
-#define MEMORY_LIMIT (256ULL << 20)
+#define MAX_MEMORY_BYTES (256ULL << 20)
 #define PROCESSOR_SECONDS 1
 #define HANDLER_STACK_SIZE (256 << 10)
 #define COPY_FLAGS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE)
@@ -158,7 +158,7 @@ int replica_helper_main(void)
 
     /* With equal limits the kernel sends SIGKILL, which the target's code cannot catch. */
     require(!setrlimit(RLIMIT_CPU, &(struct rlimit){PROCESSOR_SECONDS, PROCESSOR_SECONDS}));
-    require(sandbox_give_up_privileges(MEMORY_LIMIT) && handle_faults() && restrict_system_calls());
+    require(sandbox_give_up_privileges(MAX_MEMORY_BYTES) && handle_faults() && restrict_system_calls());
     send_bytes(&message, sizeof(message));
     send_bytes(own, message.count * sizeof(*own));
     for (;;) {

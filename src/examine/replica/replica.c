@@ -102,7 +102,7 @@ struct replica *replica_open(struct target *target, struct image *image, uint64_
     struct replica *replica = must_alloc(sizeof(*replica));
     replica->target = target;
     replica->image = image;
-    replica->reader = page_reader_open(target, true);
+    replica->reader = page_reader_open(target, /*reads_swap=*/true);
     replica->areas = target_areas(target);
     replica->thread_pointer = thread_pointer;
     replica->socket = -1;

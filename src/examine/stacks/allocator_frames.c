@@ -71,8 +71,8 @@ void frames_repair_from_last_call(struct examined_process *process, struct targe
         return;
     /* The function that was called, and then its caller. */
     frames->count = 1;
-    unwind_push(process, frames, call->ip + 1, true);
-    unwind_push(process, frames, call->return_address, true);
+    unwind_push(process, frames, call->ip + 1, /*is_certain=*/true);
+    unwind_push(process, frames, call->return_address, /*is_certain=*/true);
 
     struct unwinder unwinder = {
         .process = process, .memory = memory, .slots = state->slots, .may_scan = true, .limit = WHOLE_STACK};

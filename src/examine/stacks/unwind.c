@@ -7,8 +7,8 @@
 #include "rules.h"
 
 #define WORD_SIZE sizeof(uint64_t)
-#define MAX_SCAN_WORDS 512
-#define LOCATED_FRAMES 1024
+#define MAX_SCAN_WORDS 512  /* how far above the stack pointer a scan looks */
+#define LOCATED_FRAMES 1024 /* the entries in the cache of frames */
 
 /* From an address to a frame. */
 
@@ -145,9 +145,10 @@ static uint64_t leave_signal_frame(struct unwinder *unwinder)
         return 0;
     __u64 registers[HW_REGISTERS] = {0};
     struct hw_fault unused_fault = {0};
-    registers_from_signal_frame(words, 0, registers, &unused_fault);
+    registers_from_signal_frame(words, /*signal=*/0, registers, &unused_fault);
     memcpy(unwinder->registers, registers, sizeof(registers));
     unwinder->known = ALL_REGISTERS;
+    /* The `ip` of an interrupted frame is one past the start of its instruction: see struct walked_frame. */
     return registers[processor->ip] + 1;
 }
 
@@ -184,7 +185,8 @@ static uint64_t find_frame_top(const struct unwinder *unwinder, const struct unw
     return rule->is_indirect ? target_word(unwinder->memory, address) + (uint64_t)rule->addend : address;
 }
 
-/* Returns it as it is stored, or 0 if the rule gives a place where it cannot be. */
+/* Returns the address as it is stored, before true_return_address(). Returns 0 if the rule gives a place
+ * where it cannot be. */
 static uint64_t read_return_address(const struct unwinder *unwinder, const struct unwind_rule *rule,
                                     uint64_t top)
 {
@@ -282,7 +284,7 @@ static bool is_at_musl_thread_start(const frame_vec *frames)
     return frames->count > 1 && !frame_is_runtime(last - 1);
 }
 
-/* Says so once for each file. */
+/* Tells the user, once for each file, that stacks end early in it. */
 static void note_cut_stack(const struct examined_process *process, struct module_file *file)
 {
     if (!file || file->has_cut_stacks)
@@ -298,8 +300,8 @@ static uint64_t leave_without_rule(struct unwinder *unwinder, const frame_vec *f
     const struct walked_frame *frame = &frames->items[frames->count - 1];
     if (is_at_musl_thread_start(frames))
         return 0;
-    /* Stacks that may be scanned include those of running threads. A failure there says nothing of the file.
-     */
+    /* A stack that may be scanned can be a running thread's, which changes as we read it. A failure there is
+     * no sign that the file lacks unwind information, so it is not reported. */
     if (unwinder->may_scan)
         return scan_for_caller(unwinder);
     if (!frame_is_runtime(frame))
@@ -307,7 +309,8 @@ static uint64_t leave_without_rule(struct unwinder *unwinder, const frame_vec *f
     return 0;
 }
 
-/* Whether the rule needs the frame pointer or the link register, which /proc does not show of a thread. */
+/* Whether the rule needs the frame pointer or the link register, which /proc does not show of a thread. A
+ * register that it does not show is 0. Walks that start from /proc always have `may_scan`. */
 static bool may_need_missing_register(const struct unwinder *unwinder, const struct unwind_rule *rule)
 {
     if (!unwinder->may_scan || rule->kind != UNWIND_FRAME)
@@ -315,7 +318,8 @@ static bool may_need_missing_register(const struct unwinder *unwinder, const str
     return unwinder->registers[rule->base] == 0 || !rule->return_at;
 }
 
-/* Completes the last frame, and returns its caller's address. Any that is no code ends the stack. */
+/* Completes the last frame, and returns its caller's address. At the end of the stack, the result fails
+ * may_be_code(). */
 static uint64_t step_to_caller(struct unwinder *unwinder, frame_vec *frames)
 {
     struct walked_frame *frame = &frames->items[frames->count - 1];
@@ -352,7 +356,7 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames)
         uint64_t ip = step_to_caller(unwinder, frames);
         if (!may_be_code(ip))
             return;
-        unwind_push(unwinder->process, frames, ip, false);
+        unwind_push(unwinder->process, frames, ip, /*is_certain=*/false);
     }
 }
 
@@ -379,7 +383,7 @@ frame_vec unwind_thread(struct examined_process *process, struct target *memory,
     if (syscall_of(registers) != CALL_NONE)
         instruction -= processor->syscall_size;
     frame_vec frames = {0};
-    unwind_push(process, &frames, instruction + 1, true);
+    unwind_push(process, &frames, instruction + 1, /*is_certain=*/true);
     unwind_on(&unwinder, &frames);
     return frames;
 }
@@ -400,7 +404,7 @@ frame_vec unwind_after_wild_jump(struct examined_process *process, struct target
 
     /* If the jump was a call, the thread is as at the first instruction of a function. */
     struct unwind_rule as_if_called = frameless_rule();
-    uint64_t caller = leave_frame(&unwinder, &as_if_called, true);
+    uint64_t caller = leave_frame(&unwinder, &as_if_called, /*must_verify=*/true);
     if (!caller && first.point) {
         /* It has returned into a library that is gone, or the library went while the thread was in it. The
          * library's own rules still describe the frame. */
@@ -485,7 +489,7 @@ uint32_t frames_to_stack(struct examiner *examiner, const frame_vec *frames, pyt
         merge.ids[merge.count++] = frame_id(examiner, &frames->items[i]);
     }
     /* Some are left if the native stack was cut short. */
-    take_python_calls(&merge, false);
+    take_python_calls(&merge, /*stops_at_entry=*/false);
     assert(merge.count <= frames->count + calls.count);
     return catalog_add_stack(examiner->catalog, merge.ids, merge.count);
 }

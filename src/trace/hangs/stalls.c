@@ -36,7 +36,7 @@ uint64_t stalls_interval(uint64_t timeout, uint64_t longest)
     return MAX(interval, SHORTEST_INTERVAL);
 }
 
-/* Adds it if it is new. */
+/* Adds an entry for the thread if it is new. */
 static struct thread_history *history_of(struct stalls *stalls, uint32_t tid, uint64_t now)
 {
     struct map_entry *entry = map_put(&stalls->threads, tid);

@@ -200,7 +200,7 @@ static void handle_exit_call(struct tracer *tracer, struct tracee *tracee, const
     scans->is_beyond_doubt = scans->exact.is_whole && !scans->exact.lost.count;
     bool is_exact_enough = scans->is_beyond_doubt || (scans->exact.is_whole && is_single_threaded);
     if (!is_exact_enough)
-        scans->repeated = scan_repeatedly(tracer, tracee->pid, tracer_now(tracer), false);
+        scans->repeated = scan_repeatedly(tracer, tracee->pid, tracer_now(tracer), /*may_drain=*/false);
 }
 
 static void handle_heap_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -215,7 +215,7 @@ static void report_exit_scans(struct tracer *tracer, struct tracee *tracee)
 {
     const struct exit_scans *scans = exit_scans_of(tracee);
     bool does_exact_hold = scans->exact.is_whole && (scans->is_beyond_doubt || !scans->has_later_calls);
-    report(tracer, tracee, does_exact_hold ? &scans->exact : &scans->repeated, true);
+    report(tracer, tracee, does_exact_hold ? &scans->exact : &scans->repeated, /*has_ended=*/true);
 }
 
 static void search_running_process(struct tracer *tracer, uint32_t pid, uint64_t asked_at)
@@ -231,12 +231,12 @@ static void search_running_process(struct tracer *tracer, uint32_t pid, uint64_t
         scan = scan_exactly(tracer, tracee);
     if (!scan.is_whole || read_stillness(tracer, pid, NO_PAUSED_THREAD) != stillness) {
         leak_scan_free(&scan);
-        scan = scan_repeatedly(tracer, pid, asked_at, true);
+        scan = scan_repeatedly(tracer, pid, asked_at, /*may_drain=*/true);
     }
     /* If it has called _exit meanwhile, the scans of that moment are reported instead. */
     tracee = tracee_find(tracer, pid);
     if (tracee && !tracee->is_ending)
-        report(tracer, tracee, &scan, false);
+        report(tracer, tracee, &scan, /*has_ended=*/false);
     leak_scan_free(&scan);
 }
 

@@ -162,14 +162,14 @@ static void handle_kill(struct tracer *tracer, struct tracee *tracee, const stru
 {
     (void)record, (void)size;
     if (process_of(tracee)->pages)
-        emit_changes(tracer, tracee, true);
+        emit_changes(tracer, tracee, /*counts_unswept=*/true);
 }
 
 static void sweep(struct tracer *tracer, struct tracee *tracee)
 {
     struct target memory = tracee_target(tracer, tracee, process_any_thread(tracee->pid));
     if (live_target_open(&memory) && page_owners_sweep(pages_of(tracee), &memory))
-        emit_changes(tracer, tracee, false);
+        emit_changes(tracer, tracee, /*counts_unswept=*/false);
     live_target_close(&memory);
 }
 

@@ -105,7 +105,7 @@ static void tick(struct tracer *tracer)
     if (tracer_now(tracer) < resident->next_sample)
         return;
     map_each(entry, &tracer->tracees)
-        sample(tracer, entry->pointer, false);
+        sample(tracer, entry->pointer, /*is_last=*/false);
     uint64_t interval = MAX(SAMPLE_INTERVAL, tracer->tracees.count * TIME_FOR_EACH_PROCESS);
     resident->next_sample = tracer_now(tracer) + interval;
 }
@@ -115,14 +115,14 @@ static void handle_exit_call(struct tracer *tracer, struct tracee *tracee, const
 {
     (void)size;
     if (kernel_is_paused(tracer->kernel, record))
-        sample(tracer, tracee, true);
+        sample(tracer, tracee, /*is_last=*/true);
 }
 
 static void before_stop(struct tracer *tracer)
 {
     if (state_of(tracer)->parameters.samples_at_stop)
         map_each(entry, &tracer->tracees)
-            sample(tracer, entry->pointer, true);
+            sample(tracer, entry->pointer, /*is_last=*/true);
 }
 
 static const struct activity resident_activity = {

@@ -65,12 +65,12 @@ static bool has_breakpoint_on_site(struct tracee *tracee, uint32_t tid, bool ski
 
 bool debugger_blocks_any_probe(struct tracee *tracee, uint32_t tid)
 {
-    return has_breakpoint_on_site(tracee, tid, false);
+    return has_breakpoint_on_site(tracee, tid, /*skips_probed_files=*/false);
 }
 
 bool debugger_blocks_new_probes(struct tracee *tracee, uint32_t tid)
 {
-    return has_breakpoint_on_site(tracee, tid, true);
+    return has_breakpoint_on_site(tracee, tid, /*skips_probed_files=*/true);
 }
 
 void debugger_leave_process(struct tracer *tracer, struct tracee *tracee)

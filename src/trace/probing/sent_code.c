@@ -97,12 +97,12 @@ static int open_sent_area(const struct target *target, const struct memory_area 
                           const struct sent_area *sent)
 {
     /* An overlay may give the file of a live mapping another inode number than the mapping has. */
-    int fd = keep_if_same_file(live_backend.open_area(target, area), &sent->area, false);
+    int fd = keep_if_same_file(live_backend.open_area(target, area), &sent->area, /*compares_inodes=*/false);
     if (fd >= 0)
         return fd;
     int root = open_root(target);
     if (root >= 0)
-        fd = keep_if_same_file(file_open_regular(root, sent->path), &sent->area, true);
+        fd = keep_if_same_file(file_open_regular(root, sent->path), &sent->area, /*compares_inodes=*/true);
     file_close(root);
     return fd;
 }

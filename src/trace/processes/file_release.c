@@ -6,7 +6,7 @@
 
 /* A release is due after this time, or after so many new files. */
 #define RELEASE_INTERVAL (2 * SECOND)
-#define NEW_FILES_A_RELEASE 16
+#define NEW_FILES_PER_RELEASE 16
 /* Idle files are limited to this count, and to this fraction of all descriptors. */
 #define IDLE_FILES_KEPT 48
 #define DESCRIPTORS_FOR_EACH_IDLE_FILE 8
@@ -75,7 +75,7 @@ static bool is_eager(const struct tracer *tracer)
 static bool is_release_due(const struct tracer *tracer)
 {
     const struct file_release *release = state_of(tracer);
-    bool has_many_new_files = tracer->modules.all.count >= release->files_left + NEW_FILES_A_RELEASE;
+    bool has_many_new_files = tracer->modules.all.count >= release->files_left + NEW_FILES_PER_RELEASE;
     return tracer_now(tracer) >= release->next_at || is_eager(tracer) || has_many_new_files;
 }
 

@@ -39,7 +39,7 @@ static void handle_new_process(struct tracer *tracer, struct tracee *parent, con
                                size_t size)
 {
     (void)size;
-    struct tracee *child = tracee_add(tracer, record->child.id, true);
+    struct tracee *child = tracee_add(tracer, record->child.id, /*is_traced=*/true);
     struct event event = {
         .type = EVENT_FORK, .pid = record->pid, .tid = record->tid, .fork.child = child->pid};
     inherit_program(child, parent, record->epoch);
@@ -127,7 +127,7 @@ static void detach(struct tracer *tracer, struct tracee *tracee)
 /* For a process that BPF follows, but the record of whose fork was lost. */
 static struct tracee *add_unknown_sender(struct tracer *tracer, const struct hw_record *record)
 {
-    struct tracee *tracee = tracee_add(tracer, record->pid, true);
+    struct tracee *tracee = tracee_add(tracer, record->pid, /*is_traced=*/true);
     tracee->was_found_running = true;
     tracee->is_withdrawn = kernel_is_withdrawn(tracer->kernel, record->pid);
     tracee_announce_identity(tracer, tracee);

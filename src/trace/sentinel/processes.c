@@ -49,7 +49,7 @@ struct tracee *sentinel_tracee(struct tracer *tracer, uint32_t pid)
 {
     struct tracee *tracee = tracee_find(tracer, pid);
     if (!tracee) {
-        tracee = tracee_add(tracer, pid, false);
+        tracee = tracee_add(tracer, pid, /*is_traced=*/false);
         reset(tracer, tracee);
     }
     return tracee;
