@@ -101,7 +101,7 @@ void kernel_guard(struct kernel *kernel, uint64_t key);
 
 /* Returns false if the process is there already, or the map is full. */
 bool kernel_add_process(struct kernel *kernel, uint32_t pid, uint32_t python);
-/* The same, for a process whose calls BPF is to ignore for now: see trace/withdrawal.h. */
+/* The same, for a process whose calls BPF is to ignore for now: see trace/probing/withdrawal.h. */
 bool kernel_add_withdrawn_process(struct kernel *kernel, uint32_t pid);
 void kernel_remove_process(struct kernel *kernel, uint32_t pid);
 bool kernel_has_process(const struct kernel *kernel, uint32_t pid);
