@@ -54,8 +54,8 @@ static hw_thread_vec list_threads(const void *kernel, uint32_t pid)
     return kernel_list_threads(kernel, pid);
 }
 
-/* The host's libc and loader are most likely the target's too. One batch fewer makes for a quicker start,
- * and a static program may exec a dynamic one without passing any probe. */
+/* The host's libc and loader are most likely the target's too. One batch fewer makes for a quicker start, and
+ * a static program may exec a dynamic one without passing any probe. */
 static void expect_host_libc(struct modules *modules)
 {
     static const char *const paths[] = {ARCH_LIBC_PATHS};

@@ -27,8 +27,8 @@ void tracer_stop(struct tracer *tracer);
 /* Accepts NULL. */
 void tracer_close(struct tracer *tracer);
 
-/* Traces a child that has yet to exec `program`, with the words of `command`. The session must have probes.
- */
+/* Traces a child that has yet to exec `program`, with the words of `command`. The session must have
+ * probes. */
 bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *program, char *const *command);
 /* Traces running processes, skipping those that are traced already. With `must_succeed` a failure is an
  * error. Without, a process that has gone is passed over, and any other failure is a blind spot. */

@@ -3,8 +3,8 @@
  * *family*.
  *
  * A process is *blocked* if the hang monitor has a family signature for it, which means that it may be
- * waiting for another process for good. The activity of hang_monitor.h must come before this one in the list.
- */
+ * waiting for another process for good. The activity of hang_monitor.h must come before this one in the
+ * list. */
 #pragma once
 
 #include "trace/tracer.h"

@@ -13,8 +13,8 @@
 struct hang_parameters {
     uint64_t longest_interval;              /* between rounds. A short timeout makes it shorter. */
     bool notices_polling, follows_suspects; /* as in struct stall_rules */
-    /* The tracees are most processes of a host. They are listed together, and announced only for a snapshot.
-     */
+    /* The tracees are most processes of a host. They are listed together, and announced only for a
+     * snapshot. */
     bool is_host_wide;
 };
 

@@ -69,8 +69,8 @@ void stalls_leave_fork(struct stalls *stalls, uint32_t tid)
 static void update_time_in_fork(struct thread_history *thread, const struct stall_rules *rules,
                                 const struct thread_sample *sample, uint64_t now)
 {
-    /* While the tracer was stopped or behind, a thread that has run may have been paused and waiting for it.
-     */
+    /* While the tracer was stopped or behind, a thread that has run may have been paused and waiting for
+     * it. */
     bool has_run = thread->asleep_since > thread->sampled_at;
     if (thread->is_fork_probed && has_run) {
         uint64_t unseen = now - MAX(thread->sampled_at, thread->in_fork_since);

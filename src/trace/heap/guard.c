@@ -324,7 +324,7 @@ void guard_add(struct tracer *tracer, const char *pattern, struct block_choice c
     guard->choice = choice;
     tracer->setup.kernel.has_guards = true;
     tracer->setup.probes.wants_size_queries = true;
-    /* BPF decides on a pause between a call's entry and its result, and a fast path has one probe for both.
-     */
+    /* BPF decides on a pause between a call's entry and its result, and a fast path has one probe for
+     * both. */
     tracer->setup.probes.avoid_fast_paths = true;
 }

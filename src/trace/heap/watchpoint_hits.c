@@ -104,8 +104,8 @@ static bool have_watched_bytes_changed(const struct watchpoint *watchpoint, uint
     return (uint8_t)(changed_bits >> shift) != 0;
 }
 
-/* malloc_trim and the like tidy the links of free blocks, and are not always known as the allocator's code.
- */
+/* malloc_trim and the like tidy the links of free blocks, and are not always known as the allocator's
+ * code. */
 static bool may_be_allocators_access(const struct watched_access *access, const struct watchpoint *watchpoint)
 {
     int64_t offset = (int64_t)(watchpoint->address - watchpoint->block);

@@ -28,8 +28,8 @@ struct watchpoint {
 
 typedef VEC(struct watchpoint) watchpoint_vec;
 
-/* Sets it in each of the threads, and in those that they start. Returns 0, or an errno and sets it in none.
- */
+/* Sets it in each of the threads, and in those that they start. Returns 0, or an errno and sets it in
+ * none. */
 int watchpoint_set(struct watchpoint *watchpoint, const struct kernel *kernel, const hw_thread_vec *threads);
 
 /* Returns the one that should go if there is no room for another, or NULL if there is room. */

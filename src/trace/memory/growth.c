@@ -9,8 +9,8 @@
 #include "trace/stacks/record_stack.h"
 
 #define SWEEP_INTERVAL (250 * MILLISECOND)
-/* A sweep reads page tables under the process's lock, so the next waits for so many times as long as it took.
- */
+/* A sweep reads page tables under the process's lock, so the next waits for so many times as long as it
+ * took. */
 #define SWEEP_DELAY_FACTOR 100
 /* The loader makes a library's code executable within this time after it has mapped the file. */
 #define TIME_TO_LOAD (2 * MILLISECOND)

@@ -122,8 +122,8 @@ static bool find_and_restore(struct tracer *tracer, const struct hw_record *reco
 bool copied_code_restore(struct tracer *tracer, const struct hw_record *record,
                          const struct loaded_module *module, const struct code_replacement *replacement)
 {
-    /* A thread that has not waited has put the copy in place by now, but may not have executed a breakpoint.
-     */
+    /* A thread that has not waited has put the copy in place by now, but may not have executed a
+     * breakpoint. */
     if (!kernel_is_paused(tracer->kernel, record)) {
         restore_in_memory(record->tid, module->file, module->bias);
         return false;

@@ -37,8 +37,8 @@ static void *watch(void *context)
 void long_pause_begin(struct long_pause *pause, struct kernel *kernel, const struct hw_record *record,
                       uint32_t python)
 {
-    /* It is not known yet whether the process's code has changed its meaning, so it gets a new epoch anyway.
-     */
+    /* It is not known yet whether the process's code has changed its meaning, so it gets a new epoch
+     * anyway. */
     *pause = (struct long_pause){
         .kernel = kernel, .record = record, .epoch = kernel_new_epoch(kernel), .python = python};
     sem_init(&pause->is_over, 0, 0);

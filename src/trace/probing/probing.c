@@ -157,8 +157,8 @@ static void read_image_if_withdrawn(struct tracer *tracer, struct tracee *tracee
         tracee_update_image(tracer, tracee, tracee->pid, 0);
 }
 
-/* For code that no record has told of: a program that came by an exec without a probe, or a load whose
- * record was lost. */
+/* For code that no record has told of: a program that came by an exec without a probe, or a load whose record
+ * was lost. */
 static void probe_missed_code(struct tracer *tracer, struct tracee *tracee)
 {
     bool is_overdue =

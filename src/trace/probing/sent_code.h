@@ -12,8 +12,8 @@ struct sent_area {
 
 typedef VEC(struct sent_area) sent_area_vec;
 
-/* Joins the parts of a path, which BPF gives with the last first and a NUL after each. The caller frees it.
- */
+/* Joins the parts of a path, which BPF gives with the last first and a NUL after each. The caller frees
+ * it. */
 char *sent_path(const char *parts, size_t length);
 /* Returns the path in an HW_CODE_AREA, for the caller to free. */
 char *sent_area_path(const struct hw_record *record);

@@ -1,8 +1,8 @@
 /* The activity that examines a fatal signal, and an exit from the handler of a fault.
  *
  * A thread can be paused at an abort and at an exit, and then the whole process can be read. It cannot be
- * paused at a fault. There BPF sends a copy of the process's pages ahead of the record, and this keeps them.
- */
+ * paused at a fault. There BPF sends a copy of the process's pages ahead of the record, and this keeps
+ * them. */
 #pragma once
 
 #include "trace/tracer.h"

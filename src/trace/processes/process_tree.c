@@ -153,8 +153,8 @@ static struct tracee *find_sender(struct tracer *tracer, const struct hw_record 
 
 static bool is_unwanted(const struct tracee *tracee, const struct hw_record *record)
 {
-    /* Calls that were in the ring when a process was withdrawn would start a history that nothing continues.
-     */
+    /* Calls that were in the ring when a process was withdrawn would start a history that nothing
+     * continues. */
     bool is_from_probe = record->site != 0;
     return tracee->is_left_to_debugger || (tracee->is_withdrawn && is_from_probe);
 }

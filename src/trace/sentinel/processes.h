@@ -2,8 +2,8 @@
  * finds the process that has sent it.
  *
  * BPF follows no process for the sentinel, which learns of them from a listing once a second, or from their
- * first record. It notes early what cannot be read after a crash: a process's root directory and its labels.
- */
+ * first record. It notes early what cannot be read after a crash: a process's root directory and its
+ * labels. */
 #pragma once
 
 #include "trace/sentinel.h"

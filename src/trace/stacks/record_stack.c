@@ -103,8 +103,8 @@ static void read_api(struct modules *modules, const frame_vec *frames, bool is_f
     }
 }
 
-/* `id` is the catalog's for those frames, of which only the first `new_frames` may not have been seen before.
- */
+/* `id` is the catalog's for those frames, of which only the first `new_frames` may not have been seen
+ * before. */
 static struct record_stack describe(struct tracer *tracer, const struct tracee *tracee,
                                     const struct site_info *site, const frame_vec *frames, size_t new_frames,
                                     uint32_t id)

@@ -1,7 +1,7 @@
 #include "trace/stacks/rule_cache.h"
 
-/* BPF's rules find a frame at a fixed distance from the stack pointer or the frame pointer, and nothing else.
- */
+/* BPF's rules find a frame at a fixed distance from the stack pointer or the frame pointer, and nothing
+ * else. */
 static bool is_simple_enough(const struct unwind_rule *rule)
 {
     bool is_from_fp = rule->base == processor->fp;

@@ -1,6 +1,6 @@
 /* Giving BPF the unwind rules that a walk in userspace has needed, so that it can finish the next walk
- * itself. include/rules.h has their form. Rules for code nearby go along, since that is likely to run next.
- */
+ * itself. include/rules.h has their form. Rules for code nearby go along, since that is likely to run
+ * next. */
 #pragma once
 
 #include "examine/stacks/unwind.h"

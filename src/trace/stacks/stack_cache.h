@@ -1,8 +1,8 @@
 /* What BPF relies on us to remember of a process's stacks, so that it can send less.
  *
  * A *code epoch* is a number that BPF and we give to a process's layout of code. It changes when an address
- * may come to mean something else, and every hash of a stack holds only within one. A forked child shares
- * its parent's epoch until either loads or unloads code. A zeroed cache is empty. */
+ * may come to mean something else, and every hash of a stack holds only within one. A forked child shares its
+ * parent's epoch until either loads or unloads code. A zeroed cache is empty. */
 #pragma once
 
 #include "base/map.h"
