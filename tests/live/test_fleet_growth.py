@@ -66,7 +66,7 @@ def test_a_crash_of_a_sampled_python_has_its_line(lab, watch):
 
 
 def test_a_storm_of_faults_is_not_sampled_beyond_the_budget_and_a_kill_says_so(watch, build, small_cgroup):
-    agent = watch("--budget", "0.01", "--escalations", "0", within=small_cgroup)
+    agent = watch("--budget", "0.01", "--escalations", "0", within=small_cgroup, env={"HEAPWARDEN_WITHOUT": "large savings"})
     for _ in range(2):
         agent.launch(PYTHON, "-c", "import mmap\nwhile True:\n    mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE).write(bytes(1 << 20))")
     wait_until(lambda: metric(agent.port, "unsampled_seconds_total") > 0, "a rest")

@@ -6,6 +6,7 @@
 #include "examine/memory/sampled_pages.h"
 #include "model/stack.h"
 #include "probe/fault_events.h"
+#include "probe/feature_overrides.h"
 #include "target/processes.h"
 #include "trace/processes/announce.h"
 #include "trace/processes/image_update.h"
@@ -239,5 +240,7 @@ void sentinel_growth_add(struct tracer *tracer, const char *cgroup, double share
 {
     struct fault_sampling *sampling = tracer_add_activity(tracer, &sentinel_growth_activity);
     sampling->cgroup = cgroup;
-    sampling->allowance = (struct allowance){.share = share, .most_saved = MOST_SAVED};
+    /* It takes millions of faults to spend the savings, so a test of what follows asks for smaller ones. */
+    uint64_t most_saved = feature_is_disabled("large savings") ? MOST_SAVED / 100 : MOST_SAVED;
+    sampling->allowance = (struct allowance){.share = share, .most_saved = most_saved};
 }
