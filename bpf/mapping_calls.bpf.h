@@ -4,7 +4,7 @@
  * the side of pausing the thread. src/trace/probing/mapping_calls.c makes the exact decision. */
 #pragma once
 
-#include "send.bpf.h"
+#include "short_pause.bpf.h"
 
 #define MAP_TYPE 0xf
 #define MAP_PRIVATE 0x2
@@ -89,7 +89,11 @@ __noinline int check_mapping_call(thread_handle given_thread, process_handle giv
         return 0;
     struct hw_record *record = begin_record(&(struct hit){thread, process}, HW_MAPPING_CALL);
     record->site = site_id;
-    ask_to_pause(record);
-    send_rare_bytes(given_thread, given_process, sizeof(*record) + sizeof(*call));
+    if (OLD_KERNEL) {
+        send_with_short_pause(process, record, sizeof(*record) + sizeof(*call));
+    } else {
+        ask_to_pause(record);
+        send_rare_bytes(given_thread, given_process, sizeof(*record) + sizeof(*call));
+    }
     return 0;
 }

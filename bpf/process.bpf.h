@@ -4,6 +4,7 @@
 
 #include "init.bpf.h"
 #include "out_of_memory.bpf.h"
+#include "short_pause.bpf.h"
 
 /* A record whose tail is a name. */
 struct task_record {
@@ -70,6 +71,21 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     return 0;
 }
 
+/* A static program may be a binary translator, and must not start with breakpoints unless userspace has
+ * examined it. That has happened if the thread was paused in libc's exec. A dynamic program starts in its
+ * loader. */
+static __always_inline bool is_unexamined_static_program(struct task_struct *task,
+                                                         const struct hw_process *process,
+                                                         const struct thread *thread)
+{
+    if (!may_probe || process->is_withdrawn)
+        return false;
+    if (thread && thread->record.type == HW_EXECVE && thread->record.ticket)
+        return false;
+    __u64 entry = arch_ip(registers_of(task));
+    return entry >= BPF_CORE_READ(task, mm, start_code) && entry < BPF_CORE_READ(task, mm, end_code);
+}
+
 /* Forgets all that belonged to the old program. The thread may have taken over the id of the first. */
 SEC("tp_btf/sched_process_exec")
 int BPF_PROG(on_exec, struct task_struct *task)
@@ -97,7 +113,10 @@ int BPF_PROG(on_exec, struct task_struct *task)
     }
     exec.record.exec.inode = BPF_CORE_READ(task, mm, exe_file, f_inode, i_ino);
     bpf_get_current_comm(exec.name, sizeof(exec.name));
-    send_task_record(process, &exec, sizeof(exec));
+    if (is_unexamined_static_program(task, process, thread))
+        send_with_short_pause(process, &exec, sizeof(exec));
+    else
+        send_task_record(process, &exec, sizeof(exec));
     return 0;
 }
 

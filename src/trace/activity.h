@@ -112,7 +112,7 @@ struct activity {
     /* Before and after the model hears of a fork. */
     fork_hook *inherit, *forked;
     /* After the model has heard of an exec. */
-    process_hook *exec;
+    void (*exec)(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record);
     /* Its mappings have been compared with its image. */
     void (*image_updated)(struct tracer *tracer, struct tracee *tracee, struct image_update *update);
     /* It has turned out to run a Python whose frames can be read. */

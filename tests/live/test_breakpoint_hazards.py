@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import breakpoints_in, wait_until
+from harness import breakpoints_in, installed_library, wait_until
 
 JEMALLOC = "-Wl,--no-as-needed,-z,now -ljemalloc"
 
@@ -86,6 +86,22 @@ def test_each_kind_of_exec_is_examined_beforehand(lab, build, call):
     assert "no allocator or libc" in why_no_probes(tracer.report())
     report = lab.trace("run", [build("launcher.c"), call, build("own_code.c", "-static"), "nothing", "after", "double-free"])
     assert report.kinds == ["double-free"] and not report.summary["blind_spots"]
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("without,call", [("", "syscall"), ("BPF dynamic pointers", "execv")])
+def test_a_static_program_waits_where_no_probe_can_pause_its_exec(lab, build, without, call):
+    """The program maps libc at once, and exits with 3 if it finds a breakpoint there."""
+    argv = [build("launcher.c"), call, build("reads_file.c", "-static -s"), installed_library("libc.so.6")]
+    tracer = lab.start_tool("run", "--", *argv, env={"HEAPWARDEN_WITHOUT": without})
+    assert tracer.wait() == 0 and "no allocator or libc" in why_no_probes(tracer.report())
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("action", ["mremap", "memfd", "read", "hook"])
+def test_mapping_calls_wait_on_a_kernel_without_pauses(lab, build, monkeypatch, action):
+    monkeypatch.setenv("HEAPWARDEN_WITHOUT", "BPF dynamic pointers")
+    assert_unharmed_and_unaccused(lab.trace("run", [build("own_code.c"), action, "after"]))
 
 
 def test_only_the_translator_loses_its_probes(lab, build):

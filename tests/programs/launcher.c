@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 int main(int count, char **arguments)
@@ -16,6 +17,8 @@ int main(int count, char **arguments)
     } else if (!strcmp(how, "descriptor")) {
         snprintf(path, sizeof(path), "/proc/self/fd/%d", open(*command, O_RDONLY));
         execv(path, command);
+    } else if (!strcmp(how, "syscall")) {
+        syscall(SYS_execve, *command, command, environ);
     } else {
         execv(*command, command);
     }

@@ -6,12 +6,9 @@
 
 #include "base/clock.h"
 
-/* A change that nothing holds up takes a few milliseconds. */
-#define USUAL_CHANGE_LIMIT (250 * MILLISECOND)
-
 static bool ends_soon(struct long_pause *pause)
 {
-    uint64_t deadline = clock_now() + USUAL_CHANGE_LIMIT;
+    uint64_t deadline = clock_now() + pause->patience;
     struct timespec until = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
     return !TEMP_FAILURE_RETRY(sem_clockwait(&pause->is_over, CLOCK_MONOTONIC, &until));
 }
@@ -35,12 +32,15 @@ static void *watch(void *context)
 }
 
 void long_pause_begin(struct long_pause *pause, struct kernel *kernel, const struct hw_record *record,
-                      uint32_t python)
+                      uint32_t python, uint64_t patience)
 {
     /* It is not known yet whether the process's code has changed its meaning, so it gets a new epoch
      * anyway. */
-    *pause = (struct long_pause){
-        .kernel = kernel, .record = record, .epoch = kernel_new_epoch(kernel), .python = python};
+    *pause = (struct long_pause){.kernel = kernel,
+                                 .record = record,
+                                 .epoch = kernel_new_epoch(kernel),
+                                 .python = python,
+                                 .patience = patience};
     sem_init(&pause->is_over, 0, 0);
     pause->has_watcher =
         kernel_is_paused(kernel, record) && !pthread_create(&pause->watcher, NULL, watch, pause);

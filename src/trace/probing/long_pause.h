@@ -18,6 +18,7 @@ struct long_pause {
     struct kernel *kernel;
     const struct hw_record *record;
     uint32_t epoch, python; /* what the thread is resumed with, if that happens early */
+    uint64_t patience;      /* how long the change may take before ptrace is used */
     pthread_t watcher;
     sem_t is_over;
     bool has_watcher;
@@ -27,6 +28,6 @@ struct long_pause {
 /* The caller owns `pause`, which must stay in place until long_pause_end(). `python` is the process's present
  * setting for BPF. */
 void long_pause_begin(struct long_pause *pause, struct kernel *kernel, const struct hw_record *record,
-                      uint32_t python);
+                      uint32_t python, uint64_t patience);
 /* Returns whether the record's thread has stayed where it was all along. */
 bool long_pause_end(struct long_pause *pause);

@@ -15,6 +15,8 @@
 
 /* By this time after its exec, a program that we can see has tripped a probe. */
 #define TIME_TO_FIRST_PROBE (100 * MILLISECOND)
+/* Probing a file takes far less, unless something holds it up. */
+#define PROBING_PATIENCE (250 * MILLISECOND)
 
 struct probing {
     const struct hw_record *load; /* while a load is being handled; otherwise NULL */
@@ -31,7 +33,7 @@ static bool probe_while_paused(struct tracer *tracer, const struct tracee *trace
                                const struct hw_record *record)
 {
     struct long_pause pause;
-    long_pause_begin(&pause, tracer->kernel, record, tracee->python_for_bpf);
+    long_pause_begin(&pause, tracer->kernel, record, tracee->python_for_bpf, PROBING_PATIENCE);
     tracer_probe_new_files(tracer);
     return long_pause_end(&pause);
 }
@@ -151,10 +153,11 @@ static void pin_child(struct tracer *tracer, struct tracee *parent, struct trace
 }
 
 /* No probe will tell of a withdrawn process's code, and it may crash at once. */
-static void read_image_if_withdrawn(struct tracer *tracer, struct tracee *tracee)
+static void read_image_if_withdrawn(struct tracer *tracer, struct tracee *tracee,
+                                    const struct hw_record *record)
 {
     if (tracee->is_withdrawn)
-        tracee_update_image(tracer, tracee, tracee->pid, 0);
+        tracee_update_image(tracer, tracee, record->tid, 0);
 }
 
 /* For code that no record has told of: a program that came by an exec without a probe, or a load whose record

@@ -17,6 +17,9 @@
 /* Nothing holds a withdrawn process while it gets breakpoints. By this time after its exec, a wrapper has
  * gone on to its real program and a translator has mapped its guest. */
 #define TIME_TO_SETTLE (100 * MILLISECOND)
+/* Before Linux 6.12 a breakpoint cannot be removed while a thread is inside its probe, so every withdrawal
+ * becomes a long pause there. */
+#define WITHDRAWAL_PATIENCE (20 * MILLISECOND)
 
 /* The state for each process, besides its `is_withdrawn`. It outlasts an exec. */
 struct withdrawal {
@@ -99,7 +102,7 @@ void tracee_withdraw_before_call(struct tracer *tracer, struct tracee *tracee, c
                                  struct hazard hazard)
 {
     struct long_pause pause;
-    long_pause_begin(&pause, tracer->kernel, record, tracee->python_for_bpf);
+    long_pause_begin(&pause, tracer->kernel, record, tracee->python_for_bpf, WITHDRAWAL_PATIENCE);
     tracee_withdraw(tracer, tracee, hazard);
     if (!long_pause_end(&pause))
         withdrawal_note_exposure(tracee);
@@ -228,8 +231,9 @@ void withdrawal_end(struct tracee *tracee)
     *withdrawal_of(tracee) = (struct withdrawal){0};
 }
 
-/* Not every exec passes a probe, so its program may not have been examined yet. */
-static void after_exec(struct tracer *tracer, struct tracee *tracee)
+/* Not every exec passes a probe, so its program may not have been examined yet. If that is static, the thread
+ * waits for a moment before its first instruction. */
+static void after_exec(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
 {
     bool is_checked = withdrawal_of(tracee)->checked_program == tracee->program_inode;
     withdrawal_of(tracee)->checked_program = 0;
@@ -238,7 +242,7 @@ static void after_exec(struct tracer *tracer, struct tracee *tracee)
         struct hazard hazard =
             is_checked ? (struct hazard){HAZARD_NONE, NULL} : check_program(tracer, tracee);
         if (hazard.kind != HAZARD_NONE)
-            withdraw_late(tracer, tracee, hazard);
+            tracee_withdraw_before_call(tracer, tracee, record, hazard);
         return;
     }
     /* The model takes a new program's history to be complete. */

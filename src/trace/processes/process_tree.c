@@ -78,7 +78,7 @@ static void handle_exec(struct tracer *tracer, struct tracee *tracee, const stru
                                           .pid = record->pid,
                                           .tid = record->tid,
                                           .process.name = catalog_add_text(tracer->catalog, tracee->name)});
-    activities_call(&tracer->activities, exec, tracer, tracee);
+    activities_call(&tracer->activities, exec, tracer, tracee, record);
 }
 
 static void handle_thread_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
