@@ -66,10 +66,10 @@ def check_growth(lab, case, options):
     return report
 
 
-def check_case(lab, name, how):
+def check_case(lab, name, how, more_options=()):
     case = {**CASES[name], **CASES[name].get(f"on_{how}", {})}
     recording = lab.directory / "trace.hw"
-    options = ["--record", recording, *case.get("options", [])]
+    options = ["--record", recording, *case.get("options", []), *more_options]
     if how == "memory":
         report = check_growth(lab, case, options)
     elif case["native"] == "hang":
