@@ -126,6 +126,7 @@ def test_json_on_stdout_has_nothing_else(lab):
     assert Report(tool("report", "--json", "-", "--diff", *2 * [record(lab, PYTHON, CRASH)]).stdout).summary["suppressed"] == 1
 
 
+@pytest.mark.xdist_group("manual")
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/examples.md"])
 def test_the_manuals_commands_give_what_it_shows(page):
     assert "```console" in (ROOT / page).read_text()
