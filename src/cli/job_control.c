@@ -64,14 +64,10 @@ pid_t job_stop_with_command(pid_t command, int stop_signal)
     return helper;
 }
 
-void job_die_of_signal(int number)
+void job_die_of_interrupt(void)
 {
     fflush(NULL);
-    /* Our core would be of no use, and could overwrite the command's. */
-    prctl(PR_SET_DUMPABLE, 0);
-    /* An agent on this host must not take this for a crash of ours. It passes over a signal that comes from
-     * kill() and has no default action at that moment. Being blocked, the signal stays pending. */
-    signal(number, SIG_IGN);
-    kill(getpid(), number);
-    take_default_action(number);
+    /* Being blocked, the signal stays pending until it is given its default action. */
+    kill(getpid(), SIGINT);
+    take_default_action(SIGINT);
 }

@@ -10,6 +10,6 @@
  * continued. The result is the PID of a helper whose SIGCONT may now be pending, or -1. */
 pid_t job_stop_with_command(pid_t command, int stop_signal);
 
-/* Ends this process by the signal, without a core dump. It returns only in the first process of a PID
- * namespace, which cannot kill itself. */
-void job_die_of_signal(int number);
+/* Ends this process by SIGINT. It returns only in the first process of a PID namespace, which cannot kill
+ * itself. */
+void job_die_of_interrupt(void);

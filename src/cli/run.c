@@ -12,7 +12,7 @@
 /* How `run` itself is to end. */
 struct ending {
     int exit_status;
-    int signal; /* to die of instead, or 0 */
+    bool is_interrupted; /* it is to die of SIGINT instead */
 };
 
 /* Traces until the command ends or --duration is over. Returns whether the command has ended. */
@@ -33,10 +33,12 @@ static struct ending choose_ending(const struct session *session, bool is_report
         return (struct ending){.exit_status = EXIT_RUN_FAILED};
     if (error_exitcode >= 0 && reporter_has_errors(&session->reporter))
         return (struct ending){.exit_status = (int)error_exitcode};
-    if (WIFSIGNALED(wait_status))
-        return (struct ending){.exit_status = EXIT_SIGNALLED + WTERMSIG(wait_status),
-                               .signal = WTERMSIG(wait_status)};
-    return (struct ending){.exit_status = WEXITSTATUS(wait_status)};
+    if (!WIFSIGNALED(wait_status))
+        return (struct ending){.exit_status = WEXITSTATUS(wait_status)};
+    /* A shell ends its script at Ctrl+C only if the command has died of SIGINT. For any other signal, scripts
+     * rely on the exit status that the manual gives. */
+    int number = WTERMSIG(wait_status);
+    return (struct ending){.exit_status = EXIT_SIGNALLED + number, .is_interrupted = number == SIGINT};
 }
 
 /* Lets the child, whose probes are in place, run to its end, and writes the report. */
@@ -84,7 +86,7 @@ int command_run(const struct options *options)
     if (ending.exit_status == EXIT_CLEAN)
         ending = trace_child(&child, options);
     child_free(&child);
-    if (ending.signal)
-        job_die_of_signal(ending.signal);
+    if (ending.is_interrupted)
+        job_die_of_interrupt();
     return ending.exit_status;
 }

@@ -47,7 +47,8 @@ def observations(supervisor):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("how", ["run", "attach", "watch"])
 @pytest.mark.parametrize("subject", SUBJECTS)
-def test_traced_and_untraced(lab, build, watch, subject, how, seed):
+def test_traced_and_untraced(lab, build, watch, monkeypatch, subject, how, seed):
+    monkeypatch.setenv("WITNESS_REST_MS", "100")
     argv = supervised(lab, build, subject, random.Random(f"{subject} {how} {seed}"))
     untraced = lab.start_ready(*argv)
     untraced.send_line()
@@ -56,6 +57,7 @@ def test_traced_and_untraced(lab, build, watch, subject, how, seed):
 
     if how == "watch":
         agent = watch("--budget", "20%")
+        monkeypatch.setenv("WITNESS_REST_MS", "0")
         traced = lab.start_ready(*agent.enter, *argv)
         # The witness is what uses the processor, so the windows are its own.
         wait_until(lambda: metric(agent.port, "windows_total") >= 2, "two windows")

@@ -89,7 +89,8 @@ def test_stripped_static_program_is_a_blind_spot(lab, how):
 def test_run_passes_on_status_and_streams():
     result = tool("run", "--", "sh", "-c", "cat; exit 7", input="hello")
     assert (result.returncode, result.stdout) == (7, "hello") and "no findings" in result.stderr
-    assert tool("run", "--", "sh", "-c", "kill -TERM $$").returncode == -signal.SIGTERM
+    assert tool("run", "--", "sh", "-c", "kill -TERM $$").returncode == 128 + signal.SIGTERM
+    assert tool("run", "--", "sh", "-c", "kill -INT $$").returncode == -signal.SIGINT
 
 
 def test_the_target_starts_as_it_would_untraced():

@@ -117,10 +117,11 @@ def test_the_command_inherits_the_mask_and_the_ignored_signals():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGSEGV, signal.SIGPIPE, signal.SIGKILL, signal.SIGRTMIN], ids=lambda number: number.name)
-def test_it_dies_of_the_commands_signal_without_a_core_of_its_own(lab, number):
-    run = lab.start("sh", "-c", f"ulimit -c $(ulimit -Hc); exec {TOOL} run -- sh -c 'ulimit -c 0; kill -{number:d} $$'")
+def test_it_dies_only_of_an_interrupt(lab, number):
+    run = lab.start(TOOL, "run", "--", "sh", "-c", f"ulimit -c 0; kill -{number:d} $$")
     ending = os.waitid(os.P_PID, run.pid, os.WEXITED | os.WNOWAIT)
-    assert (ending.si_code, ending.si_status) == (os.CLD_KILLED, number)
+    expected = (os.CLD_KILLED, number) if number == signal.SIGINT else (os.CLD_EXITED, 128 + number)
+    assert (ending.si_code, ending.si_status) == expected
 
 
 @pytest.mark.disruptive

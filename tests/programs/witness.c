@@ -31,6 +31,7 @@ static unsigned work(void)
 int main(int count, char **arguments)
 {
     int ending = atoi(arguments[2]), status;
+    int rest = atoi(getenv("WITNESS_REST_MS"));
     unsigned expected = work();
     flock(open(arguments[1], O_RDWR), LOCK_EX);
     signal(SIGUSR1, tell_signal);
@@ -38,7 +39,7 @@ int main(int count, char **arguments)
     signal(SIGHUP, tell_signal);
     signal(SIGALRM, tell_signal);
     dprintf(STDOUT_FILENO, "%d\n", getpid());
-    while (poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, 0) <= 0)
+    while (poll(&(struct pollfd){STDIN_FILENO, POLLIN}, 1, rest) <= 0)
         if (work() != expected)
             abort();
     if (!fork())

@@ -24,5 +24,5 @@ fs.writeSync(1, `${process.pid}\n`);
 (function again() {
     if (work() !== expected)
         process.abort();
-    setImmediate(again);
+    setTimeout(again, Number(process.env.WITNESS_REST_MS));
 })();
