@@ -52,6 +52,17 @@ struct probe_site {
 
 typedef VEC(struct probe_site) site_vec;
 
+/* Why an instruction that needs a probe cannot have one. */
+enum site_obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_RSEQ,          /* it is in a restartable sequence */
+    OBSTACLE_REFUSED,       /* the kernel cannot probe such an instruction */
+    OBSTACLE_UNWIND_TABLES, /* they contradict our reading of the code, so it may be no instruction at all */
+    OBSTACLE_OUT_OF_REACH,  /* it is not in the file's first 4 GiB */
+    OBSTACLE_TOO_MANY,      /* the file has MAX_SITES_A_FILE already */
+    SITE_OBSTACLES,
+};
+
 /* What the session and the host ask of the choice of sites. */
 struct probe_policy {
     bool avoid_return_probes; /* probe the exits of every function instead */
@@ -81,7 +92,8 @@ struct binary {
 
     const struct allocator_kind *allocator;        /* the first that is probed in it, or NULL */
     const struct allocator_kind *hidden_allocator; /* one that is in it but cannot be probed, or NULL */
-    bool has_unknown_malloc;                       /* it defines a malloc that is no known allocator's */
+    enum site_obstacle obstacle; /* why that one, or else another group, has no probes: see sites.h */
+    bool has_unknown_malloc;     /* it defines a malloc that is no known allocator's */
     bool may_hide_new; /* it is stripped C++ that imports no operator new, and so may have its own */
 
     uint32_t python_minor; /* of the CPython 3 in it, or 0 if it has none that we could read */

@@ -75,6 +75,7 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
 
 #define BINARY_NUMBERS(each) \
     each(flags, ANY) \
+    each(obstacle, SITE_OBSTACLES) \
     each(has_unknown_malloc, BOOLEAN) \
     each(may_hide_new, BOOLEAN) \
     each(has_libc, BOOLEAN) \

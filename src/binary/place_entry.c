@@ -104,6 +104,8 @@ static void place_on_first_instruction(struct placement *placement, const struct
     locate_arguments(probe, &origins, &site);
     if (unwind_tables_agree(placement->binary, probe->function.address, 0))
         place_site(placement, probe->function.address, site, probe->allocator);
+    else
+        note_obstacle(placement, OBSTACLE_UNWIND_TABLES);
 }
 
 void place_at_entry(struct placement *placement, const struct wanted_probe *probe,
@@ -112,7 +114,7 @@ void place_at_entry(struct placement *placement, const struct wanted_probe *prob
     struct binary *binary = placement->binary;
     /* If the kernel restarts the function from its entry, a restart cannot be told from a second call. */
     if (rseq_is_abort_handler(&binary->rseq, probe->function.address)) {
-        placement->is_blocked_by_rseq = true;
+        note_obstacle(placement, OBSTACLE_RSEQ);
         return;
     }
     /* An abort handler mostly lies outside its function, and jumps back in. */

@@ -104,11 +104,15 @@ static void place_before_refused_return(struct placement *placement, const struc
                                         struct hw_site site)
 {
     bool changes_result = last->written & REGISTER_BIT(processor->result);
-    if (last->flow != FLOW_NEXT || changes_result || last->sp_change < 0)
+    if (last->flow != FLOW_NEXT || changes_result || last->sp_change < 0) {
+        note_obstacle(placement, OBSTACLE_REFUSED);
         return;
+    }
     site.frame_size = (uint16_t)last->sp_change;
     if (unwind_tables_agree(placement->binary, last->address, site.frame_size))
         place_site(placement, last->address, site, NULL);
+    else
+        note_obstacle(placement, OBSTACLE_UNWIND_TABLES);
 }
 
 /* Only a heap's or a pool's functions are called often enough to gain by it. */
@@ -136,8 +140,12 @@ void place_at_exits(struct placement *placement, const struct wanted_probe *prob
         if (ret->flow != FLOW_RETURN)
             continue;
         bool is_own = function_contains(probe->function, ret->address);
-        if ((is_own && has_own_exits) || !unwind_tables_agree(binary, ret->address, 0))
+        if (is_own && has_own_exits)
             continue;
+        if (!unwind_tables_agree(binary, ret->address, 0)) {
+            note_obstacle(placement, OBSTACLE_UNWIND_TABLES);
+            continue;
+        }
         if (ret->is_refused && ret > reached.items) {
             place_before_refused_return(placement, ret - 1, site);
             continue;

@@ -12,7 +12,9 @@
 
 struct placement {
     struct binary *binary;
-    bool is_blocked_by_rseq; /* a site that was needed would have been in a restartable sequence */
+    /* The function is an allocator's or a declared pool's, and so needs every one of its sites. */
+    bool needs_all_sites;
+    enum site_obstacle obstacle; /* the first that rules out the function's group */
 };
 
 /* placement.c */
@@ -21,7 +23,10 @@ bool binary_has_site(const struct binary *binary, uint64_t address);
 /* Whether the unwind tables, if there are any for the address, give the frame this size too. It guards
  * against a mistake of the decoder. */
 bool unwind_tables_agree(struct binary *binary, uint64_t address, uint32_t frame_size);
-/* The only way to add a site. It does nothing if the address has one already, or may not have one. */
+/* Call this for each site that is wanted and cannot be had. */
+void note_obstacle(struct placement *placement, enum site_obstacle obstacle);
+/* The only way to add a site. It does nothing if the address has one already, and notes the obstacle if it
+ * may not have one. */
 void place_site(struct placement *placement, uint64_t address, struct hw_site site,
                 const struct allocator_kind *allocator);
 

@@ -5,7 +5,6 @@
 
 #include "binary/fast_path.h"
 #include "binary/placement.h"
-#include "model/catalog.h"
 
 static bool is_heap_function(struct binary *binary, const struct callee *callee)
 {
@@ -154,11 +153,11 @@ static void place_by_role(struct placement *placement, const struct wanted_probe
     }
 }
 
-/* Returns false if a restartable sequence was in the way. Some of the sites may have been added even so. */
-static bool place_on_function(struct binary *binary, const struct wanted_probe *probe,
-                              struct probe_policy policy)
+/* Returns what rules out the function's group, if anything does. Some sites may have been added even so. */
+static enum site_obstacle place_on_function(struct binary *binary, const struct wanted_probe *probe,
+                                            struct probe_policy policy)
 {
-    struct placement placement = {.binary = binary};
+    struct placement placement = {.binary = binary, .needs_all_sites = probe->allocator || probe->pool_row};
     instruction_vec code = {0};
     /* If some of it cannot be decoded, there is no knowing what jumps where. */
     if (!function_decode(binary, probe->function, &code))
@@ -169,26 +168,30 @@ static bool place_on_function(struct binary *binary, const struct wanted_probe *
     if (!is_heap_role(probe->role) || !is_forwarder(binary, probe->function, &code))
         place_by_role(&placement, probe, &code, policy);
     vec_free(&code);
-    return !placement.is_blocked_by_rseq;
+    return placement.obstacle;
 }
 
-/* Returns the first probe that a restartable sequence blocks, and has then added no site. Otherwise NULL. */
-static const struct wanted_probe *place_all_or_none(struct binary *binary, const wanted_vec *wanted,
-                                                    struct probe_policy policy)
+struct blocked_group {
+    enum site_obstacle obstacle;
+    const struct allocator_kind *allocator; /* NULL for the group that is no allocator's */
+};
+
+/* Stops at the first obstacle, and has then added no site. */
+static struct blocked_group place_all_or_none(struct binary *binary, const wanted_vec *wanted,
+                                              struct probe_policy policy)
 {
     size_t sites_before = binary->sites.count;
     vec_each(probe, wanted) {
         size_t first = binary->sites.count;
-        if (first >= MAX_SITES_A_FILE)
-            break;
-        if (!place_on_function(binary, probe, policy)) {
+        enum site_obstacle obstacle = place_on_function(binary, probe, policy);
+        if (obstacle != OBSTACLE_NONE) {
             binary->sites.count = sites_before;
-            return probe;
+            return (struct blocked_group){obstacle, probe->allocator};
         }
         for (size_t i = first; i < binary->sites.count; i++)
             binary->sites.items[i].pool_row = probe->pool_row;
     }
-    return NULL;
+    return (struct blocked_group){.obstacle = OBSTACLE_NONE};
 }
 
 /* Takes out the probes of one allocator or, for NULL, all that belong to none. */
@@ -220,14 +223,15 @@ static void place_groups(struct binary *binary, wanted_vec *wanted, struct probe
     if (wanted->count)
         binary_read_rseq(binary);
     for (;;) {
-        const struct wanted_probe *blocked = place_all_or_none(binary, wanted, policy);
-        if (!blocked)
+        struct blocked_group blocked = place_all_or_none(binary, wanted, policy);
+        if (blocked.obstacle == OBSTACLE_NONE)
             return;
-        const struct allocator_kind *allocator = blocked->allocator;
-        binary->flags |= MODULE_BLOCKED_BY_RSEQ;
-        remove_group(wanted, allocator);
-        if (allocator)
-            hide_allocator(binary, allocator, wanted);
+        remove_group(wanted, blocked.allocator);
+        if (blocked.allocator)
+            hide_allocator(binary, blocked.allocator, wanted);
+        /* The blind spot names one group and one obstacle, and an allocator matters most. */
+        if (blocked.allocator || binary->obstacle == OBSTACLE_NONE)
+            binary->obstacle = blocked.obstacle;
     }
 }
 

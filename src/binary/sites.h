@@ -16,15 +16,16 @@
  * A result is seen by a return probe where that is safe, and by probes on the exits where an exception may
  * pass. fast_path.h can put entry and exit into one site. placement.h lists the ways to place a site.
  *
- * No site lies in a restartable sequence (rseq.h). If a function cannot be probed without one there, its
- * whole group gets no probes, since half of a group's calls would give a false picture. The groups are each
- * allocator, the declared pools, and the other functions of the file. */
+ * Some instructions cannot be probed: see enum site_obstacle. If a function needs a site on one, its whole
+ * group gets no probes, since half of a group's calls would give a false picture. With a missing malloc, for
+ * example, a correct free would look like a second one. The groups are each allocator, the declared pools,
+ * and the other functions of the file. */
 #pragma once
 
 #include "binary/wanted_probe.h"
 
 /* Fills binary->sites. Of several names for one address, the first counts. An allocator that cannot be probed
- * becomes binary->hidden_allocator. */
+ * becomes binary->hidden_allocator, and binary->obstacle says why. */
 void binary_place_probes(struct binary *binary, const wanted_vec *wanted, struct probe_policy policy);
 /* Adds the sites for the functions of declared pools. A function that has probes already keeps those. */
 void binary_place_pool_probes(struct binary *binary, const wanted_vec *wanted);

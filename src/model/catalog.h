@@ -33,7 +33,6 @@ enum module_flag {
     MODULE_HAS_BUILD_ID = 1 << 9,
     MODULE_GNU_OPENMP = 1 << 10,
     MODULE_LLVM_OPENMP = 1 << 11,
-    MODULE_BLOCKED_BY_RSEQ = 1 << 12, /* some of its probes would have been in a restartable sequence */
     MODULE_RUNTIME = MODULE_LIBC | MODULE_LOADER | MODULE_ALLOCATOR | MODULE_CXX_RUNTIME,
 };
 

@@ -33,6 +33,29 @@ def test_an_allocator_that_cannot_be_probed_is_a_blind_spot(lab, build, flags, w
     assert report.kinds == [] and f"has its own mimalloc, which is {words}" in spots(report)
 
 
+@pytest.fixture
+def without_return_probes(monkeypatch):
+    """Every function that allocates then needs probes on its exits too."""
+    monkeypatch.setenv("HEAPWARDEN_WITHOUT", "return probes under seccomp")
+
+
+@pytest.mark.parametrize("flags,reason", [
+    ("-DWRONG_TABLES_AT_ENTRY", "its unwind tables do not match its code"),
+    ("-DWRONG_TABLES_AT_EXIT", "its unwind tables do not match its code"),
+    ("-DTOO_MANY_EXITS", "the file would need too many probes"),
+])
+def test_an_allocator_that_would_lack_one_probe_is_not_followed(lab, build, without_return_probes, flags, reason):
+    report = lab.trace("run", [build("unprobeable_allocator.c", flags)])
+    assert (report.status, report.kinds) == (0, []) and "tbb" not in report.summary["allocators"]
+    assert [spot.split()[0] for spot in report.summary["blind_spots"] if reason in spot] == ["tbb"]
+
+
+def test_the_same_allocator_with_all_its_probes_is_followed(lab, build, without_return_probes):
+    report = lab.trace("run", [build("unprobeable_allocator.c")])
+    assert (report.status, report.kinds) == (0, []) and "tbb" in report.summary["allocators"]
+    assert "is not followed" not in spots(report)
+
+
 def test_rust_with_only_the_functions_that_it_uses(lab):
     compile_program(lab.directory / "own.o", "own_allocator.c", "-c -fPIC -ffunction-sections -Dmain=unused_main")
     subprocess.run(["ar", "rc", "libown.a", "own.o"], cwd=lab.directory, check=True)

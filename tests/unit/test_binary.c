@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <gnu/libc-version.h>
 #include <sanitizer/lsan_interface.h>
@@ -12,6 +13,7 @@
 #include "binary/callees.h"
 #include "binary/guessed_rule.h"
 #include "binary/parse_protocol.h"
+#include "binary/sites.h"
 #include "binary/symbolizer.h"
 #include "model/catalog.h"
 #include "support.h"
@@ -71,6 +73,69 @@ TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
         assert_in_range(heap_sites, 8, 100);
         binary_close(binary);
     }
+}
+
+TEST(the_usual_allocators_get_all_their_probes)
+{
+    static const char *const files[] = {
+        LIBRARIES "libc.so.6",        "/lib/ld-musl-x86_64.so.1", LIBRARIES "libtcmalloc_minimal.so.4",
+        LIBRARIES "libjemalloc.so.2", LIBRARIES "libmimalloc.so", LIBRARIES "libtbbmalloc.so.2"};
+    static const struct probe_policy policies[] = {
+        {0}, {.avoid_return_probes = true, .wants_size_queries = true, .wants_mappings = true}};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        for (size_t policy = 0; policy < COUNT_OF(policies); policy++) {
+            struct binary *binary = open_binary(files[i], policies[policy]);
+            assert_int_equal(binary->obstacle, OBSTACLE_NONE);
+            assert_non_null(binary->allocator);
+            binary_close(binary);
+        }
+    }
+}
+
+/* Two functions of arm64 code, which are never run. The kernel can probe `ret`, but not `ldr` of a literal.
+ */
+__asm__(".pushsection .text\n"
+        ".balign 4\n"
+        "arm64_functions:\n"
+        ".long 0xaa0103e0, 0xd65f03c0\n" /* mov x0, x1; ret */
+        ".long 0x58000040, 0xd65f03c0\n" /* ldr x0, . + 8; ret */
+        ".popsection\n");
+
+/* Returns this program's own file, with probes for so many of those functions as one allocator's frees. */
+static struct binary *place_on_arm64_functions(size_t count)
+{
+    extern const char arm64_functions[];
+    const uint64_t function_size = 8;
+    Dl_info info;
+    assert_true(dladdr(arm64_functions, &info));
+    uint64_t first = (uint64_t)(arm64_functions - (const char *)info.dli_fbase);
+    wanted_vec wanted = {0};
+    for (size_t i = 0; i < count; i++)
+        vec_push(&wanted, (struct wanted_probe){.function = {first + i * function_size, function_size},
+                                                .role = HW_ROLE_FREE,
+                                                .arguments = "p",
+                                                .allocator = allocator_kinds[0]});
+    struct binary *binary = open_binary("/proc/self/exe", (struct probe_policy){0});
+    binary->sites.count = 0;
+    processor_choose(EM_AARCH64);
+    binary_place_probes(binary, &wanted, (struct probe_policy){0});
+    processor_choose(EM_X86_64);
+    vec_free(&wanted);
+    return binary;
+}
+
+TEST(one_probe_that_the_kernel_would_refuse_hides_the_whole_allocator)
+{
+    struct binary *binary = place_on_arm64_functions(1);
+    assert_int_equal(binary->obstacle, OBSTACLE_NONE);
+    assert_int_equal(binary->sites.count, 1);
+    binary_close(binary);
+
+    binary = place_on_arm64_functions(2);
+    assert_int_equal(binary->obstacle, OBSTACLE_REFUSED);
+    assert_int_equal(binary->sites.count, 0);
+    assert_ptr_equal(binary->hidden_allocator, allocator_kinds[0]);
+    binary_close(binary);
 }
 
 static size_t count_whole_call_sites(const char *path, struct probe_policy policy)

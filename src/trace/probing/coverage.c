@@ -21,16 +21,24 @@ static bool has_caching_allocator(const char *path)
     return false;
 }
 
+static const char *const obstacle_reasons[SITE_OBSTACLES] = {
+    [OBSTACLE_RSEQ] = "a probe would break a restartable sequence there",
+    [OBSTACLE_REFUSED] = "the kernel cannot probe one of its instructions",
+    [OBSTACLE_UNWIND_TABLES] = "its unwind tables do not match its code",
+    [OBSTACLE_OUT_OF_REACH] = "its code lies outside the first 4 GiB of the file",
+    [OBSTACLE_TOO_MANY] = "the file would need too many probes",
+};
+
 /* Notes only the gravest of a file's blind spots. */
 static void note_blind_spot_of_file(struct emitter *emitter, const struct module_file *file)
 {
     const struct binary *binary = file->binary;
     if (file->problem || !binary)
         emit_blind_spot(emitter, "%s is not probed: %s", file->path, file->problem);
-    else if (binary->flags & MODULE_BLOCKED_BY_RSEQ)
-        emit_blind_spot(emitter,
-                        "%s in %s is not followed, since a probe would break a restartable sequence there",
-                        binary->hidden_allocator ? binary->hidden_allocator->name : "some code", file->path);
+    else if (binary->obstacle != OBSTACLE_NONE)
+        emit_blind_spot(emitter, "%s in %s is not followed, since %s",
+                        binary->hidden_allocator ? binary->hidden_allocator->name : "some code", file->path,
+                        obstacle_reasons[binary->obstacle]);
     else if (binary->has_unknown_malloc)
         emit_blind_spot(emitter, "%s has a malloc that is not one of the known allocators'", file->path);
     else if (binary->hidden_allocator)
