@@ -252,8 +252,8 @@ static void find_often_loaded_late(struct library_search *search, const char *pa
     find_library(search, "libstdc++.so.6", path);
 }
 
-void program_files_foresee(struct modules *modules, uint32_t tid, struct module_file *program,
-                           const char *preloads, const char *directories)
+void program_files_add_likely_libraries(struct modules *modules, uint32_t tid, struct module_file *program,
+                                        const char *preloads, const char *directories)
 {
     struct library_search search = {
         .modules = modules, .tid = tid, .root = keep_root_of(modules, tid), .directories = directories};

@@ -17,5 +17,5 @@ struct module_file *program_files_add_at(struct modules *modules, uint32_t tid, 
 struct module_file *program_file_of(struct modules *modules, uint32_t tid);
 /* For a kernel that cannot pause a load: queues the libraries that the program, which may be NULL, is likely
  * to load. `preloads` and `directories` are the values of LD_PRELOAD and LD_LIBRARY_PATH. */
-void program_files_foresee(struct modules *modules, uint32_t tid, struct module_file *program,
-                           const char *preloads, const char *directories);
+void program_files_add_likely_libraries(struct modules *modules, uint32_t tid, struct module_file *program,
+                                        const char *preloads, const char *directories);

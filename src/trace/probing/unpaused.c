@@ -47,7 +47,7 @@ void unpaused_expect_files(struct tracer *tracer, uint32_t pid, struct module_fi
 {
     const char *preloads = find_variable(command, "LD_PRELOAD");
     const char *directories = find_variable(command, "LD_LIBRARY_PATH");
-    program_files_foresee(&tracer->modules, pid, program, preloads, directories);
+    program_files_add_likely_libraries(&tracer->modules, pid, program, preloads, directories);
     /* Wrappers such as env and taskset go on to a program that is among their arguments. */
     for (size_t i = 0; command[i] && i < MAX_COMMAND_WORDS; i++) {
         bool is_executable_argument = i > 0 && access(command[i], X_OK) == 0;
@@ -55,7 +55,7 @@ void unpaused_expect_files(struct tracer *tracer, uint32_t pid, struct module_fi
             continue;
         struct module_file *next_program = program_files_add(&tracer->modules, pid, command[i]);
         if (next_program)
-            program_files_foresee(&tracer->modules, pid, next_program, preloads, directories);
+            program_files_add_likely_libraries(&tracer->modules, pid, next_program, preloads, directories);
     }
     vec_each(file, &tracer->modules.unprobed)
         (*file)->is_expected = true;
