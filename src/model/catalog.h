@@ -130,7 +130,7 @@ struct catalog {
     /* The catalog's owner may set these. They are borrowed. */
     frame_resolver *resolve;
     void *resolver_context;
-    struct source_files *sources; /* see examine/source_files.h; without them no line is quoted */
+    struct source_files *sources; /* see examine/sources/source_files.h; needed to quote a line */
     source_reader *read_source;
     bool forbids_lookups; /* while detectors run, which must not cause the resolver's system calls */
 
