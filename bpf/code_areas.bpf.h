@@ -123,6 +123,8 @@ LOOP_BODY(list_next_area, area_lister, lister)
     bool is_program = is_in_range(BPF_CORE_READ(task, mm, start_code), start, end);
     lister->area.program = is_program ? file_identity(file) : 0;
 
+    /* Code is not all that examine/image.c needs. It takes code for a module only if the file's start is
+     * mapped where that module would begin, as a program may map some of its code a second time. */
     bool is_private_code = (flags & (VM_EXEC | VM_MAYSHARE)) == VM_EXEC;
     if (file && is_private_code)
         lister->area.kind = HW_AREA_OF_CODE;

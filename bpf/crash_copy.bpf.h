@@ -84,6 +84,8 @@ GLOBAL_IF_POSSIBLE int send_crash_with_copies(struct hw_process *process, struct
         return 0;
     }
     fill_crash(crash, thread, registers);
+    /* A probed instruction runs from a copy, so after a fault in one the registers point at that copy. The
+     * unwinder needs the original's address, which faulting_instruction() has found. */
     if (record->flags & HW_FAULT)
         crash->registers[ARCH_IP_INDEX] = crash->fault.ip;
     /* The code at a trap shows whether the breakpoint was one of ours. */

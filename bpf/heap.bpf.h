@@ -155,8 +155,8 @@ static __always_inline bool is_being_reallocated(struct thread *thread, __u64 po
 }
 
 /* Whether one probed form of free has handed its pointer on to another, as operator delete does to free. A
- * free has no return probe, so the first call counts as under way while its return address is on the stack.
- */
+ * free has no return probe, so the first call counts as under way while its return address is on
+ * the stack. */
 static __always_inline bool continues_free(struct thread *thread, const struct entry *entry)
 {
     const struct hw_last_call *last = &thread->last_call;

@@ -17,8 +17,8 @@
 #define VM_WRITE 2
 #define VM_SHARED 8
 
-/* The copy is made with interrupts off. Each page takes about a microsecond, whether or not it is resident.
- */
+/* The copy is made with interrupts off. Each page takes about a microsecond, whether or not it
+ * is resident. */
 #define MAX_PAGES_TRIED 32768
 #define MAX_COPIED_AREAS 4096
 /* This much of the ring stays free for the crash record, which has the stack. */

@@ -10,8 +10,8 @@ struct context_record {
     struct hw_process_context about;
 };
 
-/* Copies as much of the process's memory from `start` to `end` as there is room for. Returns the size, or 0.
- */
+/* Copies as much of the process's memory from `start` to `end` as there is room for. Returns the size,
+ * or 0. */
 static __always_inline __u32 copy_range(char *to, __u64 room, __u64 start, __u64 end)
 {
     __u64 size = end - start;

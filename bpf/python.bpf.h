@@ -18,9 +18,9 @@
 
 /* Offsets into the window. A run starts at 0, and its innermost frame is at LAST_FRAME_AT at most. A frame
  * that belongs to no run goes behind that, so that reading it does not displace the run. */
-#define ROOM_FOR_A_FRAME 128
-#define SINGLE_FRAME_AT (HW_WINDOW - ROOM_FOR_A_FRAME)
-#define LAST_FRAME_AT (SINGLE_FRAME_AT - ROOM_FOR_A_FRAME)
+#define ROOM_PER_FRAME 128
+#define SINGLE_FRAME_AT (HW_WINDOW - ROOM_PER_FRAME)
+#define LAST_FRAME_AT (SINGLE_FRAME_AT - ROOM_PER_FRAME)
 #define UNREADABLE_FRAME HW_WINDOW
 
 /* The walk is a loop in a loop, which keeps the verifier's work small. */

@@ -17,7 +17,7 @@
 #define MAX_STACK_SPAN (64ULL << 20)
 /* Asking how full the ring is takes time, so a thread does it only once in so many records. */
 #define RECORDS_PER_RING_CHECK 16
-#define CHUNKS_OF_A_SHORT_COPY 2
+#define CHUNKS_PER_SHORT_COPY 2
 
 /* One probe hit, or one tracepoint, in a traced process. */
 struct hit {
@@ -260,7 +260,7 @@ static __always_inline __u32 affordable_chunks(const struct hw_record *record)
     __u64 queued = bytes_in_ring();
     if (queued <= ring_size / 4)
         return HW_STACK_CHUNKS;
-    return queued <= ring_size / 2 ? CHUNKS_OF_A_SHORT_COPY : 0;
+    return queued <= ring_size / 2 ? CHUNKS_PER_SHORT_COPY : 0;
 }
 
 /* If the walk has stopped inside the thread's open call (see last_walk.h), and a copy of the stack would

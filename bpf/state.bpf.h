@@ -173,8 +173,8 @@ struct thread {
     __u64 frames[HW_MAX_FRAMES]; /* frames lie directly behind their record: they are sent as one */
     struct hw_walk walk;
     struct hw_record python_record;
-    /* A Python process has no use for memos, as its stacks are too deep. Sharing keeps this within two pages.
-     */
+    /* A Python process has no use for memos, as its stacks are too deep. Sharing keeps this within
+     * two pages. */
     union {
         struct hw_python_frame python_frames[HW_PYTHON_FRAMES];
         struct hw_memo memos[MEMOS];

@@ -7,7 +7,8 @@
 /* A register's number is its index in struct pt_regs. This many are room for any processor's. */
 #define HW_REGISTERS 36
 #define HW_NO_REGISTER 0xff
-/* The condition of a site that always counts. 0 to 15 are the processor's own condition codes. */
+/* A probe on a conditional jump may count only if the jump's condition holds. 0 to 15 are the processor's own
+ * condition codes, and this one is for a probe that counts every time. */
 #define HW_ALWAYS 16
 
 #if defined(__x86_64__) || defined(__TARGET_ARCH_x86)

@@ -12,8 +12,8 @@
 #define HW_MEMO_FRAMES 64
 
 struct hw_memo {
-    /* A hash of the code epoch, the probe, the stack pointer and the caller. 0 while the memo is not valid.
-     */
+    /* A hash of the code epoch, the probe, the stack pointer and the caller. 0 while the memo is
+     * not valid. */
     __u64 key;
     __u64 hash;                     /* of the latest walk's stack, even while the memo is not valid */
     __u64 digest;                   /* of the words in the slots */

@@ -21,7 +21,7 @@
 
 #include "records.h"
 
-#define HW_RULE_INDEX_BITS 17 /* no value of a map could be larger on Linux 5.10 */
+#define HW_RULE_INDEX_BITS 17 /* the cache is one map value, and Linux 5.10 allows none larger */
 #define HW_RULE_BUCKETS (1 << HW_RULE_INDEX_BITS)
 #define HW_RULE_WAYS 4
 
@@ -66,8 +66,8 @@ static inline __u64 hw_rule_key(__u64 seed, __u64 ip)
     return (seed ^ ip) * HW_HASH_FACTOR;
 }
 
-/* A constructor may make thousands of calls, each of them once. So a rule can also stand for a stretch, which
- * is an aligned piece of code of this size. */
+/* Code that runs once, such as a constructor, may have thousands of calls, and each would miss a cache of
+ * single addresses. So a rule can also stand for a *stretch*: an aligned piece of code of this size. */
 #define HW_RULE_STRETCH 64
 
 /* What to give hw_rule_key() for the stretch of the instruction that ends at `ip`. It is the stretch's number
@@ -82,7 +82,7 @@ static inline __u32 hw_rule_index(__u64 key)
     return key >> (64 - HW_RULE_INDEX_BITS);
 }
 
-/* The bits just below those of the index. It is never 0. */
+/* The bits just below those of the index. It is never 0, so that no rule looks like an empty way. */
 static inline __u32 hw_rule_tag(__u64 key)
 {
     return (__u32)(key >> (64 - HW_RULE_INDEX_BITS - HW_RULE_TAG_BITS)) | 1;

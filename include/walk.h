@@ -17,8 +17,8 @@
  *
  * last_walk.h and memo.h make a walk shorter by what the thread's earlier walks found.
  *
- * Array indexes are masked, and loops have constant bounds, because the verifier must see that they are safe.
- */
+ * Array indexes are masked, and loops have constant bounds, because the verifier must see that they
+ * are safe. */
 #pragma once
 
 #include "records.h"
@@ -28,8 +28,8 @@
 #define HW_WINDOW 4096
 /* The most frames that hw_walk_fast_steps() takes. About so many differ from the thread's last walk. */
 #define HW_FAST_STEPS 6
-/* A frame keeps only 16 bits of its slot. With frames no longer than this, those still tell above from below.
- */
+/* A frame keeps only 16 bits of its slot. With frames no longer than this, those still tell above
+ * from below. */
 #define HW_LONGEST_REGULAR_FRAME 32767
 #define HW_INLINE static inline __attribute__((always_inline))
 

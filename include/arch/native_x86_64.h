@@ -10,8 +10,8 @@
 /* The bits of a saved return address that are the address. */
 #define HW_CODE_ADDRESS_MASK (~0ULL)
 
-/* Where a signal frame keeps the interrupted registers, from the stack pointer once the handler has returned.
- */
+/* Where a signal frame keeps the interrupted registers, from the stack pointer once the handler
+ * has returned. */
 #define HW_SIGNAL_FP 120
 #define HW_SIGNAL_SP 160
 #define HW_SIGNAL_IP 168

@@ -40,8 +40,8 @@ static inline uint64_t syscall_argument(const __u64 registers[HW_REGISTERS], uns
     return registers[processor->syscall_arguments[index]];
 }
 
-/* Fills in the registers as for a thread that is inside the system call with this number, or in none for -1.
- */
+/* Fills in the registers as for a thread that is inside the system call with this number, or in none
+ * for -1. */
 void registers_in_syscall(__u64 registers[HW_REGISTERS], int64_t number,
                           const uint64_t arguments[ARGUMENT_REGISTERS]);
 

@@ -4,8 +4,8 @@
  *
  * The ModRM byte has three fields: `mod` in bits 7 and 6, `reg` in bits 5 to 3, and `rm` in bits 2 to 0.
  * `reg` names a register, or for some opcodes the operation. `mod` and `rm` give the other operand, which is
- * a register or an address. An address with an index needs the SIB byte, whose low three bits name the base.
- */
+ * a register or an address. An address with an index needs the SIB byte, whose low three bits name
+ * the base. */
 #pragma once
 
 #include <stdbool.h>

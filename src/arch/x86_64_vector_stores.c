@@ -19,8 +19,8 @@
 #define PREFIX_LONG_VEX 0xc4
 #define PREFIX_EVEX 0x62
 
-/* Where each byte lies, from the start of the instruction. The sizes are those without SIB or displacement.
- */
+/* Where each byte lies, from the start of the instruction. The sizes are those without SIB
+ * or displacement. */
 enum {
     REGISTER_BITS_AT = 1, /* in all three forms */
     SHORT_VEX_SIZE = 4,

@@ -45,8 +45,8 @@ static int milliseconds_until(uint64_t deadline)
     return deadline > now ? (int)((deadline - now) / MILLISECOND) : 0;
 }
 
-/* We wait in poll, because a thread that waits in recvmsg is also woken each time that the other side reads.
- */
+/* We wait in poll, because a thread that waits in recvmsg is also woken each time that the other
+ * side reads. */
 static bool await_bytes(int socket, uint64_t deadline)
 {
     struct pollfd readable = {.fd = socket, .events = POLLIN};

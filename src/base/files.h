@@ -49,6 +49,6 @@ typedef char *line_reader(void *context, char *line, size_t number);
 /* Calls `take` for each line, trimmed, except for blank lines and `#` comments. At the first failure it logs
  * an error and returns false. */
 bool file_read_lines(const char *path, line_reader *take, void *context);
-/* The same for a terminated text that has been read already, and that this overwrites. `name` is for errors.
- */
+/* The same for a terminated text that has been read already, and that this overwrites. `name` is
+ * for errors. */
 bool text_read_lines(const char *name, char *text, size_t size, line_reader *take, void *context);

@@ -4,8 +4,8 @@
  * written `hash | 1`. A lookup gives 0 for an absent key, so store only values other than that. The map owns
  * its entries, but not what they point at.
  *
- * It uses linear probing: a key lies at its *home*, which its hash gives, or in the first free entry after.
- */
+ * It uses linear probing: a key lies at its *home*, which its hash gives, or in the first free
+ * entry after. */
 #pragma once
 
 #include <assert.h>
@@ -28,8 +28,8 @@ struct map {
 
 /* The fingerprints of findings are made of these hashes, and users keep those. So they must never change. */
 
-/* Multiplies by 2^64 divided by the golden ratio, and folds the high half, which is well mixed, into the low.
- */
+/* Multiplies by 2^64 divided by the golden ratio, and folds the high half, which is well mixed, into
+ * the low. */
 static inline uint64_t hash_word(uint64_t word)
 {
     word *= 0x9e3779b97f4a7c15ULL;

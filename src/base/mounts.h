@@ -17,8 +17,8 @@
 int mounts_unpin(int fd, uint32_t tid);
 
 /* As file_open_regular_without_links() and then mounts_unpin(), but it keeps the mount busy no longer than a
- * stat() would. That matters for the file of a process that has just died: an umount may come at any moment.
- */
+ * stat() would. That matters for the file of a process that has just died: an umount may come at
+ * any moment. */
 int mounts_open_unpinned(int root, const char *path, uint32_t tid);
 /* Whether the thread is still there to serve as `tid` above. */
 bool mounts_has_namespace(uint32_t tid);

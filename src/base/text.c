@@ -125,8 +125,8 @@ const char *text_basename(const char *path)
     return slash ? slash + 1 : path;
 }
 
-/* This avoids strlen(): a large library has millions of names to test, and most differ within a few letters.
- */
+/* This avoids strlen(): a large library has millions of names to test, and most differ within a
+ * few letters. */
 bool text_starts_with(const char *text, const char *prefix)
 {
     while (*prefix && *text == *prefix) {

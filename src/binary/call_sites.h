@@ -1,6 +1,6 @@
 /* What can be learnt of a call from its return address: what it calls, and the unwind rule of the frame that
- * makes it. That can be asked for one call, or for all the calls in an area of CALL_AREA_SIZE bytes of code.
- */
+ * makes it. That can be asked for one call, or for all the calls in an area of CALL_AREA_SIZE bytes
+ * of code. */
 #pragma once
 
 #include "binary/unwind_rule.h"

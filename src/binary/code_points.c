@@ -1,7 +1,7 @@
 #include "binary/code_points.h"
 
 /* The answer for an area takes as long as several for one call. */
-#define QUESTIONS_IN_A_BUSY_AREA 3
+#define QUESTIONS_PER_BUSY_AREA 3
 
 /* The values in a file's `return_addresses`, where 0 means that the helper has not been asked. */
 enum answer {
@@ -49,7 +49,7 @@ static bool becomes_busy(struct module_file *file, uint64_t start)
 {
     struct map_entry *questions = map_put(&file->questions_by_area, key_of(start));
     questions->value++;
-    return questions->value % QUESTIONS_IN_A_BUSY_AREA == 0;
+    return questions->value % QUESTIONS_PER_BUSY_AREA == 0;
 }
 
 /* The call that returns to `offset`, or NULL if its area is not busy or has no such call.

@@ -171,8 +171,8 @@ static const char *read_headers(struct elf_file *file, Elf *elf)
     if (problem)
         return problem;
     read_sections(file, elf);
-    /* Older linkers do not flag a PIE. Some libraries, such as libc, can be run too, but they have a soname.
-     */
+    /* Older linkers do not flag a PIE. Some libraries, such as libc, can be run too, but they have
+     * a soname. */
     bool looks_like_pie = file->interpreter && !file->soname;
     file->is_program |= header.e_type == ET_EXEC || looks_like_pie;
     identify(file, elf, (uint64_t)status.st_size);

@@ -73,8 +73,8 @@ static bool read_symbol(const struct symbol_table *table, size_t index, struct e
     return true;
 }
 
-/* The names are in another order than the symbols, and may be many megabytes, so each would miss the cache.
- */
+/* The names are in another order than the symbols, and may be many megabytes, so each would miss
+ * the cache. */
 static void prefetch_name(const struct symbol_table *table, size_t index)
 {
     size_t name = table->symbols[MIN(index, table->count - 1)].st_name;

@@ -233,8 +233,8 @@ static void add_late_entry(struct plan *plan, const struct flow_node *node)
     visit_entered(plan, node->target);
 }
 
-/* No probe has seen the call yet, so each path that returns a block needs a whole-call site or a late entry.
- */
+/* No probe has seen the call yet, so each path that returns a block needs a whole-call site or a
+ * late entry. */
 static void visit_unseen(struct plan *plan, const struct flow_node *node)
 {
     if (!node || !add_mark(plan, node, UNSEEN) || returns_no_block(node))

@@ -12,7 +12,7 @@
 /* One way to the function's return, as far as it has been followed. */
 struct path {
     uint64_t address; /* of its next instruction */
-    /* The stack pointer is now `height` above the value that register `base` had where the frame stands. */
+    /* The stack pointer is now `height` above the value that register `base` had when the search began. */
     uint8_t base;
     int32_t height;
     /* For each register, the height from which the path restores it, plus one. 0 if it does not. */
@@ -30,13 +30,14 @@ static void note_pop(struct path *path, uint8_t number, int32_t height)
     /* Below the stack pointer that the path began with lies only what it has pushed itself. */
     if (height < 0 && path->base != processor->fp)
         return;
-    /* arm64 has no pop instruction, so there an earlier load may have been of a variable. */
+    /* On x86-64 the first pop counts. arm64 has no pop instruction, so there the last load counts: an earlier
+     * one may have been of a variable. */
     if (!path->popped_at[number] || processor_has_link())
         path->popped_at[number] = height + 1;
 }
 
-/* Takes the path past an instruction; past a branch, as if that were not taken. Returns false if it cannot.
- */
+/* Takes the path past an instruction; past a branch, as if that were not taken. Returns false if
+ * it cannot. */
 static bool take_step(struct path *path, const struct instruction *instruction)
 {
     if (instruction->is_sp_lost || instruction->flow == FLOW_TRAP)

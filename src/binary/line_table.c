@@ -22,8 +22,8 @@ static uint32_t lookup_in_line_starts(const uint8_t *table, size_t size, uint32_
     return line;
 }
 
-/* In 3.10 the line changes first, and the step in the bytecode is the length of the range that has that line.
- */
+/* In 3.10 the line changes first, and the step in the bytecode is the length of the range that has
+ * that line. */
 static uint32_t lookup_in_ranges(const uint8_t *table, size_t size, uint32_t line, int64_t offset)
 {
     int64_t start = 0;

@@ -44,8 +44,8 @@ static bool add_rules(scmp_filter_ctx filter)
 
 bool parse_helper_restrict_system_calls(void)
 {
-    /* A refused call fails and does not kill, because libdw tries paths of its own and can do without them.
-     */
+    /* A refused call fails and does not kill, because libdw tries paths of its own and can do
+     * without them. */
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     if (!filter)
         return false;

@@ -111,8 +111,8 @@ static void stop_helper(struct parser *parser)
     parser->socket = -1;
     map_free(&parser->opened);
     kill(parser->pid, SIGKILL);
-    /* We wait only briefly, because a process that is reading from a dead file server cannot even be killed.
-     */
+    /* We wait only briefly, because a process that is reading from a dead file server cannot even
+     * be killed. */
     for (int attempt = 0; attempt < REAPING_ATTEMPTS && !waitpid(parser->pid, NULL, WNOHANG); attempt++)
         clock_sleep(REAPING_INTERVAL);
 }

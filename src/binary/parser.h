@@ -19,8 +19,8 @@ enum parser_place {
     PARSE_HERE, /* for a program that has no privileges to lose, such as a unit test */
 };
 
-/* All that is needed to hand a file to a helper. Each question has it, because the helper may be a new one.
- */
+/* All that is needed to hand a file to a helper. Each question has it, because the helper may be a
+ * new one. */
 struct parsed_file {
     struct elf_file *file;
     const char *path;

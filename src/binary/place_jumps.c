@@ -1,8 +1,8 @@
 /* Choosing the sites on tail calls that BPF must know of.
  *
  * A handover is a jump from an allocator's own code to the entry of its free. At that entry it looks like a
- * second call from the same place, and so like a double free. Only a probe on the jump can tell them apart.
- */
+ * second call from the same place, and so like a double free. Only a probe on the jump can tell
+ * them apart. */
 #include "binary/placement.h"
 
 /* The size of `endbr64` and of `bti`, with which a PLT stub may start. */

@@ -11,7 +11,7 @@
 #define MAX_FUNCTIONS 256
 #define MAX_SYMBOL 400
 /* A module's rows go to the parsing helper as one text, which is no longer than a path. */
-#define MAX_SYMBOLS_OF_A_POOL 3000
+#define MAX_SYMBOLS_PER_POOL 3000
 /* What a row has besides its symbol is no longer than this. */
 #define ROW_OVERHEAD 16
 #define SPACES " \t"
@@ -140,11 +140,11 @@ static char *add_function(struct declaration_reader *reader, const struct functi
     if (!symbol || strpbrk(symbol, ":("))
         return must_copy("expected a symbol as `nm` prints it, which for C++ is the mangled name");
     reader->symbol_bytes += strlen(symbol) + ROW_OVERHEAD;
-    if (strlen(symbol) > MAX_SYMBOL || reader->symbol_bytes > MAX_SYMBOLS_OF_A_POOL ||
+    if (strlen(symbol) > MAX_SYMBOL || reader->symbol_bytes > MAX_SYMBOLS_PER_POOL ||
         reader->functions->count >= MAX_FUNCTIONS)
         return must_format(
             "too much is declared; the limits are %d functions, and %d bytes of symbols for a pool",
-            MAX_FUNCTIONS, MAX_SYMBOLS_OF_A_POOL);
+            MAX_FUNCTIONS, MAX_SYMBOLS_PER_POOL);
     struct pool_function function = {.role = kind->role};
     char *problem = read_arguments(rest, kind, function.arguments);
     if (problem)

@@ -20,8 +20,8 @@ struct code_range {
 
 typedef VEC(struct code_range) range_vec;
 
-/* We index the ranges ourselves: clang writes no .debug_aranges, and libdw searches a whole unit each time.
- */
+/* We index the ranges ourselves: clang writes no .debug_aranges, and libdw searches a whole unit
+ * each time. */
 struct source_lines {
     Dwarf *dwarf;
     range_vec units;              /* sorted */

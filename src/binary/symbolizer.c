@@ -35,8 +35,8 @@ static size_t length_without_version(const char *name)
 }
 
 /* Positive if `a` is the better known of two names for one address. Of `malloc`, `__libc_malloc` and
- * `__GI___libc_malloc`, people know the first: it is global, has the fewest underscores, and is the shortest.
- */
+ * `__GI___libc_malloc`, people know the first: it is global, has the fewest underscores, and is
+ * the shortest. */
 static int compare_familiarity(const struct elf_symbol *a, const struct elf_symbol *b)
 {
     int order = COMPARE(a->is_global, b->is_global);

@@ -26,8 +26,8 @@ static const char *const survey_problems[] = {
     [SURVEY_PROCESS_ENDED] = "it has ended",
 };
 
-/* `parent` is NULL unless the process may still share pages with it. Returns false if the process has ended.
- */
+/* `parent` is NULL unless the process may still share pages with it. Returns false if the process
+ * has ended. */
 static bool survey_open_process(struct examiner *examiner, uint32_t pid, const struct process_status *status,
                                 struct target *memory, struct target *parent)
 {

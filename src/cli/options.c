@@ -346,8 +346,8 @@ static bool parse_command_line(struct options *options)
     return true;
 }
 
-/* Returns a copy without the double quotes around it, if it has any, which lasts as long as the options do.
- */
+/* Returns a copy without the double quotes around it, if it has any, which lasts as long as the
+ * options do. */
 static const char *keep_config_value(struct options *options, const char *value)
 {
     size_t length = strlen(value);

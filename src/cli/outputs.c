@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-#define MAX_SYMBOLIC_LINKS 40
+#define MAX_SYMBOLIC_LINKS 40 /* as many as the kernel follows in one path */
 
 /* A regular file that an option names. If it does not exist yet, it is known by its directory and name. */
 struct named_file {
@@ -80,6 +80,7 @@ static named_files list_inputs(const struct options *options)
         vec_each(path, &options->operands)
             add_file(&inputs, *path, "a recording to read");
     }
+    /* A program without a slash is sought in PATH, so it is not the file of that name here. */
     bool has_command = options->command == COMMAND_RUN && options->operands.count;
     if (has_command && strchr(options->operands.items[0], '/'))
         add_file(&inputs, options->operands.items[0], "the program to run");

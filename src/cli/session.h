@@ -44,8 +44,8 @@ bool session_step(struct session *session);
 bool session_has_reached_limit(const struct session *session);
 /* Takes one step. Returns false if a signal has come or a limit has been reached. */
 bool session_continue(struct session *session);
-/* Stops tracing, ends the recording and writes the summary. Returns false if an output could not be written.
- */
+/* Stops tracing, ends the recording and writes the summary. Returns false if an output could not
+ * be written. */
 bool session_finish(struct session *session);
 /* The same, and returns the exit status that every command but `run` has. */
 int session_finish_with_status(struct session *session);

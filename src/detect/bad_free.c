@@ -243,8 +243,8 @@ static void judge_known_block(const struct free_check *check, const struct block
     }
 }
 
-/* Whether the ledger may be wrong about the address, because of calls that we saw only in part or not at all.
- */
+/* Whether the ledger may be wrong about the address, because of calls that we saw only in part or not
+ * at all. */
 static bool is_ledger_in_doubt(const struct heap *heap, const struct event *release,
                                const struct block *block)
 {

@@ -21,8 +21,8 @@ void finding_add_waiter(const struct analysis *analysis, struct finding *finding
 struct block freed_block_of(const struct lifetime *lifetime);
 /* The module whose code made a call: that of the innermost frame outside the C and C++ runtime. */
 uint32_t calling_module(const struct catalog *catalog, uint32_t stack);
-/* The variable at an address in a module's data, loaded or recently unloaded. Returns 0 for any other memory.
- */
+/* The variable at an address in a module's data, loaded or recently unloaded. Returns 0 for any
+ * other memory. */
 uint32_t variable_at(struct catalog *catalog, const struct process *process, uint64_t address);
 /* The global mutex, read-write lock or once flag that a thread waits on, or 0. */
 uint32_t lock_variable_of(struct catalog *catalog, const struct process *process,

@@ -135,6 +135,8 @@ static void report_damage(struct analysis *analysis, const struct process *proce
                                    .address = damage->damage.address,
                                    .has_suspect = damage->damage.block != 0,
                                    .is_block_known = suspect.is_known};
+    /* CAUSE_USE_AFTER_FREE means that the access itself has crashed. A write that is noticed only later, by
+     * the bytes that it changed, is CAUSE_WRITE_AFTER_FREE. */
     bool is_access_caught = facts->cause == CAUSE_USE_AFTER_FREE || facts->evidence == EVIDENCE_FAULT_ADDRESS;
     finding->is_found_by_chance = !is_access_caught;
     finding->stacks[STACK_MAIN].stack = found_at;

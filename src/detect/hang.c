@@ -17,8 +17,8 @@
 #include "detect/detector.h"
 #include "detect/wait_graph.h"
 
-/* A fork handler may be waiting for work that other threads are still doing, so it gets this many timeouts.
- */
+/* A fork handler may be waiting for work that other threads are still doing, so it gets this
+ * many timeouts. */
 #define TIMEOUTS_WITH_BUSY_THREADS 3
 
 /* The graph of one snapshot, and what one pass over its threads shows. */
@@ -198,8 +198,8 @@ static thread_view_vec list_candidate_holders(const struct process *child, const
     return candidates;
 }
 
-/* `awaited` is the parent's thread that the child expects work from, or NULL if the child waits for a lock.
- */
+/* `awaited` is the parent's thread that the child expects work from, or NULL if the child waits for
+ * a lock. */
 static enum child_wait classify_child_wait(const struct catalog *catalog, const struct thread_view *awaited)
 {
     if (!awaited)
@@ -244,8 +244,8 @@ static void report_hung_child(const struct hang_check *check, const struct threa
     finding_publish(graph->analysis, finding, FACTS_HUNG_CHILD);
 }
 
-/* For a child's thread that is stuck on a lock: was that held, at the fork, by a thread that is now absent?
- */
+/* For a child's thread that is stuck on a lock: was that held, at the fork, by a thread that is
+ * now absent? */
 static void check_inherited_lock(const struct hang_check *check, const struct thread_view *waiter)
 {
     const struct wait_graph *graph = &check->graph;

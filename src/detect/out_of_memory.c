@@ -30,8 +30,8 @@ static bool add_if_live(void *sums, uint64_t address, const struct block *block)
     return true;
 }
 
-/* The bytes of each stack. A session follows either page faults or allocations, and this takes what there is.
- */
+/* The bytes of each stack. A session follows either page faults or allocations, and this takes what
+ * there is. */
 static entry_vec list_bytes_by_stack(const struct process *process)
 {
     struct bytes_by_stack sums = {0};
@@ -73,8 +73,8 @@ static growth_vec find_largest_lines(struct catalog *catalog, const struct proce
 }
 
 /* How much of the `anonymous` bytes at the kill belonged to one part. The latest survey gives the
- * proportions, unless the process has more than doubled since. Failing that, only the live blocks are known.
- */
+ * proportions, unless the process has more than doubled since. Failing that, only the live blocks
+ * are known. */
 static uint64_t estimate_part(const struct process *process, enum memory_part part, uint64_t anonymous)
 {
     const event_vec *survey = &process->footprint->latest.figures;

@@ -147,8 +147,8 @@ void core_examine(struct examiner *examiner, const struct model *model, const st
     introduce_process(&process, &target, facts);
     if (is_crash_signal(facts->signal))
         examine_crash(&process, model, &target, facts, threads.items);
-    /* A snapshot with no threads tells the detectors that there was a fork, and that the parent is unknown.
-     */
+    /* A snapshot with no threads tells the detectors that there was a fork, and that the parent
+     * is unknown. */
     if (facts->is_forked)
         emit(examiner->emitter, (struct event){.type = EVENT_SNAPSHOT,
                                                .pid = target.pid,

@@ -160,8 +160,8 @@ static struct pointer_trail trace_bad_pointer(const struct crash *crash)
     return trail;
 }
 
-/* If the fault is an access beyond the end of a mapped file, returns that file's name as a text. Otherwise 0.
- */
+/* If the fault is an access beyond the end of a mapped file, returns that file's name as a text.
+ * Otherwise 0. */
 static uint32_t name_of_short_file(const struct crash *crash)
 {
     const struct hw_fault *fault = &crash->state.fault;

@@ -28,8 +28,8 @@ static bool is_same_but_for_breakpoints(const uint8_t *code, const uint8_t *cont
     return true;
 }
 
-/* Compilers pad functions with breakpoint instructions, so a run of them must not pass for any code at all.
- */
+/* Compilers pad functions with breakpoint instructions, so a run of them must not pass for any code
+ * at all. */
 static bool is_copy_with_breakpoint(const uint8_t *code, const uint8_t *context)
 {
     if (!starts_with_breakpoint(code) || !is_same_but_for_breakpoints(code, context, SITE_CONTEXT_SIZE))

@@ -174,8 +174,8 @@ uint64_t escalations_reported_until(const struct escalations *escalations)
     return until;
 }
 
-/* The options for the first guard that one of the worker's unpublished findings suggests. Empty if none does.
- */
+/* The options for the first guard that one of the worker's unpublished findings suggests. Empty if
+ * none does. */
 static string_vec find_suggested_guard(const struct worker *worker)
 {
     string_vec guard = {0};

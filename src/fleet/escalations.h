@@ -23,8 +23,8 @@ struct escalations {
     struct tracer *sentinel;
     struct escalation_policy policy;
     struct escalation all[MAX_ESCALATIONS]; /* each has the index of its slot */
-    /* Started ahead of the next crash, since a worker takes longer to start than a service does to restart.
-     */
+    /* Started ahead of the next crash, since a worker takes longer to start than a service does
+     * to restart. */
     struct worker spare_worker;
     uint64_t next_spare_at;
     VEC(struct worker) stopping_workers; /* asked to stop, and not yet reaped */

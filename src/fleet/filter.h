@@ -16,6 +16,6 @@ bool filter_prepare(struct filter *filter);
 bool filter_is_set(const struct filter *filter);
 /* Reads what it needs in /proc. It never accepts one of heapwarden's own processes. */
 bool filter_accepts(const struct filter *filter, uint32_t pid);
-/* The accepted processes in and below a cgroup's directory, or with NULL on the host. The caller frees them.
- */
+/* The accepted processes in and below a cgroup's directory, or with NULL on the host. The caller
+ * frees them. */
 u32_vec filter_list(const struct filter *filter, const char *cgroup);

@@ -95,8 +95,8 @@ static size_t discard_response(char *bytes, size_t size, size_t count, void *con
     return size * count;
 }
 
-/* Returns false unless it is an http or https URL. What libcurl allocates here lasts as long as the process.
- */
+/* Returns false unless it is an http or https URL. What libcurl allocates here lasts as long as
+ * the process. */
 static bool set_url(CURL *request, const char *text, bool is_otlp)
 {
     CURLU *url = curl.url();
@@ -112,8 +112,8 @@ static bool set_url(CURL *request, const char *text, bool is_otlp)
     return curl.easy_setopt(request, CURLOPT_CURLU, url) == CURLE_OK;
 }
 
-/* OpenTelemetry's own variable has name=value pairs, with commas between them and percent signs for escapes.
- */
+/* OpenTelemetry's own variable has name=value pairs, with commas between them and percent signs
+ * for escapes. */
 static struct curl_slist *add_otlp_headers(CURL *request, struct curl_slist *headers)
 {
     char *pairs = getenv("OTEL_EXPORTER_OTLP_HEADERS");

@@ -6,8 +6,8 @@
  *
  * A *death* is a crash or a kill for lack of memory. The sentinel sees every one, but a worker that traced
  * the process knows its history, and may report the same death as a double free. So the sentinel's finding is
- * *held* until the workers have reported up to that moment, and is dropped if one of them has explained it.
- */
+ * *held* until the workers have reported up to that moment, and is dropped if one of them has
+ * explained it. */
 #pragma once
 
 #include "fleet/metrics.h"

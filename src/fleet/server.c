@@ -16,7 +16,7 @@
 #define IDLE_SECONDS 10U
 #define DEFAULT_HOST "127.0.0.1"
 /* libmicrohttpd takes a round each to accept a connection, to read the request and to write the answer. */
-#define ROUNDS_FOR_A_REQUEST 3
+#define ROUNDS_PER_REQUEST 3
 
 struct server {
     struct MHD_Daemon *daemon;
@@ -240,6 +240,6 @@ void server_run(struct server *server)
 {
     if (!server)
         return;
-    for (int round = 0; round < ROUNDS_FOR_A_REQUEST; round++)
+    for (int round = 0; round < ROUNDS_PER_REQUEST; round++)
         MHD_run(server->daemon);
 }

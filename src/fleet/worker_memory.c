@@ -21,7 +21,7 @@
 /* With less, a worker would fail while it loads its programs. */
 #define LEAST_WORKER_DATA (32 * MIB)
 /* The worker itself and its parsing helper. */
-#define PROCESSES_OF_A_WORKER 2
+#define PROCESSES_PER_WORKER 2
 
 struct limited_process {
     pid_t pid;
@@ -63,8 +63,8 @@ static void add_process(struct memory_survey *survey, uint32_t pid)
     char *status = proc_read(pid, "status", NULL);
     uint64_t data_size = status_bytes(status, "\nVmData:"), resident = status_bytes(status, "\nRssAnon:");
     free(status);
-    /* The cgroup has not been charged for these pages yet, but no limit stops the process from touching them.
-     */
+    /* The cgroup has not been charged for these pages yet, but no limit stops the process from
+     * touching them. */
     uint64_t untouched = data_size - MIN(data_size, resident);
     survey->free -= MIN(survey->free, untouched);
     vec_push(&survey->processes, (struct limited_process){(pid_t)pid, data_size});
@@ -124,9 +124,9 @@ uint64_t worker_memory_first_limit(void)
     if (!survey_memory(&survey))
         return WORKER_MEMORY_UNLIMITED;
     uint64_t free_after_maps = survey.free - MIN(survey.free, WORKER_MAPS);
-    uint64_t equal_share = free_after_maps / (survey.processes.count + PROCESSES_OF_A_WORKER);
+    uint64_t equal_share = free_after_maps / (survey.processes.count + PROCESSES_PER_WORKER);
     uint64_t share = MAX(equal_share, LEAST_WORKER_DATA);
-    uint64_t needed = share * PROCESSES_OF_A_WORKER;
+    uint64_t needed = share * PROCESSES_PER_WORKER;
     bool has_room = needed <= free_after_maps;
     /* The others' shares shrink, or the same memory would be promised twice. */
     if (has_room)

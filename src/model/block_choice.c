@@ -87,8 +87,8 @@ bool block_choice_parse(const char *text, struct block_choice *choice)
 {
     int length = 0;
     *choice = (struct block_choice){0};
-    /* Each %n notes how far the text has matched: the first without the optional ordinal, the second with it.
-     */
+    /* Each %n notes how far the text has matched: the first without the optional ordinal, the second
+     * with it. */
     sscanf(text, " %" SCNx64 " , size = %" SCNu64 " , offset = %" SCNd64 " %n, nth = %" SCNu64 " %n",
            &choice->stack, &choice->size, &choice->offset, &length, &choice->ordinal, &length);
     return length > 0 && text[length] == '\0';

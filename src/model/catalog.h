@@ -164,8 +164,8 @@ uint32_t catalog_add_stack(struct catalog *catalog, const uint32_t *frames, size
 /* Returns a frame's symbols, and looks them up if this is the first time. Inlined functions come first, and
  * the one that holds them last. The result is good until the next call. */
 const struct symbol *catalog_symbols(struct catalog *catalog, uint32_t frame, size_t *count);
-/* The same without any lookup, so that a detector may call it. A Python frame has its symbol from the start.
- */
+/* The same without any lookup, so that a detector may call it. A Python frame has its symbol from
+ * the start. */
 const struct symbol *catalog_known_symbols(const struct catalog *catalog, uint32_t frame, size_t *count);
 /* Copies the symbols, which are in that order, and marks the frame as resolved. */
 void catalog_set_symbols(struct catalog *catalog, uint32_t frame, const struct symbol *symbols, size_t count);

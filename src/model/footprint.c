@@ -1,6 +1,6 @@
 #include "model/footprint.h"
 
-#define MAX_FIGURES 65536
+#define MAX_FIGURES 65536 /* per survey, since a damaged recording might never close one */
 /* Smaller changes are normal variation, and are not reported as growth. */
 #define LEAST_GROWTH (256 << 10)
 
@@ -125,15 +125,17 @@ static struct memory_verdict largest_share(const uint64_t shares[MEMORY_CAUSES],
 static struct memory_verdict judge_private_memory(const struct footprint *footprint)
 {
     const event_vec *figures = &footprint->latest.figures;
+    /* A part's `count` is its private bytes. */
     uint64_t all_private = figures_count(figures, FIGURE_PART);
+    /* The survey's estimate and the stacks' growth measure the same pages, so they are not added up. */
     uint64_t copied = MAX(figures_bytes(figures, FIGURE_COPIED), copied_by_all_stacks(footprint));
     copied = MIN(copied, all_private);
 
     uint64_t shares[MEMORY_CAUSES] = {[MEMORY_COPY_ON_WRITE] = copied};
     figures_each(part, figures, FIGURE_PART) {
         uint64_t bytes = part->figure.count;
-        /* Copied pages are counted in the parts too. It is not known in which, so all shrink in proportion.
-         */
+        /* Copied pages are counted in the parts too. It is not known in which, so all shrink
+         * in proportion. */
         if (copied)
             bytes = (uint64_t)((double)bytes * (double)(all_private - copied) / (double)all_private);
         /* A damaged recording can have any index. */
@@ -144,6 +146,7 @@ static struct memory_verdict judge_private_memory(const struct footprint *footpr
 
 static struct memory_verdict judge_growth(const struct footprint *footprint)
 {
+    /* A copy replaces a page that was resident already, so the growth of the parts does not include it. */
     uint64_t shares[MEMORY_CAUSES] = {[MEMORY_COPY_ON_WRITE] = copied_by_all_stacks(footprint)};
     for (enum memory_part part = 0; part < MEMORY_PARTS; part++) {
         uint64_t before = figures_part(&footprint->first.figures, part);

@@ -35,8 +35,8 @@ typedef VEC(struct entry) entry_vec;
 
 /* Returns the key of the stack's group, which is never 0. */
 uint64_t stack_group_key(struct catalog *catalog, enum grouping grouping, uint32_t stack);
-/* Replaces the entries by their groups, sorts those from the largest value down, and keeps at most `limit`.
- */
+/* Replaces the entries by their groups, sorts those from the largest value down, and keeps at
+ * most `limit`. */
 void entries_group(struct catalog *catalog, enum grouping grouping, entry_vec *entries, size_t limit);
 /* Groups a profile's sites in that way, and leaves out groups whose measure is 0. The caller frees the
  * vector. */

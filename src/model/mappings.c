@@ -26,8 +26,8 @@ void mapping_unload(struct space *space, const struct event *event)
     remove_mapping(space, event->map.start);
 }
 
-/* One dlopen can load several modules. The first is the one that it asked for, and the rest are dependencies.
- */
+/* One dlopen can load several modules. The first is the one that it asked for, and the rest
+ * are dependencies. */
 static void attribute_to_dlopen(struct mapping *mapping, struct initializer *dlopen_call)
 {
     if (!dlopen_call->module)

@@ -1,6 +1,6 @@
 /* The writable mappings that a program has made by calling mmap itself, and not through an allocator. Each
- * counts as one block of the heap profile, and each function here keeps the profile that it is given in step.
- */
+ * counts as one block of the heap profile, and each function here keeps the profile that it is given
+ * in step. */
 #pragma once
 
 #include "model/event.h"
@@ -19,8 +19,8 @@ struct own_mappings {
 
 /* Applies an EVENT_MMAP. The new mapping replaces whatever it overlaps. */
 void own_mappings_add(struct own_mappings *mappings, struct profile *profile, const struct event *event);
-/* Unmaps a range, which may split a mapping in two. A size of 0 reaches to the end of the mapping at `start`.
- */
+/* Unmaps a range, which may split a mapping in two. A size of 0 reaches to the end of the mapping
+ * at `start`. */
 void own_mappings_remove(struct own_mappings *mappings, struct profile *profile, uint64_t start,
                          uint64_t size);
 /* Whether any mapping has a byte of the range. A size of 0 counts as 1. */

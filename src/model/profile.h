@@ -98,6 +98,6 @@ struct rank {
 
 typedef VEC(struct rank) ranking;
 
-/* Returns at most `limit` sites, the largest first, and none whose measure is 0. The caller frees the vector.
- */
+/* Returns at most `limit` sites, the largest first, and none whose measure is 0. The caller frees
+ * the vector. */
 ranking profile_rank(const struct profile *profile, enum measure measure, size_t limit);

@@ -1,5 +1,5 @@
-/* The text of a source line, for a report to quote. The catalog's `sources` decide which files may be read.
- */
+/* The text of a source line, for a report to quote. The catalog's `sources` decide which files may
+ * be read. */
 #pragma once
 
 #include "model/stack.h"

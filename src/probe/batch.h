@@ -10,8 +10,8 @@ struct batch *batch_gather(struct modules *modules);
 bool batch_start(struct probes *probes, struct batch *batch, struct kernel *kernel, struct catalog *catalog);
 /* Lets others write to the batch's files again without waiting for us. */
 void batch_give_up_leases(struct batch *batch);
-/* Takes its breakpoints out, has the cleanup helper remove its definitions in the background, and frees it.
- */
+/* Takes its breakpoints out, has the cleanup helper remove its definitions in the background, and
+ * frees it. */
 void batch_discard(struct probes *probes, struct batch *batch);
 /* Closes only our own descriptors. The rest is left to the cleanup helper, for when the tracer has gone. */
 void batch_free(struct batch *batch);

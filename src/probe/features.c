@@ -106,8 +106,8 @@ static bool shadow_stacks_allow_return_probes(void)
     enum {
         MAP_SHADOW_STACK_CALL = 453
     };
-    /* The flags are invalid, which the call notices only if the kernel and the processor have shadow stacks.
-     */
+    /* The flags are invalid, which the call notices only if the kernel and the processor have
+     * shadow stacks. */
     bool has_shadow_stacks = syscall(MAP_SHADOW_STACK_CALL, 0, 0, ~0U) < 0 && errno == EINVAL;
     return !has_shadow_stacks || kernel_defines("shstk_update_last_frame", BTF_KIND_FUNC);
 }
@@ -146,8 +146,8 @@ static void receive_only(int number, void (*handler)(int))
     sigprocmask(SIG_SETMASK, &others, NULL);
 }
 
-/* Until Linux 6.6 and its backports, arm64 repeats an instruction for ever if its watchpoint has a program.
- */
+/* Until Linux 6.6 and its backports, arm64 repeats an instruction for ever if its watchpoint has
+ * a program. */
 static bool has_watchpoints(void)
 {
     pid_t child = fork();

@@ -37,8 +37,8 @@ bool features_is_ruled_out(enum feature feature);
 /* Whether the kernel has all that the full build of the BPF programs needs. */
 bool features_allow_pauses(void);
 
-/* Returns whether all basic features are there. If not, it logs the first that is missing, with its remedy.
- */
+/* Returns whether all basic features are there. If not, it logs the first that is missing, with
+ * its remedy. */
 bool features_require_basics(void);
 /* Logs "cannot OPERATION" with the likeliest reason: a limit, a missing feature, or else the errno value. */
 void features_explain_failure(const char *operation, int error);

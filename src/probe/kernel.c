@@ -135,8 +135,8 @@ static bool load_best(struct kernel *kernel, const struct kernel_options *option
 {
     if (load_either_build(kernel, options))
         return true;
-    /* Snapshots can do without BPF. But if it failed for want of descriptors, so would the reading of /proc.
-     */
+    /* Snapshots can do without BPF. But if it failed for want of descriptors, so would the reading
+     * of /proc. */
     if (options->mode != KERNEL_SNAPSHOTS || descriptor_shortages())
         return false;
     return try_build(kernel, options, SUPPORT_NONE);

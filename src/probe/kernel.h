@@ -45,7 +45,7 @@ struct kernel {
     record_handler *handle;
     void *handler_context;
     struct map unfinished_records; /* by thread: a byte_vec of the parts so far; see struct hw_part */
-    size_t records_left;           /* that the current drain may still handle */
+    size_t records_left;           /* that a drain may still handle; if any remain, it emptied the ring */
 
     uint32_t last_epoch;
     struct known_stacks known_stacks;
@@ -115,8 +115,8 @@ int kernel_process_map(const struct kernel *kernel);
 
 /* Lists. The caller frees each vector. */
 
-/* Returns the traced processes, also those whose fork is still in the ring. One may be listed more than once.
- */
+/* Returns the traced processes, also those whose fork is still in the ring. One may be listed more
+ * than once. */
 u32_vec kernel_list_processes(const struct kernel *kernel);
 /* The same, without those that are withdrawn. */
 u32_vec kernel_list_probed_processes(const struct kernel *kernel);

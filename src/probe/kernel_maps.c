@@ -21,8 +21,8 @@ bool kernel_cache_rule(struct kernel *kernel, uint32_t epoch, uint64_t ip, enum 
 {
     __u64 key = hw_rule_key(hw_rule_seed(epoch), ip);
     __u64 rule = hw_rule_pack(key, kind, frame);
-    /* BPF may be reading the bucket. A rule is one word and is stored at once, so it never sees half of one.
-     */
+    /* BPF may be reading the bucket. A rule is one word and is stored at once, so it never sees half
+     * of one. */
     volatile __u64 *ways = kernel->rules[hw_rule_index(key)].ways;
     for (size_t way = 0; way < HW_RULE_WAYS; way++)
         if (ways[way] == rule)

@@ -30,8 +30,8 @@ void probe_lock_close(struct probe_lock *probe_lock)
     *probe_lock = (struct probe_lock){.gate = -1, .lock = -1};
 }
 
-/* Tries until the deadline, and at least once. flock() itself has no timeout. Returns false if time ran out.
- */
+/* Tries until the deadline, and at least once. flock() itself has no timeout. Returns false if time
+ * ran out. */
 static bool lock_until(int fd, int operation, uint64_t deadline)
 {
     if (fd < 0)

@@ -25,8 +25,8 @@
 
 struct probes;
 
-/* Starts the cleanup helper. That forks, so call this before kernel_open(). Logs a failure and returns NULL.
- */
+/* Starts the cleanup helper. That forks, so call this before kernel_open(). Logs a failure and
+ * returns NULL. */
 struct probes *probes_open(void);
 /* Finds out how perf events behave on this kernel. Call it before the first probe. Logs a failure. */
 bool probes_try_events(struct probes *probes);

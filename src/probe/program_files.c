@@ -10,8 +10,8 @@
 #include "base/text.h"
 #include "target/processes.h"
 
-/* These two are the kernel's limits for scripts: how deeply they nest, and how much of the "#!" line counts.
- */
+/* These two are the kernel's limits for scripts: how deeply they nest, and how much of the "#!"
+ * line counts. */
 #define MAX_INTERPRETERS 4
 #define SCRIPT_LINE_SIZE 256
 #define MAX_LIBRARIES_SOUGHT 256

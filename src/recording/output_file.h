@@ -2,8 +2,8 @@
  * (base/caller.h), and only its owner may read it.
  *
  * A file that *keeps a window* holds at most two segments: when a third starts, the oldest is dropped. Only
- * one thread at a time may use the struct. Unless a function logs its failure, it leaves the cause in errno.
- */
+ * one thread at a time may use the struct. Unless a function logs its failure, it leaves the cause
+ * in errno. */
 #pragma once
 
 #include "base/memory.h"

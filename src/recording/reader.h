@@ -14,10 +14,10 @@ struct reader *reader_open(const char *path);
 void reader_close(struct reader *reader);
 /* Sends the events of one recording to the sink, and adds what they refer to to the catalog. A file that was
  * cut short is read as far as it is whole, and a blind spot says so. For one that is corrupt, this logs an
- * error and returns false. `progress` may be NULL. It gets the sink's context and the fraction that is done.
- */
+ * error and returns false. `progress` may be NULL. It gets the sink's context and the fraction that
+ * is done. */
 bool reader_replay(struct reader *reader, struct catalog *catalog, struct event_sink sink,
                    void (*progress)(void *context, double done));
-/* Whether another recording follows, as in files that were joined with `cat`. Each takes a reader_replay().
- */
+/* Whether another recording follows, as in files that were joined with `cat`. Each takes
+ * a reader_replay(). */
 bool reader_has_more(const struct reader *reader);

@@ -1,5 +1,5 @@
-/* Decides when a chunk is full and when a segment is. encoder.c fills the chunks, and writer.c writes them.
- */
+/* Decides when a chunk is full and when a segment is. encoder.c fills the chunks, and writer.c
+ * writes them. */
 #include "recording/recorder.h"
 
 #include "model/apply.h"

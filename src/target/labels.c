@@ -176,8 +176,8 @@ string_vec labels_read(uint32_t pid)
     return labels;
 }
 
-/* If the process is in a container whose id starts so, returns a hash of the whole id. Otherwise returns 0.
- */
+/* If the process is in a container whose id starts so, returns a hash of the whole id. Otherwise
+ * returns 0. */
 static uint64_t matching_container(uint32_t pid, const char *start_of_id)
 {
     char *cgroups = proc_read(pid, "cgroup", NULL);

@@ -99,8 +99,8 @@ bool musl_check_block(struct heap_exam *exam, uint64_t address, const struct blo
     return true;
 }
 
-/* musl may make a group of smaller slots out of a freed block. The three word rules are for what that leaves.
- */
+/* musl may make a group of smaller slots out of a freed block. The three word rules are for what
+ * that leaves. */
 
 /* Each new slot has up to nine of musl's bytes before it. Slots start at even words, so those are an odd word
  * and the last byte of the word before that. */

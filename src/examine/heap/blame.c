@@ -203,8 +203,8 @@ static bool spare_starts_with_zeros(const struct header_write *write)
     return write->spare_size < sizeof(uint32_t) ? !(uint16_t)first_bytes : !first_bytes;
 }
 
-/* Whether the spare bytes just before the header are zeros, or the footer that a free chunk has left there.
- */
+/* Whether the spare bytes just before the header are zeros, or the footer that a free chunk has
+ * left there. */
 static bool spare_ends_untouched(const struct header_write *write)
 {
     if (!write->spare_size)

@@ -10,8 +10,8 @@ struct byte_run {
     uint64_t start, end;
 };
 
-/* The longest run through the byte at `address`, or that byte alone. It looks about `reach` bytes each way.
- */
+/* The longest run through the byte at `address`, or that byte alone. It looks about `reach` bytes
+ * each way. */
 struct byte_run byte_run_through(struct target *memory, uint64_t address, uint64_t reach);
 
 /* Whether the word that holds `address` continues a series of words that lie below `limit`, as one field in

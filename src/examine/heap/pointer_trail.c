@@ -104,8 +104,8 @@ static bool read_path(struct examined_process *process, const frame_vec *frames,
     const struct walked_frame *frame = &frames->items[frame_number];
     if (!frame->file || frame->file->has_failed_parser || frame->roles & FRAME_GUESSED)
         return false;
-    /* A caller's offset is the end of its call. The first frame's is one past the start of its instruction.
-     */
+    /* A caller's offset is the end of its call. The first frame's is one past the start of
+     * its instruction. */
     uint64_t offset = is_wild_jump ? frame->offset : frame->offset - 1;
     path->lead_up = parser_lead_up(process->examiner->modules->parser, module_file_source(frame->file),
                                    offset, is_wild_jump);

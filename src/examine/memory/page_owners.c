@@ -5,8 +5,8 @@
 /* What is known of the pages is kept in *rows*, each for an aligned stretch of so many. */
 #define ROW_PAGES 512
 #define ROW_BYTES (ROW_PAGES * (uint64_t)HW_PAGE)
-/* A run of faults, a new mapping or a move that is longer than this is ignored, since each page costs a byte.
- */
+/* A run of faults, a new mapping or a move that is longer than this is ignored, since each page costs
+ * a byte. */
 #define LONGEST_RANGE (64ULL << 30)
 /* The owner of a new page for which the sweep has yet to find a sample. */
 #define OWNER_PENDING UINT32_MAX

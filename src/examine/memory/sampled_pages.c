@@ -27,8 +27,8 @@ static void double_stride(struct sampled_pages *pages)
 
 /* A fault at an address where a huge page could start may have brought in all of one, whose other samples
  * would then never fault. So they are added too, and a sweep drops them if they are not resident. They
- * replace known samples only if the previous fault was one huge page lower, which makes a huge page likely.
- */
+ * replace known samples only if the previous fault was one huge page lower, which makes a huge
+ * page likely. */
 static void add_rest_of_huge_page(struct sampled_pages *pages, uint64_t start, uint32_t stack)
 {
     bool is_likely_huge = start == pages->last_fault + HUGE_PAGE;

@@ -16,7 +16,7 @@ struct python_lock {
 
 /* Both are for a thread whose wait is WAIT_SEMAPHORE. */
 struct python_lock python_find_awaited_lock(struct snapshot *snapshot, const struct seen_thread *thread);
-/* For one that stands in Thread.join(): returns the thread that it waits for, or NULL if that is not found.
- */
+/* For one that stands in Thread.join(): returns the thread that it waits for, or NULL if that is
+ * not found. */
 const struct seen_thread *python_find_joined_thread(struct snapshot *snapshot,
                                                     const struct seen_thread *thread);

@@ -17,8 +17,8 @@
 #define CODE_EXCEPTION_TABLE 40 /* from 3.11 */
 #define CODE_BYTECODE 48        /* before 3.11 */
 
-/* 3.11 replaced the frame objects with the interpreter's own frames, and their blocks with exception tables.
- */
+/* 3.11 replaced the frame objects with the interpreter's own frames, and their blocks with
+ * exception tables. */
 #define FIRST_MINOR_WITH_INTERPRETER_FRAMES 11
 
 /* The offsets that differ by version, and that BPF does not need. The rows are those of hw_python_layouts. */

@@ -90,8 +90,8 @@ static inline uint64_t python_frame_key(const struct hw_python_frame *frame)
 struct python_frame_layout {
     uint64_t locals; /* the first local variable */
     uint64_t values; /* the bottom of the value stack */
-    /* Before 3.11, the address of the number of open `try` and `with` blocks, which follow it. Otherwise 0.
-     */
+    /* Before 3.11, the address of the number of open `try` and `with` blocks, which follow it.
+     * Otherwise 0. */
     uint64_t block_count;
     uint64_t table, table_size; /* the code's exception table or, before 3.11, its bytecode */
     int64_t offset;             /* of the frame's instruction in the bytecode, in bytes */

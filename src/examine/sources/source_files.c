@@ -86,8 +86,8 @@ static struct view *find_or_add_view(struct source_files *sources, const struct 
     return view;
 }
 
-/* The process takes its code along. We do not know which modules are its own, so it takes all of the view's.
- */
+/* The process takes its code along. We do not know which modules are its own, so it takes all of
+ * the view's. */
 static void change_view(struct source_files *sources, struct known_process *process,
                         const struct credentials *user, uint64_t root)
 {

@@ -2,8 +2,8 @@
  * heap, and a write from there to a watched word is the allocator's own business.
  *
  * Names are not enough for this, because an allocator's inner functions often have no symbols and no unwind
- * tables. So it also uses the thread's *last call*: what BPF noted when the thread last entered an allocator.
- */
+ * tables. So it also uses the thread's *last call*: what BPF noted when the thread last entered
+ * an allocator. */
 #pragma once
 
 #include "examine/stacks/unwind.h"

@@ -196,8 +196,8 @@ static bool was_interrupted_in_allocator(const struct seen_thread *thread)
 }
 
 /* One of libc's internal locks. That of a stream records its owner. That of a malloc arena does not, but a
- * thread holds it for long only if a signal handler has interrupted it. fork() takes the arenas' locks too.
- */
+ * thread holds it for long only if a signal handler has interrupted it. fork() takes the arenas'
+ * locks too. */
 static void explain_libc_lock(struct snapshot *snapshot, struct seen_thread *thread, uint32_t roles)
 {
     uint64_t stream_owner = target_word(&snapshot->memory, thread->view.address + GLIBC_STDIO_LOCK_OWNER);
@@ -302,8 +302,8 @@ static void explain_futex(struct snapshot *snapshot, struct seen_thread *thread)
         thread->view.flags |= WAIT_OTHER_PROCESS;
 }
 
-/* Whether what was found for an earlier thread, with the same futex and the same stack, holds for this one.
- */
+/* Whether what was found for an earlier thread, with the same futex and the same stack, holds for
+ * this one. */
 static bool can_reuse_explanation(const struct seen_thread *earlier, const struct seen_thread *thread)
 {
     /* For these, set_absent_owner() looks at who is waiting. */

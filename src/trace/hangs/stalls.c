@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-#define SAMPLES_IN_A_TIMEOUT 4
+#define SAMPLES_PER_TIMEOUT 4
 #define SHORTEST_INTERVAL (10 * MILLISECOND)
 /* A wait loop also calls out, so not every sample lands by its spin-wait instruction. */
 #define SPIN_MISSES_ALLOWED 3
@@ -32,7 +32,7 @@ struct thread_history {
 
 uint64_t stalls_interval(uint64_t timeout, uint64_t longest)
 {
-    uint64_t interval = MIN(timeout / SAMPLES_IN_A_TIMEOUT, longest);
+    uint64_t interval = MIN(timeout / SAMPLES_PER_TIMEOUT, longest);
     return MAX(interval, SHORTEST_INTERVAL);
 }
 

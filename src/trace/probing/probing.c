@@ -85,7 +85,7 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
     probing->load = NULL;
     if (change.has_added)
         tracee_verify_probes(tracer, tracee, record->tid);
-    /* The stack could not be read without an image. But BPF takes it as known now, so it has to be cached. */
+    /* The stack could not be read without an image. BPF will send only its hash from now on, so cache it. */
     if (is_load && !had_image)
         record_stack(tracer, tracee, record, size);
 

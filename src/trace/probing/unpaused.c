@@ -57,6 +57,7 @@ void unpaused_expect_files(struct tracer *tracer, uint32_t pid, struct module_fi
         if (next_program)
             program_files_add_likely_libraries(&tracer->modules, pid, next_program, preloads, directories);
     }
+    /* No process maps them yet, so without this mark they would be closed as unused. */
     vec_each(file, &tracer->modules.unprobed)
         (*file)->is_expected = true;
 }
@@ -131,7 +132,7 @@ static void handle_new_code(struct tracer *tracer, struct tracee *tracee, const 
     sent_areas_free(&process_of(tracee)->areas);
     if (!had_image)
         tracee_verify_probes(tracer, tracee, record->tid);
-    /* The stack could not be read without an image. But BPF takes it as known now, so it has to be cached. */
+    /* The stack could not be read without an image. BPF will send only its hash from now on, so cache it. */
     if (is_load && !had_image)
         record_stack(tracer, tracee, record, size);
     find_python(tracer, tracee);
@@ -178,7 +179,7 @@ bool unpaused_admit_record(struct tracer *tracer, struct tracee *tracee, const s
         poll_for_python(tracer, tracee);
     if (!is_from_partly_probed_code(tracer, tracee, record))
         return true;
-    /* BPF takes its stack as known all the same, so that has to be cached. */
+    /* The record is dropped, but BPF will send only the hash of its stack from now on, so cache that. */
     record_stack(tracer, tracee, record, size);
     return false;
 }

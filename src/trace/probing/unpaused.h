@@ -1,5 +1,5 @@
 /* The activity that makes up for a kernel that cannot pause a thread, which is any before Linux 6.1. On other
- * kernels it leaves the list.
+ * kernels the session drops it.
  *
  * What would be done during a pause is done ahead or late. Files are probed before a program starts, as far
  * as they can be foreseen, and BPF sends the list of mappings with each load. What may have been missed

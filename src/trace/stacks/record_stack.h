@@ -6,7 +6,7 @@
  *   *unfinished*, and is finished here: by resumed_walk.h if the rule has been cached since, and otherwise by
  *   the unwinder, whose rules go to rule_cache.h.
  *
- * BPF takes a stack as known once it has sent it. So record_stack() must be called for every record with
+ * After the first time, BPF sends only the hash. So record_stack() must be called for every record with
  * frames, even one that is then dropped. The activity has no hooks for records, only the working memory. */
 #pragma once
 
