@@ -16,6 +16,14 @@
 #include "binary/parse_helper.h"
 #include "support.h"
 
+static int make_directory(char *template)
+{
+    int directory = mkdtemp(template) ? open(template, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (directory < 0)
+        abort();
+    return directory;
+}
+
 static void make_elf(int root, const char *path, uint16_t type)
 {
     Elf64_Ehdr header = {.e_ident = ELFMAG, .e_type = type};
@@ -45,8 +53,7 @@ TEST(the_helper_gets_only_debug_files_where_they_are_kept)
                                           "/usr/lib/debug/server.debug"};
     static const char *const elsewhere[] = {"/other/program", "/app/data/program", "/usr/lib/debugger"};
     char top[] = "/tmp/heapwarden-test-XXXXXX";
-    assert_non_null(mkdtemp(top));
-    int root = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int root = make_directory(top);
     for (size_t i = 0; i < COUNT_OF(directories); i++)
         assert_int_equal(mkdirat(root, directories[i], 0755), 0);
     make_elf(root, "app/server", ET_DYN);
@@ -83,8 +90,7 @@ TEST(the_helper_gets_only_debug_files_where_they_are_kept)
 TEST(a_dead_processs_file_is_not_looked_for_behind_a_link)
 {
     char top[] = "/tmp/heapwarden-test-XXXXXX";
-    assert_non_null(mkdtemp(top));
-    int root = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int root = make_directory(top);
     struct catalog *catalog = catalog_new();
     struct modules modules;
     modules_init(&modules, catalog, parser_open(PARSE_HERE, (struct probe_policy){0}));
