@@ -87,7 +87,7 @@ $(CHECKED)/%.o: %.c | $(SKELETON)
 	@mkdir -p $(@D)
 	$(CC) $(SOURCE_FLAGS) $(WARNINGS) -Werror -O2 -g -MD -MP -c -o $@ $<
 
-$(addsuffix src/output/html.o,$(BUILD)/ $(CHECKED)/ $(BUILD)/sanitized/ $(BUILD)/fuzz/): $(wildcard src/output/page/*) $(D3)
+$(addsuffix src/output/page/html.o,$(BUILD)/ $(CHECKED)/ $(BUILD)/sanitized/ $(BUILD)/fuzz/): $(wildcard src/output/page/*.js src/output/page/*.css) $(D3)
 
 $(SKELETON:.skel.h=.bpf.o): $(BUILD)/%.bpf.o: $(wildcard bpf/*.[ch] bpf/*/*.h include/*.h include/*/*.h vmlinux/*)
 	@mkdir -p $(@D)

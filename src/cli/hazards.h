@@ -5,7 +5,7 @@
  * what makes a fork unsafe. */
 #pragma once
 
-#include "output/text_report.h"
+#include "output/text/text_report.h"
 
 /* Returns false if the process cannot be read. Hazards are no failure. */
 bool hazards_report(const struct text_report *report, uint32_t pid);

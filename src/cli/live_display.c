@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/text.h"
-#include "output/text_memory.h"
+#include "output/text/text_memory.h"
 
 #define REDRAW_INTERVAL SECOND
 #define FIRST_PROGRESS_LINE (3 * SECOND)

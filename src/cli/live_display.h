@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cli/reporter.h"
-#include "output/text_profile.h"
+#include "output/text/text_profile.h"
 #include "trace/tracing.h"
 
 enum display_kind {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/reporter.h"
-#include "output/export.h"
+#include "output/export/export.h"
 
 /* A file to write from the replay, beside the reporter's own outputs. */
 struct export_request {

@@ -9,7 +9,7 @@
 #include "cli/options.h"
 #include "output/comparison.h"
 #include "output/suppressions.h"
-#include "output/text_report.h"
+#include "output/text/text_report.h"
 
 /* The analysis points at it, so it must not move. */
 struct reporter {

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "fleet/worker.h"
-#include "output/json_report.h"
+#include "output/json/json_report.h"
 
 /* A worker with nothing to trace sleeps longer than the tracer would by itself. */
 #define IDLE_WAIT_MS 250

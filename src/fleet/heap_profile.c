@@ -3,7 +3,7 @@
 #include <assert.h>
 
 #include "detect/dispatch.h"
-#include "output/pprof.h"
+#include "output/export/pprof.h"
 #include "recording/reader.h"
 
 /* The catalog never forgets a stack, so at this many nodes the profile starts afresh. */

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "fleet/sender.h"
-#include "output/json_report.h"
+#include "output/json/json_report.h"
 
 struct listed_finding {
     json_object *record; /* of the first occurrence, or of the first that names the write */

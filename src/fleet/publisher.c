@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "fleet/spool.h"
-#include "output/otlp.h"
+#include "output/export/otlp.h"
 
 /* A worker that does not answer delays a death by no more than this. */
 #define LONGEST_HOLD (10 * SECOND)

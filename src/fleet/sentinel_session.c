@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "detect/dispatch.h"
 #include "examine/sources/source_files.h"
+#include "output/export/pprof.h"
 #include "output/line_lookup.h"
-#include "output/pprof.h"
-#include "output/text_finding.h"
+#include "output/text/text_finding.h"
 #include "recording/recorder.h"
 #include "trace/sentinel.h"
 

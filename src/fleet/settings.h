@@ -3,7 +3,7 @@
 
 #include "fleet/escalation_policy.h"
 #include "fleet/filter.h"
-#include "output/text_report.h"
+#include "output/text/text_report.h"
 
 /* Times are in nanoseconds. A string or a stream is NULL if its option is not given. They all stay the
  * caller's, and must last for as long as the agent has these settings. */

@@ -4,7 +4,7 @@
  * done with the rights of whoever called sudo (base/caller.h). */
 #pragma once
 
-#include "output/json_report.h"
+#include "output/json/json_report.h"
 
 /* Creates the directory if need be, and checks that it can be written. Logs a failure. */
 bool spool_prepare(const char *directory);

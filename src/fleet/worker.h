@@ -5,7 +5,7 @@
  * process on its command line. One for an escalation takes commands: cli/worker_commands.c is that side. */
 #pragma once
 
-#include "output/json_report.h"
+#include "output/json/json_report.h"
 
 /* The commands. Each goes to the worker's stdin with its operand, and ends in a NUL. The worker answers with
  * a `status` record among its findings, once its recording has all that came before. */

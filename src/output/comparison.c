@@ -1,7 +1,7 @@
 #include "output/comparison.h"
 
 #include "base/text.h"
-#include "output/text_stack.h"
+#include "output/text/text_stack.h"
 
 #define ENTRIES_IN_TEXT 5
 #define ENTRIES_IN_JSON 10

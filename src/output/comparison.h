@@ -4,8 +4,8 @@
  * findings only by hashes, so it needs no catalog and outlives the run's own. */
 #pragma once
 
-#include "output/json_report.h"
-#include "output/text_report.h"
+#include "output/json/json_report.h"
+#include "output/text/text_report.h"
 
 #define COMPARED_MEASURES 3
 

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "detect/common_facts.h"
-#include "output/json_report.h"
-#include "output/text_stack.h"
+#include "output/json/json_report.h"
+#include "output/text/text_stack.h"
 #include "output/words/names.h"
 
 #define RANK_LABEL "rank="

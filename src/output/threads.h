@@ -4,7 +4,7 @@
  * EVENT_FAMILY, before the analysis takes it. */
 #pragma once
 
-#include "output/text_report.h"
+#include "output/text/text_report.h"
 
 /* A tree of the processes, then one stack for each group of threads that wait alike. */
 void text_put_threads(const struct text_report *report, struct analysis *analysis);

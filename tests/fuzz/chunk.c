@@ -1,7 +1,7 @@
 /* A recording's chunk, past its checksum, through the model and the detectors. */
 #include "detect/dispatch.h"
 #include "fuzz.h"
-#include "output/json_report.h"
+#include "output/json/json_report.h"
 #include "recording/decoder.h"
 
 static void take(void *analysis, const struct event *event)

@@ -1,7 +1,7 @@
 /* Detectors deliver facts, and only the output looks up names and makes sentences. */
 #include <signal.h>
 
-#include "output/json_report.h"
+#include "output/json/json_report.h"
 #include "output/rerun.h"
 #include "output/words/blind_spot_words.h"
 #include "output/words/finding_words.h"

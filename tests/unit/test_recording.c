@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "model/event_slots.h"
 #include "model/stack.h"
-#include "output/export.h"
+#include "output/export/export.h"
 #include "recording/decoder.h"
 #include "recording/format.h"
 #include "recording/reader.h"

@@ -1,0 +1,116 @@
+#include "output/json/json_memory.h"
+
+#include "output/words/memory_words.h"
+
+#define STACKS_PER_PROCESS 100
+
+/* The figures of an arena follow each other, and its FIGURE_ARENA_IN_USE comes first. */
+static void add_arenas(json_object *glibc, const event_vec *figures)
+{
+    json_object *arenas = json_add_array(glibc, "arenas"), *arena = NULL;
+    vec_each(event, figures) {
+        if (event->figure.kind == FIGURE_ARENA_IN_USE) {
+            arena = json_append_object(arenas);
+            json_add_number(arena, "in_use", event->figure.bytes);
+        } else if (arena && event->figure.kind == FIGURE_ARENA_FREE) {
+            json_add_number(arena, "free", event->figure.bytes);
+        } else if (arena && event->figure.kind == FIGURE_ARENA_KEPT) {
+            json_add_number(arena, "free_resident", event->figure.bytes);
+            json_add_number(arena, "trimmable", event->figure.count);
+        }
+    }
+}
+
+static void add_glibc(json_object *record, const event_vec *figures)
+{
+    bool has_arenas =
+        figures_find(figures, FIGURE_ARENA_FREE, 0) || figures_bytes(figures, FIGURE_ARENA_IN_USE);
+    if (!has_arenas)
+        return;
+    json_object *glibc = json_add_object(record, "glibc");
+    json_add_number(glibc, "in_use", figures_bytes(figures, FIGURE_ARENA_IN_USE));
+    json_add_number(glibc, "free", figures_bytes(figures, FIGURE_ARENA_FREE));
+    json_add_number(glibc, "mapped", figures_bytes(figures, FIGURE_MAPPED_BLOCKS));
+    json_add_number(glibc, "trimmable", figures_count(figures, FIGURE_ARENA_KEPT));
+    add_arenas(glibc, figures);
+}
+
+/* Lists the figures of one kind under `key`, which is left out if there are none. */
+static void add_list(json_object *record, struct catalog *catalog, const event_vec *figures,
+                     enum figure_kind kind, const char *key)
+{
+    json_object *list = NULL;
+    figures_each(event, figures, kind) {
+        if (!list)
+            list = json_add_array(record, key);
+        json_object *entry = json_append_object(list);
+        json_add_text(entry, "name", catalog_text(catalog, event->figure.name));
+        json_add_number(entry, "bytes", event->figure.bytes);
+        if (kind == FIGURE_OBJECTS || kind == FIGURE_PINNED)
+            json_add_number(entry, "count", event->figure.count);
+        if (event->stack)
+            json_add_stack(entry, catalog, event->stack);
+        else if (kind == FIGURE_PINNED)
+            json_add_number(entry, "block_size", event->figure.index);
+    }
+}
+
+/* The memory command reports a process's latest survey. For a traced process the most telling one is the
+ * widest, at which its live blocks explained the least of its size. */
+static json_object *memory_record(const struct model *model, const struct footprint *footprint)
+{
+    struct footprint shown = *footprint;
+    if (!(model->session_flags & SESSION_OF_MEMORY))
+        shown.latest = shown.widest;
+    const event_vec *figures = &shown.latest.figures;
+    enum memory_cause cause = footprint_verdict(&shown).cause;
+    char *sentence = memory_sentence(model->catalog, &shown);
+    char *remedy = memory_remedy(model->catalog, cause, figures);
+    json_object *record = json_record("memory");
+    json_add_number(record, "pid", shown.pid);
+    json_add_text(record, "process", catalog_text(model->catalog, shown.name));
+    json_add_seconds(record, "time", shown.latest.time);
+    json_add_text(record, "cause", memory_cause_names[cause]);
+    json_add_text(record, "message", sentence);
+    json_add_text(record, "hint", remedy);
+    json_add_number(record, "pss", figures_bytes(figures, FIGURE_PROPORTIONAL));
+    json_add_number(record, "private", figures_count(figures, FIGURE_PART));
+    json_add_parts(record, figures);
+    add_glibc(record, figures);
+    add_list(record, model->catalog, figures, FIGURE_ALLOCATOR, "other_heaps");
+    add_list(record, model->catalog, figures, FIGURE_PINNED, "pinned");
+    add_list(record, model->catalog, figures, FIGURE_OBJECTS, "python_objects");
+    add_list(record, model->catalog, figures, FIGURE_FILE, "largest_files");
+    free(sentence);
+    free(remedy);
+    return record;
+}
+
+static void put_growth(FILE *out, struct catalog *catalog, const struct footprint *footprint,
+                       enum grouping grouping)
+{
+    entry_vec entries = {0};
+    vec_each(growth, &footprint->growth)
+        if (growth->bytes)
+            vec_push(&entries, (struct entry){
+                                   .value = growth->bytes, .stack = growth->stack, .copied = growth->copied});
+    entries_group(catalog, grouping, &entries, STACKS_PER_PROCESS);
+    vec_each(entry, &entries) {
+        json_object *record = json_record("growth");
+        json_add_number(record, "pid", footprint->pid);
+        json_add_number(record, "bytes", entry->value);
+        json_add_number(record, "copied", entry->copied);
+        json_add_stack(record, catalog, entry->stack);
+        json_put_line(out, record);
+    }
+    vec_free(&entries);
+}
+
+void json_put_memory(FILE *out, const struct model *model, enum grouping grouping)
+{
+    vec_each(footprint, &model->footprints) {
+        if ((*footprint)->latest.figures.count)
+            json_put_line(out, memory_record(model, *footprint));
+        put_growth(out, model->catalog, *footprint, grouping);
+    }
+}

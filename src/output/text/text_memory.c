@@ -1,0 +1,362 @@
+#include "output/text/text_memory.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "output/text/text_stack.h"
+#include "output/words/memory_words.h"
+
+#define STACKS_SHOWN 5
+#define DETAILS_SHOWN 4
+#define PROCESSES_SHOWN 16
+#define LEAST_DETAIL (256 << 10)
+#define DETAIL_INDENT "                "
+/* Each of these is one part in so many. Anything smaller is not shown. */
+#define LEAST_DETAIL_SHARE 50  /* of the resident size */
+#define LEAST_COPIED_SHARE 10  /* of an entry's growth */
+#define LEAST_GROWTH_SHARE 100 /* of the largest entry's growth */
+
+static const char *const part_titles[MEMORY_PARTS] = {
+    [PART_HEAP_IN_USE] = "heap in use",
+    [PART_HEAP_FREE] = "heap that is free, but kept",
+    [PART_PYTHON] = "Python's small objects",
+    [PART_STACKS] = "thread stacks",
+    [PART_FILES] = "files",
+    [PART_SHARED] = "shared memory",
+    [PART_OTHER] = "other mappings",
+};
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct event *a = left, *b = right;
+    return COMPARE(b->figure.bytes, a->figure.bytes);
+}
+
+static event_vec largest_figures(const event_vec *figures, enum figure_kind kind)
+{
+    event_vec largest = {0};
+    figures_each(event, figures, kind)
+        if (event->figure.bytes >= LEAST_DETAIL)
+            vec_push(&largest, *event);
+    vec_sort(&largest, largest_first);
+    largest.count = MIN(largest.count, DETAILS_SHOWN);
+    return largest;
+}
+
+/* What a figure's `count` and `index` mean depends on its kind: see enum figure_kind. */
+static void put_detail(const struct text_report *report, struct catalog *catalog, const struct event *event)
+{
+    const char *name = catalog_text(catalog, event->figure.name);
+    uint64_t count = event->figure.count;
+    text_put(report, STYLE_FAINT, DETAIL_INDENT "%s ", text_bytes(event->figure.bytes).text);
+    switch (event->figure.kind) {
+    case FIGURE_ARENA_KEPT:
+        text_put_line(report, STYLE_FAINT, "in arena %u, of which malloc_trim could return %s",
+                      event->figure.index, text_bytes(count).text);
+        break;
+    case FIGURE_PINNED:
+        text_put(report, STYLE_FAINT, "held in place by %" PRIu64 " block%s ", count, text_plural(count));
+        if (event->stack)
+            text_put_line(report, STYLE_STRONG, "from %s", entry_title(catalog, GROUP_BY_LINE, event->stack));
+        else
+            text_put_line(report, STYLE_FAINT, "of up to %u bytes", event->figure.index);
+        break;
+    case FIGURE_OBJECTS:
+        text_put_line(report, STYLE_FAINT, "in %" PRIu64 " %s", count, name);
+        break;
+    case FIGURE_ALLOCATOR:
+        text_put_line(report, STYLE_FAINT, "%sin %s's heap, free or not", count ? "at most " : "", name);
+        break;
+    case FIGURE_THREAD_STACKS:
+        text_put_line(report, STYLE_FAINT, "in %" PRIu64 " beside the first thread's", count);
+        break;
+    default:
+        text_put_line(report, STYLE_FAINT, "%s", name);
+    }
+}
+
+static void put_details(const struct text_report *report, struct catalog *catalog, const event_vec *figures,
+                        enum memory_part part)
+{
+    static const struct {
+        enum memory_part part;
+        enum figure_kind kind;
+    } details[] = {{PART_HEAP_IN_USE, FIGURE_ALLOCATOR}, {PART_HEAP_FREE, FIGURE_ARENA_KEPT},
+                   {PART_HEAP_FREE, FIGURE_PINNED},      {PART_PYTHON, FIGURE_OBJECTS},
+                   {PART_STACKS, FIGURE_THREAD_STACKS},  {PART_FILES, FIGURE_FILE}};
+    uint64_t least = figures_bytes(figures, FIGURE_PART) / LEAST_DETAIL_SHARE;
+    for (size_t i = 0; i < COUNT_OF(details); i++) {
+        if (details[i].part != part)
+            continue;
+        event_vec largest = largest_figures(figures, details[i].kind);
+        vec_each(event, &largest)
+            if (event->figure.bytes >= least)
+                put_detail(report, catalog, event);
+        vec_free(&largest);
+    }
+}
+
+/* Unless `before` is empty, a row also says by how much its part has changed since. */
+static void put_part_rows(const struct text_report *report, struct catalog *catalog, const event_vec *figures,
+                          const event_vec *before)
+{
+    for (enum memory_part part = 0; part < MEMORY_PARTS; part++) {
+        uint64_t bytes = figures_part(figures, part);
+        uint64_t earlier = before->count ? figures_part(before, part) : bytes;
+        uint64_t change = bytes > earlier ? bytes - earlier : earlier - bytes;
+        if (!bytes && !change)
+            continue;
+        text_put(report, STYLE_PLAIN, "  %10s  %s", text_bytes(bytes).text, part_titles[part]);
+        if (change >= LEAST_DETAIL)
+            text_put(report, STYLE_STRONG, " (%c%s)", bytes > earlier ? '+' : '-', text_bytes(change).text);
+        text_end_line(report);
+        put_details(report, catalog, figures, part);
+    }
+    uint64_t swapped = figures_bytes(figures, FIGURE_SWAP);
+    if (swapped)
+        text_put_line(report, STYLE_PLAIN, "  %10s  more in swap", text_bytes(swapped).text);
+}
+
+void text_put_parts(const struct text_report *report, struct catalog *catalog, const event_vec *figures)
+{
+    put_part_rows(report, catalog, figures, &(event_vec){0});
+}
+
+/* The largest share of a survey that is not in live blocks. */
+struct gap {
+    enum memory_cause cause;
+    uint64_t bytes;
+};
+
+static struct gap find_gap(const struct memory_survey *survey)
+{
+    static const struct {
+        enum memory_part part;
+        enum memory_cause cause;
+    } reasons[] = {{PART_HEAP_IN_USE, MEMORY_HEAP},
+                   {PART_HEAP_FREE, MEMORY_FRAGMENTATION},
+                   {PART_PYTHON, MEMORY_PYTHON},
+                   {PART_STACKS, MEMORY_STACKS},
+                   {PART_OTHER, MEMORY_MAPPINGS}};
+    struct gap largest = {.cause = MEMORY_HEAP};
+    for (size_t i = 0; i < COUNT_OF(reasons); i++) {
+        uint64_t bytes = figures_part(&survey->figures, reasons[i].part);
+        if (reasons[i].part == PART_HEAP_IN_USE)
+            bytes -= MIN(bytes, survey->live_bytes);
+        if (bytes > largest.bytes)
+            largest = (struct gap){reasons[i].cause, bytes};
+    }
+    return largest;
+}
+
+static const char *gap_phrase(enum memory_cause cause, const event_vec *figures)
+{
+    if (cause != MEMORY_HEAP)
+        return memory_cause_phrase(cause);
+    if (figures_find(figures, FIGURE_ALLOCATOR, 0))
+        return "what the allocator keeps free, or had handed out before the tracing";
+    return "heap from before the tracing, and the allocator's headers";
+}
+
+void text_put_gap(const struct text_report *report, struct catalog *catalog,
+                  const struct footprint *footprint, const struct memory_survey *survey)
+{
+    const event_vec *figures = &survey->figures;
+    struct gap gap = find_gap(survey);
+    text_put_line(
+        report, STYLE_STRONG,
+        "At %.1f s %s, process %u, had %s resident and %s in live blocks. Most of the rest, %s, was %s.",
+        (double)survey->time / SECOND, catalog_text(catalog, footprint->name), footprint->pid,
+        text_bytes(figures_bytes(figures, FIGURE_PART)).text, text_bytes(survey->live_bytes).text,
+        text_bytes(gap.bytes).text, gap_phrase(gap.cause, figures));
+    if (gap.cause == MEMORY_FRAGMENTATION) {
+        char *remedy = memory_remedy(catalog, gap.cause, figures);
+        put_details(report, catalog, figures, PART_HEAP_FREE);
+        text_put_line(report, STYLE_HINT, "  %s", remedy);
+        free(remedy);
+    }
+    text_end_line(report);
+}
+
+static void put_growth(const struct text_report *report, const struct model *model)
+{
+    entry_vec entries = {0};
+    vec_each(footprint, &model->footprints)
+        vec_each(growth, &(*footprint)->growth)
+            if (growth->bytes)
+                vec_push(
+                    &entries,
+                    (struct entry){.value = growth->bytes, .stack = growth->stack, .copied = growth->copied});
+    entries_group(model->catalog, report->grouping, &entries, STACKS_SHOWN);
+    if (entries.count)
+        text_put_line(report, STYLE_STRONG,
+                      "Pages that have come and stayed, by the code that first wrote to them:");
+    vec_each(entry, &entries) {
+        if (entry->value < entries.items[0].value / LEAST_GROWTH_SHARE)
+            continue;
+        char *note = NULL;
+        if (entry->copied >= entry->value / LEAST_COPIED_SHARE)
+            note = must_format("%s of it copied on write", text_bytes(entry->copied).text);
+        text_put_entry(report, model->catalog, text_bytes(entry->value).text, entry->stack, note);
+        free(note);
+    }
+    if (entries.count)
+        text_end_line(report);
+    vec_free(&entries);
+}
+
+void text_put_growth_so_far(const struct text_report *report, const struct model *model)
+{
+    text_put_line(
+        report, STYLE_STRONG, "[%.0f s] %s resident in %zu process%s; %s has come and stayed. Ctrl+C stops.",
+        (double)model->time / SECOND, text_bytes(model->resident).text, model->processes.count,
+        model->processes.count == 1 ? "" : "es", text_bytes(model->history.profile.live.bytes).text);
+    text_end_line(report);
+    put_growth(report, model);
+    fflush(report->out);
+}
+
+/* The bytes of the process's main cause. One that was watched and did not grow has nothing to explain. */
+static uint64_t bytes_to_explain(const struct footprint *footprint)
+{
+    struct memory_verdict verdict = footprint_verdict(footprint);
+    bool was_watched_over_time = footprint->first.figures.count;
+    return was_watched_over_time && !verdict.is_growth ? 0 : verdict.bytes;
+}
+
+static int most_to_explain_first(const void *left, const void *right)
+{
+    const struct footprint *a = *(struct footprint *const *)left, *b = *(struct footprint *const *)right;
+    int order = COMPARE(bytes_to_explain(b), bytes_to_explain(a));
+    if (!order)
+        order = COMPARE(footprint_verdict(b).whole, footprint_verdict(a).whole);
+    return order ? order : COMPARE(a->pid, b->pid);
+}
+
+typedef VEC(struct footprint *) footprint_list;
+
+/* Of the processes that have one main cause and something to explain. */
+struct cause_total {
+    uint64_t processes, bytes;
+};
+
+static void add_up_causes(const footprint_list *list, struct cause_total totals[MEMORY_CAUSES])
+{
+    vec_each(footprint, list) {
+        struct cause_total *total = &totals[footprint_verdict(*footprint).cause];
+        uint64_t bytes = bytes_to_explain(*footprint);
+        if (bytes)
+            total->processes++;
+        total->bytes += bytes;
+    }
+}
+
+/* The process that the report explains in full: the first of those whose cause has the largest total. Copying
+ * a shared page leaves the original unshared too, so copies on write count twice. */
+static const struct footprint *choose_example(const footprint_list *list,
+                                              const struct cause_total totals[MEMORY_CAUSES])
+{
+    assert(list->count > 0);
+    const struct footprint *example = list->items[0];
+    uint64_t most = 0;
+    vec_each(footprint, list) {
+        enum memory_cause cause = footprint_verdict(*footprint).cause;
+        uint64_t weight = totals[cause].bytes;
+        if (cause == MEMORY_COPY_ON_WRITE)
+            weight *= 2;
+        if (weight > most) {
+            most = weight;
+            example = *footprint;
+        }
+    }
+    return example;
+}
+
+static void put_process_row(const struct text_report *report, const struct catalog *catalog,
+                            const struct footprint *footprint)
+{
+    const event_vec *figures = &footprint->latest.figures;
+    uint64_t resident = figures_bytes(figures, FIGURE_PART);
+    uint64_t proportional = figures_bytes(figures, FIGURE_PROPORTIONAL);
+    uint64_t unshared = figures_count(figures, FIGURE_PART);
+    text_put_line(
+        report, STYLE_PLAIN, "  %8u  %10s  %10s  %10s  %-15s %s%s", footprint->pid, text_bytes(resident).text,
+        text_bytes(proportional).text, text_bytes(unshared).text, catalog_text(catalog, footprint->name),
+        memory_cause_names[footprint_verdict(footprint).cause], footprint->has_ended ? " (has ended)" : "");
+}
+
+/* Of the processes that still run. */
+static uint64_t add_up_running(const footprint_list *list, enum figure_kind kind)
+{
+    uint64_t total = 0;
+    vec_each(footprint, list)
+        if (!(*footprint)->has_ended)
+            total += figures_bytes(&(*footprint)->latest.figures, kind);
+    return total;
+}
+
+static void put_processes(const struct text_report *report, const struct catalog *catalog,
+                          const footprint_list *list)
+{
+    text_put_line(report, STYLE_STRONG, "  %8s  %10s  %10s  %10s  %-15s %s", "process", "resident", "PSS",
+                  "its own", "name", "mostly");
+    for (size_t i = 0; i < MIN(list->count, PROCESSES_SHOWN); i++)
+        put_process_row(report, catalog, list->items[i]);
+    if (list->count > PROCESSES_SHOWN)
+        text_put_line(report, STYLE_FAINT, "  and %zu smaller ones, which --json lists",
+                      list->count - PROCESSES_SHOWN);
+    text_put_line(report, STYLE_PLAIN,
+                  "Together they take %s, with shared pages counted once, and %s of swap.",
+                  text_bytes(add_up_running(list, FIGURE_PROPORTIONAL)).text,
+                  text_bytes(add_up_running(list, FIGURE_SWAP)).text);
+}
+
+static void put_verdict(const struct text_report *report, struct catalog *catalog,
+                        const struct footprint *example, const struct cause_total totals[MEMORY_CAUSES])
+{
+    enum memory_cause cause = footprint_verdict(example).cause;
+    char *sentence = memory_sentence(catalog, example);
+    char *remedy = memory_remedy(catalog, cause, &example->latest.figures);
+    if (totals[cause].processes > 1)
+        text_append(&sentence, " In %" PRIu64 " such processes that comes to %s.", totals[cause].processes,
+                    text_bytes(totals[cause].bytes).text);
+    text_put_line(report, STYLE_STRONG, "%s", sentence);
+    text_put_line(report, STYLE_HINT, "%s", remedy);
+    text_end_line(report);
+    free(sentence);
+    free(remedy);
+}
+
+static void put_example(const struct text_report *report, struct catalog *catalog,
+                        const struct footprint *example)
+{
+    const event_vec *figures = &example->latest.figures;
+    text_put_line(report, STYLE_STRONG, "Process %u %s %s resident (PSS %s):", example->pid,
+                  example->has_ended ? "has ended. It last had" : "has",
+                  text_bytes(figures_bytes(figures, FIGURE_PART)).text,
+                  text_bytes(figures_bytes(figures, FIGURE_PROPORTIONAL)).text);
+    put_part_rows(report, catalog, figures, &example->first.figures);
+}
+
+void text_put_memory(const struct text_report *report, const struct model *model)
+{
+    footprint_list surveyed = {0};
+    vec_each(footprint, &model->footprints)
+        if ((*footprint)->latest.figures.count)
+            vec_push(&surveyed, *footprint);
+    if (!surveyed.count)
+        return;
+    vec_sort(&surveyed, most_to_explain_first);
+    struct cause_total totals[MEMORY_CAUSES] = {0};
+    add_up_causes(&surveyed, totals);
+    const struct footprint *example = choose_example(&surveyed, totals);
+    put_verdict(report, model->catalog, example, totals);
+    put_growth(report, model);
+    put_example(report, model->catalog, example);
+    if (surveyed.count > 1) {
+        text_end_line(report);
+        put_processes(report, model->catalog, &surveyed);
+    }
+    vec_free(&surveyed);
+}

@@ -1,0 +1,97 @@
+#include "output/words/memory_words.h"
+
+#include <assert.h>
+
+#include "base/text.h"
+
+/* The remedy suggests this many, so it helps only a process that has more. */
+#define SUGGESTED_ARENAS 2
+
+const char *memory_cause_phrase(enum memory_cause cause)
+{
+    static const char *const phrases[MEMORY_CAUSES] = {
+        [MEMORY_HEAP] = "heap blocks that are still allocated",
+        [MEMORY_FRAGMENTATION] =
+            "freed heap that glibc keeps, because blocks in use lie between the free ones",
+        [MEMORY_PYTHON] = "small Python objects",
+        [MEMORY_COPY_ON_WRITE] = "pages that it shared after a fork, and copied by writing to them",
+        [MEMORY_STACKS] = "the stacks of threads",
+        [MEMORY_MAPPINGS] = "memory that it has mapped without malloc",
+        [MEMORY_FILES] = "mapped files, such as its code",
+    };
+    assert(cause < MEMORY_CAUSES);
+    return phrases[cause];
+}
+
+char *memory_sentence(struct catalog *catalog, const struct footprint *footprint)
+{
+    struct memory_verdict verdict = footprint_verdict(footprint);
+    char *sentence = must_format("%s, process %u, ", catalog_text(catalog, footprint->name), footprint->pid);
+    bool was_watched_over_time = footprint->first.figures.count;
+    if (verdict.is_growth)
+        text_append(&sentence, "grew by %s", text_bytes(verdict.whole).text);
+    else if (was_watched_over_time)
+        text_append(&sentence, "did not grow. It has %s to itself", text_bytes(verdict.whole).text);
+    else
+        text_append(&sentence, "has %s to itself", text_bytes(verdict.whole).text);
+    text_append(&sentence, ", of which %s is %s.", text_bytes(verdict.bytes).text,
+                memory_cause_phrase(verdict.cause));
+    return sentence;
+}
+
+static char *remedy_for_heap(const struct catalog *catalog, const event_vec *figures)
+{
+    /* Such a figure stands for a heap in which we cannot tell free memory from blocks. */
+    const struct event *allocator = figures_find(figures, FIGURE_ALLOCATOR, 0);
+    if (allocator)
+        return must_format("That includes what %s keeps free. `heapwarden attach --top 10 PID` shows "
+                           "which lines hold live blocks.",
+                           catalog_text(catalog, allocator->figure.name));
+    return must_copy("Look for a list or a cache that only grows. `heapwarden attach --leaks=unreachable "
+                     "PID` tells whether blocks are lost.");
+}
+
+static char *remedy_for_fragmentation(const event_vec *figures)
+{
+    uint64_t trimmable = figures_count(figures, FIGURE_ARENA_KEPT);
+    char *remedy =
+        must_format("This is no leak. malloc_trim(0) would return %s; MALLOC_MMAP_THRESHOLD_=65536 "
+                    "keeps large blocks out of the heap",
+                    text_bytes(trimmable).text);
+    /* Arenas are numbered from 0. */
+    if (figures_find(figures, FIGURE_ARENA_KEPT, SUGGESTED_ARENAS))
+        text_append(&remedy, ", and MALLOC_ARENA_MAX=%d makes threads share it", SUGGESTED_ARENAS);
+    text_append(&remedy, ".");
+    return remedy;
+}
+
+static char *remedy_for_copies(const event_vec *figures)
+{
+    if (figures_part(figures, PART_PYTHON))
+        return must_copy("Python writes to each object that it reads, to count references. Keep shared "
+                         "data in a NumPy or Arrow array, not in a list of objects.");
+    return must_copy("Keep what workers write apart from what they only read.");
+}
+
+char *memory_remedy(const struct catalog *catalog, enum memory_cause cause, const event_vec *figures)
+{
+    switch (cause) {
+    case MEMORY_HEAP:
+        return remedy_for_heap(catalog, figures);
+    case MEMORY_FRAGMENTATION:
+        return remedy_for_fragmentation(figures);
+    case MEMORY_PYTHON:
+        return must_copy(
+            "Look for what keeps objects of the commonest types, such as a list, a cache or a closure.");
+    case MEMORY_COPY_ON_WRITE:
+        return remedy_for_copies(figures);
+    case MEMORY_STACKS:
+        return must_copy(
+            "Join or detach threads that have ended, start fewer, or keep large arrays off the stack.");
+    case MEMORY_MAPPINGS:
+        return must_copy("Look for an mmap with no munmap, or a runtime or pool with a heap of its own.");
+    default:
+        return must_copy(
+            "The kernel takes clean file pages back when memory is short, so these seldom matter.");
+    }
+}
