@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -54,18 +53,16 @@ static void introduce_process(struct examined_process *process, struct target *t
 
 /* SIGBUS may come from an access beyond the end of a mapped file. If the address is in one, this fills in
  * what BPF would have said of it, though with the size that the file has now. */
-static void describe_mapped_file(const struct target *target, struct hw_fault *fault)
+static void describe_mapped_file(const struct core *core, const struct target *target, struct hw_fault *fault)
 {
     struct area_list list = target_areas(target);
     const struct memory_area *area = area_list_find(&list, fault->address);
-    int fd = area && area->inode ? target_open_area(target, area) : -1;
-    struct stat status;
-    if (fd >= 0 && fstat(fd, &status) == 0) {
+    uint64_t size;
+    if (area && area->inode && core_mapped_file_size(core, area, &size)) {
         snprintf(fault->file_name, sizeof(fault->file_name), "%s", text_basename(area->path));
-        fault->file_size = (uint64_t)status.st_size;
+        fault->file_size = size;
         fault->file_offset = fault->address - area->start + area->offset;
     }
-    file_close(fd);
     area_list_free(&list);
 }
 
@@ -76,8 +73,9 @@ static bool is_crash_signal(uint32_t signal)
 
 /* `thread` is the one that got the signal. */
 static void examine_crash(struct examined_process *process, const struct model *model, struct target *target,
-                          const struct core_facts *facts, const struct hw_thread *thread)
+                          const struct core *core, const struct hw_thread *thread)
 {
+    const struct core_facts *facts = core_facts(core);
     /* The code of a signal that a process has sent is 0 or negative. */
     bool is_fault = facts->code > 0;
     struct hw_crash state = {.thread_pointer = thread->thread_pointer};
@@ -89,7 +87,7 @@ static void examine_crash(struct examined_process *process, const struct model *
                                         .signal = (uint16_t)facts->signal,
                                         .code = (uint16_t)facts->code};
     if (facts->signal == SIGBUS)
-        describe_mapped_file(target, &state.fault);
+        describe_mapped_file(core, target, &state.fault);
     struct crash_moment moment = {.pid = target->pid,
                                   .tid = thread->tid,
                                   .signal = facts->signal,
@@ -146,7 +144,7 @@ void core_examine(struct examiner *examiner, const struct model *model, const st
     hw_thread_vec threads = target_threads(&target);
     introduce_process(&process, &target, facts);
     if (is_crash_signal(facts->signal))
-        examine_crash(&process, model, &target, facts, threads.items);
+        examine_crash(&process, model, &target, core, threads.items);
     /* A snapshot with no threads tells the detectors that there was a fork, and that the parent
      * is unknown. */
     if (facts->is_forked)

@@ -131,6 +131,17 @@ static int open_area(const struct target *target, const struct memory_area *area
     return -1;
 }
 
+bool core_mapped_file_size(const struct core *core, const struct memory_area *area, uint64_t *size)
+{
+    struct stat status;
+    int fd = file_open_regular(core->root, area->path);
+    bool is_known = fd >= 0 && fstat(fd, &status) == 0 && compare_builds(core, area, fd) != BUILD_OTHER;
+    if (is_known)
+        *size = (uint64_t)status.st_size;
+    file_close(fd);
+    return is_known;
+}
+
 static bool read_from_mapped_file(const struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
 {
     const struct core *core = target->source;

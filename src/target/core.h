@@ -18,5 +18,8 @@ struct core *core_open(int fd, int root, const char **problem);
 /* Accepts NULL. */
 void core_close(struct core *core);
 const struct core_facts *core_facts(const struct core *core);
+/* The present size of the file behind an area. It gives away none of the file's bytes, and so works even
+ * where target_open_area() refuses the file. */
+bool core_mapped_file_size(const struct core *core, const struct memory_area *area, uint64_t *size);
 /* The caller closes the target. */
 struct target core_target(const struct core *core);
