@@ -209,6 +209,11 @@ static void note_session(struct reporter *reporter, uint16_t flags)
 void reporter_take(void *context, const struct event *event)
 {
     struct reporter *reporter = context;
+    /* Nearly all events are these two, and only the analysis has any use for them. */
+    if (event->type == EVENT_ALLOC || event->type == EVENT_FREE) {
+        analysis_take(reporter->analysis, event);
+        return;
+    }
     source_files_take(reporter->catalog->sources, event);
     /* This event ends a snapshot of threads. They are shown before the findings that it may bring about. */
     if (event->type == EVENT_FAMILY && (event->flags & FAMILY_TO_SHOW))
