@@ -6,6 +6,8 @@
 
 #include "short_pause.bpf.h"
 
+#define SIGSTOP 19
+#define PROT_EXEC 0x4
 #define MAP_TYPE 0xf
 #define MAP_PRIVATE 0x2
 #define MAP_FIXED 0x10
@@ -74,6 +76,48 @@ static __always_inline bool is_risky_call(__u16 site_flags, const __u64 *argumen
            may_hold_probed_code(arguments[HW_MPROTECT_ADDRESS], arguments[HW_MPROTECT_SIZE]);
 }
 
+/* Unlike the tests above, this one errs on the side of no. */
+static __always_inline bool surely_replaces_code(__u16 site_flags, const __u64 *arguments)
+{
+    __u64 address;
+    if (site_flags & HW_SITE_MREMAP) {
+        address = arguments[HW_MREMAP_NEW_ADDRESS];
+    } else if (site_flags & HW_SITE_MMAP && arguments[HW_MMAP_FLAGS] & MAP_FIXED) {
+        /* A loader maps the parts of a file over its first mapping of the same file. */
+        bool has_file = !(arguments[HW_MMAP_FLAGS] & MAP_ANONYMOUS);
+        bool is_code = arguments[HW_MMAP_PROTECTION] & PROT_EXEC;
+        if (has_file &&
+            (!is_code || may_be_probed_file(file_of(current_task(), (__u32)arguments[HW_MMAP_FD]))))
+            return false;
+        address = arguments[HW_MMAP_ADDRESS];
+    } else {
+        return false;
+    }
+    return classify_memory(address, address, address + 1) == MEMORY_MAY_BE_PROBED;
+}
+
+/* The last resort of an old kernel, when the tracer got no CPU during the short pause. The process's parent
+ * may see it stop and continue, but the process would otherwise die. Userspace continues it by returning the
+ * ticket. */
+static __always_inline void stop_until_answered(const struct hw_record *record,
+                                                const struct hw_mapping_call *call)
+{
+    struct {
+        struct hw_record record;
+        struct hw_mapping_call call;
+    } *again = bpf_ringbuf_reserve(&ring, sizeof(*again), 0);
+    if (!again)
+        return;
+    again->record = *record;
+    again->record.time = bpf_ktime_get_ns();
+    again->record.flags = HW_STOPPED;
+    again->record.ticket = new_short_ticket();
+    again->call = *call;
+    __sync_fetch_and_add(&control.stopped_processes, 1);
+    count_if_failed(bpf_send_signal_thread(SIGSTOP));
+    bpf_ringbuf_submit(again, BPF_RB_FORCE_WAKEUP);
+}
+
 /* The thread stands at the first instruction of the function, and its registers have been kept. */
 __noinline int check_mapping_call(thread_handle given_thread, process_handle given_process, __u64 site_id,
                                   __u64 site_flags, __u64 return_address)
@@ -90,7 +134,9 @@ __noinline int check_mapping_call(thread_handle given_thread, process_handle giv
     struct hw_record *record = begin_record(&(struct hit){thread, process}, HW_MAPPING_CALL);
     record->site = site_id;
     if (OLD_KERNEL) {
-        send_with_short_pause(process, record, sizeof(*record) + sizeof(*call));
+        bool is_answered = send_with_short_pause(process, record, sizeof(*record) + sizeof(*call));
+        if (!is_answered && surely_replaces_code(site_flags, call->arguments))
+            stop_until_answered(record, call);
     } else {
         ask_to_pause(record);
         send_rare_bytes(given_thread, given_process, sizeof(*record) + sizeof(*call));

@@ -44,6 +44,7 @@ __noinline int poll_ticket_often(__u64 ticket, __u64 deadline)
     return false;
 }
 
+/* Returns whether userspace has answered. */
 __noinline int wait_without_sleeping(__u64 ticket)
 {
     __u64 deadline = bpf_ktime_get_ns() + SHORT_PAUSE_LIMIT_NS;
@@ -51,22 +52,23 @@ __noinline int wait_without_sleeping(__u64 ticket)
     for (int round = 0; round < SHORT_PAUSE_ROUNDS; round++)
         if (poll_ticket_often(ticket, deadline))
             break;
-    if (!is_ticket_returned(ticket)) {
-        /* Userspace learns that the thread has gone on by finding the ticket returned already. */
-        control.resumes[ticket % HW_TICKETS].ticket = ticket;
-        control.pauses_suspended = 1;
-    }
-    return 0;
+    if (is_ticket_returned(ticket) || !control.enabled)
+        return true;
+    /* Userspace learns that the thread has gone on by finding the ticket returned already. */
+    control.resumes[ticket % HW_TICKETS].ticket = ticket;
+    control.pauses_suspended = 1;
+    return false;
 }
 
-/* Sends `size` bytes that start with a record, and waits until userspace has dealt with them. */
-static __always_inline void send_with_short_pause(struct hw_process *process, void *bytes, __u32 size)
+/* Sends `size` bytes that start with a record, and waits. Returns whether userspace has dealt with them. */
+static __always_inline bool send_with_short_pause(struct hw_process *process, void *bytes, __u32 size)
 {
     struct hw_record *record = bytes;
     __u16 ticket = control.pauses_suspended ? 0 : new_short_ticket();
     record->ticket = ticket;
-    if (bpf_ringbuf_output(&ring, bytes, size, BPF_RB_FORCE_WAKEUP))
+    if (bpf_ringbuf_output(&ring, bytes, size, BPF_RB_FORCE_WAKEUP)) {
         count_loss(process);
-    else if (ticket)
-        wait_without_sleeping(ticket);
+        return false;
+    }
+    return ticket && wait_without_sleeping(ticket);
 }

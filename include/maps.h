@@ -152,11 +152,12 @@ static inline __u32 hw_size_bucket(__u64 file_size)
 
 /* Both sides have this mapped. Userspace reports the counters from `lost` on as blind spots. */
 struct hw_control {
-    __u32 enabled;          /* while it is 0, every program returns at once */
-    __u32 reader_asleep;    /* userspace would have to be woken to see a record */
-    __u32 pauses_suspended; /* set by a pause that timed out, cleared by the reader */
-    __u32 waiters;          /* for any reason */
-    __u32 paused_threads;   /* those of them that hold a ticket */
+    __u32 enabled;           /* while it is 0, every program returns at once */
+    __u32 reader_asleep;     /* userspace would have to be woken to see a record */
+    __u32 stopped_processes; /* by a record with HW_STOPPED that has not been answered yet */
+    __u32 pauses_suspended;  /* set by a pause that timed out, cleared by the reader */
+    __u32 waiters;           /* for any reason */
+    __u32 paused_threads;    /* those of them that hold a ticket */
     __u32 last_ticket;
     __u32 last_epoch;
     __u32 listed_pid;       /* on old kernels, the process whose threads are being listed */

@@ -220,6 +220,8 @@ static void follow_stops(struct signal_relay *relay)
     /* A signal that is still waiting may be the SIGCONT. */
     if (!relay->stop_signal || relay->waiting.count || clock_now() < relay->stopped_at + LEAST_STOP)
         return;
+    if (*relay->log.stopped_processes)
+        return;
     relay->stop_helper = job_stop_with_command(relay->command, relay->stop_signal);
     relay->stop_signal = 0;
 }

@@ -1,6 +1,7 @@
 /* The functions of kernel.h that read the ring buffer and resume paused threads. */
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 
 #include "probe/kernel.h"
 #include "probe/skeleton.h"
@@ -99,6 +100,10 @@ void kernel_resume(struct kernel *kernel, const struct hw_record *record, uint32
     resume->epoch = epoch;
     resume->python = python;
     __atomic_store_n(&resume->ticket, record->ticket, __ATOMIC_RELEASE);
+    if (record->type == HW_MAPPING_CALL && record->flags & HW_STOPPED) {
+        kill((pid_t)record->pid, SIGCONT);
+        __atomic_fetch_sub(&kernel->control->stopped_processes, 1, __ATOMIC_RELEASE);
+    }
 }
 
 bool kernel_is_resumed(const struct kernel *kernel, const struct hw_record *record)

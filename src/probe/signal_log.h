@@ -11,6 +11,8 @@ struct kernel;
 /* The descriptor stays the kernel object's, and is good until that is closed. */
 struct signal_log {
     int queue;
+    /* While this is not 0, BPF has stopped a process, and the tracer must go on running to continue it. */
+    const volatile uint32_t *stopped_processes;
 };
 
 /* Logs from now on. The kernel object must have been opened for probes. */

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import breakpoints_in, installed_library, wait_until
+from harness import TOOL, breakpoints_in, installed_library, wait_until
 
 JEMALLOC = "-Wl,--no-as-needed,-z,now -ljemalloc"
 
@@ -102,6 +102,14 @@ def test_a_static_program_waits_where_no_probe_can_pause_its_exec(lab, build, wi
 def test_mapping_calls_wait_on_a_kernel_without_pauses(lab, build, monkeypatch, action):
     monkeypatch.setenv("HEAPWARDEN_WITHOUT", "BPF dynamic pointers")
     assert_unharmed_and_unaccused(lab.trace("run", [build("own_code.c"), action, "after"]))
+
+
+@pytest.mark.parametrize("action", ["mremap", "memfd"])
+def test_code_is_replaced_safely_where_the_tracer_gets_no_processor(lab, build, action):
+    one_processor = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    run = lab.start(*one_processor, TOOL, "run", "--", build("own_code.c"), action, "after", env={"HEAPWARDEN_WITHOUT": "BPF dynamic pointers"})
+    run.send_line()
+    assert (run.wait(), run.out.read_text()) == (0, "ready\ndone\n")
 
 
 def test_only_the_translator_loses_its_probes(lab, build):

@@ -154,9 +154,9 @@ static struct tracee *find_sender(struct tracer *tracer, const struct hw_record 
 static bool is_unwanted(const struct tracee *tracee, const struct hw_record *record)
 {
     /* Calls that were in the ring when a process was withdrawn would start a history that nothing
-     * continues. */
-    bool is_from_probe = record->site != 0;
-    return tracee->is_left_to_debugger || (tracee->is_withdrawn && is_from_probe);
+     * continues. A mapping call starts none, and may still put a copy of a breakpoint in place. */
+    bool is_part_of_history = record->site != 0 && record->type != HW_MAPPING_CALL;
+    return tracee->is_left_to_debugger || (tracee->is_withdrawn && is_part_of_history);
 }
 
 static void check_for_loss(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
