@@ -249,7 +249,16 @@ static __always_inline void notice_call(struct hit *hit, const struct hw_site *s
         return;
     }
     begin_block_record(hit, HW_NOTICE, id, pointer, 0);
-    send_rare_record(hit);
+    __u64 size = sizeof(struct hw_record);
+    if (site->flags & HW_SITE_CONTROL) {
+        /* The thread's frames follow its record. The name may be on the stack, so it is read now. */
+        struct hw_control_call *call = (struct hw_control_call *)thread->frames;
+        call->output = register_value(thread, site->count);
+        call->input_size = register_value(thread, site->size);
+        hw_read_memory(call->name, sizeof(call->name), pointer);
+        size += sizeof(*call);
+    }
+    send_rare_bytes(HANDLE(thread), HANDLE(hit->process), size);
 }
 
 /* Userspace runs this program and the next two, to change one field of a process. If it updated the map's

@@ -80,6 +80,7 @@ enum hw_site_flag {
     HW_SITE_MREMAP = 1 << 12,
     HW_SITE_MPROTECT = 1 << 13,
     HW_SITE_CHECKS_MAPPING = HW_SITE_MMAP | HW_SITE_MREMAP | HW_SITE_MPROTECT,
+    HW_SITE_CONTROL = 1 << 14, /* with HW_ROLE_UNSEEN: its notice has a struct hw_control_call */
 };
 
 struct hw_site {

@@ -58,7 +58,7 @@ enum hw_record_type {
     HW_CODE_AREA,       /* code_area; struct hw_code_area */
     HW_THREAD_EXIT,     /* thread_exit; the name */
     HW_PROCESS_EXIT,    /* process_exit; the name */
-    HW_NOTICE,          /* block, of a call that needs no stack */
+    HW_NOTICE,          /* block, of a call that needs no stack; hw_control_call follows if it is one */
     HW_POOL_ALLOC,      /* block, of a declared pool or a mapping */
     HW_POOL_FREE,       /* block; only munmap gives a size */
     HW_POOL_UNDONE,     /* block: a pool's realloc has failed */
@@ -373,6 +373,13 @@ struct hw_process_figures {
     __u64 limit_holder; /* the same for all processes under that limit */
     __u64 limit_usage;  /* with cached files */
     char name[HW_NAME_SIZE];
+};
+
+/* The arguments of a function that controls an allocator. One that it does not have is zero. */
+struct hw_control_call {
+    __u64 output; /* where the answer is to go */
+    __u64 input_size;
+    char name[48]; /* of the request, and whatever follows that; empty if it could not be read */
 };
 
 /* What the iterator over threads gives for each. */

@@ -6,13 +6,16 @@
 /* The list of allocators. Each NAME stands for `NAME_allocator` in NAME/NAME.c. The order matters where one
  * file holds several: the standard names, such as `malloc`, go to the first that can claim them. */
 #define ALLOCATORS(each)                                                                                     \
-    each(tcmalloc) each(jemalloc) each(mimalloc) each(tbb) each(glibc) each(musl) each(cuda)
+    each(tcmalloc) each(google_tcmalloc) each(jemalloc) each(mimalloc) each(tbb) each(glibc) each(musl)      \
+        each(cuda)
 
 #define DECLARE(name) extern const struct allocator_kind name##_allocator;
 ALLOCATORS(DECLARE)
 
 #define ADDRESS_OF(name) &name##_allocator,
 const struct allocator_kind *const allocator_kinds[] = {ALLOCATORS(ADDRESS_OF) NULL};
+
+static_assert(COUNT_OF(allocator_kinds) <= MAX_ALLOCATOR_KINDS, "arrays have an item for each number");
 
 size_t allocator_kind_count(void)
 {

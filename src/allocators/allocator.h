@@ -37,6 +37,10 @@ struct allocator_identity {
     /* Patterns for the exports that neither hand out a block nor take one back, without the prefix and ended
      * by NULL. If there is such a list, an export that is in neither list is probed as a blind spot. */
     const char *const *harmless_exports;
+    /* An internal function, without the prefix. A build that exports it exports all of them, so that an
+     * unknown export there is no sign of a new entry point. */
+    const char *private_function;
+    const char *query_function; /* without the prefix: the one that the hook `find_doubt` calls */
 
     const char *slow_path;       /* foreign code calls this only if the fast path was inlined there */
     const char *inlining_symbol; /* a file that defines this is known to have inlined the fast path */
@@ -70,12 +74,14 @@ struct allocator_traits {
 };
 
 /* The hooks work with these types of later layers. */
+struct allocator_inquiry;
 struct allocator_kind;
 struct block;
 struct change_rule;
 struct dead_list;
 struct freed_change;
 struct heap_exam;
+struct hw_control_call;
 struct survey_tally;
 struct target;
 struct word_rule;
@@ -118,12 +124,29 @@ enum link_state {
     LINK_CORRUPT, /* surely not */
 };
 
-/* Which changes in a freed block can be the allocator's own doing. examine/heap/freed_bytes.h tells how they
- * are used. A NULL name ends each table of rules. */
+/* What a call of a control function, such as mallctl, may do to the program's blocks with no other probe
+ * firing. Each effect includes those before it. */
+enum control_effect {
+    CONTROL_NOTHING,
+    CONTROL_TAKES_MEMORY, /* it may use freed blocks for the allocator's own records */
+    CONTROL_FREES,
+    CONTROL_ANYTHING,
+};
+
+/* What it takes to prove that a change in a freed block is the program's doing. examine/heap/freed_bytes.h
+ * tells how these are used. A NULL name ends each table of rules. */
 struct allocator_judgement {
+    /* For an allocator whose version or settings decide whether the rules hold. It asks the process's own
+     * copy (examine/heap/vouching.h), and returns NULL to vouch for that. Otherwise it says why not, in a
+     * constant text that can follow a colon. Without this hook, a module with `change_rules` vouches for
+     * every copy. */
+    const char *(*find_doubt)(struct allocator_inquiry *inquiry);
+    /* For a call of a CONTROL function of that name. Without this hook, each has CONTROL_TAKES_MEMORY. */
+    enum control_effect (*control_effect)(const char *function, const struct hw_control_call *call);
+
     const struct word_rule *word_rules;
-    const struct change_rule
-        *change_rules; /* without these, no change in its freed blocks is ever reported */
+    /* Without these, no change in its freed blocks is ever reported. */
+    const struct change_rule *change_rules;
     enum link_state (*check_link)(const struct freed_change *change);
     /* Whether it may write this word after it has filled the block with a pattern. */
     bool (*overwrites_fill)(const struct heap_exam *exam, const struct freed_change *change, size_t word);
@@ -138,6 +161,8 @@ struct allocator_kind {
     struct allocator_blocks blocks;
     struct allocator_judgement judgement;
 };
+
+#define MAX_ALLOCATOR_KINDS 16
 
 /* Every kind, ended by NULL. */
 extern const struct allocator_kind *const allocator_kinds[];

@@ -11,6 +11,15 @@
 /* A function whose effect cannot be followed block by block. `what` is an enum unseen_effect. */
 #define UNSEEN(symbol, what, ...)                                                                            \
     {.name = symbol, .role = HW_ROLE_UNSEEN, .arguments = "", .effect = what, __VA_ARGS__}
+/* A function that asks or tells the allocator something. The hook `control_effect` judges each call. Its
+ * letters are p for the name of the request, c for the pointer to the answer, and s for the size of the
+ * input. */
+#define CONTROL(symbol, letters)                                                                             \
+    {.name = symbol,                                                                                         \
+     .role = HW_ROLE_UNSEEN,                                                                                 \
+     .arguments = letters,                                                                                   \
+     .effect = UNSEEN_REUSE,                                                                                 \
+     .site_flags = HW_SITE_CONTROL}
 /* A function after which the program may use more of a block than it asked for. */
 #define SIZE_QUERY(symbol) {.name = symbol, .role = HW_ROLE_SIZE_QUERY, .arguments = "p"}
 

@@ -112,7 +112,7 @@ static void want_probe(struct survey *survey, const struct allocator_kind *kind,
         .role = function->role,
         .arguments = function->arguments,
         .first_argument = first_argument,
-        .site_flags = is_heap_call ? function->site_flags | kind->site_flags : 0,
+        .site_flags = function->site_flags | (is_heap_call ? kind->site_flags : 0),
         .may_throw = function->may_throw,
         .effect = function->effect,
         .allocator = kind,
@@ -285,6 +285,21 @@ static bool owns_malloc(const struct survey *survey, const struct found_allocato
     return found->kind->identity.defines_malloc && !has_custom_prefix;
 }
 
+static bool exports_internals(const struct survey *survey, const struct found_allocator *found)
+{
+    const char *name = found->kind->identity.private_function;
+    const struct elf_symbol *symbol = name ? survey_find(survey, found->prefix, name) : NULL;
+    return symbol && symbol->is_exported;
+}
+
+static void note_query_function(const struct survey *survey, const struct found_allocator *found)
+{
+    const char *name = found->kind->identity.query_function;
+    const struct elf_symbol *symbol = name ? survey_find(survey, found->prefix, name) : NULL;
+    if (survey_is_function(survey, symbol))
+        survey->binary->query_functions[allocator_kind_number(found->kind)] = symbol->address;
+}
+
 static void add_allocator(struct survey *survey, const struct found_allocator *found, bool has_standard_names)
 {
     const struct allocator_kind *kind = found->kind;
@@ -303,8 +318,10 @@ static void add_allocator(struct survey *survey, const struct found_allocator *f
         binary->flags |= MODULE_ALLOCATOR;
     if (!binary->allocator)
         binary->allocator = kind;
+    note_query_function(survey, found);
     if (kind->identity.harmless_exports) {
-        want_unknown_exports(survey, found);
+        if (!exports_internals(survey, found))
+            want_unknown_exports(survey, found);
         want_handovers(survey, kind);
     }
 }
@@ -325,6 +342,11 @@ static void search_for_kind(struct survey *survey, const struct allocator_kind *
     for (size_t i = 0; i < COUNT_OF(identity->interfaces); i++) {
         struct found_allocator found = {.kind = kind, .interface = &identity->interfaces[i]};
         if (!find_interface(survey, &found))
+            continue;
+        /* With no prefix, such an interface includes `malloc`. If that is another allocator's, then that one
+         * only imitates the interface. */
+        bool is_imitation = !found.interface->prefix && !*found.prefix && result->is_malloc_claimed;
+        if (is_imitation)
             continue;
         bool has_standard_names = !result->is_malloc_claimed && owns_malloc(survey, &found);
         add_allocator(survey, &found, has_standard_names);

@@ -11,5 +11,5 @@
 bool name_is_allocators_internal(const char *name);
 
 /* Adds to the survey's wanted probes, marks the allocators' code with FRAME_ALLOCATOR, and sets the binary's
- * `allocator`, `hidden_allocator` and `has_unknown_malloc`. */
+ * `allocator`, `hidden_allocator`, `query_functions` and `has_unknown_malloc`. */
 void survey_allocators(struct survey *survey);

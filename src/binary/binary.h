@@ -101,6 +101,8 @@ struct binary {
     bool has_tail_call_loop; /* each opcode is a function, so no one frame is the interpreter's loop */
 
     uint64_t variables[VARIABLE_COUNT]; /* addresses; 0 where the file has none */
+    /* The same for each allocator's `query_function`, by allocator_kind_number(). */
+    uint64_t query_functions[MAX_ALLOCATOR_KINDS];
     VEC(struct marked_range) marks;
     site_vec sites;
     string_vec site_names;

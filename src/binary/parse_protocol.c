@@ -206,6 +206,8 @@ static void put_binary(byte_vec *out, const struct binary *from)
     put_allocator(out, from->hidden_allocator);
     for (size_t i = 0; i < VARIABLE_COUNT; i++)
         varint_put(out, from->variables[i]);
+    for (size_t i = 0; i < MAX_ALLOCATOR_KINDS; i++)
+        varint_put(out, from->query_functions[i]);
     varint_put(out, from->marks.count);
     vec_each(mark, &from->marks)
         put_mark(out, mark);
@@ -221,6 +223,8 @@ static void get_binary(struct byte_reader *in, struct binary *to)
     to->hidden_allocator = get_allocator(in);
     for (size_t i = 0; i < VARIABLE_COUNT; i++)
         to->variables[i] = varint_get(in);
+    for (size_t i = 0; i < MAX_ALLOCATOR_KINDS; i++)
+        to->query_functions[i] = varint_get(in);
     for (uint64_t left = get_below(in, MAX_ITEMS); left && !in->is_broken; left--)
         get_mark(in, to);
     for (uint64_t left = get_below(in, HW_MAX_SITES); left && !in->is_broken; left--)

@@ -99,7 +99,7 @@ static void place_on_unseen_call(struct placement *placement, const struct wante
 {
     struct binary *binary = placement->binary;
     size_t index = binary->sites.count;
-    place_at_entry(placement, probe, code, 0);
+    place_at_entry(placement, probe, code, probe->site_flags);
     if (binary->sites.count == index)
         return;
     char *name = must_format("%.200s", probe->name);

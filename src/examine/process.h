@@ -5,6 +5,7 @@
  * modules in this folder fill those in, and the session owns them. */
 #pragma once
 
+#include "base/allowance.h"
 #include "examine/image.h"
 
 struct examiner {
@@ -13,7 +14,8 @@ struct examiner {
     struct modules *modules;
     struct emitter *emitter;
 
-    uint64_t lifetimes_searched; /* see freed_bytes.h */
+    uint64_t lifetimes_searched;   /* see freed_bytes.h */
+    struct allowance replica_time; /* private to vouching.c */
     /* Private to unwind.c: room for the stack that is being made, and a cache of frames. */
     u32_vec frame_ids;
     struct located_frame *located;
@@ -81,6 +83,19 @@ struct odd_links {
     size_t count;
 };
 
+/* When an allocator has last dealt with blocks in a call that names none. A child inherits this. */
+struct unseen_uses {
+    uint32_t taken_after; /* the latest lifetime that had ended when it may last have reused freed memory */
+    uint32_t released_at; /* the tick at which it has last released a heap whole */
+    bool has_released;
+};
+
+/* See heap/vouching.h. A child inherits these. */
+struct allocator_answer {
+    uint32_t allocator;
+    bool is_vouched_for;
+};
+
 struct examined_process {
     struct examiner *examiner;
     struct image image;
@@ -89,12 +104,13 @@ struct examined_process {
     struct fork_remains fork;
 
     /* The rest is for judging damage to its heap. */
-    struct odd_links *odd_links; /* or NULL */
+    struct odd_links *odd_links;       /* or NULL */
+    struct kept_changes *kept_changes; /* or NULL; see heap/kept_changes.h */
+    VEC(struct allocator_answer) answers;
+    struct unseen_uses unseen;
     uint32_t aligned_after; /* the latest lifetime that had ended when it last asked for an aligned block */
-    /* The same for its first small malloc or free, whichever was later. glibc 2.42 and 2.43 make the cache
-     * then. */
-    uint32_t first_small_call_after;
-    bool has_made_small_block, has_freed_small_block;
+    uint32_t first_small_call_after; /* the same for a call in which a thread may have made its cache */
+    struct map cache_progress;       /* by tid: which of such calls the thread has behind it */
     /* The threads that are inside a realloc or an aligned allocation. Such a call splits a chunk and frees
      * the remainder before we hear of its result. */
     struct map splitting_threads;
@@ -107,6 +123,9 @@ static inline void examined_process_clear(struct examined_process *process)
     vec_free(&process->image.unloaded);
     vec_free(&process->fork.absent);
     free(process->odd_links);
+    free(process->kept_changes);
+    vec_free(&process->answers);
+    map_free(&process->cache_progress);
     map_free(&process->splitting_threads);
     *process = (struct examined_process){.examiner = process->examiner};
 }

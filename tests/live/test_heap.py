@@ -30,7 +30,7 @@ def test_double_free(lab, heap_bugs, allocator, how):
     assert passes_through(finding["stack"], "drop", "twice", "main")
     assert passes_through(finding["free_stack"], "first_drop", "twice", "main")
     assert passes_through(finding["alloc_stack"], "make", "twice", "main")
-    assert report.summary["blind_spots"] == []
+    assert ["layout is not known" in spot for spot in report.summary["blind_spots"]] == ([True] if allocator == "tbb" else [])
 
 
 @each_allocator

@@ -234,3 +234,10 @@ def test_redis(host):
     assert host.shell(" && ".join([load, *(f"redis-cli -s redis.sock {command}" for command in ("bgsave", "flushall", "shutdown"))])).returncode == 0
     assert (tracer.wait(), tracer.report().summary["errors"]) == (0, 0), tracer.err.read_text()
     assert tracer.report().summary["events"] > 10000
+
+
+@pytest.mark.parametrize("settings", [{"MALLOC_PERTURB_": "165"}, {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=1000"},
+                                      {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=100"}], ids=["fill", "counts", "both"])
+def test_caches_of_new_threads_are_no_stray_writes(host, settings):
+    report = host.trace("run", [host.build("thread_caches.c")], env={"MALLOC_ARENA_MAX": "1", **settings})
+    assert (report.status, report.kinds) == (0, [])

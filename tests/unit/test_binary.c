@@ -64,7 +64,8 @@ TEST(hot_sites_take_one_trap_and_new_has_no_return_probe)
         vec_each(site, &binary->sites) {
             struct instruction instruction;
             assert_true(binary_decode(binary, site->address, &instruction));
-            assert_true(instruction.is_emulated || !site->allocator);
+            bool is_hot = site->allocator && !(site->site.flags & HW_SITE_CONTROL);
+            assert_true(instruction.is_emulated || !is_hot);
             assert_true(instruction.flow != FLOW_CALL);
             if (site->site.flags & HW_SITE_RETURN_PROBE)
                 assert_true(!site->site.frame_size && !(binary_roles_at(binary, site->address) & FRAME_NEW));

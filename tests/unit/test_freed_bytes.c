@@ -58,6 +58,8 @@ static struct scene *scene_with_live_block(const char *allocator, uint64_t size)
     struct scene *scene = must_alloc(sizeof(*scene));
     scene->bench = bench_open(true);
     scene->allocator = catalog_add_allocator(scene->bench.catalog, allocator, 0);
+    /* There is no process to ask. */
+    vec_push(&scene->process.answers, (struct allocator_answer){scene->allocator, .is_vouched_for = true});
     scene->size = size;
     scene->now = scene->header_and_now + 1;
     for (size_t word = 0; word < HW_COPIED_WORDS; word++)
@@ -165,13 +167,55 @@ TEST(bytes_behind_the_end_of_a_freed_block_are_not_compared)
 
 TEST(rule_unknown_layout_spares_allocators_without_a_judgement)
 {
-    static const char *const allocators[] = {"tbb", "cuda", "one of a later release"};
+    static const char *const allocators[] = {"tbb", "google-tcmalloc", "cuda", "one of a later release"};
     for (size_t i = 0; i < COUNT_OF(allocators); i++) {
         struct scene *scene = scene_with_freed_block(allocators[i], 100);
         scene->now[6] = STRAY;
         assert_explained_by(scene, "unknown-layout");
         scene_free(scene);
     }
+}
+
+TEST(a_change_is_only_kept_where_the_module_does_not_vouch)
+{
+    struct scene *scene = scene_with_freed_block("jemalloc", 100);
+    scene->process.answers.items[0].is_vouched_for = false;
+    scene->now[6] = STRAY;
+    assert_explained_by(scene, "not-vouched-for");
+    assert_int_equal(judge(scene).unproven_address, 0);
+    scene->is_reused = true;
+    assert_explained_by(scene, "not-vouched-for");
+    assert_int_equal(judge(scene).unproven_address, BLOCK + 48);
+    scene_free(scene);
+}
+
+TEST(rule_control_call_needs_such_a_call_after_the_free)
+{
+    struct scene *scene = scene_with_live_block("mimalloc", 100);
+    allocate(scene, BLOCK - 112, 100);
+    allocate(scene, BLOCK + 112, 100);
+    release(scene, BLOCK + 112);
+    scene->process.unseen.taken_after = space_of(scene)->heap.last_lifetime;
+    release(scene, BLOCK);
+    scene->now[6] = STRAY;
+    assert_stray_write_at(scene, 48);
+    scene->process.unseen.taken_after = space_of(scene)->heap.last_lifetime;
+    assert_explained_by(scene, "control-call");
+    scene_free(scene);
+}
+
+TEST(a_block_from_before_a_heap_was_released_keeps_no_page_in_use)
+{
+    struct scene *scene = scene_with_live_block("mimalloc", 100);
+    allocate(scene, BLOCK - 112, 100);
+    uint32_t tick = ledger_find(&space_of(scene)->heap.ledger, BLOCK - 112)->tick;
+    release(scene, BLOCK);
+    scene->now[6] = STRAY;
+    scene->process.unseen = (struct unseen_uses){.has_released = true, .released_at = tick - 1};
+    assert_stray_write_at(scene, 48);
+    scene->process.unseen.released_at = tick;
+    assert_explained_by(scene, "reused-page");
+    scene_free(scene);
 }
 
 TEST(rule_unknown_history_spares_a_block_that_an_unseen_call_may_have_taken)
@@ -363,6 +407,24 @@ TEST(rule_new_tcache_needs_a_thread_or_a_late_first_call)
     assert_explained_by(scene, "new-tcache");
     scene->now[10] = STRAY;
     assert_stray_write_at(scene, 32);
+    scene_free(scene);
+}
+
+TEST(rule_new_tcache_allows_any_counts_and_a_fill_once_a_thread_may_have_made_one)
+{
+    struct scene *scene = scene_with_freed_block("glibc", 900);
+    space_of(scene)->has_had_threads = true;
+    put_in_bin(scene);
+    memset(scene->now + 2, 0, 768 - 16);
+    scene->now[2] = 0x03e803e7012c0041; /* counts of up to 1,000 */
+    assert_stray_write_at(scene, 16);
+    scene->process.first_small_call_after = space_of(scene)->heap.last_lifetime;
+    assert_explained_by(scene, "new-tcache");
+    memset(scene->now + 2, 0x5a, 768 - 16);
+    assert_explained_by(scene, "new-tcache");
+    /* A tcache would have cleared this word. */
+    scene->now[10] = scene->copy[10];
+    assert_stray_write_at(scene, 16);
     scene_free(scene);
 }
 

@@ -68,7 +68,8 @@ static bool count_overflow(void *context, uint64_t address, const struct block *
     struct overflow_search *search = context;
     if (block->size > LARGEST_CLASS || heap_exam_kind_of(search->exam, block) != search->kind)
         return true;
-    if (!block->is_freed && overflows_into_bad_pointer(search, address + block->size)) {
+    bool is_live = !block->is_freed && !heap_exam_may_be_released(search->exam, block);
+    if (is_live && overflows_into_bad_pointer(search, address + block->size)) {
         search->overflows++;
         search->overflowed = (struct located_block){address, block};
     }

@@ -14,6 +14,10 @@
 /* A heap of another arena starts with a header: the arena's address, the previous heap, its size, and more.
  */
 #define HEAP_SIZE_FIELD 16
+/* Each such heap is aligned to the size that it can grow to. That is 64 MiB, but four huge pages under
+ * glibc.malloc.hugetlb=2 in versions 2.35 to 2.41. */
+#define USUAL_HEAP_LIMIT (64ULL << 20)
+#define LEAST_HEAP_ALIGNMENT (8ULL << 20)
 #define LEAST_HEAP_HEADER 32
 /* The most that may lie between the known part of a header, or of an arena, and the first chunk. */
 #define LONGEST_GAP 128
@@ -23,9 +27,10 @@ static uint64_t round_up(uint64_t value, uint64_t alignment)
     return (value + alignment - 1) / alignment * alignment;
 }
 
+/* For an address inside an arena, which lies at the start of its first heap. */
 static uint64_t start_of_heap_with(uint64_t address)
 {
-    return address / HEAP_ALIGNMENT * HEAP_ALIGNMENT;
+    return address / LEAST_HEAP_ALIGNMENT * LEAST_HEAP_ALIGNMENT;
 }
 
 /* glibc treats a bin's two links as those of a chunk. In an empty bin both point at that imaginary chunk. */
@@ -186,7 +191,7 @@ static bool has_page(struct target *memory, uint64_t address)
 
 /* The heap of another arena that starts at this address. Its `first_chunk` is 0 if there is none.
  * `bins_by_heap` leads from the start of each arena's first heap to its bins. */
-static struct glibc_heap read_other_heap(struct target *memory, uint64_t start,
+static struct glibc_heap read_other_heap(struct target *memory, uint64_t start, uint64_t area_end,
                                          const struct map *bins_by_heap)
 {
     const struct glibc_heap none = {0};
@@ -195,7 +200,8 @@ static struct glibc_heap read_other_heap(struct target *memory, uint64_t start,
     uint64_t arena = target_word(memory, start);
     uint64_t size = target_word(memory, start + HEAP_SIZE_FIELD);
     uint64_t bins = map_get(bins_by_heap, start_of_heap_with(arena) + 1);
-    if (!bins || bins - arena > LARGEST_HEAD || size > HEAP_ALIGNMENT)
+    if (!bins || bins - arena > LARGEST_HEAD || size % HW_PAGE ||
+        size > MAX(area_end - start, USUAL_HEAP_LIMIT))
         return none;
     bool holds_arena = arena - start < size;
     uint64_t behind_header = holds_arena ? bins + ARENA_SYSTEM_BYTES : start + LEAST_HEAP_HEADER;
@@ -213,11 +219,13 @@ static void add_other_heaps(struct target *memory, const struct memory_area *are
     if (!area->is_writable || area->inode || area->end - area->start > CHUNK_MAX_SIZE)
         return;
     /* The first test ends the loop if the address wraps around. */
-    for (uint64_t start = round_up(area->start, HEAP_ALIGNMENT); start >= area->start && start < area->end;
-         start += HEAP_ALIGNMENT) {
-        struct glibc_heap heap = read_other_heap(memory, start, bins_by_heap);
+    uint64_t start = round_up(area->start, LEAST_HEAP_ALIGNMENT);
+    while (start >= area->start && start < area->end) {
+        struct glibc_heap heap = read_other_heap(memory, start, area->end, bins_by_heap);
         if (heap.first_chunk)
             vec_push(heaps, heap);
+        /* A block inside the heap could look like the start of another. */
+        start = round_up(MAX(start + 1, heap.first_chunk ? heap.end : 0), LEAST_HEAP_ALIGNMENT);
     }
 }
 

@@ -25,9 +25,6 @@
 #define ARENA_NEXT 2048
 #define ARENA_SYSTEM_BYTES 2072 /* one word less in versions that do not count an arena's threads */
 
-/* Each heap of the other arenas starts at a multiple of this, and grows no larger. */
-#define HEAP_ALIGNMENT (64ULL << 20)
-
 struct arenas {
     u64_vec bins;        /* of each arena, starting with the main one */
     bool have_fast_bins; /* the newest versions have none */

@@ -14,6 +14,8 @@ enum {
 
 /* The smallest tcache of any version, in bytes. */
 #define LEAST_TCACHE_SIZE 576
+/* The most words of counts that any version has at the start of a tcache. */
+#define MOST_COUNT_WORDS 19
 /* How many words a chunk may have beyond its block. */
 #define SLACK_WORDS 3
 
@@ -149,35 +151,63 @@ static bool follows_header(const struct freed_change *change, size_t word)
     return first_link > 0 && is_likely_header(change->now[first_link - 1]);
 }
 
-/* A tcache is all counts and links, and would have taken the front of the block. Old bytes may remain behind
- * it, either in the rest of its chunk or behind a new header. */
-static bool looks_like_tcache(const struct freed_change *change, size_t first)
+/* Whether two of the word's four 16-bit fields are equal, as in nearly every word of a tcache's counts. */
+static bool has_equal_counts(uint64_t value)
+{
+    uint16_t counts[4];
+    memcpy(counts, &value, sizeof(counts));
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        for (size_t j = 0; j < i; j++)
+            if (counts[i] == counts[j])
+                return true;
+    return false;
+}
+
+/* Whether a tcache could have left this word, whatever the settings. glibc.malloc.tcache_count allows any
+ * count, and under MALLOC_PERTURB_ a tcache is filled when its thread ends. */
+static bool may_be_word_of_any_tcache(const struct freed_change *change, size_t word)
+{
+    if (word_looks_like_metadata(change, word) || change_repeats_one_byte(change, word))
+        return true;
+    /* A new tcache is cleared, so a word that is as it was at the free can only be from an earlier one. */
+    return word < MOST_COUNT_WORDS &&
+           (change_difference(change, word) || has_equal_counts(change->now[word]));
+}
+
+/* A tcache is cut from the front of a free chunk. So if the block has been part of one, all of it up to some
+ * point is a tcache's words. Old bytes may remain behind that, in the rest of its chunk or behind a new
+ * header. */
+static bool may_start_with_tcache(const struct freed_change *change, size_t first, bool has_any_settings)
 {
     size_t whole_words = change_whole_words(change);
-    size_t metadata_end = BACK_LINK + 1;
-    while (metadata_end < whole_words && word_looks_like_metadata(change, metadata_end))
-        metadata_end++;
-    if (has_new_header(change, MIN(metadata_end, change_word_count(change))))
+    size_t end = BACK_LINK + 1;
+    while (end < whole_words && (has_any_settings ? may_be_word_of_any_tcache(change, end)
+                                                  : word_looks_like_metadata(change, end)))
+        end++;
+    if (has_new_header(change, MIN(end, change_word_count(change))))
         return true;
 
     uint64_t first_changed = change->now[first];
-    if (!word_looks_like_counts(first_changed) && !word_is_link(first_changed, CHUNK_ALIGNMENT))
+    bool is_count_or_link =
+        word_looks_like_counts(first_changed) || word_is_link(first_changed, CHUNK_ALIGNMENT);
+    if (!is_count_or_link && !(has_any_settings && may_be_word_of_any_tcache(change, first)))
         return false;
-    if (metadata_end >= whole_words)
+    if (end >= whole_words)
         return true;
-    bool is_long_enough =
-        HW_WORD * metadata_end >= LEAST_TCACHE_SIZE || metadata_end + SLACK_WORDS >= whole_words;
-    return first < metadata_end && is_long_enough;
+    bool is_long_enough = HW_WORD * end >= LEAST_TCACHE_SIZE || end + SLACK_WORDS >= whole_words;
+    return first < end && is_long_enough;
 }
 
-/* Each thread allocates its tcache with no call that a probe sees. From glibc 2.42 even the main thread does
- * that late, at its first call for a small block. */
+/* Each thread allocates its tcache during one of its first calls, with no call that a probe sees. If any
+ * thread has made such a call since the free, the bytes have to rule a tcache out. Among threads we may also
+ * not have heard of that call yet, so bytes that look like a tcache with the default settings are never proof
+ * there. */
 static bool may_hold_new_tcache(const struct suspect_change *suspect)
 {
-    const struct heap_exam *exam = suspect->exam;
-    bool may_have_made_one =
-        exam->space->has_had_threads || change_was_free_at(suspect->change, exam->first_small_call_after);
-    return may_have_made_one && looks_like_tcache(suspect->change, suspect->first_word);
+    const struct freed_change *change = suspect->change;
+    if (change_was_free_at(change, suspect->exam->first_small_call_after))
+        return may_start_with_tcache(change, suspect->first_word, true);
+    return suspect->exam->space->has_had_threads && may_start_with_tcache(change, suspect->first_word, false);
 }
 
 /* An aligned allocation takes a larger chunk than it needs, and frees what is left at both ends. A realloc

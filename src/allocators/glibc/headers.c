@@ -35,12 +35,20 @@ static bool fits_mapped_block(uint64_t header, struct located_block found)
            chunk_ends_with_page(found.address, header);
 }
 
-/* Whether the header says that the block is in another arena, but no heap starts where that one would. */
-static bool names_missing_heap(const struct heap_exam *exam, uint64_t address, uint64_t header)
+/* Whether the header says that the block is in another arena, although the live chunk just below it is in the
+ * main one. Where such an arena's heaps start depends on the version and on the size of huge pages, so only a
+ * sound neighbour can show that the flag is wrong. */
+static bool names_wrong_arena(const struct heap_exam *exam, uint64_t address, uint64_t header)
 {
     if (!(header & CHUNK_IN_OTHER_ARENA) || !exam->memory->is_whole)
         return false;
-    return !heap_exam_can_read(exam, address / HEAP_ALIGNMENT * HEAP_ALIGNMENT);
+    struct located_block lower = ledger_find_before(exam->ledger, address, true);
+    if (heap_exam_kind_of(exam, lower.block) != &glibc_allocator || lower.block->is_unsure)
+        return false;
+    uint64_t lower_header = read_block_header(exam->memory, lower.address);
+    bool is_adjacent =
+        chunk_is_arena_header(lower_header) && lower.address + chunk_size_in(lower_header) == address;
+    return is_adjacent && !(lower_header & CHUNK_IN_OTHER_ARENA);
 }
 
 /* Whether the chunk's size suits the block that the ledger has there. */
@@ -63,7 +71,7 @@ static bool is_header_damaged(const struct heap_exam *exam, struct located_block
         return false;
     if (header & CHUNK_MMAPPED)
         return !fits_mapped_block(header, found);
-    if (!is_possible_header(exam, found.address, header) || names_missing_heap(exam, found.address, header))
+    if (!is_possible_header(exam, found.address, header) || names_wrong_arena(exam, found.address, header))
         return true;
     return !fits_block(exam, chunk_size_in(header), found);
 }

@@ -3,6 +3,7 @@
 #include "allocators/allocator.h"
 #include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
+#include "allocators/jemalloc/controls.h"
 
 static const struct heap_function functions[] = {
     ALLOC("malloc", "s"),
@@ -23,6 +24,9 @@ static const struct heap_function functions[] = {
     FREE("sdallocx", "p"),
     FREE("free_sized", "p"),
     FREE("free_aligned_sized", "p"),
+    CONTROL("mallctl", "pc__s"),
+    CONTROL("mallctlbymib", "__c__s"),
+    CONTROL("malloc_stats_print", ""),
     /* Redis's additions. */
     ALLOC("malloc_with_usize", "s"),
     ALLOC("calloc_with_usize", "cs"),
@@ -31,8 +35,8 @@ static const struct heap_function functions[] = {
     {0},
 };
 
-static const char *const harmless_exports[] = {"mallctl*", "malloc_stats_print", "nallocx", "get_defrag_hint",
-                                               NULL};
+static const char *const harmless_exports[] = {"mallctlnametomib", "mallctlmibnametomib", "nallocx",
+                                               "get_defrag_hint", NULL};
 
 const struct allocator_kind jemalloc_allocator = {
     .name = "jemalloc",
@@ -42,6 +46,8 @@ const struct allocator_kind jemalloc_allocator = {
     .identity.sonames = {"libjemalloc.so.2"},
     .identity.internal_prefixes = {"je_"},
     .identity.harmless_exports = harmless_exports,
+    .identity.private_function = "arena_malloc_hard",
+    .identity.query_function = "mallctl",
     .identity.slow_path = "je_malloc_default",
     .identity.message = "<jemalloc>: ",
 
@@ -50,5 +56,7 @@ const struct allocator_kind jemalloc_allocator = {
 
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
+    .judgement.find_doubt = jemalloc_find_doubt,
+    .judgement.control_effect = jemalloc_control_effect,
     .judgement.change_rules = size_classes_change_rules,
 };

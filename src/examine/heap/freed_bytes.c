@@ -2,6 +2,7 @@
 
 #include "examine/heap/blame.h"
 #include "examine/heap/neighbour_blocks.h"
+#include "examine/heap/vouching.h"
 
 #define NO_WORD SIZE_MAX
 /* A stray byte so close to the next block may also have come from an underflow of that one. */
@@ -121,6 +122,19 @@ static uint64_t first_changed_byte(const struct freed_change *change, size_t wor
     return change_word_address(change, word) + (uint64_t)__builtin_ctzll(difference) / 8;
 }
 
+/* For a change in a block that no later block has had. Returns the name of what keeps that from being proof,
+ * or NULL. Vouching goes last, because it may have to ask the process. */
+static const char *find_lack_of_proof(const struct suspect_change *suspect)
+{
+    const struct freed_change *change = suspect->change;
+    if (change_was_free_at(change, suspect->exam->process->unseen.taken_after))
+        return "control-call";
+    const char *rule = find_change_rule(suspect);
+    if (rule)
+        return rule;
+    return vouching_holds(suspect->exam, change->block->allocator) ? NULL : "not-vouched-for";
+}
+
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,
                                         uint64_t *searched)
 {
@@ -133,39 +147,38 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
     if (!lifetime || !change->size || may_be_live)
         return innocent("unknown-history");
 
-    /* From here on, `rule` is NULL for as long as nothing explains the change. */
-    const char *rule = NULL;
+    /* The bytes come first, since most changes end here. `byte_rule` is NULL if the list does not use them.
+     */
+    const char *byte_rule = NULL;
     size_t first = 0;
     enum link_state link = check_link(change);
     if (link != LINK_CORRUPT) {
-        first = find_unexplained_word(exam, change, &rule);
+        first = find_unexplained_word(exam, change, &byte_rule);
         if (first != NO_WORD)
-            rule = find_fill_rule(exam, change, first);
+            byte_rule = find_fill_rule(exam, change, first);
     }
-    if (rule && link == LINK_SOUND)
-        return innocent(rule);
+    if (byte_rule && link == LINK_SOUND)
+        return innocent(byte_rule);
 
     struct neighbour_blocks neighbours = neighbour_blocks_survey(exam, change, lifetime, searched);
     if (neighbours.may_have_overlapped)
         return innocent("later-block");
-    if (rule) {
-        rule = "odd-link";
-    } else {
-        rule = find_change_rule(&(struct suspect_change){
-            .exam = exam,
-            .change = change,
-            .lifetime = lifetime,
-            .first_word = first,
-            .may_have_changed_class = neighbours.may_have_changed_class,
-        });
-    }
-
-    if (!rule)
-        return (struct change_verdict){.address = link == LINK_SOUND ? first_changed_byte(change, first)
-                                                                     : change->address};
-    if (link != LINK_SOUND && change->is_reused)
-        return (struct change_verdict){.address = change->address, .is_unconfirmed = true, .rule = rule};
-    return innocent(rule);
+    struct suspect_change suspect = {
+        .exam = exam,
+        .change = change,
+        .lifetime = lifetime,
+        .first_word = first,
+        .may_have_changed_class = neighbours.may_have_changed_class,
+    };
+    const char *lack = byte_rule ? "odd-link" : find_lack_of_proof(&suspect);
+    uint64_t stray = link == LINK_SOUND ? first_changed_byte(change, first) : change->address;
+    if (!lack)
+        return (struct change_verdict){.address = stray};
+    if (!change->is_reused)
+        return innocent(lack);
+    if (link != LINK_SOUND)
+        return (struct change_verdict){.address = stray, .is_unconfirmed = true, .rule = lack};
+    return (struct change_verdict){.unproven_address = stray, .rule = lack};
 }
 
 /* The block may only have been given a bad link that another block had before it. */

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "examine/heap/blame.h"
 #include "examine/heap/freed_bytes.h"
+#include "examine/heap/kept_changes.h"
 #include "model/stack.h"
 
 #define SHOWN_BYTES 16
@@ -15,7 +16,7 @@
 /* A mapped block ends less than a page and so many bytes before its mapping does. */
 #define MAPPING_OVERHEAD 32
 
-struct heap_exam heap_exam_begin(const struct examined_process *process, const struct heap_knowledge *known,
+struct heap_exam heap_exam_begin(struct examined_process *process, const struct heap_knowledge *known,
                                  struct target *memory, uint64_t focus)
 {
     size_t own_splits = map_get(&process->splitting_threads, memory->tid) ? 1 : 0;
@@ -24,6 +25,7 @@ struct heap_exam heap_exam_begin(const struct examined_process *process, const s
         .history = &known->model->history,
         .space = known->space,
         .ledger = &known->space->heap.ledger,
+        .process = process,
         .image = &process->image,
         .odd_links = process->odd_links,
         .aligned_after = process->aligned_after,
@@ -200,7 +202,7 @@ static bool check_programs_fault(struct heap_exam *exam, const struct heap_fault
     for (size_t i = 0; i < fault->trail.count; i++)
         if (check_use_of(exam, fault->trail.loaded_from[i], EVIDENCE_FAULT_POINTER))
             return true;
-    return false;
+    return kept_changes_blame(exam, &fault->trail);
 }
 
 static bool check_block(struct heap_exam *exam, uint64_t address, const struct block *block)

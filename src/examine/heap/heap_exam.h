@@ -30,7 +30,7 @@ struct compared_block {
 };
 
 /* Starts an examination for thread `memory->tid`. `focus` is the block that it is freeing, or 0. */
-struct heap_exam heap_exam_begin(const struct examined_process *process, const struct heap_knowledge *known,
+struct heap_exam heap_exam_begin(struct examined_process *process, const struct heap_knowledge *known,
                                  struct target *memory, uint64_t focus);
 
 /* The next four return whether they have found damage. freed_bytes.h explains `searched`. */

@@ -26,6 +26,7 @@ struct heap_exam {
     const struct ledger *ledger;
 
     /* What the tracer has noted beside them. `struct examined_process` explains these. */
+    struct examined_process *process; /* only its `answers` are ever changed */
     const struct image *image;
     const struct odd_links *odd_links; /* or NULL */
     uint32_t aligned_after, first_small_call_after;
@@ -78,4 +79,11 @@ static inline const struct lifetime *heap_exam_older_lifetime(const struct heap_
 static inline bool counter_is_after(uint32_t later, uint32_t earlier)
 {
     return (int32_t)(later - earlier) > 0;
+}
+
+/* For a block that the ledger has as live: whether it may have gone with a heap that was released whole. */
+static inline bool heap_exam_may_be_released(const struct heap_exam *exam, const struct block *live)
+{
+    const struct unseen_uses *unseen = &exam->process->unseen;
+    return unseen->has_released && !counter_is_after(live->tick, unseen->released_at);
 }

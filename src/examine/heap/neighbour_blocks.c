@@ -26,10 +26,14 @@ static struct located_block live_block_below(const struct heap_exam *exam, uint6
     return ledger_find_before(exam->ledger, address, true);
 }
 
-/* Whether a live block is from the same allocator as the freed one, and was allocated before that free. */
-static bool is_older_than_free(const struct block *live, const struct lifetime *freed)
+/* Whether a live block is from the same allocator as the freed one, and has surely been live since before
+ * that free. */
+static bool has_outlived_free(const struct heap_exam *exam, const struct block *live,
+                              const struct lifetime *freed)
 {
-    return live->allocator == freed->block.allocator && counter_is_after(freed->free_tick, live->tick);
+    if (live->allocator != freed->block.allocator || live->is_unsure || heap_exam_may_be_released(exam, live))
+        return false;
+    return counter_is_after(freed->free_tick, live->tick);
 }
 
 bool neighbour_blocks_stayed_live(const struct heap_exam *exam, const struct freed_change *change,
@@ -42,7 +46,7 @@ bool neighbour_blocks_stayed_live(const struct heap_exam *exam, const struct fre
         near = live_block_below(exam, near.address);
         if (!near.block || near.address + near.block->size <= start)
             return false;
-        if (!near.block->is_unsure && is_older_than_free(near.block, freed))
+        if (has_outlived_free(exam, near.block, freed))
             return true;
     }
     return false;
@@ -54,7 +58,7 @@ static bool has_page_stayed_in_use(const struct heap_exam *exam, const struct li
     uint64_t page = freed->address / HW_PAGE * HW_PAGE;
     struct located_block near = live_block_below(exam, page + HW_PAGE);
     for (; near.block && near.address >= page; near = live_block_below(exam, near.address))
-        if (is_older_than_free(near.block, freed))
+        if (has_outlived_free(exam, near.block, freed))
             return true;
     return false;
 }

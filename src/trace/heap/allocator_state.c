@@ -10,28 +10,52 @@ const struct block *tracee_live_block(const struct tracer *tracer, const struct 
     return block && !block->is_freed ? block : NULL;
 }
 
-/* Some allocators make the main thread's cache only at its first allocation or free of a block that fits in
- * there. This keeps the time of the latest call that may have been that one. */
+/* The calls that a thread has behind it. Depending on the version, an allocator makes the thread's cache at
+ * its first call, at its first free of a block that fits in there, or at any such allocation before that. */
+enum cache_progress {
+    HAS_CALLED = 1 << 0,
+    HAS_MADE_SMALL_BLOCK = 1 << 1,
+    HAS_FREED_SMALL_BLOCK = 1 << 2,
+    HAS_CACHE = 1 << 3, /* it has done both, and those calls have returned */
+};
+
+static bool has_made_both_calls(uint64_t progress)
+{
+    return progress & HAS_MADE_SMALL_BLOCK && progress & HAS_FREED_SMALL_BLOCK;
+}
+
+/* Keeps the time of the latest call in which a thread may have made its cache. */
 static void note_first_small_call(const struct tracer *tracer, struct tracee *tracee,
                                   const struct hw_record *record, const struct site_info *site)
 {
     struct examined_process *process = &tracee->examined;
-    bool is_free = record->type == HW_FREE;
-    bool *is_past = is_free ? &process->has_freed_small_block : &process->has_made_small_block;
-    if (*is_past)
+    uint64_t progress = map_get(&process->cache_progress, record->tid);
+    if (progress & HAS_CACHE)
         return;
-    uint64_t size = record->block.size;
-    bool is_size_known = true;
-    if (is_free) {
-        const struct block *block = tracee_live_block(tracer, tracee, record->block.address);
-        is_size_known = block != NULL;
-        size = block ? block->size : 0;
+    bool may_make_cache;
+    if (has_made_both_calls(progress)) {
+        /* A free is sent at its entry, so the last call may have taken what other threads have freed since.
+         */
+        const struct space *space = tracee_space(tracer, tracee);
+        may_make_cache = space && space->has_had_threads;
+        progress |= HAS_CACHE;
+    } else {
+        bool is_free = record->type == HW_FREE;
+        const struct block *freed = is_free ? tracee_live_block(tracer, tracee, record->block.address) : NULL;
+        bool is_size_known = !is_free || freed;
+        uint64_t size = freed ? freed->size : record->block.size;
+        bool may_be_small = !is_size_known || size <= site->traits.largest_cached_size;
+        uint64_t step = is_free ? HAS_FREED_SMALL_BLOCK : HAS_MADE_SMALL_BLOCK;
+        bool is_repeated_free = is_free && progress & HAS_FREED_SMALL_BLOCK;
+        may_make_cache = !progress || (may_be_small && !is_repeated_free);
+        progress |= HAS_CALLED;
+        /* A realloc need not make the cache. */
+        if (may_be_small && is_size_known && site->role != HW_ROLE_REALLOC)
+            progress |= step;
     }
-    if (size > site->traits.largest_cached_size)
-        return;
-    process->first_small_call_after = tracer->model->history.last_lifetime;
-    /* A realloc need not make the cache, and a block of unknown size need not have been small. */
-    *is_past = site->role != HW_ROLE_REALLOC && is_size_known;
+    if (may_make_cache)
+        process->first_small_call_after = tracer->model->history.last_lifetime;
+    map_put(&process->cache_progress, record->tid)->value = progress;
 }
 
 /* A realloc or an aligned allocation may split a chunk, and free a part before its result is known. */
@@ -69,6 +93,18 @@ void allocator_state_note_call(const struct tracer *tracer, struct tracee *trace
         tracee->examined.aligned_after = tracer->model->history.last_lifetime;
 }
 
+void allocator_state_note_control(const struct tracer *tracer, struct tracee *tracee,
+                                  enum control_effect effect)
+{
+    struct unseen_uses *unseen = &tracee->examined.unseen;
+    if (effect >= CONTROL_TAKES_MEMORY)
+        unseen->taken_after = tracer->model->history.last_lifetime;
+    if (effect >= CONTROL_FREES) {
+        unseen->released_at = (uint32_t)(tracer->emitter.time / TICK);
+        unseen->has_released = true;
+    }
+}
+
 static void handle_call_entry(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                               size_t size)
 {
@@ -80,8 +116,16 @@ static void handle_call_entry(struct tracer *tracer, struct tracee *tracee, cons
 static void handle_thread_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                                size_t size)
 {
-    (void)tracer, (void)size;
+    (void)size;
     end_splitting(tracee, record->tid);
+    struct examined_process *process = &tracee->examined;
+    uint64_t progress = map_get(&process->cache_progress, record->tid);
+    if (!progress)
+        return;
+    /* Its last call may have been the free that made its cache. */
+    if (!(progress & HAS_CACHE))
+        process->first_small_call_after = tracer->model->history.last_lifetime;
+    map_remove(&process->cache_progress, record->tid);
 }
 
 /* Returns the allocator outside `libc` whose function is at `address`, or 0. */
@@ -133,7 +177,9 @@ static void inherit(struct tracer *tracer, struct tracee *parent, struct tracee 
 {
     (void)tracer, (void)record;
     *allocator_state_of(child) = *allocator_state_of(parent);
+    vec_append(&child->examined.answers, &parent->examined.answers);
     /* The child's heap holds whatever the allocator had written into the parent's freed blocks. */
+    child->examined.unseen = parent->examined.unseen;
     child->examined.aligned_after = parent->examined.aligned_after;
     child->examined.first_small_call_after = parent->examined.first_small_call_after;
 }

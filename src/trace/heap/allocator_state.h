@@ -25,6 +25,9 @@ static inline struct allocator_state *allocator_state_of(const struct tracee *tr
 /* To be called for each HW_ALLOC and HW_FREE, before the model has it. */
 void allocator_state_note_call(const struct tracer *tracer, struct tracee *tracee,
                                const struct hw_record *record, const struct site_info *site);
+/* To be called for a function that deals with blocks which it does not name. */
+void allocator_state_note_control(const struct tracer *tracer, struct tracee *tracee,
+                                  enum control_effect effect);
 /* Reads the hooks again. Up to 2.33, glibc passes its calls on to whatever __free_hook and the like point at.
  */
 void allocator_state_read_hooks(struct tracer *tracer, struct tracee *tracee, uint32_t tid);

@@ -129,30 +129,57 @@ static void handle_undone_call(struct tracer *tracer, struct tracee *tracee, con
     emit(&tracer->emitter, block_event(record, type));
 }
 
-/* For a function of an allocator whose effect cannot be followed block by block. */
-static void handle_notice(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                          size_t size)
+static void report_unseen_call(struct tracer *tracer, const struct tracee *tracee,
+                               const struct hw_record *record, enum unseen_effect effect)
 {
-    (void)size;
     const struct site_info *site = probes_site(tracer->probes, record->site);
-    bool is_for_other_activity = site->pool_row || site->role == HW_ROLE_SIZE_QUERY;
-    if (is_for_other_activity)
-        return;
     emit(&tracer->emitter, (struct event){.type = EVENT_UNSEEN_CALL,
                                           .pid = record->pid,
                                           .tid = record->tid,
-                                          .unseen.effect = site->effect,
+                                          .unseen.effect = effect,
                                           .unseen.allocator = site->allocator});
     const char *function = catalog_text(tracer->catalog, site->name);
     const char *allocator = catalog_allocator_name(tracer->catalog, site->allocator);
-    if (site->effect == UNSEEN_ANYTHING)
+    if (effect == UNSEEN_ANYTHING)
         emit_blind_spot(
             &tracer->emitter,
             "%s calls %s, which heapwarden cannot follow, so a free to %s is judged only if it is fatal",
             tracee->name, function, allocator);
-    else if (site->effect == UNSEEN_FREES)
+    else if (effect == UNSEEN_FREES)
         emit_blind_spot(&tracer->emitter, "%s frees blocks unseen, so %s's are not reported as leaks",
                         function, allocator);
+}
+
+/* For a function such as mallctl, whose effect depends on its arguments. */
+static void handle_control_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+{
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    const struct allocator_judgement *judgement =
+        &allocator_kind_of(tracer->catalog, site->allocator)->judgement;
+    enum control_effect effect = CONTROL_TAKES_MEMORY;
+    if (judgement->control_effect)
+        effect = judgement->control_effect(catalog_text(tracer->catalog, site->name),
+                                           (const struct hw_control_call *)(record + 1));
+    allocator_state_note_control(tracer, tracee, effect);
+    if (effect >= CONTROL_FREES)
+        report_unseen_call(tracer, tracee, record, effect == CONTROL_FREES ? UNSEEN_FREES : UNSEEN_ANYTHING);
+}
+
+/* For a function of an allocator whose effect cannot be followed block by block. */
+static void handle_notice(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                          size_t size)
+{
+    const struct site_info *site = probes_site(tracer->probes, record->site);
+    bool is_for_other_activity = site->pool_row || site->role == HW_ROLE_SIZE_QUERY;
+    if (is_for_other_activity)
+        return;
+    if (site->flags & HW_SITE_CONTROL && size >= sizeof(*record) + sizeof(struct hw_control_call)) {
+        handle_control_call(tracer, tracee, record);
+        return;
+    }
+    if (site->effect == UNSEEN_FREES)
+        allocator_state_note_control(tracer, tracee, CONTROL_FREES);
+    report_unseen_call(tracer, tracee, record, site->effect);
 }
 
 /* Whether the text occurs anywhere in the environment that the process started with. */

@@ -1,6 +1,7 @@
 #include "trace/heap/heap_checks.h"
 
 #include "examine/heap/freed_bytes.h"
+#include "examine/heap/kept_changes.h"
 #include "examine/stacks/unwind.h"
 #include "probe/features.h"
 #include "target/copied.h"
@@ -25,7 +26,7 @@ static struct exit_damage *exit_damage_of(const struct tracee *tracee)
 }
 
 /* Fails for a heap that cannot be judged. `focus` is the block that is under suspicion, or 0. */
-static bool begin_exam(const struct tracer *tracer, const struct tracee *tracee, struct target *memory,
+static bool begin_exam(const struct tracer *tracer, struct tracee *tracee, struct target *memory,
                        uint64_t focus, struct heap_exam *exam)
 {
     struct heap_knowledge heap = tracee_heap(tracer, tracee);
@@ -145,6 +146,8 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
     if (!change.kind || !block->is_freed)
         return;
     struct change_verdict verdict = freed_bytes_judge(&exam, &change, &tracer->examiner.lifetimes_searched);
+    if (verdict.unproven_address)
+        kept_changes_add(&tracee->examined, &change, verdict.unproven_address);
     if (!verdict.address)
         return;
 

@@ -29,6 +29,12 @@ static const char *const obstacle_reasons[SITE_OBSTACLES] = {
     [OBSTACLE_TOO_MANY] = "the file would need too many probes",
 };
 
+static bool has_unjudged_heap(const struct binary *binary)
+{
+    const struct allocator_kind *kind = binary->allocator;
+    return kind && !kind->traits.is_device && !allocator_judges_freed_blocks(kind);
+}
+
 /* Notes only the gravest of a file's blind spots. */
 static void note_blind_spot_of_file(struct emitter *emitter, const struct module_file *file)
 {
@@ -50,6 +56,10 @@ static void note_blind_spot_of_file(struct emitter *emitter, const struct module
     else if (hides_cuda_runtime(binary))
         emit_blind_spot(emitter, "%s may have a static CUDA runtime, which is stripped and not probed",
                         file->path);
+    else if (has_unjudged_heap(binary))
+        emit_blind_spot(
+            emitter, "%s has %s, whose layout is not known, so stray writes in its heap are not looked for",
+            file->path, binary->allocator->name);
 }
 
 static void report_file_once(struct tracer *tracer, struct module_file *file)

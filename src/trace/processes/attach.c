@@ -8,6 +8,7 @@
 #include "arch/platform.h"
 #include "base/log.h"
 #include "binary/parse_helper.h"
+#include "examine/replica/replica.h"
 #include "probe/features.h"
 #include "probe/program_files.h"
 #include "target/proc_threads.h"
@@ -88,9 +89,10 @@ void tracer_expect_file(struct tracer *tracer, int root, const char *path)
 static bool is_part_of_tracer(const struct tracer *tracer, uint32_t pid, const struct process_status *status)
 {
     uint32_t self = (uint32_t)getpid();
-    bool is_parse_helper = status->parent == self && !strcmp(status->name, PARSE_HELPER_NAME);
+    bool has_helpers_name = !strcmp(status->name, PARSE_HELPER_NAME) || !strcmp(status->name, REPLICA_NAME);
+    bool is_sandbox = status->parent == self && has_helpers_name;
     bool is_cleanup_helper = tracer->probes && pid == probes_cleanup_helper_pid(tracer->probes);
-    return pid == self || is_parse_helper || is_cleanup_helper;
+    return pid == self || is_sandbox || is_cleanup_helper;
 }
 
 static bool can_read_maps(uint32_t pid)
