@@ -115,8 +115,17 @@ static __always_inline __u16 check_and_copy(struct hit *hit, const struct entry 
     return flags;
 }
 
+/* Userspace can also ask later, so this does not compete with other threads for a pause. */
+static __always_inline bool is_time_to_ask_for_settings(struct hw_process *process, const struct entry *entry)
+{
+    if (!(entry->site.flags & HW_SITE_HAS_SETTINGS) || process->calls_seen & (1U << HW_ROLE_FREE))
+        return false;
+    process->calls_seen |= 1U << HW_ROLE_FREE;
+    return control.paused_threads < max_paused_threads / 2;
+}
+
 /* Fills in the thread's record as an HW_FREE. The thread is paused if userspace has to look at a bad header
- * before the allocator does, or to set a watchpoint on the block. */
+ * before the allocator does, to set a watchpoint on the block, or to ask the allocator for its settings. */
 static __always_inline void fill_free(struct hit *hit, const struct entry *entry)
 {
     __u64 key = hw_block_key(hit->thread->pid, entry->pointer);
@@ -130,7 +139,7 @@ static __always_inline void fill_free(struct hit *hit, const struct entry *entry
         return;
     }
     bool was_guarded = has_guards && bpf_map_delete_elem(&guarded, &key) == 0;
-    if (was_guarded)
+    if (was_guarded || is_time_to_ask_for_settings(hit->process, entry))
         pause_if_possible(record);
 }
 

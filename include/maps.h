@@ -80,7 +80,8 @@ enum hw_site_flag {
     HW_SITE_MREMAP = 1 << 12,
     HW_SITE_MPROTECT = 1 << 13,
     HW_SITE_CHECKS_MAPPING = HW_SITE_MMAP | HW_SITE_MREMAP | HW_SITE_MPROTECT,
-    HW_SITE_CONTROL = 1 << 14, /* with HW_ROLE_UNSEEN: its notice has a struct hw_control_call */
+    HW_SITE_CONTROL = 1 << 14,      /* with HW_ROLE_UNSEEN: its notice has a struct hw_control_call */
+    HW_SITE_HAS_SETTINGS = 1 << 15, /* userspace asks the allocator for them at a program's first free */
 };
 
 struct hw_site {

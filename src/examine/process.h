@@ -14,8 +14,8 @@ struct examiner {
     struct modules *modules;
     struct emitter *emitter;
 
-    uint64_t lifetimes_searched;   /* see freed_bytes.h */
-    struct allowance replica_time; /* private to vouching.c */
+    uint64_t lifetimes_searched;                     /* see freed_bytes.h */
+    struct allowance time_to_ask, time_to_ask_ahead; /* private to vouching.c */
     /* Private to unwind.c: room for the stack that is being made, and a cache of frames. */
     u32_vec frame_ids;
     struct located_frame *located;
@@ -93,7 +93,7 @@ struct unseen_uses {
 /* See heap/vouching.h. A child inherits these. */
 struct allocator_answer {
     uint32_t allocator;
-    bool is_vouched_for;
+    const char *doubt; /* a constant; NULL if the module vouches */
 };
 
 struct examined_process {

@@ -23,6 +23,10 @@ def test_jemalloc_vouches_for_its_default_settings(lab, build, flags):
     assert "jemalloc" not in spots(report)
 
 
+def test_the_settings_are_known_before_a_process_can_die(lab, controls):
+    assert lab.trace("run", [controls, "write_and_die"]).kinds == ["use-after-free"]
+
+
 @pytest.mark.parametrize("setting, words", [("prof:true", "its profiler is on"), ("stats_interval:1000000000", "its statistics")])
 def test_a_change_under_other_settings_is_a_blind_spot(lab, controls, setting, words):
     report = lab.trace("run", [controls, "write"], env={"MALLOC_CONF": setting})

@@ -1,5 +1,6 @@
 /* Uses of jemalloc that depend on its settings or go through mallctl. The argument picks one. */
 #include <jemalloc/jemalloc.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,6 +102,8 @@ int main(int argc, char **argv)
         write_after_free();
     else if (!strcmp(argv[1], "write_and_crash"))
         return follow_field(write_after_free());
+    else if (!strcmp(argv[1], "write_and_die"))
+        return write_after_free() && raise(SIGKILL);
     else if (!strcmp(argv[1], "purge"))
         control("arena.0.purge", NULL, 0, NULL, 0);
     else

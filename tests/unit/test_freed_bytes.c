@@ -59,7 +59,7 @@ static struct scene *scene_with_live_block(const char *allocator, uint64_t size)
     scene->bench = bench_open(true);
     scene->allocator = catalog_add_allocator(scene->bench.catalog, allocator, 0);
     /* There is no process to ask. */
-    vec_push(&scene->process.answers, (struct allocator_answer){scene->allocator, .is_vouched_for = true});
+    vec_push(&scene->process.answers, (struct allocator_answer){.allocator = scene->allocator});
     scene->size = size;
     scene->now = scene->header_and_now + 1;
     for (size_t word = 0; word < HW_COPIED_WORDS; word++)
@@ -176,16 +176,27 @@ TEST(rule_unknown_layout_spares_allocators_without_a_judgement)
     }
 }
 
+static void count_event(void *count, const struct event *event)
+{
+    *(int *)count += event->type == EVENT_BLIND_SPOT;
+}
+
 TEST(a_change_is_only_kept_where_the_module_does_not_vouch)
 {
+    int blind_spots = 0;
     struct scene *scene = scene_with_freed_block("jemalloc", 100);
-    scene->process.answers.items[0].is_vouched_for = false;
+    struct emitter emitter = {.catalog = scene->bench.catalog,
+                              .sink = {.take = count_event, .context = &blind_spots}};
+    scene->process.examiner = &(struct examiner){.emitter = &emitter};
+    scene->process.answers.items[0].doubt = "its profiler is on";
     scene->now[6] = STRAY;
     assert_explained_by(scene, "not-vouched-for");
     assert_int_equal(judge(scene).unproven_address, 0);
     scene->is_reused = true;
     assert_explained_by(scene, "not-vouched-for");
     assert_int_equal(judge(scene).unproven_address, BLOCK + 48);
+    assert_int_equal(blind_spots, 1);
+    emitter_free(&emitter);
     scene_free(scene);
 }
 

@@ -53,6 +53,7 @@ const struct allocator_kind jemalloc_allocator = {
 
     .traits.keeps_address_space = true,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
+    .site_flags = HW_SITE_HAS_SETTINGS,
 
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 

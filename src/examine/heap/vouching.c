@@ -4,8 +4,8 @@
 
 /* A replica may catch a lock while another thread holds it, and a new one may then do better. */
 #define MOST_ATTEMPTS 3
-/* No records are read while a replica runs. So all replicas together get this share of the time, and this
- * much at once, however many processes stall them on purpose. */
+/* No records are read while a replica runs. So each of the two ways of asking gets this share of the time,
+ * and this much at once, however many processes stall their replicas on purpose. */
 #define SHARE_OF_TIME 0.05
 #define LONGEST_BURST SECOND
 
@@ -34,63 +34,93 @@ static struct hw_thread choose_thread(const struct heap_exam *exam)
     return chosen;
 }
 
-struct answer {
-    const char *doubt; /* a constant, or NULL if the module vouches */
-    bool is_final;     /* another attempt would give the same */
-};
-
-static struct answer ask_once(const struct heap_exam *exam, const struct allocator_kind *kind,
-                              uint64_t function)
+/* Pages of a process that has died or called exec read as zeros, which an allocator takes for its defaults.
+ * The open file of such a process's memory never works again, so one read at the end shows that all were
+ * sound. */
+static bool has_memory(struct target *live, const struct hw_thread *thread)
 {
-    struct answer answer = {.doubt = "the process was gone before its settings could be read",
-                            .is_final = true};
-    struct hw_thread thread = choose_thread(exam);
-    struct target live = live_target(exam->memory->pid, thread.tid, NULL);
-    if (thread.tid && live_target_open(&live)) {
-        struct replica *replica = replica_open(&live, &exam->process->image, thread.thread_pointer);
-        answer.doubt = kind->judgement.find_doubt(&(struct allocator_inquiry){replica, function, &live});
-        if (replica_problem(replica))
-            answer = (struct answer){.doubt = replica_problem(replica)};
-        replica_close(replica);
-    }
-    live_target_close(&live);
-    return answer;
+    uint64_t page[HW_PAGE / sizeof(uint64_t)];
+    return target_read_pages(live, thread->thread_pointer / HW_PAGE * HW_PAGE, 1, page);
 }
 
-/* Returns why the module does not vouch, or NULL. */
-static const char *find_doubt(const struct heap_exam *exam, uint32_t allocator)
+/* Returns whether the allocator has answered. `doubt` is set either way. */
+static bool ask_once(const struct heap_exam *exam, uint32_t allocator, uint64_t function, const char **doubt)
+{
+    const struct allocator_kind *kind = allocator_kind_of(exam->catalog, allocator);
+    struct hw_thread thread = choose_thread(exam);
+    struct target live = live_target(exam->memory->pid, thread.tid, NULL);
+    const char *problem = NULL;
+    bool is_open = thread.tid && live_target_open(&live);
+    if (is_open) {
+        struct replica *replica = replica_open(&live, &exam->process->image, thread.thread_pointer);
+        *doubt = kind->judgement.find_doubt(&(struct allocator_inquiry){replica, function, &live});
+        problem = replica_problem(replica);
+        replica_close(replica);
+    }
+    if (!is_open || !has_memory(&live, &thread))
+        problem = "the process was gone before its settings could be read";
+    live_target_close(&live);
+    if (problem)
+        *doubt = problem;
+    return !problem;
+}
+
+/* The same, with several attempts, for as long as the allowance lasts. */
+static bool ask(const struct heap_exam *exam, uint32_t allocator, struct allowance *allowance,
+                const char **doubt)
 {
     uint64_t function = find_query_function(exam, allocator);
-    if (!function)
-        return "it has no function that tells its settings";
-    struct allowance *allowance = &exam->process->examiner->replica_time;
+    if (!function) {
+        *doubt = "it has no function that tells its settings";
+        return false;
+    }
     allowance->share = SHARE_OF_TIME;
     allowance->most_saved = LONGEST_BURST;
-
-    struct answer answer = {.doubt = "too much time has gone into asking allocators for their settings"};
-    for (int i = 0; i < MOST_ATTEMPTS && !answer.is_final && allowance_has_room(allowance); i++) {
+    *doubt = "too much time has gone into asking allocators for their settings";
+    bool has_answered = false;
+    for (int i = 0; i < MOST_ATTEMPTS && !has_answered && allowance_has_room(allowance); i++) {
         uint64_t start = clock_now();
-        answer = ask_once(exam, allocator_kind_of(exam->catalog, allocator), function);
+        has_answered = ask_once(exam, allocator, function, doubt);
         allowance_spend(allowance, clock_now() - start);
     }
-    return answer.doubt;
+    return has_answered;
+}
+
+static const struct allocator_answer *find_answer(const struct examined_process *process, uint32_t allocator)
+{
+    vec_each(answer, &process->answers)
+        if (answer->allocator == allocator)
+            return answer;
+    return NULL;
+}
+
+void vouching_ask_ahead(const struct heap_exam *exam, uint32_t allocator)
+{
+    struct examined_process *process = exam->process;
+    struct allocator_answer answer = {.allocator = allocator};
+    if (!allocator_kind_of(exam->catalog, allocator)->judgement.find_doubt || find_answer(process, allocator))
+        return;
+    if (ask(exam, allocator, &process->examiner->time_to_ask_ahead, &answer.doubt))
+        vec_push(&process->answers, answer);
 }
 
 bool vouching_holds(const struct heap_exam *exam, uint32_t allocator)
 {
+    struct examined_process *process = exam->process;
     const struct allocator_kind *kind = allocator_kind_of(exam->catalog, allocator);
     if (!allocator_judges_freed_blocks(kind))
         return false;
     if (!kind->judgement.find_doubt)
         return true;
-    vec_each(answer, &exam->process->answers)
-        if (answer->allocator == allocator)
-            return answer->is_vouched_for;
 
-    const char *doubt = find_doubt(exam, allocator);
-    vec_push(&exam->process->answers, (struct allocator_answer){allocator, .is_vouched_for = !doubt});
+    const struct allocator_answer *known = find_answer(process, allocator);
+    const char *doubt = known ? known->doubt : NULL;
+    if (!known) {
+        ask(exam, allocator, &process->examiner->time_to_ask, &doubt);
+        vec_push(&process->answers, (struct allocator_answer){allocator, doubt});
+    }
     if (doubt)
-        emit_blind_spot(exam->process->examiner->emitter,
+        emit_blind_spot(process->examiner->emitter,
                         "a freed block has changed, but %s may have done that itself: %s", kind->name, doubt);
     return !doubt;
 }

@@ -11,7 +11,8 @@
 struct allocator_state {
     bool has_shown_chunk_layout; /* a block has been freed whose header was as we expect */
     bool has_unknown_hooks;      /* the malloc hooks point at code that we do not follow */
-    uint32_t hooked_allocator;   /* the known allocator that they point at, or 0 */
+    bool has_asked_for_settings;
+    uint32_t hooked_allocator; /* the known allocator that they point at, or 0 */
 };
 
 void allocator_state_add(struct tracer *tracer);

@@ -115,6 +115,8 @@ static void handle_free(struct tracer *tracer, struct tracee *tracee, const stru
         heap_checks_examine_free(tracer, tracee, record, stack.stack);
     else if (site->flags & HW_SITE_CHUNKS)
         allocator_state_of(tracee)->has_shown_chunk_layout = true;
+    if (site->flags & HW_SITE_HAS_SETTINGS)
+        heap_checks_ask_for_settings(tracer, tracee, record->tid, site->allocator);
     /* A finding may have to wait for symbols, and the thread must not. */
     if (record->ticket)
         tracer_resume(tracer, record, 0);

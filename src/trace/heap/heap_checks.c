@@ -2,6 +2,7 @@
 
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
+#include "examine/heap/vouching.h"
 #include "examine/stacks/unwind.h"
 #include "probe/features.h"
 #include "target/copied.h"
@@ -72,6 +73,20 @@ void heap_checks_examine_free(struct tracer *tracer, struct tracee *tracee, cons
      * read means nothing. */
     if (is_damaged && kernel_is_paused(tracer->kernel, record))
         resume_and_report(tracer, record, describe_damage(tracee, &exam, NULL, stack));
+    target_close(&memory);
+}
+
+void heap_checks_ask_for_settings(struct tracer *tracer, struct tracee *tracee, uint32_t tid,
+                                  uint32_t allocator)
+{
+    struct allocator_state *state = allocator_state_of(tracee);
+    if (state->has_asked_for_settings || !tracer->setup.kernel.checks_freed_blocks)
+        return;
+    state->has_asked_for_settings = true;
+    struct target memory = tracee_target(tracer, tracee, tid);
+    struct heap_exam exam;
+    if (begin_exam(tracer, tracee, &memory, 0, &exam))
+        vouching_ask_ahead(&exam, allocator);
     target_close(&memory);
 }
 
