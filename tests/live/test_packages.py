@@ -93,6 +93,12 @@ def test_static_in_a_root_without_libraries(tmp_path, static):
     assert_catches_a_bug("unshare", "-m", "sh", "-c", enter, "sh", "/heapwarden", "run", "--json=-", "--user=worker", "/target")
 
 
+def test_static_runs_a_replica_beside_a_program_with_a_fixed_address(tmp_path, static):
+    target = compile_program(tmp_path / "target", "jemalloc_controls.c", "-no-pie -ljemalloc")
+    result = subprocess.run([static, "run", "--json=-", target, "write"], capture_output=True, text=True, timeout=PATIENCE)
+    assert Report(result.stdout).kinds == ["use-after-free"], result.stderr
+
+
 def test_static_serves_metrics(lab, static, new_cgroup):
     port = free_port()
     agent = lab.start(static, "watch", "--cgroup", new_cgroup()[0], "--listen", port)
