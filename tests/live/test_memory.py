@@ -69,6 +69,13 @@ def test_the_parts_agree_with_the_kernel_and_with_mallinfo(lab, build, flags):
     assert before - kernel_figure(target.pid) == pytest.approx(glibc["trimmable"], rel=0.03)
 
 
+def test_arenas_are_found_where_huge_pages_change_their_alignment(lab, growing):
+    target = grown(lab, growing, "use_arena", env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=2"})
+    memory, = survey(target.pid)
+    in_use = int(re.search(r"mallinfo (\d+)", target.out.read_text())[1])
+    assert memory["glibc"]["in_use"] == pytest.approx(in_use, rel=0.02)
+
+
 @pytest.mark.parametrize("how,part,cause,size", [("keep_blocks", "heap_in_use", "heap", 62), ("use_stack", "stacks", "stacks", 48),
                                                  ("fill_mapping", "other", "mappings", 64), ("fill_shared_memory", "shared", "mappings", 64)])
 def test_each_kind_of_memory_is_told_apart(lab, growing, how, part, cause, size):
