@@ -90,7 +90,7 @@ def check_case(lab, name, how, more_options=()):
     assert report.summary["lost"] == 0
 
     for path in lab.directory.iterdir():
-        if os.access(path, os.X_OK):
+        if path.is_file() and os.access(path, os.X_OK):
             path.unlink()
     replayed = replay(recording)
     assert without_count(replayed.findings) == without_count(report.findings)
