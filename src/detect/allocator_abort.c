@@ -1,5 +1,8 @@
 /* A crash inside an allocator. It is put down to an unverified free, or to damage in the heap, if there is
- * any. allocator-abort is what is left when neither explains it. */
+ * any. allocator-abort is what is left when neither explains it.
+ *
+ * A program may handle a fault inside its allocator and go on, as it does when a garbage collector has
+ * protected a page. So a handled fault is kept, and is judged only if the process then dies of it. */
 #include "detect/common_facts.h"
 #include "detect/detector.h"
 
@@ -45,7 +48,7 @@ static bool detect_wrong_free_behind_crash(struct analysis *analysis, struct pro
     return died_in_that_free && detect_fatal_free(analysis, process, unverified);
 }
 
-void detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *crash)
+static void judge_crash(struct analysis *analysis, struct process *process, const struct event *crash)
 {
     /* After one error in the heap has been reported, this is only its consequence. */
     if (process->space->is_heap_broken)
@@ -55,4 +58,36 @@ void detect_allocator_crash(struct analysis *analysis, struct process *process, 
     if (!is_explained)
         report_abort(analysis, process, crash);
     process->space->is_heap_broken = true;
+}
+
+/* Whether the crash is that fault once more: its handler has given up, or has let it happen again. */
+static bool is_death_by(const struct catalog *catalog, const struct event *fault, const struct event *crash)
+{
+    bool is_fatal_fault = crash->flags & CRASH_FAULT && crash->flags & CRASH_FATAL;
+    if (!is_fatal_fault || !(fault->flags & CRASH_FAULT) || crash->tid != fault->tid)
+        return false;
+    return crash->crash.fault_address == fault->crash.fault_address &&
+           stack_frame_id(catalog, crash->stack) == stack_frame_id(catalog, fault->stack);
+}
+
+bool detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *crash)
+{
+    struct handled_fault *handled = &process->handled_fault;
+    if (crash->flags & CRASH_BY_HEAPWARDEN)
+        return false;
+    /* The handler may have allocated since, so what was found at the fault itself is the better evidence. */
+    if (is_death_by(analysis->catalog, &handled->crash, crash)) {
+        process->damage = handled->damage;
+        judge_crash(analysis, process, &handled->crash);
+        process->has_crash_finding = true;
+        return true;
+    }
+    if (!(crash->flags & CRASH_IN_ALLOCATOR))
+        return false;
+    bool is_handled = crash->flags & CRASH_FAULT && !(crash->flags & CRASH_FATAL);
+    if (is_handled)
+        *handled = (struct handled_fault){.crash = *crash, .damage = process->damage};
+    else
+        judge_crash(analysis, process, crash);
+    return true;
 }

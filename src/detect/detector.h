@@ -37,7 +37,8 @@ bool detect_damage_behind_crash(struct analysis *analysis, struct process *proce
 /* For EVENT_STRAY_WRITE. */
 void detect_stray_access(struct analysis *analysis, struct process *process, const struct event *access);
 /* For an EVENT_CRASH inside an allocator. */
-void detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *crash);
+/* Returns false if the crash is none of the allocator's. */
+bool detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *crash);
 /* For any other EVENT_CRASH. */
 void detect_crash(struct analysis *analysis, struct process *process, const struct event *crash);
 

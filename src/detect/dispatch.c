@@ -19,9 +19,7 @@ static void detect_in_process(struct analysis *analysis, struct process *process
         detect_stray_access(analysis, process, event);
         break;
     case EVENT_CRASH:
-        if (event->flags & CRASH_IN_ALLOCATOR && !(event->flags & CRASH_BY_HEAPWARDEN))
-            detect_allocator_crash(analysis, process, event);
-        else
+        if (!detect_allocator_crash(analysis, process, event))
             detect_crash(analysis, process, event);
         break;
     case EVENT_POOL_FREE:

@@ -128,6 +128,11 @@ struct thread {
     struct unverified_free unverified_free;
 };
 
+/* A fault inside an allocator that went to a handler, and the EVENT_DAMAGE that came with it, if any. */
+struct handled_fault {
+    struct event crash, damage;
+};
+
 /* Who initialized CUDA. A child inherits this, and cannot use what its parent has initialized. */
 struct cuda_use {
     uint32_t pid;        /* 0 if no process has */
@@ -149,11 +154,12 @@ struct process {
     thread_view_vec snapshot;  /* the states that the next EVENT_SNAPSHOT will close */
     event_vec links;           /* the EVENT_WAIT_LINKs that go with them */
     struct standing standing;
-    struct lost_child lost_child; /* the latest; its pid is 0 if there is none */
-    uint32_t fork_stack;          /* of the fork that made it */
-    struct event damage;          /* the EVENT_DAMAGE that explains the next EVENT_CRASH, or zeros */
-    uint32_t object_type;         /* see EVENT_OBJECT_TYPE */
-    uint32_t crash_stack;         /* of the latest crash, unless a finding tells of that */
+    struct lost_child lost_child;       /* the latest; its pid is 0 if there is none */
+    uint32_t fork_stack;                /* of the fork that made it */
+    struct event damage;                /* the EVENT_DAMAGE that explains the next EVENT_CRASH, or zeros */
+    uint32_t object_type;               /* see EVENT_OBJECT_TYPE */
+    uint32_t crash_stack;               /* of the latest crash, unless a finding tells of that */
+    struct handled_fault handled_fault; /* the latest */
     bool has_crash_finding;
     struct cuda_use cuda;
     uint32_t threads_in_unseen_calls; /* how many have `may_be_in_unseen_call` */
