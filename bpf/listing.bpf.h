@@ -1,15 +1,22 @@
-/* Iterators over the kernel's tasks, which userspace reads like files. They stop no thread. One lists
- * threads, for the search for hangs. The other measures all processes, for the sentinel. */
+/* Iterators over the kernel's tasks, which userspace reads like files. They stop no thread. Two serve the search
+ * for hangs: one lists threads, and one counts the references to an open file. The third measures all processes,
+ * for the sentinel. */
 #pragma once
 
+#include "open_file.h"
 #include "out_of_memory.bpf.h"
 
 #define FILE_TYPE_MASK 0170000
 #define FILE_TYPE_SOCKET 0140000
+#define FILE_TYPE_PIPE 0010000
+#define FMODE_WRITE 0x2
 /* A memory limit of more pages than this stands for none. */
 #define NO_LIMIT (1ULL << 46)
 
 const volatile __u64 scope_id; /* of the sentinel's cgroup, or 0 */
+
+/* Userspace sets these before it runs count_open_file(). */
+__u32 counted_tid, counted_descriptor;
 
 /* Whether the task is in the sentinel's cgroup, or in one below it. */
 static __always_inline bool is_in_scope(struct task_struct *task)
@@ -95,6 +102,48 @@ int list_threads(struct bpf_iter__task *context)
     const struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread)
         __builtin_memcpy(out.slots, thread->slots, sizeof(out.slots));
+    bpf_seq_write(context->meta->seq, &out, sizeof(out));
+    return 0;
+}
+
+/* Since Linux 6.13 the field has another name, and counts from -1. */
+static __always_inline __u64 references_to(const struct file *file)
+{
+    const struct file___plain_count *older = (void *)file;
+    const struct file___with_ref *newer = (void *)file;
+    if (bpf_core_field_exists(older->f_count))
+        return BPF_CORE_READ(older, f_count.counter);
+    return BPF_CORE_READ(newer, f_ref.refcnt.counter) + 1;
+}
+
+static __always_inline __u32 count_pipe_ends_like(const struct file *file)
+{
+    if ((BPF_CORE_READ(file, f_inode, i_mode) & FILE_TYPE_MASK) != FILE_TYPE_PIPE)
+        return 0;
+    const struct pipe_inode_info *pipe = BPF_CORE_READ(file, private_data);
+    if (BPF_CORE_READ(file, f_mode) & FMODE_WRITE)
+        return BPF_CORE_READ(pipe, writers);
+    return BPF_CORE_READ(pipe, readers);
+}
+
+/* Describes one descriptor's open file. It takes no reference, which would change the count. */
+SEC("iter/task")
+int count_open_file(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    if (!task || visible_id(task) != counted_tid)
+        return 0;
+    const struct file *file = file_of(task, counted_descriptor);
+    if (!file)
+        return 0;
+    const struct files_struct *table = BPF_CORE_READ(task, files);
+    struct hw_open_file out = {
+        .file_id = hw_mix(0, (__u64)file),
+        .table_id = hw_mix(0, (__u64)table),
+        .references = references_to(file),
+        .table_users = BPF_CORE_READ(table, count.counter),
+        .pipe_ends = count_pipe_ends_like(file),
+    };
     bpf_seq_write(context->meta->seq, &out, sizeof(out));
     return 0;
 }

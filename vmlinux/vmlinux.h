@@ -148,7 +148,23 @@ struct maple_tree {
 struct file {
     struct path f_path;
     struct inode *f_inode;
+    unsigned int f_mode;
     void *private_data;
+};
+
+/* Before Linux 6.13. */
+struct file___plain_count {
+    atomic_long_t f_count;
+};
+
+struct file___with_ref {
+    struct {
+        atomic_long_t refcnt;
+    } f_ref;
+};
+
+struct pipe_inode_info {
+    unsigned int readers, writers;
 };
 
 struct fdtable {
@@ -157,6 +173,7 @@ struct fdtable {
 };
 
 struct files_struct {
+    atomic_t count;
     struct fdtable *fdt;
 };
 

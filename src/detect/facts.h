@@ -208,6 +208,7 @@ struct thread_deadlock_facts {
 struct process_cycle_facts {
     /* A process that has only inherited what the first blocked thread waits for, or 0. */
     uint32_t inheriting_pid;
+    bool may_have_hidden_waker; /* it is not proved that all who could end the waits are known */
     bool has_full_pipe;
     bool has_only_main_threads;
 };

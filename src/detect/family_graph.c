@@ -38,7 +38,7 @@ static struct thread_id awaited_in_own_process(const struct thread_view *thread)
     return (struct thread_id){may_depend_on_other_process(thread) ? 0 : thread->owner.tid, thread->pid};
 }
 
-static bool has_link_out_of_family(const struct family_graph *graph, const struct family_node *node)
+bool family_has_link_outside(const struct family_graph *graph, const struct family_node *node)
 {
     for (uint32_t i = 0; i < node->thread->links; i++)
         if (!find_node(graph, family_node_link(node, i)->link.to))
@@ -54,7 +54,7 @@ static bool may_go_on_by_itself(const struct family_graph *graph, const struct f
     if (!thread_waits_for_family(thread, least_stall))
         return true;
     if (has_complete_links(thread))
-        return has_link_out_of_family(graph, node);
+        return family_has_link_outside(graph, node);
     if (may_depend_on_other_process(thread))
         return true;
     if (thread->owner.tid)
@@ -114,11 +114,13 @@ static void mark_waiters_of(struct marking *marking, struct thread_id awaited)
         mark(marking, waiters->items[--waiters->count]);
 }
 
-static void mark_threads_that_may_go_on(struct family_graph *graph, uint64_t least_stall)
+/* `going_flags` are WAIT_ flags with which a thread counts as one that may go on by itself. */
+static void mark_threads_that_may_go_on(struct family_graph *graph, uint64_t least_stall, uint16_t going_flags)
 {
     struct marking marking = {.graph = graph};
     for (uint32_t index = 0; index < graph->nodes.count; index++) {
-        if (may_go_on_by_itself(graph, &graph->nodes.items[index], least_stall))
+        const struct family_node *node = &graph->nodes.items[index];
+        if (node->thread->flags & going_flags || may_go_on_by_itself(graph, node, least_stall))
             mark(&marking, index);
         else
             add_waits_of(&marking, index);
@@ -161,7 +163,12 @@ struct family_graph family_graph_build(const struct model *model, uint64_t least
         map_put(&graph.by_tid, node->thread->tid)->pointer = node;
         map_put(&graph.by_pid, node->process->pid)->pointer = node;
     }
-    mark_threads_that_may_go_on(&graph, least_stall);
+    mark_threads_that_may_go_on(&graph, least_stall, WAIT_LINKS_UNPROVED);
+    vec_each(node, &graph.nodes) {
+        node->may_have_hidden_waker = node->may_go_on;
+        node->may_go_on = false;
+    }
+    mark_threads_that_may_go_on(&graph, least_stall, 0);
     return graph;
 }
 

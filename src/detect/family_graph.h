@@ -16,6 +16,9 @@
  * A thread waits for the targets of its *links* (EVENT_WAIT_LINK) if those are complete. Otherwise it waits
  * for the owner of its lock or, if there is none, for any thread of its own process.
  *
+ * A thread with WAIT_LINKS_UNPROVED may have a waker that we cannot see. The same marking spreads that doubt to
+ * all that wait for it.
+ *
  * The graph points into the model, and is good until that applies the next event. */
 #pragma once
 
@@ -25,6 +28,7 @@ struct family_node {
     struct process *process;
     const struct thread_view *thread;
     bool may_go_on;
+    bool may_have_hidden_waker; /* it would go on if some unproved wait were to end */
 };
 
 struct family_graph {
@@ -46,6 +50,8 @@ void family_graph_free(struct family_graph *graph);
 struct family_edge family_graph_follow(const struct family_graph *graph, const struct family_node *node);
 /* `index` counts the links of the node's thread. */
 const struct event *family_node_link(const struct family_node *node, uint32_t index);
+/* Whether the thread waits for a process or a thread that is not in the graph, and so is not blocked. */
+bool family_has_link_outside(const struct family_graph *graph, const struct family_node *node);
 /* Whether the thread has waited for `least_stall`, without a timeout, for something that is not known to come
  * from outside the family. */
 bool thread_waits_for_family(const struct thread_view *thread, uint64_t least_stall);

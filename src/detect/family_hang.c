@@ -77,6 +77,7 @@ struct cycle {
     size_t length;
     bool has_link;       /* without one it lies inside one process, and is for hang.c to report */
     bool awaits_signals; /* one of its processes may be woken by a signal */
+    bool may_have_hidden_waker;
     bool is_reported;
     bool has_full_pipe;
     bool has_only_main_threads;
@@ -101,6 +102,8 @@ static void add_to_cycle(const struct family_check *check, struct cycle *cycle,
     cycle->identity += identity_of(check, node);
     if (thread_of(node)->is_hang_reported)
         cycle->is_reported = true;
+    if (node->may_have_hidden_waker)
+        cycle->may_have_hidden_waker = true;
     if (thread->tid != thread->pid)
         cycle->has_only_main_threads = false;
     if (thread->flags & WAIT_TO_WRITE)
@@ -135,7 +138,7 @@ static struct cycle measure_cycle(const struct family_check *check, const struct
 
 static enum finding_kind kind_of_cycle(const struct cycle *cycle)
 {
-    if (cycle->awaits_signals)
+    if (cycle->awaits_signals || cycle->may_have_hidden_waker)
         return FINDING_POSSIBLE_HANG;
     return cycle->blocked_by_fork ? FINDING_FORK_DEADLOCK : FINDING_DEADLOCK;
 }
@@ -152,6 +155,7 @@ static void report_cycle(const struct family_check *check, const struct family_n
         return;
 
     struct process_cycle_facts *facts = &finding->facts.process_cycle;
+    facts->may_have_hidden_waker = cycle.may_have_hidden_waker;
     facts->has_full_pipe = cycle.has_full_pipe;
     facts->has_only_main_threads = cycle.has_only_main_threads;
     if (cycle.inheritor) {
@@ -250,12 +254,22 @@ static bool is_periodic(const struct process *process, const struct thread_view 
     return !is_main_thread(process, thread) && (thread->flags & WAIT_TIMED || thread->wait == WAIT_SLEEP);
 }
 
+/* Whether the thread waits for a child that is not blocked. That child may be one that the tracer has paused,
+ * and whose fork the model has yet to hear of. */
+static bool waits_for_working_child(const struct family_check *check, const struct thread_view *thread)
+{
+    const struct family_node *node = map_get_pointer(&check->graph.by_tid, thread->tid);
+    return thread->wait == WAIT_CHILD && node && family_has_link_outside(&check->graph, node);
+}
+
 /* Whether no thread of the process makes progress. A library's periodic thread does not count as progress. */
 static bool is_process_waiting(const struct family_check *check, const struct process *process)
 {
     if (!process->standing.threads.count)
         return false;
     vec_each(thread, &process->standing.threads) {
+        if (waits_for_working_child(check, thread))
+            return false;
         if (thread_waits_for_family(thread, check->least_stall))
             continue;
         if (!is_periodic(process, thread) || stack_own_frame(check->analysis->catalog, thread->stack))
@@ -304,6 +318,9 @@ static void check_lost_worker(const struct family_check *check, const struct fam
 {
     struct analysis *analysis = check->analysis;
     const struct process *parent = node->process;
+    /* A shell that reads the output of a command waits for a child too. */
+    if (node->thread->flags & WAIT_LINKS_COMPLETE && family_has_link_outside(&check->graph, node))
+        return;
     enum worker_loss loss =
         suspect_worker_loss(analysis->model, parent, analysis->event->snapshot.hang_timeout);
     if (loss == WORKER_LOSS_NONE || !is_tree_idle(check, parent, loss) ||

@@ -132,6 +132,7 @@ enum {
     WAIT_TO_WRITE = 1 << 5,       /* and not to read */
     WAIT_OWNER_DEAD = 1 << 6,     /* the owner of a lock that processes share has ended */
     WAIT_OWNER_UNSURE = 1 << 7,   /* its links are the candidates for the owner */
+    WAIT_LINKS_UNPROVED = 1 << 8, /* its links are complete as far as we see, but a party may be hidden */
 
     /* EVENT_WAIT_LINK */
     LINK_INHERITED = 1 << 0, /* it seems to have that end of a pipe, or that lock, only by a fork */

@@ -1,4 +1,4 @@
-/* The functions of kernel.h that run a BPF task iterator. That is a program which the kernel calls for each
+/* The functions of kernel.h and open_files.h that run a BPF task iterator. That is a program which the kernel calls for each
  * thread, and whose output is read like a file. */
 #include <bpf/bpf.h>
 #include <errno.h>
@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "probe/kernel.h"
+#include "probe/open_files.h"
 #include "probe/skeleton.h"
 #include "target/proc_threads.h"
 
@@ -52,6 +53,22 @@ hw_thread_vec kernel_list_threads(const struct kernel *kernel, uint32_t pid)
     byte_vec output = run_iterator(kernel->object->progs.list_threads, scope);
     size_t count = output.count / sizeof(struct hw_thread);
     return (hw_thread_vec){.items = (struct hw_thread *)output.items, .count = count, .capacity = count};
+}
+
+bool kernel_count_open_file(const struct kernel *kernel, uint32_t pid, uint32_t tid, uint64_t descriptor,
+                            struct hw_open_file *file)
+{
+    if (kernel->support == SUPPORT_NONE)
+        return false;
+    kernel->object->bss->counted_tid = tid;
+    kernel->object->bss->counted_descriptor = (uint32_t)descriptor;
+    uint32_t scope = kernel->support == SUPPORT_OLD ? WHOLE_HOST : pid;
+    byte_vec output = run_iterator(kernel->object->progs.count_open_file, scope);
+    bool is_counted = output.count == sizeof(*file);
+    if (is_counted)
+        memcpy(file, output.items, sizeof(*file));
+    vec_free(&output);
+    return is_counted;
 }
 
 /* Every thread has its own CPU time. Only the first thread has the other figures, and it may come in any

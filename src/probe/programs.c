@@ -41,7 +41,7 @@ static bool follows_processes(const struct tracer_bpf *object, const struct bpf_
 static bool is_wanted(const struct tracer_bpf *object, const struct bpf_program *program,
                       enum kernel_mode mode, bool is_old)
 {
-    if (program == object->progs.list_threads)
+    if (program == object->progs.list_threads || program == object->progs.count_open_file)
         return true;
     if (mode == KERNEL_SNAPSHOTS)
         return false;

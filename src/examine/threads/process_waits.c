@@ -1,13 +1,12 @@
 #include "examine/threads/process_waits.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/wait.h>
 
-#include "base/text.h"
+#include "examine/threads/polled_descriptors.h"
+#include "target/sharers.h"
 
 #define MAX_LINKS 256
-#define MAX_POLLED 1024
 #define STANDARD_STREAMS 3
 #define NO_DESCRIPTOR UINT64_MAX
 
@@ -15,8 +14,10 @@
 struct waiter {
     struct snapshot *snapshot;
     struct holders *holders;
+    struct holder_proofs *proofs;
     struct seen_thread *thread;
     bool has_unknown_waker; /* something that has no link may end the wait */
+    bool may_have_hidden_waker; /* none is known, but that is not proved */
 };
 
 static uint32_t own_pid(const struct waiter *waiter)
@@ -84,6 +85,13 @@ static bool is_among(const holder_vec *holders, uint32_t pid, uint64_t ignored_d
     return false;
 }
 
+static void prove_holders(struct waiter *waiter, const holder_vec *holders)
+{
+    /* A proof takes time, and one doubt is as good as several. */
+    if (!waiter->has_unknown_waker && !waiter->may_have_hidden_waker)
+        waiter->may_have_hidden_waker = !are_all_holders_known(waiter->proofs, holders);
+}
+
 /* Pipes and sockets. */
 
 static uint64_t read_open_flags(uint32_t pid, uint64_t descriptor)
@@ -127,7 +135,7 @@ static void link_far_ends(struct waiter *waiter, struct descriptor near_end, uin
     uint64_t near_mode = read_open_flags(proc_tid(waiter), near_end.number) & O_ACCMODE;
     const holder_vec *near_ends = holders_of_inode(waiter->holders, near_end.inode);
     const holder_vec *far_ends = holders_of_inode(waiter->holders, far_inode);
-    bool has_far_end = false;
+    holder_vec linked = {0};
     if (far_ends->count > MAX_LINKS)
         waiter->has_unknown_waker = true;
     for (size_t i = 0; i < MIN(far_ends->count, MAX_LINKS); i++) {
@@ -136,13 +144,15 @@ static void link_far_ends(struct waiter *waiter, struct descriptor near_end, uin
         /* The two ends of a pipe have one inode, and differ only in being open for reading or writing. */
         if (near_end.kind == DESCRIPTOR_PIPE && (open_flags & O_ACCMODE) == near_mode)
             continue;
-        has_far_end = true;
+        vec_push(&linked, far_end);
         if (may_wake_itself(waiter, far_end, open_flags))
             waiter->has_unknown_waker = true;
         link_process(waiter, far_end.pid, seems_inherited(waiter, far_end, near_ends) ? LINK_INHERITED : 0);
     }
-    if (!has_far_end || waiter->holders->is_incomplete)
+    if (!linked.count || waiter->holders->is_incomplete)
         waiter->has_unknown_waker = true;
+    prove_holders(waiter, &linked);
+    vec_free(&linked);
 }
 
 /* Links the processes that could make the descriptor ready, and returns its kind. */
@@ -200,83 +210,14 @@ static void explain_io(struct waiter *waiter)
     }
 }
 
-/* Waits for one of several descriptors. */
-
-/* For poll(entries, count, ...). It lists at most one more than MAX_POLLED, which shows that there are more.
- */
-static u64_vec list_poll_descriptors(const struct waiter *waiter)
-{
-    uint64_t entries = argument(waiter, 0);
-    uint64_t count = MIN(argument(waiter, 1), MAX_POLLED + 1);
-    u64_vec numbers = {0};
-    for (uint64_t i = 0; i < count; i++)
-        vec_push(&numbers, target_u32(&waiter->snapshot->memory, entries + i * sizeof(struct pollfd)));
-    return numbers;
-}
-
-/* FD_ISSET() for a set in the target, whose address may be NULL. */
-static bool fd_set_has(struct target *memory, uint64_t set, uint32_t descriptor)
-{
-    const uint32_t bits_in_word = 64;
-    if (!set)
-        return false;
-    uint64_t word = target_word(memory, set + descriptor / bits_in_word * sizeof(word));
-    return (word >> (descriptor % bits_in_word)) & 1;
-}
-
-/* For select(limit, read_set, write_set, exception_set, ...). */
-static u64_vec list_select_descriptors(struct waiter *waiter)
-{
-    const unsigned first_set = 1, last_set = 3;
-    uint32_t limit = int_argument(waiter, 0);
-    if (limit > MAX_POLLED) {
-        limit = MAX_POLLED;
-        waiter->has_unknown_waker = true;
-    }
-    u64_vec numbers = {0};
-    for (uint32_t descriptor = 0; descriptor < limit; descriptor++)
-        for (unsigned set = first_set; set <= last_set; set++)
-            if (fd_set_has(&waiter->snapshot->memory, argument(waiter, set), descriptor))
-                vec_push(&numbers, descriptor);
-    return numbers;
-}
-
-/* For epoll_wait(epoll, ...). The fdinfo of an epoll descriptor has a line for each one that it watches. */
-static u64_vec list_epoll_descriptors(const struct waiter *waiter)
-{
-    static const char label[] = "\ntfd:";
-    u64_vec numbers = {0};
-    char *info = descriptor_read_info(proc_tid(waiter), int_argument(waiter, 0));
-    if (!info)
-        return numbers;
-    for (const char *line = strstr(info, label); line; line = strstr(line + 1, label))
-        vec_push(&numbers, strtoull(line + strlen(label), NULL, 10));
-    free(info);
-    return numbers;
-}
-
-static u64_vec list_polled_descriptors(struct waiter *waiter)
-{
-    enum system_call call = waiting_call(waiter);
-    if (call == CALL_POLL || call == CALL_PPOLL)
-        return list_poll_descriptors(waiter);
-    if (call == CALL_SELECT || call == CALL_PSELECT)
-        return list_select_descriptors(waiter);
-    return list_epoll_descriptors(waiter);
-}
-
 static void explain_poll(struct waiter *waiter)
 {
-    u64_vec numbers = list_polled_descriptors(waiter);
-    if (numbers.count > MAX_POLLED) {
+    struct polled_descriptors polled = polled_descriptors_list(&waiter->snapshot->memory, waiter->thread->raw);
+    if (polled.is_cut)
         waiter->has_unknown_waker = true;
-    } else {
-        /* poll() ignores a negative descriptor. */
-        vec_each(number, &numbers)
-            if ((int32_t)*number >= 0)
-                link_descriptor(waiter, *number);
-    }
-    vec_free(&numbers);
+    vec_each(number, &polled.numbers)
+        link_descriptor(waiter, *number);
+    vec_free(&polled.numbers);
 }
 
 /* Children and locks. */
@@ -304,6 +245,16 @@ static void explain_child_wait(struct waiter *waiter)
             link_process(waiter, child->pid, 0);
 }
 
+/* A lock of flock(), or an OFD lock, belongs to an open file, and so to whoever has a reference to that. A
+ * POSIX lock belongs to the one process that has taken it. */
+static bool is_lock_of_open_file(struct holder holder)
+{
+    char *info = descriptor_read_info(holder.pid, holder.descriptor);
+    bool is_of_open_file = !info || strstr(info, " FLOCK ") || strstr(info, " OFDLCK ");
+    free(info);
+    return is_of_open_file;
+}
+
 static void explain_file_lock(struct waiter *waiter)
 {
     uint32_t taker;
@@ -315,34 +266,33 @@ static void explain_file_lock(struct waiter *waiter)
         link_process(waiter, holder->pid, is_inherited ? LINK_INHERITED : 0);
     if (waiter->holders->is_incomplete)
         waiter->has_unknown_waker = true;
+    if (holders->count && is_lock_of_open_file(holders->items[0]))
+        prove_holders(waiter, holders);
 }
 
-/* /proc shows a shared mapping that has no file as "/dev/zero (deleted)". */
-static bool is_in_anonymous_mapping(const struct snapshot *snapshot, uint64_t address)
-{
-    const struct memory_area *area = area_list_find(&snapshot->areas, address);
-    return area && text_starts_with(area->path, "/dev/zero");
-}
-
-/* For a mutex or an rwlock in shared memory. waits.c has read the owner's id from it. */
+/* For a mutex or an rwlock in shared memory. waits.c has read the owner's id from it. That is an id of the
+ * owner's own PID namespace, so it means what it means to us only if all who could be the owner are in ours. */
 static void explain_shared_lock(struct waiter *waiter)
 {
     struct thread_view *view = &waiter->thread->view;
+    const struct memory_area *area = area_list_find(&waiter->snapshot->areas, view->address);
     uint32_t owner_tid = view->owner.tid;
-    if (!owner_tid || is_in_other_pid_namespace(waiter))
+    if (!owner_tid || !area || is_in_other_pid_namespace(waiter))
         return;
+    bool is_our_id = are_all_sharers_in_our_namespace(area);
     uint32_t owner_pid = process_of_thread(owner_tid);
     struct process_status status;
     if (owner_pid && process_read_status(owner_pid, &status) && !status.is_zombie) {
         view->flags &= ~WAIT_OWNER_GONE;
         view->owner.pid = owner_pid;
         add_link(waiter, (struct thread_id){.tid = owner_tid, .pid = owner_pid}, 0);
+        waiter->may_have_hidden_waker = !is_our_id || !process_shares_area(owner_pid, area);
         return;
     }
     view->flags |= WAIT_OWNER_DEAD;
-    /* An id that no thread has here may be that of a live thread in another PID namespace. That is ruled out
-     * if the mapping has no file, because only forks of one process share such a mapping. */
-    if (!owner_pid && !is_in_anonymous_mapping(waiter->snapshot, view->address))
+    /* A file may also be shared with another machine, or be mapped again by a holder that has unmapped it. */
+    bool may_be_elsewhere = !owner_pid && !area_is_anonymous_shared(area);
+    if (!is_our_id || may_be_elsewhere)
         view->flags |= WAIT_OWNER_UNSURE;
 }
 
@@ -364,8 +314,11 @@ static void explain_wait(struct waiter *waiter)
         explain_shared_lock(waiter);
     else
         return;
-    if (waiter->thread->links.count && !waiter->has_unknown_waker)
-        view->flags |= WAIT_LINKS_COMPLETE;
+    if (!waiter->thread->links.count || waiter->has_unknown_waker)
+        return;
+    view->flags |= WAIT_LINKS_COMPLETE;
+    if (waiter->may_have_hidden_waker)
+        view->flags |= WAIT_LINKS_UNPROVED;
 }
 
 /* A child that has crashed or was killed often explains why its parent waits. These links are about the whole
@@ -385,10 +338,10 @@ static void link_killed_children(struct snapshot *snapshot, struct holders *hold
     }
 }
 
-void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders)
+void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders, struct holder_proofs *proofs)
 {
     vec_each(thread, &snapshot->threads) {
-        struct waiter waiter = {.snapshot = snapshot, .holders = holders, .thread = thread};
+        struct waiter waiter = {.snapshot = snapshot, .holders = holders, .proofs = proofs, .thread = thread};
         explain_wait(&waiter);
     }
     link_killed_children(snapshot, holders);

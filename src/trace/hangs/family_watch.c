@@ -2,6 +2,7 @@
 
 #include "base/allowance.h"
 #include "examine/threads/process_waits.h"
+#include "probe/open_files.h"
 #include "trace/hangs/hang_monitor.h"
 #include "trace/processes/announce.h"
 
@@ -28,6 +29,7 @@ struct family_member {
 struct family {
     struct tracer *tracer;
     struct holders holders;
+    struct holder_proofs proofs;
     u64_vec queue;     /* the pids whose snapshots are still to be taken */
     struct map queued; /* those, and the ones that are done */
 };
@@ -46,6 +48,19 @@ static struct family_member *member_of(const struct tracee *tracee)
 static bool is_blocked(const struct tracee *tracee)
 {
     return hang_monitor_family_signature(tracee) != 0;
+}
+
+static bool count_open_file(const void *kernel, uint32_t pid, uint32_t tid, uint64_t descriptor,
+                            struct hw_open_file *file)
+{
+    return kernel_count_open_file(kernel, pid, tid, descriptor, file);
+}
+
+static struct family begin_family(struct tracer *tracer)
+{
+    return (struct family){
+        .tracer = tracer,
+        .proofs = {.lister = &tracer->lister, .count_open_file = count_open_file, .context = tracer->kernel}};
 }
 
 static void queue_if_blocked(struct family *family, uint32_t pid)
@@ -83,7 +98,7 @@ static void take_snapshot(struct family *family, struct tracee *tracee)
     hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
     if (threads.count) {
         struct snapshot snapshot = hang_monitor_snapshot(tracer, tracee, &threads);
-        snapshot_explain_process_waits(&snapshot, &family->holders);
+        snapshot_explain_process_waits(&snapshot, &family->holders, &family->proofs);
         if (is_host_wide)
             queue_related(family, tracee, &snapshot);
         hang_monitor_emit(tracer, &snapshot, SNAPSHOT_OF_FAMILY);
@@ -112,6 +127,7 @@ static void finish_family(struct family *family, uint16_t flags)
                         "not every process's descriptors could be read (that takes root, and time), so a "
                         "deadlock over pipes, sockets or file locks cannot be proved");
     holders_free(&family->holders);
+    holder_proofs_free(&family->proofs);
     vec_free(&family->queue);
     map_free(&family->queued);
 }
@@ -119,7 +135,7 @@ static void finish_family(struct family *family, uint16_t flags)
 /* Takes all blocked tracees, or with FAMILY_TO_SHOW all tracees. */
 static void take_whole_family(struct tracer *tracer, uint16_t flags)
 {
-    struct family family = {.tracer = tracer};
+    struct family family = begin_family(tracer);
     map_each(entry, &tracer->tracees)
         if (flags & FAMILY_TO_SHOW || is_blocked(entry->pointer))
             vec_push(&family.queue, entry->key);
@@ -167,7 +183,7 @@ static void take_newly_blocked(struct tracer *tracer)
     uint64_t deadline = clock_now() + HOST_WIDE_LONGEST_FAMILY;
     u64_vec pids = list_newly_blocked(tracer);
     if (pids.count && allowance_has_room(allowance)) {
-        struct family family = {.tracer = tracer};
+        struct family family = begin_family(tracer);
         uint64_t cpu_before = tracer_cpu_time(tracer);
         for (size_t i = pids.count; i--;) {
             queue_if_blocked(&family, (uint32_t)pids.items[i]);

@@ -82,6 +82,9 @@ static struct thread_sample sample_thread(const struct tracee *tracee, const str
 static enum snapshot_need take_sample(struct tracer *tracer, struct tracee *tracee,
                                       const hw_thread_vec *threads)
 {
+    /* If the tracer was held up, the session's time is behind. A wait that has just begun would then be dated
+     * back, and the next sample would count the tracer's delay as a stall of the thread. */
+    tracer_advance(tracer, clock_now());
     const struct process *process = model_find_process(tracer->model, tracee->pid);
     struct process_sample sample = {.time = tracer_now(tracer),
                                     .was_found_running = tracee->was_found_running,
