@@ -1,6 +1,6 @@
-/* Iterators over the kernel's tasks, which userspace reads like files. They stop no thread. Two serve the search
- * for hangs: one lists threads, and one counts the references to an open file. The third measures all processes,
- * for the sentinel. */
+/* Iterators over the kernel's tasks, which userspace reads like files. They stop no thread. Two serve the
+ * search for hangs: one lists threads, and one counts the references to an open file. The third measures all
+ * processes, for the sentinel. */
 #pragma once
 
 #include "open_file.h"

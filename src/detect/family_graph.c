@@ -115,7 +115,8 @@ static void mark_waiters_of(struct marking *marking, struct thread_id awaited)
 }
 
 /* `going_flags` are WAIT_ flags with which a thread counts as one that may go on by itself. */
-static void mark_threads_that_may_go_on(struct family_graph *graph, uint64_t least_stall, uint16_t going_flags)
+static void mark_threads_that_may_go_on(struct family_graph *graph, uint64_t least_stall,
+                                        uint16_t going_flags)
 {
     struct marking marking = {.graph = graph};
     for (uint32_t index = 0; index < graph->nodes.count; index++) {

@@ -80,8 +80,8 @@ static void apply_spawn(struct process *process, const struct event *event)
 static void apply_loss(struct model *model, struct process *process)
 {
     struct space *space = process->space;
-    heap_close(&space->heap, &model->history, BLOCK_FORGOTTEN);
-    heap_close(&space->pools, &model->pool_history, BLOCK_FORGOTTEN);
+    heap_close(model->catalog, &space->heap, &model->history, BLOCK_FORGOTTEN);
+    heap_close(model->catalog, &space->pools, &model->pool_history, BLOCK_FORGOTTEN);
     own_mappings_close(&space->own_mappings, &model->history.profile, BLOCK_FORGOTTEN);
     process->initializers.count = 0;
 }

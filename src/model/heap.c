@@ -357,7 +357,16 @@ struct closing {
     struct heap *heap;
     struct profile *profile;
     enum block_end end;
+    const struct catalog *catalog;
 };
+
+/* The search for leaks leaves out a device's blocks. Their allocator is the one kind that is in no module. */
+static enum block_end end_of(const struct closing *closing, const struct block *block)
+{
+    if (closing->end != BLOCK_LEFT_SCANNED || block->allocator >= closing->catalog->allocators.count)
+        return closing->end;
+    return closing->catalog->allocators.items[block->allocator].module ? BLOCK_LEFT_SCANNED : BLOCK_LEFT;
+}
 
 static bool close_block(void *context, uint64_t address, const struct block *block)
 {
@@ -368,13 +377,14 @@ static bool close_block(void *context, uint64_t address, const struct block *blo
     /* A block that may have been freed unseen must not be reported as a leak. */
     bool may_be_freed = allocator_set_has(closing->heap->unseen.freed, block->allocator);
     profile_remove(closing->profile, block->stack, block->size,
-                   may_be_freed ? BLOCK_FORGOTTEN : closing->end);
+                   may_be_freed ? BLOCK_FORGOTTEN : end_of(closing, block));
     return true;
 }
 
-void heap_close(struct heap *heap, struct heap_history *history, enum block_end end)
+void heap_close(const struct catalog *catalog, struct heap *heap, struct heap_history *history,
+                enum block_end end)
 {
-    struct closing closing = {.heap = heap, .profile = &history->profile, .end = end};
+    struct closing closing = {.heap = heap, .profile = &history->profile, .end = end, .catalog = catalog};
     ledger_visit_own(&heap->ledger, close_block, &closing);
     ledger_clear(&heap->ledger);
     heap->freed_blocks = 0;

@@ -119,4 +119,5 @@ void heap_fork(struct heap *child, struct heap *parent);
 /* For a fork after which it is unknown what blocks the child has. Its heap is empty and incomplete. */
 void heap_fork_without_blocks(struct heap *child, const struct heap *parent);
 /* Empties the heap, which is then incomplete. Its own live blocks leave the profile as `end` says. */
-void heap_close(struct heap *heap, struct heap_history *history, enum block_end end);
+void heap_close(const struct catalog *catalog, struct heap *heap, struct heap_history *history,
+                enum block_end end);

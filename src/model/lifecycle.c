@@ -31,8 +31,8 @@ static void close_memory(struct model *model, struct space *space, uint32_t prog
         else if (space->heap.live_bytes && model->unscanned.count < MAX_UNSCANNED)
             u32_vec_add_once(&model->unscanned, program_name);
     }
-    heap_close(&space->heap, &model->history, end_of_blocks);
-    heap_close(&space->pools, &model->pool_history, end);
+    heap_close(model->catalog, &space->heap, &model->history, end_of_blocks);
+    heap_close(model->catalog, &space->pools, &model->pool_history, end);
     own_mappings_close(&space->own_mappings, &model->history.profile, end_of_mappings);
 }
 

@@ -1,5 +1,5 @@
-/* The functions of kernel.h and open_files.h that run a BPF task iterator. That is a program which the kernel calls for each
- * thread, and whose output is read like a file. */
+/* The functions of kernel.h and open_files.h that run a BPF task iterator. That is a program which the kernel
+ * calls for each thread, and whose output is read like a file. */
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <unistd.h>

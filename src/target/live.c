@@ -112,6 +112,8 @@ static void parse_usage(const char *line, struct memory_area *area)
     }
     if (text_starts_with(line, "VmFlags:")) {
         area->is_unreserved = strstr(line, " nr") != NULL;
+        area->is_hugetlb = strstr(line, " ht") != NULL;
+        area->may_be_written = strstr(line, " mw") != NULL;
         area->is_device = has_flags_of_device(line) || text_starts_with(area->path, "/dev/nvidia");
     }
 }

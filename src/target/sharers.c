@@ -55,7 +55,8 @@ bool are_all_sharers_in_our_namespace(const struct memory_area *area)
     u32_vec pids = processes_all();
     bool has_outsider = false;
     for (size_t i = 0; i < pids.count && !has_outsider; i++)
-        has_outsider = leads_out_of_namespace(pids.items[i], our_namespace) && process_shares_area(pids.items[i], area);
+        has_outsider =
+            leads_out_of_namespace(pids.items[i], our_namespace) && process_shares_area(pids.items[i], area);
     vec_free(&pids);
     return !has_outsider;
 }

@@ -30,8 +30,10 @@ struct memory_area {
     uint64_t unshared;     /* resident, and mapped by no other process */
     uint64_t proportional; /* resident, with each page divided among the processes that map it */
     uint64_t swapped;
-    bool is_unreserved; /* mapped with MAP_NORESERVE */
-    bool is_device;     /* a driver's memory, which a read may disturb */
+    bool is_unreserved;  /* mapped with MAP_NORESERVE */
+    bool is_device;      /* a driver's memory, which a read may disturb */
+    bool is_hugetlb;     /* the sizes above leave out its pages */
+    bool may_be_written; /* it is writable, or mprotect() could make it so, and so it may have been */
 };
 
 /* Flags. A page that has never been written has none. */

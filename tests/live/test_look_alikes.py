@@ -1,10 +1,13 @@
 """Correct programs that look like a crash, a leak, a deadlock or a misuse of CUDA, each beside the real bug."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import PYTHON, TESTS, wait_until
 
 HIDDEN_PARTIES = TESTS / "programs/hidden_parties.py"
+GATE = ["--leaks=unreachable"]
 HANGS = ("deadlock", "fork-deadlock", "possible-hang")
 
 
@@ -33,3 +36,30 @@ def test_the_holder_of_a_mutex_in_another_pid_namespace_is_not_taken_for_dead(la
     ended.wait()
     finding = first_hang(lab, "mutex_held_in_another_namespace", "hidden", ended.pid)
     assert finding["kind"] == "possible-hang" and "another container" in finding["message"]
+
+
+@pytest.mark.parametrize("scenario", ["unaligned", "unaligned_across_pages_of_a_block", "past_the_end", "evicted", "shared_and_protected", "huge_page"])
+def test_an_odd_pointer_keeps_its_block_and_no_other(lab, build, scenario):
+    free_huge_pages = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")
+    if scenario == "huge_page" and not (free_huge_pages.exists() and int(free_huge_pages.read_text())):
+        pytest.skip("needs a free huge page of 2 MiB")
+    report = lab.trace("run", [build("odd_pointers.c"), scenario, "and lose one"], GATE)
+    assert report.only("leak")["size"] == 1234
+
+
+def test_frames_below_a_coroutines_stack_keep_their_blocks(lab, build):
+    report = lab.trace("run", [build("odd_pointers.c"), "coroutine_inside_the_stack"], ["--leaks"])
+    assert report.only("leak")["reachable"] is True
+
+
+def test_no_block_is_lost_while_managed_memory_may_point_at_it(lab, build):
+    with_own_dev = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev && exec "$0" managed']
+    report = lab.trace("run", [*with_own_dev, build("odd_pointers.c")], GATE)
+    assert 200 not in [finding["size"] for finding in report.findings]
+    assert any("may lie in /dev/nvidia-uvm" in spot for spot in report.summary["blind_spots"])
+
+
+def test_a_block_of_a_device_is_not_called_reachable(lab, build):
+    report = lab.trace("run", [build("cuda_memory.c"), "left"], ["--leaks"])
+    assert "reachable" not in report.only("leak")
+    assert any("cuda's blocks are lost was not judged" in spot for spot in report.summary["blind_spots"])

@@ -70,6 +70,11 @@ static void reset(void)
     cudaMalloc(&block, 100);
     cudaDeviceReset();
 }
+static void left(void)
+{
+    cudaMalloc(&block, 100);
+    block = NULL;
+}
 static void twice(void)
 {
     cudaMalloc(&block, 100);
@@ -102,6 +107,7 @@ int main(int count, char **arguments)
                                                 SCENARIO(graph_then_twice),
                                                 SCENARIO(from_the_driver),
                                                 SCENARIO(reset),
+                                                SCENARIO(left),
                                                 {0}};
     return run_scenario(scenarios, arguments[1]);
 }

@@ -1,3 +1,5 @@
+#include <signal.h>
+
 #include "support.h"
 
 enum {
@@ -190,4 +192,29 @@ TEST(a_fork_keeps_one_snapshot_and_its_children_share_it)
     assert_true(scene->initializers.count == 1 && scene->left_behind.count == 1);
     assert_ptr_equal(scene, model_find_process(bench.analysis->model, CHILD)->origin);
     bench_close(&bench);
+}
+
+/* A shell has lost one child, and waits in this way for a process of which the model has not heard. */
+static size_t count_findings_after_lost_child(enum wait_kind wait, uint16_t flags)
+{
+    struct bench bench = bench_open(false);
+    bench_send(&bench, (struct event){.type = EVENT_FORK, .fork.child = CHILD});
+    bench_send(&bench, (struct event){.type = EVENT_EXIT, .pid = CHILD, .exit.status = SIGALRM});
+    bench.time = SECOND;
+    send_state(&bench, PID,
+               (struct thread_view){.tid = PID, .wait = wait, .flags = flags, .stalled = SECOND});
+    if (flags & WAIT_LINKS_COMPLETE)
+        bench_send(&bench, (struct event){.type = EVENT_WAIT_LINK, .link.to.pid = CHILD + 1});
+    send_snapshot(&bench, PID, SNAPSHOT_OF_FAMILY);
+    bench_send(&bench, (struct event){.type = EVENT_FAMILY, .snapshot.hang_timeout = SECOND});
+    size_t count = bench_count(&bench);
+    bench_close(&bench);
+    return count;
+}
+
+TEST(a_wait_for_a_process_that_is_not_blocked_is_no_wait_for_a_lost_worker)
+{
+    assert_int_equal(count_findings_after_lost_child(WAIT_CHILD, WAIT_LINKS_COMPLETE), 0);
+    assert_int_equal(count_findings_after_lost_child(WAIT_PIPE, WAIT_LINKS_COMPLETE), 0);
+    assert_int_equal(count_findings_after_lost_child(WAIT_SEMAPHORE, 0), 1);
 }

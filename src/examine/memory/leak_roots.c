@@ -1,6 +1,7 @@
 #include "examine/memory/leak_roots.h"
 
 #include "arch/processor.h"
+#include "examine/stacks/unwind.h"
 #include "examine/threads/seen_threads.h"
 #include "target/thread_layout.h"
 
@@ -40,6 +41,44 @@ static struct address_range own_stack_of(const struct root_search *search, const
     return thread_stack_of(search->reader, thread_control_block(search->memory, thread->thread_pointer));
 }
 
+/* musl has no unwind tables, so its frames are always guessed, and none is marked as the outermost. */
+static bool is_in_musl(const struct walked_frame *frame)
+{
+    return frame->file && frame->file->binary->is_musl;
+}
+
+/* A coroutine's first frame may be marked as the outermost too, but that calls the program's code directly.
+ */
+static bool reaches_thread_start(const frame_vec *frames)
+{
+    const struct walked_frame *last = &frames->items[frames->count - 1];
+    if (is_in_musl(last))
+        return true;
+    bool is_outermost = last->point && last->point->rule.kind == UNWIND_END;
+    return is_outermost && frames->count > 1 && frame_is_runtime(last - 1);
+}
+
+/* A signal stack or a coroutine's stack may be an array in one of the thread's own frames. The frames that it
+ * has interrupted then lie below the stack pointer:
+ *
+ *     | unused | interrupted frames | unused <- handler's frames | rest of the array's frame | its callers |
+ *
+ * So the stack pointer is the lowest address in use only if the frames lead up to the thread's start without
+ * a gap. Returns whether they do. */
+static bool has_unbroken_frames(const struct root_search *search, const struct hw_thread *thread)
+{
+    frame_vec frames = unwind_thread(search->process, search->memory, thread->registers, thread->slots);
+    bool is_unbroken = reaches_thread_start(&frames);
+    for (size_t i = 1; i < frames.count; i++) {
+        const struct walked_frame *frame = &frames.items[i];
+        bool is_doubtful = frame->roles & FRAME_GUESSED && !is_in_musl(frame) && !is_in_musl(frame - 1);
+        if (is_doubtful || frame->sp < frame[-1].sp)
+            is_unbroken = false;
+    }
+    vec_free(&frames);
+    return is_unbroken;
+}
+
 /* Adds the part of a thread's stack that lies below its frames. */
 static void add_unused_stack(struct dead_list *dead, const struct hw_thread *thread)
 {
@@ -50,7 +89,7 @@ static void add_unused_stack(struct dead_list *dead, const struct hw_thread *thr
         return;
     /* A thread in a coroutine or on a signal stack still has frames on its own stack, at an unknown depth. */
     bool is_on_own_stack = sp > stack.start + processor->red_zone && sp < stack.end;
-    if (is_on_own_stack)
+    if (is_on_own_stack && has_unbroken_frames(dead->search, thread))
         dead_list_add(dead, stack.start, round_down_to_word(sp - processor->red_zone));
 }
 

@@ -16,7 +16,7 @@ typedef VEC(struct address_range) range_vec;
 
 /* The process that is being searched. All of this is borrowed. */
 struct root_search {
-    const struct examined_process *process;
+    struct examined_process *process;
     const struct catalog *catalog;
     const struct space *space;
     struct target *memory;

@@ -1,12 +1,15 @@
 #include "examine/memory/leak_scan.h"
 
 #include "allocators/allocator.h"
+#include "examine/memory/shared_contents.h"
 #include "target/thread_layout.h"
 
 #define WORD_SIZE sizeof(uint64_t)
 #define PAGES_BETWEEN_KEEP_WAITING 4096
 /* No user address has a higher bit set. */
 #define ADDRESS_BITS 56
+/* How much of its shared mappings' files one scan reads. */
+#define MAX_SHARED_BYTES (256 << 20)
 #define CONTROL_BLOCK_ALIGNMENT 16
 /* Stands for the address of a word that is in a register or in the kernel. */
 #define NOT_IN_MEMORY 0
@@ -47,6 +50,12 @@ struct scanner {
     uint32_t current_mark; /* what a block gets that is found now */
     u32_vec to_scan;       /* the blocks that are marked, and whose contents have yet to be read */
     uint64_t pages_read;
+
+    bool is_thorough;
+    struct address_range
+        unreached;          /* in the thorough pass, spans all blocks that the first has not reached */
+    uint64_t previous_word; /* the one before those that are being scanned */
+    const struct memory_area *unsearched; /* one that may have pointers and cannot be read, or NULL */
 };
 
 /* Listing the blocks and the ended threads. */
@@ -69,12 +78,26 @@ static uint64_t usable_end(const struct scanner *scanner, const struct live_bloc
     return live->address + round_up_to_word(usable);
 }
 
+/* A program can keep pointers in a block that the driver has mapped for it, such as one of managed memory.
+ * Reading that would move its pages. */
+static void note_device_block(struct scanner *scanner, uint64_t address, const struct block *block)
+{
+    const struct memory_area *area = area_list_find(scanner->search.areas, address);
+    if (area && area->is_device && area->is_writable)
+        scanner->unsearched = area;
+    scanner->result.device_allocator = block->allocator;
+}
+
 /* A visitor of the ledger. */
 static bool list_block(void *context, uint64_t address, const struct block *block)
 {
     struct scanner *scanner = context;
-    if (block->is_freed || scanner->kinds[block->allocator]->traits.is_device)
+    if (block->is_freed)
         return true;
+    if (scanner->kinds[block->allocator]->traits.is_device) {
+        note_device_block(scanner, address, block);
+        return true;
+    }
     /* If this block lies inside the previous one, that one is a pool from which another allocator hands out
      * blocks. It is dropped from the list, and so counts among the roots. */
     size_t count = scanner->blocks.count;
@@ -184,6 +207,32 @@ static void follow_word(struct scanner *scanner, uint64_t word, uint64_t found_a
         mark_block(scanner, span.first + below - 1);
 }
 
+/* For the thorough pass. A pointer just past the end of one block may be the start of the next, and keeps
+ * both. */
+static void follow_loosely(struct scanner *scanner, uint64_t word)
+{
+    if (word < scanner->unreached.start || word > scanner->unreached.end)
+        return;
+    follow_word(scanner, word, NOT_IN_MEMORY);
+    follow_word(scanner, word - 1, NOT_IN_MEMORY);
+}
+
+/* Follows the word at every byte offset, including those that begin in `previous_word`. Both processors that
+ * we know are little-endian. */
+static void scan_thoroughly(struct scanner *scanner, const uint64_t *words, size_t count)
+{
+    const unsigned bits_in_byte = 8, bits_in_word = 64;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t low = scanner->previous_word, high = words[i];
+        scanner->previous_word = high;
+        if (!low && !high)
+            continue;
+        for (unsigned shift = bits_in_byte; shift < bits_in_word; shift += bits_in_byte)
+            follow_loosely(scanner, low >> shift | high << (bits_in_word - shift));
+        follow_loosely(scanner, high);
+    }
+}
+
 /* Aligned words that follow each other in one page. They are good until the next page is read. */
 struct word_run {
     const uint64_t *words;
@@ -215,8 +264,13 @@ static uint64_t next_page(uint64_t address)
 
 static void scan_range(struct scanner *scanner, uint64_t start, uint64_t end, bool skips_file_pages)
 {
+    scanner->previous_word = 0;
     for (uint64_t at = round_up_to_word(start); at + WORD_SIZE <= end; at = next_page(at)) {
         struct word_run run = read_words(scanner, at, end, skips_file_pages);
+        if (scanner->is_thorough) {
+            scan_thoroughly(scanner, run.words, run.count);
+            continue;
+        }
         for (size_t i = 0; i < run.count; i++)
             follow_word(scanner, run.words[i], at + i * WORD_SIZE);
     }
@@ -270,7 +324,7 @@ static struct address_range next_exclusion(const struct scanner *scanner, struct
 static void scan_area(struct scanner *scanner, const struct memory_area *area, struct exclusions *exclusions)
 {
     /* In a private mapping, a page that is still the file's has never been written, so it has no pointer. */
-    bool skips_file_pages = !area->is_shared;
+    bool skips_file_pages = !area->is_shared && !area->is_hugetlb;
     uint64_t at = area->start;
     while (at < area->end) {
         struct address_range excluded = next_exclusion(scanner, exclusions, at, area->end);
@@ -285,24 +339,83 @@ static bool may_hold_pointers(const struct memory_area *area)
     if (area->is_device)
         return false;
     bool has_private_writes = area->anonymous || area->swapped;
-    bool may_have_shared_writes = area->is_shared && area->is_writable && area->resident;
-    return has_private_writes || may_have_shared_writes;
+    bool may_have_shared_writes = area->is_shared && area->may_be_written && area->resident;
+    return has_private_writes || may_have_shared_writes || area->is_hugetlb;
 }
 
-static void scan_roots(struct scanner *scanner)
+static void follow_word_outside_memory(struct scanner *scanner, uint64_t word)
 {
-    struct exclusions exclusions = {.dead = find_dead_memory(&scanner->search)};
+    if (scanner->is_thorough)
+        follow_loosely(scanner, word);
+    else
+        follow_word(scanner, word, NOT_IN_MEMORY);
+}
+
+/* `dead` is as find_dead_memory() returns it. */
+static void scan_roots(struct scanner *scanner, range_vec dead)
+{
+    struct exclusions exclusions = {.dead = dead};
     vec_each(thread, scanner->search.threads) {
         for (size_t i = 0; i < HW_REGISTERS; i++)
-            follow_word(scanner, thread->registers[i], NOT_IN_MEMORY);
-        follow_word(scanner, thread->thread_pointer, NOT_IN_MEMORY);
+            follow_word_outside_memory(scanner, thread->registers[i]);
+        follow_word_outside_memory(scanner, thread->thread_pointer);
     }
     vec_each(word, scanner->options->kept)
-        follow_word(scanner, *word, NOT_IN_MEMORY);
+        follow_word_outside_memory(scanner, *word);
     vec_each(area, &scanner->search.areas->areas)
         if (may_hold_pointers(area))
             scan_area(scanner, area, &exclusions);
-    vec_free(&exclusions.dead);
+}
+
+/* The thorough pass. */
+
+/* Returns a range that is empty if all blocks are reached. */
+static struct address_range span_unreached_blocks(const struct scanner *scanner)
+{
+    struct address_range span = {0};
+    for (size_t i = 0; i < scanner->blocks.count; i++) {
+        if (scanner->marks[i] != UNMARKED)
+            continue;
+        if (!span.end)
+            span.start = scanner->blocks.items[i].address;
+        span.end = requested_end(&scanner->blocks.items[i]);
+    }
+    return span;
+}
+
+static void scan_shared_words(void *context, const uint64_t *words, size_t count)
+{
+    struct scanner *scanner = context;
+    scanner->options->keep_waiting(scanner->options->context);
+    scan_thoroughly(scanner, words, count);
+}
+
+static void scan_unmapped_shared_pages(struct scanner *scanner)
+{
+    uint64_t bytes_left = MAX_SHARED_BYTES;
+    struct contents_visitor visitor = {scan_shared_words, scanner};
+    vec_each(area, &scanner->search.areas->areas) {
+        bool may_have_shared_writes = area->is_shared && area->may_be_written && !area->is_device;
+        if (!may_have_shared_writes || area->resident == area->end - area->start)
+            continue;
+        if (!shared_contents_visit(scanner->search.memory, area, &bytes_left, visitor))
+            scanner->unsearched = area;
+    }
+}
+
+static void make_thorough_pass(struct scanner *scanner, range_vec dead)
+{
+    scanner->unreached = span_unreached_blocks(scanner);
+    if (!scanner->unreached.end)
+        return;
+    scanner->is_thorough = true;
+    for (uint32_t i = 0; i < scanner->blocks.count; i++)
+        if (scanner->marks[i] == REACHED)
+            vec_push(&scanner->to_scan, i);
+    scan_roots(scanner, dead);
+    scan_unmapped_shared_pages(scanner);
+    scan_marked_blocks(scanner);
+    scanner->is_thorough = false;
 }
 
 /* Comparing with the previous scan. */
@@ -410,6 +523,14 @@ static void list_lost_blocks(struct scanner *scanner)
     }
 }
 
+static bool has_reportable_block(const lost_vec *lost)
+{
+    vec_each(block, lost)
+        if (block->is_reportable)
+            return true;
+    return false;
+}
+
 static bool has_read_everything(const struct root_search *search)
 {
     if (!search->areas->areas.count || !search->threads->count)
@@ -420,9 +541,8 @@ static bool has_read_everything(const struct root_search *search)
     return target_has_memory(search->memory);
 }
 
-struct leak_scan leak_scan(const struct examined_process *process, const struct space *space,
-                           struct target *memory, const hw_thread_vec *threads,
-                           const struct leak_scan_options *options)
+struct leak_scan leak_scan(struct examined_process *process, const struct space *space, struct target *memory,
+                           const hw_thread_vec *threads, const struct leak_scan_options *options)
 {
     struct area_list areas = target_measure_areas(memory);
     struct scanner scanner = {
@@ -440,16 +560,24 @@ struct leak_scan leak_scan(const struct examined_process *process, const struct 
     index_blocks(&scanner);
     list_unjoined_threads(&scanner);
 
-    scan_roots(&scanner);
+    range_vec dead = find_dead_memory(&scanner.search);
+    scan_roots(&scanner, dead);
     scan_marked_blocks(&scanner);
     if (options->earlier) {
         mark_young_and_changed_blocks(&scanner);
         scan_marked_blocks(&scanner);
     }
+    make_thorough_pass(&scanner, dead);
+    vec_free(&dead);
 
     group_lost_blocks(&scanner);
     list_lost_blocks(&scanner);
     scanner.result.is_whole = has_read_everything(&scanner.search);
+    if (scanner.unsearched && has_reportable_block(&scanner.result.lost)) {
+        scanner.result.is_whole = false;
+        scanner.result.unsearched_file =
+            catalog_add_text(process->examiner->catalog, scanner.unsearched->path);
+    }
 
     page_reader_close(scanner.search.reader);
     area_list_free(&areas);

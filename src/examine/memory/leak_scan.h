@@ -7,6 +7,10 @@
  *     roots --> A --> B           A and B are reached
  *               C --> D --> E     all three are lost, and C is their root
  *
+ * Before a block is called lost, a slower *thorough pass* looks for the rare ways to keep it: by a pointer
+ * that is not aligned, that points just past its end, or that lies in a shared page which the process has not
+ * mapped now.
+ *
  * A running program can move a pointer from memory that the scan has yet to read into memory that it has read
  * already. So one scan of a running process proves nothing. The caller repeats it, and passes each result to
  * the next scan. */
@@ -34,7 +38,9 @@ struct unjoined_thread {
 struct leak_scan {
     lost_vec lost; /* in the order of their addresses */
     VEC(struct unjoined_thread) unjoined;
-    bool is_whole; /* all of the memory could be read; otherwise the lists prove nothing */
+    bool is_whole;             /* all of the memory could be read; otherwise the lists prove nothing */
+    uint32_t unsearched_file;  /* the text of a mapping's path, if that is why it is not whole */
+    uint32_t device_allocator; /* one that has live blocks, which are neither searched nor judged; or 0 */
 };
 
 struct leak_scan_options {
@@ -51,7 +57,6 @@ struct leak_scan_options {
 
 /* Scans once. `memory` must be a target that page_reader.h can read. Free the result with leak_scan_free().
  */
-struct leak_scan leak_scan(const struct examined_process *process, const struct space *space,
-                           struct target *memory, const hw_thread_vec *threads,
-                           const struct leak_scan_options *options);
+struct leak_scan leak_scan(struct examined_process *process, const struct space *space, struct target *memory,
+                           const hw_thread_vec *threads, const struct leak_scan_options *options);
 void leak_scan_free(struct leak_scan *scan);

@@ -13,8 +13,8 @@ enum verdict {
 };
 
 struct tally {
-    struct map files;       /* the set of open files that were found */
-    struct map descriptors; /* the set of those that were found; processes may share a table */
+    struct map files;               /* the set of open files that were found */
+    struct map descriptors;         /* the set of those that were found; processes may share a table */
     uint64_t references, pipe_ends; /* as the kernel counts them */
     uint64_t sleeping_calls;
 };
@@ -117,7 +117,8 @@ static enum verdict judge(struct holder_proofs *proofs, const holder_vec *holder
     bool has_all_counts = true;
     for (size_t i = 0; i < holders->count && has_all_counts; i++) {
         uint64_t start = clock_now();
-        has_all_counts = proofs->time_spent < TIME_LIMIT && add_holder(proofs, &tally, holders, &holders->items[i]);
+        has_all_counts =
+            proofs->time_spent < TIME_LIMIT && add_holder(proofs, &tally, holders, &holders->items[i]);
         proofs->time_spent += clock_now() - start;
     }
     bool is_proved = has_all_counts && explains_counts(&tally);

@@ -1,8 +1,8 @@
 /* Proves that the holders which /proc shows are all that there are.
  *
  * /proc does not show a descriptor that is in a message, in an io_uring, in one thread's private table, or in
- * a process outside our PID namespace. But each of those is a reference to the open file, and the kernel counts
- * references. So the holders are *all known* if they explain the kernel's counts exactly:
+ * a process outside our PID namespace. But each of those is a reference to the open file, and the kernel
+ * counts references. So the holders are *all known* if they explain the kernel's counts exactly:
  *
  *     references to the open files    = descriptors that were found + system calls that sleep on them
  *     open files at a pipe's one end  = different open files that were found

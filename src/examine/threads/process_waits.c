@@ -16,7 +16,7 @@ struct waiter {
     struct holders *holders;
     struct holder_proofs *proofs;
     struct seen_thread *thread;
-    bool has_unknown_waker; /* something that has no link may end the wait */
+    bool has_unknown_waker;     /* something that has no link may end the wait */
     bool may_have_hidden_waker; /* none is known, but that is not proved */
 };
 
@@ -212,7 +212,8 @@ static void explain_io(struct waiter *waiter)
 
 static void explain_poll(struct waiter *waiter)
 {
-    struct polled_descriptors polled = polled_descriptors_list(&waiter->snapshot->memory, waiter->thread->raw);
+    struct polled_descriptors polled =
+        polled_descriptors_list(&waiter->snapshot->memory, waiter->thread->raw);
     if (polled.is_cut)
         waiter->has_unknown_waker = true;
     vec_each(number, &polled.numbers)
@@ -271,7 +272,8 @@ static void explain_file_lock(struct waiter *waiter)
 }
 
 /* For a mutex or an rwlock in shared memory. waits.c has read the owner's id from it. That is an id of the
- * owner's own PID namespace, so it means what it means to us only if all who could be the owner are in ours. */
+ * owner's own PID namespace, so it means what it means to us only if all who could be the owner are in ours.
+ */
 static void explain_shared_lock(struct waiter *waiter)
 {
     struct thread_view *view = &waiter->thread->view;
@@ -338,7 +340,8 @@ static void link_killed_children(struct snapshot *snapshot, struct holders *hold
     }
 }
 
-void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders, struct holder_proofs *proofs)
+void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders,
+                                    struct holder_proofs *proofs)
 {
     vec_each(thread, &snapshot->threads) {
         struct waiter waiter = {.snapshot = snapshot, .holders = holders, .proofs = proofs, .thread = thread};

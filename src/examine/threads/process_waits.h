@@ -17,4 +17,5 @@
 /* Gives the threads their links, and refines their kinds of wait. The first thread also gets a LINK_KILLED
  * for each child that a signal has killed and that is not reaped. This reads /proc, so the process must be
  * live. */
-void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders, struct holder_proofs *proofs);
+void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *holders,
+                                    struct holder_proofs *proofs);

@@ -255,7 +255,8 @@ void word_process_cycle(const struct wording *wording)
     else
         word_mutual_wait(wording, facts);
     if (facts->may_have_hidden_waker)
-        add_message(wording, "; this is no proof, because another container, or a descriptor that is still in a message, could end the wait");
+        add_message(wording, "; this is no proof, because another container, or a descriptor that is still "
+                             "in a message, could end the wait");
     else if (!is_proven(wording))
         add_message(wording, "; this is no proof, because a signal handler or an alarm could end the wait");
     add_chain_of_processes(wording);

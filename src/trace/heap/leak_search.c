@@ -173,8 +173,18 @@ static void report(struct tracer *tracer, const struct tracee *tracee, const str
                    bool has_ended)
 {
     const struct space *space = tracee_space(tracer, tracee);
+    if (scan->unsearched_file)
+        emit_blind_spot(
+            &tracer->emitter,
+            "no block of %s is called lost, because its only pointer may lie in %s, which cannot be searched",
+            tracee->name, catalog_text(tracer->catalog, scan->unsearched_file));
     if (!scan->is_whole || !space)
         return;
+    if (scan->device_allocator)
+        emit_blind_spot(&tracer->emitter,
+                        "whether %s's blocks are lost was not judged, and a device's memory was not searched "
+                        "for pointers",
+                        catalog_allocator_name(tracer->catalog, scan->device_allocator));
     emit_leaks(tracer, tracee, space, scan, has_ended);
     note_limits(tracer, tracee, space);
     tracee_emit(tracer, tracee, (struct event){.type = EVENT_LEAK_SCAN});
