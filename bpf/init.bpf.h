@@ -8,6 +8,13 @@
 
 #define SIGABRT 6
 
+/* Statuses that have the same numbers in CUDA's driver and in its runtime. */
+#define CUDA_STUB_LIBRARY 34
+#define CUDA_INSUFFICIENT_DRIVER 35
+#define CUDA_NO_DEVICE 100
+#define CUDA_SYSTEM_DRIVER_MISMATCH 803
+#define CUDA_COMPAT_NOT_SUPPORTED 804
+
 /* The tail is built in the thread's `frames`. */
 _Static_assert(sizeof(struct hw_crash) <= HW_LAST_WALK_AT * sizeof(__u64), "it leaves the last walk alone");
 
@@ -133,6 +140,8 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
         return true;
     case HW_ROLE_CUDA_QUERY:
     case HW_ROLE_CUDA_USE:
+        if (role == HW_ROLE_CUDA_QUERY && !jumped)
+            push_call(hit, entry);
         /* Only the first call of each kind matters. */
         if (process->calls_seen & (1U << role))
             return false;
@@ -175,12 +184,25 @@ static __always_inline bool enter_cold_call(struct hit *hit, const struct entry 
     return false;
 }
 
-/* Handles the return of dlopen or of __cxa_guard_acquire. `sp` is as it was at the entry. */
+static __always_inline bool means_no_usable_device(__u32 status)
+{
+    bool has_wrong_driver = status == CUDA_INSUFFICIENT_DRIVER || status == CUDA_SYSTEM_DRIVER_MISMATCH ||
+                            status == CUDA_COMPAT_NOT_SUPPORTED;
+    return status == CUDA_NO_DEVICE || status == CUDA_STUB_LIBRARY || has_wrong_driver;
+}
+
+/* Handles the return of dlopen, of __cxa_guard_acquire or of a query to CUDA. `sp` is as it was at the entry.
+ */
 static __always_inline void leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
 {
     if (call->role == HW_ROLE_DLOPEN) {
         hw_last_walk_close_call(&hit->thread->last_walk, sp);
         begin_call_record(hit, call, HW_INIT_END)->init.word = sp;
+    } else if (call->role == HW_ROLE_CUDA_QUERY) {
+        if (!means_no_usable_device((__u32)result))
+            return;
+        /* Only the first query's stack has been sent, and this record needs none. */
+        begin_block_record(hit, HW_CUDA_CALL, call->site, 0, 0)->flags = HW_NO_DEVICE;
     } else {
         bool will_run_initializer = (__u32)result != 0;
         if (!will_run_initializer)

@@ -106,6 +106,8 @@ enum hw_record_flag {
 /* With HW_EXECVE and HW_NEW_PROCESS. */
 #define HW_UNDER_PTRACE (1 << 2)
 #define HW_WITHDRAWN (1 << 2)
+/* With HW_CUDA_CALL: the call has returned, and has found no device. */
+#define HW_NO_DEVICE (1 << 2)
 /* With HW_MAPPING_CALL: the process has been sent SIGSTOP in place of a pause. */
 #define HW_STOPPED (1 << 2)
 

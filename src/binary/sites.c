@@ -143,6 +143,7 @@ static void place_by_role(struct placement *placement, const struct wanted_probe
         place_at_entry(placement, probe, code, 0);
         place_at_exits(placement, probe, HW_ROLE_FORK_EXIT, false);
         break;
+    case HW_ROLE_CUDA_QUERY:
     case HW_ROLE_DLOPEN:
     case HW_ROLE_GUARD_ACQUIRE:
         place_at_entry(placement, probe, code, 0);

@@ -11,6 +11,9 @@ static bool is_harmless_query(const struct process *process, const struct event 
 void detect_cuda_after_fork(struct analysis *analysis, struct process *process, const struct event *call)
 {
     struct cuda_use *first_use = &process->cuda;
+    /* Where there is no device, a child gets the same error as its parent did, with or without the fork. */
+    if (first_use->has_no_device || call->flags & CUDA_FOUND_NO_DEVICE)
+        return;
     bool is_inherited = first_use->pid && first_use->pid != process->pid;
     if (!is_inherited || first_use->is_reported || is_harmless_query(process, call))
         return;

@@ -205,6 +205,8 @@ static void apply_process_event(struct model *model, struct process *process, co
     case EVENT_CUDA_CALL:
         if (!process->cuda.pid)
             process->cuda = (struct cuda_use){.pid = process->pid, .stack = event->stack};
+        if (event->flags & CUDA_FOUND_NO_DEVICE)
+            process->cuda.has_no_device = true;
         break;
     case EVENT_THREAD_STATE:
         snapshot_add_thread(model->catalog, process, event);

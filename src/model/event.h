@@ -122,6 +122,8 @@ enum {
 
     /* EVENT_CUDA_CALL */
     CUDA_ONLY_QUERY = 1 << 0, /* the function only asks for information */
+    CUDA_FOUND_NO_DEVICE =
+        1 << 1, /* it has returned, and says that no device can be used; there is no stack */
 
     /* EVENT_THREAD_STATE */
     WAIT_TIMED = 1 << 0,          /* the wait has a timeout */

@@ -138,6 +138,7 @@ struct cuda_use {
     uint32_t pid;        /* 0 if no process has */
     uint32_t stack;      /* of the call that did it */
     uint32_t fork_stack; /* of the first fork since */
+    bool has_no_device;  /* the attempt has failed, so there is no state that a fork could break */
     bool is_reported;
 };
 

@@ -63,3 +63,12 @@ def test_a_block_of_a_device_is_not_called_reachable(lab, build):
     report = lab.trace("run", [build("cuda_memory.c"), "left"], ["--leaks"])
     assert "reachable" not in report.only("leak")
     assert any("cuda's blocks are lost was not judged" in spot for spot in report.summary["blind_spots"])
+
+
+@pytest.mark.parametrize("how", ["run", "attach"])
+@pytest.mark.parametrize("scenario", ["set_device_first", "other_call_first"])
+def test_a_child_may_use_cuda_again_where_its_parent_found_no_device(lab, build, how, scenario):
+    stand_ins = TESTS / "cases/clean-cuda-version-before-fork"
+    for driver, kinds in [(TESTS / "programs/cuda_without_device.c", []), (stand_ins / "driver.c", ["cuda-after-fork"])]:
+        program = build("cuda_user.c", f"{stand_ins}/runtime.c {driver} -DcudaGetDevice=cudaGetDeviceCount")
+        assert lab.trace(how, [program, scenario]).kinds == kinds

@@ -29,6 +29,11 @@ static void handle_spawn(struct tracer *tracer, struct tracee *tracee, const str
 static void handle_cuda_call(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                              size_t size)
 {
+    if (record->flags & HW_NO_DEVICE) {
+        tracee_emit(tracer, tracee,
+                    (struct event){.type = EVENT_CUDA_CALL, .flags = CUDA_ONLY_QUERY | CUDA_FOUND_NO_DEVICE});
+        return;
+    }
     struct event event = call_event(tracer, tracee, record, size, EVENT_CUDA_CALL);
     if (probes_site(tracer->probes, record->site)->role == HW_ROLE_CUDA_QUERY)
         event.flags = CUDA_ONLY_QUERY;
