@@ -241,3 +241,8 @@ def test_redis(host):
 def test_caches_of_new_threads_are_no_stray_writes(host, settings):
     report = host.trace("run", [host.build("thread_caches.c")], env={"MALLOC_ARENA_MAX": "1", **settings})
     assert (report.status, report.kinds) == (0, [])
+
+
+def test_its_jemalloc_is_vouched_for(host):
+    host.library("jemalloc")
+    assert host.trace("run", [host.build("jemalloc_controls.c", "-ljemalloc"), "write"]).kinds == ["use-after-free"]

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define BLOCKS 300
 #define ROUNDS 40
@@ -80,6 +81,8 @@ static volatile uint64_t *write_after_free(void)
     volatile uint64_t *neighbour = make_record(), *record = make_record();
     neighbour[0] = 1;
     fill((void *)record, 96);
+    /* The neighbour shows that the page has stayed in use only if it is measurably older than the free. */
+    usleep(1000);
     free((void *)record);
     record[5] = 0x123456789abc;
     /* Reading figures takes no memory, and so excuses nothing. */
