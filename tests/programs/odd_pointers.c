@@ -47,9 +47,10 @@ static void unaligned(void)
 
 static void unaligned_across_pages_of_a_block(void)
 {
-    char *holder = aligned_alloc(PAGE, 2 * PAGE);
+    char *holder = malloc(3 * PAGE);
+    char *boundary = holder + 2 * PAGE - (size_t)holder % PAGE;
     kept = holder;
-    ((struct packed *)(holder + PAGE - 6))->block = malloc(KEPT_SIZE);
+    ((struct packed *)(boundary - 6))->block = malloc(KEPT_SIZE);
 }
 
 static void past_the_end(void)
@@ -93,6 +94,11 @@ static void leave(void)
     exit(0);
 }
 
+// swapcontext() saves the registers of the arguments, where malloc may have left a pointer.
+KEEP static void clear_arguments(long a, long b, long c, long d, long e, long f)
+{
+}
+
 KEEP static void switch_to(char *stack)
 {
     static ucontext_t coroutine, scheduler;
@@ -101,6 +107,7 @@ KEEP static void switch_to(char *stack)
     makecontext(&coroutine, leave, 0);
     void *volatile block = malloc(KEPT_SIZE);
     clear_old_frames();
+    clear_arguments(0, 0, 0, 0, 0, 0);
     swapcontext(&scheduler, &coroutine);
     free(block);
 }
