@@ -111,7 +111,7 @@ bool is_general_code(const struct catalog *catalog, uint32_t stack)
     return stack_module_flags(catalog, stack) & (MODULE_PROGRAM | MODULE_INTERPRETER);
 }
 
-const struct thread_view *parent_thread(const struct fork_scene *fork, uint32_t tid)
+const struct thread_view *parent_thread(const struct fork_state *fork, uint32_t tid)
 {
     vec_each(thread, &fork->left_behind)
         if (thread->tid == tid)
@@ -119,7 +119,7 @@ const struct thread_view *parent_thread(const struct fork_scene *fork, uint32_t 
     return NULL;
 }
 
-const struct thread_view *parent_worker_of(const struct fork_scene *fork, uint32_t library)
+const struct thread_view *parent_worker_of(const struct fork_state *fork, uint32_t library)
 {
     return map_get_pointer(&fork->worker_of_runtime, library);
 }

@@ -36,6 +36,6 @@ bool may_use_python_pools(const struct model *model, const struct process *proce
 bool is_general_code(const struct catalog *catalog, uint32_t stack);
 
 /* The parent's thread with this id at the time of a fork, or NULL. */
-const struct thread_view *parent_thread(const struct fork_scene *fork, uint32_t tid);
+const struct thread_view *parent_thread(const struct fork_state *fork, uint32_t tid);
 /* One of the parent's threads that this library had started, or NULL. */
-const struct thread_view *parent_worker_of(const struct fork_scene *fork, uint32_t library);
+const struct thread_view *parent_worker_of(const struct fork_state *fork, uint32_t library);

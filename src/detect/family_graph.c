@@ -12,7 +12,7 @@ bool thread_waits_for_family(const struct thread_view *thread, uint64_t least_st
 const struct event *family_node_link(const struct family_node *node, uint32_t index)
 {
     assert(index < node->thread->links);
-    return &node->process->standing.links.items[node->thread->first_link + index];
+    return &node->process->family_snapshot.links.items[node->thread->first_link + index];
 }
 
 /* A tid of 0 stands for a whole process, which its main thread represents. NULL if it is not in the family.
@@ -147,7 +147,7 @@ static void add_nodes(struct family_graph *graph, const struct model *model)
     vec_sort(&pids, compare_u64);
     vec_each(pid, &pids) {
         struct process *process = model_find_process(model, (uint32_t)*pid);
-        vec_each(thread, &process->standing.threads)
+        vec_each(thread, &process->family_snapshot.threads)
             if (thread->tid)
                 vec_push(&graph->nodes, (struct family_node){.process = process, .thread = thread});
     }

@@ -66,7 +66,7 @@ static uint64_t identity_of(const struct family_check *check, const struct famil
 static void add_blocked(const struct family_check *check, struct finding *finding,
                         const struct family_node *node)
 {
-    finding_add_waiter(check->analysis, finding, node->process, node->thread, &node->process->standing.links);
+    finding_add_waiter(check->analysis, finding, node->process, node->thread, &node->process->family_snapshot.links);
 }
 
 /* Cycles. */
@@ -114,7 +114,7 @@ static void add_to_cycle(const struct family_check *check, struct cycle *cycle,
     cycle->has_link = true;
     /* A signal handler can act for its process as a whole, but cannot release one thread's lock. */
     bool waits_for_whole_process = !edge.link->link.to.tid;
-    if (waits_for_whole_process && edge.awaited->process->standing.flags & SNAPSHOT_AWAITS_SIGNALS)
+    if (waits_for_whole_process && edge.awaited->process->family_snapshot.flags & SNAPSHOT_AWAITS_SIGNALS)
         cycle->awaits_signals = true;
     if (!cycle->blocked_by_fork && are_all_links_inherited(node)) {
         cycle->blocked_by_fork = node;
@@ -219,14 +219,14 @@ enum worker_loss {
 
 static bool is_main_thread(const struct process *process, const struct thread_view *thread)
 {
-    return thread == process->standing.threads.items;
+    return thread == process->family_snapshot.threads.items;
 }
 
 static enum worker_loss suspect_worker_loss(const struct model *model, const struct process *process,
                                             uint64_t hang_timeout)
 {
-    assert(process->standing.threads.count);
-    const struct thread_view *main_thread = &process->standing.threads.items[0];
+    assert(process->family_snapshot.threads.count);
+    const struct thread_view *main_thread = &process->family_snapshot.threads.items[0];
     const struct lost_child *child = &process->lost_child;
     uint64_t waiting_since = model->time - MIN(main_thread->stalled, model->time);
     if (child->pid && waiting_since <= child->time + hang_timeout)
@@ -265,9 +265,9 @@ static bool waits_for_working_child(const struct family_check *check, const stru
 /* Whether no thread of the process makes progress. A library's periodic thread does not count as progress. */
 static bool is_process_waiting(const struct family_check *check, const struct process *process)
 {
-    if (!process->standing.threads.count)
+    if (!process->family_snapshot.threads.count)
         return false;
-    vec_each(thread, &process->standing.threads) {
+    vec_each(thread, &process->family_snapshot.threads) {
         if (waits_for_working_child(check, thread))
             return false;
         if (thread_waits_for_family(thread, check->least_stall))
@@ -282,7 +282,7 @@ static bool is_process_waiting(const struct family_check *check, const struct pr
  * next. */
 static bool is_pool_worker_with_task(const struct catalog *catalog, const struct process *process)
 {
-    uint32_t stack = process->standing.threads.items[0].stack;
+    uint32_t stack = process->family_snapshot.threads.items[0].stack;
     return stack_has_python_file(catalog, stack, PYTHON_POOL_FILE) &&
            !stack_has_python_file(catalog, stack, PYTHON_QUEUE_FILE);
 }
@@ -342,7 +342,7 @@ static bool may_any_worker_be_lost(const struct model *model, uint64_t hang_time
 {
     map_each(entry, &model->processes) {
         const struct process *process = entry->pointer;
-        if (process->standing.threads.count &&
+        if (process->family_snapshot.threads.count &&
             suspect_worker_loss(model, process, hang_timeout) != WORKER_LOSS_NONE)
             return true;
     }
@@ -356,7 +356,7 @@ u32_vec family_hang_stacks_to_classify(const struct analysis *analysis, const st
         return stacks;
     map_each(entry, &analysis->model->processes) {
         const struct process *process = entry->pointer;
-        vec_each(thread, &process->standing.threads)
+        vec_each(thread, &process->family_snapshot.threads)
             if (is_periodic(process, thread))
                 vec_push(&stacks, thread->stack);
     }

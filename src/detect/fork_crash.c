@@ -19,7 +19,7 @@ static uint32_t module_of_initializer(const struct catalog *catalog, const struc
 
 /* An initializer of the library that the child will never finish, or NULL. */
 static const struct initializer *find_unfinished_initializer(const struct catalog *catalog,
-                                                             const struct fork_scene *fork, uint32_t library)
+                                                             const struct fork_state *fork, uint32_t library)
 {
     vec_each(initializer, &fork->initializers)
         if (initializer->tid != fork->forker && module_of_initializer(catalog, initializer) == library)
@@ -30,7 +30,7 @@ static const struct initializer *find_unfinished_initializer(const struct catalo
 bool detect_fork_crash(struct analysis *analysis, const struct process *process, const struct event *crash)
 {
     const struct catalog *catalog = analysis->catalog;
-    const struct fork_scene *fork = process->origin;
+    const struct fork_state *fork = process->birth_fork;
     if (!fork || !(crash->flags & CRASH_FATAL))
         return false;
     uint32_t site = find_crash_site(catalog, crash->stack);

@@ -50,7 +50,7 @@ static bool find_on_stack(const struct catalog *catalog, const struct thread_vie
 }
 
 static void report_fork_in_init(struct analysis *analysis, const struct process *process,
-                                const struct fork_scene *fork, const struct thread_view *thread,
+                                const struct fork_state *fork, const struct thread_view *thread,
                                 const struct initializer *initializer)
 {
     uint64_t identity = hash_combine(analysis_identity_of_stack(analysis, fork->stack),
@@ -73,7 +73,7 @@ static void report_fork_in_init(struct analysis *analysis, const struct process 
 /* If the fork could not be paused, the snapshot came later, and only the stack of the fork itself is certain.
  * A static local's initializer does not show in a stack, so that one is still taken from the probes. */
 static void check_forking_thread_alone(struct analysis *analysis, const struct process *process,
-                                       const struct fork_scene *fork)
+                                       const struct fork_state *fork)
 {
     struct thread_view forker = {.tid = fork->forker, .stack = fork->stack};
     struct initializer found = {0};
@@ -85,7 +85,7 @@ static void check_forking_thread_alone(struct analysis *analysis, const struct p
 }
 
 static void check_thread(struct analysis *analysis, const struct process *process,
-                         const struct fork_scene *fork, const struct thread_view *thread)
+                         const struct fork_state *fork, const struct thread_view *thread)
 {
     struct initializer found = {0};
     vec_each(initializer, &process->initializers)
@@ -100,7 +100,7 @@ static void check_thread(struct analysis *analysis, const struct process *proces
 
 void detect_fork_in_init(struct analysis *analysis, struct process *process, const struct event *snapshot)
 {
-    const struct fork_scene *fork = process_thread(process, snapshot->tid)->fork;
+    const struct fork_state *fork = process_thread(process, snapshot->tid)->fork;
     if (!fork || fork->has_snapshot)
         return;
     if (snapshot->flags & SNAPSHOT_LATE) {

@@ -191,7 +191,7 @@ static thread_view_vec list_candidate_holders(const struct process *child, const
         const struct event *link = &child->links.items[waiter->first_link + i];
         if (!(link->flags & LINK_OF_PARENT))
             continue;
-        const struct thread_view *candidate = parent_thread(child->origin, link->link.to.tid);
+        const struct thread_view *candidate = parent_thread(child->birth_fork, link->link.to.tid);
         if (candidate)
             vec_push(&candidates, *candidate);
     }
@@ -215,7 +215,7 @@ static void report_hung_child(const struct hang_check *check, const struct threa
                               const struct thread_view *awaited, bool is_proven)
 {
     const struct wait_graph *graph = &check->graph;
-    const struct fork_scene *fork = graph->process->origin;
+    const struct fork_state *fork = graph->process->birth_fork;
     enum finding_kind kind = is_proven ? FINDING_FORK_DEADLOCK : FINDING_POSSIBLE_HANG;
     struct finding *finding =
         begin_hang(graph, waiter, kind, analysis_identity_of_stack(graph->analysis, waiter->stack));
@@ -256,7 +256,7 @@ static void check_inherited_lock(const struct hang_check *check, const struct th
         return;
     }
     /* The lock does not name its holder. If no thread here can release it, it was one of the parent's. */
-    bool had_parent_threads = graph->process->origin->left_behind.count > 0;
+    bool had_parent_threads = graph->process->birth_fork->left_behind.count > 0;
     if (graph->is_frozen && !waiter->owner.tid && had_parent_threads)
         report_hung_child(check, waiter, NULL, !check->has_uncertain_wait);
 }
@@ -266,7 +266,7 @@ static void check_inherited_lock(const struct hang_check *check, const struct th
 static const struct thread_view *find_worker_for_spin(const struct hang_check *check, uint32_t site)
 {
     const struct catalog *catalog = check->catalog;
-    const struct fork_scene *fork = check->graph.process->origin;
+    const struct fork_state *fork = check->graph.process->birth_fork;
     const struct thread_view *worker = parent_worker_of(fork, stack_frame(catalog, site)->module);
     for (uint32_t at = site; at && !worker; at = stack_caller(catalog, at))
         if (!is_general_code(catalog, at))
@@ -285,7 +285,7 @@ static const struct thread_view *find_absent_worker(const struct hang_check *che
     if (waiter->wait == WAIT_SPIN)
         return find_worker_for_spin(check, site);
 
-    const struct thread_view *worker = parent_worker_of(child->origin, stack_frame(catalog, site)->module);
+    const struct thread_view *worker = parent_worker_of(child->birth_fork, stack_frame(catalog, site)->module);
     if (!worker)
         return NULL;
     /* A worker that the child has started for itself is merely idle. */
@@ -314,7 +314,7 @@ static void check_absent_worker(const struct hang_check *check, const struct thr
 static void check_forked_child(const struct hang_check *check)
 {
     const struct wait_graph *graph = &check->graph;
-    assert(graph->process->origin);
+    assert(graph->process->birth_fork);
     vec_each(thread, graph->threads) {
         if (!is_unexplained(graph, thread))
             continue;
@@ -390,8 +390,8 @@ static struct hang_check begin_check(struct analysis *analysis, struct process *
                                .catalog = analysis->catalog,
                                .has_signal_handlers = snapshot->flags & SNAPSHOT_HAS_SIGNAL_HANDLERS,
                                .are_all_stuck = true};
-    if (process->origin && snapshot->flags & SNAPSHOT_SIGNALLED_ABSENT_THREAD)
-        check.signalled_thread = parent_thread(process->origin, snapshot->snapshot.signalled_thread);
+    if (process->birth_fork && snapshot->flags & SNAPSHOT_SIGNALLED_ABSENT_THREAD)
+        check.signalled_thread = parent_thread(process->birth_fork, snapshot->snapshot.signalled_thread);
     vec_each(thread, check.graph.threads) {
         if (is_busy(&check.graph, thread))
             check.busy_threads++;
@@ -406,7 +406,7 @@ static struct hang_check begin_check(struct analysis *analysis, struct process *
 void detect_hang(struct analysis *analysis, struct process *process, const struct event *snapshot)
 {
     struct hang_check check = begin_check(analysis, process, snapshot);
-    bool is_forked_child = process->origin != NULL;
+    bool is_forked_child = process->birth_fork != NULL;
     check_forks(&check);
     if (is_forked_child)
         check_forked_child(&check);

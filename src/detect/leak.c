@@ -84,7 +84,7 @@ static void add_left_blocks(struct leak_list *list, const struct profile *profil
     }
 }
 
-/* An indirect block comes in two events: as LEAK_HANGING with the stack of the block that it depends on, and
+/* An indirect block comes in two events: as LEAK_INDIRECT_BY_ROOT with the stack of the block that it depends on, and
  * as LEAK_INDIRECT with its own. */
 static void add_lost_blocks(struct leak_list *list, const struct event *event)
 {
@@ -95,7 +95,7 @@ static void add_lost_blocks(struct leak_list *list, const struct event *event)
     if (list->only_lost && event->leak.kind == LEAK_INDIRECT)
         return;
     struct leak *leak = find_leak(list, event->stack, is_of_threads);
-    struct amount *sum = event->leak.kind == LEAK_HANGING ? &leak->indirect : &leak->lost;
+    struct amount *sum = event->leak.kind == LEAK_INDIRECT_BY_ROOT ? &leak->indirect : &leak->lost;
     add_amount(sum, (struct amount){event->leak.blocks, event->leak.bytes});
 }
 

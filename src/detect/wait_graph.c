@@ -39,11 +39,11 @@ static void fill_in_initializer_owner(const struct process *process, struct thre
         waiter->owner = (struct thread_id){running->tid, process->pid};
         return;
     }
-    if (!process->origin || waiter->owner.tid)
+    if (!process->birth_fork || waiter->owner.tid)
         return;
-    const struct initializer *in_parent = initializers_find(&process->origin->initializers, waiter->address);
+    const struct initializer *in_parent = initializers_find(&process->birth_fork->initializers, waiter->address);
     if (in_parent) {
-        waiter->owner = (struct thread_id){in_parent->tid, process->origin->parent};
+        waiter->owner = (struct thread_id){in_parent->tid, process->birth_fork->parent};
         waiter->flags |= WAIT_OWNER_GONE;
     }
 }

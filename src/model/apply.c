@@ -112,7 +112,7 @@ static void apply_session_event(struct model *model, const struct event *event)
     case EVENT_FAMILY:
         map_each(entry, &model->processes) {
             struct process *process = entry->pointer;
-            standing_clear(&process->standing);
+            family_snapshot_clear(&process->family_snapshot);
         }
         break;
     case EVENT_LOSS:

@@ -100,7 +100,7 @@ enum {
     MAP_LATER_PART = 1 << 0, /* of an image with a gap between its segments */
 
     /* EVENT_THREAD_START */
-    THREAD_UNSETTLED = 1 << 0, /* an allocator call that began before the probes were there */
+    THREAD_MAY_BE_IN_CALL = 1 << 0, /* an allocator call that began before the probes were there */
 
     /* EVENT_DAMAGE */
     DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows, and the stack is where it was found */
@@ -281,7 +281,7 @@ enum figure_kind {
 
 enum leak_kind {
     LEAK_ROOT,         /* nothing points at these blocks, or only blocks that are lost with them */
-    LEAK_HANGING,      /* blocks that only lost blocks point at, by the stack of their root */
+    LEAK_INDIRECT_BY_ROOT,      /* blocks that only lost blocks point at, by the stack of their root */
     LEAK_INDIRECT,     /* the same blocks, by their own stacks */
     LEAK_THREAD_STACK, /* of a thread that has ended, and was neither joined nor detached */
     LEAK_KINDS,

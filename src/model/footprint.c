@@ -83,8 +83,8 @@ void footprint_close_survey(struct footprint *footprint, const struct event *eve
     keep_survey(&footprint->latest, figures, event->time, live_bytes);
     if (event->flags & SURVEY_AT_START)
         keep_survey(&footprint->first, figures, event->time, live_bytes);
-    if (bytes_outside_blocks(&footprint->latest) >= bytes_outside_blocks(&footprint->widest))
-        keep_survey(&footprint->widest, figures, event->time, live_bytes);
+    if (bytes_outside_blocks(&footprint->latest) >= bytes_outside_blocks(&footprint->least_explained))
+        keep_survey(&footprint->least_explained, figures, event->time, live_bytes);
     figures->count = 0;
 }
 
@@ -95,7 +95,7 @@ void footprint_free(struct footprint *footprint)
     vec_free(&footprint->open_figures);
     vec_free(&footprint->first.figures);
     vec_free(&footprint->latest.figures);
-    vec_free(&footprint->widest.figures);
+    vec_free(&footprint->least_explained.figures);
     vec_free(&footprint->growth);
     map_free(&footprint->growth_of_stack);
     free(footprint);

@@ -33,7 +33,7 @@ struct footprint {
     event_vec open_figures;     /* of the survey that is arriving */
     struct memory_survey first; /* the one from which growth counts */
     struct memory_survey latest;
-    struct memory_survey widest; /* the one with the most resident memory outside live blocks */
+    struct memory_survey least_explained; /* the one with the most resident memory outside live blocks */
     growth_vec growth;
     struct map growth_of_stack; /* by stack + 1: the index in `growth`, plus one */
 };

@@ -6,20 +6,20 @@
 
 #define MAX_TOUCHED_DURING_FORK (1 << 20)
 
-struct fork_scene *fork_scene_new(uint32_t parent, uint32_t forker, uint32_t stack)
+struct fork_state *fork_state_new(uint32_t parent, uint32_t forker, uint32_t stack)
 {
-    struct fork_scene *fork = must_alloc(sizeof(*fork));
-    *fork = (struct fork_scene){.references = 1, .parent = parent, .forker = forker, .stack = stack};
+    struct fork_state *fork = must_alloc(sizeof(*fork));
+    *fork = (struct fork_state){.references = 1, .parent = parent, .forker = forker, .stack = stack};
     return fork;
 }
 
-struct fork_scene *fork_scene_share(struct fork_scene *fork)
+struct fork_state *fork_state_share(struct fork_state *fork)
 {
     fork->references++;
     return fork;
 }
 
-void fork_scene_release(struct fork_scene *fork)
+void fork_state_release(struct fork_state *fork)
 {
     if (!fork)
         return;
@@ -39,7 +39,7 @@ void thread_begin_fork(struct process *process, const struct event *event)
     /* The end of its previous fork may have been lost. */
     thread_end_fork(process, event->tid ? event->tid : process->pid);
     assert(!thread->fork);
-    thread->fork = fork_scene_new(process->pid, event->tid, event->stack);
+    thread->fork = fork_state_new(process->pid, event->tid, event->stack);
     process->forks_under_way++;
 }
 
@@ -48,7 +48,7 @@ void thread_end_fork(struct process *process, uint32_t tid)
     struct thread *thread = map_get_pointer(&process->threads, tid);
     if (!thread || !thread->fork)
         return;
-    fork_scene_release(thread->fork);
+    fork_state_release(thread->fork);
     thread->fork = NULL;
     vec_free(&thread->touched_during_fork);
     assert(process->forks_under_way > 0);
@@ -111,17 +111,17 @@ static void inherit_space_facts(struct space *child, const struct space *parent)
 }
 
 /* Returns a reference to the fork that explains which threads the child lacks. */
-static struct fork_scene *choose_origin(const struct process *parent, const struct thread *forker,
+static struct fork_state *choose_birth_fork(const struct process *parent, const struct thread *forker,
                                         const struct event *event)
 {
     /* A grandchild lacks the same threads as its parent, so the earlier fork remains the cause. */
-    bool parent_lacks_threads = parent->origin && parent->origin->left_behind.count;
+    bool parent_lacks_threads = parent->birth_fork && parent->birth_fork->left_behind.count;
     bool is_earlier_fork_the_cause = parent_lacks_threads && !(event->flags & FORK_THREADED);
     if (forker->fork && !is_earlier_fork_the_cause)
-        return fork_scene_share(forker->fork);
-    if (parent->origin)
-        return fork_scene_share(parent->origin);
-    return fork_scene_new(parent->pid, event->tid, 0);
+        return fork_state_share(forker->fork);
+    if (parent->birth_fork)
+        return fork_state_share(parent->birth_fork);
+    return fork_state_new(parent->pid, event->tid, 0);
 }
 
 void fork_inherit(struct model *model, struct process *child, struct process *parent,
@@ -134,7 +134,7 @@ void fork_inherit(struct model *model, struct process *child, struct process *pa
     inherit_pools(&child->space->pools, &parent->space->pools, is_threaded);
     inherit_space_facts(child->space, parent->space);
     initializers_inherit(child, parent, event->tid);
-    child->origin = choose_origin(parent, forker, event);
+    child->birth_fork = choose_birth_fork(parent, forker, event);
     child->cuda = parent->cuda;
     if (forker->fork) {
         child->fork_stack = forker->fork->stack;

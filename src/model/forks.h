@@ -12,11 +12,11 @@
 #include "model/model.h"
 
 /* The caller has the only reference. */
-struct fork_scene *fork_scene_new(uint32_t parent, uint32_t forker, uint32_t stack);
+struct fork_state *fork_state_new(uint32_t parent, uint32_t forker, uint32_t stack);
 /* Adds a reference, and returns its argument. */
-struct fork_scene *fork_scene_share(struct fork_scene *fork);
+struct fork_state *fork_state_share(struct fork_state *fork);
 /* Drops a reference, and frees the state with the last. Accepts NULL. */
-void fork_scene_release(struct fork_scene *fork);
+void fork_state_release(struct fork_state *fork);
 
 /* Applies an EVENT_FORK_BEGIN. */
 void thread_begin_fork(struct process *process, const struct event *event);

@@ -53,7 +53,7 @@ static void release_space(struct model *model, struct process *process, enum blo
 
 static void thread_free(struct thread *thread)
 {
-    fork_scene_release(thread->fork);
+    fork_state_release(thread->fork);
     vec_free(&thread->touched_during_fork);
     free(thread);
 }
@@ -96,8 +96,8 @@ static void drop_image(struct model *model, struct process *process, enum block_
     vec_free(&process->initializers);
     vec_free(&process->snapshot);
     vec_free(&process->links);
-    standing_clear(&process->standing);
-    fork_scene_release(process->origin);
+    family_snapshot_clear(&process->family_snapshot);
+    fork_state_release(process->birth_fork);
     model->resident -= process->resident;
     if (process->footprint && !is_footprint_wanted(model, process, end))
         drop_footprint(model, process->footprint);
@@ -172,7 +172,7 @@ void thread_start(struct process *process, const struct event *event)
         creator->next_spawn_stack = 0;
         creator->next_runtime = 0;
     }
-    if (event->flags & THREAD_UNSETTLED && !thread->may_be_in_unseen_call) {
+    if (event->flags & THREAD_MAY_BE_IN_CALL && !thread->may_be_in_unseen_call) {
         thread->may_be_in_unseen_call = true;
         process->threads_in_unseen_calls++;
         process->unseen_calls_end_by = event->time + LONGEST_ALLOCATOR_CALL;

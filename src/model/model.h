@@ -1,7 +1,7 @@
 /* The model: what is known about the traced processes, built from events alone.
  *
  *     model --> process --> thread
- *                 |  +----> fork_scene     the parent at the fork; shared with the parent's other descendants
+ *                 |  +----> fork_state     the parent at the fork; shared with the parent's other descendants
  *                 +-------> space          an address space; shared only after a vfork
  *                             +--> heap, pools, mappings
  *
@@ -83,7 +83,7 @@ struct thread_view {
 typedef VEC(struct thread_view) thread_view_vec;
 
 /* A process's snapshot, kept until an EVENT_FAMILY says that its relatives' have arrived too. */
-struct standing {
+struct family_snapshot {
     thread_view_vec threads;
     event_vec links;
     uint16_t flags; /* of its snapshot */
@@ -97,7 +97,7 @@ struct lost_child {
 
 /* A fork, and the state of the parent at that moment. The thread that forks has a reference until fork()
  * returns, and so has each process that the fork has left without those threads. */
-struct fork_scene {
+struct fork_state {
     uint32_t references;
     uint32_t parent; /* a pid */
     uint32_t forker; /* the tid of the thread that called fork(), or 0 if that was before we came */
@@ -123,7 +123,7 @@ struct thread {
     uint32_t next_spawn_stack, next_runtime; /* the same for the thread that it is starting */
     bool may_be_in_unseen_call;              /* an allocator call that began before the probes were there */
     bool is_hang_reported, is_possible_hang_reported;
-    struct fork_scene *fork;     /* while it is in fork(), else NULL */
+    struct fork_state *fork;     /* while it is in fork(), else NULL */
     u64_vec touched_during_fork; /* the blocks that other threads have allocated or freed meanwhile */
     struct unverified_free unverified_free;
 };
@@ -151,10 +151,10 @@ struct process {
     struct map threads; /* by tid: a struct thread, for those that an event has needed one for */
     u32_vec labels;     /* texts: see EVENT_LABEL */
     initializer_vec initializers;
-    struct fork_scene *origin; /* if fork() made it, and it has not called exec */
+    struct fork_state *birth_fork; /* if fork() made it, and it has not called exec */
     thread_view_vec snapshot;  /* the states that the next EVENT_SNAPSHOT will close */
     event_vec links;           /* the EVENT_WAIT_LINKs that go with them */
-    struct standing standing;
+    struct family_snapshot family_snapshot;
     struct lost_child lost_child;       /* the latest; its pid is 0 if there is none */
     uint32_t fork_stack;                /* of the fork that made it */
     struct event damage;                /* the EVENT_DAMAGE that explains the next EVENT_CRASH, or zeros */

@@ -45,23 +45,23 @@ void snapshot_add_link(struct process *process, const struct event *event)
     }
 }
 
-void standing_clear(struct standing *standing)
+void family_snapshot_clear(struct family_snapshot *snapshot)
 {
-    vec_free(&standing->threads);
-    vec_free(&standing->links);
+    vec_free(&snapshot->threads);
+    vec_free(&snapshot->links);
 }
 
 static void keep_for_family(struct process *process, uint16_t flags)
 {
-    struct standing *kept = &process->standing;
-    standing_clear(kept);
+    struct family_snapshot *kept = &process->family_snapshot;
+    family_snapshot_clear(kept);
     vec_append(&kept->threads, &process->snapshot);
     vec_append(&kept->links, &process->links);
     kept->flags = flags;
 }
 
 /* Only the first snapshot is kept. `worker_of_runtime` points into it, so it must not change afterwards. */
-static void keep_for_fork(struct fork_scene *fork, const struct process *process, bool is_at_fork)
+static void keep_for_fork(struct fork_state *fork, const struct process *process, bool is_at_fork)
 {
     if (!fork || fork->has_snapshot)
         return;
@@ -84,9 +84,9 @@ void snapshot_close(struct process *process, const struct event *event)
         keep_for_family(process, event->flags);
     } else if (event->snapshot.kind == SNAPSHOT_AT_FORK) {
         keep_for_fork(process_thread(process, event->tid)->fork, process, !(event->flags & SNAPSHOT_LATE));
-    } else if (event->snapshot.kind == SNAPSHOT_AT_PARENT && !process->origin) {
-        process->origin = fork_scene_new(process->parent, 0, 0);
-        keep_for_fork(process->origin, process, /*is_at_fork=*/false);
+    } else if (event->snapshot.kind == SNAPSHOT_AT_PARENT && !process->birth_fork) {
+        process->birth_fork = fork_state_new(process->parent, 0, 0);
+        keep_for_fork(process->birth_fork, process, /*is_at_fork=*/false);
     }
     process->snapshot.count = 0;
     process->links.count = 0;

@@ -15,4 +15,4 @@ void snapshot_add_link(struct process *process, const struct event *event);
 void snapshot_close(struct process *process, const struct event *event);
 
 /* Leaves it empty, and fit for use. */
-void standing_clear(struct standing *standing);
+void family_snapshot_clear(struct family_snapshot *snapshot);

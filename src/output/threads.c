@@ -25,7 +25,7 @@ static int by_pid(const void *left, const void *right)
 
 static bool has_snapshot(const struct process *process)
 {
-    return process && process->standing.threads.count;
+    return process && process->family_snapshot.threads.count;
 }
 
 static process_list list_processes(const struct model *model)
@@ -54,7 +54,7 @@ static char *words_of(struct analysis *analysis, const struct thread_view *threa
 {
     const struct process *process = model_find_process(analysis->model, thread->pid);
     uint32_t lock_variable = lock_variable_of(analysis->catalog, process, thread);
-    return wait_phrase(analysis->catalog, thread, &process->standing.links, lock_variable);
+    return wait_phrase(analysis->catalog, thread, &process->family_snapshot.links, lock_variable);
 }
 
 /* The threads, or else the processes, that could end the wait. */
@@ -62,7 +62,7 @@ static void add_awaited(json_object *record, const struct process *process, cons
 {
     json_object *awaited = json_add_array(record, "waits_on");
     for (uint32_t i = 0; i < thread->links; i++) {
-        struct thread_id to = process->standing.links.items[thread->first_link + i].link.to;
+        struct thread_id to = process->family_snapshot.links.items[thread->first_link + i].link.to;
         json_object_array_add(awaited, json_object_new_uint64(to.tid ? to.tid : to.pid));
     }
 }
@@ -87,7 +87,7 @@ void json_put_threads(FILE *out, struct analysis *analysis)
 {
     process_list list = list_processes(analysis->model);
     vec_each(process, &list)
-        vec_each(thread, &(*process)->standing.threads)
+        vec_each(thread, &(*process)->family_snapshot.threads)
             json_put_line(out, thread_record(analysis, *process, thread));
     fflush(out);
     vec_free(&list);
@@ -101,7 +101,7 @@ static void put_branch(const struct text_report *report, const struct catalog *c
     if (*lines > TREE_LINES && !report->has_full_stacks)
         return;
     const char *rank = rank_of(catalog, process);
-    size_t threads = process->standing.threads.count;
+    size_t threads = process->family_snapshot.threads.count;
     text_put(report, STYLE_PLAIN, "%*s%u %s", 2 * depth, "", process->pid,
              catalog_text(catalog, process->name));
     if (rank)
@@ -160,7 +160,7 @@ static wait_groups group_threads(struct catalog *catalog, const process_list *li
     wait_groups groups = {0};
     struct map numbers = {0}; /* of the groups, from 1, by their keys */
     vec_each(process, list) {
-        vec_each(thread, &(*process)->standing.threads) {
+        vec_each(thread, &(*process)->family_snapshot.threads) {
             struct map_entry *number = map_put(&numbers, group_key(catalog, thread));
             if (!number->value) {
                 vec_push(&groups,

@@ -188,9 +188,9 @@ TEST(a_fork_keeps_one_snapshot_and_its_children_share_it)
         bench_send(&bench,
                    (struct event){.type = EVENT_FORK, .fork.child = CHILD + i, .flags = FORK_THREADED});
     }
-    const struct fork_scene *scene = model_find_process(bench.analysis->model, CHILD + 99)->origin;
-    assert_true(scene->initializers.count == 1 && scene->left_behind.count == 1);
-    assert_ptr_equal(scene, model_find_process(bench.analysis->model, CHILD)->origin);
+    const struct fork_state *fork = model_find_process(bench.analysis->model, CHILD + 99)->birth_fork;
+    assert_true(fork->initializers.count == 1 && fork->left_behind.count == 1);
+    assert_ptr_equal(fork, model_find_process(bench.analysis->model, CHILD)->birth_fork);
     bench_close(&bench);
 }
 

@@ -61,7 +61,7 @@ static json_object *memory_record(const struct model *model, const struct footpr
 {
     struct footprint shown = *footprint;
     if (!(model->session_flags & SESSION_OF_MEMORY))
-        shown.latest = shown.widest;
+        shown.latest = shown.least_explained;
     const event_vec *figures = &shown.latest.figures;
     enum memory_cause cause = footprint_verdict(&shown).cause;
     char *sentence = memory_sentence(model->catalog, &shown);

@@ -90,14 +90,14 @@ static void put_widest_gap(const struct text_report *report, const struct model 
     const struct footprint *largest = NULL;
     uint64_t most = 0;
     vec_each(footprint, &model->footprints) {
-        uint64_t resident = resident_at(&(*footprint)->widest);
+        uint64_t resident = resident_at(&(*footprint)->least_explained);
         if (resident > most) {
             most = resident;
             largest = *footprint;
         }
     }
     if (largest)
-        text_put_gap(report, model->catalog, largest, &largest->widest);
+        text_put_gap(report, model->catalog, largest, &largest->least_explained);
 }
 
 static void put_current_gap(const struct text_report *report, const struct model *model)

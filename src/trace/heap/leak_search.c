@@ -136,7 +136,7 @@ static void emit_leaks(struct tracer *tracer, const struct tracee *tracee, const
             add_sum(&sums, LEAK_ROOT, lost->stack, lost->size);
         } else {
             add_sum(&sums, LEAK_INDIRECT, lost->stack, lost->size);
-            add_sum(&sums, LEAK_HANGING, lost->root_stack, lost->size);
+            add_sum(&sums, LEAK_INDIRECT_BY_ROOT, lost->root_stack, lost->size);
         }
     }
     vec_each(thread, &scan->unjoined) {

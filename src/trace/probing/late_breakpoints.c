@@ -29,7 +29,7 @@ static void announce_threads(struct tracer *tracer, struct tracee *tracee)
                                               .pid = tracee->pid,
                                               .tid = thread->view.tid,
                                               .thread_start.tid = thread->view.tid,
-                                              .flags = may_be_in_allocator(thread) ? THREAD_UNSETTLED : 0});
+                                              .flags = may_be_in_allocator(thread) ? THREAD_MAY_BE_IN_CALL : 0});
     snapshot_free(&snapshot);
     vec_free(&threads);
 }
