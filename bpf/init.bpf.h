@@ -191,8 +191,8 @@ static __always_inline bool means_no_usable_device(__u32 status)
     return status == CUDA_NO_DEVICE || status == CUDA_STUB_LIBRARY || has_wrong_driver;
 }
 
-/* Handles the return of dlopen, of __cxa_guard_acquire or of a query to CUDA. `sp` is as it was at the entry.
- */
+/* Handles the return of dlopen, of __cxa_guard_acquire or of a query to CUDA. `sp` is as it was at
+ * the entry. */
 static __always_inline void leave_cold_call(struct hit *hit, const struct call *call, __u64 sp, __u64 result)
 {
     if (call->role == HW_ROLE_DLOPEN) {

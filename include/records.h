@@ -230,8 +230,8 @@ struct hw_record {
 
 _Static_assert(sizeof(struct hw_record) == 56, "every malloc and free pays for each further byte");
 
-/* On old kernels a record that ends with chunks comes in parts, between which other threads' records may lie.
- */
+/* On old kernels a record that ends with chunks comes in parts, between which other threads' records
+ * may lie. */
 struct hw_part {
     __u8 type;
     __u32 size; /* of what follows */
@@ -248,8 +248,8 @@ struct hw_return_slot {
     __u64 address;
 };
 
-/* What userspace needs to finish a walk. It starts with the registers of the last frame, as struct hw_walk.
- */
+/* What userspace needs to finish a walk. It starts with the registers of the last frame, as
+ * struct hw_walk. */
 struct hw_walk_rest {
     __u64 sp;
     __u64 fp;

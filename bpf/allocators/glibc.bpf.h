@@ -84,7 +84,7 @@ static __always_inline bool chunk_has_odd_link(const struct hw_process *process,
     /* Nearly every block passes here, and then needs no look at its second word. */
     if (!chunk_has_bad_link(now[0], address, true, ADDRESS_LIMIT))
         return false;
-    bool has_key = tcache_has_left_key(now[1], at_free[1], size, ADDRESS_LIMIT);
+    bool has_key = tcache_key_was_written(now[1], at_free[1], size, ADDRESS_LIMIT);
     if (has_mangled_links(process) && tcache_must_have_linked(now[0], size, has_key))
         return true;
     return now[0] != at_free[0] && chunk_has_bad_link(now[0], address, false, ADDRESS_LIMIT);

@@ -118,8 +118,8 @@ HW_SHARED int chunk_may_link_to(__u64 block, __u64 target)
 
 /* Whether a block's second word shows that it has been in a tcache. The word then holds the key, or zero if
  * malloc has already cleared it. `size` is how many of the block's bytes are known. */
-HW_SHARED int tcache_has_left_key(__u64 second_word, __u64 second_word_at_free, __u64 size,
-                                  __u64 address_limit)
+HW_SHARED int tcache_key_was_written(__u64 second_word, __u64 second_word_at_free, __u64 size,
+                                     __u64 address_limit)
 {
     if (size <= HW_WORD)
         return 0;
@@ -129,7 +129,7 @@ HW_SHARED int tcache_has_left_key(__u64 second_word, __u64 second_word_at_free, 
 }
 
 /* For a block that is being handed out in a process whose links are mangled: whether its first word must be
- * such a link. `has_key` is the answer of tcache_has_left_key(). */
+ * such a link. `has_key` is the answer of tcache_key_was_written(). */
 HW_SHARED int tcache_must_have_linked(__u64 first_word, __u64 block_size, int has_key)
 {
     return block_size <= TCACHE_LARGEST_BLOCK && (!first_word || has_key);

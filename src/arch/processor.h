@@ -75,8 +75,8 @@ struct processor {
     uint8_t syscall; /* the number of the system call that the thread is in, or -1 */
     uint8_t link;    /* gets a call's return address; HW_NO_REGISTER where the call pushes that instead */
     uint8_t general_registers; /* how many there are, from index 0 on */
-    /* A function must preserve `saved` registers for its caller, from index `first_saved` on. */
-    uint8_t first_saved, saved;
+    /* A function must preserve `saved_count` registers for its caller, from index `first_saved` on. */
+    uint8_t first_saved, saved_count;
     uint8_t arguments[ARGUMENT_REGISTERS];
     uint8_t syscall_arguments[ARGUMENT_REGISTERS];
 
@@ -129,7 +129,7 @@ extern const struct processor *processor;
 bool processor_choose(uint16_t elf_machine);
 
 /* Whether a call leaves its return address in a register, as on arm64, and not on the stack. */
-static inline bool processor_has_link(void)
+static inline bool processor_has_link_register(void)
 {
     return processor->link != HW_NO_REGISTER;
 }

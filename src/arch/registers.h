@@ -15,12 +15,12 @@ _Static_assert(HW_REGISTERS < 64, "a set must have room for every register");
 #define REGISTER_BIT(number) ((register_set)1 << (number))
 #define ALL_REGISTERS (REGISTER_BIT(HW_REGISTERS) - 1)
 #define GENERAL_REGISTERS (REGISTER_BIT(processor->general_registers) - 1)
-#define SAVED_MASK ((REGISTER_BIT(processor->saved) - 1) << processor->first_saved)
+#define SAVED_MASK ((REGISTER_BIT(processor->saved_count) - 1) << processor->first_saved)
 
 /* Whether a function must preserve this register for its caller. SAVED_MASK is the set of those. */
 static inline bool register_is_saved(uint8_t number)
 {
-    return number >= processor->first_saved && number < processor->first_saved + processor->saved;
+    return number >= processor->first_saved && number < processor->first_saved + processor->saved_count;
 }
 
 /* Returns HW_NO_REGISTER for one that we do not follow, such as a vector register. */

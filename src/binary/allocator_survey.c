@@ -296,7 +296,7 @@ static void note_query_function(const struct survey *survey, const struct found_
 {
     const char *name = found->kind->identity.query_function;
     const struct elf_symbol *symbol = name ? survey_find(survey, found->prefix, name) : NULL;
-    if (survey_is_function(survey, symbol))
+    if (symbol && survey_is_function(survey, symbol))
         survey->binary->query_functions[allocator_kind_number(found->kind)] = symbol->address;
 }
 

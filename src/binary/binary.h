@@ -59,7 +59,7 @@ enum site_obstacle {
     OBSTACLE_REFUSED,       /* the kernel cannot probe such an instruction */
     OBSTACLE_UNWIND_TABLES, /* they contradict our reading of the code, so it may be no instruction at all */
     OBSTACLE_OUT_OF_REACH,  /* it is not in the file's first 4 GiB */
-    OBSTACLE_TOO_MANY,      /* the file has MAX_SITES_A_FILE already */
+    OBSTACLE_TOO_MANY,      /* the file has MAX_SITES_PER_FILE already */
     SITE_OBSTACLES,
 };
 

@@ -166,7 +166,7 @@ static const char *read_headers(struct elf_file *file, Elf *elf)
     if (gelf_getclass(elf) != ELFCLASS64)
         return "it is 32-bit code, and only 64-bit code is supported";
     if (header.e_machine != processor->elf_machine)
-        return processor_has_link() ? "it is not arm64 code" : "it is not x86-64 code";
+        return processor_has_link_register() ? "it is not arm64 code" : "it is not x86-64 code";
     const char *problem = read_segments(file, elf, (uint64_t)status.st_size);
     if (problem)
         return problem;

@@ -32,7 +32,7 @@ static void note_pop(struct path *path, uint8_t number, int32_t height)
         return;
     /* On x86-64 the first pop counts. arm64 has no pop instruction, so there the last load counts: an earlier
      * one may have been of a variable. */
-    if (!path->popped_at[number] || processor_has_link())
+    if (!path->popped_at[number] || processor_has_link_register())
         path->popped_at[number] = height + 1;
 }
 
@@ -70,9 +70,9 @@ static struct unwind_rule rule_of(const struct path *path)
     rule.base = path->base;
     rule.offset += path->height;
     rule.is_guessed = true;
-    if (processor_has_link())
+    if (processor_has_link_register())
         rule.return_at = saved_at(path, processor->link, rule.offset);
-    for (uint8_t i = 0; i < processor->saved; i++)
+    for (uint8_t i = 0; i < processor->saved_count; i++)
         rule.saved[i] = saved_at(path, processor->first_saved + i, rule.offset);
     return rule;
 }
@@ -147,7 +147,7 @@ static uint64_t follow_stub(const struct binary *binary, uint64_t address, int32
 bool binary_stub_rule(struct binary *binary, uint64_t return_address, struct unwind_rule *rule,
                       uint64_t *home)
 {
-    if (processor_has_link() || !binary_follows_call(binary, return_address))
+    if (processor_has_link_register() || !binary_follows_call(binary, return_address))
         return false;
     int32_t released = 0;
     uint64_t destination = follow_stub(binary, return_address, &released);

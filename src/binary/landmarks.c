@@ -59,8 +59,8 @@ static const struct landmark landmarks[] = {
     MARK("cuda*GetVersion", IN_ANY_FILE, 0),
     MARK("cudaGetDriverEntryPoint*", IN_ANY_FILE, 0),
     MARK("cudaCreateChannelDesc", IN_ANY_FILE, 0),
-    /* Only rare CUDA calls are probed. Any other that comes first shows in the stack that starts the driver.
-     */
+    /* Only rare CUDA calls are probed. Any other that comes first shows in the stack that starts
+     * the driver. */
     CUDA("cuInit", HW_ROLE_CUDA_QUERY),
     CUDA("cuDeviceGetCount", HW_ROLE_CUDA_QUERY),
     CUDA("cuDevicePrimaryCtxRetain", HW_ROLE_CUDA_USE),

@@ -175,8 +175,8 @@ static void put_site(byte_vec *out, const struct probe_site *from)
     put_string(out, from->name);
 }
 
-/* The kernel writes a breakpoint at whatever offset it is given, so that must be the site's own, and in code.
- */
+/* The kernel writes a breakpoint at whatever offset it is given, so that must be the site's own, and
+ * in code. */
 static bool is_site_in_code(const struct elf_file *file, const struct probe_site *site)
 {
     const struct elf_segment *segment = elf_file_segment_at(file, site->address);
@@ -255,7 +255,7 @@ void protocol_put_rule(byte_vec *out, const struct unwind_rule *rule)
     varint_put(out, zigzag(from->offset));
     varint_put(out, zigzag(from->addend));
     varint_put(out, zigzag(from->return_at));
-    for (size_t i = 0; i < processor->saved; i++)
+    for (size_t i = 0; i < processor->saved_count; i++)
         varint_put(out, zigzag(from->saved[i]));
 }
 
@@ -273,7 +273,7 @@ struct unwind_rule protocol_get_rule(struct byte_reader *in)
     rule.offset = get_offset(in);
     rule.addend = get_offset(in);
     rule.return_at = get_offset(in);
-    for (size_t i = 0; i < processor->saved; i++)
+    for (size_t i = 0; i < processor->saved_count; i++)
         rule.saved[i] = get_offset(in);
     return rule;
 }

@@ -44,7 +44,7 @@ static bool locate_arguments(const struct wanted_probe *probe, const struct regi
 /* The stack walk starts from the caller's frame pointer and link register. */
 static bool can_find_caller(const struct register_origins *origins)
 {
-    if (processor_has_link() && !origins_is_unchanged(origins, processor->link))
+    if (processor_has_link_register() && !origins_is_unchanged(origins, processor->link))
         return false;
     return origins_is_unchanged(origins, processor->fp);
 }

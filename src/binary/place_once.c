@@ -22,7 +22,7 @@ static bool is_call_once(const struct wanted_probe *probe)
 static uint8_t flag_register_at(const struct wanted_probe *probe, const struct instruction *instruction)
 {
     /* arm64 has its compare-and-swap in a helper function. */
-    if (!is_call_once(probe) && !processor_has_link())
+    if (!is_call_once(probe) && !processor_has_link_register())
         return instruction->swapped_at;
     return instruction->copy_from == processor->arguments[0] ? instruction->copy_to : HW_NO_REGISTER;
 }

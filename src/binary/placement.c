@@ -57,7 +57,7 @@ void place_site(struct placement *placement, uint64_t address, struct hw_site si
         note_obstacle(placement, OBSTACLE_REFUSED);
     else if (!find_file_offset(binary, address, &site.offset))
         note_obstacle(placement, OBSTACLE_OUT_OF_REACH);
-    else if (binary->sites.count >= MAX_SITES_A_FILE)
+    else if (binary->sites.count >= MAX_SITES_PER_FILE)
         note_obstacle(placement, OBSTACLE_TOO_MANY);
     else
         vec_push(&binary->sites, (struct probe_site){address, site, .allocator = allocator});

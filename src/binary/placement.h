@@ -6,7 +6,7 @@
 
 #include "binary/wanted_probe.h"
 
-#define MAX_SITES_A_FILE 2048
+#define MAX_SITES_PER_FILE 2048
 /* A site's frame is at most so large. */
 #define MAX_SITE_FRAME_SIZE 4096
 

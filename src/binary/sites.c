@@ -35,7 +35,7 @@ static bool may_have_fast_path(struct binary *binary, const struct wanted_probe 
 {
     bool is_like_malloc = probe->role == HW_ROLE_ALLOC && !strcmp(probe->arguments, "s");
     /* The analysis does not know the ways from a critical section to its abort handler. */
-    return is_like_malloc && !processor_has_link() && !function_has_rseq(binary, probe->function);
+    return is_like_malloc && !processor_has_link_register() && !function_has_rseq(binary, probe->function);
 }
 
 static bool has_room_for(const struct binary *binary, const site_vec *sites)
@@ -43,7 +43,7 @@ static bool has_room_for(const struct binary *binary, const site_vec *sites)
     vec_each(site, sites)
         if (binary_has_site(binary, site->address))
             return false;
-    return binary->sites.count + sites->count <= MAX_SITES_A_FILE;
+    return binary->sites.count + sites->count <= MAX_SITES_PER_FILE;
 }
 
 /* Places all the sites of fast_path.h, or none. */

@@ -77,7 +77,7 @@ static bool is_unchanged(Dwarf_Frame *frame, int dwarf_number)
 static bool read_return_address(Dwarf_Frame *frame, struct unwind_rule *rule)
 {
     rule->return_at = read_saved(frame, processor->dwarf_return_address, rule);
-    if (!processor_has_link())
+    if (!processor_has_link_register())
         return rule->return_at == -processor->call_pushes;
     return rule->return_at || is_unchanged(frame, processor->dwarf_return_address);
 }
@@ -133,7 +133,7 @@ struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address)
         rule.kind = UNWIND_END;
     else if (!read_top(frame, &rule))
         rule.kind = UNWIND_UNKNOWN;
-    for (uint8_t i = 0; rule.kind == UNWIND_FRAME && i < processor->saved; i++)
+    for (uint8_t i = 0; rule.kind == UNWIND_FRAME && i < processor->saved_count; i++)
         rule.saved[i] = read_saved(frame, register_to_dwarf(processor->first_saved + i), &rule);
     free(frame);
     return rule;

@@ -14,7 +14,7 @@ void analysis_report_leaks(struct analysis *analysis, bool only_lost);
  * these types the caller asks which stacks those are, and looks them up: see output/line_lookup.h. The caller
  * frees each list. */
 
-/* For EVENT_FAMILY: stack_own_frame() will be asked of these. */
+/* For EVENT_FAMILY: stack_from_own_code() will be asked of these. */
 u32_vec analysis_stacks_to_classify(const struct analysis *analysis, const struct event *event);
 /* For EVENT_OUT_OF_MEMORY: stack_origin_line() will be asked of these. */
 u32_vec analysis_stacks_to_group(const struct analysis *analysis, const struct event *event);

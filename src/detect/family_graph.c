@@ -15,8 +15,8 @@ const struct event *family_node_link(const struct family_node *node, uint32_t in
     return &node->process->family_snapshot.links.items[node->thread->first_link + index];
 }
 
-/* A tid of 0 stands for a whole process, which its main thread represents. NULL if it is not in the family.
- */
+/* A tid of 0 stands for a whole process, which its main thread represents. NULL if it is not in
+ * the family. */
 static struct family_node *find_node(const struct family_graph *graph, struct thread_id id)
 {
     return id.tid ? map_get_pointer(&graph->by_tid, id.tid) : map_get_pointer(&graph->by_pid, id.pid);

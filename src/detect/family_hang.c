@@ -66,7 +66,8 @@ static uint64_t identity_of(const struct family_check *check, const struct famil
 static void add_blocked(const struct family_check *check, struct finding *finding,
                         const struct family_node *node)
 {
-    finding_add_waiter(check->analysis, finding, node->process, node->thread, &node->process->family_snapshot.links);
+    finding_add_waiter(check->analysis, finding, node->process, node->thread,
+                       &node->process->family_snapshot.links);
 }
 
 /* Cycles. */
@@ -272,7 +273,7 @@ static bool is_process_waiting(const struct family_check *check, const struct pr
             return false;
         if (thread_waits_for_family(thread, check->least_stall))
             continue;
-        if (!is_periodic(process, thread) || stack_own_frame(check->analysis->catalog, thread->stack))
+        if (!is_periodic(process, thread) || stack_from_own_code(check->analysis->catalog, thread->stack))
             return false;
     }
     return true;

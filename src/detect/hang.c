@@ -285,7 +285,8 @@ static const struct thread_view *find_absent_worker(const struct hang_check *che
     if (waiter->wait == WAIT_SPIN)
         return find_worker_for_spin(check, site);
 
-    const struct thread_view *worker = parent_worker_of(child->birth_fork, stack_frame(catalog, site)->module);
+    const struct thread_view *worker =
+        parent_worker_of(child->birth_fork, stack_frame(catalog, site)->module);
     if (!worker)
         return NULL;
     /* A worker that the child has started for itself is merely idle. */

@@ -84,8 +84,8 @@ static void add_left_blocks(struct leak_list *list, const struct profile *profil
     }
 }
 
-/* An indirect block comes in two events: as LEAK_INDIRECT_BY_ROOT with the stack of the block that it depends on, and
- * as LEAK_INDIRECT with its own. */
+/* An indirect block comes in two events: as LEAK_INDIRECT_BY_ROOT with the stack of the block that it depends
+ * on, and as LEAK_INDIRECT with its own. */
 static void add_lost_blocks(struct leak_list *list, const struct event *event)
 {
     bool is_of_threads = event->leak.kind == LEAK_THREAD_STACK;

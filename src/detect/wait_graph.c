@@ -41,7 +41,8 @@ static void fill_in_initializer_owner(const struct process *process, struct thre
     }
     if (!process->birth_fork || waiter->owner.tid)
         return;
-    const struct initializer *in_parent = initializers_find(&process->birth_fork->initializers, waiter->address);
+    const struct initializer *in_parent =
+        initializers_find(&process->birth_fork->initializers, waiter->address);
     if (in_parent) {
         waiter->owner = (struct thread_id){in_parent->tid, process->birth_fork->parent};
         waiter->flags |= WAIT_OWNER_GONE;

@@ -11,7 +11,7 @@
 /* A watchpoint traps after the instruction has run on x86-64, and before it runs on arm64. */
 static bool traps_after_access(void)
 {
-    return !processor_has_link();
+    return !processor_has_link_register();
 }
 
 static bool has_same_operand(const struct pointer_use *a, const struct pointer_use *b)

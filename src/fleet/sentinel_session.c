@@ -44,8 +44,8 @@ static void on_found(void *context, struct finding *finding)
     finding->is_suppressed = suppressions_match(&session->suppressions, session->catalog, finding);
 }
 
-/* A fault that is neither at a null pointer nor on a stack. Such a pointer has often come from a freed block.
- */
+/* A fault that is neither at a null pointer nor on a stack. Such a pointer has often come from a
+ * freed block. */
 static bool is_fault_at_wild_pointer(const struct event *crash)
 {
     bool is_segmentation_fault = (crash->flags & CRASH_FAULT) && crash->crash.signal == SIGSEGV;
@@ -165,8 +165,8 @@ static void record_if_related(void *context, const struct event *event)
         recorder_take(excerpt->recorder, event);
 }
 
-/* Records what the model knows of the process, and its events of this poll. Returns a file in memory, or -1.
- */
+/* Records what the model knows of the process, and its events of this poll. Returns a file in memory,
+ * or -1. */
 static int record_process(const struct sentinel_session *session, uint32_t pid)
 {
     int file = memfd_create("recording", MFD_CLOEXEC);

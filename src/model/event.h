@@ -280,10 +280,10 @@ enum figure_kind {
 };
 
 enum leak_kind {
-    LEAK_ROOT,         /* nothing points at these blocks, or only blocks that are lost with them */
-    LEAK_INDIRECT_BY_ROOT,      /* blocks that only lost blocks point at, by the stack of their root */
-    LEAK_INDIRECT,     /* the same blocks, by their own stacks */
-    LEAK_THREAD_STACK, /* of a thread that has ended, and was neither joined nor detached */
+    LEAK_ROOT,             /* nothing points at these blocks, or only blocks that are lost with them */
+    LEAK_INDIRECT_BY_ROOT, /* blocks that only lost blocks point at, by the stack of their root */
+    LEAK_INDIRECT,         /* the same blocks, by their own stacks */
+    LEAK_THREAD_STACK,     /* of a thread that has ended, and was neither joined nor detached */
     LEAK_KINDS,
 };
 

@@ -112,7 +112,7 @@ static void inherit_space_facts(struct space *child, const struct space *parent)
 
 /* Returns a reference to the fork that explains which threads the child lacks. */
 static struct fork_state *choose_birth_fork(const struct process *parent, const struct thread *forker,
-                                        const struct event *event)
+                                            const struct event *event)
 {
     /* A grandchild lacks the same threads as its parent, so the earlier fork remains the cause. */
     bool parent_lacks_threads = parent->birth_fork && parent->birth_fork->left_behind.count;

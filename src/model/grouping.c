@@ -40,9 +40,9 @@ static uint64_t cached_group_key(struct catalog *catalog, enum grouping grouping
 {
     if (grouping == GROUP_BY_STACK)
         return stack_group_key(catalog, grouping, stack);
-    uint32_t origin = stack_own_frame(catalog, stack);
+    uint32_t origin = stack_from_own_code(catalog, stack);
     if (!origin)
-        origin = stack_culprit_frame(catalog, stack);
+        origin = stack_from_culprit(catalog, stack);
     struct map_entry *known = map_put(keys_of_frames, stack_frame_id(catalog, origin) + 1ULL);
     if (!known->value)
         known->value = stack_group_key(catalog, grouping, stack);

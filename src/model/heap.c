@@ -63,8 +63,8 @@ static void remove_from_totals(struct heap *heap, struct heap_history *history, 
     }
 }
 
-/* A block has no room for its alignment. One stack nearly always asks for the same, so it is kept by stack.
- */
+/* A block has no room for its alignment. One stack nearly always asks for the same, so it is kept
+ * by stack. */
 static void note_alignment(struct heap_history *history, const struct event *event)
 {
     struct map_entry *known = map_put(&history->alignments, event->stack + 1ULL);

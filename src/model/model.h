@@ -152,8 +152,8 @@ struct process {
     u32_vec labels;     /* texts: see EVENT_LABEL */
     initializer_vec initializers;
     struct fork_state *birth_fork; /* if fork() made it, and it has not called exec */
-    thread_view_vec snapshot;  /* the states that the next EVENT_SNAPSHOT will close */
-    event_vec links;           /* the EVENT_WAIT_LINKs that go with them */
+    thread_view_vec snapshot;      /* the states that the next EVENT_SNAPSHOT will close */
+    event_vec links;               /* the EVENT_WAIT_LINKs that go with them */
     struct family_snapshot family_snapshot;
     struct lost_child lost_child;       /* the latest; its pid is 0 if there is none */
     uint32_t fork_stack;                /* of the fork that made it */

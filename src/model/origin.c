@@ -152,7 +152,7 @@ static bool starts_in_own_code(struct catalog *catalog, uint32_t stack)
     return *known == OWNERSHIP_OWN;
 }
 
-uint32_t stack_own_frame(struct catalog *catalog, uint32_t stack)
+uint32_t stack_from_own_code(struct catalog *catalog, uint32_t stack)
 {
     while (stack && !starts_in_own_code(catalog, stack))
         stack = stack_caller(catalog, stack);
@@ -226,16 +226,16 @@ struct stack_line stack_origin_line(struct catalog *catalog, uint32_t stack)
     struct stack_line line = {0};
     if (!stack)
         return line;
-    uint32_t own = stack_own_frame(catalog, stack);
+    uint32_t own = stack_from_own_code(catalog, stack);
     if (own && find_own_line(catalog, own, &line))
         return line;
-    return outermost_line_of_frame(catalog, stack_culprit_frame(catalog, stack));
+    return outermost_line_of_frame(catalog, stack_from_culprit(catalog, stack));
 }
 
 struct origin stack_origin(struct catalog *catalog, uint32_t stack)
 {
-    uint32_t own = stack_own_frame(catalog, stack);
-    uint32_t origin = own ? own : stack_culprit_frame(catalog, stack);
+    uint32_t own = stack_from_own_code(catalog, stack);
+    uint32_t origin = own ? own : stack_from_culprit(catalog, stack);
     return (struct origin){.line = stack_origin_line(catalog, stack),
                            .is_own = own != 0,
                            .library_function = name_library_function(catalog, stack, origin)};
@@ -245,16 +245,16 @@ const char *stack_culprit_function(struct catalog *catalog, uint32_t stack)
 {
     if (!stack)
         return "unknown code";
-    uint32_t innermost = stack_culprit_frame(catalog, stack);
-    uint32_t own = stack_own_frame(catalog, innermost);
+    uint32_t innermost = stack_from_culprit(catalog, stack);
+    uint32_t own = stack_from_own_code(catalog, innermost);
     return short_name_of_frame(catalog, own ? own : innermost);
 }
 
 const char *stack_culprit(struct catalog *catalog, uint32_t stack)
 {
     const char *name = stack_culprit_function(catalog, stack);
-    uint32_t innermost = stack_culprit_frame(catalog, stack);
-    uint32_t own = stack_own_frame(catalog, innermost);
+    uint32_t innermost = stack_from_culprit(catalog, stack);
+    uint32_t own = stack_from_own_code(catalog, innermost);
     if (!own)
         return name;
     const char *called = name_library_function(catalog, innermost, own);

@@ -12,12 +12,12 @@ bool line_is_own(struct catalog *catalog, const struct stack_line *line);
 
 struct origin {
     struct stack_line line; /* `function` is NULL for an empty stack */
-    bool is_own;            /* if not, the stack has no own code, and the line is stack_culprit_frame()'s */
+    bool is_own;            /* if not, the stack has no own code, and the line is stack_from_culprit()'s */
     const char *library_function; /* the outermost named one that the line has called, or NULL */
 };
 
 /* Returns the stack from its innermost frame of own code, or 0. */
-uint32_t stack_own_frame(struct catalog *catalog, uint32_t stack);
+uint32_t stack_from_own_code(struct catalog *catalog, uint32_t stack);
 struct origin stack_origin(struct catalog *catalog, uint32_t stack);
 /* Returns the origin's `line` alone. That is cheaper, because it needs no symbols of libraries. */
 struct stack_line stack_origin_line(struct catalog *catalog, uint32_t stack);

@@ -170,7 +170,7 @@ const char *function_short_name(struct catalog *catalog, const char *function)
     return catalog_keep_text(catalog, name);
 }
 
-uint32_t stack_culprit_frame(const struct catalog *catalog, uint32_t stack)
+uint32_t stack_from_culprit(const struct catalog *catalog, uint32_t stack)
 {
     uint32_t caller = stack_skip_runtime(catalog, stack);
     if (!caller)

@@ -38,7 +38,7 @@ const char *frame_name(struct catalog *catalog, uint32_t frame);
 const char *function_short_name(struct catalog *catalog, const char *function);
 /* Finds the innermost frame beyond the runtime. If that is the interpreter's, it takes the Python code that
  * was being run. A stack that lies wholly in the runtime is returned as it is. */
-uint32_t stack_culprit_frame(const struct catalog *catalog, uint32_t stack);
+uint32_t stack_from_culprit(const struct catalog *catalog, uint32_t stack);
 
 /* One line of a stack as it is shown. A frame has one for its function, and one for each that is inlined
  * there. */

@@ -9,7 +9,7 @@ void look_up_lines_for(const struct analysis *analysis, const struct event *even
     if (event->type == EVENT_FAMILY) {
         u32_vec stacks = analysis_stacks_to_classify(analysis, event);
         vec_each(stack, &stacks)
-            stack_own_frame(analysis->catalog, *stack);
+            stack_from_own_code(analysis->catalog, *stack);
         vec_free(&stacks);
     } else if (event->type == EVENT_OUT_OF_MEMORY) {
         u32_vec stacks = analysis_stacks_to_group(analysis, event);

@@ -165,7 +165,7 @@ static wait_groups group_threads(struct catalog *catalog, const process_list *li
             if (!number->value) {
                 vec_push(&groups,
                          (struct wait_group){.first = thread,
-                                             .is_in_own_code = stack_own_frame(catalog, thread->stack),
+                                             .is_in_own_code = stack_from_own_code(catalog, thread->stack),
                                              .are_main_threads = is_main_thread(thread)});
                 number->value = groups.count;
             }
@@ -230,8 +230,8 @@ static void put_members(const struct text_report *report, const struct model *mo
         text_put(report, STYLE_STRONG, " of process %u", group->first->pid);
 }
 
-/* The words are those of the first thread. If they name whom it waits for, they may not hold for the others.
- */
+/* The words are those of the first thread. If they name whom it waits for, they may not hold for
+ * the others. */
 static const char *subject_of_words(const struct wait_group *group)
 {
     if (group->threads.count == 1)
@@ -252,7 +252,7 @@ static void put_group(const struct text_report *report, struct analysis *analysi
     uint32_t stack = group->first->stack;
     bool is_brief = !group->is_in_own_code && !report->has_full_stacks;
     if (is_brief && stack_skip_runtime(analysis->catalog, stack))
-        stack = stack_culprit_frame(analysis->catalog, stack);
+        stack = stack_from_culprit(analysis->catalog, stack);
     text_put_stack(report, analysis->catalog, stack,
                    group->is_in_own_code ? OWN_STACK_LINES : OTHER_STACK_LINES);
 }

@@ -45,7 +45,7 @@ struct kernel {
     record_handler *handle;
     void *handler_context;
     struct map unfinished_records; /* by thread: a byte_vec of the parts so far; see struct hw_part */
-    size_t records_left;           /* that a drain may still handle; if any remain, it emptied the ring */
+    size_t drain_budget;           /* that a drain may still handle; if any remain, it emptied the ring */
 
     uint32_t last_epoch;
     struct known_stacks known_stacks;

@@ -41,8 +41,8 @@ static int take_record(void *context, void *data, size_t size)
         take_part(kernel, data);
     else
         kernel->handle(kernel->handler_context, record, size);
-    kernel->records_left--;
-    return kernel->records_left ? 0 : -EAGAIN;
+    kernel->drain_budget--;
+    return kernel->drain_budget ? 0 : -EAGAIN;
 }
 
 bool kernel_ring_open(struct kernel *kernel)
@@ -63,14 +63,14 @@ size_t kernel_drain(struct kernel *kernel)
 {
     if (!kernel->ring)
         return 0;
-    kernel->records_left = MAX_RECORDS_IN_DRAIN;
+    kernel->drain_budget = MAX_RECORDS_IN_DRAIN;
     ring_buffer__consume(kernel->ring);
     /* BPF suspends pauses when one times out. Once we have caught up, they are worth trying again. The flag
      * is read first, so as not to take its cache line from the targets at every drain. */
-    bool has_caught_up = kernel->records_left > 0;
+    bool has_caught_up = kernel->drain_budget > 0;
     if (has_caught_up && kernel->control->pauses_suspended)
         kernel->control->pauses_suspended = false;
-    return MAX_RECORDS_IN_DRAIN - kernel->records_left;
+    return MAX_RECORDS_IN_DRAIN - kernel->drain_budget;
 }
 
 bool kernel_wait(struct kernel *kernel, int other_fd, uint64_t timeout)

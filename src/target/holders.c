@@ -74,7 +74,7 @@ const holder_vec *holders_of_inode(struct holders *holders, uint64_t inode)
  *
  * The pid is that of the process that took the lock, which need not be the one that has it now. But the
  * fdinfo of each descriptor that has the lock repeats its line, with another number in front. So the rest of
- * the line identifies a lock, and this returns a hash of it. */
+ * the line identifies a lock, and this returns a hash of it. That is never 0, which means no lock. */
 static uint64_t lock_key(const char *line)
 {
     const char *description = line + strcspn(line, ":");

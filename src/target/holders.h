@@ -2,8 +2,8 @@
  * socket or a file lock open. A process's children are listed here too, since it may wait for them.
  *
  * That takes a look at every process on the host, so each table is read once, when it is first needed, and
- * for a limited time. The caller owns the `struct holders`, and makes a new one for each round of questions.
- */
+ * for a limited time. The caller owns the `struct holders`, and makes a new one for each round
+ * of questions. */
 #pragma once
 
 #include "base/map.h"

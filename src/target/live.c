@@ -191,8 +191,8 @@ static int open_by_path(const struct target *target, const struct memory_area *a
     return -1;
 }
 
-/* map_files has the very file that is mapped, even if it has been deleted or replaced. It needs privileges.
- */
+/* map_files has the very file that is mapped, even if it has been deleted or replaced. It
+ * needs privileges. */
 static int open_area(const struct target *target, const struct memory_area *area)
 {
     char path[80];

@@ -189,7 +189,7 @@ bool tracer_poll(struct tracer *tracer, int other_fd, uint64_t timeout)
     bool is_readable = kernel_wait(tracer->kernel, other_fd, MIN(timeout, timing->next_wait));
     size_t handled = kernel_drain(tracer->kernel);
     /* A drain stops at a limit of records. If it has reached that, there are most likely more. */
-    bool is_behind = handled && !tracer->kernel->records_left;
+    bool is_behind = handled && !tracer->kernel->drain_budget;
     timing->next_wait = is_behind ? 0 : choose_wait(tracer, handled);
 
     /* The session's time must not get ahead of what is still in the ring. */

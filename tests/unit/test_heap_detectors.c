@@ -83,9 +83,9 @@ TEST(an_unloaded_modules_addresses_are_not_static)
 TEST(a_half_seen_call_accuses_only_if_the_allocator_agrees)
 {
     struct bench bench = bench_open(false);
-    bench_send(
-        &bench,
-        (struct event){.type = EVENT_THREAD_START, .thread_start.tid = PID + 1, .flags = THREAD_MAY_BE_IN_CALL});
+    bench_send(&bench, (struct event){.type = EVENT_THREAD_START,
+                                      .thread_start.tid = PID + 1,
+                                      .flags = THREAD_MAY_BE_IN_CALL});
     bench_free(&bench, HEAP);
     bench_free(&bench, HEAP);
     assert_int_equal(bench_count(&bench), 0);

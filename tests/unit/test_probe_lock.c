@@ -18,6 +18,8 @@ TEST(new_tracers_wait_until_every_pending_removal_is_done)
     char path[] = "/tmp/heapwarden-lock-XXXXXX";
     assert_non_null(mkdtemp(path));
     int directory = open(path, O_PATH);
+    if (directory < 0)
+        abort();
     for (size_t i = 0; i < COUNT_OF(lock_files); i++)
         close(openat(directory, lock_files[i], O_CREAT | O_WRONLY, 0600));
     struct probe_lock first = probe_lock_open(directory);

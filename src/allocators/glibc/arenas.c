@@ -11,8 +11,8 @@
 #define LEAST_HEAD_WITH_FAST_BINS 104
 #define LARGEST_HEAD 128
 
-/* A heap of another arena starts with a header: the arena's address, the previous heap, its size, and more.
- */
+/* A heap of another arena starts with a header: the arena's address, the previous heap, its size,
+ * and more. */
 #define HEAP_SIZE_FIELD 16
 /* Each such heap is aligned to the size that it can grow to. That is 64 MiB, but four huge pages under
  * glibc.malloc.hugetlb=2 in versions 2.35 to 2.41. */
@@ -136,8 +136,8 @@ static uint64_t start_of_adjoining_areas(const struct area_list *areas, const st
     return area->start;
 }
 
-/* The main heap ends with its top chunk. If that chunk's size cannot be right, the end of its area must do.
- */
+/* The main heap ends with its top chunk. If that chunk's size cannot be right, the end of its area
+ * must do. */
 static uint64_t find_end_of_main_heap(struct target *memory, const struct area_list *areas,
                                       const struct memory_area *area_of_top, uint64_t top)
 {

@@ -12,7 +12,7 @@ enum {
     BACK_SIZE_LINK,
 };
 
-/* The smallest tcache of any version, in bytes. */
+/* The smallest tcache of any version, in bytes: 64 bins, each with a one-byte count and a link. */
 #define LEAST_TCACHE_SIZE 576
 /* The most words of counts that any version has at the start of a tcache. */
 #define MOST_COUNT_WORDS 19
@@ -21,8 +21,8 @@ enum {
 
 static bool has_tcache_key(const struct freed_change *change)
 {
-    return change->size > HW_WORD && tcache_has_left_key(change->now[BACK_LINK], change->copy[BACK_LINK],
-                                                         change->size, processor->user_addresses);
+    return change->size > HW_WORD && tcache_key_was_written(change->now[BACK_LINK], change->copy[BACK_LINK],
+                                                            change->size, processor->user_addresses);
 }
 
 static bool may_have_mangled_link(const struct freed_change *change)
@@ -73,7 +73,7 @@ static bool seems_to_leave_tcache(const struct heap_exam *exam, const struct fre
 {
     if (!change->is_reused || !has_tcache_key(change))
         return false;
-    uint64_t header = change->now[-1];
+    uint64_t header = change->now[-1]; /* the word before the block */
     if (chunk_size_in(header) != chunk_size_for(change->block->size))
         return false;
     return is_latest_free(exam, change) || (has_first_word_changed(change) && may_have_mangled_link(change));
@@ -91,6 +91,7 @@ static bool is_footer(const struct heap_exam *exam, const struct freed_change *c
         merged_size % CHUNK_ALIGNMENT == 0 && merged_size >= own_size && merged_size <= merged_start;
     if (!is_possible_size)
         return false;
+    /* glibc does not split off an excess too small to be a chunk, so a chunk may be one step larger. */
     bool is_own_size = merged_size - own_size <= CHUNK_ALIGNMENT;
     if (is_own_size || !seems_to_leave_tcache(exam, change))
         return true;
@@ -247,8 +248,8 @@ static bool may_have_joined_realloc(const struct suspect_change *suspect)
     const struct lifetime *freed = suspect->lifetime;
     for (const struct lifetime *later = heap_exam_older_lifetime(exam, NULL); later && later != freed;
          later = heap_exam_older_lifetime(exam, later)) {
-        /* The grown block has either been freed since, or is still live at the address of its old lifetime.
-         */
+        /* The grown block has either been freed since, or is still live at the address of its
+         * old lifetime. */
         if (has_grown_over(exam, later->address, &later->block, freed))
             return true;
         const struct block *present = ledger_find(exam->ledger, later->address);

@@ -47,8 +47,8 @@ static bool is_in_musl(const struct walked_frame *frame)
     return frame->file && frame->file->binary->is_musl;
 }
 
-/* A coroutine's first frame may be marked as the outermost too, but that calls the program's code directly.
- */
+/* A coroutine's first frame may be marked as the outermost too, but that calls the program's
+ * code directly. */
 static bool reaches_thread_start(const frame_vec *frames)
 {
     const struct walked_frame *last = &frames->items[frames->count - 1];

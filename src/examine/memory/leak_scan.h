@@ -55,8 +55,8 @@ struct leak_scan_options {
     void *context;
 };
 
-/* Scans once. `memory` must be a target that page_reader.h can read. Free the result with leak_scan_free().
- */
+/* Scans once. `memory` must be a target that page_reader.h can read. Free the result
+ * with leak_scan_free(). */
 struct leak_scan leak_scan(struct examined_process *process, const struct space *space, struct target *memory,
                            const hw_thread_vec *threads, const struct leak_scan_options *options);
 void leak_scan_free(struct leak_scan *scan);

@@ -72,7 +72,7 @@ static struct python_lock match_registers_and_stack(struct snapshot *snapshot,
 {
     const __u64 *registers = thread->raw->registers;
     struct python_lock found = {0};
-    for (size_t i = 0; i < processor->saved && !found.object; i++)
+    for (size_t i = 0; i < processor->saved_count && !found.object; i++)
         found = match_object(snapshot, registers[processor->first_saved + i], native_lock);
     for (size_t i = 0; i < STACK_WORDS_SEARCHED && !found.object; i++) {
         uint64_t word = target_word(&snapshot->memory, registers[processor->sp] + i * WORD_SIZE);

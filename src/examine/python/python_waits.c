@@ -29,7 +29,7 @@ static bool stands_in_threading(const struct snapshot *snapshot, const struct se
 /* Whether any of its frames is the program's, and not the standard library's or a package's. */
 static bool runs_own_code(const struct snapshot *snapshot, const struct seen_thread *thread)
 {
-    return stack_own_frame(catalog_of(snapshot), thread->view.stack) != 0;
+    return stack_from_own_code(catalog_of(snapshot), thread->view.stack) != 0;
 }
 
 static bool holds(const struct held_locks *held, uint64_t key)

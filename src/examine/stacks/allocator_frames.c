@@ -38,15 +38,15 @@ static bool is_last_call_under_way(struct target *memory, const struct hw_crash 
     if (call->sp - sp >= HW_MAX_ALLOCATOR_STACK)
         return false;
     uint64_t top = sp_before_call(call);
-    uint64_t reach = processor_has_link() ? LARGEST_ENTRY_FRAME : WORD_SIZE;
+    uint64_t reach = processor_has_link_register() ? LARGEST_ENTRY_FRAME : WORD_SIZE;
     for (uint64_t at = top - WORD_SIZE; at >= sp && top - at <= reach; at -= WORD_SIZE) {
         uint64_t word = target_word(memory, at) & processor->code_address_mask;
         if (word == call->return_address)
             return true;
-        if (!processor_has_link() && hw_is_trampoline(word))
+        if (!processor_has_link_register() && hw_is_trampoline(word))
             return true;
     }
-    return processor_has_link() && has_pending_return_probe(state);
+    return processor_has_link_register() && has_pending_return_probe(state);
 }
 
 /* Whether the first frame is in the file of the last call, and its caller is unknown or only guessed. */

@@ -157,7 +157,7 @@ static void restore_saved_registers(struct unwinder *unwinder, const struct unwi
 {
     const uint8_t *chunk = NULL;
     uint64_t chunk_start = 0;
-    for (uint8_t i = 0; i < processor->saved; i++) {
+    for (uint8_t i = 0; i < processor->saved_count; i++) {
         uint64_t address = top + (uint64_t)rule->saved[i];
         if (!rule->saved[i] || address % WORD_SIZE != 0)
             continue;
@@ -196,7 +196,7 @@ static uint64_t read_return_address(const struct unwinder *unwinder, const struc
         return 0;
     if (rule->return_at)
         return target_word(unwinder->memory, slot);
-    if (processor_has_link() && knows_register(unwinder, processor->link))
+    if (processor_has_link_register() && knows_register(unwinder, processor->link))
         return unwinder->registers[processor->link];
     return 0;
 }
@@ -216,7 +216,8 @@ static uint64_t leave_frame(struct unwinder *unwinder, const struct unwind_rule 
     forget_scratch_registers(unwinder);
     restore_saved_registers(unwinder, rule, top);
     registers[processor->sp] = top;
-    unwinder->is_sp_too_low = processor_has_link() && rule->is_guessed && rule->base == processor->fp;
+    unwinder->is_sp_too_low =
+        processor_has_link_register() && rule->is_guessed && rule->base == processor->fp;
     return ip;
 }
 
@@ -235,8 +236,8 @@ static uint64_t scan_for_caller(struct unwinder *unwinder)
         forget_scratch_registers(unwinder);
         /* On arm64 more of the frame may lie above the return address, and the caller's frame pointer is
          * mostly saved just below it. */
-        unwinder->is_sp_too_low = processor_has_link();
-        if (processor_has_link())
+        unwinder->is_sp_too_low = processor_has_link_register();
+        if (processor_has_link_register())
             unwinder->registers[processor->fp] = target_word(unwinder->memory, slot - WORD_SIZE);
         return ip;
     }
@@ -258,7 +259,7 @@ static struct unwind_rule rule_of(const struct unwinder *unwinder, const struct 
 /* On arm64 a signal handler returns to code that is in no file, and so has no rule that says what it is. */
 static bool is_at_unmarked_signal_frame(const struct unwinder *unwinder, const struct walked_frame *frame)
 {
-    if (!processor_has_link() || frame->file || frame->is_interrupted)
+    if (!processor_has_link_register() || frame->file || frame->is_interrupted)
         return false;
     uint64_t mark = target_word(unwinder->memory, unwinder->registers[processor->sp] + SIGNAL_FRAME_MARK_AT);
     return mark == SIGNAL_FRAME_MARK;

@@ -272,8 +272,8 @@ static void explain_file_lock(struct waiter *waiter)
 }
 
 /* For a mutex or an rwlock in shared memory. waits.c has read the owner's id from it. That is an id of the
- * owner's own PID namespace, so it means what it means to us only if all who could be the owner are in ours.
- */
+ * owner's own PID namespace, so it means what it means to us only if all who could be the owner are
+ * in ours. */
 static void explain_shared_lock(struct waiter *waiter)
 {
     struct thread_view *view = &waiter->thread->view;

@@ -6,8 +6,8 @@
  * left off whenever there is doubt. A party that we cannot see may still be able to end the wait, so it also
  * gets WAIT_LINKS_UNPROVED unless that is ruled out (holder_proof.h, target/sharers.h).
  *
- * Of a pipe or a socket, the *near end* is the one that the thread waits on, and the *far end* is the other.
- */
+ * Of a pipe or a socket, the *near end* is the one that the thread waits on, and the *far end* is
+ * the other. */
 #pragma once
 
 #include "examine/threads/holder_proof.h"

@@ -10,8 +10,8 @@
 #define PHASE_FLOW_STEP "t"
 #define PHASE_FLOW_END "f"
 
-/* The format counts in microseconds. Three decimals keep every nanosecond, which a double's own text may not.
- */
+/* The format counts in microseconds. Three decimals keep every nanosecond, which a double's own text
+ * may not. */
 static void add_time(json_object *event, const char *key, uint64_t time)
 {
     char text[32];

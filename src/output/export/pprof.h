@@ -20,6 +20,6 @@ void pprof_add_heap_types(struct pprof_writer *writer);
 /* A value for each type. Each label is "name=value", and `labels` may be NULL. */
 void pprof_add_sample(struct pprof_writer *writer, uint32_t stack, const uint64_t *values,
                       const string_vec *labels);
-/* Frees the writer. Viewers open with the sample type named `first_type`. `started_at` is by the wall clock.
- */
+/* Frees the writer. Viewers open with the sample type named `first_type`. `started_at` is by the
+ * wall clock. */
 void pprof_end(struct pprof_writer *writer, const char *first_type, uint64_t started_at, uint64_t duration);

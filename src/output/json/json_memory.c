@@ -56,7 +56,7 @@ static void add_list(json_object *record, struct catalog *catalog, const event_v
 }
 
 /* The memory command reports a process's latest survey. For a traced process the most telling one is the
- * widest, at which its live blocks explained the least of its size. */
+ * survey at which its live blocks explained the least of its size. */
 static json_object *memory_record(const struct model *model, const struct footprint *footprint)
 {
     struct footprint shown = *footprint;

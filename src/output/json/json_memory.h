@@ -1,5 +1,5 @@
-/* Where each process's memory is and which stacks have made it grow, as JSON. docs/formats.md has the fields.
- */
+/* Where each process's memory is and which stacks have made it grow, as JSON. docs/formats.md has
+ * the fields. */
 #pragma once
 
 #include "output/json/json_report.h"

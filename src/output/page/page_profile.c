@@ -69,7 +69,7 @@ static void choose_cut_stacks(struct builder *builder, enum measure measure)
     vec_each(rank, &ranks) {
         if (*row_slot(builder, rank->site))
             continue;
-        uint32_t cut_stack = stack_own_frame(builder->catalog, rank->site->stack);
+        uint32_t cut_stack = stack_from_own_code(builder->catalog, rank->site->stack);
         if (cut_stack && builder->rows.count < limit && !map_get(&builder->row_of_cut_stack, cut_stack))
             map_put(&builder->row_of_cut_stack, cut_stack)->value =
                 add_row(builder, cut_stack, /*is_cut=*/true);
@@ -80,7 +80,7 @@ static void choose_cut_stacks(struct builder *builder, enum measure measure)
 /* 0 if the stack has no frame of the user's own, or that has got no row. */
 static uint32_t find_cut_row(struct builder *builder, uint32_t stack)
 {
-    uint32_t cut_stack = stack_own_frame(builder->catalog, stack);
+    uint32_t cut_stack = stack_from_own_code(builder->catalog, stack);
     return cut_stack ? (uint32_t)map_get(&builder->row_of_cut_stack, cut_stack) : 0;
 }
 
@@ -182,8 +182,8 @@ static void append_change(json_object *row, const struct usage_change *change)
 
 static void add_rows(json_object *rows, struct builder *builder, usage_change_vec *changes)
 {
-    /* From here on a change's `site` is the index of its row, and the changes are in the order of the rows.
-     */
+    /* From here on a change's `site` is the index of its row, and the changes are in the order of
+     * the rows. */
     vec_each(change, changes) {
         assert(change->site < builder->row_of_site.count);
         change->site = builder->row_of_site.items[change->site] - 1;
@@ -209,7 +209,7 @@ void page_add_profile(json_object *data, struct usage_history *history)
         append_number(resident, (int64_t)history->resident[i]);
     }
     json_add_seconds(data, "step", history->step);
-    json_add_number(data, "steps_in_a_slice", STEPS_IN_A_SLICE);
+    json_add_number(data, "steps_in_a_slice", STEPS_PER_SLICE);
 
     struct builder builder = {.catalog = history->model->catalog,
                               .profile = &history->model->history.profile,

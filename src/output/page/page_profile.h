@@ -9,6 +9,6 @@
  * - `frames`: a function, its file and line, whether it is the user's own, and whether it is the runtime's.
  * - `nodes`: in pairs, the caller's node and a frame. The first pair is node 1, and node 0 is the root.
  * - `rows`: a stack's node and its bytes at the peak. Then, in fours: a slice, the bytes and the blocks that
- * were allocated in it, and the change of the bytes in use. The history's changes are of no use afterwards.
- */
+ * were allocated in it, and the change of the bytes in use. The history's changes are of no
+ * use afterwards. */
 void page_add_profile(json_object *data, struct usage_history *history);

@@ -55,7 +55,7 @@ static size_t latest_step(const struct usage_history *history)
 static void close_slice(struct usage_history *history)
 {
     const struct profile *profile = &history->model->history.profile;
-    uint32_t slice = (uint32_t)(latest_step(history) / STEPS_IN_A_SLICE);
+    uint32_t slice = (uint32_t)(latest_step(history) / STEPS_PER_SLICE);
     while (history->sums.count < profile->sites.count)
         vec_push(&history->sums, (struct usage_change){0});
     for (uint32_t i = 0; i < profile->sites.count; i++) {
@@ -102,7 +102,7 @@ void usage_history_take(struct usage_history *history, const struct event *event
         double_step(history);
     size_t now = time / history->step, last = latest_step(history);
     assert(last < USAGE_STEPS);
-    if (now / STEPS_IN_A_SLICE > last / STEPS_IN_A_SLICE)
+    if (now / STEPS_PER_SLICE > last / STEPS_PER_SLICE)
         close_slice(history);
     /* The model has had its present sizes ever since the previous event. */
     for (size_t i = last; i <= now; i++) {

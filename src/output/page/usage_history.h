@@ -9,7 +9,7 @@
 #include "model/model.h"
 
 #define USAGE_STEPS 1024
-#define STEPS_IN_A_SLICE 8
+#define STEPS_PER_SLICE 8
 
 /* Of one site of the profile, within one slice of time. */
 struct usage_change {

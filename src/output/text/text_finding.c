@@ -43,7 +43,7 @@ static void put_stack(const struct text_report *report, struct catalog *catalog,
         text_put(report, STYLE_PLAIN, " (thread %u)", stack->tid);
     text_put_line(report, STYLE_STRONG, ":");
     bool is_incidental =
-        role == STACK_MAIN && finding->is_found_by_chance && !stack_own_frame(catalog, stack->stack);
+        role == STACK_MAIN && finding->is_found_by_chance && !stack_from_own_code(catalog, stack->stack);
     text_put_stack(report, catalog, stack->stack, is_incidental ? INCIDENTAL_STACK_LINES : limit);
 }
 

@@ -8,8 +8,8 @@
 
 #define NAME_LENGTH_LIMIT 100
 #define INNERMOST_KEPT 3
-#define PLACES_IN_A_FOLD 3
-#define LINES_OF_A_STACK 10
+#define PLACES_PER_FOLD 3
+#define LINES_PER_STACK 10
 #define LINES_WITHOUT_ORIGIN 3
 #define CALLERS_NAMED 3
 #define ENTRY_INDENT "              "
@@ -94,11 +94,11 @@ static void put_fold(const struct text_report *report, const struct stack_line *
 {
     /* One place more than is named tells that there are further ones. */
     string_vec places = {0};
-    for (size_t i = 0; i < count && places.count <= PLACES_IN_A_FOLD; i++)
+    for (size_t i = 0; i < count && places.count <= PLACES_PER_FOLD; i++)
         add_place_once(&places, place_of(run[i]));
     text_put(report, STYLE_FAINT, "    #%-2zu ... %zu frames in ", number, count);
     for (size_t i = 0; i < places.count; i++) {
-        const char *place = i < PLACES_IN_A_FOLD ? places.items[i] : "...";
+        const char *place = i < PLACES_PER_FOLD ? places.items[i] : "...";
         text_put(report, STYLE_FAINT, "%s%s", i ? ", " : "", place);
     }
     text_end_line(report);
@@ -113,8 +113,8 @@ static bool is_of_interpreter(const struct stack_line *line)
 }
 
 /* Python frames say better than the interpreter's own what it was doing, so those are left out. The innermost
- * line always stays. If that is the interpreter's and there is no code of the user's to point at, a few stay.
- */
+ * line always stays. If that is the interpreter's and there is no code of the user's to point at, a
+ * few stay. */
 static line_list leave_out_interpreter(const stack_lines *lines, bool has_own_code)
 {
     line_list chosen = {0};
@@ -156,7 +156,7 @@ void text_put_stack(const struct text_report *report, struct catalog *catalog, u
     stack_lines lines = stack_expand(catalog, stack);
     bool has_python = stack_find_role(catalog, stack, FRAME_PYTHON);
     /* Without code of the user's own, folding would leave nothing. */
-    bool folds = !report->has_full_stacks && stack_own_frame(catalog, stack);
+    bool folds = !report->has_full_stacks && stack_from_own_code(catalog, stack);
     line_list chosen = choose_lines(report, catalog, &lines, has_python, folds);
     if (report->has_full_stacks)
         limit = SIZE_MAX;
@@ -196,7 +196,7 @@ void text_put_origin_rest(const struct text_report *report, const struct catalog
 /* The origin may be only a wrapper of the user's own, such as xmalloc, so its callers are named too. */
 static void put_own_callers(const struct text_report *report, struct catalog *catalog, uint32_t stack)
 {
-    stack_lines lines = stack_expand(catalog, stack_own_frame(catalog, stack));
+    stack_lines lines = stack_expand(catalog, stack_from_own_code(catalog, stack));
     bool is_past_origin = false;
     size_t named = 0;
     for (size_t i = 0; i < lines.count && named < CALLERS_NAMED; i++) {
@@ -219,8 +219,8 @@ static void put_own_callers(const struct text_report *report, struct catalog *ca
 static void put_stack_of_entry(const struct text_report *report, struct catalog *catalog, uint32_t stack)
 {
     uint32_t start =
-        report->has_full_stacks ? stack_skip_runtime(catalog, stack) : stack_culprit_frame(catalog, stack);
-    size_t limit = report->grouping == GROUP_BY_STACK ? LINES_OF_A_STACK : LINES_WITHOUT_ORIGIN;
+        report->has_full_stacks ? stack_skip_runtime(catalog, stack) : stack_from_culprit(catalog, stack);
+    size_t limit = report->grouping == GROUP_BY_STACK ? LINES_PER_STACK : LINES_WITHOUT_ORIGIN;
     text_put_stack(report, catalog, start ? start : stack, limit);
 }
 

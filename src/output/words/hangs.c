@@ -112,7 +112,7 @@ void word_hung_fork(const struct wording *wording)
 static const char *name_lock_holder(const struct wording *wording)
 {
     uint32_t stack = wording->finding->stacks[STACK_OWNER].stack;
-    uint32_t own = stack_own_frame(wording->catalog, stack);
+    uint32_t own = stack_from_own_code(wording->catalog, stack);
     return stack_culprit(wording->catalog, own ? own : stack);
 }
 

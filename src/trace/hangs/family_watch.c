@@ -175,8 +175,8 @@ static u64_vec list_newly_blocked(const struct tracer *tracer)
 }
 
 /* A cycle closes when its last member blocks. So it is found by looking at those that have just done so, and
- * at whom they wait for. The youngest come first, and those that time does not allow wait for the next round.
- */
+ * at whom they wait for. The youngest come first, and those that time does not allow wait for the
+ * next round. */
 static void take_newly_blocked(struct tracer *tracer)
 {
     struct allowance *allowance = &state_of(tracer)->allowance;

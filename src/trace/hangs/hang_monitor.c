@@ -260,8 +260,8 @@ static struct host_listing list_host(const struct tracer *tracer)
     return host;
 }
 
-/* Asks the kernel if the host's listing lacks the process, and then sets errno as kernel_list_threads() does.
- */
+/* Asks the kernel if the host's listing lacks the process, and then sets errno as
+ * kernel_list_threads() does. */
 static hw_thread_vec list_process(const struct tracer *tracer, const struct host_listing *host, uint32_t pid)
 {
     size_t first_plus_one = map_get(&host->first_of_pid, pid);

@@ -34,8 +34,8 @@ static void note_first_small_call(const struct tracer *tracer, struct tracee *tr
         return;
     bool may_make_cache;
     if (has_made_both_calls(progress)) {
-        /* A free is sent at its entry, so the last call may have taken what other threads have freed since.
-         */
+        /* A free is sent at its entry, so the last call may have taken what other threads have
+         * freed since. */
         const struct space *space = tracee_space(tracer, tracee);
         may_make_cache = space && space->has_had_threads;
         progress |= HAS_CACHE;

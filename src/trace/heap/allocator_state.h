@@ -29,8 +29,8 @@ void allocator_state_note_call(const struct tracer *tracer, struct tracee *trace
 /* To be called for a function that deals with blocks which it does not name. */
 void allocator_state_note_control(const struct tracer *tracer, struct tracee *tracee,
                                   enum control_effect effect);
-/* Reads the hooks again. Up to 2.33, glibc passes its calls on to whatever __free_hook and the like point at.
- */
+/* Reads the hooks again. Up to 2.33, glibc passes its calls on to whatever __free_hook and the like
+ * point at. */
 void allocator_state_read_hooks(struct tracer *tracer, struct tracee *tracee, uint32_t tid);
 /* Returns the block that starts at `address`, or NULL if the ledger has none or has it as freed. */
 const struct block *tracee_live_block(const struct tracer *tracer, const struct tracee *tracee,

@@ -236,7 +236,7 @@ static void search_running_process(struct tracer *tracer, uint32_t pid, uint64_t
     if (!tracee || !tracee->is_traced || tracee->is_ending || tracee->shares_memory)
         return;
     struct leak_scan scan = {0};
-    bool is_ring_empty = tracer->kernel->records_left > 0;
+    bool is_ring_empty = tracer->kernel->drain_budget > 0;
     if (stillness && is_ring_empty)
         scan = scan_exactly(tracer, tracee);
     if (!scan.is_whole || read_stillness(tracer, pid, NO_PAUSED_THREAD) != stillness) {

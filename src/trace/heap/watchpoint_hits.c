@@ -26,7 +26,7 @@ static bool has_known_address(const struct pointer_use *use)
 {
     if (!use->width || use->base >= HW_REGISTERS)
         return false;
-    if (processor_has_link())
+    if (processor_has_link_register())
         return true; /* it has not been executed yet */
     register_set used = REGISTER_BIT(use->base);
     if (has_index(use))
@@ -81,13 +81,13 @@ static enum access judge_instruction(struct tracee *tracee, const __u64 *registe
     if (!read_code_before(tracee, registers[processor->ip], code))
         return ACCESS_NONE;
     bool is_store = access->is_decoded && access->instruction.writes_memory;
-    bool is_wide_store = !processor_has_link() && code_ends_with_wide_store(code, sizeof(code));
+    bool is_wide_store = !processor_has_link_register() && code_ends_with_wide_store(code, sizeof(code));
     bool is_address_known = access->is_decoded && !is_wide_store && has_known_address(&access->instruction);
     if (is_address_known && !touches_watchpoint(&access->instruction, registers, watchpoint))
         return ACCESS_NONE;
     if (!is_store && !is_wide_store)
         return is_deliberate_read(access, watchpoint) ? ACCESS_READ : ACCESS_NONE;
-    if (processor_has_link())
+    if (processor_has_link_register())
         return is_address_known ? ACCESS_WRITE : ACCESS_NONE;
     return code_judge_store(code, registers, watchpoint->address) == STORE_WROTE ? ACCESS_WRITE : ACCESS_NONE;
 }
@@ -95,7 +95,7 @@ static enum access judge_instruction(struct tracee *tracee, const __u64 *registe
 /* `word` is the aligned word around the watchpoint, as it was at the trap. */
 static bool have_watched_bytes_changed(const struct watchpoint *watchpoint, uint64_t word)
 {
-    if (processor_has_link())
+    if (processor_has_link_register())
         return false; /* the write is still to come */
     uint64_t changed_bits = watchpoint->last_value ^ word;
     if (watchpoint->length == WATCHED_WORD)

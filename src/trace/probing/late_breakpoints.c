@@ -25,11 +25,12 @@ static void announce_threads(struct tracer *tracer, struct tracee *tracee)
     hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
     struct snapshot snapshot = tracee_snapshot(tracer, tracee, &threads);
     vec_each(thread, &snapshot.threads)
-        emit(&tracer->emitter, (struct event){.type = EVENT_THREAD_START,
-                                              .pid = tracee->pid,
-                                              .tid = thread->view.tid,
-                                              .thread_start.tid = thread->view.tid,
-                                              .flags = may_be_in_allocator(thread) ? THREAD_MAY_BE_IN_CALL : 0});
+        emit(&tracer->emitter,
+             (struct event){.type = EVENT_THREAD_START,
+                            .pid = tracee->pid,
+                            .tid = thread->view.tid,
+                            .thread_start.tid = thread->view.tid,
+                            .flags = may_be_in_allocator(thread) ? THREAD_MAY_BE_IN_CALL : 0});
     snapshot_free(&snapshot);
     vec_free(&threads);
 }

@@ -186,7 +186,7 @@ bool unpaused_admit_record(struct tracer *tracer, struct tracee *tracee, const s
 
 static void tick(struct tracer *tracer)
 {
-    bool is_ring_empty = tracer->kernel->records_left > 0;
+    bool is_ring_empty = tracer->kernel->drain_budget > 0;
     map_each(entry, &tracer->tracees) {
         struct tracee *tracee = entry->pointer;
         poll_for_python(tracer, tracee);

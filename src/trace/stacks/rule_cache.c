@@ -8,7 +8,7 @@ static bool is_simple_enough(const struct unwind_rule *rule)
     if (!is_from_fp && rule->base != processor->sp)
         return false;
     /* With a link register, a guess from the frame pointer does not give the caller's stack pointer. */
-    bool is_inexact = processor_has_link() && rule->is_guessed && is_from_fp;
+    bool is_inexact = processor_has_link_register() && rule->is_guessed && is_from_fp;
     return !rule->is_indirect && !rule->is_fp_at_fp && !is_inexact;
 }
 
