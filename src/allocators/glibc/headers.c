@@ -131,15 +131,63 @@ static bool blame_header_between(struct heap_exam *exam, struct located_block lo
     return blame_header(exam, address - CHUNK_HEADER_SIZE, find_first_wrong_byte(exam, upper), lower, upper);
 }
 
-/* An overflow may run over several blocks. It began in the highest one whose own header is sound. */
+/* `next` is the block that follows `found`. */
+static bool is_next_header_damaged(const struct heap_exam *exam, struct located_block found, uint64_t next)
+{
+    uint64_t header;
+    if (!target_read(exam->memory, next - CHUNK_HEADER_SIZE, &header, sizeof(header)))
+        return false;
+    if (!is_possible_header(exam, next, header) || header & CHUNK_MMAPPED)
+        return true;
+    /* Once the free has begun, glibc itself may have cleared the flag. */
+    if (found.block->is_freed)
+        return header == 0;
+    return !(header & CHUNK_PREVIOUS_IN_USE);
+}
+
+/* The nearest live block below `address`, if it is glibc's and surely live. */
+static struct located_block find_live_block_below(const struct heap_exam *exam, uint64_t address)
+{
+    struct located_block live = ledger_find_before(exam->ledger, address, true);
+    if (heap_exam_kind_of(exam, live.block) != &glibc_allocator || live.block->is_unsure)
+        return (struct located_block){0};
+    return live;
+}
+
+/* The block that follows one with a sound header, if the header between them is damaged. Otherwise 0. */
+static uint64_t find_damaged_successor(const struct heap_exam *exam, struct located_block found)
+{
+    uint64_t header = read_block_header(exam->memory, found.address);
+    if (!header || header & CHUNK_MMAPPED)
+        return 0;
+    uint64_t next = found.address + chunk_size_in(header);
+    return is_next_header_damaged(exam, found, next) ? next : 0;
+}
+
+/* An overflow may run over several chunks. It began in the highest block whose own header is sound.
+ *
+ * The ledger does not have every chunk on the way: an aligned allocation leaves free ones on both sides of
+ * its block, and a split leaves a remainder. The search goes on below those if the damage does. */
 static bool blame_lowest_damaged_header(struct heap_exam *exam, uint64_t address)
 {
-    struct located_block lower = find_block_just_below(exam, address);
-    while (lower.block && is_header_damaged(exam, lower)) {
-        address = lower.address;
-        lower = find_block_just_below(exam, address);
+    for (;;) {
+        struct located_block lower = find_block_just_below(exam, address);
+        if (lower.block && is_header_damaged(exam, lower)) {
+            address = lower.address;
+            continue;
+        }
+        struct located_block live = {0};
+        if (!lower.block)
+            live = find_live_block_below(exam, address);
+        if (live.block && is_header_damaged(exam, live)) {
+            address = live.address;
+            continue;
+        }
+        uint64_t successor = live.block ? find_damaged_successor(exam, live) : 0;
+        if (successor)
+            return blame_header_between(exam, live, successor);
+        return blame_header_between(exam, lower, address);
     }
-    return blame_header_between(exam, lower, address);
 }
 
 static bool has_possible_header(const struct heap_exam *exam, uint64_t address)
@@ -160,20 +208,6 @@ static bool check_end_without_header(struct heap_exam *exam, struct located_bloc
     return true;
 }
 
-/* `next` is the block that follows `found`. */
-static bool is_next_header_damaged(const struct heap_exam *exam, struct located_block found, uint64_t next)
-{
-    uint64_t header;
-    if (!target_read(exam->memory, next - CHUNK_HEADER_SIZE, &header, sizeof(header)))
-        return false;
-    if (!is_possible_header(exam, next, header) || header & CHUNK_MMAPPED)
-        return true;
-    /* Once the free has begun, glibc itself may have cleared the flag. */
-    if (found.block->is_freed)
-        return header == 0;
-    return !(header & CHUNK_PREVIOUS_IN_USE);
-}
-
 bool glibc_check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
 {
     struct located_block found = {address, block};
@@ -182,11 +216,8 @@ bool glibc_check_block(struct heap_exam *exam, uint64_t address, const struct bl
         return check_end_without_header(exam, found);
     if (is_header_damaged(exam, found))
         return blame_lowest_damaged_header(exam, address);
-    bool has_next_chunk = header && !(header & CHUNK_MMAPPED);
-    uint64_t next = address + chunk_size_in(header);
-    if (has_next_chunk && is_next_header_damaged(exam, found, next))
-        return blame_header_between(exam, found, next);
-    return false;
+    uint64_t successor = find_damaged_successor(exam, found);
+    return successor && blame_header_between(exam, found, successor);
 }
 
 bool glibc_check_before_free(struct heap_exam *exam, const struct block *block)

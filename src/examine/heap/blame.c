@@ -379,6 +379,20 @@ bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, str
     return blame(exam, CAUSE_OVERFLOW, lower, direction.is_sure ? no_block : upper);
 }
 
+/* Whether the lower block ends in one repeated word, while the header behind it is sound. A loop that stores
+ * every word would have destroyed that header, so the same value beyond it has come from another write. */
+static bool fill_stops_at_header(const struct heap_exam *exam, struct located_block lower,
+                                 struct located_block freed)
+{
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, freed.block);
+    if (!kind || !kind->traits.has_boundary_tags || lower.block->size < 2 * HW_WORD)
+        return false;
+    uint64_t end = end_of(lower) / HW_WORD * HW_WORD;
+    uint64_t last_word = target_word(exam->memory, end - HW_WORD);
+    bool ends_in_fill = last_word && last_word == target_word(exam->memory, end - 2 * HW_WORD);
+    return ends_in_fill && allocator_accepts_header(kind, exam->memory, freed.address);
+}
+
 bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,
                        enum evidence evidence)
 {
@@ -399,8 +413,32 @@ bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_
         bool has_crossed_gap = end_of(lower) < freed.address;
         return blame(exam, CAUSE_OVERFLOW, lower, has_crossed_gap ? no_block : freed);
     }
-    if (word_continues_series(exam->memory, changed, end_of(lower)))
+    if (word_continues_series(exam->memory, changed, end_of(lower)) &&
+        !fill_stops_at_header(exam, lower, freed))
         return blame(exam, CAUSE_OVERFLOW, lower, freed);
     bool may_be_bad_index = changed - end_of(lower) < SKIP_REACH;
     return blame(exam, CAUSE_WRITE_AFTER_FREE, freed, may_be_bad_index ? lower : no_block);
+}
+
+/* A header of zeros does not count. An examination may see only an excerpt, with zeros around it. */
+static bool is_overrun(const struct heap_exam *exam, struct located_block found)
+{
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, found.block);
+    if (!kind || !kind->traits.has_boundary_tags || found.block->is_freed || found.block->is_unsure)
+        return false;
+    if (is_in_zero_word(exam, found.address - kind->traits.header_size))
+        return false;
+    return find_lower_neighbour(exam, found.address).block &&
+           !allocator_accepts_header(kind, exam->memory, found.address);
+}
+
+void blame_start_of_overflow(struct heap_exam *exam)
+{
+    if (exam->damage.cause != CAUSE_OVERFLOW || !exam->damage.block)
+        return;
+    struct located_block suspect = {exam->damage.block, ledger_find(exam->ledger, exam->damage.block)};
+    while (is_overrun(exam, suspect)) {
+        suspect = find_lower_neighbour(exam, suspect.address);
+        blame(exam, CAUSE_OVERFLOW, suspect, no_block);
+    }
 }

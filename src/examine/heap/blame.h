@@ -24,6 +24,10 @@ bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, str
 bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,
                        enum evidence evidence);
 
+/* If the damage is put down to an overflow of a block whose own header is destroyed, the write has only
+ * passed through that block. This then blames the one in which it began. */
+void blame_start_of_overflow(struct heap_exam *exam);
+
 /* When a block with a bad link is handed out, the link becomes the head of the free list, and is then stored
  * in each block that is freed after it. This blames the block that had it first, among the examination's
  * `odd_links`, and returns whether there is one. `link` is where the link leads. */

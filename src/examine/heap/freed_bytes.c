@@ -219,4 +219,5 @@ void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change
                           change->is_reused ? EVIDENCE_CHANGED_BY_REUSE : EVIDENCE_CHANGED_BY_END);
     }
     suspect_upper_neighbour(exam, change, verdict.address);
+    blame_start_of_overflow(exam);
 }

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "examine/heap/blame.h"
+#include "examine/heap/earlier_object.h"
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
 #include "model/stack.h"
@@ -177,7 +178,20 @@ static bool check_use_of(struct heap_exam *exam, uint64_t address, enum evidence
     return true;
 }
 
-/* A loop that runs off a large block stops at the first page that is not mapped. */
+/* Whether a loop seems to have run from the end of a mapped block up to the page that it has faulted on. The
+ * kernel hands out zeros, and no block has the bytes in between. */
+static bool has_written_up_to(const struct heap_exam *exam, uint64_t end, uint64_t page)
+{
+    for (uint64_t at = MAX(end, page - LARGEST_LOOP_STEP); at < page; at++) {
+        uint8_t byte;
+        if (target_read(exam->memory, at, &byte, sizeof(byte)) && byte)
+            return true;
+    }
+    return false;
+}
+
+/* A loop that runs off a large block stops at the first page that is not mapped. Large blocks are mapped side
+ * by side, so a freed one may have begun on that very page, and a pointer to it faults there too. */
 static bool check_overrun_to(struct heap_exam *exam, uint64_t address)
 {
     if (address % HW_PAGE >= LARGEST_LOOP_STEP)
@@ -186,8 +200,19 @@ static bool check_overrun_to(struct heap_exam *exam, uint64_t address)
         ledger_find_container(exam->ledger, address - page_size() - MAPPING_OVERHEAD);
     if (!lower.block || lower.address + lower.block->size > address)
         return false;
+    struct located_block freed = find_freed_block(exam, address);
+    uint64_t page = address / HW_PAGE * HW_PAGE;
+    bool has_run_up = has_written_up_to(exam, lower.address + lower.block->size, page);
+    bool begins_on_page = freed.block && freed.address >= page;
+    if (begins_on_page && !has_run_up && check_use_of(exam, address, EVIDENCE_FAULT_ADDRESS)) {
+        /* A loop that reads, or that stores zeros, leaves no trace. */
+        if (address != freed.address)
+            exam->damage.other_block = lower.address;
+        return true;
+    }
     exam->damage = (struct damage){.address = address,
                                    .block = lower.address,
+                                   .other_block = freed.block && !has_run_up ? freed.address : 0,
                                    .cause = CAUSE_OVERFLOW,
                                    .evidence = EVIDENCE_FAULT_ADDRESS};
     return true;
@@ -286,7 +311,7 @@ static bool check_loaded_link(struct heap_exam *exam, const struct heap_fault *f
     return blame_free_memory(exam, link_address, freed, EVIDENCE_FREE_LIST);
 }
 
-bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
+static bool find_damage_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
 {
     exam->bad_pointer = fault ? fault->trail.pointer : 0;
     if (fault && !exam->is_in_allocator && check_programs_fault(exam, fault))
@@ -299,6 +324,15 @@ bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *faul
         return check_loaded_link(exam, fault);
     struct compared_block compared = {0};
     return heap_examine_copies(exam, &compared, searched);
+}
+
+bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
+{
+    if (!find_damage_at_crash(exam, fault, searched))
+        return false;
+    if (blames_freed_block(&exam->damage))
+        earlier_object_blame(exam);
+    return true;
 }
 
 const uint64_t *heap_copy_of_victim(const struct heap_exam *exam)

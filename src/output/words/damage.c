@@ -5,6 +5,10 @@
 
 #include "output/words/wording.h"
 
+static const char dropped_reference_hint[] =
+    "Some extension has dropped a reference that it did not own: look for a Py_DECREF of "
+    "a borrowed reference, or a missing Py_INCREF.";
+
 static void set_titles_of_block(const struct wording *wording)
 {
     bool is_after_free = wording->finding->kind == FINDING_USE_AFTER_FREE;
@@ -33,6 +37,13 @@ static void add_freed_block(const struct wording *wording)
 
 static void word_damage_without_block(const struct wording *wording, const struct damage_facts *facts)
 {
+    if (facts->cause == CAUSE_USE_AFTER_FREE && !facts->has_suspect) {
+        add_message(wording,
+                    "%s uses a freed Python object at 0x%" PRIx64 ", an address that several have had",
+                    culprit_of(wording, STACK_MAIN), facts->address);
+        add_hint(wording, "%s", dropped_reference_hint);
+        return;
+    }
     if (cause_is_after_free(facts->cause))
         add_message(wording, "something wrote to free memory at 0x%" PRIx64 ", where no block is on record",
                     facts->address);
@@ -79,9 +90,7 @@ static void word_access_after_free(const struct wording *wording, const struct d
     uint32_t object_type = wording->finding->object_type;
     if (object_type) {
         add_message(wording, "; it was a Python `%s` object", catalog_text(wording->catalog, object_type));
-        add_hint(wording,
-                 "Some extension has dropped a reference that it did not own: look for a Py_DECREF of "
-                 "a borrowed reference, or a missing Py_INCREF.");
+        add_hint(wording, "%s", dropped_reference_hint);
     } else {
         add_hint(wording,
                  "A pointer has outlived its block. Keep the block's owner alive for as long as it is "
@@ -129,8 +138,8 @@ static char *word_evidence(const struct damage_facts *facts)
                            facts->address);
     case EVIDENCE_FAULT_POINTER:
         return must_format("The faulting instruction used a pointer that had just been loaded from 0x%" PRIx64
-                           ", inside this block.",
-                           facts->address);
+                           ", inside %s.",
+                           facts->address, facts->has_suspect ? "this block" : "a freed block");
     case EVIDENCE_SPILLED_BYTES:
         return must_format("The fault is at 0x%" PRIx64
                            ", a pointer made of this block's contents, which go on past its end.",

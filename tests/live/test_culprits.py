@@ -1,0 +1,45 @@
+"""Real bugs beside an innocent block, which must not get the blame."""
+
+import pytest
+
+from harness import PYTHON, passes_through, shared_program
+from test_cases import build_case
+
+
+def blames_guilty(finding):
+    return passes_through(finding["alloc_stack"], "make_guilty")
+
+
+@pytest.mark.parametrize("which,fill", [(4, "ones"), (5, "ramp"), (6, "zeros"), (7, "ones"), (8, "ramp"), (9, "zeros")])
+def test_overflow_over_the_gaps_of_aligned_blocks(lab, which, fill):
+    finding = lab.trace("run", [shared_program("neighbours.c"), "aligned", str(which), fill]).only("heap-corruption")
+    assert blames_guilty(finding) and "past the end of a 4000-byte block" in finding["message"]
+
+
+def test_overflow_through_a_live_block_into_a_freed_one(lab):
+    finding = lab.trace("run", [shared_program("neighbours.c"), "through"]).only("heap-corruption")
+    assert blames_guilty(finding) and finding["size"] == 200
+
+
+@pytest.mark.parametrize("offset", [0, 24, 8000])
+def test_write_to_an_unmapped_block_behind_a_live_one(lab, offset):
+    finding = lab.trace("run", [shared_program("neighbours.c"), "stale", str(offset)]).only("use-after-free")
+    assert blames_guilty(finding) and finding["offset"] == offset
+
+
+def test_write_to_a_freed_block_of_what_its_neighbour_holds(lab):
+    assert blames_guilty(lab.trace("run", [shared_program("neighbours.c"), "twin"]).only("use-after-free"))
+
+
+def test_overflow_that_faults_where_a_freed_block_began(lab):
+    assert blames_guilty(lab.trace("run", [shared_program("neighbours.c"), "strided"]).only("heap-corruption"))
+
+
+def test_no_object_is_named_if_the_interpreter_freed_them_all(lab):
+    build_case("uaf-borrowed-reference-dropped", lab.directory)
+    script = lab.directory / "report.py"
+    # The extension takes one of two references, and the interpreter then drops the other.
+    script.write_text(script.read_text().replace("        format_rows()\n", "        fields.clear()\n        format_rows()\n"))
+    finding = lab.trace("run", [PYTHON, script], env={"PYTHONMALLOC": "malloc"}).only("use-after-free")
+    assert "Py_DECREF" in finding["hint"]
+    assert not finding.get("alloc_stack") or passes_through(finding["alloc_stack"], "make_layout")

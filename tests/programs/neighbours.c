@@ -1,0 +1,117 @@
+/* Heap bugs whose damage or fault lies nearer to an innocent block than to the guilty one.
+ *
+ * usage: neighbours SCENARIO [WHICH FILL] */
+#include <stdlib.h>
+#include <string.h>
+
+#define TENSORS 20
+#define TENSOR_SIZE 4000
+#define TENSOR_ALIGNMENT 64
+#define EXCESS 160
+#define LARGE_SIZE 8000000
+#define APART __attribute__((noipa))
+
+APART static void *make_guilty(size_t size, size_t alignment)
+{
+    void *block = NULL;
+    if (!alignment)
+        block = malloc(size);
+    else if (posix_memalign(&block, alignment, size))
+        abort();
+    return block;
+}
+
+APART static void *make_innocent(size_t size)
+{
+    return calloc(1, size);
+}
+
+APART static void drop(void *block)
+{
+    free(block);
+}
+
+APART static void fill(volatile float *numbers, size_t size, float first, float step)
+{
+    for (size_t i = 0; i < size / sizeof(*numbers); i++)
+        numbers[i] = first + step * (float)i;
+}
+
+/* Each aligned block leaves free chunks beside it, and small blocks take only some of them. */
+static void overflow_aligned(int which, float first, float step)
+{
+    void *tensors[TENSORS], *shapes[TENSORS], *names[TENSORS];
+    for (int i = 0; i < TENSORS; i++) {
+        tensors[i] = make_guilty(TENSOR_SIZE, TENSOR_ALIGNMENT);
+        shapes[i] = make_innocent(24);
+        names[i] = make_innocent(200);
+    }
+    fill(tensors[which], TENSOR_SIZE + EXCESS, first, step);
+    for (int i = 0; i < TENSORS; i++) {
+        drop(shapes[i]);
+        drop(names[i]);
+    }
+    for (int i = TENSORS; i-- > 0;)
+        drop(tensors[i]);
+}
+
+/* The damage is noticed in a freed block, behind a live one that the write has run over. */
+static void overflow_through(void)
+{
+    make_innocent(200);
+    void *guilty = make_guilty(200, 0);
+    make_innocent(24);
+    void *freed = make_innocent(200);
+    make_innocent(24);
+    drop(freed);
+    fill(guilty, 200 + EXCESS, 1, 0);
+    drop(malloc(200));
+}
+
+/* Both arrays hold the same number, so the stale write looks like more of the live one. */
+static void write_to_freed_twin(void)
+{
+    fill(make_innocent(TENSOR_SIZE), TENSOR_SIZE, 1, 0);
+    void *freed = make_guilty(TENSOR_SIZE, 0);
+    make_innocent(TENSOR_SIZE);
+    drop(freed);
+    fill(freed, TENSOR_SIZE, 1, 0);
+    make_innocent(TENSOR_SIZE / 2);
+}
+
+/* Mappings are handed out downwards, so the second block ends where the first begins. */
+static void write_to_unmapped(size_t offset)
+{
+    char *upper = make_guilty(LARGE_SIZE, 0);
+    fill(make_innocent(LARGE_SIZE), LARGE_SIZE, 1, 0);
+    drop(upper);
+    fill((float *)(upper + offset), LARGE_SIZE, 1, 0);
+}
+
+/* The first store that faults is at the very address that the freed block had. */
+static void overflow_to_unmapped(void)
+{
+    char *upper = make_innocent(LARGE_SIZE);
+    char *lower = make_guilty(LARGE_SIZE, 0);
+    drop(upper);
+    for (volatile char *at = lower;; at += 32)
+        *at = 1;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 4 && !strcmp(argv[1], "aligned"))
+        overflow_aligned((int)strtol(argv[2], NULL, 10), strcmp(argv[3], "zeros") ? 1 : 0,
+                         strcmp(argv[3], "ramp") ? 0 : 0.37F);
+    else if (argc == 3 && !strcmp(argv[1], "stale"))
+        write_to_unmapped(strtoul(argv[2], NULL, 10));
+    else if (argc == 2 && !strcmp(argv[1], "through"))
+        overflow_through();
+    else if (argc == 2 && !strcmp(argv[1], "twin"))
+        write_to_freed_twin();
+    else if (argc == 2 && !strcmp(argv[1], "strided"))
+        overflow_to_unmapped();
+    else
+        return 2;
+    return 0;
+}
