@@ -83,3 +83,14 @@ bool sandbox_give_up_privileges(uint64_t memory_limit)
     /* Other processes of nobody's must not be able to read what we are given. */
     return !prctl(PR_SET_DUMPABLE, 0);
 }
+
+bool sandbox_restrict_system_calls(bool (*add_rules)(scmp_filter_ctx filter), int error)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(error));
+    if (!filter)
+        return false;
+    bool ok = !seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) &&
+              add_rules(filter) && !seccomp_load(filter);
+    seccomp_release(filter);
+    return ok;
+}

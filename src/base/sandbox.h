@@ -5,6 +5,8 @@
  * read from other targets. */
 #pragma once
 
+#include <seccomp.h>
+
 #include "base/memory.h"
 
 /* In a helper. */
@@ -16,3 +18,6 @@ int sandbox_start(const char *argument, int *pid);
 /* In the helper: blocks all signals, closes every other descriptor, becomes nobody, drops all capabilities
  * and limits its address space to so many bytes. The caller goes on to install its seccomp filter. */
 bool sandbox_give_up_privileges(uint64_t memory_limit);
+/* Installs a seccomp filter for good. A call that no rule names fails with `error`, and one for another
+ * processor kills. `add_rules` returns false if it fails. */
+bool sandbox_restrict_system_calls(bool (*add_rules)(scmp_filter_ctx filter), int error);

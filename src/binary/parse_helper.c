@@ -46,13 +46,7 @@ bool parse_helper_restrict_system_calls(void)
 {
     /* A refused call fails and does not kill, because libdw tries paths of its own and can do
      * without them. */
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    if (!filter)
-        return false;
-    bool ok = !seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) &&
-              add_rules(filter) && !seccomp_load(filter);
-    seccomp_release(filter);
-    return ok;
+    return sandbox_restrict_system_calls(add_rules, EPERM);
 }
 
 /* The sandbox blocks all signals. That leaves SIGKILL as the one with which a timer can end the helper. */

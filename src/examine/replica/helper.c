@@ -132,17 +132,6 @@ static bool add_rules(scmp_filter_ctx filter)
     return true;
 }
 
-static bool restrict_system_calls(void)
-{
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    if (!filter)
-        return false;
-    bool ok = !seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) &&
-              add_rules(filter) && !seccomp_load(filter);
-    seccomp_release(filter);
-    return ok;
-}
-
 int replica_helper_main(void)
 {
     struct replica_range own[REPLICA_MOST_OWN_AREAS];
@@ -158,7 +147,8 @@ int replica_helper_main(void)
 
     /* With equal limits the kernel sends SIGKILL, which the target's code cannot catch. */
     require(!setrlimit(RLIMIT_CPU, &(struct rlimit){PROCESSOR_SECONDS, PROCESSOR_SECONDS}));
-    require(sandbox_give_up_privileges(MAX_MEMORY_BYTES) && handle_faults() && restrict_system_calls());
+    require(sandbox_give_up_privileges(MAX_MEMORY_BYTES) && handle_faults() &&
+            sandbox_restrict_system_calls(add_rules, ENOSYS));
     send_bytes(&message, sizeof(message));
     send_bytes(own, message.count * sizeof(*own));
     for (;;) {
