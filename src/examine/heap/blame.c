@@ -84,6 +84,32 @@ bool blame_first_holder(struct heap_exam *exam, uint64_t link)
     return false;
 }
 
+static bool is_in_copies(const struct target *memory, uint64_t word)
+{
+    for (size_t i = 0; i < memory->copy_count; i++)
+        if (memory->copies[i].address && memmem(memory->copies[i].bytes, HW_CHUNK, &word, sizeof(word)))
+            return true;
+    return false;
+}
+
+bool blame_followed_link(struct heap_exam *exam)
+{
+    const struct odd_links *odd = exam->odd_links;
+    size_t count = odd ? MIN(odd->count, ODD_LINKS_KEPT) : 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct odd_link *holder = &odd->latest[i];
+        for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
+            if (!(*kind)->blocks.decode_link)
+                continue;
+            /* A value that could be a pointer may be in memory for other reasons. */
+            uint64_t link = (*kind)->blocks.decode_link(holder->stored, holder->block);
+            if (link > processor->user_addresses && is_in_copies(exam->memory, link))
+                return blame_first_holder(exam, link);
+        }
+    }
+    return false;
+}
+
 struct freed_search {
     uint64_t address;
     uint32_t last_lifetime;

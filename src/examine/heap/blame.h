@@ -32,6 +32,9 @@ void blame_start_of_overflow(struct heap_exam *exam);
  * in each block that is freed after it. This blames the block that had it first, among the examination's
  * `odd_links`, and returns whether there is one. `link` is where the link leads. */
 bool blame_first_holder(struct heap_exam *exam, uint64_t link);
+/* The same, where the free lists cannot be walked because only copies of some memory are at hand. Only the
+ * allocator decodes a link, so an odd link has been followed if its decoded value is among them. */
+bool blame_followed_link(struct heap_exam *exam);
 
 /* The block that had the address last, if it is freed and surely has not been handed out since. */
 struct located_block find_freed_block(const struct heap_exam *exam, uint64_t address);

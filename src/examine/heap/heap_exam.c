@@ -321,7 +321,7 @@ static bool find_damage_at_crash(struct heap_exam *exam, const struct heap_fault
     if (exam->is_in_allocator && blame_first_holder(exam, exam->bad_pointer))
         return true;
     if (!exam->memory->is_whole)
-        return check_loaded_link(exam, fault);
+        return check_loaded_link(exam, fault) || (exam->is_in_allocator && blame_followed_link(exam));
     struct compared_block compared = {0};
     return heap_examine_copies(exam, &compared, searched);
 }
