@@ -18,7 +18,8 @@ MARKERS = [
     "disruptive: stops or kills a tracer, or lists the host's probes, so it runs only beside others that do",
     "xdist_group(name): one worker runs all tests of the group, which share a costly fixture",
 ]
-MISSED_PAUSE = "the tracer did not answer in time"
+# What the tool says when other tracers have held it up.
+DELAYS = ["the tracer did not answer in time", "it ended while the probes were being set up"]
 ATTEMPTS = 3
 
 
@@ -44,13 +45,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda test: (COMPANIES.index(company_of(test)), not test.get_closest_marker("xdist_group")))
 
 
-def has_missed_a_pause(reports):
-    return any(MISSED_PAUSE in report.longreprtext + report.capstderr for report in reports)
+def was_held_up(reports):
+    return any(delay in report.longreprtext + report.capstderr for report in reports for delay in DELAYS)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item, nextitem):
-    """Runs a test in its turn. It is repeated only if it has failed after a missed pause, which other tests can cause."""
+    """Runs a test in its turn. It is repeated only if it has failed after a delay that other tests can cause."""
     company = company_of(item)
     may_repeat = company == "ordinary" and hasattr(item.config, "workerinput")
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
@@ -58,7 +59,7 @@ def pytest_runtest_protocol(item, nextitem):
         item._report_sections.clear()
         with turn_on_the_machine(company):
             reports = runtestprotocol(item, nextitem=nextitem, log=False)
-        if not (any(report.failed for report in reports) and has_missed_a_pause(reports)):
+        if not (any(report.failed for report in reports) and was_held_up(reports)):
             break
     for report in reports:
         report.was_repeated = attempt > 0
@@ -70,4 +71,4 @@ def pytest_runtest_protocol(item, nextitem):
 def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.stats.get("passed", []):
         if getattr(report, "was_repeated", False):
-            terminalreporter.write_line(f"repeated after a missed pause: {report.nodeid}")
+            terminalreporter.write_line(f"repeated after a delay by other tracers: {report.nodeid}")

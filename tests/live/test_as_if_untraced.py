@@ -39,9 +39,16 @@ def supervised(lab, build, subject, dice):
     return [PYTHON, "-S", TESTS / "programs/witness_parent.py", executable, lock, json.dumps(dice.choices(SIGNALS, k=4)), *command]
 
 
-def observations(supervisor):
-    assert supervisor.wait() == 0, supervisor.err.read_text()
-    return json.loads(supervisor.out.read_text().splitlines()[-1])
+def observe(start):
+    """While the kernel sets or removes any probe in libc, as it does for other tests, it holds the memory of every process that
+    maps libc, traced or not. So a file that is still busy counts only if it is so each time."""
+    for _ in range(3):
+        supervisor = start()
+        assert supervisor.wait() == 0, supervisor.err.read_text()
+        seen = json.loads(supervisor.out.read_text().splitlines()[-1])
+        if not seen["busy"]:
+            break
+    return seen
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -50,18 +57,20 @@ def observations(supervisor):
 def test_traced_and_untraced(lab, build, watch, monkeypatch, subject, how, seed):
     monkeypatch.setenv("WITNESS_REST_MS", "100")
     argv = supervised(lab, build, subject, random.Random(f"{subject} {how} {seed}"))
-    untraced = lab.start_ready(*argv)
-    untraced.send_line()
-    expected = observations(untraced)
-    assert expected["locked while alive"] and "sum" in expected["output"] and len(set(expected["signals"]) - {""}) >= 1
 
-    if how == "watch":
+    def start_untraced():
+        supervisor = lab.start_ready(*argv)
+        supervisor.send_line()
+        return supervisor
+
+    def start_in_windows():
         agent = watch("--budget", "20%")
-        monkeypatch.setenv("WITNESS_REST_MS", "0")
-        traced = lab.start_ready(*agent.enter, *argv)
+        supervisor = lab.start_ready(*agent.enter, *argv, env={"WITNESS_REST_MS": "0"})
         # The witness is what uses the processor, so the windows are its own.
         wait_until(lambda: metric(agent.port, "windows_total") >= 2, "two windows")
-        traced.send_line()
-    else:
-        traced, _ = lab.begin(how, argv)
-    assert observations(traced) == expected
+        supervisor.send_line()
+        return supervisor
+
+    expected = observe(start_untraced)
+    assert expected["locked while alive"] and "sum" in expected["output"] and set(expected["signals"]) - {""}
+    assert observe(start_in_windows if how == "watch" else lambda: lab.begin(how, argv)[0]) == expected

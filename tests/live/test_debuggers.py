@@ -47,6 +47,8 @@ def test_the_trace_ends_under_a_debuggers_breakpoints(lab, busy, end):
     assert target.wait() == 0
 
 
+# Another tracer's removal of probes would hold up ours, and ptrace cannot hold a thread that gdb has.
+@pytest.mark.alone
 @pytest.mark.parametrize("place", ["calloc", "*calloc", "*abort"])
 def test_breakpoints_work_under_run(lab, build, place):
     commands = ["break main", "run", f"break {place}", "continue", "backtrace", "delete", "continue"]

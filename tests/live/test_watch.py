@@ -100,6 +100,8 @@ def test_a_musl_container_on_an_overlay(lab, watch, heap_bugs):
     assert passes_through(finding["stack"], "drop", "twice") and (finding["container"], finding["pod"]) == (name, pod)
 
 
+# Another tracer's removal of probes would keep a window's breakpoints in place for longer.
+@pytest.mark.alone
 def test_windows_feed_the_profile_within_the_budget(lab, watch, heap_bugs):
     agent = watch("--budget", "5%")
     target = agent.launch(heap_bugs(), "works")

@@ -33,14 +33,7 @@ def without_pauses(monkeypatch):
     monkeypatch.setenv("HEAPWARDEN_WITHOUT", WITHOUT_PAUSES)
 
 
-def cases_that_end():
-    """A thread that copies its code waits only a moment for the breakpoints to go, so the tracer needs a free processor."""
-    for name, case in CASES.items():
-        if "run" in case["start"] and case["native"] != "hang":
-            yield pytest.param(name, marks=[pytest.mark.alone] if name == "clean-text-remapped" else [])
-
-
-@pytest.mark.parametrize("name", cases_that_end())
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "run" in case["start"] and case["native"] != "hang"])
 def test_case_without_pauses(lab, without_pauses, name):
     """No thread can wait for the tracer, so the buffer has room for all that a case sends, however late that is read."""
     build_case(name, lab.directory)
