@@ -77,6 +77,7 @@ static const struct heap_function functions[] = {
     CONTROL("heap_new", ""),
     CONTROL("heap_new_ex", ""),
     CONTROL("heap_new_in_arena", ""),
+    CONTROL("heap_new_qsbr", ""),
     CONTROL("subproc_new", ""),
     UNSEEN("heap_destroy", UNSEEN_FREES),
     UNSEEN("subproc_destroy", UNSEEN_FREES),
