@@ -33,7 +33,14 @@ def without_pauses(monkeypatch):
     monkeypatch.setenv("HEAPWARDEN_WITHOUT", WITHOUT_PAUSES)
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "run" in case["start"] and case["native"] != "hang"])
+def cases_that_end():
+    """A finding is whole only if the tracer keeps up with the program, so those cases get the processors to themselves."""
+    for name, case in CASES.items():
+        if "run" in case["start"] and case["native"] != "hang":
+            yield pytest.param(name, marks=[pytest.mark.alone] if case["expect"] else [])
+
+
+@pytest.mark.parametrize("name", cases_that_end())
 def test_case_without_pauses(lab, without_pauses, name):
     """No thread can wait for the tracer, so the buffer has room for all that a case sends, however late that is read."""
     build_case(name, lab.directory)
