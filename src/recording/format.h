@@ -15,7 +15,7 @@
 #include "base/memory.h"
 #include "model/event.h"
 
-#define RECORDING_VERSION 2
+#define RECORDING_VERSION 3
 #define RECORDING_SIGNATURE "heapwarden\r\n"
 /* Both headers are zstd "skippable frames", so `zstd -t` checks a whole recording. */
 #define FILE_MAGIC 0x184d2a50
