@@ -52,6 +52,9 @@ static __always_inline struct hw_record *begin_sample_record(struct hit *hit, en
     entry->fp = arch_fp(registers);
     entry->link = arch_link(registers);
     entry->return_address = 0;
+    /* A walk looks at these, and they may be left from the thread's last probe. */
+    entry->site.role = HW_ROLE_ALLOC;
+    entry->site.saved_fp = 0;
     entry->epoch = hit->process->epoch;
     thread->walk.top = stack_top(current_task(), entry->sp);
     thread->walk.window_size = 0;

@@ -330,6 +330,8 @@ int on_entry(struct pt_regs *registers)
     bool is_withdrawn = hit.process->is_withdrawn;
     if (is_withdrawn && !is_dangerous_with_breakpoints(site))
         return 0;
+    if (site->is_of_heap && control.ignores_heap)
+        return 0;
     if (hit.process->needs_sync)
         sync_after_exec(&hit, site);
     if (site->role == HW_ROLE_ABORT) {

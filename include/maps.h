@@ -95,6 +95,7 @@ struct hw_site {
     __u8 saved_fp; /* how far below the return address the caller's frame pointer lies, or 0 */
     __u8 pointer, size, count, alignment; /* the numbers of their registers, or HW_NO_REGISTER */
     __u8 condition;                       /* under which an exit's call returns `pointer` */
+    __u8 is_of_heap; /* it serves only to follow an allocator of host memory: see probe/probes.h */
 };
 
 /* An aligned allocation takes a larger chunk than it needs, and frees the rest before the call returns. */
@@ -164,6 +165,7 @@ struct hw_control {
     __u32 last_epoch;
     __u32 listed_pid;       /* on old kernels, the process whose threads are being listed */
     __u32 known_stack_mask; /* for the buckets that are in use */
+    __u32 ignores_heap;     /* hits of the heap sites do not count, since not all may be in place */
     __u64 busy_until;       /* the tracer is at a long task, and pauses last at least until then */
     __u64 lost;             /* records, of all processes */
     __u64 pauses_missed;    /* because the tracer did not answer */

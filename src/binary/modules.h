@@ -26,6 +26,7 @@ struct module_file {
     struct stat status; /* as it was when the file was opened */
     bool is_elf;        /* even if it cannot be read, as one for another processor cannot */
     bool is_probed;
+    bool has_heap_probes;   /* its heap sites have theirs too: see probe/probes.h */
     uint64_t probed_since;  /* when its probes went live */
     bool is_leased;         /* see module_file_set_lease() */
     bool may_be_unmounted;  /* it is not on our own root file system */
@@ -38,6 +39,13 @@ struct module_file {
     struct map points, return_addresses, questions_by_area; /* see code_points.h */
 };
 
+typedef VEC(struct module_file *) module_file_vec;
+
+static inline bool module_file_has_probe(const struct module_file *file, const struct probe_site *site)
+{
+    return file->is_probed && (file->has_heap_probes || !site->site.is_of_heap);
+}
+
 /* The calls in one area of a file's code. `file` is NULL in an unused one. */
 struct call_area {
     const struct module_file *file;
@@ -49,15 +57,15 @@ struct modules {
     struct catalog *catalog;
     struct parser *parser;
     string_vec problems; /* of the parser, in words, for the owner to take */
-    VEC(struct module_file *) all;
-    VEC(struct module_file *) unprobed; /* see modules_want_probes() */
-    VEC(struct module_file *) closing;  /* unwanted, but another thread still borrows them */
-    struct map once_probed; /* by inode, a hash of the version whose probes the kernel may still have */
-    struct map by_inode;    /* as fstat gives it */
-    struct map by_mapped;   /* as /proc gives it, which differs on overlays and btrfs */
-    struct map by_id;       /* copies of one file share an id, and any of them serves */
-    struct map roots;       /* from a directory's identity to its descriptor + 1 */
-    struct map root_users;  /* by a root's descriptor + 1, a thread in its mount namespace */
+    module_file_vec all;
+    module_file_vec unprobed; /* see modules_want_probes() */
+    module_file_vec closing;  /* unwanted, but another thread still borrows them */
+    struct map once_probed;   /* by inode, a hash of the version whose probes the kernel may still have */
+    struct map by_inode;      /* as fstat gives it */
+    struct map by_mapped;     /* as /proc gives it, which differs on overlays and btrfs */
+    struct map by_id;         /* copies of one file share an id, and any of them serves */
+    struct map roots;         /* from a directory's identity to its descriptor + 1 */
+    struct map root_users;    /* by a root's descriptor + 1, a thread in its mount namespace */
     struct call_area call_areas[KEPT_CALL_AREAS]; /* see code_points.c */
     uint64_t image_versions; /* the last number that examine/image.c has given to a process's image */
 };

@@ -189,8 +189,10 @@ static struct blocked_group place_all_or_none(struct binary *binary, const wante
             binary->sites.count = sites_before;
             return (struct blocked_group){obstacle, probe->allocator};
         }
-        for (size_t i = first; i < binary->sites.count; i++)
+        for (size_t i = first; i < binary->sites.count; i++) {
             binary->sites.items[i].pool_row = probe->pool_row;
+            binary->sites.items[i].site.is_of_heap = probe->allocator && !probe->allocator->traits.is_device;
+        }
     }
     return (struct blocked_group){.obstacle = OBSTACLE_NONE};
 }

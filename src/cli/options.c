@@ -33,6 +33,7 @@ enum value_kind {
     VALUE_INTEGER,  /* long */
     VALUE_PERCENT,  /* double */
     VALUE_GROUPING, /* int */
+    VALUE_START,    /* struct heap_start */
     VALUE_LEAKS,    /* int; the value may be left out, so it can only follow a = */
 };
 
@@ -77,6 +78,10 @@ static const struct option table[] = {
      .help = "leave out findings that match a kind:pattern line"},
     {"depth", "N", TRACING, VALUE_INTEGER, FIELD(depth),
      "frames kept for each allocation and free (default 64)", .least = 4, .most = HW_MAX_FRAMES},
+    {"light", NULL, TRACING, VALUE_NONE, FIELD(light),
+     .help = "do not follow malloc and free: cheap enough for a job of days"},
+    {"start-after", "TIME|imports", COMMAND_RUN, VALUE_START, FIELD(start_after),
+     "be light until then, and trace in full from there on", .least = MILLISECOND},
     {"no-python", NULL, TRACING, VALUE_NONE, FIELD(no_python),
      .help = "keep Python frames out of allocation and free stacks"},
     {"guard", "PATTERN", TRACING, VALUE_TEXT, FIELD(guard),
@@ -225,6 +230,17 @@ static char *set_leaks(int *field, const char *value)
     return NULL;
 }
 
+static char *set_start(struct heap_start *field, const struct option *option, const char *value)
+{
+    *field = (struct heap_start){.kind = HEAP_START_AFTER_IMPORTS};
+    if (!strcasecmp(value, "imports"))
+        return NULL;
+    field->kind = HEAP_START_AFTER_TIME;
+    if (text_parse_duration(value, &field->delay) && is_in_range(option, field->delay))
+        return NULL;
+    return must_format("needs `imports` or a time, such as 30, 500ms or 2m, not `%s`", value);
+}
+
 static bool needs_value(const struct option *option)
 {
     return option->kind != VALUE_NONE && option->kind != VALUE_LEAKS;
@@ -254,6 +270,8 @@ static char *set_value(struct options *options, const struct option *option, con
         return set_percent(field, value);
     case VALUE_GROUPING:
         return set_grouping(field, value);
+    case VALUE_START:
+        return set_start(field, option, value);
     case VALUE_LEAKS:
         return set_leaks(field, value);
     }
@@ -406,8 +424,26 @@ static uint64_t round_up_to_power_of_two(uint64_t size)
 }
 
 /* Of options that several commands have. Each command checks its own. */
+/* Returns one that needs the probes on malloc and free, or NULL. */
+static const char *find_option_of_full_tracing(const struct options *options)
+{
+    if (options->start_after.kind != HEAP_START_AT_ONCE)
+        return "--start-after";
+    if (options->leaks != LEAKS_NONE)
+        return "--leaks";
+    if (options->guard || options->guard_block)
+        return "--guard";
+    return options->pool_files.count ? "--allocator" : NULL;
+}
+
 static bool check_combinations(const struct options *options)
 {
+    const char *of_full_tracing = find_option_of_full_tracing(options);
+    if (options->light && of_full_tracing) {
+        log_error("%s follows allocations, which --light does not; leave one of the two out",
+                  of_full_tracing);
+        return false;
+    }
     if (options->container && (options->operands.count || options->core)) {
         log_error("--container stands for the container's PIDs; give no PID or --core beside it");
         return false;

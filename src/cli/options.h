@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "fleet/filter.h"
+#include "trace/options.h"
 
 enum exit_status {
     EXIT_CLEAN = 0,
@@ -60,6 +61,8 @@ struct options {
     long depth;
     uint64_t buffer; /* a power of two */
     bool no_python;
+    bool light;
+    struct heap_start start_after;
     const char *guard, *guard_block;
     string_vec pool_files; /* --allocator */
 

@@ -52,6 +52,8 @@ static struct tracer_options choose_tracer_options(const struct options *options
         tracer.ring_size = GROWTH_RING_SIZE;
     } else {
         tracer.plan = PLAN_TRACE;
+        tracer.heap_start =
+            options->light ? (struct heap_start){.kind = HEAP_START_NEVER} : options->start_after;
         /* Only a profile shows resident sizes and mappings. */
         tracer.follows_memory = options->record || options->top;
     }
@@ -103,6 +105,8 @@ static uint16_t session_flags_of(const struct options *options)
         flags |= SESSION_ONLY_LOST_LEAKS;
     if (options->command == COMMAND_MEMORY)
         flags |= SESSION_OF_MEMORY;
+    if (options->light || options->start_after.kind != HEAP_START_AT_ONCE)
+        flags |= SESSION_LIGHT;
     return flags;
 }
 

@@ -212,9 +212,11 @@ struct hazard hazard_of_loaded_code(const struct image *image, const struct modu
 struct hazard hazard_of_missing_breakpoints(const struct image *image, struct target *target)
 {
     vec_each(module, &image->parts) {
-        if (module->is_later_part || !module->file->is_probed)
+        if (module->is_later_part)
             continue;
         vec_each(site, &module->file->binary->sites) {
+            if (!module_file_has_probe(module->file, site))
+                continue;
             uint32_t code;
             bool is_read = target_read(target, module->bias + site->address, &code, sizeof(code));
             if (is_read && !code_is_breakpoint(code))

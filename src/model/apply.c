@@ -93,6 +93,21 @@ static void apply_crash(struct process *process, const struct event *event)
     process->damage = (struct event){0};
 }
 
+/* Once frees go unseen, no block on record can be trusted any more. */
+static void apply_heap_tracing(struct model *model, const struct event *event)
+{
+    if (event->flags & HEAP_TRACING_BEGINS) {
+        model->session_flags &= (uint16_t)~SESSION_WITHOUT_HEAP;
+        return;
+    }
+    model->session_flags |= SESSION_WITHOUT_HEAP;
+    map_each(entry, &model->processes) {
+        struct space *space = ((struct process *)entry->pointer)->space;
+        heap_close(model->catalog, &space->heap, &model->history, BLOCK_FORGOTTEN);
+        space->is_seen_from_start = false;
+    }
+}
+
 /* Applies what concerns the whole model. An EVENT_LOSS may concern a process too. */
 static void apply_session_event(struct model *model, const struct event *event)
 {
@@ -108,6 +123,9 @@ static void apply_session_event(struct model *model, const struct event *event)
     case EVENT_COMMAND:
         model->command = event->command.text;
         model->command_pid = event->command.pid;
+        break;
+    case EVENT_HEAP_TRACING:
+        apply_heap_tracing(model, event);
         break;
     case EVENT_FAMILY:
         map_each(entry, &model->processes) {

@@ -60,6 +60,7 @@ const char *event_type_name(enum event_type type)
         [EVENT_FAMILY] = "family",
         [EVENT_COMMAND] = "command",
         [EVENT_THREAD_NAME] = "thread-name",
+        [EVENT_HEAP_TRACING] = "heap-tracing",
     };
     return NAME_IN(names, type);
 }

@@ -64,6 +64,7 @@ enum event_type {
     EVENT_FAMILY,        /* closes the snapshots of several related processes [snapshot] */
     EVENT_COMMAND,       /* what the user has run or named [command] */
     EVENT_THREAD_NAME,   /* the thread's name, as the kernel has it [note] */
+    EVENT_HEAP_TRACING,  /* the session begins or ends to follow heap calls, in all its processes */
     EVENT_TYPES,
 };
 
@@ -88,6 +89,11 @@ enum {
     SESSION_WITH_LEAKS = 1 << 1,      /* leaks are to be reported */
     SESSION_ONLY_LOST_LEAKS = 1 << 2, /* but not blocks that are still reachable */
     SESSION_OF_MEMORY = 1 << 3,       /* it is the memory command's */
+    SESSION_LIGHT = 1 << 4,           /* it has probes, and samples page faults */
+    SESSION_WITHOUT_HEAP = 1 << 5,    /* it follows no heap calls, until an EVENT_HEAP_TRACING says so */
+
+    /* EVENT_HEAP_TRACING */
+    HEAP_TRACING_BEGINS = 1 << 0,
 
     /* EVENT_SURVEY */
     SURVEY_AT_START = 1 << 0, /* growth counts from here */

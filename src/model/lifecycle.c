@@ -136,8 +136,9 @@ void process_exec(struct model *model, struct process *process, const struct eve
     drop_image(model, process, BLOCK_FORGOTTEN);
     process->name = event->process.name;
     process->space = space_new();
-    process->space->is_seen_from_start = true;
-    process->space->heap.is_complete = true;
+    bool follows_heap = !(model->session_flags & SESSION_WITHOUT_HEAP);
+    process->space->is_seen_from_start = follows_heap;
+    process->space->heap.is_complete = follows_heap;
 }
 
 static struct space *space_share(struct space *space)

@@ -26,21 +26,29 @@ static bool is_on_same_file_system(const struct batch *batch, const struct modul
     return !batch->files.count || batch->files.items[0]->status.st_dev == file->status.st_dev;
 }
 
-struct batch *batch_gather(struct modules *modules)
+struct batch *batch_gather(module_file_vec *files, enum batch_kind kind)
 {
     struct batch *batch = must_alloc(sizeof(*batch));
+    batch->kind = kind;
     struct map offsets = {0};
     /* Backwards, because a removal moves the last item. */
-    for (size_t i = modules->unprobed.count; i > 0; i--) {
-        struct module_file *file = modules->unprobed.items[i - 1];
+    for (size_t i = files->count; i > 0; i--) {
+        struct module_file *file = files->items[i - 1];
         if (is_on_same_file_system(batch, file) && claim_offsets(&offsets, file->binary)) {
             vec_push(&batch->files, file);
-            vec_remove(&modules->unprobed, &modules->unprobed.items[i - 1]);
+            vec_remove(files, &files->items[i - 1]);
         }
     }
     map_free(&offsets);
     assert(batch->files.count > 0);
     return batch;
+}
+
+static bool has_site(const struct batch *batch, const struct probe_site *site)
+{
+    if (batch->kind == BATCH_OF_ALL_SITES)
+        return true;
+    return site->site.is_of_heap == (batch->kind == BATCH_OF_HEAP_SITES);
 }
 
 static bool define_site(int tracefs, const char *group, int file, const struct hw_site *site)
@@ -58,14 +66,17 @@ static bool define_events(const struct probes *probes, struct batch *batch)
     size_t sites_in_all = probes->sites.count;
     vec_each(file, &batch->files) {
         const struct binary *binary = (*file)->binary;
-        sites_in_all += binary->sites.count;
-        if (sites_in_all > HW_MAX_SITES) {
-            errno = ENOSPC;
-            return false;
-        }
-        vec_each(site, &binary->sites)
+        vec_each(site, &binary->sites) {
+            if (!has_site(batch, site))
+                continue;
+            sites_in_all++;
+            if (sites_in_all > HW_MAX_SITES) {
+                errno = ENOSPC;
+                return false;
+            }
             if (!define_site(probes->tracefs, batch->group, binary->file->fd, &site->site))
                 return false;
+        }
     }
     for (enum probe_kind kind = 0; kind < PROBE_KINDS; kind++)
         batch->event_ids[kind] = tracefs_event_id(probes->tracefs, batch->group, kind);
@@ -107,6 +118,8 @@ static void number_sites(struct probes *probes, const struct batch *batch, struc
 {
     vec_each(file, &batch->files) {
         vec_each(site, &(*file)->binary->sites) {
+            if (!has_site(batch, site))
+                continue;
             add_to_site_table(kernel->sites, (uint16_t)probes->sites.count, batch, site->site);
             vec_push(&probes->sites, describe_site(catalog, *file, site));
         }
@@ -213,6 +226,9 @@ bool batch_start(struct probes *probes, struct batch *batch, struct kernel *kern
     batch->number = is_old ? (uint16_t)batch->event_ids[PROBE_ENTRY] : probes->batches_started;
     size_t first_site = probes->sites.count;
     number_sites(probes, batch, kernel, catalog);
+    /* Its files may have only sites of the other kind. */
+    if (probes->sites.count == first_site)
+        return true;
     if (!attach_programs(probes, batch, kernel))
         return false;
 
@@ -241,7 +257,9 @@ void batch_free(struct batch *batch)
 void batch_discard(struct probes *probes, struct batch *batch)
 {
     batch_coverage_close_oldest(probes, batch, batch->coverage.count);
-    batch_give_up_leases(batch);
+    /* Otherwise its files still have their other probes. */
+    if (batch->kind != BATCH_OF_HEAP_SITES)
+        batch_give_up_leases(batch);
     cleanup_helper_remove_group(&probes->cleanup_helper, batch->group, batch->links_handed_over);
     batch_free(batch);
 }

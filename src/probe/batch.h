@@ -3,9 +3,9 @@
 
 #include "probe/probes_state.h"
 
-/* Makes a batch of as many of the unprobed files as can go together, at least one, and takes those off the
+/* Makes a batch of as many of the files as can go together, at least one, and takes those off the
  * list. The caller ends it with batch_discard() or batch_free(). */
-struct batch *batch_gather(struct modules *modules);
+struct batch *batch_gather(module_file_vec *files, enum batch_kind kind);
 /* Puts its probes into every traced process. On failure it sets errno, and the batch must be discarded. */
 bool batch_start(struct probes *probes, struct batch *batch, struct kernel *kernel, struct catalog *catalog);
 /* Lets others write to the batch's files again without waiting for us. */

@@ -62,6 +62,8 @@ static bool prepare_for_probes(struct kernel *kernel)
 
 static bool start(struct kernel *kernel, const struct kernel_options *options)
 {
+    if (options->samples_faults)
+        kernel->fault_program = bpf_program__fd(kernel->object->progs.growth_on_fault);
     switch (options->mode) {
     case KERNEL_PROBES:
         return prepare_for_probes(kernel) && start_records(kernel);
@@ -70,8 +72,7 @@ static bool start(struct kernel *kernel, const struct kernel_options *options)
             return false;
         kernel->fault_program = bpf_program__fd(kernel->object->progs.sentinel_on_fault);
         return start_records(kernel);
-    case KERNEL_GROWTH:
-        kernel->fault_program = bpf_program__fd(kernel->object->progs.growth_on_fault);
+    case KERNEL_PROCESSES:
         return start_records(kernel);
     default:
         return true;

@@ -1,5 +1,6 @@
 #include "probe/probes.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
@@ -12,9 +13,10 @@
 /* Site number 0, and the answer for any that is not known. */
 static const struct site_info no_site = {.role = HW_ROLE_EXIT, .flags = HW_SITE_MID_FUNCTION};
 
-struct probes *probes_open(void)
+struct probes *probes_open(enum heap_sites heap_sites)
 {
     struct probes *probes = must_alloc(sizeof(*probes));
+    probes->heap_sites = heap_sites;
     probes->cleanup_helper.socket = -1;
     probes->probe_lock = (struct probe_lock){.gate = -1, .lock = -1};
     vec_push(&probes->sites, no_site);
@@ -89,22 +91,26 @@ static bool become_real_time_if_threads_wait(const struct kernel *kernel)
     return sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1}) == 0;
 }
 
-/* Probes at least one of the unprobed files, or gives it a `problem`. */
-static void add_batch(struct probes *probes, struct kernel *kernel, struct modules *modules)
+/* Takes at least one file off the list, and probes it or gives it a `problem`. */
+static void add_batch(struct probes *probes, struct kernel *kernel, struct catalog *catalog,
+                      module_file_vec *files, enum batch_kind kind)
 {
     /* Before the first batch, no thread can be waiting for us. */
     bool may_wait = probes->batches.count == 0;
     probe_lock_claim(&probes->probe_lock, may_wait);
 
-    struct batch *batch = batch_gather(modules);
+    struct batch *batch = batch_gather(files, kind);
     bool is_real_time = become_real_time_if_threads_wait(kernel);
-    bool is_live = batch_start(probes, batch, kernel, modules->catalog);
+    bool is_live = batch_start(probes, batch, kernel, catalog);
     int error = errno;
     if (is_real_time)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 
     vec_each(file, &batch->files) {
-        (*file)->is_probed = is_live;
+        if (kind != BATCH_OF_HEAP_SITES)
+            (*file)->is_probed = is_live;
+        if (kind != BATCH_OF_OTHER_SITES)
+            (*file)->has_heap_probes = is_live;
         if (!is_live)
             (*file)->problem = must_format("the kernel refused its probes (%s)", strerror(error));
     }
@@ -114,18 +120,66 @@ static void add_batch(struct probes *probes, struct kernel *kernel, struct modul
         batch_discard(probes, batch);
 }
 
+static bool lacks_heap_probes(const struct module_file *file)
+{
+    if (!file->is_probed || file->has_heap_probes || file->problem)
+        return false;
+    vec_each(site, &file->binary->sites)
+        if (site->site.is_of_heap)
+            return true;
+    return false;
+}
+
+void probes_add_heap_sites(struct probes *probes, struct kernel *kernel, struct modules *modules)
+{
+    assert(probes->heap_sites != HEAP_SITES_ALWAYS);
+    probes->heap_sites = HEAP_SITES_ON;
+    module_file_vec files = {0};
+    vec_each(file, &modules->all)
+        if (lacks_heap_probes(*file))
+            vec_push(&files, *file);
+    while (files.count)
+        add_batch(probes, kernel, modules->catalog, &files, BATCH_OF_HEAP_SITES);
+    vec_free(&files);
+}
+
 bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct modules *modules)
 {
     bool is_any = modules->unprobed.count > 0;
+    enum batch_kind kind =
+        probes->heap_sites == HEAP_SITES_ALWAYS ? BATCH_OF_ALL_SITES : BATCH_OF_OTHER_SITES;
     while (modules->unprobed.count)
-        add_batch(probes, kernel, modules);
+        add_batch(probes, kernel, modules->catalog, &modules->unprobed, kind);
+    if (probes->heap_sites == HEAP_SITES_ON)
+        probes_add_heap_sites(probes, kernel, modules);
     return is_any;
 }
 
 static void remove_batch(struct probes *probes, size_t index)
 {
-    batch_discard(probes, probes->batches.items[index]);
+    struct batch *batch = probes->batches.items[index];
+    vec_each(file, &batch->files) {
+        if (batch->kind != BATCH_OF_HEAP_SITES)
+            (*file)->is_probed = false;
+        if (batch->kind != BATCH_OF_OTHER_SITES)
+            (*file)->has_heap_probes = false;
+    }
+    batch_discard(probes, batch);
     vec_remove_at(&probes->batches, index);
+}
+
+void probes_drop_heap_sites(struct probes *probes)
+{
+    assert(probes->heap_sites != HEAP_SITES_ALWAYS);
+    probes->heap_sites = HEAP_SITES_OFF;
+    for (size_t i = probes->batches.count; i > 0; i--)
+        if (probes->batches.items[i - 1]->kind == BATCH_OF_HEAP_SITES)
+            remove_batch(probes, i - 1);
+}
+
+bool probes_have_heap_sites(const struct probes *probes)
+{
+    return probes->heap_sites != HEAP_SITES_OFF;
 }
 
 static bool has_wanted_file(const struct batch *batch)
@@ -136,17 +190,29 @@ static bool has_wanted_file(const struct batch *batch)
     return false;
 }
 
-void probes_drop_unwanted(struct probes *probes)
+/* Marks every file as wanted that shares a batch with a wanted one. Returns whether that has changed any. */
+static bool keep_batches_whole(struct probes *probes)
 {
-    for (size_t i = probes->batches.count; i > 0; i--) {
-        struct batch *batch = probes->batches.items[i - 1];
-        if (has_wanted_file(batch)) {
-            vec_each(file, &batch->files)
-                (*file)->is_unwanted = false;
-        } else {
-            remove_batch(probes, i - 1);
+    bool has_changed = false;
+    vec_each(batch, &probes->batches) {
+        if (!has_wanted_file(*batch))
+            continue;
+        vec_each(file, &(*batch)->files) {
+            has_changed |= (*file)->is_unwanted;
+            (*file)->is_unwanted = false;
         }
     }
+    return has_changed;
+}
+
+void probes_drop_unwanted(struct probes *probes)
+{
+    /* A file may be in two batches, so keeping one batch may keep another. */
+    while (keep_batches_whole(probes))
+        continue;
+    for (size_t i = probes->batches.count; i > 0; i--)
+        if (!has_wanted_file(probes->batches.items[i - 1]))
+            remove_batch(probes, i - 1);
 }
 
 static bool has_rewritten_file(const struct batch *batch)
@@ -165,11 +231,9 @@ bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct 
         struct batch *batch = probes->batches.items[i - 1];
         if (!has_rewritten_file(batch))
             continue;
-        vec_each(file, &batch->files) {
-            (*file)->is_probed = false;
-            if (!module_file_is_rewritten(*file))
+        vec_each(file, &batch->files)
+            if (batch->kind != BATCH_OF_HEAP_SITES && !module_file_is_rewritten(*file))
                 vec_push(&modules->unprobed, *file);
-        }
         remove_batch(probes, i - 1);
         is_any = true;
     }

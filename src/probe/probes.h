@@ -15,6 +15,9 @@
  * An inherited event cannot be closed by itself, but goes with the one that we opened. So to *withdraw* the
  * breakpoints from one process, we cover all the others anew and then close the old coverage.
  *
+ * The *heap sites* are those that follow an allocator of host memory. They take nearly all the traps, so a
+ * session may go without them, or have them only for a while. They then get batches of their own.
+ *
  * The caller owns the struct probes. The files belong to `modules`, which must outlive it. The definitions
  * are removed by the cleanup helper (cleanup_helper.h), even if the tracer is killed. */
 #pragma once
@@ -27,7 +30,7 @@ struct probes;
 
 /* Starts the cleanup helper. That forks, so call this before kernel_open(). Logs a failure and
  * returns NULL. */
-struct probes *probes_open(void);
+struct probes *probes_open(enum heap_sites heap_sites);
 /* Finds out how perf events behave on this kernel. Call it before the first probe. Logs a failure. */
 bool probes_try_events(struct probes *probes);
 /* Lets the cleanup helper begin. No more files can be probed. */
@@ -45,6 +48,11 @@ const struct site_info *probes_site(const struct probes *probes, uint16_t site);
 /* Probes every file that has sites and no probes yet, in all traced processes. Returns whether there was
  * any. A file that fails gets a `problem`. */
 bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct modules *modules);
+/* Gives probes to the heap sites of all probed files, and of those that follow. They go in one by one. */
+void probes_add_heap_sites(struct probes *probes, struct kernel *kernel, struct modules *modules);
+/* The reverse. */
+void probes_drop_heap_sites(struct probes *probes);
+bool probes_have_heap_sites(const struct probes *probes);
 /* Removes the batches of which every file has `is_unwanted`. It clears that mark on the files that stay. */
 void probes_drop_unwanted(struct probes *probes);
 /* Removes the probes of files that were rewritten in place. The other files of their batches are probed

@@ -8,11 +8,19 @@
 #include "probe/probe_lock.h"
 #include "probe/site_info.h"
 
+/* Which of its files' sites a batch has. */
+enum batch_kind {
+    BATCH_OF_ALL_SITES,
+    BATCH_OF_HEAP_SITES,
+    BATCH_OF_OTHER_SITES,
+};
+
 struct batch {
+    enum batch_kind kind;
     uint16_t number; /* by which BPF tells its sites from other batches' */
     char group[TRACEFS_GROUP_SIZE];
     int event_ids[PROBE_KINDS]; /* -1 for an event that it does not have */
-    VEC(struct module_file *) files;
+    module_file_vec files;
 
     fd_vec coverage;             /* the oldest first */
     size_t coverage_handed_over; /* of so many of the oldest, the cleanup helper has a copy */
@@ -28,6 +36,7 @@ struct probes {
     VEC(struct site_info)
     sites; /* by number; they stay when their batch goes, for records still in the ring */
     uint16_t batches_started;
+    enum heap_sites heap_sites;
     bool can_forbid_swaps; /* see batch_coverage.h */
     struct map pins;       /* by pid: a descriptor, plus one */
 };

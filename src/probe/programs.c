@@ -39,8 +39,9 @@ static bool follows_processes(const struct tracer_bpf *object, const struct bpf_
 
 /* A program that only the sentinel or only growth needs says so in its name. */
 static bool is_wanted(const struct tracer_bpf *object, const struct bpf_program *program,
-                      enum kernel_mode mode, bool is_old)
+                      const struct kernel_options *options, bool is_old)
 {
+    enum kernel_mode mode = options->mode;
     if (program == object->progs.list_threads || program == object->progs.count_open_file)
         return true;
     if (mode == KERNEL_SNAPSHOTS)
@@ -54,7 +55,7 @@ static bool is_wanted(const struct tracer_bpf *object, const struct bpf_program 
     if (mode == KERNEL_SENTINEL)
         return false;
     if (text_starts_with(name, "growth_"))
-        return mode == KERNEL_GROWTH;
+        return options->samples_faults;
     if (program == object->progs.on_write)
         return object->rodata->has_guards;
     if (program == object->progs.wait_if_asked && is_old)
@@ -98,12 +99,12 @@ static void set_constants(struct tracer_bpf *object, const struct kernel_options
     object->rodata->scope_id = inode_of(options->cgroup);
 }
 
-static void choose_programs(struct tracer_bpf *object, enum kernel_mode mode, bool is_old)
+static void choose_programs(struct tracer_bpf *object, const struct kernel_options *options, bool is_old)
 {
     struct bpf_program *program;
     bpf_object__for_each_program(program, object->obj)
     {
-        bpf_program__set_autoload(program, is_wanted(object, program, mode, is_old));
+        bpf_program__set_autoload(program, is_wanted(object, program, options, is_old));
         /* libbpf attaches the tracepoints. The other programs are attached or run by our own code. */
         bpf_program__set_autoattach(program, text_starts_with(bpf_program__section_name(program), "tp_btf/"));
     }
@@ -158,7 +159,7 @@ static struct tracer_bpf *open_build(const struct kernel_options *options, bool 
         return NULL;
     }
     set_constants(object, options, is_old);
-    choose_programs(object, options->mode, is_old);
+    choose_programs(object, options, is_old);
     choose_maps(object, options, is_old);
     return object;
 }

@@ -15,12 +15,13 @@ enum kernel_mode {
     KERNEL_PROBES,    /* uprobes in chosen processes */
     KERNEL_SNAPSHOTS, /* nothing more */
     KERNEL_SENTINEL,  /* the agent's watch over a host or a cgroup, without uprobes */
-    KERNEL_GROWTH,    /* samples of page faults in chosen processes */
+    KERNEL_PROCESSES, /* records of chosen processes, without uprobes */
 };
 
 struct kernel_options {
     enum kernel_mode mode;
     const char *cgroup;       /* the sentinel's scope, or NULL */
+    bool samples_faults;      /* in the chosen processes: see bpf/growth.bpf.h */
     bool has_guards;          /* watchpoints may be set, as for --guard */
     bool checks_freed_blocks; /* see bpf/freed.bpf.h */
     uint32_t depth;           /* the most frames in a stack */

@@ -16,3 +16,10 @@ struct site_info {
      * the time, by clock_now(), from which they were all there. On other kernels it is 0. */
     uint64_t live_since;
 };
+
+/* Whether the heap sites of a session have probes. See probes.h for the term. */
+enum heap_sites {
+    HEAP_SITES_ALWAYS,
+    HEAP_SITES_OFF, /* a session changes only between these two */
+    HEAP_SITES_ON,
+};

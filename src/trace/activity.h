@@ -25,6 +25,7 @@ enum activity_id {
     ACTIVITY_COUNTERS,
     ACTIVITY_COVERAGE,
     ACTIVITY_CRASHES,
+    ACTIVITY_DELAYED_START,
     ACTIVITY_EARLIER_FORKS,
     ACTIVITY_FAMILY_WATCH,
     ACTIVITY_FILE_RELEASE,
@@ -107,6 +108,8 @@ struct activity {
 
     /* The model has just been told of a process that was found running. */
     process_hook *announced;
+    /* The child of `run` is to be traced. It waits before its exec. Returns false with errno set. */
+    bool (*launch)(struct tracer *tracer, struct tracee *tracee);
     /* A running process is to be traced. */
     struct attach_failure (*attach)(struct tracer *tracer, struct tracee *tracee);
     /* Before and after the model hears of a fork. */

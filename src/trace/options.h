@@ -12,6 +12,17 @@ enum tracer_plan {
     PLAN_SENTINEL, /* the agent's watch over a host or a cgroup, with no probe */
 };
 
+/* When a session with probes begins to follow heap calls. */
+struct heap_start {
+    enum heap_start_kind {
+        HEAP_START_AT_ONCE,
+        HEAP_START_NEVER,
+        HEAP_START_AFTER_TIME,
+        HEAP_START_AFTER_IMPORTS,
+    } kind;
+    uint64_t delay; /* for HEAP_START_AFTER_TIME */
+};
+
 struct tracer_options {
     enum tracer_plan plan;
     uint32_t depth; /* the most frames in a stack */
@@ -22,6 +33,7 @@ struct tracer_options {
     bool is_for_agent;
 
     /* For PLAN_TRACE. */
+    struct heap_start heap_start;
     bool follows_memory; /* resident sizes and the program's own mappings, for a profile */
     bool scans_for_leaks;
     const pool_function_vec *pools;  /* or NULL. It must outlive the tracer, and so must `guard`. */

@@ -17,6 +17,7 @@
 #include "trace/memory/oom_kills.h"
 #include "trace/memory/resident.h"
 #include "trace/probing/coverage.h"
+#include "trace/probing/delayed_start.h"
 #include "trace/probing/probing.h"
 #include "trace/probing/unpaused.h"
 #include "trace/probing/withdrawal.h"
@@ -48,8 +49,13 @@ static void add_trace(struct tracer *tracer, const struct tracer_options *option
     pools_add(tracer, (struct pools_parameters){options->pools, .follows_mappings = options->follows_memory});
     if (options->guard)
         guard_add(tracer, options->guard, options->guard_block);
-    if (options->follows_memory)
+    if (options->heap_start.kind != HEAP_START_AT_ONCE) {
+        delayed_start_add(tracer, options->heap_start);
+        resident_add(tracer, (struct resident_parameters){0});
+        growth_add(tracer);
+    } else if (options->follows_memory) {
         resident_add(tracer, (struct resident_parameters){.has_ledger = true, .samples_at_stop = true});
+    }
     if (options->scans_for_leaks)
         leak_search_add(tracer);
     oom_kills_add(tracer);

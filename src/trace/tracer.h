@@ -19,6 +19,7 @@ typedef VEC(const struct activity *) activity_vec;
 struct tracer_setup {
     struct kernel_options kernel;
     struct probe_policy probes;
+    enum heap_sites heap_sites;     /* at the start */
     const pool_function_vec *pools; /* or NULL */
 };
 
@@ -175,6 +176,11 @@ void tracee_tell_bpf_of_python(struct tracer *tracer, struct tracee *tracee);
 static inline bool tracee_has_probes(const struct tracer *tracer, const struct tracee *tracee)
 {
     return tracer->probes && tracee->is_traced && !tracee->is_withdrawn;
+}
+
+static inline bool tracee_has_heap_probes(const struct tracer *tracer, const struct tracee *tracee)
+{
+    return tracee_has_probes(tracer, tracee) && probes_have_heap_sites(tracer->probes);
 }
 
 /* Reads the live process through one of its threads. */

@@ -95,7 +95,7 @@ static bool load_bpf(struct tracer *tracer)
 
 static bool start_with_probes(struct tracer *tracer)
 {
-    tracer->probes = probes_open();
+    tracer->probes = probes_open(tracer->setup.heap_sites);
     /* Paused threads wait for us and for the parser, so we must not wait for a processor that they use. */
     setpriority(PRIO_PROCESS, 0, HIGHEST_PRIORITY);
     parser_start(tracer->modules.parser);
@@ -169,6 +169,8 @@ void tracer_begin(struct tracer *tracer, uint16_t session_flags)
         .type = EVENT_SESSION, .flags = session_flags, .session.hang_timeout = tracer->settings.hang_timeout};
     if (!tracer->probes)
         session.flags |= SESSION_WITHOUT_PROBES;
+    else if (!probes_have_heap_sites(tracer->probes))
+        session.flags |= SESSION_WITHOUT_HEAP;
     uint64_t age = clock_now() - tracer->origin;
     emit_session_here(&tracer->emitter, session, clock_read(CLOCK_REALTIME) - age);
     activities_call(&tracer->activities, begin, tracer);

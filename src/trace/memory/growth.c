@@ -47,7 +47,7 @@ static struct page_owners *pages_of(struct tracee *tracee)
 
 static bool has_own_pages(const struct tracee *tracee)
 {
-    return tracee->is_traced && !tracee->shares_memory;
+    return tracee->is_traced && !tracee->is_launcher && !tracee->shares_memory;
 }
 
 /* Notes the pages that it has now, which are not growth. `parent_memory` is for a new child, or NULL. */
@@ -59,13 +59,22 @@ static void read_baseline(struct tracer *tracer, struct tracee *tracee, struct t
     live_target_close(&memory);
 }
 
+static bool sample_faults(struct tracer *tracer, struct tracee *tracee)
+{
+    return fault_events_open(tracer->kernel, tracee->pid, &state_of(tracer)->fault_events);
+}
+
 static struct attach_failure attach(struct tracer *tracer, struct tracee *tracee)
 {
     resident_survey(tracer, tracee, (struct survey_options){.is_brief = true}, SURVEY_AT_START);
     read_baseline(tracer, tracee, NULL);
+    if (!sample_faults(tracer, tracee))
+        return attach_failure_from_errno();
+    /* In a session with probes, BPF has the process already. */
+    if (tracer->probes)
+        return (struct attach_failure){0};
     tracee->python_for_bpf = tracee_find_python(tracer, tracee);
-    if (!fault_events_open(tracer->kernel, tracee->pid, &state_of(tracer)->fault_events) ||
-        !kernel_add_process(tracer->kernel, tracee->pid, tracee->python_for_bpf))
+    if (!kernel_add_process(tracer->kernel, tracee->pid, tracee->python_for_bpf))
         return attach_failure_from_errno();
     return (struct attach_failure){0};
 }
@@ -100,9 +109,11 @@ static void read_image(struct tracer *tracer, struct tracee *tracee, uint32_t ti
     }
 }
 
-/* No probe tells of a load, but each starts with the mapping of a file. */
+/* Where no probe tells of a load, the mapping of a file is the sign of one. */
 static void read_image_if_outdated(struct tracer *tracer, struct tracee *tracee, uint32_t tid)
 {
+    if (tracee_has_probes(tracer, tracee))
+        return;
     if (!tracee->examined.image.is_listed || tracee->is_stale || process_of(tracee)->mapped_file_at)
         read_image(tracer, tracee, tid);
 }
@@ -113,7 +124,9 @@ static uint32_t read_stack(struct tracer *tracer, struct tracee *tracee, const s
 {
     if (record->flags & HW_FRAMES)
         read_image_if_outdated(tracer, tracee, record->tid);
-    return record->stack_hash ? record_stack(tracer, tracee, record, size).stack : 0;
+    if (!record->stack_hash || !tracee->examined.image.is_listed)
+        return 0;
+    return record_stack(tracer, tracee, record, size).stack;
 }
 
 static void handle_page_fault(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -236,6 +249,7 @@ static const struct activity growth_activity = {
                   [HW_NEW_AREA] = handle_new_area,
                   [HW_MOVED_AREA] = handle_moved_area,
                   [HW_OUT_OF_MEMORY] = handle_kill},
+    .launch = sample_faults,
     .attach = attach,
     .forked = forked,
     .forget_program = forget_program,
@@ -243,6 +257,8 @@ static const struct activity growth_activity = {
 
 void growth_add(struct tracer *tracer)
 {
-    tracer->setup.kernel.mode = KERNEL_GROWTH;
+    tracer->setup.kernel.samples_faults = true;
+    if (tracer->setup.kernel.mode != KERNEL_PROBES)
+        tracer->setup.kernel.mode = KERNEL_PROCESSES;
     tracer_add_activity(tracer, &growth_activity);
 }

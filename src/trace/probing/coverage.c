@@ -106,7 +106,7 @@ static bool has_probed_allocator(const struct tracer *tracer, const struct trace
 static void check_program(struct tracer *tracer, struct tracee *tracee)
 {
     /* A shortage of descriptors has a blind spot of its own, and would explain this one. */
-    if (!tracee_has_probes(tracer, tracee) || tracee->is_launcher || descriptor_shortages())
+    if (!tracee_has_heap_probes(tracer, tracee) || tracee->is_launcher || descriptor_shortages())
         return;
     if (has_probed_allocator(tracer, tracee))
         return;

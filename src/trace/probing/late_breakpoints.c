@@ -18,9 +18,7 @@ static bool may_be_in_allocator(const struct seen_thread *thread)
     return false;
 }
 
-/* Tells the model of each thread, and whether that may be inside an allocator: a call that began before the
- * breakpoints were there ends unseen. */
-static void announce_threads(struct tracer *tracer, struct tracee *tracee)
+void tracee_announce_threads(struct tracer *tracer, struct tracee *tracee)
 {
     hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
     struct snapshot snapshot = tracee_snapshot(tracer, tracee, &threads);
@@ -85,7 +83,7 @@ struct attach_failure tracee_attach_breakpoints(struct tracer *tracer, struct tr
             "it ended while the probes were being set up; `run` sees a program from its start",
             .is_expected = true};
     tracer_advance(tracer, clock_now());
-    announce_threads(tracer, tracee);
+    tracee_announce_threads(tracer, tracee);
     return (struct attach_failure){0};
 }
 
@@ -105,5 +103,5 @@ void tracee_retry_breakpoints(struct tracer *tracer, struct tracee *tracee)
     tracee_update_image(tracer, tracee, tid, 0);
     if (!set_breakpoints(tracer, tracee))
         tracee_withdraw(tracer, tracee, (struct hazard){HAZARD_BREAKPOINT_MISSING, NULL});
-    announce_threads(tracer, tracee);
+    tracee_announce_threads(tracer, tracee);
 }

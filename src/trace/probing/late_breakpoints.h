@@ -10,3 +10,6 @@
 struct attach_failure tracee_attach_breakpoints(struct tracer *tracer, struct tracee *tracee);
 /* For a withdrawn process that has started a new program: gives it breakpoints, if that proves safe. */
 void tracee_retry_breakpoints(struct tracer *tracer, struct tracee *tracee);
+/* Tells the model of each thread, and whether that may be inside an allocator: a call that began before the
+ * breakpoints were there ends unseen. */
+void tracee_announce_threads(struct tracer *tracer, struct tracee *tracee);

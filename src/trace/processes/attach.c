@@ -45,6 +45,15 @@ static bool are_all_files_probed(const struct tracer *tracer)
     return true;
 }
 
+/* Stops at the first that fails. */
+static bool call_launch_hooks(struct tracer *tracer, struct tracee *tracee)
+{
+    vec_each(activity, &tracer->activities)
+        if ((*activity)->launch && !(*activity)->launch(tracer, tracee))
+            return false;
+    return true;
+}
+
 bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *const *command)
 {
     assert(tracer->probes);
@@ -66,7 +75,7 @@ bool tracer_launch(struct tracer *tracer, uint32_t pid, const char *path, char *
             tracee_withdraw(tracer, tracee, hazard);
         tracer_probe_new_files(tracer);
     }
-    if (!is_added || descriptor_shortages()) {
+    if (!is_added || !call_launch_hooks(tracer, tracee) || descriptor_shortages()) {
         features_explain_failure("set up probes", errno);
         return false;
     }
