@@ -58,6 +58,12 @@ uint32_t python_version_of(uint32_t minor, bool is_free_threaded)
     return HW_PYTHON_VERSIONS;
 }
 
+uint32_t python_minor_version(uint32_t version)
+{
+    assert(version < HW_PYTHON_VERSIONS);
+    return offsets[version].minor;
+}
+
 static bool has_interpreter_frames(uint32_t version)
 {
     return offsets[version].minor >= FIRST_MINOR_WITH_INTERPRETER_FRAMES;
@@ -113,7 +119,14 @@ static size_t encode_utf8(uint32_t code_point, char *out)
     return length;
 }
 
-uint32_t python_read_string(struct catalog *catalog, struct target *memory, uint32_t version, uint64_t object)
+/* Where the characters of a str lie. */
+struct characters {
+    uint64_t offset; /* from the start of the object */
+    uint64_t count;
+    uint32_t width; /* the bytes of each; 0 if they cannot be read */
+};
+
+static struct characters characters_of(struct target *memory, uint32_t version, uint64_t object)
 {
     enum {
         KIND_MASK = 7,       /* the bytes to a character */
@@ -125,20 +138,41 @@ uint32_t python_read_string(struct catalog *catalog, struct target *memory, uint
     uint32_t width = state & KIND_MASK;
     bool is_valid_width = width == 1 || width == 2 || width == 4;
     if (!(state & IS_COMPACT) || !is_valid_width)
-        return 0;
+        return (struct characters){0};
+    return (struct characters){.offset = state & IS_ASCII ? offsets[version].ascii_data
+                                                          : offsets[version].wide_data,
+                               .count = length_of(memory, version, object),
+                               .width = width};
+}
 
-    uint64_t length = length_of(memory, version, object);
-    uint64_t data = object + (state & IS_ASCII ? offsets[version].ascii_data : offsets[version].wide_data);
-    char text[LONGEST_UTF8 * HW_PYTHON_LONGEST_NAME + 1];
+uint64_t python_string_size(struct target *memory, uint32_t version, uint64_t object)
+{
+    struct characters characters = characters_of(memory, version, object);
+    return characters.offset + (characters.count + 1) * characters.width;
+}
+
+bool python_copy_string(struct target *memory, uint32_t version, uint64_t object, char *text, size_t size)
+{
+    assert(size > 0);
+    struct characters characters = characters_of(memory, version, object);
     size_t used = 0;
-    for (uint64_t i = 0; i < MIN(length, HW_PYTHON_LONGEST_NAME); i++) {
+    for (uint64_t i = 0; i < MIN(characters.count, HW_PYTHON_LONGEST_NAME); i++) {
         uint32_t code_point = 0;
-        if (!target_read(memory, data + i * width, &code_point, width))
+        uint64_t address = object + characters.offset + i * characters.width;
+        if (!target_read(memory, address, &code_point, characters.width) ||
+            used + utf8_length(code_point) >= size)
             break;
         used += encode_utf8(code_point, &text[used]);
     }
-    assert(used < sizeof(text));
     text[used] = '\0';
+    return characters.width != 0;
+}
+
+uint32_t python_read_string(struct catalog *catalog, struct target *memory, uint32_t version, uint64_t object)
+{
+    char text[LONGEST_UTF8 * HW_PYTHON_LONGEST_NAME + 1];
+    if (!python_copy_string(memory, version, object, text, sizeof(text)))
+        return 0;
     return catalog_add_text(catalog, text);
 }
 

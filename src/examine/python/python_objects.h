@@ -22,6 +22,8 @@
 /* Returns HW_PYTHON_VERSIONS for a version that we cannot read. */
 uint32_t python_version_of(uint32_t minor, bool is_free_threaded);
 bool python_is_free_threaded(uint32_t version);
+/* Returns the 12 of 3.12. */
+uint32_t python_minor_version(uint32_t version);
 /* Returns the size of a PyObject, which is where an object's own fields start. */
 uint64_t python_object_header(uint32_t version);
 
@@ -32,6 +34,10 @@ uint64_t python_type_of(struct target *memory, uint32_t version, uint64_t object
 /* Returns up to HW_PYTHON_LONGEST_NAME characters of a str as a text, or 0. */
 uint32_t python_read_string(struct catalog *catalog, struct target *memory, uint32_t version,
                             uint64_t object);
+/* The same into a buffer, as far as it fits. Returns false, and stores "", if they cannot be read. */
+bool python_copy_string(struct target *memory, uint32_t version, uint64_t object, char *text, size_t size);
+/* Returns the bytes of a str with its characters, or 0 if those lie elsewhere. */
+uint64_t python_string_size(struct target *memory, uint32_t version, uint64_t object);
 /* Returns a type's name as a text, or 0 if there is no type at that address. */
 uint32_t python_type_name(struct catalog *catalog, struct target *memory, uint32_t version, uint64_t type);
 /* Given a copy of a block's first `size` bytes, returns the name of the type of the object in it, or 0. */
