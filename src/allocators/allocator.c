@@ -22,15 +22,19 @@ size_t allocator_kind_count(void)
     return COUNT_OF(allocator_kinds) - 1;
 }
 
-const struct allocator_kind *allocator_kind_of(const struct catalog *catalog, uint32_t allocator)
+const struct allocator_kind *allocator_kind_named(const char *name)
 {
     static const struct allocator_kind unknown = {.name = ""};
-    assert(allocator < catalog->allocators.count);
-    const char *name = catalog_allocator_name(catalog, allocator);
     for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
         if (!strcmp((*kind)->name, name))
             return *kind;
     return &unknown;
+}
+
+const struct allocator_kind *allocator_kind_of(const struct catalog *catalog, uint32_t allocator)
+{
+    assert(allocator < catalog->allocators.count);
+    return allocator_kind_named(catalog_allocator_name(catalog, allocator));
 }
 
 size_t allocator_kind_number(const struct allocator_kind *kind)

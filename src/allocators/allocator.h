@@ -40,7 +40,8 @@ struct allocator_identity {
     /* An internal function, without the prefix. A build that exports it exports all of them, so that an
      * unknown export there is no sign of a new entry point. */
     const char *private_function;
-    const char *query_function; /* without the prefix: the one that the hook `find_doubt` calls */
+    /* The one that the hooks `find_doubt` and `ask_usage` call. The file may have it with the prefix. */
+    const char *query_function;
 
     const char *slow_path;       /* foreign code calls this only if the fast path was inlined there */
     const char *inlining_symbol; /* a file that defines this is known to have inlined the fast path */
@@ -70,7 +71,8 @@ struct allocator_traits {
     bool avoids_static_data;  /* it never hands out an address inside a program or a library */
     bool keeps_address_space; /* it never unmaps memory, so nothing else can appear at a freed address */
     bool has_malloc_hooks;    /* some versions pass their calls on to __free_hook and the like */
-    uint8_t heap_areas;       /* enum heap_area */
+    bool walk_misses_caches; /* `walk_heap` takes freed blocks in caches for live, and `ask_usage` does not */
+    uint8_t heap_areas;      /* enum heap_area */
 };
 
 /* The hooks work with these types of later layers. */
@@ -81,7 +83,9 @@ struct change_rule;
 struct dead_list;
 struct freed_change;
 struct heap_exam;
+struct heap_walk;
 struct hw_control_call;
+struct stated_usage;
 struct survey_tally;
 struct target;
 struct word_rule;
@@ -108,6 +112,12 @@ struct allocator_blocks {
     /* Looks for the origin of the examination's `bad_pointer`. `kind` is the allocator's own. */
     bool (*search_for_bad_pointer)(struct heap_exam *exam, const struct allocator_kind *kind);
 
+    /* Reports the memory of one copy of the allocator, and each block in use: see examine/memory/heap_walk.h.
+     */
+    void (*walk_heap)(struct heap_walk *walk);
+    /* Asks a copy for its own statistics, with its `query_function` in a replica. Returns whether it has
+     * answered. This is for an allocator whose walk is missing, or cannot tell all that is free. */
+    bool (*ask_usage)(struct allocator_inquiry *inquiry, struct stated_usage *usage);
     /* For a survey of memory: claims the allocator's heaps as in use or free, adds its figures, and lists the
      * heaps in the tally's `walked_heaps`. Returns whether the process uses the allocator. */
     bool (*survey_heaps)(struct survey_tally *tally);
@@ -152,6 +162,13 @@ struct allocator_judgement {
     bool (*overwrites_fill)(const struct heap_exam *exam, const struct freed_change *change, size_t word);
 };
 
+/* How to make the allocator return the free memory that it keeps. */
+struct allocator_remedy {
+    const char
+        *library;     /* how the name of a file starts for whose built-in copy this holds; or NULL for any */
+    const char *text; /* whole sentences; NULL ends a table */
+};
+
 struct allocator_kind {
     /* Reports show this name and recordings store it, so it must never change. */
     const char *name;
@@ -160,6 +177,7 @@ struct allocator_kind {
     uint16_t site_flags; /* the traits that BPF needs: each of its probes gets these of enum hw_site_flag */
     struct allocator_blocks blocks;
     struct allocator_judgement judgement;
+    const struct allocator_remedy *remedies; /* the first that fits is shown; may be NULL */
 };
 
 #define MAX_ALLOCATOR_KINDS 16
@@ -167,6 +185,8 @@ struct allocator_kind {
 /* Every kind, ended by NULL. */
 extern const struct allocator_kind *const allocator_kinds[];
 
+/* Gives a descriptor in which all is zero if no kind has the name. */
+const struct allocator_kind *allocator_kind_named(const char *name);
 /* The kind behind one of a catalog's allocator ids. A declared pool, or a name that only a later release
  * knows, gets a descriptor in which all is zero. */
 const struct allocator_kind *allocator_kind_of(const struct catalog *catalog, uint32_t allocator);

@@ -295,8 +295,12 @@ static bool exports_internals(const struct survey *survey, const struct found_al
 static void note_query_function(const struct survey *survey, const struct found_allocator *found)
 {
     const char *name = found->kind->identity.query_function;
-    const struct elf_symbol *symbol = name ? survey_find(survey, found->prefix, name) : NULL;
-    if (symbol && survey_is_function(survey, symbol))
+    if (!name)
+        return;
+    const struct elf_symbol *symbol = survey_find(survey, found->prefix, name);
+    if (!symbol)
+        symbol = survey_find(survey, "", name);
+    if (survey_is_function(survey, symbol))
         survey->binary->query_functions[allocator_kind_number(found->kind)] = symbol->address;
 }
 
@@ -305,6 +309,8 @@ static void add_allocator(struct survey *survey, const struct found_allocator *f
     const struct allocator_kind *kind = found->kind;
     struct binary *binary = survey->binary;
     size_t first_wanted = survey->wanted.count;
+    binary->allocator_set |= 1U << allocator_kind_number(kind);
+    note_query_function(survey, found);
     want_functions(survey, kind, found->prefix, found->interface->functions);
     if (has_standard_names)
         want_standard_functions(survey, kind);
@@ -318,7 +324,6 @@ static void add_allocator(struct survey *survey, const struct found_allocator *f
         binary->flags |= MODULE_ALLOCATOR;
     if (!binary->allocator)
         binary->allocator = kind;
-    note_query_function(survey, found);
     if (kind->identity.harmless_exports) {
         if (!exports_internals(survey, found))
             want_unknown_exports(survey, found);
@@ -356,17 +361,20 @@ static void search_for_kind(struct survey *survey, const struct allocator_kind *
     }
 }
 
-/* Looks through one stretch of constants, and returns whether the search must go on. */
+/* Looks through one stretch of constants. The search always goes on, since a file may have several. */
 static bool find_message(void *context, uint64_t address, const uint8_t *bytes, size_t size)
 {
     struct binary *binary = context;
     (void)address;
     for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
         const char *message = (*kind)->identity.message;
-        if (message && memmem(bytes, size, message, strlen(message)))
+        if (!message || !memmem(bytes, size, message, strlen(message)))
+            continue;
+        binary->allocator_set |= 1U << allocator_kind_number(*kind);
+        if (!binary->hidden_allocator)
             binary->hidden_allocator = *kind;
     }
-    return !binary->hidden_allocator;
+    return true;
 }
 
 /* Whether the file exports a `malloc` that does work of its own. */

@@ -96,6 +96,9 @@ struct binary {
     bool has_unknown_malloc;     /* it defines a malloc that is no known allocator's */
     bool may_hide_new; /* it is stripped C++ that imports no operator new, and so may have its own */
 
+    /* All allocators that it has, probed or not: a bit for each allocator_kind_number(). */
+    uint32_t allocator_set;
+
     uint32_t python_minor; /* of the CPython 3 in it, or 0 if it has none that we could read */
     bool is_free_threaded;
     bool has_tail_call_loop; /* each opcode is a function, so no one frame is the interpreter's loop */

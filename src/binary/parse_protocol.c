@@ -205,6 +205,7 @@ static void put_binary(byte_vec *out, const struct binary *from)
     BINARY_NUMBERS(PUT)
     put_allocator(out, from->allocator);
     put_allocator(out, from->hidden_allocator);
+    varint_put(out, from->allocator_set);
     for (size_t i = 0; i < VARIABLE_COUNT; i++)
         varint_put(out, from->variables[i]);
     for (size_t i = 0; i < MAX_ALLOCATOR_KINDS; i++)
@@ -222,6 +223,7 @@ static void get_binary(struct byte_reader *in, struct binary *to)
     BINARY_NUMBERS(GET)
     to->allocator = get_allocator(in);
     to->hidden_allocator = get_allocator(in);
+    to->allocator_set = (uint32_t)get_below(in, 1U << MAX_ALLOCATOR_KINDS);
     for (size_t i = 0; i < VARIABLE_COUNT; i++)
         to->variables[i] = varint_get(in);
     for (size_t i = 0; i < MAX_ALLOCATOR_KINDS; i++)

@@ -2,17 +2,18 @@
 
 #include "arch/code.h"
 #include "base/files.h"
+#include "base/rounding.h"
 #include "examine/site_context.h"
 #include "examine/stacks/unwind.h"
 
 static uint64_t page_start(uint64_t address)
 {
-    return address / page_size() * page_size();
+    return round_down(address, page_size());
 }
 
 static uint64_t page_end(uint64_t address)
 {
-    return page_start(address + page_size() - 1);
+    return round_up(address, page_size());
 }
 
 static bool has_site_with_flag(const struct binary *binary, uint16_t flag)

@@ -282,6 +282,9 @@ enum figure_kind {
     FIGURE_THREAD_STACKS, /* count */
     FIGURE_PINNED,        /* free, below `count` blocks from the stack, or of `index` bytes each */
     FIGURE_LIMIT,         /* count: 1 if it is a cgroup's, and not the host's */
+    /* These two come together, once for each allocator in the process whose heap is understood. */
+    FIGURE_HEAP_IN_USE, /* name: the allocator; count: how much of that is resident */
+    FIGURE_HEAP_KEPT, /* free and resident; name: its file; count: the free bytes with no page behind them */
     FIGURE_KINDS,
 };
 

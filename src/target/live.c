@@ -8,8 +8,10 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "base/files.h"
+#include "base/rounding.h"
 #include "base/text.h"
 #include "target/pagemap.h"
 #include "target/processes.h"
@@ -25,6 +27,34 @@ static bool read_memory(const struct target *target, uint64_t address, void *to,
     return process_vm_readv((pid_t)target->tid, &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
+/* Gives the bytes that the process would find in a page that it does not have: those of the mapped file, or
+ * zeros. */
+static bool read_absent_chunk(struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
+{
+    if (!target->known_areas->text)
+        *target->known_areas = target_areas(target);
+    const struct memory_area *area = area_list_find(target->known_areas, start);
+    bool is_kernels = area && (!strcmp(area->path, "[vdso]") || text_starts_with(area->path, "[vvar"));
+    if (!area || is_kernels)
+        return false;
+    memset(bytes, 0, HW_CHUNK);
+    if (!area->inode)
+        return true;
+    int fd = target_open_area(target, area);
+    bool is_read = fd >= 0 && pread(fd, bytes, HW_CHUNK, (off_t)(area->offset + (start - area->start))) > 0;
+    file_close(fd);
+    return is_read;
+}
+
+/* A read of an absent page would make it resident. Only an open target can tell which those are. */
+static bool fetch_chunk(struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
+{
+    uint8_t state = PAGE_RESIDENT;
+    if (target->known_areas && !target_page_states(target, round_down(start, HW_PAGE), 1, &state))
+        return false;
+    return state ? read_memory(target, start, bytes, HW_CHUNK) : read_absent_chunk(target, start, bytes);
+}
+
 static const uint8_t *read_chunk(struct target *target, uint64_t start)
 {
     struct hw_chunk *chunk = target_cache_slot(target, start);
@@ -35,7 +65,7 @@ static const uint8_t *read_chunk(struct target *target, uint64_t start)
      * pointer, so that case is answered here. */
     if (start < HW_PAGE)
         return NULL;
-    bool is_read = read_memory(target, start, chunk->bytes, HW_CHUNK);
+    bool is_read = fetch_chunk(target, start, chunk->bytes);
     chunk->address = is_read ? start : 0;
     return is_read ? chunk->bytes : NULL;
 }
@@ -95,6 +125,22 @@ static bool has_flags_of_device(const char *flags)
     return strstr(flags, " io") || strstr(flags, " pf") || strstr(flags, " mm");
 }
 
+/* smaps has the pages of hugetlbfs on lines of their own, and in none of its other sizes. It does not say how
+ * many processes map a shared one, so that counts in full towards the proportional size. */
+static void add_huge_pages(const char *line, struct memory_area *area)
+{
+    bool is_private = text_starts_with(line, "Private_Hugetlb:");
+    if (!is_private && !text_starts_with(line, "Shared_Hugetlb:"))
+        return;
+    uint64_t bytes = strtoull(strchr(line, ':') + 1, NULL, 10) * KIB;
+    area->resident += bytes;
+    area->proportional += bytes;
+    if (is_private)
+        area->unshared += bytes;
+    if (!area->is_shared)
+        area->anonymous += bytes;
+}
+
 /* Adds what one line of smaps, such as "Rss:  8 kB", says about the area. */
 static void parse_usage(const char *line, struct memory_area *area)
 {
@@ -110,6 +156,8 @@ static void parse_usage(const char *line, struct memory_area *area)
         if (line[0] == label[0] && text_starts_with(line, label))
             *fields[i].sum += strtoull(line + strlen(label), NULL, 10) * KIB;
     }
+    if (line[0] == 'P' || line[0] == 'S')
+        add_huge_pages(line, area);
     if (text_starts_with(line, "VmFlags:")) {
         area->is_unreserved = strstr(line, " nr") != NULL;
         area->is_hugetlb = strstr(line, " ht") != NULL;
@@ -154,7 +202,10 @@ bool live_target_open(struct target *target)
 {
     target->memory_file = open_proc_file(target->tid, "mem");
     target->page_map = target->memory_file < 0 ? -1 : open_proc_file(target->tid, "pagemap");
-    return target->page_map >= 0;
+    if (target->page_map < 0)
+        return false;
+    target->known_areas = must_alloc(sizeof(*target->known_areas));
+    return true;
 }
 
 void live_target_close(struct target *target)
@@ -163,6 +214,10 @@ void live_target_close(struct target *target)
     file_close(target->page_map);
     target->memory_file = 0;
     target->page_map = 0;
+    if (target->known_areas)
+        area_list_free(target->known_areas);
+    free(target->known_areas);
+    target->known_areas = NULL;
     target_close(target);
 }
 

@@ -23,7 +23,8 @@ static inline struct target live_target(uint32_t pid, uint32_t tid, const struct
 
 /* Prepares a target for reading much of its memory, by opening /proc/PID/mem and /proc/PID/pagemap.
  * process_vm_readv pins the pages that it reads, and so gives a forked child its own copy of each; the file
- * does not. Returns false and sets errno on failure. Call live_target_close() either way. */
+ * does not. From then on no read gives the process a page that it has never had. Returns false and sets errno
+ * on failure. Call live_target_close() either way. */
 bool live_target_open(struct target *target);
 /* Closes those two files, and frees the cache. */
 void live_target_close(struct target *target);

@@ -1,6 +1,7 @@
 #include "target/pagemap.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "arch/processor.h"
@@ -75,6 +76,44 @@ bool pagemap_read_states(int pagemap, uint64_t start, size_t count, uint8_t *sta
             uint64_t entry = (first_page + i) >> log2_pages_per_entry;
             states[done + i] = state_of(entries[entry - first_entry], zero_frame);
         }
+    }
+    return true;
+}
+
+/* PAGEMAP_SCAN of <linux/fs.h>, which the headers that we build with may lack. */
+struct scan_request {
+    uint64_t size, flags;
+    uint64_t start, end;
+    uint64_t walk_end; /* the kernel stores here how far it came */
+    uint64_t runs, run_capacity, most_pages;
+    uint64_t inverted_categories, required_categories, any_of_categories, returned_categories;
+};
+
+struct scanned_run {
+    uint64_t start, end, categories;
+};
+
+#define SCAN_IOCTL _IOWR('f', 16, struct scan_request)
+#define CATEGORY_PRESENT (1 << 3)
+#define CATEGORY_SWAPPED (1 << 4)
+#define RUNS_PER_SCAN 256
+
+bool pagemap_scan(int pagemap, uint64_t start, uint64_t end, pagemap_visitor *visit, void *context)
+{
+    struct scanned_run runs[RUNS_PER_SCAN] = {0};
+    while (start < end) {
+        struct scan_request request = {.size = sizeof(request),
+                                       .start = start,
+                                       .end = end,
+                                       .runs = (uintptr_t)runs,
+                                       .run_capacity = COUNT_OF(runs),
+                                       .any_of_categories = CATEGORY_PRESENT | CATEGORY_SWAPPED};
+        int count = ioctl(pagemap, SCAN_IOCTL, &request);
+        if (count < 0 || request.walk_end <= start)
+            return false;
+        for (int i = 0; i < count; i++)
+            visit(context, runs[i].start, runs[i].end);
+        start = request.walk_end;
     }
     return true;
 }

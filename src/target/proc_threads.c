@@ -126,7 +126,7 @@ static void read_registers(struct hw_thread *thread)
 
 /* /proc does not show the thread pointer. But glibc tells the kernel of a list that lies in the thread's
  * control block, and the kernel tells us. Returns 0 if that fails. */
-static uint64_t find_thread_pointer(uint32_t pid, uint32_t tid)
+uint64_t proc_find_thread_pointer(uint32_t pid, uint32_t tid)
 {
     uint64_t list = 0;
     size_t size;
@@ -162,7 +162,7 @@ hw_thread_vec proc_list_threads(uint32_t pid)
             .pid = pid, .tid = *tid, .task_flags = status.flags, .children_mark = status.faults_of_children};
         if (!read_thread(&thread, deadline))
             continue;
-        thread.thread_pointer = find_thread_pointer(pid, *tid);
+        thread.thread_pointer = proc_find_thread_pointer(pid, *tid);
         vec_push(&threads, thread);
     }
     vec_free(&tids);

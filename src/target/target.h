@@ -32,7 +32,7 @@ struct memory_area {
     uint64_t swapped;
     bool is_unreserved;  /* mapped with MAP_NORESERVE */
     bool is_device;      /* a driver's memory, which a read may disturb */
-    bool is_hugetlb;     /* the sizes above leave out its pages */
+    bool is_hugetlb;     /* of hugetlbfs; the sizes above include its pages, which those in smaps do not */
     bool may_be_written; /* it is writable, or mprotect() could make it so, and so it may have been */
 };
 
@@ -70,10 +70,11 @@ struct target {
     const struct target_backend *backend;
     const void *source; /* the back end's own data, which must outlive the target */
     uint32_t pid;
-    uint32_t tid;    /* the thread through which a live process is read */
-    int memory_file; /* its /proc/PID/mem, or 0; used in place of `tid` */
-    int page_map;    /* its /proc/PID/pagemap, or 0 */
-    bool is_whole;   /* all of its memory is at hand, so an address that cannot be read is not mapped */
+    uint32_t tid;                  /* the thread through which a live process is read */
+    int memory_file;               /* its /proc/PID/mem, or 0; used in place of `tid` */
+    int page_map;                  /* its /proc/PID/pagemap, or 0 */
+    struct area_list *known_areas; /* belongs with `page_map`; filled when a page is first found absent */
+    bool is_whole; /* all of its memory is at hand, so an address that cannot be read is not mapped */
     const struct hw_chunk *copies; /* see copied.h */
     size_t copy_count;
     size_t last_copy;       /* the index of the copy that was last read */

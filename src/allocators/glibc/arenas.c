@@ -3,6 +3,8 @@
 #include <assert.h>
 
 #include "allocators/glibc/chunks.h"
+#include "base/rounding.h"
+#include "examine/memory/heap_walk.h"
 
 #define LAST_BIN (ARENA_BIN_SIZE * (ARENA_BINS - 1))
 #define MAX_ARENAS 4096
@@ -18,19 +20,16 @@
  * glibc.malloc.hugetlb=2 in versions 2.35 to 2.41. */
 #define USUAL_HEAP_LIMIT (64ULL << 20)
 #define LEAST_HEAP_ALIGNMENT (8ULL << 20)
+/* How much of an area is searched for heaps if it is not known where its pages are. */
+#define MOST_SEARCHED_BLINDLY (256ULL << 30)
 #define LEAST_HEAP_HEADER 32
 /* The most that may lie between the known part of a header, or of an arena, and the first chunk. */
 #define LONGEST_GAP 128
 
-static uint64_t round_up(uint64_t value, uint64_t alignment)
-{
-    return (value + alignment - 1) / alignment * alignment;
-}
-
 /* For an address inside an arena, which lies at the start of its first heap. */
 static uint64_t start_of_heap_with(uint64_t address)
 {
-    return address / LEAST_HEAP_ALIGNMENT * LEAST_HEAP_ALIGNMENT;
+    return round_down(address, LEAST_HEAP_ALIGNMENT);
 }
 
 /* glibc treats a bin's two links as those of a chunk. In an empty bin both point at that imaginary chunk. */
@@ -159,7 +158,7 @@ static struct glibc_heap find_main_heap(struct target *memory, const struct area
     struct glibc_heap heap = {.bins = bins};
     uint64_t top = arena_read_top(memory, bins);
     const struct memory_area *area = find_area_of_top(areas, top);
-    if (!area || area->inode || !arena_has_real_top(bins, top))
+    if (!area || !area_is_anonymous(area) || !arena_has_real_top(bins, top))
         return heap;
     heap.end = find_end_of_main_heap(memory, areas, area, top);
 
@@ -180,23 +179,12 @@ static struct glibc_heap find_main_heap(struct target *memory, const struct area
     return heap;
 }
 
-/* Reading a page that a live process does not have would give it one. */
-static bool has_page(struct target *memory, uint64_t address)
-{
-    uint8_t state = PAGE_RESIDENT;
-    if (memory->page_map)
-        target_page_states(memory, address, 1, &state);
-    return state != 0;
-}
-
 /* The heap of another arena that starts at this address. Its `first_chunk` is 0 if there is none.
  * `bins_by_heap` leads from the start of each arena's first heap to its bins. */
 static struct glibc_heap read_other_heap(struct target *memory, uint64_t start, uint64_t area_end,
                                          const struct map *bins_by_heap)
 {
     const struct glibc_heap none = {0};
-    if (!has_page(memory, start))
-        return none;
     uint64_t arena = target_word(memory, start);
     uint64_t size = target_word(memory, start + HEAP_SIZE_FIELD);
     uint64_t bins = map_get(bins_by_heap, start_of_heap_with(arena) + 1);
@@ -216,17 +204,27 @@ static struct glibc_heap read_other_heap(struct target *memory, uint64_t start, 
 static void add_other_heaps(struct target *memory, const struct memory_area *area,
                             const struct map *bins_by_heap, glibc_heap_vec *heaps)
 {
-    if (!area->is_writable || area->inode || area->end - area->start > CHUNK_MAX_SIZE)
+    if (!area->is_writable || !area_is_anonymous(area) || area->end - area->start > CHUNK_MAX_SIZE)
         return;
-    /* The first test ends the loop if the address wraps around. */
-    uint64_t start = round_up(area->start, LEAST_HEAP_ALIGNMENT);
-    while (start >= area->start && start < area->end) {
-        struct glibc_heap heap = read_other_heap(memory, start, area->end, bins_by_heap);
-        if (heap.first_chunk)
-            vec_push(heaps, heap);
-        /* A block inside the heap could look like the start of another. */
-        start = round_up(MAX(start + 1, heap.first_chunk ? heap.end : 0), LEAST_HEAP_ALIGNMENT);
+    address_range_vec ranges = {0};
+    if (area->resident)
+        ranges = present_pages_find(memory, area).ranges;
+    else /* The areas may not have been measured. */
+        vec_push(&ranges,
+                 (struct address_range){area->start, MIN(area->end, area->start + MOST_SEARCHED_BLINDLY)});
+    uint64_t start = 0;
+    vec_each(range, &ranges) {
+        /* The first test ends the loop if the address wraps around. */
+        start = MAX(start, round_up(range->start, LEAST_HEAP_ALIGNMENT));
+        while (start >= range->start && start < range->end) {
+            struct glibc_heap heap = read_other_heap(memory, start, area->end, bins_by_heap);
+            if (heap.first_chunk)
+                vec_push(heaps, heap);
+            /* A block inside the heap could look like the start of another. */
+            start = round_up(MAX(start + 1, heap.first_chunk ? heap.end : 0), LEAST_HEAP_ALIGNMENT);
+        }
     }
+    vec_free(&ranges);
 }
 
 glibc_heap_vec glibc_list_heaps(struct target *memory, const struct arenas *arenas,

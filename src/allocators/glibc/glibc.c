@@ -6,6 +6,7 @@
 #include "allocators/glibc/free_lists.h"
 #include "allocators/glibc/freed_blocks.h"
 #include "allocators/glibc/headers.h"
+#include "allocators/glibc/live_blocks.h"
 #include "allocators/glibc/usage.h"
 
 /* The standard functions come with `defines_malloc`. */
@@ -45,6 +46,7 @@ const struct allocator_kind glibc_allocator = {
     .blocks.check_before_free = glibc_check_before_free,
     .blocks.check_all_headers = glibc_check_all_headers,
     .blocks.check_free_lists = glibc_check_free_lists,
+    .blocks.walk_heap = glibc_walk_heap,
     .blocks.survey_heaps = glibc_survey_heaps,
     .blocks.mapped_block_length = glibc_mapped_block_length,
     .blocks.add_dead_memory = glibc_add_dead_memory,

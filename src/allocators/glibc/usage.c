@@ -5,6 +5,7 @@
 #include "allocators/glibc/chunk_walk.h"
 #include "allocators/glibc/chunks.h"
 #include "arch/processor.h"
+#include "base/rounding.h"
 
 #define PINS_SHOWN 5
 
@@ -31,8 +32,8 @@ struct heap_survey {
 static uint64_t count_trimmable(const struct heap_survey *survey, struct address_range run)
 {
     uint64_t page = page_size();
-    uint64_t start = (run.start + CHUNK_TO_END_OF_LINKS + page - 1) / page * page;
-    uint64_t end = run.end / page * page;
+    uint64_t start = round_up(run.start + CHUNK_TO_END_OF_LINKS, page);
+    uint64_t end = round_down(run.end, page);
     return page_reader_count(survey->tally->reader, start, end).resident;
 }
 

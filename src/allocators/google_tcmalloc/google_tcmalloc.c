@@ -3,6 +3,7 @@
  * for. So its calls are followed, but its heap is not examined. */
 #include "allocators/allocator.h"
 #include "allocators/function_rows.h"
+#include "allocators/google_tcmalloc/statistics.h"
 
 /* These forms of operator new take a hint of how often the block will be used, as their last argument. */
 #define HINT "12__hot_cold_t"
@@ -29,6 +30,13 @@ static const struct heap_function functions[] = {
     {0},
 };
 
+static const struct allocator_remedy remedies[] = {
+    {NULL, "tcmalloc::MallocExtension::ReleaseMemoryToSystem() returns the free pages, and "
+           "SetBackgroundReleaseRate() makes its background thread do so. In MongoDB, set the parameter "
+           "tcmallocReleaseRate."},
+    {0},
+};
+
 const struct allocator_kind google_tcmalloc_allocator = {
     .name = "google-tcmalloc",
     .identity.interfaces = {{.prefix = "",
@@ -38,8 +46,13 @@ const struct allocator_kind google_tcmalloc_allocator = {
                              .functions = functions}},
     .identity.defines_malloc = true,
     .identity.library = "libtcmalloc",
+    .identity.query_function = "MallocExtension_Internal_GetNumericProperty",
     .identity.internal_prefixes = {"_ZN8tcmalloc17tcmalloc_internal"},
 
     .traits.keeps_address_space = true,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
+
+    .blocks.ask_usage = google_tcmalloc_ask_usage,
+
+    .remedies = remedies,
 };

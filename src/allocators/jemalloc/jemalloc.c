@@ -4,6 +4,7 @@
 #include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
 #include "allocators/jemalloc/controls.h"
+#include "allocators/jemalloc/extents.h"
 
 static const struct heap_function functions[] = {
     ALLOC("malloc", "s"),
@@ -38,6 +39,16 @@ static const struct heap_function functions[] = {
 static const char *const harmless_exports[] = {"mallctlnametomib", "mallctlmibnametomib", "nallocx",
                                                "get_defrag_hint", NULL};
 
+static const struct allocator_remedy remedies[] = {
+    {"libarrow", "pyarrow.jemalloc_memory_pool().release_unused() returns it, and "
+                 "pyarrow.jemalloc_set_decay_ms(0) makes that prompt."},
+    {"libduckdb", "SET allocator_background_threads = true makes DuckDB return it while it is idle."},
+    {"_duckdb", "SET allocator_background_threads = true makes DuckDB return it while it is idle."},
+    {NULL, "jemalloc returns free pages only while it is being called. MALLOC_CONF=background_thread:true "
+           "makes it do so when idle too, and dirty_decay_ms:0 at once."},
+    {0},
+};
+
 const struct allocator_kind jemalloc_allocator = {
     .name = "jemalloc",
     .identity.interfaces = {{.signatures = {"dallocx", "sdallocx"}, .functions = functions}},
@@ -55,9 +66,12 @@ const struct allocator_kind jemalloc_allocator = {
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
     .site_flags = HW_SITE_HAS_SETTINGS,
 
+    .blocks.walk_heap = jemalloc_walk_heap,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
     .judgement.find_doubt = jemalloc_find_doubt,
     .judgement.control_effect = jemalloc_control_effect,
     .judgement.change_rules = size_classes_change_rules,
+
+    .remedies = remedies,
 };

@@ -3,6 +3,8 @@
 #include "allocators/allocator.h"
 #include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
+#include "allocators/mimalloc/arenas.h"
+#include "allocators/mimalloc/segments.h"
 
 #define MI_ALIGNED_FORMS(form, stem, letters)                                                                \
     form(stem, letters, HEAP_FORMS), form(stem "_aligned", letters "a", HEAP_FORMS),                         \
@@ -142,6 +144,27 @@ static const char *const harmless_exports[] = {"*_visit_blocks",
                                                "version",
                                                NULL};
 
+/* Versions 2 and 3 have little in common, and a copy that is built into another file does not say which it
+ * is. */
+static void walk_heap(struct heap_walk *walk)
+{
+    mimalloc_walk_segments(walk);
+    if (walk->spans.count == walk->first_span)
+        mimalloc_walk_arenas(walk);
+}
+
+static const struct allocator_remedy remedies[] = {
+    {"libarrow", "pyarrow.default_memory_pool().release_unused() returns the free pages, and "
+                 "MIMALLOC_PURGE_DELAY=0 makes mimalloc do so at once."},
+    {"python", "gc.collect() lets the interpreter free pages that have emptied, and MIMALLOC_PURGE_DELAY=0 "
+               "makes it return them at once."},
+    {"libpython", "gc.collect() lets the interpreter free pages that have emptied, and "
+                  "MIMALLOC_PURGE_DELAY=0 makes it return them at once."},
+    {NULL, "mi_collect(true) returns the free pages, and MIMALLOC_PURGE_DELAY=0 (before version 2.1, "
+           "MIMALLOC_DECOMMIT_DELAY=0) makes mimalloc do so at once."},
+    {0},
+};
+
 const struct allocator_kind mimalloc_allocator = {
     .name = "mimalloc",
     .identity.interfaces = {{.prefix = "mi_", .signatures = {"free"}, .functions = functions}},
@@ -158,8 +181,11 @@ const struct allocator_kind mimalloc_allocator = {
     .traits.largest_link_size = sizeof(uint64_t),
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
 
+    .blocks.walk_heap = walk_heap,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
     .judgement.change_rules = size_classes_change_rules,
     .judgement.check_link = size_classes_check_link,
+
+    .remedies = remedies,
 };

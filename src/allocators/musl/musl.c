@@ -1,10 +1,17 @@
 /* The malloc of musl 1.2.1 and later. slots.h draws its layout. */
 #include "allocators/allocator.h"
 #include "allocators/function_rows.h"
+#include "allocators/musl/groups.h"
 #include "allocators/musl/slots.h"
 
 /* The standard functions come with `defines_malloc`. */
 static const struct heap_function functions[] = {SIZE_QUERY("malloc_usable_size"), {0}};
+
+static const struct allocator_remedy remedies[] = {
+    {NULL, "musl returns a group of blocks once all of them are free, and has no setting for that. Allocate "
+           "what lives long apart from what is soon freed."},
+    {0},
+};
 
 const struct allocator_kind musl_allocator = {
     .name = "musl",
@@ -19,8 +26,11 @@ const struct allocator_kind musl_allocator = {
     .traits.header_size = SLOT_HEADER_SIZE,
     .traits.heap_areas = HEAP_AREA_ANY,
 
+    .blocks.walk_heap = musl_walk_heap,
     .blocks.check_block = musl_check_block,
 
     .judgement.word_rules = musl_word_rules,
     .judgement.change_rules = musl_change_rules,
+
+    .remedies = remedies,
 };

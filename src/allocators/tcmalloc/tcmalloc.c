@@ -3,6 +3,7 @@
 #include "allocators/allocator.h"
 #include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
+#include "allocators/tcmalloc/spans.h"
 
 #define TC_NEW_FORMS(stem)                                                                                   \
     ALLOC(stem, "s", THROWS), ALLOC(stem "_nothrow", "s", THROWS), ALLOC(stem "_aligned", "sa", THROWS),     \
@@ -41,6 +42,12 @@ static const char *const harmless_exports[] = {
     "mallinfo*", "mallopt",   "malloc_stats", "nallocx",          "*_new_mode",
     "version",   NULL};
 
+static const struct allocator_remedy remedies[] = {
+    {NULL, "MallocExtension_ReleaseFreeMemory() returns the free pages. TCMALLOC_RELEASE_RATE=10 makes "
+           "tcmalloc return them sooner, and TCMALLOC_AGGRESSIVE_DECOMMIT=1 at once."},
+    {0},
+};
+
 const struct allocator_kind tcmalloc_allocator = {
     .name = "tcmalloc",
     .identity.interfaces =
@@ -50,15 +57,21 @@ const struct allocator_kind tcmalloc_allocator = {
     .identity.sonames = {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4"},
     .identity.internal_prefixes = {"_ZN8tcmalloc"},
     .identity.harmless_exports = harmless_exports,
+    .identity.query_function = "MallocExtension_GetNumericProperty",
     .identity.message = "src/tcmalloc.cc",
 
     .traits.link_size = sizeof(uint64_t),
     .traits.largest_link_size = sizeof(uint64_t),
     .traits.keeps_address_space = true,
+    .traits.walk_misses_caches = true,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_BRK | HEAP_AREA_ANY,
 
+    .blocks.walk_heap = tcmalloc_walk_heap,
+    .blocks.ask_usage = tcmalloc_ask_usage,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
     .judgement.change_rules = size_classes_change_rules,
     .judgement.check_link = size_classes_check_link,
+
+    .remedies = remedies,
 };

@@ -1,6 +1,8 @@
 #include "examine/memory/memory_survey.h"
 
+#include "base/rounding.h"
 #include "base/text.h"
+#include "examine/memory/allocator_usage.h"
 #include "examine/memory/survey_tally.h"
 #include "examine/python/pymalloc.h"
 #include "examine/python/python_runtime.h"
@@ -14,25 +16,17 @@
 
 typedef VEC(const struct allocator_kind *) allocator_kind_vec;
 
-static bool is_anonymous(const struct memory_area *area)
-{
-    return !area->inode && !area->is_shared && !area->is_device;
-}
-
-static uint64_t round_up_to_page(uint64_t bytes)
-{
-    return (bytes + HW_PAGE - 1) / HW_PAGE * HW_PAGE;
-}
-
 /* Step 1: the heaps that can be walked. */
 
-/* Has each allocator that can do so claim its heaps. Returns those that the process uses. */
+/* Has each allocator that can do so claim its heaps. Returns those with a survey of their own that the
+ * process uses. */
 static allocator_kind_vec walk_heaps(struct survey_tally *tally)
 {
     allocator_kind_vec walked = {0};
     for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
         if ((*kind)->blocks.survey_heaps && (*kind)->blocks.survey_heaps(tally))
             vec_push(&walked, *kind);
+    allocator_usage_claim_walked(tally);
     vec_sort(&tally->walked_heaps, compare_u64);
     return walked;
 }
@@ -105,7 +99,7 @@ static uint64_t claim_if_thread_stack(struct page_search *search, const uint64_t
         return 0;
     search->thread_stacks.blocks++;
     search->thread_stacks.bytes += tally_claim(search->tally, PART_STACKS, stack).resident;
-    return round_up_to_page(stack.end - search->at);
+    return round_up(stack.end - search->at, HW_PAGE);
 }
 
 /* Returns how many bytes from the page on need no further look. */
@@ -130,22 +124,37 @@ static bool skip_walked_heap(struct page_search *search)
     struct address_range heap = search->tally->walked_heaps.items[search->next_heap];
     if (search->at < heap.start)
         return false;
-    search->at = MAX(search->at, round_up_to_page(heap.end));
+    search->at = MAX(search->at, round_up(heap.end, HW_PAGE));
     search->next_heap++;
     return true;
 }
 
-static void search_area(struct page_search *search, const struct memory_area *area)
+static void search_range(struct page_search *search, const struct memory_area *area,
+                         struct address_range range)
 {
-    search->at = MAX(search->at, area->start);
+    search->at = MAX(search->at, range.start);
     /* Each claim lowers `anonymous`, so the search ends early once all of the area is accounted for. */
-    while (area->anonymous && search->at < area->end) {
+    while (area->anonymous && search->at < range.end) {
         if (skip_walked_heap(search))
             continue;
         if (search->at % BYTES_BETWEEN_DEADLINE_CHECKS == 0 && tally_is_late(search->tally))
             return;
         search->at += identify_page(search, area);
     }
+}
+
+/* Pages that are not found stay unclaimed, and so count as other mappings. */
+static void search_area(struct page_search *search, size_t index)
+{
+    struct survey_tally *tally = search->tally;
+    const struct memory_area *area = &tally->areas.areas.items[index];
+    if (!area_is_anonymous(area) || !area->anonymous || tally_is_late(tally))
+        return;
+    struct present_pages present =
+        present_pages_find(tally->memory, &tally->measured_areas.areas.items[index]);
+    vec_each(range, &present.ranges)
+        search_range(search, area, *range);
+    vec_free(&present.ranges);
 }
 
 static void search_pages(struct survey_tally *tally, const allocator_kind_vec *walked_allocators)
@@ -155,9 +164,8 @@ static void search_pages(struct survey_tally *tally, const allocator_kind_vec *w
         .walked_allocators = walked_allocators,
         .objects = {.process = tally->process, .memory = tally->memory, .reader = tally->reader},
     };
-    vec_each(area, &tally->areas.areas)
-        if (is_anonymous(area))
-            search_area(&search, area);
+    for (size_t i = 0; i < tally->areas.areas.count; i++)
+        search_area(&search, i);
     tally_add_figure(tally, FIGURE_MAPPED_BLOCKS, search.mapped_blocks.bytes, search.mapped_blocks.blocks, 0);
     tally_add_figure(tally, FIGURE_THREAD_STACKS, search.thread_stacks.bytes, search.thread_stacks.blocks, 0);
     ranked_sums_keep_top(&search.objects.types, TYPES_SHOWN);
@@ -167,98 +175,7 @@ static void search_pages(struct survey_tally *tally, const allocator_kind_vec *w
     object_census_free(&search.objects);
 }
 
-/* Step 3: a heap that cannot be walked. */
-
-/* The allocator in a file, whether or not it can be probed; or NULL. */
-static const struct allocator_kind *allocator_in(const struct binary *binary)
-{
-    return binary->allocator ? binary->allocator : binary->hidden_allocator;
-}
-
-/* The file with an allocator whose heap we cannot walk, or NULL. A library of its own goes first. */
-static const struct binary *find_other_allocator(const struct image *image)
-{
-    const struct binary *found = NULL;
-    vec_each(part, &image->parts) {
-        const struct binary *binary = part->file->binary;
-        const struct allocator_kind *kind = allocator_in(binary);
-        if (kind && kind->traits.heap_areas && (!found || binary->flags & MODULE_ALLOCATOR))
-            found = binary;
-    }
-    return found;
-}
-
-/* Claims all that is left of an area, and returns its resident bytes. */
-static uint64_t claim_rest(struct survey_tally *tally, struct memory_area *area, enum memory_part part)
-{
-    uint64_t bytes = area->resident;
-    tally->parts[part].resident += bytes;
-    tally->parts[part].unshared += MIN(area->unshared, bytes);
-    area->resident = area->anonymous = area->unshared = 0;
-    return bytes;
-}
-
-static bool is_brk_area(const struct memory_area *area)
-{
-    return !strcmp(area->path, "[heap]");
-}
-
-static bool is_typical_area(const struct memory_area *area, const struct allocator_kind *kind)
-{
-    if (area->is_unreserved && kind->traits.heap_areas & HEAP_AREA_UNRESERVED)
-        return true;
-    return is_brk_area(area) && kind->traits.heap_areas & HEAP_AREA_BRK;
-}
-
-/* Claims the areas of the kinds that are typical of this allocator, and returns their resident bytes. */
-static uint64_t claim_typical_areas(struct survey_tally *tally, const struct allocator_kind *kind)
-{
-    uint64_t bytes = 0;
-    vec_each(area, &tally->areas.areas)
-        if (is_anonymous(area) && is_typical_area(area, kind))
-            bytes += claim_rest(tally, area, PART_HEAP_IN_USE);
-    return bytes;
-}
-
-/* Claims all anonymous memory that has no other name and is no part of a file's data. */
-static uint64_t claim_nameless_areas(struct survey_tally *tally)
-{
-    uint64_t bytes = 0;
-    vec_each(area, &tally->areas.areas) {
-        bool is_nameless = !*area->path || is_brk_area(area);
-        if (is_nameless && is_anonymous(area) && !image_module_at(&tally->process->image, area->start))
-            bytes += claim_rest(tally, area, PART_HEAP_IN_USE);
-    }
-    return bytes;
-}
-
-/* Whether the allocator in this file probably serves the whole process, and not just one library. */
-static bool serves_whole_process(const struct binary *binary)
-{
-    if (binary->flags & MODULE_ALLOCATOR)
-        return true;
-    return binary->flags & (MODULE_PROGRAM | MODULE_LIBC) && allocator_in(binary)->identity.defines_malloc;
-}
-
-/* Where the allocator's typical areas show nothing, any nameless mapping may be its own. The figure is then
- * only an upper bound. */
-static void claim_for_other_allocator(struct survey_tally *tally)
-{
-    const struct binary *binary = find_other_allocator(&tally->process->image);
-    if (!binary)
-        return;
-    const struct allocator_kind *kind = allocator_in(binary);
-    uint64_t bytes = claim_typical_areas(tally, kind);
-    bool is_upper_bound = !bytes && kind->traits.heap_areas & HEAP_AREA_ANY && serves_whole_process(binary);
-    if (is_upper_bound)
-        bytes = claim_nameless_areas(tally);
-    if (!bytes)
-        return;
-    uint32_t name = catalog_add_text(tally->process->examiner->catalog, kind->name);
-    tally_add_named_figure(tally, FIGURE_ALLOCATOR, bytes, is_upper_bound, name);
-}
-
-/* Step 4: the rest. */
+/* Step 4: the rest. Step 3 is in allocator_usage.c. */
 
 /* Whether it is shared, and has no file on a disk behind it. */
 static bool is_shared_memory(const struct memory_area *area)
@@ -269,14 +186,14 @@ static bool is_shared_memory(const struct memory_area *area)
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (text_starts_with(area->path, paths[i]))
             return true;
-    return !area->inode;
+    return !area->inode || area->is_hugetlb;
 }
 
 static enum memory_part part_of_area(const struct memory_area *area)
 {
     if (is_shared_memory(area))
         return PART_SHARED;
-    if (area->inode)
+    if (area->inode && !area->is_hugetlb)
         return PART_FILES;
     return text_starts_with(area->path, "[stack") ? PART_STACKS : PART_OTHER;
 }
@@ -287,7 +204,7 @@ static void claim_all_the_rest(struct survey_tally *tally)
     struct ranked_sums files = {0};
     vec_each(area, &tally->areas.areas) {
         enum memory_part part = part_of_area(area);
-        uint64_t bytes = claim_rest(tally, area, part);
+        uint64_t bytes = tally_claim_rest(tally, area, part).resident;
         bool is_named_file = part == PART_FILES && *area->path;
         if (is_named_file && bytes && !tally->options->is_brief)
             ranked_sums_add(&files, catalog_add_text(catalog, area->path),
@@ -325,25 +242,38 @@ static bool may_be_copy(struct page_reader *child, struct page_reader *parent, u
            page_reader_state(parent, address) & PAGE_RESIDENT;
 }
 
+struct copy_count {
+    struct page_reader *child, *parent;
+    uint64_t candidates, copies_found;
+};
+
+static void count_copies(struct copy_count *count, struct address_range range)
+{
+    for (uint64_t at = range.start; at < range.end; at += HW_PAGE) {
+        if (!may_be_copy(count->child, count->parent, at))
+            continue;
+        bool is_compared = count->candidates % PAGES_PER_COMPARISON == 0;
+        count->candidates++;
+        if (is_compared &&
+            is_copy_of(page_reader_page(count->child, at), page_reader_page(count->parent, at)))
+            count->copies_found++;
+    }
+}
+
 static uint64_t estimate_copied_bytes(struct survey_tally *tally)
 {
-    struct page_reader *child = tally->reader;
-    struct page_reader *parent = page_reader_open(tally->options->parent, /*reads_swap=*/false);
-    uint64_t candidates = 0, copies_found = 0;
-    vec_each(area, &tally->areas.areas) {
+    struct copy_count count = {.child = tally->reader,
+                               .parent = page_reader_open(tally->options->parent, /*reads_swap=*/false)};
+    vec_each(area, &tally->measured_areas.areas) {
         if (!area->anonymous || !area->unshared || area->is_device)
             continue;
-        for (uint64_t at = area->start; at < area->end; at += HW_PAGE) {
-            if (!may_be_copy(child, parent, at))
-                continue;
-            bool is_compared = candidates % PAGES_PER_COMPARISON == 0;
-            candidates++;
-            if (is_compared && is_copy_of(page_reader_page(child, at), page_reader_page(parent, at)))
-                copies_found++;
-        }
+        struct present_pages present = present_pages_find(tally->memory, area);
+        vec_each(range, &present.ranges)
+            count_copies(&count, *range);
+        vec_free(&present.ranges);
     }
-    page_reader_close(parent);
-    return MIN(copies_found * PAGES_PER_COMPARISON, candidates) * HW_PAGE;
+    page_reader_close(count.parent);
+    return MIN(count.copies_found * PAGES_PER_COMPARISON, count.candidates) * HW_PAGE;
 }
 
 static void add_overall_figures(struct survey_tally *tally)
@@ -370,11 +300,14 @@ static event_vec survey_once(struct examined_process *process, struct target *me
                                  .options = options,
                                  .memory = memory,
                                  .reader = page_reader_open(memory, /*reads_swap=*/false),
-                                 .areas = target_measure_areas(memory)};
+                                 .measured_areas = target_measure_areas(memory)};
+    vec_append(&tally.areas.areas, &tally.measured_areas.areas);
     add_overall_figures(&tally);
     allocator_kind_vec walked_allocators = walk_heaps(&tally);
     search_pages(&tally, &walked_allocators);
-    claim_for_other_allocator(&tally);
+    vec_each(kind, &walked_allocators)
+        allocator_usage_add_surveyed(&tally, *kind);
+    allocator_usage_claim_unwalked(&tally);
     claim_all_the_rest(&tally);
     for (enum memory_part part = 0; part < MEMORY_PARTS; part++)
         tally_add_figure(&tally, FIGURE_PART, tally.parts[part].resident, tally.parts[part].unshared, part);
@@ -385,6 +318,7 @@ static event_vec survey_once(struct examined_process *process, struct target *me
     vec_free(&walked_allocators);
     vec_free(&tally.walked_heaps);
     area_list_free(&tally.areas);
+    area_list_free(&tally.measured_areas);
     page_reader_close(tally.reader);
     *unreadable_heap = tally.unreadable_heap;
     return tally.figures;

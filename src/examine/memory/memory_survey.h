@@ -6,7 +6,8 @@
  *
  *     1. The allocators that can walk their heaps do so.
  *     2. The remaining anonymous pages are read, to find large blocks, Python's pools and threads' stacks.
- *     3. An allocator that cannot walk its heap gets the areas that are typical of it.
+ *     3. An allocator that cannot walk its heap gets the areas that are typical of it, divided by its own
+ *        statistics if it tells them.
  *     4. The rest is divided by the kind of its area. */
 #pragma once
 

@@ -38,6 +38,14 @@ struct residency tally_claim(struct survey_tally *tally, enum memory_part part, 
     return claimed;
 }
 
+struct residency tally_claim_rest(struct survey_tally *tally, struct memory_area *area, enum memory_part part)
+{
+    struct residency claimed = {.resident = area->resident, .unshared = MIN(area->unshared, area->resident)};
+    add_residency(&tally->parts[part], claimed);
+    area->resident = area->anonymous = area->unshared = 0;
+    return claimed;
+}
+
 void tally_add_figure(struct survey_tally *tally, enum figure_kind kind, uint64_t bytes, uint64_t count,
                       uint32_t index)
 {

@@ -6,6 +6,7 @@
  * at the end is claimed by their kind. A *figure* is one number of the result, as an EVENT_FIGURE. */
 #pragma once
 
+#include "examine/memory/heap_walk.h"
 #include "examine/memory/survey_options.h"
 #include "examine/process.h"
 #include "examine/threads/thread_stacks.h"
@@ -17,16 +18,22 @@ struct survey_tally {
     const struct survey_options *options;
     struct target *memory;
     struct page_reader *reader;
-    struct area_list areas; /* their sizes are of the bytes that have not been claimed yet */
+    struct area_list measured_areas;
+    struct area_list areas; /* the same, but their sizes are of the bytes that have not been claimed yet */
     struct residency parts[MEMORY_PARTS];
     event_vec figures;
-    VEC(struct address_range) walked_heaps; /* those that their allocators have claimed whole */
+    address_range_vec walked_heaps; /* those that their allocators have claimed whole */
     /* An allocator whose heap has changed under the survey, or is damaged; or NULL. */
     const struct allocator_kind *unreadable_heap;
+    struct allocator_copy
+        unwalked; /* the process's malloc, if no walk has found its heap; else its `kind` is NULL */
 };
 
 /* Claims the resident anonymous memory in a range for a part, and returns how much that was. */
 struct residency tally_claim(struct survey_tally *tally, enum memory_part part, struct address_range range);
+/* Claims all that is left of one of the tally's `areas`, and returns how much that was. */
+struct residency tally_claim_rest(struct survey_tally *tally, struct memory_area *area,
+                                  enum memory_part part);
 /* enum figure_kind says what `count` and `index` mean for each kind. */
 void tally_add_figure(struct survey_tally *tally, enum figure_kind kind, uint64_t bytes, uint64_t count,
                       uint32_t index);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,9 +13,12 @@
 #include "arch/processor.h"
 #include "base/channel.h"
 #include "base/clock.h"
+#include "base/rounding.h"
 #include "base/sandbox.h"
 #include "base/text.h"
+#include "target/live.h"
 #include "target/page_reader.h"
+#include "target/proc_threads.h"
 
 /* The helper's own limit is on processor time, and is far lower. This one ends a helper that only waits. */
 #define TIME_LIMIT (3 * SECOND)
@@ -97,12 +101,25 @@ static bool start_helper(struct replica *replica)
     return true;
 }
 
+uint64_t replica_find_thread_pointer(const struct target *target)
+{
+    uint64_t thread_pointer = 0;
+    hw_thread_vec threads = target_threads(target);
+    vec_each(thread, &threads)
+        if (!thread_pointer)
+            thread_pointer = thread->thread_pointer;
+    vec_free(&threads);
+    if (thread_pointer || target->backend != &live_backend)
+        return thread_pointer;
+    return proc_find_thread_pointer(target->pid, target->tid);
+}
+
 struct replica *replica_open(struct target *target, struct image *image, uint64_t thread_pointer)
 {
     struct replica *replica = must_alloc(sizeof(*replica));
     replica->target = target;
     replica->image = image;
-    replica->reader = page_reader_open(target, /*reads_swap=*/true);
+    replica->reader = page_reader_open(target, /*reads_swap=*/false);
     replica->areas = target_areas(target);
     replica->thread_pointer = thread_pointer;
     replica->socket = -1;
@@ -176,6 +193,17 @@ static bool copy_from_file(struct replica *replica, uint64_t address, uint8_t *p
     return true;
 }
 
+/* All processes of one kernel have the same code there. */
+static void copy_from_own_vdso(uint64_t offset, uint8_t *page)
+{
+    struct target self = live_target((uint32_t)getpid(), (uint32_t)getpid(), NULL);
+    struct area_list areas = target_areas(&self);
+    const struct memory_area *own = area_list_find(&areas, getauxval(AT_SYSINFO_EHDR));
+    if (own && offset < own->end - own->start)
+        memcpy(page, (const void *)(own->start + offset), HW_PAGE);
+    area_list_free(&areas);
+}
+
 /* Code comes from its file, which has no breakpoints. So does any page of a module that the target has not
  * touched, since reading that would make the target grow. Other untouched pages are zeros. */
 static void copy_page(struct replica *replica, const struct memory_area *area, uint64_t address,
@@ -188,9 +216,28 @@ static void copy_page(struct replica *replica, const struct memory_area *area, u
     if (words)
         memcpy(page, words, HW_PAGE);
     else if (!strcmp(area->path, "[vdso]"))
-        target_read(replica->target, address, page, HW_PAGE);
+        copy_from_own_vdso(address - area->start, page);
     else if (area->inode)
         copy_from_file(replica, address, page);
+}
+
+static bool is_swapped(struct replica *replica, uint64_t address)
+{
+    return page_reader_state(replica->reader, address) & PAGE_SWAPPED;
+}
+
+/* The pages around an address that are in the same block and area, up to any that is swapped out. */
+static struct replica_range choose_pages(struct replica *replica, const struct memory_area *area,
+                                         uint64_t address)
+{
+    uint64_t block = round_down(address, REPLICA_BLOCK_SIZE);
+    struct replica_range limits = {MAX(block, area->start), MIN(block + REPLICA_BLOCK_SIZE, area->end)};
+    struct replica_range range = {round_down(address, HW_PAGE), round_down(address, HW_PAGE)};
+    while (range.start > limits.start && !is_swapped(replica, range.start - HW_PAGE))
+        range.start -= HW_PAGE;
+    while (range.end < limits.end && !is_swapped(replica, range.end))
+        range.end += HW_PAGE;
+    return range;
 }
 
 static bool send_pages(struct replica *replica, uint64_t address)
@@ -200,10 +247,9 @@ static bool send_pages(struct replica *replica, uint64_t address)
         return fail(replica, "its code used an invalid pointer");
     if (may_be_device(area))
         return fail(replica, "its code touched the memory of a device");
-    uint64_t block = address / REPLICA_BLOCK_SIZE * REPLICA_BLOCK_SIZE;
-    struct replica_pages pages = {
-        .range = {MAX(block, area->start), MIN(block + REPLICA_BLOCK_SIZE, area->end)},
-        .is_code = area->is_code};
+    if (is_swapped(replica, address))
+        return fail(replica, "memory that its code needs is swapped out");
+    struct replica_pages pages = {.range = choose_pages(replica, area, address), .is_code = area->is_code};
     size_t size = pages.range.end - pages.range.start;
     for (size_t done = 0; done + HW_PAGE <= size; done += HW_PAGE)
         copy_page(replica, area, pages.range.start + done, replica->block + done);

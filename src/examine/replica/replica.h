@@ -3,7 +3,8 @@
  * An allocator can answer questions about itself whatever its version, but only by running its code. A
  * *replica* is a helper process that runs that code in the target's place. It starts with none of the
  * target's memory. At each page fault it asks us for the page, and maps the copy at the same address. The
- * target, which may be a core file, is neither stopped nor changed.
+ * target, which may be a core file, is neither stopped nor changed. A page that is swapped out stays so, and
+ * a call that needs it fails.
  *
  * The code may be hostile. The helper has no privileges and no descriptor but its socket, it can make hardly
  * any system call, and its time and memory are limited. It learns nothing but the target's own memory. What
@@ -20,6 +21,10 @@
 #define REPLICA_ARGUMENT "--as-replica"
 
 struct replica;
+
+/* Returns the thread pointer of some thread of the target, or 0. This needs no privileges for a process of
+ * one's own. */
+uint64_t replica_find_thread_pointer(const struct target *target);
 
 /* `target` is a core, or a live target on which live_target_open() has been called. It and `image` must
  * outlive the replica. The code runs with the thread-local variables of the thread that has this thread

@@ -1,5 +1,7 @@
 #include "output/json/json_memory.h"
 
+#include "allocators/allocator.h"
+#include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
 
 #define STACKS_PER_PROCESS 100
@@ -55,6 +57,47 @@ static void add_list(json_object *record, struct catalog *catalog, const event_v
     }
 }
 
+static void add_allocators(json_object *record, const struct catalog *catalog, const event_vec *figures)
+{
+    heap_figures_vec heaps = heaps_in_figures(catalog, figures);
+    json_object *list = heaps.count ? json_add_array(record, "allocators") : NULL;
+    vec_each(heap, &heaps) {
+        json_object *entry = json_append_object(list);
+        char *remedy = heap_remedy(heap, figures);
+        json_add_text(entry, "name", heap->allocator);
+        json_add_text(entry, "file", heap->path);
+        json_add_number(entry, "in_use", heap->in_use);
+        json_add_number(entry, "in_use_resident", heap->resident_in_use);
+        json_add_number(entry, "kept", heap->kept);
+        json_add_number(entry, "returned", heap->returned);
+        json_add_text(entry, "hint", remedy);
+        free(remedy);
+    }
+    vec_free(&heaps);
+}
+
+static void add_other_heap(json_object *record, json_object **list, const char *name, uint64_t bytes)
+{
+    if (!*list)
+        *list = json_add_array(record, "other_heaps");
+    json_object *entry = json_append_object(*list);
+    json_add_text(entry, "name", name);
+    json_add_number(entry, "bytes", bytes);
+}
+
+/* The resident size of each heap that has no figures for its arenas, whether or not more is known of it. */
+static void add_other_heaps(json_object *record, const struct catalog *catalog, const event_vec *figures)
+{
+    json_object *list = NULL;
+    figures_each(event, figures, FIGURE_ALLOCATOR)
+        add_other_heap(record, &list, catalog_text(catalog, event->figure.name), event->figure.bytes);
+    heap_figures_vec heaps = heaps_in_figures(catalog, figures);
+    vec_each(heap, &heaps)
+        if (!allocator_kind_named(heap->allocator)->blocks.survey_heaps)
+            add_other_heap(record, &list, heap->allocator, heap->resident_in_use + heap->kept);
+    vec_free(&heaps);
+}
+
 /* The memory command reports a process's latest survey. For a traced process the most telling one is the
  * survey at which its live blocks explained the least of its size. */
 static json_object *memory_record(const struct model *model, const struct footprint *footprint)
@@ -77,7 +120,8 @@ static json_object *memory_record(const struct model *model, const struct footpr
     json_add_number(record, "private", figures_count(figures, FIGURE_PART));
     json_add_parts(record, figures);
     add_glibc(record, figures);
-    add_list(record, model->catalog, figures, FIGURE_ALLOCATOR, "other_heaps");
+    add_allocators(record, model->catalog, figures);
+    add_other_heaps(record, model->catalog, figures);
     add_list(record, model->catalog, figures, FIGURE_PINNED, "pinned");
     add_list(record, model->catalog, figures, FIGURE_OBJECTS, "python_objects");
     add_list(record, model->catalog, figures, FIGURE_FILE, "largest_files");

@@ -5,15 +5,18 @@
 
 #include "base/text.h"
 #include "output/text/text_stack.h"
+#include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
 
 #define STACKS_SHOWN 5
 #define DETAILS_SHOWN 4
 #define PROCESSES_SHOWN 16
 #define LEAST_DETAIL (256 << 10)
+#define LEAST_REMEDY (8 << 20)
 #define DETAIL_INDENT "                "
 /* Each of these is one part in so many. Anything smaller is not shown. */
 #define LEAST_DETAIL_SHARE 50  /* of the resident size */
+#define LEAST_REMEDY_SHARE 10  /* the same */
 #define LEAST_COPIED_SHARE 10  /* of an entry's growth */
 #define LEAST_GROWTH_SHARE 100 /* of the largest entry's growth */
 
@@ -76,6 +79,56 @@ static void put_detail(const struct text_report *report, struct catalog *catalog
     }
 }
 
+static void put_kept_heap(const struct text_report *report, const struct heap_figures *heap,
+                          const char *title)
+{
+    text_put(report, STYLE_FAINT, DETAIL_INDENT "%s kept by %s", text_bytes(heap->kept).text, title);
+    if (heap->returned >= LEAST_DETAIL)
+        text_put(report, STYLE_FAINT, ", which has returned or never touched %s more",
+                 text_bytes(heap->returned).text);
+    text_end_line(report);
+}
+
+/* Divides the heap in use, or that which is kept, among the allocators that have `least` bytes of it. */
+static void put_heaps(const struct text_report *report, const struct catalog *catalog,
+                      const event_vec *figures, enum memory_part part, uint64_t least)
+{
+    heap_figures_vec heaps = heaps_in_figures(catalog, figures);
+    vec_each(heap, &heaps) {
+        char *title = heap_title(heap);
+        if (part == PART_HEAP_IN_USE && heap->resident_in_use >= least) {
+            text_put(report, STYLE_FAINT, DETAIL_INDENT "%s from %s", text_bytes(heap->resident_in_use).text,
+                     title);
+            if (heap->in_use >= heap->resident_in_use + least)
+                text_put(report, STYLE_FAINT, ", of %s allocated", text_bytes(heap->in_use).text);
+            text_end_line(report);
+        } else if (part == PART_HEAP_FREE && heap->kept >= least) {
+            put_kept_heap(report, heap, title);
+        }
+        free(title);
+    }
+    vec_free(&heaps);
+}
+
+/* Says what to do about each allocator that keeps much, except the one that the verdict has dealt with. */
+static void put_heap_remedies(const struct text_report *report, const struct catalog *catalog,
+                              const struct footprint *footprint)
+{
+    const event_vec *figures = &footprint->latest.figures;
+    heap_figures_vec heaps = heaps_in_figures(catalog, figures);
+    uint64_t least = MAX(figures_bytes(figures, FIGURE_PART) / LEAST_REMEDY_SHARE, LEAST_REMEDY);
+    size_t first = footprint_verdict(footprint).cause == MEMORY_FRAGMENTATION ? 1 : 0;
+    for (size_t i = first; i < heaps.count && heaps.items[i].kept >= least; i++) {
+        char *title = heap_title(&heaps.items[i]);
+        char *remedy = heap_remedy(&heaps.items[i], figures);
+        text_put_line(report, STYLE_HINT, "For the %s that %s keeps: %s",
+                      text_bytes(heaps.items[i].kept).text, title, remedy);
+        free(title);
+        free(remedy);
+    }
+    vec_free(&heaps);
+}
+
 static void put_details(const struct text_report *report, struct catalog *catalog, const event_vec *figures,
                         enum memory_part part)
 {
@@ -86,6 +139,8 @@ static void put_details(const struct text_report *report, struct catalog *catalo
                    {PART_HEAP_FREE, FIGURE_PINNED},      {PART_PYTHON, FIGURE_OBJECTS},
                    {PART_STACKS, FIGURE_THREAD_STACKS},  {PART_FILES, FIGURE_FILE}};
     uint64_t least = figures_bytes(figures, FIGURE_PART) / LEAST_DETAIL_SHARE;
+    if (part == PART_HEAP_IN_USE || part == PART_HEAP_FREE)
+        put_heaps(report, catalog, figures, part, MAX(least, LEAST_DETAIL));
     for (size_t i = 0; i < COUNT_OF(details); i++) {
         if (details[i].part != part)
             continue;
@@ -150,13 +205,14 @@ static struct gap find_gap(const struct memory_survey *survey)
     return largest;
 }
 
-static const char *gap_phrase(enum memory_cause cause, const event_vec *figures)
+/* The caller frees the result. */
+static char *gap_phrase(const struct catalog *catalog, enum memory_cause cause, const event_vec *figures)
 {
     if (cause != MEMORY_HEAP)
-        return memory_cause_phrase(cause);
+        return memory_cause_phrase(catalog, cause, figures);
     if (figures_find(figures, FIGURE_ALLOCATOR, 0))
-        return "what the allocator keeps free, or had handed out before the tracing";
-    return "heap from before the tracing, and the allocator's headers";
+        return must_copy("what the allocator keeps free, or had handed out before the tracing");
+    return must_copy("heap from before the tracing, and the allocator's headers");
 }
 
 void text_put_gap(const struct text_report *report, struct catalog *catalog,
@@ -164,12 +220,14 @@ void text_put_gap(const struct text_report *report, struct catalog *catalog,
 {
     const event_vec *figures = &survey->figures;
     struct gap gap = find_gap(survey);
+    char *phrase = gap_phrase(catalog, gap.cause, figures);
     text_put_line(
         report, STYLE_STRONG,
         "At %.1f s %s, process %u, had %s resident and %s in live blocks. Most of the rest, %s, was %s.",
         (double)survey->time / SECOND, catalog_text(catalog, footprint->name), footprint->pid,
         text_bytes(figures_bytes(figures, FIGURE_PART)).text, text_bytes(survey->live_bytes).text,
-        text_bytes(gap.bytes).text, gap_phrase(gap.cause, figures));
+        text_bytes(gap.bytes).text, phrase);
+    free(phrase);
     if (gap.cause == MEMORY_FRAGMENTATION) {
         char *remedy = memory_remedy(catalog, gap.cause, figures);
         put_details(report, catalog, figures, PART_HEAP_FREE);
@@ -337,6 +395,7 @@ static void put_example(const struct text_report *report, struct catalog *catalo
                   text_bytes(figures_bytes(figures, FIGURE_PART)).text,
                   text_bytes(figures_bytes(figures, FIGURE_PROPORTIONAL)).text);
     put_part_rows(report, catalog, figures, &example->first.figures);
+    put_heap_remedies(report, catalog, example);
 }
 
 void text_put_memory(const struct text_report *report, const struct model *model)

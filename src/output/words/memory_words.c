@@ -3,16 +3,12 @@
 #include <assert.h>
 
 #include "base/text.h"
+#include "output/words/heap_words.h"
 
-/* The remedy suggests this many, so it helps only a process that has more. */
-#define SUGGESTED_ARENAS 2
-
-const char *memory_cause_phrase(enum memory_cause cause)
+char *memory_cause_phrase(const struct catalog *catalog, enum memory_cause cause, const event_vec *figures)
 {
     static const char *const phrases[MEMORY_CAUSES] = {
         [MEMORY_HEAP] = "heap blocks that are still allocated",
-        [MEMORY_FRAGMENTATION] =
-            "freed heap that glibc keeps, because blocks in use lie between the free ones",
         [MEMORY_PYTHON] = "small Python objects",
         [MEMORY_COPY_ON_WRITE] = "pages that it shared after a fork, and copied by writing to them",
         [MEMORY_STACKS] = "the stacks of threads",
@@ -20,7 +16,7 @@ const char *memory_cause_phrase(enum memory_cause cause)
         [MEMORY_FILES] = "mapped files, such as its code",
     };
     assert(cause < MEMORY_CAUSES);
-    return phrases[cause];
+    return cause == MEMORY_FRAGMENTATION ? heap_kept_phrase(catalog, figures) : must_copy(phrases[cause]);
 }
 
 char *memory_sentence(struct catalog *catalog, const struct footprint *footprint)
@@ -34,8 +30,9 @@ char *memory_sentence(struct catalog *catalog, const struct footprint *footprint
         text_append(&sentence, "did not grow. It has %s to itself", text_bytes(verdict.whole).text);
     else
         text_append(&sentence, "has %s to itself", text_bytes(verdict.whole).text);
-    text_append(&sentence, ", of which %s is %s.", text_bytes(verdict.bytes).text,
-                memory_cause_phrase(verdict.cause));
+    char *phrase = memory_cause_phrase(catalog, verdict.cause, &footprint->latest.figures);
+    text_append(&sentence, ", of which %s is %s.", text_bytes(verdict.bytes).text, phrase);
+    free(phrase);
     return sentence;
 }
 
@@ -51,18 +48,12 @@ static char *remedy_for_heap(const struct catalog *catalog, const event_vec *fig
                      "PID` tells whether blocks are lost.");
 }
 
-static char *remedy_for_fragmentation(const event_vec *figures)
+static char *remedy_for_fragmentation(const struct catalog *catalog, const event_vec *figures)
 {
-    uint64_t trimmable = figures_count(figures, FIGURE_ARENA_KEPT);
-    char *remedy =
-        must_format("This is no leak. malloc_trim(0) would return %s; MALLOC_MMAP_THRESHOLD_=65536 "
-                    "keeps large blocks out of the heap",
-                    text_bytes(trimmable).text);
-    /* Arenas are numbered from 0. */
-    if (figures_find(figures, FIGURE_ARENA_KEPT, SUGGESTED_ARENAS))
-        text_append(&remedy, ", and MALLOC_ARENA_MAX=%d makes threads share it", SUGGESTED_ARENAS);
-    text_append(&remedy, ".");
-    return remedy;
+    char *remedy = heap_first_remedy(catalog, figures);
+    char *whole = must_format("This is no leak. %s", remedy);
+    free(remedy);
+    return whole;
 }
 
 static char *remedy_for_copies(const event_vec *figures)
@@ -79,7 +70,7 @@ char *memory_remedy(const struct catalog *catalog, enum memory_cause cause, cons
     case MEMORY_HEAP:
         return remedy_for_heap(catalog, figures);
     case MEMORY_FRAGMENTATION:
-        return remedy_for_fragmentation(figures);
+        return remedy_for_fragmentation(catalog, figures);
     case MEMORY_PYTHON:
         return must_copy(
             "Look for what keeps objects of the commonest types, such as a list, a cache or a closure.");

@@ -8,5 +8,5 @@
 char *memory_sentence(struct catalog *catalog, const struct footprint *footprint);
 /* What to do about that cause. From malloc. */
 char *memory_remedy(const struct catalog *catalog, enum memory_cause cause, const event_vec *figures);
-/* A noun phrase, such as "small Python objects". */
-const char *memory_cause_phrase(enum memory_cause cause);
+/* A noun phrase, such as "small Python objects". From malloc. */
+char *memory_cause_phrase(const struct catalog *catalog, enum memory_cause cause, const event_vec *figures);
