@@ -5,6 +5,7 @@
  * says where the run before it ended, so that userspace can give all of its pages to the right stack. */
 #pragma once
 
+#include "out_of_memory.bpf.h"
 #include "send.bpf.h"
 
 /* A sample costs some microseconds. So after a first burst, a thread gets only one in each interval. */
@@ -18,6 +19,7 @@
 #define MAP_ANONYMOUS 0x20
 #define MAP_LOCKED 0x2000
 #define MAP_POPULATE 0x8000
+#define VM_NORESERVE 0x200000
 /* In the flags of struct vm_unmapped_area_info. */
 #define SEARCHES_TOP_DOWN 1
 
@@ -77,6 +79,19 @@ static __always_inline bool is_near_run_end(const struct fault_sampler *sampler,
     return page - lowest <= 2 * LONGEST_STEP_IN_PAGES;
 }
 
+/* Whether an allocator may give the page to one block after another. Allocators take such memory with brk, or
+ * map it with MAP_NORESERVE. A large block that has a mapping to itself is in neither. */
+static __always_inline bool is_in_heap(__u64 address)
+{
+    struct mm_struct *mm = BPF_CORE_READ(current_task(), mm);
+    if (address >= BPF_CORE_READ(mm, start_brk) && address < BPF_CORE_READ(mm, brk))
+        return true;
+    struct vm_area_struct *area = NULL;
+    if (find_area(address, &area))
+        return false;
+    return BPF_CORE_READ(area, vm_flags) & VM_NORESERVE && !BPF_CORE_READ(area, vm_file);
+}
+
 SEC("perf_event")
 int growth_on_fault(struct bpf_perf_event_data *context)
 {
@@ -98,7 +113,12 @@ int growth_on_fault(struct bpf_perf_event_data *context)
     }
     struct hw_record *record = begin_sample_record(&hit, HW_PAGE_FAULT);
     record->page_fault.address = context->addr;
-    record->page_fault.previous_run_end = sampler->run_end * page_size;
+    record->page_fault.previous_run = sampler->run_end - sampler->run_start;
+    struct mm_struct *mm = BPF_CORE_READ(current_task(), mm);
+    record->page_fault.size_in_pages = memory_counter(mm, ANONYMOUS_PAGES) + memory_counter(mm, SHARED_PAGES);
+    if (is_in_heap(context->addr))
+        record->flags |= HW_IN_HEAP;
+    sampler->run_start = page;
     sampler->run_end = page;
     send_with_stack(&hit);
     return 0;

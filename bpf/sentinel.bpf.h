@@ -195,17 +195,20 @@ int sentinel_on_fault(struct bpf_perf_event_data *context)
         return 0;
     struct thread *thread = hit.thread;
     __u64 place = current_place();
+    __u16 heap_flag = is_in_heap(address) ? HW_IN_HEAP : 0;
     if (can_afford_sample(&thread->sampler, bpf_ktime_get_ns())) {
         thread->sampler.place = place;
         struct hw_record *record = begin_sample_record(&hit, HW_PAGE_FAULT);
         record->sampled_fault.address = address;
         record->sampled_fault.anonymous_bytes = anonymous;
+        record->flags = heap_flag;
         send_with_stack(&hit);
     } else if (bytes_in_ring() < ring_size / 2) {
         /* A walk is too costly now. The last one still holds if the thread is in the same place. */
         struct hw_record *record = begin_record(&hit, HW_PAGE_FAULT);
         record->sampled_fault.address = address;
         record->sampled_fault.anonymous_bytes = anonymous;
+        record->flags = heap_flag;
         record->stack_hash = place == thread->sampler.place ? thread->walk.hash : 0;
         send_rare_record(&hit);
     }

@@ -100,8 +100,8 @@ struct pool_call {
 /* Decides which of a thread's page faults are sampled: see growth.bpf.h. */
 struct fault_sampler {
     __u64 place; /* a hash of the latest fault's instruction and stack pointer */
-    __u64
-        run_end; /* the number of the latest page that it has reached in small steps since the last sample */
+    /* The numbers of the last sample's page, and of the latest that the thread has reached in small steps. */
+    __u64 run_start, run_end;
     __u64 sampled_at;
     __u64 paid_until; /* the time at which its samples so far would be within the rate limit */
 };

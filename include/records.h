@@ -98,6 +98,8 @@ enum hw_record_flag {
 /* Other types use the bits of a free for flags of their own. With HW_CHANGED and HW_NEW_AREA: */
 #define HW_MANGLED_LINKS (1 << 2)
 #define HW_OF_FILE (1 << 2)
+/* With HW_PAGE_FAULT: the page is in a heap, where one block after another may use it. */
+#define HW_IN_HEAP (1 << 2)
 /* With HW_COPIED_AREA. */
 #define HW_AREA_OF_FILE (1 << 2)
 #define HW_AREA_WRITABLE (1 << 3)
@@ -207,7 +209,9 @@ struct hw_record {
         } process_exit;
         struct {
             __u64 address;
-            __u64 previous_run_end; /* the last page that the thread reached in a row from its last sample */
+            __s32 previous_run; /* how many pages the thread went on in a row from its last sample, up or down
+                                 */
+            __u32 size_in_pages; /* the process's anonymous and shared memory, before this fault */
         } page_fault;
         struct {
             __u64 address;

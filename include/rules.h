@@ -44,7 +44,9 @@ enum hw_rule_kind {
     HW_RULE_FROM_SP, /* the CFA is found from the stack pointer */
     HW_RULE_FROM_FP, /* or from the frame pointer */
     HW_RULE_SIGNAL,  /* the frame is the kernel's, and holds the interrupted registers */
-    HW_RULE_END,     /* the frame is the outermost */
+    /* The frame is the outermost of its stack. If the rule has offsets, the callers are on another stack,
+     * which the frame pointer leads to as with HW_RULE_FROM_FP. */
+    HW_RULE_END,
 };
 
 struct hw_rule_bucket {

@@ -187,8 +187,13 @@ HW_INLINE enum hw_walk_status hw_walk_step(struct hw_walk *walk, const struct hw
     __u64 cfa;
     __u64 return_offset = hw_rule_return_offset(rule);
     enum hw_rule_kind kind = hw_rule_kind(rule);
-    if (kind == HW_RULE_END)
-        return HW_WALK_DONE;
+    if (kind == HW_RULE_END) {
+        if (!hw_rule_cfa_offset(rule))
+            return HW_WALK_DONE;
+        /* The other stack may lie anywhere. With this, the step below finds the frame there. */
+        walk->sp = walk->fp;
+        walk->is_irregular = 1;
+    }
     if (HW_HAS_LINK_REGISTER)
         walk->link = 0;
 

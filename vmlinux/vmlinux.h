@@ -193,7 +193,7 @@ struct mm_struct {
     struct maple_tree mm_mt;
     struct rw_semaphore mmap_lock;
     unsigned long exec_vm;
-    unsigned long start_code, end_code, start_stack, brk;
+    unsigned long start_code, end_code, start_stack, start_brk, brk;
     unsigned long arg_start, arg_end, env_start, env_end;
     struct file *exe_file;
     struct percpu_counter rss_stat[4];

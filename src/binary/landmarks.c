@@ -53,6 +53,7 @@ static const struct landmark landmarks[] = {
     MARK("__malloc_arena_thread_freeres", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("tcache_thread_shutdown*", IN_LIBC, FRAME_THREAD_CLEANUP),
     MARK("_PyEval_EvalFrameDefault*", IN_ANY_FILE, FRAME_EVAL),
+    MARK("runtime.asmcgocall*", IN_ANY_FILE, FRAME_STACK_SWITCH),
     /* These need not initialize the driver. Where one does, as some do in CUDA 13, it reaches cuInit. */
     MARK("cudaGetError*", IN_ANY_FILE, 0),
     MARK("cuda*LastError", IN_ANY_FILE, 0),

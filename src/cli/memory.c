@@ -1,5 +1,6 @@
 /* `heapwarden memory`: says where the memory of processes or of a core file is, by a *survey* of their
- * mappings and heaps. With --duration it samples page faults too, to say which lines make it grow. */
+ * mappings and heaps. With --duration it samples page faults too, to say which lines make it grow, and traces
+ * allocations briefly where a heap grows. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -10,8 +11,11 @@
 #include "examine/core_exam.h"
 #include "examine/introductions.h"
 #include "examine/memory/memory_survey.h"
+#include "examine/memory/peak.h"
 #include "examine/python/python_runtime.h"
+#include "fleet/opt_out.h"
 #include "target/live.h"
+#include "trace/memory/allocation_window.h"
 
 enum survey_outcome {
     SURVEY_DONE,
@@ -43,6 +47,7 @@ static bool survey_open_process(struct examiner *examiner, uint32_t pid, const s
     python_find(&process, memory);
     event_vec figures = memory_survey(&process, memory, &(struct survey_options){.parent = parent});
     bool has_figures = figures.count > 0;
+    peak_add_figure(&figures, pid);
     memory_survey_emit(examiner->emitter, pid, &figures, (struct event){.type = EVENT_SURVEY});
     vec_free(&change.unreadable);
     examined_process_clear(&process);
@@ -117,6 +122,16 @@ static int survey_once(const struct options *options, const u32_vec *pids)
     return status;
 }
 
+static void watch(struct session *session, const struct options *options)
+{
+    struct allocation_windows *windows = NULL;
+    if (!options->no_probes)
+        windows = allocation_windows_new(session->tracer, options->duration, process_opts_out);
+    while (session_continue(session) && tracer_traced_count(session->tracer) > 0)
+        session->skips_wait = windows && allocation_windows_step(windows);
+    allocation_windows_free(windows);
+}
+
 /* Returns the exit status. */
 static int follow_growth(const struct options *options, const u32_vec *pids)
 {
@@ -129,8 +144,7 @@ static int follow_growth(const struct options *options, const u32_vec *pids)
         session_note_command(&session, pids->items[0]);
         log_note("tracing the page faults of %zu process%s; Ctrl+C stops", count, count == 1 ? "" : "es");
         session_start_clock(&session);
-        while (session_continue(&session) && tracer_traced_count(session.tracer) > 0)
-            continue;
+        watch(&session, options);
         status = session_finish_with_status(&session);
     }
     session_close(&session);

@@ -61,6 +61,7 @@ struct options {
     long depth;
     uint64_t buffer; /* a power of two */
     bool no_python;
+    bool no_probes;
     bool light;
     struct heap_start start_after;
     const char *guard, *guard_block;

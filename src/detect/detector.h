@@ -65,7 +65,7 @@ u32_vec family_hang_stacks_to_classify(const struct analysis *analysis, const st
 /* For EVENT_OUT_OF_MEMORY. */
 void detect_out_of_memory(struct analysis *analysis, const struct process *process);
 /* The stacks which that will group by source line. The caller frees the list. */
-u32_vec out_of_memory_stacks_to_group(const struct process *process);
+u32_vec out_of_memory_stacks_to_group(const struct catalog *catalog, const struct process *process);
 /* For the end of the run. With `only_lost`, blocks that are still reachable are left out, and the rest are
  * errors. */
 void detect_leaks(struct analysis *analysis, bool only_lost);

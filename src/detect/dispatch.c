@@ -87,5 +87,5 @@ u32_vec analysis_stacks_to_group(const struct analysis *analysis, const struct e
 {
     assert(event->type == EVENT_OUT_OF_MEMORY);
     const struct process *process = model_find_process(analysis->model, event->pid);
-    return process ? out_of_memory_stacks_to_group(process) : (u32_vec){0};
+    return process ? out_of_memory_stacks_to_group(analysis->catalog, process) : (u32_vec){0};
 }

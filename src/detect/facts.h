@@ -233,8 +233,9 @@ struct leak_facts {
 };
 
 struct out_of_memory_facts {
-    event_vec figures; /* the resident memory by part, and the limit */
-    growth_vec grown;  /* the stacks that account for the most, largest first */
+    event_vec figures;   /* the resident memory by part, and the limit */
+    growth_vec grown;    /* the stacks that account for the most, largest first */
+    uint64_t unsurveyed; /* those bytes of PART_OTHER that may be of any anonymous part */
 };
 
 /* `type` says which member is filled in. FACTS_DEAD_OWNER has none: its blocked thread says it all. */

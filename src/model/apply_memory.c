@@ -25,6 +25,18 @@ static void apply_growth(struct profile *profile, struct footprint *footprint, c
         profile_add(profile, event->stack, growth->bytes, event->time);
 }
 
+static void apply_peak(struct watched_peak *peak, const struct event *event)
+{
+    if (event->flags & PEAK_BEGINS) {
+        peak->resident = event->growth.bytes;
+        peak->growth.count = 0;
+    } else {
+        vec_push(&peak->growth, (struct growth){.bytes = event->growth.bytes,
+                                                .copied = event->growth.copied,
+                                                .stack = event->stack});
+    }
+}
+
 static void apply_resident(struct model *model, struct process *process, uint64_t bytes)
 {
     model->resident = model->resident - process->resident + bytes;
@@ -38,6 +50,9 @@ void apply_memory_event(struct model *model, struct process *process, const stru
     switch (event->type) {
     case EVENT_GROWTH:
         apply_growth(&model->history.profile, footprint_of(model, process), event);
+        break;
+    case EVENT_PEAK:
+        apply_peak(&footprint_of(model, process)->peak, event);
         break;
     case EVENT_FIGURE:
         footprint_add_figure(footprint_of(model, process), event);
@@ -54,6 +69,9 @@ void apply_memory_event(struct model *model, struct process *process, const stru
         break;
     case EVENT_MMAP:
         own_mappings_add(&space->own_mappings, &model->history.profile, event);
+        break;
+    case EVENT_MAPPING_USE:
+        own_mappings_set_use(&space->own_mappings, &model->history.profile, event);
         break;
     case EVENT_MUNMAP:
         own_mappings_remove(&space->own_mappings, &model->history.profile, event->map.start, event->map.size);

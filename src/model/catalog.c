@@ -132,6 +132,30 @@ uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function,
     return frame;
 }
 
+static const char *name_of_remark(enum frame_role remark)
+{
+    switch (remark) {
+    case FRAME_FIRST_WRITE:
+        return "[first write to a heap page]";
+    case FRAME_KEPT:
+        return "[allocated and kept]";
+    default:
+        assert(remark == FRAME_WORKER);
+        return "[a worker thread, for this call]";
+    }
+}
+
+uint32_t catalog_add_remark(struct catalog *catalog, uint32_t caller, enum frame_role remark)
+{
+    /* It has no address, so its role takes the place of its offset. */
+    uint32_t frame = catalog_add_frame(catalog, 0, remark, remark);
+    if (!catalog_frame(catalog, frame)->is_resolved) {
+        struct symbol symbol = {.function = catalog_add_text(catalog, name_of_remark(remark))};
+        catalog_set_symbols(catalog, frame, &symbol, 1);
+    }
+    return catalog_add_call(catalog, caller, frame);
+}
+
 static uint64_t hash_node(struct stack_node node)
 {
     return hash_word(join_ids(node.frame, node.caller));

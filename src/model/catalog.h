@@ -63,6 +63,14 @@ enum frame_role {
     FRAME_SPAWN = 1 << 22, /* pthread_create */
     FRAME_LIBC = 1 << 23,  /* a part of libc that is linked statically */
     FRAME_POOL = 1 << 24,  /* a function that --allocator declares */
+    /* Go's call into C, which goes on on another stack than its caller's. */
+    FRAME_STACK_SWITCH = 1 << 27,
+
+    /* A *remark* is a frame without code. It says how a stack came by its memory. */
+    FRAME_FIRST_WRITE = 1 << 28, /* innermost: it wrote first to a page that a heap reuses for other blocks */
+    FRAME_KEPT = 1 << 29,        /* innermost: a short trace has seen it allocate blocks that stayed */
+    FRAME_WORKER = 1 << 30, /* the frames inside are a worker thread's, and those outside waited for it */
+    FRAME_REMARK = FRAME_FIRST_WRITE | FRAME_KEPT | FRAME_WORKER,
 };
 
 /* In these structs, a name, path, identity, function or file is the id of a text. */
@@ -156,6 +164,8 @@ uint32_t catalog_add_allocator(struct catalog *catalog, const char *name, uint32
 uint32_t catalog_add_frame(struct catalog *catalog, uint32_t module, uint64_t offset, uint32_t roles);
 uint32_t catalog_add_python_frame(struct catalog *catalog, const char *function, const char *file,
                                   uint32_t line);
+/* Adds the stack that is a remark on top of the stack `caller`. */
+uint32_t catalog_add_remark(struct catalog *catalog, uint32_t caller, enum frame_role remark);
 /* Adds the stack that is `frame` on top of the stack `caller`. */
 uint32_t catalog_add_call(struct catalog *catalog, uint32_t caller, uint32_t frame);
 /* Adds a whole stack. The frames are given from the innermost to the outermost. */

@@ -47,6 +47,8 @@ const char *event_type_name(enum event_type type)
         [EVENT_SURVEY] = "survey",
         [EVENT_RESIDENT] = "resident",
         [EVENT_GROWTH] = "growth",
+        [EVENT_PEAK] = "peak",
+        [EVENT_MAPPING_USE] = "mapping_use",
         [EVENT_MMAP] = "mmap",
         [EVENT_MUNMAP] = "munmap",
         [EVENT_LEAK] = "leak",

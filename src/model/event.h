@@ -50,7 +50,7 @@ enum event_type {
     EVENT_FIGURE,        /* one measurement of the process's memory: see footprint.h [figure] */
     EVENT_SURVEY,        /* closes a series of figures */
     EVENT_RESIDENT,      /* the process's resident size [figure, only the bytes] */
-    EVENT_GROWTH,        /* the new total of the pages that a stack was the first to write [growth] */
+    EVENT_GROWTH,        /* the new total of the pages that count for a stack [growth] */
     EVENT_MMAP,          /* the program has mapped memory itself [map, only the start and the size] */
     EVENT_MUNMAP,        /* it has unmapped some; with no size, all of the mapping there [the same] */
     EVENT_LEAK,          /* lost blocks of one stack [leak; the allocation, or the pthread_create] */
@@ -65,6 +65,8 @@ enum event_type {
     EVENT_COMMAND,       /* what the user has run or named [command] */
     EVENT_THREAD_NAME,   /* the thread's name, as the kernel has it [note] */
     EVENT_HEAP_TRACING,  /* the session begins or ends to follow heap calls, in all its processes */
+    EVENT_PEAK,          /* what a stack's growth was at the process's largest size so far [growth] */
+    EVENT_MAPPING_USE, /* how much of a mapping with MMAP_MEASURED is in use [map, the start and that size] */
     EVENT_TYPES,
 };
 
@@ -97,6 +99,12 @@ enum {
 
     /* EVENT_SURVEY */
     SURVEY_AT_START = 1 << 0, /* growth counts from here */
+
+    /* EVENT_PEAK */
+    PEAK_BEGINS = 1 << 0, /* it opens a series that replaces the last, and its bytes are the resident size */
+
+    /* EVENT_MMAP */
+    MMAP_MEASURED = 1 << 0, /* it counts only as far as an EVENT_MAPPING_USE says */
 
     /* EVENT_FORK */
     FORK_SHARES_MEMORY = 1 << 0, /* as after vfork */
@@ -285,6 +293,7 @@ enum figure_kind {
     /* These two come together, once for each allocator in the process whose heap is understood. */
     FIGURE_HEAP_IN_USE, /* name: the allocator; count: how much of that is resident */
     FIGURE_HEAP_KEPT, /* free and resident; name: its file; count: the free bytes with no page behind them */
+    FIGURE_PEAK,      /* the largest resident size since the exec */
     FIGURE_KINDS,
 };
 

@@ -71,6 +71,8 @@ static const struct event_layout layouts[EVENT_TYPES] = {
                       FIGURE_KINDS},
     [EVENT_RESIDENT] = {{SLOT(SIZE, figure.bytes)}, 0},
     [EVENT_GROWTH] = {{SLOT(SIZE, growth.bytes), SLOT(EXTRA, growth.copied)}, 0},
+    [EVENT_PEAK] = {{SLOT(SIZE, growth.bytes), SLOT(EXTRA, growth.copied)}, 0},
+    [EVENT_MAPPING_USE] = {{SLOT(ADDRESS, map.start), SLOT(SIZE, map.size)}, 0},
     [EVENT_MMAP] = {{SLOT(ADDRESS, map.start), SLOT(SIZE, map.size)}, 0},
     [EVENT_MUNMAP] = {{SLOT(ADDRESS, map.start), SLOT(SIZE, map.size)}, 0},
     [EVENT_LEAK] = {{SLOT(DETAIL, leak.kind), SLOT(SIZE, leak.bytes), SLOT(EXTRA, leak.blocks)}, LEAK_KINDS},

@@ -3,6 +3,9 @@
 #define MAX_FIGURES 65536 /* per survey, since a damaged recording might never close one */
 /* Smaller changes are normal variation, and are not reported as growth. */
 #define LEAST_GROWTH (256 << 10)
+/* A spike is above the latest size by so many bytes, and by one part in so many of that size. */
+#define LEAST_SPIKE (16 << 20)
+#define LEAST_SPIKE_SHARE 4
 
 const char *const memory_part_names[MEMORY_PARTS] = {"heap_in_use", "heap_free", "python", "stacks",
                                                      "files",       "shared",    "other"};
@@ -97,8 +100,23 @@ void footprint_free(struct footprint *footprint)
     vec_free(&footprint->latest.figures);
     vec_free(&footprint->least_explained.figures);
     vec_free(&footprint->growth);
+    vec_free(&footprint->peak.growth);
     map_free(&footprint->growth_of_stack);
     free(footprint);
+}
+
+uint64_t footprint_peak(const struct footprint *footprint)
+{
+    const event_vec *figures = &footprint->latest.figures;
+    uint64_t peak = MAX(figures_bytes(figures, FIGURE_PEAK), footprint->peak.resident);
+    /* The kernel's count is approximate, and a survey's is exact. */
+    return peak ? MAX(peak, figures_bytes(figures, FIGURE_PART)) : 0;
+}
+
+bool footprint_has_spike(const struct footprint *footprint)
+{
+    uint64_t resident = figures_bytes(&footprint->latest.figures, FIGURE_PART);
+    return footprint->peak.resident > resident + MAX(resident / LEAST_SPIKE_SHARE, LEAST_SPIKE);
 }
 
 static uint64_t copied_by_all_stacks(const struct footprint *footprint)

@@ -17,14 +17,22 @@ struct memory_survey {
     uint64_t live_bytes; /* in traced blocks */
 };
 
-/* The resident pages that one stack was the first to write. */
+/* The resident pages that count for one stack. */
 struct growth {
     uint64_t bytes;
     uint64_t copied; /* those of the bytes that are copies of a parent's pages */
     uint32_t stack;
+    /* Only for a sum of stacks: those of the bytes whose stacks have the remark FRAME_FIRST_WRITE. */
+    uint64_t first_written;
 };
 
 typedef VEC(struct growth) growth_vec;
+
+/* The largest size that was seen while page faults were sampled, and the growth as it was then. */
+struct watched_peak {
+    uint64_t resident; /* 0 unless the process has been clearly smaller since, or has ended */
+    growth_vec growth;
+};
 
 /* It outlasts its process, for the report. */
 struct footprint {
@@ -36,6 +44,7 @@ struct footprint {
     struct memory_survey least_explained; /* the one with the most resident memory outside live blocks */
     growth_vec growth;
     struct map growth_of_stack; /* by stack + 1: the index in `growth`, plus one */
+    struct watched_peak peak;
 };
 
 /* Why a process is as large as it is, or has grown. */
@@ -67,6 +76,10 @@ void footprint_add_figure(struct footprint *footprint, const struct event *event
 void footprint_close_survey(struct footprint *footprint, const struct event *event, uint64_t live_bytes);
 /* Returns the stack's growth, and adds an empty one if there is none. It is good until the next call. */
 struct growth *footprint_growth_of(struct footprint *footprint, uint32_t stack);
+/* Returns the largest resident size that the process is known to have had, or 0 for one in a core file. */
+uint64_t footprint_peak(const struct footprint *footprint);
+/* Whether the watched peak was so far above the latest size that a report should explain it. */
+bool footprint_has_spike(const struct footprint *footprint);
 /* Accepts NULL. */
 void footprint_free(struct footprint *footprint);
 /* Explains the growth if the process has grown noticeably, and otherwise its private memory. */

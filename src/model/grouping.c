@@ -66,6 +66,8 @@ static void add_to_group(struct entry *group, const struct entry *entry)
     group->stacks++;
     group->value += entry->value;
     group->copied += entry->copied;
+    group->first_written += entry->first_written;
+    group->kept += entry->kept;
     group->in_use += entry->in_use;
     group->allocated.blocks += entry->allocated.blocks;
     group->allocated.bytes += entry->allocated.bytes;

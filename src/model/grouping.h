@@ -24,6 +24,7 @@ struct entry {
     uint32_t stack;          /* of a group: the one with the largest value */
     uint64_t copied, in_use; /* bytes; these and `allocated` are only added up */
     struct amount allocated;
+    uint64_t first_written, kept; /* the same, for the bytes of stacks with those remarks: see catalog.h */
 
     /* entries_group() fills in the rest. */
     uint64_t key;

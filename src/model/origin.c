@@ -101,11 +101,21 @@ static bool matches_own_pattern(const struct catalog *catalog, const struct stac
     return false;
 }
 
+/* Go's runtime, and the wrappers that cgo generates around each call into C. */
+static bool is_go_support(const struct stack_line *line)
+{
+    static const char *const functions[] = {"._Cfunc_", "._C2func_", "._cgo_", "^_cgo_", "^crosscall"};
+    bool is_go_source = text_ends_with(line->file, ".go") || text_ends_with(line->file, ".s");
+    if (is_go_source && text_starts_with(line->function, "runtime."))
+        return true;
+    return line->roles & FRAME_STACK_SWITCH || matches_any(line->function, functions, COUNT_OF(functions));
+}
+
 /* Templates, inline functions and the start-up code are in the user's binary, but the user did not write
  * them. */
 static bool is_compiled_in_from_library(const struct stack_line *line)
 {
-    if (is_installed_source(line->file) || strcmp(line->function, "_start") == 0)
+    if (is_installed_source(line->file) || strcmp(line->function, "_start") == 0 || is_go_support(line))
         return true;
     return text_starts_with(line->function, "std::") || text_starts_with(line->function, "__gnu_cxx::");
 }
@@ -184,7 +194,8 @@ static const char *short_name_of_frame(struct catalog *catalog, uint32_t stack)
 /* Returns the name by which a user knows the frame's function, or NULL for one that they would not know. */
 static const char *public_name(struct catalog *catalog, uint32_t stack)
 {
-    if (is_interpreter_or_ffi(catalog, stack) || !is_named(catalog, stack))
+    bool is_remark = stack_frame(catalog, stack)->roles & FRAME_REMARK;
+    if (is_remark || is_interpreter_or_ffi(catalog, stack) || !is_named(catalog, stack))
         return NULL;
     const char *name = short_name_of_frame(catalog, stack);
     bool is_runtime = is_runtime_code(stack_module_flags(catalog, stack), stack_frame(catalog, stack)->roles);

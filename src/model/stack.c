@@ -9,7 +9,7 @@
 #define RUNTIME_ROLES                                                                                        \
     (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE |      \
      FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK |        \
-     FRAME_SPAWN | FRAME_LIBC | FRAME_POOL)
+     FRAME_SPAWN | FRAME_LIBC | FRAME_POOL | FRAME_REMARK)
 #define SENTENCE_NAME_LENGTH_LIMIT 40
 
 bool is_runtime_code(uint32_t module_flags, uint32_t roles)
@@ -36,6 +36,11 @@ uint32_t stack_skip_role(const struct catalog *catalog, uint32_t stack, uint32_t
         if (stack_frame(catalog, stack)->roles & roles)
             rest = stack_caller(catalog, stack);
     return rest;
+}
+
+uint32_t stack_skip_remark(const struct catalog *catalog, uint32_t stack)
+{
+    return stack_frame(catalog, stack)->roles & FRAME_REMARK ? stack_caller(catalog, stack) : stack;
 }
 
 uint32_t stack_skip_runtime(const struct catalog *catalog, uint32_t stack)
@@ -174,7 +179,7 @@ uint32_t stack_from_culprit(const struct catalog *catalog, uint32_t stack)
 {
     uint32_t caller = stack_skip_runtime(catalog, stack);
     if (!caller)
-        return stack;
+        return stack_skip_remark(catalog, stack);
     if (stack_module_flags(catalog, caller) & MODULE_INTERPRETER) {
         uint32_t python_caller = stack_find_role(catalog, caller, FRAME_PYTHON);
         if (python_caller)

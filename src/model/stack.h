@@ -13,6 +13,8 @@
 uint32_t stack_find_role(const struct catalog *catalog, uint32_t stack, uint32_t roles);
 /* Goes past the outermost frame that has one of the roles. If none has, it returns the whole stack. */
 uint32_t stack_skip_role(const struct catalog *catalog, uint32_t stack, uint32_t roles);
+/* Goes past the innermost frame if that is a remark. */
+uint32_t stack_skip_remark(const struct catalog *catalog, uint32_t stack);
 bool is_runtime_code(uint32_t module_flags, uint32_t roles);
 /* Finds the innermost frame that is not the runtime's. */
 uint32_t stack_skip_runtime(const struct catalog *catalog, uint32_t stack);

@@ -97,6 +97,25 @@ bool process_read_resident(uint32_t pid, struct resident_size *size)
     return resident_pages > 0;
 }
 
+/* `label` begins a line of /proc/PID/status that has a size in kB. */
+static uint64_t bytes_after_label(const char *status, const char *label)
+{
+    const char *line = strstr(status, label);
+    return line ? strtoull(line + strlen(label), NULL, 10) * 1024 : 0;
+}
+
+bool process_read_memory_counters(uint32_t pid, struct memory_counters *counters)
+{
+    char *status = proc_read(process_any_thread(pid), "status", NULL);
+    if (!status)
+        return false;
+    *counters = (struct memory_counters){.resident = bytes_after_label(status, "\nVmRSS:"),
+                                         .of_files = bytes_after_label(status, "\nRssFile:"),
+                                         .peak = bytes_after_label(status, "\nVmHWM:")};
+    free(status);
+    return counters->resident > 0;
+}
+
 /* An epoll instance's fdinfo has a line for each file that it watches, with the word that came with it. */
 static void append_epoll_data(uint32_t pid, uint64_t epoll, u64_vec *data)
 {

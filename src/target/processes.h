@@ -37,6 +37,14 @@ struct resident_size {
 
 /* Returns false if it has no memory, as a kernel thread or a thread that has exited. */
 bool process_read_resident(uint32_t pid, struct resident_size *size);
+/* In bytes. */
+struct memory_counters {
+    uint64_t resident, of_files;
+    uint64_t peak; /* the largest resident size since its exec */
+};
+
+/* The same, from a slower source that has more. */
+bool process_read_memory_counters(uint32_t pid, struct memory_counters *counters);
 /* Lists the words that it has registered with epoll. They may be its only pointers to some blocks. */
 u64_vec process_read_epoll_data(uint32_t pid);
 /* Returns the process that a thread belongs to, or 0. */

@@ -36,6 +36,7 @@ struct tracer_options {
     struct heap_start heap_start;
     bool follows_memory; /* resident sizes and the program's own mappings, for a profile */
     bool scans_for_leaks;
+    bool only_counts_blocks;         /* nobody reads the findings, so freed blocks are not checked */
     const pool_function_vec *pools;  /* or NULL. It must outlive the tracer, and so must `guard`. */
     const char *guard;               /* a pattern for stack_matches(), or NULL */
     struct block_choice guard_block; /* narrows the pattern, unless its stack is 0 */

@@ -30,6 +30,7 @@
 #include "trace/sentinel/processes.h"
 #include "trace/stacks/record_stack.h"
 #include "trace/stacks/sent_stacks.h"
+#include "trace/stacks/waiting_calls.h"
 
 static void add_trace(struct tracer *tracer, const struct tracer_options *options)
 {
@@ -45,7 +46,8 @@ static void add_trace(struct tracer *tracer, const struct tracer_options *option
     crashes_add(tracer);
     allocator_state_add(tracer);
     heap_calls_add(tracer);
-    heap_checks_add(tracer);
+    if (!options->only_counts_blocks)
+        heap_checks_add(tracer);
     pools_add(tracer, (struct pools_parameters){options->pools, .follows_mappings = options->follows_memory});
     if (options->guard)
         guard_add(tracer, options->guard, options->guard_block);
@@ -56,6 +58,10 @@ static void add_trace(struct tracer *tracer, const struct tracer_options *option
     } else if (options->follows_memory) {
         resident_add(tracer, (struct resident_parameters){.has_ledger = true, .samples_at_stop = true});
     }
+    /* Only a profile needs this, and it costs each allocation a little. */
+    if (options->follows_memory || options->only_counts_blocks ||
+        options->heap_start.kind == HEAP_START_NEVER)
+        waiting_calls_add(tracer, (struct waiting_call_parameters){.looks_at_threads = true});
     if (options->scans_for_leaks)
         leak_search_add(tracer);
     oom_kills_add(tracer);
@@ -88,6 +94,7 @@ static void add_memory(struct tracer *tracer)
 {
     record_stacks_add(tracer);
     sent_stacks_add(tracer);
+    waiting_calls_add(tracer, (struct waiting_call_parameters){.looks_at_threads = true});
     /* `growth` makes a full survey at the stop, and reports its last pages before a kill is reported. */
     resident_add(tracer, (struct resident_parameters){0});
     growth_add(tracer);
@@ -103,6 +110,7 @@ static void add_sentinel(struct tracer *tracer, const struct tracer_options *opt
     sentinel_processes_add(tracer, options->cgroup, options->sentinel);
     sentinel_deaths_add(tracer, options->sentinel);
     sentinel_forks_add(tracer);
+    waiting_calls_add(tracer, (struct waiting_call_parameters){0});
     sentinel_growth_add(tracer, options->cgroup, options->fault_share);
     earlier_forks_add(tracer);
     hang_monitor_add(tracer, (struct hang_parameters){.longest_interval = 2 * SECOND,

@@ -1,11 +1,11 @@
 import os
-import re
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from agents import start_agent
+from cgroups import limited_cgroup
 from harness import Lab, compile_program, shared_program, wait_until
 from scheduling import pytest_collection_modifyitems, pytest_configure, pytest_runtest_protocol, pytest_terminal_summary  # noqa: F401
 from sharing import built_once
@@ -96,18 +96,8 @@ def new_cgroup(lab):
 
 @pytest.fixture
 def small_cgroup(lab):
-    """A prefix for a command, which then has 128 MiB. The cgroup lies below our own where that may have one."""
-    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    legacy = [mount[1] for mount in mounts if mount[2] == "cgroup" and "memory" in mount[3].split(",")]
-    parent = legacy[0] + re.search(r":memory:(.*)", Path("/proc/self/cgroup").read_text())[1] if legacy else next(m[1] for m in mounts if m[2] == "cgroup2")
-    path = Path(tempfile.mkdtemp(prefix="heapwarden-test-", dir=parent))
-    (path / ("memory.limit_in_bytes" if legacy else "memory.max")).write_text(str(128 << 20))
-    for swap in {path / "memory.swappiness", path / "memory.swap.max"} & set(path.iterdir()):
-        swap.write_text("0")
-    yield path, ["sh", "-c", f'echo $$ >{path}/cgroup.procs && exec "$@"', "sh"], bool(legacy)
-    lab.close()
-    wait_until(lambda: not (path / "cgroup.procs").read_text(), "the cgroup to empty")
-    path.rmdir()
+    """A prefix for a command, which then has 128 MiB."""
+    yield from limited_cgroup(lab, 128 << 20)
 
 
 @pytest.fixture

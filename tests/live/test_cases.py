@@ -17,6 +17,8 @@ CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(TESTS
 EXCUSES = {("grow-extension-leaks-argument", "run"): "lost blocks", ("grow-extension-leaks-argument", "attach"): "lost blocks",
            ("grow-threads-never-joined", "run"): "lost blocks", ("grow-threads-never-joined", "attach"): "lost blocks",
            ("uaf-write-unnoticed", "attach"): "--guard", ("uaf-ctypes-callback-collected", "run"): "no Python lines"}
+# These are over before a tracer that has to wait for a processor has set its probes or learnt their stacks.
+BRIEF_GROWTH = {"grow-temporary-touches-first", "grow-cgo-string-not-freed"}
 
 
 def matches(finding, key, wanted):
@@ -48,7 +50,8 @@ def build_case(name, directory):
     shutil.copytree(built, directory, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("name,how", [(name, how) for name, case in CASES.items() for how in case["start"]])
+@pytest.mark.parametrize("name,how", [pytest.param(name, how, marks=[pytest.mark.alone] * (name in BRIEF_GROWTH))
+                                      for name, case in CASES.items() for how in case["start"]])
 def test_case_live_and_replayed(lab, name, how):
     build_case(name, lab.directory)
     check_case(lab, name, how)

@@ -12,7 +12,7 @@ import pytest
 from conftest import STANDARD, names
 from harness import FLAGS, ROOT, TESTS, Lab, from_conda, passes_through, wait_until
 from sharing import built_once
-from test_cases import CASES, STATUS, check_case
+from test_cases import BRIEF_GROWTH, CASES, STATUS, check_case
 
 # `make test-hosts` names them. "native" is this machine.
 HOSTS = os.environ.get("HOSTS", "native").split()
@@ -112,7 +112,7 @@ def ends_as_stated(host, case):
 
 
 def chosen_cases():
-    return [(host, name) for host in HOSTS for name in (SLICE if IS_SLICE else CASES) if host != "native"]
+    return [(host, name) for host in HOSTS for name in (SLICE if IS_SLICE else CASES) if host != "native" and name not in BRIEF_GROWTH]
 
 
 def build_on(host, name):

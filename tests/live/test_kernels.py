@@ -12,7 +12,7 @@ import pytest
 from conftest import ALLOCATORS
 from harness import TESTS, TOOL, Report, compile_program, passes_through
 from machines import Machine
-from test_cases import CASES, build_case
+from test_cases import BRIEF_GROWTH, CASES, build_case
 
 KINDS = ["double-free", "invalid-free", "allocator-mismatch", "heap-corruption", "use-after-free", "crash", "api-mismatch", "leak",
          "fork-in-init", "fork-crash", "cuda-after-fork", "deadlock", "out-of-memory"]
@@ -63,7 +63,7 @@ def test_every_kind(machine):
                          indirect=["machine"])
 def test_cases(machine, patterns):
     """CASES_ON is a list such as `5.10=clean-*,heap-late-tcmalloc arm64=*`."""
-    names = [name for name in CASES if any(fnmatch.fnmatch(name, pattern) for pattern in patterns.split(","))]
+    names = [name for name in CASES if name not in BRIEF_GROWTH and any(fnmatch.fnmatch(name, pattern) for pattern in patterns.split(","))]
     for name in names:
         build_case(name, machine.directory / "built" / name)
     command = f"python3 -B -m pytest -v --tb=short -p no:cacheprovider {TESTS}/live/test_cases.py -k {shlex.quote(' or '.join(names))}"

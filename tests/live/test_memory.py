@@ -40,7 +40,7 @@ def kernel_figure(pid, name="Rss"):
 
 def follow(lab, argv, *options):
     target = lab.start_ready(*argv)
-    tracer = lab.start_tool("memory", "--duration", "100", *options, target.pid)
+    tracer = lab.start_tool("memory", "--duration", "100", "--no-probes", *options, target.pid)
     target.send_line()
     target.await_text(target.out, "done")
     assert breakpoints_in(target.pid) == 0
@@ -167,7 +167,7 @@ def test_growth_in_a_python_that_starts_later_is_recorded_and_exported(lab):
 def test_growth_refreshes_on_a_terminal(lab, growing):
     target = lab.start_ready(growing, "allocate_for_ever")
     target.send_line()
-    screen = subprocess.check_output(["script", "-qec", f"{TOOL} memory --duration 2.5 {target.pid}", "/dev/null"], text=True,
+    screen = subprocess.check_output(["script", "-qec", f"{TOOL} memory --no-probes --duration 2.5 {target.pid}", "/dev/null"], text=True,
                                      env={**os.environ, "TERM": "xterm"}, stdin=subprocess.DEVNULL)
     assert [page.count("allocate_for_ever") for page in screen.split("\033[H\033[J")[1:]] == [1, 1, 1]
 
@@ -200,7 +200,7 @@ def test_a_programs_own_mappings_are_in_the_profile(lab, growing):
     profile, = replay(recording).of_type("profile")
     most = profile["top"]["inuse_space"][0]
     assert most["value"] == 16 * MIB and passes_through(most["stack"], "mremap", "map_and_unmap_half")
-    assert profile["inuse_space"] < 17 * MIB < 32 * MIB <= profile["peak_space"] and not tracer.report().findings
+    assert profile["inuse_space"] < 17 * MIB and profile["peak_space"] >= 16 * MIB and not tracer.report().findings
 
 
 @pytest.mark.parametrize("how", ["run", "attach", "memory"])

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, TESTS, from_conda, installed_library, replay, tool
+from cgroups import limited_cgroup
+from harness import ROOT, TESTS, breakpoints_in, from_conda, installed_library, replay, tool, wait_until
 
 SCRIPT = TESTS / "ml/grow_torch.py"
 FIRST_SCREEN = 24
@@ -22,6 +23,34 @@ def test_the_first_screen_names_the_line(lab, how, words):
     tracer.interrupt()
     screen = tracer.out.read_text().splitlines()[:FIRST_SCREEN]
     assert words in "".join(screen[:2]) and any(f"grow_torch.py:{guilty_line(how)} " in line for line in screen)
+
+
+def test_kept_validation_losses_are_not_put_down_to_the_training_step(lab):
+    target, tracer = lab.begin("memory", [from_conda("torch") / "bin/python", TESTS / "ml/grow_validation.py"], ["--duration", "30"])
+    wait_until(lambda: breakpoints_in(target.pid) > 0, "allocations to be traced")
+    assert tracer.wait() == 0
+    assert tracer.report().of_type("growth")[0]["origin"]["function"] == "validate" and "no leak" not in tracer.out.read_text()
+
+
+@pytest.fixture
+def cgroup_of_300_mib(lab):
+    yield from limited_cgroup(lab, 300 << 20)
+
+
+@pytest.mark.parametrize("attempt", range(20))
+def test_a_merge_that_is_killed_for_its_spike_is_named(lab, cgroup_of_300_mib, attempt):
+    argv = [*cgroup_of_300_mib[1], from_conda("pandas") / "bin/python", TESTS / "ml/grow_pandas.py"]
+    report = lab.trace("memory", argv, ["--duration", "10m"])
+    finding = report.only("out-of-memory")
+    assert finding["origin"]["calls"] == "merge" and finding["growth"][0]["bytes"] > 150 << 20, report.text
+    assert finding["parts"]["other"] - finding["unsurveyed"] < 30 << 20
+
+
+def test_the_buffers_that_openblas_reserves_do_not_head_a_profile(lab):
+    recording = lab.directory / "trace.hw"
+    code = "import numpy\ndef fill(): return numpy.ones((2000, 2000))\ntable = fill(); table[:300, :300] @ table[:300, :300]"
+    lab.trace("run", [from_conda("openblas") / "bin/python", "-c", code], ["--record", recording])
+    assert replay(recording).of_type("profile")[0]["top"]["peak_space"][0]["origin"]["function"] == "fill"
 
 
 def test_top_and_the_profile_open_with_the_line(lab):

@@ -144,6 +144,7 @@ KEEP static void *allocate_steadily(void)
 KEEP static void map_and_unmap_half(void)
 {
     char *start = mremap(map(8 * MIB, MAP_PRIVATE), 8 * MIB, 32 * MIB, MREMAP_MAYMOVE);
+    memset(start, 1, 32 * MIB);
     munmap(start + 8 * MIB, 16 * MIB);
     mmap(NULL, 1024 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }

@@ -36,8 +36,7 @@ struct latest_fault {
 struct page_owners {
     struct map rows;          /* from row_key() to a struct page_row */
     struct map latest_faults; /* from a tid to a struct latest_fault */
-    struct map reported; /* from a stack plus one to its struct growth, as page_owners_changes() left it */
-    bool has_forked;     /* since the last sweep */
+    bool has_forked;          /* since the last sweep */
 };
 
 /* Rows. */
@@ -61,7 +60,6 @@ void page_owners_free(struct page_owners *owners)
         row_free(entry->pointer);
     map_free(&owners->rows);
     map_free_with_values(&owners->latest_faults);
-    map_free_with_values(&owners->reported);
     free(owners);
 }
 
@@ -130,17 +128,24 @@ static void mark_pages(struct page_owners *owners, uint64_t first, uint64_t last
     }
 }
 
-void page_owners_note_fault(struct page_owners *owners, uint32_t tid, uint64_t address, uint64_t reached,
+void page_owners_note_fault(struct page_owners *owners, uint32_t tid, uint64_t address, int32_t previous_run,
                             uint32_t stack)
 {
     struct latest_fault *previous = find_or_add(&owners->latest_faults, tid, sizeof(*previous));
-    bool has_run = previous->address && reached && reached / HW_PAGE != previous->address / HW_PAGE;
+    uint64_t reached = previous->address + (uint64_t)(int64_t)previous_run * page_size();
     /* A run may go downwards, as on a stack. */
-    if (has_run)
+    if (previous->address && previous_run)
         mark_pages(owners, MIN(previous->address, reached), MAX(previous->address, reached), HAS_FAULTED,
                    previous->stack);
     mark_pages(owners, address, address, HAS_FAULTED, stack);
     *previous = (struct latest_fault){.address = address, .stack = stack};
+}
+
+uint32_t page_owners_nearby_stack(const struct page_owners *owners, uint32_t tid, uint64_t address)
+{
+    const struct latest_fault *previous = map_get_pointer(&owners->latest_faults, tid);
+    bool is_near = previous && address - previous->address + ROW_BYTES <= 2 * ROW_BYTES;
+    return is_near ? previous->stack : 0;
 }
 
 /* For a range whose old pages have gone. Those of the baseline keep their marks, so that memory which was
@@ -398,19 +403,13 @@ static struct growth *total_of(struct map *totals, uint32_t stack)
     return total;
 }
 
-static bool counts_as_growth(uint8_t marks, bool counts_unswept)
-{
-    bool is_unswept_fault = marks & HAS_FAULTED && !(marks & WAS_RESIDENT);
-    return marks & HAS_GROWN || (counts_unswept && is_unswept_fault);
-}
-
-static void add_row_to_totals(const struct page_row *row, bool counts_unswept, struct map *totals)
+static void add_row_to_totals(const struct page_row *row, struct map *totals)
 {
     if (!row->stacks)
         return;
     struct growth *total = NULL;
     for (size_t i = 0; i < ROW_PAGES; i++) {
-        if (!counts_as_growth(row->marks[i], counts_unswept))
+        if (!(row->marks[i] & HAS_GROWN))
             continue;
         /* Neighbours mostly have the same owner, which saves the lookup. */
         if (!total || total->stack != row->stacks[i])
@@ -421,26 +420,14 @@ static void add_row_to_totals(const struct page_row *row, bool counts_unswept, s
     }
 }
 
-growth_vec page_owners_changes(struct page_owners *owners, bool counts_unswept)
+growth_vec page_owners_totals(const struct page_owners *owners)
 {
-    struct map totals = {0};
+    struct map by_stack = {0};
     map_each(entry, &owners->rows)
-        add_row_to_totals(entry->pointer, counts_unswept, &totals);
-    /* A stack that has just lost its last page needs a total too, of 0. */
-    map_each(entry, &owners->reported) {
-        const struct growth *before = entry->pointer;
-        if (before->bytes)
-            total_of(&totals, before->stack);
-    }
-
-    growth_vec changes = {0};
-    map_each(entry, &totals) {
-        const struct growth *now = entry->pointer;
-        const struct growth *before = map_get_pointer(&owners->reported, entry->key);
-        if (!before || before->bytes != now->bytes || before->copied != now->copied)
-            vec_push(&changes, *now);
-    }
-    map_free_with_values(&owners->reported);
-    owners->reported = totals;
-    return changes;
+        add_row_to_totals(entry->pointer, &by_stack);
+    growth_vec totals = {0};
+    map_each(entry, &by_stack)
+        vec_push(&totals, *(const struct growth *)entry->pointer);
+    map_free_with_values(&by_stack);
+    return totals;
 }

@@ -26,10 +26,13 @@ void page_owners_begin(struct page_owners *owners, struct target *memory, struct
 /* To be called when the process forks. Its pages are shared from then on, and a write copies them. */
 void page_owners_share_all(struct page_owners *owners);
 
-/* Notes a sampled fault. `reached` is 0, or says that the thread's previous sample was followed by faults on
- * adjoining pages as far as that address. Those pages get the previous sample's stack. */
-void page_owners_note_fault(struct page_owners *owners, uint32_t tid, uint64_t address, uint64_t reached,
+/* Notes a sampled fault. `previous_run` says that the thread's previous sample was followed by faults on
+ * adjoining pages, and how many of the kernel's pages those reached up or down. They get that sample's
+ * stack. */
+void page_owners_note_fault(struct page_owners *owners, uint32_t tid, uint64_t address, int32_t previous_run,
                             uint32_t stack);
+/* Returns the stack of the thread's previous sample if that was near the address, and otherwise 0. */
+uint32_t page_owners_nearby_stack(const struct page_owners *owners, uint32_t tid, uint64_t address);
 /* Notes a new mapping. `stack` is that of the call if the call populates the mapping, and otherwise 0. */
 void page_owners_note_mapping(struct page_owners *owners, uint64_t start, uint64_t size, uint32_t stack);
 /* Notes that mremap() has moved pages. They keep their owners. */
@@ -37,7 +40,5 @@ void page_owners_note_move(struct page_owners *owners, uint64_t from, uint64_t t
 
 /* Returns false if the process has gone, and then the figures mean nothing. */
 bool page_owners_sweep(struct page_owners *owners, struct target *memory);
-/* Returns the new total of each stack whose total has changed since the last call. The caller frees the
- * vector. With `counts_unswept`, the faults since the last sweep count too, which is for when no sweep can
- * follow. */
-growth_vec page_owners_changes(struct page_owners *owners, bool counts_unswept);
+/* Returns the total of each stack that has pages, as of the last sweep. The caller frees the vector. */
+growth_vec page_owners_totals(const struct page_owners *owners);

@@ -319,11 +319,25 @@ static bool may_need_missing_register(const struct unwinder *unwinder, const str
     return unwinder->registers[rule->base] == 0 || !rule->return_at;
 }
 
+/* Go runs C on the thread's own stack, and leaves the frame pointer at the caller's frame on the goroutine's.
+ * A copy of the first stack lacks the second, so the rule is passed on even if it leads nowhere here. */
+static uint64_t leave_switched_stack(struct unwinder *unwinder, struct walked_frame *frame)
+{
+    struct unwind_rule rule = frame_pointer_rule();
+    frame->sp = unwinder->registers[processor->sp];
+    if (unwinder->take_rule)
+        unwinder->take_rule(unwinder->rule_context, frame, &rule);
+    unwinder->registers[processor->sp] = unwinder->registers[processor->fp];
+    return leave_frame(unwinder, &rule, /*must_verify=*/true);
+}
+
 /* Completes the last frame, and returns its caller's address. At the end of the stack, the result fails
  * may_be_code(). */
 static uint64_t step_to_caller(struct unwinder *unwinder, frame_vec *frames)
 {
     struct walked_frame *frame = &frames->items[frames->count - 1];
+    if (frame_has_switched_stacks(frame))
+        return leave_switched_stack(unwinder, frame);
     struct unwind_rule rule = rule_of(unwinder, frame);
     if (is_at_unmarked_signal_frame(unwinder, frame)) {
         rule = (struct unwind_rule){.kind = UNWIND_SIGNAL};
@@ -493,6 +507,11 @@ uint32_t frames_to_stack(struct examiner *examiner, const frame_vec *frames, pyt
     take_python_calls(&merge, /*stops_at_entry=*/false);
     assert(merge.count <= frames->count + calls.count);
     return catalog_add_stack(examiner->catalog, merge.ids, merge.count);
+}
+
+bool frame_has_switched_stacks(const struct walked_frame *frame)
+{
+    return frame->roles & FRAME_STACK_SWITCH && !frame->is_interrupted;
 }
 
 bool frame_is_runtime(const struct walked_frame *frame)

@@ -73,6 +73,8 @@ void unwind_on(struct unwinder *unwinder, frame_vec *frames);
 uint32_t frame_id(const struct examiner *examiner, const struct walked_frame *frame);
 /* Returns the catalog's stack for the frames, with the Python calls put in their places among them. */
 uint32_t frames_to_stack(struct examiner *examiner, const frame_vec *frames, python_calls calls);
+/* Whether the frame's callees run on another stack than its callers. */
+bool frame_has_switched_stacks(const struct walked_frame *frame);
 /* Whether the frame is in libc, the loader, an allocator or the like, and not in the program's own code. */
 bool frame_is_runtime(const struct walked_frame *frame);
 bool frame_is_allocator(const struct walked_frame *frame);

@@ -1,6 +1,7 @@
 #include "output/json/json_memory.h"
 
 #include "allocators/allocator.h"
+#include "model/growth_lines.h"
 #include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
 
@@ -98,6 +99,38 @@ static void add_other_heaps(json_object *record, const struct catalog *catalog, 
     vec_free(&heaps);
 }
 
+static entry_vec group_growth(struct catalog *catalog, const growth_vec *growth, enum grouping grouping)
+{
+    entry_vec lines = {0};
+    entries_add_growth(&lines, catalog, growth);
+    entries_group(catalog, grouping, &lines, STACKS_PER_PROCESS);
+    return lines;
+}
+
+static void add_line(json_object *object, struct catalog *catalog, const struct entry *line)
+{
+    json_add_number(object, "bytes", line->value);
+    json_add_number(object, "copied", line->copied);
+    json_add_number(object, "first_written", line->first_written);
+    json_add_number(object, "kept", line->kept);
+    json_add_stack(object, catalog, line->stack);
+}
+
+static void add_peak(json_object *record, struct catalog *catalog, const struct footprint *footprint)
+{
+    if (footprint_peak(footprint))
+        json_add_number(record, "peak", footprint_peak(footprint));
+    if (!footprint_has_spike(footprint))
+        return;
+    json_object *spike = json_add_object(record, "spike");
+    json_add_number(spike, "rss", footprint->peak.resident);
+    json_object *growth = json_add_array(spike, "growth");
+    entry_vec lines = group_growth(catalog, &footprint->peak.growth, GROUP_BY_LINE);
+    vec_each(line, &lines)
+        add_line(json_append_object(growth), catalog, line);
+    vec_free(&lines);
+}
+
 /* The memory command reports a process's latest survey. For a traced process the most telling one is the
  * survey at which its live blocks explained the least of its size. */
 static json_object *memory_record(const struct model *model, const struct footprint *footprint)
@@ -119,6 +152,7 @@ static json_object *memory_record(const struct model *model, const struct footpr
     json_add_number(record, "pss", figures_bytes(figures, FIGURE_PROPORTIONAL));
     json_add_number(record, "private", figures_count(figures, FIGURE_PART));
     json_add_parts(record, figures);
+    add_peak(record, model->catalog, &shown);
     add_glibc(record, figures);
     add_allocators(record, model->catalog, figures);
     add_other_heaps(record, model->catalog, figures);
@@ -133,21 +167,14 @@ static json_object *memory_record(const struct model *model, const struct footpr
 static void put_growth(FILE *out, struct catalog *catalog, const struct footprint *footprint,
                        enum grouping grouping)
 {
-    entry_vec entries = {0};
-    vec_each(growth, &footprint->growth)
-        if (growth->bytes)
-            vec_push(&entries, (struct entry){
-                                   .value = growth->bytes, .stack = growth->stack, .copied = growth->copied});
-    entries_group(catalog, grouping, &entries, STACKS_PER_PROCESS);
-    vec_each(entry, &entries) {
+    entry_vec lines = group_growth(catalog, &footprint->growth, grouping);
+    vec_each(line, &lines) {
         json_object *record = json_record("growth");
         json_add_number(record, "pid", footprint->pid);
-        json_add_number(record, "bytes", entry->value);
-        json_add_number(record, "copied", entry->copied);
-        json_add_stack(record, catalog, entry->stack);
+        add_line(record, catalog, line);
         json_put_line(out, record);
     }
-    vec_free(&entries);
+    vec_free(&lines);
 }
 
 void json_put_memory(FILE *out, const struct model *model, enum grouping grouping)

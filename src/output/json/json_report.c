@@ -30,7 +30,7 @@ static json_object *json_frame(const struct stack_line *line)
         json_add_number(frame, "line", line->line);
     if (line->roles & FRAME_PYTHON)
         json_add_text(frame, "language", "python");
-    else
+    else if (!(line->roles & FRAME_REMARK))
         json_add_address(frame, "offset", line->offset);
     json_add_flag(frame, "inlined", line->is_inlined);
     json_add_flag(frame, "guessed", line->roles & FRAME_GUESSED);
@@ -40,7 +40,7 @@ static json_object *json_frame(const struct stack_line *line)
 json_object *json_stack(struct catalog *catalog, uint32_t stack)
 {
     json_object *frames = json_object_new_array();
-    stack_lines lines = stack_expand(catalog, stack);
+    stack_lines lines = stack_expand(catalog, stack_skip_remark(catalog, stack));
     vec_each(line, &lines)
         json_object_array_add(frames, json_frame(line));
     vec_free(&lines);
@@ -55,6 +55,7 @@ static void add_origin(json_object *object, struct catalog *catalog, uint32_t st
     json_object *frame = json_frame(&origin.line);
     json_add_text(frame, "calls", origin.library_function);
     json_add_flag(frame, "installed", !origin.is_own);
+    json_add_flag(frame, "by_worker", stack_find_role(catalog, stack, FRAME_WORKER));
     json_object_object_add(object, "origin", frame);
 }
 
@@ -91,11 +92,13 @@ static void add_out_of_memory(json_object *record, struct catalog *catalog,
     bool is_limit_of_cgroup = figures_count(&facts->figures, FIGURE_LIMIT);
     json_add_text(record, "limited_by", is_limit_of_cgroup ? "cgroup" : "host");
     json_add_parts(record, &facts->figures);
+    json_add_number(record, "unsurveyed", facts->unsurveyed);
     json_object *grown = json_add_array(record, "growth");
     vec_each(growth, &facts->grown) {
         json_object *entry = json_append_object(grown);
         json_add_number(entry, "bytes", growth->bytes);
         json_add_number(entry, "copied", growth->copied);
+        json_add_number(entry, "first_written", growth->first_written);
         json_add_stack(entry, catalog, growth->stack);
     }
 }

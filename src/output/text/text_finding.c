@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "output/text/text_growth.h"
 #include "output/text/text_memory.h"
 #include "output/text/text_stack.h"
 #include "output/words/finding_words.h"
@@ -61,11 +62,14 @@ static void put_figures(const struct text_report *report, struct catalog *catalo
                         const struct out_of_memory_facts *facts)
 {
     text_end_line(report);
-    text_put_parts(report, catalog, &facts->figures);
-    if (facts->grown.count)
-        text_put_line(report, STYLE_STRONG, "  What had grown:");
+    text_put_parts(report, catalog, &facts->figures, facts->unsurveyed);
+    entry_vec lines = {0};
     vec_each(growth, &facts->grown)
-        text_put_entry(report, catalog, text_bytes(growth->bytes).text, growth->stack, NULL);
+        vec_push(&lines, (struct entry){.value = growth->bytes,
+                                        .stack = growth->stack,
+                                        .first_written = growth->first_written});
+    text_put_growth_lines(report, catalog, &lines, "  ", "What had grown");
+    vec_free(&lines);
 }
 
 static void put_blocked_thread(const struct text_report *report, struct catalog *catalog,

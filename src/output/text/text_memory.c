@@ -4,21 +4,19 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "output/text/text_growth.h"
 #include "output/text/text_stack.h"
 #include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
 
-#define STACKS_SHOWN 5
 #define DETAILS_SHOWN 4
 #define PROCESSES_SHOWN 16
 #define LEAST_DETAIL (256 << 10)
 #define LEAST_REMEDY (8 << 20)
 #define DETAIL_INDENT "                "
 /* Each of these is one part in so many. Anything smaller is not shown. */
-#define LEAST_DETAIL_SHARE 50  /* of the resident size */
-#define LEAST_REMEDY_SHARE 10  /* the same */
-#define LEAST_COPIED_SHARE 10  /* of an entry's growth */
-#define LEAST_GROWTH_SHARE 100 /* of the largest entry's growth */
+#define LEAST_DETAIL_SHARE 50 /* of the resident size */
+#define LEAST_REMEDY_SHARE 10 /* the same */
 
 static const char *const part_titles[MEMORY_PARTS] = {
     [PART_HEAP_IN_USE] = "heap in use",
@@ -173,9 +171,19 @@ static void put_part_rows(const struct text_report *report, struct catalog *cata
         text_put_line(report, STYLE_PLAIN, "  %10s  more in swap", text_bytes(swapped).text);
 }
 
-void text_put_parts(const struct text_report *report, struct catalog *catalog, const event_vec *figures)
+void text_put_parts(const struct text_report *report, struct catalog *catalog, const event_vec *figures,
+                    uint64_t unsurveyed)
 {
-    put_part_rows(report, catalog, figures, &(event_vec){0});
+    event_vec surveyed = {0};
+    vec_append(&surveyed, figures);
+    figures_each(part, &surveyed, FIGURE_PART)
+        if (part->figure.index == PART_OTHER)
+            part->figure.bytes -= MIN(unsurveyed, part->figure.bytes);
+    if (unsurveyed)
+        text_put_line(report, STYLE_PLAIN, "  %10s  heap or mappings that no survey had seen yet",
+                      text_bytes(unsurveyed).text);
+    put_part_rows(report, catalog, &surveyed, &(event_vec){0});
+    vec_free(&surveyed);
 }
 
 /* The largest share of a survey that is not in live blocks. */
@@ -237,33 +245,6 @@ void text_put_gap(const struct text_report *report, struct catalog *catalog,
     text_end_line(report);
 }
 
-static void put_growth(const struct text_report *report, const struct model *model)
-{
-    entry_vec entries = {0};
-    vec_each(footprint, &model->footprints)
-        vec_each(growth, &(*footprint)->growth)
-            if (growth->bytes)
-                vec_push(
-                    &entries,
-                    (struct entry){.value = growth->bytes, .stack = growth->stack, .copied = growth->copied});
-    entries_group(model->catalog, report->grouping, &entries, STACKS_SHOWN);
-    if (entries.count)
-        text_put_line(report, STYLE_STRONG,
-                      "Pages that have come and stayed, by the code that first wrote to them:");
-    vec_each(entry, &entries) {
-        if (entry->value < entries.items[0].value / LEAST_GROWTH_SHARE)
-            continue;
-        char *note = NULL;
-        if (entry->copied >= entry->value / LEAST_COPIED_SHARE)
-            note = must_format("%s of it copied on write", text_bytes(entry->copied).text);
-        text_put_entry(report, model->catalog, text_bytes(entry->value).text, entry->stack, note);
-        free(note);
-    }
-    if (entries.count)
-        text_end_line(report);
-    vec_free(&entries);
-}
-
 void text_put_growth_so_far(const struct text_report *report, const struct model *model)
 {
     text_put_line(
@@ -271,7 +252,7 @@ void text_put_growth_so_far(const struct text_report *report, const struct model
         (double)model->time / SECOND, text_bytes(model->resident).text, model->processes.count,
         model->processes.count == 1 ? "" : "es", text_bytes(model->history.profile.live.bytes).text);
     text_end_line(report);
-    put_growth(report, model);
+    text_put_growth(report, model);
     fflush(report->out);
 }
 
@@ -390,10 +371,13 @@ static void put_example(const struct text_report *report, struct catalog *catalo
                         const struct footprint *example)
 {
     const event_vec *figures = &example->latest.figures;
-    text_put_line(report, STYLE_STRONG, "Process %u %s %s resident (PSS %s):", example->pid,
-                  example->has_ended ? "has ended. It last had" : "has",
-                  text_bytes(figures_bytes(figures, FIGURE_PART)).text,
-                  text_bytes(figures_bytes(figures, FIGURE_PROPORTIONAL)).text);
+    text_put(report, STYLE_STRONG, "Process %u %s %s resident (PSS %s", example->pid,
+             example->has_ended ? "has ended. It last had" : "has",
+             text_bytes(figures_bytes(figures, FIGURE_PART)).text,
+             text_bytes(figures_bytes(figures, FIGURE_PROPORTIONAL)).text);
+    if (footprint_peak(example))
+        text_put(report, STYLE_STRONG, ", peak %s", text_bytes(footprint_peak(example)).text);
+    text_put_line(report, STYLE_STRONG, "):");
     put_part_rows(report, catalog, figures, &example->first.figures);
     put_heap_remedies(report, catalog, example);
 }
@@ -411,7 +395,8 @@ void text_put_memory(const struct text_report *report, const struct model *model
     add_up_causes(&surveyed, totals);
     const struct footprint *example = choose_example(&surveyed, totals);
     put_verdict(report, model->catalog, example, totals);
-    put_growth(report, model);
+    text_put_spike(report, model);
+    text_put_growth(report, model);
     put_example(report, model->catalog, example);
     if (surveyed.count > 1) {
         text_end_line(report);

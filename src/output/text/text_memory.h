@@ -10,7 +10,8 @@ void text_put_memory(const struct text_report *report, const struct model *model
 /* What that command shows while it still runs: only the stacks that have grown. */
 void text_put_growth_so_far(const struct text_report *report, const struct model *model);
 /* A row for each part, with its largest details. */
-void text_put_parts(const struct text_report *report, struct catalog *catalog, const event_vec *figures);
+void text_put_parts(const struct text_report *report, struct catalog *catalog, const event_vec *figures,
+                    uint64_t unsurveyed);
 /* Explains the gap between a traced process's resident size and its live blocks at one of its surveys. */
 void text_put_gap(const struct text_report *report, struct catalog *catalog,
                   const struct footprint *footprint, const struct memory_survey *survey);

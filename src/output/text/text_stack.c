@@ -37,7 +37,7 @@ static void put_line(const struct text_report *report, const struct stack_line *
         text_put(report, STYLE_FAINT, " (Python)");
     else if (line->is_inlined)
         text_put(report, STYLE_FAINT, " (inlined)");
-    else if (line->is_named)
+    else if (line->is_named && !(line->roles & FRAME_REMARK))
         text_put(report, STYLE_FAINT, " (%s+0x%" PRIx64 ")", text_basename(line->module), line->offset);
     if (line->roles & FRAME_SIGNAL)
         text_put(report, STYLE_FAINT, " (a signal came here)");
@@ -67,6 +67,8 @@ static char *python_package_of(const char *file)
 /* What a fold calls the place of a line: its module, or for Python its package. From malloc. */
 static char *place_of(const struct stack_line *line)
 {
+    if (line->roles & FRAME_WORKER)
+        return must_copy("the thread that waited");
     if (!(line->roles & FRAME_PYTHON))
         return must_copy(*line->module ? text_basename(line->module) : "generated code");
     char *package = python_package_of(line->file);
@@ -153,7 +155,7 @@ static size_t count_foreign_lines(struct catalog *catalog, const line_list *line
 
 void text_put_stack(const struct text_report *report, struct catalog *catalog, uint32_t stack, size_t limit)
 {
-    stack_lines lines = stack_expand(catalog, stack);
+    stack_lines lines = stack_expand(catalog, stack_skip_remark(catalog, stack));
     bool has_python = stack_find_role(catalog, stack, FRAME_PYTHON);
     /* Without code of the user's own, folding would leave nothing. */
     bool folds = !report->has_full_stacks && stack_from_own_code(catalog, stack);
@@ -235,6 +237,8 @@ void text_put_entry(const struct text_report *report, struct catalog *catalog, c
     text_put_origin_rest(report, catalog, &origin);
     if (note)
         text_put_line(report, STYLE_FAINT, ENTRY_INDENT "%s", note);
+    if (stack_find_role(catalog, stack, FRAME_WORKER))
+        text_put_line(report, STYLE_FAINT, ENTRY_INDENT "by a library's worker threads, for this call");
     bool is_stack_asked_for = report->has_full_stacks || report->grouping == GROUP_BY_STACK;
     bool lacks_own_code = origin.line.function && !origin.is_own;
     if (is_stack_asked_for || lacks_own_code)

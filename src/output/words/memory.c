@@ -1,6 +1,7 @@
 /* The words for leak and out-of-memory. */
 #include <inttypes.h>
 
+#include "model/growth_lines.h"
 #include "output/words/wording.h"
 
 static void word_unjoined_threads(const struct wording *wording, const struct leak_facts *facts)
@@ -69,11 +70,15 @@ void word_out_of_memory(const struct wording *wording)
 
     if (finding->size < limit / 2)
         add_hint(wording, "Other processes, or files in memory, had most of it. ");
-    if (facts->grown.count) {
-        add_message(wording, "; %s came from %s", text_bytes(facts->grown.items[0].bytes).text,
+    const struct growth *largest = facts->grown.items;
+    if (finding->stacks[STACK_MAIN].stack) {
+        add_message(wording, "; %s came from %s", text_bytes(largest->bytes).text,
                     culprit_of(wording, STACK_MAIN));
         add_hint(wording, "Keep less at that place, or raise the limit.");
     } else {
+        if (facts->grown.count && line_is_unproved(largest->bytes, largest->first_written))
+            add_message(wording,
+                        "; its heap had grown, and it was not seen which line's blocks stayed there");
         add_hint(wording, "Run `heapwarden memory --duration 1m PID` on the next instance to see which lines "
                           "make it grow.");
     }

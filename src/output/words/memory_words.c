@@ -51,7 +51,8 @@ static char *remedy_for_heap(const struct catalog *catalog, const event_vec *fig
 static char *remedy_for_fragmentation(const struct catalog *catalog, const event_vec *figures)
 {
     char *remedy = heap_first_remedy(catalog, figures);
-    char *whole = must_format("This is no leak. %s", remedy);
+    char *whole =
+        must_format("%s That does not rule out a leak: a few blocks in use can pin many free ones.", remedy);
     free(remedy);
     return whole;
 }

@@ -4,6 +4,7 @@
 #include "trace/heap/allocator_state.h"
 #include "trace/heap/heap_checks.h"
 #include "trace/stacks/record_stack.h"
+#include "trace/stacks/waiting_calls.h"
 
 /* An event has five bits for the binary logarithm of an alignment. */
 #define LARGEST_ALIGNMENT_LOG 31
@@ -57,6 +58,7 @@ static void handle_allocation(struct tracer *tracer, struct tracee *tracee, cons
 
     struct event event = block_event(record, EVENT_ALLOC);
     describe_call(&event, tracee, site, stack);
+    event.stack = waiting_calls_complete(tracer, tracee, record, event.stack);
     event.heap.size = record->block.size;
     if (site->flags & HW_SITE_WHOLE_PAGES)
         event.heap.size = round_up_to_pages(record->block.size);

@@ -1,6 +1,7 @@
 #include "trace/heap/pools.h"
 
 #include "model/stack.h"
+#include "trace/memory/mapping_use.h"
 #include "trace/stacks/record_stack.h"
 
 /* A *row* is the place of a function among the declared ones, counted from 1. */
@@ -43,13 +44,17 @@ static void handle_mapping(struct tracer *tracer, const struct tracee *tracee, c
     if (record->type == HW_POOL_ALLOC && is_programs_own_mapping(tracer->catalog, stack)) {
         event.type = EVENT_MMAP;
         event.stack = stack;
+        if (event.map.size >= LEAST_MEASURED_MAPPING)
+            event.flags = MMAP_MEASURED;
         emit(&tracer->emitter, event);
         return;
     }
     /* Any other call matters only if it ends one of the program's own mappings, or replaces it. */
     const struct space *space = tracee_space(tracer, tracee);
-    if (space && own_mappings_overlap(&space->own_mappings, event.map.start, event.map.size))
-        emit(&tracer->emitter, event);
+    if (!space || !own_mappings_overlap(&space->own_mappings, event.map.start, event.map.size))
+        return;
+    mapping_use_before_unmap(tracer, tracee, event.map.start, event.map.size);
+    emit(&tracer->emitter, event);
 }
 
 static enum event_type block_event_type(const struct hw_record *record)

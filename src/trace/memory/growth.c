@@ -1,8 +1,12 @@
 #include "trace/memory/growth.h"
 
 #include "examine/memory/page_owners.h"
+#include "examine/memory/recent_growth.h"
+#include "model/kept_lines.h"
+#include "model/stack.h"
 #include "probe/fault_events.h"
 #include "target/processes.h"
+#include "trace/memory/fault_stack.h"
 #include "trace/memory/resident.h"
 #include "trace/processes/attach_failure.h"
 #include "trace/processes/image_update.h"
@@ -12,6 +16,8 @@
 /* A sweep reads page tables under the process's lock, so the next waits for so many times as long as it
  * took. */
 #define SWEEP_DELAY_FACTOR 100
+/* A peak is reported once the process is smaller by one part in so many. */
+#define LEAST_FALL_FROM_PEAK 8
 /* The loader makes a library's code executable within this time after it has mapped the file. */
 #define TIME_TO_LOAD (2 * MILLISECOND)
 
@@ -23,6 +29,11 @@ struct growth_session {
 
 struct growing_process {
     struct page_owners *pages; /* NULL until it is needed */
+    struct recent_growth recent;
+    struct kept_lines kept;
+    uint64_t heap_growth, resident_files; /* at the latest sweep */
+    uint64_t reported_peak;
+    bool is_killed;
     uint64_t image_read_at;
     uint64_t mapped_file_at; /* 0 once the image has been read long enough after that */
 };
@@ -129,13 +140,29 @@ static uint32_t read_stack(struct tracer *tracer, struct tracee *tracee, const s
     return record_stack(tracer, tracee, record, size).stack;
 }
 
+/* Until BPF has the rule for Go's call into C, such stacks lack their Go frames. A neighbouring sample then
+ * says more. */
+static bool ends_at_stack_switch(const struct catalog *catalog, uint32_t stack)
+{
+    uint32_t tail = stack_find_role(catalog, stack, FRAME_STACK_SWITCH);
+    return tail && !stack_caller(catalog, tail);
+}
+
 static void handle_page_fault(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                               size_t size)
 {
     uint32_t stack = read_stack(tracer, tracee, record, size);
-    if (!tracee->shares_memory)
-        page_owners_note_fault(pages_of(tracee), record->tid, record->page_fault.address,
-                               record->page_fault.previous_run_end, stack);
+    if (tracee->shares_memory)
+        return;
+    struct page_owners *pages = pages_of(tracee);
+    uint64_t address = record->page_fault.address;
+    uint32_t nearby = ends_at_stack_switch(tracer->catalog, stack)
+                          ? page_owners_nearby_stack(pages, record->tid, address)
+                          : 0;
+    stack = nearby ? nearby : fault_stack_complete(tracer, tracee, record, stack);
+    page_owners_note_fault(pages, record->tid, address, record->page_fault.previous_run, stack);
+    recent_growth_note_fault(&process_of(tracee)->recent, record->time,
+                             record->page_fault.size_in_pages * (uint64_t)page_size(), stack);
 }
 
 static void handle_new_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -146,8 +173,11 @@ static void handle_new_area(struct tracer *tracer, struct tracee *tracee, const 
     bool may_be_missing_from_image = record->time + TIME_TO_LOAD > process->image_read_at;
     if (record->flags & HW_OF_FILE && may_be_missing_from_image)
         process->mapped_file_at = record->time;
-    if (!tracee->shares_memory)
-        page_owners_note_mapping(pages_of(tracee), record->area.start, record->area.size, stack);
+    if (tracee->shares_memory)
+        return;
+    page_owners_note_mapping(pages_of(tracee), record->area.start, record->area.size, stack);
+    if (stack)
+        recent_growth_note_populating(&process->recent, stack);
 }
 
 static void handle_moved_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
@@ -157,33 +187,139 @@ static void handle_moved_area(struct tracer *tracer, struct tracee *tracee, cons
     page_owners_note_move(pages_of(tracee), record->move.from, record->move.to, record->moved_bytes);
 }
 
-/* Sends the growth of each stack for which that has changed. */
-static void emit_changes(struct tracer *tracer, struct tracee *tracee, bool counts_unswept)
+static struct event growth_event(enum event_type type, const struct growth *growth)
 {
-    growth_vec changes = page_owners_changes(pages_of(tracee), counts_unswept);
-    vec_each(growth, &changes)
-        tracee_emit(tracer, tracee,
-                    (struct event){.type = EVENT_GROWTH,
-                                   .stack = growth->stack,
-                                   .growth = {growth->bytes, growth->copied}});
-    vec_free(&changes);
+    return (struct event){.type = type, .stack = growth->stack, .growth = {growth->bytes, growth->copied}};
 }
 
-/* Its pages can no longer be looked at, so the samples since the last sweep count as they are. */
+/* Sends the growth of each stack for which the model has another. `totals` are by first write. */
+static void emit_growth(struct tracer *tracer, struct tracee *tracee, const growth_vec *totals)
+{
+    const struct process *process = model_find_process(tracer->model, tracee->pid);
+    growth_vec reported = {0};
+    if (process && process->footprint)
+        vec_append(&reported, &process->footprint->growth);
+    struct map outdated = {0}; /* by a stack plus one: its item of `reported` */
+    vec_each(before, &reported)
+        if (before->bytes)
+            map_put(&outdated, before->stack + 1ULL)->pointer = before;
+
+    growth_vec present = kept_lines_apply(&process_of(tracee)->kept, tracer->catalog, totals);
+    vec_each(now, &present) {
+        const struct growth *before = map_get_pointer(&outdated, now->stack + 1ULL);
+        if (!before || before->bytes != now->bytes || before->copied != now->copied)
+            tracee_emit(tracer, tracee, growth_event(EVENT_GROWTH, now));
+        map_remove(&outdated, now->stack + 1ULL);
+    }
+    vec_each(before, &reported)
+        if (map_get(&outdated, before->stack + 1ULL))
+            tracee_emit(tracer, tracee, (struct event){.type = EVENT_GROWTH, .stack = before->stack});
+    vec_free(&present);
+    map_free(&outdated);
+    vec_free(&reported);
+}
+
+static void emit_peak_if_new(struct tracer *tracer, struct tracee *tracee)
+{
+    struct growing_process *process = process_of(tracee);
+    if (process->recent.peak_size <= process->reported_peak || process->is_killed)
+        return;
+    process->reported_peak = process->recent.peak_size;
+    tracee_emit(tracer, tracee,
+                (struct event){.type = EVENT_PEAK,
+                               .flags = PEAK_BEGINS,
+                               .growth.bytes = process->recent.peak_size + process->resident_files});
+    growth_vec totals = recent_growth_at_peak(&process->recent);
+    growth_vec at_peak = kept_lines_apply(&process->kept, tracer->catalog, &totals);
+    vec_each(growth, &at_peak)
+        tracee_emit(tracer, tracee, growth_event(EVENT_PEAK, growth));
+    vec_free(&at_peak);
+    vec_free(&totals);
+}
+
+/* Its pages can no longer be looked at, so the estimate from its latest samples stands. */
 static void handle_kill(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                         size_t size)
 {
-    (void)record, (void)size;
-    if (process_of(tracee)->pages)
-        emit_changes(tracer, tracee, /*counts_unswept=*/true);
+    (void)size;
+    struct growing_process *process = process_of(tracee);
+    const struct hw_kill *kill = record_kill(record);
+    recent_growth_note_kill(&process->recent, (kill->anonymous + kill->shared) * page_size());
+    growth_vec totals = recent_growth_totals(&process->recent);
+    emit_growth(tracer, tracee, &totals);
+    vec_free(&totals);
+    emit_peak_if_new(tracer, tracee);
+    process->is_killed = true;
 }
 
-static void sweep(struct tracer *tracer, struct tracee *tracee)
+/* Returns false if the process has gone. */
+static bool sweep(struct tracer *tracer, struct tracee *tracee)
 {
+    struct growing_process *process = process_of(tracee);
     struct target memory = tracee_target(tracer, tracee, process_any_thread(tracee->pid));
-    if (live_target_open(&memory) && page_owners_sweep(pages_of(tracee), &memory))
-        emit_changes(tracer, tracee, /*counts_unswept=*/false);
+    struct memory_counters counters;
+    bool is_swept = !process->is_killed && live_target_open(&memory) &&
+                    page_owners_sweep(pages_of(tracee), &memory) &&
+                    process_read_memory_counters(tracee->pid, &counters);
     live_target_close(&memory);
+    if (!is_swept)
+        return false;
+    uint64_t size = excess_over(counters.resident, counters.of_files);
+    growth_vec totals = page_owners_totals(process->pages);
+    process->heap_growth = heap_growth_in(tracer->catalog, &totals);
+    process->resident_files = counters.of_files;
+    recent_growth_note_sweep(&process->recent, clock_now(), size, &totals);
+    emit_growth(tracer, tracee, &totals);
+    vec_free(&totals);
+    if (size + size / LEAST_FALL_FROM_PEAK < process->recent.peak_size)
+        emit_peak_if_new(tracer, tracee);
+    return true;
+}
+
+/* A sweep gives a new page to the nearest sample that it knows of, so none should be left in the ring. This
+ * may remove tracees. */
+static void catch_up(struct tracer *tracer)
+{
+    kernel_drain(tracer->kernel);
+}
+
+uint64_t growth_of_heap(const struct tracer *tracer, uint32_t pid)
+{
+    const struct tracee *tracee = tracee_find(tracer, pid);
+    return tracee && has_own_pages(tracee) ? process_of(tracee)->heap_growth : 0;
+}
+
+/* Returns NULL if the process has gone. */
+static struct tracee *sweep_now(struct tracer *tracer, uint32_t pid)
+{
+    catch_up(tracer);
+    struct tracee *tracee = tracee_find(tracer, pid);
+    return tracee && has_own_pages(tracee) && sweep(tracer, tracee) ? tracee : NULL;
+}
+
+void growth_begin_window(struct tracer *tracer, uint32_t pid)
+{
+    struct tracee *tracee = sweep_now(tracer, pid);
+    if (!tracee)
+        return;
+    growth_vec totals = page_owners_totals(pages_of(tracee));
+    kept_lines_begin_window(&process_of(tracee)->kept, tracer->catalog, &totals);
+    vec_free(&totals);
+}
+
+bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *survivors,
+                          double share_of_window)
+{
+    struct tracee *tracee = sweep_now(tracer, pid);
+    /* After an exec, the window is of another program. */
+    if (!tracee || !process_of(tracee)->kept.windows)
+        return false;
+    growth_vec totals = page_owners_totals(pages_of(tracee));
+    bool is_explained = kept_lines_set_survivors(&process_of(tracee)->kept, tracer->catalog, &totals,
+                                                 survivors, share_of_window);
+    emit_growth(tracer, tracee, &totals);
+    vec_free(&totals);
+    return is_explained;
 }
 
 static void find_python(struct tracer *tracer, struct tracee *tracee)
@@ -197,8 +333,10 @@ static void find_python(struct tracer *tracer, struct tracee *tracee)
 static void tick(struct tracer *tracer)
 {
     struct growth_session *session = state_of(tracer);
+    bool is_sweep_due = clock_now() >= session->next_sweep;
+    if (is_sweep_due)
+        catch_up(tracer);
     uint64_t start = clock_now();
-    bool is_sweep_due = start >= session->next_sweep;
     map_each(entry, &tracer->tracees) {
         struct tracee *tracee = entry->pointer;
         if (!has_own_pages(tracee))
@@ -235,7 +373,10 @@ static void stop(struct tracer *tracer)
 
 static void forget_program(struct tracee *tracee)
 {
-    page_owners_free(process_of(tracee)->pages);
+    struct growing_process *process = process_of(tracee);
+    page_owners_free(process->pages);
+    recent_growth_free(&process->recent);
+    kept_lines_free(&process->kept);
 }
 
 static const struct activity growth_activity = {
@@ -252,6 +393,7 @@ static const struct activity growth_activity = {
     .launch = sample_faults,
     .attach = attach,
     .forked = forked,
+    .process_ends = emit_peak_if_new,
     .forget_program = forget_program,
 };
 

@@ -1,10 +1,20 @@
 /* The activity that follows the growth of processes by their page faults. It needs no probe.
  *
  * BPF samples faults and new mappings, with their stacks. A *sweep* reads a process's page tables, and
- * examine/memory/page_owners.h gives each new page to the nearest sample. Each process is also surveyed when
- * it is attached and at the stop. */
+ * examine/memory/page_owners.h gives each new page to the nearest sample. Between sweeps,
+ * examine/memory/recent_growth.h keeps an estimate, for the peak and for a kill. Each process is also
+ * surveyed when it is attached and at the stop. */
 #pragma once
 
 #include "trace/tracer.h"
 
 void growth_add(struct tracer *tracer);
+
+/* These three are for allocation_window.h. Like a poll, the last two handle records. */
+
+/* Returns how many bytes of heap pages the process had gained at its latest sweep. */
+uint64_t growth_of_heap(const struct tracer *tracer, uint32_t pid);
+void growth_begin_window(struct tracer *tracer, uint32_t pid);
+/* As kept_lines_set_survivors(). It sends the growth anew. */
+bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *survivors,
+                          double share_of_window);

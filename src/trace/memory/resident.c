@@ -1,6 +1,8 @@
 #include "trace/memory/resident.h"
 
+#include "examine/memory/peak.h"
 #include "target/processes.h"
+#include "trace/memory/mapping_use.h"
 
 /* Samples come at this interval, or less often if there are many processes. */
 #define SAMPLE_INTERVAL (50 * MILLISECOND)
@@ -21,6 +23,8 @@ struct resident {
 /* The *gap* is the anonymous memory that the live blocks do not account for. */
 struct resident_process {
     uint64_t reported_size;
+    uint64_t size_at_measurement;          /* when the program's own mappings were last measured */
+    uint64_t next_measurement;             /* by the clock */
     uint64_t gap_at_sample, gap_at_survey; /* the latest of each */
 };
 
@@ -43,6 +47,7 @@ void resident_survey(struct tracer *tracer, struct tracee *tracee, struct survey
     if (live_target_open(&memory))
         figures = memory_survey(&tracee->examined, &memory, &options);
     live_target_close(&memory);
+    peak_add_figure(&figures, tracee->pid);
     memory_survey_emit(&tracer->emitter, tracee->pid, &figures,
                        (struct event){.type = EVENT_SURVEY, .flags = flags});
 }
@@ -73,6 +78,19 @@ static bool has_memory_to_sample(const struct tracee *tracee)
     return tracee->is_traced && runs_its_program && !tracee->shares_memory;
 }
 
+/* A mapping seldom gains or loses pages while the process's size stays the same. */
+static void measure_mappings_if_due(struct tracer *tracer, struct tracee *tracee, bool is_last)
+{
+    struct resident_process *process = process_of(tracee);
+    uint64_t start = clock_now();
+    if (!is_last && start < process->next_measurement)
+        return;
+    mapping_use_measure(tracer, tracee, process->size_at_measurement == process->reported_size);
+    process->size_at_measurement = process->reported_size;
+    uint64_t end = clock_now();
+    process->next_measurement = end + SURVEY_DELAY_FACTOR * (end - start);
+}
+
 /* `is_last` says that there will be no other chance. */
 static void sample(struct tracer *tracer, struct tracee *tracee, bool is_last)
 {
@@ -86,6 +104,7 @@ static void sample(struct tracer *tracer, struct tracee *tracee, bool is_last)
         process->reported_size = size.all;
         tracee_emit(tracer, tracee, (struct event){.type = EVENT_RESIDENT, .figure.bytes = size.all});
     }
+    measure_mappings_if_due(tracer, tracee, is_last);
 
     uint64_t gap = excess_over(size.anonymous, space->heap.live_bytes);
     /* For a moment, the gap includes blocks whose records are still in the ring. So it must show twice. */

@@ -212,7 +212,8 @@ static void handle_kill(struct tracer *tracer, struct tracee *tracee, const stru
 {
     if (!death_of(tracee)->context)
         return;
-    sentinel_growth_emit(tracer, tracee, record_kill(record)->anonymous * page_size());
+    sentinel_growth_emit(tracer, tracee, record_kill(record)->anonymous * page_size(),
+                         death_of(tracee)->context->start_time);
     oom_kills_report(tracer, tracee, record, size);
     finish_death(tracee);
 }

@@ -8,6 +8,7 @@
 #include "probe/fault_events.h"
 #include "probe/feature_overrides.h"
 #include "target/processes.h"
+#include "trace/memory/fault_stack.h"
 #include "trace/processes/announce.h"
 #include "trace/processes/image_update.h"
 #include "trace/stacks/record_stack.h"
@@ -26,7 +27,7 @@ struct fault_sampling {
     struct allowance allowance;
     uint64_t faults_charged;
     bool is_suspended;
-    bool has_been_suspended;
+    uint64_t resumed_at; /* by the clock, after the latest suspension; or 0 */
 };
 
 struct sampled_process {
@@ -79,6 +80,8 @@ void sentinel_growth_take_over(struct tracer *tracer, struct tracee *tracee, con
         tracee_announce_if_new(tracer, tracee);
     map_free(&copied_stacks);
     state_of(tracer)->allowance.paid_until = state_of(earlier)->allowance.paid_until;
+    state_of(tracer)->resumed_at =
+        state_of(earlier)->is_suspended ? clock_now() : state_of(earlier)->resumed_at;
 }
 
 /* BPF gives a process a new epoch when its code has changed. */
@@ -101,6 +104,7 @@ static void note_fault(struct tracer *tracer, struct tracee *tracee, const struc
 {
     follow_code(tracer, tracee, record);
     uint32_t stack = record->stack_hash ? record_stack(tracer, tracee, record, size).stack : 0;
+    stack = fault_stack_complete(tracer, tracee, record, stack);
     sampled_pages_note_fault(&process_of(tracee)->pages, record->sampled_fault.address, stack);
     sentinel_growth_note_size(tracee, record->sampled_fault.anonymous_bytes);
 }
@@ -160,9 +164,9 @@ void sentinel_growth_after_listing(struct tracer *tracer)
     bool must_suspend = sampling->events.count && !allowance_has_room(&sampling->allowance);
     if (must_suspend != sampling->is_suspended)
         fault_events_enable(&sampling->events, !must_suspend);
+    if (sampling->is_suspended && !must_suspend)
+        sampling->resumed_at = clock_now();
     sampling->is_suspended = must_suspend;
-    if (must_suspend)
-        sampling->has_been_suspended = true;
 }
 
 bool sentinel_growth_is_suspended(const struct tracer *tracer)
@@ -170,29 +174,41 @@ bool sentinel_growth_is_suspended(const struct tracer *tracer)
     return state_of(tracer)->is_suspended;
 }
 
+/* The growth that the samples do not account for, or 0 if that is within their error. */
+static uint64_t unsampled_growth(const struct sampled_process *process, const growth_vec *stacks,
+                                 uint64_t anonymous)
+{
+    uint64_t grown = excess_over(anonymous, process->least_anonymous);
+    uint64_t sampled = 0;
+    vec_each(growth, stacks)
+        sampled += growth->bytes;
+    uint64_t unsampled = excess_over(grown, sampled);
+    return unsampled > MAX(SAMPLING_ERROR, grown / 10) ? unsampled : 0;
+}
+
 growth_vec sentinel_growth_read(struct tracer *tracer, struct tracee *tracee)
 {
     const struct sampled_process *process = process_of(tracee);
     sweep_if_affordable(tracer, tracee);
     growth_vec stacks = sampled_pages_growth(&process->pages, process->anonymous);
-    uint64_t grown = excess_over(process->anonymous, process->least_anonymous);
-    uint64_t sampled = 0;
-    vec_each(growth, &stacks)
-        sampled += growth->bytes;
-    uint64_t unsampled = excess_over(grown, sampled);
-    if (unsampled > MAX(SAMPLING_ERROR, grown / 10))
+    uint64_t unsampled = unsampled_growth(process, &stacks, process->anonymous);
+    if (unsampled)
         vec_push(&stacks, (struct growth){.stack = 0, .bytes = unsampled});
     return stacks;
 }
 
-void sentinel_growth_emit(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous)
+void sentinel_growth_emit(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous,
+                          uint64_t started_at)
 {
-    if (state_of(tracer)->has_been_suspended)
+    const struct fault_sampling *sampling = state_of(tracer);
+    const struct sampled_process *process = process_of(tracee);
+    growth_vec stacks = sampled_pages_growth(&process->pages, anonymous);
+    bool has_lived_through_suspension = sampling->is_suspended || sampling->resumed_at > started_at;
+    if (has_lived_through_suspension && unsampled_growth(process, &stacks, anonymous))
         emit_blind_spot(&tracer->emitter,
                         "some or all of the growth of %s has no stacks, as the budget for sampling page "
                         "faults was spent; a larger --budget may help",
                         tracee->name);
-    growth_vec stacks = sampled_pages_growth(&process_of(tracee)->pages, anonymous);
     vec_each(growth, &stacks)
         tracee_emit(
             tracer, tracee,

@@ -24,5 +24,7 @@ void sentinel_growth_take_over(struct tracer *tracer, struct tracee *tracee, con
 bool sentinel_growth_is_suspended(const struct tracer *tracer);
 /* Returns the bytes for each stack, as in struct process_growth. The caller frees the vector. */
 growth_vec sentinel_growth_read(struct tracer *tracer, struct tracee *tracee);
-/* Sends the profile as events, for a process that was killed when it had `anonymous` bytes. */
-void sentinel_growth_emit(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous);
+/* Sends the profile as events, for a process that was killed when it had `anonymous` bytes. `started_at`
+ * is by the clock. */
+void sentinel_growth_emit(struct tracer *tracer, struct tracee *tracee, uint64_t anonymous,
+                          uint64_t started_at);

@@ -12,6 +12,13 @@ static bool is_simple_enough(const struct unwind_rule *rule)
     return !rule->is_indirect && !rule->is_fp_at_fp && !is_inexact;
 }
 
+/* Our offsets from the frame's top are negative, and BPF's are distances. */
+static struct hw_frame shape_of(const struct unwind_rule *rule)
+{
+    return (struct hw_frame){(uint32_t)rule->offset, -(uint32_t)rule_saved_fp(rule),
+                             -(uint32_t)rule->return_at};
+}
+
 /* Returns whether it is new to BPF, which keeps sending us the rare frame that one word cannot describe. */
 static bool cache_rule(const struct rule_cache *cache, uint64_t ip, const struct unwind_rule *rule)
 {
@@ -19,13 +26,17 @@ static bool cache_rule(const struct rule_cache *cache, uint64_t ip, const struct
         enum hw_rule_kind kind = rule->kind == UNWIND_SIGNAL ? HW_RULE_SIGNAL : HW_RULE_END;
         return kernel_cache_rule(cache->kernel, cache->epoch, ip, kind, (struct hw_frame){0});
     }
-    /* Our offsets from the frame's top are negative, and BPF's are distances. */
-    struct hw_frame shape = {(uint32_t)rule->offset, -(uint32_t)rule_saved_fp(rule),
-                             -(uint32_t)rule->return_at};
+    struct hw_frame shape = shape_of(rule);
     if (!is_simple_enough(rule) || !hw_rule_can_describe(shape))
         return false;
     enum hw_rule_kind kind = rule->base == processor->fp ? HW_RULE_FROM_FP : HW_RULE_FROM_SP;
     return kernel_cache_rule(cache->kernel, cache->epoch, ip, kind, shape);
+}
+
+static bool cache_stack_switch(const struct rule_cache *cache, uint64_t ip, const struct unwind_rule *rule)
+{
+    return is_simple_enough(rule) &&
+           kernel_cache_rule(cache->kernel, cache->epoch, ip, HW_RULE_END, shape_of(rule));
 }
 
 static uint64_t round_up_to_stretch(uint64_t address)
@@ -55,6 +66,10 @@ static void cache_nearby_calls(const struct rule_cache *cache, const struct walk
 void rule_cache_take(void *context, const struct walked_frame *frame, const struct unwind_rule *rule)
 {
     struct rule_cache *cache = context;
+    if (frame_has_switched_stacks(frame)) {
+        cache->has_learnt |= cache_stack_switch(cache, frame->ip, rule);
+        return;
+    }
     if (!cache_rule(cache, frame->ip, rule))
         return;
     cache->has_learnt = true;
