@@ -63,6 +63,9 @@ struct allocator_traits {
     /* Blocks of any size lie side by side with a size word between them, and free neighbours are merged.
      * Otherwise memory is divided into pages that each serve one size class at a time. */
     bool has_boundary_tags;
+    /* A free never adds to the list that allocations take from. The thread that owns the memory collects the
+     * freed blocks later, and those that other threads have freed one by one. */
+    bool frees_to_other_list;
     /* If it makes a thread's cache only at the first call for a block that fits in there: the largest such
      * block. */
     uint16_t largest_cached_size;
@@ -81,6 +84,7 @@ struct allocator_kind;
 struct block;
 struct change_rule;
 struct dead_list;
+struct elf_file;
 struct freed_change;
 struct heap_exam;
 struct heap_walk;
@@ -146,11 +150,12 @@ enum control_effect {
 /* What it takes to prove that a change in a freed block is the program's doing. examine/heap/freed_bytes.h
  * tells how these are used. A NULL name ends each table of rules. */
 struct allocator_judgement {
-    /* For an allocator whose version or settings decide whether the rules hold. It asks the process's own
-     * copy (examine/heap/vouching.h), and returns NULL to vouch for that. Otherwise it says why not, in a
-     * constant text that can follow a colon. Without this hook, a module with `change_rules` vouches for
-     * every copy. */
+    /* A module has one of these two, to say for which copies of its allocator the rules hold
+     * (examine/heap/vouching.h). The first asks the process's own copy, and the second reads its file. Each
+     * returns NULL to vouch for that copy. Otherwise it says why not, in a constant text that can follow a
+     * colon. */
     const char *(*find_doubt)(struct allocator_inquiry *inquiry);
+    const char *(*find_build_doubt)(const struct elf_file *file);
     /* For a call of a CONTROL function of that name. Without this hook, each has CONTROL_TAKES_MEMORY. */
     enum control_effect (*control_effect)(const char *function, const struct hw_control_call *call);
 

@@ -34,14 +34,18 @@ static struct suspect find_suspect(const struct analysis *analysis, const struct
     const struct block *current = address ? ledger_find(&process->space->heap.ledger, address) : NULL;
     if (!current)
         return (struct suspect){0};
-    /* An overflow says nothing useful about a block whose size and origin are unknown. */
-    if (!cause_is_after_free(damage->damage.cause))
-        return (struct suspect){.is_known = !current->is_partial, .address = address, .block = *current};
-    if (current->is_freed && !damage->damage.lives_back)
+    uint32_t lives_back = damage->damage.lives_back;
+    if (!cause_is_after_free(damage->damage.cause)) {
+        /* An overflow says nothing useful about a block whose size and origin are unknown. */
+        if (!lives_back)
+            return (struct suspect){.is_known = !current->is_partial, .address = address, .block = *current};
+        /* The block has been freed since it overflowed. Such events count the freed blocks from 1. */
+        lives_back--;
+    }
+    if (current->is_freed && !lives_back)
         return (struct suspect){.is_known = true, .address = address, .block = *current};
 
-    const struct lifetime *past =
-        find_past_lifetime(&analysis->model->history, current, damage->damage.lives_back);
+    const struct lifetime *past = find_past_lifetime(&analysis->model->history, current, lives_back);
     if (!past)
         return (struct suspect){0};
     bool directly_follows = !current->is_freed && current->lifetime == past->number;
@@ -78,8 +82,8 @@ static enum block_side find_side(uint64_t address, struct located_block of)
 }
 
 /* Adds the second block, if the examination found that two would explain the same bytes. */
-static void add_other_block(const struct process *process, struct finding *finding,
-                            const struct event *damage)
+static void add_other_block(const struct analysis *analysis, const struct process *process,
+                            struct finding *finding, const struct event *damage)
 {
     uint64_t address = damage->damage.other_block;
     const struct block *block = address ? ledger_find(&process->space->heap.ledger, address) : NULL;
@@ -87,6 +91,13 @@ static void add_other_block(const struct process *process, struct finding *findi
         return;
     struct damage_facts *facts = &finding->facts.damage;
     facts->side_of_other_block = find_side(damage->damage.address, (struct located_block){address, block});
+    /* The freed block that was written to may have been handed out again before the crash. */
+    struct block earlier;
+    const struct lifetime *past = heap_find_lifetime(&analysis->model->history, block->lifetime);
+    if (facts->side_of_other_block == SIDE_INSIDE && !block->is_freed && past) {
+        earlier = freed_block_of(past);
+        block = &earlier;
+    }
     facts->other_size = block->size;
     finding->stacks[STACK_OTHER_ALLOC].stack = block->stack;
     if (facts->side_of_other_block == SIDE_INSIDE && block->is_freed)
@@ -148,7 +159,7 @@ static void report_damage(struct analysis *analysis, const struct process *proce
     if (suspect.is_known)
         finding_set_access(analysis, finding, (struct located_block){suspect.address, &suspect.block},
                            facts->address);
-    add_other_block(process, finding, damage);
+    add_other_block(analysis, process, finding, damage);
 
     /* A second run watches for writes, so it adds nothing to a read that has been caught. */
     bool is_about_write = !is_access_caught || finding->stacks[STACK_WRITE].stack;

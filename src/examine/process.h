@@ -16,6 +16,7 @@ struct examiner {
 
     uint64_t lifetimes_searched;                     /* see freed_bytes.h */
     struct allowance time_to_ask, time_to_ask_ahead; /* private to vouching.c */
+    struct map overwriting_stacks;                   /* by stack + 1: those that call calloc or realloc */
     /* Private to unwind.c: room for the stack that is being made, and a cache of frames. */
     u32_vec frame_ids;
     struct located_frame *located;
@@ -23,6 +24,7 @@ struct examiner {
 
 static inline void examiner_free(struct examiner *examiner)
 {
+    map_free(&examiner->overwriting_stacks);
     vec_free(&examiner->frame_ids);
     free(examiner->located);
 }
@@ -74,8 +76,10 @@ struct fork_remains {
  * allocator later crashes on it. */
 struct odd_link {
     uint64_t block, stored;
-    uint64_t overflowed; /* the block below, if its contents ran on into this one */
+    uint64_t overflowed;  /* the block below, if its contents ran on into this one */
+    uint64_t other_block; /* a second block that fits the evidence too, or 0 */
     uint32_t lifetime;
+    uint32_t moment; /* at which it was handed out: see heap/past_blocks.h */
 };
 
 struct odd_links {

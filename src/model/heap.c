@@ -213,6 +213,7 @@ static const struct lifetime *add_lifetime(struct heap *heap, struct heap_histor
                                   .free_stack = release->stack,
                                   .free_tid = release->tid,
                                   .free_tick = tick_of(release->time),
+                                  .allocations_before_free = (uint32_t)history->allocation_count,
                                   .previous_in_heap = heap->last_lifetime};
     history->last_lifetime = number;
     heap->last_lifetime = number;

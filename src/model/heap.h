@@ -32,7 +32,8 @@ struct lifetime {
     uint32_t free_stack;
     uint32_t free_tid;
     uint32_t free_tick;
-    uint32_t previous_in_heap; /* the lifetime that ended before this one, at any address */
+    uint32_t previous_in_heap;        /* the lifetime that ended before this one, at any address */
+    uint32_t allocations_before_free; /* the history's `allocation_count` then, cut to 32 bits */
 };
 
 /* One entry in the ring of recent allocations. It is just enough for block_choice.h to count them. */

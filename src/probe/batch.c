@@ -101,6 +101,7 @@ static struct site_info describe_site(struct catalog *catalog, struct module_fil
         .role = site->site.role,
         .flags = site->site.flags,
         .has_size = site->site.size != HW_NO_REGISTER,
+        .clears = site->site.count != HW_NO_REGISTER,
         .effect = site->effect,
         .name = catalog_add_text(catalog, site->name),
         .pool_row = site->pool_row,

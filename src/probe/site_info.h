@@ -9,6 +9,7 @@ struct site_info {
     uint8_t role;                   /* an enum hw_role */
     uint16_t flags;                 /* a set of enum hw_site_flag */
     bool has_size;                  /* a register holds a size there */
+    bool clears;                    /* it is calloc or the like */
     enum unseen_effect effect;      /* for HW_ROLE_UNSEEN */
     uint32_t name;                  /* the same: the function's name, as a text of the catalog */
     uint32_t pool_row;              /* see struct probe_site */

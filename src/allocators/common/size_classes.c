@@ -3,6 +3,7 @@
 #include "allocators/common/metadata.h"
 #include "examine/heap/blame.h"
 #include "examine/heap/byte_runs.h"
+#include "examine/heap/link_origin.h"
 
 /* How far an overflow is followed. */
 #define MAX_OVERFLOW 4096
@@ -78,27 +79,28 @@ static bool count_overflow(void *context, uint64_t address, const struct block *
 
 bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct allocator_kind *kind)
 {
-    /* A small number is an overwritten link at most. Otherwise it is a null pointer plus an offset. */
     bool has_links = kind->traits.link_size > 0;
+    if (has_links && exam->is_in_allocator) {
+        enum origin_search origin = link_origin_search(exam, kind);
+        if (origin != ORIGIN_NOT_FOUND)
+            return origin == ORIGIN_BLAMED;
+    }
+    /* A small number is an overwritten link at most. Otherwise it is a null pointer plus an offset. */
     if (!exam->bad_pointer || (exam->bad_pointer < HW_PAGE && !has_links))
         return false;
     struct overflow_search search = {.exam = exam, .kind = kind};
     ledger_visit_in_order(exam->ledger, count_overflow, &search);
 
     /* To blame the wrong block is worse than to blame none, so there must be exactly one. */
-    if (search.overflows == 1) {
-        exam->damage = (struct damage){
-            .address = search.overflowed.address + search.overflowed.block->size,
-            .block = search.overflowed.address,
-            .cause = CAUSE_OVERFLOW,
-            .evidence = EVIDENCE_SPILLED_BYTES,
-        };
-        return true;
-    }
-    if (search.overflows || !has_links || !exam->is_in_allocator)
+    if (search.overflows != 1)
         return false;
-    /* A freed block that holds the bad link now has mostly got it from the list, and is innocent. */
-    return blame_first_holder(exam, exam->bad_pointer);
+    exam->damage = (struct damage){
+        .address = search.overflowed.address + search.overflowed.block->size,
+        .block = search.overflowed.address,
+        .cause = CAUSE_OVERFLOW,
+        .evidence = EVIDENCE_SPILLED_BYTES,
+    };
+    return true;
 }
 
 /* The link is never called corrupt, because some builds of these allocators encode it. */

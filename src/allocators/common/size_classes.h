@@ -5,8 +5,9 @@
 
 #include "examine/heap/freed_change.h"
 
-/* The hook `search_for_bad_pointer`. With no list to walk, it looks for the one live block whose contents run
- * on past its end and hold the pointer that the thread has faulted on. */
+/* The hook `search_for_bad_pointer`. With no list to walk, it looks for the origin of a bad link
+ * (examine/heap/link_origin.h), and then for the one live block whose contents run on past its end and hold
+ * the pointer that the thread has faulted on. */
 bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct allocator_kind *kind);
 
 /* The hook `check_link`, for a link that is a plain pointer. */

@@ -9,6 +9,7 @@
 #include "allocators/glibc/chunks.h"
 #include "arch/processor.h"
 #include "examine/heap/blame.h"
+#include "examine/heap/link_origin.h"
 
 /* A damaged list may run in a circle. */
 #define MAX_LINKS (1 << 22)
@@ -71,7 +72,8 @@ static bool blame_broken_list(struct heap_exam *exam, const struct single_list *
     if (leads_to_freed_block(exam, list, unmangled))
         return blame_header_of_free_chunk(exam, unmangled - list->link_offset);
     /* glibc may have copied the bad link here from another block. Then that one was written to. */
-    return blame_first_holder(exam, unmangled) || blame_first_holder(exam, stored) || blame_link(exam, place);
+    return link_origin_blame_odd_link(exam, unmangled) || link_origin_blame_odd_link(exam, stored) ||
+           blame_link(exam, place);
 }
 
 static bool check_single_list(struct heap_exam *exam, const struct single_list *list)
@@ -81,7 +83,7 @@ static bool check_single_list(struct heap_exam *exam, const struct single_list *
         return false;
     /* A list that starts with a bad link got it from a block that has been handed out. */
     if (!leads_to_member(exam, list, link))
-        return blame_first_holder(exam, link);
+        return link_origin_blame_odd_link(exam, link);
 
     for (uint64_t count = 0; count < MAX_LINKS && heap_exam_has_time(exam); count++) {
         uint64_t place = link - list->link_offset + CHUNK_TO_FORWARD_LINK;

@@ -1,4 +1,6 @@
 /* The malloc of glibc. include/allocators/glibc.h draws its chunks, and arenas.h its arenas. */
+#include <string.h>
+
 #include "allocators/allocator.h"
 #include "allocators/function_rows.h"
 #include "allocators/glibc/chunk_walk.h"
@@ -8,6 +10,10 @@
 #include "allocators/glibc/headers.h"
 #include "allocators/glibc/live_blocks.h"
 #include "allocators/glibc/usage.h"
+#include "examine/heap/vouching.h"
+
+/* The newest release against whose source and behaviour the rules have been checked. */
+#define NEWEST_VERSION "2.43"
 
 /* The standard functions come with `defines_malloc`. */
 static const struct heap_function functions[] = {SIZE_QUERY("malloc_usable_size"), {0}};
@@ -20,6 +26,23 @@ static uint64_t usable_size(uint64_t size)
 static uint64_t decode_link(uint64_t stored, uint64_t place)
 {
     return chunk_mangle_link(stored, place);
+}
+
+/* The shared library has a banner, which ends as in "stable release version 2.36.". A static program does not
+ * say what it was linked with. */
+static const char *find_build_doubt(const struct elf_file *file)
+{
+    static const char label[] = " release version ";
+    char banner[256];
+    if (!build_has_text(file, "GNU C Library (", banner, sizeof(banner)))
+        return NULL;
+    char *version = strstr(banner, label);
+    if (!version)
+        return NULL;
+    version += strlen(label);
+    /* A snapshot from after a release has a third number, and so sorts behind that release. */
+    version[strcspn(version, ",\n")] = '\0';
+    return strverscmp(version, NEWEST_VERSION ".") > 0 ? "it is newer than version " NEWEST_VERSION : NULL;
 }
 
 const struct allocator_kind glibc_allocator = {
@@ -51,6 +74,7 @@ const struct allocator_kind glibc_allocator = {
     .blocks.mapped_block_length = glibc_mapped_block_length,
     .blocks.add_dead_memory = glibc_add_dead_memory,
 
+    .judgement.find_build_doubt = find_build_doubt,
     .judgement.word_rules = glibc_word_rules,
     .judgement.change_rules = glibc_change_rules,
     .judgement.check_link = glibc_check_link,

@@ -5,6 +5,7 @@
 #include "allocators/function_rows.h"
 #include "allocators/mimalloc/arenas.h"
 #include "allocators/mimalloc/segments.h"
+#include "examine/heap/vouching.h"
 
 #define MI_ALIGNED_FORMS(form, stem, letters)                                                                \
     form(stem, letters, HEAP_FORMS), form(stem "_aligned", letters "a", HEAP_FORMS),                         \
@@ -165,6 +166,16 @@ static const struct allocator_remedy remedies[] = {
     {0},
 };
 
+/* Each of these builds has an error message that the others lack. */
+static const char *find_build_doubt(const struct elf_file *file)
+{
+    if (build_has_text(file, "corrupted free list entry", NULL, 0))
+        return "it is a secure or debug build, which encodes its links and may pad its blocks";
+    if (build_has_text(file, "memory for the page map", NULL, 0))
+        return "only versions 1 and 2 are known";
+    return NULL;
+}
+
 const struct allocator_kind mimalloc_allocator = {
     .name = "mimalloc",
     .identity.interfaces = {{.prefix = "mi_", .signatures = {"free"}, .functions = functions}},
@@ -179,11 +190,13 @@ const struct allocator_kind mimalloc_allocator = {
 
     .traits.link_size = sizeof(uint64_t),
     .traits.largest_link_size = sizeof(uint64_t),
+    .traits.frees_to_other_list = true,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
 
     .blocks.walk_heap = walk_heap,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
+    .judgement.find_build_doubt = find_build_doubt,
     .judgement.change_rules = size_classes_change_rules,
     .judgement.check_link = size_classes_check_link,
 

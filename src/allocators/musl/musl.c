@@ -29,6 +29,7 @@ const struct allocator_kind musl_allocator = {
     .blocks.walk_heap = musl_walk_heap,
     .blocks.check_block = musl_check_block,
 
+    .judgement.find_build_doubt = musl_find_build_doubt,
     .judgement.word_rules = musl_word_rules,
     .judgement.change_rules = musl_change_rules,
 

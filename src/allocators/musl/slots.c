@@ -2,6 +2,7 @@
 
 #include "allocators/common/size_classes.h"
 #include "examine/heap/blame.h"
+#include "examine/heap/vouching.h"
 
 #define UNIT 16
 #define GROUP_TO_FIRST_SLOT UNIT
@@ -77,7 +78,7 @@ static bool check_end_marker(struct heap_exam *exam, struct located_block found)
     return true;
 }
 
-bool musl_check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
+static bool find_damage_around(struct heap_exam *exam, uint64_t address, const struct block *block)
 {
     /* A free that has come far enough overwrites the header itself. */
     bool is_being_freed = block->is_freed && is_marked_free(exam, address);
@@ -92,11 +93,33 @@ bool musl_check_block(struct heap_exam *exam, uint64_t address, const struct blo
         address = lower.address;
         lower = find_lower_neighbour(exam, address);
     }
-    if (lower.block && check_end_marker(exam, lower))
-        return true;
-    exam->damage =
-        (struct damage){.address = address - SLOT_HEADER_SIZE, .block = address, .cause = CAUSE_UNDERFLOW};
+    struct located_block upper = {address, ledger_find(exam->ledger, address)};
+    uint64_t header = address - SLOT_HEADER_SIZE;
+    /* An overflow has to cross the end marker. Only one of zeros can do that and leave no trace. */
+    if (lower.block && (is_end_marker_damaged(exam, lower) || !target_u32(exam->memory, header)))
+        return blame_header(exam, header, header, lower, upper);
+    exam->damage = (struct damage){.address = header, .block = address, .cause = CAUSE_UNDERFLOW};
     return true;
+}
+
+bool musl_check_block(struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    if (!find_damage_around(exam, address, block))
+        return false;
+    if (vouching_holds(exam, block->allocator, "the memory beside a block"))
+        return true;
+    exam->damage = (struct damage){0};
+    return false;
+}
+
+/* Up to 1.2.0 musl had another malloc. A static program is known by a symbol that only the new one has. The
+ * shared library exports no such name, so the nearest sign is a function that came in 1.2.2. */
+const char *musl_find_build_doubt(const struct elf_file *file)
+{
+    bool is_shared_library = build_has_text(file, "__dls3", NULL, 0);
+    if (is_shared_library && !build_has_text(file, "reallocarray", NULL, 0))
+        return "it is older than 1.2.2, and may have the old malloc";
+    return NULL;
 }
 
 /* musl may make a group of smaller slots out of a freed block. The three word rules are for what

@@ -21,5 +21,6 @@
 bool musl_check_block(struct heap_exam *exam, uint64_t address, const struct block *block);
 
 /* For struct allocator_judgement. */
+const char *musl_find_build_doubt(const struct elf_file *file);
 extern const struct word_rule musl_word_rules[];
 extern const struct change_rule musl_change_rules[];

@@ -4,6 +4,7 @@
 #include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
 #include "allocators/tcmalloc/spans.h"
+#include "examine/heap/vouching.h"
 
 #define TC_NEW_FORMS(stem)                                                                                   \
     ALLOC(stem, "s", THROWS), ALLOC(stem "_nothrow", "s", THROWS), ALLOC(stem "_aligned", "sa", THROWS),     \
@@ -48,6 +49,12 @@ static const struct allocator_remedy remedies[] = {
     {0},
 };
 
+/* The debug allocator has a header and a trailer around each block, and fills those that are freed. */
+static const char *find_build_doubt(const struct elf_file *file)
+{
+    return build_has_text(file, "memory stomping bug", NULL, 0) ? "it is the debug allocator" : NULL;
+}
+
 const struct allocator_kind tcmalloc_allocator = {
     .name = "tcmalloc",
     .identity.interfaces =
@@ -70,6 +77,7 @@ const struct allocator_kind tcmalloc_allocator = {
     .blocks.ask_usage = tcmalloc_ask_usage,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
+    .judgement.find_build_doubt = find_build_doubt,
     .judgement.change_rules = size_classes_change_rules,
     .judgement.check_link = size_classes_check_link,
 

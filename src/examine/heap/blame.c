@@ -8,6 +8,10 @@
 #define RUN_REACH (1 << 20)
 /* An index that is a little too large skips up to so many bytes behind the end of its block. */
 #define SKIP_REACH 96
+/* An overflow is followed back through other blocks for so many bytes. */
+#define PASSAGE_REACH 64
+/* A write before a block's start seldom reaches further back. */
+#define UNDERFLOW_REACH 16
 /* An allocator's links may have overwritten so many bytes at the start of a freed block. */
 #define LARGEST_LINKS 32
 /* A shorter run may match the extent of an earlier block by chance. */
@@ -46,68 +50,9 @@ static bool blame(struct heap_exam *exam, enum damage_cause cause, struct locate
 {
     exam->damage.cause = cause;
     exam->damage.block = culprit.block ? culprit.address : 0;
-    exam->damage.lifetime = culprit.block ? culprit.block->lifetime : 0;
+    exam->damage.lifetime = culprit.block && culprit.block->is_freed ? culprit.block->lifetime : 0;
     exam->damage.other_block = other.block ? other.address : 0;
     return true;
-}
-
-/* It is not on record which allocator had the block, so each one's encoding is tried. */
-static bool leads_to(const struct odd_link *holder, uint64_t link)
-{
-    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
-        if ((*kind)->blocks.decode_link && (*kind)->blocks.decode_link(holder->stored, holder->block) == link)
-            return true;
-    return holder->stored == link;
-}
-
-bool blame_first_holder(struct heap_exam *exam, uint64_t link)
-{
-    const struct odd_links *odd = exam->odd_links;
-    if (!odd || !link)
-        return false;
-    size_t oldest_kept = odd->count - MIN(odd->count, ODD_LINKS_KEPT);
-    for (size_t i = oldest_kept; i < odd->count; i++) {
-        const struct odd_link *holder = &odd->latest[i % ODD_LINKS_KEPT];
-        if (!leads_to(holder, link))
-            continue;
-        exam->damage = (struct damage){.address = holder->block, .evidence = EVIDENCE_FREE_LIST};
-        if (holder->overflowed) {
-            exam->damage.cause = CAUSE_OVERFLOW;
-            exam->damage.block = holder->overflowed;
-        } else {
-            exam->damage.cause = CAUSE_WRITE_AFTER_FREE;
-            exam->damage.block = holder->block;
-            exam->damage.lifetime = holder->lifetime;
-        }
-        return true;
-    }
-    return false;
-}
-
-static bool is_in_copies(const struct target *memory, uint64_t word)
-{
-    for (size_t i = 0; i < memory->copy_count; i++)
-        if (memory->copies[i].address && memmem(memory->copies[i].bytes, HW_CHUNK, &word, sizeof(word)))
-            return true;
-    return false;
-}
-
-bool blame_followed_link(struct heap_exam *exam)
-{
-    const struct odd_links *odd = exam->odd_links;
-    size_t count = odd ? MIN(odd->count, ODD_LINKS_KEPT) : 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct odd_link *holder = &odd->latest[i];
-        for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
-            if (!(*kind)->blocks.decode_link)
-                continue;
-            /* A value that could be a pointer may be in memory for other reasons. */
-            uint64_t link = (*kind)->blocks.decode_link(holder->stored, holder->block);
-            if (link > processor->user_addresses && is_in_copies(exam->memory, link))
-                return blame_first_holder(exam, link);
-        }
-    }
-    return false;
 }
 
 struct freed_search {
@@ -146,17 +91,20 @@ struct located_block find_freed_block(const struct heap_exam *exam, uint64_t add
     return search.found;
 }
 
+bool lies_shortly_before(struct located_block lower, uint64_t address)
+{
+    /* A size class may be a quarter larger than the block. */
+    uint64_t largest_gap = SKIP_REACH + lower.block->size / 4;
+    return address - end_of(lower) <= largest_gap;
+}
+
 struct located_block find_lower_neighbour(const struct heap_exam *exam, uint64_t address)
 {
     struct located_block lower = ledger_find_before(exam->ledger, address, /*only_live=*/true);
     /* A very large block starts too far back for that search. */
     if (!lower.block)
         lower = ledger_find_container(exam->ledger, address - SKIP_REACH);
-    if (!lower.block)
-        return no_block;
-    /* A size class may be a quarter larger than the block. */
-    uint64_t largest_gap = SKIP_REACH + lower.block->size / 4;
-    return address - end_of(lower) <= largest_gap ? lower : no_block;
+    return lower.block && lies_shortly_before(lower, address) ? lower : no_block;
 }
 
 /* Whether the run has the extent of a past block, give or take its links and a word. */
@@ -419,31 +367,109 @@ static bool fill_stops_at_header(const struct heap_exam *exam, struct located_bl
     return ends_in_fill && allocator_accepts_header(kind, exam->memory, freed.address);
 }
 
-bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,
-                       enum evidence evidence)
+static bool lacks_headers(const struct heap_exam *exam, const struct block *block)
 {
-    bool is_near_start = freed.block && changed - freed.address < SKIP_REACH;
-    struct located_block lower = find_lower_neighbour(exam, is_near_start ? freed.address : changed);
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, block);
+    return kind && !kind->traits.header_size;
+}
+
+/* Blames an overflow whose run has come through `lower`. With no headers to show it, that may have begun in a
+ * block further down, and have covered all of the small ones between. */
+static bool blame_overflow_with_run(struct heap_exam *exam, struct byte_run run, struct located_block lower,
+                                    struct located_block other)
+{
+    struct located_block first = lower;
+    while (lacks_headers(exam, first.block) && run.start < first.address) {
+        struct located_block below = ledger_find_before(exam->ledger, first.address, /*only_live=*/false);
+        bool is_reached = below.block && run.start <= end_of(below) && end_of(below) <= first.address;
+        if (!is_reached || exam->damage.address - end_of(below) > PASSAGE_REACH)
+            break;
+        first = below;
+    }
+    exam->damage.has_trail = true;
+    /* Neighbours may also just have the same contents. */
+    return blame(exam, CAUSE_OVERFLOW, first, first.address == lower.address ? other : lower);
+}
+
+/* A live block that starts so soon behind the byte that a write before its start may have changed it. With
+ * headers, such a write would have destroyed one. */
+static struct located_block find_close_upper_neighbour(const struct heap_exam *exam, uint64_t changed)
+{
+    for (uint64_t at = changed / HW_WORD * HW_WORD + HW_WORD; at <= changed + UNDERFLOW_REACH;
+         at += HW_WORD) {
+        const struct block *block = ledger_find(exam->ledger, at);
+        if (lacks_headers(exam, block) && !block->is_freed)
+            return (struct located_block){at, block};
+    }
+    return no_block;
+}
+
+/* Whether a write seems to have come down from the upper block: it goes on into that, and has spared the
+ * lowest byte of the word. */
+static bool comes_from_upper(const struct heap_exam *exam, uint64_t changed, struct located_block upper)
+{
+    if (!upper.block || is_in_zero_word(exam, upper.address - HW_WORD))
+        return false;
+    struct byte_run run = byte_run_through(exam->memory, upper.address - 1, RUN_REACH);
+    bool starts_in_word = run.start > changed && run.start < changed + HW_WORD;
+    return starts_in_word && run.end >= upper.address && run.end - run.start > HW_WORD;
+}
+
+bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower, uint64_t changed,
+                             struct located_block freed, enum evidence evidence)
+{
     exam->damage = (struct damage){.address = changed, .evidence = evidence};
+    struct located_block upper = find_close_upper_neighbour(exam, changed);
+    if (comes_from_upper(exam, changed, upper))
+        return blame(exam, CAUSE_UNDERFLOW, upper, freed);
     if (!lower.block)
-        return blame(exam, CAUSE_WRITE_AFTER_FREE, freed, no_block);
+        return blame(exam, CAUSE_WRITE_AFTER_FREE, freed, freed.block ? upper : no_block);
 
     struct byte_run run = byte_run_through(exam->memory, changed, RUN_REACH);
+    uint64_t start_of_free = freed.block ? freed.address : changed;
+    bool comes_from_lower =
+        run.start < start_of_free && run.start <= end_of(lower) && !is_in_zero_word(exam, changed);
     bool is_carved_from_freed = freed.block && lower.address > freed.address;
-    if (!freed.block || is_carved_from_freed)
-        return blame_earlier_owner(exam, run, lower) || blame(exam, CAUSE_OVERFLOW, lower, freed);
-
-    bool comes_from_lower = run.start < freed.address && run.start <= end_of(lower);
-    if (comes_from_lower && !is_in_zero_word(exam, changed)) {
+    if (!freed.block || is_carved_from_freed) {
+        if (blame_earlier_owner(exam, run, lower))
+            return true;
+        if (comes_from_lower)
+            return blame_overflow_with_run(exam, run, lower, freed);
+        return blame(exam, CAUSE_OVERFLOW, lower, freed.block ? freed : upper);
+    }
+    if (comes_from_lower) {
         /* A write to the freed block cannot have filled a gap between the two. */
         bool has_crossed_gap = end_of(lower) < freed.address;
-        return blame(exam, CAUSE_OVERFLOW, lower, has_crossed_gap ? no_block : freed);
+        return blame_overflow_with_run(exam, run, lower, has_crossed_gap ? no_block : freed);
     }
     if (word_continues_series(exam->memory, changed, end_of(lower)) &&
         !fill_stops_at_header(exam, lower, freed))
         return blame(exam, CAUSE_OVERFLOW, lower, freed);
     bool may_be_bad_index = changed - end_of(lower) < SKIP_REACH;
-    return blame(exam, CAUSE_WRITE_AFTER_FREE, freed, may_be_bad_index ? lower : no_block);
+    return blame(exam, CAUSE_WRITE_AFTER_FREE, freed, may_be_bad_index ? lower : upper);
+}
+
+/* An allocator with headers checks them at each free. Any other lets a block go that has overflowed, so the
+ * block below counts as long as it has outlived the freed one. */
+static struct located_block find_possible_overflower(const struct heap_exam *exam, uint64_t address,
+                                                     struct located_block freed)
+{
+    struct located_block live = find_lower_neighbour(exam, address);
+    struct located_block below = ledger_find_before(exam->ledger, address, /*only_live=*/false);
+    if (!freed.block || !lacks_headers(exam, below.block) || !below.block->is_freed)
+        return live;
+    bool has_outlived = counter_is_after(below.block->lifetime, freed.block->lifetime);
+    bool is_covered = live.block && end_of(live) > below.address;
+    return has_outlived && !is_covered && lies_shortly_before(below, address) ? below : live;
+}
+
+bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,
+                       enum evidence evidence)
+{
+    bool is_near_start = freed.block && changed - freed.address < SKIP_REACH;
+    struct located_block lower =
+        find_possible_overflower(exam, is_near_start ? freed.address : changed, freed);
+    return blame_free_memory_above(exam, lower, changed, freed, evidence);
 }
 
 /* A header of zeros does not count. An examination may see only an excerpt, with zeros around it. */

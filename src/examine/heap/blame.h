@@ -14,7 +14,7 @@
 
 #include "examine/heap/heap_exam_state.h"
 
-/* These two always fill in the examination's damage. They return true, for a caller that reports whether it
+/* These three always fill in the examination's damage. They return true, for a caller that reports whether it
  * has found any. */
 
 /* For a damaged header at `header`, whose first wrong byte is `changed`. Either block may be missing. */
@@ -23,20 +23,17 @@ bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, str
 /* For a changed byte of free memory. `freed` is the block that was there last, if there was one. */
 bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_block freed,
                        enum evidence evidence);
+/* The same, for a caller that knows which block lay below at the time. That may be missing too. */
+bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower, uint64_t changed,
+                             struct located_block freed, enum evidence evidence);
 
 /* If the damage is put down to an overflow of a block whose own header is destroyed, the write has only
  * passed through that block. This then blames the one in which it began. */
 void blame_start_of_overflow(struct heap_exam *exam);
 
-/* When a block with a bad link is handed out, the link becomes the head of the free list, and is then stored
- * in each block that is freed after it. This blames the block that had it first, among the examination's
- * `odd_links`, and returns whether there is one. `link` is where the link leads. */
-bool blame_first_holder(struct heap_exam *exam, uint64_t link);
-/* The same, where the free lists cannot be walked because only copies of some memory are at hand. Only the
- * allocator decodes a link, so an odd link has been followed if its decoded value is among them. */
-bool blame_followed_link(struct heap_exam *exam);
-
 /* The block that had the address last, if it is freed and surely has not been handed out since. */
 struct located_block find_freed_block(const struct heap_exam *exam, uint64_t address);
+/* Whether the block ends so shortly before the address that it may have overflowed to there. */
+bool lies_shortly_before(struct located_block lower, uint64_t address);
 /* The live block that ends shortly before the address, if there is one. */
 struct located_block find_lower_neighbour(const struct heap_exam *exam, uint64_t address);

@@ -1,6 +1,7 @@
 #include "examine/heap/freed_bytes.h"
 
 #include "examine/heap/blame.h"
+#include "examine/heap/link_origin.h"
 #include "examine/heap/neighbour_blocks.h"
 #include "examine/heap/vouching.h"
 
@@ -132,7 +133,8 @@ static const char *find_lack_of_proof(const struct suspect_change *suspect)
     const char *rule = find_change_rule(suspect);
     if (rule)
         return rule;
-    return vouching_holds(suspect->exam, change->block->allocator) ? NULL : "not-vouched-for";
+    return vouching_holds(suspect->exam, change->block->allocator, "a freed block") ? NULL
+                                                                                    : "not-vouched-for";
 }
 
 struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const struct freed_change *change,
@@ -161,6 +163,12 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
         return innocent(byte_rule);
 
     struct neighbour_blocks neighbours = neighbour_blocks_survey(exam, change, lifetime, searched);
+    /* A page that has served another class in between has got new links, so only a block that had this very
+     * memory can explain an odd one. */
+    bool is_only_link_in_question = link == LINK_ODD && change->is_reused && !neighbours.has_overlapped;
+    if (neighbours.may_have_overlapped && is_only_link_in_question)
+        return (struct change_verdict){
+            .address = change->address, .is_unconfirmed = true, .rule = "odd-link"};
     if (neighbours.may_have_overlapped)
         return innocent("later-block");
     struct suspect_change suspect = {
@@ -186,9 +194,9 @@ static bool blame_inherited_link(struct heap_exam *exam, const struct freed_chan
 {
     const struct allocator_blocks *blocks = &change->kind->blocks;
     uint64_t stored = change->now[0];
-    if (blocks->decode_link && blame_first_holder(exam, blocks->decode_link(stored, change->address)))
+    if (blocks->decode_link && link_origin_blame_odd_link(exam, blocks->decode_link(stored, change->address)))
         return true;
-    return blame_first_holder(exam, stored);
+    return link_origin_blame_odd_link(exam, stored);
 }
 
 /* Names the block above as a second suspect, if the stray byte lies just below it. */

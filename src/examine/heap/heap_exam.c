@@ -5,6 +5,7 @@
 #include "examine/heap/earlier_object.h"
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
+#include "examine/heap/link_origin.h"
 #include "model/stack.h"
 
 #define SHOWN_BYTES 16
@@ -204,9 +205,12 @@ static bool check_overrun_to(struct heap_exam *exam, uint64_t address)
     uint64_t page = address / HW_PAGE * HW_PAGE;
     bool has_run_up = has_written_up_to(exam, lower.address + lower.block->size, page);
     bool begins_on_page = freed.block && freed.address >= page;
-    if (begins_on_page && !has_run_up && check_use_of(exam, address, EVIDENCE_FAULT_ADDRESS)) {
+    /* A loop would have faulted on the page's first bytes, before it came to the very start of that block. */
+    bool hits_start = begins_on_page && address == freed.address && address != page;
+    bool may_be_stale_pointer = hits_start || (begins_on_page && !has_run_up);
+    if (may_be_stale_pointer && check_use_of(exam, address, EVIDENCE_FAULT_ADDRESS)) {
         /* A loop that reads, or that stores zeros, leaves no trace. */
-        if (address != freed.address)
+        if (address != freed.address || has_run_up)
             exam->damage.other_block = lower.address;
         return true;
     }
@@ -314,14 +318,16 @@ static bool check_loaded_link(struct heap_exam *exam, const struct heap_fault *f
 static bool find_damage_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
 {
     exam->bad_pointer = fault ? fault->trail.pointer : 0;
+    exam->bad_pointer_source = fault && fault->trail.count ? fault->trail.loaded_from[0] : 0;
     if (fault && !exam->is_in_allocator && check_programs_fault(exam, fault))
         return true;
     if (check_metadata_twice(exam))
         return true;
-    if (exam->is_in_allocator && blame_first_holder(exam, exam->bad_pointer))
+    if (exam->is_in_allocator && link_origin_blame_odd_link(exam, exam->bad_pointer))
         return true;
     if (!exam->memory->is_whole)
-        return check_loaded_link(exam, fault) || (exam->is_in_allocator && blame_followed_link(exam));
+        return check_loaded_link(exam, fault) ||
+               (exam->is_in_allocator && link_origin_blame_followed_link(exam));
     struct compared_block compared = {0};
     return heap_examine_copies(exam, &compared, searched);
 }
@@ -351,17 +357,19 @@ const uint64_t *heap_copy_of_victim(const struct heap_exam *exam)
     return find_copy(exam->copies, key, note);
 }
 
-/* How many blocks have been freed at the blamed block's address since that one was. */
+/* The event's `lives_back`. */
 static uint32_t count_lifetimes_since(const struct heap_exam *exam)
 {
-    const struct block *block = ledger_find(exam->ledger, exam->damage.block);
-    if (!block || !blames_freed_block(&exam->damage))
+    const struct damage *damage = &exam->damage;
+    const struct block *block = ledger_find(exam->ledger, damage->block);
+    if (!block || (!blames_freed_block(damage) && !damage->lifetime))
         return 0;
     uint32_t count = 0;
     const struct lifetime *lifetime = heap_find_lifetime(exam->history, block->lifetime);
-    for (; lifetime && lifetime->number != exam->damage.lifetime; count++)
+    for (; lifetime && lifetime->number != damage->lifetime; count++)
         lifetime = heap_find_lifetime(exam->history, lifetime->block.lifetime);
-    return count;
+    /* For an overflow, 0 is the ledger's block even if that is live. */
+    return blames_freed_block(damage) ? count : count + 1;
 }
 
 /* The name of the Python type that the freed block had, as a text of the catalog; or 0. */

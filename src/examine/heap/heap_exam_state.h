@@ -16,6 +16,7 @@ struct damage {
     uint32_t lifetime;    /* if `block` is freed: which of the lifetimes at that address is meant */
     enum damage_cause cause;
     enum evidence evidence;
+    bool has_trail; /* the bytes of an overflow can be followed from `block` to `address` */
 };
 
 struct heap_exam {
@@ -43,7 +44,9 @@ struct heap_exam {
     /* The block that it is freeing, or 0. No other thread changes that block's header. The ledger may have
      * it as freed already, although the allocator has not finished with it. */
     uint64_t focus;
-    uint64_t bad_pointer; /* that it has faulted on, or 0 */
+    uint64_t bad_pointer;        /* that it has faulted on, or 0 */
+    uint64_t bad_pointer_source; /* where it had just loaded that from, or 0 */
+    uint64_t requested_size;     /* if it is inside an allocation; otherwise 0 */
 
     struct damage damage; /* the result */
 };

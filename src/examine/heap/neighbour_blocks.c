@@ -131,16 +131,20 @@ struct neighbour_blocks neighbour_blocks_survey(const struct heap_exam *exam,
         .end = change->address + length,
     };
     if (has_later_block_in_ledger(exam, &range, freed))
-        return (struct neighbour_blocks){.may_have_overlapped = true};
+        return (struct neighbour_blocks){.may_have_overlapped = true, .has_overlapped = true};
 
     bool may_have_changed_class = !kind->traits.has_boundary_tags && !has_page_stayed_in_use(exam, freed);
-    if (may_have_changed_class) {
-        range.start -= SIZE_CLASS_PAGE;
-        range.end += SIZE_CLASS_PAGE;
+    if (!may_have_changed_class) {
+        bool has_later =
+            has_later_block_in_history(exam, &range, freed, /*ignores_same_class=*/false, searched);
+        return (struct neighbour_blocks){.may_have_overlapped = has_later, .has_overlapped = has_later};
     }
+    struct protected_range page = {kind, range.start - SIZE_CLASS_PAGE, range.end + SIZE_CLASS_PAGE};
+    bool is_near = has_later_block_in_history(exam, &page, freed, /*ignores_same_class=*/true, searched);
     return (struct neighbour_blocks){
-        .may_have_overlapped =
-            has_later_block_in_history(exam, &range, freed, may_have_changed_class, searched),
-        .may_have_changed_class = may_have_changed_class,
+        .may_have_overlapped = is_near,
+        .has_overlapped = is_near && has_later_block_in_history(exam, &range, freed,
+                                                                /*ignores_same_class=*/false, searched),
+        .may_have_changed_class = true,
     };
 }

@@ -8,6 +8,8 @@
 struct neighbour_blocks {
     /* A later block has had some of the memory, or the history is too short to rule that out. */
     bool may_have_overlapped;
+    /* The same, but a later block counts only for its own bytes, and not for the page that it lay in. */
+    bool has_overlapped;
     /* The allocator keeps size classes in pages, and no block in this page has stayed live since the free. So
      * the page may have been emptied and put to another use. */
     bool may_have_changed_class;

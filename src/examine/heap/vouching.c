@@ -8,18 +8,80 @@
  * and this much at once, however many processes stall their replicas on purpose. */
 #define SHARE_OF_TIME 0.05
 #define LONGEST_BURST SECOND
+#define OUT_OF_TIME "too much time has gone into asking allocators for their settings"
+/* Of each segment of a file. */
+#define MOST_BYTES_SEARCHED (256ULL << 20)
+
+static bool has_time_in(struct allowance *allowance)
+{
+    allowance->share = SHARE_OF_TIME;
+    allowance->most_saved = LONGEST_BURST;
+    return allowance_has_room(allowance);
+}
+
+/* The module that has this allocator, or NULL. */
+static const struct loaded_module *find_module(const struct heap_exam *exam, uint32_t allocator)
+{
+    struct catalog *catalog = exam->process->examiner->catalog;
+    const struct allocator_kind *kind = allocator_kind_of(catalog, allocator);
+    vec_each(module, &exam->image->parts) {
+        bool has_kind = module->file->binary->allocator_set & (1U << allocator_kind_number(kind));
+        if (has_kind && module_file_allocator(catalog, module->file, kind) == allocator)
+            return module;
+    }
+    return NULL;
+}
+
+struct text_search {
+    const char *text;
+    uint64_t address; /* in the file, of what follows the text; 0 until it is found */
+};
+
+/* An elf_piece_visitor. */
+static bool find_text_in_piece(void *context, uint64_t address, const uint8_t *bytes, size_t size)
+{
+    struct text_search *search = context;
+    const uint8_t *found = memmem(bytes, size, search->text, strlen(search->text));
+    if (found)
+        search->address = address + (uint64_t)(found - bytes) + strlen(search->text);
+    return !found;
+}
+
+bool build_has_text(const struct elf_file *file, const char *text, char *rest, size_t size)
+{
+    assert(strlen(text) <= ELF_PIECE_OVERLAP);
+    struct text_search search = {.text = text};
+    vec_each(segment, &file->segments)
+        if (!search.address)
+            elf_file_scan(file, segment->address, MIN(segment->size, MOST_BYTES_SEARCHED), find_text_in_piece,
+                          &search);
+    if (search.address && size)
+        rest[elf_file_read(file, search.address, rest, size - 1)] = '\0';
+    return search.address != 0;
+}
+
+static const char *examine_build(const struct heap_exam *exam, uint32_t allocator)
+{
+    const struct loaded_module *module = find_module(exam, allocator);
+    if (!module)
+        return "its file is no longer loaded";
+    struct allowance *allowance = &exam->process->examiner->time_to_ask;
+    if (!has_time_in(allowance))
+        return OUT_OF_TIME;
+    uint64_t start = clock_now();
+    const struct allocator_kind *kind = allocator_kind_of(exam->catalog, allocator);
+    const char *doubt = kind->judgement.find_build_doubt(module->file->binary->file);
+    allowance_spend(allowance, clock_now() - start);
+    return doubt;
+}
 
 /* The address of the allocator's `query_function` in the process, or 0. */
 static uint64_t find_query_function(const struct heap_exam *exam, uint32_t allocator)
 {
-    const struct allocator_kind *kind = allocator_kind_of(exam->catalog, allocator);
-    vec_each(module, &exam->image->parts) {
-        uint64_t address = module->file->binary->query_functions[allocator_kind_number(kind)];
-        if (address &&
-            module_file_allocator(exam->process->examiner->catalog, module->file, kind) == allocator)
-            return module->bias + address;
-    }
-    return 0;
+    const struct loaded_module *module = find_module(exam, allocator);
+    size_t number = allocator_kind_number(allocator_kind_of(exam->catalog, allocator));
+    uint64_t address = module ? module->file->binary->query_functions[number] : 0;
+    return address ? module->bias + address : 0;
 }
 
 /* The examined thread, or another if that has ended. The tid is 0 if there is none. */
@@ -74,11 +136,9 @@ static bool ask(const struct heap_exam *exam, uint32_t allocator, struct allowan
         *doubt = "it has no function that tells its settings";
         return false;
     }
-    allowance->share = SHARE_OF_TIME;
-    allowance->most_saved = LONGEST_BURST;
-    *doubt = "too much time has gone into asking allocators for their settings";
+    *doubt = OUT_OF_TIME;
     bool has_answered = false;
-    for (int i = 0; i < MOST_ATTEMPTS && !has_answered && allowance_has_room(allowance); i++) {
+    for (int i = 0; i < MOST_ATTEMPTS && !has_answered && has_time_in(allowance); i++) {
         uint64_t start = clock_now();
         has_answered = ask_once(exam, allocator, function, doubt);
         allowance_spend(allowance, clock_now() - start);
@@ -104,23 +164,31 @@ void vouching_ask_ahead(const struct heap_exam *exam, uint32_t allocator)
         vec_push(&process->answers, answer);
 }
 
-bool vouching_holds(const struct heap_exam *exam, uint32_t allocator)
+const char *vouching_find_doubt(const struct heap_exam *exam, uint32_t allocator)
 {
     struct examined_process *process = exam->process;
+    const struct allocator_answer *known = find_answer(process, allocator);
+    if (known)
+        return known->doubt;
+    const struct allocator_judgement *judgement = &allocator_kind_of(exam->catalog, allocator)->judgement;
+    assert(!judgement->find_doubt || !judgement->find_build_doubt);
+    struct allocator_answer answer = {.allocator = allocator};
+    if (judgement->find_doubt)
+        ask(exam, allocator, &process->examiner->time_to_ask, &answer.doubt);
+    else if (judgement->find_build_doubt)
+        answer.doubt = examine_build(exam, allocator);
+    vec_push(&process->answers, answer);
+    return answer.doubt;
+}
+
+bool vouching_holds(const struct heap_exam *exam, uint32_t allocator, const char *what)
+{
     const struct allocator_kind *kind = allocator_kind_of(exam->catalog, allocator);
     if (!allocator_judges_freed_blocks(kind))
         return false;
-    if (!kind->judgement.find_doubt)
-        return true;
-
-    const struct allocator_answer *known = find_answer(process, allocator);
-    const char *doubt = known ? known->doubt : NULL;
-    if (!known) {
-        ask(exam, allocator, &process->examiner->time_to_ask, &doubt);
-        vec_push(&process->answers, (struct allocator_answer){allocator, doubt});
-    }
+    const char *doubt = vouching_find_doubt(exam, allocator);
     if (doubt)
-        emit_blind_spot(process->examiner->emitter,
-                        "a freed block has changed, but %s may have done that itself: %s", kind->name, doubt);
+        emit_blind_spot(exam->process->examiner->emitter,
+                        "%s has changed, but %s may have done that itself: %s", what, kind->name, doubt);
     return !doubt;
 }

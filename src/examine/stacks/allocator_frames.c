@@ -60,12 +60,27 @@ static bool is_lost_in_allocator(struct examined_process *process, const frame_v
     return frames->count == 1 || frames->items[1].roles & FRAME_GUESSED;
 }
 
+/* Whether the frames lead to the last call's caller, and through none of the program's that is only guessed.
+ * A guess can be a return address that an earlier call has left on the stack. */
+static bool has_sound_path_to_caller(const frame_vec *frames, const struct hw_last_call *call)
+{
+    size_t caller = frames_find_last_caller(frames, call);
+    bool has_stray_frame = false;
+    for (size_t i = 1; i < caller; i++) {
+        const struct walked_frame *frame = &frames->items[i];
+        if (frame->roles & FRAME_SIGNAL)
+            return true;
+        has_stray_frame |= frame->roles & FRAME_GUESSED && !frame_is_runtime(frame);
+    }
+    return caller && !has_stray_frame;
+}
+
 void frames_repair_from_last_call(struct examined_process *process, struct target *memory,
                                   const struct hw_crash *state, frame_vec *frames)
 {
     assert(frames->count > 0);
     const struct hw_last_call *call = &state->last_call;
-    if (frames_find_last_caller(frames, call) || !is_lost_in_allocator(process, frames, call))
+    if (has_sound_path_to_caller(frames, call) || !is_lost_in_allocator(process, frames, call))
         return;
     if (!is_last_call_under_way(memory, state, frames->items[0].sp))
         return;

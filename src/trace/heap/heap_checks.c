@@ -2,6 +2,7 @@
 
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
+#include "examine/heap/past_blocks.h"
 #include "examine/heap/vouching.h"
 #include "examine/stacks/unwind.h"
 #include "probe/features.h"
@@ -131,11 +132,13 @@ static void remember_odd_link(struct examined_process *process, const struct hea
     if (!process->odd_links)
         process->odd_links = must_alloc(sizeof(*process->odd_links));
     struct odd_links *links = process->odd_links;
-    links->latest[links->count % ODD_LINKS_KEPT] =
-        (struct odd_link){.block = change->address,
-                          .stored = change->now[0],
-                          .overflowed = exam->damage.cause == CAUSE_OVERFLOW ? exam->damage.block : 0,
-                          .lifetime = change->block->lifetime};
+    links->latest[links->count % ODD_LINKS_KEPT] = (struct odd_link){
+        .block = change->address,
+        .stored = change->now[0],
+        .overflowed = exam->damage.cause == CAUSE_OVERFLOW ? exam->damage.block : 0,
+        .other_block = exam->damage.cause == CAUSE_UNDERFLOW ? exam->damage.block : exam->damage.other_block,
+        .lifetime = change->block->lifetime,
+        .moment = moment_now(exam)};
     links->count++;
 }
 

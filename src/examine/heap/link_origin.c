@@ -1,0 +1,402 @@
+#include "examine/heap/link_origin.h"
+
+#include "examine/heap/blame.h"
+#include "examine/heap/freed_change.h"
+#include "examine/heap/past_blocks.h"
+#include "examine/heap/vouching.h"
+#include "target/copied.h"
+
+/* The memory around a block is copied in so many chunks, with the block's start in the middle one. */
+#define RESTORED_CHUNKS 3
+/* Each freed block that may hold the link costs a pass through the ledger. */
+#define MOST_HOLDERS_TRIED 16
+
+static enum origin_search forget_damage(struct heap_exam *exam, enum origin_search result)
+{
+    exam->damage = (struct damage){0};
+    return result;
+}
+
+/* Blaming one block. */
+
+/* The ledger's form of a freed block, from the form that the history keeps. */
+static struct block as_freed(const struct lifetime *lifetime)
+{
+    struct block block = lifetime->block;
+    block.is_freed = true;
+    block.free_stack = lifetime->free_stack;
+    block.lifetime = lifetime->number;
+    return block;
+}
+
+/* Copies the memory around a block, and puts the link back into its first word. */
+static struct target restore_link(const struct heap_exam *exam, uint64_t address, uint64_t link,
+                                  struct hw_chunk chunks[RESTORED_CHUNKS])
+{
+    uint64_t middle = address / HW_CHUNK * HW_CHUNK;
+    for (size_t i = 0; i < RESTORED_CHUNKS; i++) {
+        chunks[i] = (struct hw_chunk){.address = middle - HW_CHUNK + i * HW_CHUNK};
+        target_read(exam->memory, chunks[i].address, chunks[i].bytes, HW_CHUNK);
+    }
+    assert(address % HW_WORD == 0);
+    memcpy(chunks[1].bytes + (address - middle), &link, sizeof(link));
+    return copied_target(chunks, RESTORED_CHUNKS, NULL);
+}
+
+/* Free memory that had the link in its first word until some moment. */
+struct origin {
+    uint64_t address;
+    const struct lifetime *freed; /* the block that was there last; NULL if there has never been one */
+    uint32_t until;
+};
+
+/* The block below that was live at some time while the origin was free. */
+static struct past_block find_lower_at_the_time(const struct heap_exam *exam, struct origin origin)
+{
+    struct located_block below = ledger_find_before(exam->ledger, origin.address, /*only_live=*/false);
+    struct located_block live = find_lower_neighbour(exam, origin.address);
+    /* The ledger also has blocks from the time when the page served another size class. */
+    if (below.block && live.block && live.address + live.block->size > below.address)
+        below = live;
+    if (!below.block || !lies_shortly_before(below, origin.address))
+        return (struct past_block){0};
+    struct past_block lower = past_block_at(exam, below.address, origin.until);
+    bool was_gone = lower.end && origin.freed && counter_is_after(origin.freed->number, lower.end->number);
+    return was_gone ? (struct past_block){0} : lower;
+}
+
+/* An event names its second block by the address alone. That stands for the block that is there now, or for
+ * the last one that was freed there if the damage lies inside. */
+static bool can_name_other_block(const struct heap_exam *exam, uint32_t lifetime, uint32_t moment)
+{
+    const struct damage *damage = &exam->damage;
+    if (damage->other_block == damage->address)
+        return ledger_find(exam->ledger, damage->other_block)->lifetime == lifetime;
+    struct past_block other = past_block_at(exam, damage->other_block, moment);
+    return other.block && past_block_is_latest(exam, other);
+}
+
+/* Decides between a write to the origin after its free and an overflow into it. */
+static bool blame_origin(struct heap_exam *exam, struct origin origin, uint64_t link)
+{
+    struct past_block lower = find_lower_at_the_time(exam, origin);
+    bool is_surely_new = !origin.freed && exam->space->heap.is_complete;
+    if (origin.address % HW_WORD || (!origin.freed && !(is_surely_new && lower.block)))
+        return false;
+    if (is_surely_new && !past_block_is_latest(exam, lower)) {
+        exam->damage = (struct damage){.address = origin.address,
+                                       .block = lower.address,
+                                       .lifetime = lower.end->number,
+                                       .cause = CAUSE_OVERFLOW,
+                                       .evidence = EVIDENCE_FREE_LIST};
+        return true;
+    }
+
+    struct block freed = origin.freed ? as_freed(origin.freed) : (struct block){0};
+    struct located_block lower_now = {0};
+    if (lower.block && past_block_is_latest(exam, lower))
+        lower_now = (struct located_block){lower.address, ledger_find(exam->ledger, lower.address)};
+    struct hw_chunk chunks[RESTORED_CHUNKS];
+    struct target restored = restore_link(exam, origin.address, link, chunks);
+    struct heap_exam then = *exam;
+    then.memory = &restored;
+    blame_free_memory_above(&then, lower_now, origin.address,
+                            (struct located_block){origin.address, origin.freed ? &freed : NULL},
+                            EVIDENCE_FREE_LIST);
+    target_close(&restored);
+    exam->damage = then.damage;
+    if (exam->damage.other_block && !can_name_other_block(exam, freed.lifetime, origin.until))
+        exam->damage.other_block = 0;
+    return true;
+}
+
+/* Telling the origin from a block that has inherited its link. */
+
+static bool was_taken_unchecked(const struct heap_exam *exam, struct past_block taken)
+{
+    return !taken.previous ||
+           map_get(&exam->process->examiner->overwriting_stacks, taken.block->stack + 1ULL);
+}
+
+static struct origin origin_before(struct past_block taken, uint32_t moment)
+{
+    return (struct origin){.address = taken.address, .freed = taken.previous, .until = moment};
+}
+
+/* Whether the thread freed another block of the same class between the moment and this free. */
+static bool has_free_between(const struct heap_exam *exam, uint32_t moment, const struct lifetime *freed)
+{
+    const struct lifetime *past = heap_exam_older_lifetime(exam, freed);
+    for (; past && counter_is_after(past->allocations_before_free, moment);
+         past = heap_exam_older_lifetime(exam, past))
+        if (past->free_tid == freed->free_tid &&
+            compare_size_classes(past->block.size, freed->block.size) == CLASS_MATCHES)
+            return true;
+    return false;
+}
+
+/* The damage has been put down to the first known holder. That has inherited the link if the thread had just
+ * taken the origin unchecked, so this looks at what it took last. */
+static enum origin_search rule_out_inheritance(struct heap_exam *exam, const struct lifetime *holder,
+                                               uint64_t link)
+{
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, &holder->block);
+    bool may_inherit = kind && !kind->traits.has_boundary_tags && !kind->traits.frees_to_other_list;
+    if (!may_inherit || exam->damage.cause == CAUSE_OVERFLOW)
+        return ORIGIN_BLAMED;
+    uint32_t moment = holder->allocations_before_free;
+    struct past_block taken =
+        past_block_last_taken(exam, (struct class_user){kind, holder->free_tid, holder->block.size}, &moment);
+    if (!taken.block || !was_taken_unchecked(exam, taken) || has_free_between(exam, moment, holder))
+        return ORIGIN_BLAMED;
+
+    struct damage of_holder = exam->damage;
+    if (blame_origin(exam, origin_before(taken, moment), link) && exam->damage.has_trail)
+        return ORIGIN_BLAMED;
+    if (taken.previous)
+        return forget_damage(exam, ORIGIN_UNDECIDED);
+    /* Only an overflow can have hit memory that no block has had, and there is no trace of one. */
+    exam->damage = of_holder;
+    return ORIGIN_BLAMED;
+}
+
+/* Holders that BPF has seen. */
+
+static size_t oldest_odd_link(const struct odd_links *odd)
+{
+    return odd->count - MIN(odd->count, ODD_LINKS_KEPT);
+}
+
+/* It is not on record which allocator had the block, so each one's encoding is tried. */
+static bool leads_to(const struct odd_link *holder, uint64_t link)
+{
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++)
+        if ((*kind)->blocks.decode_link && (*kind)->blocks.decode_link(holder->stored, holder->block) == link)
+            return true;
+    return holder->stored == link;
+}
+
+static const struct odd_link *find_first_odd_link(const struct heap_exam *exam, uint64_t link)
+{
+    const struct odd_links *odd = exam->odd_links;
+    if (!odd || !link)
+        return NULL;
+    for (size_t i = oldest_odd_link(odd); i < odd->count; i++)
+        if (leads_to(&odd->latest[i % ODD_LINKS_KEPT], link))
+            return &odd->latest[i % ODD_LINKS_KEPT];
+    return NULL;
+}
+
+static enum origin_search blame_odd_link(struct heap_exam *exam, const struct odd_link *holder)
+{
+    struct damage *damage = &exam->damage;
+    *damage = (struct damage){.address = holder->block,
+                              .block = holder->block,
+                              .other_block = holder->other_block,
+                              .lifetime = holder->lifetime,
+                              .cause = CAUSE_WRITE_AFTER_FREE,
+                              .evidence = EVIDENCE_FREE_LIST};
+    if (holder->overflowed) {
+        struct past_block lower = past_block_at(exam, holder->overflowed, holder->moment);
+        if (!lower.block)
+            return forget_damage(exam, ORIGIN_UNDECIDED);
+        damage->cause = CAUSE_OVERFLOW;
+        damage->block = lower.address;
+        damage->lifetime = lower.end ? lower.end->number : 0;
+    }
+    bool is_other_known = damage->other_block && ledger_find(exam->ledger, damage->other_block);
+    if (!is_other_known || !can_name_other_block(exam, holder->lifetime, holder->moment))
+        damage->other_block = 0;
+    const struct lifetime *freed = heap_find_lifetime(exam->history, holder->lifetime);
+    return freed ? rule_out_inheritance(exam, freed, holder->stored) : ORIGIN_BLAMED;
+}
+
+bool link_origin_blame_odd_link(struct heap_exam *exam, uint64_t link)
+{
+    const struct odd_link *holder = find_first_odd_link(exam, link);
+    return holder && blame_odd_link(exam, holder) == ORIGIN_BLAMED;
+}
+
+static bool is_in_copies(const struct target *memory, uint64_t word)
+{
+    for (size_t i = 0; i < memory->copy_count; i++)
+        if (memory->copies[i].address && memmem(memory->copies[i].bytes, HW_CHUNK, &word, sizeof(word)))
+            return true;
+    return false;
+}
+
+bool link_origin_blame_followed_link(struct heap_exam *exam)
+{
+    const struct odd_links *odd = exam->odd_links;
+    size_t count = odd ? MIN(odd->count, ODD_LINKS_KEPT) : 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct odd_link *holder = &odd->latest[i];
+        for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
+            if (!(*kind)->blocks.decode_link)
+                continue;
+            /* A value that could be a pointer may be in memory for other reasons. */
+            uint64_t link = (*kind)->blocks.decode_link(holder->stored, holder->block);
+            if (link > processor->user_addresses && is_in_copies(exam->memory, link))
+                return link_origin_blame_odd_link(exam, link);
+        }
+    }
+    return false;
+}
+
+/* A link with only its low bytes overwritten still leads into the heap. The allocator follows it, and crashes
+ * later on whatever it finds there. This is the first holder of such a link, if the process has had no other
+ * odd one. */
+static const struct odd_link *find_only_odd_link(const struct heap_exam *exam,
+                                                 const struct allocator_kind *kind)
+{
+    const struct odd_links *odd = exam->odd_links;
+    if (!odd || !odd->count || odd->count > ODD_LINKS_KEPT)
+        return NULL;
+    const struct odd_link *first = &odd->latest[0];
+    for (size_t i = 1; i < odd->count; i++)
+        if (odd->latest[i].stored != first->stored)
+            return NULL;
+    const struct block *block = ledger_find(exam->ledger, first->block);
+    if (heap_exam_kind_of(exam, block) != kind || !heap_exam_can_read(exam, first->stored))
+        return NULL;
+    return vouching_find_doubt(exam, block->allocator) ? NULL : first;
+}
+
+/* Holders that are still free. */
+
+struct holder_search {
+    const struct heap_exam *exam;
+    const struct allocator_kind *kind;
+    size_t tried;
+    const struct lifetime *first; /* the one that was freed first */
+};
+
+/* A block_visitor. */
+static bool keep_first_holder(void *context, uint64_t address, const struct block *block)
+{
+    struct holder_search *search = context;
+    const struct heap_exam *exam = search->exam;
+    if (!block->is_freed || address == exam->focus || heap_exam_kind_of(exam, block) != search->kind)
+        return true;
+    if (target_word(exam->memory, address) != exam->bad_pointer)
+        return heap_exam_has_time(exam);
+    const struct lifetime *freed = heap_find_lifetime(exam->history, block->lifetime);
+    bool is_earlier = freed && (!search->first || counter_is_after(search->first->number, freed->number));
+    if (is_earlier && find_freed_block(exam, address).address == address)
+        search->first = freed;
+    return ++search->tried < MOST_HOLDERS_TRIED;
+}
+
+/* A block that another thread has freed comes back through a shared list, and its link is rewritten on the
+ * way. So it can pass a bad link on without ever being seen to hold it. */
+static bool was_freed_elsewhere(const struct heap_exam *exam, const struct lifetime *freed)
+{
+    return freed->free_tid != exam->tid;
+}
+
+/* Whether such a block of the holder's class was freed before the holder. */
+static bool follows_free_elsewhere(const struct heap_exam *exam, const struct lifetime *holder)
+{
+    for (const struct lifetime *past = heap_exam_older_lifetime(exam, holder); past;
+         past = heap_exam_older_lifetime(exam, past))
+        if (was_freed_elsewhere(exam, past) &&
+            compare_size_classes(past->block.size, holder->block.size) != CLASS_DIFFERS)
+            return true;
+    return false;
+}
+
+static struct origin origin_after(const struct heap_exam *exam, const struct lifetime *freed)
+{
+    return (struct origin){.address = freed->address, .freed = freed, .until = moment_now(exam)};
+}
+
+static enum origin_search blame_free_holder(struct heap_exam *exam, const struct lifetime *holder)
+{
+    if (!blame_origin(exam, origin_after(exam, holder), exam->bad_pointer))
+        return ORIGIN_UNDECIDED;
+    /* A free works on the thread's own lists, but an allocation may have been walking a shared one. */
+    bool may_be_on_shared_list = !exam->focus && exam->damage.cause != CAUSE_OVERFLOW;
+    if (may_be_on_shared_list && follows_free_elsewhere(exam, holder))
+        return forget_damage(exam, ORIGIN_UNDECIDED);
+    return rule_out_inheritance(exam, holder, exam->bad_pointer);
+}
+
+/* Origins that were never seen with the link. */
+
+/* If the bad link is the head of a list, the origin is the last block that was taken from that. */
+static bool blame_last_taken(struct heap_exam *exam, const struct allocator_kind *kind)
+{
+    const struct block *focus = ledger_find(exam->ledger, exam->focus);
+    uint64_t size = focus ? focus->size : exam->requested_size;
+    uint32_t moment = moment_now(exam);
+    struct past_block taken =
+        past_block_last_taken(exam, (struct class_user){kind, exam->tid, size}, &moment);
+    if (!size || !taken.block)
+        return false;
+    bool would_have_been_seen =
+        !was_taken_unchecked(exam, taken) && !word_is_link(exam->bad_pointer, HW_WORD);
+    if (would_have_been_seen || vouching_find_doubt(exam, taken.block->allocator))
+        return false;
+    return blame_origin(exam, origin_before(taken, moment), exam->bad_pointer);
+}
+
+/* The only block of this thread's that another has ever freed, or NULL. */
+static const struct lifetime *find_only_free_elsewhere(const struct heap_exam *exam,
+                                                       const struct allocator_kind *kind)
+{
+    const struct lifetime *found = NULL;
+    uint32_t next_older = 0;
+    for (const struct lifetime *past = heap_exam_older_lifetime(exam, NULL); past;
+         past = heap_exam_older_lifetime(exam, past)) {
+        next_older = past->previous_in_heap;
+        bool is_own_block = past->block.tid == exam->tid && heap_exam_kind_of(exam, &past->block) == kind;
+        if (!is_own_block || !was_freed_elsewhere(exam, past))
+            continue;
+        if (found)
+            return NULL;
+        found = past;
+    }
+    bool has_seen_all_frees = !next_older && exam->space->heap.is_complete;
+    return has_seen_all_frees ? found : NULL;
+}
+
+/* The allocator has faulted in a walk along a list, but no block leads to the bad link any more. Only the
+ * list of blocks from other threads is taken apart as it is walked. */
+static bool blame_block_from_other_thread(struct heap_exam *exam, const struct allocator_kind *kind)
+{
+    if (!kind->traits.frees_to_other_list || exam->focus)
+        return false;
+    const struct lifetime *freed = find_only_free_elsewhere(exam, kind);
+    if (!freed ||
+        !past_block_is_latest(exam, (struct past_block){freed->address, &freed->block, freed, NULL}))
+        return false;
+    return !vouching_find_doubt(exam, freed->block.allocator) &&
+           blame_origin(exam, origin_after(exam, freed), exam->bad_pointer);
+}
+
+static enum origin_search search_for_bad_pointer(struct heap_exam *exam, const struct allocator_kind *kind)
+{
+    const struct odd_link *seen = find_first_odd_link(exam, exam->bad_pointer);
+    if (seen)
+        return blame_odd_link(exam, seen);
+    struct holder_search search = {.exam = exam, .kind = kind};
+    ledger_visit_in_order(exam->ledger, keep_first_holder, &search);
+    if (search.first)
+        return blame_free_holder(exam, search.first);
+    /* Without all of the memory, a holder may have been missed. */
+    if (!exam->memory->is_whole)
+        return ORIGIN_NOT_FOUND;
+    bool is_head_of_list = exam->bad_pointer_source != 0;
+    bool is_blamed =
+        is_head_of_list ? blame_last_taken(exam, kind) : blame_block_from_other_thread(exam, kind);
+    return is_blamed ? ORIGIN_BLAMED : ORIGIN_NOT_FOUND;
+}
+
+enum origin_search link_origin_search(struct heap_exam *exam, const struct allocator_kind *kind)
+{
+    assert(exam->is_in_allocator && kind->traits.link_size);
+    const struct odd_link *followed = find_only_odd_link(exam, kind);
+    if (followed)
+        return blame_odd_link(exam, followed);
+    return exam->bad_pointer ? search_for_bad_pointer(exam, kind) : ORIGIN_NOT_FOUND;
+}
