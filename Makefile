@@ -52,15 +52,17 @@ ANALYZER_NODES ?= 10000
 TEST_JOBS ?= 12
 # An emulated machine keeps one processor busy.
 GUEST_JOBS ?= $(shell nproc)
+# Each real program keeps a processor busy, and its tracer a part of another.
+REAL_JOBS ?= $(shell nproc)
 # RHEL 7, 8 and 9 by their glibc, then Debian 11, 12, 13 and unstable.
 HOSTS ?= 2.17 2.28 2.34 bullseye bookworm trixie sid musl
 PYTEST = HEAPWARDEN=$(abspath $(CHECKED))/heapwarden /usr/bin/python3 -m pytest -q -rfEs -p no:cacheprovider
 IN_PARALLEL = -n $(TEST_JOBS) --dist loadgroup
 C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -name '*.[ch]' -o -name '*.cc')
-SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
+SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh tests/real/workloads/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-ml fuzz lint format bench bench-fleet test-fleet install deb static clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-ml test-real fuzz lint format bench bench-fleet test-fleet install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -156,6 +158,10 @@ test-planted: all
 test-ml: checked
 	scripts/setup ml
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)
+
+test-real: checked
+	scripts/setup real
+	$(PYTEST) -n $(REAL_JOBS) tests/real $(PYTEST_FLAGS)
 
 # $(call tidy,CHECKS,FLAGS) runs clang-tidy on the C files and on both builds of the BPF programs.
 define tidy

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from allocator_options import LIBRARIES, OPTIONS, OWN_INTERFACES, chance_for
 from conftest import STANDARD, names
 from harness import FLAGS, ROOT, TESTS, Lab, from_conda, passes_through, wait_until
 from sharing import built_once
@@ -20,7 +21,6 @@ IS_SLICE = "HOSTS_SLICE" in os.environ
 SLICE = ["clean-first-calls", "clean-libc-internal", "clean-static-glibc", "hang-two-mutexes", "heap-deepbind-jemalloc", "heap-double-free-at-exit",
          "uaf-gauge-set-after-remove"]
 ONLY_FOR_GLIBC = {"clean-dlopen-cycles": "mallopt", "heap-deepbind-jemalloc": "RTLD_DEEPBIND"}
-LIBRARIES = {"glibc": None, "tcmalloc": "libtcmalloc_minimal.so", "jemalloc": "libjemalloc.so", "mimalloc": "libmimalloc.so"}
 PROGRAMS = {
     "python3": "python3 -c 'import json, threading; t = threading.Thread(target=lambda: json.dumps([str(n) * 300 for n in range(9000)])); t.start(); t.join()'",
     "git": "rm -rf copy && git init -q copy && cp *.c copy && cd copy && git add . && git write-tree && git gc -q",
@@ -187,6 +187,19 @@ def test_glibcs_side_doors(host, scenario, how):
 def test_what_resized_blocks_leave_in_freed_ones_is_no_damage(host, how):
     report = host.trace(how, [host.build("resizing.c"), "1", "300"])
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 1000000
+
+
+@pytest.mark.skipif(IS_SLICE or HOSTS == ["native"], reason="test_midway.py has this for this machine")
+@each_allocator
+def test_random_programs_with_each_allocators_own_functions(host, allocator):
+    host.preload(allocator)
+    if not host.replaces_malloc(allocator):
+        pytest.skip("the program frees with either name")
+    flags, _ = OWN_INTERFACES[allocator]
+    program, options = host.build("resizing.c", flags), OPTIONS[allocator](chance_for(1, host.name))
+    for threads in ([], ["together"]):
+        report = host.trace("run", [program, "1", "60", *threads], env=options)
+        assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 50000, options
 
 
 @pytest.mark.parametrize("scenario", ["merged_where_a_large_block_was", "cut_by_an_aligned_block", "cut_by_a_realloc",

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from allocator_options import OWN_INTERFACES
+
 
 @pytest.fixture(scope="module")
 def midway(build):
@@ -50,9 +52,9 @@ def test_a_malloc_during_an_aligned_call_is_no_damage(lab, midway):
     assert (report.status, report.kinds) == (0, [])
 
 
-@pytest.mark.parametrize("flags,compiler", [("", None), ("", "musl-gcc"), ("-ltcmalloc_minimal", None), ("-ljemalloc", None), ("-lmimalloc", None)])
-def test_threads_that_trade_blocks_until_the_exit(lab, build, flags, compiler):
-    report = lab.trace("run", [build("resizing.c", flags, compiler), "1", "100", "together"])
+@pytest.mark.parametrize("allocator", OWN_INTERFACES)
+def test_threads_that_trade_blocks_until_the_exit(lab, build, allocator):
+    report = lab.trace("run", [build("resizing.c", *OWN_INTERFACES[allocator]), "1", "100", "together"])
     assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 100000
 
 

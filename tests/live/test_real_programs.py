@@ -1,36 +1,25 @@
 """Real programs are not accused, lose no events, and give the same output as untraced."""
 
-import subprocess
-
 import pytest
 
-from harness import PYTHON, ROOT, wait_until
+from allocator_options import OPTIONS, chance_for, preload
+from harness import PYTHON, wait_until
+from real_programs import PROGRAMS, assert_clean, trace_program
 
-PROGRAMS = {
-    "numpy": f"{PYTHON} -c 'import numpy; print(numpy.linalg.det(numpy.eye(200) @ numpy.eye(200)))'",
-    "sqlite3": "sqlite3 :memory: 'create table t as with recursive c(x) as (select 1 union all select x+1 from c limit 30000)"
-               " select x, hex(x*x) h from c; create index i on t(h); select count(*), max(h) from t'",
-    "git": f"rm -rf copy && git init -q copy && cp -r {ROOT}/src copy && cd copy && git add . && git write-tree && git gc -q",
-    "make": f"make -sB -j2 VPATH={ROOT}/src/base CFLAGS='-O1 -D_GNU_SOURCE -I{ROOT}/src' text.o log.o files.o memory.o && cksum *.o",
-    "java": "echo 'class A { public static void main(String[] a) { int n = 0; for (int i = 0; i < 300000; i++) try { n += (i % 999 == 0 ? null : a).length; }"
-            " catch (NullPointerException e) { n++; } System.out.println(n); } }' >A.java && java -Xshare:auto A.java",
-    "node": "node -e 'let n = 0; for (let i = 0; i < 20000; i++) n += Buffer.alloc(i).length + JSON.stringify({i}).length; console.log(n)'",
-}
+# A slice of `make test-real`. Each program also runs under glibc as it comes.
+OTHER_ALLOCATORS = {"numpy": "mimalloc", "sqlite3": "glibc", "git": "jemalloc", "make": "tcmalloc", "java": "jemalloc", "node": "mimalloc"}
+SEED = 1
 
 
-def assert_clean(report):
-    assert report.summary["errors"] == report.summary["lost"] == 0, report.text
-    assert report.summary["events"] > 1000
-
-
-@pytest.mark.parametrize("how", ["run", "attach"])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_from_its_start(lab, name, how):
-    argv = ["sh", "-c", f"echo ready; read line; {PROGRAMS[name]}"]
-    untraced = subprocess.run(argv, cwd=lab.directory, input="\n", capture_output=True, text=True, check=True)
-    report = lab.trace(how, argv)
-    assert (report.status, report.stdout) == (0, untraced.stdout)
-    assert_clean(report)
+def test_attached_at_its_start(lab, name):
+    trace_program(lab, "attach", PROGRAMS[name], {})
+
+
+@pytest.mark.parametrize("name,allocator", OTHER_ALLOCATORS.items())
+def test_under_an_allocator_with_options(lab, name, allocator):
+    report = trace_program(lab, "run", PROGRAMS[name], {**preload(allocator), **OPTIONS[allocator](chance_for(SEED, name))})
+    assert allocator in report.summary["allocators"]
 
 
 @pytest.mark.parametrize("argv,output", [
