@@ -116,6 +116,9 @@ static char *signature_of(struct catalog *catalog, const struct finding *finding
                         name_in_signature(catalog, stack_frame_id(catalog, stack)));
         stack = stack_skip_runtime(catalog, stack_caller(catalog, stack));
     }
+    /* Lost objects from Python's pools have no stack. */
+    if (!names && finding->kind == FINDING_LEAK && finding->object_type)
+        names = must_format("%s objects", catalog_text(catalog, finding->object_type));
     char *signature = text_printable(names ? text_trim(names) : "nowhere");
     free(names);
     /* In the file, a # could start a comment. */

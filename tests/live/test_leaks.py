@@ -42,7 +42,8 @@ def lost_by_us(report):
 def test_lost_blocks_equal_valgrinds(lab, lost_blocks, seed):
     report = lab.trace("attach" if seed % 3 else "run", [lost_blocks, seed], GATE)
     assert lost_by_us(report) == lost_by_valgrind([lost_blocks, seed])
-    assert sum(finding["blocks"] for finding in report.findings) <= STRUCTURES
+    # A list that is a cycle has a root for each of its two lines.
+    assert sum(finding["blocks"] for finding in report.findings) <= 2 * STRUCTURES
     assert all(finding["severity"] == "error" and finding["reachable"] is False for finding in report.findings)
 
 
@@ -51,6 +52,13 @@ def test_other_allocators_lose_no_more_and_say_that_they_may_hide_some(lab, lost
     report = lab.trace("run", [lost_blocks, 1], GATE, {"LD_PRELOAD": installed_library(library)})
     assert 0 < lost_by_us(report)[0] <= lost_by_valgrind([lost_blocks, 1])[0]
     assert any("counts as reachable" in spot for spot in report.summary["blind_spots"])
+
+
+@pytest.mark.parametrize("library", [None, "libjemalloc.so.2"] + ["libtcmalloc_minimal.so.4", "libmimalloc.so"] * bool(os.environ.get("LEAK_SEEDS")))
+def test_a_lost_cycle_has_each_of_its_lines(lab, build, library):
+    report = lab.trace("run", [build("lost_cycle.c")], GATE, library and {"LD_PRELOAD": installed_library(library)})
+    makers = [next(frame["function"] for frame in finding["stack"] if frame["function"].startswith("new_")) for finding in report.findings]
+    assert sorted(makers) == ["new_callback", "new_session", "new_timer"]
 
 
 @pytest.mark.parametrize("how", ["idle", "shuffle"])

@@ -7,6 +7,10 @@
  *     roots --> A --> B           A and B are reached
  *               C --> D --> E     all three are lost, and C is their root
  *
+ * A lost cycle has one root for each line that has allocated its members, since none of them comes first. In
+ * a Python process the blocks of pymalloc are searched too, and python_leaks.h says which blocks are no
+ * leaks.
+ *
  * Before a block is called lost, a slower *thorough pass* looks for the rare ways to keep it: by a pointer
  * that is not aligned, that points just past its end, or that lies in a shared page which the process has not
  * mapped now.
@@ -23,7 +27,10 @@ struct lost_block {
     uint64_t checksum;    /* of its contents; 0 if the process stood still */
     uint32_t stack, tick; /* where and when it was allocated */
     uint32_t root_stack;  /* where the root of its group was allocated */
+    uint32_t type;        /* a text: that of the Python object in the root of its group, or 0 */
     bool is_root;
+    bool is_in_cycle;   /* it is a root, and blocks from other stacks are roots of the same group */
+    bool is_pooled;     /* it is pymalloc's, so the ledger does not have it, and its stack and tick are 0 */
     bool is_reportable; /* this process has allocated it, and we would have seen its free */
 };
 
@@ -41,6 +48,8 @@ struct leak_scan {
     bool is_whole;             /* all of the memory could be read; otherwise the lists prove nothing */
     uint32_t unsearched_file;  /* the text of a mapping's path, if that is why it is not whole */
     uint32_t device_allocator; /* one that has live blocks, which are neither searched nor judged; or 0 */
+    bool has_python_objects; /* they lie where the search looks, and not in an allocator that it cannot see */
+    size_t doubtful_objects; /* Python's: they are lost, but too few to be told from the interpreter's own */
 };
 
 struct leak_scan_options {

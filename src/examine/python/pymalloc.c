@@ -106,9 +106,9 @@ static void find_free_blocks(struct page_reader *reader, uint64_t pool, uint64_t
     }
 }
 
-void pymalloc_count_objects(struct object_census *census, uint64_t pool)
+void pymalloc_visit_blocks(struct page_reader *reader, uint64_t pool, pymalloc_visitor *visit, void *context)
 {
-    const uint64_t *page = page_reader_page(census->reader, pool);
+    const uint64_t *page = page_reader_page(reader, pool);
     if (!page || !pymalloc_pool_size(page, pool))
         return;
     struct pool_header header = header_of(page);
@@ -116,16 +116,25 @@ void pymalloc_count_objects(struct object_census *census, uint64_t pool)
         return;
     assert(header.next_offset <= LARGE_POOL);
     bool is_free[LARGE_POOL / BLOCK_ALIGNMENT] = {0};
-    find_free_blocks(census->reader, pool, header.first_free, is_free);
+    find_free_blocks(reader, pool, header.first_free, is_free);
 
     uint64_t size = block_size_of(&header);
-    for (uint64_t offset = sizeof(header); offset < header.next_offset; offset += size) {
-        if (is_free[offset / BLOCK_ALIGNMENT])
-            continue;
-        uint32_t name = type_name_of_block(census, pool + offset, size);
-        if (name)
-            ranked_sums_add(&census->types, name, (struct amount){.blocks = 1, .bytes = size});
-    }
+    for (uint64_t offset = sizeof(header); offset < header.next_offset; offset += size)
+        if (!is_free[offset / BLOCK_ALIGNMENT])
+            visit(context, pool + offset, size);
+}
+
+static void count_object(void *context, uint64_t block, uint64_t size)
+{
+    struct object_census *census = context;
+    uint32_t name = type_name_of_block(census, block, size);
+    if (name)
+        ranked_sums_add(&census->types, name, (struct amount){.blocks = 1, .bytes = size});
+}
+
+void pymalloc_count_objects(struct object_census *census, uint64_t pool)
+{
+    pymalloc_visit_blocks(census->reader, pool, count_object, census);
 }
 
 void object_census_free(struct object_census *census)

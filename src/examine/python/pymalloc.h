@@ -22,6 +22,10 @@ struct object_census {
 
 /* Returns the size of the pool that starts with this page, or 0. `page` has the words at `address`. */
 uint64_t pymalloc_pool_size(const uint64_t *page, uint64_t address);
+
+typedef void pymalloc_visitor(void *context, uint64_t block, uint64_t size);
+/* Visits the blocks in use of the pool at that address, in order. */
+void pymalloc_visit_blocks(struct page_reader *reader, uint64_t pool, pymalloc_visitor *visit, void *context);
 /* Adds the objects of the pool at that address. Blocks that hold something else are left out. */
 void pymalloc_count_objects(struct object_census *census, uint64_t pool);
 void object_census_free(struct object_census *census);
