@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -93,6 +94,22 @@ int caller_open_output(const char *path, int flags, mode_t mode)
         fd = open(path, flags | O_CREAT | O_CLOEXEC | O_NOCTTY, mode);
     credentials_restore(&saved);
     return fd;
+}
+
+bool caller_rename(const char *from, const char *to)
+{
+    struct saved_credentials saved;
+    bool is_done = credentials_assume(caller_credentials(), &saved) && rename(from, to) == 0;
+    credentials_restore(&saved);
+    return is_done;
+}
+
+bool caller_remove(const char *path)
+{
+    struct saved_credentials saved;
+    bool is_done = credentials_assume(caller_credentials(), &saved) && unlink(path) == 0;
+    credentials_restore(&saved);
+    return is_done;
 }
 
 const char *caller_explain_refusal(int error)

@@ -22,6 +22,9 @@ bool caller_choose_reader(const char *user);
 
 /* As open() with O_CREAT. It never empties the file: see file_empty(). */
 int caller_open_output(const char *path, int flags, mode_t mode);
+/* As rename() and unlink(). They return whether that has worked. */
+bool caller_rename(const char *from, const char *to);
+bool caller_remove(const char *path);
 /* A sentence's end that explains why root was refused with this errno, or an empty string. */
 const char *caller_explain_refusal(int error);
 /* As file_read_lines(). */

@@ -317,3 +317,19 @@ bool text_matches(const char *text, const char *pattern)
         at = star + 1;
     }
 }
+
+char *text_for_shell(const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
+    if (*word && !word[strspn(word, plain)])
+        return must_copy(word);
+    byte_vec quoted = {0};
+    vec_push(&quoted, '\'');
+    for (; *word; word++) {
+        if (*word == '\'')
+            bytes_append(&quoted, "'\\'", strlen("'\\'"));
+        vec_push(&quoted, (uint8_t)*word);
+    }
+    bytes_append(&quoted, "'", sizeof("'"));
+    return (char *)quoted.items;
+}

@@ -8,6 +8,8 @@
 /* Returns a copy that is valid UTF-8 and has no control characters, so that it is safe to print on a
  * terminal. Other bytes become \xNN. */
 char *text_printable(const char *text);
+/* The word as a shell needs it, in single quotes unless it is plain. From malloc. */
+char *text_for_shell(const char *word);
 /* Returns a copy of a C++ name. If that is longer than `limit`, its template arguments become `<...>`. */
 char *text_shorten_templates(const char *name, size_t limit);
 /* Returns the part of the path after its last slash. */

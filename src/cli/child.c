@@ -96,16 +96,43 @@ static bool receive_byte(int socket)
     return TEMP_FAILURE_RETRY(read(socket, &byte, 1)) == 1;
 }
 
+struct inherited_state inherited_state_read(void)
+{
+    struct inherited_state state = {.niceness = getpriority(PRIO_PROCESS, 0)};
+    getrlimit(RLIMIT_NOFILE, &state.open_files);
+    sigprocmask(SIG_BLOCK, NULL, &state.blocked_signals);
+    sigemptyset(&state.ignored_signals);
+    for (int number = 1; number < SIGRTMIN; number++) {
+        struct sigaction action;
+        if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+            sigaddset(&state.ignored_signals, number);
+    }
+    return state;
+}
+
+/* All but the mask of signals. */
+static void restore_inherited_state(const struct inherited_state *state)
+{
+    setpriority(PRIO_PROCESS, 0, state->niceness);
+    setrlimit(RLIMIT_NOFILE, &state->open_files);
+    /* Setting an action can discard a pending signal, so only those are set that the tracer changes. */
+    static const int changed[] = {SIGCHLD, SIGPIPE, SIGXFSZ};
+    for (size_t i = 0; i < COUNT_OF(changed); i++)
+        signal(changed[i], sigismember(&state->ignored_signals, changed[i]) ? SIG_IGN : SIG_DFL);
+}
+
 /* The child's whole life. A signal that comes while it waits stays pending until just before the exec. */
 static _Noreturn void exec_when_released(const struct child *child, char **arguments,
-                                         const struct passwd *account, const sigset_t *original_mask)
+                                         const struct passwd *account,
+                                         const struct inherited_state *inherited)
 {
+    restore_inherited_state(inherited);
     bool changes_user = account && account->pw_uid != geteuid();
     if (changes_user && !switch_to_account(account))
         _exit(EXIT_RUN_FAILED);
     if (!send_byte(child->socket) || !receive_byte(child->socket))
         _exit(EXIT_RUN_FAILED);
-    sigprocmask(SIG_SETMASK, original_mask, NULL);
+    sigprocmask(SIG_SETMASK, &inherited->blocked_signals, NULL);
     execvp(child->program, arguments);
     _exit(report_exec_failure(arguments[0], errno));
 }
@@ -121,21 +148,22 @@ static const struct passwd *find_account(const char *user)
 }
 
 /* Returns false, with the cause in errno, if there is no child. */
-static bool fork_child(struct child *child, char **arguments, const struct passwd *account)
+static bool fork_child(struct child *child, char **arguments, const struct passwd *account,
+                       const struct inherited_state *inherited)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return false;
     int parent_end = ends[0], child_end = ends[1];
 
-    sigset_t all, original_mask;
+    sigset_t all;
     sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, &original_mask);
+    sigprocmask(SIG_BLOCK, &all, NULL);
     child->pid = fork();
     if (child->pid == 0) {
         close(parent_end);
         child->socket = child_end;
-        exec_when_released(child, arguments, account, &original_mask);
+        exec_when_released(child, arguments, account, inherited);
     }
     close(child_end);
     if (child->pid < 0) {
@@ -148,7 +176,8 @@ static bool fork_child(struct child *child, char **arguments, const struct passw
     return true;
 }
 
-int child_start(struct child *child, char **arguments, const char *user)
+int child_start(struct child *child, char **arguments, const char *user,
+                const struct inherited_state *inherited)
 {
     *child = (struct child){.pid = -1, .socket = -1};
     if (!user && geteuid() == 0)
@@ -161,7 +190,7 @@ int child_start(struct child *child, char **arguments, const char *user)
     int error = find_program(arguments[0], &child->program);
     if (error)
         return report_exec_failure(arguments[0], error);
-    if (!fork_child(child, arguments, account)) {
+    if (!fork_child(child, arguments, account, inherited)) {
         log_error("cannot start %s: %s; raise the limits on processes and open files", arguments[0],
                   strerror(errno));
         return EXIT_RUN_FAILED;

@@ -1,10 +1,24 @@
 /* The process in which `run` executes its command.
  *
- * It is forked before the tracer changes its own limits, priority or signals, so that the command starts as
- * it would untraced. It then waits, before its exec, until its probes are in place and it is released. */
+ * It gets back the limits, the priority and the signals that the tracer has changed for itself, so that the
+ * command starts as it would untraced. It then waits, before its exec, until its probes are in place and it
+ * is released. */
 #pragma once
 
+#include <signal.h>
+#include <sys/resource.h>
+
 #include "base/memory.h"
+
+/* What heapwarden itself was started with. */
+struct inherited_state {
+    sigset_t blocked_signals, ignored_signals;
+    struct rlimit open_files;
+    int niceness;
+};
+
+/* To be called before anything has changed those. */
+struct inherited_state inherited_state_read(void);
 
 struct child {
     int pid;       /* -1 if the fork has not happened */
@@ -15,8 +29,9 @@ struct child {
 /* Forks the child, which becomes `user`, or with NULL whoever called sudo. Returns 0, or the exit status for
  * a failure that it has logged. Call child_free() either way.
  *
- * From the fork on, the caller has every signal blocked. The command gets the mask that the caller had. */
-int child_start(struct child *child, char **arguments, const char *user);
+ * From the fork on, the caller has every signal blocked. */
+int child_start(struct child *child, char **arguments, const char *user,
+                const struct inherited_state *inherited);
 /* Lets the child execute its program. The caller must then reap it. */
 void child_release(struct child *child);
 /* A child that was never released ends without running anything, and is reaped here. */

@@ -21,6 +21,9 @@ static enum display_kind choose_kind(const struct reporter *reporter)
         return DISPLAY_TOP;
     if (!reporter->has_probes || options->is_worker || !isatty(STDERR_FILENO))
         return DISPLAY_NOTHING;
+    /* Such a command runs at nearly its own speed, maybe for days, and its terminal is best left to it. */
+    if (options->command == COMMAND_RUN && options->light)
+        return DISPLAY_NOTHING;
     return options->command == COMMAND_RUN ? DISPLAY_PROGRESS_LINES : DISPLAY_PROGRESS_REDRAWN;
 }
 
@@ -68,10 +71,11 @@ static void show_progress(const struct live_display *display, const struct model
 {
     if (!progress_is_visible())
         return;
-    char *line = must_format("%.0f s, %" PRIu64 " events, %s live, %s resident",
-                             (double)(now - display->started_at) / SECOND, model->events,
-                             text_bytes(model->history.profile.live.bytes).text,
-                             text_bytes(tracer_resident_bytes(tracer)).text);
+    char *line = must_format("%.0f s, ", (double)(now - display->started_at) / SECOND);
+    if (!(model->session_flags & SESSION_WITHOUT_HEAP))
+        text_append(&line, "%" PRIu64 " events, %s live, ", model->events,
+                    text_bytes(model->history.profile.live.bytes).text);
+    text_append(&line, "%s resident", text_bytes(tracer_resident_bytes(tracer)).text);
     if (display->kind == DISPLAY_PROGRESS_LINES)
         log_note("%s", line);
     else

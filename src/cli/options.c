@@ -84,6 +84,8 @@ static const struct option table[] = {
      "be light until then, and trace in full from there on", .least = MILLISECOND},
     {"no-probes", NULL, COMMAND_MEMORY, VALUE_NONE, FIELD(no_probes),
      .help = "never trace allocations, not even for a few seconds when the heap grows"},
+    {"repeat", "N", COMMAND_RUN, VALUE_INTEGER, FIELD(repeat),
+     "run CMD up to N times: until it has an error, and then to explain that", .least = 1, .most = 1000000},
     {"no-python", NULL, TRACING, VALUE_NONE, FIELD(no_python),
      .help = "keep Python frames out of allocation and free stacks"},
     {"guard", "PATTERN", TRACING, VALUE_TEXT, FIELD(guard),
@@ -448,6 +450,10 @@ static bool check_combinations(const struct options *options)
     }
     if (options->container && (options->operands.count || options->core)) {
         log_error("--container stands for the container's PIDs; give no PID or --core beside it");
+        return false;
+    }
+    if (options->repeat && (options->top || options->write_suppressions)) {
+        log_error("--top and --write-suppressions are for a single run; leave them or --repeat out");
         return false;
     }
     if (options->record_limit && !options->record) {

@@ -36,6 +36,11 @@ enum leak_report {
     LEAKS_UNREACHABLE,
 };
 
+/* Open streams for a report. Each is NULL if that form is not wanted. */
+struct report_streams {
+    FILE *text, *json, *sarif;
+};
+
 /* Most members have the name of their option. One that was not given has its default, or else is 0 or NULL.
  * Times are in nanoseconds and sizes in bytes. A single string points into argv or into `config_values`. */
 struct options {
@@ -62,6 +67,7 @@ struct options {
     uint64_t buffer; /* a power of two */
     bool no_python;
     bool no_probes;
+    long repeat;
     bool light;
     struct heap_start start_after;
     const char *guard, *guard_block;
@@ -93,6 +99,9 @@ struct options {
     uint64_t spool_limit;
     const char *listen, *token_file;
     const char *otlp, *webhook;
+
+    /* What --repeat gives each run, in place of stderr, --json and --sarif. The reporter closes them. */
+    const struct report_streams *streams;
 
     /* What the agent gives its workers. */
     bool is_worker, takes_commands;

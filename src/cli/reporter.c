@@ -19,6 +19,7 @@
 
 /* The text shows only so many leaks, the largest. The JSON has them all. */
 #define LEAKS_IN_TEXT 20
+#define LEAST_GROWTH_SHOWN (32 << 20)
 
 /* It leaves what the file holds alone. Logs a failure. */
 static bool can_write(const char *path, const char *option)
@@ -97,6 +98,26 @@ static FILE *stream_for_text(const struct reporter *reporter)
     return options->command == COMMAND_RUN || is_data_on_stdout ? stderr : stdout;
 }
 
+static bool open_streams(struct reporter *reporter)
+{
+    const struct options *options = reporter->options;
+    if (!open_if_given(&reporter->json, options->json, "--json") ||
+        !open_if_given(&reporter->sarif, options->sarif, "--sarif"))
+        return false;
+    if (options->command != COMMAND_EXPORT)
+        reporter->text = text_report_to(stream_for_text(reporter));
+    return true;
+}
+
+static void take_streams(struct reporter *reporter, const struct report_streams *streams)
+{
+    reporter->json = streams->json;
+    reporter->sarif = streams->sarif;
+    /* The text will end up on stderr, so that decides about colours. */
+    reporter->text = text_report_to(stderr);
+    reporter->text.out = streams->text;
+}
+
 bool reporter_open(struct reporter *reporter, const struct options *options)
 {
     *reporter = (struct reporter){.options = options,
@@ -110,11 +131,10 @@ bool reporter_open(struct reporter *reporter, const struct options *options)
         analysis_new(reporter->catalog, (struct analysis_listener){on_found, on_occurred, reporter});
     if (options->suppressions && !suppressions_read(options->suppressions, &reporter->suppressions))
         return false;
-    if (!open_if_given(&reporter->json, options->json, "--json") ||
-        !open_if_given(&reporter->sarif, options->sarif, "--sarif"))
+    if (options->streams)
+        take_streams(reporter, options->streams);
+    else if (!open_streams(reporter))
         return false;
-    if (options->command != COMMAND_EXPORT)
-        reporter->text = text_report_to(stream_for_text(reporter));
     reporter->text.has_full_stacks = options->full_stacks;
     reporter->text.grouping = options->grouping;
     /* A bad path should show now, and not after a long run. But the file is written only at the end, since it
@@ -128,6 +148,8 @@ void reporter_close(struct reporter *reporter)
         fclose(reporter->json);
     if (reporter->sarif && reporter->sarif != stdout)
         fclose(reporter->sarif);
+    if (reporter->text.out && reporter->options->streams)
+        fclose(reporter->text.out);
     suppressions_free(&reporter->suppressions);
     analysis_free(reporter->analysis);
     if (reporter->catalog)
@@ -176,9 +198,13 @@ static size_t show_last_blind_spots(struct reporter *reporter)
 {
     show_new_blind_spots(reporter);
     bool shows_expected = reporter->text.out && do_expected_blind_spots_matter(reporter);
+    bool is_without_heap = reporter->analysis->model->session_flags & SESSION_WITHOUT_HEAP;
     size_t count = 0;
     vec_each(spot, &reporter->analysis->model->blind_spots) {
         if (spot->is_expected && !shows_expected)
+            continue;
+        /* Where no allocation is followed, it is no news that Python's are not. */
+        if (spot->code == BLIND_SPOT_PYTHON_POOLS && is_without_heap)
             continue;
         if (spot->is_expected)
             put_blind_spot(reporter, spot);
@@ -242,7 +268,7 @@ static bool finish_json(struct reporter *reporter, const string_vec *unused_supp
     if (reporter->options->suppressions)
         json_add_strings(summary, "unused_suppressions", unused_suppressions);
     const struct model *model = reporter->analysis->model;
-    if (reporter->is_deferred || (model->session_flags & SESSION_OF_MEMORY))
+    if (reporter->is_deferred || model_profile_is_of_growth(model))
         json_put_memory(json, model, reporter->options->grouping);
     if (reporter->is_deferred)
         json_put_line(json, json_profile(model, reporter->options->grouping));
@@ -277,13 +303,25 @@ static bool finish_sarif(struct reporter *reporter)
     return output_close(sarif, reporter->options->sarif);
 }
 
+/* Under --light nobody has asked about memory, so a small growth is not worth a table. */
+static bool shows_memory(const struct reporter *reporter)
+{
+    const struct model *model = reporter->analysis->model;
+    if (!model_profile_is_of_growth(model))
+        return false;
+    if (model->session_flags & SESSION_OF_MEMORY || reporter->is_deferred)
+        return true;
+    /* Beside an error it would push the cause off the screen. */
+    return model->history.profile.live.bytes >= LEAST_GROWTH_SHOWN && !reporter_has_errors(reporter);
+}
+
 /* The tables that follow the findings, for the commands that have any. */
 static void put_figures(const struct reporter *reporter)
 {
     const struct model *model = reporter->analysis->model;
     if (reporter->earlier)
         text_put_comparison(&reporter->text, reporter->earlier, model);
-    else if (model->session_flags & SESSION_OF_MEMORY)
+    else if (shows_memory(reporter))
         text_put_memory(&reporter->text, model);
     else if (reporter->is_deferred)
         text_put_profile(&reporter->text, model);

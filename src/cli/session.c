@@ -152,13 +152,17 @@ void session_start_clock(struct session *session)
     live_display_start(&session->display, &session->reporter, now);
 }
 
-/* `*line` is from malloc, or NULL before the first word. */
+/* `*line` is from malloc, or NULL before the first word. Hints offer the line for a shell. */
 static void append_word(char **line, const char *word)
 {
-    if (!*line)
-        text_append(line, "%.*s", COMMAND_LIMIT, word);
-    else if (strlen(*line) + 1 < COMMAND_LIMIT)
-        text_append(line, " %.*s", COMMAND_LIMIT, word);
+    if (*line && strlen(*line) >= COMMAND_LIMIT)
+        return;
+    char *quoted = text_for_shell(word);
+    text_append(line, "%s%.*s", *line ? " " : "", COMMAND_LIMIT, quoted);
+    free(quoted);
+    /* Nobody must take a line that was cut short for a command that can be run. */
+    if (strlen(*line) >= COMMAND_LIMIT)
+        text_append(line, " (and more)");
 }
 
 /* From malloc, or NULL if it cannot be read. */

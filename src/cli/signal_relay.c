@@ -46,6 +46,7 @@ struct signal_relay {
     int stop_signal; /* what has stopped the command, until we have stopped too; otherwise 0 */
     uint64_t stopped_at;
     pid_t stop_helper; /* of our latest stop */
+    bool was_asked_to_end;
 };
 
 static void read_log(struct signal_relay *relay)
@@ -139,6 +140,11 @@ static void discard_opposites(struct signal_relay *relay, uint32_t number)
     relay->waiting.count = kept;
 }
 
+bool signal_ends_job(int number)
+{
+    return number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
+}
+
 static void receive_signals(struct signal_relay *relay)
 {
     uint64_t started = clock_now();
@@ -146,6 +152,8 @@ static void receive_signals(struct signal_relay *relay)
     while (read(relay->signal_fd, &info, sizeof(info)) == sizeof(info)) {
         if (!is_meant_for_command(relay, &info))
             continue;
+        if (signal_ends_job((int)info.ssi_signo))
+            relay->was_asked_to_end = true;
         /* The kernel logs a signal before it lets anybody read it. */
         read_log(relay);
         discard_opposites(relay, info.ssi_signo);
@@ -278,11 +286,11 @@ int signal_relay_end_fd(const struct signal_relay *relay)
     return relay->end_fd;
 }
 
-int signal_relay_finish(struct signal_relay *relay)
+struct command_end signal_relay_finish(struct signal_relay *relay)
 {
-    int status = 0;
     pthread_join(relay->thread, NULL);
-    waitpid(relay->command, &status, 0);
+    struct command_end end = {.was_asked_to_end = relay->was_asked_to_end};
+    waitpid(relay->command, &end.wait_status, 0);
     free_relay(relay);
-    return status;
+    return end;
 }

@@ -21,5 +21,14 @@ struct signal_relay;
 struct signal_relay *signal_relay_start(pid_t command, struct signal_log log);
 /* A descriptor that becomes readable when the command has ended. It stays the relay's. */
 int signal_relay_end_fd(const struct signal_relay *relay);
-/* Waits for the command to end, reaps it and frees the relay. Returns the status as waitpid() gives it. */
-int signal_relay_finish(struct signal_relay *relay);
+
+struct command_end {
+    int wait_status;       /* as waitpid() gives it */
+    bool was_asked_to_end; /* we have received one of the signals below */
+};
+
+/* Waits for the command to end, reaps it and frees the relay. */
+struct command_end signal_relay_finish(struct signal_relay *relay);
+
+/* Whether the user or a service manager sends this signal to end a job. */
+bool signal_ends_job(int number);

@@ -75,6 +75,8 @@ static struct finding *new_finding(const struct analysis *analysis, const struct
     finding->is_error = finding_kinds[kind].is_error;
     finding->fingerprint = fingerprint;
     finding->time = analysis->model->time;
+    finding->is_without_heap = analysis->model->session_flags & SESSION_WITHOUT_HEAP;
+    finding->command = analysis->model->command;
     if (process) {
         assert(analysis->event);
         finding->pid = process->pid;

@@ -117,3 +117,29 @@ uint32_t finding_cause_stack(const struct finding *finding)
         return finding->blocked.items[0].stack;
     return stack;
 }
+
+static bool is_wild_pointer(enum crash_cause cause)
+{
+    return cause == CRASH_CAUSE_UNMAPPED || cause == CRASH_CAUSE_NOT_PERMITTED ||
+           cause == CRASH_CAUSE_UNKNOWN_ADDRESS;
+}
+
+bool finding_lacks_history(const struct finding *finding)
+{
+    if (finding->stacks[STACK_ALLOC].stack)
+        return false;
+    switch (finding->facts.type) {
+    case FACTS_DOUBLE_FREE:
+    case FACTS_INVALID_FREE:
+    case FACTS_ALLOCATOR_MISMATCH:
+    case FACTS_ALLOCATOR_ABORT:
+    case FACTS_DAMAGE:
+        return true;
+    case FACTS_CRASH:
+        /* A freed block often holds zeros where a pointer was. */
+        return is_wild_pointer(finding->facts.crash.cause) ||
+               finding->facts.crash.cause == CRASH_CAUSE_NULL_POINTER;
+    default:
+        return false;
+    }
+}

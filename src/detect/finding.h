@@ -113,6 +113,8 @@ struct finding {
     /* What a second run would add. */
     struct block_choice block_to_watch;
     bool has_block_to_watch;
+    bool is_without_heap;        /* the session followed no heap calls at the time */
+    uint32_t command;            /* a text: the session's, or 0 */
     uint32_t instances_to_trace; /* of the program, which the agent will now trace in full */
 };
 
@@ -123,6 +125,9 @@ struct finding_list {
 
 /* Frees the findings too, and leaves the list empty. */
 void finding_list_free(struct finding_list *list);
+
+/* Whether it is a kind of fault that the history of the heap's blocks could explain, and names no block. */
+bool finding_lacks_history(const struct finding *finding);
 
 /* Notes which thread was at the role's stack, and when. */
 void finding_set_moment(struct finding *finding, enum stack_role role, uint32_t tid, uint64_t time);

@@ -98,6 +98,7 @@ static void apply_heap_tracing(struct model *model, const struct event *event)
 {
     if (event->flags & HEAP_TRACING_BEGINS) {
         model->session_flags &= (uint16_t)~SESSION_WITHOUT_HEAP;
+        model_forget_growth(model);
         return;
     }
     model->session_flags |= SESSION_WITHOUT_HEAP;

@@ -70,6 +70,21 @@ static bool is_footprint_wanted(const struct model *model, const struct process 
     return process->footprint->latest.figures.count > 0;
 }
 
+static void forget_growth(struct model *model, struct footprint *footprint)
+{
+    vec_each(growth, &footprint->growth) {
+        if (growth->bytes)
+            profile_remove(&model->history.profile, growth->stack, growth->bytes, BLOCK_NEVER_WAS);
+        *growth = (struct growth){.stack = growth->stack};
+    }
+}
+
+void model_forget_growth(struct model *model)
+{
+    vec_each(footprint, &model->footprints)
+        forget_growth(model, *footprint);
+}
+
 /* Frees one of the model's footprints, and takes its growth out of the profile. */
 static void drop_footprint(struct model *model, struct footprint *footprint)
 {
@@ -79,9 +94,7 @@ static void drop_footprint(struct model *model, struct footprint *footprint)
         index--;
     }
     vec_remove_at(&model->footprints, index);
-    vec_each(growth, &footprint->growth)
-        if (growth->bytes)
-            profile_remove(&model->history.profile, growth->stack, growth->bytes, BLOCK_NEVER_WAS);
+    forget_growth(model, footprint);
     footprint_free(footprint);
 }
 

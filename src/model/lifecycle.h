@@ -28,3 +28,6 @@ static inline bool process_may_be_in_unseen_call(const struct process *process, 
 
 /* Notes that the thread is in no such call, because it has made another or has ended. */
 void thread_leave_unseen_call(struct process *process, uint32_t tid);
+
+/* Takes all growth by page faults out of the footprints and the profile. */
+void model_forget_growth(struct model *model);

@@ -208,6 +208,12 @@ struct thread *process_thread(struct process *process, uint32_t tid);
 
 /* Whether the signal is an ordinary way to end a process, as pipelines and service managers do. */
 bool signal_asks_to_end(uint32_t signal);
+/* Whether the profile has pages that stacks have made resident, and not traced blocks. */
+static inline bool model_profile_is_of_growth(const struct model *model)
+{
+    return model->session_flags & (SESSION_OF_MEMORY | SESSION_WITHOUT_HEAP);
+}
+
 /* Returns the bytes in the space's own live blocks and own mappings. */
 uint64_t space_live_bytes(const struct space *space);
 

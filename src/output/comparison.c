@@ -173,7 +173,7 @@ void text_put_comparison(const struct text_report *report, const struct earlier_
     for (size_t i = 0; i < COMPARED_MEASURES; i++)
         put_measure(report, earlier, i, model);
     uint16_t differing_flags = earlier->session_flags ^ model->session_flags;
-    if (differing_flags & (SESSION_WITHOUT_PROBES | SESSION_OF_MEMORY))
+    if (differing_flags & (SESSION_WITHOUT_PROBES | SESSION_OF_MEMORY | SESSION_LIGHT))
         text_put_line(report, STYLE_WARNING,
                       "heapwarden: these were recorded by commands that see different things, so a "
                       "difference may mean nothing");

@@ -33,14 +33,29 @@ static void index_hooks(struct tracer *tracer, const struct activity *activity)
         vec_push(&tracer->block_watchers, activity);
 }
 
+static void drop_activity(struct tracer *tracer, const struct activity *activity)
+{
+    map_each(entry, &tracer->tracees) {
+        struct tracee *tracee = entry->pointer;
+        if (activity->forget_program)
+            activity->forget_program(tracee);
+        free(tracee->states[activity->id]);
+        tracee->states[activity->id] = NULL;
+    }
+    close_activity(tracer, activity);
+}
+
 void tracer_index_activities(struct tracer *tracer)
 {
-    assert(!tracer->tracees.count);
+    tracer->has_changed_needs = false;
+    tracer->block_watchers.count = 0;
+    for (size_t type = 0; type < RECORD_TYPES; type++)
+        tracer->record_hooks[type].count = 0;
     size_t kept = 0;
     for (size_t i = 0; i < tracer->activities.count; i++) {
         const struct activity *activity = tracer->activities.items[i];
         if (activity->is_needed && !activity->is_needed(tracer)) {
-            close_activity(tracer, activity);
+            drop_activity(tracer, activity);
             continue;
         }
         tracer->activities.items[kept++] = activity;

@@ -48,6 +48,7 @@ struct tracer {
     /* Made from the list, so that a record costs nothing for the activities that do not want it. */
     VEC(record_hook *) record_hooks[RECORD_TYPES];
     activity_vec block_watchers; /* those with a hook for heap calls */
+    bool has_changed_needs;      /* a hook sets this to have the list indexed again, after the poll */
 
     const struct model *model;
     struct catalog *catalog;

@@ -203,6 +203,8 @@ bool tracer_poll(struct tracer *tracer, int other_fd, uint64_t timeout)
     }
     if (!is_behind)
         activities_call(&tracer->activities, caught_up, tracer);
+    if (tracer->has_changed_needs)
+        tracer_index_activities(tracer);
     return is_readable;
 }
 

@@ -163,7 +163,7 @@ static json_object *gather_data(const struct page *page, const struct analysis *
             json_object_array_add(findings, finding_for_page(analysis->catalog, *finding));
     vec_each(run, &page->runs)
         fill_run(json_append_object(runs), analysis->catalog, run);
-    json_add_flag(data, "is_of_growth", analysis->model->session_flags & SESSION_OF_MEMORY);
+    json_add_flag(data, "is_of_growth", model_profile_is_of_growth(analysis->model));
     usage_history_finish(page->history);
     page_add_profile(data, page->history);
     return data;

@@ -232,11 +232,14 @@ void text_put_top(const struct text_report *report, const struct model *model, s
     size_t intervals = MIN(history->samples, INTERVALS_KEPT);
     entry_histories growing = find_growing(history, intervals);
     text_end_line(report);
-    text_put_line(report, STYLE_STRONG,
-                  "[%.1f s] %s resident; %s live in %" PRIu64 " blocks allocated while tracing.%s",
-                  (double)model->time / SECOND, text_bytes(model->resident).text,
-                  text_bytes(profile->live.bytes).text, profile->live.blocks,
-                  growing.count ? " Growing:" : "");
+    text_put(report, STYLE_STRONG, "[%.1f s] %s resident; %s ", (double)model->time / SECOND,
+             text_bytes(model->resident).text, text_bytes(profile->live.bytes).text);
+    if (model_profile_is_of_growth(model))
+        text_put(report, STYLE_STRONG, "has come and stayed.");
+    else
+        text_put(report, STYLE_STRONG, "live in %" PRIu64 " blocks allocated while tracing.",
+                 profile->live.blocks);
+    text_put_line(report, STYLE_STRONG, "%s", growing.count ? " Growing:" : "");
     vec_each(entry, &growing) {
         char *amount = must_format("+%s", text_bytes(entry->gain).text);
         char *note = must_format("rose in %zu of the last %zu interval%s, to %s", entry->rises, intervals,

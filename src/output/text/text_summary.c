@@ -88,7 +88,8 @@ static void put_verdict(const struct text_report *report, const struct totals *t
 
 static void put_what_was_traced(const struct text_report *report, const struct model *model, bool has_probes)
 {
-    if (has_probes)
+    bool is_without_heap = model->session_flags & SESSION_WITHOUT_HEAP;
+    if (has_probes && (model->events || !is_without_heap))
         text_put(report, STYLE_PLAIN, "; %" PRIu64 " allocations and frees", model->events);
     string_vec allocators = model_allocator_names(model);
     for (size_t i = 0; i < allocators.count; i++)

@@ -23,6 +23,8 @@ void word_allocator_abort(const struct wording *wording)
                  "Every call was valid, so something wrote to memory that it did not own: a freed "
                  "block, or past the end of a live one. AddressSanitizer finds such a write, where a "
                  "rebuild is possible.");
+    else if (finding->is_without_heap)
+        add_hint(wording, "A block was freed wrongly, or something wrote to memory that it did not own.");
     else
         add_hint(
             wording,
@@ -92,6 +94,8 @@ static void add_wild_pointer(const struct wording *wording)
         add_hint(wording,
                  "No freed or overrun heap block explains it. The pointer may never have been set, or "
                  "may point into a stack frame, a mapping or a pool that has gone.");
+    else if (wording->finding->is_without_heap)
+        add_hint(wording, "The pointer may be stale, or may never have been set.");
     else
         add_hint(wording, "The pointer may be stale, or may never have been set. `heapwarden run` sees the "
                           "history of every block, and can tell if it came from a freed one.");

@@ -52,6 +52,10 @@ static void word_damage_without_block(const struct wording *wording, const struc
                     "the allocator's bytes at 0x%" PRIx64
                     " were overwritten, and no block before them is on record",
                     facts->address);
+    if (wording->finding->is_without_heap) {
+        add_hint(wording, "The call that found the damage is a bystander.");
+        return;
+    }
     add_hint(wording,
              "The block is older than the tracing, or there was none: `heapwarden run` sees where each "
              "comes from.");

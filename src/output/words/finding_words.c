@@ -39,6 +39,12 @@ static void add_next_run_to_hint(const struct wording *wording)
         free(options);
     }
     rerun_free(&rerun);
+    if (finding->is_without_heap && finding_lacks_history(finding))
+        add_hint(
+            wording,
+            " This run followed no allocation. To see whether a freed or overrun block is behind it, and "
+            "whose, run: heapwarden run -- %s",
+            finding->command ? catalog_text(wording->catalog, finding->command) : "CMD");
     if (finding->instances_to_trace)
         add_hint(wording,
                  " The next %u instances of this program will be traced in full, so that another crash "

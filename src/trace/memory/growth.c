@@ -379,10 +379,17 @@ static void forget_program(struct tracee *tracee)
     kept_lines_free(&process->kept);
 }
 
+/* Traced allocations tell more than page faults, and the profile must not have both. */
+static bool is_needed(const struct tracer *tracer)
+{
+    return !tracer->probes || !probes_have_heap_sites(tracer->probes);
+}
+
 static const struct activity growth_activity = {
     .id = ACTIVITY_GROWTH,
     .state_size = sizeof(struct growth_session),
     .process_state_size = sizeof(struct growing_process),
+    .is_needed = is_needed,
     .tick = tick,
     .stop = stop,
     .close = close_fault_events,

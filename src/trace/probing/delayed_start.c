@@ -99,6 +99,15 @@ static void start_if_due(struct tracer *tracer)
                     (double)tracer_now(tracer) / SECOND);
 }
 
+static void note_if_light(struct tracer *tracer)
+{
+    if (state_of(tracer)->start.kind == HEAP_START_NEVER)
+        emit_expected_blind_spot(
+            &tracer->emitter, BLIND_SPOT_OTHER,
+            "--light follows no allocation or free, so a bad free or a stray write shows "
+            "only if the process dies of it");
+}
+
 static void note_if_never_started(struct tracer *tracer)
 {
     const struct delayed_start *state = state_of(tracer);
@@ -113,6 +122,7 @@ static void note_if_never_started(struct tracer *tracer)
 static const struct activity delayed_start_activity = {
     .id = ACTIVITY_DELAYED_START,
     .state_size = sizeof(struct delayed_start),
+    .begin = note_if_light,
     .caught_up = start_if_due,
     .before_stop = note_if_never_started,
 };

@@ -48,6 +48,7 @@ void heap_probes_start(struct tracer *tracer)
      * first hear of all that have started before. */
     kernel_drain(tracer->kernel);
     emit(&tracer->emitter, (struct event){.type = EVENT_HEAP_TRACING, .flags = HEAP_TRACING_BEGINS});
+    tracer->has_changed_needs = true;
 }
 
 void heap_probes_stop(struct tracer *tracer)
