@@ -344,6 +344,9 @@ static void search_for_kind(struct survey *survey, const struct allocator_kind *
     const struct allocator_identity *identity = &kind->identity;
     if (identity->is_libc && (!survey->is_libc || result->has_libc_allocator))
         return;
+    /* Inlining may have left too few of its functions to make an interface. */
+    if (identity->inlining_symbol && survey_find(survey, "", identity->inlining_symbol))
+        survey->binary->allocator_set |= 1U << allocator_kind_number(kind);
     for (size_t i = 0; i < COUNT_OF(identity->interfaces); i++) {
         struct found_allocator found = {.kind = kind, .interface = &identity->interfaces[i]};
         if (!find_interface(survey, &found))

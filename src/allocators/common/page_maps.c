@@ -4,6 +4,8 @@
 
 /* A table is given up if none of its first so many entries leads to a record. Entries can be out of date. */
 #define ENTRIES_TRIED 4
+/* The same for a middle table, which may have a header. */
+#define MIDDLE_ENTRIES_TRIED 16
 
 struct map_search {
     struct heap_walk *walk;
@@ -78,7 +80,7 @@ static void read_middle_table(struct map_search *search, uint64_t table)
 {
     struct table_cursor cursor = open_table(search->walk, table, search->shape->middle_bits, 1);
     bool has_leaves = false;
-    for (uint64_t tried = 0; has_leaves || tried < ENTRIES_TRIED; tried++) {
+    for (uint64_t tried = 0; has_leaves || tried < MIDDLE_ENTRIES_TRIED; tried++) {
         uint64_t leaf = next_entry(search->walk, &cursor);
         if (!leaf)
             break;

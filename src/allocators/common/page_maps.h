@@ -22,6 +22,7 @@ struct page_map_shape {
     uint64_t pointer_mask;
     struct page_run (*read_run)(const struct heap_walk *walk, const struct page_map_shape *shape,
                                 uint64_t record);
+    const void *record_layout; /* for `read_run`, if it needs one */
 };
 
 struct page_map_entry {

@@ -51,10 +51,27 @@ static struct page_run read_run(const struct heap_walk *walk, const struct page_
  * their own, and the tree has another level. */
 #define POINTER_BITS(count) ((1ULL << (count)) - RECORD_ALIGNMENT)
 static const struct page_map_shape shapes[] = {
-    {.page_shift = 12, .leaf_bits = 18, .entry_words = 1, POINTER_BITS(48), read_run},
-    {.page_shift = 12, .middle_bits = 15, .leaf_bits = 15, .entry_words = 2, POINTER_BITS(57), read_run},
-    {.page_shift = 14, .leaf_bits = 17, .entry_words = 1, POINTER_BITS(48), read_run},
-    {.page_shift = 16, .leaf_bits = 16, .entry_words = 1, POINTER_BITS(48), read_run},
+    {.page_shift = 12,
+     .leaf_bits = 18,
+     .entry_words = 1,
+     .pointer_mask = POINTER_BITS(48),
+     .read_run = read_run},
+    {.page_shift = 12,
+     .middle_bits = 15,
+     .leaf_bits = 15,
+     .entry_words = 2,
+     .pointer_mask = POINTER_BITS(57),
+     .read_run = read_run},
+    {.page_shift = 14,
+     .leaf_bits = 17,
+     .entry_words = 1,
+     .pointer_mask = POINTER_BITS(48),
+     .read_run = read_run},
+    {.page_shift = 16,
+     .leaf_bits = 16,
+     .entry_words = 1,
+     .pointer_mask = POINTER_BITS(48),
+     .read_run = read_run},
 };
 
 /* The classes go up by one quantum at first. From four of those on, each doubling has four classes. */

@@ -19,9 +19,10 @@
 #define RECORD_SHAPE 32
 #define RECORD_SIZE 40
 
-/* In the second byte of a header, the upper three bits. */
+/* In the second byte of a header, the upper three bits: the spare bytes behind the block, or one of these. */
 #define HEADER_KIND_SHIFT 5
-#define KIND_GROUP 6 /* the slot holds a group, whose blocks come with its own record */
+#define KIND_MANY_SPARE 5 /* their number is at the slot's end */
+#define KIND_GROUP 6      /* the slot holds a group, whose blocks come with its own record */
 #define KIND_DISPLACED                                                                                       \
     7 /* the block starts further on in the slot, by as many units as the header's offset */
 
@@ -76,8 +77,14 @@ static void add_slot(struct heap_walk *walk, uint64_t slot, uint64_t slot_size)
     if (offset >= slot_size)
         return;
     uint64_t block = slot + offset;
-    if (kind_in_header(read_header(walk, block)) != KIND_GROUP)
-        heap_walk_add_block(walk, block, slot_size - offset - SLOT_HEADER_SIZE);
+    uint64_t end = slot + slot_size - SLOT_HEADER_SIZE;
+    uint64_t kind = kind_in_header(read_header(walk, block));
+    if (kind == KIND_GROUP)
+        return;
+    uint64_t spare =
+        kind < KIND_MANY_SPARE ? kind : heap_walk_field(walk, end - sizeof(uint32_t), sizeof(uint32_t));
+    if (spare <= end - block)
+        heap_walk_add_block(walk, block, end - block - spare);
 }
 
 static void add_group(struct heap_walk *walk, const struct group *group)

@@ -28,9 +28,9 @@ static struct page_run read_run(const struct heap_walk *walk, const struct page_
 
 /* The page size is chosen when it is built. */
 static const struct page_map_shape shapes[] = {
-    {.page_shift = 13, .leaf_bits = 18, .entry_words = 1, UINT64_MAX, read_run},
-    {.page_shift = 15, .leaf_bits = 17, .entry_words = 1, UINT64_MAX, read_run},
-    {.page_shift = 16, .leaf_bits = 16, .entry_words = 1, UINT64_MAX, read_run},
+    {.page_shift = 13, .leaf_bits = 18, .entry_words = 1, .pointer_mask = UINT64_MAX, .read_run = read_run},
+    {.page_shift = 15, .leaf_bits = 17, .entry_words = 1, .pointer_mask = UINT64_MAX, .read_run = read_run},
+    {.page_shift = 16, .leaf_bits = 16, .entry_words = 1, .pointer_mask = UINT64_MAX, .read_run = read_run},
 };
 
 /* The size of each class is in a table of 32-bit numbers, which starts with 0, 8 and 16, and goes on rising.

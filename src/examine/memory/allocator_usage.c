@@ -20,7 +20,7 @@ struct heap_usage {
 static void add_figures(struct survey_tally *tally, const struct allocator_copy *copy,
                         const struct heap_usage *usage)
 {
-    bool is_built_in = !allocator_copy_serves_process(copy) && !(copy->file->binary->flags & MODULE_PROGRAM);
+    bool is_built_in = !allocator_copy_serves_process(copy);
     if (is_built_in && usage->in_use < LEAST_IN_USE && usage->kept < LEAST_KEPT)
         return;
     struct catalog *catalog = tally->process->examiner->catalog;
@@ -136,6 +136,17 @@ static void claim_spans(struct survey_tally *tally, const struct heap_walk *walk
     add_figures(tally, copy, &usage);
 }
 
+/* For a copy whose walk has found nothing. One that a library or an interpreter has built in is probably
+ * idle. */
+static bool may_have_unseen_heap(const struct allocator_copy *copy)
+{
+    if (!copy->kind->traits.heap_areas)
+        return false;
+    if (allocator_copy_serves_process(copy))
+        return copy->problem != NULL;
+    return (copy->file->binary->flags & (MODULE_PROGRAM | MODULE_INTERPRETER)) == MODULE_PROGRAM;
+}
+
 void allocator_usage_claim_walked(struct survey_tally *tally)
 {
     struct block_sums blocks;
@@ -154,8 +165,7 @@ void allocator_usage_claim_walked(struct survey_tally *tally)
         blocks = (struct block_sums){.reader = tally->reader};
         if (heap_walk_copy(&walk, copy))
             claim_spans(tally, &walk, copy, &blocks);
-        else if (copy->problem && copy->kind->traits.heap_areas && !tally->unwalked.kind &&
-                 allocator_copy_serves_process(copy))
+        else if (!tally->unwalked.kind && may_have_unseen_heap(copy))
             tally->unwalked = *copy;
     }
     vec_free(&copies);
@@ -226,7 +236,8 @@ void allocator_usage_claim_unwalked(struct survey_tally *tally)
     }
     /* Where its typical areas show nothing, any nameless mapping may be its own. */
     uint64_t bytes = claim_areas(tally, copy->kind, /*takes_any=*/false).resident;
-    bool is_upper_bound = !bytes && copy->kind->traits.heap_areas & HEAP_AREA_ANY;
+    bool is_upper_bound =
+        !bytes && copy->kind->traits.heap_areas & HEAP_AREA_ANY && allocator_copy_serves_process(copy);
     if (is_upper_bound)
         bytes = claim_areas(tally, copy->kind, /*takes_any=*/true).resident;
     add_total_figure(tally, copy, bytes, is_upper_bound);

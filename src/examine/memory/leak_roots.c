@@ -1,14 +1,10 @@
 #include "examine/memory/leak_roots.h"
 
 #include "arch/processor.h"
+#include "base/rounding.h"
 #include "examine/stacks/unwind.h"
 #include "examine/threads/seen_threads.h"
 #include "target/thread_layout.h"
-
-static uint64_t round_down_to_word(uint64_t bytes)
-{
-    return bytes - bytes % sizeof(uint64_t);
-}
 
 void dead_list_add(struct dead_list *dead, uint64_t start, uint64_t end)
 {
@@ -28,7 +24,7 @@ static bool add_freed_block(void *context, uint64_t address, const struct block 
     if (!block->is_freed || block->is_unsure || heap_may_have_reused(&search->space->heap, block))
         return true;
     if (allocator_kind_of(search->catalog, block->allocator)->traits.keeps_address_space)
-        dead_list_add(dead, address, address + round_down_to_word(block->size));
+        dead_list_add(dead, address, address + round_down(block->size, sizeof(uint64_t)));
     return true;
 }
 
@@ -90,7 +86,7 @@ static void add_unused_stack(struct dead_list *dead, const struct hw_thread *thr
     /* A thread in a coroutine or on a signal stack still has frames on its own stack, at an unknown depth. */
     bool is_on_own_stack = sp > stack.start + processor->red_zone && sp < stack.end;
     if (is_on_own_stack && has_unbroken_frames(dead->search, thread))
-        dead_list_add(dead, stack.start, round_down_to_word(sp - processor->red_zone));
+        dead_list_add(dead, stack.start, round_down(sp - processor->red_zone, sizeof(uint64_t)));
 }
 
 /* glibc keeps the stack of a thread that has ended, and may have given it to a new thread since. */
