@@ -8,6 +8,7 @@
 
 #include "crash.bpf.h"
 #include "growth.bpf.h"
+#include "huge_faults.bpf.h"
 #include "listing.bpf.h"
 #include "process_context.bpf.h"
 
@@ -186,7 +187,10 @@ int sentinel_on_fault(struct bpf_perf_event_data *context)
 {
     __u64 address = context->addr;
     bool is_sampled_page = address % HW_GROWTH_STRIDE < page_size;
-    if (!is_sampled_page || !is_watched())
+    __u64 in_huge_page = missed_huge_page(address);
+    if (!is_sampled_page)
+        address = in_huge_page;
+    if (!address || !is_watched())
         return 0;
     struct task_struct *task = current_task();
     __u64 anonymous = memory_counter(BPF_CORE_READ(task, mm), ANONYMOUS_PAGES) * page_size;

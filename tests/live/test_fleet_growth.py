@@ -20,7 +20,7 @@ def growth(lab, agent, *options):
     return {name: int(size) for size, name in re.findall(r"(\d+)B +\S+%  ([^%]*?)(?: \(inline\))?$", top.stdout, re.MULTILINE)}
 
 
-@pytest.mark.parametrize("way", ["keep_blocks", "fill_mapping", "fill_huge_pages", "read_into_buffer"])
+@pytest.mark.parametrize("way", ["keep_blocks", "fill_mapping", "fill_huge_pages", "fill_huge_pages_backwards", "read_into_buffer"])
 def test_what_stays_is_scaled_to_bytes_and_what_passes_is_left_out(lab, watch, build, way):
     agent = watch("--escalations", "0")
     target = agent.launch(build("growing.c"), "touch_briefly", way)

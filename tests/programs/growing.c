@@ -59,6 +59,15 @@ KEEP static void fill_huge_pages(void)
     memset(start, 1, 64 * MIB);
 }
 
+/* With huge pages, only the first write to each one faults, and that is far from its start. */
+KEEP static void fill_huge_pages_backwards(void)
+{
+    volatile char *start = map(64 * MIB, MAP_PRIVATE);
+    madvise((char *)start, 64 * MIB, MADV_HUGEPAGE);
+    for (long at = 64 * MIB - 1; at > 0; at -= 4096)
+        start[at] = 1;
+}
+
 KEEP static void read_into_buffer(void)
 {
     read(open("/dev/zero", O_RDONLY), map(64 * MIB, MAP_PRIVATE), 64 * MIB);
@@ -159,6 +168,7 @@ static void grow(const char *how)
                 {"populate_mapping", populate_mapping},
                 {"populate_slowly", populate_slowly},
                 {"fill_huge_pages", fill_huge_pages},
+                {"fill_huge_pages_backwards", fill_huge_pages_backwards},
                 {"read_into_buffer", read_into_buffer},
                 {"fill_shared_memory", fill_shared_memory},
                 {"move_and_extend", move_and_extend},

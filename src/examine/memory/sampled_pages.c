@@ -1,5 +1,8 @@
 #include "examine/memory/sampled_pages.h"
 
+#include "arch/processor.h"
+#include "base/rounding.h"
+
 #define MAX_SAMPLES 4096
 #define HUGE_PAGE (2ULL << 20)
 
@@ -37,10 +40,8 @@ static void add_rest_of_huge_page(struct sampled_pages *pages, uint64_t start, u
             add_if_sample(pages, start + offset, stack);
 }
 
-void sampled_pages_note_fault(struct sampled_pages *pages, uint64_t address, uint32_t stack)
+static void note_sampled_fault(struct sampled_pages *pages, uint64_t address, uint32_t stack)
 {
-    address -= address % HW_GROWTH_STRIDE;
-    pages->unswept++;
     if (!stack) {
         map_remove(&pages->stack_at, address);
         return;
@@ -49,14 +50,33 @@ void sampled_pages_note_fault(struct sampled_pages *pages, uint64_t address, uin
     if (address % HUGE_PAGE == 0)
         add_rest_of_huge_page(pages, address, stack);
     pages->last_fault = address;
+}
+
+static void note_huge_page(struct sampled_pages *pages, uint64_t start, uint32_t stack)
+{
+    for (uint64_t address = start; address - start < HUGE_PAGE; address += HW_GROWTH_STRIDE) {
+        if (stack)
+            add_if_sample(pages, address, stack);
+        else
+            map_remove(&pages->stack_at, address);
+    }
+}
+
+void sampled_pages_note_fault(struct sampled_pages *pages, uint64_t address, uint32_t stack)
+{
+    pages->unswept++;
+    /* BPF reports a fault on any other page than a sample only if it has brought in a huge page. */
+    if (address % HW_GROWTH_STRIDE >= page_size())
+        note_huge_page(pages, round_down(address, HUGE_PAGE), stack);
+    else
+        note_sampled_fault(pages, round_down(address, HW_GROWTH_STRIDE), stack);
     if (pages->stack_at.count > MAX_SAMPLES)
         double_stride(pages);
 }
 
 static uint64_t first_sample_from(const struct sampled_pages *pages, uint64_t address)
 {
-    uint64_t stride = stride_of(pages);
-    return (address + stride - 1) / stride * stride;
+    return round_up(address, stride_of(pages));
 }
 
 void sampled_pages_note_move(struct sampled_pages *pages, uint64_t from, uint64_t to, uint64_t size)
