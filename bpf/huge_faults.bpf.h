@@ -28,7 +28,7 @@ struct {
 } last_faults SEC(".maps");
 
 /* To be called for every fault. If the thread's previous one was at the same place, has brought in a huge
- * page and was not at its start, this returns that start. Otherwise it returns 0. */
+ * page and was no sample, this returns its address. Otherwise it returns 0. */
 static __always_inline __u64 missed_huge_page(__u64 address)
 {
     __u32 tid = (__u32)bpf_get_current_pid_tgid();

@@ -5,8 +5,8 @@
 /* An area is taken whole if it is no larger than the first, plus so many times what is present in it. */
 #define SMALL_AREA (64ULL << 20)
 #define DENSE_RATIO 64
-/* The same two for how much of an area a search covers. The kernel answers for about 1 TiB in a second. */
-#define SEARCH_ALLOWANCE (256ULL << 30)
+/* The same two for how much of an area a search covers. */
+#define SEARCH_ALLOWANCE (64ULL << 30)
 #define SEARCH_RATIO 16384
 #define PAGES_PER_STEP 2048
 #define STEP_SIZE ((uint64_t)PAGES_PER_STEP * HW_PAGE)
