@@ -56,6 +56,10 @@ int64_t code_last_store(const uint8_t *bytes, size_t size, uint8_t displacement)
 /* Whether the bytes end with a store of AVX-512, which instruction_decode() may not know. */
 bool code_ends_with_wide_store(const uint8_t *bytes, size_t size);
 
+/* If the bytes end with a load or a comparison of AVX-512 whose address is one register, with no index or
+ * displacement: that register. Otherwise HW_NO_REGISTER. */
+uint8_t code_base_of_wide_load(const uint8_t *bytes, size_t size);
+
 enum store_verdict {
     STORE_WROTE,
     STORE_LEFT_ALONE, /* its mask leaves the byte out */

@@ -1,4 +1,5 @@
-/* Recognizes the vector store that has just tripped a watchpoint. code.h says what each function promises.
+/* Recognizes the vector store or load that has just tripped a watchpoint. code.h says what each function
+ * promises.
  *
  * A watchpoint traps after the instruction, so only its end is known. No decoder works backwards, and
  * capstone 4 cannot decode most of AVX-512 anyway. So this tries each place where such a store could start,
@@ -50,6 +51,10 @@ enum {
     OPCODE_MOVAPS = 0x29,
     OPCODE_MASKMOVPS = 0x2e,
     OPCODE_MASKMOVPD = 0x2f,
+    OPCODE_PCMPU = 0x3e, /* these two end with a byte that says how to compare */
+    OPCODE_PCMP = 0x3f,
+    OPCODE_LOAD_DQ = 0x6f,
+    OPCODE_PCMPEQB = 0x74,
     OPCODE_MOVDQ = 0x7f, /* vmovdqa and vmovdqu, with elements of any size */
     OPCODE_PMASKMOV = 0x8e,
     OPCODE_KMOV = 0x92,
@@ -123,14 +128,20 @@ static uint8_t source_of_mask(const uint8_t *end, unsigned mask_register)
     return HW_NO_REGISTER;
 }
 
+/* Whether the address is one register, with no index or displacement. */
+static bool is_plain_base(uint8_t modrm)
+{
+    return modrm_mod(modrm) == MOD_NO_DISPLACEMENT && modrm_rm(modrm) != RM_SIB_FOLLOWS &&
+           modrm_rm(modrm) != RM_NO_BASE;
+}
+
 /* Whether this is vmovdqu8 to the address in one register, with no index or displacement. */
 static bool stores_bytes_at_register(const uint8_t *store)
 {
     uint8_t modrm = store[EVEX_MODRM_AT];
     bool is_vmovdqu8 = store[EVEX_OPCODE_AT] == OPCODE_MOVDQ &&
                        (store[EVEX_ELEMENT_AT] & EVEX_ELEMENT_BITS) == EVEX_ELEMENTS_ARE_BYTES;
-    bool has_plain_base = modrm_rm(modrm) != RM_SIB_FOLLOWS && modrm_rm(modrm) != RM_NO_BASE;
-    return is_vmovdqu8 && modrm_mod(modrm) == MOD_NO_DISPLACEMENT && has_plain_base;
+    return is_vmovdqu8 && is_plain_base(modrm);
 }
 
 /* We do not have the mask registers. But libc fills one just before its store, from a general register that
@@ -184,4 +195,18 @@ bool code_ends_with_wide_store(const uint8_t *bytes, size_t size)
         if (is_evex_with_memory(start, end) && is_store_opcode(start[EVEX_OPCODE_AT]))
             return true;
     return false;
+}
+
+uint8_t code_base_of_wide_load(const uint8_t *bytes, size_t size)
+{
+    for (size_t immediate_size = 0; immediate_size <= 1 && EVEX_SIZE + immediate_size <= size;
+         immediate_size++) {
+        const uint8_t *start = bytes + size - immediate_size - EVEX_SIZE;
+        uint8_t opcode = start[EVEX_OPCODE_AT];
+        bool is_load = immediate_size ? opcode == OPCODE_PCMP || opcode == OPCODE_PCMPU
+                                      : opcode == OPCODE_LOAD_DQ || opcode == OPCODE_PCMPEQB;
+        if (start[0] == PREFIX_EVEX && is_load && is_plain_base(start[EVEX_MODRM_AT]))
+            return register_in_rm(start[EVEX_MODRM_AT], start[REGISTER_BITS_AT]);
+    }
+    return HW_NO_REGISTER;
 }

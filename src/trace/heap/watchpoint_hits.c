@@ -9,6 +9,11 @@
 /* Where an allocator may keep a free block's size and links, counted from the block's start. */
 #define LINKS_START (-8)
 #define LINKS_END 32
+/* A string function may round its pointer down to a whole vector and, near the end of a page, to as much as
+ * it reads in one round of its loop. */
+#define USUAL_ROUNDING 32
+#define LARGEST_ROUNDING 256
+#define LARGEST_VECTOR 64
 
 enum access {
     ACCESS_NONE, /* or none that can be shown */
@@ -62,8 +67,9 @@ static bool read_code_before(struct tracee *tracee, uint64_t ip, uint8_t code[ST
     return elf_file_read(module->file->binary->file, start, code, STORE_CONTEXT_SIZE) == STORE_CONTEXT_SIZE;
 }
 
-/* String functions read whole vectors, and so do some hand-written loops. A read counts only if the program's
- * own code makes it, of at most a word, and the watched byte is not merely the end of what it reads. */
+/* String functions read whole vectors, and so do some hand-written loops. Other than for a stale string, a
+ * read counts only if the program's own code makes it, of at most a word, and the watched byte is not merely
+ * the end of what it reads. */
 static bool is_deliberate_read(const struct watched_access *access, const struct watchpoint *watchpoint)
 {
     uint8_t width = access->instruction.width;
@@ -139,6 +145,63 @@ static enum access judge_access(struct tracee *tracee, const struct hw_record *r
     return kind;
 }
 
+/* The address of a load by the runtime that can only be the next bytes of a string or a buffer, or 0.
+ *
+ * String functions read ahead, but at a displacement from their pointer, which itself moves on only while the
+ * string does. An allocator reads whole words, so those do not count. */
+static uint64_t find_start_of_string_read(struct tracee *tracee, const __u64 *registers,
+                                          const struct watched_access *access)
+{
+    uint8_t code[STORE_CONTEXT_SIZE];
+    if (access->is_allocators || !access->runtime_frames ||
+        !read_code_before(tracee, registers[processor->ip], code))
+        return 0;
+    uint8_t base =
+        processor_has_link_register() ? HW_NO_REGISTER : code_base_of_wide_load(code, sizeof(code));
+    if (base != HW_NO_REGISTER)
+        return registers[base];
+    const struct pointer_use *use = &access->instruction;
+    if (!access->is_decoded || use->writes_memory || !has_known_address(use))
+        return 0;
+    bool is_at_pointer = !has_index(use) && !use->displacement;
+    return is_at_pointer && use->width != WATCHED_WORD ? registers[use->base] : 0;
+}
+
+/* Whether a pointer that belongs to another block may have led to a read from `start`. That can be the end of
+ * the block below, with a length of zero, or a pointer into the block above that has been rounded down. */
+static bool may_be_for_neighbour(const struct heap *heap, struct located_block freed, uint64_t start,
+                                 uint64_t stride)
+{
+    if (ledger_is_live_at(&heap->ledger, start - 1))
+        return true;
+    bool is_near_end_of_page = start % HW_PAGE >= HW_PAGE - LARGEST_ROUNDING;
+    uint64_t alignment = start & -start;
+    uint64_t end = start + MIN(alignment, is_near_end_of_page ? LARGEST_ROUNDING : USUAL_ROUNDING);
+    for (uint64_t at = freed.address + stride; at < end; at++)
+        if (!heap->is_complete || ledger_is_live_at(&heap->ledger, at))
+            return true;
+    return false;
+}
+
+/* Whether libc has been given a pointer into the freed block that the watchpoint is in. */
+static bool is_read_of_stale_string(const struct tracer *tracer, struct tracee *tracee,
+                                    const __u64 *registers, const struct watched_access *access,
+                                    const struct watchpoint *watchpoint)
+{
+    if (!watchpoint->is_in_freed_block || !is_forbidden_byte(tracer, tracee, watchpoint))
+        return false;
+    uint64_t start = find_start_of_string_read(tracee, registers, access);
+    bool covers_watchpoint =
+        start < watchpoint->address + watchpoint->length && watchpoint->address < start + LARGEST_VECTOR;
+    if (start < watchpoint->block || !covers_watchpoint)
+        return false;
+    const struct heap *heap = &tracee_space(tracer, tracee)->heap;
+    struct located_block freed = {watchpoint->block, ledger_find(&heap->ledger, watchpoint->block)};
+    uint64_t stride =
+        allocator_block_stride(allocator_kind_of(tracer->catalog, freed.block->allocator), freed.block->size);
+    return freed.block->is_freed && !may_be_for_neighbour(heap, freed, start, stride);
+}
+
 bool watchpoint_hit_report(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                            size_t size, struct watchpoint *watchpoint)
 {
@@ -148,9 +211,11 @@ bool watchpoint_hit_report(struct tracer *tracer, struct tracee *tracee, const s
         watched_access_examine(&tracee->examined, &memory, record_crash(record), calls);
     bool has_changed = have_watched_bytes_changed(watchpoint, record->watch.word);
     watchpoint->last_value = record->watch.word;
-    if (may_be_allocators_access(&access, watchpoint) || !is_forbidden_byte(tracer, tracee, watchpoint))
-        return false;
-    enum access kind = judge_access(tracee, record, &access, watchpoint, has_changed);
+    enum access kind = ACCESS_NONE;
+    if (is_read_of_stale_string(tracer, tracee, record_crash(record)->registers, &access, watchpoint))
+        kind = ACCESS_READ;
+    else if (!may_be_allocators_access(&access, watchpoint) && is_forbidden_byte(tracer, tracee, watchpoint))
+        kind = judge_access(tracee, record, &access, watchpoint, has_changed);
     if (kind == ACCESS_NONE)
         return false;
     emit(&tracer->emitter, (struct event){.type = EVENT_STRAY_WRITE,
