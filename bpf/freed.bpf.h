@@ -6,11 +6,8 @@
 #pragma once
 
 #include "allocators/glibc.bpf.h"
-#include "calls.bpf.h"
+#include "spare.bpf.h"
 
-/* A read of a page that was never touched takes a fault, and fails. After so many failures in a row, a thread
- * tries only one copy in so many. */
-#define FAILED_COPIES_TOLERATED 32
 /* A freed block of more than this goes to no thread's cache, and so may be merged with its neighbours at
  * once. */
 #define LARGEST_UNMERGED_BLOCK TCACHE_LARGEST_BLOCK
@@ -21,19 +18,6 @@
 #define WORDS_PER_ROUND 4
 
 _Static_assert(NOW_AT + HW_COPIED_WORDS + 1 <= HW_LAST_WALK_AT, "a comparison leaves the last walk alone");
-
-/* NULL if freed blocks are not being checked. */
-static __always_inline struct hw_freed *freed_tables(void)
-{
-    __u32 zero = 0;
-    return checks_freed_blocks ? bpf_map_lookup_elem(&freed, &zero) : NULL;
-}
-
-/* The place for a block's note, which may hold another block's. */
-static __always_inline __u64 *note_of(struct hw_freed *tables, __u64 key)
-{
-    return freed_word(tables, hw_note_index(key), 1);
-}
 
 static __always_inline __u64 *copy_of(struct hw_freed *tables, __u64 note)
 {
@@ -74,15 +58,6 @@ static __always_inline __u64 read_note(const struct hit *hit, __u64 address)
     return hw_note_belongs_to(note, key) ? note : 0;
 }
 
-/* It counts the copy that it skips as another failure. */
-static __always_inline bool skips_copy_after_failures(struct thread *thread)
-{
-    if (thread->failed_copies < FAILED_COPIES_TOLERATED)
-        return false;
-    thread->failed_copies++;
-    return thread->failed_copies % FAILED_COPIES_TOLERATED != 0;
-}
-
 /* Copies a block that is being freed, and updates its note. With a size of 0 it only removes the note. */
 static __always_inline void note_free(const struct hit *hit, __u64 address, __u64 note, __u64 size)
 {
@@ -92,14 +67,17 @@ static __always_inline void note_free(const struct hit *hit, __u64 address, __u6
         return;
     __u64 key = hw_block_key(thread->pid, address);
     *note_of(tables, key) = 0;
-    if (!size || skips_copy_after_failures(thread))
+    if (!size || skips_read_after_failures(&thread->failed_copies))
         return;
 
     note = choose_slot(thread, key, note);
     __u64 *copy = copy_of(tables, note);
     if (!claim_copy(copy))
         return;
-    bool is_read = !hw_read_memory(copy + HW_COPY_BYTES_AT, bounded_copy_size(size), address);
+    __u64 length = length_with_spare_bytes(thread, hw_copied_size(size));
+    bool is_read = !hw_read_memory(copy + HW_COPY_BYTES_AT, length, address);
+    if (is_read)
+        keep_spare_word(thread, copy + HW_COPY_BYTES_AT);
     release_copy(copy, is_read ? key : 0);
     if (!is_read) {
         thread->failed_copies++;
@@ -167,8 +145,7 @@ static __always_inline bool has_odd_first_words(const __u64 *now, const __u64 *a
 }
 
 /* Compares a freed block with its copy as far as `new_size` bytes of it are handed out again, and sends any
- * change that needs judging. It overwrites the thread's frames. If its read has taken in the byte behind the
- * new block, it returns that byte plus one, and otherwise 0.
+ * change that needs judging. It overwrites the thread's frames.
  *
  * It is a global function so that the verifier goes through its loop only once. */
 __noinline int compare_with_copy(thread_handle given_thread, process_handle given_process, __u64 address,
@@ -199,17 +176,13 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
     __u64 length = bounded_copy_size(size);
     /* Behind a chunk's block there is always another word that can be read. */
     __u64 extra_length = is_chunk ? HW_WORD : 0;
-    if (!length || hw_read_memory((void *)now, length + extra_length, address))
+    if (!length ||
+        hw_read_memory((void *)now, length_with_spare_bytes(thread, length + extra_length), address))
         return 0;
 
-    /* send_change() overwrites what follows the block's bytes, so take the spare byte and the score first. */
-    int spare_plus_one = 0;
-    if (new_size == size) {
-        __u64 spare_at = new_size;
-        barrier_var(spare_at);
-        if (spare_at <= HW_COPIED_BYTES)
-            spare_plus_one = ((const __u8 *)now)[spare_at] + 1;
-    }
+    /* send_change() overwrites what follows the block's bytes, so take the spare bytes and the score first.
+     */
+    keep_spare_word(thread, now);
     __u64 difference = compare_words(now, at_free, length);
     int score_change = 0;
     if (is_chunk && size <= TCACHE_LARGEST_BLOCK)
@@ -222,7 +195,7 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
     /* The score changes last, so that a damaged link has no say in how it is itself judged. */
     if (score_change)
         process->mangled_link_score += score_change;
-    return spare_plus_one;
+    return 0;
 }
 
 /* The freed block whose memory this allocation has taken, or 0 if none has a copy.
@@ -241,39 +214,25 @@ static __always_inline __u64 find_reused_block(struct hw_process *process, __u64
     return has_copy_at_address ? address : 0;
 }
 
-/* The bits of a new block's note that hold the byte behind it, or 0 if that cannot be read. `spare_plus_one`
- * is what compare_with_copy() has returned. */
-static __always_inline __u64 note_spare_byte(struct thread *thread, __u64 block_end, __u64 spare_plus_one)
-{
-    __u64 byte = spare_plus_one - 1;
-    if (!spare_plus_one) {
-        if (hw_read_memory(thread->scratch, 1, block_end))
-            return 0;
-        byte = thread->scratch[0];
-    }
-    return HW_NOTE_HAS_SPARE | ((byte & 0xff) << HW_NOTE_SPARE_SHIFT);
-}
-
 /* Checks the memory that an allocation has returned against its copy, and gives the new block a note. */
 static __always_inline void note_allocation(const struct hit *hit, const struct call *call, __u64 address)
 {
+    struct thread *thread = hit->thread;
     struct hw_freed *tables = freed_tables();
     if (!tables)
         return;
-    __u64 key = hw_block_key(hit->thread->pid, address);
+    __u64 key = hw_block_key(thread->pid, address);
     __u64 *stored_note = note_of(tables, key);
     __u64 reused = find_reused_block(hit->process, address, call->size, hw_note_is_copied(*stored_note, key));
-    bool is_chunk = call->flags & HW_SITE_CHUNKS;
-    hit->thread->compares_chunk = is_chunk;
+    thread->compares_chunk = call->flags & HW_SITE_CHUNKS;
 
     /* calloc and realloc have overwritten the old bytes by now. */
     bool keeps_old_bytes = call->role == HW_ROLE_ALLOC && !call->clears;
-    __u64 spare_plus_one = 0;
     if (reused && keeps_old_bytes)
-        spare_plus_one = compare_with_copy(HANDLE(hit->thread), HANDLE(hit->process), reused,
-                                           address + call->size - reused, call->stack_hash);
-    __u64 note = hw_note_tag(key) | hw_size_for_note(call->size);
-    if (is_chunk && chunk_has_readable_spare_byte(call->size))
-        note |= note_spare_byte(hit->thread, address + call->size, spare_plus_one);
-    *stored_note = note;
+        compare_with_copy(HANDLE(thread), HANDLE(hit->process), reused, address + call->size - reused,
+                          call->stack_hash);
+    /* That read has begun elsewhere, and so has taken in other bytes than the spare ones. */
+    if (reused != address)
+        thread->has_spare_word = false;
+    *stored_note = hw_note_tag(key) | hw_size_for_note(call->size);
 }

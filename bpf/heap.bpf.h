@@ -88,6 +88,8 @@ static __always_inline bool copy_sound_chunk(const struct hit *hit, __u64 pointe
     __u64 *header = copy + HW_COPY_HEADER_AT;
     bool is_sound = !hw_read_memory(header, chunk_size + CHUNK_HEADER_SIZE, pointer - CHUNK_HEADER_SIZE) &&
                     chunk_is_sound(header[0], header[chunk_size / HW_WORD], chunk_size);
+    if (is_sound)
+        keep_spare_word(hit->thread, copy + HW_COPY_BYTES_AT);
     release_copy(copy, is_sound ? key : 0);
     if (is_sound)
         *note_of(tables, key) = note;
@@ -125,10 +127,12 @@ static __always_inline bool is_time_to_ask_for_settings(struct hw_process *proce
 }
 
 /* Fills in the thread's record as an HW_FREE. The thread is paused if userspace has to look at a bad header
- * before the allocator does, to set a watchpoint on the block, or to ask the allocator for its settings. */
+ * or at changed spare bytes before the allocator does, to set a watchpoint on the block, or to ask the
+ * allocator for its settings. */
 static __always_inline void fill_free(struct hit *hit, const struct entry *entry)
 {
     __u64 key = hw_block_key(hit->thread->pid, entry->pointer);
+    recall_spare_bytes(hit->thread, entry->pointer, entry->note);
     __u16 flags = check_and_copy(hit, entry);
     struct hw_record *record = begin_entry_record(hit, HW_FREE);
     record->flags = flags | entry->record_flags;
@@ -139,7 +143,10 @@ static __always_inline void fill_free(struct hit *hit, const struct entry *entry
         return;
     }
     bool was_guarded = has_guards && bpf_map_delete_elem(&guarded, &key) == 0;
-    if (was_guarded || is_time_to_ask_for_settings(hit->process, entry))
+    bool has_changed_spare_bytes =
+        hit->thread->spare.seal &&
+        compare_spare_bytes(HANDLE(hit->thread), HANDLE(hit->process), entry->pointer);
+    if (was_guarded || has_changed_spare_bytes || is_time_to_ask_for_settings(hit->process, entry))
         pause_if_possible(record);
 }
 
@@ -256,16 +263,23 @@ static __always_inline void leave_heap_call(struct hit *hit, const struct call *
         outer->inner_result = result;
         outer->inner_size = call->size;
     }
-    if (result == call->inner_result)
-        return;
+    bool is_inner_block = result == call->inner_result;
     bool may_be_on_device = call->flags & HW_SITE_CUDA;
-    bool is_part_of_inner_block = result - call->inner_result < call->inner_size;
+    bool is_part_of_inner_block = !is_inner_block && result - call->inner_result < call->inner_size;
     if (is_part_of_inner_block && !may_be_on_device) {
         begin_block_record(hit, HW_ALLOC_UNDONE, call->site, call->inner_result, 0);
         send_rare_record(hit);
     }
-    if (!may_be_on_device)
+
+    /* An outer call may still fill all the room that the block has, so its spare bytes wait for that one. */
+    __u8 spare_rule = outer ? HW_SPARE_NONE : call->spare_rule;
+    plan_spare_bytes(HANDLE(hit->thread), HANDLE(hit->process), result, call->size, spare_rule);
+    if (!is_inner_block && !may_be_on_device)
         note_allocation(hit, call, result);
+    if (hit->thread->spare.seal)
+        note_spare_bytes(HANDLE(hit->thread), result);
+    if (is_inner_block)
+        return;
     begin_result(hit, call, HW_ALLOC, result);
     send_record(hit);
 }

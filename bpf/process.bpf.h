@@ -101,6 +101,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     process->calls_seen = 0;
     process->python = 0;
     process->mangled_link_score = 0;
+    process->spare_pauses = 0;
     forget_fault(task);
     struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread) {

@@ -82,6 +82,7 @@ struct call {
     __u16 record_flags;
     __u8 role;
     bool clears; /* it zeroes the block */
+    __u8 spare_rule;
 };
 
 /* The same for a declared pool or a mapping. These are kept apart, because a pool's function may jump to
@@ -148,15 +149,23 @@ struct thread {
     __u16 last_call_role;
     __u16 ticket; /* of its pause: see pause.bpf.h */
     __u16 wait_reason;
-    __u16 failed_copies;                /* of freed blocks, in a row */
-    __u16 emptied_slots[HW_COPY_SIZES]; /* plus one: see freed.bpf.h */
-    bool is_killed;                     /* as noticed during a wait */
+    __u8 failed_copies, failed_spare_reads; /* in a row: see skips_read_after_failures() */
+    __u16 emptied_slots[HW_COPY_SIZES];     /* plus one: see freed.bpf.h */
+    bool is_killed;                         /* as noticed during a wait */
     bool compares_chunk; /* a further argument of compare_with_copy(), which has five already */
     bool has_uncopied_code;
     bool has_sent_outer_stack; /* beyond the last walk's open call */
     __u8 python_version;
-    __u64 wait_deadline;
-    __u64 scratch[2];
+    bool has_spare_word;
+    /* What spare.bpf.h needs lasts only while a block is being checked, and so shares its room. */
+    union {
+        __u64 wait_deadline;
+        __u64 spare_word;
+    };
+    union {
+        __u64 scratch[2];
+        struct hw_spare spare;
+    };
     __u64 registers[COPIED_REGISTERS];
     struct entry entry;
     struct hw_last_call last_call;

@@ -184,6 +184,7 @@ static __always_inline bool is_freed_again(const struct entry *entry)
 static __always_inline void compare_before_second_free(struct hit *hit, struct entry *entry)
 {
     hit->thread->compares_chunk = true;
+    want_spare_bytes(hit->thread, 0);
     compare_with_copy(HANDLE(hit->thread), HANDLE(hit->process), entry->pointer, HW_NOTE_SIZE, 0);
     entry->note = read_note(hit, entry->pointer);
 }
@@ -247,6 +248,11 @@ static __always_inline void notice_call(struct hit *hit, const struct hw_site *s
         if (condition_holds(site->condition, flags))
             thread->handed_over = pointer;
         return;
+    }
+    if (site->role == HW_ROLE_SIZE_QUERY) {
+        forget_spare_bytes(thread, pointer);
+        if (!has_guards)
+            return;
     }
     begin_block_record(hit, HW_NOTICE, id, pointer, 0);
     __u64 size = sizeof(struct hw_record);

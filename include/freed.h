@@ -2,12 +2,13 @@
  * block when that is handed out again, and userspace does when the process ends. examine/heap/freed_bytes.h
  * tells how a difference is judged.
  *
- * There are two tables, which all traced processes share. BPF writes them, and userspace only reads. Both are
- * caches, in which a newer block pushes an older one out:
+ * There are three tables, which all traced processes share. BPF writes them, and userspace only reads. All
+ * are caches, in which a newer block pushes an older one out:
  *
  *   - A "note" is one word about one block, live or freed. It is found by the hash of the block's "key",
  *     which is made of the address and the process.
- *   - A "copy" holds the first bytes of a freed block as they were at its free. Its note says where it is. */
+ *   - A "copy" holds the first bytes of a freed block as they were at its free. Its note says where it is.
+ *   - A "spare" holds the bytes behind a live block as they were at its allocation (allocators/spare.h). */
 #pragma once
 
 #include <linux/types.h>
@@ -30,7 +31,7 @@
  *
  * The tag tells this block from others with the same index. The slot is that of its copy. "Spare" is the byte
  * just behind the block as it was at the allocation, which later tells an overflow of this block from an
- * underflow of the next. */
+ * underflow of the next. Only a block with "has spare" can have a spare in that table. */
 #define HW_NOTES (1 << 19)
 #define HW_NOTE_SIZE 0x7ffULL /* all ones stands for that size or more */
 #define HW_NOTE_COPIED 0x800ULL
@@ -66,10 +67,37 @@ enum hw_copy_class {
 #define HW_LARGE_COPIES_AT (HW_MEDIUM_COPIES_AT + HW_MEDIUM_COPIES * HW_COPY_SLOT(HW_MEDIUM_COPY_BYTES))
 #define HW_COPY_WORDS (HW_LARGE_COPIES_AT + HW_LARGE_COPIES * HW_COPY_SLOT(HW_COPIED_BYTES))
 
+/* The bits of a spare's seal:
+ *
+ *    63     32     31     30  28 27    24 23     0
+ *   |  check  | was absent | rule | count |  size  |
+ *
+ * `count` bytes are watched behind a block of `size` bytes, by an enum hw_spare_rule. "Was absent" says that
+ * their page was not resident, so that they are taken for zeros. The check is a hash of all else and of the
+ * block's key. So it also fails if two threads have each written one of the spare's words. */
+#define HW_SPARES (1 << 18)
+#define HW_SPARE_MAX_SIZE 0xffffffULL
+#define HW_SPARE_COUNT_SHIFT 24
+#define HW_SPARE_RULE_SHIFT 28
+#define HW_SPARE_WAS_ABSENT (1ULL << 31)
+#define HW_SPARE_FACTS 0xffffffffULL
+
+struct hw_spare {
+    __u64 seal;
+    __u64 bytes; /* the first is the lowest, and those beyond the count are zero */
+};
+
+/* The tail of an HW_SPARE_CHANGED. */
+struct hw_spare_change {
+    struct hw_spare then;
+    __u64 now;
+};
+
 struct hw_freed {
     __u64 notes[HW_NOTES];
     /* The extra slot lets the verifier see that a large copy fits behind any index. */
     __u64 copies[HW_COPY_WORDS + HW_COPY_SLOT(HW_COPIED_BYTES)];
+    struct hw_spare spares[HW_SPARES];
 };
 
 /* Fibonacci hashing. The upper bits of the result are the well-mixed ones. */
@@ -88,7 +116,14 @@ HW_SHARED __u64 hw_note_index(__u64 key)
 {
     __u64 start_of_page = hw_spread_bits(key >> 12) >> 40;
     __u64 step_in_page = key >> 4;
-    return (start_of_page + step_in_page) & (HW_NOTES - 1);
+    /* Two of the smallest blocks fit into one step. The second goes far enough away to meet no neighbour. */
+    __u64 second_half = (key & HW_WORD) * (HW_SPARES / 2 / HW_WORD);
+    return (start_of_page + step_in_page + second_half) & (HW_NOTES - 1);
+}
+
+HW_SHARED __u64 hw_spare_index(__u64 key)
+{
+    return hw_note_index(key) % HW_SPARES;
 }
 
 HW_SHARED __u64 hw_note_tag(__u64 key)
@@ -105,6 +140,54 @@ HW_SHARED int hw_note_belongs_to(__u64 note, __u64 key)
 HW_SHARED int hw_note_is_copied(__u64 note, __u64 key)
 {
     return (note & (HW_NOTE_TAG | HW_NOTE_COPIED)) == (hw_note_tag(key) | HW_NOTE_COPIED);
+}
+
+/* For a note that is known to be the block's: whether that is live, and has been given a spare. */
+HW_SHARED int hw_note_has_spare_bytes(__u64 note)
+{
+    return (note & (HW_NOTE_HAS_SPARE | HW_NOTE_COPIED)) == HW_NOTE_HAS_SPARE;
+}
+
+/* The lower half of a seal. */
+HW_SHARED __u64 hw_spare_facts(__u64 size, __u64 count, __u64 rule)
+{
+    return size | (count << HW_SPARE_COUNT_SHIFT) | (rule << HW_SPARE_RULE_SHIFT);
+}
+
+/* A key has room for only a part of the PID, so this takes all of it. */
+HW_SHARED __u64 hw_spare_seal(__u32 pid, __u64 address, __u64 facts, __u64 bytes)
+{
+    __u64 hash = hw_spread_bits(address) ^ ((__u64)pid << 32) ^ facts;
+    hash = hw_spread_bits(hash ^ (hash >> 32)) ^ bytes;
+    hash = hw_spread_bits(hash ^ (hash >> 32));
+    return (hash & ~HW_SPARE_FACTS) | facts;
+}
+
+HW_SHARED int hw_spare_belongs_to(const struct hw_spare *spare, __u32 pid, __u64 address)
+{
+    __u64 seal = spare->seal;
+    return seal && seal == hw_spare_seal(pid, address, seal & HW_SPARE_FACTS, spare->bytes);
+}
+
+HW_SHARED __u64 hw_spare_size(__u64 seal)
+{
+    return seal & HW_SPARE_MAX_SIZE;
+}
+
+HW_SHARED __u64 hw_spare_count(__u64 seal)
+{
+    return (seal >> HW_SPARE_COUNT_SHIFT) & 0xf;
+}
+
+HW_SHARED __u64 hw_spare_rule(__u64 seal)
+{
+    return (seal >> HW_SPARE_RULE_SHIFT) & 0x7;
+}
+
+/* The bits of a word's lowest `count` bytes. */
+HW_SHARED __u64 hw_mask_of_bytes(__u64 count)
+{
+    return count >= HW_WORD ? ~0ULL : (1ULL << (8 * count)) - 1;
 }
 
 /* What a note's size field holds for a block of this size. */

@@ -95,6 +95,7 @@ struct hw_site {
     __u8 saved_fp; /* how far below the return address the caller's frame pointer lies, or 0 */
     __u8 pointer, size, count, alignment; /* the numbers of their registers, or HW_NO_REGISTER */
     __u8 condition;                       /* under which an exit's call returns `pointer` */
+    __u8 spare_rule; /* an enum hw_spare_rule, for the blocks that the function returns */
     __u8 is_of_heap; /* it serves only to follow an allocator of host memory: see probe/probes.h */
 };
 
@@ -130,10 +131,11 @@ struct hw_process {
     __u32 calls_seen;         /* a bit for each role whose first call has been sent */
     __s32 mangled_link_score; /* see has_mangled_links() in bpf/allocators/glibc.bpf.h */
     __u64 last_large_free;
-    __u32 code_pages;  /* when its code was last listed */
-    __u16 owns_epoch;  /* no relative has the same */
-    __u8 is_ignored;   /* by the sentinel, which has an entry only for a process whose faults it samples */
-    __u8 is_withdrawn; /* it is to have no breakpoints, and its calls are not reported */
+    __u32 code_pages;   /* when its code was last listed */
+    __u16 owns_epoch;   /* no relative has the same */
+    __u8 is_ignored;    /* by the sentinel, which has an entry only for a process whose faults it samples */
+    __u8 is_withdrawn;  /* it is to have no breakpoints, and its calls are not reported */
+    __u32 spare_pauses; /* how often it has had to wait because spare bytes had changed */
 };
 
 /* Userspace's answer to a paused thread: see bpf/pause.bpf.h. The ticket is written last. */

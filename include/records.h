@@ -45,6 +45,7 @@ enum hw_record_type {
     HW_CRASH,           /* crash; struct hw_crash */
     HW_EXIT_CALL,       /* exit_call: _exit has been called; struct hw_crash */
     HW_CHANGED,         /* block: a freed one, as far as it is handed out again; its bytes (freed.bpf.h) */
+    HW_SPARE_CHANGED,   /* block, only the address, of the thread's next free; struct hw_spare_change */
     HW_WRITE,           /* watch; struct hw_crash */
     HW_FORK_BEGIN,      /* none; from the sentinel, struct hw_crash */
     HW_FORK_END,        /* none */

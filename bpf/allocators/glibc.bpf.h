@@ -42,13 +42,6 @@ static __always_inline bool chunk_is_sound(__u64 header, __u64 next_header, __u6
            chunk_may_follow_live_block(next_header);
 }
 
-/* Whether a new block is followed by a spare byte that can be read without a page fault. That holds in an
- * arena, where glibc has just written the header behind it. A chunk from mmap has no such header. */
-static __always_inline bool chunk_has_readable_spare_byte(__u64 block_size)
-{
-    return block_size < CHUNK_MMAP_THRESHOLD && block_size < chunk_usable_size(block_size);
-}
-
 /* Whether links are mangled depends on glibc's version, which BPF does not know. So it keeps a score for each
  * process, which rises for each reused block whose link looks mangled, and falls for each that looks plain.
  * No single block can decide, because what another block has left in the memory may look like either. */

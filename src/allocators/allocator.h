@@ -42,6 +42,11 @@ struct allocator_identity {
     const char *private_function;
     /* The one that the hooks `find_doubt` and `ask_usage` call. The file may have it with the prefix. */
     const char *query_function;
+    const char *usable_size_function; /* without the prefix: the one that block_room_ask() calls */
+    /* Patterns for the functions from which a program can learn that blocks have more room than it asked for,
+     * other than by naming a block to a SIZE_QUERY. NULL ends them. */
+    const char *const *size_class_functions;
+    const char *size_class_text; /* what a file must contain to find the usual one of those with dlsym */
 
     const char *slow_path;       /* foreign code calls this only if the fast path was inlined there */
     const char *inlining_symbol; /* a file that defines this is known to have inlined the fast path */
@@ -60,6 +65,8 @@ struct allocator_traits {
     uint8_t header_size;       /* 0 if one block may start where another ends */
     uint8_t link_size;         /* the bytes that it writes at the start of every freed block */
     uint8_t largest_link_size; /* the bytes that it writes there in some freed blocks */
+    uint8_t spare_rule;        /* an enum hw_spare_rule of allocators/spare.h */
+    uint8_t padding_byte;      /* with which some builds fill spare bytes after our probe, or 0 */
     /* Blocks of any size lie side by side with a size word between them, and free neighbours are merged.
      * Otherwise memory is divided into pages that each serve one size class at a time. */
     bool has_boundary_tags;
@@ -98,6 +105,8 @@ struct word_rule;
 struct allocator_blocks {
     /* How many bytes a program may use of a block of this size, at least. */
     uint64_t (*usable_size)(uint64_t size);
+    /* How many bytes are surely this live block's alone, or 0 if that cannot be told. It may be slow. */
+    uint64_t (*measure_room)(const struct heap_exam *exam, uint64_t address, const struct block *block);
     /* Whether the header before this address could be that of any block in a heap. */
     bool (*has_valid_header)(struct target *memory, uint64_t address);
     /* Where a link leads, if the allocator stores links in disguise. `place` is where it is stored. */

@@ -25,5 +25,6 @@
 
 /* The options. */
 #define THROWS .may_throw = true
+#define ZEROES .zeroes = true
 #define HEAP_FORMS .has_heap_forms = true
 #define FOREIGN_OK .site_flags = HW_SITE_FOREIGN_OK

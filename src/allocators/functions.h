@@ -20,6 +20,7 @@ struct heap_function {
     uint16_t site_flags; /* enum hw_site_flag */
     bool may_throw;      /* an exception through a return probe would kill the process, so it gets none */
     bool has_heap_forms; /* it also exists as heap_NAME and theap_NAME, which take a heap first */
+    bool zeroes;         /* it clears the block, though it has no count as calloc does */
     enum unseen_effect effect; /* for HW_ROLE_UNSEEN */
 };
 

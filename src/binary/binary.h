@@ -67,7 +67,7 @@ enum site_obstacle {
 struct probe_policy {
     bool avoid_return_probes; /* probe the exits of every function instead */
     bool avoid_fast_paths;    /* see fast_path.h */
-    bool wants_size_queries;  /* probe malloc_usable_size and its like */
+    bool wants_size_queries;  /* probe malloc_usable_size and its like, and watch spare bytes */
     bool wants_mappings;      /* probe mmap, mremap and munmap */
 };
 
@@ -106,6 +106,10 @@ struct binary {
     uint64_t variables[VARIABLE_COUNT]; /* addresses; 0 where the file has none */
     /* The same for each allocator's `query_function`, by allocator_kind_number(). */
     uint64_t query_functions[MAX_ALLOCATOR_KINDS];
+    uint64_t usable_size_function; /* of `allocator`, or 0 */
+    /* The allocators of whose `size_class_functions` it may call any: a bit for each allocator_kind_number().
+     */
+    uint32_t size_class_imports;
     VEC(struct marked_range) marks;
     site_vec sites;
     string_vec site_names;

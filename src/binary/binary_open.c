@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "binary/allocator_survey.h"
 #include "binary/sites.h"
+#include "binary/size_class_users.h"
+#include "binary/spare_survey.h"
 #include "model/catalog.h"
 
 /* Mangled names. */
@@ -39,11 +41,13 @@ static bool may_matter(const char *name)
 static void keep_symbol(void *context, const struct elf_symbol *symbol)
 {
     struct survey *survey = context;
-    if (!symbol->is_defined)
+    if (!symbol->is_defined) {
         survey->imports_new |= text_starts_with(symbol->name, OPERATOR_NEW) ||
                                text_starts_with(symbol->name, OPERATOR_NEW_ARRAY);
-    else if (may_matter(symbol->name))
+        size_class_users_note_import(survey, symbol->name);
+    } else if (may_matter(symbol->name)) {
         survey_add(survey, symbol);
+    }
 }
 
 /* Which of enum module_flag the file's names alone show. */
@@ -249,6 +253,8 @@ struct binary *binary_open(int fd, struct probe_policy policy, const char **prob
     classify(&survey);
     identify_python(&survey);
     survey_allocators(&survey);
+    survey_spare_bytes(&survey);
+    size_class_users_search_constants(&survey);
     vec_each(symbol, &survey.symbols)
         if (survey_is_function(&survey, symbol))
             note_function(&survey, symbol);

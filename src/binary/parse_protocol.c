@@ -1,5 +1,7 @@
 #include "binary/parse_protocol.h"
 
+#include "allocators/spare.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -78,6 +80,8 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
     each(obstacle, SITE_OBSTACLES) \
     each(has_unknown_malloc, BOOLEAN) \
     each(may_hide_new, BOOLEAN) \
+    each(usable_size_function, ANY) \
+    each(size_class_imports, ANY) \
     each(has_libc, BOOLEAN) \
     each(is_musl, BOOLEAN) \
     each(python_minor, BYTE) \
@@ -100,6 +104,7 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
     each(site.flags, ANY) \
     each(site.role, HW_ROLES) \
     each(site.saved_fp, BYTE) \
+    each(site.spare_rule, HW_SPARE_RULES) \
     each(site.pointer, BYTE) \
     each(site.size, BYTE) \
     each(site.count, BYTE) \

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "allocators/spare.h"
 #include "binary/fast_path.h"
 #include "binary/placement.h"
 
@@ -33,7 +34,7 @@ static bool is_forwarder(struct binary *binary, struct function function, const 
 
 static bool may_have_fast_path(struct binary *binary, const struct wanted_probe *probe)
 {
-    bool is_like_malloc = probe->role == HW_ROLE_ALLOC && !strcmp(probe->arguments, "s");
+    bool is_like_malloc = probe->role == HW_ROLE_ALLOC && !strcmp(probe->arguments, "s") && !probe->zeroes;
     /* The analysis does not know the ways from a critical section to its abort handler. */
     return is_like_malloc && !processor_has_link_register() && !function_has_rseq(binary, probe->function);
 }
@@ -172,6 +173,16 @@ static enum site_obstacle place_on_function(struct binary *binary, const struct 
     return placement.obstacle;
 }
 
+/* A probe on an exit may come before the function's last stores. So the spare bytes of one that fills its
+ * block can be noted only by a return probe. */
+static uint8_t spare_rule_of(const struct wanted_probe *probe, struct probe_policy policy)
+{
+    if (!policy.wants_size_queries || probe->spare_rule == HW_SPARE_NONE)
+        return HW_SPARE_NONE;
+    bool fills_block = probe->zeroes || probe->role == HW_ROLE_REALLOC || strchr(probe->arguments, 'c');
+    return fills_block && probe->may_throw ? HW_SPARE_NONE : probe->spare_rule;
+}
+
 struct blocked_group {
     enum site_obstacle obstacle;
     const struct allocator_kind *allocator; /* NULL for the group that is no allocator's */
@@ -190,6 +201,7 @@ static struct blocked_group place_all_or_none(struct binary *binary, const wante
             return (struct blocked_group){obstacle, probe->allocator};
         }
         for (size_t i = first; i < binary->sites.count; i++) {
+            binary->sites.items[i].site.spare_rule = spare_rule_of(probe, policy);
             binary->sites.items[i].pool_row = probe->pool_row;
             binary->sites.items[i].site.is_of_heap = probe->allocator && !probe->allocator->traits.is_device;
         }

@@ -13,6 +13,8 @@ struct wanted_probe {
     uint16_t site_flags;                    /* enum hw_site_flag */
     uint32_t pool_row;                      /* as in struct probe_site */
     bool may_throw;                         /* so it must not get a return probe */
+    bool zeroes;                            /* as in struct heap_function */
+    uint8_t spare_rule;                     /* as in struct hw_site */
     const struct allocator_kind *allocator; /* NULL for a function that is no allocator's */
 };
 

@@ -172,6 +172,12 @@ void detect_damage(struct analysis *analysis, struct process *process, const str
                    const struct event *crash)
 {
     struct space *space = process->space;
+    /* It has harmed nothing, so whatever is found later is another bug. */
+    if (damage->flags & DAMAGE_CONTAINED) {
+        if (!space->is_heap_broken || space->has_only_silent_damage)
+            report_damage(analysis, process, damage, crash);
+        return;
+    }
     bool is_silent_damage = is_silent(damage, crash);
     bool is_independent = is_silent_damage && space->has_only_silent_damage;
     if (space->is_heap_broken && !is_independent)

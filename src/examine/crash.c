@@ -294,8 +294,14 @@ static void examine_heap(const struct crash *crash, const struct heap_fault *fau
     exam.tid = crash->event.tid;
     exam.thread_pointer = crash->state.thread_pointer;
     exam.is_in_allocator = crash->event.flags & CRASH_IN_ALLOCATOR;
-    if (heap_examine_at_crash(&exam, fault, &process->examiner->lifetimes_searched))
-        heap_describe_damage(process, &exam, heap_copy_of_victim(&exam), 0, events);
+    if (!heap_examine_at_crash(&exam, fault, &process->examiner->lifetimes_searched))
+        return;
+    /* An overflow that has ended in spare bytes is a bug of its own, and not the cause of this crash. */
+    bool is_unrelated = exam.damage.is_contained;
+    heap_describe_damage(process, &exam, heap_copy_of_victim(&exam), is_unrelated ? DAMAGE_WITHOUT_CRASH : 0,
+                         events);
+    if (is_unrelated)
+        events->items[events->count - 1].stack = crash->event.stack;
 }
 
 static event_vec describe_crash(struct crash *crash, uint32_t signal, python_calls calls,

@@ -7,6 +7,7 @@
 
 #include "base/allowance.h"
 #include "examine/image.h"
+#include "target/page_losses.h"
 
 struct examiner {
     /* These three are borrowed. */
@@ -16,7 +17,9 @@ struct examiner {
 
     uint64_t lifetimes_searched;                     /* see freed_bytes.h */
     struct allowance time_to_ask, time_to_ask_ahead; /* private to vouching.c */
-    struct map overwriting_stacks;                   /* by stack + 1: those that call calloc or realloc */
+    struct allowance time_to_measure;                /* private to block_room.c */
+    struct page_losses page_losses;
+    struct map overwriting_stacks; /* by stack + 1: those that call calloc or realloc */
     /* Private to unwind.c: room for the stack that is being made, and a cache of frames. */
     u32_vec frame_ids;
     struct located_frame *located;

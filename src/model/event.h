@@ -118,6 +118,7 @@ enum {
 
     /* EVENT_DAMAGE */
     DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows, and the stack is where it was found */
+    DAMAGE_CONTAINED = 1 << 1,     /* only spare bytes were hit, so the heap is still sound */
     DAMAGE_EVIDENCE_SHIFT = 8,     /* four bits: see event_evidence() */
 
     /* EVENT_STRAY_WRITE */
@@ -204,6 +205,7 @@ enum evidence {
     EVIDENCE_FAULT_ADDRESS,    /* the address of a fault lies in the block or beside it */
     EVIDENCE_FAULT_POINTER,    /* the bad pointer was loaded from the block */
     EVIDENCE_SPILLED_BYTES,    /* the bad pointer is made of the block's contents, which go on past its end */
+    EVIDENCE_SPARE_BYTES,      /* the bytes between a block's size and the end of its room have changed */
     EVIDENCES,
 };
 

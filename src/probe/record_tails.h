@@ -4,6 +4,7 @@
 
 #include <assert.h>
 
+#include "freed.h"
 #include "python.h"
 #include "records.h"
 
@@ -65,6 +66,12 @@ static inline const struct hw_mapping_call *record_mapping_call(const struct hw_
 {
     assert(record->type == HW_MAPPING_CALL);
     return (const struct hw_mapping_call *)(record + 1);
+}
+
+static inline const struct hw_spare_change *record_spare_change(const struct hw_record *record)
+{
+    assert(record->type == HW_SPARE_CHANGED);
+    return (const struct hw_spare_change *)(record + 1);
 }
 
 /* HW_PAGE bytes. */

@@ -1,5 +1,7 @@
 #include "target/copied.h"
 
+#include <assert.h>
+
 #include "target/live.h"
 
 static bool has_live_thread(const struct target *target)
@@ -68,5 +70,27 @@ struct target copied_target(const struct hw_chunk *copies, size_t count, const s
     target.copy_count = count;
     target.last_copy = 0;
     target.cache = NULL;
+    return target;
+}
+
+struct target excerpt_target(struct hw_chunk room[EXCERPT_CHUNKS], uint64_t start, const void *bytes,
+                             size_t size, struct target *live)
+{
+    uint64_t end = start + size;
+    size_t count = 0;
+    for (uint64_t at = start - start % HW_CHUNK; at < end; at += HW_CHUNK) {
+        assert(count < EXCERPT_CHUNKS);
+        struct hw_chunk *chunk = &room[count++];
+        *chunk = (struct hw_chunk){.address = at};
+        uint64_t from = MAX(start, at);
+        memcpy(chunk->bytes + (from - at), (const char *)bytes + (from - start),
+               MIN(end, at + HW_CHUNK) - from);
+    }
+    assert(count > 0);
+    target_close(live);
+    struct target target = copied_target(room, count, live);
+    target.is_whole = false;
+    target.excerpt_start = start;
+    target.excerpt_end = end;
     return target;
 }

@@ -28,13 +28,22 @@ struct hw_chunk *target_cache_slot(struct target *target, uint64_t start)
     return &target->cache[start / HW_CHUNK % CACHED_CHUNKS];
 }
 
+/* Whether any of these bytes, which lie in one chunk, only fill up the chunks of an excerpt. */
+static bool is_beside_excerpt(const struct target *target, uint64_t address, size_t size)
+{
+    if (!target->excerpt_end)
+        return false;
+    bool is_in_copies = address - target->copies[0].address < target->copy_count * HW_CHUNK;
+    return is_in_copies && (address < target->excerpt_start || address + size > target->excerpt_end);
+}
+
 bool target_read(struct target *target, uint64_t address, void *to, size_t size)
 {
     /* Unwinding reads little but aligned words. Those lie in one chunk, and copying one needs no call. */
     if (size == sizeof(uint64_t) && address % sizeof(uint64_t) == 0) {
         size_t offset = address % HW_CHUNK;
         const uint8_t *chunk = target_chunk(target, address - offset);
-        if (!chunk)
+        if (!chunk || is_beside_excerpt(target, address, size))
             return false;
         memcpy(to, chunk + offset, sizeof(uint64_t));
         return true;
@@ -42,9 +51,9 @@ bool target_read(struct target *target, uint64_t address, void *to, size_t size)
     for (size_t done = 0; done < size;) {
         size_t offset = (address + done) % HW_CHUNK;
         const uint8_t *chunk = target_chunk(target, address + done - offset);
-        if (!chunk)
-            return false;
         size_t length = MIN(size - done, HW_CHUNK - offset);
+        if (!chunk || is_beside_excerpt(target, address + done, length))
+            return false;
         memcpy((char *)to + done, chunk + offset, length);
         done += length;
     }

@@ -77,8 +77,9 @@ struct target {
     bool is_whole; /* all of its memory is at hand, so an address that cannot be read is not mapped */
     const struct hw_chunk *copies; /* see copied.h */
     size_t copy_count;
-    size_t last_copy;       /* the index of the copy that was last read */
-    struct hw_chunk *cache; /* allocated at the first read */
+    size_t last_copy;                    /* the index of the copy that was last read */
+    uint64_t excerpt_start, excerpt_end; /* if the end is not 0: the only bytes of the copies that are real */
+    struct hw_chunk *cache;              /* allocated at the first read */
 };
 
 /* Returns a target for the same process that reads through another thread, with an empty cache. */

@@ -10,6 +10,7 @@
 #include "allocators/glibc/headers.h"
 #include "allocators/glibc/live_blocks.h"
 #include "allocators/glibc/usage.h"
+#include "allocators/spare.h"
 #include "examine/heap/vouching.h"
 
 /* The newest release against whose source and behaviour the rules have been checked. */
@@ -56,6 +57,7 @@ const struct allocator_kind glibc_allocator = {
     .traits.header_size = CHUNK_HEADER_SIZE,
     .traits.link_size = CHUNK_TO_FORWARD_SIZE_LINK - CHUNK_TO_BLOCK,
     .traits.largest_link_size = CHUNK_TO_END_OF_LINKS - CHUNK_TO_BLOCK,
+    .traits.spare_rule = HW_SPARE_OF_CHUNK,
     .traits.has_boundary_tags = true,
     .traits.largest_cached_size = TCACHE_LARGEST_BLOCK,
     .traits.avoids_static_data = true,

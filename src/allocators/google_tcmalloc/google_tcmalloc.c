@@ -4,6 +4,8 @@
 #include "allocators/allocator.h"
 #include "allocators/function_rows.h"
 #include "allocators/google_tcmalloc/statistics.h"
+#include "allocators/spare.h"
+#include "examine/heap/block_room.h"
 
 /* These forms of operator new take a hint of how often the block will be used, as their last argument. */
 #define HINT "12__hot_cold_t"
@@ -37,6 +39,9 @@ static const struct allocator_remedy remedies[] = {
     {0},
 };
 
+static const char *const size_class_functions[] = {"nallocx", "tcmalloc_size_returning*", "__size_returning*",
+                                                   "*GetEstimatedAllocatedSize", NULL};
+
 const struct allocator_kind google_tcmalloc_allocator = {
     .name = "google-tcmalloc",
     .identity.interfaces = {{.prefix = "",
@@ -47,10 +52,16 @@ const struct allocator_kind google_tcmalloc_allocator = {
     .identity.defines_malloc = true,
     .identity.library = "libtcmalloc",
     .identity.query_function = "MallocExtension_Internal_GetNumericProperty",
+    .identity.usable_size_function = "MallocExtension_Internal_GetAllocatedSize",
+    .identity.size_class_functions = size_class_functions,
+    .identity.size_class_text = "nallocx",
     .identity.internal_prefixes = {"_ZN8tcmalloc17tcmalloc_internal"},
 
     .traits.keeps_address_space = true,
+    .traits.spare_rule = HW_SPARE_EIGHT_CLASSES,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
+
+    .blocks.measure_room = block_room_ask,
 
     .blocks.ask_usage = google_tcmalloc_ask_usage,
 

@@ -5,6 +5,8 @@
 #include "allocators/function_rows.h"
 #include "allocators/jemalloc/controls.h"
 #include "allocators/jemalloc/extents.h"
+#include "allocators/spare.h"
+#include "examine/heap/block_room.h"
 
 static const struct heap_function functions[] = {
     ALLOC("malloc", "s"),
@@ -49,12 +51,17 @@ static const struct allocator_remedy remedies[] = {
     {0},
 };
 
+static const char *const size_class_functions[] = {"*nallocx", "*_with_usize", "smallocx*", NULL};
+
 const struct allocator_kind jemalloc_allocator = {
     .name = "jemalloc",
     .identity.interfaces = {{.signatures = {"dallocx", "sdallocx"}, .functions = functions}},
     .identity.defines_malloc = true,
     .identity.library = "libjemalloc",
     .identity.sonames = {"libjemalloc.so.2"},
+    .identity.usable_size_function = "malloc_usable_size",
+    .identity.size_class_functions = size_class_functions,
+    .identity.size_class_text = "nallocx",
     .identity.internal_prefixes = {"je_"},
     .identity.harmless_exports = harmless_exports,
     .identity.private_function = "arena_malloc_hard",
@@ -63,10 +70,12 @@ const struct allocator_kind jemalloc_allocator = {
     .identity.message = "<jemalloc>: ",
 
     .traits.keeps_address_space = true,
+    .traits.spare_rule = HW_SPARE_FOUR_CLASSES,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
     .site_flags = HW_SITE_HAS_SETTINGS,
 
     .blocks.walk_heap = jemalloc_walk_heap,
+    .blocks.measure_room = block_room_ask,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
     .judgement.find_doubt = jemalloc_find_doubt,

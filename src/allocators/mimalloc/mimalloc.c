@@ -5,29 +5,35 @@
 #include "allocators/function_rows.h"
 #include "allocators/mimalloc/arenas.h"
 #include "allocators/mimalloc/segments.h"
+#include "allocators/spare.h"
+#include "examine/heap/block_room.h"
 #include "examine/heap/vouching.h"
 
-#define MI_ALIGNED_FORMS(form, stem, letters)                                                                \
-    form(stem, letters, HEAP_FORMS), form(stem "_aligned", letters "a", HEAP_FORMS),                         \
-        form(stem "_aligned_at", letters "a", HEAP_FORMS)
+/* Its secure and debugging builds put this behind each block. */
+#define DEBUG_PADDING 0xde
+
+#define MI_ALIGNED_FORMS(form, stem, letters, ...)                                                           \
+    form(stem, letters, HEAP_FORMS, __VA_ARGS__),                                                            \
+        form(stem "_aligned", letters "a", HEAP_FORMS, __VA_ARGS__),                                         \
+        form(stem "_aligned_at", letters "a", HEAP_FORMS, __VA_ARGS__)
 
 static const struct heap_function functions[] = {
     MI_ALIGNED_FORMS(ALLOC, "malloc", "s"),
-    MI_ALIGNED_FORMS(ALLOC, "zalloc", "s"),
+    MI_ALIGNED_FORMS(ALLOC, "zalloc", "s", ZEROES),
     MI_ALIGNED_FORMS(ALLOC, "calloc", "cs"),
     MI_ALIGNED_FORMS(REALLOC, "realloc", "ps"),
     MI_ALIGNED_FORMS(REALLOC, "rezalloc", "ps"),
     MI_ALIGNED_FORMS(REALLOC, "recalloc", "pcs"),
     ALLOC("mallocn", "cs", HEAP_FORMS),
     ALLOC("malloc_small", "s", HEAP_FORMS),
-    ALLOC("zalloc_small", "s", HEAP_FORMS),
+    ALLOC("zalloc_small", "s", HEAP_FORMS, ZEROES),
     ALLOC("wmalloc_small", "", HEAP_FORMS),
     ALLOC("wzalloc_small", "", HEAP_FORMS),
     ALLOC("umalloc", "s"),
     ALLOC("umalloc_small", "s"),
     ALLOC("umalloc_aligned", "s"),
-    ALLOC("uzalloc_small", "s"),
-    ALLOC("uzalloc_aligned", "s"),
+    ALLOC("uzalloc_small", "s", ZEROES),
+    ALLOC("uzalloc_aligned", "s", ZEROES),
     ALLOC("ucalloc", "cs"),
     REALLOC("urealloc", "ps"),
     ALLOC("realpath", "_p", HEAP_FORMS, THROWS),
@@ -176,11 +182,17 @@ static const char *find_build_doubt(const struct elf_file *file)
     return NULL;
 }
 
+static const char *const size_class_functions[] = {"*_good_size", "mi_umalloc*", "mi_uzalloc*",
+                                                   "mi_ucalloc",  "mi_urealloc", NULL};
+
 const struct allocator_kind mimalloc_allocator = {
     .name = "mimalloc",
     .identity.interfaces = {{.prefix = "mi_", .signatures = {"free"}, .functions = functions}},
     .identity.library = "libmimalloc",
     .identity.sonames = {"libmimalloc.so.2"},
+    .identity.usable_size_function = "usable_size",
+    .identity.size_class_functions = size_class_functions,
+    .identity.size_class_text = "good_size",
     .identity.internal_prefixes = {"_mi_", "mi_"},
     .identity.harmless_exports = harmless_exports,
     .identity.slow_path = "_mi_malloc_generic",
@@ -191,9 +203,12 @@ const struct allocator_kind mimalloc_allocator = {
     .traits.link_size = sizeof(uint64_t),
     .traits.largest_link_size = sizeof(uint64_t),
     .traits.frees_to_other_list = true,
+    .traits.spare_rule = HW_SPARE_FOUR_CLASSES,
+    .traits.padding_byte = DEBUG_PADDING,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_ANY,
 
     .blocks.walk_heap = walk_heap,
+    .blocks.measure_room = block_room_ask,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
     .judgement.find_build_doubt = find_build_doubt,

@@ -3,6 +3,7 @@
 #include "allocators/function_rows.h"
 #include "allocators/musl/groups.h"
 #include "allocators/musl/slots.h"
+#include "allocators/spare.h"
 
 /* The standard functions come with `defines_malloc`. */
 static const struct heap_function functions[] = {SIZE_QUERY("malloc_usable_size"), {0}};
@@ -24,9 +25,11 @@ const struct allocator_kind musl_allocator = {
     .identity.defines_malloc = true,
 
     .traits.header_size = SLOT_HEADER_SIZE,
+    .traits.spare_rule = HW_SPARE_OF_SLOT,
     .traits.heap_areas = HEAP_AREA_ANY,
 
     .blocks.walk_heap = musl_walk_heap,
+    .blocks.measure_room = musl_measure_room,
     .blocks.check_block = musl_check_block,
 
     .judgement.find_build_doubt = musl_find_build_doubt,

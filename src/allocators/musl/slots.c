@@ -1,6 +1,7 @@
 #include "allocators/musl/slots.h"
 
 #include "allocators/common/size_classes.h"
+#include "allocators/spare.h"
 #include "examine/heap/blame.h"
 #include "examine/heap/vouching.h"
 
@@ -120,6 +121,14 @@ const char *musl_find_build_doubt(const struct elf_file *file)
     if (is_shared_library && !build_has_text(file, "reallocarray", NULL, 0))
         return "it is older than 1.2.2, and may have the old malloc";
     return NULL;
+}
+
+uint64_t musl_measure_room(const struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    /* A damaged end marker is left to musl_check_block(). musl dies of it at the free. */
+    bool is_in_sound_slot = exam->memory->is_whole && !is_header_damaged(exam, address) &&
+                            !is_end_marker_damaged(exam, (struct located_block){address, block});
+    return is_in_sound_slot ? block->size + hw_watched_spare_bytes(HW_SPARE_OF_SLOT, block->size) : 0;
 }
 
 /* musl may make a group of smaller slots out of a freed block. The three word rules are for what

@@ -19,6 +19,7 @@
 
 /* The hook `check_block` of struct allocator_blocks. */
 bool musl_check_block(struct heap_exam *exam, uint64_t address, const struct block *block);
+uint64_t musl_measure_room(const struct heap_exam *exam, uint64_t address, const struct block *block);
 
 /* For struct allocator_judgement. */
 const char *musl_find_build_doubt(const struct elf_file *file);

@@ -3,7 +3,9 @@
 #include "allocators/allocator.h"
 #include "allocators/common/size_classes.h"
 #include "allocators/function_rows.h"
+#include "allocators/spare.h"
 #include "allocators/tcmalloc/spans.h"
+#include "examine/heap/block_room.h"
 #include "examine/heap/vouching.h"
 
 #define TC_NEW_FORMS(stem)                                                                                   \
@@ -55,6 +57,10 @@ static const char *find_build_doubt(const struct elf_file *file)
     return build_has_text(file, "memory stomping bug", NULL, 0) ? "it is the debug allocator" : NULL;
 }
 
+/* The methods of MallocExtension are virtual, so any of them is in reach of whoever gets its instance. */
+static const char *const size_class_functions[] = {"*nallocx", "_ZN15MallocExtension8instanceEv",
+                                                   "MallocExtension_Get*AllocatedSize", NULL};
+
 const struct allocator_kind tcmalloc_allocator = {
     .name = "tcmalloc",
     .identity.interfaces =
@@ -62,6 +68,9 @@ const struct allocator_kind tcmalloc_allocator = {
     .identity.defines_malloc = true,
     .identity.library = "libtcmalloc",
     .identity.sonames = {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4"},
+    .identity.usable_size_function = "malloc_size",
+    .identity.size_class_functions = size_class_functions,
+    .identity.size_class_text = "nallocx",
     .identity.internal_prefixes = {"_ZN8tcmalloc"},
     .identity.harmless_exports = harmless_exports,
     .identity.query_function = "MallocExtension_GetNumericProperty",
@@ -71,10 +80,12 @@ const struct allocator_kind tcmalloc_allocator = {
     .traits.largest_link_size = sizeof(uint64_t),
     .traits.keeps_address_space = true,
     .traits.walk_misses_caches = true,
+    .traits.spare_rule = HW_SPARE_EIGHT_CLASSES,
     .traits.heap_areas = HEAP_AREA_UNRESERVED | HEAP_AREA_BRK | HEAP_AREA_ANY,
 
     .blocks.walk_heap = tcmalloc_walk_heap,
     .blocks.ask_usage = tcmalloc_ask_usage,
+    .blocks.measure_room = block_room_ask,
     .blocks.search_for_bad_pointer = size_classes_search_for_bad_pointer,
 
     .judgement.find_build_doubt = find_build_doubt,

@@ -6,6 +6,8 @@
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
 #include "examine/heap/link_origin.h"
+#include "examine/heap/spare_bytes.h"
+#include "examine/heap/vouching.h"
 #include "model/stack.h"
 
 #define SHOWN_BYTES 16
@@ -52,6 +54,13 @@ static bool blames_freed_block(const struct damage *damage)
     return damage->cause == CAUSE_WRITE_AFTER_FREE || damage->cause == CAUSE_USE_AFTER_FREE;
 }
 
+/* Where the allocator has not objected yet, our idea of its layout is believed only if it has held for some
+ * other block. Damage that names a block below the header has shown just that. */
+static bool names_lower_block(const struct damage *damage)
+{
+    return damage->block && (damage->cause != CAUSE_UNDERFLOW || damage->other_block);
+}
+
 bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven)
 {
     const struct block *block = ledger_find(exam->ledger, exam->focus);
@@ -60,11 +69,7 @@ bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven)
         return false;
     if (!kind->blocks.check_before_free(exam, block))
         return false;
-    /* The allocator has not objected yet, so our idea of its layout is believed only if it has held for some
-     * other block. Damage that names a block below the header has shown just that. */
-    const struct damage *damage = &exam->damage;
-    bool names_lower_block = damage->block && (damage->cause != CAUSE_UNDERFLOW || damage->other_block);
-    return names_lower_block || is_layout_proven;
+    return names_lower_block(&exam->damage) || is_layout_proven;
 }
 
 /* The bytes in the slot that the note names, or NULL if another block has taken it. BPF may be writing to the
@@ -249,6 +254,32 @@ static bool check_live_block(void *context, uint64_t address, const struct block
     return !check_block(exam, address, block) && heap_exam_has_time(exam);
 }
 
+/* Another thread may have freed the block since the ledger has heard of it, or be changing the header behind
+ * it. Real damage stays where it is, so it counts only if a second look finds the same. */
+static bool has_lasting_damage_to_headers(struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    if (!check_block(exam, address, block))
+        return false;
+    uint64_t first_address = exam->damage.address;
+    target_close(exam->memory); /* this only drops what it has cached */
+    bool is_live = !exam->space->has_had_threads || block_is_still_live(exam, address, block);
+    if (!is_live || !check_block(exam, address, block) || exam->damage.address != first_address)
+        return false;
+    return !exam->space->has_had_threads || block_is_still_live(exam, address, block);
+}
+
+bool heap_examine_live_block(struct heap_exam *exam, uint64_t address, const struct block *block,
+                             bool is_layout_proven)
+{
+    if (!block_is_surely_own(exam, block))
+        return false;
+    if (has_lasting_damage_to_headers(exam, address, block) &&
+        (is_layout_proven || names_lower_block(&exam->damage)))
+        return vouching_holds(exam, block->allocator, "a block's header");
+    exam->damage = (struct damage){0};
+    return spare_bytes_check_block(exam, address, block);
+}
+
 /* Asks each allocator to check the structures that it can find without the ledger. */
 static bool check_whole_heaps(struct heap_exam *exam)
 {
@@ -334,8 +365,10 @@ static bool find_damage_at_crash(struct heap_exam *exam, const struct heap_fault
 
 bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
 {
-    if (!find_damage_at_crash(exam, fault, searched))
-        return false;
+    if (!find_damage_at_crash(exam, fault, searched)) {
+        exam->damage = (struct damage){0};
+        return spare_bytes_check_all(exam);
+    }
     if (blames_freed_block(&exam->damage))
         earlier_object_blame(exam);
     return true;
@@ -411,6 +444,8 @@ void heap_describe_damage(struct examined_process *process, const struct heap_ex
         object_type.note.text = read_object_type(process, exam, freed_bytes);
         vec_push(events, object_type);
     }
+    if (damage->is_contained)
+        flags |= DAMAGE_CONTAINED;
     struct event event = {
         .type = EVENT_DAMAGE,
         .pid = exam->memory->pid,

@@ -33,11 +33,15 @@ struct compared_block {
 struct heap_exam heap_exam_begin(struct examined_process *process, const struct heap_knowledge *known,
                                  struct target *memory, uint64_t focus);
 
-/* The next four return whether they have found damage. freed_bytes.h explains `searched`. */
+/* The next five return whether they have found damage. freed_bytes.h explains `searched`. */
 
 /* Checks the headers around the focus, which is about to be freed. `is_layout_proven` says that some other
  * block of this process has had its header as expected. */
 bool heap_examine_at_free(struct heap_exam *exam, bool is_layout_proven);
+/* Checks the headers and the spare bytes of a block that the ledger has as live, while nothing has crashed
+ * and other threads may be running. */
+bool heap_examine_live_block(struct heap_exam *exam, uint64_t address, const struct block *block,
+                             bool is_layout_proven);
 /* Compares every freed block that BPF has a copy of, up to one with a stray write. That is left in `last`. */
 bool heap_examine_copies(struct heap_exam *exam, struct compared_block *last, uint64_t *searched);
 /* Judges the same bytes by what the ledger has learnt since. It reads no memory, and fills in no damage. */

@@ -16,7 +16,8 @@ struct damage {
     uint32_t lifetime;    /* if `block` is freed: which of the lifetimes at that address is meant */
     enum damage_cause cause;
     enum evidence evidence;
-    bool has_trail; /* the bytes of an overflow can be followed from `block` to `address` */
+    bool is_contained; /* as DAMAGE_CONTAINED */
+    bool has_trail;    /* the bytes of an overflow can be followed from `block` to `address` */
 };
 
 struct heap_exam {

@@ -12,8 +12,6 @@
 
 /* The benchmark turns them off, to show what they cost. */
 #define FREED_BLOCK_CHECKS "freed-checks"
-/* The bytes of an HW_CHANGED may start anywhere in a chunk, and so reach into three. */
-#define EXCERPT_CHUNKS 3
 
 /* The state for each process: what was found at its exit. That is reported only if the calls which other
  * threads were still making do not explain it. */
@@ -27,9 +25,13 @@ static struct exit_damage *exit_damage_of(const struct tracee *tracee)
     return tracee->states[ACTIVITY_HEAP_CHECKS];
 }
 
-/* Fails for a heap that cannot be judged. `focus` is the block that is under suspicion, or 0. */
-static bool begin_exam(const struct tracer *tracer, struct tracee *tracee, struct target *memory,
-                       uint64_t focus, struct heap_exam *exam)
+bool heap_checks_have_exit_damage(const struct tracee *tracee)
+{
+    return exit_damage_of(tracee)->block != NULL;
+}
+
+bool heap_checks_begin_exam(const struct tracer *tracer, struct tracee *tracee, struct target *memory,
+                            uint64_t focus, struct heap_exam *exam)
 {
     struct heap_knowledge heap = tracee_heap(tracer, tracee);
     if (!heap.space || allocator_state_of(tracee)->has_unknown_hooks)
@@ -52,8 +54,7 @@ static event_vec describe_damage(struct tracee *tracee, const struct heap_exam *
     return events;
 }
 
-/* Frees the events. */
-static void resume_and_report(struct tracer *tracer, const struct hw_record *record, event_vec events)
+void heap_checks_resume_and_report(struct tracer *tracer, const struct hw_record *record, event_vec events)
 {
     /* A finding may have to wait for symbols, and the thread must not. */
     tracer_resume(tracer, record, 0);
@@ -68,12 +69,12 @@ void heap_checks_examine_free(struct tracer *tracer, struct tracee *tracee, cons
     struct target memory = tracee_target(tracer, tracee, record->tid);
     struct heap_exam exam;
     allocator_state_read_hooks(tracer, tracee, record->tid);
-    bool is_damaged = begin_exam(tracer, tracee, &memory, record->block.address, &exam) &&
+    bool is_damaged = heap_checks_begin_exam(tracer, tracee, &memory, record->block.address, &exam) &&
                       heap_examine_at_free(&exam, allocator_state_of(tracee)->has_shown_chunk_layout);
     /* If the pause has ended meanwhile, the free has gone ahead or the process has died, and what we have
      * read means nothing. */
     if (is_damaged && kernel_is_paused(tracer->kernel, record))
-        resume_and_report(tracer, record, describe_damage(tracee, &exam, NULL, stack));
+        heap_checks_resume_and_report(tracer, record, describe_damage(tracee, &exam, NULL, stack));
     target_close(&memory);
 }
 
@@ -86,7 +87,7 @@ void heap_checks_ask_for_settings(struct tracer *tracer, struct tracee *tracee, 
     state->has_asked_for_settings = true;
     struct target memory = tracee_target(tracer, tracee, tid);
     struct heap_exam exam;
-    if (begin_exam(tracer, tracee, &memory, 0, &exam))
+    if (heap_checks_begin_exam(tracer, tracee, &memory, 0, &exam))
         vouching_ask_ahead(&exam, allocator);
     target_close(&memory);
 }
@@ -108,21 +109,6 @@ static struct changed_bytes changed_bytes_of(const struct hw_record *record, siz
     const uint64_t *now = tail + HW_BYTES_BEFORE / HW_WORD;
     return (struct changed_bytes){
         .before = tail, .now = now, .at_free = now + length / HW_WORD, .length = length};
-}
-
-/* Lays bytes that the process had at `start` out in aligned chunks, with zeros around them. */
-static void fill_excerpt(struct hw_chunk chunks[EXCERPT_CHUNKS], uint64_t start, const char *bytes,
-                         size_t size)
-{
-    uint64_t first_chunk = start - start % HW_CHUNK;
-    for (size_t i = 0; i < EXCERPT_CHUNKS; i++) {
-        struct hw_chunk *chunk = &chunks[i];
-        *chunk = (struct hw_chunk){.address = first_chunk + i * HW_CHUNK};
-        uint64_t from = MAX(start, chunk->address);
-        uint64_t to = MIN(start + size, chunk->address + HW_CHUNK);
-        if (from < to)
-            memcpy(chunk->bytes + (from - chunk->address), bytes + (from - start), to - from);
-    }
 }
 
 /* For a first word that may or may not be a spoilt link. It counts if the allocator later crashes on it. */
@@ -147,7 +133,7 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
 {
     struct target memory = tracee_target(tracer, tracee, record->tid);
     struct heap_exam exam;
-    if (!begin_exam(tracer, tracee, &memory, 0, &exam))
+    if (!heap_checks_begin_exam(tracer, tracee, &memory, 0, &exam))
         return;
     struct changed_bytes bytes = changed_bytes_of(record, size);
     const struct block *block = ledger_find(exam.ledger, record->block.address);
@@ -171,8 +157,8 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
 
     /* The thread has gone on and is using the block. So from here on, `exam` reads it from the record. */
     struct hw_chunk excerpt[EXCERPT_CHUNKS];
-    fill_excerpt(excerpt, change.address - HW_BYTES_BEFORE, bytes.before, HW_BYTES_BEFORE + bytes.length);
-    memory = copied_target(excerpt, EXCERPT_CHUNKS, &memory);
+    memory = excerpt_target(excerpt, change.address - HW_BYTES_BEFORE, bytes.before,
+                            HW_BYTES_BEFORE + bytes.length, &memory);
     if (!verdict.is_unconfirmed || change.now[0])
         freed_bytes_blame(&exam, &change, verdict);
     if (verdict.is_unconfirmed) {
@@ -180,8 +166,8 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
     } else {
         bool is_victim = exam.damage.lifetime == block->lifetime;
         uint32_t stack = record_stack(tracer, tracee, record, size).stack;
-        resume_and_report(tracer, record,
-                          describe_damage(tracee, &exam, is_victim ? change.copy : NULL, stack));
+        heap_checks_resume_and_report(tracer, record,
+                                      describe_damage(tracee, &exam, is_victim ? change.copy : NULL, stack));
     }
     target_close(&memory);
 }
@@ -200,8 +186,8 @@ static bool is_other_thread_allocating(const struct target *memory)
     return is_any;
 }
 
-static uint32_t stack_of_exit(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                              struct target *memory)
+uint32_t heap_checks_stack_of_exit(struct tracer *tracer, struct tracee *tracee,
+                                   const struct hw_record *record, struct target *memory)
 {
     const struct hw_crash *state = record_crash(record);
     frame_vec frames = unwind_thread(&tracee->examined, memory, state->registers, state->slots);
@@ -215,10 +201,10 @@ static void compare_freed_blocks(struct tracer *tracer, struct tracee *tracee, c
 {
     struct heap_exam exam;
     struct compared_block block = {0};
-    if (!begin_exam(tracer, tracee, memory, 0, &exam) ||
+    if (!heap_checks_begin_exam(tracer, tracee, memory, 0, &exam) ||
         !heap_examine_copies(&exam, &block, &tracer->examiner.lifetimes_searched))
         return;
-    uint32_t stack = stack_of_exit(tracer, tracee, record, memory);
+    uint32_t stack = heap_checks_stack_of_exit(tracer, tracee, record, memory);
     event_vec events = describe_damage(tracee, &exam, heap_copy_of_victim(&exam), stack);
     if (is_other_thread_allocating(memory) || !kernel_is_paused(tracer->kernel, record)) {
         vec_free(&events);
@@ -248,7 +234,7 @@ static void report_exit_damage(struct tracer *tracer, struct tracee *tracee)
     const struct exit_damage *damage = exit_damage_of(tracee);
     struct target no_memory = {0};
     struct heap_exam exam;
-    if (!damage->block || !begin_exam(tracer, tracee, &no_memory, 0, &exam))
+    if (!damage->block || !heap_checks_begin_exam(tracer, tracee, &no_memory, 0, &exam))
         return;
     if (heap_examine_copy_again(&exam, damage->block, &tracer->examiner.lifetimes_searched))
         vec_each(event, &damage->events)

@@ -16,3 +16,16 @@ void heap_checks_examine_free(struct tracer *tracer, struct tracee *tracee, cons
 /* For a free at a site with HW_SITE_HAS_SETTINGS. It does something only at a program's first. */
 void heap_checks_ask_for_settings(struct tracer *tracer, struct tracee *tracee, uint32_t tid,
                                   uint32_t allocator);
+
+/* The rest is shared with overflow_checks.h. */
+
+/* Fails for a heap that cannot be judged. `focus` is the block that is under suspicion, or 0. */
+bool heap_checks_begin_exam(const struct tracer *tracer, struct tracee *tracee, struct target *memory,
+                            uint64_t focus, struct heap_exam *exam);
+/* Frees the events. */
+void heap_checks_resume_and_report(struct tracer *tracer, const struct hw_record *record, event_vec events);
+/* For an HW_EXIT_CALL whose thread is paused. */
+uint32_t heap_checks_stack_of_exit(struct tracer *tracer, struct tracee *tracee,
+                                   const struct hw_record *record, struct target *memory);
+/* Whether a freed block was found changed at the exit, and is waiting to be reported. */
+bool heap_checks_have_exit_damage(const struct tracee *tracee);

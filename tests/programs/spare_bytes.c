@@ -1,0 +1,144 @@
+/* spare_bytes SCENARIO...: overflows that do not crash, and correct programs that look much like them. Each
+ * scenario runs in a child of its own, and has its blocks from a function of its own name. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noipa))
+/* Every allocator has room for at least four more bytes behind a block of this size. */
+#define WHOLE_WORDS 4112
+
+static char *volatile kept;
+
+/* musl's first spare byte is an end marker, which it checks itself. So these skip that one. */
+KEEP static char *spoil(char *block, size_t size)
+{
+    memset(block, 'a', size);
+    block[size + 1] ^= 0x41;
+    return block;
+}
+
+KEEP static void freed(void)
+{
+    free(spoil(malloc(35), 35));
+}
+
+/* Only the allocator can tell whether a whole word behind the block is still the block's. */
+KEEP static void whole_words(void)
+{
+    free(spoil(malloc(WHOLE_WORDS), WHOLE_WORDS));
+}
+
+KEEP static void left_live(void)
+{
+    kept = spoil(calloc(1, 51), 51);
+}
+
+KEEP static void resized(void)
+{
+    free(realloc(spoil(realloc(malloc(10), 67), 67), 500));
+}
+
+KEEP static void then_crashes(void)
+{
+    kept = spoil(malloc(83), 83);
+    kept = NULL;
+    *kept = 1;
+}
+
+KEEP static void then_frees_twice(void)
+{
+    free(spoil(malloc(99), 99));
+    kept = malloc(200);
+    free(kept);
+    free(kept);
+}
+
+KEEP static void into_header(void)
+{
+    char *block = malloc(2000);
+    kept = malloc(2000);
+    memset(block, 'a', 2016);
+}
+
+KEEP static void asks_for_usable_size(void)
+{
+    for (size_t size = 0; size < 300; size++) {
+        char *block = malloc(size);
+        memset(block, (int)size + 1, malloc_usable_size(block));
+        if (size % 2)
+            free(block);
+    }
+}
+
+/* The allocator writes to these bytes itself: it clears a link, zeroes a block or copies one. */
+KEEP static void stays_inside(void)
+{
+    for (size_t size = 1; size < 300; size++) {
+        free(memset(malloc(size + 16), 'x', size + 16));
+        free(memset(malloc(size), 'y', size));
+        char *block = memset(calloc(1, size), 'z', size);
+        block = memset(realloc(block, size + 3), 'v', size + 3);
+        kept = memset(realloc(block, size / 2 + 1), 'w', size / 2 + 1);
+    }
+}
+
+/* What the parent has been told of a block holds in the child too. */
+KEEP static void forks(void)
+{
+    char *block = malloc(35);
+    size_t room = malloc_usable_size(block);
+    if (fork() == 0) {
+        free(memset(block, 'c', room));
+        exit(0);
+    }
+    wait(NULL);
+}
+
+#ifdef SIZE_CLASS
+KEEP static void knows_size_class(void)
+{
+    size_t (*size_class)(size_t, int) = dlsym(RTLD_DEFAULT, SIZE_CLASS);
+    free(memset(malloc(35), 'k', size_class(35, 0)));
+}
+#endif
+
+#define SCENARIO(name) {#name, name}
+
+int main(int count, char **arguments)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } scenarios[] = {
+        SCENARIO(freed),
+        SCENARIO(whole_words),
+        SCENARIO(left_live),
+        SCENARIO(resized),
+        SCENARIO(then_crashes),
+        SCENARIO(then_frees_twice),
+        SCENARIO(into_header),
+        SCENARIO(asks_for_usable_size),
+        SCENARIO(stays_inside),
+        SCENARIO(forks),
+#ifdef SIZE_CLASS
+        SCENARIO(knows_size_class),
+#endif
+    };
+    for (int i = 1; i < count; i++) {
+        size_t found = 0;
+        while (strcmp(scenarios[found].name, arguments[i]) != 0)
+            found++;
+        if (fork() == 0) {
+            scenarios[found].run();
+            exit(0);
+        }
+        wait(NULL);
+    }
+    return 0;
+}
