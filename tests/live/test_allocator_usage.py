@@ -107,3 +107,8 @@ def test_pages_of_hugetlbfs_are_counted(lab, build):
     result = subprocess.run(["unshare", "-m", "sh", "-c", script, "sh", lab.directory / "smaps", str(target.pid), TOOL], capture_output=True, text=True, check=True)
     memory, = Report(result.stdout).of_type("memory")
     assert memory["parts"]["other"] >= 64 * MIB and memory["private"] >= 64 * MIB and memory["pss"] >= 64 * MIB
+
+
+def test_a_search_for_leaks_finds_a_pointer_in_a_vast_mapping(lab, build):
+    report = lab.trace("run", [build("vast_mapping.c")], ["--leaks=unreachable"])
+    assert report.only("leak")["size"] == 222

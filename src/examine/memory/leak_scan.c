@@ -1,6 +1,8 @@
 #include "examine/memory/leak_scan.h"
 
 #include "allocators/allocator.h"
+#include "base/rounding.h"
+#include "examine/memory/present_pages.h"
 #include "examine/memory/python_leaks.h"
 #include "examine/memory/shared_contents.h"
 #include "model/stack.h"
@@ -80,11 +82,6 @@ static void count_step(struct scanner *scanner)
 
 /* Listing the blocks and the ended threads. */
 
-static uint64_t round_up_to_word(uint64_t bytes)
-{
-    return (bytes + WORD_SIZE - 1) / WORD_SIZE * WORD_SIZE;
-}
-
 /* A pointer below this keeps the block alive. An empty block counts as one byte, to have room for one. */
 static uint64_t requested_end(const struct live_block *live)
 {
@@ -102,7 +99,7 @@ static uint64_t usable_end(const struct scanner *scanner, const struct live_bloc
     if (is_pooled(scanner, live))
         return requested_end(live);
     uint64_t usable = allocator_usable_size(scanner->kinds[live->block->allocator], live->block->size);
-    return live->address + round_up_to_word(usable);
+    return live->address + round_up(usable, WORD_SIZE);
 }
 
 /* A program can keep pointers in a block that the driver has mapped for it, such as one of managed memory.
@@ -354,7 +351,7 @@ static uint64_t next_page(uint64_t address)
 static void scan_range(struct scanner *scanner, uint64_t start, uint64_t end, bool skips_file_pages)
 {
     scanner->previous_word = 0;
-    for (uint64_t at = round_up_to_word(start); at + WORD_SIZE <= end; at = next_page(at)) {
+    for (uint64_t at = round_up(start, WORD_SIZE); at + WORD_SIZE <= end; at = next_page(at)) {
         struct word_run run = read_words(scanner, at, end, skips_file_pages);
         if (scanner->is_thorough) {
             scan_thoroughly(scanner, run.words, run.count);
@@ -416,13 +413,19 @@ static void scan_area(struct scanner *scanner, const struct memory_area *area, s
 {
     /* In a private mapping, a page that is still the file's has never been written, so it has no pointer. */
     bool skips_file_pages = !area->is_shared && !area->is_hugetlb;
-    uint64_t at = area->start;
-    while (at < area->end) {
-        struct address_range excluded = next_exclusion(scanner, exclusions, at, area->end);
-        scan_range(scanner, at, excluded.start, skips_file_pages);
-        assert(excluded.end > at);
-        at = excluded.end;
+    struct present_pages present = present_pages_find(scanner->search.memory, area);
+    if (!present.is_complete)
+        scanner->unsearched = area;
+    vec_each(range, &present.ranges) {
+        uint64_t at = range->start;
+        while (at < range->end) {
+            struct address_range excluded = next_exclusion(scanner, exclusions, at, range->end);
+            scan_range(scanner, at, excluded.start, skips_file_pages);
+            assert(excluded.end > at);
+            at = excluded.end;
+        }
     }
+    vec_free(&present.ranges);
 }
 
 static bool may_hold_pointers(const struct memory_area *area)
@@ -479,7 +482,7 @@ static void list_pointers_to_unreached(struct scanner *scanner, const struct liv
                                        u64_vec *pointers)
 {
     uint64_t end = usable_end(scanner, live);
-    for (uint64_t at = round_up_to_word(live->address); at + WORD_SIZE <= end; at = next_page(at)) {
+    for (uint64_t at = round_up(live->address, WORD_SIZE); at + WORD_SIZE <= end; at = next_page(at)) {
         struct word_run run = read_words(scanner, at, end, /*skips_file_pages=*/false);
         for (size_t i = 0; i < run.count; i++) {
             size_t index = find_block(scanner, run.words[i]);
@@ -559,7 +562,7 @@ static uint64_t checksum_of(struct scanner *scanner, const struct live_block *li
         return 0;
     uint64_t checksum = 0;
     uint64_t end = live->address + live->block->size;
-    for (uint64_t at = round_up_to_word(live->address); at + WORD_SIZE <= end; at = next_page(at)) {
+    for (uint64_t at = round_up(live->address, WORD_SIZE); at + WORD_SIZE <= end; at = next_page(at)) {
         struct word_run run = read_words(scanner, at, end, /*skips_file_pages=*/false);
         for (size_t i = 0; i < run.count; i++)
             checksum = hash_word(checksum + run.words[i]);
@@ -826,8 +829,9 @@ struct leak_scan leak_scan(struct examined_process *process, const struct space 
     scanner.result.is_whole = has_read_everything(&scanner.search);
     if (scanner.unsearched && has_reportable_block(&scanner.result.lost)) {
         scanner.result.is_whole = false;
+        const char *path = scanner.unsearched->path;
         scanner.result.unsearched_file =
-            catalog_add_text(process->examiner->catalog, scanner.unsearched->path);
+            catalog_add_text(process->examiner->catalog, *path ? path : "an anonymous mapping");
     }
 
     page_reader_close(scanner.search.reader);
