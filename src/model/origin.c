@@ -93,6 +93,21 @@ static bool may_be_own(struct catalog *catalog, const char *module, uint32_t mod
     return is_own_file(catalog, module, module_flags & (MODULE_INTERPRETER | MODULE_CUDA_DRIVER));
 }
 
+bool frame_is_in_own_file(struct catalog *catalog, uint32_t id)
+{
+    const struct frame *frame = catalog_frame(catalog, id);
+    if (frame->roles & FRAME_PYTHON) {
+        size_t count;
+        const struct symbol *symbol = catalog_known_symbols(catalog, id, &count);
+        return count &&
+               is_own_file(catalog, catalog_text(catalog, symbol->file), /*is_known_as_installed=*/false);
+    }
+    uint32_t flags = catalog_module(catalog, frame->module)->flags;
+    return !is_runtime_code(flags, frame->roles) &&
+           is_own_file(catalog, catalog_module_path(catalog, frame->module),
+                       flags & (MODULE_INTERPRETER | MODULE_CUDA_DRIVER));
+}
+
 static bool matches_own_pattern(const struct catalog *catalog, const struct stack_line *line)
 {
     vec_each(pattern, &catalog->own_patterns)

@@ -9,6 +9,9 @@
 #include "model/stack.h"
 
 bool line_is_own(struct catalog *catalog, const struct stack_line *line);
+/* Whether the frame's file lies outside the places where packages are installed. This alone looks up no
+ * symbol, and pays no heed to `own_patterns`. */
+bool frame_is_in_own_file(struct catalog *catalog, uint32_t frame);
 
 struct origin {
     struct stack_line line; /* `function` is NULL for an empty stack */

@@ -69,9 +69,12 @@ uint64_t stack_fingerprint(struct catalog *catalog, uint32_t stack, size_t depth
 {
     uint64_t hash = 0;
     for (; stack && depth > 0; stack = stack_caller(catalog, stack)) {
+        const struct frame *frame = stack_frame(catalog, stack);
+        /* The call that a worker works for is not found every time. */
+        if (frame->roles & FRAME_WORKER)
+            break;
         if (is_runtime(catalog, stack))
             continue;
-        const struct frame *frame = stack_frame(catalog, stack);
         const struct module *module = catalog_module(catalog, frame->module);
         /* Generated code has no fixed address, and the interpreter takes other paths as it warms up. */
         bool is_same_in_each_run = frame->module && !(module->flags & MODULE_INTERPRETER);

@@ -42,7 +42,7 @@ def test_a_merge_that_is_killed_for_its_spike_is_named(lab, cgroup_of_300_mib, a
     argv = [*cgroup_of_300_mib[1], from_conda("pandas") / "bin/python", TESTS / "ml/grow_pandas.py"]
     report = lab.trace("memory", argv, ["--duration", "10m"])
     finding = report.only("out-of-memory")
-    assert finding["origin"]["calls"] == "merge" and finding["growth"][0]["bytes"] > 150 << 20, report.text
+    assert finding["origin"]["calls"] == "DataFrame.merge" and finding["growth"][0]["bytes"] > 150 << 20, report.text
     assert finding["parts"]["other"] - finding["unsurveyed"] < 30 << 20
 
 

@@ -1,5 +1,7 @@
 #include "trace/memory/allocation_window.h"
 
+#include <sys/resource.h>
+
 #include "model/apply.h"
 #include "model/stack.h"
 #include "target/processes.h"
@@ -45,6 +47,7 @@ struct window {
     uint64_t most_events;
     struct map replaced; /* the addresses of blocks from before the window that have been freed in it */
     bool has_result;
+    int priority_before; /* a tracer with probes raises ours */
 };
 
 struct allocation_windows {
@@ -159,6 +162,7 @@ static void free_window(struct window *window)
 {
     struct catalog *catalog = window->model->catalog;
     tracer_close(window->tracer);
+    setpriority(PRIO_PROCESS, 0, window->priority_before);
     model_free(window->model);
     catalog_free(catalog);
     map_free(&window->replaced);
@@ -176,8 +180,6 @@ static bool start_tracing(struct allocation_windows *windows)
                                      .is_for_agent = true,
                                      .only_counts_blocks = true};
     window->model = model_new(catalog_new());
-    vec_each(pattern, &windows->watcher->catalog->own_patterns)
-        vec_push(&window->model->catalog->own_patterns, must_copy(*pattern));
     window->tracer = tracer_open(&options, window->model, (struct event_sink){take_event, window});
     windows->has_failed = !window->tracer;
     if (!window->tracer)
@@ -191,7 +193,8 @@ static bool start_tracing(struct allocation_windows *windows)
 static void open_window(struct allocation_windows *windows, uint32_t pid, uint64_t most_events)
 {
     struct window *window = &windows->window;
-    *window = (struct window){.pid = pid, .most_events = most_events};
+    *window = (struct window){
+        .pid = pid, .most_events = most_events, .priority_before = getpriority(PRIO_PROCESS, 0)};
     if (!start_tracing(windows)) {
         free_window(window);
         map_put(&windows->next_growth, pid)->value = UINT64_MAX;

@@ -11,15 +11,11 @@
 #define LOOK_DELAY_FACTOR 10
 #define FRUITLESS_LOOK_DELAY_FACTOR 100
 
-/* What a stack says about its thread. It fits in one word, which is how it is cached. */
-union thread_role {
-    struct {
-        bool is_known;
-        bool has_own_code;
-        bool is_in_openmp;
-        uint32_t opener; /* with both: the tail that starts at the caller of the OpenMP runtime */
-    };
-    uint64_t word;
+/* What a stack says about its thread. */
+struct thread_role {
+    uint32_t own;    /* the tail that starts at the innermost frame of the user's own, or 0 */
+    uint32_t opener; /* the tail that has called the OpenMP runtime, if it has code of the user's own; or 0 */
+    bool is_in_openmp;
 };
 
 /* A sleeping thread. */
@@ -42,9 +38,9 @@ struct open_region {
 
 struct waiting_calls {
     struct waiting_call_parameters parameters;
-    struct map roles;  /* by stack */
-    struct map joined; /* by a worker's stack and a call */
-    struct map shares; /* by the same: 1 plus whether they have a library in common */
+    VEC(struct thread_role) roles; /* by stack */
+    struct map joined;             /* by a worker's stack and a call */
+    struct map shares;             /* by the same: 1 plus whether they have a library in common */
     uint64_t next_look;
 };
 
@@ -69,26 +65,35 @@ static uint64_t pair_key(uint32_t worker, uint32_t call)
     return (uint64_t)worker << 32 | call;
 }
 
-static union thread_role role_of(struct tracer *tracer, uint32_t stack)
+static struct thread_role role_on_top_of(struct catalog *catalog, uint32_t stack,
+                                         struct thread_role of_caller)
 {
-    struct map_entry *cached = map_put(&state_of(tracer)->roles, stack);
-    union thread_role role = {.word = cached->value};
-    if (role.is_known)
-        return role;
-    struct catalog *catalog = tracer->catalog;
-    role.is_known = true;
-    role.has_own_code = stack_from_own_code(catalog, stack) != 0;
-    for (uint32_t at = stack; at; at = stack_caller(catalog, at)) {
-        if (stack_module_flags(catalog, at) & OPENMP_MODULES) {
-            role.is_in_openmp = true;
-            role.opener = stack_caller(catalog, at);
-        }
+    struct thread_role role = of_caller;
+    if (frame_is_in_own_file(catalog, stack_frame_id(catalog, stack)))
+        role.own = stack;
+    if (stack_module_flags(catalog, stack) & OPENMP_MODULES && !role.is_in_openmp) {
+        role.is_in_openmp = true;
+        role.opener = of_caller.own ? stack_caller(catalog, stack) : 0;
     }
-    /* Where the user's code is only the region's body, this is a worker that needs no help. */
-    if (!stack_from_own_code(catalog, role.opener))
-        role.opener = 0;
-    cached->value = role.word;
     return role;
+}
+
+/* A stack's id is higher than its caller's. So the roles are made in that order, each from its caller's, and
+ * a new stack costs only its new frames. */
+static struct thread_role role_of(struct tracer *tracer, uint32_t stack)
+{
+    struct waiting_calls *calls = state_of(tracer);
+    while (calls->roles.count <= stack) {
+        uint32_t next = (uint32_t)calls->roles.count;
+        struct thread_role role = {0};
+        if (next) {
+            assert(stack_caller(tracer->catalog, next) < next);
+            role = role_on_top_of(tracer->catalog, next,
+                                  calls->roles.items[stack_caller(tracer->catalog, next)]);
+        }
+        vec_push(&calls->roles, role);
+    }
+    return calls->roles.items[stack];
 }
 
 /* Libraries in common. */
@@ -123,7 +128,7 @@ static bool waits_in_library_of(struct tracer *tracer, uint32_t call, uint32_t w
         if (library_of(catalog, at))
             map_put(&libraries, library_of(catalog, at))->value = true;
     bool is_shared = false;
-    uint32_t own = stack_from_own_code(catalog, call);
+    uint32_t own = role_of(tracer, call).own;
     for (uint32_t at = call; at != own && !is_shared; at = stack_caller(catalog, at))
         is_shared = library_of(catalog, at) && map_get(&libraries, library_of(catalog, at));
     map_free(&libraries);
@@ -171,7 +176,7 @@ static uint32_t read_call(struct tracer *tracer, struct tracee *tracee, const st
     vec_free(&calls);
     vec_free(&frames);
     target_close(&memory);
-    return role_of(tracer, stack).has_own_code ? stack_skip_runtime(tracer->catalog, stack) : 0;
+    return role_of(tracer, stack).own ? stack_skip_runtime(tracer->catalog, stack) : 0;
 }
 
 static const struct sleeper *find_unmoved(const struct look *look, const struct hw_thread *thread)
@@ -206,9 +211,9 @@ static void look_at_threads(struct tracer *tracer, struct tracee *tracee)
     state_of(tracer)->next_look = clock_now() + MIN(factor * cost, REGION_LIFE);
 }
 
-static bool is_same_call(struct catalog *catalog, uint32_t one, uint32_t other)
+static bool is_same_call(struct tracer *tracer, uint32_t one, uint32_t other)
 {
-    return one && other && stack_from_own_code(catalog, one) == stack_from_own_code(catalog, other);
+    return one && other && role_of(tracer, one).own == role_of(tracer, other).own;
 }
 
 /* Returns 0 unless exactly one call fits. */
@@ -218,7 +223,7 @@ static uint32_t call_in_look(struct tracer *tracer, const struct look *look, uin
     vec_each(sleeper, &look->sleepers) {
         if (!sleeper->call || !waits_in_library_of(tracer, sleeper->call, worker))
             continue;
-        if (call && !is_same_call(tracer->catalog, call, sleeper->call))
+        if (call && !is_same_call(tracer, call, sleeper->call))
             return 0;
         call = sleeper->call;
     }
@@ -237,13 +242,13 @@ static uint32_t call_of_sleeper(struct tracer *tracer, struct tracee *tracee, ui
     uint32_t latest = call_in_look(tracer, &process->latest, worker);
     uint32_t earlier = call_in_look(tracer, other_look, worker);
     if (latest && earlier) {
-        if (!is_same_call(tracer->catalog, latest, earlier))
+        if (!is_same_call(tracer, latest, earlier))
             return 0;
         map_put(&process->proved_calls, worker)->value = latest;
         return latest;
     }
     uint32_t proved = (uint32_t)map_get(&process->proved_calls, worker);
-    return is_same_call(tracer->catalog, proved, latest ? latest : earlier) ? proved : 0;
+    return is_same_call(tracer, proved, latest ? latest : earlier) ? proved : 0;
 }
 
 static uint32_t join(struct tracer *tracer, uint32_t worker, uint32_t call)
@@ -269,8 +274,8 @@ uint32_t waiting_calls_complete(struct tracer *tracer, struct tracee *tracee, co
     if (!state_of(tracer) || !stack)
         return stack;
     struct process_calls *process = process_of(tracee);
-    union thread_role role = role_of(tracer, stack);
-    if (role.has_own_code) {
+    struct thread_role role = role_of(tracer, stack);
+    if (role.own) {
         note_region(process, record, role.opener);
         return stack;
     }
@@ -293,7 +298,7 @@ static void forget_program(struct tracee *tracee)
 
 static void close_caches(struct tracer *tracer)
 {
-    map_free(&state_of(tracer)->roles);
+    vec_free(&state_of(tracer)->roles);
     map_free(&state_of(tracer)->joined);
     map_free(&state_of(tracer)->shares);
 }
