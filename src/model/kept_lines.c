@@ -4,12 +4,15 @@
 
 /* A window in which the heap has grown by less proves nothing. */
 #define LEAST_GROWTH (128 << 10)
-/* Survivors may be fewer than the growth by this factor, since they keep free blocks around them resident.
- * If they are many more, they have replaced older blocks, and are not what grows. */
+/* If the survivors are far fewer than the growth, they are not its cause. If they are many more, they have
+ * replaced older blocks. */
 #define MOST_GROWTH_PER_SURVIVOR 8
 #define MOST_SURVIVORS_PER_GROWTH 4
+/* Survivors answer for so many times their own bytes, since they keep free blocks around them resident. Any
+ * further growth may be another line's. */
+#define BYTES_PER_SURVIVING_BYTE 1.5
 /* A program may change its ways, so a window stands for at most so many times the growth up to its end. */
-#define LONGEST_EXTRAPOLATION 16
+#define LONGEST_EXTRAPOLATION 32
 
 void kept_lines_free(struct kept_lines *kept)
 {
@@ -89,15 +92,18 @@ static void add_shares(growth_vec *sums, const growth_vec *weights, uint64_t byt
 static growth_vec divide(const struct kept_lines *kept, uint64_t explained)
 {
     growth_vec shares = {0};
-    uint64_t settled = MIN(explained, sum_of(&kept->settled));
-    add_shares(&shares, &kept->settled, settled);
-    add_shares(&shares, &kept->survivors, MIN(explained - settled, kept->most_bytes));
+    uint64_t earlier = MIN(explained, kept->explained_at_start);
+    add_shares(&shares, &kept->settled, scale(sum_of(&kept->settled), earlier, kept->explained_at_start));
+    uint64_t since = MIN(explained - earlier, kept->most_bytes);
+    add_shares(&shares, &kept->survivors, (uint64_t)((double)since * kept->share));
     return shares;
 }
 
 void kept_lines_begin_window(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals)
 {
-    growth_vec settled = divide(kept, explained_bytes_in(kept, catalog, totals));
+    uint64_t explained = explained_bytes_in(kept, catalog, totals);
+    growth_vec settled = divide(kept, explained);
+    kept->explained_at_start = explained;
     vec_free(&kept->settled);
     kept->settled = settled;
     kept->windows++;
@@ -134,7 +140,7 @@ static void explain_lines_that_have_grown(struct kept_lines *kept, struct catalo
 }
 
 bool kept_lines_set_survivors(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals,
-                              const growth_vec *survivors, double share_of_window)
+                              const growth_vec *survivors)
 {
     assert(kept->windows > 0);
     forget_latest_window(kept);
@@ -142,7 +148,7 @@ bool kept_lines_set_survivors(struct kept_lines *kept, struct catalog *catalog, 
     uint64_t now = heap_growth_in(catalog, totals);
     if (now < before + LEAST_GROWTH)
         return false;
-    uint64_t growth = (uint64_t)((double)(now - before) * share_of_window);
+    uint64_t growth = now - before;
     uint64_t survived = sum_of(survivors);
     if (survived < growth / MOST_GROWTH_PER_SURVIVOR || survived > growth * MOST_SURVIVORS_PER_GROWTH)
         return false;
@@ -151,6 +157,7 @@ bool kept_lines_set_survivors(struct kept_lines *kept, struct catalog *catalog, 
         vec_push(&kept->survivors,
                  (struct growth){.bytes = survivor->bytes,
                                  .stack = catalog_add_remark(catalog, survivor->stack, FRAME_KEPT)});
+    kept->share = MIN(BYTES_PER_SURVIVING_BYTE * (double)survived / (double)growth, 1.0);
     kept->most_bytes = now * LONGEST_EXTRAPOLATION;
     return true;
 }

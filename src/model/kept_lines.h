@@ -17,23 +17,25 @@ struct kept_lines {
     struct map explained;     /* the keys of the lines, each with the number of the window that added it */
     struct map line_of_stack; /* a cache of those keys */
     growth_vec settled;
-    growth_vec survivors; /* of the latest window; the stacks have the remark FRAME_KEPT */
-    uint64_t most_bytes;  /* that the survivors may stand for */
+    uint64_t explained_at_start; /* the bytes that `settled` was made from */
+    growth_vec survivors;        /* of the latest window; the stacks have the remark FRAME_KEPT */
+    double share;                /* of the explained bytes since, that which the survivors answer for */
+    uint64_t most_bytes;         /* that the survivors may stand for */
     growth_vec at_window_start;
     uint32_t windows;
 };
 
 void kept_lines_free(struct kept_lines *kept);
 
-/* In all of these, `totals` is the process's growth by first write, at present. */
+/* In all of these, `totals` is the process's growth by first write. */
 
 /* Returns the bytes of heap pages, whether they are explained or not. */
 uint64_t heap_growth_in(const struct catalog *catalog, const growth_vec *totals);
 void kept_lines_begin_window(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals);
-/* Replaces what the latest window has yielded so far. The survivors were allocated in `share_of_window` of
- * its time. Returns false, and explains nothing by them, if they are out of proportion to the heap's growth.
- */
+/* Replaces what the latest window has yielded so far. The survivors were allocated between its start and the
+ * moment of `totals`. Returns false, and explains nothing by them, if they are out of proportion to the
+ * heap's growth in that time. */
 bool kept_lines_set_survivors(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals,
-                              const growth_vec *survivors, double share_of_window);
+                              const growth_vec *survivors);
 /* Returns the totals with survivors in place of the explained lines. The caller frees the vector. */
 growth_vec kept_lines_apply(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals);

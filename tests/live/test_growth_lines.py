@@ -104,7 +104,7 @@ def test_a_librarys_threads_count_for_the_call_that_waits_for_them_and_for_no_ot
     lines = by_function(tracer.report().of_type("growth"))
     assert lines["read_table"]["bytes"] > 70 * MIB and lines["read_table"]["origin"]["by_worker"]
     assert lines["multiply"]["bytes"] > 70 * MIB and lines.get("only_sleep", {"bytes": 0})["bytes"] < MIB
-    assert "by a library's worker threads" in tracer.out.read_text()
+    assert "a library's worker threads" in tracer.out.read_text()
 
 
 def test_a_mapping_counts_only_with_the_pages_that_it_uses(lab):

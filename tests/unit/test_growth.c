@@ -101,7 +101,7 @@ static bool trace_window(struct growing_heap *heap, uint64_t growth, uint32_t ke
     growth_vec survivors = only(&(struct growth){.bytes = survived, .stack = line(heap, keeper)});
     kept_lines_begin_window(&heap->kept, heap->catalog, &totals);
     heap->first_writer.bytes += growth;
-    return kept_lines_set_survivors(&heap->kept, heap->catalog, &totals, &survivors, 1);
+    return kept_lines_set_survivors(&heap->kept, heap->catalog, &totals, &survivors);
 }
 
 static uint64_t reported(struct growing_heap *heap, uint32_t number, enum frame_role remark)
@@ -139,7 +139,15 @@ TEST(a_window_is_not_blamed_for_far_more_than_it_has_seen)
     struct growing_heap heap = heap_open();
     assert_true(trace_window(&heap, 4 * MIB, LOAD, 4 * MIB));
     heap.first_writer.bytes = 1000 * MIB;
-    assert_int_equal(reported(&heap, LOAD, FRAME_KEPT), 64 * MIB);
-    assert_in_range(reported(&heap, OTHER, FRAME_FIRST_WRITE), 935 * MIB, 936 * MIB);
+    assert_int_equal(reported(&heap, LOAD, FRAME_KEPT), 128 * MIB);
+    assert_in_range(reported(&heap, OTHER, FRAME_FIRST_WRITE), 871 * MIB, 872 * MIB);
+    heap_close_all(&heap);
+}
+
+TEST(survivors_are_not_blamed_for_much_more_than_their_share_of_the_growth)
+{
+    struct growing_heap heap = heap_open();
+    assert_true(trace_window(&heap, 16 * MIB, LOAD, 4 * MIB));
+    assert_int_equal(reported(&heap, LOAD, FRAME_KEPT), 6 * MIB);
     heap_close_all(&heap);
 }

@@ -238,7 +238,8 @@ void text_put_entry(const struct text_report *report, struct catalog *catalog, c
     if (note)
         text_put_line(report, STYLE_FAINT, ENTRY_INDENT "%s", note);
     if (stack_find_role(catalog, stack, FRAME_WORKER))
-        text_put_line(report, STYLE_FAINT, ENTRY_INDENT "by a library's worker threads, for this call");
+        text_put_line(report, STYLE_FAINT,
+                      ENTRY_INDENT "includes what a library's worker threads took for this call");
     bool is_stack_asked_for = report->has_full_stacks || report->grouping == GROUP_BY_STACK;
     bool lacks_own_code = origin.line.function && !origin.is_own;
     if (is_stack_asked_for || lacks_own_code)

@@ -22,13 +22,14 @@
  * that stay may come only now and then. */
 #define USUAL_LENGTH (3 * SECOND)
 #define LONGEST_LENGTH (10 * SECOND)
-/* The process may be killed at any time, so there is a provisional result at this interval, or after so many
- * times as long as the last took. */
-#define RESULT_INTERVAL (500 * MILLISECOND)
-#define RESULT_DELAY_FACTOR 20
-/* A block survives only if it was allocated in this first share of the window. The younger ones are mostly
- * temporaries that are about to go. */
-#define OLD_SHARE (2.0 / 3)
+/* Blocks count only if they are older than a *checkpoint* in this first share of the window. The younger ones
+ * are mostly temporaries that are about to go. */
+#define OLD_SHARE 0.7
+/* A window may end at any time, so the checkpoints start early. Each is at this multiple of the time of the
+ * last, or after so many times as long as that took. Each also gives a provisional result. */
+#define FIRST_CHECKPOINT (100 * MILLISECOND)
+#define CHECKPOINT_SPACING 1.45
+#define CHECKPOINT_DELAY_FACTOR 10
 #define MOST_SURVIVOR_STACKS 256
 
 /* What windows may cost a process: this share of the time so far. Up to a minute of that is lent ahead. */
@@ -37,19 +38,26 @@
 #define COST_OF_EVENT (4 * MICROSECOND)
 #define LEAST_EVENTS 50000
 
-/* Times here are by the clock, except where it says otherwise. */
+/* The watcher's view of the process at one moment of a window. */
+struct checkpoint {
+    uint64_t time;
+    growth_vec totals;
+};
+
+/* Times here are those of its own session. */
 struct window {
     struct tracer *tracer; /* NULL while there is no window */
     struct model *model;
     uint32_t pid;
-    uint64_t opened_at, next_result;
-    uint64_t start; /* in the time of its own session */
+    uint64_t start, next_checkpoint;
+    VEC(struct checkpoint) checkpoints;
     uint64_t most_events;
     struct map replaced; /* the addresses of blocks from before the window that have been freed in it */
     bool has_result;
     int priority_before; /* a tracer with probes raises ours */
 };
 
+/* Times here are by the clock. */
 struct allocation_windows {
     struct tracer *watcher;
     bool (*is_spared)(uint32_t pid);
@@ -118,16 +126,14 @@ static int largest_first(const void *left, const void *right)
 }
 
 /* The stacks are the watcher's. Returns false if the process has gone. */
-static bool find_survivors(const struct allocation_windows *windows, growth_vec *survivors)
+static bool find_survivors(const struct allocation_windows *windows, uint64_t born_by, growth_vec *survivors)
 {
     const struct window *window = &windows->window;
     const struct process *process = model_find_process(window->model, window->pid);
     if (!process)
         return false;
     struct target memory = live_target(window->pid, process_any_thread(window->pid), NULL);
-    uint64_t length = tracer_now(window->tracer) - window->start;
-    struct survivor_search search = {window,
-                                     .born_by = window->start + (uint64_t)((double)length * OLD_SHARE)};
+    struct survivor_search search = {window, .born_by = born_by};
     if (live_target_open(&memory))
         search.areas = target_measure_areas(&memory);
     live_target_close(&memory);
@@ -144,16 +150,39 @@ static bool find_survivors(const struct allocation_windows *windows, growth_vec 
     return is_there;
 }
 
+static uint64_t length_of(const struct window *window)
+{
+    return excess_over(tracer_now(window->tracer), window->start);
+}
+
 static void update_result(struct allocation_windows *windows)
 {
     struct window *window = &windows->window;
-    uint64_t start = clock_now();
+    uint64_t latest_old = window->start + (uint64_t)((double)length_of(window) * OLD_SHARE);
+    size_t old_checkpoints = vec_count_up_to(&window->checkpoints, time, latest_old);
+    if (!old_checkpoints)
+        return;
+    const struct checkpoint *checkpoint = &window->checkpoints.items[old_checkpoints - 1];
     growth_vec survivors = {0};
-    if (find_survivors(windows, &survivors))
-        window->has_result = growth_set_survivors(windows->watcher, window->pid, &survivors, OLD_SHARE);
+    if (find_survivors(windows, checkpoint->time, &survivors))
+        window->has_result =
+            growth_set_survivors(windows->watcher, window->pid, &checkpoint->totals, &survivors);
     vec_free(&survivors);
-    uint64_t end = clock_now();
-    window->next_result = end + MAX(RESULT_INTERVAL, RESULT_DELAY_FACTOR * (end - start));
+}
+
+static void add_checkpoint(struct allocation_windows *windows)
+{
+    struct window *window = &windows->window;
+    uint64_t cpu_before = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    update_result(windows);
+    struct checkpoint checkpoint = {.totals = growth_sweep_now(windows->watcher, window->pid)};
+    /* The session's own time may lag, while its ring has a backlog. */
+    checkpoint.time = clock_now() - window->tracer->origin;
+    vec_push(&window->checkpoints, checkpoint);
+    uint64_t cost = clock_read(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
+    uint64_t spaced =
+        window->start + (uint64_t)((double)(checkpoint.time - window->start) * CHECKPOINT_SPACING);
+    window->next_checkpoint = MAX(spaced, checkpoint.time + CHECKPOINT_DELAY_FACTOR * cost);
 }
 
 /* Opening and closing. */
@@ -166,6 +195,9 @@ static void free_window(struct window *window)
     model_free(window->model);
     catalog_free(catalog);
     map_free(&window->replaced);
+    vec_each(checkpoint, &window->checkpoints)
+        vec_free(&checkpoint->totals);
+    vec_free(&window->checkpoints);
     *window = (struct window){0};
 }
 
@@ -208,10 +240,8 @@ static void open_window(struct allocation_windows *windows, uint32_t pid, uint64
         return;
     }
     growth_begin_window(windows->watcher, pid);
-    tracer_advance(window->tracer, clock_now());
-    window->start = tracer_now(window->tracer);
-    window->opened_at = clock_now();
-    window->next_result = window->opened_at + RESULT_INTERVAL;
+    window->start = (clock_now() - window->tracer->origin) / TICK * TICK;
+    window->next_checkpoint = window->start + FIRST_CHECKPOINT;
 }
 
 /* The model forgets a process's blocks when its tracing stops, so the result comes first. */
@@ -269,7 +299,7 @@ static void open_window_if_due(struct allocation_windows *windows)
 static bool is_over(const struct window *window)
 {
     uint64_t length = window->has_result ? USUAL_LENGTH : LONGEST_LENGTH;
-    if (clock_now() - window->opened_at >= length)
+    if (length_of(window) >= length)
         return true;
     return window->model->events >= window->most_events || !tracer_traces(window->tracer, window->pid);
 }
@@ -284,8 +314,8 @@ bool allocation_windows_step(struct allocation_windows *windows)
     tracer_poll(window->tracer, -1, POLL_TIMEOUT);
     if (is_over(window))
         close_window(windows);
-    else if (clock_now() >= window->next_result)
-        update_result(windows);
+    else if (tracer_now(window->tracer) >= window->next_checkpoint)
+        add_checkpoint(windows);
     return window->tracer != NULL;
 }
 

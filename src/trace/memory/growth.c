@@ -289,36 +289,36 @@ uint64_t growth_of_heap(const struct tracer *tracer, uint32_t pid)
     return tracee && has_own_pages(tracee) ? process_of(tracee)->heap_growth : 0;
 }
 
-/* Returns NULL if the process has gone. */
-static struct tracee *sweep_now(struct tracer *tracer, uint32_t pid)
+growth_vec growth_sweep_now(struct tracer *tracer, uint32_t pid)
 {
     catch_up(tracer);
     struct tracee *tracee = tracee_find(tracer, pid);
-    return tracee && has_own_pages(tracee) && sweep(tracer, tracee) ? tracee : NULL;
+    if (!tracee || !has_own_pages(tracee) || !sweep(tracer, tracee))
+        return (growth_vec){0};
+    return page_owners_totals(pages_of(tracee));
 }
 
 void growth_begin_window(struct tracer *tracer, uint32_t pid)
 {
-    struct tracee *tracee = sweep_now(tracer, pid);
-    if (!tracee)
-        return;
-    growth_vec totals = page_owners_totals(pages_of(tracee));
-    kept_lines_begin_window(&process_of(tracee)->kept, tracer->catalog, &totals);
+    growth_vec totals = growth_sweep_now(tracer, pid);
+    struct tracee *tracee = tracee_find(tracer, pid);
+    if (tracee)
+        kept_lines_begin_window(&process_of(tracee)->kept, tracer->catalog, &totals);
     vec_free(&totals);
 }
 
-bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *survivors,
-                          double share_of_window)
+bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *totals,
+                          const growth_vec *survivors)
 {
-    struct tracee *tracee = sweep_now(tracer, pid);
+    struct tracee *tracee = tracee_find(tracer, pid);
     /* After an exec, the window is of another program. */
-    if (!tracee || !process_of(tracee)->kept.windows)
+    if (!tracee || !process_of(tracee)->kept.windows || process_of(tracee)->is_killed)
         return false;
-    growth_vec totals = page_owners_totals(pages_of(tracee));
-    bool is_explained = kept_lines_set_survivors(&process_of(tracee)->kept, tracer->catalog, &totals,
-                                                 survivors, share_of_window);
-    emit_growth(tracer, tracee, &totals);
-    vec_free(&totals);
+    bool is_explained =
+        kept_lines_set_survivors(&process_of(tracee)->kept, tracer->catalog, totals, survivors);
+    growth_vec present = page_owners_totals(pages_of(tracee));
+    emit_growth(tracer, tracee, &present);
+    vec_free(&present);
     return is_explained;
 }
 

@@ -10,11 +10,13 @@
 
 void growth_add(struct tracer *tracer);
 
-/* These three are for allocation_window.h. Like a poll, the last two handle records. */
+/* These are for allocation_window.h. Like a poll, all but the first may handle records. */
 
 /* Returns how many bytes of heap pages the process had gained at its latest sweep. */
 uint64_t growth_of_heap(const struct tracer *tracer, uint32_t pid);
+/* Sweeps the process, and returns its growth by first write. The caller frees the vector. */
+growth_vec growth_sweep_now(struct tracer *tracer, uint32_t pid);
 void growth_begin_window(struct tracer *tracer, uint32_t pid);
 /* As kept_lines_set_survivors(). It sends the growth anew. */
-bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *survivors,
-                          double share_of_window);
+bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *totals,
+                          const growth_vec *survivors);
