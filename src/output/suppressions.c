@@ -109,12 +109,15 @@ static char *signature_of(struct catalog *catalog, const struct finding *finding
 {
     struct signature_length length = {0};
     char *names = NULL;
-    uint32_t stack = stack_skip_runtime(catalog, stack_to_sign(finding));
-    while (stack) {
-        if (take_into_signature(catalog, stack, &length))
+    for (uint32_t stack = stack_to_sign(finding); stack; stack = stack_caller(catalog, stack)) {
+        uint32_t roles = stack_frame(catalog, stack)->roles;
+        /* The call that a worker works for is not found every time. */
+        if (roles & FRAME_WORKER)
+            break;
+        if (!is_runtime_code(stack_module_flags(catalog, stack), roles) &&
+            take_into_signature(catalog, stack, &length))
             text_append(&names, "%s%s", names ? " < " : "",
                         name_in_signature(catalog, stack_frame_id(catalog, stack)));
-        stack = stack_skip_runtime(catalog, stack_caller(catalog, stack));
     }
     /* Lost objects from Python's pools have no stack. */
     if (!names && finding->kind == FINDING_LEAK && finding->object_type)
