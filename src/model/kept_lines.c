@@ -95,6 +95,7 @@ static growth_vec divide(const struct kept_lines *kept, uint64_t explained)
     uint64_t earlier = MIN(explained, kept->explained_at_start);
     add_shares(&shares, &kept->settled, scale(sum_of(&kept->settled), earlier, kept->explained_at_start));
     uint64_t since = MIN(explained - earlier, kept->most_bytes);
+    since -= MIN(since, kept->for_temporaries);
     add_shares(&shares, &kept->survivors, (uint64_t)((double)since * kept->share));
     return shares;
 }
@@ -139,10 +140,11 @@ static void explain_lines_that_have_grown(struct kept_lines *kept, struct catalo
     map_free(&bytes_before);
 }
 
-bool kept_lines_set_survivors(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals,
-                              const growth_vec *survivors)
+bool kept_lines_set_result(struct kept_lines *kept, struct catalog *catalog,
+                           const struct window_result *result)
 {
     assert(kept->windows > 0);
+    const growth_vec *totals = result->totals, *survivors = result->survivors;
     forget_latest_window(kept);
     uint64_t before = heap_growth_in(catalog, &kept->at_window_start);
     uint64_t now = heap_growth_in(catalog, totals);
@@ -157,7 +159,9 @@ bool kept_lines_set_survivors(struct kept_lines *kept, struct catalog *catalog, 
         vec_push(&kept->survivors,
                  (struct growth){.bytes = survivor->bytes,
                                  .stack = catalog_add_remark(catalog, survivor->stack, FRAME_KEPT)});
-    kept->share = MIN(BYTES_PER_SURVIVING_BYTE * (double)survived / (double)growth, 1.0);
+    uint64_t by_survivors = MIN((uint64_t)(BYTES_PER_SURVIVING_BYTE * (double)survived), growth);
+    kept->for_temporaries = MIN(growth - by_survivors, result->temporaries);
+    kept->share = (double)by_survivors / (double)(growth - kept->for_temporaries);
     kept->most_bytes = now * LONGEST_EXTRAPOLATION;
     return true;
 }

@@ -12,6 +12,13 @@
 #include "model/catalog.h"
 #include "model/footprint.h"
 
+/* What a window has seen between its start and one moment. It borrows the vectors. */
+struct window_result {
+    const growth_vec *totals; /* the process's growth by first write, at that moment */
+    const growth_vec *survivors;
+    uint64_t temporaries; /* the most bytes that other blocks have had at one time */
+};
+
 /* A zeroed one explains nothing. */
 struct kept_lines {
     struct map explained;     /* the keys of the lines, each with the number of the window that added it */
@@ -19,6 +26,7 @@ struct kept_lines {
     growth_vec settled;
     uint64_t explained_at_start; /* the bytes that `settled` was made from */
     growth_vec survivors;        /* of the latest window; the stacks have the remark FRAME_KEPT */
+    uint64_t for_temporaries;    /* bytes by which the heap has grown once, to make room for those */
     double share;                /* of the explained bytes since, that which the survivors answer for */
     uint64_t most_bytes;         /* that the survivors may stand for */
     growth_vec at_window_start;
@@ -32,10 +40,9 @@ void kept_lines_free(struct kept_lines *kept);
 /* Returns the bytes of heap pages, whether they are explained or not. */
 uint64_t heap_growth_in(const struct catalog *catalog, const growth_vec *totals);
 void kept_lines_begin_window(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals);
-/* Replaces what the latest window has yielded so far. The survivors were allocated between its start and the
- * moment of `totals`. Returns false, and explains nothing by them, if they are out of proportion to the
- * heap's growth in that time. */
-bool kept_lines_set_survivors(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals,
-                              const growth_vec *survivors);
+/* Replaces the latest window's result. Returns false, and explains nothing by it, if the survivors are out of
+ * proportion to the heap's growth in their time. */
+bool kept_lines_set_result(struct kept_lines *kept, struct catalog *catalog,
+                           const struct window_result *result);
 /* Returns the totals with survivors in place of the explained lines. The caller frees the vector. */
 growth_vec kept_lines_apply(struct kept_lines *kept, struct catalog *catalog, const growth_vec *totals);

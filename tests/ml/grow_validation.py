@@ -2,6 +2,7 @@
 
 import torch
 
+torch.set_num_threads(1)
 model = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1))
 optimizer = torch.optim.Adam(model.parameters())
 losses = []

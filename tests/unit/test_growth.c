@@ -74,6 +74,7 @@ struct growing_heap {
     struct catalog *catalog;
     struct kept_lines kept;
     struct growth first_writer;
+    uint64_t temporaries;
 };
 
 static uint32_t line(struct growing_heap *heap, uint32_t number)
@@ -101,7 +102,8 @@ static bool trace_window(struct growing_heap *heap, uint64_t growth, uint32_t ke
     growth_vec survivors = only(&(struct growth){.bytes = survived, .stack = line(heap, keeper)});
     kept_lines_begin_window(&heap->kept, heap->catalog, &totals);
     heap->first_writer.bytes += growth;
-    return kept_lines_set_survivors(&heap->kept, heap->catalog, &totals, &survivors);
+    return kept_lines_set_result(&heap->kept, heap->catalog,
+                                 &(struct window_result){&totals, &survivors, heap->temporaries});
 }
 
 static uint64_t reported(struct growing_heap *heap, uint32_t number, enum frame_role remark)
@@ -149,5 +151,15 @@ TEST(survivors_are_not_blamed_for_much_more_than_their_share_of_the_growth)
     struct growing_heap heap = heap_open();
     assert_true(trace_window(&heap, 16 * MIB, LOAD, 4 * MIB));
     assert_int_equal(reported(&heap, LOAD, FRAME_KEPT), 6 * MIB);
+    heap_close_all(&heap);
+}
+
+TEST(the_room_that_temporaries_take_once_does_not_lessen_the_survivors_share_later)
+{
+    struct growing_heap heap = heap_open();
+    heap.temporaries = 12 * MIB;
+    assert_true(trace_window(&heap, 16 * MIB, LOAD, 4 * MIB));
+    heap.first_writer.bytes = 100 * MIB;
+    assert_int_equal(reported(&heap, LOAD, FRAME_KEPT), 90 * MIB);
     heap_close_all(&heap);
 }

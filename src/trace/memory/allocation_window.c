@@ -164,9 +164,13 @@ static void update_result(struct allocation_windows *windows)
         return;
     const struct checkpoint *checkpoint = &window->checkpoints.items[old_checkpoints - 1];
     growth_vec survivors = {0};
-    if (find_survivors(windows, checkpoint->time, &survivors))
-        window->has_result =
-            growth_set_survivors(windows->watcher, window->pid, &checkpoint->totals, &survivors);
+    if (find_survivors(windows, checkpoint->time, &survivors)) {
+        struct window_result result = {&checkpoint->totals, &survivors,
+                                       window->model->history.profile.peak_bytes};
+        vec_each(survivor, &survivors)
+            result.temporaries = excess_over(result.temporaries, survivor->bytes);
+        window->has_result = growth_set_window_result(windows->watcher, window->pid, &result);
+    }
     vec_free(&survivors);
 }
 

@@ -307,15 +307,13 @@ void growth_begin_window(struct tracer *tracer, uint32_t pid)
     vec_free(&totals);
 }
 
-bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *totals,
-                          const growth_vec *survivors)
+bool growth_set_window_result(struct tracer *tracer, uint32_t pid, const struct window_result *result)
 {
     struct tracee *tracee = tracee_find(tracer, pid);
     /* After an exec, the window is of another program. */
     if (!tracee || !process_of(tracee)->kept.windows || process_of(tracee)->is_killed)
         return false;
-    bool is_explained =
-        kept_lines_set_survivors(&process_of(tracee)->kept, tracer->catalog, totals, survivors);
+    bool is_explained = kept_lines_set_result(&process_of(tracee)->kept, tracer->catalog, result);
     growth_vec present = page_owners_totals(pages_of(tracee));
     emit_growth(tracer, tracee, &present);
     vec_free(&present);

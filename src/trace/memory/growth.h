@@ -6,6 +6,7 @@
  * surveyed when it is attached and at the stop. */
 #pragma once
 
+#include "model/kept_lines.h"
 #include "trace/tracer.h"
 
 void growth_add(struct tracer *tracer);
@@ -17,6 +18,5 @@ uint64_t growth_of_heap(const struct tracer *tracer, uint32_t pid);
 /* Sweeps the process, and returns its growth by first write. The caller frees the vector. */
 growth_vec growth_sweep_now(struct tracer *tracer, uint32_t pid);
 void growth_begin_window(struct tracer *tracer, uint32_t pid);
-/* As kept_lines_set_survivors(). It sends the growth anew. */
-bool growth_set_survivors(struct tracer *tracer, uint32_t pid, const growth_vec *totals,
-                          const growth_vec *survivors);
+/* As kept_lines_set_result(). It sends the growth anew. */
+bool growth_set_window_result(struct tracer *tracer, uint32_t pid, const struct window_result *result);
