@@ -104,7 +104,8 @@ def test_pages_of_hugetlbfs_are_counted(lab, build):
     areas[index] = re.sub(r"00:00 0 *\n", "00:0f 77 /anon_hugepage (deleted)\n", huge, count=1)
     (lab.directory / "smaps").write_text("".join(areas))
     script = 'mount --bind "$1" "/proc/$2/smaps" && exec "$3" memory --json - "$2"'
-    result = subprocess.run(["unshare", "-m", "sh", "-c", script, "sh", lab.directory / "smaps", str(target.pid), TOOL], capture_output=True, text=True, check=True)
+    command = ["unshare", "-m", "sh", "-c", script, "sh", lab.directory / "smaps", str(target.pid), TOOL]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
     memory, = Report(result.stdout).of_type("memory")
     assert memory["parts"]["other"] >= 64 * MIB and memory["private"] >= 64 * MIB and memory["pss"] >= 64 * MIB
 

@@ -84,7 +84,7 @@ static bool ask_allocator(struct survey_tally *tally, const struct allocator_cop
 /* The heaps that can be walked. */
 
 struct block_sums {
-    struct page_reader *reader;
+    struct survey_tally *tally;
     uint64_t bytes;
     struct residency residency;
 };
@@ -92,7 +92,8 @@ struct block_sums {
 static void add_block(void *context, uint64_t address, uint64_t usable_size)
 {
     struct block_sums *sums = context;
-    struct residency residency = page_reader_count(sums->reader, address, address + usable_size);
+    struct residency residency =
+        tally_count(sums->tally, (struct address_range){address, address + usable_size});
     sums->bytes += usable_size;
     sums->residency.resident += residency.resident;
     sums->residency.unshared += residency.unshared;
@@ -162,7 +163,7 @@ void allocator_usage_claim_walked(struct survey_tally *tally)
     vec_each(copy, &copies) {
         if (copy->kind->blocks.survey_heaps)
             continue;
-        blocks = (struct block_sums){.reader = tally->reader};
+        blocks = (struct block_sums){.tally = tally};
         if (heap_walk_copy(&walk, copy))
             claim_spans(tally, &walk, copy, &blocks);
         else if (!tally->unwalked.kind && may_have_unseen_heap(copy))

@@ -1,11 +1,44 @@
 #include "examine/memory/survey_tally.h"
 
+/* Up to this size, asking about each page of a range costs less than finding out where its pages are. */
+#define SMALL_RANGE (256 << 20)
+
+static void add_residency(struct residency *sum, struct residency more)
+{
+    sum->resident += more.resident;
+    sum->unshared += more.unshared;
+}
+
+static struct residency count_in_area(struct survey_tally *tally, const struct memory_area *area,
+                                      struct address_range range)
+{
+    struct residency sum = {0};
+    struct present_pages present = present_pages_find(tally->memory, area);
+    vec_each(pages, &present.ranges)
+        add_residency(&sum, page_reader_count(tally->reader, MAX(range.start, pages->start),
+                                              MIN(range.end, pages->end)));
+    vec_free(&present.ranges);
+    return sum;
+}
+
+struct residency tally_count(struct survey_tally *tally, struct address_range range)
+{
+    if (range.end - range.start <= SMALL_RANGE)
+        return page_reader_count(tally->reader, range.start, range.end);
+    struct residency sum = {0};
+    const struct area_list *list = &tally->measured_areas;
+    size_t i = vec_count_up_to(&list->areas, end, range.start);
+    for (; i < list->areas.count && list->areas.items[i].start < range.end; i++)
+        add_residency(&sum, count_in_area(tally, &list->areas.items[i], range));
+    return sum;
+}
+
 /* Takes the resident bytes in the range out of an area's counts, and returns them. */
-static struct residency take_from_area(struct page_reader *reader, struct memory_area *area,
+static struct residency take_from_area(struct survey_tally *tally, struct memory_area *area,
                                        struct address_range range)
 {
     struct residency taken =
-        page_reader_count(reader, MAX(range.start, area->start), MIN(range.end, area->end));
+        tally_count(tally, (struct address_range){MAX(range.start, area->start), MIN(range.end, area->end)});
     /* The kernel's page of zeros looks resident, but is not in the area's counts. */
     uint64_t available = MIN(area->anonymous, area->resident);
     taken.resident = MIN(taken.resident, available);
@@ -14,12 +47,6 @@ static struct residency take_from_area(struct page_reader *reader, struct memory
     area->resident -= taken.resident;
     area->unshared -= taken.unshared;
     return taken;
-}
-
-static void add_residency(struct residency *sum, struct residency more)
-{
-    sum->resident += more.resident;
-    sum->unshared += more.unshared;
 }
 
 struct residency tally_claim(struct survey_tally *tally, enum memory_part part, struct address_range range)
@@ -32,7 +59,7 @@ struct residency tally_claim(struct survey_tally *tally, enum memory_part part, 
         if (area->start >= range.end)
             break;
         if (area->anonymous)
-            add_residency(&claimed, take_from_area(tally->reader, area, range));
+            add_residency(&claimed, take_from_area(tally, area, range));
     }
     add_residency(&tally->parts[part], claimed);
     return claimed;

@@ -29,6 +29,8 @@ struct survey_tally {
         unwalked; /* the process's malloc, if no walk has found its heap; else its `kind` is NULL */
 };
 
+/* Measures a range, claimed or not. A vast one takes time only by the pages that it has. */
+struct residency tally_count(struct survey_tally *tally, struct address_range range);
 /* Claims the resident anonymous memory in a range for a part, and returns how much that was. */
 struct residency tally_claim(struct survey_tally *tally, enum memory_part part, struct address_range range);
 /* Claims all that is left of one of the tally's `areas`, and returns how much that was. */
