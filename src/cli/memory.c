@@ -1,6 +1,6 @@
 /* `heapwarden memory`: says where the memory of processes or of a core file is, by a *survey* of their
- * mappings and heaps. With --duration it samples page faults too, to say which lines make it grow, and traces
- * allocations briefly where a heap grows. */
+ * mappings and heaps, and what holds it. With --duration it samples page faults too, to say which lines make
+ * it grow, and traces allocations briefly where a heap grows. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -9,13 +9,26 @@
 #include "cli/session.h"
 #include "cli/target_options.h"
 #include "examine/core_exam.h"
+#include "examine/holders/holder_search.h"
 #include "examine/introductions.h"
 #include "examine/memory/memory_survey.h"
 #include "examine/memory/peak.h"
 #include "examine/python/python_runtime.h"
 #include "fleet/opt_out.h"
 #include "target/live.h"
+#include "target/proc_threads.h"
 #include "trace/memory/allocation_window.h"
+
+/* Workers that share nearly all of their memory would each repeat their parent's holders. So those of a
+ * descendant are sought only if it has so many bytes to itself. */
+#define LEAST_DESCENDANT (16 << 20)
+
+/* Which processes have their holders sought. */
+enum holder_scope {
+    HOLDERS_OF_NONE,
+    HOLDERS_IF_LARGE,
+    HOLDERS_ALWAYS,
+};
 
 enum survey_outcome {
     SURVEY_DONE,
@@ -30,10 +43,30 @@ static const char *const survey_problems[] = {
     [SURVEY_PROCESS_ENDED] = "it has ended",
 };
 
+static hw_thread_vec list_threads(const void *context, uint32_t pid)
+{
+    (void)context;
+    return proc_list_threads(pid);
+}
+
+static void find_holders(struct examined_process *process, struct target *memory, const event_vec *figures,
+                         enum holder_scope scope)
+{
+    static const struct thread_lister lister = {.list = list_threads};
+    /* A part's `count` is its private bytes. */
+    bool is_large = figures_count(figures, FIGURE_PART) >= LEAST_DESCENDANT;
+    if (!figures->count || scope == HOLDERS_OF_NONE || (scope == HOLDERS_IF_LARGE && !is_large))
+        return;
+    struct target with_threads = live_target(memory->pid, memory->tid, &lister);
+    if (live_target_open(&with_threads))
+        holders_examine(process, &with_threads, figures);
+    live_target_close(&with_threads);
+}
+
 /* `parent` is NULL unless the process may still share pages with it. Returns false if the process
  * has ended. */
 static bool survey_open_process(struct examiner *examiner, uint32_t pid, const struct process_status *status,
-                                struct target *memory, struct target *parent)
+                                struct target *memory, struct target *parent, enum holder_scope scope)
 {
     struct examined_process process = {.examiner = examiner};
     emit_process(examiner->emitter, pid, status->name, status->parent);
@@ -47,6 +80,7 @@ static bool survey_open_process(struct examiner *examiner, uint32_t pid, const s
     python_find(&process, memory);
     event_vec figures = memory_survey(&process, memory, &(struct survey_options){.parent = parent});
     bool has_figures = figures.count > 0;
+    find_holders(&process, memory, &figures, scope);
     peak_add_figure(&figures, pid);
     memory_survey_emit(examiner->emitter, pid, &figures, (struct event){.type = EVENT_SURVEY});
     vec_free(&change.unreadable);
@@ -54,7 +88,7 @@ static bool survey_open_process(struct examiner *examiner, uint32_t pid, const s
     return has_figures;
 }
 
-static enum survey_outcome survey_process(struct examiner *examiner, uint32_t pid)
+static enum survey_outcome survey_process(struct examiner *examiner, uint32_t pid, enum holder_scope scope)
 {
     struct process_status status;
     if (!process_read_status(pid, &status) || status.is_zombie || status.is_kernel_thread)
@@ -67,7 +101,8 @@ static enum survey_outcome survey_process(struct examiner *examiner, uint32_t pi
     if (!live_target_open(&memory)) {
         bool is_refused = errno == EACCES || errno == EPERM;
         outcome = is_refused ? SURVEY_NOT_PERMITTED : SURVEY_PROCESS_ENDED;
-    } else if (!survey_open_process(examiner, pid, &status, &memory, shares_with_parent ? &parent : NULL)) {
+    } else if (!survey_open_process(examiner, pid, &status, &memory, shares_with_parent ? &parent : NULL,
+                                    scope)) {
         outcome = SURVEY_PROCESS_ENDED;
     }
     live_target_close(&memory);
@@ -77,7 +112,7 @@ static enum survey_outcome survey_process(struct examiner *examiner, uint32_t pi
 
 /* Surveys a process and its descendants, except those in `surveyed`, to which it adds them. Only a failure
  * with the named process itself is an error, which is logged. */
-static bool survey_family(struct examiner *examiner, uint32_t named, struct map *surveyed)
+static bool survey_family(struct examiner *examiner, uint32_t named, struct map *surveyed, bool seeks_holders)
 {
     u32_vec family = processes_in_family(named);
     bool has_failed = false;
@@ -86,7 +121,8 @@ static bool survey_family(struct examiner *examiner, uint32_t named, struct map 
         if (pid == (uint32_t)getpid() || map_get(surveyed, pid))
             continue;
         map_put(surveyed, pid)->value = true;
-        enum survey_outcome outcome = survey_process(examiner, pid);
+        enum holder_scope scope = pid == named ? HOLDERS_ALWAYS : HOLDERS_IF_LARGE;
+        enum survey_outcome outcome = survey_process(examiner, pid, seeks_holders ? scope : HOLDERS_OF_NONE);
         has_failed = outcome != SURVEY_DONE && pid == named;
         if (has_failed)
             log_error("cannot look at %u: %s", pid, survey_problems[outcome]);
@@ -97,12 +133,12 @@ static bool survey_family(struct examiner *examiner, uint32_t named, struct map 
     return !has_failed;
 }
 
-static bool survey_families(struct examiner *examiner, const u32_vec *pids)
+static bool survey_families(struct examiner *examiner, const u32_vec *pids, bool seeks_holders)
 {
     struct map surveyed = {0};
     bool are_done = true;
     for (size_t i = 0; are_done && i < pids->count; i++)
-        are_done = survey_family(examiner, pids->items[i], &surveyed);
+        are_done = survey_family(examiner, pids->items[i], &surveyed, seeks_holders);
     map_free(&surveyed);
     return are_done;
 }
@@ -114,8 +150,8 @@ static int survey_once(const struct options *options, const u32_vec *pids)
     int status = EXIT_TOOL_FAILED;
     if (examination_open(&examination, options, SESSION_OF_MEMORY)) {
         if (examination.core)
-            core_survey_memory(&examination.examiner, examination.core);
-        if (survey_families(&examination.examiner, pids))
+            core_survey_memory(&examination.examiner, examination.core, !options->quick);
+        if (survey_families(&examination.examiner, pids, !options->quick))
             status = examination_finish(&examination);
     }
     examination_close(&examination);

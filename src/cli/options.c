@@ -82,6 +82,8 @@ static const struct option table[] = {
      .help = "do not follow malloc and free: cheap enough for a job of days"},
     {"start-after", "TIME|imports", COMMAND_RUN, VALUE_START, FIELD(start_after),
      "be light until then, and trace in full from there on", .least = MILLISECOND},
+    {"quick", NULL, COMMAND_MEMORY, VALUE_NONE, FIELD(quick),
+     .help = "do not look for what holds the memory, which takes seconds in a large process"},
     {"no-probes", NULL, COMMAND_MEMORY, VALUE_NONE, FIELD(no_probes),
      .help = "never trace allocations, not even for a few seconds when the heap grows"},
     {"repeat", "N", COMMAND_RUN, VALUE_INTEGER, FIELD(repeat),

@@ -66,6 +66,7 @@ struct options {
     long depth;
     uint64_t buffer; /* a power of two */
     bool no_python;
+    bool quick;
     bool no_probes;
     long repeat;
     bool light;

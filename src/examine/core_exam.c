@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "examine/crash.h"
+#include "examine/holders/holder_search.h"
 #include "examine/introductions.h"
 #include "examine/memory/memory_survey.h"
 #include "examine/threads/snapshot.h"
@@ -162,12 +163,14 @@ void core_examine(struct examiner *examiner, const struct model *model, const st
     examined_process_clear(&process);
 }
 
-void core_survey_memory(struct examiner *examiner, const struct core *core)
+void core_survey_memory(struct examiner *examiner, const struct core *core, bool seeks_holders)
 {
     struct examined_process process = {.examiner = examiner};
     struct target target = core_target(core);
     introduce_process(&process, &target, core_facts(core));
     event_vec figures = memory_survey(&process, &target, &(struct survey_options){0});
+    if (seeks_holders)
+        holders_examine(&process, &target, &figures);
     memory_survey_emit(examiner->emitter, target.pid, &figures, (struct event){.type = EVENT_SURVEY});
     emit_blind_spot(examiner->emitter, "a core does not say what was resident or shared, so its pages that "
                                        "are not all zeros stand in; most pages of files are not in it");

@@ -13,4 +13,4 @@
 void core_examine(struct examiner *examiner, const struct model *model, const struct core *core,
                   uint64_t hang_timeout);
 /* Emits the process's modules and the figures of a memory_survey(). */
-void core_survey_memory(struct examiner *examiner, const struct core *core);
+void core_survey_memory(struct examiner *examiner, const struct core *core, bool seeks_holders);

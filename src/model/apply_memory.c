@@ -64,6 +64,9 @@ void apply_memory_event(struct model *model, struct process *process, const stru
         /* Its figures were for the detector, and are no survey. */
         footprint_of(model, process)->open_figures.count = 0;
         break;
+    case EVENT_HOLDER:
+        holder_list_apply(&footprint_of(model, process)->holders, event);
+        break;
     case EVENT_RESIDENT:
         apply_resident(model, process, event->figure.bytes);
         break;

@@ -63,6 +63,7 @@ const char *event_type_name(enum event_type type)
         [EVENT_COMMAND] = "command",
         [EVENT_THREAD_NAME] = "thread-name",
         [EVENT_HEAP_TRACING] = "heap-tracing",
+        [EVENT_HOLDER] = "holder",
     };
     return NAME_IN(names, type);
 }

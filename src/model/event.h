@@ -67,6 +67,7 @@ enum event_type {
     EVENT_HEAP_TRACING,  /* the session begins or ends to follow heap calls, in all its processes */
     EVENT_PEAK,          /* what a stack's growth was at the process's largest size so far [growth] */
     EVENT_MAPPING_USE, /* how much of a mapping with MMAP_MEASURED is in use [map, the start and that size] */
+    EVENT_HOLDER,      /* a part of the list of what holds memory: see holder_list.h [holder] */
     EVENT_TYPES,
 };
 
@@ -105,6 +106,9 @@ enum {
 
     /* EVENT_MMAP */
     MMAP_MEASURED = 1 << 0, /* it counts only as far as an EVENT_MAPPING_USE says */
+
+    /* EVENT_HOLDER */
+    HOLDERS_COMPARED = 1 << 0, /* with HOLDERS_BEGIN: the growth is known */
 
     /* EVENT_FORK */
     FORK_SHARES_MEMORY = 1 << 0, /* as after vfork */
@@ -299,6 +303,26 @@ enum figure_kind {
     FIGURE_KINDS,
 };
 
+/* What an EVENT_HOLDER says, and in which members. All after the second are about the latest HOLDER_PATH. */
+enum holder_part {
+    HOLDERS_BEGIN,  /* a new list starts. bytes and grown: all of the process's garbage */
+    HOLDER_PATH,    /* kind; text; bytes; count: its objects; grown */
+    HOLDER_TYPE,    /* text; count: its length */
+    HOLDER_ITEMS,   /* text: the type of all its items */
+    HOLDER_SHARED,  /* bytes; text: the path of another that holds them */
+    HOLDER_CONTENT, /* text: a type; bytes; count */
+    HOLDER_PARTS,
+};
+
+enum holder_kind {
+    HOLDER_PYTHON,         /* its path starts at a module or a Python frame */
+    HOLDER_NATIVE,         /* it starts at a global variable or a thread's stack */
+    HOLDER_GARBAGE,        /* cycles that Python has not collected yet */
+    HOLDER_OUTSIDE_PYTHON, /* Python objects that only native code holds */
+    HOLDER_UNREACHED,      /* blocks to which no pointer was found */
+    HOLDER_KINDS,
+};
+
 enum leak_kind {
     LEAK_ROOT,             /* nothing points at these blocks, or only blocks that are lost with them */
     LEAK_INDIRECT_BY_ROOT, /* blocks that only lost blocks point at, by the stack of their root */
@@ -427,6 +451,12 @@ struct event {
             uint64_t bytes, blocks;
             uint8_t kind; /* an enum leak_kind */
         } leak;
+        struct {
+            uint64_t bytes, count, grown;
+            uint32_t text;
+            uint8_t part; /* an enum holder_part */
+            uint8_t kind; /* an enum holder_kind */
+        } holder;
     };
 };
 

@@ -10,7 +10,7 @@
 const char *const memory_part_names[MEMORY_PARTS] = {"heap_in_use", "heap_free", "python", "stacks",
                                                      "files",       "shared",    "other"};
 const char *const memory_cause_names[MEMORY_CAUSES] = {"heap",   "fragmentation", "python", "copy-on-write",
-                                                       "stacks", "mappings",      "files"};
+                                                       "stacks", "mappings",      "files",  "garbage"};
 
 static const enum memory_cause cause_of_part[MEMORY_PARTS] = {
     [PART_HEAP_IN_USE] = MEMORY_HEAP, [PART_HEAP_FREE] = MEMORY_FRAGMENTATION,
@@ -102,6 +102,7 @@ void footprint_free(struct footprint *footprint)
     vec_free(&footprint->growth);
     vec_free(&footprint->peak.growth);
     map_free(&footprint->growth_of_stack);
+    vec_free(&footprint->holders.holders);
     free(footprint);
 }
 
@@ -125,6 +126,17 @@ static uint64_t copied_by_all_stacks(const struct footprint *footprint)
     vec_each(growth, &footprint->growth)
         copied += growth->copied;
     return copied;
+}
+
+/* Garbage lies in the parts like any other memory, and it is not known in which. */
+static void set_garbage_apart(uint64_t shares[MEMORY_CAUSES], uint64_t garbage)
+{
+    static const enum memory_cause sources[] = {MEMORY_HEAP, MEMORY_PYTHON, MEMORY_MAPPINGS};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        uint64_t moved = MIN(shares[sources[i]], garbage - shares[MEMORY_GARBAGE]);
+        shares[sources[i]] -= moved;
+        shares[MEMORY_GARBAGE] += moved;
+    }
 }
 
 static struct memory_verdict largest_share(const uint64_t shares[MEMORY_CAUSES], bool is_growth)
@@ -159,6 +171,7 @@ static struct memory_verdict judge_private_memory(const struct footprint *footpr
         /* A damaged recording can have any index. */
         shares[cause_of_part[part->figure.index % MEMORY_PARTS]] += bytes;
     }
+    set_garbage_apart(shares, footprint->holders.garbage);
     return largest_share(shares, /*is_growth=*/false);
 }
 
@@ -172,6 +185,7 @@ static struct memory_verdict judge_growth(const struct footprint *footprint)
         if (now > before)
             shares[cause_of_part[part]] += now - before;
     }
+    set_garbage_apart(shares, footprint->holders.garbage_grown);
     return largest_share(shares, /*is_growth=*/true);
 }
 

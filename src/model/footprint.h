@@ -7,6 +7,7 @@
 
 #include "base/map.h"
 #include "model/event.h"
+#include "model/holder_list.h"
 
 typedef VEC(struct event) event_vec;
 
@@ -45,6 +46,7 @@ struct footprint {
     growth_vec growth;
     struct map growth_of_stack; /* by stack + 1: the index in `growth`, plus one */
     struct watched_peak peak;
+    struct holder_list holders;
 };
 
 /* Why a process is as large as it is, or has grown. */
@@ -56,6 +58,7 @@ enum memory_cause {
     MEMORY_STACKS,
     MEMORY_MAPPINGS,
     MEMORY_FILES,
+    MEMORY_GARBAGE,
     MEMORY_CAUSES,
 };
 

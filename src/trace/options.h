@@ -31,6 +31,7 @@ struct tracer_options {
     bool no_python; /* leave Python's frames out of the stacks of allocations and frees */
     /* Nobody has asked for this trace, so a process with a debugger or a hazard is skipped. */
     bool is_for_agent;
+    bool seeks_holders; /* for PLAN_MEMORY */
 
     /* For PLAN_TRACE. */
     struct heap_start heap_start;

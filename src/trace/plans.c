@@ -13,6 +13,7 @@
 #include "trace/heap/heap_checks.h"
 #include "trace/heap/leak_search.h"
 #include "trace/heap/pools.h"
+#include "trace/memory/growing_holders.h"
 #include "trace/memory/growth.h"
 #include "trace/memory/oom_kills.h"
 #include "trace/memory/resident.h"
@@ -90,11 +91,13 @@ static void add_inspect(struct tracer *tracer)
     counters_add(tracer);
 }
 
-static void add_memory(struct tracer *tracer)
+static void add_memory(struct tracer *tracer, const struct tracer_options *options)
 {
     record_stacks_add(tracer);
     sent_stacks_add(tracer);
     waiting_calls_add(tracer, (struct waiting_call_parameters){.looks_at_threads = true});
+    if (options->seeks_holders)
+        growing_holders_add(tracer);
     /* `growth` makes a full survey at the stop, and reports its last pages before a kill is reported. */
     resident_add(tracer, (struct resident_parameters){0});
     growth_add(tracer);
@@ -131,7 +134,7 @@ void plan_add_activities(struct tracer *tracer, const struct tracer_options *opt
         add_inspect(tracer);
         break;
     case PLAN_MEMORY:
-        add_memory(tracer);
+        add_memory(tracer, options);
         break;
     case PLAN_SENTINEL:
         add_sentinel(tracer, options);

@@ -62,7 +62,7 @@ static inline void examine_core_file(int fd, history_sender *send_history, const
     struct examiner examiner = {.catalog = catalog, .modules = &modules, .emitter = &emitter};
 
     core_examine(&examiner, examination.analysis->model, core, SECOND);
-    core_survey_memory(&examiner, core);
+    core_survey_memory(&examiner, core, /*seeks_holders=*/true);
 
     examiner_free(&examiner);
     emitter_free(&emitter);

@@ -2,6 +2,7 @@
 
 #include "allocators/allocator.h"
 #include "model/growth_lines.h"
+#include "output/json/json_holders.h"
 #include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
 
@@ -182,6 +183,7 @@ void json_put_memory(FILE *out, const struct model *model, enum grouping groupin
     vec_each(footprint, &model->footprints) {
         if ((*footprint)->latest.figures.count)
             json_put_line(out, memory_record(model, *footprint));
+        json_put_holders(out, model->catalog, *footprint);
         put_growth(out, model->catalog, *footprint, grouping);
     }
 }

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "output/text/text_growth.h"
+#include "output/text/text_holders.h"
 #include "output/text/text_stack.h"
 #include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
@@ -361,7 +362,9 @@ static void put_verdict(const struct text_report *report, struct catalog *catalo
         text_append(&sentence, " In %" PRIu64 " such processes that comes to %s.", totals[cause].processes,
                     text_bytes(totals[cause].bytes).text);
     text_put_line(report, STYLE_STRONG, "%s", sentence);
-    text_put_line(report, STYLE_HINT, "%s", remedy);
+    /* The remedy for a holder is more exact than that for a cause. */
+    if (!holders_explain_footprint(example))
+        text_put_line(report, STYLE_HINT, "%s", remedy);
     text_end_line(report);
     free(sentence);
     free(remedy);
@@ -394,9 +397,14 @@ void text_put_memory(const struct text_report *report, const struct model *model
     struct cause_total totals[MEMORY_CAUSES] = {0};
     add_up_causes(&surveyed, totals);
     const struct footprint *example = choose_example(&surveyed, totals);
+    bool opens_with_holder = holders_explain_footprint(example);
+    if (opens_with_holder)
+        text_put_holder_headline(report, model->catalog, example);
     put_verdict(report, model->catalog, example, totals);
     text_put_spike(report, model);
     text_put_growth(report, model);
+    if (!opens_with_holder)
+        text_put_holder_list(report, model->catalog, example);
     put_example(report, model->catalog, example);
     if (surveyed.count > 1) {
         text_end_line(report);

@@ -14,6 +14,7 @@ char *memory_cause_phrase(const struct catalog *catalog, enum memory_cause cause
         [MEMORY_STACKS] = "the stacks of threads",
         [MEMORY_MAPPINGS] = "memory that it has mapped without malloc",
         [MEMORY_FILES] = "mapped files, such as its code",
+        [MEMORY_GARBAGE] = "garbage: cycles that Python has not collected yet",
     };
     assert(cause < MEMORY_CAUSES);
     return cause == MEMORY_FRAGMENTATION ? heap_kept_phrase(catalog, figures) : must_copy(phrases[cause]);
@@ -77,6 +78,8 @@ char *memory_remedy(const struct catalog *catalog, enum memory_cause cause, cons
             "Look for what keeps objects of the commonest types, such as a list, a cache or a closure.");
     case MEMORY_COPY_ON_WRITE:
         return remedy_for_copies(figures);
+    case MEMORY_GARBAGE:
+        return must_copy("gc.collect() would release it. Break the cycles, so that it goes at once.");
     case MEMORY_STACKS:
         return must_copy(
             "Join or detach threads that have ended, start fewer, or keep large arrays off the stack.");
