@@ -47,8 +47,9 @@ def test_a_malloc_during_the_exit_is_no_damage(lab, midway):
     assert (target.wait(), tracer.wait(), tracer.report().kinds) == (0, 0, [])
 
 
-def test_a_malloc_during_an_aligned_call_is_no_damage(lab, midway):
-    report = lab.trace("run", [midway, "malloc_during_an_aligned_call"])
+@pytest.mark.parametrize("scenario", ["malloc_during_an_aligned_call", "free_during_a_neighbours_call"])
+def test_a_call_during_another_is_no_damage(lab, midway, scenario):
+    report = lab.trace("run", [midway, scenario])
     assert (report.status, report.kinds) == (0, [])
 
 

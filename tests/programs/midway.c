@@ -119,6 +119,32 @@ static void malloc_during_an_aligned_call(void)
     CHECK(malloc(2000) == cut_block);
 }
 
+// glibc sets a chunk's arena flag last as it hands the chunk out, and clears it as it takes the chunk back.
+// This stands for another thread that is doing so to the chunk below. A block from pvalloc is larger than was
+// asked for, which makes the tracer look at its header.
+static void *free_beside_a_chunk_without_its_flag(void *unused)
+{
+    const size_t arena_flag = 4;
+    char *block = pvalloc(1), *lower;
+    do
+        lower = malloc(1);
+    while (lower + malloc_usable_size(lower) + sizeof(size_t) != block);
+    volatile size_t *lower_header = (size_t *)lower - 1;
+    CHECK(*lower_header & arena_flag);
+    *lower_header &= ~arena_flag;
+    free(block);
+    *lower_header |= arena_flag;
+    sem_post(&to_main);
+    return unused;
+}
+
+static void free_during_a_neighbours_call(void)
+{
+    free(malloc(1));
+    start(free_beside_a_chunk_without_its_flag, NULL);
+    sem_wait(&to_main);
+}
+
 static void take_a_moment(void)
 {
     usleep(MOMENT);
@@ -138,6 +164,7 @@ int main(int count, char **arguments)
     static const struct scenario scenarios[] = {SCENARIO(exit_during_a_page_fault),
                                                 SCENARIO(malloc_during_the_exit),
                                                 SCENARIO(malloc_during_an_aligned_call),
+                                                SCENARIO(free_during_a_neighbours_call),
                                                 SCENARIO(one_fork),
                                                 {0}};
     sem_init(&to_main, 0, 0);

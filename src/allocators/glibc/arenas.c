@@ -20,6 +20,7 @@
  * glibc.malloc.hugetlb=2 in versions 2.35 to 2.41. */
 #define USUAL_HEAP_LIMIT (64ULL << 20)
 #define LEAST_HEAP_ALIGNMENT (8ULL << 20)
+#define MOST_HEAP_ALIGNMENT (4ULL << 30)
 /* How much of an area is searched for heaps if it is not known where its pages are. */
 #define MOST_SEARCHED_BLINDLY (256ULL << 30)
 #define LEAST_HEAP_HEADER 32
@@ -199,6 +200,21 @@ static struct glibc_heap read_other_heap(struct target *memory, uint64_t start, 
         .end = start + size,
         .bins = bins,
     };
+}
+
+bool glibc_may_be_in_other_arena(struct target *memory, uint64_t address)
+{
+    for (uint64_t alignment = LEAST_HEAP_ALIGNMENT; alignment <= MOST_HEAP_ALIGNMENT; alignment *= 2) {
+        uint64_t start = round_down(address, alignment);
+        uint64_t arena = target_word(memory, start);
+        uint64_t size = target_word(memory, start + HEAP_SIZE_FIELD);
+        uint64_t arena_offset = arena - start_of_heap_with(arena);
+        bool names_arena = arena_offset >= LEAST_HEAP_HEADER && arena_offset <= LONGEST_GAP;
+        bool holds_address = size % HW_PAGE == 0 && address - start < size;
+        if (names_arena && holds_address)
+            return true;
+    }
+    return false;
 }
 
 static void add_other_heaps(struct target *memory, const struct memory_area *area,

@@ -61,3 +61,7 @@ typedef VEC(struct glibc_heap) glibc_heap_vec;
 /* In the order of their addresses. A heap whose first chunk cannot be found is left out. */
 glibc_heap_vec glibc_list_heaps(struct target *memory, const struct arenas *arenas,
                                 const struct area_list *areas);
+
+/* Whether a heap of an arena other than the main one seems to hold the address. This reads only that heap's
+ * header, so the answer does not depend on what other threads are doing to its chunks. */
+bool glibc_may_be_in_other_arena(struct target *memory, uint64_t address);

@@ -36,8 +36,9 @@ static bool fits_mapped_block(uint64_t header, struct located_block found)
 }
 
 /* Whether the header says that the block is in another arena, although the live chunk just below it is in the
- * main one. Where such an arena's heaps start depends on the version and on the size of huge pages, so only a
- * sound neighbour can show that the flag is wrong. */
+ * main one. Where such an arena's heaps start depends on the version and on the size of huge pages, so a
+ * sound neighbour has to show that the flag is wrong. That is not enough among threads: a chunk loses the
+ * flag while it is free, and another thread may have freed the neighbour since the ledger's last call. */
 static bool names_wrong_arena(const struct heap_exam *exam, uint64_t address, uint64_t header)
 {
     if (!(header & CHUNK_IN_OTHER_ARENA) || !exam->memory->is_whole)
@@ -48,7 +49,9 @@ static bool names_wrong_arena(const struct heap_exam *exam, uint64_t address, ui
     uint64_t lower_header = read_block_header(exam->memory, lower.address);
     bool is_adjacent =
         chunk_is_arena_header(lower_header) && lower.address + chunk_size_in(lower_header) == address;
-    return is_adjacent && !(lower_header & CHUNK_IN_OTHER_ARENA);
+    if (!is_adjacent || lower_header & CHUNK_IN_OTHER_ARENA)
+        return false;
+    return !glibc_may_be_in_other_arena(exam->memory, address);
 }
 
 /* Whether the chunk's size suits the block that the ledger has there. */
