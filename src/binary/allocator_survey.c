@@ -5,8 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "allocators/unfollowed.h"
 #include "arch/code.h"
 #include "base/text.h"
+#include "binary/stubs.h"
 
 #define MAX_CONSTANTS_SEARCHED (32 << 20)
 #define MAX_UNKNOWN_EXPORTS 256
@@ -185,21 +187,36 @@ static bool find_foreign_caller(void *context, uint64_t address, const uint8_t *
     return !search->has_foreign_caller;
 }
 
+/* A build with a prefix has that before its internal names too, and may add more. Returns NULL if none fits.
+ */
+static const struct elf_symbol *find_slow_path(const struct survey *survey,
+                                               const struct found_allocator *found)
+{
+    const char *name = found->kind->identity.slow_path;
+    vec_each(symbol, &survey->symbols)
+        if (symbol->is_function && text_starts_with(symbol->name, found->prefix) &&
+            text_ends_with(symbol->name, name))
+            return symbol;
+    return survey_find(survey, "", name);
+}
+
 /* Whether the allocator's fast path has been inlined into other code. Some blocks then come and go with no
  * call that a probe could see. The allocator's code must have been marked already. */
-static bool is_inlined(const struct survey *survey, const struct allocator_kind *kind)
+static bool is_inlined(const struct survey *survey, const struct found_allocator *found)
 {
+    const struct allocator_kind *kind = found->kind;
     const struct allocator_identity *identity = &kind->identity;
     if (!identity->slow_path || is_own_library(survey, kind))
         return false;
-    const struct elf_symbol *slow_path = survey_find(survey, "", identity->slow_path);
+    const struct elf_symbol *slow_path = find_slow_path(survey, found);
     if (!slow_path)
         return false;
     if (identity->inlining_symbol && survey_find(survey, "", identity->inlining_symbol))
         return true;
 
     struct binary *binary = survey->binary;
-    struct caller_search search = {.binary = binary, .callee = slow_path->address};
+    struct caller_search search = {.binary = binary,
+                                   .callee = binary_called_address(binary, slow_path->address)};
     binary_sort_marks(binary);
     vec_each(segment, &binary->file->segments)
         if (segment->is_code && !search.has_foreign_caller)
@@ -315,7 +332,7 @@ static void add_allocator(struct survey *survey, const struct found_allocator *f
     if (has_standard_names)
         want_standard_functions(survey, kind);
     mark_allocator_code(survey, kind, first_wanted);
-    if (is_inlined(survey, kind)) {
+    if (is_inlined(survey, found)) {
         survey->wanted.count = first_wanted;
         binary->hidden_allocator = kind;
         return;
@@ -393,6 +410,14 @@ static bool exports_real_malloc(const struct survey *survey)
     return true;
 }
 
+static bool has_unfollowed_allocator(const struct survey *survey)
+{
+    vec_each(symbol, &survey->symbols)
+        if (symbol->is_function && name_is_of_unfollowed_allocator(symbol->name))
+            return true;
+    return false;
+}
+
 void survey_allocators(struct survey *survey)
 {
     struct binary *binary = survey->binary;
@@ -408,6 +433,7 @@ void survey_allocators(struct survey *survey)
     const struct allocator_kind *hidden = binary->hidden_allocator;
     if (hidden && hidden->identity.is_part_of_python && binary->flags & MODULE_INTERPRETER)
         binary->hidden_allocator = NULL;
+    bool is_malloc_explained = result.is_malloc_claimed || binary->hidden_allocator;
     binary->has_unknown_malloc =
-        !result.is_malloc_claimed && !binary->hidden_allocator && exports_real_malloc(survey);
+        (!is_malloc_explained && exports_real_malloc(survey)) || has_unfollowed_allocator(survey);
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "allocators/unfollowed.h"
 #include "base/text.h"
 #include "binary/allocator_survey.h"
 #include "binary/sites.h"
@@ -27,7 +28,8 @@ static bool defines(const struct survey *survey, const char *name)
 /* Millions of C++ names go by, of which only the operators, allocators' internals and a few others matter. */
 static bool may_matter(const char *name)
 {
-    if (!text_starts_with(name, "_Z") || name_is_allocators_internal(name))
+    if (!text_starts_with(name, "_Z") || name_is_allocators_internal(name) ||
+        name_is_of_unfollowed_allocator(name))
         return true;
     bool may_be_new_or_delete = name[2] == 'n' || name[2] == 'd';
     if (may_be_new_or_delete)

@@ -1,6 +1,7 @@
 """Allocators that a table of names does not describe."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,33 @@ def test_an_allocator_in_static_data_after_an_attach(lab, build):
 def test_an_allocator_that_cannot_be_probed_is_a_blind_spot(lab, build, flags, words):
     report = lab.trace("run", [build("own_allocator.c", flags), "inlined"])
     assert report.kinds == [] and f"has its own mimalloc, which is {words}" in spots(report)
+
+
+def test_a_prefixed_allocator_that_is_inlined_into_its_library(lab):
+    """As in DuckDB. The inlined code reaches the slow path through the PLT."""
+    library = compile_program(lab.directory / "libdb.so", "inlined_jemalloc.c", "-shared -fPIC")
+    report = lab.trace("run", [compile_program(lab.directory / "user", "reuser.c", f"-DALLOCATE=db_allocate -DRELEASE=db_je_free {library}")])
+    assert report.kinds == [] and "libdb.so has its own jemalloc, which is inlined into its callers" in spots(report)
+
+
+def test_scudo_gets_a_blind_spot_however_it_is_linked(lab, build):
+    """It stands for every allocator that has no module."""
+    runtimes = Path("/usr/lib/llvm-19/lib/clang/19/lib/linux")
+    shared, archive = (runtimes / f"libclang_rt.scudo_standalone-x86_64.{suffix}" for suffix in ("so", "a"))
+    # Scudo refuses an aligned_alloc whose size is no multiple of its alignment.
+    flags = "-Daligned_alloc=memalign"
+    linked = f"{flags} -Wl,--whole-archive {archive} -Wl,--no-whole-archive -lstdc++"
+    compile_program(lab.directory / "linked", "resizing.c", linked)
+    compile_program(lab.directory / "static", "resizing.c", f"{linked} -static")
+    subprocess.run(["objcopy", "--redefine-sym=malloc=own_malloc", "--redefine-sym=free=own_free", "-L", "calloc", "-L", "realloc",
+                    archive, lab.directory / "renamed.a"], check=True)
+    compile_program(lab.directory / "renamed", "reuser.c", f"-DALLOCATE=own_malloc -DRELEASE=own_free {lab.directory}/renamed.a -lstdc++")
+
+    programs = [f"LD_PRELOAD={shared} {build('resizing.c', flags)}", "./linked", "./static"]
+    report = lab.trace("run", ["sh", "-ec", "; ".join([*(f"{program} 1 5 together </dev/null" for program in programs), "./renamed"])])
+    assert (report.status, report.kinds) == (0, []) and report.summary["events"] > 0
+    unknown = [Path(spot.split()[0]).name for spot in report.summary["blind_spots"] if "not one of the known allocators" in spot]
+    assert unknown == [shared.name, "linked", "static", "renamed"] and "stripped" not in spots(report)
 
 
 @pytest.fixture

@@ -103,12 +103,23 @@ static bool has_probed_allocator(const struct tracer *tracer, const struct trace
     return !tracee->examined.image.is_listed && is_idle_program_covered(tracer, tracee);
 }
 
+/* Such a file has a blind spot of its own, which gives the true reason. */
+static bool has_unfollowed_allocator(const struct tracee *tracee)
+{
+    vec_each(module, &tracee->examined.image.parts) {
+        const struct binary *binary = module->file->binary;
+        if (binary && binary->has_unknown_malloc && module->file->is_reported)
+            return true;
+    }
+    return false;
+}
+
 static void check_program(struct tracer *tracer, struct tracee *tracee)
 {
     /* A shortage of descriptors has a blind spot of its own, and would explain this one. */
     if (!tracee_has_heap_probes(tracer, tracee) || tracee->is_launcher || descriptor_shortages())
         return;
-    if (has_probed_allocator(tracer, tracee))
+    if (has_probed_allocator(tracer, tracee) || has_unfollowed_allocator(tracee))
         return;
     const char *advice = tracer_lacks_pauses(tracer)
                              ? ". This kernel cannot pause an exec, so give a static program to `run` itself"
