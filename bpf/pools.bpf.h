@@ -90,6 +90,13 @@ __noinline int leave_pool_call(thread_handle given_thread, process_handle given_
         send_pool_record(&hit, call, HW_POOL_UNSEEN, 0, 0);
         return 0;
     }
+    if (call->role == HW_ROLE_DEVICE_REQUEST) {
+        /* One that stores its result returns a status. */
+        if (call->flags & HW_SITE_RESULT_IN_MEMORY)
+            result = (__u32)result ? 0 : read_word(thread, call->pointer);
+        send_pool_record(&hit, call, HW_DEVICE_RESULT, result, 0);
+        return 0;
+    }
     if (call->flags & HW_SITE_RESULT_IN_MEMORY)
         result = read_word(thread, call->pointer);
     if (!result || result == MAP_FAILED) {

@@ -5,12 +5,14 @@
  *
  *     malloc, free and their kin        heap.bpf.h
  *     declared pools, mmap and munmap   pools.bpf.h
+ *     devices' pools and contexts       devices.bpf.h
  *     calls that may touch probed code  mapping_calls.bpf.h
  *     fork, exec, dlopen, abort, ...    init.bpf.h
  *
  * The other files that are included here bring programs of their own, on tracepoints, perf events and
  * iterators. state.bpf.h has the terms. */
 #include "crash.bpf.h"
+#include "devices.bpf.h"
 #include "event_users.bpf.h"
 #include "growth.bpf.h"
 #include "heap.bpf.h"
@@ -224,12 +226,16 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
     bool has_record;
     if (is_heap_call)
         has_record = enter_heap_call(hit, entry, jumped);
+    else if (is_device_role(entry->site.role))
+        has_record = enter_device_call(hit, entry);
     else if (is_pool_call)
         has_record = enter_pool_call(hit, entry);
     else
         has_record = enter_cold_call(hit, entry, jumped);
     if (has_record)
         send_with_stack(hit);
+    if (is_device_role(entry->site.role))
+        send_device_call(HANDLE(thread), HANDLE(hit->process), id, thread->walk.hash);
 
     /* By now userspace knows the stack, so its hash is enough. */
     if (is_first_cuda_use) {
@@ -369,7 +375,9 @@ int on_entry(struct pt_regs *registers)
             send_exit_call(&hit, registers, register_value(hit.thread, site->pointer));
         return 0;
     }
-    if (site->role >= HW_ROLE_HANDOVER)
+    if (is_device_call_without_stack(site, hit.thread))
+        note_device_call(&hit, site, id);
+    else if (site->role >= HW_ROLE_HANDOVER)
         notice_call(&hit, site, id, arch_flags(registers));
     else if (site->role != HW_ROLE_EXIT)
         enter_call(&hit, site, id, registers);

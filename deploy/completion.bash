@@ -7,7 +7,7 @@ _heapwarden() {
     elif [[ $word == -* ]]; then
         choices=$(heapwarden "${COMP_WORDS[1]}" --help 2>/dev/null | grep '^  -' | grep -o -- '--[a-z-]*')
     elif [ "${COMP_WORDS[COMP_CWORD - 1]}" = --format ]; then
-        choices='perfetto chrome pprof folded jsonl'
+        choices='perfetto chrome pprof pytorch folded jsonl'
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

@@ -5,7 +5,7 @@ if (( CURRENT == 2 )); then
 elif [[ $PREFIX == -* ]]; then
     compadd -- ${(f)"$(heapwarden $words[2] --help 2>/dev/null | grep '^  -' | grep -o -- '--[a-z-]*')"}
 elif [[ $words[CURRENT-1] == --format ]]; then
-    compadd perfetto chrome pprof folded jsonl
+    compadd perfetto chrome pprof pytorch folded jsonl
 elif [[ $words[2] == (attach|inspect|doctor) && $words[CURRENT-1] != -* ]]; then
     _pids
 else

@@ -44,12 +44,16 @@ enum hw_role {
     HW_ROLE_POOL_ALLOC,
     HW_ROLE_POOL_REALLOC,
     HW_ROLE_POOL_FREE,
-    HW_ROLE_POOL_JUMP,  /* out of such a function, which then has no exit to probe */
-    HW_ROLE_MAPPING,    /* mmap, mremap or mprotect, where it is probed only to keep the target safe */
-    HW_ROLE_DEAD_END,   /* behind a call that other sites take never to return */
-    HW_ROLE_HANDOVER,   /* a jump by which an allocator's own code goes on into its free */
-    HW_ROLE_UNSEEN,     /* a function whose effect on the heap cannot be followed block by block */
-    HW_ROLE_SIZE_QUERY, /* after it a program may use more of the block than it asked for */
+    HW_ROLE_DEVICE_CALL,    /* of a device's driver or pool: see bpf/devices.bpf.h */
+    HW_ROLE_DEVICE_REQUEST, /* the same, and its result is needed */
+    HW_ROLE_DEVICE_REFUSAL, /* like HW_ROLE_DEVICE_CALL, and the thread waits */
+    HW_ROLE_POOL_JUMP,      /* out of such a function, which then has no exit to probe */
+    HW_ROLE_MAPPING,        /* mmap, mremap or mprotect, where it is probed only to keep the target safe */
+    HW_ROLE_DEAD_END,       /* behind a call that other sites take never to return */
+    HW_ROLE_HANDOVER,       /* a jump by which an allocator's own code goes on into its free */
+    HW_ROLE_UNSEEN,         /* a function whose effect on the heap cannot be followed block by block */
+    HW_ROLE_SIZE_QUERY,     /* after it a program may use more of the block than it asked for */
+    HW_ROLE_DEVICE_NOTE,    /* like HW_ROLE_DEVICE_CALL, without a stack */
     HW_ROLES,
 };
 

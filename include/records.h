@@ -73,6 +73,8 @@ enum hw_record_type {
     HW_COPIED_AREA,     /* area: a readable mapping of a process that is dying of a fault */
     HW_COPIED_PAGE,     /* area; its HW_PAGE bytes */
     HW_MAPPING_CALL,    /* none; struct hw_mapping_call */
+    HW_DEVICE_CALL,     /* block, with the arguments that the site names; struct hw_device_call */
+    HW_DEVICE_RESULT,   /* block: the address is what such a call has returned or stored, or 0 if it failed */
     HW_FIRST_PART,      /* these three are a struct hw_part, and no struct hw_record */
     HW_MIDDLE_PART,
     HW_LAST_PART,
@@ -329,6 +331,12 @@ enum {
 struct hw_mapping_call {
     __u64 arguments[HW_MAPPING_ARGUMENTS];
     __u64 return_address;
+};
+
+/* A call that tells of a device's memory: see bpf/devices.bpf.h. */
+struct hw_device_call {
+    __u64 arguments[HW_MAPPING_ARGUMENTS]; /* valid only where the function's letters have a k */
+    __u32 properties[4];                   /* if it stores its result: what its third argument points at */
 };
 
 /* What /proc would have said of a dying process that has no probes. */

@@ -7,7 +7,7 @@
  * file holds several: the standard names, such as `malloc`, go to the first that can claim them. */
 #define ALLOCATORS(each)                                                                                     \
     each(tcmalloc) each(google_tcmalloc) each(jemalloc) each(mimalloc) each(tbb) each(glibc) each(musl)      \
-        each(cuda)
+        each(cuda) each(pytorch) each(tensorflow)
 
 #define DECLARE(name) extern const struct allocator_kind name##_allocator;
 ALLOCATORS(DECLARE)

@@ -29,9 +29,10 @@ struct allocator_identity {
     bool is_libc;        /* it counts only in a C library, because other allocators imitate its names */
     bool defines_malloc; /* a `malloc` in the same file belongs to it */
 
-    const char *library;       /* how the soname starts, when the allocator is a library of its own */
-    const char *proxy_library; /* the same for a library whose `malloc` only passes calls on to it */
-    const char *sonames[2];    /* the files to probe in advance where a dlopen cannot be paused */
+    const char *library;        /* how the soname starts, when the allocator is a library of its own */
+    const char *proxy_library;  /* the same for a library whose `malloc` only passes calls on to it */
+    const char *device_library; /* how the name of a file starts that a process needs to use its device */
+    const char *sonames[2];     /* the files to probe in advance where a dlopen cannot be paused */
 
     const char *internal_prefixes[2]; /* how the names of its internal functions start */
     /* Patterns for the exports that neither hand out a block nor take one back, without the prefix and ended
@@ -191,6 +192,7 @@ struct allocator_kind {
     uint16_t site_flags; /* the traits that BPF needs: each of its probes gets these of enum hw_site_flag */
     struct allocator_blocks blocks;
     struct allocator_judgement judgement;
+    const struct device_pool *device_pool;   /* NULL unless it is a framework's pool on a device */
     const struct allocator_remedy *remedies; /* the first that fits is shown; may be NULL */
 };
 

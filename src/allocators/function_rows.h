@@ -22,6 +22,17 @@
      .site_flags = HW_SITE_CONTROL}
 /* A function after which the program may use more of a block than it asked for. */
 #define SIZE_QUERY(symbol) {.name = symbol, .role = HW_ROLE_SIZE_QUERY, .arguments = "p"}
+/* Functions that tell of a device's memory, and are no heap calls. `action` is an enum device_action. A note
+ * needs no stack, and a request needs its result too. */
+#define DEVICE_ROW(symbol, letters, which, action, ...)                                                      \
+    {.name = symbol, .role = which, .arguments = letters, .device_action = action, __VA_ARGS__}
+#define DEVICE_NOTE(symbol, letters, action, ...)                                                            \
+    DEVICE_ROW(symbol, letters, HW_ROLE_DEVICE_NOTE, action, __VA_ARGS__)
+#define DEVICE_CALL(symbol, letters, action, ...)                                                            \
+    DEVICE_ROW(symbol, letters, HW_ROLE_DEVICE_CALL, action, __VA_ARGS__)
+#define DEVICE_REFUSAL(symbol, letters, action) DEVICE_ROW(symbol, letters, HW_ROLE_DEVICE_REFUSAL, action, )
+#define DEVICE_REQUEST(symbol, letters, action, ...)                                                         \
+    DEVICE_ROW(symbol, letters, HW_ROLE_DEVICE_REQUEST, action, __VA_ARGS__)
 
 /* The options. */
 #define THROWS .may_throw = true

@@ -2,6 +2,7 @@
  * define. */
 #pragma once
 
+#include "allocators/devices.h"
 #include "base/memory.h"
 #include "maps.h"
 #include "model/event.h"
@@ -15,6 +16,7 @@ struct heap_function {
      *   s  the size
      *   c  a count that multiplies the size
      *   a  the alignment
+     *   k  an argument that is passed on as it is, and so must still be in its own register
      *   _  anything else */
     const char *arguments;
     uint16_t site_flags; /* enum hw_site_flag */
@@ -22,6 +24,7 @@ struct heap_function {
     bool has_heap_forms; /* it also exists as heap_NAME and theap_NAME, which take a heap first */
     bool zeroes;         /* it clears the block, though it has no count as calloc does */
     enum unseen_effect effect; /* for HW_ROLE_UNSEEN */
+    enum device_action device_action;
 };
 
 /* A NULL name ends each of these tables. */

@@ -59,6 +59,17 @@ bool name_is_allocators_internal(const char *name)
     return false;
 }
 
+bool name_is_of_device_pool(const char *name)
+{
+    for (const struct allocator_kind *const *kind = allocator_kinds; *kind; kind++) {
+        const struct allocator_identity *identity = &(*kind)->identity;
+        for (size_t i = 0; (*kind)->device_pool && i < COUNT_OF(identity->interfaces); i++)
+            if (identity->interfaces[i].prefix && text_starts_with(name, identity->interfaces[i].prefix))
+                return true;
+    }
+    return false;
+}
+
 /* Whether the file is the allocator's own library, which holds nothing else. */
 static bool is_own_library(const struct survey *survey, const struct allocator_kind *kind)
 {
@@ -117,6 +128,7 @@ static void want_probe(struct survey *survey, const struct allocator_kind *kind,
         .site_flags = function->site_flags | (is_heap_call ? kind->site_flags : 0),
         .may_throw = function->may_throw,
         .effect = function->effect,
+        .device_action = function->device_action,
         .allocator = kind,
     };
     vec_push(&survey->wanted, probe);
@@ -339,7 +351,8 @@ static void add_allocator(struct survey *survey, const struct found_allocator *f
     }
     if (is_own_library(survey, kind))
         binary->flags |= MODULE_ALLOCATOR;
-    if (!binary->allocator)
+    /* A device's pool is nothing that a `malloc` or a `free` could be bound to. */
+    if (!binary->allocator && !kind->device_pool)
         binary->allocator = kind;
     if (kind->identity.harmless_exports) {
         if (!exports_internals(survey, found))
@@ -375,7 +388,7 @@ static void search_for_kind(struct survey *survey, const struct allocator_kind *
             continue;
         bool has_standard_names = !result->is_malloc_claimed && owns_malloc(survey, &found);
         add_allocator(survey, &found, has_standard_names);
-        result->has_any = true;
+        result->has_any |= !kind->device_pool;
         result->has_libc_allocator |= identity->is_libc;
         result->is_malloc_claimed |= has_standard_names;
     }

@@ -9,6 +9,8 @@
 
 /* Whether a symbol is named like an internal function of any allocator. */
 bool name_is_allocators_internal(const char *name);
+/* Whether a name may be that of a function of a framework's pool on a device. */
+bool name_is_of_device_pool(const char *name);
 
 /* Adds to the survey's wanted probes, marks the allocators' code with FRAME_ALLOCATOR, and sets the binary's
  * `allocator`, `hidden_allocator`, `query_functions` and `has_unknown_malloc`. */

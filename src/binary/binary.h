@@ -47,7 +47,8 @@ struct probe_site {
     const struct allocator_kind *allocator; /* for the entry of an allocator's function; otherwise NULL */
     enum unseen_effect effect;              /* for HW_ROLE_UNSEEN */
     const char *name;                       /* the same: the function's, kept in `site_names` */
-    uint32_t pool_row;                      /* of a declared function (pool_declarations.h), or 0 */
+    enum device_action device_action;
+    uint32_t pool_row; /* of a declared function (pool_declarations.h), or 0 */
 };
 
 typedef VEC(struct probe_site) site_vec;

@@ -29,7 +29,7 @@ static bool defines(const struct survey *survey, const char *name)
 static bool may_matter(const char *name)
 {
     if (!text_starts_with(name, "_Z") || name_is_allocators_internal(name) ||
-        name_is_of_unfollowed_allocator(name))
+        name_is_of_unfollowed_allocator(name) || name_is_of_device_pool(name))
         return true;
     bool may_be_new_or_delete = name[2] == 'n' || name[2] == 'd';
     if (may_be_new_or_delete)

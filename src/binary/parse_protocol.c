@@ -98,6 +98,7 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
     each(address, ANY) \
     each(pool_row, ANY) \
     each(effect, UNSEEN_EFFECTS) \
+    each(device_action, DEVICE_ACTIONS) \
     each(site.offset, ANY) \
     each(site.frame_size, ANY) \
     each(site.into_function, ANY) \

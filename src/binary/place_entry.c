@@ -33,6 +33,11 @@ static bool locate_arguments(const struct wanted_probe *probe, const struct regi
         char letter = probe->arguments[i];
         if (letter == '_')
             continue;
+        if (letter == 'k') {
+            if (!origins_is_unchanged(origins, processor->arguments[probe->first_argument + i]))
+                return false;
+            continue;
+        }
         uint8_t holder = origins_find_holder(origins, processor->arguments[probe->first_argument + i]);
         if (holder == HW_NO_REGISTER && !is_optional_argument(probe, letter))
             return false;

@@ -124,6 +124,13 @@ static void place_by_role(struct placement *placement, const struct wanted_probe
     case HW_ROLE_POOL_REALLOC:
         place_on_pool_allocation(placement, probe, code);
         break;
+    case HW_ROLE_DEVICE_REQUEST:
+        place_at_entry(placement, probe, code, probe->site_flags);
+        place_at_exits(placement, probe, HW_ROLE_EXIT, false);
+        break;
+    case HW_ROLE_DEVICE_CALL:
+    case HW_ROLE_DEVICE_NOTE:
+    case HW_ROLE_DEVICE_REFUSAL:
     case HW_ROLE_POOL_FREE:
     case HW_ROLE_MAPPING:
         place_at_entry(placement, probe, code, probe->site_flags);
@@ -203,6 +210,7 @@ static struct blocked_group place_all_or_none(struct binary *binary, const wante
         for (size_t i = first; i < binary->sites.count; i++) {
             binary->sites.items[i].site.spare_rule = spare_rule_of(probe, policy);
             binary->sites.items[i].pool_row = probe->pool_row;
+            binary->sites.items[i].device_action = probe->device_action;
             binary->sites.items[i].site.is_of_heap = probe->allocator && !probe->allocator->traits.is_device;
         }
     }
@@ -228,7 +236,7 @@ static void hide_allocator(struct binary *binary, const struct allocator_kind *a
         return;
     binary->allocator = NULL;
     vec_each(probe, remaining)
-        if (!binary->allocator)
+        if (!binary->allocator && probe->allocator && !probe->allocator->device_pool)
             binary->allocator = probe->allocator;
 }
 

@@ -7,6 +7,7 @@ struct wanted_probe {
     struct function function;
     const char *name;          /* for HW_ROLE_UNSEEN */
     enum unseen_effect effect; /* the same */
+    enum device_action device_action;
     enum hw_role role;
     const char *arguments;                  /* a letter for each, as in struct heap_function */
     uint8_t first_argument;                 /* how many arguments come before those */

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/text.h"
+#include "output/text/text_devices.h"
 #include "output/text/text_memory.h"
 
 #define REDRAW_INTERVAL SECOND
@@ -95,6 +96,8 @@ void live_display_update(struct live_display *display, const struct reporter *re
         draw_growth(display, reporter);
     else
         show_progress(display, model, tracer, now);
+    if (display->kind == DISPLAY_TOP || (display->kind == DISPLAY_GROWTH && !has_findings(reporter)))
+        text_put_devices_now(&reporter->text, model);
     schedule_update(display, reporter->options, now);
 }
 

@@ -9,6 +9,7 @@
 #include "cli/session.h"
 #include "cli/target_options.h"
 #include "examine/core_exam.h"
+#include "examine/device_use.h"
 #include "examine/holders/holder_search.h"
 #include "examine/introductions.h"
 #include "examine/memory/memory_survey.h"
@@ -168,9 +169,27 @@ static void watch(struct session *session, const struct options *options)
     allocation_windows_free(windows);
 }
 
-/* Returns the exit status. */
-static int follow_growth(const struct options *options, const u32_vec *pids)
+/* The probes for devices go into all of the processes or into none. */
+static bool should_follow_devices(const struct options *options, const u32_vec *pids)
 {
+    bool has_user = false, is_forbidden = options->no_probes;
+    vec_each(named, pids) {
+        u32_vec family = processes_in_family(*named);
+        vec_each(pid, &family) {
+            has_user |= process_may_use_device(*pid);
+            is_forbidden |= process_opts_out(*pid);
+        }
+        vec_free(&family);
+    }
+    return has_user && !is_forbidden;
+}
+
+/* Returns the exit status. */
+static int follow_growth(const struct options *given, const u32_vec *pids)
+{
+    struct options completed = *given;
+    const struct options *options = &completed;
+    completed.follows_devices = should_follow_devices(given, pids);
     struct session session;
     int status = EXIT_TOOL_FAILED;
     if (session_open(&session, options) && tracer_attach(session.tracer, pids, /*must_succeed=*/true)) {

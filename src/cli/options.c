@@ -157,7 +157,7 @@ static const struct option table[] = {
     {"debug-dir", "DIR", REPLAYING | COMMAND_INSPECT, VALUE_TEXTS, FIELD(debug_directories),
      .help = "look here for symbols that the host lacked"},
     {"format", "F", COMMAND_EXPORT, VALUE_TEXT, FIELD(format),
-     .help = "perfetto, chrome, pprof, folded or jsonl"},
+     .help = "perfetto, chrome, pprof, pytorch, folded or jsonl"},
     {"output", "FILE", COMMAND_EXPORT, VALUE_TEXT, FIELD(output), "where to write; - is stdout",
      .letter = 'o'},
     {"help", NULL, ALL_COMMANDS, VALUE_NONE, FIELD(wants_help), "show this", .letter = 'h'},

@@ -67,6 +67,7 @@ struct options {
     uint64_t buffer; /* a power of two */
     bool no_python;
     bool quick;
+    bool follows_devices; /* no option: `memory` sets it for a process that may use one */
     bool no_probes;
     long repeat;
     bool light;

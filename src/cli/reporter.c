@@ -7,9 +7,11 @@
 #include "cli/outputs.h"
 #include "detect/dispatch.h"
 #include "examine/sources/source_files.h"
+#include "output/json/json_devices.h"
 #include "output/json/json_memory.h"
 #include "output/json/sarif.h"
 #include "output/line_lookup.h"
+#include "output/text/text_devices.h"
 #include "output/text/text_finding.h"
 #include "output/text/text_memory.h"
 #include "output/text/text_profile.h"
@@ -270,6 +272,7 @@ static bool finish_json(struct reporter *reporter, const string_vec *unused_supp
     const struct model *model = reporter->analysis->model;
     if (reporter->is_deferred || model_profile_is_of_growth(model))
         json_put_memory(json, model, reporter->options->grouping);
+    json_put_devices(json, model, reporter->options->grouping);
     if (reporter->is_deferred)
         json_put_line(json, json_profile(model, reporter->options->grouping));
     if (reporter->earlier)
@@ -325,6 +328,8 @@ static void put_figures(const struct reporter *reporter)
         text_put_memory(&reporter->text, model);
     else if (reporter->is_deferred)
         text_put_profile(&reporter->text, model);
+    if (!reporter->earlier)
+        text_put_devices(&reporter->text, reporter->analysis);
 }
 
 /* Makes the findings that only the end can show, and writes all that are still to be written. */

@@ -48,6 +48,7 @@ static struct tracer_options choose_tracer_options(const struct options *options
         tracer.plan = PLAN_INSPECT;
     } else if (options->command == COMMAND_MEMORY) {
         tracer.plan = PLAN_MEMORY;
+        tracer.follows_devices = options->follows_devices;
         tracer.seeks_holders = !options->quick;
         tracer.depth = GROWTH_STACK_DEPTH;
         tracer.ring_size = GROWTH_RING_SIZE;

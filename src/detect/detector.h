@@ -66,6 +66,12 @@ u32_vec family_hang_stacks_to_classify(const struct analysis *analysis, const st
 void detect_out_of_memory(struct analysis *analysis, const struct process *process);
 /* The stacks which that will group by source line. The caller frees the list. */
 u32_vec out_of_memory_stacks_to_group(const struct catalog *catalog, const struct process *process);
+/* For EVENT_DEVICE_REFUSAL. It reports nothing yet, and leaves the refusal in the process. */
+void detect_device_refusal(struct analysis *analysis, struct process *process, const struct event *request);
+/* The stacks which that will group by source line. The caller frees the list. */
+u32_vec device_refusal_stacks_to_group(const struct process *process, const struct event *request);
+/* For every event of a process that has such a refusal, before any other detector. */
+void detect_outcome_of_refusal(struct analysis *analysis, struct process *process, const struct event *event);
 /* For the end of the run. With `only_lost`, blocks that are still reachable are left out, and the rest are
  * errors. */
 void detect_leaks(struct analysis *analysis, bool only_lost);

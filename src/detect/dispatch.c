@@ -6,6 +6,8 @@
 
 static void detect_in_process(struct analysis *analysis, struct process *process, const struct event *event)
 {
+    if (process->has_refusal)
+        detect_outcome_of_refusal(analysis, process, event);
     switch (event->type) {
     case EVENT_FREE:
         detect_bad_free(analysis, process, event);
@@ -27,6 +29,9 @@ static void detect_in_process(struct analysis *analysis, struct process *process
         break;
     case EVENT_OUT_OF_MEMORY:
         detect_out_of_memory(analysis, process);
+        break;
+    case EVENT_DEVICE_REFUSAL:
+        detect_device_refusal(analysis, process, event);
         break;
     case EVENT_CUDA_CALL:
         detect_cuda_after_fork(analysis, process, event);
@@ -85,7 +90,11 @@ u32_vec analysis_stacks_to_classify(const struct analysis *analysis, const struc
 
 u32_vec analysis_stacks_to_group(const struct analysis *analysis, const struct event *event)
 {
-    assert(event->type == EVENT_OUT_OF_MEMORY);
+    assert(event->type == EVENT_OUT_OF_MEMORY || event->type == EVENT_DEVICE_REFUSAL);
     const struct process *process = model_find_process(analysis->model, event->pid);
-    return process ? out_of_memory_stacks_to_group(analysis->catalog, process) : (u32_vec){0};
+    if (!process)
+        return (u32_vec){0};
+    if (event->type == EVENT_DEVICE_REFUSAL)
+        return device_refusal_stacks_to_group(process, event);
+    return out_of_memory_stacks_to_group(analysis->catalog, process);
 }

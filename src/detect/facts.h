@@ -30,6 +30,7 @@ enum facts_type {
     FACTS_LOST_WORKER,
     FACTS_LEAK,
     FACTS_OUT_OF_MEMORY,
+    FACTS_DEVICE_REFUSAL,
     FACTS_TYPES,
 };
 
@@ -260,6 +261,7 @@ struct facts {
         struct lost_worker_facts lost_worker;
         struct leak_facts leak;
         struct out_of_memory_facts out_of_memory;
+        struct device_refusal device_refusal;
     };
 };
 

@@ -19,6 +19,7 @@ const struct finding_kind_info finding_kinds[FINDING_KINDS] = {
     [FINDING_USE_AFTER_FREE] = {"use-after-free", true},
     [FINDING_CRASH] = {"crash", true},
     [FINDING_OUT_OF_MEMORY] = {"out-of-memory", true},
+    [FINDING_DEVICE_OUT_OF_MEMORY] = {"device-out-of-memory", false},
 };
 
 const char *const stack_role_keys[STACK_ROLES] = {
@@ -46,6 +47,9 @@ static void facts_free(struct facts *facts)
         break;
     case FACTS_HUNG_CHILD:
         vec_free(&facts->hung_child.candidates);
+        break;
+    case FACTS_DEVICE_REFUSAL:
+        vec_free(&facts->device_refusal.lines);
         break;
     case FACTS_OUT_OF_MEMORY:
         vec_free(&facts->out_of_memory.figures);

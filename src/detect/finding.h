@@ -26,6 +26,7 @@ enum finding_kind {
     FINDING_USE_AFTER_FREE,
     FINDING_CRASH,
     FINDING_OUT_OF_MEMORY,
+    FINDING_DEVICE_OUT_OF_MEMORY,
     FINDING_KINDS,
 };
 
@@ -73,7 +74,7 @@ struct thread_group {
 struct finding {
     enum finding_kind kind;
     uint64_t fingerprint;
-    bool is_error; /* as its kind says, except that the user can make leaks errors */
+    bool is_error; /* as its kind says, except for leaks and for a refusal of device memory */
     bool is_suppressed;
 
     /* All occurrences. */

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "model/apply_devices.h"
 #include "model/apply_memory.h"
 #include "model/forks.h"
 #include "model/initializers.h"
@@ -83,6 +84,8 @@ static void apply_loss(struct model *model, struct process *process)
     heap_close(model->catalog, &space->heap, &model->history, BLOCK_FORGOTTEN);
     heap_close(model->catalog, &space->pools, &model->pool_history, BLOCK_FORGOTTEN);
     own_mappings_close(&space->own_mappings, &model->history.profile, BLOCK_FORGOTTEN);
+    vec_each(device, &process->devices)
+        device_forget_blocks(*device);
     process->initializers.count = 0;
 }
 
@@ -226,6 +229,14 @@ static void apply_process_event(struct model *model, struct process *process, co
             process->cuda = (struct cuda_use){.pid = process->pid, .stack = event->stack};
         if (event->flags & CUDA_FOUND_NO_DEVICE)
             process->cuda.has_no_device = true;
+        break;
+    case EVENT_DEVICE_ALLOC:
+    case EVENT_DEVICE_FREE:
+    case EVENT_DEVICE_TOTALS:
+        apply_device_event(model, process, event);
+        break;
+    case EVENT_DEVICE_HOLDER:
+        process->refusal.holder = event->note.text;
         break;
     case EVENT_THREAD_STATE:
         snapshot_add_thread(model->catalog, process, event);

@@ -62,6 +62,11 @@ const char *event_type_name(enum event_type type)
         [EVENT_FAMILY] = "family",
         [EVENT_COMMAND] = "command",
         [EVENT_THREAD_NAME] = "thread-name",
+        [EVENT_DEVICE_ALLOC] = "device-alloc",
+        [EVENT_DEVICE_FREE] = "device-free",
+        [EVENT_DEVICE_TOTALS] = "device-totals",
+        [EVENT_DEVICE_REFUSAL] = "device-refusal",
+        [EVENT_DEVICE_HOLDER] = "device-holder",
         [EVENT_HEAP_TRACING] = "heap-tracing",
         [EVENT_HOLDER] = "holder",
     };

@@ -68,6 +68,11 @@ enum event_type {
     EVENT_PEAK,          /* what a stack's growth was at the process's largest size so far [growth] */
     EVENT_MAPPING_USE, /* how much of a mapping with MMAP_MEASURED is in use [map, the start and that size] */
     EVENT_HOLDER,      /* a part of the list of what holds memory: see holder_list.h [holder] */
+    EVENT_DEVICE_ALLOC,   /* a block of a device's memory was allocated: see devices.h [device] */
+    EVENT_DEVICE_FREE,    /* one was freed [device, the size only if it is known] */
+    EVENT_DEVICE_TOTALS,  /* a pool's own totals differ from the sum of its blocks [device_totals] */
+    EVENT_DEVICE_REFUSAL, /* a pool has no room for a request [device_refusal] */
+    EVENT_DEVICE_HOLDER,  /* the path of what holds the blocks that had grown by that refusal [note] */
     EVENT_TYPES,
 };
 
@@ -159,6 +164,15 @@ enum {
     LINK_INHERITED = 1 << 0, /* it seems to have that end of a pipe, or that lock, only by a fork */
     LINK_OF_PARENT = 1 << 1, /* a thread that the fork left behind */
     LINK_KILLED = 1 << 2,    /* a child that has died of the signal in `tid`, and is not reaped */
+
+    /* EVENT_DEVICE_ALLOC, and the first on EVENT_DEVICE_FREE too */
+    DEVICE_OF_DRIVER = 1 << 0, /* the block is the driver's, and not a pool's */
+    DEVICE_SEGMENT = 1 << 1,   /* a pool has taken it from the driver */
+    DEVICE_NEW_CALL = 1 << 2,  /* the program has moved on to another part of its step since the last block */
+    DEVICE_INSIDE_STEP = 1 << 3, /* the framework is running such a part, as it does a model's layers */
+
+    /* EVENT_DEVICE_TOTALS */
+    DEVICE_RESERVED_UNKNOWN = 1 << 0,
 
     /* EVENT_FAMILY */
     FAMILY_TO_SHOW = 1 << 0, /* its threads are to be listed for the user */
@@ -429,9 +443,23 @@ struct event {
             uint64_t block;
         } stray_write;
         struct {
+            uint64_t address; /* with UNSEEN_RESET: the one block that is freed, or 0 for all */
             uint32_t allocator;
             uint8_t effect; /* an enum unseen_effect */
         } unseen;
+        struct {
+            uint64_t address, size;
+            uint32_t name, allocator; /* the name is the device's, here and in the next two */
+        } device;
+        struct {
+            uint64_t allocated, reserved;
+            uint32_t name, allocator;
+        } device_totals;
+        struct {
+            uint64_t size;
+            uint64_t capacity; /* of the whole device, or 0 if that is not known */
+            uint32_t name, allocator;
+        } device_refusal;
         struct {
             uint64_t thread_pointer;
         } thread_exit;

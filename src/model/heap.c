@@ -311,6 +311,16 @@ static void reset_allocator(struct heap *heap, struct heap_history *history, uin
     vec_free(&reset.live_addresses);
 }
 
+/* For a reset that leaves some of the allocator's blocks alone, as that of one device does. */
+static void reset_block(struct heap *heap, struct heap_history *history, uint32_t allocator, uint64_t address)
+{
+    const struct block *block = ledger_find(&heap->ledger, address);
+    if (!block || block->is_freed || block->allocator != allocator)
+        return;
+    remove_from_totals(heap, history, address, block, BLOCK_FREED);
+    ledger_remove(&heap->ledger, address);
+}
+
 static void allocator_set_add(uint64_t *set, uint32_t allocator)
 {
     set[allocator / 64] |= 1ULL << (allocator % 64);
@@ -333,7 +343,10 @@ void heap_note_unseen_call(struct heap *heap, struct heap_history *history, cons
         unseen->reused_up_to = history->last_lifetime;
         break;
     case UNSEEN_RESET:
-        reset_allocator(heap, history, allocator);
+        if (event->unseen.address)
+            reset_block(heap, history, allocator, event->unseen.address);
+        else
+            reset_allocator(heap, history, allocator);
         break;
     default:
         break;

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "model/apply_devices.h"
 #include "model/forks.h"
 #include "model/initializers.h"
 #include "model/snapshots.h"
@@ -110,6 +111,8 @@ static void drop_image(struct model *model, struct process *process, enum block_
     vec_free(&process->snapshot);
     vec_free(&process->links);
     family_snapshot_clear(&process->family_snapshot);
+    process_end_devices(model, process);
+    vec_free(&process->refusal.lines);
     fork_state_release(process->birth_fork);
     model->resident -= process->resident;
     if (process->footprint && !is_footprint_wanted(model, process, end))
@@ -253,6 +256,9 @@ void model_free(struct model *model)
     vec_each(footprint, &model->footprints)
         footprint_free(*footprint);
     vec_free(&model->footprints);
+    vec_each(device, &model->devices)
+        device_free(*device);
+    vec_free(&model->devices);
     vec_free(&model->leaks);
     vec_free(&model->unscanned);
     vec_free(&model->blind_spots);

@@ -14,6 +14,7 @@
 
 #include "model/blind_spots.h"
 #include "model/catalog.h"
+#include "model/devices.h"
 #include "model/event.h"
 #include "model/footprint.h"
 #include "model/heap.h"
@@ -163,6 +164,9 @@ struct process {
     struct handled_fault handled_fault; /* the latest */
     bool has_crash_finding;
     struct cuda_use cuda;
+    device_vec devices;            /* the model owns them */
+    struct device_refusal refusal; /* the latest, while it is not known whether the process survives it */
+    bool has_refusal, is_refusal_reported;
     uint32_t threads_in_unseen_calls; /* how many have `may_be_in_unseen_call` */
     uint64_t unseen_calls_end_by;     /* the time by which those calls are taken to have returned */
     uint32_t forks_under_way;         /* how many threads have a `fork` */
@@ -182,6 +186,7 @@ struct model {
     struct process *latest; /* a cache for model_process(), or NULL */
     struct heap_history history, pool_history;
     VEC(struct footprint *) footprints; /* of some ended processes too */
+    device_vec devices;                 /* the same */
     event_vec leaks;                    /* every EVENT_LEAK */
     u32_vec unscanned; /* the names of programs that left blocks and were not searched for leaks */
     uint64_t resident, peak_resident; /* of all processes together */

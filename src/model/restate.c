@@ -62,6 +62,9 @@ static void restate_process(const struct model *model, struct event_sink sink, c
         restate(model, sink, pid, (struct event){.type = EVENT_LABEL, .note.text = *label});
     vec_each(mapping, &space->mappings)
         restate(model, sink, pid, mapping_to_event(mapping));
+    vec_each(device, &process->devices)
+        if ((*device)->allocator)
+            restate(model, sink, pid, device_totals_to_event(*device));
 }
 
 void model_restate(const struct model *model, struct event_sink sink)

@@ -11,7 +11,7 @@ void look_up_lines_for(const struct analysis *analysis, const struct event *even
         vec_each(stack, &stacks)
             stack_from_own_code(analysis->catalog, *stack);
         vec_free(&stacks);
-    } else if (event->type == EVENT_OUT_OF_MEMORY) {
+    } else if (event->type == EVENT_OUT_OF_MEMORY || event->type == EVENT_DEVICE_REFUSAL) {
         u32_vec stacks = analysis_stacks_to_group(analysis, event);
         vec_each(stack, &stacks)
             stack_origin_line(analysis->catalog, *stack);

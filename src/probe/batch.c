@@ -103,6 +103,7 @@ static struct site_info describe_site(struct catalog *catalog, struct module_fil
         .has_size = site->site.size != HW_NO_REGISTER,
         .clears = site->site.count != HW_NO_REGISTER,
         .effect = site->effect,
+        .device_action = site->device_action,
         .name = catalog_add_text(catalog, site->name),
         .pool_row = site->pool_row,
     };

@@ -12,7 +12,8 @@ struct site_info {
     bool clears;                    /* it is calloc or the like */
     enum unseen_effect effect;      /* for HW_ROLE_UNSEEN */
     uint32_t name;                  /* the same: the function's name, as a text of the catalog */
-    uint32_t pool_row;              /* see struct probe_site */
+    enum device_action device_action;
+    uint32_t pool_row; /* see struct probe_site */
     /* On a kernel that cannot pause threads, a file's code runs while its probes are being put in. This is
      * the time, by clock_now(), from which they were all there. On other kernels it is 0. */
     uint64_t live_since;

@@ -42,6 +42,9 @@ struct tracer_options {
     const char *guard;               /* a pattern for stack_matches(), or NULL */
     struct block_choice guard_block; /* narrows the pattern, unless its stack is 0 */
 
+    /* For PLAN_MEMORY. */
+    bool follows_devices; /* which takes probes, though none on the heap */
+
     /* For PLAN_SENTINEL. */
     const char *cgroup; /* NULL for the whole host */
     double fault_share; /* of one processor, for sampling page faults */

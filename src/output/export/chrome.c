@@ -67,6 +67,13 @@ static void put_size(FILE *out, uint32_t pid, enum timeline_counter counter, uin
     put_event(out, event);
 }
 
+static void put_device_size(FILE *out, const struct device_point *point)
+{
+    json_object *event = start_event(PHASE_COUNTER, point->name, point->pid, point->pid, point->time);
+    json_add_number(arguments_of(event), "bytes", point->bytes);
+    put_event(out, event);
+}
+
 static void put_slice(FILE *out, const struct timeline_mark *start, uint64_t end)
 {
     json_object *event = start_event(PHASE_SLICE, start->name, start->pid, start->tid, start->time);
@@ -101,6 +108,7 @@ static void *begin(FILE *out, const struct analysis *analysis)
     static const struct timeline_format format = {.process = put_process,
                                                   .thread = put_thread,
                                                   .size = put_size,
+                                                  .device_size = put_device_size,
                                                   .slice = put_slice,
                                                   .instant = put_instant};
     fputs("{\"traceEvents\":[\n", out);

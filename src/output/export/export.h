@@ -21,7 +21,8 @@ struct export_format {
     void (*end)(void *state, FILE *out, const struct analysis *analysis);
 };
 
-extern const struct export_format export_perfetto, export_chrome, export_pprof, export_folded, export_jsonl;
+extern const struct export_format export_perfetto, export_chrome, export_pprof, export_folded, export_jsonl,
+    export_memory_snapshot;
 extern const struct export_format *const export_formats[]; /* ends with NULL */
 
 /* Not among them: `report --html` writes it, and can give it several recordings. */

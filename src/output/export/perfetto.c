@@ -95,13 +95,13 @@ static void put_packet(FILE *out, enum packet_field field, byte_vec *content, ui
     vec_free(&trace);
 }
 
-static void put_counter_track(FILE *out, uint32_t pid, enum timeline_counter counter)
+static void put_counter_track(FILE *out, uint32_t pid, uint32_t counter, const char *name)
 {
     byte_vec track = {0}, description = {0};
     protobuf_put_number(&description, COUNTER_UNIT, UNIT_BYTES);
     protobuf_put_number(&track, TRACK_UUID, uuid(pid, FIRST_COUNTER_TRACK + counter));
     protobuf_put_number(&track, TRACK_PARENT, uuid(pid, PROCESS_TRACK));
-    protobuf_put_text(&track, TRACK_NAME, timeline_counter_names[counter]);
+    protobuf_put_text(&track, TRACK_NAME, name);
     protobuf_put_nested(&track, TRACK_COUNTER, &description);
     put_packet(out, PACKET_TRACK, &track, 0);
 }
@@ -115,7 +115,7 @@ static void put_process(FILE *out, uint32_t pid, const char *name)
     protobuf_put_nested(&track, TRACK_PROCESS, &process);
     put_packet(out, PACKET_TRACK, &track, 0);
     for (enum timeline_counter counter = 0; counter < TIMELINE_COUNTERS; counter++)
-        put_counter_track(out, pid, counter);
+        put_counter_track(out, pid, counter, timeline_counter_names[counter]);
 }
 
 static void put_thread(FILE *out, uint32_t pid, uint32_t tid, const char *name)
@@ -138,11 +138,24 @@ static byte_vec start_event(enum track_event_type type, uint64_t track)
     return event;
 }
 
-static void put_size(FILE *out, uint32_t pid, enum timeline_counter counter, uint64_t time, uint64_t bytes)
+static void put_point(FILE *out, uint32_t pid, uint32_t counter, uint64_t time, uint64_t bytes)
 {
     byte_vec event = start_event(TYPE_COUNTER, uuid(pid, FIRST_COUNTER_TRACK + counter));
     protobuf_put_number(&event, FIELD_COUNTER_VALUE, bytes);
     put_packet(out, PACKET_EVENT, &event, time);
+}
+
+static void put_size(FILE *out, uint32_t pid, enum timeline_counter counter, uint64_t time, uint64_t bytes)
+{
+    put_point(out, pid, counter, time, bytes);
+}
+
+static void put_device_size(FILE *out, const struct device_point *point)
+{
+    uint32_t counter = TIMELINE_COUNTERS + point->number;
+    if (point->is_first)
+        put_counter_track(out, point->pid, counter, point->name);
+    put_point(out, point->pid, counter, point->time, point->bytes);
 }
 
 static void annotate(byte_vec *event, const char *name, const char *text)
@@ -201,6 +214,7 @@ static void *begin(FILE *out, const struct analysis *analysis)
     static const struct timeline_format format = {.process = put_process,
                                                   .thread = put_thread,
                                                   .size = put_size,
+                                                  .device_size = put_device_size,
                                                   .slice = put_slice,
                                                   .instant = put_instant};
     struct perfetto *perfetto = must_alloc(sizeof(*perfetto));

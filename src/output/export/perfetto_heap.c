@@ -5,6 +5,7 @@
 #include <assert.h>
 
 #include "model/stack.h"
+#include "output/device_figures.h"
 #include "output/export/protobuf.h"
 
 /* The field numbers of profile_packet.proto and profile_common.proto, by message. */
@@ -260,10 +261,30 @@ void heap_dumps_take(struct heap_dumps *dumps, const struct event *event)
     }
 }
 
+/* A device is a heap of its own. A program frees its tensors as it ends, so the dump is of the peak. */
+static void put_device_dump(struct heap_dumps *dumps, const struct device *device)
+{
+    const struct profile *profile = device_main_profile(device);
+    byte_vec message = {0};
+    protobuf_put_number(&message, DUMP_PID, device->pid);
+    protobuf_put_number(&message, DUMP_TIME, profile->peak_time);
+    protobuf_put_text(&message, DUMP_HEAP_NAME, catalog_text(dumps->model->catalog, device->name));
+    vec_each(site, &profile->sites) {
+        struct amount at_peak = {.blocks = 1, .bytes = profile_bytes_at_peak(profile, site)};
+        if (!at_peak.bytes)
+            continue;
+        put_stack_if_new(dumps, stack_id(site->stack));
+        add_sample(&message, stack_id(site->stack), &(struct site){at_peak, at_peak});
+    }
+    protobuf_put_nested(&dumps->finished_dumps, PROFILE_DUMP, &message);
+}
+
 byte_vec heap_dumps_finish(struct heap_dumps *dumps)
 {
     map_each(entry, &dumps->running)
         finish_dump(dumps, entry->pointer);
+    vec_each(device, &dumps->model->devices)
+        put_device_dump(dumps, *device);
     byte_vec profile = dumps->interned;
     bytes_append(&profile, dumps->finished_dumps.items, dumps->finished_dumps.count);
     vec_free(&dumps->finished_dumps);

@@ -243,19 +243,57 @@ void pprof_end(struct pprof_writer *writer, const char *first_type, uint64_t sta
     free(writer);
 }
 
+/* These sample types follow the heap's, in a profile that has devices. */
+enum {
+    TYPE_DEVICE_IN_USE = HEAP_SAMPLE_TYPES,
+    TYPE_DEVICE_PEAK,
+    TYPES_WITH_DEVICES,
+};
+
+static void add_device_sample(struct pprof_writer *writer, const struct device *device, uint32_t stack,
+                              uint64_t in_use, uint64_t at_peak)
+{
+    if (!in_use && !at_peak)
+        return;
+    uint64_t values[TYPES_WITH_DEVICES] = {[TYPE_DEVICE_IN_USE] = in_use, [TYPE_DEVICE_PEAK] = at_peak};
+    string_vec labels = {0};
+    vec_push(&labels, must_format("device=%s", catalog_text(writer->catalog, device->name)));
+    vec_push(&labels, must_format("pid=%u", device->pid));
+    pprof_add_sample(writer, stack, values, &labels);
+    string_vec_free(&labels);
+}
+
+static void add_device_samples(struct pprof_writer *writer, const struct device *device)
+{
+    const struct profile *profiles[] = {&device->pool.profile, &device->outside.profile};
+    for (size_t i = 0; i < COUNT_OF(profiles); i++)
+        vec_each(site, &profiles[i]->sites)
+            add_device_sample(writer, device, site->stack, site->live.bytes,
+                              profile_bytes_at_peak(profiles[i], site));
+    uint32_t earlier = catalog_add_python_frame(writer->catalog, "(allocated before the tracing)", "", 0);
+    add_device_sample(writer, device, catalog_add_call(writer->catalog, 0, earlier),
+                      device_unfollowed_bytes(device), device->unfollowed_at_peak);
+}
+
 static void end(void *state, FILE *out, const struct analysis *analysis)
 {
     const struct model *model = analysis->model;
     struct pprof_writer *writer = pprof_begin(out, analysis->catalog);
     (void)state;
     pprof_add_heap_types(writer);
+    if (model->devices.count) {
+        pprof_add_type(writer, "device_inuse_space", "bytes");
+        pprof_add_type(writer, "device_peak_space", "bytes");
+    }
     vec_each(site, &model->history.profile.sites) {
-        uint64_t values[HEAP_SAMPLE_TYPES];
+        uint64_t values[TYPES_WITH_DEVICES] = {0};
         for (size_t measure = 0; measure < HEAP_SAMPLE_TYPES; measure++)
             values[measure] = profile_measure(&model->history.profile, site, (enum measure)measure);
         if (site->allocated.blocks)
             pprof_add_sample(writer, site->stack, values, NULL);
     }
+    vec_each(device, &model->devices)
+        add_device_samples(writer, *device);
     pprof_end(writer, measure_names[MEASURE_BYTES_IN_USE], model->started_at, model->time);
 }
 

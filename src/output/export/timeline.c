@@ -42,15 +42,19 @@ struct timeline {
     const struct analysis *analysis;
     struct map processes; /* by pid */
     struct map tracks;    /* by pid and tid */
-    uint32_t latest_pid;  /* whose heap the previous event changed */
-    uint64_t flows;       /* so far */
-    uint64_t last_edge;   /* the latest start or end of a slice */
+    struct device_counters devices;
+    uint32_t latest_pid; /* whose heap the previous event changed */
+    uint64_t flows;      /* so far */
+    uint64_t last_edge;  /* the latest start or end of a slice */
 };
 
 void *timeline_begin(const struct timeline_format *format, FILE *out, const struct analysis *analysis)
 {
     struct timeline *timeline = must_alloc(sizeof(*timeline));
-    *timeline = (struct timeline){.format = format, .out = out, .analysis = analysis};
+    *timeline = (struct timeline){.format = format,
+                                  .out = out,
+                                  .analysis = analysis,
+                                  .devices = {.put = format->device_size, .out = out}};
     return timeline;
 }
 
@@ -207,6 +211,7 @@ void timeline_take(void *state, const struct event *event)
 {
     static const char *const kinds[INIT_KINDS] = {"once", "static local", "dlopen"};
     struct timeline *timeline = state;
+    device_counters_take(&timeline->devices, timeline->analysis->model, event);
     /* The model applies an event after we have seen it, so its effect shows only at the next one. */
     if (timeline->latest_pid)
         sample_heap(timeline, timeline->latest_pid, timeline->analysis->model->time, /*is_last=*/false);
@@ -305,6 +310,13 @@ void timeline_occurred(void *state, const struct finding *finding, const struct 
         mark.tid = finding->tid;
         mark.flow = put_block_history(timeline, finding, event->pid);
     }
+    /* This one is reported only once its outcome is known. */
+    if (finding->kind == FINDING_DEVICE_OUT_OF_MEMORY) {
+        const struct event *request =
+            &model_find_process(timeline->analysis->model, event->pid)->refusal.request;
+        mark.tid = request->tid;
+        mark.time = request->time;
+    }
     struct finding_words words = finding_words_of(timeline->analysis->catalog, finding);
     mark.message = words.message;
     put_instant(timeline, mark, finding->stacks[STACK_MAIN].stack);
@@ -315,6 +327,7 @@ void timeline_end(void *state, FILE *out, const struct analysis *analysis)
 {
     struct timeline *timeline = state;
     (void)out;
+    device_counters_finish(&timeline->devices, analysis->model);
     map_each(entry, &timeline->tracks) {
         struct track *track = entry->pointer;
         close_slices(timeline, track, 0, analysis->model->time);

@@ -8,6 +8,7 @@
  * - A *flow* is a chain of arrows from instant to instant. */
 #pragma once
 
+#include "output/export/device_counters.h"
 #include "output/export/export.h"
 
 /* An instant, or the start of a slice. */
@@ -35,6 +36,7 @@ struct timeline_format {
     /* Once when it first appears, with no name, and once more at the end. */
     void (*thread)(FILE *out, uint32_t pid, uint32_t tid, const char *name);
     void (*size)(FILE *out, uint32_t pid, enum timeline_counter counter, uint64_t time, uint64_t bytes);
+    void (*device_size)(FILE *out, const struct device_point *point);
     /* Those of one thread nest, and come outermost first. */
     void (*slice)(FILE *out, const struct timeline_mark *start, uint64_t end);
     void (*instant)(FILE *out, const struct timeline_mark *mark);

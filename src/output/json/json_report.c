@@ -103,6 +103,59 @@ static void add_out_of_memory(json_object *record, struct catalog *catalog,
     }
 }
 
+static const char *const refusal_cause_names[REFUSAL_CAUSES] = {
+    [REFUSAL_GROWTH] = "growth",
+    [REFUSAL_LARGE_STEP] = "large-step",
+    [REFUSAL_FRAGMENTATION] = "fragmentation",
+    [REFUSAL_HELD_OUTSIDE] = "outside",
+    [REFUSAL_HELD_BY_OTHERS] = "others",
+    [REFUSAL_UNKNOWN] = "unknown",
+};
+
+void json_append_unfollowed(json_object *lines, uint64_t bytes)
+{
+    if (!bytes)
+        return;
+    json_object *entry = json_append_object(lines);
+    json_add_number(entry, "bytes", bytes);
+    json_add_flag(entry, "before_tracing", true);
+    json_add_array(entry, "stack");
+}
+
+static void append_device_line(json_object *lines, struct catalog *catalog, const struct device_line *line)
+{
+    json_object *entry = json_append_object(lines);
+    json_add_number(entry, "bytes", line->held.bytes);
+    json_add_number(entry, "blocks", line->held.blocks);
+    json_add_number(entry, "grown", line->grown);
+    json_add_stack(entry, catalog, line->stack);
+}
+
+static void add_refusal(json_object *finding, struct catalog *catalog, const struct device_refusal *refusal)
+{
+    const struct event *request = &refusal->request;
+    json_add_text(finding, "device", catalog_text(catalog, request->device_refusal.name));
+    json_add_text(finding, "cause", refusal_cause_names[refusal->cause]);
+    json_add_text(finding, "holder", catalog_text(catalog, refusal->holder));
+    json_add_number(finding, "allocated", refusal->allocated);
+    if (refusal->is_reserved_known)
+        json_add_number(finding, "reserved", refusal->allocated + refusal->unused);
+    json_add_number(finding, "outside", refusal->outside);
+    json_add_number(finding, "grown", refusal->grown);
+    if (request->device_refusal.capacity)
+        json_add_number(finding, "capacity", request->device_refusal.capacity);
+
+    json_object *lines = json_add_array(finding, "lines");
+    bool has_growing_line = !refusal->fastest_growing.stack;
+    vec_each(line, &refusal->lines) {
+        append_device_line(lines, catalog, line);
+        has_growing_line |= line->stack == refusal->fastest_growing.stack;
+    }
+    if (!has_growing_line)
+        append_device_line(lines, catalog, &refusal->fastest_growing);
+    json_append_unfollowed(lines, refusal->unfollowed);
+}
+
 void json_add_thread(json_object *thread, struct catalog *catalog, const struct thread_view *view)
 {
     json_add_number(thread, "pid", view->pid);
@@ -222,6 +275,8 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
         add_leak(record, &finding->facts.leak);
     if (finding->facts.type == FACTS_OUT_OF_MEMORY)
         add_out_of_memory(record, catalog, &finding->facts.out_of_memory);
+    if (finding->facts.type == FACTS_DEVICE_REFUSAL)
+        add_refusal(record, catalog, &finding->facts.device_refusal);
     add_threads(record, catalog, finding, &words.chain);
     rerun_free(&rerun);
     finding_words_free(&words);

@@ -15,6 +15,8 @@ void json_add_stack(json_object *object, struct catalog *catalog, uint32_t stack
 void json_add_thread(json_object *object, struct catalog *catalog, const struct thread_view *view);
 /* Adds the parts of a process's resident memory, their sum and the swap. */
 void json_add_parts(json_object *object, const event_vec *figures);
+/* Appends the entry for a device's memory from before the tracing, if there is any. */
+void json_append_unfollowed(json_object *lines, uint64_t bytes);
 
 json_object *json_finding(struct catalog *catalog, const struct finding *finding);
 /* The same as a single occurrence, in the process that has had it last. */

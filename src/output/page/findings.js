@@ -69,6 +69,7 @@ function findingView(finding) {
     lifeView(finding), finding.blocked.length > 0 && waitGraph(finding.blocked.slice(0, 12)),
     finding.chain && html("ol", {}, finding.chain.map((text) => html("li", {}, text))),
     finding.growth && html("ol", {}, finding.growth.map(grown)),
+    finding.device && deviceLinesView(`On ${finding.device} at that moment:`, finding.lines),
     steps.map((step, index) => stackView(`${step.title} here`, finding[step.key], index === 0)),
     finding.blocked.map((thread, index) => stackView(`Thread ${thread.tid} stands here`, thread.stack, !steps.length && !index)),
     html("p", { class: "hint" }, finding.hint));

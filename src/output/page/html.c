@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "output/export/export.h"
+#include "output/page/page_devices.h"
 #include "output/page/page_profile.h"
 #include "output/source_text.h"
 #include "output/words/finding_words.h"
@@ -18,7 +19,8 @@ EMBED(page_style, INCLUDE("src/output/page/style.css"));
 EMBED(page_library, INCLUDE(D3_SCRIPT));
 EMBED(page_script, INCLUDE("src/output/page/basics.js") INCLUDE("src/output/page/findings.js")
                        INCLUDE("src/output/page/timeline.js") INCLUDE("src/output/page/flame.js")
-                           INCLUDE("src/output/page/table.js") INCLUDE("src/output/page/main.js"));
+                           INCLUDE("src/output/page/table.js") INCLUDE("src/output/page/devices.js")
+                               INCLUDE("src/output/page/main.js"));
 
 /* One recording. */
 struct run {
@@ -32,6 +34,7 @@ struct run {
 
 struct page {
     struct usage_history *history;
+    struct device_histories devices;
     VEC(struct run) runs;
 };
 
@@ -63,6 +66,7 @@ static void take(void *state, const struct event *event)
 {
     struct page *page = state;
     usage_history_take(page->history, event);
+    device_histories_take(&page->devices, page->history->model, event);
     if (event->type == EVENT_SESSION) {
         struct run run = {.host = event->session.host,
                           .started_at = event->session.started_at,
@@ -184,6 +188,7 @@ static void end(void *state, FILE *out, const struct analysis *analysis)
 {
     struct page *page = state;
     json_object *data = gather_data(page, analysis);
+    page_add_devices(data, &page->devices, analysis->model);
     fprintf(out,
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src "

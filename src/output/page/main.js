@@ -35,5 +35,6 @@ function addProfile() {
 const section = (title, ...children) => html("section", {}, html("h2", {}, title), ...children);
 fill(document.body, {}, [html("header", {}, html("h1", {}, "heapwarden report"), data.runs.map(runView), summaryView()),
                          data.list.length > 0 && section("Findings", data.list.map(findingView))]);
+if (data.devices.length) document.body.append(section("Device memory", data.devices.map(deviceView)));
 if (stacks.some((stack) => stack.changes.length)) addProfile();
 if (data.blind_spots.length) document.body.append(section("Blind spots", html("ul", {}, data.blind_spots.map((text) => html("li", {}, text)))));

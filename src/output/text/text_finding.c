@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "output/text/text_devices.h"
 #include "output/text/text_growth.h"
 #include "output/text/text_memory.h"
 #include "output/text/text_stack.h"
@@ -190,6 +191,8 @@ static void put_finding(const struct text_report *report, struct catalog *catalo
     put_chain(report, &words.chain);
     if (finding->facts.type == FACTS_OUT_OF_MEMORY)
         put_figures(report, catalog, &finding->facts.out_of_memory);
+    if (finding->facts.type == FACTS_DEVICE_REFUSAL)
+        text_put_refusal(report, catalog, &finding->facts.device_refusal);
     put_stacks(report, catalog, finding, &words);
     put_threads(report, catalog, finding);
     text_end_line(report);

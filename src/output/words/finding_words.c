@@ -26,6 +26,7 @@ static void (*const word_facts[FACTS_TYPES])(const struct wording *wording) = {
     [FACTS_LOST_WORKER] = word_lost_worker,
     [FACTS_LEAK] = word_leak,
     [FACTS_OUT_OF_MEMORY] = word_out_of_memory,
+    [FACTS_DEVICE_REFUSAL] = word_device_refusal,
 };
 
 /* What a second run would add, by the user's hand or by the agent's. */
@@ -95,6 +96,7 @@ const char *finding_kind_meaning(enum finding_kind kind)
         [FINDING_USE_AFTER_FREE] = "A block was used after it was freed",
         [FINDING_CRASH] = "A fault ended the process",
         [FINDING_OUT_OF_MEMORY] = "The kernel killed the process for lack of memory",
+        [FINDING_DEVICE_OUT_OF_MEMORY] = "A framework was refused the memory of a device",
     };
     return meanings[kind];
 }

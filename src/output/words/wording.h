@@ -48,6 +48,8 @@ void word_thread_deadlock(const struct wording *wording);
 void word_process_cycle(const struct wording *wording);
 void word_dead_owner(const struct wording *wording);
 void word_lost_worker(const struct wording *wording);
+/* devices.c */
+void word_device_refusal(const struct wording *wording);
 /* memory.c */
 void word_leak(const struct wording *wording);
 void word_out_of_memory(const struct wording *wording);
