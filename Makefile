@@ -157,6 +157,7 @@ test-planted: all
 	scripts/planted/score $(BUILD)/heapwarden glibc --seed 200000 --peers 200
 	scripts/planted/score $(BUILD)/heapwarden tcmalloc mimalloc musl --seed 200000 --peers 30 --count 300
 	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 200000 --peers 30 --count 50
+	scripts/planted/score-spare $(BUILD)/heapwarden glibc musl tcmalloc jemalloc mimalloc --seed 500000 --count 200
 
 test-ml: checked
 	scripts/setup ml

@@ -12,6 +12,7 @@
 #include "trace/heap/heap_calls.h"
 #include "trace/heap/heap_checks.h"
 #include "trace/heap/leak_search.h"
+#include "trace/heap/overflow_checks.h"
 #include "trace/heap/pools.h"
 #include "trace/memory/growing_holders.h"
 #include "trace/memory/growth.h"
@@ -47,8 +48,10 @@ static void add_trace(struct tracer *tracer, const struct tracer_options *option
     crashes_add(tracer);
     allocator_state_add(tracer);
     heap_calls_add(tracer);
-    if (!options->only_counts_blocks)
+    if (!options->only_counts_blocks) {
         heap_checks_add(tracer);
+        overflow_checks_add(tracer);
+    }
     pools_add(tracer, (struct pools_parameters){options->pools, .follows_mappings = options->follows_memory});
     if (options->guard)
         guard_add(tracer, options->guard, options->guard_block);

@@ -144,6 +144,12 @@ static char *word_evidence(const struct damage_facts *facts)
         return must_format("The faulting instruction used a pointer that had just been loaded from 0x%" PRIx64
                            ", inside %s.",
                            facts->address, facts->has_suspect ? "this block" : "a freed block");
+    case EVIDENCE_SPARE_BYTES:
+        return must_format("The byte at 0x%" PRIx64 " has changed, in the padding that the allocator leaves "
+                           "%s. The program has not asked for a usable size there.",
+                           facts->address,
+                           facts->cause == CAUSE_OVERFLOW ? "behind this block"
+                                                          : "between the block below and this one");
     case EVIDENCE_SPILLED_BYTES:
         return must_format("The fault is at 0x%" PRIx64
                            ", a pointer made of this block's contents, which go on past its end.",

@@ -1,0 +1,51 @@
+"""Overflows that have not crashed, and stale strings under --guard."""
+
+from harness import functions, passes_through, replay
+
+LIBRARIES = {"glibc": ("gcc", ""), "musl": ("musl-gcc", ""), "tcmalloc": ("gcc", "-Wl,--no-as-needed -ltcmalloc_minimal"),
+             "jemalloc": ("gcc", "-Wl,--no-as-needed -ljemalloc"), "mimalloc": ("gcc", "-Wl,--no-as-needed -lmimalloc")}
+CORRECT = ["asks_for_usable_size", "stays_inside", "forks"]
+SIZES = {"freed": 35, "whole_words": 4112, "left_live": 51, "resized": 67, "then_crashes": 83, "then_frees_twice": 99}
+
+
+def spare_bytes(build, allocator, flags=""):
+    compiler, libraries = LIBRARIES[allocator]
+    return build("spare_bytes.c", f"{libraries} {flags}", compiler)
+
+
+def overflows_of(report):
+    """By the scenario that has allocated the block."""
+    findings = [finding for finding in report.findings if finding["kind"] == "heap-corruption"]
+    return {next(name for name in functions(finding["alloc_stack"]) if name in [*SIZES, *CORRECT, "into_header"]): finding for finding in findings}
+
+
+def test_spare_bytes_under_each_allocator(lab, build):
+    programs = [spare_bytes(build, allocator) for allocator in LIBRARIES]
+    script = "; ".join(" ".join(map(str, [program, *CORRECT, *SIZES])) for program in programs)
+    report = lab.trace("run", ["sh", "-c", script], ["--record", lab.directory / "trace.hw"])
+    found = [(finding["size"], finding["offset"]) for finding in report.findings if finding["kind"] == "heap-corruption"]
+    assert found == [(size, size + 1) for size in SIZES.values()] * len(LIBRARIES)
+    assert set(overflows_of(report)) == set(SIZES)
+    # Such an overflow has harmed nothing, and must not hide a later bug.
+    assert report.kinds.count("crash") == report.kinds.count("double-free") == len(LIBRARIES)
+    assert replay(lab.directory / "trace.hw").findings == report.findings
+
+
+def test_a_damaged_header_is_found_at_the_exit(lab, build):
+    finding = lab.trace("run", [spare_bytes(build, "glibc"), "into_header"]).only("heap-corruption")
+    assert passes_through(finding["alloc_stack"], "into_header") and passes_through(finding["stack"], "exit")
+
+
+def test_a_program_that_can_know_size_classes_is_not_accused(lab, build):
+    names = {"tcmalloc": "tc_nallocx", "jemalloc": "nallocx", "mimalloc": "mi_good_size"}
+    programs = [spare_bytes(build, allocator, f"'-DSIZE_CLASS=\"{name}\"'") for allocator, name in names.items()]
+    report = lab.trace("run", ["sh", "-c", "; ".join(f"{program} knows_size_class" for program in programs)])
+    assert report.kinds == [] and all(f"can ask {allocator} for its size classes" in report.text for allocator in names)
+
+
+def test_guard_tells_a_stale_string_from_a_read_beside_one(lab, build):
+    program = build("stale_strings.c")
+    report = lab.trace("run", ["sh", "-c", f"{program} 96; {program}"], ["--guard", "^guarded_"])
+    readers = [next(name for name in functions(finding["stack"]) if name.startswith(("guarded_", "read_"))) for finding in report.findings]
+    assert readers == [f"guarded_{name}" for name in ("strlen", "strcmp", "strcpy", "memcpy", "printf")]
+    assert set(report.kinds) == {"use-after-free"} and all("reads" in finding["message"] for finding in report.findings)
