@@ -42,6 +42,21 @@ static __always_inline const struct pt_regs *user_registers(void)
     return registers_of(current_task());
 }
 
+/* Another tracer's return probes may have replaced return addresses, as while `memory` traces allocations. The
+ * kernel keeps the true ones. */
+static __always_inline void read_replaced_return_addresses(struct thread *thread)
+{
+    struct return_instance *call = BPF_CORE_READ(current_task(), utask, return_instances);
+    for (int i = 0; i < HW_MAX_PENDING; i++) {
+        thread->slots[i].sp = 0;
+        if (!call)
+            continue;
+        thread->slots[i].sp = BPF_CORE_READ(call, stack);
+        thread->slots[i].address = BPF_CORE_READ(call, orig_ret_vaddr);
+        call = BPF_CORE_READ(call, next);
+    }
+}
+
 /* Walks the thread's user stack and starts a record for it. The caller fills in the payload, and then calls
  * send_with_stack(). */
 static __always_inline struct hw_record *begin_sample_record(struct hit *hit, enum hw_record_type type)
@@ -60,6 +75,8 @@ static __always_inline struct hw_record *begin_sample_record(struct hit *hit, en
     entry->epoch = hit->process->epoch;
     thread->walk.top = stack_top(current_task(), entry->sp);
     thread->walk.window_size = 0;
+    if (!may_probe)
+        read_replaced_return_addresses(thread);
     walk_stack(hit);
     struct hw_record *record = begin_record(hit, type);
     record->epoch = entry->epoch;

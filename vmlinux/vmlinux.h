@@ -272,7 +272,14 @@ struct thread_struct {
 };
 #endif
 
+struct return_instance {
+    unsigned long stack;
+    unsigned long orig_ret_vaddr;
+    struct return_instance *next;
+};
+
 struct uprobe_task {
+    struct return_instance *return_instances;
     unsigned long vaddr;
     struct uprobe *active_uprobe;
 };
