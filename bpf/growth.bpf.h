@@ -42,8 +42,8 @@ static __always_inline const struct pt_regs *user_registers(void)
     return registers_of(current_task());
 }
 
-/* Another tracer's return probes may have replaced return addresses, as while `memory` traces allocations. The
- * kernel keeps the true ones. */
+/* Another tracer's return probes may have replaced return addresses, as while `memory` traces allocations.
+ * The kernel keeps the true ones. */
 static __always_inline void read_replaced_return_addresses(struct thread *thread)
 {
     struct return_instance *call = BPF_CORE_READ(current_task(), utask, return_instances);

@@ -2,8 +2,8 @@
 
 #include "model/grouping.h"
 
-/* A window in which the heap has grown by less proves nothing. */
-#define LEAST_GROWTH (128 << 10)
+/* Fewer bytes prove nothing. */
+#define LEAST_SURVIVORS (128 << 10)
 /* If the survivors are far fewer than the growth, they are not its cause. If they are many more, they have
  * replaced older blocks. */
 #define MOST_GROWTH_PER_SURVIVOR 8
@@ -148,12 +148,15 @@ bool kept_lines_set_result(struct kept_lines *kept, struct catalog *catalog,
     forget_latest_window(kept);
     uint64_t before = heap_growth_in(catalog, &kept->at_window_start);
     uint64_t now = heap_growth_in(catalog, totals);
-    if (now < before + LEAST_GROWTH)
-        return false;
-    uint64_t growth = now - before;
+    uint64_t growth = now - MIN(before, now);
     uint64_t survived = sum_of(survivors);
-    if (survived < growth / MOST_GROWTH_PER_SURVIVOR || survived > growth * MOST_SURVIVORS_PER_GROWTH)
+    /* A heap shrinks and grows with its temporaries, which can hide so much growth in a short time. */
+    uint64_t hidden = MIN(result->temporaries, now);
+    bool are_too_few = survived < MAX(growth / MOST_GROWTH_PER_SURVIVOR, LEAST_SURVIVORS);
+    bool are_too_many = survived > MAX(growth * MOST_SURVIVORS_PER_GROWTH, hidden);
+    if (are_too_few || are_too_many)
         return false;
+    growth = MAX(growth, survived);
     explain_lines_that_have_grown(kept, catalog, totals);
     vec_each(survivor, survivors)
         vec_push(&kept->survivors,

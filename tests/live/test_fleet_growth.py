@@ -29,6 +29,7 @@ def test_what_stays_is_scaled_to_bytes_and_what_passes_is_left_out(lab, watch, b
     found = growth(lab, agent)
     # A huge page is noticed only by the next fault of the same loop. Others keep the samples that their addresses had before.
     assert found[way] < 66 * MIB and found.get("touch_briefly", 0) < (9 if way.endswith("backwards") else 2) * MIB
+    assert (found.get("[first write to a heap page]", 0) > 50 * MIB) == (way == "keep_blocks")
 
 
 def test_samples_have_labels_and_python_lines_and_outlast_a_new_sentinel(lab, watch):

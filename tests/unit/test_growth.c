@@ -163,3 +163,14 @@ TEST(the_room_that_temporaries_take_once_does_not_lessen_the_survivors_share_lat
     assert_int_equal(reported(&heap, LOAD, FRAME_KEPT), 90 * MIB);
     heap_close_all(&heap);
 }
+
+TEST(temporaries_can_hide_growth_in_a_window_but_not_more_than_the_heap_has_gained_in_all)
+{
+    struct growing_heap heap = heap_open();
+    heap.temporaries = 600 * MIB;
+    heap.first_writer.bytes = 10 * MIB;
+    assert_false(trace_window(&heap, 4096, LOAD, 500 * MIB));
+    assert_true(trace_window(&heap, 4096, MERGE, MIB));
+    assert_int_equal(reported(&heap, MERGE, FRAME_KEPT), heap.first_writer.bytes);
+    heap_close_all(&heap);
+}
