@@ -63,6 +63,7 @@ void apply_memory_event(struct model *model, struct process *process, const stru
     case EVENT_OUT_OF_MEMORY:
         /* Its figures were for the detector, and are no survey. */
         footprint_of(model, process)->open_figures.count = 0;
+        process->footprint->was_killed_for_memory = true;
         break;
     case EVENT_HOLDER:
         holder_list_apply(&footprint_of(model, process)->holders, event);

@@ -39,6 +39,7 @@ struct watched_peak {
 struct footprint {
     uint32_t pid, name;
     bool has_ended;
+    bool was_killed_for_memory;
     event_vec open_figures;     /* of the survey that is arriving */
     struct memory_survey first; /* the one from which growth counts */
     struct memory_survey latest;

@@ -78,7 +78,7 @@ def test_without_probes_the_first_writer_of_a_heap_is_not_blamed_for_a_kill(lab,
     assert "origin" not in finding and "render_page" not in finding["message"]
     assert sum(line["first_written"] for line in finding["growth"]) > 100 * MIB
     text = tracer.out.read_text()
-    assert text.index("Another line's blocks may be there now") < text.index("render_page")
+    assert text.index("Another line's blocks may be there now") < text.index("render_page") and "grew by" not in text
 
 
 def test_a_spike_has_its_size_and_its_line(lab):

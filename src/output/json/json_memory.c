@@ -100,11 +100,22 @@ static void add_other_heaps(json_object *record, const struct catalog *catalog, 
     vec_free(&heaps);
 }
 
+static int proved_and_largest_first(const void *left, const void *right)
+{
+    const struct entry *a = left, *b = right;
+    int order =
+        COMPARE(line_is_unproved(a->value, a->first_written), line_is_unproved(b->value, b->first_written));
+    if (!order)
+        order = COMPARE(b->value, a->value);
+    return order ? order : COMPARE(a->key, b->key);
+}
+
 static entry_vec group_growth(struct catalog *catalog, const growth_vec *growth, enum grouping grouping)
 {
     entry_vec lines = {0};
     entries_add_growth(&lines, catalog, growth);
     entries_group(catalog, grouping, &lines, STACKS_PER_PROCESS);
+    vec_sort(&lines, proved_and_largest_first);
     return lines;
 }
 

@@ -388,8 +388,9 @@ static void put_example(const struct text_report *report, struct catalog *catalo
 void text_put_memory(const struct text_report *report, const struct model *model)
 {
     footprint_list surveyed = {0};
+    /* A kill's finding has said it all, and the last survey may be from before the growth. */
     vec_each(footprint, &model->footprints)
-        if ((*footprint)->latest.figures.count)
+        if ((*footprint)->latest.figures.count && !(*footprint)->was_killed_for_memory)
             vec_push(&surveyed, *footprint);
     if (!surveyed.count)
         return;
