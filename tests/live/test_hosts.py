@@ -11,7 +11,7 @@ import pytest
 
 from allocator_options import LIBRARIES, OPTIONS, OWN_INTERFACES, chance_for
 from conftest import STANDARD, names
-from harness import FLAGS, ROOT, TESTS, Lab, from_conda, passes_through, wait_until
+from harness import FLAGS, PYTHON, ROOT, TESTS, Lab, from_conda, passes_through, wait_until
 from sharing import built_once
 from test_cases import BRIEF_GROWTH, CASES, STATUS, check_case
 
@@ -118,6 +118,8 @@ def chosen_cases():
 def build_on(host, name):
     if name in ONLY_FOR_GLIBC and host.name == "musl":
         pytest.skip(f"musl has no {ONLY_FOR_GLIBC[name]}")
+    if host.name == "musl" and CASES[name]["run"][0] == PYTHON and CASES[name].get("build"):
+        pytest.skip("glibc's Python cannot load a library that is built for musl")
     for command in CASES[name].get("build", []):
         host.skip_if_it_lacks_tools(command)
         result = host.shell(command)
