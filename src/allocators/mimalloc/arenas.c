@@ -122,8 +122,12 @@ static bool note_if_arena(void *context, uint64_t place, uint64_t word)
     if (word % SLICE_SIZE || !heap_walk_is_anonymous(walk, word))
         return true;
     bool is_listed_by_owner = place - heap_walk_word(walk, word + ARENA_OWNER) < LARGEST_OWNER;
-    if (is_listed_by_owner && !is_in_arena(search, word))
-        vec_push(&search->arenas, read_arena(walk, word));
+    if (!is_listed_by_owner || is_in_arena(search, word))
+        return true;
+    /* A pool of pymalloc's also points back at the list that it is in, but has no sound size. */
+    struct address_range arena = read_arena(walk, word);
+    if (arena.end > arena.start && area_list_find(walk->areas, arena.end - 1))
+        vec_push(&search->arenas, arena);
     return search->arenas.count < LARGEST_OWNER / HW_WORD;
 }
 
