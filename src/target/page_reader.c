@@ -47,6 +47,27 @@ void page_reader_forget(struct page_reader *reader)
     reader->has_failed = false;
 }
 
+void page_reader_forget_range(struct page_reader *reader, uint64_t start, uint64_t end)
+{
+    if (end <= start)
+        return;
+    uint64_t first = start / HW_PAGE, last = (end - 1) / HW_PAGE;
+    if (last - first >= (uint64_t)CACHED_GROUPS * PAGES_PER_GROUP) {
+        memset(reader->group_tags, 0, sizeof(reader->group_tags));
+        memset(reader->page_tags, 0, sizeof(reader->page_tags));
+        return;
+    }
+    for (uint64_t page = first; page <= last; page++) {
+        if (reader->page_tags[page % CACHED_PAGES] == tag_of(page))
+            reader->page_tags[page % CACHED_PAGES] = 0;
+        /* Asking for states is the slower part, and it is the absent pages that are likely to have changed.
+         */
+        size_t slot = page / PAGES_PER_GROUP % CACHED_GROUPS;
+        if (!(reader->states[slot][page % PAGES_PER_GROUP] & PAGE_RESIDENT))
+            reader->group_tags[slot] = 0;
+    }
+}
+
 bool page_reader_has_failed(const struct page_reader *reader)
 {
     return reader->has_failed;

@@ -17,6 +17,8 @@ struct page_reader *page_reader_open(struct target *target, bool reads_swap);
 void page_reader_close(struct page_reader *reader);
 /* Empties the cache and forgets any failure. Call it when the target may have changed. */
 void page_reader_forget(struct page_reader *reader);
+/* Makes the next look at these addresses a new one. */
+void page_reader_forget_range(struct page_reader *reader, uint64_t start, uint64_t end);
 /* Whether some page was there but could not be read. */
 bool page_reader_has_failed(const struct page_reader *reader);
 

@@ -29,7 +29,7 @@ void graph_set_bytes(struct graph *graph, uint32_t node, uint64_t bytes)
 }
 
 /* A huge block may be mostly addresses that were never used, so the kernel is asked where its pages are. */
-static uint64_t resident_bytes(struct graph *graph, uint64_t start, uint64_t end)
+uint64_t graph_resident_bytes(struct graph *graph, uint64_t start, uint64_t end)
 {
     const uint64_t least_sparse_size = 1ULL << 30;
     if (end - start < least_sparse_size)
@@ -58,8 +58,8 @@ uint32_t graph_add_node(struct graph *graph, uint64_t start, uint64_t size, uint
         return node;
     graph->lowest = graph->highest ? MIN(graph->lowest, start) : start;
     graph->highest = MAX(graph->highest, start + size);
-    if (size >= LEAST_MEASURED_SIZE && !(flags & NODE_MAPPING))
-        graph_set_bytes(graph, node, resident_bytes(graph, start, start + size));
+    if (size >= LEAST_MEASURED_SIZE && !(flags & NODE_MEASURED))
+        graph_set_bytes(graph, node, graph_resident_bytes(graph, start, start + size));
     return node;
 }
 
@@ -70,10 +70,6 @@ uint32_t graph_add_unlisted(struct graph *graph, uint64_t address, uint64_t star
         graph->lacks_edges = true;
         return NO_NODE;
     }
-    /* The size is the target's word, and measuring it takes time. */
-    const struct memory_area *area = area_list_find(&graph->areas, address);
-    if (area && size > area->end - start && !area_list_find(&graph->areas, start + size - 1))
-        size = area->end - start;
     uint32_t node = graph_add_node(graph, start, size, flags);
     map_put(&graph->unlisted, address)->value = node + 1ULL;
     return node;

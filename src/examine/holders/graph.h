@@ -35,6 +35,7 @@ enum node_flag {
     NODE_MAPPING = 1 << 3,      /* it is a shared mapping */
     NODE_HELD_OUTSIDE = 1 << 4, /* an object with more references than Python's objects and frames have */
     NODE_MEASURED = 1 << 5,     /* its bytes are in `measured`, since not all of its pages may be there */
+    NODE_POOLED = 1 << 6,       /* it is a block of pymalloc's */
 };
 
 struct node {
@@ -99,13 +100,14 @@ struct graph {
 
 void graph_free(struct graph *graph);
 
-/* Appends a node, whatever the limit. */
+/* Appends a node, whatever the limit. With NODE_MEASURED, it is for the caller to set its bytes. */
 uint32_t graph_add_node(struct graph *graph, uint64_t start, uint64_t size, uint8_t flags);
 /* Adds a node that is found only by that exact address. Returns NO_NODE if there is no more room. */
 uint32_t graph_add_unlisted(struct graph *graph, uint64_t address, uint64_t start, uint64_t size,
                             uint8_t flags);
 /* Call this once all the listed nodes are there, and before any search by address. */
 void graph_index_listed_nodes(struct graph *graph);
+uint64_t graph_resident_bytes(struct graph *graph, uint64_t start, uint64_t end);
 /* Gives a node other bytes than its size. */
 void graph_set_bytes(struct graph *graph, uint32_t node, uint64_t bytes);
 /* Appends an edge. All those of one node must be added together. */

@@ -15,6 +15,11 @@
 #define EMPTY_PAGES_BEFORE_SAMPLING 16
 #define PAGES_PER_SAMPLE 64
 
+/* A container of this length is read afresh and checked afterwards, since much is lost if it moves its items
+ * meanwhile. */
+#define LEAST_CHECKED_LENGTH 32
+#define MOST_READINGS 3
+
 #define LEAST_GUESSED_BUFFER 1024
 #define GUESSED_BUFFER_ALIGNMENT 64
 
@@ -26,6 +31,7 @@ struct guessed_buffer {
 struct edge_search {
     struct graph *graph;
     uint32_t from;
+    bool reads_afresh; /* the buffers of `from` */
     /* For each node: its count of references, less those that have been found. It wraps around. */
     u32_vec unexplained;
     VEC(struct guessed_buffer) guessed;
@@ -42,21 +48,51 @@ static bool is_private_data(struct graph *graph, uint64_t address)
     return !area || (!area->inode && !area->is_shared && area->is_writable);
 }
 
+static const struct python_type *live_object_type(struct python_reader *python, uint64_t object)
+{
+    return python_reference_count(python, object) ? python_object_type(python, object) : NULL;
+}
+
+/* A size that the target gives is wrong if the memory is not there. An area may have grown since it was
+ * listed, though not by much. */
+static bool is_plausible_size(const struct graph *graph, uint64_t start, uint64_t size)
+{
+    const uint64_t small = 1 << 20;
+    return size < small || (size <= LARGEST_NODE && area_list_find(&graph->areas, start + size - 1));
+}
+
 uint32_t graph_node_for_object(struct graph *graph, uint64_t object)
 {
     uint32_t node = graph_find_object(graph, object);
     if (node != NO_NODE || object % WORD_SIZE != 0 || !is_private_data(graph, object))
         return node;
     struct python_reader *python = &graph->python;
-    const struct python_type *type =
-        python_reference_count(python, object) ? python_object_type(python, object) : NULL;
+    const struct python_type *type = live_object_type(python, object);
     if (!type || object < type->prefix)
         return NO_NODE;
     uint64_t size = round_up(python_object_size(python, object, type), PYTHON_OBJECT_ALIGNMENT);
+    if (!is_plausible_size(graph, object, size))
+        return NO_NODE;
     node = graph_add_unlisted(graph, object, object - type->prefix, size, 0);
     if (node != NO_NODE)
         graph->nodes.items[node].type = type->number;
     return node;
+}
+
+static void forget_object(struct graph *graph, uint64_t object)
+{
+    const uint64_t usual_fields = 64;
+    page_reader_forget_range(graph->reader, object, object + usual_fields);
+}
+
+/* For a word that is known to be a reference. The object may be newer than our copy of its page. */
+static uint32_t node_for_reference(struct graph *graph, uint64_t object)
+{
+    uint32_t node = graph_node_for_object(graph, object);
+    if (node != NO_NODE || !is_private_data(graph, object) || graph->lacks_edges)
+        return node;
+    forget_object(graph, object);
+    return graph_node_for_object(graph, object);
 }
 
 /* A library may have a pool that we cannot list, or map memory itself. It then nearly always keeps a buffer's
@@ -70,7 +106,7 @@ static uint32_t guess_buffer(struct edge_search *search, uint64_t start, uint64_
     if (!area || size > area->end - start || !is_private_data(graph, start) ||
         graph_overlaps_heap(graph, start, start + size))
         return NO_NODE;
-    uint32_t node = graph_add_unlisted(graph, start, start, size, NODE_DATA);
+    uint32_t node = graph_add_unlisted(graph, start, start, size, NODE_DATA | NODE_MEASURED);
     if (node != NO_NODE)
         vec_push(&search->guessed, (struct guessed_buffer){start, node});
     return node;
@@ -84,9 +120,9 @@ static void count_guessed_buffers_once(struct edge_search *search)
     vec_sort(&search->guessed, compare_u64);
     vec_each(buffer, &search->guessed) {
         uint64_t end = buffer->start + graph->nodes.items[buffer->node].size;
-        if (buffer->start < counted_up_to)
+        if (end > counted_up_to)
             graph_set_bytes(graph, buffer->node,
-                            page_reader_count(graph->reader, counted_up_to, end).resident);
+                            graph_resident_bytes(graph, MAX(buffer->start, counted_up_to), end));
         counted_up_to = MAX(counted_up_to, end);
     }
 }
@@ -111,8 +147,10 @@ static void add_counted_reference(struct edge_search *search, uint32_t to)
 static void add_buffer(struct edge_search *search, uint64_t address, uint64_t size)
 {
     struct graph *graph = search->graph;
+    if (search->reads_afresh && is_plausible_size(graph, address, size))
+        page_reader_forget_range(graph->reader, address, address + size);
     uint32_t node = graph_find(graph, address);
-    if (node == NO_NODE && is_private_data(graph, address))
+    if (node == NO_NODE && is_private_data(graph, address) && is_plausible_size(graph, address, size))
         node = graph_add_unlisted(graph, address, address, size, 0);
     if (node == NO_NODE || graph_type(graph, node))
         return;
@@ -130,6 +168,11 @@ enum edge_kind graph_kind_of_pointer(const struct graph *graph, uint32_t node, u
 static void add_field(struct edge_search *search, uint64_t word, uint64_t offset)
 {
     struct graph *graph = search->graph;
+    /* A type points at tables inside itself, which may look like objects. */
+    uint64_t offset_in_itself = word - graph_object(graph, search->from);
+    if (offset_in_itself &&
+        offset_in_itself < graph->nodes.items[search->from].size - graph_type(graph, search->from)->prefix)
+        return;
     uint32_t node = graph_find(graph, word);
     if (node == NO_NODE && area_list_find(&graph->areas, word)) {
         node = graph_node_for_object(graph, word);
@@ -161,24 +204,45 @@ static void add_reference(void *context, struct python_reference reference)
         add_edge(search, graph_node_for_object(search->graph, reference.target), EDGE_POINTER);
         break;
     default:
-        add_counted_reference(search, graph_node_for_object(search->graph, reference.target));
+        add_counted_reference(search, node_for_reference(search->graph, reference.target));
     }
+}
+
+/* A second reading repeats some edges, which does no harm. */
+static void search_long_container(struct edge_search *search, uint64_t object, const struct python_type *type)
+{
+    struct graph *graph = search->graph;
+    search->reads_afresh = true;
+    forget_object(graph, object);
+    for (int reading = 0; reading < MOST_READINGS; reading++) {
+        uint64_t table = python_table_of(&graph->python, object, type);
+        python_visit_references(&graph->python, object, type, (struct python_visitor){add_reference, search});
+        forget_object(graph, object);
+        if (python_table_of(&graph->python, object, type) == table)
+            break;
+    }
+    search->reads_afresh = false;
 }
 
 static void search_object(struct edge_search *search, uint32_t node)
 {
     struct graph *graph = search->graph;
-    const struct python_type *type = graph_type(graph, node);
+    struct python_reader *python = &graph->python;
     uint64_t object = graph_object(graph, node);
-    uint32_t count = python_reference_count(&graph->python, object);
-    if (!count || python_field(&graph->python, object, PYTHON_TYPE_FIELD) != type->address) {
-        /* It has been freed since it was listed. */
+    /* Since it was listed, the object may have been freed, and another may have taken its place. */
+    const struct python_type *type = live_object_type(python, object);
+    if (!type || type->prefix != graph_type(graph, node)->prefix) {
         graph_set_bytes(graph, node, 0);
         return;
     }
+    graph->nodes.items[node].type = type->number;
+    uint32_t count = python_reference_count(python, object);
     *u32_vec_slot(&search->unexplained, node) += MIN(count, INT32_MAX);
     search->from = node;
-    python_visit_references(&graph->python, object, type, (struct python_visitor){add_reference, search});
+    if (python_table_of(python, object, type) && python_length(python, object) >= LEAST_CHECKED_LENGTH)
+        search_long_container(search, object, type);
+    else
+        python_visit_references(python, object, type, (struct python_visitor){add_reference, search});
     /* A class is better known by its own name than by way of an instance, so this edge is no exact one. */
     if (type->flags & PYTHON_IS_HEAP_TYPE)
         add_edge(search, graph_node_for_object(graph, type->address), EDGE_POINTER);

@@ -54,7 +54,7 @@ static void list_blocks_below(struct listing *listing, uint64_t address)
 
 static void list_pool_block(void *context, uint64_t address, uint64_t size)
 {
-    list_node(context, address, size, 0);
+    list_node(context, address, size, NODE_POOLED);
 }
 
 /* Returns how many bytes from that page on need no further look. */
@@ -114,7 +114,8 @@ static uint64_t bytes_of_mapping(struct graph *graph, const struct memory_area *
 static void list_mapping(struct listing *listing, const struct memory_area *area)
 {
     list_blocks_below(listing, area->start);
-    uint32_t node = list_node(listing, area->start, area->end - area->start, NODE_MAPPING | NODE_DATA);
+    uint32_t node =
+        list_node(listing, area->start, area->end - area->start, NODE_MAPPING | NODE_DATA | NODE_MEASURED);
     if (node != NO_NODE)
         graph_set_bytes(listing->graph, node, bytes_of_mapping(listing->graph, area));
 }

@@ -80,17 +80,37 @@ static void add_python_frames(struct graph *graph, const struct hw_thread *threa
 
 /* Native code. */
 
+/* The interpreter keeps freed tables of dicts and the like for reuse, which still have their old pointers. */
+static bool is_spare_of_interpreter(struct graph *graph, struct root root, uint32_t target)
+{
+    if (root.kind != ROOT_GLOBAL || graph_type(graph, target) || !(graph->flags.items[target] & NODE_POOLED))
+        return false;
+    const struct loaded_module *module = image_module_at(&graph->process->image, root.address);
+    return module && module->file->binary->flags & MODULE_INTERPRETER;
+}
+
+/* An allocator's lists point at the header of a free block, which may overlap the end of the block before. */
+static bool is_in_last_word(const struct graph *graph, uint32_t node, uint64_t pointer)
+{
+    const struct node *block = &graph->nodes.items[node];
+    return block->size > WORD_SIZE && pointer - block->start == block->size - WORD_SIZE;
+}
+
 static void add_if_pointer(struct graph *graph, struct root root, uint64_t word)
 {
     uint32_t target = graph_find(graph, word);
-    uint32_t node = target == NO_NODE ? NO_NODE : add_empty_root(graph, root);
+    if (target == NO_NODE || is_in_last_word(graph, target, word) ||
+        is_spare_of_interpreter(graph, root, target))
+        return;
+    uint32_t node = add_empty_root(graph, root);
     if (node != NO_NODE)
         graph_add_edge(graph, node, target, graph_kind_of_pointer(graph, target, word));
 }
 
 static void add_words(struct graph *graph, struct root root, uint64_t start, uint64_t end)
 {
-    for (uint64_t at = round_up(start, WORD_SIZE); at < end;) {
+    end = MIN(end, processor->user_addresses);
+    for (uint64_t at = round_up(MIN(start, end), WORD_SIZE); at < end;) {
         uint64_t stop = MIN(end, round_down(at, HW_PAGE) + HW_PAGE);
         const uint64_t *page = page_reader_page(graph->reader, at);
         for (; page && at < stop; at += WORD_SIZE) {
@@ -98,6 +118,24 @@ static void add_words(struct graph *graph, struct root root, uint64_t start, uin
             add_if_pointer(graph, root, page[at % HW_PAGE / WORD_SIZE]);
         }
         at = stop;
+    }
+}
+
+/* A segment may have terabytes of zeros that were never touched. */
+static void add_segment(struct graph *graph, uint64_t start, uint64_t end)
+{
+    size_t starting_below = vec_count_up_to(&graph->areas.areas, start, start);
+    for (size_t i = starting_below ? starting_below - 1 : 0; i < graph->areas.areas.count; i++) {
+        const struct memory_area *area = &graph->areas.areas.items[i];
+        if (area->start >= end)
+            return;
+        if (area->end <= start || area->is_device)
+            continue;
+        struct present_pages pages = present_pages_find(graph->target, area);
+        vec_each(range, &pages.ranges)
+            add_words(graph, (struct root){.kind = ROOT_GLOBAL}, MAX(start, range->start),
+                      MIN(end, range->end));
+        vec_free(&pages.ranges);
     }
 }
 
@@ -109,8 +147,8 @@ static void add_globals(struct graph *graph)
             continue;
         vec_each(segment, &module->file->binary->file->segments) {
             uint64_t start = module->bias + segment->address;
-            if (segment->is_writable && area_list_find(&graph->areas, start + segment->memory_size - 1))
-                add_words(graph, (struct root){.kind = ROOT_GLOBAL}, start, start + segment->memory_size);
+            if (segment->is_writable)
+                add_segment(graph, start, start + segment->memory_size);
         }
     }
 }

@@ -501,6 +501,22 @@ void python_visit_frame(struct python_reader *reader, uint64_t frame, struct pyt
     list_frame(&(struct listing){reader, visitor}, frame);
 }
 
+uint64_t python_table_of(struct python_reader *reader, uint64_t object, const struct python_type *type)
+{
+    switch (type->family) {
+    case PYTHON_LIST:
+        return python_field(reader, object, LIST_ITEMS);
+    case PYTHON_DICT:
+        return python_field(reader, object, DICT_KEYS);
+    case PYTHON_SET:
+        return python_field(reader, object, SET_TABLE);
+    case PYTHON_DEQUE:
+        return python_field(reader, object, DEQUE_FIRST_BLOCK);
+    default:
+        return 0;
+    }
+}
+
 /* Names. */
 
 uint64_t python_code_name(struct python_reader *reader, uint64_t code)

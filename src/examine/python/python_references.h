@@ -38,6 +38,9 @@ void python_visit_references(struct python_reader *reader, uint64_t object, cons
                              struct python_visitor visitor);
 /* `frame` is an address from python_read_frames() or python_frame_of(). */
 void python_visit_frame(struct python_reader *reader, uint64_t frame, struct python_visitor visitor);
+/* Returns where a list, a dict, a set or a deque has its items, and 0 for other objects. If that has changed
+ * during a visit, the visit may have missed some. */
+uint64_t python_table_of(struct python_reader *reader, uint64_t object, const struct python_type *type);
 
 /* The next three return an object, or 0. Their time is linear in the number of entries. */
 
