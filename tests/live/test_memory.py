@@ -124,7 +124,7 @@ def test_a_users_own_process_needs_no_root(lab, open_directory):
     copy = shutil.copy(TOOL, open_directory)
     target = grown(lab, *AS_NOBODY, PYTHON, "-c", KEEPS_OBJECTS)
     own, foreign = (subprocess.run([*AS_NOBODY, copy, "memory", str(pid)], capture_output=True, text=True) for pid in (target.pid, os.getpid()))
-    assert "Python objects" in own.stdout.splitlines()[0]
+    assert own.stdout.startswith("`__main__.") and "is small Python objects" in own.stdout
     assert foreign.returncode == 2 and "run as root" in foreign.stderr
 
 

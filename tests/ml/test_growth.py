@@ -16,7 +16,7 @@ def guilty_line(how):
     return next(number for number, line in enumerate(SCRIPT.read_text().splitlines(), 1) if line.endswith(f"the cause of {how}"))
 
 
-@pytest.mark.parametrize("how,words", [("losses", "still allocated"), ("workers", "copied by writing"), ("fragments", "freed heap")])
+@pytest.mark.parametrize("how,words", [("losses", "`__main__.kept`"), ("workers", "copied by writing"), ("fragments", "freed heap")])
 def test_the_first_screen_names_the_line(lab, how, words):
     target, tracer = lab.begin("memory", [from_conda("torch") / "bin/python", SCRIPT, how], ["--duration", "10m"])
     target.await_text(target.out, "done")

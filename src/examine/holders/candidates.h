@@ -14,6 +14,7 @@ struct candidate {
     const char *type; /* for a candidate that is not one Python object: a constant; otherwise NULL */
     u32_vec heads;
     uint64_t weight;
+    bool is_in_library; /* its path starts at such a module */
 };
 
 /* A zeroed one is empty. */
@@ -30,7 +31,8 @@ struct proposals {
     const struct ownership *ownership;
     struct holder_baseline *recorded;
     const struct holder_baseline *baseline;
-    uint64_t least; /* anything lighter is of no interest */
+    uint64_t least;        /* anything lighter is of no interest */
+    uint64_t whole_weight; /* of the process */
 
     VEC(struct candidate) candidates;
 };

@@ -28,6 +28,7 @@
 /* The same for a baseline, where whatever is missing counts as having been empty. */
 #define LEAST_RECORDED (64 << 10)
 #define LEAST_RECORDED_SHARE 100000
+#define SUSPECT_UNREACHED_SHARE 4 /* one part in so many of the whole */
 /* With more than this in swap, many pointers have not been seen. */
 #define MOST_SWAPPED (1 << 20)
 
@@ -35,7 +36,7 @@ struct holder_search {
     struct graph graph;
     struct present_memory *present;
     struct ownership ownership;
-    uint64_t whole, garbage; /* bytes */
+    uint64_t whole, garbage, unreached; /* bytes; the last is what neither a root nor garbage leads to */
     bool is_complete;
 };
 
@@ -72,7 +73,7 @@ static void read_graph(struct graph *graph, const u64_vec *foreign_blocks)
     graph_add_all_edges(graph);
 }
 
-/* Emits a blind spot for each reason why the graph lacks something. Returns whether there is none. */
+/* Emits a blind spot for each reason why the graph lacks references. Returns whether there is none. */
 static bool check_completeness(const struct graph *graph)
 {
     struct emitter *emitter = graph->process->examiner->emitter;
@@ -97,10 +98,10 @@ static bool check_completeness(const struct graph *graph)
             "process %u has too many references for a limit of %u objects, so its holders may keep "
             "more; raise " LIMIT_VARIABLE,
             pid, graph->most_nodes);
-    return swapped <= MOST_SWAPPED && !graph->nodes_left_out && !is_cut_short && !graph->lacks_blocks;
+    return swapped <= MOST_SWAPPED && !graph->nodes_left_out && !is_cut_short;
 }
 
-struct holder_search *holder_search_open(struct examined_process *process, struct target *memory,
+static struct holder_search *search_once(struct examined_process *process, struct target *memory,
                                          struct holder_search_options options)
 {
     struct holder_search *search = must_alloc(sizeof(*search));
@@ -126,8 +127,24 @@ struct holder_search *holder_search_open(struct examined_process *process, struc
         search->whole += search->ownership.total[node];
         if (search->ownership.round[node] == ROUND_GARBAGE)
             search->garbage += search->ownership.total[node];
+        if (search->ownership.round[node] >= ROUND_HELD_OUTSIDE)
+            search->unreached += search->ownership.total[node];
     }
     return search;
+}
+
+/* If a process moves a reference while we read it, all that hangs on that seems to have no holder. That is
+ * unlikely to happen twice. */
+struct holder_search *holder_search_open(struct examined_process *process, struct target *memory,
+                                         struct holder_search_options options)
+{
+    struct holder_search *search = search_once(process, memory, options);
+    bool is_live = memory->page_map;
+    if (!search || !is_live || !search->is_complete ||
+        search->unreached < search->whole / SUSPECT_UNREACHED_SHARE)
+        return search;
+    holder_search_close(search);
+    return search_once(process, memory, options);
 }
 
 void holder_search_close(struct holder_search *search)
@@ -205,6 +222,7 @@ static void list_holders(struct holder_search *search, const struct holder_basel
 {
     uint64_t weight = search->whole - (baseline ? MIN(baseline->whole, search->whole) : 0);
     struct proposals proposals = {.baseline = baseline,
+                                  .whole_weight = weight,
                                   .least = MAX(LEAST_HOLDER, weight / LEAST_HOLDER_SHARE)};
     struct measured_holder measured[MAX_MEASURED_HOLDERS];
     propose_all(search, &proposals);
@@ -212,6 +230,8 @@ static void list_holders(struct holder_search *search, const struct holder_basel
     measure_candidates(&proposals, measured);
     for (size_t i = 0; i < proposals.candidates.count; i++) {
         struct memory_holder holder = measured[i].holder;
+        if (holder.bytes < proposals.least)
+            continue;
         char *rival = holder.shared ? path_of_node(search, measured[i].rival) : NULL;
         if (rival)
             holder.shared_with = catalog_add_text(search->graph.process->examiner->catalog, rival);

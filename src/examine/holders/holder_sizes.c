@@ -21,6 +21,7 @@ struct tally {
     struct sums alone, all;
     uint64_t in_objects; /* the bytes of Python's objects and of what those own */
     uint64_t heaviest_shared;
+    bool counts_shared;
     struct ranked_sums contents;
 };
 
@@ -81,7 +82,7 @@ static void mark_shared_nodes(struct measuring *measuring)
             if (!enters_candidate || mark & MARK_HEAD || !ownership_is_rival(ownership, from, *edge))
                 continue;
             struct tally *tally = &measuring->tallies[number - 1];
-            if (ownership->total[edge->target] > tally->heaviest_shared) {
+            if (ownership->total[edge->target] >= tally->heaviest_shared) {
                 tally->heaviest_shared = ownership->total[edge->target];
                 measuring->results[number - 1].rival = from;
             }
@@ -109,9 +110,13 @@ static void add_up_bytes(struct measuring *measuring)
     }
 }
 
-/* Otherwise memory that two lists keep would be in no holder at all. */
-static bool counts_shared_bytes(const struct tally *tally)
+/* Without its shared bytes, memory that two lists keep would be in no holder at all. But a large library's
+ * tables all refer to each other, and whichever is nearest to a root would be named for the whole library. */
+static bool counts_shared_bytes(const struct proposals *proposals, const struct candidate *candidate,
+                                const struct tally *tally)
 {
+    if (candidate->is_in_library && candidate->weight < proposals->whole_weight / 3)
+        return false;
     return tally->alone.bytes < tally->all.bytes / 2;
 }
 
@@ -145,7 +150,7 @@ static void add_up_contents(struct measuring *measuring, const struct proposals 
 
         size_t index = (mark & MARK_NUMBER) - 1U;
         struct tally *tally = &measuring->tallies[index];
-        if (mark & MARK_SHARED && !counts_shared_bytes(tally))
+        if (mark & MARK_SHARED && !tally->counts_shared)
             continue;
         struct amount amount = {.bytes = graph_bytes(graph, node), .blocks = is_object || !object_of[node]};
         if (!object_of[node]) {
@@ -216,7 +221,7 @@ static struct memory_holder describe(struct graph *graph, const struct candidate
                                      struct tally *tally)
 {
     struct catalog *catalog = graph->process->examiner->catalog;
-    struct sums sums = counts_shared_bytes(tally) ? tally->all : tally->alone;
+    struct sums sums = tally->counts_shared ? tally->all : tally->alone;
     struct memory_holder holder = {.kind = candidate->kind,
                                    .path = catalog_add_text(catalog, candidate->path),
                                    .bytes = sums.bytes,
@@ -253,6 +258,9 @@ void measure_candidates(const struct proposals *proposals, struct measured_holde
     mark_candidates(&measuring, proposals);
     mark_shared_nodes(&measuring);
     add_up_bytes(&measuring);
+    for (size_t i = 0; i < proposals->candidates.count; i++)
+        measuring.tallies[i].counts_shared =
+            counts_shared_bytes(proposals, &proposals->candidates.items[i], &measuring.tallies[i]);
     add_up_contents(&measuring, proposals);
     for (size_t i = 0; i < proposals->candidates.count; i++) {
         results[i].holder = describe(measuring.graph, &proposals->candidates.items[i], &measuring.tallies[i]);

@@ -24,6 +24,7 @@ struct place {
     uint32_t node;
     const char *path, *suffix;
     unsigned depth;
+    bool is_in_library;
 };
 
 struct least_total {
@@ -62,7 +63,8 @@ static void propose(struct proposals *proposals, struct place place, const char 
     struct candidate candidate = {.kind = HOLDER_PYTHON,
                                   .path = must_format("%s%s", place.path, place.suffix),
                                   .type = type,
-                                  .weight = weight};
+                                  .weight = weight,
+                                  .is_in_library = place.is_in_library};
     vec_push(&candidate.heads, place.node);
     proposals_add(proposals, candidate);
 }
@@ -92,7 +94,8 @@ static branch_vec weigh_steps(struct proposals *proposals, struct place from, ui
     branch_vec branches = {0};
     vec_each(step, &steps) {
         char *path = must_format("%s%s", from.path, step->text);
-        struct branch branch = {.place = {step->node, path, from.suffix, from.depth + 1}, .path = path};
+        struct branch branch = {.place = {step->node, path, from.suffix, from.depth + 1, from.is_in_library},
+                                .path = path};
         bool is_new;
         branch.weight = weigh(proposals, branch.place, &is_new);
         /* A new item is how its container has grown. */
@@ -158,6 +161,8 @@ static void propose_from_root(struct proposals *proposals, const struct root *ro
 {
     struct root_words words = words_for(proposals->graph, root);
     struct place place = {.node = root->node, .path = words.start, .suffix = words.suffix};
+    place.is_in_library = root->kind == ROOT_MODULE &&
+                          is_library_module(proposals->graph, graph_object(proposals->graph, root->node));
     struct least_total filter = {proposals->ownership, proposals->least};
     uint64_t weight = weigh(proposals, place, NULL);
     step_vec steps = steps_from_root(proposals->graph, proposals->ownership, root,

@@ -173,20 +173,26 @@ static void take_reference(void *context, struct python_reference reference)
     }
 }
 
-/* Whether the class comes with Python or from an installed package. Its insides mean nothing to the user, who
- * knows a DataFrame but not its `_mgr.blocks`. */
+bool is_library_module(struct graph *graph, uint64_t dict)
+{
+    struct python_reader *python = &graph->python;
+    char file[HW_PYTHON_LONGEST_NAME];
+    if (python_string_equals(python, python_dict_get(python, dict, "__name__"), "__main__"))
+        return false;
+    if (!python_string_value(python, python_dict_get(python, dict, "__file__"), file, sizeof(file)))
+        return true;
+    return strstr(file, "/lib/python3") || strstr(file, "-packages/");
+}
+
+/* The insides of such a class mean nothing to the user, who knows a DataFrame but not its `_mgr.blocks`. */
 static bool is_library_class(struct graph *graph, const struct python_type *type)
 {
     struct python_reader *python = &graph->python;
-    char module[NAME_SIZE], file[HW_PYTHON_LONGEST_NAME];
-    python_string_value(python, python_attribute(python, type->address, "__module__"), module,
-                        sizeof(module));
-    if (!strcmp(module, "__main__"))
-        return false;
-    uint64_t module_object = python_dict_get(python, graph->modules, module);
-    if (!python_string_value(python, python_attribute(python, module_object, "__file__"), file, sizeof(file)))
-        return true;
-    return strstr(file, "/lib/python3") || strstr(file, "-packages/");
+    char name[NAME_SIZE];
+    python_string_value(python, python_attribute(python, type->address, "__module__"), name, sizeof(name));
+    uint64_t module = python_dict_get(python, graph->modules, name);
+    const struct python_type *module_type = python_object_type(python, module);
+    return !module_type || is_library_module(graph, python_word(python, module + module_type->dict_at));
 }
 
 static bool is_known_library_class(struct graph *graph, const struct python_type *type)

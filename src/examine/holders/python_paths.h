@@ -28,3 +28,6 @@ step_vec steps_from_root(struct graph *graph, const struct ownership *ownership,
 step_vec steps_from_object(struct graph *graph, const struct ownership *ownership, uint32_t node,
                            struct node_filter filter);
 void step_vec_free(step_vec *steps);
+
+/* Whether the module that has this dict comes with Python or from an installed package. */
+bool is_library_module(struct graph *graph, uint64_t dict);

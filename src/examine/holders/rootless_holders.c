@@ -238,6 +238,7 @@ void propose_unreached(struct proposals *proposals)
 {
     page_reader_forget(proposals->graph->reader);
     propose_objects_held_outside(proposals);
-    if (total_of_round(proposals->ownership, ROUND_UNREACHED) >= proposals->least)
+    if (!proposals->graph->lacks_blocks &&
+        total_of_round(proposals->ownership, ROUND_UNREACHED) >= proposals->least)
         propose_unreached_blocks(proposals);
 }

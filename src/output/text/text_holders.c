@@ -4,9 +4,11 @@
 #include "output/words/holder_words.h"
 
 #define HOLDERS_SHOWN 5
+/* Any interpreter has tables of nearly this size, which explain nothing unless they have grown. */
+#define LEAST_HEADLINE (4 << 20)
 /* Each of these is one part in so many. */
-#define LEAST_SHOWN_SHARE 100  /* of the first holder */
-#define LEAST_HEADLINE_SHARE 8 /* of the memory that is to be explained */
+#define LEAST_SHOWN_SHARE 50    /* of the first holder */
+#define LEAST_HEADLINE_SHARE 20 /* of the memory that is to be explained */
 
 static uint64_t weight_of(const struct memory_holder *holder)
 {
@@ -22,7 +24,7 @@ bool holders_explain_footprint(const struct footprint *footprint)
     const struct memory_holder *first = &list->holders.items[0];
     /* Whoever has watched a process asks about its growth, and not about what it had before. */
     bool was_watched_over_time = footprint->first.figures.count;
-    if (was_watched_over_time && !first->grown)
+    if (!first->grown && (was_watched_over_time || first->bytes < LEAST_HEADLINE))
         return false;
     bool is_nobodys = verdict.cause == MEMORY_FRAGMENTATION || verdict.cause == MEMORY_COPY_ON_WRITE ||
                       verdict.cause == MEMORY_STACKS;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #define CONTENTS_SHOWN 3
+#define LONGEST_TYPE 40
 #define LEAST_CONTENT_SHARE 50 /* one part in so many of the holder */
 #define BLOCK_PREFIX "block of "
 
@@ -101,7 +102,7 @@ static void append_content(char **text, const struct catalog *catalog, const str
     if (text_starts_with(type, BLOCK_PREFIX))
         text_append(text, "block%s of %s", text_plural(content->count), type + strlen(BLOCK_PREFIX));
     else
-        text_append(text, "%s", type);
+        text_append(text, "%.*s%s", LONGEST_TYPE, type, strlen(type) > LONGEST_TYPE ? "..." : "");
 }
 
 char *holder_contents(const struct catalog *catalog, const struct memory_holder *holder)
@@ -176,8 +177,8 @@ const char *holder_remedy(const struct catalog *catalog, const struct memory_hol
                "size, so "
                "break the cycle: delete the variable that closes it, or use a weakref.";
     case HOLDER_OUTSIDE_PYTHON:
-        return "Only native code has these Python objects. An extension keeps them, or has missed a "
-               "Py_DECREF.";
+        return "Only native code has these Python objects. If they pile up, an extension keeps them or has "
+               "missed a Py_DECREF.";
     case HOLDER_UNREACHED:
         return "They are lost, or a running call or a runtime of its own has the pointers. `heapwarden "
                "attach "
