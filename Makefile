@@ -62,7 +62,7 @@ C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -n
 SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh tests/real/workloads/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-real fuzz lint format bench bench-fleet test-fleet install deb static clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-real fuzz lint format bench bench-holders test-holders bench-fleet test-fleet install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -159,6 +159,9 @@ test-planted: all
 	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 200000 --peers 30 --count 50
 	scripts/planted/score-spare $(BUILD)/heapwarden glibc musl tcmalloc jemalloc mimalloc --seed 500000 --count 200
 
+test-holders: checked
+	HOLDER_SEEDS=3 $(PYTEST) -rP tests/live/test_holders.py -k planted $(PYTEST_FLAGS)
+
 test-ml: checked
 	scripts/setup ml
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)
@@ -191,6 +194,9 @@ format:
 
 bench: all
 	scripts/bench/run $(BUILD)/heapwarden $(BENCH_FLAGS)
+
+bench-holders: all
+	scripts/bench/holders $(BUILD)/heapwarden
 
 bench-fleet: all
 	scripts/bench/fleet $(BUILD)/heapwarden $(MINUTES)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import FLAGS, TESTS, passes_through, replay
+from harness import FLAGS, TESTS, Report, passes_through, replay, tool
 from sharing import built_once
 
 # Recent gperftools aborts with an illegal instruction.
@@ -57,6 +57,24 @@ def test_case_live_and_replayed(lab, name, how):
     check_case(lab, name, how)
 
 
+def check_holder(report, wanted):
+    holder = report.of_type("holder")[0]
+    assert all(name in holder["path"] for name in wanted["path"]), holder
+    assert holder["bytes"] == pytest.approx(wanted.get("bytes", holder["bytes"]), rel=0.1)
+
+
+def check_snapshot(lab, case, options):
+    """`memory` comes only after the program has grown."""
+    settings = [f"{name}={value}" for name, value in case.get("env", {}).items()]
+    target = lab.start_ready(*lab.enter, "env", *settings, *case["run"])
+    target.send_line()
+    target.await_text(target.out, "done")
+    report = Report(tool("memory", "--json", "-", *options, target.pid).stdout)
+    memory, = report.of_type("memory")
+    assert memory["cause"] == case["memory"].get("cause", memory["cause"])
+    return report
+
+
 def check_growth(lab, case, options):
     target, tracer = lab.begin("memory", case["run"], [*options, "--duration", "100"], case.get("env"))
     target.await_text(target.out, "done")
@@ -75,6 +93,8 @@ def check_case(lab, name, how, more_options=()):
     options = ["--record", recording, *case.get("options", []), *more_options]
     if how == "memory":
         report = check_growth(lab, case, options)
+    elif how == "snapshot":
+        report = check_snapshot(lab, case, options)
     elif case["native"] == "hang":
         report = lab.trace_hang(how, case["run"], case["expect"][-1]["kind"], options, case.get("env"))
     else:
@@ -83,6 +103,8 @@ def check_case(lab, name, how, more_options=()):
         has_gap = all(any(words in text for text in report.summary["blind_spots"]) for words in ("cannot pause", "without probes"))
         assert report.summary["events"] >= (1 if has_gap else case.get("min_events", 1))
 
+    if how in ("memory", "snapshot") and "holder" in case["memory"]:
+        check_holder(report, case["memory"]["holder"])
     excuse = EXCUSES.get((name, how))
     is_excused = excuse and any(excuse in text and "this kernel" in text for text in report.summary["blind_spots"])
     for expected in case["expect"]:
@@ -98,3 +120,4 @@ def check_case(lab, name, how, more_options=()):
     replayed = replay(recording)
     assert without_count(replayed.findings) == without_count(report.findings)
     assert replayed.summary == report.summary
+    assert replayed.of_type("holder") == report.of_type("holder")
