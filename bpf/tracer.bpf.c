@@ -23,6 +23,7 @@
 #include "pause.bpf.h"
 #include "pools.bpf.h"
 #include "process.bpf.h"
+#include "resources.bpf.h"
 #include "sentinel.bpf.h"
 #include "signal_log.bpf.h"
 

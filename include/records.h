@@ -75,6 +75,8 @@ enum hw_record_type {
     HW_MAPPING_CALL,    /* none; struct hw_mapping_call */
     HW_DEVICE_CALL,     /* block, with the arguments that the site names; struct hw_device_call */
     HW_DEVICE_RESULT,   /* block: the address is what such a call has returned or stored, or 0 if it failed */
+    HW_NEW_DESCRIPTOR,  /* descriptor */
+    HW_THREAD_ORIGIN,   /* child: a new thread, with the stack that has started it */
     HW_FIRST_PART,      /* these three are a struct hw_part, and no struct hw_record */
     HW_MIDDLE_PART,
     HW_LAST_PART,
@@ -113,6 +115,9 @@ enum hw_record_flag {
 #define HW_WITHDRAWN (1 << 2)
 /* With HW_CUDA_CALL: the call has returned, and has found no device. */
 #define HW_NO_DEVICE (1 << 2)
+/* With HW_NEW_DESCRIPTOR: it is a regular file on a tmpfs; opening it has created it. */
+#define HW_IN_MEMORY (1 << 2)
+#define HW_CREATED (1 << 3)
 /* With HW_MAPPING_CALL: the process has been sent SIGSTOP in place of a pause. */
 #define HW_STOPPED (1 << 2)
 
@@ -228,6 +233,11 @@ struct hw_record {
             __u32 pid;
             __u32 signal;
         } killed_child;
+        struct {
+            __u64 inode;
+            __u32 device; /* as the kernel encodes it: 20 bits for the minor number */
+            __u32 number;
+        } descriptor;
     };
     union {
         __u64 stack_hash;  /* 0 if the record has no stack */

@@ -104,6 +104,7 @@ struct pid {
 
 struct super_block {
     unsigned int s_dev;
+    unsigned long s_magic;
 };
 
 struct inode {

@@ -14,6 +14,7 @@
 #include "examine/introductions.h"
 #include "examine/memory/memory_survey.h"
 #include "examine/memory/peak.h"
+#include "examine/memory/resource_census.h"
 #include "examine/python/python_runtime.h"
 #include "fleet/opt_out.h"
 #include "target/live.h"
@@ -111,9 +112,10 @@ static enum survey_outcome survey_process(struct examiner *examiner, uint32_t pi
     return outcome;
 }
 
-/* Surveys a process and its descendants, except those in `surveyed`, to which it adds them. Only a failure
- * with the named process itself is an error, which is logged. */
-static bool survey_family(struct examiner *examiner, uint32_t named, struct map *surveyed, bool seeks_holders)
+/* Surveys a process and its descendants, except those in `surveyed`, to which it adds them. `done` gets those
+ * with a result. Only a failure with the named process itself is an error, which is logged. */
+static bool survey_family(struct examiner *examiner, uint32_t named, struct map *surveyed, u32_vec *done,
+                          bool seeks_holders)
 {
     u32_vec family = processes_in_family(named);
     bool has_failed = false;
@@ -124,6 +126,8 @@ static bool survey_family(struct examiner *examiner, uint32_t named, struct map 
         map_put(surveyed, pid)->value = true;
         enum holder_scope scope = pid == named ? HOLDERS_ALWAYS : HOLDERS_IF_LARGE;
         enum survey_outcome outcome = survey_process(examiner, pid, seeks_holders ? scope : HOLDERS_OF_NONE);
+        if (outcome == SURVEY_DONE)
+            vec_push(done, pid);
         has_failed = outcome != SURVEY_DONE && pid == named;
         if (has_failed)
             log_error("cannot look at %u: %s", pid, survey_problems[outcome]);
@@ -134,12 +138,28 @@ static bool survey_family(struct examiner *examiner, uint32_t named, struct map 
     return !has_failed;
 }
 
+/* The processes were surveyed in this order, so a file that several have counts for the eldest. */
+static void take_inventories(struct examiner *examiner, const u32_vec *pids)
+{
+    struct resource_census census = {.emitter = examiner->emitter};
+    vec_each(pid, pids) {
+        struct target memory = live_target(*pid, process_any_thread(*pid), NULL);
+        if (live_target_open(&memory))
+            resource_census_take(&census, &memory, NULL);
+        live_target_close(&memory);
+    }
+    resource_census_free(&census);
+}
+
 static bool survey_families(struct examiner *examiner, const u32_vec *pids, bool seeks_holders)
 {
     struct map surveyed = {0};
+    u32_vec done = {0};
     bool are_done = true;
     for (size_t i = 0; are_done && i < pids->count; i++)
-        are_done = survey_family(examiner, pids->items[i], &surveyed, seeks_holders);
+        are_done = survey_family(examiner, pids->items[i], &surveyed, &done, seeks_holders);
+    take_inventories(examiner, &done);
+    vec_free(&done);
     map_free(&surveyed);
     return are_done;
 }

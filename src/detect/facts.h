@@ -227,6 +227,7 @@ enum reachability {
 
 struct leak_facts {
     bool is_of_threads; /* the blocks are the stacks of threads that were never joined */
+    bool is_in_cycle;   /* they and other lost blocks point at each other */
     uint64_t blocks;
     enum reachability reachability;
     struct amount indirect;    /* lost blocks that only these point at */

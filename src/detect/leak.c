@@ -3,7 +3,7 @@
  * Two sources meet here. The profile has the blocks that were *left* when their process ended. EVENT_LEAKs,
  * from a search of the process's memory, have those among them that are *lost*: no pointer leads there. A
  * lost block that another lost block points at is *indirect*, and is also counted with the block that it
- * depends on. */
+ * depends on. A small Python object has no stack, and is known by its type instead. */
 #include "detect/detector.h"
 
 /* So many frames tell one lost block's stack from another's. */
@@ -19,6 +19,9 @@ struct leak {
     struct amount indirect;
     bool is_unscanned; /* some of its blocks were left by a process that was not searched */
     bool is_of_threads;
+    bool is_in_cycle;
+    uint32_t type;        /* a text: that of most of the lost Python objects, or 0 */
+    uint64_t type_blocks; /* how many of that type the largest event had */
 };
 
 struct leak_list {
@@ -55,9 +58,10 @@ static uint64_t identify_leak(const struct leak_list *list, uint32_t stack, bool
 }
 
 /* Adds the leak if it is new. The pointer is good until the next call. */
-static struct leak *find_leak(struct leak_list *list, uint32_t stack, bool is_of_threads)
+static struct leak *find_leak(struct leak_list *list, uint32_t stack, uint32_t type, bool is_of_threads)
 {
-    uint64_t identity = identify_leak(list, stack, is_of_threads);
+    uint64_t identity = stack || !type ? identify_leak(list, stack, is_of_threads)
+                                       : hash_string(catalog_text(list->catalog, type));
     struct map_entry *number = map_put(&list->number_of_identity, hash_word(identity) | 1);
     if (!number->value) {
         vec_push(&list->leaks, (struct leak){identity, stack, .is_of_threads = is_of_threads});
@@ -78,7 +82,7 @@ static void add_left_blocks(struct leak_list *list, const struct profile *profil
         struct site_remains remains = profile_remains(profile, site);
         if (!remains.leaked.blocks || is_runtimes_own(list->catalog, site->stack))
             continue;
-        struct leak *leak = find_leak(list, site->stack, /*is_of_threads=*/false);
+        struct leak *leak = find_leak(list, site->stack, /*type=*/0, /*is_of_threads=*/false);
         add_amount(&leak->left, remains.leaked);
         leak->is_unscanned |= remains.is_unscanned;
     }
@@ -89,12 +93,18 @@ static void add_left_blocks(struct leak_list *list, const struct profile *profil
 static void add_lost_blocks(struct leak_list *list, const struct event *event)
 {
     bool is_of_threads = event->leak.kind == LEAK_THREAD_STACK;
-    if (!is_of_threads && is_runtimes_own(list->catalog, event->stack))
+    bool is_of_pooled_objects = event->leak.type && !event->stack;
+    if (!is_of_threads && !is_of_pooled_objects && is_runtimes_own(list->catalog, event->stack))
         return;
     /* The error is the loss of the first block, so the others are not errors of their own. */
     if (list->only_lost && event->leak.kind == LEAK_INDIRECT)
         return;
-    struct leak *leak = find_leak(list, event->stack, is_of_threads);
+    struct leak *leak = find_leak(list, event->stack, event->leak.type, is_of_threads);
+    leak->is_in_cycle |= event->flags & LEAK_IN_CYCLE;
+    if (event->leak.kind == LEAK_ROOT && event->leak.blocks > leak->type_blocks) {
+        leak->type = event->leak.type;
+        leak->type_blocks = event->leak.blocks;
+    }
     struct amount *sum = event->leak.kind == LEAK_INDIRECT_BY_ROOT ? &leak->indirect : &leak->lost;
     add_amount(sum, (struct amount){event->leak.blocks, event->leak.bytes});
 }
@@ -131,11 +141,13 @@ static void report_leak(struct analysis *analysis, const struct leak *leak, bool
     finding->is_error = is_error;
     finding->size = amount.bytes;
     finding->has_size = true;
+    finding->object_type = leak->type;
     finding->stacks[STACK_MAIN].stack = leak->stack;
     finding->stacks[STACK_ALLOC].stack = leak->stack;
 
     struct leak_facts *facts = &finding->facts.leak;
     facts->is_of_threads = leak->is_of_threads;
+    facts->is_in_cycle = leak->is_in_cycle;
     facts->blocks = amount.blocks;
     facts->reachability = reachability_of(leak);
     facts->indirect = leak->indirect;

@@ -68,6 +68,10 @@ void apply_memory_event(struct model *model, struct process *process, const stru
     case EVENT_HOLDER:
         holder_list_apply(&footprint_of(model, process)->holders, event);
         break;
+    case EVENT_RESOURCE:
+    case EVENT_INVENTORY:
+        inventory_apply(&footprint_of(model, process)->inventory, event);
+        break;
     case EVENT_RESIDENT:
         apply_resident(model, process, event->figure.bytes);
         break;

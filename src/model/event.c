@@ -62,6 +62,8 @@ const char *event_type_name(enum event_type type)
         [EVENT_FAMILY] = "family",
         [EVENT_COMMAND] = "command",
         [EVENT_THREAD_NAME] = "thread-name",
+        [EVENT_RESOURCE] = "resource",
+        [EVENT_INVENTORY] = "inventory",
         [EVENT_DEVICE_ALLOC] = "device-alloc",
         [EVENT_DEVICE_FREE] = "device-free",
         [EVENT_DEVICE_TOTALS] = "device-totals",

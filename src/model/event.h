@@ -73,6 +73,8 @@ enum event_type {
     EVENT_DEVICE_TOTALS,  /* a pool's own totals differ from the sum of its blocks [device_totals] */
     EVENT_DEVICE_REFUSAL, /* a pool has no room for a request [device_refusal] */
     EVENT_DEVICE_HOLDER,  /* the path of what holds the blocks that had grown by that refusal [note] */
+    EVENT_RESOURCE,  /* a group of shared files, descriptors or threads [resource; where they were made] */
+    EVENT_INVENTORY, /* closes a series of those: see resources.h [inventory] */
     EVENT_TYPES,
 };
 
@@ -114,6 +116,12 @@ enum {
 
     /* EVENT_HOLDER */
     HOLDERS_COMPARED = 1 << 0, /* with HOLDERS_BEGIN: the growth is known */
+
+    /* EVENT_INVENTORY */
+    INVENTORY_WATCHED = 1 << 0, /* it is compared with one from the start of the session */
+
+    /* EVENT_LEAK */
+    LEAK_IN_CYCLE = 1 << 0, /* these roots and other lost blocks point at each other */
 
     /* EVENT_FORK */
     FORK_SHARES_MEMORY = 1 << 0, /* as after vfork */
@@ -345,6 +353,23 @@ enum leak_kind {
     LEAK_KINDS,
 };
 
+/* What an EVENT_RESOURCE counts. */
+enum resource_kind {
+    /* Files in memory: on a tmpfs, or from memfd_create or shmget. */
+    RESOURCE_NAMELESS_MEMORY, /* open or mapped, and in no directory */
+    RESOURCE_NAMED_MEMORY,    /* open or mapped, and in a directory */
+    RESOURCE_LEFT_MEMORY,     /* made by the process, and closed, but not removed */
+    /* Descriptors. */
+    RESOURCE_FILE,
+    RESOURCE_SOCKET,
+    RESOURCE_PIPE,
+    RESOURCE_OTHER_DESCRIPTOR,
+    /* Threads. */
+    RESOURCE_THREAD,
+    RESOURCE_UNJOINED_THREAD, /* it has ended, and was neither joined nor detached */
+    RESOURCE_KINDS,
+};
+
 /* What a kind of wait means. */
 struct wait_traits {
     const char *name;
@@ -477,8 +502,23 @@ struct event {
         } growth;
         struct {
             uint64_t bytes, blocks;
-            uint8_t kind; /* an enum leak_kind */
+            uint32_t type; /* a text: that of the Python objects in the blocks, or 0 */
+            uint8_t kind;  /* an enum leak_kind */
         } leak;
+        struct {
+            uint64_t bytes;    /* of files in memory, in memory or swap; of unjoined threads, their stacks */
+            uint64_t grown;    /* those of the bytes that have come during the session */
+            uint64_t resident; /* those that count in the process's resident size */
+            struct {
+                uint32_t all, added; /* the second have come during the session */
+            } number;
+            uint32_t name; /* a text, which ends in * if their names differ from there on; or 0 */
+            uint8_t kind;  /* an enum resource_kind */
+        } resource;
+        struct {
+            uint64_t descriptor_limit;
+            uint64_t descriptors_before, threads_before; /* with INVENTORY_WATCHED */
+        } inventory;
         struct {
             uint64_t bytes, count, grown;
             uint32_t text;

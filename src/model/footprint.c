@@ -9,8 +9,8 @@
 
 const char *const memory_part_names[MEMORY_PARTS] = {"heap_in_use", "heap_free", "python", "stacks",
                                                      "files",       "shared",    "other"};
-const char *const memory_cause_names[MEMORY_CAUSES] = {"heap",   "fragmentation", "python", "copy-on-write",
-                                                       "stacks", "mappings",      "files",  "garbage"};
+const char *const memory_cause_names[MEMORY_CAUSES] = {
+    "heap", "fragmentation", "python", "copy-on-write", "stacks", "mappings", "files", "shared", "garbage"};
 
 static const enum memory_cause cause_of_part[MEMORY_PARTS] = {
     [PART_HEAP_IN_USE] = MEMORY_HEAP, [PART_HEAP_FREE] = MEMORY_FRAGMENTATION,
@@ -99,6 +99,7 @@ void footprint_free(struct footprint *footprint)
     vec_free(&footprint->first.figures);
     vec_free(&footprint->latest.figures);
     vec_free(&footprint->least_explained.figures);
+    inventory_free(&footprint->inventory);
     vec_free(&footprint->growth);
     vec_free(&footprint->peak.growth);
     map_free(&footprint->growth_of_stack);
@@ -152,6 +153,13 @@ static struct memory_verdict largest_share(const uint64_t shares[MEMORY_CAUSES],
     return verdict;
 }
 
+/* The pages of a shared file that the process has touched are among its mappings too, and count only once. */
+static void add_shared_files(uint64_t shares[MEMORY_CAUSES], uint64_t bytes, uint64_t resident)
+{
+    shares[MEMORY_SHARED] = bytes;
+    shares[MEMORY_MAPPINGS] -= MIN(shares[MEMORY_MAPPINGS], MIN(resident, bytes));
+}
+
 static struct memory_verdict judge_private_memory(const struct footprint *footprint)
 {
     const event_vec *figures = &footprint->latest.figures;
@@ -172,6 +180,9 @@ static struct memory_verdict judge_private_memory(const struct footprint *footpr
         shares[cause_of_part[part->figure.index % MEMORY_PARTS]] += bytes;
     }
     set_garbage_apart(shares, footprint->holders.garbage);
+    /* A file with a name may be anybody's. */
+    struct resource_total files = inventory_nameless_files(&footprint->inventory);
+    add_shared_files(shares, files.bytes, files.resident);
     return largest_share(shares, /*is_growth=*/false);
 }
 
@@ -186,6 +197,8 @@ static struct memory_verdict judge_growth(const struct footprint *footprint)
             shares[cause_of_part[part]] += now - before;
     }
     set_garbage_apart(shares, footprint->holders.garbage_grown);
+    struct resource_total files = inventory_total(&footprint->inventory, CLASS_SHARED_FILES);
+    add_shared_files(shares, files.grown, files.resident);
     return largest_share(shares, /*is_growth=*/true);
 }
 

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "model/event.h"
 #include "model/holder_list.h"
+#include "model/resources.h"
 
 typedef VEC(struct event) event_vec;
 
@@ -44,6 +45,7 @@ struct footprint {
     struct memory_survey first; /* the one from which growth counts */
     struct memory_survey latest;
     struct memory_survey least_explained; /* the one with the most resident memory outside live blocks */
+    struct inventory inventory;
     growth_vec growth;
     struct map growth_of_stack; /* by stack + 1: the index in `growth`, plus one */
     struct watched_peak peak;
@@ -59,6 +61,7 @@ enum memory_cause {
     MEMORY_STACKS,
     MEMORY_MAPPINGS,
     MEMORY_FILES,
+    MEMORY_SHARED, /* files in memory, mapped or not */
     MEMORY_GARBAGE,
     MEMORY_CAUSES,
 };

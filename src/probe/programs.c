@@ -54,6 +54,8 @@ static bool is_wanted(const struct tracer_bpf *object, const struct bpf_program 
         return mode == KERNEL_SENTINEL;
     if (mode == KERNEL_SENTINEL)
         return false;
+    if (text_starts_with(name, "resources_"))
+        return options->sees_new_resources;
     if (text_starts_with(name, "growth_"))
         return options->samples_faults;
     if (program == object->progs.on_write)

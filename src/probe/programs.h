@@ -24,6 +24,7 @@ struct kernel_options {
     bool samples_faults;      /* in the chosen processes: see bpf/growth.bpf.h */
     bool has_guards;          /* watchpoints may be set, as for --guard */
     bool checks_freed_blocks; /* see bpf/freed.bpf.h */
+    bool sees_new_resources;  /* see bpf/resources.bpf.h */
     uint32_t depth;           /* the most frames in a stack */
     uint64_t ring_size;       /* in bytes */
 };

@@ -18,6 +18,7 @@
 #include "trace/memory/growth.h"
 #include "trace/memory/oom_kills.h"
 #include "trace/memory/resident.h"
+#include "trace/memory/resources.h"
 #include "trace/probing/coverage.h"
 #include "trace/probing/delayed_start.h"
 #include "trace/probing/probing.h"
@@ -99,6 +100,8 @@ static void add_memory(struct tracer *tracer, const struct tracer_options *optio
     record_stacks_add(tracer);
     sent_stacks_add(tracer);
     waiting_calls_add(tracer, (struct waiting_call_parameters){.looks_at_threads = true});
+    /* At the stop this comes first, before the process has made more that BPF has not seen. */
+    resources_add(tracer);
     if (options->seeks_holders)
         growing_holders_add(tracer);
     /* `growth` makes a full survey at the stop, and reports its last pages before a kill is reported. */

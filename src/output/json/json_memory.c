@@ -3,6 +3,7 @@
 #include "allocators/allocator.h"
 #include "model/growth_lines.h"
 #include "output/json/json_holders.h"
+#include "output/json/json_resources.h"
 #include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
 
@@ -171,6 +172,7 @@ static json_object *memory_record(const struct model *model, const struct footpr
     add_list(record, model->catalog, figures, FIGURE_PINNED, "pinned");
     add_list(record, model->catalog, figures, FIGURE_OBJECTS, "python_objects");
     add_list(record, model->catalog, figures, FIGURE_FILE, "largest_files");
+    json_add_resources(record, model->catalog, &footprint->inventory);
     free(sentence);
     free(remedy);
     return record;
@@ -196,5 +198,6 @@ void json_put_memory(FILE *out, const struct model *model, enum grouping groupin
             json_put_line(out, memory_record(model, *footprint));
         json_put_holders(out, model->catalog, *footprint);
         put_growth(out, model->catalog, *footprint, grouping);
+        json_put_shared_growth(out, model->catalog, *footprint, grouping);
     }
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "output/text/text_growth.h"
 #include "output/text/text_holders.h"
+#include "output/text/text_resources.h"
 #include "output/text/text_stack.h"
 #include "output/words/heap_words.h"
 #include "output/words/memory_words.h"
@@ -402,6 +403,7 @@ void text_put_memory(const struct text_report *report, const struct model *model
     if (opens_with_holder)
         text_put_holder_headline(report, model->catalog, example);
     put_verdict(report, model->catalog, example, totals);
+    text_put_resources(report, model);
     text_put_spike(report, model);
     text_put_growth(report, model);
     if (!opens_with_holder)

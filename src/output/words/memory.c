@@ -21,10 +21,37 @@ static void add_lost(const struct wording *wording, const struct leak_facts *fac
         add_message(wording, ", nor to %s in %" PRIu64 " block%s that they point at",
                     text_bytes(facts->indirect.bytes).text, facts->indirect.blocks,
                     text_plural(facts->indirect.blocks));
+    if (facts->is_in_cycle)
+        add_message(wording, "; %s in a cycle with blocks from another line, which has a finding too",
+                    facts->blocks == 1 ? "it is" : "they are");
     if (facts->reachable_blocks)
         add_message(wording, "; %" PRIu64 " more from there are reachable", facts->reachable_blocks);
+    if (facts->is_in_cycle)
+        add_hint(wording,
+                 "If these blocks count references to each other, make one of the references weak. ");
     add_hint(wording,
              "Free the block on every path, before its last pointer is overwritten or goes out of scope.");
+}
+
+/* The stack is where the objects were made. The fault lies with code that had them later. */
+static void word_lost_objects(const struct wording *wording, const struct leak_facts *facts)
+{
+    const struct finding *finding = wording->finding;
+    bool has_stack = finding->stacks[STACK_MAIN].stack != 0;
+    add_message(wording, "%" PRIu64 " Python `%s` object%s", facts->blocks,
+                catalog_text(wording->catalog, finding->object_type), text_plural(facts->blocks));
+    if (has_stack)
+        add_message(wording, " from %s", culprit_of(wording, STACK_MAIN));
+    add_message(wording,
+                " can never be freed: native code has taken references and not released them. That keeps %s",
+                text_bytes(finding->size + facts->indirect.bytes).text);
+    add_hint(wording,
+             "Look for a missing Py_DECREF in the extension that makes these objects, or is given them.");
+    if (has_stack)
+        add_hint(wording, " Python reuses the memory of freed dicts, lists, tuples and numbers, so for those "
+                          "the stack may be that of an earlier one.");
+    else
+        add_hint(wording, " With PYTHONMALLOC=malloc this shows the line that made them.");
 }
 
 static void word_leaked_blocks(const struct wording *wording, const struct leak_facts *facts)
@@ -50,6 +77,8 @@ void word_leak(const struct wording *wording)
     set_title(wording, STACK_ALLOC, "Allocated");
     if (facts->is_of_threads)
         word_unjoined_threads(wording, facts);
+    else if (wording->finding->object_type)
+        word_lost_objects(wording, facts);
     else
         word_leaked_blocks(wording, facts);
 }

@@ -14,6 +14,7 @@ char *memory_cause_phrase(const struct catalog *catalog, enum memory_cause cause
         [MEMORY_STACKS] = "the stacks of threads",
         [MEMORY_MAPPINGS] = "memory that it has mapped without malloc",
         [MEMORY_FILES] = "mapped files, such as its code",
+        [MEMORY_SHARED] = "files in shared memory",
         [MEMORY_GARBAGE] = "garbage: cycles that Python has not collected yet",
     };
     assert(cause < MEMORY_CAUSES);
@@ -83,6 +84,10 @@ char *memory_remedy(const struct catalog *catalog, enum memory_cause cause, cons
     case MEMORY_STACKS:
         return must_copy(
             "Join or detach threads that have ended, start fewer, or keep large arrays off the stack.");
+    case MEMORY_SHARED:
+        return must_copy(
+            "A file in memory counts against the cgroup's limit until it is closed, unmapped and removed. "
+            "Copy what you keep out of it, such as a tensor from a worker process, and let it go.");
     case MEMORY_MAPPINGS:
         return must_copy("Look for an mmap with no munmap, or a runtime or pool with a heap of its own.");
     default:

@@ -1,7 +1,7 @@
 #include "trace/heap/leak_search.h"
 
 #include "examine/memory/leak_scan.h"
-#include "examine/memory/survey_tally.h"
+#include "examine/python/python_runtime.h"
 #include "examine/threads/seen_threads.h"
 #include "target/processes.h"
 
@@ -104,18 +104,36 @@ static struct leak_scan scan_repeatedly(struct tracer *tracer, uint32_t pid, uin
     return latest;
 }
 
-/* A sum's key has the stack in its low half, and the kind in its high half, plus 1 so that it is never 0. */
-static void add_sum(struct ranked_sums *sums, enum leak_kind kind, uint32_t stack, uint64_t bytes)
+/* One EVENT_LEAK for each kind, stack, type and set of flags. */
+struct leak_sums {
+    event_vec events;
+    struct map index_of_key; /* plus one */
+};
+
+static void add_sum(struct leak_sums *sums, struct event one, uint64_t bytes)
 {
-    uint64_t key = (uint64_t)(kind + 1) << 32 | stack;
-    ranked_sums_add(sums, key, (struct amount){1, bytes});
+    uint64_t key =
+        hash_combine(hash_combine(one.stack, one.leak.type), (uint64_t)one.flags << 8 | one.leak.kind);
+    struct map_entry *number = map_put(&sums->index_of_key, key | 1);
+    if (!number->value) {
+        one.type = EVENT_LEAK;
+        vec_push(&sums->events, one);
+        number->value = sums->events.count;
+    }
+    struct event *sum = &sums->events.items[number->value - 1];
+    sum->leak.blocks++;
+    sum->leak.bytes += bytes;
 }
 
-static struct event leak_event(uint64_t key, struct amount amount)
+static void add_lost_block(struct leak_sums *sums, const struct lost_block *lost)
 {
-    uint8_t kind = (uint8_t)((key >> 32) - 1);
-    return (struct event){
-        .type = EVENT_LEAK, .stack = (uint32_t)key, .leak = {amount.bytes, amount.blocks, kind}};
+    struct event by_root = {
+        .flags = lost->is_in_cycle ? LEAK_IN_CYCLE : 0,
+        .stack = lost->root_stack,
+        .leak = {.type = lost->type, .kind = lost->is_root ? LEAK_ROOT : LEAK_INDIRECT_BY_ROOT}};
+    add_sum(sums, by_root, lost->size);
+    if (!lost->is_root && !lost->is_pooled)
+        add_sum(sums, (struct event){.stack = lost->stack, .leak.kind = LEAK_INDIRECT}, lost->size);
 }
 
 /* One that has been freed since the scan was not lost. */
@@ -128,25 +146,38 @@ static bool is_still_allocated(const struct space *space, const struct lost_bloc
 static void emit_leaks(struct tracer *tracer, const struct tracee *tracee, const struct space *space,
                        const struct leak_scan *scan, bool has_ended)
 {
-    struct ranked_sums sums = {0};
-    vec_each(lost, &scan->lost) {
-        if (!lost->is_reportable || !is_still_allocated(space, lost))
-            continue;
-        if (lost->is_root) {
-            add_sum(&sums, LEAK_ROOT, lost->stack, lost->size);
-        } else {
-            add_sum(&sums, LEAK_INDIRECT, lost->stack, lost->size);
-            add_sum(&sums, LEAK_INDIRECT_BY_ROOT, lost->root_stack, lost->size);
-        }
-    }
+    struct leak_sums sums = {0};
+    vec_each(lost, &scan->lost)
+        if (lost->is_reportable && (lost->is_pooled || is_still_allocated(space, lost)))
+            add_lost_block(&sums, lost);
     vec_each(thread, &scan->unjoined) {
         bool may_yet_be_joined = !has_ended && thread->has_handle;
         if (!may_yet_be_joined)
-            add_sum(&sums, LEAK_THREAD_STACK, thread->spawn_stack, thread->stack_size);
+            add_sum(&sums, (struct event){.stack = thread->spawn_stack, .leak.kind = LEAK_THREAD_STACK},
+                    thread->stack_size);
     }
-    vec_each(sum, &sums.sums)
-        tracee_emit(tracer, tracee, leak_event(sum->key, sum->amount));
-    ranked_sums_free(&sums);
+    vec_each(event, &sums.events)
+        tracee_emit(tracer, tracee, *event);
+    vec_free(&sums.events);
+    map_free(&sums.index_of_key);
+}
+
+static void note_pythons_limits(struct tracer *tracer, const struct tracee *tracee,
+                                const struct leak_scan *scan)
+{
+    if (!python_has_interpreter(&tracee->examined.python))
+        return;
+    if (!scan->has_python_objects)
+        emit_blind_spot(&tracer->emitter,
+                        "the Python objects of %s were not searched, so a missing Py_DECREF would not show; "
+                        "use an interpreter with the GIL, and PYTHONMALLOC=malloc",
+                        tracee->name);
+    else if (scan->doubtful_objects)
+        emit_blind_spot(
+            &tracer->emitter,
+            "a few Python objects of %s have references that nobody holds, but too few of one sort to "
+            "be told from what modules and the interpreter leave; repeat the call that you suspect",
+            tracee->name);
 }
 
 static void note_limits(struct tracer *tracer, const struct tracee *tracee, const struct space *space)
@@ -187,6 +218,7 @@ static void report(struct tracer *tracer, const struct tracee *tracee, const str
                         catalog_allocator_name(tracer->catalog, scan->device_allocator));
     emit_leaks(tracer, tracee, space, scan, has_ended);
     note_limits(tracer, tracee, space);
+    note_pythons_limits(tracer, tracee, scan);
     tracee_emit(tracer, tracee, (struct event){.type = EVENT_LEAK_SCAN});
 }
 

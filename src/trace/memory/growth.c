@@ -129,8 +129,7 @@ static void read_image_if_outdated(struct tracer *tracer, struct tracee *tracee,
         read_image(tracer, tracee, tid);
 }
 
-/* Returns 0 for a record without one. */
-static uint32_t read_stack(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+uint32_t growth_read_stack(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                            size_t size)
 {
     if (record->flags & HW_FRAMES)
@@ -151,7 +150,7 @@ static bool ends_at_stack_switch(const struct catalog *catalog, uint32_t stack)
 static void handle_page_fault(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                               size_t size)
 {
-    uint32_t stack = read_stack(tracer, tracee, record, size);
+    uint32_t stack = growth_read_stack(tracer, tracee, record, size);
     if (tracee->shares_memory)
         return;
     struct page_owners *pages = pages_of(tracee);
@@ -169,7 +168,7 @@ static void handle_new_area(struct tracer *tracer, struct tracee *tracee, const 
                             size_t size)
 {
     struct growing_process *process = process_of(tracee);
-    uint32_t stack = read_stack(tracer, tracee, record, size);
+    uint32_t stack = growth_read_stack(tracer, tracee, record, size);
     bool may_be_missing_from_image = record->time + TIME_TO_LOAD > process->image_read_at;
     if (record->flags & HW_OF_FILE && may_be_missing_from_image)
         process->mapped_file_at = record->time;

@@ -10,6 +10,9 @@
 #include "trace/tracer.h"
 
 void growth_add(struct tracer *tracer);
+/* Returns the stack of a record that no probe has sent, or 0 if it has none. */
+uint32_t growth_read_stack(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                           size_t size);
 
 /* These are for allocation_window.h. Like a poll, all but the first may handle records. */
 
