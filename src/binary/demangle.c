@@ -47,3 +47,15 @@ char *demangle(const char *name)
     free(symbol);
     return must_format("%.*s", (int)output.length, output.text);
 }
+
+/* The Itanium ABI gives that text a symbol of its own, which is `_ZTS` and the text. */
+char *demangle_type(const char *name)
+{
+    static const char opening[] = "typeinfo name for ";
+    char *symbol = must_format("_ZTS%s", name);
+    char *phrase = demangle(symbol);
+    char *type = must_copy(text_starts_with(phrase, opening) ? phrase + strlen(opening) : name);
+    free(phrase);
+    free(symbol);
+    return type;
+}

@@ -4,3 +4,5 @@
 /* From malloc, and cut short if it is very long. A symbol version, from the `@` on, is dropped. A name that
  * is not mangled, or wrongly, is otherwise returned as it is. */
 char *demangle(const char *name);
+/* The same for the name in a std::type_info, such as `St12out_of_range`. */
+char *demangle_type(const char *name);

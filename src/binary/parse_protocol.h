@@ -31,6 +31,7 @@ enum question {
     ASK_JUMP_TARGET,
     ASK_LEAD_UP,
     ASK_SYMBOLS,
+    ASK_TYPE_NAME, /* the text is the mangled name */
 };
 
 static inline bool question_has_answer(enum question question)

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "binary/binary_open.h"
+#include "binary/demangle.h"
 #include "binary/flow.h"
 #include "binary/guessed_rule.h"
 #include "binary/lead_up.h"
@@ -93,6 +94,14 @@ static void answer_about_symbols(const struct parse_service *service, struct ser
     varint_put_string(answer, NO_PROBLEM);
     protocol_put_places(answer, &places);
     source_places_free(&places);
+}
+
+static void answer_about_type(const char *mangled, byte_vec *answer)
+{
+    char *name = demangle_type(mangled);
+    varint_put_string(answer, NO_PROBLEM);
+    varint_put_string(answer, name);
+    free(name);
 }
 
 /* The rule, `home` and `last`, as parser_rule() describes them. */
@@ -218,6 +227,8 @@ void parse_service_answer(struct parse_service *service, const struct parse_requ
         open_file(service, request, text, fd, root);
     else if (request->question == ASK_TO_CLOSE)
         close_file(service, request->file);
+    else if (request->question == ASK_TYPE_NAME)
+        answer_about_type(text, answer);
     else if (!file)
         varint_put_string(answer, "there was no descriptor left for it");
     else if (request->question == ASK_SYMBOLS)

@@ -380,3 +380,10 @@ source_places parser_symbols(struct parser *parser, struct parsed_file file, uin
     struct byte_reader answer = ask(parser, file, request);
     return protocol_get_places(&answer);
 }
+
+char *parser_type_name(struct parser *parser, struct parsed_file file, const char *mangled)
+{
+    struct parse_request request = {.question = ASK_TYPE_NAME};
+    struct byte_reader answer = ask_with_text(parser, file, request, mangled);
+    return protocol_get_string(&answer);
+}

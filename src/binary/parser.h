@@ -78,3 +78,5 @@ struct jump_target {
 struct jump_target parser_jump_target(struct parser *parser, struct parsed_file file, uint64_t address);
 /* The names and source lines of an address, as symbolizer_lookup() gives them. The caller frees them. */
 source_places parser_symbols(struct parser *parser, struct parsed_file file, uint64_t address, bool is_data);
+/* The C++ type that has this name in a std::type_info. From malloc, or NULL. */
+char *parser_type_name(struct parser *parser, struct parsed_file file, const char *mangled);

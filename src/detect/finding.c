@@ -20,10 +20,12 @@ const struct finding_kind_info finding_kinds[FINDING_KINDS] = {
     [FINDING_CRASH] = {"crash", true},
     [FINDING_OUT_OF_MEMORY] = {"out-of-memory", true},
     [FINDING_DEVICE_OUT_OF_MEMORY] = {"device-out-of-memory", false},
+    [FINDING_ABORT] = {"abort", true},
 };
 
 const char *const stack_role_keys[STACK_ROLES] = {
     [STACK_MAIN] = "stack",
+    [STACK_TERMINATE] = "terminate_stack",
     [STACK_WRITE] = "write_stack",
     [STACK_FREE] = "free_stack",
     [STACK_ALLOC] = "alloc_stack",
@@ -33,6 +35,7 @@ const char *const stack_role_keys[STACK_ROLES] = {
     [STACK_OTHER_FREE] = "other_free_stack",
     [STACK_UNLOAD] = "unload_stack",
     [STACK_LOAD] = "load_stack",
+    [STACK_OTHER_LOAD] = "other_load_stack",
     [STACK_FORK] = "fork_stack",
     [STACK_INIT] = "init_stack",
     [STACK_OWNER] = "owner_stack",

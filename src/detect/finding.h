@@ -27,6 +27,7 @@ enum finding_kind {
     FINDING_CRASH,
     FINDING_OUT_OF_MEMORY,
     FINDING_DEVICE_OUT_OF_MEMORY,
+    FINDING_ABORT,
     FINDING_KINDS,
 };
 
@@ -40,6 +41,7 @@ extern const struct finding_kind_info finding_kinds[FINDING_KINDS];
 /* What a stack has to do with the finding. They are shown in this order. */
 enum stack_role {
     STACK_MAIN,          /* where the finding was made */
+    STACK_TERMINATE,     /* where an exception ended the program, if that is not where it was thrown */
     STACK_WRITE,         /* the bad write, if it was caught as it happened */
     STACK_FREE,          /* of the block */
     STACK_ALLOC,         /* of the block */
@@ -49,6 +51,7 @@ enum stack_role {
     STACK_OTHER_FREE,    /* of the same */
     STACK_UNLOAD,        /* the dlclose of the library */
     STACK_LOAD,          /* the dlopen of the library */
+    STACK_OTHER_LOAD,    /* the dlopen of a second copy of it */
     STACK_FORK,
     STACK_INIT,  /* where an initializer was entered */
     STACK_OWNER, /* where a thread was that the fork did not copy */

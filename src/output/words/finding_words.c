@@ -97,6 +97,7 @@ const char *finding_kind_meaning(enum finding_kind kind)
         [FINDING_CRASH] = "A fault ended the process",
         [FINDING_OUT_OF_MEMORY] = "The kernel killed the process for lack of memory",
         [FINDING_DEVICE_OUT_OF_MEMORY] = "A framework was refused the memory of a device",
+        [FINDING_ABORT] = "The program ended itself with SIGABRT",
     };
     return meanings[kind];
 }
