@@ -1,5 +1,7 @@
 """Real bugs beside an innocent block, which must not get the blame."""
 
+import shutil
+
 import pytest
 
 from harness import PYTHON, passes_through, shared_program
@@ -33,6 +35,23 @@ def test_write_to_a_freed_block_of_what_its_neighbour_holds(lab):
 
 def test_overflow_that_faults_where_a_freed_block_began(lab):
     assert blames_guilty(lab.trace("run", [shared_program("neighbours.c"), "strided"]).only("heap-corruption"))
+
+
+def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab):
+    """One session runs them all. The name of each process says what it did."""
+    expected = {"taken_by_calloc": "use-after-free", "inherited": "use-after-free", "into_new_memory": "heap-corruption"}
+    commands = []
+    for allocator in ("tcmalloc_minimal", "mimalloc"):
+        program = shared_program("bad_links.c", f"-Wl,--no-as-needed -l{allocator}")
+        for scenario in expected:
+            commands.append(f"{shutil.copy(program, lab.directory / f'{allocator[0]}-{scenario[:8]}')} {scenario}")
+    findings = {finding["process"]: finding for finding in lab.trace("run", ["sh", "-c", "; ".join(commands)]).findings}
+    # Under tcmalloc a freed bystander inherits the link, and nothing tells that from a write to the bystander.
+    assert findings.pop("t-inherite")["kind"] == "allocator-abort"
+    assert len(findings) == 5
+    for name, finding in findings.items():
+        kind = next(kind for scenario, kind in expected.items() if name.endswith(scenario[:8]))
+        assert finding["kind"] == kind and blames_guilty(finding), name
 
 
 def test_no_object_is_named_if_the_interpreter_freed_them_all(lab):

@@ -1,5 +1,9 @@
 """A change in a freed block is accused only on proof: vouching, the replica, and heaps that are released whole."""
 
+import re
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from harness import compile_program, passes_through
@@ -31,6 +35,35 @@ def test_the_settings_are_known_before_a_process_can_die(lab, controls):
 def test_a_change_under_other_settings_is_a_blind_spot(lab, controls, setting, words):
     report = lab.trace("run", [controls, "write"], env={"MALLOC_CONF": setting})
     assert report.kinds == [] and words in spots(report)
+
+
+def library_path(name):
+    return Path(subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip())
+
+
+def test_a_change_under_an_unknown_build_is_a_blind_spot(lab, build):
+    """Real libraries, into which the texts of other builds are patched. They need build IDs of their own."""
+    def patched(library, old, new):
+        contents = library.read_bytes()
+        assert len(old) == len(new) and old in contents
+        note = re.search(rb"\x03\0\0\0GNU\0(.{8})", contents, re.DOTALL)
+        copy = lab.directory / library.name
+        copy.write_bytes((contents.replace(note[1], b"patched!") if note else contents).replace(old, new))
+        copy.chmod(0o755)
+        return copy
+
+    program, musl_program = build("bad_links.c"), build("bad_links.c", "", "musl-gcc")
+    libc = library_path("libc.so.6")
+    banner = re.search(rb"release version 2\.\d\d", libc.read_bytes())[0]
+    mimalloc = patched(library_path("libmimalloc.so.2"), b"corrupted thread-free list", b"corrupted free list entry ")
+    musl = patched(next(Path("/lib").glob("ld-musl-*.so.1")), b"reallocarray", b"reallocarrax")
+    commands = {
+        "newer than version": f"LD_PRELOAD={patched(libc, banner, b'release version 2.99')} {program}",
+        "secure or debug build": f"LD_PRELOAD={mimalloc} {program}",
+        "old malloc": f"{musl} {musl_program}",
+    }
+    report = lab.trace("run", ["sh", "-ec", "; ".join(f"{command} behind_link" for command in commands.values())])
+    assert report.kinds == [] and [words for words in commands if words not in spots(report)] == []
 
 
 def test_such_a_change_counts_once_the_program_crashes_through_it(lab, controls):

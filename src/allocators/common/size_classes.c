@@ -1,9 +1,11 @@
 #include "allocators/common/size_classes.h"
 
 #include "allocators/common/metadata.h"
+#include "base/rounding.h"
 #include "examine/heap/blame.h"
 #include "examine/heap/byte_runs.h"
 #include "examine/heap/link_origin.h"
+#include "examine/heap/spare_bytes.h"
 
 /* How far an overflow is followed. */
 #define MAX_OVERFLOW 4096
@@ -20,14 +22,9 @@ struct overflow_search {
     struct located_block overflowed; /* the latest */
 };
 
-static uint64_t round_up_to_word(uint64_t address)
-{
-    return (address + HW_WORD - 1) / HW_WORD * HW_WORD;
-}
-
 static bool holds_bad_pointer(const struct heap_exam *exam, uint64_t start, uint64_t end)
 {
-    for (uint64_t at = round_up_to_word(start); at < end; at += HW_WORD)
+    for (uint64_t at = round_up(start, HW_WORD); at < end; at += HW_WORD)
         if (target_word(exam->memory, at) == exam->bad_pointer)
             return true;
     return false;
@@ -57,7 +54,7 @@ static bool overflows_into_bad_pointer(struct overflow_search *search, uint64_t 
 
     /* The block with the overwritten link may have been handed out since, and filled anew. The run then stops
      * at that block, and the bad pointer shows only in what comes before. */
-    if (!is_threads_live_block(exam, round_up_to_word(run.end)))
+    if (!is_threads_live_block(exam, round_up(run.end, HW_WORD)))
         return false;
     uint64_t sample_start = end - MIN(end, SAMPLE_SIZE);
     return holds_bad_pointer(exam, MAX(run.start, sample_start), run.end);
@@ -81,6 +78,10 @@ bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct al
 {
     bool has_links = kind->traits.link_size > 0;
     if (has_links && exam->is_in_allocator) {
+        /* An overflow that has crossed all of a block's spare bytes is proof, and the rest only inference. */
+        if (spare_bytes_check_all(exam) && !exam->damage.is_contained)
+            return true;
+        exam->damage = (struct damage){0};
         enum origin_search origin = link_origin_search(exam, kind);
         if (origin != ORIGIN_NOT_FOUND)
             return origin == ORIGIN_BLAMED;

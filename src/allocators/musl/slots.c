@@ -10,6 +10,8 @@
 #define RECORD_TO_GROUP_POINTER 16
 #define FREED_INDEX 0xff
 #define NEIGHBOURS_TRIED 16
+/* A write before a block's start seldom reaches further back. */
+#define UNDERFLOW_REACH 16
 
 struct slot_header {
     uint8_t has_long_offset;
@@ -69,11 +71,30 @@ static bool are_headers_in_use(const struct heap_exam *exam, uint64_t address)
     return exam->is_in_allocator && exam->focus;
 }
 
-/* Reports an overflow of the block if its end marker is gone. */
+/* The live block that starts so soon behind this one that a write before its start could reach this one's
+ * end, if its header is damaged. */
+static struct located_block find_damaged_upper_neighbour(const struct heap_exam *exam,
+                                                         struct located_block found)
+{
+    uint64_t end = found.address + found.block->size;
+    for (uint64_t at = hw_round_up(end + SLOT_HEADER_SIZE, UNIT); at <= end + UNDERFLOW_REACH; at += UNIT) {
+        const struct block *block = ledger_find(exam->ledger, at);
+        if (block && !block->is_freed && is_header_damaged(exam, at))
+            return (struct located_block){at, block};
+    }
+    return (struct located_block){0};
+}
+
+/* If the block's end marker is gone, this reports an overflow of it or an underflow of the next. */
 static bool check_end_marker(struct heap_exam *exam, struct located_block found)
 {
     if (!is_end_marker_damaged(exam, found))
         return false;
+    struct located_block upper = find_damaged_upper_neighbour(exam, found);
+    if (upper.block) {
+        uint64_t header = upper.address - SLOT_HEADER_SIZE;
+        return blame_header(exam, header, header, found, upper);
+    }
     exam->damage = (struct damage){
         .address = found.address + found.block->size, .block = found.address, .cause = CAUSE_OVERFLOW};
     return true;

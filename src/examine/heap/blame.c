@@ -373,32 +373,82 @@ static bool lacks_headers(const struct heap_exam *exam, const struct block *bloc
     return kind && !kind->traits.header_size;
 }
 
+/* The block below this one, if it is near enough for its overflow to have passed through to the damage. */
+static struct located_block find_next_lower(const struct heap_exam *exam, struct located_block found)
+{
+    if (!lacks_headers(exam, found.block))
+        return no_block;
+    struct located_block below = ledger_find_before(exam->ledger, found.address, /*only_live=*/false);
+    if (!below.block || below.block->is_partial || end_of(below) > found.address)
+        return no_block;
+    return exam->damage.address - end_of(below) <= PASSAGE_REACH ? below : no_block;
+}
+
 /* Blames an overflow whose run has come through `lower`. With no headers to show it, that may have begun in a
  * block further down, and have covered all of the small ones between. */
 static bool blame_overflow_with_run(struct heap_exam *exam, struct byte_run run, struct located_block lower,
                                     struct located_block other)
 {
     struct located_block first = lower;
-    while (lacks_headers(exam, first.block) && run.start < first.address) {
-        struct located_block below = ledger_find_before(exam->ledger, first.address, /*only_live=*/false);
-        bool is_reached = below.block && run.start <= end_of(below) && end_of(below) <= first.address;
-        if (!is_reached || exam->damage.address - end_of(below) > PASSAGE_REACH)
+    while (run.start < first.address) {
+        struct located_block below = find_next_lower(exam, first);
+        if (!below.block || run.start > end_of(below))
             break;
         first = below;
     }
-    exam->damage.has_trail = true;
+    exam->damage.has_trail = run.start <= first.address || run.start + HW_WORD < end_of(first);
     /* Neighbours may also just have the same contents. */
     return blame(exam, CAUSE_OVERFLOW, first, first.address == lower.address ? other : lower);
 }
 
-/* A live block that starts so soon behind the byte that a write before its start may have changed it. With
- * headers, such a write would have destroyed one. */
+/* Whether the word at `address` is what a loop would store there that has filled the end of this block, with
+ * one value or by a fixed step. The bytes between may have been overwritten since. */
+static bool contents_lead_to(const struct heap_exam *exam, struct located_block found, uint64_t address)
+{
+    uint64_t words = found.block->size / HW_WORD;
+    uint64_t word = target_word(exam->memory, address);
+    if (!words || !word)
+        return false;
+    uint64_t last_place = found.address + HW_WORD * (words - 1);
+    uint64_t last = target_word(exam->memory, last_place);
+    uint64_t step = words > 1 ? last - target_word(exam->memory, last_place - HW_WORD) : 0;
+    return word == last + step * ((address - last_place) / HW_WORD);
+}
+
+/* A block whose overflow has passed through `lower`, which has been filled anew since. A free block's first
+ * word is a link, and may equal another by inheritance, so that must not be all that matches. */
+static struct located_block find_distant_overflow(const struct heap_exam *exam, struct located_block lower)
+{
+    uint64_t damaged_word = exam->damage.address / HW_WORD * HW_WORD;
+    for (struct located_block below = find_next_lower(exam, lower); below.block;
+         below = find_next_lower(exam, below)) {
+        bool has_only_link = below.block->is_freed && below.block->size < 2 * HW_WORD;
+        if (!has_only_link && contents_lead_to(exam, below, damaged_word))
+            return below;
+    }
+    return no_block;
+}
+
+/* Untouched memory is zero too, so such a run does not show how far a write has come. */
+static bool is_all_zeros(const struct heap_exam *exam, uint64_t start, uint64_t last)
+{
+    for (uint64_t at = start; at <= last; at++) {
+        uint8_t byte;
+        if (target_read(exam->memory, at, &byte, sizeof(byte)) && byte)
+            return false;
+    }
+    return true;
+}
+
+/* A live block that starts so soon behind the byte that a write before its start may have changed it. A
+ * boundary tag would show such a write, and is checked first. */
 static struct located_block find_close_upper_neighbour(const struct heap_exam *exam, uint64_t changed)
 {
     for (uint64_t at = changed / HW_WORD * HW_WORD + HW_WORD; at <= changed + UNDERFLOW_REACH;
          at += HW_WORD) {
         const struct block *block = ledger_find(exam->ledger, at);
-        if (lacks_headers(exam, block) && !block->is_freed)
+        const struct allocator_kind *kind = heap_exam_kind_of(exam, block);
+        if (kind && !kind->traits.has_boundary_tags && !block->is_freed)
             return (struct located_block){at, block};
     }
     return no_block;
@@ -427,15 +477,22 @@ bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower,
 
     struct byte_run run = byte_run_through(exam->memory, changed, RUN_REACH);
     uint64_t start_of_free = freed.block ? freed.address : changed;
-    bool comes_from_lower =
-        run.start < start_of_free && run.start <= end_of(lower) && !is_in_zero_word(exam, changed);
+    bool comes_from_lower = run.start < start_of_free && run.start <= end_of(lower) &&
+                            !is_in_zero_word(exam, changed) && !is_all_zeros(exam, run.start, changed);
+    struct located_block distant = comes_from_lower ? no_block : find_distant_overflow(exam, lower);
+    if (distant.block) {
+        exam->damage.has_trail = true;
+        return blame(exam, CAUSE_OVERFLOW, distant, freed.block ? freed : lower);
+    }
     bool is_carved_from_freed = freed.block && lower.address > freed.address;
     if (!freed.block || is_carved_from_freed) {
         if (blame_earlier_owner(exam, run, lower))
             return true;
         if (comes_from_lower)
             return blame_overflow_with_run(exam, run, lower, freed);
-        return blame(exam, CAUSE_OVERFLOW, lower, freed.block ? freed : upper);
+        if (freed.block)
+            return blame(exam, CAUSE_OVERFLOW, lower, freed);
+        return blame(exam, CAUSE_OVERFLOW, lower, upper.block ? upper : find_next_lower(exam, lower));
     }
     if (comes_from_lower) {
         /* A write to the freed block cannot have filled a gap between the two. */
@@ -445,7 +502,9 @@ bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower,
     if (word_continues_series(exam->memory, changed, end_of(lower)) &&
         !fill_stops_at_header(exam, lower, freed))
         return blame(exam, CAUSE_OVERFLOW, lower, freed);
-    bool may_be_bad_index = changed - end_of(lower) < SKIP_REACH;
+    /* Where blocks have headers, a write from below must have jumped over one. */
+    bool is_upper_likelier = upper.block && !lacks_headers(exam, upper.block);
+    bool may_be_bad_index = changed - end_of(lower) < SKIP_REACH && !is_upper_likelier;
     return blame(exam, CAUSE_WRITE_AFTER_FREE, freed, may_be_bad_index ? lower : upper);
 }
 

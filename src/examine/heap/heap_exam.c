@@ -363,12 +363,28 @@ static bool find_damage_at_crash(struct heap_exam *exam, const struct heap_fault
     return heap_examine_copies(exam, &compared, searched);
 }
 
+/* A header whose size has been changed a little may still pass, and then makes sound memory further up look
+ * damaged. Changed spare bytes are proof, so a lower block that has them goes before one that has none. */
+static void prefer_proven_overflow(struct heap_exam *exam)
+{
+    const struct damage *guess = &exam->damage;
+    const struct block *suspect = ledger_find(exam->ledger, guess->block);
+    if (guess->cause != CAUSE_OVERFLOW || guess->evidence != EVIDENCE_HEADER || !suspect)
+        return;
+    struct heap_exam second = *exam;
+    second.damage = (struct damage){0};
+    if (!spare_bytes_check_block(&second, guess->block, suspect) && spare_bytes_check_all(&second) &&
+        second.damage.block < guess->block)
+        exam->damage = second.damage;
+}
+
 bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
 {
     if (!find_damage_at_crash(exam, fault, searched)) {
         exam->damage = (struct damage){0};
         return spare_bytes_check_all(exam);
     }
+    prefer_proven_overflow(exam);
     if (blames_freed_block(&exam->damage))
         earlier_object_blame(exam);
     return true;

@@ -47,7 +47,6 @@ struct heap_exam {
     uint64_t focus;
     uint64_t bad_pointer;        /* that it has faulted on, or 0 */
     uint64_t bad_pointer_source; /* where it had just loaded that from, or 0 */
-    uint64_t requested_size;     /* if it is inside an allocation; otherwise 0 */
 
     struct damage damage; /* the result */
 };

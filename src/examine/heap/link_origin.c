@@ -10,6 +10,8 @@
 #define RESTORED_CHUNKS 3
 /* Each freed block that may hold the link costs a pass through the ledger. */
 #define MOST_HOLDERS_TRIED 16
+/* Each shared list has the blocks of one run of pages, which is taken to be no longer than this. */
+#define SHARED_LIST_REACH (64ULL << 10)
 
 static enum origin_search forget_damage(struct heap_exam *exam, enum origin_search result)
 {
@@ -76,6 +78,28 @@ static bool can_name_other_block(const struct heap_exam *exam, uint32_t lifetime
     return other.block && past_block_is_latest(exam, other);
 }
 
+/* If the damage is an overflow, this picks the block that had the culprit's address at the time. Several may
+ * have had it while the origin was free. The trail then shows that it was the last of them, and without one
+ * this returns false, unless they come from one place in the program. */
+static bool settle_overflow(struct heap_exam *exam, struct origin origin)
+{
+    struct damage *damage = &exam->damage;
+    if (damage->cause != CAUSE_OVERFLOW)
+        return true;
+    struct past_block last = past_block_at(exam, damage->block, origin.until);
+    if (!last.block)
+        return false;
+    damage->lifetime = last.end ? last.end->number : 0;
+    for (const struct lifetime *earlier = last.previous; earlier && !damage->has_trail;
+         earlier = heap_find_lifetime(exam->history, earlier->block.lifetime)) {
+        if (origin.freed && counter_is_after(origin.freed->number, earlier->number))
+            break;
+        if (earlier->block.stack != last.block->stack)
+            return false;
+    }
+    return true;
+}
+
 /* Decides between a write to the origin after its free and an overflow into it. */
 static bool blame_origin(struct heap_exam *exam, struct origin origin, uint64_t link)
 {
@@ -83,31 +107,25 @@ static bool blame_origin(struct heap_exam *exam, struct origin origin, uint64_t 
     bool is_surely_new = !origin.freed && exam->space->heap.is_complete;
     if (origin.address % HW_WORD || (!origin.freed && !(is_surely_new && lower.block)))
         return false;
-    if (is_surely_new && !past_block_is_latest(exam, lower)) {
-        exam->damage = (struct damage){.address = origin.address,
-                                       .block = lower.address,
-                                       .lifetime = lower.end->number,
-                                       .cause = CAUSE_OVERFLOW,
-                                       .evidence = EVIDENCE_FREE_LIST};
-        return true;
-    }
 
     struct block freed = origin.freed ? as_freed(origin.freed) : (struct block){0};
-    struct located_block lower_now = {0};
-    if (lower.block && past_block_is_latest(exam, lower))
-        lower_now = (struct located_block){lower.address, ledger_find(exam->ledger, lower.address)};
+    struct block lower_freed = lower.end ? as_freed(lower.end) : (struct block){0};
+    struct located_block lower_then = {lower.address, lower.end ? &lower_freed : lower.block};
     struct hw_chunk chunks[RESTORED_CHUNKS];
     struct target restored = restore_link(exam, origin.address, link, chunks);
     struct heap_exam then = *exam;
     then.memory = &restored;
-    blame_free_memory_above(&then, lower_now, origin.address,
+    blame_free_memory_above(&then, lower_then, origin.address,
                             (struct located_block){origin.address, origin.freed ? &freed : NULL},
                             EVIDENCE_FREE_LIST);
     target_close(&restored);
     exam->damage = then.damage;
     if (exam->damage.other_block && !can_name_other_block(exam, freed.lifetime, origin.until))
         exam->damage.other_block = 0;
-    return true;
+    if (settle_overflow(exam, origin))
+        return true;
+    exam->damage = (struct damage){0};
+    return false;
 }
 
 /* Telling the origin from a block that has inherited its link. */
@@ -142,7 +160,7 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
 {
     const struct allocator_kind *kind = heap_exam_kind_of(exam, &holder->block);
     bool may_inherit = kind && !kind->traits.has_boundary_tags && !kind->traits.frees_to_other_list;
-    if (!may_inherit || exam->damage.cause == CAUSE_OVERFLOW)
+    if (!may_inherit)
         return ORIGIN_BLAMED;
     uint32_t moment = holder->allocations_before_free;
     struct past_block taken =
@@ -153,9 +171,10 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
     struct damage of_holder = exam->damage;
     if (blame_origin(exam, origin_before(taken, moment), link) && exam->damage.has_trail)
         return ORIGIN_BLAMED;
-    if (taken.previous)
-        return forget_damage(exam, ORIGIN_UNDECIDED);
     /* Only an overflow can have hit memory that no block has had, and there is no trace of one. */
+    bool has_rival = taken.previous && taken.previous->block.stack != holder->block.stack;
+    if (has_rival && !of_holder.has_trail)
+        return forget_damage(exam, ORIGIN_UNDECIDED);
     exam->damage = of_holder;
     return ORIGIN_BLAMED;
 }
@@ -196,18 +215,17 @@ static enum origin_search blame_odd_link(struct heap_exam *exam, const struct od
                               .lifetime = holder->lifetime,
                               .cause = CAUSE_WRITE_AFTER_FREE,
                               .evidence = EVIDENCE_FREE_LIST};
+    const struct lifetime *freed = heap_find_lifetime(exam->history, holder->lifetime);
     if (holder->overflowed) {
-        struct past_block lower = past_block_at(exam, holder->overflowed, holder->moment);
-        if (!lower.block)
-            return forget_damage(exam, ORIGIN_UNDECIDED);
         damage->cause = CAUSE_OVERFLOW;
-        damage->block = lower.address;
-        damage->lifetime = lower.end ? lower.end->number : 0;
+        damage->block = holder->overflowed;
+        damage->has_trail = holder->has_trail;
+        if (!settle_overflow(exam, (struct origin){holder->block, freed, holder->moment}))
+            return forget_damage(exam, ORIGIN_UNDECIDED);
     }
     bool is_other_known = damage->other_block && ledger_find(exam->ledger, damage->other_block);
     if (!is_other_known || !can_name_other_block(exam, holder->lifetime, holder->moment))
         damage->other_block = 0;
-    const struct lifetime *freed = heap_find_lifetime(exam->history, holder->lifetime);
     return freed ? rule_out_inheritance(exam, freed, holder->stored) : ORIGIN_BLAMED;
 }
 
@@ -287,21 +305,18 @@ static bool keep_first_holder(void *context, uint64_t address, const struct bloc
     return ++search->tried < MOST_HOLDERS_TRIED;
 }
 
-/* A block that another thread has freed comes back through a shared list, and its link is rewritten on the
- * way. So it can pass a bad link on without ever being seen to hold it. */
-static bool was_freed_elsewhere(const struct heap_exam *exam, const struct lifetime *freed)
-{
-    return freed->free_tid != exam->tid;
-}
-
-/* Whether such a block of the holder's class was freed before the holder. */
-static bool follows_free_elsewhere(const struct heap_exam *exam, const struct lifetime *holder)
+/* A block that comes back through a list that threads share has its link rewritten on the way. So it can
+ * pass a bad link on without ever being seen to hold it. This looks for a block that may have done that: one
+ * from another place in the program that was freed earlier. */
+static bool has_rival_on_shared_list(const struct heap_exam *exam, const struct lifetime *holder)
 {
     for (const struct lifetime *past = heap_exam_older_lifetime(exam, holder); past;
-         past = heap_exam_older_lifetime(exam, past))
-        if (was_freed_elsewhere(exam, past) &&
+         past = heap_exam_older_lifetime(exam, past)) {
+        bool is_near = past->address + SHARED_LIST_REACH - holder->address < 2 * SHARED_LIST_REACH;
+        if (is_near && past->address != holder->address && past->block.stack != holder->block.stack &&
             compare_size_classes(past->block.size, holder->block.size) != CLASS_DIFFERS)
             return true;
+    }
     return false;
 }
 
@@ -315,8 +330,9 @@ static enum origin_search blame_free_holder(struct heap_exam *exam, const struct
     if (!blame_origin(exam, origin_after(exam, holder), exam->bad_pointer))
         return ORIGIN_UNDECIDED;
     /* A free works on the thread's own lists, but an allocation may have been walking a shared one. */
-    bool may_be_on_shared_list = !exam->focus && exam->damage.cause != CAUSE_OVERFLOW;
-    if (may_be_on_shared_list && follows_free_elsewhere(exam, holder))
+    bool may_inherit = !heap_exam_kind_of(exam, &holder->block)->traits.frees_to_other_list;
+    bool may_be_on_shared_list = may_inherit && !exam->focus && !exam->damage.has_trail;
+    if (may_be_on_shared_list && has_rival_on_shared_list(exam, holder))
         return forget_damage(exam, ORIGIN_UNDECIDED);
     return rule_out_inheritance(exam, holder, exam->bad_pointer);
 }
@@ -326,8 +342,11 @@ static enum origin_search blame_free_holder(struct heap_exam *exam, const struct
 /* If the bad link is the head of a list, the origin is the last block that was taken from that. */
 static bool blame_last_taken(struct heap_exam *exam, const struct allocator_kind *kind)
 {
-    const struct block *focus = ledger_find(exam->ledger, exam->focus);
-    uint64_t size = focus ? focus->size : exam->requested_size;
+    /* A probe in the middle of malloc may have reported the bad link itself as the call's result. */
+    const struct block *of_call = ledger_find(exam->ledger, exam->focus ? exam->focus : exam->bad_pointer);
+    if (!of_call)
+        return false;
+    uint64_t size = of_call->size;
     uint32_t moment = moment_now(exam);
     struct past_block taken =
         past_block_last_taken(exam, (struct class_user){kind, exam->tid, size}, &moment);
@@ -350,7 +369,7 @@ static const struct lifetime *find_only_free_elsewhere(const struct heap_exam *e
          past = heap_exam_older_lifetime(exam, past)) {
         next_older = past->previous_in_heap;
         bool is_own_block = past->block.tid == exam->tid && heap_exam_kind_of(exam, &past->block) == kind;
-        if (!is_own_block || !was_freed_elsewhere(exam, past))
+        if (!is_own_block || past->free_tid == exam->tid)
             continue;
         if (found)
             return NULL;

@@ -64,6 +64,8 @@ static void handle_allocation(struct tracer *tracer, struct tracee *tracee, cons
         event.heap.size = round_up_to_pages(record->block.size);
     if (is_aligned_operator(stack))
         event.flags |= alignment_flags(record->flags >> HW_ALIGNMENT_SHIFT);
+    if (site->clears || site->role == HW_ROLE_REALLOC)
+        map_put(&tracer->examiner.overwriting_stacks, event.stack + 1ULL)->value = true;
     activities_call(&tracer->block_watchers, block_allocated, tracer, tracee, record, &event);
     emit_in_place(&tracer->emitter, &event);
 }

@@ -124,7 +124,8 @@ static void remember_odd_link(struct examined_process *process, const struct hea
         .overflowed = exam->damage.cause == CAUSE_OVERFLOW ? exam->damage.block : 0,
         .other_block = exam->damage.cause == CAUSE_UNDERFLOW ? exam->damage.block : exam->damage.other_block,
         .lifetime = change->block->lifetime,
-        .moment = moment_now(exam)};
+        .moment = moment_now(exam),
+        .has_trail = exam->damage.has_trail};
     links->count++;
 }
 
