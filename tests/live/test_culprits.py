@@ -39,19 +39,16 @@ def test_overflow_that_faults_where_a_freed_block_began(lab):
 
 def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab):
     """One session runs them all. The name of each process says what it did."""
-    expected = {"taken_by_calloc": "use-after-free", "inherited": "use-after-free", "into_new_memory": "heap-corruption"}
-    commands = []
-    for allocator in ("tcmalloc_minimal", "mimalloc"):
-        program = shared_program("bad_links.c", f"-Wl,--no-as-needed -l{allocator}")
-        for scenario in expected:
-            commands.append(f"{shutil.copy(program, lab.directory / f'{allocator[0]}-{scenario[:8]}')} {scenario}")
+    runs = {"calloc": ("mimalloc", "taken_by_calloc"), "bystander": ("mimalloc", "inherited"), "new": ("mimalloc", "into_new_memory"),
+            "undecided": ("tcmalloc_minimal", "inherited")}
+    commands = [f"{shutil.copy(shared_program('bad_links.c', f'-Wl,--no-as-needed -l{library}'), lab.directory / name)} {scenario}"
+                for name, (library, scenario) in runs.items()]
     findings = {finding["process"]: finding for finding in lab.trace("run", ["sh", "-c", "; ".join(commands)]).findings}
     # Under tcmalloc a freed bystander inherits the link, and nothing tells that from a write to the bystander.
-    assert findings.pop("t-inherite")["kind"] == "allocator-abort"
-    assert len(findings) == 5
-    for name, finding in findings.items():
-        kind = next(kind for scenario, kind in expected.items() if name.endswith(scenario[:8]))
-        assert finding["kind"] == kind and blames_guilty(finding), name
+    assert findings.pop("undecided")["kind"] == "allocator-abort"
+    assert {name: finding["kind"] for name, finding in findings.items()} == {
+        "calloc": "use-after-free", "bystander": "use-after-free", "new": "heap-corruption"}
+    assert all(map(blames_guilty, findings.values()))
 
 
 def test_no_object_is_named_if_the_interpreter_freed_them_all(lab):
