@@ -53,6 +53,7 @@ enum hw_role {
     HW_ROLE_HANDOVER,       /* a jump by which an allocator's own code goes on into its free */
     HW_ROLE_UNSEEN,         /* a function whose effect on the heap cannot be followed block by block */
     HW_ROLE_SIZE_QUERY,     /* after it a program may use more of the block than it asked for */
+    HW_ROLE_LOOKUP,         /* dlsym, which may give a program a function that tells size classes */
     HW_ROLE_DEVICE_NOTE,    /* like HW_ROLE_DEVICE_CALL, without a stack */
     HW_ROLES,
 };
@@ -84,7 +85,7 @@ enum hw_site_flag {
     HW_SITE_MREMAP = 1 << 12,
     HW_SITE_MPROTECT = 1 << 13,
     HW_SITE_CHECKS_MAPPING = HW_SITE_MMAP | HW_SITE_MREMAP | HW_SITE_MPROTECT,
-    HW_SITE_CONTROL = 1 << 14,      /* with HW_ROLE_UNSEEN: its notice has a struct hw_control_call */
+    HW_SITE_CONTROL = 1 << 14,      /* its notice has a struct hw_control_call */
     HW_SITE_HAS_SETTINGS = 1 << 15, /* userspace asks the allocator for them at a program's first free */
 };
 

@@ -47,7 +47,6 @@ struct allocator_identity {
     /* Patterns for the functions from which a program can learn that blocks have more room than it asked for,
      * other than by naming a block to a SIZE_QUERY. NULL ends them. */
     const char *const *size_class_functions;
-    const char *size_class_text; /* what a file must contain to find the usual one of those with dlsym */
 
     const char *slow_path;       /* foreign code calls this only if the fast path was inlined there */
     const char *inlining_symbol; /* a file that defines this is known to have inlined the fast path */

@@ -108,9 +108,8 @@ struct binary {
     /* The same for each allocator's `query_function`, by allocator_kind_number(). */
     uint64_t query_functions[MAX_ALLOCATOR_KINDS];
     uint64_t usable_size_function; /* of `allocator`, or 0 */
-    /* The allocators of whose `size_class_functions` it may call any: a bit for each allocator_kind_number().
-     */
-    uint32_t size_class_imports;
+    uint32_t size_class_imports;   /* size_classes_told_by() of all its imports */
+    bool imports_dlsym;
     VEC(struct marked_range) marks;
     site_vec sites;
     string_vec site_names;

@@ -46,7 +46,7 @@ static void keep_symbol(void *context, const struct elf_symbol *symbol)
     if (!symbol->is_defined) {
         survey->imports_new |= text_starts_with(symbol->name, OPERATOR_NEW) ||
                                text_starts_with(symbol->name, OPERATOR_NEW_ARRAY);
-        size_class_users_note_import(survey, symbol->name);
+        size_class_users_note_import(survey->binary, symbol->name);
     } else if (may_matter(symbol->name)) {
         survey_add(survey, symbol);
     }
@@ -256,7 +256,6 @@ struct binary *binary_open(int fd, struct probe_policy policy, const char **prob
     identify_python(&survey);
     survey_allocators(&survey);
     survey_spare_bytes(&survey);
-    size_class_users_search_constants(&survey);
     vec_each(symbol, &survey.symbols)
         if (survey_is_function(&survey, symbol))
             note_function(&survey, symbol);

@@ -27,6 +27,7 @@ static const struct landmark landmarks[] = {
     {"pkey_mprotect", IN_LIBC, 0, HW_ROLE_MAPPING, "", HW_SITE_MPROTECT},
     {"dlopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, "", 0},
     {"dlmopen", IN_LIBC, FRAME_DLOPEN, HW_ROLE_DLOPEN, "", 0},
+    {"dlsym", IN_LIBC, FRAME_KEEPS_FOR_EVER, HW_ROLE_LOOKUP, "_p", HW_SITE_CONTROL},
     {"pthread_create", IN_LIBC, FRAME_SPAWN, HW_ROLE_SPAWN, "__p", 0},
     {"pthread_once", IN_LIBC, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, "", 0},
     {"_ZNSt*__call_onceERVmPvPFvS2_E", IN_ANY_FILE, FRAME_ONCE, HW_ROLE_ONCE_BEGIN, "p", 0},
@@ -47,7 +48,6 @@ static const struct landmark landmarks[] = {
     MARK("__cxa_atexit", IN_LIBC, FRAME_KEEPS_FOR_EVER),
     MARK("_GLOBAL__sub_I_eh_alloc*", IN_ANY_FILE, FRAME_KEEPS_FOR_EVER | FRAME_LIBC),
     MARK("setlocale", IN_LIBC, FRAME_KEEPS_FOR_EVER),
-    MARK("dlsym", IN_LIBC, FRAME_KEEPS_FOR_EVER),
     /* mimalloc frees a heap by inlined code, which no probe sees. */
     MARK("mi_heap_new*", IN_ANY_FILE, FRAME_KEEPS_FOR_EVER),
     MARK("__malloc_arena_thread_freeres", IN_LIBC, FRAME_THREAD_CLEANUP),

@@ -279,7 +279,7 @@ static wanted_vec merge_aliases(const wanted_vec *wanted)
 
 static bool policy_wants(struct probe_policy policy, enum hw_role role)
 {
-    if (role == HW_ROLE_SIZE_QUERY)
+    if (role == HW_ROLE_SIZE_QUERY || role == HW_ROLE_LOOKUP)
         return policy.wants_size_queries;
     /* Apart from declared pools, only mmap, mremap and munmap have these roles. */
     if (is_pool_role(role))

@@ -98,6 +98,12 @@ struct unseen_uses {
     bool has_released;
 };
 
+/* What a process has asked dlsym for. A child inherits this. */
+struct symbol_lookups {
+    uint32_t size_classes; /* size_classes_told_by() of all the names */
+    bool has_unknown_name; /* BPF could not read one */
+};
+
 /* See heap/vouching.h. A child inherits these. */
 struct allocator_answer {
     uint32_t allocator;
@@ -116,6 +122,7 @@ struct examined_process {
     struct kept_changes *kept_changes; /* or NULL; see heap/kept_changes.h */
     VEC(struct allocator_answer) answers;
     struct unseen_uses unseen;
+    struct symbol_lookups lookups;
     uint32_t aligned_after; /* the latest lifetime that had ended when it last asked for an aligned block */
     uint32_t first_small_call_after; /* the same for a call in which a thread may have made its cache */
     struct map cache_progress;       /* by tid: which of such calls the thread has behind it */

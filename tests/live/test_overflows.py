@@ -1,16 +1,27 @@
 """Overflows that have not crashed, and stale strings under --guard."""
 
+import re
+
 from harness import functions, passes_through, replay
 
 LIBRARIES = {"glibc": ("gcc", ""), "musl": ("musl-gcc", ""), "tcmalloc": ("gcc", "-Wl,--no-as-needed -ltcmalloc_minimal"),
              "jemalloc": ("gcc", "-Wl,--no-as-needed -ljemalloc"), "mimalloc": ("gcc", "-Wl,--no-as-needed -lmimalloc")}
 CORRECT = ["asks_for_usable_size", "stays_inside", "forks"]
-SIZES = {"freed": 35, "whole_words": 4112, "left_live": 51, "resized": 67, "then_crashes": 83, "then_frees_twice": 99}
+SIZES = {"freed": 35, "whole_words": 4112, "left_live": 51, "resized": 67, "then_crashes": 83, "then_frees_twice": 99,
+         "looks_up_other_name": 115}
+CTYPES_SIZE_CLASS = """
+import ctypes
+c = ctypes.CDLL(None)
+c.malloc.restype = ctypes.c_void_p
+block = ctypes.c_void_p(c.malloc(35))
+ctypes.memset(block, 107, c.nallocx(35, 0))
+c.free(block)
+"""
 
 
-def spare_bytes(build, allocator, flags=""):
+def spare_bytes(build, allocator):
     compiler, libraries = LIBRARIES[allocator]
-    return build("spare_bytes.c", f"{libraries} {flags}", compiler)
+    return build("spare_bytes.c", libraries, compiler)
 
 
 def overflows_of(report):
@@ -38,9 +49,19 @@ def test_a_damaged_header_is_found_at_the_exit(lab, build):
 
 def test_a_program_that_can_know_size_classes_is_not_accused(lab, build):
     names = {"tcmalloc": "tc_nallocx", "jemalloc": "nallocx", "mimalloc": "mi_good_size"}
-    programs = [spare_bytes(build, allocator, f"'-DSIZE_CLASS=\"{name}\"'") for allocator, name in names.items()]
-    report = lab.trace("run", ["sh", "-c", "; ".join(f"{program} knows_size_class" for program in programs)])
+    commands = [f"SIZE_CLASS={name} {spare_bytes(build, allocator)} knows_size_class" for allocator, name in names.items()]
+    commands.append(f"LD_PRELOAD=libjemalloc.so.2 /usr/bin/python3 -c '{CTYPES_SIZE_CLASS}'")
+    report = lab.trace("run", ["sh", "-c", "; ".join(commands)])
     assert report.kinds == [] and all(f"can ask {allocator} for its size classes" in report.text for allocator in names)
+    assert re.search(r"python\S* can ask jemalloc", report.text)
+
+
+def test_an_allocator_that_is_linked_in_gets_no_accusation(lab, build):
+    """Its size classes are known to the program without any import or probe."""
+    archives = {"tc_nallocx": "-l:libtcmalloc_minimal.a -lstdc++", "nallocx": "-l:libjemalloc_pic.a"}
+    commands = [f"SIZE_CLASS={name} {build('spare_bytes.c', f'-rdynamic -u {name} {archive} -lm')} {' '.join(CORRECT)} knows_size_class"
+                for name, archive in archives.items()]
+    assert lab.trace("run", ["sh", "-c", "; ".join(commands)]).kinds == []
 
 
 def test_guard_tells_a_stale_string_from_a_read_beside_one(lab, build):

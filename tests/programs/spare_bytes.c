@@ -100,13 +100,22 @@ KEEP static void forks(void)
     wait(NULL);
 }
 
-#ifdef SIZE_CLASS
+/* The function's name is nowhere in this file, as with an interpreter that gets it from a script. A child
+ * knows what its parent has looked up. */
 KEEP static void knows_size_class(void)
 {
-    size_t (*size_class)(size_t, int) = dlsym(RTLD_DEFAULT, SIZE_CLASS);
+    size_t (*size_class)(size_t, int) = dlsym(RTLD_DEFAULT, getenv("SIZE_CLASS"));
+    if (fork() > 0)
+        wait(NULL);
     free(memset(malloc(35), 'k', size_class(35, 0)));
 }
-#endif
+
+KEEP static void looks_up_other_name(void)
+{
+    char name[] = "getpid";
+    kept = dlsym(RTLD_DEFAULT, name);
+    free(spoil(malloc(115), 115));
+}
 
 #define SCENARIO(name) {#name, name}
 
@@ -126,9 +135,8 @@ int main(int count, char **arguments)
         SCENARIO(asks_for_usable_size),
         SCENARIO(stays_inside),
         SCENARIO(forks),
-#ifdef SIZE_CLASS
         SCENARIO(knows_size_class),
-#endif
+        SCENARIO(looks_up_other_name),
     };
     for (int i = 1; i < count; i++) {
         size_t found = 0;

@@ -54,7 +54,6 @@ const struct allocator_kind google_tcmalloc_allocator = {
     .identity.query_function = "MallocExtension_Internal_GetNumericProperty",
     .identity.usable_size_function = "MallocExtension_Internal_GetAllocatedSize",
     .identity.size_class_functions = size_class_functions,
-    .identity.size_class_text = "nallocx",
     .identity.internal_prefixes = {"_ZN8tcmalloc17tcmalloc_internal"},
 
     .traits.keeps_address_space = true,

@@ -61,7 +61,6 @@ const struct allocator_kind jemalloc_allocator = {
     .identity.sonames = {"libjemalloc.so.2"},
     .identity.usable_size_function = "malloc_usable_size",
     .identity.size_class_functions = size_class_functions,
-    .identity.size_class_text = "nallocx",
     .identity.internal_prefixes = {"je_"},
     .identity.harmless_exports = harmless_exports,
     .identity.private_function = "arena_malloc_hard",

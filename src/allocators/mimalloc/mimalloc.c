@@ -192,7 +192,6 @@ const struct allocator_kind mimalloc_allocator = {
     .identity.sonames = {"libmimalloc.so.2"},
     .identity.usable_size_function = "usable_size",
     .identity.size_class_functions = size_class_functions,
-    .identity.size_class_text = "good_size",
     .identity.internal_prefixes = {"_mi_", "mi_"},
     .identity.harmless_exports = harmless_exports,
     .identity.slow_path = "_mi_malloc_generic",

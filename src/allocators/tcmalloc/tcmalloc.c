@@ -70,7 +70,6 @@ const struct allocator_kind tcmalloc_allocator = {
     .identity.sonames = {"libtcmalloc_minimal.so.4", "libtcmalloc.so.4"},
     .identity.usable_size_function = "malloc_size",
     .identity.size_class_functions = size_class_functions,
-    .identity.size_class_text = "nallocx",
     .identity.internal_prefixes = {"_ZN8tcmalloc"},
     .identity.harmless_exports = harmless_exports,
     .identity.query_function = "MallocExtension_GetNumericProperty",

@@ -100,26 +100,53 @@ static void narrow_change(struct spare_change *change, uint64_t count)
     change->difference &= hw_mask_of_bytes(change->count);
 }
 
-/* Returns NULL if there is none. */
-static const struct module_file *find_user_of_size_classes(const loaded_vec *modules,
-                                                           const struct allocator_kind *kind)
+/* musl's dlsym has no probe, since its symbol has no size. */
+static bool is_dlsym_probed(const struct image *image)
 {
-    vec_each(module, modules)
-        if (module->file->binary->size_class_imports & (1U << allocator_kind_number(kind)))
-            return module->file;
+    vec_each(module, &image->parts)
+        vec_each(site, &module->file->binary->sites)
+            if (site->site.role == HW_ROLE_LOOKUP && module_file_has_probe(module->file, site))
+                return true;
+    return false;
+}
+
+static bool may_have_looked_up_size_class(const struct heap_exam *exam, uint32_t kind_bit)
+{
+    const struct symbol_lookups *lookups = &exam->process->lookups;
+    return lookups->has_unknown_name || lookups->size_classes & kind_bit || !exam->space->is_seen_from_start ||
+           !is_dlsym_probed(exam->image);
+}
+
+/* Returns a module that may have asked for the size class of the changed block, or NULL. */
+static const struct module_file *find_user_of_size_classes(const struct heap_exam *exam,
+                                                           const loaded_vec *modules,
+                                                           const struct spare_change *change)
+{
+    uint32_t kind_bit = 1U << allocator_kind_number(change->kind);
+    bool suspects_dlsym = may_have_looked_up_size_class(exam, kind_bit);
+    vec_each(module, modules) {
+        const struct module_file *file = module->file;
+        /* jemalloc itself calls dlsym, to find pthread_create. */
+        bool is_allocator = file->allocator == change->owner.block->allocator;
+        if (file->binary->size_class_imports & kind_bit ||
+            (suspects_dlsym && file->binary->imports_dlsym && !is_allocator))
+            return file;
+    }
     return NULL;
 }
 
-static bool may_know_size_classes(const struct heap_exam *exam, const struct allocator_kind *kind)
+static bool may_know_size_classes(const struct heap_exam *exam, const struct spare_change *change)
 {
-    const struct module_file *user = find_user_of_size_classes(&exam->image->parts, kind);
+    if (!change->kind->identity.size_class_functions)
+        return false;
+    const struct module_file *user = find_user_of_size_classes(exam, &exam->image->parts, change);
     if (!user)
-        user = find_user_of_size_classes(&exam->image->unloaded, kind);
+        user = find_user_of_size_classes(exam, &exam->image->unloaded, change);
     if (user)
         emit_blind_spot(
             exam->process->examiner->emitter,
             "%s can ask %s for its size classes, so writes to the padding behind a block are not reported",
-            catalog_module_name(exam->catalog, user->id), kind->name);
+            catalog_module_name(exam->catalog, user->id), change->kind->name);
     return user != NULL;
 }
 
@@ -198,7 +225,7 @@ static void narrow_to_room(const struct heap_exam *exam, struct spare_change *ch
 
 static bool is_proved(const struct heap_exam *exam, struct spare_change *change, bool may_read)
 {
-    if (is_allocators_padding(change) || may_know_size_classes(exam, change->kind))
+    if (is_allocators_padding(change) || may_know_size_classes(exam, change))
         return false;
     if (!are_old_bytes_known(exam, change, may_read) || may_be_zeroed_by_kernel(exam, change))
         return false;

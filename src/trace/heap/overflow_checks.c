@@ -1,5 +1,6 @@
 #include "trace/heap/overflow_checks.h"
 
+#include "binary/size_class_users.h"
 #include "examine/heap/spare_bytes.h"
 #include "probe/features.h"
 #include "target/copied.h"
@@ -158,6 +159,28 @@ static void handle_exit_call(struct tracer *tracer, struct tracee *tracee, const
     target_close(&memory);
 }
 
+/* Notes the name in a call of dlsym. */
+static void handle_notice(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                          size_t size)
+{
+    struct hw_control_call call;
+    bool is_lookup = probes_site(tracer->probes, record->site)->role == HW_ROLE_LOOKUP;
+    if (!is_lookup || size < sizeof(*record) + sizeof(call))
+        return;
+    memcpy(&call, record + 1, sizeof(call));
+    call.name[sizeof(call.name) - 1] = '\0';
+    struct symbol_lookups *lookups = &tracee->examined.lookups;
+    lookups->size_classes |= size_classes_told_by(call.name);
+    lookups->has_unknown_name |= !call.name[0];
+}
+
+static void inherit(struct tracer *tracer, struct tracee *parent, struct tracee *child,
+                    const struct hw_record *record)
+{
+    (void)tracer, (void)record;
+    child->examined.lookups = parent->examined.lookups;
+}
+
 static void sample_page_losses(struct tracer *tracer)
 {
     page_losses_sample(&tracer->examiner.page_losses, clock_now() - tracer->origin);
@@ -173,7 +196,8 @@ static const struct activity overflow_checks_activity = {
     .process_state_size = sizeof(pending_vec),
     .begin = sample_page_losses,
     .tick = sample_page_losses,
-    .on_record = {[HW_SPARE_CHANGED] = handle_change, [HW_EXIT_CALL] = handle_exit_call},
+    .on_record = {[HW_SPARE_CHANGED] = handle_change, [HW_EXIT_CALL] = handle_exit_call, [HW_NOTICE] = handle_notice},
+    .inherit = inherit,
     .forget_program = forget_program,
     .block_freed = block_freed,
 };
