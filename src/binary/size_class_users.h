@@ -1,7 +1,7 @@
-/* Finds out whether code can ask an allocator for its size classes, with a function such as nallocx. A program
- * that knows a size class may use all the room of any block in it. These functions get no probes: allocators
- * call them too, and some programs do before each allocation. What counts is that a file imports one, or that
- * the process has looked one up with dlsym. */
+/* Finds out whether code can ask an allocator for its size classes, with a function such as nallocx. A
+ * program that knows a size class may use all the room of any block in it. These functions get no probes:
+ * allocators call them too, and some programs do before each allocation. What counts is that a file imports
+ * one, or that the process has looked one up with dlsym. */
 #pragma once
 
 #include "binary/binary.h"

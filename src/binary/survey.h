@@ -15,7 +15,7 @@ struct survey {
     struct map by_name;             /* from a name's hash to its index in `symbols`, plus one */
     wanted_vec wanted;
     bool imports_new; /* it takes an operator new from another file */
-    bool is_libc; /* it has libc's code: it is libc, a part of that, or a static program */
+    bool is_libc;     /* it has libc's code: it is libc, a part of that, or a static program */
 };
 
 /* Keeps a defined symbol, unless it is the same as the one that its name finds already. */

@@ -87,6 +87,7 @@ static void apply_loss(struct model *model, struct process *process)
     vec_each(device, &process->devices)
         device_forget_blocks(*device);
     process->initializers.count = 0;
+    space->is_seen_from_start = false;
 }
 
 static void apply_crash(struct process *process, const struct event *event)

@@ -125,18 +125,10 @@ int main(int count, char **arguments)
         const char *name;
         void (*run)(void);
     } scenarios[] = {
-        SCENARIO(freed),
-        SCENARIO(whole_words),
-        SCENARIO(left_live),
-        SCENARIO(resized),
-        SCENARIO(then_crashes),
-        SCENARIO(then_frees_twice),
-        SCENARIO(into_header),
-        SCENARIO(asks_for_usable_size),
-        SCENARIO(stays_inside),
-        SCENARIO(forks),
-        SCENARIO(knows_size_class),
-        SCENARIO(looks_up_other_name),
+        SCENARIO(freed),       SCENARIO(whole_words),          SCENARIO(left_live),
+        SCENARIO(resized),     SCENARIO(then_crashes),         SCENARIO(then_frees_twice),
+        SCENARIO(into_header), SCENARIO(asks_for_usable_size), SCENARIO(stays_inside),
+        SCENARIO(forks),       SCENARIO(knows_size_class),     SCENARIO(looks_up_other_name),
     };
     for (int i = 1; i < count; i++) {
         size_t found = 0;

@@ -44,7 +44,8 @@ static void allocate_block(struct scene *scene, uint64_t size)
     uint64_t rule = allocator_kind_of(scene->bench.catalog, scene->allocator)->traits.spare_rule;
     uint64_t count = hw_watched_spare_bytes(rule, size);
     uint64_t bytes = OLD_BYTES & hw_mask_of_bytes(count);
-    scene->seen = (struct hw_spare_change){{.seal = hw_spare_facts(size, count, rule), .bytes = bytes}, bytes};
+    scene->seen =
+        (struct hw_spare_change){{.seal = hw_spare_facts(size, count, rule), .bytes = bytes}, bytes};
 }
 
 static struct scene *scene_new(const char *allocator, uint64_t size, bool is_from_start)
@@ -59,7 +60,8 @@ static struct scene *scene_new(const char *allocator, uint64_t size, bool is_fro
     /* There is no process to ask. */
     vec_push(&scene->process.answers, (struct allocator_answer){.allocator = scene->allocator});
     vec_push(&scene->binary.sites, (struct probe_site){.site.role = HW_ROLE_LOOKUP});
-    scene->file = (struct module_file){.binary = &scene->binary, .id = scene->bench.program, .is_probed = true};
+    scene->file =
+        (struct module_file){.binary = &scene->binary, .id = scene->bench.program, .is_probed = true};
     vec_push(&scene->process.image.parts, (struct loaded_module){.file = &scene->file});
     allocate_block(scene, size);
     return scene;

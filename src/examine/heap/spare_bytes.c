@@ -113,8 +113,8 @@ static bool is_dlsym_probed(const struct image *image)
 static bool may_have_looked_up_size_class(const struct heap_exam *exam, uint32_t kind_bit)
 {
     const struct symbol_lookups *lookups = &exam->process->lookups;
-    return lookups->has_unknown_name || lookups->size_classes & kind_bit || !exam->space->is_seen_from_start ||
-           !is_dlsym_probed(exam->image);
+    return lookups->has_unknown_name || lookups->size_classes & kind_bit ||
+           !exam->space->is_seen_from_start || !is_dlsym_probed(exam->image);
 }
 
 /* Returns a module that may have asked for the size class of the changed block, or NULL. */

@@ -176,7 +176,8 @@ static void handle_notice(struct tracer *tracer, struct tracee *tracee, const st
                           size_t size)
 {
     const struct site_info *site = probes_site(tracer->probes, record->site);
-    bool is_for_other_activity = site->pool_row || site->role == HW_ROLE_SIZE_QUERY || site->role == HW_ROLE_LOOKUP;
+    bool is_for_other_activity =
+        site->pool_row || site->role == HW_ROLE_SIZE_QUERY || site->role == HW_ROLE_LOOKUP;
     if (is_for_other_activity)
         return;
     if (site->flags & HW_SITE_CONTROL && size >= sizeof(*record) + sizeof(struct hw_control_call)) {

@@ -196,7 +196,8 @@ static const struct activity overflow_checks_activity = {
     .process_state_size = sizeof(pending_vec),
     .begin = sample_page_losses,
     .tick = sample_page_losses,
-    .on_record = {[HW_SPARE_CHANGED] = handle_change, [HW_EXIT_CALL] = handle_exit_call, [HW_NOTICE] = handle_notice},
+    .on_record =
+        {[HW_SPARE_CHANGED] = handle_change, [HW_EXIT_CALL] = handle_exit_call, [HW_NOTICE] = handle_notice},
     .inherit = inherit,
     .forget_program = forget_program,
     .block_freed = block_freed,
