@@ -8,6 +8,7 @@
  *     THREAD_FROM(h)         which gets the pointers back with these two; they may give NULL
  *     PROCESS_FROM(h, t)
  *     LOOP_BODY(name, T, v)  defines one round of a loop, with `index` and `struct T *v`
+ *     LARGE_LOOP_BODY(...)   the same, for a round with loops of its own; it has no `index`
  *     REPEAT(name, v, n, m)  runs it n times; m is a constant that n never exceeds
  *
  * A global function is one that is __noinline and not static. The verifier goes through it once, and not
@@ -51,6 +52,7 @@ typedef int thread_handle, process_handle;
         return !found || name##_body(index, found);                                                          \
     }                                                                                                        \
     static __always_inline long name##_body(__u32 index, struct type *context)
+#define LARGE_LOOP_BODY LOOP_BODY
 #define REPEAT(name, context, count, most)                                                                   \
     _Pragma("nounroll") for (__u64 round = 0; round < (most) && round < (count) && !name(round); round++)
 
@@ -74,6 +76,20 @@ typedef struct hw_process *process_handle;
         return name##_body(index, *given);                                                                   \
     }                                                                                                        \
     static __always_inline long name##_body(__u32 index, struct type *context)
+/* The verifier goes through a callback again and again until its states repeat, and prunes fewer paths
+ * meanwhile. With a large body Linux 6.18 runs into the limit of a million instructions that way. So the
+ * callback only calls a global function. */
+#define LARGE_LOOP_BODY(name, type, context)                                                                 \
+    static __always_inline long name##_round_body(struct type *context);                                     \
+    __noinline int name##_round(struct type *given)                                                          \
+    {                                                                                                        \
+        return !given || name##_round_body(given);                                                           \
+    }                                                                                                        \
+    LOOP_BODY(name, type, context)                                                                           \
+    {                                                                                                        \
+        return name##_round(context) ? LOOP_STOP : LOOP_CONTINUE;                                            \
+    }                                                                                                        \
+    static __always_inline long name##_round_body(struct type *context)
 #define REPEAT(name, context, count, most) bpf_loop(count, name, &(typeof(context)){context}, 0)
 
 #endif

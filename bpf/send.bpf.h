@@ -373,7 +373,7 @@ static __always_inline void send_with_stack(const struct hit *hit)
         send_with_frames(HANDLE(hit->thread), HANDLE(hit->process));
 }
 
-LOOP_BODY(walk_some_frames, thread, thread)
+LARGE_LOOP_BODY(walk_some_frames, thread, thread)
 {
     __u32 zero = 0;
     const struct hw_rules *table = bpf_map_lookup_elem(&rules, &zero);
