@@ -72,6 +72,7 @@ enum hw_record_type {
     HW_CHILD_KILLED,    /* killed_child; its name */
     HW_COPIED_AREA,     /* area: a readable mapping of a process that is dying of a fault */
     HW_COPIED_PAGE,     /* area; its HW_PAGE bytes */
+    HW_CLUE,            /* none; struct hw_chunk, with memory that may explain the next HW_CRASH */
     HW_MAPPING_CALL,    /* none; struct hw_mapping_call */
     HW_DEVICE_CALL,     /* block, with the arguments that the site names; struct hw_device_call */
     HW_DEVICE_RESULT,   /* block: the address is what such a call has returned or stored, or 0 if it failed */
@@ -110,6 +111,8 @@ enum hw_record_flag {
 #define HW_AREA_WRITABLE (1 << 3)
 /* With HW_CRASH: the pages that went ahead of it are all that the process has written. */
 #define HW_WHOLE_COPY (1 << 2)
+/* With HW_CRASH: it is from the probe on abort(), and the signal is still to come. */
+#define HW_ABORT_CALL (1 << 3)
 /* With HW_EXECVE and HW_NEW_PROCESS. */
 #define HW_UNDER_PTRACE (1 << 2)
 #define HW_WITHDRAWN (1 << 2)

@@ -78,10 +78,12 @@ struct import {
     uint64_t slot;
 };
 
-/* Variables that we read in a running process. */
+/* Variables that we read in a running process, and functions that we call in a replica of it. */
 enum variable {
     VARIABLE_ABORT_MESSAGE,
     VARIABLE_FREE_HOOK_SLOT, /* in a glibc that has hooks: points at __free_hook, which others may define */
+    VARIABLE_GET_EXCEPTIONS, /* __cxa_get_globals() */
+    VARIABLE_COPY_STRING,    /* memccpy() */
     VARIABLE_COUNT,
 };
 

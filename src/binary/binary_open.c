@@ -85,12 +85,19 @@ static uint32_t module_flags_of(const struct survey *survey)
     return flags;
 }
 
+/* Returns 0 if the file does not define it. */
+static uint64_t address_of(const struct survey *survey, const char *name)
+{
+    const struct elf_symbol *symbol = survey_find(survey, "", name);
+    return symbol ? symbol->address : 0;
+}
+
 static void classify(struct survey *survey)
 {
     struct binary *binary = survey->binary;
-    const struct elf_symbol *abort_message = survey_find(survey, "", "__abort_msg");
-    if (abort_message)
-        binary->variables[VARIABLE_ABORT_MESSAGE] = abort_message->address;
+    binary->variables[VARIABLE_ABORT_MESSAGE] = address_of(survey, "__abort_msg");
+    binary->variables[VARIABLE_GET_EXCEPTIONS] = address_of(survey, "__cxa_get_globals");
+    binary->variables[VARIABLE_COPY_STRING] = address_of(survey, "memccpy");
 
     /* Before glibc 2.34, threads and dlopen had libraries of their own. */
     survey->is_libc = defines(survey, "__libc_start_main") || survey_has_soname(survey, "libpthread.so") ||

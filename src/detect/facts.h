@@ -8,6 +8,7 @@
  * or from a watchpoint, and a cycle of processes can be a deadlock, a fork-deadlock or a possible-hang. */
 #pragma once
 
+#include "model/abort_account.h"
 #include "model/model.h"
 
 enum facts_type {
@@ -19,6 +20,7 @@ enum facts_type {
     FACTS_DAMAGE,
     FACTS_WATCHED_ACCESS,
     FACTS_CRASH,
+    FACTS_ABORT,
     FACTS_FORK_CRASH,
     FACTS_FORK_IN_INIT,
     FACTS_CUDA_AFTER_FORK,
@@ -152,6 +154,12 @@ struct crash_facts {
     bool may_be_in_python_pool;
 };
 
+struct abort_facts {
+    struct abort_account account;
+    bool is_at_throw;        /* STACK_MAIN is where the exception was first thrown */
+    bool follows_heap_error; /* that has been reported before */
+};
+
 /* The child died in the finding's `library`. */
 struct fork_crash_facts {
     uint32_t signal;
@@ -252,6 +260,7 @@ struct facts {
         struct damage_facts damage;
         struct watched_access_facts watched_access;
         struct crash_facts crash;
+        struct abort_facts abort;
         struct fork_crash_facts fork_crash;
         struct fork_in_init_facts fork_in_init;
         struct cuda_after_fork_facts cuda_after_fork;

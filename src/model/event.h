@@ -75,6 +75,9 @@ enum event_type {
     EVENT_DEVICE_HOLDER,  /* the path of what holds the blocks that had grown by that refusal [note] */
     EVENT_RESOURCE,  /* a group of shared files, descriptors or threads [resource; where they were made] */
     EVENT_INVENTORY, /* closes a series of those: see resources.h [inventory] */
+    EVENT_ABORT,     /* why the next EVENT_CRASH has happened [abort; the code to blame] */
+    EVENT_EXCEPTION_TYPE, /* the type of the C++ exception in the next EVENT_ABORT [note] */
+    EVENT_OPENMP_COPY,    /* a copy of OpenMP that has a part in the next EVENT_ABORT [openmp_copy] */
     EVENT_TYPES,
 };
 
@@ -151,6 +154,10 @@ enum {
     CRASH_AT_OUR_BREAKPOINT = 1 << 6, /* it executed a copy of one of heapwarden's breakpoints */
     CRASH_MAY_BE_OUR_BREAKPOINT = 1 << 7, /* a SIGTRAP, in a process that had the chance to read one */
     CRASH_BY_HEAPWARDEN = CRASH_AT_OUR_BREAKPOINT | CRASH_MAY_BE_OUR_BREAKPOINT,
+
+    /* EVENT_ABORT */
+    ABORT_AT_THROW = 1 << 0,     /* the stack is that of the exception's first throw */
+    ABORT_TEXT_GUESSED = 1 << 1, /* the message is a string in the exception, and not the result of what() */
 
     /* EVENT_CUDA_CALL */
     CUDA_ONLY_QUERY = 1 << 0, /* the function only asks for information */
@@ -244,6 +251,35 @@ enum fault_region {
     REGION_UNLOADED, /* a library lay there until it was closed */
     FAULT_REGIONS,
 };
+
+/* Why a program has ended itself. */
+enum abort_cause {
+    ABORT_PLAIN,  /* a call of abort(), and nothing more is known */
+    ABORT_RAISED, /* it has sent the signal without abort() */
+    ABORT_UNCAUGHT,
+    ABORT_LEAVES_NOEXCEPT,
+    ABORT_LEAVES_PARALLEL_REGION,
+    ABORT_TERMINATE, /* std::terminate(), for no reason that the stack shows */
+    ABORT_JOINABLE_THREAD,
+    ABORT_PURE_VIRTUAL,
+    ABORT_EMPTY_RETHROW,
+    ABORT_THREAD_EXIT, /* pthread_exit() or a cancellation has met a function that may not throw */
+    ABORT_ASSERTION,
+    ABORT_RUST_PANIC,
+    ABORT_RUST_NO_MEMORY,
+    ABORT_PYTHON_FATAL,
+    ABORT_FORTIFY,
+    ABORT_STACK_CHECK,
+    ABORT_LIBC, /* any other fatal error of glibc's */
+    ABORT_SECOND_OPENMP,
+    ABORT_OPENMP_ERROR,
+    ABORT_CAUSES,
+};
+
+static inline bool abort_is_by_exception(enum abort_cause cause)
+{
+    return cause == ABORT_UNCAUGHT || cause == ABORT_LEAVES_NOEXCEPT || cause == ABORT_LEAVES_PARALLEL_REGION;
+}
 
 enum init_kind {
     INIT_ONCE,        /* pthread_once and its like */
@@ -454,6 +490,15 @@ struct event {
             uint32_t message;
             uint8_t region; /* an enum fault_region */
         } crash;
+        struct {
+            uint64_t exception; /* the heap block of a C++ exception, or 0 */
+            uint32_t message;   /* a text: the program's own words, such as what() or the failed condition */
+            uint8_t cause;      /* an enum abort_cause */
+        } abort;
+        struct {
+            uint32_t module;
+            uint32_t user; /* a text: the path of a module that is linked with it, or 0 */
+        } openmp_copy;
         struct {
             uint64_t word; /* see struct initializer */
             uint8_t kind;  /* an enum init_kind */

@@ -51,7 +51,7 @@ static inline const struct hw_process_context *record_process_context(const stru
 
 static inline const struct hw_chunk *record_chunk(const struct hw_record *record)
 {
-    assert(record->type == HW_COPY);
+    assert(record->type == HW_COPY || record->type == HW_CLUE);
     return (const struct hw_chunk *)(record + 1);
 }
 
