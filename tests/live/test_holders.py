@@ -101,6 +101,13 @@ def test_a_linked_list_is_named_by_its_head(lab):
     assert holders(target.pid)[0]["path"] == "__main__.head"
 
 
+def test_no_extension_is_blamed_for_what_the_interpreter_keeps(lab):
+    target = start_python(lab, "import atexit\nfor _ in range(100): atexit.register((bytearray(b'x') * 100_000).clear)")
+    first = holders(target.pid)[0]
+    assert first["holder_type"] == "interpreter" and "atexit.register()" in first["hint"], first
+    assert first["bytes"] == pytest.approx(10 * MB, rel=0.1)
+
+
 def test_holders_that_grew_come_before_larger_ones(lab):
     code = ("model = [b'm' * size for size in [MB] * 30]\nbatch, log = b'b' * (9 * MB), [b'l' * size for size in [MB] * 2]\n"
             "print('ready', flush=True)\ninput()\nbatch, log = b'c' * len(batch), log + [b'l' * size for size in [MB] * 5]\n"

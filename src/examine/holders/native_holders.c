@@ -137,8 +137,10 @@ static size_t offer_global(struct proposals *proposals, size_t root, size_t firs
     before =
         symbol ? count_with_symbol(graph, root, -1, before, symbol) : count_nearby(graph, root, -1, before);
     after = symbol ? count_with_symbol(graph, root, 1, after, symbol) : count_nearby(graph, root, 1, after);
+    /* CPython has all of its own state in or behind this one variable. */
+    bool is_interpreter = symbol && !strcmp(symbol, "_PyRuntime");
     free(symbol);
-    offer_roots(proposals, root - before, root + after + 1, "global");
+    offer_roots(proposals, root - before, root + after + 1, is_interpreter ? "interpreter" : "global");
     return root + after + 1;
 }
 

@@ -73,6 +73,8 @@ char *holder_title(const struct catalog *catalog, const struct memory_holder *ho
     char *title = quote_path(path);
     if (holder->kind == HOLDER_PYTHON)
         append_python_type(&title, catalog, holder);
+    else if (has_type(catalog, holder, "interpreter"))
+        text_append(&title, ", a variable of Python's interpreter");
     else if (has_type(catalog, holder, "global"))
         text_append(&title, ", a global variable%s", holder->kind == HOLDER_NATIVE ? "" : " of native code");
     return title;
@@ -148,16 +150,13 @@ static const char *remedy_in_python(const struct catalog *catalog, const struct 
         return "That is released only when the others let go of it too.";
     if (is_function_cache(catalog, holder))
         return "A cache keeps each argument, `self` too, and each result. Give it a maxsize, or keep the "
-               "results "
-               "on the instance.";
+               "results on the instance.";
     if (contains(catalog, holder, "frame") || strstr(catalog_text(catalog, holder->path), ".__traceback__"))
         return "An exception keeps the variables of every frame that it passed. Keep its text instead, or "
-               "call "
-               "traceback.clear_frames().";
+               "call traceback.clear_frames().";
     if (mostly_contains(catalog, holder, "Tensor") && holder->length)
         return "A tensor also keeps the graph that made it, and a view keeps its whole base. If you need "
-               "less, "
-               "store .item() or .detach().clone().";
+               "less, store .item() or .detach().clone().";
     bool may_be_views = mostly_contains(catalog, holder, "ndarray") ||
                         mostly_contains(catalog, holder, "pyarrow") ||
                         contains(catalog, holder, "memoryview");
@@ -169,23 +168,24 @@ static const char *remedy_in_python(const struct catalog *catalog, const struct 
 
 const char *holder_remedy(const struct catalog *catalog, const struct memory_holder *holder)
 {
+    if (has_type(catalog, holder, "interpreter"))
+        return "That is where Python keeps interned strings, and callbacks such as those of "
+               "atexit.register(). "
+               "A method that is a callback keeps its instance until it is unregistered.";
     switch (holder->kind) {
     case HOLDER_PYTHON:
         return remedy_in_python(catalog, holder);
     case HOLDER_GARBAGE:
         return "gc.collect() would release it. Python collects by the number of objects and not by their "
-               "size, so "
-               "break the cycle: delete the variable that closes it, or use a weakref.";
+               "size, so break the cycle: delete the variable that closes it, or use a weakref.";
     case HOLDER_OUTSIDE_PYTHON:
         return "Only native code has these Python objects. If they pile up, an extension keeps them or has "
                "missed a Py_DECREF.";
     case HOLDER_UNREACHED:
         return "They are lost, or a running call or a runtime of its own has the pointers. `heapwarden "
-               "attach "
-               "--leaks=unreachable PID` tells whether more get lost, and where.";
+               "attach --leaks=unreachable PID` tells whether more get lost, and where.";
     default:
         return "If that is more than you meant to keep, limit it. `heapwarden attach --top 10 PID` shows "
-               "which "
-               "lines allocate it.";
+               "which lines allocate it.";
     }
 }
