@@ -25,6 +25,12 @@
 /* How far below its caller a thread may stand and still be taken to be in the allocator. */
 #define HW_MAX_ALLOCATOR_STACK 16384
 
+/* A thread that is running may be so far below the last stack pointer that the kernel has of it. */
+#define HW_DEEPER_CHUNKS 16
+/* How many values an index of 32 bits has, and the largest size of an element that is tried with one. */
+#define HW_INDEX_RANGE (1ULL << 32)
+#define HW_LARGEST_ELEMENT 16
+
 /* Of a thread or a process, with its NUL. */
 #define HW_NAME_SIZE 16
 
@@ -78,6 +84,8 @@ enum hw_record_type {
     HW_DEVICE_RESULT,   /* block: the address is what such a call has returned or stored, or 0 if it failed */
     HW_NEW_DESCRIPTOR,  /* descriptor */
     HW_THREAD_ORIGIN,   /* child: a new thread, with the stack that has started it */
+    HW_OTHER_THREAD,    /* none; struct hw_thread, and chunks of its stack: see other_threads.bpf.h */
+    HW_DISTANT_AREA,    /* area: one that the address of a fault may have been meant for */
     HW_FIRST_PART,      /* these three are a struct hw_part, and no struct hw_record */
     HW_MIDDLE_PART,
     HW_LAST_PART,

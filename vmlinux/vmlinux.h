@@ -81,7 +81,7 @@ struct vm_unmapped_area_info {
 };
 
 struct list_head {
-    struct list_head *prev;
+    struct list_head *next, *prev;
 };
 
 struct ns_common {
@@ -253,6 +253,7 @@ struct hrtimer___with_flags {
 
 struct signal_struct {
     atomic_t live;
+    struct list_head thread_head;
     struct hrtimer real_timer;
     unsigned long cmin_flt;
     unsigned long long sum_sched_runtime;
@@ -347,6 +348,7 @@ struct task_struct {
     struct task_struct *group_leader;
     struct task_struct *real_parent;
     struct list_head children;
+    struct list_head thread_node;
     struct pid *thread_pid;
     struct signal_struct *signal;
     struct sighand_struct *sighand;

@@ -201,6 +201,9 @@ static bool must_mark_tail_calls(const struct binary *binary, const struct elf_s
 {
     if (roles & (FRAME_SEMAPHORE | FRAME_RWLOCK | FRAME_MUTEX) && is_blocking(symbol->name))
         return true;
+    /* From Python 3.13 on, Py_FinalizeEx only jumps to a function that a stripped file has no name for. */
+    if (roles & FRAME_FINALIZE)
+        return true;
     return roles & FRAME_KEEPS_FOR_EVER && binary->flags & MODULE_ALLOCATOR;
 }
 

@@ -37,12 +37,17 @@ static bool expand(const char *mangled, struct output *output)
     return cplus_demangle_v3_callback(mangled, DMGL_PARAMS | DMGL_ANSI, take_piece, output);
 }
 
+bool name_is_mangled(const char *name)
+{
+    return text_starts_with(name, "_Z") || text_starts_with(name, "_R");
+}
+
 char *demangle(const char *name)
 {
     char *symbol = must_format("%.*s", (int)MIN(strcspn(name, "@"), MAX_NAME), name);
     struct output output;
     output.length = 0;
-    if (!text_starts_with(symbol, "_Z") || !expand(symbol, &output))
+    if (!name_is_mangled(symbol) || !expand(symbol, &output))
         return symbol;
     free(symbol);
     return must_format("%.*s", (int)output.length, output.text);

@@ -30,6 +30,8 @@ enum question {
     ASK_IMPORT_SLOT, /* the text is the function's name */
     ASK_JUMP_TARGET,
     ASK_LEAD_UP,
+    ASK_LINKED_CALL,
+    ASK_EXPORTED_FUNCTION, /* the text is its name */
     ASK_SYMBOLS,
     ASK_TYPE_NAME, /* the text is the mangled name */
 };

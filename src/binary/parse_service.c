@@ -10,6 +10,7 @@
 #include "binary/flow.h"
 #include "binary/guessed_rule.h"
 #include "binary/lead_up.h"
+#include "binary/linked_symbols.h"
 #include "binary/pool_probes.h"
 #include "binary/symbolizer.h"
 
@@ -166,6 +167,20 @@ static void put_jump_target(struct binary *binary, uint64_t address, byte_vec *a
     varint_put(answer, callee != NULL);
 }
 
+static void put_linked_call(const struct binary *binary, uint64_t return_address, byte_vec *answer)
+{
+    char *name = binary_linked_call(binary, return_address);
+    varint_put_string(answer, name ? name : "");
+    free(name);
+}
+
+static void put_exported_function(const struct binary *binary, const char *name, byte_vec *answer)
+{
+    struct exported_function function = binary_exported_function(binary, name);
+    varint_put(answer, function.address);
+    varint_put(answer, function.code);
+}
+
 static void put_facts_of_code(struct binary *binary, const struct parse_request *request, const char *text,
                               byte_vec *answer)
 {
@@ -196,6 +211,12 @@ static void put_facts_of_code(struct binary *binary, const struct parse_request 
         break;
     case ASK_LEAD_UP:
         put_lead_up(binary, address, request->is_behind, answer);
+        break;
+    case ASK_LINKED_CALL:
+        put_linked_call(binary, address, answer);
+        break;
+    case ASK_EXPORTED_FUNCTION:
+        put_exported_function(binary, text, answer);
         break;
     case ASK_IMPORT_SLOT:
         varint_put(answer, import_slot(binary, text));

@@ -365,6 +365,22 @@ uint64_t parser_import_slot(struct parser *parser, struct parsed_file file, cons
     return varint_get(&answer);
 }
 
+char *parser_linked_call(struct parser *parser, struct parsed_file file, uint64_t return_address)
+{
+    struct byte_reader answer = ask_at(parser, file, ASK_LINKED_CALL, return_address);
+    return protocol_get_string(&answer);
+}
+
+struct exported_function parser_exported_function(struct parser *parser, struct parsed_file file,
+                                                  const char *name)
+{
+    struct parse_request request = {.question = ASK_EXPORTED_FUNCTION};
+    struct byte_reader answer = ask_with_text(parser, file, request, name);
+    struct exported_function function = {.address = varint_get(&answer)};
+    function.code = varint_get(&answer);
+    return function;
+}
+
 struct jump_target parser_jump_target(struct parser *parser, struct parsed_file file, uint64_t address)
 {
     struct byte_reader answer = ask_at(parser, file, ASK_JUMP_TARGET, address);

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "binary/lead_up.h"
+#include "binary/linked_symbols.h"
 #include "binary/parse_protocol.h"
 #include "binary/pool_declarations.h"
 
@@ -67,6 +68,10 @@ struct lead_up parser_lead_up(struct parser *parser, struct parsed_file file, ui
                               bool is_behind);
 /* The GOT slot through which the file calls a standard allocation function, or 0. */
 uint64_t parser_import_slot(struct parser *parser, struct parsed_file file, const char *name);
+/* These two are as in linked_symbols.h. */
+char *parser_linked_call(struct parser *parser, struct parsed_file file, uint64_t return_address);
+struct exported_function parser_exported_function(struct parser *parser, struct parsed_file file,
+                                                  const char *name);
 
 /* Where a chain of jumps ends. */
 struct jump_target {

@@ -214,7 +214,7 @@ static char *function_name(Dwarf_Die *entry)
 {
     Dwarf_Attribute attribute;
     const char *name = dwarf_formstring(dwarf_attr_integrate(entry, DW_AT_linkage_name, &attribute));
-    if (!name || !text_starts_with(name, "_Z"))
+    if (!name || !name_is_mangled(name))
         name = dwarf_formstring(dwarf_attr_integrate(entry, DW_AT_name, &attribute));
     return name ? demangle(name) : NULL;
 }

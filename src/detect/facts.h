@@ -143,6 +143,13 @@ enum crash_cause {
     CRASH_CAUSE_PROBABLY_OUR_BREAKPOINT,
 };
 
+/* Whether all that is known of the crash is that its pointer was null or wild. */
+static inline bool crash_cause_is_bad_pointer(enum crash_cause cause)
+{
+    return cause == CRASH_CAUSE_NULL_POINTER || cause == CRASH_CAUSE_UNMAPPED ||
+           cause == CRASH_CAUSE_NOT_PERMITTED || cause == CRASH_CAUSE_UNKNOWN_ADDRESS;
+}
+
 struct crash_facts {
     enum crash_cause cause;
     enum access_kind access;

@@ -71,6 +71,7 @@ static void finding_free(struct finding *finding)
     vec_free(&finding->other_threads);
     vec_free(&finding->blocked);
     vec_free(&finding->links);
+    vec_free(&finding->related);
     map_free(&finding->lock_variables);
     vec_free(&finding->labels);
     vec_free(&finding->hosts);
@@ -125,15 +126,9 @@ uint32_t finding_cause_stack(const struct finding *finding)
     return stack;
 }
 
-static bool is_wild_pointer(enum crash_cause cause)
-{
-    return cause == CRASH_CAUSE_UNMAPPED || cause == CRASH_CAUSE_NOT_PERMITTED ||
-           cause == CRASH_CAUSE_UNKNOWN_ADDRESS;
-}
-
 bool finding_lacks_history(const struct finding *finding)
 {
-    if (finding->stacks[STACK_ALLOC].stack)
+    if (finding->stacks[STACK_ALLOC].stack || finding->has_clue)
         return false;
     switch (finding->facts.type) {
     case FACTS_DOUBLE_FREE:
@@ -144,8 +139,7 @@ bool finding_lacks_history(const struct finding *finding)
         return true;
     case FACTS_CRASH:
         /* A freed block often holds zeros where a pointer was. */
-        return is_wild_pointer(finding->facts.crash.cause) ||
-               finding->facts.crash.cause == CRASH_CAUSE_NULL_POINTER;
+        return crash_cause_is_bad_pointer(finding->facts.crash.cause);
     default:
         return false;
     }

@@ -106,6 +106,12 @@ struct finding {
     uint32_t abort_message; /* a text: what the allocator printed last */
     uint32_t object_type;   /* a text: the Python type that the block had */
 
+    /* For a death, and for an error in the heap. */
+    event_vec related; /* an EVENT_RELATED_THREAD for each other thread that bears on it */
+    /* An EVENT_SYMBOL_CLASH, EVENT_WRAPPED_INDEX or EVENT_BAD_INSTRUCTION that explains it, if `has_clue`. */
+    struct event clue;
+    bool has_clue;
+
     /* For a hang. */
     thread_view_vec blocked;   /* the threads that are involved, each followed by those it waits for */
     event_vec links;           /* the list that `first_link` of a blocked thread refers to */

@@ -63,6 +63,9 @@ enum frame_role {
     FRAME_SPAWN = 1 << 22, /* pthread_create */
     FRAME_LIBC = 1 << 23,  /* a part of libc that is linked statically */
     FRAME_POOL = 1 << 24,  /* a function that --allocator declares */
+    FRAME_EXIT = 1 << 25,
+    FRAME_FINALIZE = 1 << 26, /* of the Python interpreter */
+    FRAME_ENDING = FRAME_EXIT | FRAME_FINALIZE,
     /* Go's call into C, which goes on on another stack than its caller's. */
     FRAME_STACK_SWITCH = 1 << 27,
 

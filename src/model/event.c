@@ -74,6 +74,10 @@ const char *event_type_name(enum event_type type)
         [EVENT_DEVICE_HOLDER] = "device-holder",
         [EVENT_HEAP_TRACING] = "heap-tracing",
         [EVENT_HOLDER] = "holder",
+        [EVENT_RELATED_THREAD] = "related-thread",
+        [EVENT_SYMBOL_CLASH] = "symbol-clash",
+        [EVENT_WRAPPED_INDEX] = "wrapped-index",
+        [EVENT_BAD_INSTRUCTION] = "bad-instruction",
     };
     return NAME_IN(names, type);
 }

@@ -78,6 +78,11 @@ enum event_type {
     EVENT_ABORT,     /* why the next EVENT_CRASH has happened [abort; the code to blame] */
     EVENT_EXCEPTION_TYPE, /* the type of the C++ exception in the next EVENT_ABORT [note] */
     EVENT_OPENMP_COPY,    /* a copy of OpenMP that has a part in the next EVENT_ABORT [openmp_copy] */
+    /* The next four are *clues*, each to the EVENT_CRASH that follows it. */
+    EVENT_RELATED_THREAD,  /* another thread bears on it [related; that thread's] */
+    EVENT_SYMBOL_CLASH,    /* a call went to another module's copy [clash; that copy, and the caller] */
+    EVENT_WRAPPED_INDEX,   /* the address is an array's, by an index that wrapped [wrap; the allocation] */
+    EVENT_BAD_INSTRUCTION, /* why an instruction is illegal [instruction] */
     EVENT_TYPES,
 };
 
@@ -158,6 +163,10 @@ enum {
     /* EVENT_ABORT */
     ABORT_AT_THROW = 1 << 0,     /* the stack is that of the exception's first throw */
     ABORT_TEXT_GUESSED = 1 << 1, /* the message is a string in the exception, and not the result of what() */
+
+    /* EVENT_WRAPPED_INDEX */
+    WRAP_BELOW_ZERO = 1 << 0, /* an unsigned index; otherwise a signed one has passed its largest value */
+    WRAP_IN_MAPPING = 1 << 1, /* the array is no block that we know */
 
     /* EVENT_CUDA_CALL */
     CUDA_ONLY_QUERY = 1 << 0, /* the function only asks for information */
@@ -280,6 +289,28 @@ static inline bool abort_is_by_exception(enum abort_cause cause)
 {
     return cause == ABORT_UNCAUGHT || cause == ABORT_LEAVES_NOEXCEPT || cause == ABORT_LEAVES_PARALLEL_REGION;
 }
+
+/* How another thread bears on a finding. */
+enum relation {
+    RELATION_EXITS,
+    RELATION_FINALIZES_PYTHON,
+    RELATION_OPENED_REGION,     /* it has started the parallel region that the thread works in */
+    RELATION_CHANGES_CONTAINER, /* at the address, which the thread uses too */
+    /* With the rest, the stack is that of a past call. */
+    RELATION_CHANGED_CONTAINER, /* and has freed its storage at the address */
+    RELATION_ALLOCATED_SOURCE,  /* the block at the address, from which the bad pointer was read */
+    RELATION_ALLOCATED_BLOCK,   /* the finding's own block, here and in the next */
+    RELATION_FREED_BLOCK,
+    RELATIONS,
+};
+
+enum instruction_fault {
+    INSTRUCTION_IS_TRAP,         /* it is illegal on purpose */
+    INSTRUCTION_NEEDS_EXTENSION, /* and what the processor has is not known */
+    INSTRUCTION_LACKS_EXTENSION,
+    INSTRUCTION_REFUSED_ANYWAY, /* the processor has the extension */
+    INSTRUCTION_FAULTS,
+};
 
 enum init_kind {
     INIT_ONCE,        /* pthread_once and its like */
@@ -490,6 +521,22 @@ struct event {
             uint32_t message;
             uint8_t region; /* an enum fault_region */
         } crash;
+        struct {
+            uint64_t address;
+            uint32_t tid;
+            uint8_t relation; /* an enum relation */
+        } related;
+        struct {
+            uint32_t module; /* with the copy that was meant */
+        } clash;
+        struct {
+            uint64_t start, size; /* of the block or mapping */
+            uint32_t element_size;
+        } wrap;
+        struct {
+            uint32_t extension; /* a text: its name */
+            uint8_t fault;      /* an enum instruction_fault */
+        } instruction;
         struct {
             uint64_t exception; /* the heap block of a C++ exception, or 0 */
             uint32_t message;   /* a text: the program's own words, such as what() or the failed condition */

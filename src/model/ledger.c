@@ -333,12 +333,17 @@ struct located_block ledger_find_container(const struct ledger *ledger, uint64_t
     return (struct located_block){0};
 }
 
-bool ledger_is_live_at(const struct ledger *ledger, uint64_t address)
+struct located_block ledger_find_live(const struct ledger *ledger, uint64_t address)
 {
     const struct block *exact = ledger_find(ledger, address);
     if (exact && !exact->is_freed)
-        return true;
-    return ledger_find_container(ledger, address).block != NULL;
+        return (struct located_block){address, exact};
+    return ledger_find_container(ledger, address);
+}
+
+bool ledger_is_live_at(const struct ledger *ledger, uint64_t address)
+{
+    return ledger_find_live(ledger, address).block != NULL;
 }
 
 /* Returns false if the visitor has ended the visit. */

@@ -78,6 +78,8 @@ struct located_block {
 
 /* Finds the live block that has `address` inside it, but not at its start. */
 struct located_block ledger_find_container(const struct ledger *ledger, uint64_t address);
+/* Finds the live block that starts at `address` or has it inside. */
+struct located_block ledger_find_live(const struct ledger *ledger, uint64_t address);
 /* Whether a live block starts at `address` or has it inside. */
 bool ledger_is_live_at(const struct ledger *ledger, uint64_t address);
 /* Finds the nearest block that starts before `address`. It looks back about a megabyte. */

@@ -14,15 +14,25 @@ static bool matches_any(const char *path, const char *const *patterns, size_t co
 
 static bool is_installed_path(const char *path)
 {
-    static const char *const places[] = {"/site-packages/",  "/dist-packages/",
-                                         "/lib/python3.*/",  "/lib64/python3.*/",
-                                         "^/usr/lib",        "^/usr/local/lib",
-                                         "^/usr/local/cuda", "^/usr/bin/",
-                                         "^/usr/sbin/",      "^/lib",
-                                         "^/bin/",           "^/sbin/",
-                                         "^/nix/store/",     "/libcudart.so",
-                                         "/libffi.so",       "/libffi-",
-                                         "^<frozen ",        "^["};
+    static const char *const places[] = {"/site-packages/",
+                                         "/dist-packages/",
+                                         "/lib/python3.*/",
+                                         "/lib64/python3.*/",
+                                         "^/usr/lib",
+                                         "^/usr/local/lib",
+                                         "^/usr/local/cuda",
+                                         "^/usr/bin/",
+                                         "^/usr/sbin/",
+                                         "^/lib",
+                                         "^/bin/",
+                                         "^/sbin/",
+                                         "^/nix/store/",
+                                         "/libcudart.so",
+                                         "/libffi.so",
+                                         "/libffi-",
+                                         "^<frozen ",
+                                         "^[",
+                                         "^<__array_function__ internals>"};
     return matches_any(path, places, COUNT_OF(places));
 }
 
@@ -184,21 +194,31 @@ uint32_t stack_from_own_code(struct catalog *catalog, uint32_t stack)
     return stack;
 }
 
-static bool is_named(struct catalog *catalog, uint32_t stack)
-{
-    size_t count;
-    const struct symbol *symbols = catalog_symbols(catalog, stack_frame_id(catalog, stack), &count);
-    return count && symbols[count - 1].function;
-}
-
-/* Whether the frame only passes a call on from Python to native code. */
-static bool is_interpreter_or_ffi(const struct catalog *catalog, uint32_t stack)
+bool module_is_python_glue(const struct catalog *catalog, uint32_t module)
 {
     static const char *const ffi_modules[] = {"^libffi", "^_ctypes.", "^_cffi_backend."};
-    if (stack_module_flags(catalog, stack) & MODULE_INTERPRETER)
+    if (catalog_module(catalog, module)->flags & MODULE_INTERPRETER)
         return true;
-    const char *module = catalog_module_name(catalog, stack_frame(catalog, stack)->module);
-    return matches_any(module, ffi_modules, COUNT_OF(ffi_modules));
+    return matches_any(catalog_module_name(catalog, module), ffi_modules, COUNT_OF(ffi_modules));
+}
+
+/* A decorator's function stands between the user's call and the function that the user has named. */
+static bool is_python_decorator(const char *function)
+{
+    static const char *const names[] = {"^wrapper$", "^wrapped$", "^inner$", "^_wrapper$",
+                                        "^decorate_context$"};
+    return matches_any(function, names, COUNT_OF(names));
+}
+
+bool line_is_public(const struct catalog *catalog, const struct stack_line *line)
+{
+    if (line->roles & FRAME_PYTHON)
+        return !is_python_decorator(line->function);
+    if (!line->is_named || line->roles & FRAME_REMARK)
+        return false;
+    if (module_is_python_glue(catalog, catalog_frame(catalog, line->frame)->module))
+        return false;
+    return !is_runtime_code(line->module_flags, line->roles) || line->function[0] != '_';
 }
 
 static const char *short_name_of_frame(struct catalog *catalog, uint32_t stack)
@@ -206,16 +226,26 @@ static const char *short_name_of_frame(struct catalog *catalog, uint32_t stack)
     return function_short_name(catalog, frame_name(catalog, stack_frame_id(catalog, stack)));
 }
 
+/* Returns the line of the function that holds the stack's first frame, not of one that is inlined into it. */
+static struct stack_line outermost_line_of_frame(struct catalog *catalog, uint32_t stack)
+{
+    stack_lines lines = {0};
+    frame_append_lines(catalog, stack_frame_id(catalog, stack), &lines);
+    struct stack_line line = lines.items[lines.count - 1];
+    vec_free(&lines);
+    return line;
+}
+
 /* Returns the name by which a user knows the frame's function, or NULL for one that they would not know. */
 static const char *public_name(struct catalog *catalog, uint32_t stack)
 {
-    bool is_remark = stack_frame(catalog, stack)->roles & FRAME_REMARK;
-    if (is_remark || is_interpreter_or_ffi(catalog, stack) || !is_named(catalog, stack))
+    /* This test comes first, so that the interpreter's symbols need not be read. */
+    if (module_is_python_glue(catalog, stack_frame(catalog, stack)->module))
+        return NULL;
+    struct stack_line line = outermost_line_of_frame(catalog, stack);
+    if (!line_is_public(catalog, &line))
         return NULL;
     const char *name = short_name_of_frame(catalog, stack);
-    bool is_runtime = is_runtime_code(stack_module_flags(catalog, stack), stack_frame(catalog, stack)->roles);
-    if (is_runtime && name[0] == '_')
-        return NULL;
     /* This is the function of importlib that an import statement calls. */
     if (strcmp(name, "_find_and_load") == 0)
         return "import";
@@ -235,16 +265,6 @@ static const char *name_library_function(struct catalog *catalog, uint32_t stack
         name = public_name(catalog, callees.items[i - 1]);
     vec_free(&callees);
     return name;
-}
-
-/* Returns the line of the function that holds the stack's first frame, not of one that is inlined into it. */
-static struct stack_line outermost_line_of_frame(struct catalog *catalog, uint32_t stack)
-{
-    stack_lines lines = {0};
-    frame_append_lines(catalog, stack_frame_id(catalog, stack), &lines);
-    struct stack_line line = lines.items[lines.count - 1];
-    vec_free(&lines);
-    return line;
 }
 
 struct stack_line stack_origin_line(struct catalog *catalog, uint32_t stack)

@@ -12,6 +12,11 @@ bool line_is_own(struct catalog *catalog, const struct stack_line *line);
 /* Whether the frame's file lies outside the places where packages are installed. This alone looks up no
  * symbol, and pays no heed to `own_patterns`. */
 bool frame_is_in_own_file(struct catalog *catalog, uint32_t frame);
+/* Whether a user would know the line's function by its name. One that only passes a call on is not public,
+ * and nor are the runtime's internal ones. */
+bool line_is_public(const struct catalog *catalog, const struct stack_line *line);
+/* Whether the module is the interpreter, or passes calls between Python and native code. */
+bool module_is_python_glue(const struct catalog *catalog, uint32_t module);
 
 struct origin {
     struct stack_line line; /* `function` is NULL for an empty stack */
