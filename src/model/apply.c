@@ -6,6 +6,7 @@
 #include "model/apply_memory.h"
 #include "model/forks.h"
 #include "model/initializers.h"
+#include "model/locals.h"
 #include "model/mappings.h"
 #include "model/snapshots.h"
 
@@ -95,6 +96,7 @@ static void apply_crash(struct process *process, const struct event *event)
     bool is_told_by_finding = process->has_crash_finding || event->flags & CRASH_IN_ALLOCATOR;
     process->crash_stack = is_told_by_finding ? 0 : event->stack;
     process->damage = (struct event){0};
+    process->abort = (struct abort_account){0};
 }
 
 /* Once frees go unseen, no block on record can be trusted any more. */
@@ -136,6 +138,8 @@ static void apply_session_event(struct model *model, const struct event *event)
         map_each(entry, &model->processes) {
             struct process *process = entry->pointer;
             family_snapshot_clear(&process->family_snapshot);
+            task_list_clear(&process->tasks);
+            locals_clear(&process->locals);
         }
         break;
     case EVENT_LOSS:
@@ -210,6 +214,11 @@ static void apply_process_event(struct model *model, struct process *process, co
     case EVENT_OBJECT_TYPE:
         process->object_type = event->note.text;
         break;
+    case EVENT_ABORT:
+    case EVENT_EXCEPTION_TYPE:
+    case EVENT_OPENMP_COPY:
+        abort_account_take(&process->abort, event);
+        break;
     case EVENT_CRASH:
         apply_crash(process, event);
         break;
@@ -247,6 +256,17 @@ static void apply_process_event(struct model *model, struct process *process, co
         break;
     case EVENT_WAIT_LINK:
         snapshot_add_link(process, event);
+        break;
+    case EVENT_TASK:
+    case EVENT_TASK_LINK:
+        task_list_apply(&process->tasks, event);
+        break;
+    case EVENT_TASK_LIST:
+        if (!(event->flags & TASKS_TO_SHOW))
+            task_list_clear(&process->tasks);
+        break;
+    case EVENT_LOCAL:
+        locals_add(&process->locals, event);
         break;
     case EVENT_LABEL:
         u32_vec_add_once(&process->labels, event->note.text);

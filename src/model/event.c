@@ -74,6 +74,10 @@ const char *event_type_name(enum event_type type)
         [EVENT_DEVICE_HOLDER] = "device-holder",
         [EVENT_HEAP_TRACING] = "heap-tracing",
         [EVENT_HOLDER] = "holder",
+        [EVENT_TASK] = "task-state",
+        [EVENT_TASK_LINK] = "task-link",
+        [EVENT_TASK_LIST] = "task-list",
+        [EVENT_LOCAL] = "local",
         [EVENT_RELATED_THREAD] = "related-thread",
         [EVENT_SYMBOL_CLASH] = "symbol-clash",
         [EVENT_WRAPPED_INDEX] = "wrapped-index",
@@ -127,6 +131,8 @@ const struct wait_traits *wait_traits_of(enum wait_kind kind)
         [WAIT_FILE_LOCK] = {.name = "file-lock"},
         [WAIT_SIGNAL] = {.name = "signal"},
         [WAIT_STOPPED] = {.name = "stopped"},
+        [WAIT_POOL_TASK] = {.name = "pool-task", .needs_waking = true},
+        [WAIT_FULL_POOL] = {.name = "full-pool", .needs_waking = true},
     };
     assert(kind < WAIT_KINDS);
     return &traits[kind];

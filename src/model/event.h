@@ -83,6 +83,10 @@ enum event_type {
     EVENT_SYMBOL_CLASH,    /* a call went to another module's copy [clash; that copy, and the caller] */
     EVENT_WRAPPED_INDEX,   /* the address is an array's, by an index that wrapped [wrap; the allocation] */
     EVENT_BAD_INSTRUCTION, /* why an instruction is illegal [instruction] */
+    EVENT_TASK,            /* what one asyncio task is doing: see tasks.h [task; its chain of awaits] */
+    EVENT_TASK_LINK,       /* who could end the waits of tasks for one object [task_link] */
+    EVENT_TASK_LIST,       /* closes a series of tasks [snapshot, only the timeout] */
+    EVENT_LOCAL,           /* a variable of a Python frame: see locals.h [local; that frame alone] */
     EVENT_TYPES,
 };
 
@@ -197,6 +201,15 @@ enum {
 
     /* EVENT_DEVICE_TOTALS */
     DEVICE_RESERVED_UNKNOWN = 1 << 0,
+
+    /* EVENT_TASK */
+    TASK_TIMED = 1 << 0,         /* a timeout will end its wait, or cancel it */
+    TASK_NEEDS_ALL = 1 << 1,     /* the wait lasts until all linked tasks have ended, and not just one */
+    TASK_HOLDER_UNSURE = 1 << 2, /* the linked tasks are the candidates for the holder */
+    TASK_TO_WRITE = 1 << 3,      /* it waits for room, and not for data */
+
+    /* EVENT_TASK_LIST */
+    TASKS_TO_SHOW = 1 << 0, /* they are to be listed for the user, with the next family */
 
     /* EVENT_FAMILY */
     FAMILY_TO_SHOW = 1 << 0, /* its threads are to be listed for the user */
@@ -325,6 +338,7 @@ enum snapshot_kind {
     SNAPSHOT_AT_FORK,
     SNAPSHOT_AT_PARENT, /* for a child that was forked before we came: its parent's threads as they are now */
     SNAPSHOT_OF_FAMILY,
+    SNAPSHOT_OF_BLOCKED_LOOP, /* the event's thread has `stalled` in one callback of its event loop */
     SNAPSHOT_KINDS,
 };
 
@@ -354,7 +368,31 @@ enum wait_kind {
     WAIT_FILE_LOCK,
     WAIT_SIGNAL,
     WAIT_STOPPED,
+    WAIT_POOL_TASK, /* for the result of a thread pool's task, which its owner is running */
+    WAIT_FULL_POOL, /* for one that is still queued. It has an owner if no worker can ever get to it. */
     WAIT_KINDS,
+};
+
+/* What an asyncio task is waiting for. */
+enum task_wait {
+    TASK_WAIT_NOTHING, /* it is running */
+    TASK_WAIT_TURN,    /* it could run, once its loop gets to it */
+    TASK_WAIT_FUTURE,  /* of which no more is known */
+    TASK_WAIT_TASK,    /* one or several */
+    TASK_WAIT_LOCK,
+    TASK_WAIT_SEMAPHORE,
+    TASK_WAIT_EVENT,
+    TASK_WAIT_CONDITION,
+    TASK_WAIT_QUEUE,
+    TASK_WAIT_QUEUE_JOIN,
+    TASK_WAIT_TIMER,
+    TASK_WAIT_SOCKET,
+    TASK_WAIT_CONNECT,
+    TASK_WAIT_CLIENTS,
+    TASK_WAIT_PIPE,
+    TASK_WAIT_CHILD,
+    TASK_WAIT_EXECUTOR,
+    TASK_WAITS,
 };
 
 /* The parts add up to the resident size. */
@@ -465,7 +503,22 @@ struct event {
             uint64_t running_once;  /* the word of a once whose routine its stack shows */
             struct thread_id owner; /* of that lock, if it is known */
             uint8_t wait;           /* an enum wait_kind */
+            uint32_t name;          /* the thread's, as Python has it */
         } thread_state;
+        struct {
+            uint64_t address, awaited;
+            uint64_t stalled;
+            uint32_t name;
+            uint8_t wait; /* an enum task_wait */
+        } task;
+        struct {
+            uint64_t awaited, task;
+            uint32_t peer; /* in place of a task */
+        } task_link;
+        struct {
+            uint64_t owner;
+            uint32_t depth, text;
+        } local;
         struct {
             uint64_t address, size;
             uint32_t allocator;
@@ -554,6 +607,8 @@ struct event {
             uint64_t hang_timeout;
             uint32_t signalled_thread; /* with SNAPSHOT_SIGNALLED_ABSENT_THREAD */
             uint8_t kind;              /* an enum snapshot_kind */
+            /* With SNAPSHOT_OF_BLOCKED_LOOP: the name of the task that runs, and how many others cannot. */
+            uint32_t running_task, waiting_tasks;
         } snapshot;
         struct {
             uint64_t address; /* beside the block, or in it once it is freed */

@@ -51,6 +51,7 @@ struct event thread_view_to_event(const struct thread_view *view)
                                            .stalled = view->stalled,
                                            .running_once = view->running_once,
                                            .owner = view->owner,
+                                           .name = view->name,
                                            .wait = view->wait},
                           .flags = view->flags,
                           .tid = view->tid,

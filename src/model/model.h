@@ -12,6 +12,7 @@
  * and keep in it what they must remember about a process, such as what they have reported. */
 #pragma once
 
+#include "model/abort_account.h"
 #include "model/blind_spots.h"
 #include "model/catalog.h"
 #include "model/devices.h"
@@ -19,6 +20,7 @@
 #include "model/footprint.h"
 #include "model/heap.h"
 #include "model/own_mappings.h"
+#include "model/tasks.h"
 
 /* A module as it is loaded into an address space. */
 struct mapping {
@@ -69,6 +71,7 @@ typedef VEC(struct initializer) initializer_vec;
 struct thread_view {
     uint32_t tid;
     uint32_t stack;
+    uint32_t name;
     struct thread_id owner;
     uint16_t flags;
     enum wait_kind wait;
@@ -156,10 +159,13 @@ struct process {
     thread_view_vec snapshot;      /* the states that the next EVENT_SNAPSHOT will close */
     event_vec links;               /* the EVENT_WAIT_LINKs that go with them */
     struct family_snapshot family_snapshot;
+    struct task_list tasks;
+    struct map locals;                  /* see locals.h */
     struct lost_child lost_child;       /* the latest; its pid is 0 if there is none */
     uint32_t fork_stack;                /* of the fork that made it */
     struct event damage;                /* the EVENT_DAMAGE that explains the next EVENT_CRASH, or zeros */
     uint32_t object_type;               /* see EVENT_OBJECT_TYPE */
+    struct abort_account abort;         /* what explains the next EVENT_CRASH */
     uint32_t crash_stack;               /* of the latest crash, unless a finding tells of that */
     struct handled_fault handled_fault; /* the latest */
     bool has_crash_finding;

@@ -8,6 +8,7 @@ void snapshot_add_thread(const struct catalog *catalog, struct process *process,
     struct thread_view view = {
         .tid = event->tid,
         .stack = event->stack,
+        .name = event->thread_state.name,
         .owner = event->thread_state.owner,
         .flags = event->flags,
         .wait = event->thread_state.wait,

@@ -59,6 +59,9 @@ static const struct {
     [WAIT_FILE_LOCK] = {"waits for a lock on a file", " held by "},
     [WAIT_SIGNAL] = {"waits for a signal", NULL},
     [WAIT_STOPPED] = {"is stopped or frozen", NULL},
+    [WAIT_POOL_TASK] = {"waits for the result of a pool's task", " run by "},
+    [WAIT_FULL_POOL] = {"waits for the result of a task that is queued until a worker of its pool is free",
+                        NULL},
 };
 
 static const char *action_of(const struct thread_view *thread)
