@@ -77,16 +77,11 @@ def test_a_storm_of_faults_is_not_sampled_beyond_the_budget_and_a_kill_says_so(w
     assert "growth of growing has no stacks, as the budget" in agent.err.read_text()
 
 
-def test_a_kill_after_sampling_has_resumed_has_no_such_blind_spot(watch, build, small_cgroup):
-    agent = watch("--budget", "1", "--escalations", "0", within=small_cgroup, env={"HEAPWARDEN_WITHOUT": "large savings"})
-    storm = agent.launch(PYTHON, "-c", "import mmap\nwhile True:\n    mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE).write(bytes(1 << 20))")
+def test_a_spent_budget_is_not_blamed_for_a_kill_that_lacks_no_stacks(watch, small_cgroup):
+    agent = watch("--budget", "0.01", "--escalations", "0", within=small_cgroup, env={"HEAPWARDEN_WITHOUT": "large savings"})
+    agent.launch(PYTHON, "-c", "import mmap\nwhile True:\n    mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE).write(bytes(1 << 20))")
     wait_until(lambda: metric(agent.port, "unsampled_seconds_total") > 0, "a rest")
-    storm.kill()
-
-    def has_resumed():
-        before = metric(agent.port, "unsampled_seconds_total")
-        time.sleep(2)
-        return metric(agent.port, "unsampled_seconds_total") == before
-    wait_until(has_resumed, "sampling to resume")
-    agent.launch(build("growing.c"), "allocate_for_ever")
-    assert agent.await_finding("out-of-memory")["growth"] and "was spent" not in agent.err.read_text()
+    # Shared memory is not sampled at any budget.
+    agent.launch(PYTHON, "-c", "import mmap\narea = mmap.mmap(-1, 1 << 30)\nwhile True:\n    area.write(bytes(4096))")
+    agent.await_finding("out-of-memory")
+    assert "was spent" not in agent.err.read_text()
