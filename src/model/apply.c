@@ -11,6 +11,7 @@
 #include "model/snapshots.h"
 
 #define MAX_KILLED 100000
+#define MAX_CLUES 16
 
 /* Does the bookkeeping that any allocator call needs, whatever its block. Returns whether a call that we saw
  * only half of may have run beside it. */
@@ -96,6 +97,7 @@ static void apply_crash(struct process *process, const struct event *event)
     bool is_told_by_finding = process->has_crash_finding || event->flags & CRASH_IN_ALLOCATOR;
     process->crash_stack = is_told_by_finding ? 0 : event->stack;
     process->damage = (struct event){0};
+    process->clues.count = 0;
     process->abort = (struct abort_account){0};
 }
 
@@ -218,6 +220,13 @@ static void apply_process_event(struct model *model, struct process *process, co
     case EVENT_EXCEPTION_TYPE:
     case EVENT_OPENMP_COPY:
         abort_account_take(&process->abort, event);
+        break;
+    case EVENT_RELATED_THREAD:
+    case EVENT_SYMBOL_CLASH:
+    case EVENT_WRAPPED_INDEX:
+    case EVENT_BAD_INSTRUCTION:
+        if (process->clues.count < MAX_CLUES)
+            vec_push(&process->clues, *event);
         break;
     case EVENT_CRASH:
         apply_crash(process, event);

@@ -110,6 +110,7 @@ static void drop_image(struct model *model, struct process *process, enum block_
     vec_free(&process->initializers);
     vec_free(&process->snapshot);
     vec_free(&process->links);
+    vec_free(&process->clues);
     family_snapshot_clear(&process->family_snapshot);
     process_end_devices(model, process);
     vec_free(&process->refusal.lines);

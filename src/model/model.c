@@ -7,6 +7,11 @@ struct process *model_find_process(const struct model *model, uint32_t pid)
     return map_get_pointer(&model->processes, pid);
 }
 
+bool process_has_thread(const struct process *process, uint32_t tid)
+{
+    return tid && (tid == process->pid || map_get_pointer(&process->threads, tid));
+}
+
 struct thread *process_thread(struct process *process, uint32_t tid)
 {
     struct map_entry *entry = map_put(&process->threads, tid ? tid : process->pid);

@@ -168,6 +168,7 @@ struct process {
     struct abort_account abort;         /* what explains the next EVENT_CRASH */
     uint32_t crash_stack;               /* of the latest crash, unless a finding tells of that */
     struct handled_fault handled_fault; /* the latest */
+    event_vec clues;                    /* to the next EVENT_CRASH */
     bool has_crash_finding;
     struct cuda_use cuda;
     device_vec devices;            /* the model owns them */
@@ -216,6 +217,8 @@ struct model {
 struct process *model_find_process(const struct model *model, uint32_t pid);
 /* Returns the thread, and adds it if it is not there yet. A tid of 0 is the main thread. */
 struct thread *process_thread(struct process *process, uint32_t tid);
+/* Whether it is one of the process's threads, and has not ended. */
+bool process_has_thread(const struct process *process, uint32_t tid);
 
 /* Whether the signal is an ordinary way to end a process, as pipelines and service managers do. */
 bool signal_asks_to_end(uint32_t signal);
