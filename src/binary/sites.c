@@ -133,6 +133,7 @@ static void place_by_role(struct placement *placement, const struct wanted_probe
     case HW_ROLE_DEVICE_REFUSAL:
     case HW_ROLE_POOL_FREE:
     case HW_ROLE_MAPPING:
+    case HW_ROLE_LOOKUP:
         place_at_entry(placement, probe, code, probe->site_flags);
         break;
     case HW_ROLE_HANDOVER:
