@@ -62,7 +62,7 @@ C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -n
 SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh tests/real/workloads/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-real fuzz lint format bench bench-holders test-holders bench-fleet test-fleet install deb static clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders test-holders bench-fleet test-fleet install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -166,6 +166,12 @@ test-ml: checked
 	scripts/setup ml
 	$(PYTEST) tests/ml $(PYTEST_FLAGS)
 
+# This builds and installs nothing, so that it can run on a borrowed host.
+STATIC ?= $(BUILD)/heapwarden-static
+GPU_PYTHON ?= python3
+test-gpu:
+	$(GPU_PYTHON) -B tests/gpu/check.py $(STATIC) $(GPU_PYTHON) $(GPU_CHECKS)
+
 test-real: checked
 	scripts/setup real
 	$(PYTEST) -n $(REAL_JOBS) tests/real $(PYTEST_FLAGS)
@@ -194,6 +200,10 @@ format:
 
 bench: all
 	scripts/bench/run $(BUILD)/heapwarden $(BENCH_FLAGS)
+
+bench-devices: all
+	scripts/setup ml
+	scripts/bench/devices $(BUILD)/heapwarden
 
 bench-holders: all
 	scripts/bench/holders $(BUILD)/heapwarden
