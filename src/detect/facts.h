@@ -27,6 +27,8 @@ enum facts_type {
     FACTS_HUNG_FORK,
     FACTS_HUNG_CHILD,
     FACTS_THREAD_DEADLOCK,
+    FACTS_DESTROYED_CONDITION,
+    FACTS_GIL_STARVATION,
     FACTS_PROCESS_CYCLE,
     FACTS_DEAD_OWNER,
     FACTS_LOST_WORKER,
@@ -255,7 +257,8 @@ struct out_of_memory_facts {
     uint64_t unsurveyed; /* those bytes of PART_OTHER that may be of any anonymous part */
 };
 
-/* `type` says which member is filled in. FACTS_DEAD_OWNER has none: its blocked thread says it all. */
+/* `type` says which member is filled in. FACTS_DEAD_OWNER, FACTS_DESTROYED_CONDITION and FACTS_GIL_STARVATION
+ * have none: their blocked threads say it all. */
 struct facts {
     enum facts_type type;
     union {

@@ -95,10 +95,10 @@ void finding_set_moment(struct finding *finding, enum stack_role role, uint32_t 
 void finding_add_blocked(struct finding *finding, const struct thread_view *thread, const event_vec *links,
                          uint32_t lock_variable)
 {
-    assert(thread->first_link + thread->links <= links->count);
+    assert(thread->first_link + thread->links + thread->details <= links->count);
     struct thread_view copy = *thread;
     copy.first_link = (uint32_t)finding->links.count;
-    for (uint32_t i = 0; i < thread->links; i++)
+    for (uint32_t i = 0; i < thread->links + thread->details; i++)
         vec_push(&finding->links, links->items[thread->first_link + i]);
     vec_push(&finding->blocked, copy);
     if (lock_variable)

@@ -263,6 +263,9 @@ static void apply_process_event(struct model *model, struct process *process, co
     case EVENT_SNAPSHOT:
         snapshot_close(process, event);
         break;
+    case EVENT_THREAD_DETAIL:
+        snapshot_add_detail(process, event);
+        break;
     case EVENT_WAIT_LINK:
         snapshot_add_link(process, event);
         break;

@@ -68,6 +68,7 @@ enum frame_role {
     FRAME_ENDING = FRAME_EXIT | FRAME_FINALIZE,
     /* Go's call into C, which goes on on another stack than its caller's. */
     FRAME_STACK_SWITCH = 1 << 27,
+    FRAME_LOCK_LIBRARY = 1U << 31, /* see binary/lock_libraries.h */
 
     /* A *remark* is a frame without code. It says how a stack came by its memory. */
     FRAME_FIRST_WRITE = 1 << 28, /* innermost: it wrote first to a page that a heap reuses for other blocks */

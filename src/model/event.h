@@ -87,6 +87,7 @@ enum event_type {
     EVENT_TASK_LINK,       /* who could end the waits of tasks for one object [task_link] */
     EVENT_TASK_LIST,       /* closes a series of tasks [snapshot, only the timeout] */
     EVENT_LOCAL,           /* a variable of a Python frame: see locals.h [local; that frame alone] */
+    EVENT_THREAD_DETAIL,   /* more about the latest EVENT_THREAD_STATE: see thread_details.h [detail] */
     EVENT_TYPES,
 };
 
@@ -178,20 +179,24 @@ enum {
         1 << 1, /* it has returned, and says that no device can be used; there is no stack */
 
     /* EVENT_THREAD_STATE */
-    WAIT_TIMED = 1 << 0,          /* the wait has a timeout */
-    WAIT_OTHER_PROCESS = 1 << 1,  /* another process may end it */
-    WAIT_OWNER_GONE = 1 << 2,     /* the owner is no thread of this process */
-    WAIT_IN_FORK = 1 << 3,        /* the thread is inside fork() */
-    WAIT_LINKS_COMPLETE = 1 << 4, /* only those that its links name can end it */
-    WAIT_TO_WRITE = 1 << 5,       /* and not to read */
-    WAIT_OWNER_DEAD = 1 << 6,     /* the owner of a lock that processes share has ended */
-    WAIT_OWNER_UNSURE = 1 << 7,   /* its links are the candidates for the owner */
-    WAIT_LINKS_UNPROVED = 1 << 8, /* its links are complete as far as we see, but a party may be hidden */
+    WAIT_TIMED = 1 << 0,           /* the wait has a timeout */
+    WAIT_OTHER_PROCESS = 1 << 1,   /* another process may end it */
+    WAIT_OWNER_GONE = 1 << 2,      /* the owner is no thread of this process */
+    WAIT_IN_FORK = 1 << 3,         /* the thread is inside fork() */
+    WAIT_LINKS_COMPLETE = 1 << 4,  /* only those that its links name can end it */
+    WAIT_TO_WRITE = 1 << 5,        /* and not to read */
+    WAIT_OWNER_DEAD = 1 << 6,      /* the owner of a lock that processes share has ended */
+    WAIT_OWNER_UNSURE = 1 << 7,    /* its links are the candidates for the owner */
+    WAIT_LINKS_UNPROVED = 1 << 8,  /* its links are complete as far as we see, but a party may be hidden */
+    WAIT_UNINTERRUPTIBLE = 1 << 9, /* state D */
+    WAIT_LIKE_LOCK =
+        1 << 10, /* a bare futex with the value that means "locked, with waiters" in most locks */
 
     /* EVENT_WAIT_LINK */
     LINK_INHERITED = 1 << 0, /* it seems to have that end of a pipe, or that lock, only by a fork */
     LINK_OF_PARENT = 1 << 1, /* a thread that the fork left behind */
     LINK_KILLED = 1 << 2,    /* a child that has died of the signal in `tid`, and is not reaped */
+    LINK_BYSTANDER = 1 << 3, /* it could end the wait, but nothing suggests that it is meant to */
 
     /* EVENT_DEVICE_ALLOC, and the first on EVENT_DEVICE_FREE too */
     DEVICE_OF_DRIVER = 1 << 0, /* the block is the driver's, and not a pool's */
@@ -370,7 +375,30 @@ enum wait_kind {
     WAIT_STOPPED,
     WAIT_POOL_TASK, /* for the result of a thread pool's task, which its owner is running */
     WAIT_FULL_POOL, /* for one that is still queued. It has an owner if no worker can ever get to it. */
+    WAIT_PAGE,      /* asleep in the kernel outside any system call, as in a page fault */
+    WAIT_CONDITION_DESTROY, /* pthread_cond_destroy() waits for the condition's waiters to leave */
+    WAIT_SHARED_LOCK, /* of Python's multiprocessing; its first link is the thread that has acquired it */
+    WAIT_RUST_MUTEX,
+    WAIT_RUST_RWLOCK,
+    WAIT_ABSEIL_MUTEX,
     WAIT_KINDS,
+};
+
+/* What an EVENT_THREAD_DETAIL says, and in which members. The first five have only a text. */
+enum detail_kind {
+    DETAIL_SYSTEM_CALL,
+    DETAIL_KERNEL_FUNCTION, /* in which the thread sleeps */
+    DETAIL_PATH,
+    DETAIL_FILE_SYSTEM, /* the mount's type */
+    DETAIL_MOUNT_SOURCE,
+    DETAIL_MOUNT, /* text: the mount point; number: 1 if it was tried, and did not answer */
+    /* These two come together, once for each socket. */
+    DETAIL_SOCKET, /* text: its address; number: the descriptor; second: the protocol, or 0 for Unix */
+    DETAIL_PEER,   /* text: the address; number: bytes unread; second: bytes unsent; the flags: TCP's state */
+    DETAIL_PROCESSOR_TIME, /* number: what the thread has used within the time in second */
+    DETAIL_SAMPLE,         /* the event's stack is where it was running at one moment of that time */
+    DETAIL_GIL_HELD,       /* number: for how long it has kept the GIL from a thread that wants it */
+    DETAIL_KINDS,
 };
 
 /* What an asyncio task is waiting for. */
@@ -480,7 +508,8 @@ struct wait_traits {
     const char *name;
     bool needs_waking; /* only another thread, or a signal handler, can end it */
     bool is_for_lock;
-    bool is_idle; /* it is how a pool's worker waits for work */
+    bool hides_owner; /* that kind of lock never records who holds it */
+    bool is_idle;     /* it is how a pool's worker waits for work */
     /* A signal handler may post a semaphore or wake a futex, but must not touch a mutex. */
     bool may_end_by_handler;
 };
@@ -639,6 +668,11 @@ struct event {
             struct thread_id to; /* a tid of 0 is any thread of the process */
             uint32_t name;
         } link;
+        struct {
+            uint64_t number, second;
+            uint32_t text;
+            uint8_t kind; /* an enum detail_kind */
+        } detail;
         struct {
             uint64_t bytes, count;
             uint32_t index, name;

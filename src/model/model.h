@@ -82,6 +82,7 @@ struct thread_view {
     uint32_t runtime;     /* the module that started it, such as an OpenMP library */
     uint32_t pid;
     uint32_t first_link, links; /* the index and the count of its EVENT_WAIT_LINKs, in its snapshot's list */
+    uint32_t details;           /* how many EVENT_THREAD_DETAILs follow those there */
 };
 
 typedef VEC(struct thread_view) thread_view_vec;

@@ -41,9 +41,20 @@ void snapshot_add_link(struct process *process, const struct event *event)
                                                   .time = event->time};
     } else if (process->snapshot.count) {
         struct thread_view *waiter = &process->snapshot.items[process->snapshot.count - 1];
+        /* Only a damaged recording has a link after a detail. */
+        if (waiter->details)
+            return;
         vec_push(&process->links, *event);
         waiter->links++;
     }
+}
+
+void snapshot_add_detail(struct process *process, const struct event *event)
+{
+    if (!process->snapshot.count)
+        return;
+    vec_push(&process->links, *event);
+    process->snapshot.items[process->snapshot.count - 1].details++;
 }
 
 void family_snapshot_clear(struct family_snapshot *snapshot)

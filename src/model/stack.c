@@ -9,7 +9,7 @@
 #define RUNTIME_ROLES                                                                                        \
     (FRAME_SIGNAL | FRAME_ALLOCATOR | FRAME_NEW | FRAME_THROW | FRAME_ABORT | FRAME_FORK | FRAME_ONCE |      \
      FRAME_GUARD | FRAME_MUTEX | FRAME_RWLOCK | FRAME_CONDITION | FRAME_SEMAPHORE | FRAME_LIBC_LOCK |        \
-     FRAME_SPAWN | FRAME_LIBC | FRAME_POOL | FRAME_REMARK)
+     FRAME_LOCK_LIBRARY | FRAME_SPAWN | FRAME_LIBC | FRAME_POOL | FRAME_REMARK)
 #define SENTENCE_NAME_LENGTH_LIMIT 40
 
 bool is_runtime_code(uint32_t module_flags, uint32_t roles)
