@@ -5,6 +5,7 @@
  * remembered, in case the handler ends the process. */
 #pragma once
 
+#include "crash_clues.bpf.h"
 #include "memory_copy.bpf.h"
 #include "process.bpf.h"
 
@@ -47,15 +48,6 @@ static __always_inline bool may_be_in_allocator(const struct thread *thread, con
         return true;
     /* With a link register, the search does not recognize an address that a return probe has replaced. */
     return HW_HAS_LINK_REGISTER && thread->pending;
-}
-
-/* SIG_IGN counts as a handler. For a real fault the kernel has reset that to the default by now. */
-static __always_inline bool has_handler(struct task_struct *task, int number)
-{
-    const struct k_sigaction *action = (void *)BPF_CORE_READ(task, sighand) +
-                                       bpf_core_field_offset(struct sighand_struct, action) +
-                                       (number - 1) * bpf_core_type_size(struct k_sigaction);
-    return BPF_CORE_READ(action, sa.sa_handler);
 }
 
 static __always_inline bool is_signal_among(__u32 number, __u32 signals)
@@ -133,6 +125,23 @@ static __always_inline __u16 note_signal(int number, const void *raw_info)
     return flags;
 }
 
+/* abort() and raise() send the signal to their own thread. With kill(), a program may only want to run its
+ * handler. */
+static __always_inline bool is_abort_signal(const struct hw_record *record, const void *raw_info)
+{
+    struct signal_info info = {};
+    read_signal_info(&info, raw_info);
+    return info.code == SI_TKILL || record->flags & HW_FATAL;
+}
+
+/* Whether the thread's last record was of the probe on abort(), and this signal adds nothing to that. */
+static __always_inline bool has_probe_told_all(const struct thread *thread, const struct hw_record *signal)
+{
+    if (!thread || thread->record.type != HW_CRASH || !(thread->record.flags & HW_ABORT_CALL))
+        return false;
+    return thread->record.flags & HW_FATAL || !(signal->flags & HW_FATAL);
+}
+
 SEC("tp_btf/signal_generate")
 int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver)
 {
@@ -141,8 +150,7 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
     if (!is_own_signal(number, FAULT_SIGNALS | SIGNAL_BIT(SIGABRT), receiver))
         return 0;
     struct hw_process *process = begin_task_record(&record, task, HW_CRASH);
-    /* In a process that has breakpoints, the probe on abort() has seen this coming. */
-    if (!process || (number == SIGABRT && !process->is_withdrawn))
+    if (!process)
         return 0;
     const struct pt_regs *registers = registers_of(task);
     struct thread *thread = thread_of(task, /*may_create=*/false);
@@ -152,10 +160,15 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
      * inside the allocator. */
     bool is_reported =
         record.flags & HW_FATAL || (record.flags & HW_FAULT && may_be_in_allocator(thread, registers));
+    if (number == SIGABRT)
+        is_reported = is_abort_signal(&record, raw_info) && !has_probe_told_all(thread, &record);
     if (!is_reported)
         return 0;
-    if (may_probe && checks_freed_blocks)
+    /* An allocator ends a process through abort(), and the probe there has read the heap. */
+    bool may_need_heap = number != SIGABRT || (process->is_withdrawn && record.flags & HW_FATAL);
+    if (may_probe && checks_freed_blocks && may_need_heap)
         send_memory_copy(&record, thread ? thread->last_call.pointer : 0);
+    send_crash_clues(&record, thread && hw_python_slot(process->python));
     send_crash(process, &record, thread);
     return 0;
 }

@@ -10,12 +10,23 @@
 
 #include "send.bpf.h"
 
+#define SIGABRT 6
+
 #define CHUNKS_AT_FAULT 32
 #define CHUNKS_PER_REGISTER 2
 #define CHUNKS_AT_POINTER 8
 #define BYTES_BEFORE_POINTER (2 * HW_CHUNK)
 /* Three quarters of that part of the heap lie before the pointer, as the start of an overflow does. */
 #define HEAP_BEFORE_POINTER (HW_CRASH_HEAP_CHUNKS / 4 * 3 * HW_CHUNK)
+
+/* SIG_IGN counts as a handler. For a real fault the kernel has reset that to the default by now. */
+static __always_inline bool has_handler(struct task_struct *task, int number)
+{
+    const struct k_sigaction *action = (void *)BPF_CORE_READ(task, sighand) +
+                                       bpf_core_field_offset(struct sighand_struct, action) +
+                                       (number - 1) * bpf_core_type_size(struct k_sigaction);
+    return BPF_CORE_READ(action, sa.sa_handler);
+}
 
 /* `thread` is NULL for one that has never hit a probe. */
 static __always_inline void fill_crash(struct hw_crash *crash, const struct thread *thread,

@@ -6,8 +6,6 @@
 #include "code_areas.bpf.h"
 #include "crash_copy.bpf.h"
 
-#define SIGABRT 6
-
 /* Statuses that have the same numbers in CUDA's driver and in its runtime. */
 #define CUDA_STUB_LIBRARY 34
 #define CUDA_INSUFFICIENT_DRIVER 35
@@ -40,6 +38,7 @@ static __always_inline void send_abort(struct hit *hit, const struct pt_regs *re
 {
     struct hw_record *record = begin_record(hit, HW_CRASH);
     record->crash.signal = SIGABRT;
+    record->flags = HW_ABORT_CALL | (has_handler(current_task(), SIGABRT) ? 0 : HW_FATAL);
     if (OLD_KERNEL) {
         send_record_as_crash(HANDLE(hit->thread), HANDLE(hit->process));
         return;

@@ -63,10 +63,8 @@ int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct task_struct 
         return 0;
     record.flags = note_signal(number, raw_info);
     record.crash.signal = number;
-    struct signal_info info = {};
-    read_signal_info(&info, raw_info);
-    /* An abort is a signal to one's own thread. A fault counts only once nothing will handle it. */
-    bool is_crash = number == SIGABRT ? info.code == SI_TKILL : (record.flags & HW_FATAL) != 0;
+    /* A fault counts only once nothing will handle it. */
+    bool is_crash = number == SIGABRT ? is_abort_signal(&record, raw_info) : (record.flags & HW_FATAL) != 0;
     if (!is_crash)
         return 0;
     send_process_context(&record);
@@ -75,8 +73,10 @@ int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct task_struct 
     struct hit hit;
     if (bpf_map_lookup_elem(&processes, &record.pid) && begin_hit(&hit)) {
         record.epoch = hit.process->epoch;
+        send_crash_clues(&record, hw_python_slot(hit.process->python));
         send_crash(hit.process, &record, hit.thread);
     } else {
+        send_crash_clues(&record, /*knows_python=*/false);
         send_crash(&untracked, &record, NULL);
     }
     return 0;

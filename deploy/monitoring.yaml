@@ -36,7 +36,7 @@ spec:
         - alert: HeapwardenCrashLoop
           expr: >
             sum by (instance, kind, fingerprint) (
-              heapwarden_findings_total{kind=~"crash|allocator-abort|fork-crash|double-free|invalid-free|heap-corruption|use-after-free"}
+              heapwarden_findings_total{kind=~"crash|abort|allocator-abort|fork-crash|double-free|invalid-free|heap-corruption|use-after-free"}
               - (heapwarden_findings_total offset 15m or 0 * heapwarden_findings_total)
             ) > 2
           labels: {severity: warning}

@@ -178,7 +178,7 @@ void detect_crash(struct analysis *analysis, struct process *process, const stru
     }
     if (detect_damage_behind_crash(analysis, process, crash))
         return;
-    if (detect_fork_crash(analysis, process, crash))
+    if (detect_fork_crash(analysis, process, crash) || detect_abort(analysis, process, crash))
         process->has_crash_finding = true;
     else if (is_fatal_fault && !may_follow_from_heap_error(process, crash))
         report_crash(analysis, process, crash);

@@ -41,6 +41,8 @@ void detect_stray_access(struct analysis *analysis, struct process *process, con
 bool detect_allocator_crash(struct analysis *analysis, struct process *process, const struct event *crash);
 /* For any other EVENT_CRASH. */
 void detect_crash(struct analysis *analysis, struct process *process, const struct event *crash);
+/* Returns whether the process has ended itself with this crash, and reports it if so. */
+bool detect_abort(struct analysis *analysis, const struct process *process, const struct event *crash);
 
 /* Forks. */
 

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "examine/aborts/cause.h"
 #include "examine/crash.h"
 #include "examine/holders/holder_search.h"
 #include "examine/introductions.h"
@@ -72,6 +73,12 @@ static bool is_crash_signal(uint32_t signal)
     return signal == SIGSEGV || signal == SIGBUS || signal == SIGABRT || signal == SIGILL || signal == SIGFPE;
 }
 
+/* Whether someone has asked for the core, with gcore or kill, and so probably wants to see the threads. */
+static bool was_dumped_on_request(const struct core_facts *facts)
+{
+    return !is_crash_signal(facts->signal) || facts->code == SI_USER;
+}
+
 /* `thread` is the one that got the signal. */
 static void examine_crash(struct examined_process *process, const struct model *model, struct target *target,
                           const struct core *core, const struct hw_thread *thread)
@@ -99,15 +106,14 @@ static void examine_crash(struct examined_process *process, const struct model *
     python_calls calls = python_read_thread(process, target, state.thread_pointer);
     event_vec events = crash_examine(process, target, &moment, calls, &heap);
     vec_free(&calls);
+    if (abort_needs_cause(&events.items[events.count - 1])) {
+        struct abort_scene scene = abort_scene_read(process, target, &state);
+        abort_add_cause(process, &scene, /*has_child_aborted=*/false, &events);
+        abort_scene_free(&scene);
+    }
     vec_each(event, &events)
         emit(process->examiner->emitter, *event);
     vec_free(&events);
-}
-
-/* Whether someone has asked for the core, with gcore or kill, and so probably wants to see the threads. */
-static bool was_dumped_on_request(const struct core_facts *facts)
-{
-    return !is_crash_signal(facts->signal) || facts->code == SI_USER;
 }
 
 static void examine_waits(struct examined_process *process, const struct core *core,

@@ -86,10 +86,16 @@ static void publish(struct publisher *publisher, json_object *finding, const cha
 /* Whether a worker's finding is of a kind that accounts for its process's death, if one follows. */
 static bool explains_death(json_object *finding)
 {
-    static const enum finding_kind kinds[] = {
-        FINDING_DOUBLE_FREE,     FINDING_INVALID_FREE,    FINDING_ALLOCATOR_MISMATCH,
-        FINDING_HEAP_CORRUPTION, FINDING_ALLOCATOR_ABORT, FINDING_USE_AFTER_FREE,
-        FINDING_CRASH,           FINDING_FORK_CRASH,      FINDING_OUT_OF_MEMORY};
+    static const enum finding_kind kinds[] = {FINDING_DOUBLE_FREE,
+                                              FINDING_INVALID_FREE,
+                                              FINDING_ALLOCATOR_MISMATCH,
+                                              FINDING_HEAP_CORRUPTION,
+                                              FINDING_ALLOCATOR_ABORT,
+                                              FINDING_USE_AFTER_FREE,
+                                              FINDING_CRASH,
+                                              FINDING_FORK_CRASH,
+                                              FINDING_OUT_OF_MEMORY,
+                                              FINDING_ABORT};
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (!strcmp(json_field(finding, "kind"), finding_kinds[kinds[i]].name))
             return true;

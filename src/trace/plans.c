@@ -117,6 +117,7 @@ static void add_sentinel(struct tracer *tracer, const struct tracer_options *opt
 {
     record_stacks_add(tracer);
     sentinel_processes_add(tracer, options->cgroup, options->sentinel);
+    crashes_add_on_request(tracer);
     sentinel_deaths_add(tracer, options->sentinel);
     sentinel_forks_add(tracer);
     waiting_calls_add(tracer, (struct waiting_call_parameters){0});

@@ -77,8 +77,8 @@ def test_the_same_in_a_core(lab, crashes):
 def test_a_survived_fault_is_no_finding_and_an_abort_shows_its_stack(lab, crashes):
     assert lab.trace("run", [crashes(), "handled"], env={"WAY": "survive"}).kinds == []
     report = lab.trace("run", [crashes(), "survives_then_aborts"], env={"WAY": "survive"})
-    assert report.kinds == [] and report.summary["killed"][0]["signal"] == signal.SIGABRT
-    assert "survives_then_aborts" in report.text.split("was killed by SIGABRT")[1]
+    assert report.summary["killed"][0]["signal"] == signal.SIGABRT
+    assert passes_through(report.only("abort")["stack"], "survives_then_aborts")
 
 
 def test_a_fault_in_a_child(lab, crashes):

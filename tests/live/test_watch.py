@@ -52,7 +52,7 @@ def test_only_its_cgroup_and_only_real_crashes(lab, watch, heap_bugs, hangs):
     outsider = lab.start_ready(heap_bugs(), "twice")
     outsider.send_line()
     assert outsider.wait() == 134
-    assert agent.launch(PYTHON, "-c", "import os; os.abort()").wait() == 134
+    assert agent.launch("sh", "-c", "(kill -ABRT $$); exit 1").wait() == 134
     for scenario in ("unrelated_crash", "spawn_in_once"):
         assert agent.launch(hangs, scenario).wait() == 0
     build_case("clean-child-waits-on-event", lab.directory)
@@ -316,14 +316,15 @@ def test_repeats_are_merged_beyond_the_hundredth_fingerprint(lab, watch):
 def test_an_abort_in_a_containers_first_process(lab, watch, heap_bugs, how):
     first = ["unshare", "-pf"]
     if how == "run":
-        assert lab.trace("run", [*first, PYTHON, "-c", "import os; os.abort()"]).kinds == []
+        assert lab.trace("run", [*first, PYTHON, "-c", "import os; os.abort()"]).only("abort")["count"] == 1
         return
     agent = watch()
     agent.launch(*first, PYTHON, "-c", "import os; os.abort()").wait()
     agent.launch(*first, heap_bugs(), "twice", env={"RANK": "2"}).wait()
     finding = agent.await_finding("allocator-abort")
     assert "double free detected" in finding["allocator_message"] and (finding["signal"], finding["rank"]) == (signal.SIGABRT, "2")
-    assert metric(agent.port, "findings_total") == 1 and agent.interrupt() == 0 and agent.report().kinds == ["allocator-abort"]
+    assert metric(agent.port, "findings_total") == 2 and agent.interrupt() == 0
+    assert sorted(agent.report().kinds) == ["abort", "allocator-abort"]
 
 
 def test_pod_and_host_names_from_inside_a_container(lab, new_cgroup, heap_bugs):

@@ -85,6 +85,12 @@ static void add_leak(json_object *record, const struct leak_facts *facts)
     }
 }
 
+static void add_abort(json_object *record, const struct catalog *catalog, const struct abort_account *account)
+{
+    json_add_text(record, "exception_type", catalog_text(catalog, account->exception_type));
+    json_add_text(record, "abort_message", catalog_text(catalog, account->message));
+}
+
 static void add_out_of_memory(json_object *record, struct catalog *catalog,
                               const struct out_of_memory_facts *facts)
 {
@@ -230,6 +236,7 @@ static void add_words(json_object *record, const struct catalog *catalog, const 
                       const struct finding_words *words)
 {
     json_add_text(record, "region", words->region);
+    json_add_text(record, "abort_cause", words->abort_cause);
     json_add_text(record, "allocator", catalog_allocator_name(catalog, finding->allocator));
     json_add_text(record, "freed_by", catalog_allocator_name(catalog, finding->freed_by));
     json_add_text(record, "library", catalog_module_path(catalog, finding->library));
@@ -271,6 +278,8 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
     add_words(record, catalog, finding, &words);
     rerun_add_to_json(&rerun, record);
     add_stacks(record, catalog, finding);
+    if (finding->facts.type == FACTS_ABORT)
+        add_abort(record, catalog, &finding->facts.abort.account);
     if (finding->facts.type == FACTS_LEAK)
         add_leak(record, &finding->facts.leak);
     if (finding->facts.type == FACTS_OUT_OF_MEMORY)

@@ -15,6 +15,7 @@ static void (*const word_facts[FACTS_TYPES])(const struct wording *wording) = {
     [FACTS_DAMAGE] = word_damage,
     [FACTS_WATCHED_ACCESS] = word_watched_access,
     [FACTS_CRASH] = word_crash,
+    [FACTS_ABORT] = word_abort,
     [FACTS_FORK_CRASH] = word_fork_crash,
     [FACTS_FORK_IN_INIT] = word_fork_in_init,
     [FACTS_CUDA_AFTER_FORK] = word_cuda_after_fork,

@@ -12,6 +12,7 @@ struct finding_words {
     string_vec chain;  /* for a hang: who waits for whom, a sentence each */
     /* For every stack that the finding has: a phrase that " here:" can follow. */
     char *titles[STACK_ROLES];
-    const char *region; /* the JSON report's name for the kind of memory at the address, or NULL */
-    const char *symbol; /* the variable or function at the address, or NULL */
+    const char *region;      /* the JSON report's name for the kind of memory at the address, or NULL */
+    const char *abort_cause; /* the JSON report's name for the cause of an abort, or NULL */
+    const char *symbol;      /* the variable or function at the address, or NULL */
 };

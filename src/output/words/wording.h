@@ -37,6 +37,8 @@ void word_watched_access(const struct wording *wording);
 /* crashes.c */
 void word_allocator_abort(const struct wording *wording);
 void word_crash(const struct wording *wording);
+/* aborts.c */
+void word_abort(const struct wording *wording);
 /* forks.c */
 void word_fork_crash(const struct wording *wording);
 void word_fork_in_init(const struct wording *wording);

@@ -1,6 +1,5 @@
 #include "trace/sentinel/deaths.h"
 
-#include <signal.h>
 #include <unistd.h>
 
 #include "examine/introductions.h"
@@ -14,15 +13,10 @@
 #include "trace/sentinel/growth.h"
 #include "trace/sentinel/processes.h"
 
-/* abort() raises its signal again after a handler, and in a container's first process. Within this time, that
- * is the same death. */
-#define TIME_TO_ABORT (2 * SECOND)
-
 /* The state for each process. */
 struct death {
     struct hw_process_context *context; /* NULL unless the records of a death are coming in */
     uint64_t program;                   /* its identity, as in struct hw_code_area */
-    uint64_t aborted_at;                /* by the clock, if its last death was by SIGABRT; or 0 */
 };
 
 static struct death *death_of(const struct tracee *tracee)
@@ -82,9 +76,6 @@ static void handle_context(struct tracer *tracer, struct tracee *tracee, const s
 {
     (void)size;
     struct death *death = death_of(tracee);
-    bool has_just_aborted = death->aborted_at && record->time - death->aborted_at <= TIME_TO_ABORT;
-    if (record->crash.signal == SIGABRT && has_just_aborted)
-        return;
     const struct hw_process_context *context = record_process_context(record);
     find_root(tracer, tracee, context->parent);
     death->context = must_resize(death->context, sizeof(*context));
@@ -203,7 +194,6 @@ static void handle_crash(struct tracer *tracer, struct tracee *tracee, const str
         emit_blind_spot(&tracer->emitter, "the files of %s were gone with it, so its crash has no names",
                         tracee->name);
     crash_report_from_record(tracer, tracee, record, size);
-    death->aborted_at = record->crash.signal == SIGABRT ? record->time : 0;
     finish_death(tracee);
 }
 
