@@ -66,6 +66,7 @@ struct options {
     long depth;
     uint64_t buffer; /* a power of two */
     bool no_python;
+    bool locals;
     bool quick;
     bool follows_devices; /* no option: `memory` sets it for a process that may use one */
     bool no_probes;

@@ -57,6 +57,10 @@ void detect_cuda_after_fork(struct analysis *analysis, struct process *process, 
 
 /* For the EVENT_SNAPSHOT of a process in which some thread makes no progress. */
 void detect_hang(struct analysis *analysis, struct process *process, const struct event *snapshot);
+/* For an EVENT_TASK_LIST of tasks that are stuck. */
+void detect_task_cycles(struct analysis *analysis, struct process *process, const struct event *closing);
+/* For the EVENT_SNAPSHOT of a process whose event loop is blocked. */
+void detect_blocked_loop(struct analysis *analysis, struct process *process, const struct event *snapshot);
 /* For EVENT_FAMILY. */
 void detect_family_hang(struct analysis *analysis, const struct event *family);
 /* The stacks of which that will ask whether they contain the user's own code. The caller frees the list. */

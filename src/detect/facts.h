@@ -32,6 +32,8 @@ enum facts_type {
     FACTS_PROCESS_CYCLE,
     FACTS_DEAD_OWNER,
     FACTS_LOST_WORKER,
+    FACTS_TASK_CYCLE,
+    FACTS_BLOCKED_LOOP,
     FACTS_LEAK,
     FACTS_OUT_OF_MEMORY,
     FACTS_DEVICE_REFUSAL,
@@ -236,6 +238,18 @@ struct lost_worker_facts {
     uint32_t child_pid, child_name; /* 0 if no death was seen, and only an idle pool suggests one */
 };
 
+/* asyncio tasks wait for each other. The finding's blocked tasks start with those of the cycle. */
+struct task_cycle_facts {
+    size_t cycle_length;
+    size_t stuck_tasks; /* those, and all that wait behind them */
+};
+
+/* The first blocked thread has `stalled` in one callback of its event loop. */
+struct blocked_loop_facts {
+    uint32_t running_task; /* its name; 0 if the callback is no task's */
+    uint32_t waiting_tasks;
+};
+
 enum reachability {
     REACHABILITY_UNKNOWN,
     REACHABLE,
@@ -279,6 +293,8 @@ struct facts {
         struct thread_deadlock_facts thread_deadlock;
         struct process_cycle_facts process_cycle;
         struct lost_worker_facts lost_worker;
+        struct task_cycle_facts task_cycle;
+        struct blocked_loop_facts blocked_loop;
         struct leak_facts leak;
         struct out_of_memory_facts out_of_memory;
         struct device_refusal device_refusal;

@@ -70,6 +70,7 @@ static void finding_free(struct finding *finding)
         vec_free(&group->tids);
     vec_free(&finding->other_threads);
     vec_free(&finding->blocked);
+    task_list_clear(&finding->blocked_tasks);
     vec_free(&finding->links);
     vec_free(&finding->related);
     map_free(&finding->lock_variables);

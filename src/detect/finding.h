@@ -117,6 +117,7 @@ struct finding {
     event_vec links;           /* the list that `first_link` of a blocked thread refers to */
     struct map lock_variables; /* see finding_lock_variable() */
     VEC(struct thread_group) other_threads;
+    struct task_list blocked_tasks;
 
     struct facts facts;
 

@@ -5,6 +5,7 @@
 #include "model/apply_devices.h"
 #include "model/forks.h"
 #include "model/initializers.h"
+#include "model/locals.h"
 #include "model/snapshots.h"
 
 /* No allocator call takes this long, so one that was running at the attach has returned by then. */
@@ -112,6 +113,8 @@ static void drop_image(struct model *model, struct process *process, enum block_
     vec_free(&process->links);
     vec_free(&process->clues);
     family_snapshot_clear(&process->family_snapshot);
+    task_list_clear(&process->tasks);
+    locals_clear(&process->locals);
     process_end_devices(model, process);
     vec_free(&process->refusal.lines);
     fork_state_release(process->birth_fork);

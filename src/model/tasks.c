@@ -11,16 +11,9 @@ void task_list_clear(struct task_list *list)
     vec_free(&list->tasks);
 }
 
-void task_list_free(struct task_list *list)
-{
-    if (list)
-        task_list_clear(list);
-    free(list);
-}
-
 void task_list_add(struct task_list *list, struct task_view task)
 {
-    if (!task.address || map_get(&list->numbers, task.address))
+    if (!task.address || task_list_find(list, task.address))
         return;
     vec_push(&list->tasks, task);
     map_put(&list->numbers, task.address)->value = list->tasks.count;

@@ -41,10 +41,8 @@ struct task_list {
 
 /* Leaves the list empty, and fit for use. */
 void task_list_clear(struct task_list *list);
-/* Frees a list that is from malloc. Accepts NULL. */
-void task_list_free(struct task_list *list);
 
-/* Ignores a task that has no address, or is there already. */
+/* It ignores a task that has no address, or is there already. */
 void task_list_add(struct task_list *list, struct task_view task);
 /* Returns the object, after adding it if it is new. The address must not be 0. */
 struct awaited_object *task_list_object(struct task_list *list, uint64_t address);

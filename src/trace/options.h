@@ -32,6 +32,7 @@ struct tracer_options {
     /* Nobody has asked for this trace, so a process with a debugger or a hazard is skipped. */
     bool is_for_agent;
     bool seeks_holders; /* for PLAN_MEMORY */
+    bool shows_locals;  /* for PLAN_INSPECT */
 
     /* For PLAN_TRACE. */
     struct heap_start heap_start;

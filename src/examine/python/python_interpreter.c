@@ -17,7 +17,7 @@
 #define LINKS_SIZE 16
 #define LINK_FLAGS 3ULL
 
-static uint64_t interpreter_of(struct python_reader *reader, uint64_t state)
+uint64_t python_interpreter_of(struct python_reader *reader, uint64_t state)
 {
     return state ? python_word(reader, state + STATE_INTERPRETER) : 0;
 }
@@ -29,7 +29,7 @@ static uint64_t bytes_searched(const struct python_reader *reader)
 
 uint64_t python_modules(struct python_reader *reader, uint64_t state)
 {
-    uint64_t interpreter = interpreter_of(reader, state);
+    uint64_t interpreter = python_interpreter_of(reader, state);
     for (uint64_t offset = 0; interpreter && offset < bytes_searched(reader); offset += WORD_SIZE) {
         uint64_t dict = python_word(reader, interpreter + offset);
         if (python_object_is(reader, python_dict_get(reader, dict, "sys"), PYTHON_MODULE) &&
@@ -71,7 +71,8 @@ uint64_t python_collector_next(struct python_reader *reader, uint64_t head, uint
 u64_vec python_collector_lists(struct python_reader *reader, uint64_t state)
 {
     u64_vec heads = {0};
-    uint64_t interpreter = python_is_free_threaded(reader->version) ? 0 : interpreter_of(reader, state);
+    uint64_t interpreter =
+        python_is_free_threaded(reader->version) ? 0 : python_interpreter_of(reader, state);
     for (uint64_t offset = 0; interpreter && offset < bytes_searched(reader); offset += WORD_SIZE) {
         uint64_t head = interpreter + offset;
         const struct python_type *type = python_object_type(reader, python_collector_next(reader, head, 0));

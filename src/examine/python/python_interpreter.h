@@ -7,6 +7,8 @@
 
 #include "examine/python/python_reader.h"
 
+/* Returns the address of the PyInterpreterState, or 0. */
+uint64_t python_interpreter_of(struct python_reader *reader, uint64_t state);
 /* Returns the dict that is sys.modules, or 0. */
 uint64_t python_modules(struct python_reader *reader, uint64_t state);
 /* Lists the states of all the interpreter's threads, the oldest first. The caller frees the vector. */

@@ -297,23 +297,27 @@ static uint64_t innermost_frame(struct target *memory, const struct hw_python_la
     return target_word(memory, current + layout->in_cframe - 1);
 }
 
+bool python_read_frame(struct target *memory, uint32_t version, uint64_t address, struct python_frame *frame)
+{
+    uint64_t copy[(HW_PYTHON_BYTE_MASK + 1) / WORD_SIZE]; /* words, to be aligned */
+    if (!target_read(memory, address, copy, HW_PYTHON_FRAME_SIZE))
+        return false;
+    *frame = (struct python_frame){.address = address};
+    frame->caller = hw_python_decode(&hw_python_layouts[version], (const uint8_t *)copy, &frame->decoded);
+    python_find_original(memory, version, &frame->decoded);
+    return true;
+}
+
 python_frame_vec python_read_frames(struct target *memory, uint32_t version, uint64_t state)
 {
-    const struct hw_python_layout *layout = &hw_python_layouts[version];
     python_frame_vec frames = {0};
-    uint64_t copy[(HW_PYTHON_BYTE_MASK + 1) / WORD_SIZE]; /* words, to be aligned */
-    uint64_t address = innermost_frame(memory, layout, state);
-    while (frames.count < MAX_FRAMES && target_read(memory, address, copy, HW_PYTHON_FRAME_SIZE)) {
-        struct python_frame frame = {.address = address};
-        address = hw_python_decode(layout, (const uint8_t *)copy, &frame.decoded);
-        python_find_original(memory, version, &frame.decoded);
+    struct python_frame frame = {.caller = innermost_frame(memory, &hw_python_layouts[version], state)};
+    while (frames.count < MAX_FRAMES && python_read_frame(memory, version, frame.caller, &frame))
         vec_push(&frames, frame);
-    }
     return frames;
 }
 
-/* Returns the catalog's frame, or 0. */
-static uint32_t look_up_frame(struct catalog *catalog, struct target *memory, uint32_t version,
+uint32_t python_look_up_frame(struct catalog *catalog, struct target *memory, uint32_t version,
                               const struct hw_python_frame *frame, struct map *known_frames)
 {
     struct map_entry *known = map_put(known_frames, python_frame_key(frame));
@@ -332,7 +336,7 @@ python_calls python_read_calls(struct catalog *catalog, struct target *memory, u
     python_frame_vec frames = python_read_frames(memory, version, state);
     python_calls calls = {0};
     vec_each(frame, &frames) {
-        uint32_t id = look_up_frame(catalog, memory, version, &frame->decoded, known_frames);
+        uint32_t id = python_look_up_frame(catalog, memory, version, &frame->decoded, known_frames);
         vec_push(&calls, (struct python_call){.frame = id, .is_entry = frame->decoded.is_entry});
     }
     vec_free(&frames);

@@ -66,6 +66,7 @@ uint64_t python_state_owner(struct target *memory, uint32_t version, uint64_t st
 
 struct python_frame {
     uint64_t address;
+    uint64_t caller; /* the address of that frame, or 0 */
     struct hw_python_frame decoded;
 };
 
@@ -78,6 +79,12 @@ struct python_call {
 };
 
 typedef VEC(struct python_call) python_calls;
+
+/* Reads one frame. Returns false if that fails. */
+bool python_read_frame(struct target *memory, uint32_t version, uint64_t address, struct python_frame *frame);
+/* Returns the catalog's frame for it, or 0. `known_frames` is as for python_read_calls(). */
+uint32_t python_look_up_frame(struct catalog *catalog, struct target *memory, uint32_t version,
+                              const struct hw_python_frame *frame, struct map *known_frames);
 
 /* These two list a thread's frames, innermost first, in a vector that the caller frees. A `state` of 0 has
  * none. */

@@ -302,6 +302,30 @@ static struct slots read_slots(struct python_reader *reader, uint64_t frame)
     return slots;
 }
 
+/* From 3.14 a slot with both tags set has a number, and any other a reference, borrowed or not. */
+static u64_vec read_slot_range(struct python_reader *reader, uint64_t address, uint64_t first, uint64_t end)
+{
+    u64_vec objects = {0};
+    for (uint64_t i = first; i < end && reader->words_left; i++) {
+        uint64_t word = python_word(reader, address + i * WORD_SIZE);
+        bool is_number = (word & HW_PYTHON_REFERENCE_TAGS) == HW_PYTHON_REFERENCE_TAGS;
+        vec_push(&objects, is_number ? 0 : word & ~HW_PYTHON_REFERENCE_TAGS);
+    }
+    return objects;
+}
+
+u64_vec python_frame_variables(struct python_reader *reader, uint64_t frame)
+{
+    struct slots slots = read_slots(reader, frame);
+    return read_slot_range(reader, slots.address, 0, MIN(slots.variables, slots.in_use));
+}
+
+u64_vec python_frame_values(struct python_reader *reader, uint64_t frame)
+{
+    struct slots slots = read_slots(reader, frame);
+    return read_slot_range(reader, slots.address, slots.variables, slots.in_use);
+}
+
 /* From 3.14 a frame marks the references that it has only borrowed, and the numbers that are no objects. */
 static uint64_t owned_reference(struct python_reader *reader, uint64_t address)
 {
@@ -669,8 +693,11 @@ uint64_t python_variable(struct python_reader *reader, uint64_t frame, const cha
 {
     uint64_t code = python_frame_code(reader, frame);
     struct slots slots = read_slots(reader, frame);
-    for (uint64_t i = 0; i < MIN(slots.variables, slots.in_use); i++)
-        if (python_string_equals(reader, python_variable_name(reader, code, i), name))
-            return python_word(reader, slots.address + i * WORD_SIZE) & ~HW_PYTHON_REFERENCE_TAGS;
+    for (uint64_t i = 0; i < MIN(slots.variables, slots.in_use) && reader->words_left; i++) {
+        /* Before 3.11 an argument that a closure shares has two slots, and the first is empty. */
+        uint64_t object = python_word(reader, slots.address + i * WORD_SIZE) & ~HW_PYTHON_REFERENCE_TAGS;
+        if (object && python_string_equals(reader, python_variable_name(reader, code, i), name))
+            return object;
+    }
     return 0;
 }

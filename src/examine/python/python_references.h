@@ -50,6 +50,11 @@ uint64_t python_attribute(struct python_reader *reader, uint64_t object, const c
 /* A variable that a closure shares is given as its cell. */
 uint64_t python_variable(struct python_reader *reader, uint64_t frame, const char *name);
 
+/* These two give a frame's slots in their order, with 0 for one that is empty. The caller frees the vector.
+ * The first has its variables, and the second its value stack, which is empty if the frame is running. */
+u64_vec python_frame_variables(struct python_reader *reader, uint64_t frame);
+u64_vec python_frame_values(struct python_reader *reader, uint64_t frame);
+
 /* Returns the frame inside a frame object, a generator or a coroutine; or 0 if that has ended, or if the
  * frame lies elsewhere. Before 3.11 a frame is the same as its object. */
 uint64_t python_frame_of(struct python_reader *reader, uint64_t object);
