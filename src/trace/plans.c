@@ -2,6 +2,7 @@
 #include "trace/plans.h"
 
 #include "trace/counters.h"
+#include "trace/devices/devices.h"
 #include "trace/hangs/earlier_forks.h"
 #include "trace/hangs/family_watch.h"
 #include "trace/hangs/forks.h"
@@ -21,6 +22,7 @@
 #include "trace/memory/resources.h"
 #include "trace/probing/coverage.h"
 #include "trace/probing/delayed_start.h"
+#include "trace/probing/heap_probes.h"
 #include "trace/probing/probing.h"
 #include "trace/probing/unpaused.h"
 #include "trace/probing/withdrawal.h"
@@ -52,6 +54,7 @@ static void add_trace(struct tracer *tracer, const struct tracer_options *option
     if (!options->only_counts_blocks) {
         heap_checks_add(tracer);
         overflow_checks_add(tracer);
+        devices_add(tracer);
     }
     pools_add(tracer, (struct pools_parameters){options->pools, .follows_mappings = options->follows_memory});
     if (options->guard)
@@ -104,6 +107,13 @@ static void add_memory(struct tracer *tracer, const struct tracer_options *optio
     resources_add(tracer);
     if (options->seeks_holders)
         growing_holders_add(tracer);
+    if (options->follows_devices) {
+        withdrawal_add(tracer);
+        probing_add(tracer);
+        unpaused_add(tracer);
+        heap_probes_leave_out(tracer);
+        devices_add(tracer);
+    }
     /* `growth` makes a full survey at the stop, and reports its last pages before a kill is reported. */
     resident_add(tracer, (struct resident_parameters){0});
     growth_add(tracer);

@@ -9,12 +9,6 @@
 
 #define ON_DEVICE THROWS, .device_action = DEVICE_ALLOCATES
 #define IN_STREAM THROWS, .device_action = DEVICE_ALLOCATES_IN_STREAM
-#define RESET(symbol, letters, action)                                                                       \
-    {.name = symbol,                                                                                         \
-     .role = HW_ROLE_UNSEEN,                                                                                 \
-     .arguments = letters,                                                                                   \
-     .effect = UNSEEN_RESET,                                                                                 \
-     .device_action = action}
 /* Such a call may be a process's first use of CUDA, as any allocation may. */
 #define IS_USE .site_flags = HW_SITE_CUDA
 
@@ -37,8 +31,8 @@ static const struct heap_function runtime_functions[] = {
     ALLOC("MemPoolImportPointer", "o", THROWS),
     UNSEEN("GraphLaunch", UNSEEN_REUSE),
     UNSEEN("GraphLaunch_ptsz", UNSEEN_REUSE),
-    RESET("DeviceReset", "", DEVICE_RESETS_CURRENT),
-    RESET("ThreadExit", "", DEVICE_RESETS_CURRENT),
+    DEVICE_NOTE("DeviceReset", "", DEVICE_RESETS_CURRENT),
+    DEVICE_NOTE("ThreadExit", "", DEVICE_RESETS_CURRENT),
     DEVICE_CALL("SetDevice", "s", DEVICE_SELECTS_NUMBER, IS_USE),
     DEVICE_REQUEST("MemGetInfo", "_o", DEVICE_TELLS_CAPACITY, IS_USE),
     {0},
@@ -62,8 +56,8 @@ static const struct heap_function driver_functions[] = {
     DRIVER_FORMS(FREE, "MemFreeAsync", "p", FOREIGN_OK),
     FREE("MemFreeHost", "p", FOREIGN_OK),
     DRIVER_FORMS(UNSEEN, "GraphLaunch", UNSEEN_REUSE, ),
-    DRIVER_FORMS(RESET, "CtxDestroy", "p", DEVICE_DESTROYS_CONTEXT),
-    DRIVER_FORMS(RESET, "DevicePrimaryCtxReset", "p", DEVICE_RESETS_NUMBER),
+    DRIVER_FORMS(DEVICE_NOTE, "CtxDestroy", "p", DEVICE_DESTROYS_CONTEXT, ),
+    DRIVER_FORMS(DEVICE_NOTE, "DevicePrimaryCtxReset", "p", DEVICE_RESETS_NUMBER, ),
     DEVICE_REQUEST("MemCreate", "osk", DEVICE_CREATES_HANDLE, IS_USE),
     DEVICE_NOTE("MemRelease", "p", DEVICE_RELEASES_HANDLE),
     DEVICE_NOTE("MemMap", "ps_k", DEVICE_MAPS_HANDLE),

@@ -14,11 +14,7 @@ static bool hides_cuda_runtime(const struct binary *binary)
 
 static bool has_caching_allocator(const char *path)
 {
-    static const char *const libraries[] = {"libc10_cuda", "libtensorflow_framework", "libmxnet"};
-    for (size_t i = 0; i < COUNT_OF(libraries); i++)
-        if (text_starts_with(text_basename(path), libraries[i]))
-            return true;
-    return false;
+    return text_starts_with(text_basename(path), "libmxnet");
 }
 
 static const char *const obstacle_reasons[SITE_OBSTACLES] = {
