@@ -315,7 +315,7 @@ void graph_add_all_edges(struct graph *graph)
      * since they say which blocks are their buffers. */
     search_frames(&search);
     for (uint32_t node = 0; node < graph->nodes.count; node++) {
-        graph_tell_progress(graph, 0.3, 0.75, node, graph->nodes.count);
+        graph_tell_progress(graph, 0.3, 0.6, node, graph->nodes.count);
         if (graph_type(graph, node))
             search_object(&search, node);
     }
@@ -325,7 +325,7 @@ void graph_add_all_edges(struct graph *graph)
     vec_free(&search.unexplained);
 
     for (uint32_t node = 0; node < graph->listed_count; node++) {
-        graph_tell_progress(graph, 0.75, 0.9, node, graph->listed_count);
+        graph_tell_progress(graph, 0.6, 0.75, node, graph->listed_count);
         if (!graph_type(graph, node) && !(graph->flags.items[node] & NODE_DATA))
             search_block(&search, node);
     }

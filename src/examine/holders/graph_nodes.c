@@ -16,6 +16,8 @@
 #define LARGEST_FULL_MAPPING (1ULL << 30)
 /* A heap type has at least so many bytes in every version. */
 #define LEAST_TYPE_SIZE 800
+/* The progress of the listing is a guess from this, since the number of nodes is not known beforehand. */
+#define USUAL_NODE_SIZE 48
 
 /* The three sources of nodes are each in the order of their addresses, and are merged as the areas go by. */
 struct listing {
@@ -24,6 +26,7 @@ struct listing {
     size_t next_block;
     uint64_t end; /* of the latest node */
     address_range_vec pools;
+    size_t expected_nodes;
 };
 
 static uint32_t list_node(struct listing *listing, uint64_t start, uint64_t size, uint8_t flags)
@@ -39,6 +42,7 @@ static uint32_t list_node(struct listing *listing, uint64_t start, uint64_t size
         return NO_NODE;
     }
     listing->end = start + size;
+    graph_tell_progress(graph, 0, 0.15, graph->nodes.count, MAX(graph->nodes.count, listing->expected_nodes));
     return graph_add_node(graph, start, size, flags);
 }
 
@@ -162,7 +166,7 @@ static void identify_block(struct graph *graph, uint32_t node)
 static void find_objects(struct graph *graph)
 {
     for (uint32_t node = 0; node < graph->listed_count; node++) {
-        graph_tell_progress(graph, 0.1, 0.3, node, graph->listed_count);
+        graph_tell_progress(graph, 0.15, 0.3, node, graph->listed_count);
         if (!(graph->flags.items[node] & NODE_MAPPING))
             identify_block(graph, node);
     }
@@ -180,6 +184,8 @@ void graph_list_nodes(struct graph *graph)
         emit_blind_spot(graph->process->examiner->emitter, "holders may lack some of %s's blocks: %s",
                         copy->kind->name, copy->problem);
     }
+    vec_each(area, &graph->areas.areas)
+        listing.expected_nodes += area->anonymous / USUAL_NODE_SIZE;
     vec_append(&graph->heaps, &listing.directory.spans);
     vec_each(area, &graph->areas.areas) {
         if (area->is_device)

@@ -74,6 +74,7 @@ static void mark_shared_nodes(struct measuring *measuring)
     const struct ownership *ownership = measuring->ownership;
     u32_vec pending = {0};
     for (uint32_t from = 0; from < ownership->ordered; from++) {
+        graph_tell_progress(measuring->graph, 0.9, 0.95, from, ownership->ordered);
         graph_each_edge(edge, measuring->graph, from)
         {
             uint8_t mark = measuring->marks[edge->target];
@@ -138,6 +139,7 @@ static void add_up_contents(struct measuring *measuring, const struct proposals 
     /* For each node, the nearest object at or above it in its candidate, plus one. */
     uint32_t *object_of = must_alloc((ownership->ordered + 1ULL) * sizeof(*object_of));
     for (uint32_t i = 0; i < ownership->ordered; i++) {
+        graph_tell_progress(graph, 0.95, 1, i, ownership->ordered);
         uint32_t node = ownership->order[i];
         uint8_t mark = measuring->marks[node];
         if (!mark || graph->flags.items[node] & NODE_ROOT)

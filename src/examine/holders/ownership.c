@@ -21,6 +21,7 @@ static void mark_alive(struct ownership *ownership, uint32_t node)
 {
     if (ownership->is_alive[node])
         return;
+    graph_tell_progress(ownership->graph, 0.75, 0.8, ownership->ordered, node_count(ownership));
     ownership->is_alive[node] = true;
     ownership->order[ownership->ordered++] = node;
 }
@@ -100,6 +101,7 @@ static void add_to_forest(struct ownership *ownership, uint32_t node, uint32_t o
 {
     if (ownership->round[node] != NO_ROUND)
         return;
+    graph_tell_progress(ownership->graph, 0.8, 0.9, ownership->ordered, node_count(ownership));
     ownership->round[node] = (uint8_t)round;
     ownership->owner[node] = owner;
     ownership->order[ownership->ordered++] = node;
