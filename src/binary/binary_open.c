@@ -6,6 +6,7 @@
 #include "allocators/unfollowed.h"
 #include "base/text.h"
 #include "binary/allocator_survey.h"
+#include "binary/lock_libraries.h"
 #include "binary/sites.h"
 #include "binary/size_class_users.h"
 #include "binary/spare_survey.h"
@@ -29,7 +30,7 @@ static bool defines(const struct survey *survey, const char *name)
 static bool may_matter(const char *name)
 {
     if (!text_starts_with(name, "_Z") || name_is_allocators_internal(name) ||
-        name_is_of_unfollowed_allocator(name) || name_is_of_device_pool(name))
+        name_is_of_unfollowed_allocator(name) || name_is_of_device_pool(name) || lock_library_roles(name))
         return true;
     bool may_be_new_or_delete = name[2] == 'n' || name[2] == 'd';
     if (may_be_new_or_delete)
@@ -246,6 +247,9 @@ static void note_function(struct survey *survey, const struct elf_symbol *symbol
     bool is_static_program = survey->is_libc && binary->file->is_program;
     if (is_static_program && name_is_libc_internal(symbol->name))
         binary_mark_function(binary, function_of_symbol(symbol), FRAME_LIBC);
+    uint32_t lock_roles = lock_library_roles(symbol->name);
+    if (lock_roles)
+        binary_mark_function(binary, function_of_symbol(symbol), lock_roles);
     const struct landmark *landmark = landmark_find(symbol->name);
     if (landmark && (landmark->scope == IN_ANY_FILE || survey->is_libc))
         note_landmark(survey, symbol, landmark);

@@ -115,7 +115,7 @@ static uint64_t file_key(uint64_t device, uint64_t inode)
 uint64_t root_identity(int root)
 {
     struct statx status;
-    if (root < 0 || statx(root, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &status))
+    if (root < 0 || statx(root, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO | STATX_MNT_ID, &status))
         return UNKNOWN_ROOT;
     /* A mount's id is used again once it has been unmounted. */
     uint64_t mount = hash_combine(status.stx_mnt_id, makedev(status.stx_dev_major, status.stx_dev_minor));

@@ -80,8 +80,9 @@ uint32_t variable_at(struct catalog *catalog, const struct process *process, uin
 uint32_t lock_variable_of(struct catalog *catalog, const struct process *process,
                           const struct thread_view *thread)
 {
-    bool is_users_lock =
-        thread->wait == WAIT_MUTEX || thread->wait == WAIT_RWLOCK || thread->wait == WAIT_ONCE;
+    bool is_users_lock = thread->wait == WAIT_MUTEX || thread->wait == WAIT_RWLOCK ||
+                         thread->wait == WAIT_ONCE || thread->wait == WAIT_CONDITION_DESTROY ||
+                         wait_traits_of(thread->wait)->hides_owner;
     return is_users_lock ? variable_at(catalog, process, thread->address) : 0;
 }
 

@@ -38,23 +38,38 @@ static struct thread_id awaited_in_own_process(const struct thread_view *thread)
     return (struct thread_id){may_depend_on_other_process(thread) ? 0 : thread->owner.tid, thread->pid};
 }
 
+static bool does_link_count(const struct event *link, bool heeds_doubts)
+{
+    return heeds_doubts || !(link->flags & LINK_BYSTANDER);
+}
+
+static bool has_link_outside(const struct family_graph *graph, const struct family_node *node,
+                             bool heeds_doubts)
+{
+    for (uint32_t i = 0; i < node->thread->links; i++) {
+        const struct event *link = family_node_link(node, i);
+        if (does_link_count(link, heeds_doubts) && !find_node(graph, link->link.to))
+            return true;
+    }
+    return false;
+}
+
 bool family_has_link_outside(const struct family_graph *graph, const struct family_node *node)
 {
-    for (uint32_t i = 0; i < node->thread->links; i++)
-        if (!find_node(graph, family_node_link(node, i)->link.to))
-            return true;
-    return false;
+    return has_link_outside(graph, node, /*heeds_doubts=*/false);
 }
 
 /* Whether the thread may go on even if no other thread of the family does. */
 static bool may_go_on_by_itself(const struct family_graph *graph, const struct family_node *node,
-                                uint64_t least_stall)
+                                uint64_t least_stall, bool heeds_doubts)
 {
     const struct thread_view *thread = node->thread;
+    if (heeds_doubts && thread->flags & WAIT_LINKS_UNPROVED)
+        return true;
     if (!thread_waits_for_family(thread, least_stall))
         return true;
     if (has_complete_links(thread))
-        return family_has_link_outside(graph, node);
+        return has_link_outside(graph, node, heeds_doubts);
     if (may_depend_on_other_process(thread))
         return true;
     if (thread->owner.tid)
@@ -67,6 +82,7 @@ static bool may_go_on_by_itself(const struct family_graph *graph, const struct f
 /* The state of marking the threads that may go on. */
 struct marking {
     struct family_graph *graph;
+    bool heeds_doubts;
     struct map waiters; /* by waiter_key() of a thread or process: a u32_vec of the nodes that wait for it */
     u32_vec to_visit;   /* nodes that are marked, but whose waiters are not yet */
 };
@@ -94,7 +110,8 @@ static void add_waits_of(struct marking *marking, uint32_t index)
         return;
     }
     for (uint32_t i = 0; i < node->thread->links; i++)
-        add_waiter(marking, family_node_link(node, i)->link.to, index);
+        if (does_link_count(family_node_link(node, i), marking->heeds_doubts))
+            add_waiter(marking, family_node_link(node, i)->link.to, index);
 }
 
 static void mark(struct marking *marking, uint32_t index)
@@ -114,14 +131,13 @@ static void mark_waiters_of(struct marking *marking, struct thread_id awaited)
         mark(marking, waiters->items[--waiters->count]);
 }
 
-/* `going_flags` are WAIT_ flags with which a thread counts as one that may go on by itself. */
-static void mark_threads_that_may_go_on(struct family_graph *graph, uint64_t least_stall,
-                                        uint16_t going_flags)
+/* With `heeds_doubts`, a hidden party or a bystander is taken to end a wait too. */
+static void mark_threads_that_may_go_on(struct family_graph *graph, uint64_t least_stall, bool heeds_doubts)
 {
-    struct marking marking = {.graph = graph};
+    struct marking marking = {.graph = graph, .heeds_doubts = heeds_doubts};
     for (uint32_t index = 0; index < graph->nodes.count; index++) {
         const struct family_node *node = &graph->nodes.items[index];
-        if (node->thread->flags & going_flags || may_go_on_by_itself(graph, node, least_stall))
+        if (may_go_on_by_itself(graph, node, least_stall, heeds_doubts))
             mark(&marking, index);
         else
             add_waits_of(&marking, index);
@@ -164,12 +180,12 @@ struct family_graph family_graph_build(const struct model *model, uint64_t least
         map_put(&graph.by_tid, node->thread->tid)->pointer = node;
         map_put(&graph.by_pid, node->process->pid)->pointer = node;
     }
-    mark_threads_that_may_go_on(&graph, least_stall, WAIT_LINKS_UNPROVED);
+    mark_threads_that_may_go_on(&graph, least_stall, /*heeds_doubts=*/true);
     vec_each(node, &graph.nodes) {
         node->may_have_hidden_waker = node->may_go_on;
         node->may_go_on = false;
     }
-    mark_threads_that_may_go_on(&graph, least_stall, 0);
+    mark_threads_that_may_go_on(&graph, least_stall, /*heeds_doubts=*/false);
     return graph;
 }
 
@@ -180,7 +196,8 @@ void family_graph_free(struct family_graph *graph)
     map_free(&graph->by_pid);
 }
 
-/* The first link to another process or, failing that, the last link. NULL if the links do not count. */
+/* The first link to another process or, failing that, the last link. For a shared lock it is the one to the
+ * holder. NULL if the links do not count. */
 static const struct event *choose_link(const struct family_node *node)
 {
     const struct event *link = NULL;
@@ -188,7 +205,7 @@ static const struct event *choose_link(const struct family_node *node)
         return NULL;
     for (uint32_t i = 0; i < node->thread->links; i++) {
         link = family_node_link(node, i);
-        if (link->link.to.pid != node->thread->pid)
+        if (link->link.to.pid != node->thread->pid || node->thread->wait == WAIT_SHARED_LOCK)
             break;
     }
     return link;

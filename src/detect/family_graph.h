@@ -16,8 +16,8 @@
  * A thread waits for the targets of its *links* (EVENT_WAIT_LINK) if those are complete. Otherwise it waits
  * for the owner of its lock or, if there is none, for any thread of its own process.
  *
- * A thread with WAIT_LINKS_UNPROVED may have a waker that we cannot see. The same marking spreads that doubt
- * to all that wait for it.
+ * A thread with WAIT_LINKS_UNPROVED may have a waker that we cannot see, and one with a LINK_BYSTANDER an
+ * unlikely one. The same marking spreads that doubt to all that wait for it.
  *
  * The graph points into the model, and is good until that applies the next event. */
 #pragma once

@@ -8,7 +8,9 @@
  *   2. a forked child that waits for a thread which the fork did not copy;
  *   3. a cycle of stuck threads;
  *   4. a Python lock whose holder has ended;
- *   5. a wait for a lock while every thread is stuck.
+ *   5. a condition that is being destroyed while threads wait on it;
+ *   6. a wait for a lock while every thread is stuck;
+ *   7. a thread that keeps the GIL from others during one call.
  *
  * A hang is an error only if it is proven that nothing can end the wait. Otherwise it is a possible-hang. */
 #include <assert.h>
@@ -16,10 +18,13 @@
 #include "detect/common_facts.h"
 #include "detect/detector.h"
 #include "detect/wait_graph.h"
+#include "model/thread_details.h"
 
 /* A fork handler may be waiting for work that other threads are still doing, so it gets this
  * many timeouts. */
 #define TIMEOUTS_WITH_BUSY_THREADS 3
+/* A thread that sleeps with the GIL may be about to be proved deadlocked, which is the better finding. */
+#define TIMEOUTS_ASLEEP_WITH_GIL 2
 
 /* The graph of one snapshot, and what one pass over its threads shows. */
 struct hang_check {
@@ -293,8 +298,8 @@ static const struct thread_view *find_absent_worker(const struct hang_check *che
     if (waiter->tid != child->pid && waiter->runtime == worker->runtime)
         return NULL;
     /* So may the program's own code be. Only a bare futex there shows a pool that is linked into it. */
-    bool is_native_futex =
-        waiter->wait == WAIT_FUTEX && !(stack_module_flags(catalog, site) & MODULE_INTERPRETER);
+    bool is_futex = waiter->wait == WAIT_FUTEX || stack_find_role(catalog, waiter->stack, FRAME_LOCK_LIBRARY);
+    bool is_native_futex = is_futex && !(stack_module_flags(catalog, site) & MODULE_INTERPRETER);
     return is_native_futex || !is_general_code(catalog, site) ? worker : NULL;
 }
 
@@ -326,7 +331,7 @@ static void check_forked_child(const struct hang_check *check)
     }
 }
 
-/* 3 to 5. Deadlocks that no fork explains. */
+/* 3 to 6. Deadlocks that no fork explains. */
 
 static void report_deadlock(const struct wait_graph *graph, const struct thread_view *waiter, bool is_proven)
 {
@@ -367,6 +372,44 @@ static void check_ended_holders(const struct wait_graph *graph)
     }
 }
 
+/* To destroy a condition that has waiters is an error by itself, so it does not matter who else still runs.
+ */
+static void check_destroyed_conditions(const struct wait_graph *graph)
+{
+    vec_each(thread, graph->threads) {
+        const struct thread_view *waiter = wait_graph_node(graph, thread)->owner;
+        if (thread->wait != WAIT_CONDITION_DESTROY || !waiter || !is_unexplained(graph, thread))
+            continue;
+        if (!wait_graph_is_stuck(graph, thread) || !wait_graph_is_stuck(graph, waiter))
+            continue;
+        struct finding *finding = begin_hang(graph, thread, FINDING_DEADLOCK,
+                                             analysis_identity_of_stack(graph->analysis, thread->stack));
+        if (!finding)
+            continue;
+        finding->stacks[STACK_MAIN].stack = thread->stack;
+        finding_publish(graph->analysis, finding, FACTS_DESTROYED_CONDITION);
+    }
+}
+
+/* Returns a thread whose bare futex may well be a lock, or NULL. That shows in its value, or in that several
+ * threads wait there and all others only join them. */
+static const struct thread_view *find_wait_like_lock(const struct wait_graph *graph)
+{
+    const struct thread_view *first = NULL;
+    size_t on_same_futex = 0, elsewhere = 0;
+    vec_each(thread, graph->threads) {
+        if (thread->flags & WAIT_LIKE_LOCK)
+            return thread;
+        if (!first && thread->wait == WAIT_FUTEX)
+            first = thread;
+        if (first && thread->wait == WAIT_FUTEX && thread->address == first->address)
+            on_same_futex++;
+        else if (thread->wait != WAIT_JOIN)
+            elsewhere++;
+    }
+    return on_same_futex > 1 && !elsewhere ? first : NULL;
+}
+
 /* If every thread is stuck, a wait for a lock is a deadlock even where no owner is known. */
 static void check_all_stuck(const struct hang_check *check)
 {
@@ -381,6 +424,50 @@ static void check_all_stuck(const struct hang_check *check)
             report_deadlock(graph, thread, !check->has_uncertain_wait);
             return;
         }
+    }
+    const struct thread_view *waiter = find_wait_like_lock(graph);
+    if (waiter && is_unexplained(graph, waiter))
+        report_deadlock(graph, waiter, /*is_proven=*/false);
+}
+
+/* 7. A call that starves other threads of the GIL. */
+
+static bool has_gil_waiter(const struct wait_graph *graph, const struct thread_view *holder)
+{
+    for (const struct thread_view *waiter = wait_graph_node(graph, holder)->first_waiter; waiter;
+         waiter = wait_graph_node(graph, waiter)->next_waiter)
+        if (waiter->wait == WAIT_GIL)
+            return true;
+    return false;
+}
+
+static bool has_kept_gil_too_long(const struct hang_check *check, const struct thread_view *thread)
+{
+    const struct wait_graph *graph = &check->graph;
+    const struct event *held = thread_detail(thread, &graph->process->links, DETAIL_GIL_HELD);
+    /* Python keeps the GIL while it loads an extension, which takes long on a slow disk. */
+    if (!held || stack_find_role(check->catalog, thread->stack, FRAME_DLOPEN))
+        return false;
+    bool waits_for_thread = wait_traits_of(thread->wait)->needs_waking && !(thread->flags & WAIT_TIMED);
+    return held->detail.number >= (waits_for_thread ? TIMEOUTS_ASLEEP_WITH_GIL : 1) * graph->hang_timeout;
+}
+
+/* The inner frames of a thread that runs differ from one look to the next, so only Python's identify it. */
+static void check_gil(const struct hang_check *check)
+{
+    const struct wait_graph *graph = &check->graph;
+    vec_each(thread, graph->threads) {
+        if (!has_kept_gil_too_long(check, thread) || !has_gil_waiter(graph, thread) ||
+            !is_unexplained(graph, thread))
+            continue;
+        uint32_t call = stack_find_role(check->catalog, thread->stack, FRAME_PYTHON);
+        struct finding *finding =
+            begin_hang(graph, thread, FINDING_POSSIBLE_HANG,
+                       analysis_identity_of_stack(graph->analysis, call ? call : thread->stack));
+        if (!finding)
+            continue;
+        finding->stacks[STACK_MAIN].stack = thread->stack;
+        finding_publish(graph->analysis, finding, FACTS_GIL_STARVATION);
     }
 }
 
@@ -415,6 +502,8 @@ void detect_hang(struct analysis *analysis, struct process *process, const struc
     /* In a child, an absent holder has been put down to the fork above. */
     if (!is_forked_child)
         check_ended_holders(&check.graph);
+    check_destroyed_conditions(&check.graph);
     check_all_stuck(&check);
+    check_gil(&check);
     wait_graph_free(&check.graph);
 }

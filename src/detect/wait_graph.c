@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "detect/common_facts.h"
+#include "model/thread_details.h"
 
 typedef VEC(const struct thread_view *) thread_list;
 
@@ -207,6 +208,25 @@ static void list_waits_without_owner(struct listing *listing)
     map_free(&threads_with_stack);
 }
 
+/* Lists those who wait on a condition that is being destroyed, and of several with one stack the first. */
+static void list_condition_waiters(struct listing *listing, const struct thread_view *destroyer)
+{
+    const struct wait_graph *graph = listing->graph;
+    struct map linked = {0}; /* by tid + 1 */
+    struct map stacks = {0}; /* by stack + 1 */
+    for (uint32_t i = 0; i < destroyer->links; i++)
+        map_put(&linked, graph->process->links.items[destroyer->first_link + i].link.to.tid + 1ULL)->value =
+            true;
+    vec_each(thread, graph->threads) {
+        if (!map_get(&linked, thread->tid + 1ULL) || map_get(&stacks, thread->stack + 1ULL))
+            continue;
+        map_put(&stacks, thread->stack + 1ULL)->value = true;
+        list_once(listing, thread);
+    }
+    map_free(&linked);
+    map_free(&stacks);
+}
+
 /* Lists all that wait for a listed thread. The list grows during the loop, so their waiters follow too. */
 static void list_waiters(struct listing *listing)
 {
@@ -236,13 +256,22 @@ static void group_other_threads(const struct listing *listing)
     map_free(&group_of_stack);
 }
 
+/* Whether it holds the GIL, and waits for no other thread. */
+static bool is_starving_others(const struct wait_graph *graph, const struct thread_view *thread)
+{
+    return thread_detail(thread, &graph->process->links, DETAIL_GIL_HELD) &&
+           !wait_graph_is_stuck(graph, thread);
+}
+
 void wait_graph_list_threads(const struct wait_graph *graph, const struct thread_view *start,
                              struct finding *finding)
 {
     struct listing listing = {graph, finding, .is_listed = must_alloc(graph->threads->count * sizeof(bool))};
     const struct thread_view *last = list_owners(&listing, start);
+    if (start->wait == WAIT_CONDITION_DESTROY)
+        list_condition_waiters(&listing, start);
     /* If the last wait has no owner, it may be for any other thread that cannot go on. */
-    if (!last->owner.tid)
+    else if (!last->owner.tid && !is_starving_others(graph, last))
         list_waits_without_owner(&listing);
     list_waiters(&listing);
     group_other_threads(&listing);

@@ -1,5 +1,7 @@
 #include "examine/image.h"
 
+#include <errno.h>
+
 #include "base/text.h"
 
 #define UNLOADED_KEPT 8
@@ -82,7 +84,12 @@ static struct module_file *file_of_area(const struct update *update, const struc
     if (file)
         return file;
     int root = modules_keep_root(update->modules, target_open_root(update->target), update->target->tid);
-    file = modules_add(update->modules, target_open_area(update->target, area), area->path, root);
+    int fd = target_open_area(update->target, area);
+    if (fd < 0 && errno == EHOSTDOWN && update->emitter)
+        emit_blind_spot(update->emitter,
+                        "some of the program's code lies on a mount that does not answer, so "
+                        "its frames have no names, and stacks may end there");
+    file = modules_add(update->modules, fd, area->path, root);
     modules_note_mapped(update->modules, area->device, area->inode, file);
     return file;
 }

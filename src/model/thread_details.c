@@ -1,7 +1,9 @@
 #include "model/thread_details.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
+/* Recordings have the kernel's numbers for protocols and for TCP's states. */
+#define PROTOCOL_TCP 6
+#define PROTOCOL_UDP 17
+#define STATE_LISTENING 10
 
 const struct event *thread_detail(const struct thread_view *thread, const event_vec *links,
                                   enum detail_kind kind)
@@ -21,20 +23,18 @@ const char *thread_detail_text(const struct catalog *catalog, const struct threa
 
 static const char *protocol_name(uint64_t protocol)
 {
-    if (protocol == IPPROTO_TCP)
+    if (protocol == PROTOCOL_TCP)
         return "tcp";
-    return protocol == IPPROTO_UDP ? "udp" : "unix";
+    return protocol == PROTOCOL_UDP ? "udp" : "unix";
 }
 
 /* The kernel uses TCP's states for the other protocols too. */
 static const char *state_name(uint64_t state)
 {
-    static const char *const names[] = {
-        [TCP_ESTABLISHED] = "established", [TCP_SYN_SENT] = "syn-sent",     [TCP_SYN_RECV] = "syn-recv",
-        [TCP_FIN_WAIT1] = "fin-wait-1",    [TCP_FIN_WAIT2] = "fin-wait-2",  [TCP_TIME_WAIT] = "time-wait",
-        [TCP_CLOSE] = "unconnected",       [TCP_CLOSE_WAIT] = "close-wait", [TCP_LAST_ACK] = "last-ack",
-        [TCP_LISTEN] = "listening",        [TCP_CLOSING] = "closing"};
-    return state < COUNT_OF(names) && names[state] ? names[state] : "unknown";
+    static const char *const names[] = {"unknown",    "established", "syn-sent",  "syn-recv",
+                                        "fin-wait-1", "fin-wait-2",  "time-wait", "unconnected",
+                                        "close-wait", "last-ack",    "listening", "closing"};
+    return names[state < COUNT_OF(names) ? state : 0];
 }
 
 socket_view_vec thread_sockets(const struct thread_view *thread, const event_vec *links)
@@ -50,7 +50,7 @@ socket_view_vec thread_sockets(const struct thread_view *thread, const event_vec
                                                 .state = state_name(far->flags),
                                                 .local = near->detail.text,
                                                 .peer = far->detail.text,
-                                                .is_listening = far->flags == TCP_LISTEN,
+                                                .is_listening = far->flags == STATE_LISTENING,
                                                 .unread = far->detail.number,
                                                 .unsent = far->detail.second});
     }

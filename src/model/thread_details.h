@@ -29,7 +29,7 @@ const char *thread_detail_text(const struct catalog *catalog, const struct threa
 struct socket_view {
     uint64_t descriptor;
     const char *protocol; /* "tcp", "udp" or "unix" */
-    const char *state;    /* as ss(8) has it in full, such as "established" or "syn-sent" */
+    const char *state;    /* such as "established" or "syn-sent" */
     uint32_t local, peer; /* texts; 0 for an end that has no address */
     bool is_listening;
     uint64_t unread; /* bytes that have arrived; for a listening socket, connections */

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "detect/common_facts.h"
 #include "output/json/json_report.h"
+#include "output/json/json_waits.h"
 #include "output/text/text_stack.h"
 #include "output/words/names.h"
 
@@ -79,6 +80,7 @@ static json_object *thread_record(struct analysis *analysis, const struct proces
     json_add_text(record, "rank", rank_of(analysis->catalog, process));
     json_add_text(record, "message", words);
     json_add_thread(record, analysis->catalog, thread);
+    json_add_thread_details(record, analysis->catalog, thread, &process->family_snapshot.links);
     free(words);
     return record;
 }
@@ -230,13 +232,13 @@ static void put_members(const struct text_report *report, const struct model *mo
         text_put(report, STYLE_STRONG, " of process %u", group->first->pid);
 }
 
-/* The words are those of the first thread. If they name whom it waits for, they may not hold for
+/* The words are those of the first thread. If they name whom or what it waits for, they may not hold for
  * the others. */
 static const char *subject_of_words(const struct wait_group *group)
 {
     if (group->threads.count == 1)
         return "";
-    bool names_another = group->first->links || group->first->owner.tid;
+    bool names_another = group->first->links || group->first->details || group->first->owner.tid;
     return names_another ? "; the first" : "; each";
 }
 

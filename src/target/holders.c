@@ -190,5 +190,5 @@ void holders_free(struct holders *holders)
     free_lists(&holders->by_lock);
     free_lists(&holders->children);
     vec_free(&holders->files);
-    socket_peers_free(&holders->peers);
+    socket_table_free(&holders->sockets);
 }

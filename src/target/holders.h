@@ -27,7 +27,7 @@ struct holders {
     struct map by_lock;  /* by a hash of the lock's description */
     struct map children; /* by the parent's pid */
     holder_vec files;    /* every descriptor that could have a lock */
-    struct socket_peers peers;
+    struct socket_table sockets;
 };
 
 /* The next three return a list that is good until the next call. It may be empty, but is never NULL. */

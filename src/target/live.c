@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "target/pagemap.h"
 #include "target/processes.h"
+#include "target/silent_areas.h"
 
 #define KIB 1024
 
@@ -50,6 +51,8 @@ static bool read_absent_chunk(struct target *target, uint64_t start, uint8_t byt
 static bool fetch_chunk(struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
 {
     uint8_t state = PAGE_RESIDENT;
+    if (silent_areas_would_block(target->pid, target->tid, start))
+        return false;
     if (target->known_areas && !target_page_states(target, round_down(start, HW_PAGE), 1, &state))
         return false;
     return state ? read_memory(target, start, bytes, HW_CHUNK) : read_absent_chunk(target, start, bytes);
@@ -108,13 +111,20 @@ static bool parse_next_area(char **text, struct memory_area *area)
     return true;
 }
 
-static struct area_list list_areas(const struct target *target)
+struct area_list live_target_bare_areas(const struct target *target)
 {
     struct area_list list = {.text = proc_read(target->tid, "maps", NULL)};
     char *rest = list.text;
     struct memory_area area;
     while (parse_next_area(&rest, &area))
         vec_push(&list.areas, area);
+    return list;
+}
+
+static struct area_list list_areas(const struct target *target)
+{
+    struct area_list list = live_target_bare_areas(target);
+    silent_areas_note(target->pid, target->tid, &list);
     return list;
 }
 
@@ -250,6 +260,10 @@ static int open_by_path(const struct target *target, const struct memory_area *a
  * needs privileges. */
 static int open_area(const struct target *target, const struct memory_area *area)
 {
+    if (!area_file_answers(target->tid, area)) {
+        errno = EHOSTDOWN;
+        return -1;
+    }
     char path[80];
     snprintf(path, sizeof(path), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, target->tid, area->start,
              area->end);

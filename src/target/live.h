@@ -21,6 +21,10 @@ static inline struct target live_target(uint32_t pid, uint32_t tid, const struct
         .backend = &live_backend, .source = lister, .pid = pid, .tid = tid, .is_whole = true};
 }
 
+/* As target_areas(), for a process whose memory and files will not be read. It tries none of its mounts, as
+ * that does for silent_areas.h. */
+struct area_list live_target_bare_areas(const struct target *target);
+
 /* Prepares a target for reading much of its memory, by opening /proc/PID/mem and /proc/PID/pagemap.
  * process_vm_readv pins the pages that it reads, and so gives a forked child its own copy of each; the file
  * does not. From then on no read gives the process a page that it has never had. Returns false and sets errno

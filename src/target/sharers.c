@@ -25,7 +25,7 @@ bool area_is_anonymous_shared(const struct memory_area *area)
 bool process_shares_area(uint32_t pid, const struct memory_area *area)
 {
     struct target process = live_target(pid, process_any_thread(pid), NULL);
-    struct area_list list = target_areas(&process);
+    struct area_list list = live_target_bare_areas(&process);
     bool is_shared = false;
     vec_each(other, &list.areas)
         if (other->is_shared && other->device == area->device && other->inode == area->inode)
@@ -33,6 +33,17 @@ bool process_shares_area(uint32_t pid, const struct memory_area *area)
     area_list_free(&list);
     target_close(&process);
     return is_shared;
+}
+
+u32_vec processes_sharing_area(const struct memory_area *area)
+{
+    u32_vec pids = processes_all();
+    size_t kept = 0;
+    vec_each(pid, &pids)
+        if (process_shares_area(*pid, area))
+            pids.items[kept++] = *pid;
+    pids.count = kept;
+    return pids;
 }
 
 /* Whether it is in another namespace, or has inherited its memory from a process that we cannot see. */

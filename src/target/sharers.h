@@ -6,6 +6,8 @@
 
 /* Whether the process maps the same file, or the same anonymous shared memory, as `area` does. */
 bool process_shares_area(uint32_t pid, const struct memory_area *area);
+/* Lists all processes that do. The caller frees the vector. */
+u32_vec processes_sharing_area(const struct memory_area *area);
 /* Whether it is certain that every process which maps that memory is in our own PID namespace. */
 bool are_all_sharers_in_our_namespace(const struct memory_area *area);
 /* Such memory is shared only by forks of one process. */

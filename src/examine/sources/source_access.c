@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file_systems.h"
 #include "base/files.h"
 #include "base/text.h"
 
@@ -27,10 +28,16 @@ static bool is_named_like_source(int fd)
     return false;
 }
 
+/* The source of a program that hangs on a dead mount may well lie on that mount. */
+static int open_file(const struct source_request *request, const char *path)
+{
+    return file_path_answers(request->root, path) ? file_open_regular(request->root, path) : -1;
+}
+
 static int open_in_directory(const struct source_request *request, const char *directory, size_t length)
 {
     char *path = must_format("%.*s/%s", (int)length, directory, request->path);
-    int fd = file_open_regular(request->root, path);
+    int fd = open_file(request, path);
     free(path);
     return fd;
 }
@@ -39,7 +46,7 @@ static int open_in_directory(const struct source_request *request, const char *d
 static int open_source(const struct source_request *request)
 {
     if (*request->path == '/')
-        return file_open_regular(request->root, request->path);
+        return open_file(request, request->path);
     int fd = -1;
     const char *module = request->module_path;
     if (module)
@@ -56,7 +63,7 @@ static uint64_t find_build_time(const struct source_request *request)
     if (request->built_at)
         return request->built_at;
     struct stat status;
-    int fd = file_open_regular(request->root, request->module_path);
+    int fd = open_file(request, request->module_path);
     uint64_t written_at = 0;
     if (fd >= 0 && fstat(fd, &status) == 0)
         written_at = timespec_nanoseconds(status.st_mtim);

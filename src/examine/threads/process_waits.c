@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include "examine/python/python_semaphores.h"
 #include "examine/threads/polled_descriptors.h"
 #include "target/sharers.h"
 
@@ -155,6 +156,28 @@ static void link_far_ends(struct waiter *waiter, struct descriptor near_end, uin
     vec_free(&linked);
 }
 
+/* Adds the socket's details to the thread, and returns its peer's inode or 0. */
+static uint64_t describe_socket(struct waiter *waiter, struct descriptor descriptor)
+{
+    struct catalog *catalog = waiter->snapshot->process->examiner->catalog;
+    const struct socket_facts *facts =
+        socket_look_up(&waiter->holders->sockets, proc_tid(waiter), descriptor.inode);
+    if (!facts)
+        return 0;
+    struct event near_end = {.detail = {.kind = DETAIL_SOCKET,
+                                        .text = catalog_add_text(catalog, facts->local),
+                                        .number = descriptor.number,
+                                        .second = facts->protocol}};
+    struct event far_end = {.flags = facts->state,
+                            .detail = {.kind = DETAIL_PEER,
+                                       .text = catalog_add_text(catalog, facts->peer),
+                                       .number = facts->unread,
+                                       .second = facts->unsent}};
+    seen_thread_add_detail(waiter->thread, near_end);
+    seen_thread_add_detail(waiter->thread, far_end);
+    return facts->peer_inode;
+}
+
 /* Links the processes that could make the descriptor ready, and returns its kind. */
 static enum descriptor_kind link_descriptor(struct waiter *waiter, uint64_t number)
 {
@@ -163,7 +186,7 @@ static enum descriptor_kind link_descriptor(struct waiter *waiter, uint64_t numb
     struct descriptor descriptor = descriptor_look_up(tid, number);
     uint64_t far_inode = descriptor.inode;
     if (descriptor.kind == DESCRIPTOR_SOCKET)
-        far_inode = socket_peer(&waiter->holders->peers, tid, descriptor.inode);
+        far_inode = describe_socket(waiter, descriptor);
 
     if (far_inode)
         link_far_ends(waiter, descriptor, far_inode);
@@ -204,6 +227,7 @@ static void explain_io(struct waiter *waiter)
     case CALL_CONNECT:
         /* There is no far end yet. */
         waiter->thread->view.wait = WAIT_SOCKET;
+        describe_socket(waiter, descriptor_look_up(proc_tid(waiter), int_argument(waiter, 0)));
         break;
     default:
         break;
@@ -212,6 +236,14 @@ static void explain_io(struct waiter *waiter)
 
 static void explain_poll(struct waiter *waiter)
 {
+    /* The server on the pipe's other end always seems able to go on, but it only passes on the worker's end.
+     */
+    uint32_t worker = python_joined_forkserver_worker(waiter->snapshot, waiter->thread);
+    if (worker && !is_in_other_pid_namespace(waiter)) {
+        waiter->thread->view.wait = WAIT_CHILD;
+        link_process(waiter, worker, 0);
+        return;
+    }
     struct polled_descriptors polled =
         polled_descriptors_list(&waiter->snapshot->memory, waiter->thread->raw);
     if (polled.is_cut)
@@ -304,6 +336,8 @@ static void explain_wait(struct waiter *waiter)
     bool is_lock = view->wait == WAIT_MUTEX || view->wait == WAIT_RWLOCK;
     if (thread_is_stopped(waiter->thread->raw))
         view->wait = WAIT_STOPPED;
+    else if (view->wait == WAIT_NOTHING && thread_is_asleep(waiter->thread->raw))
+        view->wait = WAIT_PAGE;
     else if (view->wait == WAIT_IO)
         explain_io(waiter);
     else if (view->wait == WAIT_POLL)
@@ -346,6 +380,8 @@ void snapshot_explain_process_waits(struct snapshot *snapshot, struct holders *h
     vec_each(thread, &snapshot->threads) {
         struct waiter waiter = {.snapshot = snapshot, .holders = holders, .proofs = proofs, .thread = thread};
         explain_wait(&waiter);
+        if (thread_is_uninterruptible(thread->raw) && thread->view.wait != WAIT_STOPPED)
+            thread->view.flags |= WAIT_UNINTERRUPTIBLE;
     }
     link_killed_children(snapshot, holders);
 }

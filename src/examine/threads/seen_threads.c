@@ -16,6 +16,11 @@ bool thread_is_asleep(const struct hw_thread *thread)
     return thread->state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE);
 }
 
+bool thread_is_uninterruptible(const struct hw_thread *thread)
+{
+    return thread->state & TASK_UNINTERRUPTIBLE;
+}
+
 /* The tasks of a frozen cgroup have no state of their own. They sleep on their way out of the kernel, when
  * their system call has its result already. */
 static bool is_in_frozen_cgroup(const struct hw_thread *thread)
@@ -107,6 +112,13 @@ void seen_thread_link(struct seen_thread *thread, struct thread_id to, uint32_t 
     struct event link = {
         .type = EVENT_WAIT_LINK, .flags = flags, .tid = thread->view.tid, .link = {to, name}};
     vec_push(&thread->links, link);
+}
+
+void seen_thread_add_detail(struct seen_thread *thread, struct event detail)
+{
+    detail.type = EVENT_THREAD_DETAIL;
+    detail.tid = thread->view.tid;
+    vec_push(&thread->details, detail);
 }
 
 const struct seen_thread *snapshot_find_thread(const struct snapshot *snapshot, uint32_t tid)

@@ -21,6 +21,7 @@ struct seen_thread {
     struct thread_view view; /* what the detectors will be told */
     frame_vec frames;        /* innermost first, and never empty */
     event_vec links;         /* an EVENT_WAIT_LINK for each thread or process that may end its wait */
+    event_vec details;       /* see model/thread_details.h */
     uint64_t python_state;   /* the address of its PyThreadState, or 0 */
     struct held_locks held;  /* see python_holdings.h */
     bool is_in_condition;    /* it waits on a Python Condition, which may have released a lock in `held` */
@@ -67,8 +68,13 @@ const struct seen_thread *snapshot_find_control_block(const struct snapshot *sna
 /* Appends a link. `name` is a text of the catalog, and `flags` are LINK_ flags. */
 void seen_thread_link(struct seen_thread *thread, struct thread_id to, uint32_t name, uint16_t flags);
 
+/* Appends a detail, whose type and thread it fills in. */
+void seen_thread_add_detail(struct seen_thread *thread, struct event detail);
+
 /* Whether it is blocked in the kernel. */
 bool thread_is_asleep(const struct hw_thread *thread);
+/* Whether it is so in state D, in which only a fatal signal or none at all can wake it. */
+bool thread_is_uninterruptible(const struct hw_thread *thread);
 /* Whether it is held by a signal, a debugger, a frozen cgroup or the writing of a core file. */
 bool thread_is_stopped(const struct hw_thread *thread);
 /* Tells the kind of wait from the system call alone. WAIT_FUTEX stands for all that use a futex, and WAIT_IO

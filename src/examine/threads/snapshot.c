@@ -54,9 +54,7 @@ struct snapshot snapshot_take(struct examined_process *process, struct target me
         map_put(&snapshot.by_inner_tid, thread_id_key(thread->raw->inner_tid))->pointer = thread;
         map_put(&snapshot.by_control_block, control_block_key(thread->control_block))->pointer = thread;
     }
-    vec_each(thread, &snapshot.threads)
-        if (thread->view.wait == WAIT_FUTEX)
-            snapshot_explain_futex(&snapshot, thread);
+    snapshot_explain_futexes(&snapshot);
     snapshot_explain_python_waits(&snapshot);
     return snapshot;
 }
@@ -72,6 +70,7 @@ void snapshot_free(struct snapshot *snapshot)
     vec_each(thread, &snapshot->threads) {
         vec_free(&thread->frames);
         vec_free(&thread->links);
+        vec_free(&thread->details);
     }
     vec_free(&snapshot->threads);
     target_close(&snapshot->memory);
@@ -87,6 +86,10 @@ void snapshot_emit(struct snapshot *snapshot, struct event closing)
         vec_each(link, &thread->links) {
             link->pid = closing.pid;
             emit(emitter, *link);
+        }
+        vec_each(detail, &thread->details) {
+            detail->pid = closing.pid;
+            emit(emitter, *detail);
         }
     }
     closing.type = EVENT_SNAPSHOT;

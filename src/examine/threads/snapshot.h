@@ -11,7 +11,8 @@
 struct snapshot snapshot_take(struct examined_process *process, struct target memory,
                               const hw_thread_vec *threads);
 void snapshot_free(struct snapshot *snapshot);
-/* Emits each thread's state and links, and then `closing` as an EVENT_SNAPSHOT. All get the pid of that. */
+/* Emits each thread's state, links and details, and then `closing` as an EVENT_SNAPSHOT. All get the pid of
+ * that. */
 void snapshot_emit(struct snapshot *snapshot, struct event closing);
 /* For a snapshot of a parent: returns what its child needs in order to explain a wait on one of these
  * threads, which the child does not have. `forker` is the thread that is calling fork(), or 0 if the fork was

@@ -2,25 +2,27 @@
 
 #include <linux/futex.h>
 
+#include "examine/threads/gil.h"
+#include "examine/threads/library_locks.h"
 #include "target/thread_layout.h"
 
 /* Offsets from the futex of a lock to where glibc records the owner. They are part of its ABI. */
 #define GLIBC_MUTEX_OWNER 8
 #define GLIBC_STDIO_LOCK_OWNER 8
 #define GLIBC_RWLOCK_WRITER 16 /* from the aligned word that its two futexes share */
-/* The value on which a thread waits for a mutex of glibc's. */
-#define GLIBC_LOCKED_WITH_WAITERS 2
+/* The value on which a thread waits for a mutex of glibc's, and for most others that are made of one futex.
+ */
+#define LOCKED_WITH_WAITERS 2
 
 /* musl has a mutex's type just before the futex. These bits of it are 0 for a normal mutex. */
 #define MUSL_MUTEX_TYPE_BEFORE_FUTEX 4
 #define MUSL_MUTEX_TYPE_MASK 15
 
-/* Offsets in CPython's struct _gil_runtime_state. */
-#define GIL_LAST_HOLDER 8
-#define GIL_LOCKED 16
-/* The futex is in its condition variable, and in which word of that depends on glibc's version. */
-#define GIL_FIRST_FUTEX_WORD 64
-#define GIL_LAST_FUTEX_WORD 72
+/* From glibc 2.25, a condition variable counts its waiters in a word that has this bit while it is being
+ * destroyed. The destroyer sleeps on that word, and the waiters on the two that follow it. */
+#define GLIBC_CONDITION_IS_DESTROYED 4
+#define GLIBC_CONDITION_WAITER_FUTEXES 2
+#define MAX_CONDITION_WAITERS 256
 
 static uint64_t futex_address(const struct seen_thread *thread)
 {
@@ -30,6 +32,11 @@ static uint64_t futex_address(const struct seen_thread *thread)
 static int futex_command(const struct seen_thread *thread)
 {
     return (int)syscall_argument(thread->raw->registers, FUTEX_OPERATION) & FUTEX_CMD_MASK;
+}
+
+static uint32_t futex_value(const struct seen_thread *thread)
+{
+    return (uint32_t)syscall_argument(thread->raw->registers, FUTEX_VALUE);
 }
 
 static uint64_t round_down_to_word(uint64_t address)
@@ -209,16 +216,17 @@ static void explain_libc_lock(struct snapshot *snapshot, struct seen_thread *thr
             thread->view.owner.tid = other->raw->tid;
 }
 
-/* Makes it a wait for the GIL, if what lies at `gil` looks like one that another thread holds. */
-static void explain_if_gil_at(struct snapshot *snapshot, struct seen_thread *thread, uint64_t gil)
+/* Makes it a wait for the GIL, if its futex lies in one that another thread holds. */
+static void explain_if_gil(struct snapshot *snapshot, struct seen_thread *thread)
 {
-    struct target *memory = &snapshot->memory;
-    uint64_t holder = target_word(memory, gil + GIL_LAST_HOLDER);
-    if (!holder || target_u32(memory, gil + GIL_LOCKED) != 1)
+    bool runs_python = snapshot->process->python.setting != 0;
+    uint64_t holder = runs_python ? gil_awaited_by(&snapshot->memory, thread->raw).holder : 0;
+    if (!holder)
         return;
     vec_each(other, &snapshot->threads) {
         if (other != thread && other->python_state == holder) {
             thread->view.wait = WAIT_GIL;
+            thread->view.address = futex_address(thread);
             thread->view.owner.tid = other->raw->tid;
             /* The waiter only starts again when its time is up. */
             thread->view.flags &= ~WAIT_TIMED;
@@ -226,16 +234,34 @@ static void explain_if_gil_at(struct snapshot *snapshot, struct seen_thread *thr
     }
 }
 
-/* A thread that wants the GIL makes short timed waits on a condition variable inside it. */
 static void explain_condition(struct snapshot *snapshot, struct seen_thread *thread)
 {
     thread->view.wait = WAIT_CONDITION;
-    bool may_be_gil = thread->view.flags & WAIT_TIMED && snapshot->process->python.setting;
-    if (!may_be_gil)
-        return;
-    uint64_t futex_word = round_down_to_word(thread->view.address);
-    for (uint64_t offset = GIL_FIRST_FUTEX_WORD; offset <= GIL_LAST_FUTEX_WORD; offset += sizeof(uint64_t))
-        explain_if_gil_at(snapshot, thread, futex_word - offset);
+    explain_if_gil(snapshot, thread);
+}
+
+static bool may_be_destroying_condition(const struct seen_thread *thread)
+{
+    bool is_plain_wait = thread->view.wait == WAIT_CONDITION && !(thread->view.flags & WAIT_TIMED);
+    return is_plain_wait && futex_command(thread) == FUTEX_WAIT &&
+           futex_value(thread) & GLIBC_CONDITION_IS_DESTROYED;
+}
+
+/* The owner is a waiter that has no timeout. Those that have one leave by themselves. */
+static void explain_if_destroying_condition(struct snapshot *snapshot, struct seen_thread *thread)
+{
+    vec_each(other, &snapshot->threads) {
+        uint64_t distance = other->view.address - thread->view.address;
+        bool is_on_same_condition = other->view.wait == WAIT_CONDITION && distance > 0 &&
+                                    distance <= GLIBC_CONDITION_WAITER_FUTEXES * sizeof(uint32_t);
+        if (!is_on_same_condition || other->view.flags & WAIT_TIMED)
+            continue;
+        thread->view.wait = WAIT_CONDITION_DESTROY;
+        if (!thread->view.owner.tid)
+            thread->view.owner.tid = other->raw->tid;
+        if (thread->links.count < MAX_CONDITION_WAITERS)
+            seen_thread_link(thread, (struct thread_id){.tid = other->raw->tid}, 0, 0);
+    }
 }
 
 /* Makes it a join, if the futex lies in another thread's control block. That block is smaller than a page, so
@@ -259,8 +285,7 @@ static bool is_retaking_mutex(const struct seen_thread *thread, uint32_t roles)
 {
     if (!(roles & FRAME_CONDITION) || waits_in_musl(thread))
         return false;
-    uint32_t awaited_value = (uint32_t)syscall_argument(thread->raw->registers, FUTEX_VALUE);
-    return futex_command(thread) == FUTEX_WAIT && awaited_value == GLIBC_LOCKED_WITH_WAITERS;
+    return futex_command(thread) == FUTEX_WAIT && futex_value(thread) == LOCKED_WITH_WAITERS;
 }
 
 static bool may_be_woken_by_other_process(struct snapshot *snapshot, const struct seen_thread *thread)
@@ -285,6 +310,8 @@ static void explain_futex(struct snapshot *snapshot, struct seen_thread *thread)
         explain_static_guard(snapshot, thread, frames.guard_caller);
     else if (roles & FRAME_ONCE)
         explain_once(snapshot, thread);
+    else if (roles & FRAME_LOCK_LIBRARY)
+        snapshot_explain_library_lock(snapshot, thread, roles);
     else if (roles & FRAME_MUTEX || futex_command(thread) == FUTEX_LOCK_PI ||
              is_retaking_mutex(thread, roles))
         explain_mutex(snapshot, thread);
@@ -298,6 +325,8 @@ static void explain_futex(struct snapshot *snapshot, struct seen_thread *thread)
         explain_libc_lock(snapshot, thread, roles);
     else
         explain_if_join(snapshot, thread);
+    if (thread->view.wait == WAIT_FUTEX && futex_value(thread) == LOCKED_WITH_WAITERS)
+        thread->view.flags |= WAIT_LIKE_LOCK;
     if (may_be_woken_by_other_process(snapshot, thread))
         thread->view.flags |= WAIT_OTHER_PROCESS;
 }
@@ -318,7 +347,7 @@ static bool can_reuse_explanation(const struct seen_thread *earlier, const struc
 
 /* Finding an owner may take a pass over all threads, and thousands may wait for the same thing. So the answer
  * is reused where that is possible. */
-void snapshot_explain_futex(struct snapshot *snapshot, struct seen_thread *thread)
+static void explain_or_reuse(struct snapshot *snapshot, struct seen_thread *thread)
 {
     assert(thread->view.wait == WAIT_FUTEX && !thread->view.owner.tid);
     uint64_t key = hash_combine(futex_address(thread), thread->view.stack) | 1;
@@ -333,4 +362,18 @@ void snapshot_explain_futex(struct snapshot *snapshot, struct seen_thread *threa
     thread->view.address = earlier->view.address;
     thread->view.owner = earlier->view.owner;
     thread->view.flags = earlier->view.flags;
+}
+
+void snapshot_explain_futexes(struct snapshot *snapshot)
+{
+    vec_each(thread, &snapshot->threads) {
+        if (thread->view.wait == WAIT_FUTEX)
+            explain_or_reuse(snapshot, thread);
+        /* On a busy machine, a thread that wants the GIL is often awake and waiting for a processor. */
+        else if (thread->view.wait == WAIT_NOTHING)
+            explain_if_gil(snapshot, thread);
+    }
+    vec_each(thread, &snapshot->threads)
+        if (may_be_destroying_condition(thread))
+            explain_if_destroying_condition(snapshot, thread);
 }

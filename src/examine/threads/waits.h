@@ -12,11 +12,12 @@
  *     the GIL           holds the address of the owner's Python thread state
  *     pthread_join      the futex lies in the owner's control block
  *
- * A condition variable or a semaphore has no owner. */
+ * A condition variable or a semaphore has no owner. But pthread_cond_destroy() waits for those who wait on
+ * the condition, so there one of them is the owner. */
 #pragma once
 
 #include "examine/threads/seen_threads.h"
 
-/* For a thread whose wait is WAIT_FUTEX. Fills in the kind, the address, the owner and the flags of its view,
- * as far as they can be found. All threads must be in the snapshot already. */
-void snapshot_explain_futex(struct snapshot *snapshot, struct seen_thread *thread);
+/* For each thread whose wait is WAIT_FUTEX, fills in the kind, the address, the owner and the flags of its
+ * view, as far as they can be found. All threads must be in the snapshot already. */
+void snapshot_explain_futexes(struct snapshot *snapshot);

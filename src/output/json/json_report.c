@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "model/origin.h"
+#include "output/json/json_waits.h"
 #include "output/rerun.h"
 #include "output/words/blind_spot_words.h"
 #include "output/words/finding_words.h"
@@ -181,8 +182,11 @@ static void add_threads(json_object *record, struct catalog *catalog, const stru
                         const string_vec *chain)
 {
     json_object *blocked = json_add_array(record, "blocked");
-    vec_each(thread, &finding->blocked)
-        json_add_thread(json_append_object(blocked), catalog, thread);
+    vec_each(thread, &finding->blocked) {
+        json_object *entry = json_append_object(blocked);
+        json_add_thread(entry, catalog, thread);
+        json_add_thread_details(entry, catalog, thread, &finding->links);
+    }
     if (!chain->count)
         return;
     json_add_strings(record, "chain", chain);

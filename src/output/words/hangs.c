@@ -2,6 +2,7 @@
  * for each blocked thread, which says where it is and what it waits for. */
 #include <assert.h>
 
+#include "model/thread_details.h"
 #include "output/words/names.h"
 #include "output/words/wording.h"
 
@@ -76,6 +77,9 @@ static void add_doubt(const struct wording *wording)
         return;
     if (first_waiter(wording)->flags & WAIT_OWNER_UNSURE)
         add_message(wording, "; this is no proof, because its holder is not certain");
+    else if (first_waiter(wording)->wait == WAIT_FUTEX &&
+             wording->finding->facts.type == FACTS_THREAD_DEADLOCK)
+        add_message(wording, "; this is no proof, because that futex is of no kind of lock that is known");
     else
         add_message(wording, "; this is no proof, because a signal handler could end the wait");
 }
@@ -206,6 +210,40 @@ void word_thread_deadlock(const struct wording *wording)
     add_chain_of_threads(wording);
 }
 
+void word_destroyed_condition(const struct wording *wording)
+{
+    uint32_t waiters = first_waiter(wording)->links;
+    add_message(wording, "%s destroys a condition variable on which ", place_of_first_waiter(wording));
+    if (waiters > 1)
+        add_message(wording, "%u threads still wait, and that waits for them for good", waiters);
+    else
+        add_message(wording, "a thread still waits, and that waits for it for good");
+    add_hint(wording,
+             "Tell the waiting threads to stop, wake them and join them before the condition is destroyed. "
+             "exit() destroys static objects while detached threads still run, so allocate such an "
+             "object with new and never delete it.");
+    set_title(wording, STACK_MAIN, "Waiting");
+    add_chain_of_threads(wording);
+}
+
+void word_gil_starvation(const struct wording *wording)
+{
+    const struct event *held =
+        thread_detail(first_waiter(wording), &wording->finding->links, DETAIL_GIL_HELD);
+    assert(held);
+    add_message(
+        wording,
+        "%s has kept Python's global interpreter lock for %.1f s in a single call, so the threads that "
+        "want it cannot run; this is no proof, because the call may yet return",
+        place_of_first_waiter(wording), (double)held->detail.number / SECOND);
+    add_hint(wording,
+             "Python changes threads only between its own instructions. Look for a regular expression "
+             "that backtracks, or a built-in function on a huge input, and move it to another process. "
+             "An extension should release the lock around long work and around any wait.");
+    set_title(wording, STACK_MAIN, "Holding the lock");
+    add_chain_of_threads(wording);
+}
+
 static void word_inherited_descriptor(const struct wording *wording, uint32_t inheriting_pid)
 {
     const char *inherited = first_waiter(wording)->wait == WAIT_FILE_LOCK ? "the lock" : "the other end";
@@ -231,6 +269,30 @@ static void word_wait_for_own_process(const struct wording *wording)
              "file only once.");
 }
 
+static bool are_all_waits_for_shared_locks(const struct wording *wording)
+{
+    vec_each(thread, &wording->finding->blocked)
+        if (thread->wait != WAIT_SHARED_LOCK)
+            return false;
+    return true;
+}
+
+static void word_shared_lock_cycle(const struct wording *wording)
+{
+    size_t count = wording->finding->blocked.count;
+    const char *place = place_of_first_waiter(wording);
+    if (count == 1)
+        add_message(wording, "%s waits for a multiprocessing lock that it holds itself", place);
+    else
+        add_message(wording, "%zu %s wait for each other's multiprocessing locks, one of them in %s", count,
+                    wording->finding->facts.process_cycle.has_only_main_threads ? "processes" : "threads",
+                    place);
+    if (!is_proven(wording))
+        add_message(wording,
+                    "; this is no proof, because any process may release a lock that acquire() has taken");
+    add_hint(wording, "Take locks in one order in every process. Only an RLock may be taken twice.");
+}
+
 static void word_mutual_wait(const struct wording *wording, const struct process_cycle_facts *facts)
 {
     add_message(wording, "%zu %s wait for each other, one of them in %s", wording->finding->blocked.count,
@@ -248,6 +310,11 @@ void word_process_cycle(const struct wording *wording)
 {
     const struct process_cycle_facts *facts = &wording->finding->facts.process_cycle;
     set_title(wording, STACK_MAIN, "Waiting");
+    if (are_all_waits_for_shared_locks(wording)) {
+        word_shared_lock_cycle(wording);
+        add_chain_of_processes(wording);
+        return;
+    }
     if (facts->inheriting_pid)
         word_inherited_descriptor(wording, facts->inheriting_pid);
     else if (wording->finding->blocked.count == 1)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "model/origin.h"
+#include "output/words/wait_details.h"
 
 /* A wait that could be ended by more threads or processes than this names only the first. */
 #define LINKS_NAMED 4
@@ -102,6 +103,11 @@ static void append_links(char **phrase, const struct catalog *catalog, const str
                          const event_vec *links)
 {
     bool is_for_one = waiter->flags & WAIT_OWNER_UNSURE || waiter->wait == WAIT_CHILD;
+    /* The others only share the lock. */
+    if (waiter->wait == WAIT_SHARED_LOCK) {
+        append_link(phrase, catalog, waiter, &links->items[waiter->first_link]);
+        return;
+    }
     const char *conjunction = is_for_one ? " or " : " and ";
     for (uint32_t i = 0; i < MIN(waiter->links, LINKS_NAMED); i++) {
         if (i > 0)
@@ -131,6 +137,8 @@ char *wait_phrase(struct catalog *catalog, const struct thread_view *thread, con
     const char *lock = variable_name(catalog, lock_variable);
     if (lock)
         text_append(&phrase, " (`%s`)", lock);
+    append_file_details(&phrase, catalog, thread, links);
+    append_socket_details(&phrase, catalog, thread, links);
 
     const char *relation = wait_words[thread->wait].relation;
     bool is_owner_unsure = thread->flags & WAIT_OWNER_UNSURE;
@@ -147,5 +155,6 @@ char *wait_phrase(struct catalog *catalog, const struct thread_view *thread, con
     }
     if (thread->flags & WAIT_TIMED)
         text_append(&phrase, ", with a timeout");
+    append_busy_details(&phrase, catalog, thread, links);
     return phrase;
 }

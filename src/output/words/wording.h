@@ -47,6 +47,8 @@ void word_cuda_after_fork(const struct wording *wording);
 void word_hung_fork(const struct wording *wording);
 void word_hung_child(const struct wording *wording);
 void word_thread_deadlock(const struct wording *wording);
+void word_destroyed_condition(const struct wording *wording);
+void word_gil_starvation(const struct wording *wording);
 void word_process_cycle(const struct wording *wording);
 void word_dead_owner(const struct wording *wording);
 void word_lost_worker(const struct wording *wording);

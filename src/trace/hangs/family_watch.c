@@ -2,7 +2,10 @@
 
 #include "base/allowance.h"
 #include "examine/threads/process_waits.h"
+#include "examine/threads/shared_locks.h"
+#include "examine/threads/stuck_io.h"
 #include "probe/open_files.h"
+#include "trace/hangs/busy_threads.h"
 #include "trace/hangs/hang_monitor.h"
 #include "trace/processes/announce.h"
 
@@ -32,6 +35,12 @@ struct family {
     struct holder_proofs proofs;
     u64_vec queue;     /* the pids whose snapshots are still to be taken */
     struct map queued; /* those, and the ones that are done */
+    bool is_to_show;
+    struct busy_threads busy; /* only if it is */
+    /* These are sent together, since a lock that one process waits for is known only to the one that has it.
+     */
+    VEC(struct snapshot) snapshots;
+    VEC(hw_thread_vec) listings; /* which those borrow from */
 };
 
 static struct family_watch *state_of(const struct tracer *tracer)
@@ -96,15 +105,31 @@ static void take_snapshot(struct family *family, struct tracee *tracee)
         tracee_announce_if_new(tracer, tracee);
     member_of(tracee)->signature_at_snapshot = hang_monitor_family_signature(tracee);
     hw_thread_vec threads = kernel_list_threads(tracer->kernel, tracee->pid);
-    if (threads.count) {
-        struct snapshot snapshot = hang_monitor_snapshot(tracer, tracee, &threads);
-        snapshot_explain_process_waits(&snapshot, &family->holders, &family->proofs);
-        if (is_host_wide)
-            queue_related(family, tracee, &snapshot);
-        hang_monitor_emit(tracer, &snapshot, SNAPSHOT_OF_FAMILY);
-        snapshot_free(&snapshot);
+    vec_push(&family->listings, threads);
+    if (!threads.count)
+        return;
+    struct snapshot snapshot = hang_monitor_snapshot(tracer, tracee, &threads);
+    snapshot_explain_process_waits(&snapshot, &family->holders, &family->proofs);
+    snapshot_describe_io(&snapshot, /*tries_mounts=*/family->is_to_show);
+    busy_threads_describe(&family->busy, &snapshot);
+    if (is_host_wide)
+        queue_related(family, tracee, &snapshot);
+    /* This frees only the cache, which would be large for a whole family. */
+    target_close(&snapshot.memory);
+    vec_push(&family->snapshots, snapshot);
+}
+
+static void send_snapshots(struct family *family)
+{
+    snapshots_explain_shared_locks(family->snapshots.items, family->snapshots.count);
+    vec_each(snapshot, &family->snapshots) {
+        hang_monitor_emit(family->tracer, snapshot, SNAPSHOT_OF_FAMILY);
+        snapshot_free(snapshot);
     }
-    vec_free(&threads);
+    vec_each(listing, &family->listings)
+        vec_free(listing);
+    vec_free(&family->snapshots);
+    vec_free(&family->listings);
 }
 
 /* The queue may grow meanwhile. */
@@ -115,10 +140,11 @@ static void take_queued_snapshots(struct family *family)
     family->queue.count = 0;
 }
 
-/* Sends the event on which the detectors look at its snapshots together, and frees it. */
+/* Sends its snapshots and the event on which the detectors look at them together, and frees it. */
 static void finish_family(struct family *family, uint16_t flags)
 {
     struct tracer *tracer = family->tracer;
+    send_snapshots(family);
     emit(&tracer->emitter, (struct event){.type = EVENT_FAMILY,
                                           .flags = flags,
                                           .snapshot.hang_timeout = tracer->settings.hang_timeout});
@@ -128,6 +154,7 @@ static void finish_family(struct family *family, uint16_t flags)
                         "deadlock over pipes, sockets or file locks cannot be proved");
     holders_free(&family->holders);
     holder_proofs_free(&family->proofs);
+    busy_threads_free(&family->busy);
     vec_free(&family->queue);
     map_free(&family->queued);
 }
@@ -136,8 +163,11 @@ static void finish_family(struct family *family, uint16_t flags)
 static void take_whole_family(struct tracer *tracer, uint16_t flags)
 {
     struct family family = begin_family(tracer);
+    family.is_to_show = flags & FAMILY_TO_SHOW;
+    if (family.is_to_show)
+        family.busy = busy_threads_sample(tracer);
     map_each(entry, &tracer->tracees)
-        if (flags & FAMILY_TO_SHOW || is_blocked(entry->pointer))
+        if (family.is_to_show || is_blocked(entry->pointer))
             vec_push(&family.queue, entry->key);
     vec_sort(&family.queue, compare_u64);
     take_queued_snapshots(&family);

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "arch/code.h"
+#include "examine/threads/gil.h"
 #include "target/processes.h"
+#include "trace/hangs/gil_samples.h"
 #include "trace/hangs/runtime_calls.h"
 #include "trace/hangs/stalls.h"
 #include "trace/probing/debugger.h"
@@ -57,6 +59,15 @@ static bool may_lack_threads(const struct tracee *tracee, const struct hw_thread
     return tracee->examined.fork.absent.count || (tracee->is_unannounced && is_forked_main_thread);
 }
 
+/* Within a process, the operation would have FUTEX_PRIVATE_FLAG. A join has the same one as a shared
+ * semaphore, so that counts only in Python, whose multiprocessing makes its locks of those. */
+static bool waits_on_shared_lock(const struct tracee *tracee, const struct hw_thread *thread)
+{
+    uint32_t operation = (uint32_t)syscall_argument(thread->registers, FUTEX_OPERATION);
+    bool may_be_semaphore = operation == (FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME);
+    return operation == FUTEX_WAIT || (may_be_semaphore && tracee->examined.python.setting);
+}
+
 static struct thread_sample sample_thread(const struct tracee *tracee, const struct hw_thread *thread)
 {
     const __u64 *registers = thread->registers;
@@ -71,9 +82,7 @@ static struct thread_sample sample_thread(const struct tracee *tracee, const str
                                    .children_mark = thread->children_mark,
                                    .sp = registers[processor->sp]};
     sample.wait = thread_wait_kind(thread, &sample.is_timed);
-    /* Within a process, the operation would have FUTEX_PRIVATE_FLAG. */
-    sample.has_shared_futex =
-        sample.wait == WAIT_FUTEX && (uint32_t)syscall_argument(registers, FUTEX_OPERATION) == FUTEX_WAIT;
+    sample.has_shared_futex = sample.wait == WAIT_FUTEX && waits_on_shared_lock(tracee, thread);
     if (!sample.is_asleep && !sample.is_stopped && may_lack_threads(tracee, thread))
         sample.spin = seems_to_spin(thread) ? SPIN_SEEN : SPIN_NOT_SEEN;
     return sample;
@@ -90,6 +99,7 @@ static enum snapshot_need take_sample(struct tracer *tracer, struct tracee *trac
                                     .was_found_running = tracee->was_found_running,
                                     .runs_python = tracee->examined.python.setting != 0,
                                     .has_lost_child = process && process->lost_child.pid};
+    sample.gil = gil_sample_take(tracer, tracee, threads, &stalls_of(tracee)->gil);
     vec_each(thread, threads)
         vec_push(&sample.threads, sample_thread(tracee, thread));
     enum snapshot_need need = stalls_update(stalls_of(tracee), &state_of(tracer)->rules, &sample);
@@ -111,6 +121,21 @@ static void inherit_gil_stalls(struct snapshot *snapshot)
     }
 }
 
+/* Tells of a thread that has kept the GIL from another for the whole timeout, and still does. */
+static void describe_gil_holder(const struct tracer *tracer, const struct stalls *stalls,
+                                struct snapshot *snapshot)
+{
+    if (!stalls->gil_held || stalls->gil_held < tracer->settings.hang_timeout)
+        return;
+    struct gil gil = gil_read(&snapshot->memory, stalls->gil.address);
+    if (!gil.address || gil.switches != stalls->gil.switches)
+        return;
+    vec_each(thread, &snapshot->threads)
+        if (thread->view.tid == stalls->gil.holder)
+            seen_thread_add_detail(
+                thread, (struct event){.detail = {.kind = DETAIL_GIL_HELD, .number = stalls->gil_held}});
+}
+
 struct snapshot hang_monitor_snapshot(struct tracer *tracer, struct tracee *tracee,
                                       const hw_thread_vec *threads)
 {
@@ -122,6 +147,7 @@ struct snapshot hang_monitor_snapshot(struct tracer *tracer, struct tracee *trac
         stalls_describe_thread(stalls_of(tracee), &thread->view, thread_is_asleep(thread->raw),
                                thread->raw->switches, tracer_now(tracer));
     inherit_gil_stalls(&snapshot);
+    describe_gil_holder(tracer, stalls_of(tracee), &snapshot);
     return snapshot;
 }
 
@@ -157,8 +183,11 @@ static bool needs_own_process(const struct thread_view *view)
 /* An idle worker of a pool is not, nor is a thread that joins a working one. */
 static bool is_suspicious_thread(const struct snapshot *snapshot, const struct thread_view *view)
 {
-    if (view->flags & WAIT_IN_FORK)
+    if (view->flags & WAIT_IN_FORK || view->wait == WAIT_CONDITION_DESTROY)
         return true;
+    /* Such a lock can be no part of a cycle. */
+    if (wait_traits_of(view->wait)->hides_owner)
+        return false;
     if (view->wait == WAIT_JOIN) {
         const struct seen_thread *joined = snapshot_find_thread(snapshot, view->owner.tid);
         if (joined && joined->view.wait == WAIT_JOIN)
@@ -168,18 +197,27 @@ static bool is_suspicious_thread(const struct snapshot *snapshot, const struct t
     return waits_for_lock && needs_own_process(view);
 }
 
+/* Whether the wait would be suspicious if no other thread could go on. */
+static bool may_be_for_lock(const struct thread_view *view)
+{
+    return view->wait == WAIT_FUTEX || wait_traits_of(view->wait)->hides_owner;
+}
+
 /* Whether these threads would be a hang if they stayed as they are. */
 static bool may_be_hang(const struct snapshot *snapshot)
 {
     bool are_all_waiting = true;
+    bool may_wait_for_lock = false;
     vec_each(thread, &snapshot->threads) {
         if (is_suspicious_thread(snapshot, &thread->view))
             return true;
         if (!needs_own_process(&thread->view) && thread->view.wait != WAIT_SPIN)
             are_all_waiting = false;
+        if (may_be_for_lock(&thread->view))
+            may_wait_for_lock = true;
     }
-    /* Then they may all be waiting for a thread that a fork has lost. */
-    return are_all_waiting && snapshot->process->fork.absent.count;
+    /* They may also all be waiting for a thread that a fork has lost. */
+    return are_all_waiting && (may_wait_for_lock || snapshot->process->fork.absent.count);
 }
 
 static void take_snapshot(struct tracer *tracer, struct tracee *tracee, const hw_thread_vec *threads,
@@ -188,7 +226,8 @@ static void take_snapshot(struct tracer *tracer, struct tracee *tracee, const hw
     struct snapshot snapshot = hang_monitor_snapshot(tracer, tracee, threads);
     bool is_suspect = may_be_hang(&snapshot);
     stalls_note_snapshot(stalls_of(tracee), is_suspect, tracer_now(tracer));
-    if (is_suspect && need == SNAPSHOT_TO_REPORT) {
+    bool may_starve_of_gil = stalls_of(tracee)->gil_held > 0;
+    if ((is_suspect || may_starve_of_gil) && need == SNAPSHOT_TO_REPORT) {
         runtime_calls_end_abandoned_initializers(tracer, &snapshot.memory);
         hang_monitor_emit(tracer, &snapshot, SNAPSHOT_FOR_HANG);
     }
@@ -319,14 +358,14 @@ uint64_t hang_monitor_rounds(const struct tracer *tracer)
     return state_of(tracer)->rounds;
 }
 
-static bool has_reported_hang(const struct tracer *tracer, const struct tracee *tracee)
+static bool has_reported_hang(const struct tracer *tracer, const struct tracee *tracee, bool counts_warnings)
 {
     const struct process *process = model_find_process(tracer->model, tracee->pid);
     if (!process)
         return false;
     map_each(entry, &process->threads) {
         const struct thread *thread = entry->pointer;
-        if (thread->is_hang_reported)
+        if (thread->is_hang_reported || (counts_warnings && thread->is_possible_hang_reported))
             return true;
     }
     return false;
@@ -337,7 +376,10 @@ bool hang_monitor_has_suspects(const struct tracer *tracer)
     map_each(entry, &tracer->tracees) {
         const struct tracee *tracee = entry->pointer;
         if (stalls_may_become_hang(stalls_of(tracee), &state_of(tracer)->rules, tracer_now(tracer)) &&
-            !has_reported_hang(tracer, tracee))
+            !has_reported_hang(tracer, tracee, /*counts_warnings=*/false))
+            return true;
+        if (stalls_may_starve_of_gil(stalls_of(tracee), &state_of(tracer)->rules) &&
+            !has_reported_hang(tracer, tracee, /*counts_warnings=*/true))
             return true;
     }
     return false;

@@ -174,6 +174,22 @@ static uint64_t thread_signature(const struct thread_history *thread, const stru
     return signature;
 }
 
+/* Returns the GIL's part of the signature. It is news after each timeout, as a fork is. */
+static uint64_t update_gil(struct stalls *stalls, const struct process_sample *process, uint64_t timeout)
+{
+    const struct gil_sample *gil = &process->gil;
+    bool is_same_hold =
+        gil->address && gil->address == stalls->gil.address && gil->switches == stalls->gil.switches;
+    uint64_t elapsed = process->time - stalls->sampled_at;
+    uint64_t excused = gil->excused - MIN(gil->excused, stalls->gil.excused);
+    stalls->gil_held = is_same_hold ? stalls->gil_held + elapsed - MIN(excused, elapsed) : 0;
+    stalls->may_gil_stay_held = is_same_hold || (gil->address && !stalls->gil.address);
+    stalls->gil = *gil;
+    stalls->sampled_at = process->time;
+    uint64_t timeouts = stalls->gil_held / timeout;
+    return timeouts ? hash_combine(gil->switches, MIN(timeouts, FORK_TIMEOUTS)) : 0;
+}
+
 /* Whether it has slept for the whole timeout, in a way that neither time nor a signal is meant to end. */
 static bool is_blocked(const struct thread_history *thread, const struct thread_sample *sample,
                        uint64_t timeout, uint64_t now)
@@ -212,7 +228,7 @@ enum snapshot_need stalls_update(struct stalls *stalls, const struct stall_rules
 {
     uint64_t now = process->time;
     uint64_t timeout = MAX(rules->timeout, 1);
-    uint64_t signature = 0;
+    uint64_t signature = update_gil(stalls, process, timeout);
     bool is_first_look = process->was_found_running && !stalls->has_had_sample;
     bool needs_stacks = is_first_look || (rules->follows_suspects && stalls->is_suspect);
     vec_each(sample, &process->threads) {
@@ -274,6 +290,11 @@ bool stalls_may_become_hang(const struct stalls *stalls, const struct stall_rule
 {
     uint64_t longest_wait = (FORK_TIMEOUTS + 1) * rules->timeout + SECOND;
     return stalls->is_suspect && now - stalls->suspect_since < longest_wait;
+}
+
+bool stalls_may_starve_of_gil(const struct stalls *stalls, const struct stall_rules *rules)
+{
+    return stalls->may_gil_stay_held && stalls->gil_held <= FORK_TIMEOUTS * rules->timeout;
 }
 
 void stalls_free(struct stalls *stalls)

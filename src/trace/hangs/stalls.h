@@ -6,7 +6,8 @@
  * - slept in a futex without a time limit, and never been woken;
  * - *polled*: woken and slept again, always at the same depth of its stack;
  * - *spun*: run in a busy wait, in a child that a fork has left without some thread;
- * - stayed inside one fork, whatever it does there, since a fork handler may spin or poll.
+ * - stayed inside one fork, whatever it does there, since a fork handler may spin or poll;
+ * - kept Python's GIL from another thread, without letting go once.
  *
  * A *signature* is a hash of which threads have stalled and since when. It is 0 if none has, and it changes
  * when there is something new to see. So a process that stays as it is costs one snapshot, not one a round.
@@ -47,11 +48,20 @@ struct thread_sample {
 
 typedef VEC(struct thread_sample) thread_sample_vec;
 
+/* A GIL that one thread holds and another wants. It is all zeros if there is none. */
+struct gil_sample {
+    uint64_t address;
+    uint64_t switches; /* how often it has changed hands */
+    uint32_t holder;
+    uint64_t excused; /* all of the holder's time so far that is not to count against it */
+};
+
 struct process_sample {
     uint64_t time;
     thread_sample_vec threads; /* all that it has */
     bool was_found_running;    /* so it may have entered a fork unseen */
     bool runs_python;
+    struct gil_sample gil;
     bool has_lost_child; /* one has been killed */
 };
 
@@ -61,6 +71,10 @@ struct stalls {
     uint64_t signature;
     /* The same for threads that may be waiting for another process: see family_watch.h. */
     uint64_t family_signature;
+    struct gil_sample gil;  /* the latest */
+    uint64_t gil_held;      /* for how long its holder has been seen to keep it */
+    bool may_gil_stay_held; /* no sample has shown yet that it changes hands */
+    uint64_t sampled_at;
     bool has_had_sample;
     bool is_suspect; /* its latest snapshot could be a hang, and nothing has ruled that out since */
     uint64_t suspect_since;
@@ -86,6 +100,9 @@ void stalls_describe_thread(struct stalls *stalls, struct thread_view *view, boo
 void stalls_note_snapshot(struct stalls *stalls, bool may_be_hang, uint64_t now);
 /* Whether it is a suspect, and has not been one for longer than any detector waits. */
 bool stalls_may_become_hang(const struct stalls *stalls, const struct stall_rules *rules, uint64_t now);
+
+/* Whether a thread keeps the GIL from another, and has not done so for longer than any detector waits. */
+bool stalls_may_starve_of_gil(const struct stalls *stalls, const struct stall_rules *rules);
 
 /* What probes see of a fork. */
 void stalls_enter_fork(struct stalls *stalls, uint32_t tid, uint64_t now);
