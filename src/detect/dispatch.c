@@ -41,6 +41,12 @@ static void detect_in_process(struct analysis *analysis, struct process *process
             detect_fork_in_init(analysis, process, event);
         else if (event->snapshot.kind == SNAPSHOT_FOR_HANG)
             detect_hang(analysis, process, event);
+        else if (event->snapshot.kind == SNAPSHOT_OF_BLOCKED_LOOP)
+            detect_blocked_loop(analysis, process, event);
+        break;
+    case EVENT_TASK_LIST:
+        if (!(event->flags & TASKS_TO_SHOW))
+            detect_task_cycles(analysis, process, event);
         break;
     default:
         break;

@@ -166,6 +166,9 @@ static bool matches_any_frame(const char *pattern, struct catalog *catalog, cons
     vec_each(thread, &finding->blocked)
         if (stack_matches(catalog, thread->stack, pattern))
             return true;
+    vec_each(task, &finding->blocked_tasks.tasks)
+        if (stack_matches(catalog, task->stack, pattern))
+            return true;
     return false;
 }
 

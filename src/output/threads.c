@@ -6,8 +6,10 @@
 #include "detect/common_facts.h"
 #include "output/json/json_report.h"
 #include "output/json/json_waits.h"
+#include "output/locals.h"
 #include "output/text/text_stack.h"
 #include "output/words/names.h"
+#include "output/words/thread_label.h"
 
 #define RANK_LABEL "rank="
 #define TREE_LINES 8
@@ -81,6 +83,7 @@ static json_object *thread_record(struct analysis *analysis, const struct proces
     json_add_text(record, "message", words);
     json_add_thread(record, analysis->catalog, thread);
     json_add_thread_details(record, analysis->catalog, thread, &process->family_snapshot.links);
+    json_add_locals(record, analysis->catalog, process, thread->tid);
     free(words);
     return record;
 }
@@ -204,7 +207,7 @@ static void put_ids(const struct text_report *report, const struct model *model,
         const struct thread_view *thread = group->threads.items[i];
         const char *rank =
             with_ranks ? rank_of(model->catalog, model_find_process(model, thread->pid)) : NULL;
-        text_put(report, STYLE_STRONG, "%s%u", i ? ", " : "", thread->tid);
+        text_put(report, STYLE_STRONG, "%s%s", i ? ", " : "", thread_label(model->catalog, thread));
         if (rank)
             text_put(report, STYLE_STRONG, " [rank %s]", rank);
     }
@@ -242,6 +245,18 @@ static const char *subject_of_words(const struct wait_group *group)
     return names_another ? "; the first" : "; each";
 }
 
+/* Threads with one stack may well differ in these, so each that is named has its own. */
+static void put_locals(const struct text_report *report, struct analysis *analysis,
+                       const struct wait_group *group)
+{
+    for (size_t i = 0; i < MIN(group->threads.count, IDS_NAMED); i++) {
+        const struct thread_view *thread = group->threads.items[i];
+        text_put_locals(report, analysis->catalog, model_find_process(analysis->model, thread->pid),
+                        thread->tid,
+                        group->threads.count > 1 ? thread_label(analysis->catalog, thread) : NULL);
+    }
+}
+
 static void put_group(const struct text_report *report, struct analysis *analysis,
                       const struct wait_group *group)
 {
@@ -257,6 +272,7 @@ static void put_group(const struct text_report *report, struct analysis *analysi
         stack = stack_from_culprit(analysis->catalog, stack);
     text_put_stack(report, analysis->catalog, stack,
                    group->is_in_own_code ? OWN_STACK_LINES : OTHER_STACK_LINES);
+    put_locals(report, analysis, group);
 }
 
 void text_put_threads(const struct text_report *report, struct analysis *analysis)

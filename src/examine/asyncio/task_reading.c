@@ -253,8 +253,24 @@ static void emit_tasks(struct task_reading *reading, const struct task_node *nod
     emit_about_process(reading, closing);
 }
 
-void task_reading_show(struct task_reading *reading)
+static void emit_locals(struct task_reading *reading)
 {
+    struct examiner *examiner = reading->process->examiner;
+    vec_each(thread, &reading->threads) {
+        struct local_frames frames = {reading->pid, thread->tid, thread->frames.items, thread->frames.count};
+        python_emit_locals(examiner, &reading->reader, frames, &reading->known_frames);
+    }
+    vec_each(task, &reading->list.tasks) {
+        struct local_frames frames = {reading->pid, task->address, reading_frame(reading, task, 0),
+                                      reading_seen(reading, task)->frame_count};
+        python_emit_locals(examiner, &reading->reader, frames, &reading->known_frames);
+    }
+}
+
+void task_reading_show(struct task_reading *reading, bool with_locals)
+{
+    if (with_locals)
+        emit_locals(reading);
     if (reading->list.tasks.count)
         emit_tasks(reading, NULL, (struct event){.flags = TASKS_TO_SHOW});
     if (!reading->is_complete)
@@ -268,18 +284,4 @@ void task_reading_emit_stuck(struct task_reading *reading, const struct task_nod
                              uint64_t hang_timeout)
 {
     emit_tasks(reading, nodes, (struct event){.snapshot.hang_timeout = hang_timeout});
-}
-
-void task_reading_show_locals(struct task_reading *reading)
-{
-    struct examiner *examiner = reading->process->examiner;
-    vec_each(thread, &reading->threads) {
-        struct local_frames frames = {reading->pid, thread->tid, thread->frames.items, thread->frames.count};
-        python_emit_locals(examiner, &reading->reader, frames, &reading->known_frames);
-    }
-    vec_each(task, &reading->list.tasks) {
-        struct local_frames frames = {reading->pid, task->address, reading_frame(reading, task, 0),
-                                      reading_seen(reading, task)->frame_count};
-        python_emit_locals(examiner, &reading->reader, frames, &reading->known_frames);
-    }
 }

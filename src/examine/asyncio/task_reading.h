@@ -16,10 +16,8 @@ void task_reading_free(struct task_reading *reading);
 
 /* Returns the task's name as a text of the catalog. */
 uint32_t task_reading_name(struct task_reading *reading, const struct task_view *task);
-/* Emits all tasks, to be shown with the next family. */
-void task_reading_show(struct task_reading *reading);
-/* Emits the local variables of all threads and tasks, to be shown likewise. */
-void task_reading_show_locals(struct task_reading *reading);
+/* Emits all tasks, to be shown with the next family. The locals are those of the threads too. */
+void task_reading_show(struct task_reading *reading, bool with_locals);
 /* Emits the tasks that are stuck according to `nodes`, for the detector. */
 void task_reading_emit_stuck(struct task_reading *reading, const struct task_node *nodes,
                              uint64_t hang_timeout);

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "model/origin.h"
+#include "output/json/json_tasks.h"
 #include "output/json/json_waits.h"
 #include "output/rerun.h"
 #include "output/words/blind_spot_words.h"
@@ -167,6 +168,7 @@ void json_add_thread(json_object *thread, struct catalog *catalog, const struct 
 {
     json_add_number(thread, "pid", view->pid);
     json_add_number(thread, "tid", view->tid);
+    json_add_text(thread, "name", catalog_text(catalog, view->name));
     json_add_text(thread, "waits_for", wait_traits_of(view->wait)->name);
     if (view->address)
         json_add_address(thread, "address", view->address);
@@ -186,6 +188,11 @@ static void add_threads(json_object *record, struct catalog *catalog, const stru
         json_object *entry = json_append_object(blocked);
         json_add_thread(entry, catalog, thread);
         json_add_thread_details(entry, catalog, thread, &finding->links);
+    }
+    vec_each(task, &finding->blocked_tasks.tasks) {
+        json_object *entry = json_append_object(blocked);
+        json_add_task(entry, catalog, &finding->blocked_tasks, task, finding->pid);
+        json_add_stack(entry, catalog, task->stack);
     }
     if (!chain->count)
         return;

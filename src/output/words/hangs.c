@@ -4,6 +4,7 @@
 
 #include "model/thread_details.h"
 #include "output/words/names.h"
+#include "output/words/thread_label.h"
 #include "output/words/wording.h"
 
 /* The thread that the finding is about. */
@@ -50,7 +51,7 @@ static char *place_of_thread(struct catalog *catalog, uint32_t stack)
 static void add_chain_of_threads(const struct wording *wording)
 {
     vec_each(thread, &wording->finding->blocked) {
-        char *subject = must_format("Thread %u", thread->tid);
+        char *subject = must_format("Thread %s", thread_label(wording->catalog, thread));
         char *place = place_of_thread(wording->catalog, thread->stack);
         add_wait_to_chain(wording, thread, subject, place);
         free(subject);
@@ -62,9 +63,10 @@ static void add_chain_of_threads(const struct wording *wording)
 static void add_chain_of_processes(const struct wording *wording)
 {
     vec_each(thread, &wording->finding->blocked) {
-        char *subject = thread->tid == thread->pid
-                            ? must_format("Process %u", thread->pid)
-                            : must_format("Thread %u of process %u", thread->tid, thread->pid);
+        char *subject =
+            thread->tid == thread->pid
+                ? must_format("Process %u", thread->pid)
+                : must_format("Thread %s of process %u", thread_label(wording->catalog, thread), thread->pid);
         add_wait_to_chain(wording, thread, subject, stack_culprit(wording->catalog, thread->stack));
         free(subject);
     }
@@ -192,8 +194,36 @@ void word_hung_child(const struct wording *wording)
     set_title(wording, STACK_SPAWN, "That thread was started");
 }
 
+/* Returns a thread of the cycle that waits for a task in a full pool's queue, or NULL. */
+static const struct thread_view *find_wait_for_full_pool(const struct finding *finding)
+{
+    for (size_t i = 0; i < MIN(finding->facts.thread_deadlock.cycle_length, finding->blocked.count); i++)
+        if (finding->blocked.items[i].wait == WAIT_FULL_POOL)
+            return &finding->blocked.items[i];
+    return NULL;
+}
+
+static void word_full_pool(const struct wording *wording, const struct thread_view *waiter)
+{
+    add_message(
+        wording,
+        "%s runs in a thread pool and waits for a task that is still queued, but no worker is left to "
+        "run that: each one waits likewise",
+        stack_culprit_function(wording->catalog, waiter->stack));
+    add_hint(wording,
+             "A pool's task must not wait for another task of the same pool. Call the inner function "
+             "directly, or give it a pool of its own. More workers only make the hang rarer.");
+    set_title(wording, STACK_MAIN, "Waiting");
+    add_chain_of_threads(wording);
+}
+
 void word_thread_deadlock(const struct wording *wording)
 {
+    const struct thread_view *pool_waiter = find_wait_for_full_pool(wording->finding);
+    if (pool_waiter) {
+        word_full_pool(wording, pool_waiter);
+        return;
+    }
     size_t cycle_length = wording->finding->facts.thread_deadlock.cycle_length;
     const char *place = place_of_first_waiter(wording);
     if (cycle_length == 0)

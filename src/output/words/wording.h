@@ -52,6 +52,9 @@ void word_gil_starvation(const struct wording *wording);
 void word_process_cycle(const struct wording *wording);
 void word_dead_owner(const struct wording *wording);
 void word_lost_worker(const struct wording *wording);
+/* task_words.c */
+void word_task_cycle(const struct wording *wording);
+void word_blocked_loop(const struct wording *wording);
 /* devices.c */
 void word_device_refusal(const struct wording *wording);
 /* memory.c */

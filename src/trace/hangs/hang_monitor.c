@@ -180,6 +180,13 @@ static bool needs_own_process(const struct thread_view *view)
     return wait_traits_of(view->wait)->needs_waking && !(view->flags & (WAIT_TIMED | WAIT_OTHER_PROCESS));
 }
 
+/* Whether it waits until another thread has finished something. */
+static bool waits_for_work_of_thread(const struct thread_view *view)
+{
+    bool is_for_pool = view->wait == WAIT_POOL_TASK || view->wait == WAIT_FULL_POOL;
+    return view->wait == WAIT_JOIN || (is_for_pool && view->owner.tid && !(view->flags & WAIT_TIMED));
+}
+
 /* An idle worker of a pool is not, nor is a thread that joins a working one. */
 static bool is_suspicious_thread(const struct snapshot *snapshot, const struct thread_view *view)
 {
@@ -188,9 +195,9 @@ static bool is_suspicious_thread(const struct snapshot *snapshot, const struct t
     /* Such a lock can be no part of a cycle. */
     if (wait_traits_of(view->wait)->hides_owner)
         return false;
-    if (view->wait == WAIT_JOIN) {
+    if (waits_for_work_of_thread(view)) {
         const struct seen_thread *joined = snapshot_find_thread(snapshot, view->owner.tid);
-        if (joined && joined->view.wait == WAIT_JOIN)
+        if (joined && waits_for_work_of_thread(&joined->view))
             return true;
     }
     bool waits_for_lock = wait_traits_of(view->wait)->is_for_lock && view->wait != WAIT_GIL;
