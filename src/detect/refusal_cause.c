@@ -81,24 +81,42 @@ static struct device_line line_of_entry(const struct entry *entry)
     return (struct device_line){.stack = entry->stack, .held = entry->allocated, .grown = entry->in_use};
 }
 
+/* A line may be reached by a step that frees its blocks and by another that keeps them, as a model's `forward`
+ * is. Of its stacks, this returns the one that has grown most. */
+static uint32_t find_growing_stack(struct catalog *catalog, const entry_vec *stacks, uint64_t key_of_line)
+{
+    struct entry most = {0};
+    vec_each(entry, stacks)
+        if (entry->in_use > most.in_use && stack_group_key(catalog, GROUP_BY_LINE, entry->stack) == key_of_line)
+            most = *entry;
+    return most.stack;
+}
+
 static void list_lines(struct catalog *catalog, const struct device *device, struct device_refusal *refusal)
 {
     struct map leftovers = find_leftovers(device, refusal->request.stack);
-    entry_vec lines = {0};
+    entry_vec stacks = {0}, lines = {0};
     vec_each(site, &device->pool.profile.sites)
         if (site->live.bytes)
-            vec_push(&lines,
+            vec_push(&stacks,
                      entry_of_site(site, grown_bytes(device, site, &leftovers, refusal->request.stack)));
+    vec_append(&lines, &stacks);
     entries_group(catalog, GROUP_BY_LINE, &lines, SIZE_MAX);
+
+    struct entry *fastest = NULL;
     vec_each(entry, &lines) {
-        struct device_line line = line_of_entry(entry);
-        refusal->grown += line.grown;
-        if (line.grown > refusal->fastest_growing.grown)
-            refusal->fastest_growing = line;
-        if (refusal->lines.count < LINES_SHOWN)
-            vec_push(&refusal->lines, line);
+        refusal->grown += entry->in_use;
+        if (entry->in_use > (fastest ? fastest->in_use : 0))
+            fastest = entry;
     }
+    if (fastest) {
+        fastest->stack = find_growing_stack(catalog, &stacks, fastest->key);
+        refusal->fastest_growing = line_of_entry(fastest);
+    }
+    for (size_t i = 0; i < MIN(lines.count, LINES_SHOWN); i++)
+        vec_push(&refusal->lines, line_of_entry(&lines.items[i]));
     vec_free(&lines);
+    vec_free(&stacks);
     map_free_with_values(&leftovers);
 }
 

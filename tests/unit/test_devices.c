@@ -109,6 +109,37 @@ TEST(growth_is_put_down_to_the_line_that_grows_and_not_to_the_one_that_holds_mos
     bench_close(&job.bench);
 }
 
+/* The model's one line, called from a line of `main`. */
+static uint32_t stack_of_forward(struct job *job, uint32_t line)
+{
+    struct catalog *catalog = job->bench.catalog;
+    return catalog_add_call(catalog, stack_of(job, line), catalog_add_python_frame(catalog, "forward", "job.py", 50));
+}
+
+static uint64_t call_forward(struct job *job, uint32_t line, uint64_t size)
+{
+    job->next_address += CAPACITY;
+    bench_send(&job->bench, (struct event){.type = EVENT_DEVICE_ALLOC,
+                                           .flags = DEVICE_NEW_CALL | DEVICE_INSIDE_STEP,
+                                           .stack = stack_of_forward(job, line),
+                                           .device = {job->next_address, size, job->device, job->allocator}});
+    return job->next_address;
+}
+
+TEST(a_line_that_grows_is_shown_with_the_caller_that_keeps_its_blocks)
+{
+    struct job job = job_open();
+    for (int step = 0; step < 20; step++) {
+        give(&job, call_forward(&job, BATCH, 700 * MIB));
+        call_forward(&job, LEAK, 10 * MIB);
+    }
+    call_forward(&job, BATCH, 700 * MIB);
+    const struct device_refusal *refusal = &fail(&job, OTHER, 130 * MIB)->facts.device_refusal;
+    assert_int_equal(refusal->cause, REFUSAL_GROWTH);
+    assert_int_equal(refusal->fastest_growing.stack, stack_of_forward(&job, LEAK));
+    bench_close(&job.bench);
+}
+
 TEST(weights_that_were_loaded_in_a_loop_are_no_growth)
 {
     struct job job = job_open();
