@@ -134,7 +134,7 @@ static __always_inline int send_crash(struct hw_process *process, struct hw_reco
     if (thread && process && hw_python_slot(process->python)) {
         thread->walk.seed = hw_rule_seed(record->epoch);
         forget_python_walk(thread);
-        walk_python(HANDLE(thread), process->python);
+        walk_python(HANDLE(thread), process->python, PYTHON_LONG_WALK);
         thread->record = *record;
         send_new_python_code(HANDLE(thread));
         send_python_frames(thread, process, record);

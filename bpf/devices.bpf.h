@@ -7,11 +7,6 @@
 
 #include "pools.bpf.h"
 
-static __always_inline bool is_device_role(__u8 role)
-{
-    return role >= HW_ROLE_DEVICE_CALL && role <= HW_ROLE_DEVICE_REFUSAL;
-}
-
 /* Sends the arguments of the call at whose entry the site is. With a `stack_hash`, userspace must know that
  * stack already. It is global, so that the verifier goes through it once. */
 __noinline int send_device_call(thread_handle given_thread, process_handle given_process, __u64 site_id,

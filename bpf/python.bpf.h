@@ -23,9 +23,11 @@
 #define LAST_FRAME_AT (SINGLE_FRAME_AT - ROOM_PER_FRAME)
 #define UNREADABLE_FRAME HW_WINDOW
 
-/* The walk is a loop in a loop, which keeps the verifier's work small. */
+/* The walk is a loop in a loop, which keeps the verifier's work small. A shim takes a step of it but no place
+ * among the frames, and up to half of all frames are shims. So only a long walk is sure to fill the places. */
 #define PYTHON_FRAMES_PER_ROUND 16
-#define PYTHON_ROUNDS (HW_PYTHON_FRAMES / PYTHON_FRAMES_PER_ROUND)
+#define PYTHON_SHORT_WALK (HW_PYTHON_FRAMES / PYTHON_FRAMES_PER_ROUND)
+#define PYTHON_LONG_WALK (2 * PYTHON_SHORT_WALK)
 
 /* The layout that the thread's latest walk used. */
 static __always_inline const struct hw_python_layout *python_layout(const struct thread *thread)
@@ -98,7 +100,7 @@ static __always_inline __u64 add_to_run(struct python_walk *last, __u64 address,
 }
 
 /* Appends the frame whose address is in thread->scratch[0], and leaves its caller's there. Returns false at
- * the end of the frames. */
+ * the end of the frames, or of the room for them. */
 static __always_inline bool walk_python_frame(struct thread *thread, const struct hw_python_layout *layout)
 {
     struct hw_python_frame *frame = &thread->python_frames[thread->python_count % HW_PYTHON_FRAMES];
@@ -117,9 +119,14 @@ static __always_inline bool walk_python_frame(struct thread *thread, const struc
     } else {
         /* A shim has no content, but its place among the frames counts. */
         thread->python_hash = ~thread->python_hash;
+        /* The frame that it has called can say the same, as an entry frame does in 3.11. */
+        struct hw_python_frame *called = &thread->python_frames[(thread->python_count - 1) % HW_PYTHON_FRAMES];
+        if (thread->python_count && !called->is_entry) {
+            called->is_entry = frame->is_entry;
+            return true;
+        }
     }
-    thread->python_count++;
-    return true;
+    return ++thread->python_count < HW_PYTHON_FRAMES;
 }
 
 LOOP_BODY(walk_some_python_frames, thread, thread)
@@ -237,10 +244,10 @@ static __always_inline int repeat_python_walk(struct thread *thread)
 }
 
 /* Sets the thread's python_frames, python_count and python_hash, and overwrites the walk's window. Call
- * forget_python_walk() first. The result is always 0.
+ * forget_python_walk() first. `rounds` is PYTHON_SHORT_WALK or PYTHON_LONG_WALK. The result is always 0.
  *
  * A global function is verified once, and not for each way to it. Otherwise Linux 6.1 would give up. */
-__noinline int walk_python(thread_handle given, __u32 setting)
+__noinline int walk_python(thread_handle given, __u32 setting, __u32 rounds)
 {
     struct thread *thread = THREAD_FROM(given);
     __u32 version = hw_python_version(setting);
@@ -249,6 +256,9 @@ __noinline int walk_python(thread_handle given, __u32 setting)
     thread->python_version = version;
     const struct hw_python_layout *layout = python_layout(thread);
     struct python_walk *last = &thread->last_python_walk;
+    /* A walk is repeated only with the same seed, and one of another length must not be. */
+    if (last->rounds != rounds)
+        last->seed = ~thread->walk.seed;
     if (is_python_still_at_open_call(thread))
         return repeat_python_walk(thread);
     __u64 innermost = find_innermost_python_frame(thread, setting);
@@ -261,7 +271,8 @@ __noinline int walk_python(thread_handle given, __u32 setting)
     thread->scratch[0] = innermost;
     thread->python_hash = thread->walk.seed;
     last->run_count = 0;
-    REPEAT(walk_some_python_frames, thread, PYTHON_ROUNDS, PYTHON_ROUNDS);
+    REPEAT(walk_some_python_frames, thread, rounds, PYTHON_LONG_WALK);
+    last->rounds = rounds;
     last->hash = thread->python_hash;
     last->seed = thread->walk.seed;
     last->count = thread->python_count;

@@ -402,6 +402,11 @@ static __always_inline struct hw_memo *choose_memo(struct thread *thread, __u64 
     return &thread->memos[first + (key & 1)];
 }
 
+static __always_inline bool is_device_role(__u8 role)
+{
+    return role >= HW_ROLE_DEVICE_CALL && role <= HW_ROLE_DEVICE_REFUSAL;
+}
+
 /* Walks the stack of the current entry, and leaves the result in the thread's `walk` and `frames`. */
 static __always_inline void walk_stack(struct hit *hit)
 {
@@ -429,7 +434,9 @@ static __always_inline void walk_stack(struct hit *hit)
         hw_walk_push(walk, thread->frames, entry->return_address, entry->sp, 0);
     walk_native_frames(HANDLE(thread));
     if (hw_python_slot(hit->process->python)) {
-        walk_python(HANDLE(thread), hit->process->python);
+        /* A tensor is made deep inside a model's modules, and far less often than a block of the heap. */
+        __u32 rounds = is_device_role(entry->site.role) ? PYTHON_LONG_WALK : PYTHON_SHORT_WALK;
+        walk_python(HANDLE(thread), hit->process->python, rounds);
         walk->hash = hw_mix(walk->hash, thread->python_hash);
     }
     /* The frames so far do not identify an unfinished stack. It gets a unique hash, by which the record of

@@ -119,7 +119,7 @@ struct python_walk {
     __u64 hash, seed;
     __u64 link_at, link; /* the thread state's way to the frames */
     __u64 digest;
-    __u32 count;
+    __u16 count, rounds;
     __u32 run_count; /* may be more than are kept */
     struct python_run runs[PYTHON_RUNS];
 };

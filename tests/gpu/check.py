@@ -63,6 +63,8 @@ def check_totals(run_job):
     assert (device["device"], device["allocated"], device["reserved"], device["peak"]) == ("cuda:0", allocated[-1], reserved[-1], peak[-1])
     assert sum(record["bytes"] for record in run.of_type("growth") if "device" in record and "outside" not in record) == allocated[-1]
     assert mark_of(device["lines"][0]["stack"]) == "kept"
+    # That line lies 27 frames away from its tensor, as it would above a language model that is installed.
+    assert "deep" in [mark_of(line["stack"]) for line in device["lines"]]
     assert not run.of_type("finding")
     return run
 

@@ -58,6 +58,7 @@ def totals():
     for size in 1000, 3 * MIB, 30 * MIB + 1, 100:
         kept.append(torch.empty(**of_bytes(size)))  # kept
         show()
+    kept.append(nested(torch.nn.ReLU(), 8)(kept[0]))  # deep
     model, optimizer = new_model(4)
     for _ in range(3):
         train_step(model, optimizer, 4 * MIB)

@@ -53,9 +53,14 @@ static bool is_in_library(const struct catalog *catalog, uint32_t stack, const c
            text_starts_with(catalog_module_name(catalog, stack_frame(catalog, stack)->module), library);
 }
 
-static bool is_in_framework(const struct step_question *question, uint32_t stack)
+/* Whether it is one of the native frames through which Python code calls the pool. */
+static bool is_between_python_and_pool(const struct step_question *question, uint32_t stack)
 {
     const struct device_pool *pool = question->pool;
+    if (stack_frame(question->catalog, stack)->roles & FRAME_PYTHON)
+        return false;
+    if (stack_module_flags(question->catalog, stack) & MODULE_INTERPRETER)
+        return true;
     for (size_t i = 0; i < COUNT_OF(pool->framework_libraries); i++)
         if (is_in_library(question->catalog, stack, pool->framework_libraries[i]))
             return true;
@@ -66,7 +71,7 @@ static uint32_t trim(const struct step_question *question, uint32_t stack, bool 
 {
     for (; stack_caller(question->catalog, stack); stack = stack_caller(question->catalog, stack)) {
         bool is_in_pool = is_in_library(question->catalog, stack, question->pool->library);
-        if (!is_in_pool && !(has_python && is_in_framework(question, stack)))
+        if (!is_in_pool && !(has_python && is_between_python_and_pool(question, stack)))
             break;
     }
     return stack;
@@ -88,8 +93,8 @@ static struct place find_place(const struct step_question *question, uint32_t st
         uint32_t frame = stack_frame_id(catalog, at);
         const struct step_function *function = find_step_function(question, frame);
         at = stack_find_role(catalog, stack_caller(catalog, at), FRAME_PYTHON);
-        /* Up to half of the frames that BPF takes only mark where the interpreter was entered. */
-        place.may_be_cut = depth >= HW_PYTHON_FRAMES / 2 && !is_top_level(catalog, frame);
+        /* One of the frames that BPF takes may only mark where the interpreter was entered. */
+        place.may_be_cut = depth >= HW_PYTHON_FRAMES - 1 && !is_top_level(catalog, frame);
         place.is_inside_step |= function != NULL;
         if (function && at)
             place.outer_call = at;
