@@ -24,7 +24,8 @@
 #define UNREADABLE_FRAME HW_WINDOW
 
 /* The walk is a loop in a loop, which keeps the verifier's work small. A shim takes a step of it but no place
- * among the frames, and up to half of all frames are shims. So only a long walk is sure to fill the places. */
+ * among the frames, and up to half of all frames are shims. So only a long walk is sure to fill the places.
+ */
 #define PYTHON_FRAMES_PER_ROUND 16
 #define PYTHON_SHORT_WALK (HW_PYTHON_FRAMES / PYTHON_FRAMES_PER_ROUND)
 #define PYTHON_LONG_WALK (2 * PYTHON_SHORT_WALK)
@@ -120,7 +121,8 @@ static __always_inline bool walk_python_frame(struct thread *thread, const struc
         /* A shim has no content, but its place among the frames counts. */
         thread->python_hash = ~thread->python_hash;
         /* The frame that it has called can say the same, as an entry frame does in 3.11. */
-        struct hw_python_frame *called = &thread->python_frames[(thread->python_count - 1) % HW_PYTHON_FRAMES];
+        struct hw_python_frame *called =
+            &thread->python_frames[(thread->python_count - 1) % HW_PYTHON_FRAMES];
         if (thread->python_count && !called->is_entry) {
             called->is_entry = frame->is_entry;
             return true;

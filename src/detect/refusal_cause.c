@@ -81,13 +81,14 @@ static struct device_line line_of_entry(const struct entry *entry)
     return (struct device_line){.stack = entry->stack, .held = entry->allocated, .grown = entry->in_use};
 }
 
-/* A line may be reached by a step that frees its blocks and by another that keeps them, as a model's `forward`
- * is. Of its stacks, this returns the one that has grown most. */
+/* A line may be reached by a step that frees its blocks and by another that keeps them, as a model's
+ * `forward` is. Of its stacks, this returns the one that has grown most. */
 static uint32_t find_growing_stack(struct catalog *catalog, const entry_vec *stacks, uint64_t key_of_line)
 {
     struct entry most = {0};
     vec_each(entry, stacks)
-        if (entry->in_use > most.in_use && stack_group_key(catalog, GROUP_BY_LINE, entry->stack) == key_of_line)
+        if (entry->in_use > most.in_use &&
+            stack_group_key(catalog, GROUP_BY_LINE, entry->stack) == key_of_line)
             most = *entry;
     return most.stack;
 }

@@ -113,7 +113,8 @@ TEST(growth_is_put_down_to_the_line_that_grows_and_not_to_the_one_that_holds_mos
 static uint32_t stack_of_forward(struct job *job, uint32_t line)
 {
     struct catalog *catalog = job->bench.catalog;
-    return catalog_add_call(catalog, stack_of(job, line), catalog_add_python_frame(catalog, "forward", "job.py", 50));
+    return catalog_add_call(catalog, stack_of(job, line),
+                            catalog_add_python_frame(catalog, "forward", "job.py", 50));
 }
 
 static uint64_t call_forward(struct job *job, uint32_t line, uint64_t size)
