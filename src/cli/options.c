@@ -94,6 +94,8 @@ static const struct option table[] = {
      .help = "catch accesses beside blocks whose stack matches, or after their free"},
     {"guard-block", "BLOCK", TRACING, VALUE_TEXT, FIELD(guard_block),
      .help = "only for this block, as a finding's hint names it"},
+    {"locals", NULL, COMMAND_INSPECT, VALUE_NONE, FIELD(locals),
+     .help = "show simple values of Python's local variables, which may be secrets"},
     {"core", "FILE", ON_CORES, VALUE_TEXT, FIELD(core), .help = "examine a core file in place of a process"},
     {"sysroot", "DIR", ON_CORES, VALUE_TEXT, FIELD(sysroot),
      .help = "where the core's programs and libraries are"},

@@ -46,6 +46,7 @@ static struct tracer_options choose_tracer_options(const struct options *options
                                     .hang_timeout = options->hang_timeout};
     if (options->command == COMMAND_INSPECT) {
         tracer.plan = PLAN_INSPECT;
+        tracer.shows_locals = options->locals;
     } else if (options->command == COMMAND_MEMORY) {
         tracer.plan = PLAN_MEMORY;
         tracer.follows_devices = options->follows_devices;

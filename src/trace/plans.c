@@ -8,6 +8,7 @@
 #include "trace/hangs/forks.h"
 #include "trace/hangs/hang_monitor.h"
 #include "trace/hangs/runtime_calls.h"
+#include "trace/hangs/task_watch.h"
 #include "trace/heap/allocator_state.h"
 #include "trace/heap/guard.h"
 #include "trace/heap/heap_calls.h"
@@ -80,6 +81,7 @@ static void add_trace(struct tracer *tracer, const struct tracer_options *option
     hang_monitor_add(tracer, (struct hang_parameters){.longest_interval = 500 * MILLISECOND});
     /* Paused threads wait while the tracer takes snapshots, so those get a twentieth of the time. */
     family_watch_add(tracer, (struct family_parameters){.delay_factor = 20});
+    task_watch_add(tracer, (struct task_parameters){.share = 0.02});
 
     /* These come after `probing`, which probes a new file and resumes the thread that has loaded it. */
     coverage_add(tracer);
@@ -88,12 +90,13 @@ static void add_trace(struct tracer *tracer, const struct tracer_options *option
     process_tree_add(tracer, (struct process_tree_parameters){.detaches_at_stop = true});
 }
 
-static void add_inspect(struct tracer *tracer)
+static void add_inspect(struct tracer *tracer, const struct tracer_options *options)
 {
     earlier_forks_add(tracer);
     hang_monitor_add(
         tracer, (struct hang_parameters){.longest_interval = 100 * MILLISECOND, .follows_suspects = true});
     family_watch_add(tracer, (struct family_parameters){0});
+    task_watch_add(tracer, (struct task_parameters){.share = 1, .shows_locals = options->shows_locals});
     file_release_add(tracer);
     counters_add(tracer);
 }
@@ -148,7 +151,7 @@ void plan_add_activities(struct tracer *tracer, const struct tracer_options *opt
         add_trace(tracer, options);
         break;
     case PLAN_INSPECT:
-        add_inspect(tracer);
+        add_inspect(tracer, options);
         break;
     case PLAN_MEMORY:
         add_memory(tracer, options);

@@ -15,6 +15,7 @@
 #include "target/processes.h"
 #include "trace/hangs/family_watch.h"
 #include "trace/hangs/hang_monitor.h"
+#include "trace/hangs/task_watch.h"
 #include "trace/plans.h"
 
 /* Long enough to take records in batches, short enough that the busiest target cannot fill the ring. */
@@ -278,12 +279,13 @@ uint64_t tracer_resident_bytes(const struct tracer *tracer)
 
 void tracer_show_threads(struct tracer *tracer)
 {
+    task_watch_show(tracer);
     family_watch_show(tracer);
 }
 
 bool tracer_has_suspects(const struct tracer *tracer)
 {
-    return hang_monitor_has_suspects(tracer);
+    return hang_monitor_has_suspects(tracer) || task_watch_has_suspects(tracer);
 }
 
 bindings_vec tracer_read_bindings(struct tracer *tracer, uint32_t pid)

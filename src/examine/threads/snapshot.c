@@ -1,6 +1,8 @@
 #include "examine/threads/snapshot.h"
 
 #include "examine/python/python_holdings.h"
+#include "examine/python/python_pools.h"
+#include "examine/python/python_thread_names.h"
 #include "examine/python/python_waits.h"
 #include "examine/threads/waits.h"
 #include "target/thread_layout.h"
@@ -56,6 +58,7 @@ struct snapshot snapshot_take(struct examined_process *process, struct target me
     }
     snapshot_explain_futexes(&snapshot);
     snapshot_explain_python_waits(&snapshot);
+    snapshot_explain_pool_waits(&snapshot);
     return snapshot;
 }
 
@@ -79,6 +82,9 @@ void snapshot_free(struct snapshot *snapshot)
 void snapshot_emit(struct snapshot *snapshot, struct event closing)
 {
     struct emitter *emitter = snapshot->process->examiner->emitter;
+    /* The search for names takes milliseconds, for which a fork would have to wait. */
+    if (closing.snapshot.kind != SNAPSHOT_AT_FORK)
+        snapshot_name_python_threads(snapshot);
     vec_each(thread, &snapshot->threads) {
         struct event state = thread_view_to_event(&thread->view);
         state.pid = closing.pid;
