@@ -165,6 +165,11 @@ enum edge_kind graph_kind_of_pointer(const struct graph *graph, uint32_t node, u
     return is_at_start ? EDGE_POINTER : EDGE_DOUBTFUL;
 }
 
+bool graph_may_be_reference(const struct graph *graph, uint32_t node, uint64_t pointer)
+{
+    return !graph_type(graph, node) || pointer == graph_object(graph, node);
+}
+
 static void add_field(struct edge_search *search, uint64_t word, uint64_t offset)
 {
     struct graph *graph = search->graph;
@@ -263,7 +268,7 @@ static size_t search_words(struct edge_search *search, uint64_t start, uint64_t 
         uint32_t node = graph_find(graph, page[i]);
         if (node == NO_NODE && page[i] && i + 1 < last)
             node = guess_buffer(search, page[i], page[i + 1]);
-        if (node == NO_NODE || node == search->from)
+        if (node == NO_NODE || node == search->from || !graph_may_be_reference(graph, node, page[i]))
             continue;
         add_edge(search, node, graph_kind_of_pointer(graph, node, page[i]));
         found++;

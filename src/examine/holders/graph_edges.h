@@ -17,3 +17,6 @@ void graph_add_all_edges(struct graph *graph);
 uint32_t graph_node_for_object(struct graph *graph, uint64_t object);
 /* Returns the kind of the edge that a word of native memory makes, which points into that node. */
 enum edge_kind graph_kind_of_pointer(const struct graph *graph, uint32_t node, uint64_t pointer);
+/* For a word of native memory that points somewhere into the node. Whoever owns a Python object needs its
+ * very address to release it. Any other pointer into it is borrowed, stale, or a link of the collector's. */
+bool graph_may_be_reference(const struct graph *graph, uint32_t node, uint64_t pointer);

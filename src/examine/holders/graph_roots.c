@@ -99,8 +99,8 @@ static bool is_in_last_word(const struct graph *graph, uint32_t node, uint64_t p
 static void add_if_pointer(struct graph *graph, struct root root, uint64_t word)
 {
     uint32_t target = graph_find(graph, word);
-    if (target == NO_NODE || is_in_last_word(graph, target, word) ||
-        is_spare_of_interpreter(graph, root, target))
+    if (target == NO_NODE || !graph_may_be_reference(graph, target, word) ||
+        is_in_last_word(graph, target, word) || is_spare_of_interpreter(graph, root, target))
         return;
     uint32_t node = add_empty_root(graph, root);
     if (node != NO_NODE)
