@@ -7,6 +7,7 @@
 
 #include "crash_clues.bpf.h"
 #include "memory_copy.bpf.h"
+#include "other_threads.bpf.h"
 #include "process.bpf.h"
 
 /* Values of si_code. One above 0 means that the kernel has raised the signal. */
@@ -164,6 +165,8 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
         is_reported = is_abort_signal(&record, raw_info) && !has_probe_told_all(thread, &record);
     if (!is_reported)
         return 0;
+    if (record.flags & HW_FATAL || number == SIGABRT)
+        send_death_surroundings(&record);
     /* An allocator ends a process through abort(), and the probe there has read the heap. */
     bool may_need_heap = number != SIGABRT || (process->is_withdrawn && record.flags & HW_FATAL);
     if (may_probe && checks_freed_blocks && may_need_heap)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "open_file.h"
+#include "other_threads.bpf.h"
 #include "out_of_memory.bpf.h"
 
 #define FILE_TYPE_MASK 0170000
@@ -61,13 +62,6 @@ static __always_inline bool has_alarm(struct task_struct *task)
     const struct hrtimer___with_state *with_state = timer;
     return bpf_core_field_exists(with_flags->is_queued) ? BPF_CORE_READ(with_flags, is_queued)
                                                         : BPF_CORE_READ(with_state, state);
-}
-
-/* The field had another name and size before Linux 5.14. */
-static __always_inline __u32 state_of(struct task_struct *task)
-{
-    const struct task_struct___long_state *older = (void *)task;
-    return bpf_core_field_exists(task->__state) ? BPF_CORE_READ(task, __state) : BPF_CORE_READ(older, state);
 }
 
 /* Describes threads without stopping them. A running thread's registers are those of

@@ -67,6 +67,7 @@ int BPF_PROG(sentinel_on_signal, int number, void *raw_info, struct task_struct 
     bool is_crash = number == SIGABRT ? is_abort_signal(&record, raw_info) : (record.flags & HW_FATAL) != 0;
     if (!is_crash)
         return 0;
+    send_death_surroundings(&record);
     send_process_context(&record);
     send_code_areas(&record);
     /* If the process is sampled, we know where its Python frames are. */

@@ -145,6 +145,12 @@ static __always_inline __u64 arch_thread_pointer(const struct task_struct *task)
     return FIELD(task, thread.uw.tp_value);
 }
 
+/* The same for a task whose type the verifier does not know. */
+static __always_inline __u64 arch_thread_pointer_of(const struct task_struct *task)
+{
+    return BPF_CORE_READ(task, thread.uw.tp_value);
+}
+
 static __always_inline bool arch_fault_is_write(const struct task_struct *task)
 {
     __u64 syndrome = FIELD(task, thread.fault_code);

@@ -154,6 +154,12 @@ static __always_inline __u64 arch_thread_pointer(const struct task_struct *task)
     return FIELD(task, thread.fsbase);
 }
 
+/* The same for a task whose type the verifier does not know. */
+static __always_inline __u64 arch_thread_pointer_of(const struct task_struct *task)
+{
+    return BPF_CORE_READ(task, thread.fsbase);
+}
+
 /* Whether the page fault that the task has just had was a write. */
 static __always_inline bool arch_fault_is_write(const struct task_struct *task)
 {

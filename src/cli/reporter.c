@@ -177,19 +177,26 @@ static void show_new_blind_spots(struct reporter *reporter)
     }
 }
 
-/* Such a finding says that the process died, but not which call was at fault. */
-static bool is_death_without_cause(const struct finding *finding)
+/* Such a finding says that the process died, but not which call was at fault. Python's pools bear only on
+ * some of those. */
+static bool may_hide_cause(const struct blind_spot *spot, const struct finding *finding)
 {
-    return finding->kind == FINDING_CRASH || finding->kind == FINDING_ALLOCATOR_ABORT ||
-           finding->kind == FINDING_OUT_OF_MEMORY;
+    bool is_of_pools = spot->code == BLIND_SPOT_PYTHON_POOLS;
+    if (finding->has_clue)
+        return false;
+    if (finding->kind == FINDING_CRASH)
+        return !is_of_pools || finding->facts.crash.may_be_in_python_pool;
+    if (finding->kind == FINDING_ALLOCATOR_ABORT)
+        return !is_of_pools || finding->facts.allocator_abort.may_be_in_python_pool;
+    return finding->kind == FINDING_OUT_OF_MEMORY;
 }
 
-/* They qualify an all-clear, a death without a cause, and any figures. Beside a cause that was found they
- * would only distract. */
-static bool do_expected_blind_spots_matter(const struct reporter *reporter)
+/* It qualifies an all-clear, a death without a cause, and any figures. Beside a cause that was found it would
+ * only distract. */
+static bool does_expected_blind_spot_matter(const struct reporter *reporter, const struct blind_spot *spot)
 {
     vec_each(finding, &reporter->analysis->findings.in_order)
-        if (is_death_without_cause(*finding))
+        if (may_hide_cause(spot, *finding))
             return true;
     bool has_figures = reporter->is_deferred || reporter->leaks != LEAKS_NONE || reporter->options->top;
     return has_figures || !reporter_has_errors(reporter);
@@ -199,11 +206,10 @@ static bool do_expected_blind_spots_matter(const struct reporter *reporter)
 static size_t show_last_blind_spots(struct reporter *reporter)
 {
     show_new_blind_spots(reporter);
-    bool shows_expected = reporter->text.out && do_expected_blind_spots_matter(reporter);
     bool is_without_heap = reporter->analysis->model->session_flags & SESSION_WITHOUT_HEAP;
     size_t count = 0;
     vec_each(spot, &reporter->analysis->model->blind_spots) {
-        if (spot->is_expected && !shows_expected)
+        if (spot->is_expected && !(reporter->text.out && does_expected_blind_spot_matter(reporter, spot)))
             continue;
         /* Where no allocation is followed, it is no news that Python's are not. */
         if (spot->code == BLIND_SPOT_PYTHON_POOLS && is_without_heap)

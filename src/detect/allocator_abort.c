@@ -32,7 +32,7 @@ static void report_abort(struct analysis *analysis, const struct process *proces
 
     struct allocator_abort_facts *facts = &finding->facts.allocator_abort;
     facts->is_history_complete = space->heap.is_complete;
-    facts->may_be_in_python_pool = may_use_python_pools(analysis->model, process);
+    facts->may_be_in_python_pool = may_use_python_pools(analysis->model, process, crash);
     /* With the whole history, a block from another allocator would have been noticed at the free. */
     if (!space->heap.is_complete)
         facts->allocator_libraries = list_allocator_libraries(analysis->catalog, space);

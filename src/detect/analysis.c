@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "detect/crash_clues.h"
 #include "model/stack.h"
 
 /* So many frames make a stack's identity. Part of every fingerprint, so it never changes. */
@@ -124,5 +125,9 @@ void finding_publish(struct analysis *analysis, struct finding *finding, enum fa
     finding->facts.type = type;
     if (!finding->stacks[STACK_MAIN].tid)
         finding_set_moment(finding, STACK_MAIN, finding->tid, finding->time);
+    const struct process *process =
+        analysis->event ? model_find_process(analysis->model, finding->pid) : NULL;
+    if (process)
+        finding_add_clues(finding, analysis->catalog, process, analysis->event);
     tell_listener(analysis, finding, /*is_new=*/true);
 }

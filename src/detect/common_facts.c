@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "base/text.h"
 #include "model/stack.h"
 
 void finding_set_block(const struct analysis *analysis, struct finding *finding, const struct block *block)
@@ -98,9 +99,29 @@ struct initializer_facts initializer_facts_of(struct catalog *catalog, const str
     return facts;
 }
 
-bool may_use_python_pools(const struct model *model, const struct process *process)
+/* Whether the code that has failed is of a kind that handles Python's objects. A freed object is full of
+ * stale pointers, so outside the interpreter a null pointer has likelier causes. */
+static bool may_handle_python_objects(const struct catalog *catalog, const struct event *crash)
 {
-    if (!(process->space->module_flags & MODULE_INTERPRETER))
+    static const char *const extensions[] = {".cpython-*.so$", ".abi3.so$", "^libffi"};
+    uint32_t code = stack_skip_runtime(catalog, crash->stack);
+    if (stack_module_flags(catalog, code) & MODULE_INTERPRETER)
+        return true;
+    if (crash->crash.region == REGION_NULL && !(crash->flags & CRASH_JUMP))
+        return false;
+    /* A callback that has been collected leads to no code. */
+    if (crash->flags & CRASH_JUMP)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(extensions); i++)
+        if (text_matches(catalog_module_name(catalog, stack_frame(catalog, code)->module), extensions[i]))
+            return true;
+    return false;
+}
+
+bool may_use_python_pools(const struct model *model, const struct process *process, const struct event *crash)
+{
+    if (!(process->space->module_flags & MODULE_INTERPRETER) ||
+        !may_handle_python_objects(model->catalog, crash))
         return false;
     /* A session without probes never checks which allocator Python uses. */
     return model->session_flags & SESSION_WITHOUT_PROBES ||

@@ -29,8 +29,9 @@ uint32_t lock_variable_of(struct catalog *catalog, const struct process *process
                           const struct thread_view *thread);
 struct initializer_facts initializer_facts_of(struct catalog *catalog, const struct process *process,
                                               const struct initializer *initializer);
-/* Whether the process is a Python whose own pools may hide the frees of objects from us. */
-bool may_use_python_pools(const struct model *model, const struct process *process);
+/* Whether the crash may come from a freed object that Python's own pools hide from us. */
+bool may_use_python_pools(const struct model *model, const struct process *process,
+                          const struct event *crash);
 /* Whether a stack's innermost frame is in the program or the Python interpreter. Those do everything, so
  * unlike a frame in a library, such a frame says nothing about whose threads the code depends on. */
 bool is_general_code(const struct catalog *catalog, uint32_t stack);

@@ -87,7 +87,8 @@ static void add_bad_access(const struct analysis *analysis, const struct process
     facts->short_file = crash->crash.message;
     facts->module = image ? image->module : 0;
     facts->is_history_complete = process->space->heap.is_complete;
-    facts->may_be_in_python_pool = !facts->short_file && may_use_python_pools(analysis->model, process);
+    facts->may_be_in_python_pool =
+        crash_cause_is_bad_pointer(facts->cause) && may_use_python_pools(analysis->model, process, crash);
 }
 
 static void add_unloaded_library(const struct analysis *analysis, const struct process *process,

@@ -96,16 +96,20 @@ static void examine_crash(struct examined_process *process, const struct model *
                                         .code = (uint16_t)facts->code};
     if (facts->signal == SIGBUS)
         describe_mapped_file(core, target, &state.fault);
+    struct death_scene death = {0};
     struct crash_moment moment = {.pid = target->pid,
                                   .tid = thread->tid,
                                   .signal = facts->signal,
                                   .is_fault = is_fault,
                                   .is_fatal = true,
-                                  .state = &state};
+                                  .state = &state,
+                                  .scene = &death};
     struct heap_knowledge heap = {.model = model, .space = model_find_process(model, target->pid)->space};
     python_calls calls = python_read_thread(process, target, state.thread_pointer);
     event_vec events = crash_examine(process, target, &moment, calls, &heap);
     vec_free(&calls);
+    crash_add_clues(process, model, &death, &events);
+    death_scene_free(&death);
     if (abort_needs_cause(&events.items[events.count - 1])) {
         struct abort_scene scene = abort_scene_read(process, target, &state);
         abort_add_cause(process, &scene, /*has_child_aborted=*/false, &events);

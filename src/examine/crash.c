@@ -5,6 +5,10 @@
 
 #include "arch/processor.h"
 #include "base/text.h"
+#include "examine/deaths/bad_instruction.h"
+#include "examine/deaths/related_threads.h"
+#include "examine/deaths/symbol_clash.h"
+#include "examine/deaths/wrapped_index.h"
 #include "examine/stacks/allocator_frames.h"
 
 /* A fault below this address is taken for the use of a null pointer. */
@@ -304,6 +308,70 @@ static void examine_heap(const struct crash *crash, const struct heap_fault *fau
         events->items[events->count - 1].stack = crash->event.stack;
 }
 
+/* What else bears on it. */
+
+static bool find_wrapped_index(const struct crash *crash, const struct heap_knowledge *heap,
+                               struct event *clue)
+{
+    if (!has_fault_address(&crash->state.fault) || crash->is_wild_jump)
+        return false;
+    const struct copied_surroundings *copies = crash->moment->copies;
+    struct area_list listed = copies ? (struct area_list){0} : target_areas(crash->memory);
+    struct wild_access access = {.address = crash->state.fault.address,
+                                 .registers = crash->state.registers,
+                                 .space = heap->space,
+                                 .areas = copies ? &copies->distant_areas : &listed};
+    bool is_found = wrapped_index_find(&access, clue);
+    area_list_free(&listed);
+    return is_found;
+}
+
+static void read_scene(const struct crash *crash, const struct heap_fault *fault,
+                       const struct heap_knowledge *heap)
+{
+    const struct crash_moment *moment = crash->moment;
+    struct death_scene *scene = moment->scene;
+    frame_vec frames = {0};
+    vec_append(&frames, &crash->frames);
+    scene->dying =
+        sighting_of(crash->memory, moment->tid, crash->state.registers, frames, crash->event.stack);
+    sighting_drop_numbers(&scene->dying, crash->memory);
+    scene->others = sightings_take(crash->process, crash->memory, moment->tid,
+                                   moment->copies ? &moment->copies->threads : NULL);
+    scene->trail = fault->trail;
+
+    uint32_t signal = crash->event.crash.signal;
+    bool is_bad_access =
+        crash->is_fault && is_access_signal(signal) && !has_cause_outside_heap(&crash->event);
+    scene->has_bad_data = is_bad_access || crash->event.flags & CRASH_IN_ALLOCATOR;
+    if (is_bad_access)
+        scene->has_clue = find_wrapped_index(crash, heap, &scene->clue);
+    else if (crash->is_fault && signal == SIGILL)
+        scene->has_clue =
+            bad_instruction_explain(crash->process->examiner->catalog, crash->memory, frames.items,
+                                    /*is_on_this_host=*/moment->knows_faults, &scene->clue);
+}
+
+void crash_add_clues(struct examined_process *process, const struct model *model,
+                     const struct death_scene *scene, event_vec *events)
+{
+    if (!scene->dying.frames.count)
+        return;
+    struct event crash = events->items[--events->count], clash;
+    assert(crash.type == EVENT_CRASH);
+    size_t first_added = events->count;
+    if (scene->has_clue)
+        vec_push(events, scene->clue);
+    else if (scene->has_bad_data && symbol_clash_find(process, &scene->dying.frames, &clash))
+        vec_push(events, clash);
+    related_threads_find(process, model, crash.pid, scene, events);
+    for (size_t i = first_added; i < events->count; i++) {
+        events->items[i].pid = crash.pid;
+        events->items[i].tid = crash.tid;
+    }
+    vec_push(events, crash);
+}
+
 static event_vec describe_crash(struct crash *crash, uint32_t signal, python_calls calls,
                                 const struct heap_knowledge *heap)
 {
@@ -327,6 +395,8 @@ static event_vec describe_crash(struct crash *crash, uint32_t signal, python_cal
         if (should_examine_heap(crash, heap))
             examine_heap(crash, crash->is_fault ? &fault : NULL, heap, &events);
     }
+    if (is_fatal && moment->scene)
+        read_scene(crash, &fault, heap);
     vec_push(&events, crash->event);
     return events;
 }

@@ -8,6 +8,7 @@
  * What is reported then is the fault. */
 #pragma once
 
+#include "examine/deaths/death_scene.h"
 #include "examine/heap/heap_exam.h"
 
 /* How a thread came to our attention. */
@@ -18,6 +19,8 @@ struct crash_moment {
     bool is_fatal;     /* the signal has no handler */
     bool knows_faults; /* `state` has the thread's latest fault, if it has had any; a core file does not */
     const struct hw_crash *state;
+    const struct copied_surroundings *copies; /* NULL if the memory itself can list threads and areas */
+    struct death_scene *scene;                /* may be NULL; it is filled in if the process dies of this */
 };
 
 /* Returns the events about any damage to the heap, and then an EVENT_CRASH. Returns none for an exit that is
@@ -28,3 +31,7 @@ struct crash_moment {
 event_vec crash_examine(struct examined_process *process, struct target *memory,
                         const struct crash_moment *moment, python_calls calls,
                         const struct heap_knowledge *heap);
+/* Inserts the clues that a scene gives before the EVENT_CRASH that ends `events`. It may look up symbols, so
+ * the thread must have been resumed. */
+void crash_add_clues(struct examined_process *process, const struct model *model,
+                     const struct death_scene *scene, event_vec *events);

@@ -16,6 +16,13 @@ static inline const struct hw_crash *record_crash(const struct hw_record *record
     return (const struct hw_crash *)(record + 1);
 }
 
+/* Chunks of its stack follow it. */
+static inline const struct hw_thread *record_other_thread(const struct hw_record *record)
+{
+    assert(record->type == HW_OTHER_THREAD);
+    return (const struct hw_thread *)(record + 1);
+}
+
 /* HW_NAME_SIZE bytes. */
 static inline const char *record_name(const struct hw_record *record)
 {

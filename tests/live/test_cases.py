@@ -24,8 +24,11 @@ BRIEF_GROWTH = {"grow-temporary-touches-first", "grow-cgo-string-not-freed"}
 def matches(finding, key, wanted):
     if key.endswith("stack"):
         return passes_through(finding.get(key, []), *wanted)
-    if key == "blocked":
-        return all(any(passes_through(thread["stack"], *names) for thread in finding[key]) for names in wanted)
+    if key in ("blocked", "related"):
+        return all(any(passes_through(thread["stack"], *names) for thread in finding.get(key, [])) for names in wanted)
+    if key == "says":
+        sentences = [finding.get(field, "") for field in ("message", "evidence", "hint")] + finding.get("chain", [])
+        return all(words in " ".join(sentences) for words in wanted)
     return finding.get(key) == wanted
 
 

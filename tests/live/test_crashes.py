@@ -90,7 +90,7 @@ def test_python_lines_in_a_fault(lab, options):
     argv = [PYTHON, *options, "-c", "import ctypes\ndef load(): ctypes.string_at(8)\nload()"]
     for report in (lab.trace("run", argv), inspect_core(dump_core(lab, argv))):
         finding = report.only("crash")
-        assert passes_through(finding["stack"], "string_at", "load", "<module>") and "PYTHONMALLOC=malloc" in finding["hint"]
+        assert passes_through(finding["stack"], "string_at", "load", "<module>") and "PYTHONMALLOC" not in finding["hint"]
 
 
 @pytest.mark.parametrize("allocator,scenario,offset", [

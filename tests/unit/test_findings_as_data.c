@@ -92,8 +92,11 @@ static bool suggests_pythonmalloc_after(enum blind_spot_code code, const char *t
                                       .map = {.start = 2ULL * IMAGE, .size = 1, .module = python}});
     bench_send(&bench, blind_spot_to_event(&(struct blind_spot){
                            .code = code, .text = catalog_add_text(bench.catalog, text)}));
-    bench_send(&bench,
-               (struct event){.type = EVENT_CRASH, .flags = CRASH_IN_ALLOCATOR, .crash.signal = SIGABRT});
+    uint32_t frame = catalog_add_frame(bench.catalog, python, 1, 0);
+    bench_send(&bench, (struct event){.type = EVENT_CRASH,
+                                      .flags = CRASH_IN_ALLOCATOR,
+                                      .stack = catalog_add_stack(bench.catalog, &frame, 1),
+                                      .crash.signal = SIGABRT});
     bool suggests = bench_only(&bench, FINDING_ALLOCATOR_ABORT)->facts.allocator_abort.may_be_in_python_pool;
     bench_close(&bench);
     return suggests;

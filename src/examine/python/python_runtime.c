@@ -134,6 +134,19 @@ uint32_t python_find(struct examined_process *process, const struct target *targ
     return runtime->attempts > MAX_ATTEMPTS ? 0 : HW_PYTHON_PENDING;
 }
 
+void python_find_in_thread(struct examined_process *process, const struct target *target,
+                           const struct hw_thread *thread)
+{
+    struct python_runtime *runtime = &process->python;
+    const struct module_file *interpreter = interpreter_of(&process->image);
+    if (hw_python_slot(runtime->setting) || !interpreter || uses_musl(&process->image))
+        return;
+    uint32_t minor = interpreter->binary->python_minor;
+    uint32_t version = python_version_of(minor, interpreter->binary->is_free_threaded);
+    if (version < HW_PYTHON_VERSIONS)
+        runtime->setting = find_in_thread(target, thread, minor, version);
+}
+
 uint64_t python_thread_state(const struct examined_process *process, struct target *memory,
                              uint64_t thread_pointer)
 {

@@ -13,6 +13,9 @@
  * interpreter that we can read, and HW_PYTHON_PENDING if there is one that has not started: then ask again
  * later. The process's image should be up to date. */
 uint32_t python_find(struct examined_process *process, const struct target *target);
+/* Searches one thread, which the target need not list, unless the setting is known. */
+void python_find_in_thread(struct examined_process *process, const struct target *target,
+                           const struct hw_thread *thread);
 
 /* Whether python_find() has met an interpreter that we can read, even if that has not started. */
 static inline bool python_has_interpreter(const struct python_runtime *runtime)

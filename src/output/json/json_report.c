@@ -11,6 +11,7 @@
 #include "output/rerun.h"
 #include "output/words/blind_spot_words.h"
 #include "output/words/finding_words.h"
+#include "output/words/related_words.h"
 
 #define TOP_STACKS 10
 
@@ -205,6 +206,24 @@ static void add_threads(json_object *record, struct catalog *catalog, const stru
     }
 }
 
+static void add_related(json_object *record, struct catalog *catalog, const struct finding *finding)
+{
+    if (!finding->related.count)
+        return;
+    json_object *related = json_add_array(record, "related");
+    vec_each(event, &finding->related) {
+        json_object *thread = json_append_object(related);
+        char *title = related_thread_title(event);
+        json_add_number(thread, "tid", event->related.tid);
+        json_add_text(thread, "why", relation_name(event->related.relation));
+        json_add_text(thread, "message", title);
+        if (event->related.address)
+            json_add_address(thread, "address", event->related.address);
+        json_add_stack(thread, catalog, event->stack);
+        free(title);
+    }
+}
+
 static void add_identity(json_object *record, const struct catalog *catalog, const struct finding *finding)
 {
     char fingerprint[17];
@@ -289,6 +308,7 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
     add_words(record, catalog, finding, &words);
     rerun_add_to_json(&rerun, record);
     add_stacks(record, catalog, finding);
+    add_related(record, catalog, finding);
     if (finding->facts.type == FACTS_ABORT)
         add_abort(record, catalog, &finding->facts.abort.account);
     if (finding->facts.type == FACTS_LEAK)

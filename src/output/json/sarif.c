@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "output/words/blind_spot_words.h"
 #include "output/words/finding_words.h"
+#include "output/words/related_words.h"
 
 #define FRAMES_KEPT 100
 
@@ -93,6 +94,11 @@ static void add_stacks(const struct sarif *sarif, json_object *result, const str
     for (enum stack_role role = 0; role < STACK_ROLES; role++)
         if (finding->stacks[role].stack && role != STACK_WRITE)
             append_stack(sarif, stacks, finding->stacks[role].stack, words->titles[role]);
+    vec_each(thread, &finding->related) {
+        char *title = related_thread_title(thread);
+        append_stack(sarif, stacks, thread->stack, title);
+        free(title);
+    }
     vec_each(thread, &finding->blocked) {
         char *title = must_format("Thread %u waits", thread->tid);
         append_stack(sarif, stacks, thread->stack, title);

@@ -71,6 +71,7 @@ function findingView(finding) {
     finding.growth && html("ol", {}, finding.growth.map(grown)),
     finding.device && deviceLinesView(`On ${finding.device} at that moment:`, finding.lines),
     steps.map((step, index) => stackView(`${step.title} here`, finding[step.key], index === 0)),
+    (finding.related ?? []).map((thread) => stackView(`${thread.message} here`, thread.stack, false)),
     finding.blocked.map((thread, index) => stackView(`Thread ${thread.tid} stands here`, thread.stack, !steps.length && !index)),
     html("p", { class: "hint" }, finding.hint));
 }

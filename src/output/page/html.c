@@ -153,6 +153,11 @@ static json_object *finding_for_page(struct catalog *catalog, const struct findi
         json_object *thread = json_object_array_get_idx(blocked, i);
         mark_own_frames(json_object_object_get(thread, "stack"), catalog, finding->blocked.items[i].stack);
     }
+    json_object *related = json_object_object_get(record, "related");
+    for (size_t i = 0; i < finding->related.count; i++) {
+        json_object *thread = json_object_array_get_idx(related, i);
+        mark_own_frames(json_object_object_get(thread, "stack"), catalog, finding->related.items[i].stack);
+    }
     add_own_line(record, catalog, finding);
     return record;
 }

@@ -9,6 +9,7 @@
 #include "output/text/text_memory.h"
 #include "output/text/text_stack.h"
 #include "output/words/finding_words.h"
+#include "output/words/related_words.h"
 
 #define MAIN_STACK_LINES 16
 #define OTHER_STACK_LINES 10
@@ -57,6 +58,29 @@ static void put_stacks(const struct text_report *report, struct catalog *catalog
     for (enum stack_role role = 0; role < STACK_ROLES; role++)
         if (role != cause)
             put_stack(report, catalog, finding, words->titles[role], role, OTHER_STACK_LINES);
+}
+
+/* A thread whose call is one of the finding's own stacks has been named with that. */
+static bool is_among_stacks(const struct finding *finding, const struct event *thread)
+{
+    for (enum stack_role role = 0; role < STACK_ROLES; role++)
+        if (finding->stacks[role].stack == thread->stack && finding->stacks[role].tid == thread->related.tid)
+            return true;
+    return false;
+}
+
+static void put_related_threads(const struct text_report *report, struct catalog *catalog,
+                                const struct finding *finding)
+{
+    vec_each(thread, &finding->related) {
+        if (is_among_stacks(finding, thread))
+            continue;
+        char *title = related_thread_title(thread);
+        text_end_line(report);
+        text_put_line(report, STYLE_STRONG, "  %s here:", title);
+        text_put_stack(report, catalog, thread->stack, OTHER_STACK_LINES);
+        free(title);
+    }
 }
 
 static void put_figures(const struct text_report *report, struct catalog *catalog,
@@ -194,6 +218,7 @@ static void put_finding(const struct text_report *report, struct catalog *catalo
     if (finding->facts.type == FACTS_DEVICE_REFUSAL)
         text_put_refusal(report, catalog, &finding->facts.device_refusal);
     put_stacks(report, catalog, finding, &words);
+    put_related_threads(report, catalog, finding);
     put_threads(report, catalog, finding);
     text_end_line(report);
     text_put_line(report, STYLE_HINT, "  Hint: %s", words.hint);

@@ -114,6 +114,12 @@ static bool is_of_interpreter(const struct stack_line *line)
     return line->module_flags & MODULE_INTERPRETER;
 }
 
+/* Whether it is the function that ends the process or the interpreter. */
+static bool is_ending(const struct stack_line *line)
+{
+    return line->roles & FRAME_ENDING && !line->is_inlined;
+}
+
 /* Python frames say better than the interpreter's own what it was doing, so those are left out. The innermost
  * line always stays. If that is the interpreter's and there is no code of the user's to point at, a
  * few stay. */
@@ -123,7 +129,7 @@ static line_list leave_out_interpreter(const stack_lines *lines, bool has_own_co
     bool is_in_interpreter = lines->count && is_of_interpreter(&lines->items[0]);
     size_t always_kept = is_in_interpreter && !has_own_code ? INNERMOST_KEPT : 1;
     for (size_t i = 0; i < lines->count; i++)
-        if (i < always_kept || !is_of_interpreter(&lines->items[i]))
+        if (i < always_kept || !is_of_interpreter(&lines->items[i]) || is_ending(&lines->items[i]))
             vec_push(&chosen, &lines->items[i]);
     return chosen;
 }
@@ -138,17 +144,64 @@ static line_list choose_lines(const struct text_report *report, struct catalog *
         vec_each(line, lines)
             vec_push(&chosen, line);
     }
-    /* What lies beyond the user's outermost frame only starts the thread. */
-    while (folds && chosen.count && !line_is_own(catalog, chosen.items[chosen.count - 1]))
-        chosen.count--;
+    /* What lies beyond the user's outermost frame only starts the thread, unless it ends the process. */
+    for (; folds && chosen.count; chosen.count--) {
+        const struct stack_line *last = chosen.items[chosen.count - 1];
+        if (line_is_own(catalog, last) || is_ending(last))
+            break;
+    }
     return chosen;
 }
 
-/* How many lines in a row, from `first` on, are not the user's own. */
-static size_t count_foreign_lines(struct catalog *catalog, const line_list *lines, size_t first)
+static bool is_of_libc(const struct stack_line *line)
+{
+    return line->module_flags & (MODULE_LIBC | MODULE_LOADER) || line->roles & FRAME_LIBC;
+}
+
+/* Whether the line is the public function by which other code has entered libc, as pthread_exit may be. */
+static bool is_entry_of_libc(const struct catalog *catalog, const line_list *lines, size_t at)
+{
+    bool has_other_caller = at + 1 < lines->count && !is_of_libc(lines->items[at + 1]);
+    return has_other_caller && is_of_libc(lines->items[at]) && line_is_public(catalog, lines->items[at]);
+}
+
+/* Whether the line is the outermost public one before the next of the user's own. */
+static bool is_called_by_own_code(struct catalog *catalog, const line_list *lines, size_t at)
+{
+    if (!line_is_public(catalog, lines->items[at]))
+        return false;
+    for (at++; at < lines->count; at++) {
+        if (line_is_own(catalog, lines->items[at]))
+            return true;
+        if (line_is_public(catalog, lines->items[at]))
+            return false;
+    }
+    return false;
+}
+
+/* The innermost line says what the thread was doing, except inside libc, whose entry says that better. */
+static bool is_telling_innermost(const struct catalog *catalog, const line_list *lines)
+{
+    for (size_t at = 0; at < lines->count && is_of_libc(lines->items[at]); at++)
+        if (is_entry_of_libc(catalog, lines, at))
+            return false;
+    return true;
+}
+
+/* Whether the line explains something, and so stays out of a fold. */
+static bool is_kept(struct catalog *catalog, const line_list *lines, size_t at)
+{
+    const struct stack_line *line = lines->items[at];
+    if (line_is_own(catalog, line) || is_ending(line) || (at == 0 && is_telling_innermost(catalog, lines)))
+        return true;
+    return is_entry_of_libc(catalog, lines, at) || is_called_by_own_code(catalog, lines, at);
+}
+
+/* How many lines in a row, from `first` on, may be folded. */
+static size_t count_foldable_lines(struct catalog *catalog, const line_list *lines, size_t first)
 {
     size_t end = first;
-    while (end < lines->count && !line_is_own(catalog, lines->items[end]))
+    while (end < lines->count && !is_kept(catalog, lines, end))
         end++;
     return end - first;
 }
@@ -163,17 +216,17 @@ void text_put_stack(const struct text_report *report, struct catalog *catalog, u
     if (report->has_full_stacks)
         limit = SIZE_MAX;
     size_t at = 0;
-    for (size_t shown = 0; at < chosen.count && shown < limit; shown++) {
+    for (size_t shown = 0; at < chosen.count && shown < limit;) {
         size_t number = (size_t)(chosen.items[at] - lines.items);
-        /* The innermost line is never folded. */
-        size_t run = folds && at > 0 ? count_foreign_lines(catalog, &chosen, at) : 0;
-        if (run > 1) {
+        size_t run = folds ? count_foldable_lines(catalog, &chosen, at) : 0;
+        if (run > 1)
             put_fold(report, chosen.items + at, run, number);
-            at += run;
-        } else {
+        else
             put_line(report, chosen.items[at], number);
-            at++;
-        }
+        /* A library's lines count as one together, so that they do not push the user's own out. */
+        bool is_own = !folds || line_is_own(catalog, chosen.items[at]);
+        at += MAX(run, 1);
+        shown += is_own || (at < chosen.count && line_is_own(catalog, chosen.items[at]));
     }
     assert(at <= chosen.count);
     if (at < chosen.count)

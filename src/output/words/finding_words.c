@@ -34,6 +34,33 @@ static void (*const word_facts[FACTS_TYPES])(const struct wording *wording) = {
     [FACTS_DEVICE_REFUSAL] = word_device_refusal,
 };
 
+/* Whether the finding's own hint is general advice, which evidence makes obsolete. */
+static bool has_general_hint(const struct finding *finding)
+{
+    if (finding->facts.type == FACTS_CRASH)
+        return finding->has_clue || crash_cause_is_bad_pointer(finding->facts.crash.cause);
+    if (finding->facts.type == FACTS_ABORT)
+        return finding->facts.abort.account.cause == ABORT_THREAD_EXIT;
+    return finding->facts.type == FACTS_ALLOCATOR_ABORT;
+}
+
+/* A hint from a clue or from another thread replaces a general one, and goes before any other. */
+static void add_hint_from_evidence(const struct wording *wording)
+{
+    struct finding_words *words = wording->words;
+    char *own_hint = words->hint;
+    words->hint = NULL;
+    if (wording->finding->has_clue)
+        word_clue(wording);
+    else
+        add_hint_from_threads(wording);
+    if (!words->hint)
+        add_hint(wording, "%s", own_hint);
+    else if (!has_general_hint(wording->finding))
+        add_hint(wording, " %s", own_hint);
+    free(own_hint);
+}
+
 /* What a second run would add, by the user's hand or by the agent's. */
 static void add_next_run_to_hint(const struct wording *wording)
 {
@@ -62,7 +89,9 @@ struct finding_words finding_words_of(struct catalog *catalog, const struct find
 {
     struct finding_words words = {.symbol = variable_name(catalog, finding->variable)};
     struct wording wording = {catalog, finding, &words};
+    add_ending_to_message(&wording);
     word_facts[finding->facts.type](&wording);
+    add_hint_from_evidence(&wording);
     add_next_run_to_hint(&wording);
 
     assert(words.message && words.hint);

@@ -24,6 +24,12 @@ const char *culprit_of(const struct wording *wording, enum stack_role role);
 /* Adds to the hint that Python's own pools may be hiding the cause. */
 void add_python_pool_hint(const struct wording *wording);
 
+/* related_words.c */
+/* Starts the message with the circumstance, if the finding came during an exit or Python's finalization. */
+void add_ending_to_message(const struct wording *wording);
+/* Gives the hint that follows from an ending or from another thread, if there is one. */
+void add_hint_from_threads(const struct wording *wording);
+
 /* Each of these sets the message, the hint, and a title for every stack that such a finding can have. */
 
 /* frees.c */
@@ -34,6 +40,8 @@ void word_api_mismatch(const struct wording *wording);
 /* damage.c */
 void word_damage(const struct wording *wording);
 void word_watched_access(const struct wording *wording);
+/* clues.c, for a finding that `has_clue`. It continues the message. */
+void word_clue(const struct wording *wording);
 /* crashes.c */
 void word_allocator_abort(const struct wording *wording);
 void word_crash(const struct wording *wording);

@@ -13,6 +13,8 @@
 
 /* They pile up only while the records that they belong to are lost. */
 #define MAX_CLUES 4096
+#define MAX_OTHER_THREADS 256
+#define MAX_DISTANT_AREAS 64
 
 /* The memory that BPF has sent ahead of a fault's record. */
 struct crash_copy {
@@ -24,6 +26,7 @@ struct crash_copy {
 struct crash_state {
     struct crash_copy copy;
     chunk_vec clues; /* see bpf/crash_clues.bpf.h */
+    struct copied_surroundings surroundings;
     held_abort_vec held_aborts;
     bool has_child_aborted;
 };
@@ -99,6 +102,32 @@ static void handle_clue(struct tracer *tracer, struct tracee *tracee, const stru
         vec_push(clues, *record_chunk(record));
 }
 
+static void handle_other_thread(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                                size_t size)
+{
+    (void)tracer;
+    copied_thread_vec *threads = &state_of(tracee)->surroundings.threads;
+    if (threads->count >= MAX_OTHER_THREADS)
+        return;
+    const struct hw_thread *thread = record_other_thread(record);
+    const struct hw_chunk *chunks = (const struct hw_chunk *)(thread + 1);
+    struct copied_thread copy = {.thread = *thread};
+    for (size_t i = 0; i < (size - sizeof(*record) - sizeof(*thread)) / sizeof(*chunks); i++)
+        vec_push(&copy.stack, chunks[i]);
+    vec_push(threads, copy);
+}
+
+static void handle_distant_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                                size_t size)
+{
+    (void)tracer, (void)size;
+    struct area_list *list = &state_of(tracee)->surroundings.distant_areas;
+    uint64_t start = record->area.start;
+    if (list->areas.count < MAX_DISTANT_AREAS)
+        vec_push(&list->areas,
+                 (struct memory_area){.start = start, .end = start + record->area.size, .path = ""});
+}
+
 static size_t size_of_chunks(size_t record_size)
 {
     return record_size - sizeof(struct hw_record) - sizeof(struct hw_crash);
@@ -167,7 +196,7 @@ static python_calls read_python_calls(struct tracee *tracee, const struct hw_rec
 
 /* Returns the events, of which the last is the crash itself. */
 static event_vec examine(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
-                         struct target *memory)
+                         struct target *memory, struct death_scene *scene)
 {
     bool is_exit = record->type == HW_EXIT_CALL;
     struct crash_moment moment = {.pid = record->pid,
@@ -176,7 +205,9 @@ static event_vec examine(struct tracer *tracer, struct tracee *tracee, const str
                                   .is_fault = record->flags & HW_FAULT,
                                   .is_fatal = is_exit || record->flags & HW_FATAL,
                                   .knows_faults = true,
-                                  .state = record_crash(record)};
+                                  .state = record_crash(record),
+                                  .copies = record->ticket ? NULL : &state_of(tracee)->surroundings,
+                                  .scene = scene};
     struct heap_knowledge heap = tracee_heap(tracer, tracee);
     memory->pid = record->pid;
     python_calls calls = read_python_calls(tracee, record, memory);
@@ -257,7 +288,8 @@ static void report(struct tracer *tracer, struct tracee *tracee, const struct hw
 {
     struct crash_state *state = state_of(tracee);
     uint16_t trap_flags = judge_trap(tracer, tracee, record, memory);
-    event_vec events = examine(tracer, tracee, record, memory);
+    struct death_scene death = {0};
+    event_vec events = examine(tracer, tracee, record, memory, &death);
     vec_each(event, &events)
         if (event->type == EVENT_CRASH)
             event->flags |= trap_flags;
@@ -276,6 +308,8 @@ static void report(struct tracer *tracer, struct tracee *tracee, const struct hw
         note_partial_heap(tracer, tracee, record);
     resume_unless_at_exit(tracer, record);
 
+    crash_add_clues(&tracee->examined, tracer->model, &death, &events);
+    death_scene_free(&death);
     if (needs_cause)
         abort_add_cause(&tracee->examined, &scene, state->has_child_aborted, &events);
     if (is_abort_signal) {
@@ -302,6 +336,7 @@ static void take_record(struct tracer *tracer, struct tracee *tracee, const stru
         report(tracer, tracee, record, &memory);
     target_close(&memory);
     vec_free(&state_of(tracee)->clues);
+    copied_surroundings_free(&state_of(tracee)->surroundings);
     drop_copy(tracee);
 }
 
@@ -361,6 +396,7 @@ static void forget_program(struct tracee *tracee)
 {
     drop_copy(tracee);
     vec_free(&state_of(tracee)->clues);
+    copied_surroundings_free(&state_of(tracee)->surroundings);
     held_aborts_free(&state_of(tracee)->held_aborts);
 }
 
@@ -370,6 +406,8 @@ static const struct activity crashes_activity = {
     .on_record = {[HW_COPIED_AREA] = handle_copied_area,
                   [HW_COPIED_PAGE] = handle_copied_page,
                   [HW_CLUE] = handle_clue,
+                  [HW_OTHER_THREAD] = handle_other_thread,
+                  [HW_DISTANT_AREA] = handle_distant_area,
                   [HW_CRASH] = crash_report_from_record,
                   [HW_EXIT_CALL] = handle_exit_call,
                   [HW_PROCESS_EXIT] = handle_process_exit},
@@ -379,7 +417,10 @@ static const struct activity crashes_activity = {
 static const struct activity crashes_on_request_activity = {
     .id = ACTIVITY_CRASHES,
     .process_state_size = sizeof(struct crash_state),
-    .on_record = {[HW_CLUE] = handle_clue, [HW_CHILD_KILLED] = handle_killed_child},
+    .on_record = {[HW_CLUE] = handle_clue,
+                  [HW_OTHER_THREAD] = handle_other_thread,
+                  [HW_DISTANT_AREA] = handle_distant_area,
+                  [HW_CHILD_KILLED] = handle_killed_child},
     .forget_program = forget_program,
 };
 
