@@ -134,7 +134,7 @@ test-stress: checked
 	STRESS_CYCLES=$(or $(STRESS_CYCLES),200) $(PYTEST) tests/live/test_harm.py -k random_moments $(PYTEST_FLAGS)
 
 test-modes: checked
-	ALL_CASES=1 $(PYTEST) $(IN_PARALLEL) tests/live/test_light.py tests/live/test_repeat.py $(PYTEST_FLAGS)
+	ALL_CASES=1 $(PYTEST) $(IN_PARALLEL) tests/live/test_light.py tests/live/test_repeat.py tests/live/test_stuck_threads.py $(PYTEST_FLAGS)
 
 test-hosts: checked
 	scripts/setup hosts $(HOSTS)

@@ -16,11 +16,13 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/text.h"
 
 #define PATIENCE (2 * SECOND)
 /* Once a file system is known to be silent, many paths may lead into it, and each would cost the full wait.
  */
 #define SHORT_PATIENCE (100 * MILLISECOND)
+#define MAX_EXTENSIONS 10
 #define ANSWER_KEPT (10 * SECOND)
 #define SILENCE_KEPT (60 * SECOND)
 #define CHILD_STACK_SIZE 65536
@@ -123,6 +125,27 @@ static bool closes_in_time(int pipe, uint64_t patience)
     return false;
 }
 
+static bool is_runnable(pid_t pid)
+{
+    char *text = proc_read((uint32_t)pid, "stat", NULL);
+    const char *after_name = text ? strrchr(text, ')') : NULL;
+    bool is_in_state_r = after_name && text_starts_with(after_name, ") R");
+    free(text);
+    return is_in_state_r;
+}
+
+/* A child that has had no processor says nothing about the file system. */
+static bool exits_in_time(pid_t child, int pipe, uint64_t patience)
+{
+    for (int i = 0; i < MAX_EXTENSIONS; i++) {
+        if (closes_in_time(pipe, patience))
+            return true;
+        if (!is_runnable(child))
+            break;
+    }
+    return closes_in_time(pipe, MILLISECOND);
+}
+
 /* The lock must be held. */
 static bool ask_in_child(int root, const char *path, uint64_t patience)
 {
@@ -135,7 +158,7 @@ static bool ask_in_child(int root, const char *path, uint64_t patience)
     struct question question = {root, path, ends[1]};
     struct child child = start_child(&question);
     close(ends[1]);
-    bool answers = closes_in_time(ends[0], patience);
+    bool answers = exits_in_time(child.pid, ends[0], patience);
     close(ends[0]);
     if (child.pid < 0) {
         free(child.stack);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -24,8 +25,12 @@ bool area_file_answers(uint32_t tid, const struct memory_area *area)
 {
     if (!area->inode || !device_may_be_remote(area->device))
         return true;
-    char path[80];
-    snprintf(path, sizeof(path), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, area->start, area->end);
+    /* map_files also leads into a mount that has been detached, but only root may use it. */
+    char path[PATH_MAX];
+    if (geteuid() == 0)
+        snprintf(path, sizeof(path), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, area->start, area->end);
+    else
+        snprintf(path, sizeof(path), "/proc/%u/root%s", tid, area->path);
     return file_system_answers(area->device, -1, path);
 }
 

@@ -297,3 +297,23 @@ TEST(a_process_with_a_live_helper_waits_for_another_only_with_a_reason)
     }
     stalls_free(&watched.stalls);
 }
+
+TEST(a_gil_that_never_changes_hands_is_news_after_the_timeout)
+{
+    struct watched watched;
+    watch(&watched, running(MAIN));
+    watched.process.gil = (struct gil_sample){.address = STACK, .switches = 1, .holder = MAIN};
+    assert_int_equal(first_report(&watched, false), 1 + ROUNDS_IN_TIMEOUT);
+    assert_true(stalls_may_starve_of_gil(&watched.stalls, &watched.rules));
+
+    watched.process.gil.switches++;
+    assert_int_equal(next_round(&watched), SNAPSHOT_NOT_NEEDED);
+    assert_false(stalls_may_starve_of_gil(&watched.stalls, &watched.rules));
+
+    /* The holder gets no processor, or spends its time in our probes. */
+    for (int round = 0; round < 3 * ROUNDS_IN_TIMEOUT; round++) {
+        watched.process.gil.excused += INTERVAL;
+        assert_int_equal(next_round(&watched), SNAPSHOT_NOT_NEEDED);
+    }
+    stalls_free(&watched.stalls);
+}

@@ -8,6 +8,8 @@
 #include "target/sharers.h"
 
 #define MAX_LINKS 256
+/* A parent, and the parent of a fork server, with room for a wrapper. */
+#define MAX_GENERATIONS 3
 #define STANDARD_STREAMS 3
 #define NO_DESCRIPTOR UINT64_MAX
 
@@ -101,6 +103,17 @@ static uint64_t read_open_flags(uint32_t pid, uint64_t descriptor)
     return descriptor_info_number(pid, descriptor, "\nflags:", octal);
 }
 
+static bool is_ancestor(uint32_t ancestor, uint32_t pid)
+{
+    struct process_status status;
+    for (int i = 0; i < MAX_GENERATIONS && process_read_status(pid, &status); i++) {
+        if (status.parent == ancestor)
+            return true;
+        pid = status.parent;
+    }
+    return false;
+}
+
 /* Guesses whether a process has the far end only because nobody closed it after a fork. */
 static bool seems_inherited(const struct waiter *waiter, struct holder far_end, const holder_vec *near_ends)
 {
@@ -110,10 +123,8 @@ static bool seems_inherited(const struct waiter *waiter, struct holder far_end, 
     /* A standard stream has been set up on purpose. */
     if (far_end.descriptor < STANDARD_STREAMS)
         return false;
-    /* A parent inherits nothing from its child. */
-    bool is_waiters_parent =
-        is_among(holders_children(waiter->holders, far_end.pid), own_pid(waiter), NO_DESCRIPTOR);
-    if (is_waiters_parent)
+    /* A process inherits nothing from its descendants. */
+    if (is_ancestor(far_end.pid, own_pid(waiter)))
         return false;
     /* A child that is meant to use one end closes the other, and talks to its own parent. */
     bool has_both_ends = is_among(near_ends, far_end.pid, far_end.descriptor);

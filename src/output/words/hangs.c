@@ -242,16 +242,19 @@ void word_thread_deadlock(const struct wording *wording)
 
 void word_destroyed_condition(const struct wording *wording)
 {
-    uint32_t waiters = first_waiter(wording)->links;
-    add_message(wording, "%s destroys a condition variable on which ", place_of_first_waiter(wording));
-    if (waiters > 1)
-        add_message(wording, "%u threads still wait, and that waits for them for good", waiters);
+    const struct thread_view *destroyer = first_waiter(wording);
+    bool is_at_exit = stack_find_role(wording->catalog, destroyer->stack, FRAME_EXIT) != 0;
+    add_message(wording, "%s hangs%s, because it destroys a condition variable on which ",
+                place_of_first_waiter(wording), is_at_exit ? " at exit" : "");
+    if (destroyer->links > 1)
+        add_message(wording, "%u threads still wait", destroyer->links);
     else
-        add_message(wording, "a thread still waits, and that waits for it for good");
+        add_message(wording, "a thread still waits");
     add_hint(wording,
-             "Tell the waiting threads to stop, wake them and join them before the condition is destroyed. "
-             "exit() destroys static objects while detached threads still run, so allocate such an "
-             "object with new and never delete it.");
+             "Tell the waiting threads to stop, wake them and join them before the condition is destroyed.");
+    if (is_at_exit)
+        add_hint(wording, " If they are meant to run until the process ends, make the object with new and "
+                          "never delete it.");
     set_title(wording, STACK_MAIN, "Waiting");
     add_chain_of_threads(wording);
 }
@@ -299,12 +302,12 @@ static void word_wait_for_own_process(const struct wording *wording)
              "file only once.");
 }
 
-static bool are_all_waits_for_shared_locks(const struct wording *wording)
+static size_t count_waits_for_shared_locks(const struct wording *wording)
 {
+    size_t count = 0;
     vec_each(thread, &wording->finding->blocked)
-        if (thread->wait != WAIT_SHARED_LOCK)
-            return false;
-    return true;
+        count += thread->wait == WAIT_SHARED_LOCK;
+    return count;
 }
 
 static void word_shared_lock_cycle(const struct wording *wording)
@@ -317,9 +320,6 @@ static void word_shared_lock_cycle(const struct wording *wording)
         add_message(wording, "%zu %s wait for each other's multiprocessing locks, one of them in %s", count,
                     wording->finding->facts.process_cycle.has_only_main_threads ? "processes" : "threads",
                     place);
-    if (!is_proven(wording))
-        add_message(wording,
-                    "; this is no proof, because any process may release a lock that acquire() has taken");
     add_hint(wording, "Take locks in one order in every process. Only an RLock may be taken twice.");
 }
 
@@ -340,18 +340,19 @@ void word_process_cycle(const struct wording *wording)
 {
     const struct process_cycle_facts *facts = &wording->finding->facts.process_cycle;
     set_title(wording, STACK_MAIN, "Waiting");
-    if (are_all_waits_for_shared_locks(wording)) {
+    size_t shared_locks = count_waits_for_shared_locks(wording);
+    if (shared_locks == wording->finding->blocked.count)
         word_shared_lock_cycle(wording);
-        add_chain_of_processes(wording);
-        return;
-    }
-    if (facts->inheriting_pid)
+    else if (facts->inheriting_pid)
         word_inherited_descriptor(wording, facts->inheriting_pid);
     else if (wording->finding->blocked.count == 1)
         word_wait_for_own_process(wording);
     else
         word_mutual_wait(wording, facts);
-    if (facts->may_have_hidden_waker)
+    if (facts->may_have_hidden_waker && shared_locks)
+        add_message(wording,
+                    "; this is no proof, because any process may release a lock that acquire() has taken");
+    else if (facts->may_have_hidden_waker)
         add_message(wording, "; this is no proof, because another container, or a descriptor that is still "
                              "in a message, could end the wait");
     else if (!is_proven(wording))
