@@ -125,18 +125,15 @@ static const struct function_names *names_of_function(struct holder_search *sear
     if (entry->pointer)
         return entry->pointer;
     struct function_names *function = entry->pointer = must_alloc(sizeof(*function));
-    u64_vec names = python_members(search->reader, python_code_names(search->reader, frame->decoded.code));
-    bool acquires = false, releases = false;
-    vec_each(name, &names) {
-        acquires = acquires || python_string_equals(search->reader, *name, "acquire");
-        releases = releases || python_string_equals(search->reader, *name, "release");
-    }
-    if (acquires && releases && !stands_in_locks(search, frame, NULL)) {
-        vec_each(name, &names)
-            map_put(&function->names, *name)->value = true;
-        add_named_values(search->reader, frame->decoded.globals, &function->names, &function->globals);
-    }
+    uint64_t code = frame->decoded.code;
+    if (stands_in_locks(search, frame, NULL) || !python_code_mentions(search->reader, code, "acquire") ||
+        !python_code_mentions(search->reader, code, "release"))
+        return function;
+    u64_vec names = python_members(search->reader, python_code_names(search->reader, code));
+    vec_each(name, &names)
+        map_put(&function->names, *name)->value = true;
     vec_free(&names);
+    add_named_values(search->reader, frame->decoded.globals, &function->names, &function->globals);
     return function;
 }
 

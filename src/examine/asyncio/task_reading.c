@@ -111,6 +111,11 @@ static void read_task(struct task_reading *reading, uint64_t address, const stru
 {
     struct python_reader *reader = &reading->reader;
     struct task_fields fields = task_fields_of(reader, address);
+    /* It has ended and been freed since it was found. */
+    if (!python_object_type(reader, fields.coroutine)) {
+        reading->is_complete = false;
+        return;
+    }
     const struct python_thread *thread = map_get_pointer(threads, fields.loop);
     /* A forked child has a copy of each of its parent's tasks, and never runs those. */
     if (!thread && reading->process->fork.is_forked)

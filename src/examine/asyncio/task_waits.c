@@ -318,12 +318,23 @@ static void mark_tasks_of_timers(struct task_reading *reading, u32_vec *timed)
     }
 }
 
+/* wait() never cancels the tasks that it waits for, though the function that has called it may. */
+static bool cancels_what_it_awaits(struct task_reading *reading, const struct task_view *task)
+{
+    uint32_t innermost = reading_frame_id(reading, reading_frame(reading, task, 0));
+    if (!python_frame_is(reading_catalog(reading), innermost, "/asyncio/tasks.py", "_wait"))
+        return true;
+    const struct python_frame *caller_of_wait = reading_frame(reading, task, 2);
+    return caller_of_wait && python_code_mentions(&reading->reader, caller_of_wait->decoded.code, "cancel");
+}
+
 /* `done` has the awaited objects whose tasks are marked already. */
 static void mark_tasks_cancelled_with(struct task_reading *reading, const struct task_view *task,
                                       u32_vec *timed, struct map *done)
 {
     const struct awaited_object *object = task_list_awaited(&reading->list, task);
-    if (task->wait == TASK_WAIT_TASK && !map_get(done, task->awaited)) {
+    if (task->wait == TASK_WAIT_TASK && !map_get(done, task->awaited) &&
+        cancels_what_it_awaits(reading, task)) {
         map_put(done, task->awaited)->value = true;
         vec_each(address, &object->tasks)
             mark_as_timed(reading, *address, timed);

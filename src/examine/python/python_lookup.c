@@ -119,6 +119,16 @@ uint64_t python_code_names(struct python_reader *reader, uint64_t code)
     return python_field(reader, code, reader->minor < 11 ? OLD_CODE_NAMES : CODE_NAMES);
 }
 
+bool python_code_mentions(struct python_reader *reader, uint64_t code, const char *name)
+{
+    u64_vec names = python_members(reader, python_code_names(reader, code));
+    bool is_found = false;
+    vec_each(each, &names)
+        is_found = is_found || python_string_equals(reader, *each, name);
+    vec_free(&names);
+    return is_found;
+}
+
 bool python_code_is(struct python_reader *reader, uint64_t code, const char *file, const char *name)
 {
     if (!has_name(reader, code, name))

@@ -30,5 +30,6 @@ uint64_t python_method_self(struct python_reader *reader, uint64_t method);
 bool python_function_is(struct python_reader *reader, uint64_t function, const char *name);
 /* Returns the tuple of the globals and attributes that a code object mentions. */
 uint64_t python_code_names(struct python_reader *reader, uint64_t code);
+bool python_code_mentions(struct python_reader *reader, uint64_t code, const char *name);
 /* Whether a code object is that of a function of this name, in a file whose path ends with `file`. */
 bool python_code_is(struct python_reader *reader, uint64_t code, const char *file, const char *name);
