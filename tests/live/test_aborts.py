@@ -15,6 +15,7 @@ NEGATIVE = "rows must not be negative"
 WAYS = {
     "uncaught": ("uncaught-exception", "check_rows", "std::out_of_range", NEGATIVE),
     "own_type": ("uncaught-exception", "own_type", "ParseError", "bad token in line 12"),
+    "literal": ("uncaught-exception", "literal", "char const*", "no rows"),
     "integer": ("uncaught-exception", "integer", "int", None),
     "on_thread": ("uncaught-exception", "check_rows", "std::out_of_range", NEGATIVE),
     "in_noexcept": ("exception-leaves-noexcept", "check_rows", "std::out_of_range", NEGATIVE),
@@ -55,7 +56,7 @@ def check_way(way, finding, has_history=False, can_call=True):
 
 def check_all_ways(findings, output, ways=WAYS, **abilities):
     way_of = {int(pid): way for way, pid in (line.split() for line in output.splitlines()[1:])}
-    assert {"survives", "killed"} <= set(way_of.values())
+    assert {"survives", "killed", "launcher"} <= set(way_of.values())
     assert sorted(way_of[finding["pid"]] for finding in findings) == sorted(ways)
     for finding in findings:
         assert finding["count"] == 1
@@ -101,7 +102,7 @@ import ctypes, faulthandler, sys
 def fault():
     ctypes.string_at(8)
 def fatal():
-    ctypes.pythonapi.PyEval_SaveThread()
+    ctypes.CDLL(None).PyEval_SaveThread()
 def assertion():
     ctypes.CDLL(None)["__assert_fail"](b"size > 0", b"table.c", 7, b"resize")
 def step(way):
@@ -157,7 +158,7 @@ def test_rust_python_and_openmp(lab):
     if shutil.which("rustc"):
         subprocess.run(["rustc", "-g", "-Cpanic=abort", TESTS / "programs/panics.rs"], cwd=lab.directory, check=True)
         commands += ["./panics", "./panics plainly"]
-    openmp, python, *panics = lab.trace("run", ["sh", "-c", "; ".join(commands)], ["--light"]).findings
+    openmp, python, *panics = lab.trace("run", ["sh", "-c", "; ".join(commands)], ["--light"], {"RUST_BACKTRACE": "0"}).findings
 
     assert openmp["abort_cause"] == "second-openmp" and openmp["origin"]["function"] == "second"
     assert "libomp-2.so (needed by libsecond.so), beside libomp.so.5 (needed by libfirst.so)" in openmp["message"]

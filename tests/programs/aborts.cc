@@ -57,6 +57,11 @@ STEP static void own_type()
     throw ParseError();
 }
 
+STEP static void literal()
+{
+    throw "no rows";
+}
+
 STEP static void integer()
 {
     throw 7;
@@ -217,6 +222,17 @@ STEP static void killed()
         pause();
 }
 
+/* As `timeout` does, it dies of the signal that has ended its child. */
+STEP static void launcher()
+{
+    pid_t child = fork();
+    while (child == 0)
+        pause();
+    kill(child, SIGABRT);
+    waitpid(child, nullptr, 0);
+    raise(SIGABRT);
+}
+
 #define WAY(name) {#name, name}
 
 static const struct {
@@ -226,7 +242,7 @@ static const struct {
             WAY(in_noexcept),     WAY(rethrown),      WAY(joinable),  WAY(pure_virtual),
             WAY(empty_rethrow),   WAY(terminates),    WAY(assertion), WAY(fortify),
             WAY(stack_check),     WAY(plain),         WAY(raises),    WAY(handler_raises),
-            WAY(handler_returns), WAY(handler_exits), WAY(survives),  WAY(killed)};
+            WAY(handler_returns), WAY(handler_exits), WAY(survives),  WAY(killed), WAY(launcher), WAY(literal)};
 
 int main(int, char **argv)
 {

@@ -113,6 +113,11 @@ static enum sign sign_of(const char *function)
     return SIGNS;
 }
 
+static bool is_openmp_library(uint32_t module_flags)
+{
+    return module_flags & (MODULE_GNU_OPENMP | MODULE_LLVM_OPENMP) && !(module_flags & MODULE_PROGRAM);
+}
+
 /* These are called in a correct program too, and are signs only if they have called std::terminate(). */
 static bool needs_terminate(enum sign sign)
 {
@@ -154,7 +159,7 @@ static void read_stack(struct reading *reading, uint32_t whole_stack)
             continue;
         index++;
         uint32_t flags = stack_module_flags(catalog, at);
-        if (flags & (MODULE_GNU_OPENMP | MODULE_LLVM_OPENMP) && !(flags & MODULE_PROGRAM))
+        if (is_openmp_library(flags))
             reading->is_in_parallel_region = true;
         if (!read_frame(reading, at, index < frames->count ? &frames->items[index] : NULL))
             continue;
@@ -402,6 +407,15 @@ static uint32_t cut_at_signal_frame(struct catalog *catalog, uint32_t stack)
     return stack;
 }
 
+/* A copy that lies beside the user's library must not pass for the user's code. */
+static uint32_t skip_openmp(const struct catalog *catalog, uint32_t whole_stack)
+{
+    uint32_t stack = stack_skip_runtime(catalog, whole_stack);
+    while (stack && is_openmp_library(stack_module_flags(catalog, stack)))
+        stack = stack_caller(catalog, stack);
+    return stack ? stack : whole_stack;
+}
+
 /* A core file may show a thread that has only received the signal. And a handler that raises it only passes
  * on what somebody else has sent. */
 static bool is_sender(const struct reading *reading)
@@ -428,6 +442,8 @@ void abort_add_cause(struct examined_process *process, const struct abort_scene 
     /* A launcher such as `timeout` dies of the same signal as its child, so that its own parent sees that. */
     if (cause == ABORT_RAISED && (has_child_aborted || !is_sender(&reading)))
         return;
+    if (cause == ABORT_SECOND_OPENMP || cause == ABORT_OPENMP_ERROR)
+        reading.stack = skip_openmp(catalog, reading.stack);
     size_t first_added = --events->count;
     struct event abort = {
         .type = EVENT_ABORT,

@@ -118,13 +118,15 @@ static char *call_what(const struct search *search, uint64_t exception)
     return must_copy(text_trim(text));
 }
 
-/* The standard exceptions, and most others, keep a pointer to their text in an early member. */
-static char *guess_text(const struct search *search, uint64_t object, const char *mangled_type)
+/* A `const char *` and libstdc++'s std::string both start with a pointer to their text. */
+static bool is_string_type(const char *mangled)
 {
-    bool is_string =
-        text_matches(mangled_type, "^PKc$") || text_matches(mangled_type, "^NSt*12basic_stringIc");
-    if (is_string)
-        return abort_text_at(search->image, search->memory, target_word(search->memory, object));
+    return strcmp(mangled, "PKc") == 0 || text_starts_with(mangled, "NSt7__cxx1112basic_stringIc");
+}
+
+/* The standard exceptions, and most others, keep a pointer to their text in an early member. */
+static char *guess_text(const struct search *search, uint64_t object)
+{
     /* Behind a small object lies other memory, so only a class with virtual functions is searched, and only
      * as far as its members look like pointers. */
     if (!image_module_at(search->image, target_word(search->memory, object)))
@@ -170,8 +172,10 @@ static bool read_exception(const struct search *search, uint64_t header, struct 
     uint64_t standard_base = search->replica ? find_standard_base(search, object) : 0;
     if (standard_base)
         found->text = call_what(search, standard_base);
-    if (!found->text) {
-        found->text = guess_text(search, object.address, found->mangled_type);
+    if (is_string_type(found->mangled_type)) {
+        found->text = abort_text_at(search->image, search->memory, target_word(search->memory, object.address));
+    } else if (!found->text) {
+        found->text = guess_text(search, object.address);
         found->is_text_guessed = found->text != NULL;
     }
     return true;
