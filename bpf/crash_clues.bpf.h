@@ -43,7 +43,7 @@ static __always_inline __u64 clue_word(__u64 address)
 __noinline int send_clue_chunk(__u64 ids, __u64 address)
 {
     /* The crash's own record must still fit. */
-    bool has_room = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < ring_size / 2;
+    bool has_room = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < ring_size / 4 * 3;
     struct copy_record *copy = has_room ? bpf_ringbuf_reserve(&ring, sizeof(*copy), 0) : NULL;
     if (!copy)
         return 0;
@@ -181,7 +181,7 @@ __noinline int send_python_clues(__u64 ids, __u64 thread_pointer)
 
 /* Aborts. */
 
-/* Returns whether an exception has its unwind header there. */
+/* Returns whether a live exception has its unwind header there. */
 __noinline int send_exception_clue(__u64 ids, __u64 header)
 {
     __u64 class = clue_word(header);
@@ -191,6 +191,8 @@ __noinline int send_exception_clue(__u64 ids, __u64 header)
         send_clue(ids, header - HW_EXCEPTION_BLOCK_BEFORE, HW_EXCEPTION_BLOCK_BEFORE + HW_WORD);
         header = clue_word(header - hw_primary_before(class)) - HW_EXCEPTION_OBJECT_AT;
     }
+    if (!hw_is_live_count(clue_word(header - hw_references_before(clue_word(header)))))
+        return 0;
     __u64 object = header + HW_EXCEPTION_OBJECT_AT;
     send_clue(ids, header - HW_EXCEPTION_BLOCK_BEFORE,
               HW_EXCEPTION_BLOCK_BEFORE + HW_EXCEPTION_OBJECT_AT + HW_EXCEPTION_MEMBERS * HW_WORD);
@@ -201,33 +203,56 @@ __noinline int send_exception_clue(__u64 ids, __u64 header)
     return 1;
 }
 
+/* `word` may point at the unwind header, or at either runtime's own. */
+__noinline int send_exception_near(__u64 ids, __u64 word)
+{
+    if (word % HW_WORD)
+        return 0;
+    return send_exception_clue(ids, word) || send_exception_clue(ids, word + HW_GNU_HEADER_BEFORE) ||
+           send_exception_clue(ids, word + HW_LLVM_HEADER_BEFORE);
+}
+
+/* Userspace searches in the same order, and takes the first too. */
+__noinline int send_first_exception(__u64 ids, __u64 registers, __u64 sp)
+{
+#pragma nounroll
+    for (__u64 i = 0; i < ARCH_GENERAL_REGISTERS; i++)
+        if (send_exception_near(ids, kernel_word(registers + i * HW_WORD)))
+            return 0;
+#pragma nounroll
+    for (__u64 i = 0; i < HW_ABORT_STACK_WORDS; i++) {
+        /* The test in clue_word() would give the verifier another path in each round. */
+        __u64 word;
+        hw_read_memory(&word, sizeof(word), sp + i * HW_WORD);
+        if (send_exception_near(ids, word))
+            return 0;
+    }
+    return 0;
+}
+
 /* `word` is from a register or the stack, and `next` follows it there. */
-__noinline int send_clues_of_word(__u64 ids, __u64 word, __u64 next)
+__noinline int send_text_at_word(__u64 ids, __u64 word, __u64 next)
 {
     /* Rust has a string as a pointer and a length. */
     if (next && next <= CLUE_TEXT_SIZE)
         send_clue(ids, word, next);
-    if (word % HW_WORD)
-        return 0;
     /* glibc's message has a mapping of its own, which starts with its size. */
     __u32 size = word % HW_PAGE ? 0 : clue_word(word);
     if (size && size % HW_PAGE == 0 && size <= LARGEST_MESSAGE_MAPPING)
         send_clue(ids, word, CLUE_TEXT_SIZE);
-    if (!send_exception_clue(ids, word) && !send_exception_clue(ids, word + HW_GNU_HEADER_BEFORE))
-        send_exception_clue(ids, word + HW_LLVM_HEADER_BEFORE);
     return 0;
 }
 
-__noinline int send_abort_clues(__u64 ids, __u64 registers, __u64 sp)
+__noinline int send_abort_texts(__u64 ids, __u64 registers, __u64 sp)
 {
 #pragma nounroll
     for (__u64 i = 0; i < ARCH_GENERAL_REGISTERS; i++)
-        send_clues_of_word(ids, kernel_word(registers + i * HW_WORD), 0);
+        send_text_at_word(ids, kernel_word(registers + i * HW_WORD), 0);
 #pragma nounroll
     for (__u64 i = 0; i < HW_ABORT_STACK_WORDS; i++) {
         __u64 words[2];
         hw_read_memory(words, sizeof(words), sp + i * HW_WORD);
-        send_clues_of_word(ids, words[0], words[1]);
+        send_text_at_word(ids, words[0], words[1]);
     }
     return 0;
 }
@@ -243,6 +268,8 @@ static __always_inline void send_crash_clues(const struct hw_record *crash, bool
         return;
     if (!knows_python)
         send_python_clues(ids, arch_thread_pointer(task));
-    if (crash->crash.signal == SIGABRT)
-        send_abort_clues(ids, number_of(registers), arch_sp(registers));
+    if (crash->crash.signal == SIGABRT) {
+        send_first_exception(ids, number_of(registers), arch_sp(registers));
+        send_abort_texts(ids, number_of(registers), arch_sp(registers));
+    }
 }

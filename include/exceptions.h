@@ -20,6 +20,10 @@
 /* Where a dependent exception has the address of the object. */
 #define HW_GNU_PRIMARY_BEFORE 80
 #define HW_LLVM_PRIMARY_BEFORE 88
+/* Where an exception that is not dependent has its count of references, in 32 bits. */
+#define HW_GNU_REFERENCES_BEFORE 96
+#define HW_LLVM_REFERENCES_BEFORE 88
+#define HW_MOST_REFERENCES 4096
 /* Both allocate this much before the unwind header. */
 #define HW_EXCEPTION_BLOCK_BEFORE 96
 
@@ -38,4 +42,16 @@ static inline __attribute__((always_inline)) __u64 hw_primary_before(__u64 depen
 {
     int is_gnu = dependent_class == (HW_GNU_EXCEPTION | HW_DEPENDENT_EXCEPTION);
     return is_gnu ? HW_GNU_PRIMARY_BEFORE : HW_LLVM_PRIMARY_BEFORE;
+}
+
+static inline __attribute__((always_inline)) __u64 hw_references_before(__u64 class)
+{
+    return class == HW_GNU_EXCEPTION ? HW_GNU_REFERENCES_BEFORE : HW_LLVM_REFERENCES_BEFORE;
+}
+
+/* An exception that has been handled and freed is mostly still intact. But its count of references is 0 then,
+ * or the allocator has put a link in that place. */
+static inline __attribute__((always_inline)) int hw_is_live_count(__u32 references)
+{
+    return references > 0 && references <= HW_MOST_REFERENCES;
 }

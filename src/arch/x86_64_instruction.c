@@ -277,6 +277,15 @@ static bool clears_pointer_flags(const cs_insn *raw)
     return raw->id == X86_INS_AND && mask->type == X86_OP_IMM && (mask->imm | flag_bits) == -1;
 }
 
+/* A program that is not position-independent gets the address of a constant by `mov $address, %esi`. */
+static bool loads_fixed_address(const cs_insn *raw)
+{
+    const int64_t lowest_address = 65536;
+    if (raw->id != X86_INS_MOV || first_operand(raw)->type != X86_OP_REG)
+        return false;
+    return second_operand(raw)->type == X86_OP_IMM && second_operand(raw)->imm >= lowest_address;
+}
+
 static struct pointer_use classify_pointers(const cs_insn *raw, const struct instruction *decoded)
 {
     struct pointer_use use = {.written = decoded->written,
@@ -293,6 +302,11 @@ static struct pointer_use classify_pointers(const cs_insn *raw, const struct ins
     }
     if (adds_constant)
         use.displacement = second_operand(raw)->imm;
+    if (loads_fixed_address(raw)) {
+        use.base = HW_NO_REGISTER;
+        use.displacement = second_operand(raw)->imm;
+        use.result = whole_register(first_operand(raw)->reg);
+    }
 
     /* A long NOP has a memory operand, but does not touch it. */
     const cs_x86_op *in_memory = memory_operand(raw);

@@ -242,7 +242,8 @@ static const struct {
             WAY(in_noexcept),     WAY(rethrown),      WAY(joinable),  WAY(pure_virtual),
             WAY(empty_rethrow),   WAY(terminates),    WAY(assertion), WAY(fortify),
             WAY(stack_check),     WAY(plain),         WAY(raises),    WAY(handler_raises),
-            WAY(handler_returns), WAY(handler_exits), WAY(survives),  WAY(killed), WAY(launcher), WAY(literal)};
+            WAY(handler_returns), WAY(handler_exits), WAY(survives),  WAY(killed),
+            WAY(launcher),        WAY(literal)};
 
 int main(int, char **argv)
 {

@@ -24,11 +24,6 @@
 /* In std::exception's virtual table, what() follows the two destructors. */
 #define WHAT_AT (2 * WORD_SIZE)
 
-/* Where the block of an exception has its count of references. */
-#define GNU_REFERENCES_AT 0
-#define LLVM_REFERENCES_AT 8
-#define MOST_REFERENCES 4096
-
 struct search {
     struct image *image;
     struct target *memory;
@@ -142,15 +137,10 @@ static char *guess_text(const struct search *search, uint64_t object)
     return NULL;
 }
 
-/* An exception that has been handled and freed is mostly still intact. But its count of references is 0 then,
- * or the allocator has put a link in that place. */
 static bool is_alive(const struct search *search, uint64_t header)
 {
-    bool is_gnu = target_word(search->memory, header) == HW_GNU_EXCEPTION;
-    uint64_t block = header - HW_EXCEPTION_BLOCK_BEFORE;
-    uint32_t references =
-        target_u32(search->memory, block + (is_gnu ? GNU_REFERENCES_AT : LLVM_REFERENCES_AT));
-    return references > 0 && references <= MOST_REFERENCES;
+    uint64_t count_at = header - hw_references_before(target_word(search->memory, header));
+    return hw_is_live_count(target_u32(search->memory, count_at));
 }
 
 /* Returns false unless an exception whose type can be read has its unwind header there. */
@@ -173,7 +163,8 @@ static bool read_exception(const struct search *search, uint64_t header, struct 
     if (standard_base)
         found->text = call_what(search, standard_base);
     if (is_string_type(found->mangled_type)) {
-        found->text = abort_text_at(search->image, search->memory, target_word(search->memory, object.address));
+        found->text =
+            abort_text_at(search->image, search->memory, target_word(search->memory, object.address));
     } else if (!found->text) {
         found->text = guess_text(search, object.address);
         found->is_text_guessed = found->text != NULL;

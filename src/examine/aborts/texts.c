@@ -55,7 +55,7 @@ static uint64_t constant_of_step(const struct pointer_use *step, const uint64_t 
 {
     if (step->width || step->index != HW_NO_REGISTER)
         return 0;
-    if (step->base == processor->ip)
+    if (step->base == processor->ip || step->base == HW_NO_REGISTER)
         return (uint64_t)step->displacement;
     if (step->base < HW_REGISTERS && values[step->base])
         return values[step->base] + (uint64_t)step->displacement;
