@@ -7,6 +7,7 @@
 #include "output/words/blind_spot_words.h"
 #include "output/words/finding_words.h"
 #include "output/words/related_words.h"
+#include "output/words/task_words.h"
 
 #define FRAMES_KEPT 100
 
@@ -97,6 +98,11 @@ static void add_stacks(const struct sarif *sarif, json_object *result, const str
     vec_each(thread, &finding->related) {
         char *title = related_thread_title(thread);
         append_stack(sarif, stacks, thread->stack, title);
+        free(title);
+    }
+    vec_each(task, &finding->blocked_tasks.tasks) {
+        char *title = must_format("Task \"%s\" waits", task_name(sarif->catalog, task));
+        append_stack(sarif, stacks, task->stack, title);
         free(title);
     }
     vec_each(thread, &finding->blocked) {

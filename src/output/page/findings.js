@@ -34,17 +34,22 @@ function lifeView(finding) {
       label(x(index), 16, names[step.key]), label(x(index), 58, `${step.time.toFixed(4)} s, thread ${step.tid}`)]));
 }
 
+// An entry of `blocked` is a thread or an asyncio task.
+const waiterName = (waiter) => (waiter.task ? `task ${waiter.name}` : `thread ${waiter.tid}`);
+
 // Threads stand in a row. Arrows to the right run above it, and those to the left below.
 function waitGraph(threads) {
-  const isKnown = (thread) => thread.owner && !thread.owner_gone && threads.some((other) => other.tid === thread.owner);
+  const isOwner = (thread, other) => (thread.task ? thread.waits_on?.includes(other.name) : !thread.owner_gone && other.tid === thread.owner);
+  const ownerIndex = (thread) => threads.findIndex((other) => isOwner(thread, other));
+  const isKnown = (thread) => ownerIndex(thread) >= 0;
   const outsider = (thread) => (thread.owner ? `thread ${thread.owner} (${thread.owner_gone ? "gone" : "elsewhere"})` : "unknown");
-  const names = [...threads.map((thread) => `thread ${thread.tid}`), ...new Set(threads.filter((thread) => !isKnown(thread)).map(outsider))];
+  const names = [...threads.map(waiterName), ...new Set(threads.filter((thread) => !isKnown(thread)).map(outsider))];
   const pitch = WIDTH / names.length, half = Math.min(80, pitch * 0.45), x = (index) => pitch * (index + 0.5);
   const edges = threads.flatMap((thread, from) => {
-    const to = names.indexOf(isKnown(thread) ? `thread ${thread.owner}` : outsider(thread));
+    const to = isKnown(thread) ? ownerIndex(thread) : names.indexOf(outsider(thread));
     const side = to >= from ? -1 : 1, y = 90 + 16 * side, bend = y + side * (30 + 8 * Math.min(Math.abs(to - from), 5));
     const start = x(from) + 15, end = x(to) - 15;
-    return [svg("path", { class: thread.owner ? "edge" : "edge unknown", d: `M${start},${y} C${start},${bend} ${end},${bend} ${end},${y}` }),
+    return [svg("path", { class: thread.owner || isKnown(thread) ? "edge" : "edge unknown", d: `M${start},${y} C${start},${bend} ${end},${bend} ${end},${y}` }),
             label((start + end) / 2, y + (bend - y) * 0.75 + (side > 0 ? 14 : -5), thread.waits_for)];
   });
   const arrow = svg("marker", { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, orient: "auto" },
@@ -72,6 +77,6 @@ function findingView(finding) {
     finding.device && deviceLinesView(`On ${finding.device} at that moment:`, finding.lines),
     steps.map((step, index) => stackView(`${step.title} here`, finding[step.key], index === 0)),
     (finding.related ?? []).map((thread) => stackView(`${thread.message} here`, thread.stack, false)),
-    finding.blocked.map((thread, index) => stackView(`Thread ${thread.tid} stands here`, thread.stack, !steps.length && !index)),
+    finding.blocked.map((thread, index) => stackView(`${thread.task ? `Task ${thread.name}` : `Thread ${thread.tid}`} stands here`, thread.stack, !steps.length && !index)),
     html("p", { class: "hint" }, finding.hint));
 }

@@ -158,6 +158,11 @@ static json_object *finding_for_page(struct catalog *catalog, const struct findi
         json_object *thread = json_object_array_get_idx(related, i);
         mark_own_frames(json_object_object_get(thread, "stack"), catalog, finding->related.items[i].stack);
     }
+    for (size_t i = 0; i < finding->blocked_tasks.tasks.count; i++) {
+        json_object *task = json_object_array_get_idx(blocked, finding->blocked.count + i);
+        mark_own_frames(json_object_object_get(task, "stack"), catalog,
+                        finding->blocked_tasks.tasks.items[i].stack);
+    }
     add_own_line(record, catalog, finding);
     return record;
 }
