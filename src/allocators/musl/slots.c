@@ -3,6 +3,7 @@
 #include "allocators/common/size_classes.h"
 #include "allocators/spare.h"
 #include "examine/heap/blame.h"
+#include "examine/heap/byte_runs.h"
 #include "examine/heap/vouching.h"
 
 #define UNIT 16
@@ -43,17 +44,23 @@ static bool is_end_marker_damaged(const struct heap_exam *exam, struct located_b
            marker != 0;
 }
 
+/* Where the block's header says that its group starts. */
+static uint64_t find_group(const struct heap_exam *exam, uint64_t address)
+{
+    struct slot_header header = read_header(exam, address);
+    uint64_t offset = header.offset;
+    if (header.has_long_offset)
+        offset = target_u32(exam->memory, address - SLOT_HEADER_SIZE - sizeof(uint32_t));
+    return address - UNIT * offset - GROUP_TO_FIRST_SLOT;
+}
+
 /* A sound header leads to a group whose record points back at it. With only the bytes that BPF copied, that
  * cannot be followed, and the header passes. */
 static bool is_header_damaged(const struct heap_exam *exam, uint64_t address)
 {
     if (!exam->memory->is_whole)
         return false;
-    struct slot_header header = read_header(exam, address);
-    uint64_t offset = header.offset;
-    if (header.has_long_offset)
-        offset = target_u32(exam->memory, address - SLOT_HEADER_SIZE - sizeof(uint32_t));
-    uint64_t group = address - UNIT * offset - GROUP_TO_FIRST_SLOT;
+    uint64_t group = find_group(exam, address);
     uint64_t record = target_word(exam->memory, group);
     return target_word(exam->memory, record + RECORD_TO_GROUP_POINTER) != group;
 }
@@ -100,6 +107,24 @@ static bool check_end_marker(struct heap_exam *exam, struct located_block found)
     return true;
 }
 
+/* A write to the start of a group makes the headers of all its slots look damaged. It lies before the first
+ * slot, so this returns that one's block in place of a later one. */
+static uint64_t prefer_first_of_group(const struct heap_exam *exam, uint64_t address)
+{
+    uint64_t first = find_group(exam, address) + GROUP_TO_FIRST_SLOT;
+    const struct block *block = ledger_find(exam->ledger, first);
+    return block && !block->is_freed && is_header_damaged(exam, first) ? first : address;
+}
+
+/* Whether the bytes in the header have come all the way from the lower block's end, and that is further than
+ * an underflow reaches. Small numbers can do so and leave a zero in the end marker. */
+static bool comes_from_afar(const struct heap_exam *exam, struct located_block lower, uint64_t header)
+{
+    uint64_t end = lower.address + lower.block->size;
+    return end + UNDERFLOW_REACH < header + SLOT_HEADER_SIZE &&
+           byte_run_through(exam->memory, header, HW_PAGE).start <= end;
+}
+
 static bool find_damage_around(struct heap_exam *exam, uint64_t address, const struct block *block)
 {
     /* A free that has come far enough overwrites the header itself. */
@@ -109,6 +134,11 @@ static bool find_damage_around(struct heap_exam *exam, uint64_t address, const s
     if (!are_headers_in_use(exam, address))
         return false;
 
+    /* An overflow of the block below the group destroys its start too. */
+    struct located_block below_group = find_lower_neighbour(exam, find_group(exam, address));
+    if (below_group.block && !is_header_damaged(exam, below_group.address) && check_end_marker(exam, below_group))
+        return true;
+    address = prefer_first_of_group(exam, address);
     /* An overflow may run over several blocks. It began in the highest one whose own header is sound. */
     struct located_block lower = find_lower_neighbour(exam, address);
     while (lower.block && is_header_damaged(exam, lower.address)) {
@@ -120,7 +150,11 @@ static bool find_damage_around(struct heap_exam *exam, uint64_t address, const s
     /* An overflow has to cross the end marker. Only one of zeros can do that and leave no trace. */
     if (lower.block && (is_end_marker_damaged(exam, lower) || !target_u32(exam->memory, header)))
         return blame_header(exam, header, header, lower, upper);
-    exam->damage = (struct damage){.address = header, .block = address, .cause = CAUSE_UNDERFLOW};
+    if (lower.block && comes_from_afar(exam, lower, header))
+        exam->damage = (struct damage){
+            .address = header, .block = lower.address, .other_block = address, .cause = CAUSE_OVERFLOW};
+    else
+        exam->damage = (struct damage){.address = header, .block = address, .cause = CAUSE_UNDERFLOW};
     return true;
 }
 

@@ -210,8 +210,10 @@ static bool check_overrun_to(struct heap_exam *exam, uint64_t address)
     uint64_t page = address / HW_PAGE * HW_PAGE;
     bool has_run_up = has_written_up_to(exam, lower.address + lower.block->size, page);
     bool begins_on_page = freed.block && freed.address >= page;
-    /* A loop would have faulted on the page's first bytes, before it came to the very start of that block. */
-    bool hits_start = begins_on_page && address == freed.address && address != page;
+    /* A loop would have faulted on the page's first bytes, before it came to the very start of that block.
+     * One that has skipped the last word before the page may have skipped those too. */
+    bool has_wide_steps = has_run_up && !target_word(exam->memory, page - HW_WORD);
+    bool hits_start = begins_on_page && address == freed.address && address != page && !has_wide_steps;
     bool may_be_stale_pointer = hits_start || (begins_on_page && !has_run_up);
     if (may_be_stale_pointer && check_use_of(exam, address, EVIDENCE_FAULT_ADDRESS)) {
         /* A loop that reads, or that stores zeros, leaves no trace. */

@@ -78,14 +78,12 @@ static bool can_name_other_block(const struct heap_exam *exam, uint32_t lifetime
     return other.block && past_block_is_latest(exam, other);
 }
 
-/* If the damage is an overflow, this picks the block that had the culprit's address at the time. Several may
+/* For damage that is an overflow. This picks the block that had the culprit's address at the time. Several may
  * have had it while the origin was free. The trail then shows that it was the last of them, and without one
  * this returns false, unless they come from one place in the program. */
 static bool settle_overflow(struct heap_exam *exam, struct origin origin)
 {
     struct damage *damage = &exam->damage;
-    if (damage->cause != CAUSE_OVERFLOW)
-        return true;
     struct past_block last = past_block_at(exam, damage->block, origin.until);
     if (!last.block)
         return false;
@@ -98,6 +96,31 @@ static bool settle_overflow(struct heap_exam *exam, struct origin origin)
             return false;
     }
     return true;
+}
+
+/* Whether an overflow into the origin could have left no trace by the moment at which its bytes were `seen`.
+ * That needs a block without spare bytes just below, which another has replaced and filled anew. */
+static bool may_be_erased_overflow(const struct heap_exam *exam, struct origin origin, uint32_t seen)
+{
+    struct past_block lower = find_lower_at_the_time(exam, origin);
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, lower.block);
+    if (!kind || kind->traits.header_size || !origin.freed)
+        return false;
+    bool is_replaced = past_block_at(exam, lower.address, seen).end != lower.end;
+    for (const struct lifetime *past = is_replaced ? lower.end : lower.previous;
+         past && counter_is_after(past->number, origin.freed->number);
+         past = heap_find_lifetime(exam->history, past->block.lifetime))
+        if (past->address + past->block.size == origin.address)
+            return true;
+    return false;
+}
+
+/* Returns whether the damage has only one likely cause. */
+static bool settle_cause(struct heap_exam *exam, struct origin origin, uint32_t seen)
+{
+    if (exam->damage.cause == CAUSE_WRITE_AFTER_FREE)
+        return !may_be_erased_overflow(exam, origin, seen);
+    return exam->damage.cause != CAUSE_OVERFLOW || settle_overflow(exam, origin);
 }
 
 /* Decides between a write to the origin after its free and an overflow into it. */
@@ -122,7 +145,7 @@ static bool blame_origin(struct heap_exam *exam, struct origin origin, uint64_t 
     exam->damage = then.damage;
     if (exam->damage.other_block && !can_name_other_block(exam, freed.lifetime, origin.until))
         exam->damage.other_block = 0;
-    if (settle_overflow(exam, origin))
+    if (settle_cause(exam, origin, moment_now(exam)))
         return true;
     exam->damage = (struct damage){0};
     return false;
@@ -153,8 +176,21 @@ static bool has_free_between(const struct heap_exam *exam, uint32_t moment, cons
     return false;
 }
 
+/* The block that the thread had taken unchecked just before it freed this one, so that this one has got its
+ * link. There may be none. `moment` is set to that of its allocation. */
+static struct past_block find_giver_of_link(const struct heap_exam *exam, const struct lifetime *heir,
+                                            uint32_t *moment)
+{
+    struct class_user user = {heap_exam_kind_of(exam, &heir->block), heir->free_tid, heir->block.size};
+    *moment = heir->allocations_before_free;
+    struct past_block taken = past_block_last_taken(exam, user, moment);
+    if (!taken.block || !was_taken_unchecked(exam, taken) || has_free_between(exam, *moment, heir))
+        return (struct past_block){0};
+    return taken;
+}
+
 /* The damage has been put down to the first known holder. That has inherited the link if the thread had just
- * taken the origin unchecked, so this looks at what it took last. */
+ * taken the origin unchecked, so this looks at what it took last. That block may have inherited it in turn. */
 static enum origin_search rule_out_inheritance(struct heap_exam *exam, const struct lifetime *holder,
                                                uint64_t link)
 {
@@ -162,19 +198,22 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
     bool may_inherit = kind && !kind->traits.has_boundary_tags && !kind->traits.frees_to_other_list;
     if (!may_inherit)
         return ORIGIN_BLAMED;
-    uint32_t moment = holder->allocations_before_free;
-    struct past_block taken =
-        past_block_last_taken(exam, (struct class_user){kind, holder->free_tid, holder->block.size}, &moment);
-    if (!taken.block || !was_taken_unchecked(exam, taken) || has_free_between(exam, moment, holder))
-        return ORIGIN_BLAMED;
 
     struct damage of_holder = exam->damage;
-    if (blame_origin(exam, origin_before(taken, moment), link) && exam->damage.has_trail)
-        return ORIGIN_BLAMED;
-    /* Only an overflow can have hit memory that no block has had, and there is no trace of one. */
-    bool has_rival = taken.previous && taken.previous->block.stack != holder->block.stack;
-    if (has_rival && !of_holder.has_trail)
-        return forget_damage(exam, ORIGIN_UNDECIDED);
+    const struct lifetime *heir = holder;
+    for (int i = 0; heir && i < MOST_HOLDERS_TRIED; i++) {
+        uint32_t moment;
+        struct past_block giver = find_giver_of_link(exam, heir, &moment);
+        if (!giver.block)
+            break;
+        if (blame_origin(exam, origin_before(giver, moment), link) && exam->damage.has_trail)
+            return ORIGIN_BLAMED;
+        /* Only an overflow can have hit memory that no block has had, and there is no trace of one. */
+        bool is_rival = giver.previous && giver.previous->block.stack != holder->block.stack;
+        if (is_rival && !of_holder.has_trail)
+            return forget_damage(exam, ORIGIN_UNDECIDED);
+        heir = giver.previous;
+    }
     exam->damage = of_holder;
     return ORIGIN_BLAMED;
 }
@@ -220,9 +259,9 @@ static enum origin_search blame_odd_link(struct heap_exam *exam, const struct od
         damage->cause = CAUSE_OVERFLOW;
         damage->block = holder->overflowed;
         damage->has_trail = holder->has_trail;
-        if (!settle_overflow(exam, (struct origin){holder->block, freed, holder->moment}))
-            return forget_damage(exam, ORIGIN_UNDECIDED);
     }
+    if (!settle_cause(exam, (struct origin){holder->block, freed, holder->moment}, holder->moment))
+        return forget_damage(exam, ORIGIN_UNDECIDED);
     bool is_other_known = damage->other_block && ledger_find(exam->ledger, damage->other_block);
     if (!is_other_known || !can_name_other_block(exam, holder->lifetime, holder->moment))
         damage->other_block = 0;
@@ -305,13 +344,22 @@ static bool keep_first_holder(void *context, uint64_t address, const struct bloc
     return ++search->tried < MOST_HOLDERS_TRIED;
 }
 
+static bool is_freed_elsewhere(const struct lifetime *past)
+{
+    return past->free_tid != past->block.tid;
+}
+
 /* A block that comes back through a list that threads share has its link rewritten on the way. So it can
  * pass a bad link on without ever being seen to hold it. This looks for a block that may have done that: one
  * from another place in the program that was freed earlier. */
 static bool has_rival_on_shared_list(const struct heap_exam *exam, const struct lifetime *holder)
 {
+    /* A block that its own thread has freed mostly stays in that thread's cache. */
+    bool is_holder_from_elsewhere = is_freed_elsewhere(holder);
     for (const struct lifetime *past = heap_exam_older_lifetime(exam, holder); past;
          past = heap_exam_older_lifetime(exam, past)) {
+        if (is_holder_from_elsewhere && !is_freed_elsewhere(past))
+            continue;
         bool is_near = past->address + SHARED_LIST_REACH - holder->address < 2 * SHARED_LIST_REACH;
         if (is_near && past->address != holder->address && past->block.stack != holder->block.stack &&
             compare_size_classes(past->block.size, holder->block.size) != CLASS_DIFFERS)

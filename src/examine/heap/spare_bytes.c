@@ -256,12 +256,11 @@ static struct located_block find_start_of_overflow(const struct heap_exam *exam,
     return found;
 }
 
-/* The address of a live block that starts so soon behind the change that a write before its start could have
- * made it, or 0. */
-static uint64_t find_upper_neighbour(const struct heap_exam *exam, const struct spare_change *change)
+/* The address of a live block that starts so soon behind the changed byte that a write before its start could
+ * have reached it, or 0. */
+static uint64_t find_upper_neighbour(const struct heap_exam *exam, uint64_t changed)
 {
-    uint64_t end = end_of(change->owner);
-    for (uint64_t at = hw_round_up(end + 1, HW_WORD); at <= end + UNDERFLOW_REACH; at += HW_WORD) {
+    for (uint64_t at = hw_round_up(changed + 1, HW_WORD); at <= changed + UNDERFLOW_REACH; at += HW_WORD) {
         const struct block *block = ledger_find(exam->ledger, at);
         if (block && !block->is_freed)
             return at;
@@ -269,10 +268,25 @@ static uint64_t find_upper_neighbour(const struct heap_exam *exam, const struct 
     return 0;
 }
 
+/* Only with boundary tags does each free check the header behind its block. Elsewhere that header may be
+ * damaged too, and the write may then have come from either side. */
+static void blame_header_if_damaged(struct heap_exam *exam, const struct spare_change *change)
+{
+    const struct allocator_kind *kind = change->kind;
+    uint64_t address = find_upper_neighbour(exam, exam->damage.address);
+    if (!address || kind->traits.has_boundary_tags)
+        return;
+    struct located_block upper = {address, ledger_find(exam->ledger, address)};
+    uint64_t header = address - kind->traits.header_size;
+    struct heap_exam of_upper = *exam;
+    if (kind->blocks.check_block(&of_upper, address, upper.block) && of_upper.damage.address == header)
+        blame_header(exam, header, header, change->owner, upper);
+}
+
 static void blame_change(struct heap_exam *exam, const struct spare_change *change, bool may_read)
 {
     uint64_t first_changed = (uint64_t)__builtin_ctzll(change->difference) / CHAR_BIT;
-    /* The headers on both sides are checked first, and a write that has left those alone has ended here. */
+    /* A write that has left the next header alone has ended here. */
     bool is_contained = change->kind->traits.header_size || !has_changed_byte(change, change->count - 1);
     struct damage *damage = &exam->damage;
     *damage = (struct damage){.address = end_of(change->owner) + first_changed,
@@ -280,8 +294,11 @@ static void blame_change(struct heap_exam *exam, const struct spare_change *chan
                               .cause = CAUSE_OVERFLOW,
                               .evidence = EVIDENCE_SPARE_BYTES,
                               .is_contained = is_contained};
-    if (change->kind->traits.header_size)
+    if (change->kind->traits.header_size) {
+        if (may_read)
+            blame_header_if_damaged(exam, change);
         return;
+    }
 
     struct located_block start = may_read ? find_start_of_overflow(exam, change->owner) : change->owner;
     if (start.address != change->owner.address) {
@@ -290,7 +307,7 @@ static void blame_change(struct heap_exam *exam, const struct spare_change *chan
         damage->is_contained = false;
         return;
     }
-    uint64_t upper = is_contained ? 0 : find_upper_neighbour(exam, change);
+    uint64_t upper = is_contained ? 0 : find_upper_neighbour(exam, damage->address);
     /* An overflow hits the first spare byte first, unless it stores the value that was there. That is common
      * for the zeros in a small number. */
     bool skips_only_zeros = !(change->now & hw_mask_of_bytes(first_changed));
