@@ -37,6 +37,13 @@ def test_overflow_that_faults_where_a_freed_block_began(lab):
     assert blames_guilty(lab.trace("run", [shared_program("neighbours.c"), "strided"]).only("heap-corruption"))
 
 
+def test_underflows_name_their_own_block(lab, build):
+    script = f"{build('neighbours.c', '', 'musl-gcc')} under; {shared_program('neighbours.c')} before"
+    findings = lab.trace("run", ["sh", "-c", script]).findings
+    assert [finding["kind"] for finding in findings] == ["heap-corruption"] * 2 and all(map(blames_guilty, findings))
+    assert "wrote before the start" in findings[0]["message"] and "writes before the start" in findings[1]["message"]
+
+
 def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab):
     """One session runs them all. The name of each process says what it did."""
     runs = {"calloc": ("mimalloc", "taken_by_calloc"), "bystander": ("mimalloc", "inherited"), "new": ("mimalloc", "into_new_memory"),

@@ -98,6 +98,30 @@ static void overflow_to_unmapped(void)
         *at = 1;
 }
 
+/* With musl, the write goes over a header into the spare bytes of the block below, which is freed first. */
+static void underflow_into_spare_bytes(void)
+{
+    enum {
+        SIZE = 32,
+        SLOT = 48,
+        REACH = 12
+    };
+    char *lower = make_innocent(SIZE), *upper = make_guilty(SIZE, 0);
+    while (upper != lower + SLOT) {
+        lower = make_innocent(SIZE);
+        upper = make_guilty(SIZE, 0);
+    }
+    for (volatile char *at = upper - REACH; at < upper; at++)
+        *at = 'u';
+    drop(lower);
+}
+
+/* The block is the first thing in its mapping, and nothing is mapped below. */
+APART static void underflow_to_unmapped(volatile char *block, long index)
+{
+    block[index] = 1;
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 4 && !strcmp(argv[1], "aligned"))
@@ -111,6 +135,10 @@ int main(int argc, char **argv)
         write_to_freed_twin();
     else if (argc == 2 && !strcmp(argv[1], "strided"))
         overflow_to_unmapped();
+    else if (argc == 2 && !strcmp(argv[1], "under"))
+        underflow_into_spare_bytes();
+    else if (argc == 2 && !strcmp(argv[1], "before"))
+        underflow_to_unmapped(make_guilty(LARGE_SIZE, 0), -24);
     else
         return 2;
     return 0;

@@ -60,6 +60,17 @@ static bool overflows_into_bad_pointer(struct overflow_search *search, uint64_t 
     return holds_bad_pointer(exam, MAX(run.start, sample_start), run.end);
 }
 
+/* The live block just below, if the run covers all of this one. Its overflow would have left the same bytes.
+ */
+static uint64_t find_other_source(const struct heap_exam *exam, struct located_block found)
+{
+    struct located_block lower = find_lower_neighbour(exam, found.address);
+    if (!lower.block)
+        return 0;
+    struct byte_run run = byte_run_through(exam->memory, found.address + found.block->size, MAX_OVERFLOW);
+    return run.start <= lower.address + lower.block->size ? lower.address : 0;
+}
+
 /* A block_visitor. */
 static bool count_overflow(void *context, uint64_t address, const struct block *block)
 {
@@ -98,6 +109,7 @@ bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct al
     exam->damage = (struct damage){
         .address = search.overflowed.address + search.overflowed.block->size,
         .block = search.overflowed.address,
+        .other_block = find_other_source(exam, search.overflowed),
         .cause = CAUSE_OVERFLOW,
         .evidence = EVIDENCE_SPILLED_BYTES,
     };

@@ -136,7 +136,8 @@ static bool find_damage_around(struct heap_exam *exam, uint64_t address, const s
 
     /* An overflow of the block below the group destroys its start too. */
     struct located_block below_group = find_lower_neighbour(exam, find_group(exam, address));
-    if (below_group.block && !is_header_damaged(exam, below_group.address) && check_end_marker(exam, below_group))
+    if (below_group.block && !is_header_damaged(exam, below_group.address) &&
+        check_end_marker(exam, below_group))
         return true;
     address = prefer_first_of_group(exam, address);
     /* An overflow may run over several blocks. It began in the highest one whose own header is sound. */

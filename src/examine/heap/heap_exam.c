@@ -17,6 +17,8 @@
 #define LARGEST_IN_HEAP (128 << 10)
 /* A loop that runs off a block faults within so many bytes of the start of a page. */
 #define LARGEST_LOOP_STEP 64
+/* A write before a block's start seldom reaches further back, a header included. */
+#define LARGEST_UNDERRUN 32
 /* A mapped block ends less than a page and so many bytes before its mapping does. */
 #define MAPPING_OVERHEAD 32
 
@@ -229,6 +231,25 @@ static bool check_overrun_to(struct heap_exam *exam, uint64_t address)
     return true;
 }
 
+/* A block may be the first thing in its mapping, and a write just before its start then faults. A read does
+ * not count: it may be that of a trailer, in a file that was mapped below. */
+static bool check_underrun(struct heap_exam *exam, const struct heap_fault *fault)
+{
+    if (!fault->trail.is_write)
+        return false;
+    uint64_t next_page = (fault->address / HW_PAGE + 1) * HW_PAGE;
+    for (uint64_t start = next_page; start - fault->address <= LARGEST_UNDERRUN; start += HW_WORD) {
+        if (!block_is_surely_own(exam, ledger_find(exam->ledger, start)))
+            continue;
+        exam->damage = (struct damage){.address = fault->address,
+                                       .block = start,
+                                       .cause = CAUSE_UNDERFLOW,
+                                       .evidence = EVIDENCE_FAULT_ADDRESS};
+        return true;
+    }
+    return false;
+}
+
 /* For a fault in the program's own code: what it touched, and where it had that pointer from. */
 static bool check_programs_fault(struct heap_exam *exam, const struct heap_fault *fault)
 {
@@ -238,7 +259,7 @@ static bool check_programs_fault(struct heap_exam *exam, const struct heap_fault
     for (size_t i = 0; i < fault->trail.count; i++)
         if (check_use_of(exam, fault->trail.loaded_from[i], EVIDENCE_FAULT_POINTER))
             return true;
-    return kept_changes_blame(exam, &fault->trail);
+    return kept_changes_blame(exam, &fault->trail) || check_underrun(exam, fault);
 }
 
 static bool check_block(struct heap_exam *exam, uint64_t address, const struct block *block)

@@ -78,9 +78,9 @@ static bool can_name_other_block(const struct heap_exam *exam, uint32_t lifetime
     return other.block && past_block_is_latest(exam, other);
 }
 
-/* For damage that is an overflow. This picks the block that had the culprit's address at the time. Several may
- * have had it while the origin was free. The trail then shows that it was the last of them, and without one
- * this returns false, unless they come from one place in the program. */
+/* For damage that is an overflow. This picks the block that had the culprit's address at the time. Several
+ * may have had it while the origin was free. The trail then shows that it was the last of them, and without
+ * one this returns false, unless they come from one place in the program. */
 static bool settle_overflow(struct heap_exam *exam, struct origin origin)
 {
     struct damage *damage = &exam->damage;
@@ -190,7 +190,8 @@ static struct past_block find_giver_of_link(const struct heap_exam *exam, const 
 }
 
 /* The damage has been put down to the first known holder. That has inherited the link if the thread had just
- * taken the origin unchecked, so this looks at what it took last. That block may have inherited it in turn. */
+ * taken the origin unchecked, so this looks at what it took last. That block may have inherited it in turn.
+ */
 static enum origin_search rule_out_inheritance(struct heap_exam *exam, const struct lifetime *holder,
                                                uint64_t link)
 {

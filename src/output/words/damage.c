@@ -75,9 +75,12 @@ static void word_overflow(const struct wording *wording, const struct damage_fac
     add_block(wording);
 }
 
-static void word_underflow(const struct wording *wording)
+static void word_underflow(const struct wording *wording, const struct damage_facts *facts)
 {
-    add_message(wording, "something wrote before the start of ");
+    if (facts->evidence == EVIDENCE_FAULT_ADDRESS)
+        add_message(wording, "%s writes before the start of ", culprit_of(wording, STACK_MAIN));
+    else
+        add_message(wording, "something wrote before the start of ");
     add_block(wording);
     add_hint(wording, "Look for an index that can be negative, or a pointer that is stepped back too far.");
 }
@@ -138,8 +141,8 @@ static char *word_evidence(const struct damage_facts *facts)
             return must_format("The fault is at 0x%" PRIx64
                                ", inside this block, whose memory has gone back to the kernel.",
                                facts->address);
-        return must_format("The fault is at 0x%" PRIx64 ", on the first page behind this block.",
-                           facts->address);
+        return must_format("The fault is at 0x%" PRIx64 ", on the %s this block.", facts->address,
+                           facts->cause == CAUSE_UNDERFLOW ? "page before" : "first page behind");
     case EVIDENCE_FAULT_POINTER:
         return must_format("The faulting instruction used a pointer that had just been loaded from 0x%" PRIx64
                            ", inside %s.",
@@ -185,7 +188,7 @@ void word_damage(const struct wording *wording)
     else if (facts->cause == CAUSE_OVERFLOW)
         word_overflow(wording, facts);
     else if (facts->cause == CAUSE_UNDERFLOW)
-        word_underflow(wording);
+        word_underflow(wording, facts);
     else
         word_access_after_free(wording, facts);
     wording->words->evidence = word_evidence(facts);
