@@ -7,8 +7,9 @@ import subprocess
 
 import pytest
 
-from harness import PYTHON, ROOT, TESTS, TOOL, breakpoints_in, replay, tool
+from harness import PYTHON, ROOT, TESTS, TOOL, breakpoints_in, passes_through, replay, tool
 from test_cases import build_case
+from test_recordings import ask_perfetto
 
 MIB = 1 << 20
 JOB = [PYTHON, TESTS / "programs/device_user.py"]
@@ -48,7 +49,6 @@ def export(lab, name):
 def check_exports(lab):
     counters = [(event["name"], event["args"]["bytes"] // MIB) for event in json.loads(export(lab, "chrome"))["traceEvents"] if event["ph"] == "C"]
     assert {("cuda:0 allocated", 900), ("cuda:0 reserved", 1024), ("cuda:1 outside the framework", 52)} <= set(counters)
-    assert b"cuda:0 allocated" in export(lab, "perfetto")
 
     (lab.directory / "profile").write_bytes(export(lab, "pprof"))
     tags = subprocess.check_output([ROOT / "build/deps/pprof", "-tags", "-sample_index=device_inuse_space", lab.directory / "profile"], text=True)
@@ -73,6 +73,10 @@ def test_devices_are_told_apart_in_a_full_trace_and_in_its_exports(lab, stand_in
     assert replay(recording).of_type("device") == report.of_type("device")
     check_exports(lab)
     assert "Device cuda:0" in tool("report", recording).stdout
+    highest, at_peak = ask_perfetto(
+        recording, "select json_array(max(value)) from counter join counter_track on track_id = counter_track.id where name = 'cuda:0 allocated'",
+        "select json_array(sum(size)) from heap_profile_allocation where heap_name = 'cuda:0'")
+    assert highest == at_peak == [900 * MIB]
 
 
 @pytest.mark.parametrize("command, options", [("attach", ["--light", "--top", "0.1"]), ("memory", ["--duration", "100"])])
@@ -92,3 +96,23 @@ def test_no_probes_holds_for_a_process_with_a_device_too(lab, stand_ins):
     target.await_text(target.out, "done")
     assert breakpoints_in(target.pid) == 0
     assert tracer.interrupt() == 0 and not tracer.whole_report().of_type("device")
+
+
+REFUSED_AGAIN_AND_AGAIN = """
+import ctypes
+pool = ctypes.CDLL("./libc10_cuda.so")
+def train_step():
+    pool.take(ctypes.c_size_t(600 << 20))
+while True:
+    train_step()
+    sum(range(100000))
+"""
+
+
+def test_the_agent_reports_a_refusal_that_falls_into_a_window(lab, watch):
+    build_case("device-out-of-memory", lab.directory)
+    agent = watch("--budget", "5%")
+    agent.launch(PYTHON, "-c", REFUSED_AGAIN_AND_AGAIN)
+    finding = agent.await_finding("device-out-of-memory")
+    assert (finding["severity"], finding["size"], finding["allocated"]) == ("warning", 600 * MIB, 600 * MIB)
+    assert passes_through(finding["stack"], "train_step")

@@ -11,6 +11,7 @@ from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.support.select import Select
 
 from harness import PYTHON, TESTS, replay, tool
+from test_cases import build_case
 from test_recordings import record
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -173,3 +174,13 @@ def test_findings_with_hostile_names(lab, page, heap_bugs, hangs):
 def test_a_recording_of_the_first_version(page):
     shown = page(TESTS / "samples/version-1.hw")
     assert shown.all("article") and shown.row_of("^all: ") == 0 and len(shown.all(".legend")) == 1
+
+
+def test_a_device_has_its_chart_and_its_lines(lab, page):
+    build_case("device-out-of-memory", lab.directory)
+    recording = lab.directory / "trace.hw"
+    lab.trace("run", [PYTHON, "main.py"], ["--light", "--record", recording])
+    shown = page(recording)
+    assert "cuda:0" in shown.one(".device h3").text and shown.one(".device path.live").size["height"] > 50
+    assert re.search(r"At the end:\s+728.0 MiB at .*main.py:11", shown.one(".device").text)
+    assert "is left from earlier steps" in shown.one("body").text
