@@ -133,6 +133,12 @@ static struct device_line find_largest_outside(struct catalog *catalog, const st
     return largest;
 }
 
+/* The device's capacity is not always known. */
+static uint64_t room_for_pool(const struct device *device, const struct event *request)
+{
+    return MAX(request->device_refusal.capacity, MAX(device->reserved, device->peak));
+}
+
 /* Whether the growth is large, and the request would have had room without it. */
 static bool is_explained_by_growth(const struct device *device, const struct device_refusal *refusal)
 {
@@ -142,8 +148,7 @@ static bool is_explained_by_growth(const struct device *device, const struct dev
     /* A job that runs close to the limit fails of little growth. Then the rest has been seen to fit. */
     if (refusal->grown > refusal->allocated / 50 && needed_without_growth <= device->peak)
         return true;
-    uint64_t room = MAX(request->device_refusal.capacity, MAX(device->reserved, device->peak));
-    return refusal->grown > refusal->allocated / 10 && needed_without_growth <= room;
+    return refusal->grown > refusal->allocated / 10 && needed_without_growth <= room_for_pool(device, request);
 }
 
 /* Every pool has some unused pieces, so a small request that fails beside those is no sign of it. */
@@ -161,6 +166,21 @@ static bool has_room_that_others_hold(const struct device_refusal *refusal)
     return wanted < request->device_refusal.capacity / 4 * 3;
 }
 
+/* What is from before the tracing may have piled up. Unless it is the larger part, an earlier step that has
+ * fitted beside it shows that this step is to blame. */
+static bool may_have_grown_unseen(const struct device *device, const struct device_refusal *refusal)
+{
+    const struct event *request = &refusal->request;
+    uint64_t needed = refusal->allocated + request->device_refusal.size;
+    if (refusal->unfollowed > needed / 2)
+        return true;
+    const struct device_rounds *rounds = device_rounds_of(device, request->stack);
+    if (rounds && rounds->count > 1)
+        return false;
+    return refusal->unfollowed > refusal->allocated / 10 &&
+           needed - refusal->unfollowed <= room_for_pool(device, request);
+}
+
 static enum refusal_cause choose_cause(const struct device *device, const struct device_refusal *refusal)
 {
     bool has_grown = is_explained_by_growth(device, refusal);
@@ -174,7 +194,7 @@ static enum refusal_cause choose_cause(const struct device *device, const struct
         return REFUSAL_HELD_BY_OTHERS;
     if (refusal->outside > refusal->allocated + size)
         return REFUSAL_HELD_OUTSIDE;
-    if (refusal->unfollowed > (refusal->allocated + size) / 2)
+    if (may_have_grown_unseen(device, refusal))
         return REFUSAL_UNKNOWN;
     return REFUSAL_LARGE_STEP;
 }

@@ -115,4 +115,4 @@ def test_the_agent_reports_a_refusal_that_falls_into_a_window(lab, watch):
     agent.launch(PYTHON, "-c", REFUSED_AGAIN_AND_AGAIN)
     finding = agent.await_finding("device-out-of-memory")
     assert (finding["severity"], finding["size"], finding["allocated"]) == ("warning", 600 * MIB, 600 * MIB)
-    assert passes_through(finding["stack"], "train_step")
+    assert finding["cause"] == "unknown" and passes_through(finding["stack"], "ffi_call")

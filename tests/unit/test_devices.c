@@ -141,6 +141,20 @@ TEST(a_line_that_grows_is_shown_with_the_caller_that_keeps_its_blocks)
     bench_close(&job.bench);
 }
 
+TEST(after_an_attach_a_step_is_blamed_only_if_an_earlier_one_has_fitted)
+{
+    for (int earlier_steps = 0; earlier_steps <= 3; earlier_steps += 3) {
+        struct job job = job_open();
+        set_totals(&job, 400 * MIB, 400 * MIB);
+        for (int step = 0; step < earlier_steps; step++) {
+            give(&job, take(&job, BATCH, 100 * MIB));
+            give(&job, take(&job, LAYER, MIB));
+        }
+        assert_int_equal(cause_of_failure(&job, BATCH, 700 * MIB),
+                         earlier_steps ? REFUSAL_LARGE_STEP : REFUSAL_UNKNOWN);
+    }
+}
+
 TEST(weights_that_were_loaded_in_a_loop_are_no_growth)
 {
     struct job job = job_open();
