@@ -148,7 +148,8 @@ static bool is_explained_by_growth(const struct device *device, const struct dev
     /* A job that runs close to the limit fails of little growth. Then the rest has been seen to fit. */
     if (refusal->grown > refusal->allocated / 50 && needed_without_growth <= device->peak)
         return true;
-    return refusal->grown > refusal->allocated / 10 && needed_without_growth <= room_for_pool(device, request);
+    return refusal->grown > refusal->allocated / 10 &&
+           needed_without_growth <= room_for_pool(device, request);
 }
 
 /* Every pool has some unused pieces, so a small request that fails beside those is no sign of it. */

@@ -36,7 +36,9 @@ class Run:
         return self.of_type("finding")[0]
 
     def export(self, name):
-        return subprocess.check_output([self.tool, "export", "--format", name, "-o", "-", self.recording])
+        result = subprocess.run([self.tool, "export", "--format", name, "-o", "-", self.recording], stdout=subprocess.PIPE)
+        assert result.returncode == min(self.records[-1]["errors"], 1)
+        return result.stdout
 
 
 def mark_of(stack):

@@ -79,7 +79,7 @@ static void end_with(struct job *job, uint32_t wait_status)
     bench_send(&job->bench, (struct event){.type = EVENT_EXIT, .exit.status = wait_status});
 }
 
-static const struct finding *fail(struct job *job, uint32_t line, uint64_t size)
+static const struct finding *fail_of_refusal(struct job *job, uint32_t line, uint64_t size)
 {
     refuse(job, line, size);
     end_with(job, 1 << 8);
@@ -88,7 +88,7 @@ static const struct finding *fail(struct job *job, uint32_t line, uint64_t size)
 
 static enum refusal_cause cause_of_failure(struct job *job, uint32_t line, uint64_t size)
 {
-    enum refusal_cause cause = fail(job, line, size)->facts.device_refusal.cause;
+    enum refusal_cause cause = fail_of_refusal(job, line, size)->facts.device_refusal.cause;
     bench_close(&job->bench);
     return cause;
 }
@@ -101,7 +101,7 @@ TEST(growth_is_put_down_to_the_line_that_grows_and_not_to_the_one_that_holds_mos
         give(&job, take(&job, BATCH, 24 * MIB));
         take(&job, LEAK, 10 * MIB);
     }
-    const struct finding *finding = fail(&job, BATCH, 25 * MIB);
+    const struct finding *finding = fail_of_refusal(&job, BATCH, 25 * MIB);
     assert_true(finding->is_error);
     assert_int_equal(finding->facts.device_refusal.cause, REFUSAL_GROWTH);
     assert_int_equal(finding->facts.device_refusal.fastest_growing.stack, stack_of(&job, LEAK));
@@ -135,7 +135,7 @@ TEST(a_line_that_grows_is_shown_with_the_caller_that_keeps_its_blocks)
         call_forward(&job, LEAK, 10 * MIB);
     }
     call_forward(&job, BATCH, 700 * MIB);
-    const struct device_refusal *refusal = &fail(&job, OTHER, 130 * MIB)->facts.device_refusal;
+    const struct device_refusal *refusal = &fail_of_refusal(&job, OTHER, 130 * MIB)->facts.device_refusal;
     assert_int_equal(refusal->cause, REFUSAL_GROWTH);
     assert_int_equal(refusal->fastest_growing.stack, stack_of_forward(&job, LEAK));
     bench_close(&job.bench);
