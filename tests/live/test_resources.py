@@ -55,7 +55,9 @@ def test_each_pile_has_the_line_that_made_it(lab, in_memory):
 
     assert memory_of(replay(recording), target) == memory
     text = tool("report", recording).stdout
-    assert all(words in text for words in ("files in shared memory", "closed, but not removed", "40 pipe ends", "20 live threads"))
+    # The list of mappings is a holder, but of little.
+    assert "files in shared memory" in text.splitlines()[0]
+    assert all(words in text for words in ("closed, but not removed", "40 pipe ends", "20 live threads"))
 
 
 def test_threads_that_nobody_joins_have_the_line_that_started_them(lab, build):
