@@ -26,8 +26,10 @@ bool holders_explain_footprint(const struct footprint *footprint)
     bool was_watched_over_time = footprint->first.figures.count;
     if (!first->grown && (was_watched_over_time || first->bytes < LEAST_HEADLINE))
         return false;
-    bool is_nobodys = verdict.cause == MEMORY_FRAGMENTATION || verdict.cause == MEMORY_COPY_ON_WRITE ||
-                      verdict.cause == MEMORY_STACKS;
+    /* The pages that were copied are often the holder's own, and then the two are of about one size. */
+    if (verdict.cause == MEMORY_COPY_ON_WRITE)
+        return weight_of(first) > 2 * verdict.bytes;
+    bool is_nobodys = verdict.cause == MEMORY_FRAGMENTATION || verdict.cause == MEMORY_STACKS;
     if (is_nobodys)
         return weight_of(first) > verdict.bytes;
     /* Only the shared files that are mapped have a holder. The others must not be hidden behind a small one. */
