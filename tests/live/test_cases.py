@@ -123,4 +123,6 @@ def check_case(lab, name, how, more_options=()):
     replayed = replay(recording)
     assert without_count(replayed.findings) == without_count(report.findings)
     assert replayed.summary == report.summary
-    assert replayed.of_type("holder") == report.of_type("holder")
+    if how in ("memory", "snapshot"):
+        for record_type in ("holder", "memory", "growth"):
+            assert replayed.of_type(record_type) == report.of_type(record_type)

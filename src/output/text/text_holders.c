@@ -32,7 +32,8 @@ bool holders_explain_footprint(const struct footprint *footprint)
     bool is_nobodys = verdict.cause == MEMORY_FRAGMENTATION || verdict.cause == MEMORY_STACKS;
     if (is_nobodys)
         return weight_of(first) > verdict.bytes;
-    /* Only the shared files that are mapped have a holder. The others must not be hidden behind a small one. */
+    /* Only the shared files that are mapped have a holder. The others must not be hidden behind a small one.
+     */
     if (verdict.cause == MEMORY_SHARED)
         return weight_of(first) >= verdict.bytes / 2;
     return weight_of(first) >= verdict.whole / LEAST_HEADLINE_SHARE;
