@@ -55,11 +55,18 @@ bool future_is_pending(struct python_reader *reader, uint64_t future)
     return !state || python_string_equals(reader, state, "PENDING");
 }
 
+static uint64_t first_callback_of(struct python_reader *reader, uint64_t future)
+{
+    if (is_native_future(reader, future))
+        return python_field(reader, future, FUTURE_FIRST_CALLBACK);
+    /* This is a list of pairs, each with a callback and its context. */
+    uint64_t callbacks = python_attribute(reader, future, "_callbacks");
+    return python_item(reader, python_item(reader, callbacks, 0), 0);
+}
+
 bool future_is_of_executor(struct python_reader *reader, uint64_t future)
 {
-    return is_native_future(reader, future) &&
-           python_function_is(reader, python_field(reader, future, FUTURE_FIRST_CALLBACK),
-                              "_call_check_cancel");
+    return python_function_is(reader, first_callback_of(reader, future), "_call_check_cancel");
 }
 
 struct task_fields task_fields_of(struct python_reader *reader, uint64_t task)
