@@ -55,7 +55,6 @@ static struct scene *scene_new(const char *allocator, uint64_t size, bool is_fro
     scene->allocator = catalog_add_allocator(scene->bench.catalog, allocator, 0);
     scene->emitter = (struct emitter){.catalog = scene->bench.catalog, .sink.take = ignore_event};
     scene->examiner.emitter = &scene->emitter;
-    scene->examiner.page_losses.first.is_known = scene->examiner.page_losses.latest.is_known = true;
     scene->process.examiner = &scene->examiner;
     /* There is no process to ask. */
     vec_push(&scene->process.answers, (struct allocator_answer){.allocator = scene->allocator});
@@ -163,10 +162,11 @@ TEST(spare_bytes_on_an_absent_page_are_zeros_only_if_no_block_has_had_them)
 TEST(zeroed_spare_bytes_may_be_the_kernels_doing)
 {
     struct scene *scene = scene_new("jemalloc", 35, true);
+    /* Without a sample of the host's counters, nothing rules that out. */
     scene->seen.now = 0;
-    assert_true(is_accused(scene));
-    scene->examiner.page_losses.latest.zeroed++;
     assert_false(is_accused(scene));
+    scene->seen.now = 'x';
+    assert_true(is_accused(scene));
     scene_free(scene);
 }
 
