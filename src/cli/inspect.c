@@ -19,12 +19,25 @@ static bool is_worth_watching(const struct session *session, uint64_t elapsed)
 {
     const struct analysis *analysis = session->reporter.analysis;
     uint64_t timeout = session->reporter.options->hang_timeout;
+    bool has_finding = analysis->findings.in_order.count > 0;
+    if (!has_finding && tracer_has_unsettled_job(session->tracer))
+        return true;
     if (elapsed >= (uint64_t)(HANG_TIMEOUTS_TO_WAIT * (double)timeout) + WAIT_MARGIN)
         return false;
     if (tracer_has_suspects(session->tracer))
         return true;
-    bool has_finding = analysis->findings.in_order.count > 0;
     return analysis->has_family_suspects && !has_finding && elapsed < timeout + FAMILY_WAIT_MARGIN;
+}
+
+/* Whoever sits at a terminal can read the stacks meanwhile, and will find the verdict at the bottom of the
+ * screen. A file is read from its top, so there the stacks wait for the verdict. */
+static void announce_wait(struct reporter *reporter)
+{
+    log_note(
+        "the verdict is still being sought: some threads may be stuck, so they are watched for %g s or more",
+        (double)reporter->options->hang_timeout / SECOND);
+    if (text_can_redraw(&reporter->text))
+        reporter_show_listings(reporter);
 }
 
 /* One snapshot shows which threads may be stuck. Only time can tell that they are, so this stays while there
@@ -40,8 +53,7 @@ static void watch_suspects(struct session *session)
         if (!is_worth_watching(session, elapsed))
             return;
         if (!has_told_user && elapsed > NOTICE_DELAY) {
-            log_note("some threads may be stuck; watching them for %g s or more",
-                     (double)session->reporter.options->hang_timeout / SECOND);
+            announce_wait(&session->reporter);
             has_told_user = true;
         }
     }
@@ -90,7 +102,7 @@ int command_inspect(const struct options *options)
         return EXIT_TOOL_FAILED;
     }
     if (options->operands.count != 1 && !options->container) {
-        log_error("inspect needs one PID: heapwarden inspect PID, or heapwarden inspect --core FILE");
+        log_error("inspect needs one PID or name: heapwarden inspect PID, or heapwarden inspect --core FILE");
         return EXIT_TOOL_FAILED;
     }
     u32_vec pids = {0};

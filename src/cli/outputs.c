@@ -129,8 +129,32 @@ static bool differs_from_all(const struct named_file *output, const named_files 
     return true;
 }
 
+bool output_is_stdout(const char *path)
+{
+    return path && !strcmp(path, "-");
+}
+
+/* A recording is binary, so anything else on its stream would damage it. */
+static bool has_recording_its_own_stream(const struct options *options)
+{
+    if (!output_is_stdout(options->record))
+        return true;
+    if (options->command == COMMAND_RUN) {
+        log_error("--record - would be mixed with the command's output; give --record a file");
+        return false;
+    }
+    if (output_is_stdout(options->json) || output_is_stdout(options->sarif) ||
+        output_is_stdout(options->write_suppressions)) {
+        log_error("--record - needs stdout to itself; give the other output a file");
+        return false;
+    }
+    return true;
+}
+
 bool outputs_are_distinct(const struct options *options)
 {
+    if (!has_recording_its_own_stream(options))
+        return false;
     named_files taken = list_inputs(options), outputs = list_outputs(options);
     bool are_distinct = true;
     vec_each(output, &outputs) {
@@ -144,7 +168,7 @@ bool outputs_are_distinct(const struct options *options)
 
 FILE *output_open(const char *path, const char *option, bool appends)
 {
-    if (!strcmp(path, "-"))
+    if (output_is_stdout(path))
         return stdout;
     int fd = caller_open_output(path, appends ? O_WRONLY | O_APPEND : O_WRONLY, 0666);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w");

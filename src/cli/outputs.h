@@ -21,3 +21,5 @@ FILE *output_open(const char *path, const char *option, bool appends);
 void output_begin(FILE *file);
 /* Returns whether all was written. */
 bool output_close(FILE *file, const char *path);
+/* Whether an option's value, which may be NULL, is `-`. */
+bool output_is_stdout(const char *path);

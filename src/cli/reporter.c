@@ -7,6 +7,7 @@
 #include "cli/outputs.h"
 #include "detect/dispatch.h"
 #include "examine/sources/source_files.h"
+#include "output/jobs.h"
 #include "output/json/json_devices.h"
 #include "output/json/json_memory.h"
 #include "output/json/sarif.h"
@@ -95,8 +96,8 @@ static bool open_if_given(FILE **file, const char *path, const char *option)
 static FILE *stream_for_text(const struct reporter *reporter)
 {
     const struct options *options = reporter->options;
-    bool is_page_on_stdout = options->html && !strcmp(options->html, "-");
-    bool is_data_on_stdout = reporter->json == stdout || reporter->sarif == stdout || is_page_on_stdout;
+    bool is_data_on_stdout = reporter->json == stdout || reporter->sarif == stdout ||
+                             output_is_stdout(options->html) || output_is_stdout(options->record);
     return options->command == COMMAND_RUN || is_data_on_stdout ? stderr : stdout;
 }
 
@@ -152,6 +153,7 @@ void reporter_close(struct reporter *reporter)
         fclose(reporter->sarif);
     if (reporter->text.out && reporter->options->streams)
         fclose(reporter->text.out);
+    listings_free(&reporter->listings);
     suppressions_free(&reporter->suppressions);
     analysis_free(reporter->analysis);
     if (reporter->catalog)
@@ -225,9 +227,35 @@ static void show_threads(struct reporter *reporter)
 {
     reporter_begin_outputs(reporter);
     if (reporter->text.out)
-        text_put_threads(&reporter->text, reporter->analysis);
+        listings_add(&reporter->listings, &reporter->text, reporter->analysis);
     if (reporter->json)
         json_put_threads(reporter->json, reporter->analysis);
+}
+
+void reporter_show_listings(struct reporter *reporter)
+{
+    listings_put(&reporter->listings, &reporter->text, reporter->catalog);
+    listings_free(&reporter->listings);
+}
+
+/* The findings have been shown by now. The verdict on a job stands for the listings of its many hosts. */
+static void put_verdict_and_listings(struct reporter *reporter)
+{
+    const struct text_report *text = &reporter->text;
+    bool has_several_hosts = reporter->listings.count > 1;
+    bool has_job = text_put_jobs(text, reporter->analysis, /*with_stacks=*/has_several_hosts);
+    bool has_finding = analysis_count_findings(reporter->analysis, /*only_errors=*/false) > 0;
+    if (reporter->listings.count && !has_job && !has_finding) {
+        text_put_line(text, STYLE_STRONG,
+                      "heapwarden: no wait is proved to be a hang; the threads stand here:");
+        text_end_line(text);
+    }
+    text_put_connections(text, reporter->analysis->model);
+    if (has_job && has_several_hosts && !text->has_full_stacks)
+        text_put_line(text, STYLE_FAINT, "--full-stacks also shows every thread of the %zu recordings.",
+                      reporter->listings.count);
+    else
+        reporter_show_listings(reporter);
 }
 
 /* `flags` are those of the event that begins it. A replay can have several sessions. */
@@ -278,6 +306,7 @@ static bool finish_json(struct reporter *reporter, const string_vec *unused_supp
     const struct model *model = reporter->analysis->model;
     if (reporter->is_deferred || model_profile_is_of_growth(model))
         json_put_memory(json, model, reporter->options->grouping);
+    json_put_jobs_and_connections(json, reporter->analysis);
     json_put_devices(json, model, reporter->options->grouping);
     if (reporter->is_deferred)
         json_put_line(json, json_profile(model, reporter->options->grouping));
@@ -332,7 +361,7 @@ static void put_figures(const struct reporter *reporter)
         text_put_comparison(&reporter->text, reporter->earlier, model);
     else if (shows_memory(reporter))
         text_put_memory(&reporter->text, model);
-    else if (reporter->is_deferred)
+    else if (reporter->is_deferred && reporter->has_probes)
         text_put_profile(&reporter->text, model);
     if (!reporter->earlier)
         text_put_devices(&reporter->text, reporter->analysis);
@@ -343,6 +372,7 @@ static void put_last_findings(struct reporter *reporter)
 {
     struct analysis *analysis = reporter->analysis;
     analysis_end_session(analysis);
+    analysis_judge_jobs(analysis);
     if (reporter->leaks != LEAKS_NONE)
         analysis_report_leaks(analysis, reporter->leaks == LEAKS_UNREACHABLE);
     if (reporter->earlier)
@@ -386,8 +416,10 @@ static void finish_without_events(struct reporter *reporter, const string_vec *u
 bool reporter_finish(struct reporter *reporter)
 {
     put_last_findings(reporter);
-    if (reporter->text.out && reporter->has_session)
+    if (reporter->text.out && reporter->has_session) {
+        put_verdict_and_listings(reporter);
         put_figures(reporter);
+    }
     size_t blind_spots = show_last_blind_spots(reporter);
     string_vec unused = suppressions_unused(&reporter->suppressions);
     bool is_written = false;

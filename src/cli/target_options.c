@@ -2,10 +2,17 @@
 
 #include <assert.h>
 
+#include "base/files.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "base/text.h"
+#include "target/job_membership.h"
 #include "target/labels.h"
+#include "target/process_names.h"
 #include "target/processes.h"
+
+#define MATCHES_LISTED 20
+#define COMMAND_LINE_SHOWN 100
 
 static bool find_container(const char *given, u32_vec *pids)
 {
@@ -27,6 +34,50 @@ static bool find_container(const char *given, u32_vec *pids)
     return true;
 }
 
+/* Whether they are different ranks of one distributed job. */
+static bool are_of_one_job(const u32_vec *pids)
+{
+    struct map ranks = {0};
+    uint64_t job = job_membership_read(pids->items[0]).job;
+    vec_each(pid, pids) {
+        struct job_membership membership = job_membership_read(*pid);
+        if (job && membership.job == job)
+            map_put(&ranks, membership.rank + 1ULL)->value = true;
+    }
+    bool is_one_job = ranks.count == pids->count;
+    map_free(&ranks);
+    return is_one_job;
+}
+
+static void list_match(uint32_t pid)
+{
+    size_t size = 0;
+    char *words = proc_read(pid, "cmdline", &size);
+    for (size_t i = 0; words && i + 1 < size; i++)
+        if (words[i] == '\0')
+            words[i] = ' ';
+    log_note("  %u %.*s", pid, COMMAND_LINE_SHOWN, words ? words : "");
+    free(words);
+}
+
+static bool find_by_name(const char *name, u32_vec *pids)
+{
+    u32_vec found = processes_named(name);
+    bool is_clear = found.count == 1 || (found.count > 1 && are_of_one_job(&found));
+    if (is_clear) {
+        vec_append(pids, &found);
+    } else if (!found.count) {
+        log_error("`%s` is not a PID, and no running program or script has that name; find one with ps",
+                  name);
+    } else {
+        log_error("%zu unrelated processes are called `%s`; give the PID of one", found.count, name);
+        for (size_t i = 0; i < MIN(found.count, MATCHES_LISTED); i++)
+            list_match(found.items[i]);
+    }
+    vec_free(&found);
+    return is_clear;
+}
+
 bool options_find_pids(const struct options *options, u32_vec *pids)
 {
     assert(pids->count == 0);
@@ -35,8 +86,9 @@ bool options_find_pids(const struct options *options, u32_vec *pids)
     vec_each(operand, &options->operands) {
         long id;
         if (!text_parse_integer(*operand, 1, INT32_MAX, &id)) {
-            log_error("`%s` is not a PID; find one with pgrep or ps", *operand);
-            return false;
+            if (!find_by_name(*operand, pids))
+                return false;
+            continue;
         }
         /* An ID that does not exist is kept, so that the command can say so in its own words. */
         uint32_t pid = process_of_thread((uint32_t)id);

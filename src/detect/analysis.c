@@ -20,6 +20,7 @@ void analysis_free(struct analysis *analysis)
     if (!analysis)
         return;
     finding_list_free(&analysis->findings);
+    job_verdicts_free(&analysis->jobs);
     model_free(analysis->model);
     free(analysis);
 }
@@ -84,6 +85,7 @@ static struct finding *new_finding(const struct analysis *analysis, const struct
         finding->tid = analysis->event->tid;
         finding->time = analysis->event->time;
         finding->process_name = process->name;
+        finding->script = process->script;
         vec_append(&finding->labels, &process->labels);
     }
     return finding;

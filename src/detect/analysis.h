@@ -20,6 +20,7 @@ struct analysis {
     struct catalog *catalog;
     struct model *model;
     struct finding_list findings;
+    job_verdict_vec jobs; /* empty until analysis_judge_jobs() */
     struct analysis_listener listener;
     const struct event *event; /* the one that the detectors are looking at, or NULL */
     /* The latest EVENT_FAMILY would have given a finding if its threads had been waiting for longer. */

@@ -65,6 +65,8 @@ void detect_blocked_loop(struct analysis *analysis, struct process *process, con
 void detect_family_hang(struct analysis *analysis, const struct event *family);
 /* The stacks of which that will ask whether they contain the user's own code. The caller frees the list. */
 u32_vec family_hang_stacks_to_classify(const struct analysis *analysis, const struct event *family);
+/* For the end of the run. */
+void detect_stuck_job(struct analysis *analysis, const struct job_verdict *verdict);
 
 /* Memory. */
 

@@ -81,6 +81,14 @@ void analysis_end_session(struct analysis *analysis)
     map_free(&running);
 }
 
+void analysis_judge_jobs(struct analysis *analysis)
+{
+    assert(!analysis->jobs.count);
+    analysis->jobs = job_verdicts_of(analysis->model);
+    vec_each(verdict, &analysis->jobs)
+        detect_stuck_job(analysis, verdict);
+}
+
 void analysis_report_leaks(struct analysis *analysis, bool only_lost)
 {
     analysis->catalog->forbids_lookups = true;

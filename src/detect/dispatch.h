@@ -6,6 +6,8 @@
 void analysis_take(struct analysis *analysis, const struct event *event);
 /* Ends the processes that are still running, so that their blocks count as left over. */
 void analysis_end_session(struct analysis *analysis);
+/* Once, after the last session: judges the distributed jobs that the sessions have seen together. */
+void analysis_judge_jobs(struct analysis *analysis);
 /* Call it after analysis_end_session(). With `only_lost`, blocks that are still reachable are left out, and
  * the rest are errors. */
 void analysis_report_leaks(struct analysis *analysis, bool only_lost);

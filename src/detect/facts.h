@@ -8,6 +8,7 @@
  * or from a watchpoint, and a cycle of processes can be a deadlock, a fork-deadlock or a possible-hang. */
 #pragma once
 
+#include "detect/job_verdict.h"
 #include "model/abort_account.h"
 #include "model/model.h"
 
@@ -32,6 +33,7 @@ enum facts_type {
     FACTS_PROCESS_CYCLE,
     FACTS_DEAD_OWNER,
     FACTS_LOST_WORKER,
+    FACTS_STUCK_JOB,
     FACTS_TASK_CYCLE,
     FACTS_BLOCKED_LOOP,
     FACTS_LEAK,
@@ -295,6 +297,7 @@ struct facts {
         struct lost_worker_facts lost_worker;
         struct task_cycle_facts task_cycle;
         struct blocked_loop_facts blocked_loop;
+        const struct job_verdict *stuck_job; /* one of the analysis's */
         struct leak_facts leak;
         struct out_of_memory_facts out_of_memory;
         struct device_refusal device_refusal;

@@ -86,7 +86,7 @@ struct finding {
     u32_vec hosts;
 
     /* The first occurrence. A leak has no process. */
-    uint32_t pid, tid, process_name;
+    uint32_t pid, tid, process_name, script;
     uint64_t time;
     u32_vec labels;
     struct finding_stack stacks[STACK_ROLES];

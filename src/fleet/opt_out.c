@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "base/files.h"
-#include "target/labels.h"
+#include "target/job_membership.h"
 
 bool environment_opts_out(const char *environment, size_t size)
 {

@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "fleet/opt_out.h"
-#include "fleet/script_name.h"
+#include "target/script_name.h"
 
 /* BPF copies so much of the command line at a crash. A new instance must be judged by no more. */
 #define COPIED_ARGUMENTS sizeof(((struct hw_process_context *)0)->arguments)

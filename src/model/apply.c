@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "model/apply_cluster.h"
 #include "model/apply_devices.h"
 #include "model/apply_memory.h"
 #include "model/forks.h"
@@ -137,6 +138,8 @@ static void apply_session_event(struct model *model, const struct event *event)
         apply_heap_tracing(model, event);
         break;
     case EVENT_FAMILY:
+        if (event->flags & FAMILY_TO_SHOW)
+            cluster_keep_waits(model);
         map_each(entry, &model->processes) {
             struct process *process = entry->pointer;
             family_snapshot_clear(&process->family_snapshot);
@@ -279,6 +282,14 @@ static void apply_process_event(struct model *model, struct process *process, co
         break;
     case EVENT_LOCAL:
         locals_add(&process->locals, event);
+        break;
+    case EVENT_SCRIPT:
+        process->script = event->note.text;
+        break;
+    case EVENT_RANK:
+    case EVENT_RANK_WORKER:
+    case EVENT_CONNECTION:
+        cluster_apply(model, process, event);
         break;
     case EVENT_LABEL:
         u32_vec_add_once(&process->labels, event->note.text);

@@ -12,6 +12,9 @@
 #include "base/clock.h"
 
 #define TICK (100 * MICROSECOND) /* the resolution of event times */
+#define MAX_JOB_SIZE (1 << 20)   /* in ranks */
+/* For so many hang timeouts a distributed job must stand still to count as stuck. */
+#define JOB_HANG_TIMEOUTS 3
 
 /* Each comment says what happened. In brackets it has the member of the union that the event fills, if any,
  * and after a semicolon what the event's `stack` is, where that is not plain. */
@@ -88,6 +91,10 @@ enum event_type {
     EVENT_TASK_LIST,       /* closes a series of tasks [snapshot, only the timeout] */
     EVENT_LOCAL,           /* a variable of a Python frame: see locals.h [local; that frame alone] */
     EVENT_THREAD_DETAIL,   /* more about the latest EVENT_THREAD_STATE: see thread_details.h [detail] */
+    EVENT_SCRIPT,          /* what the process runs, if it is an interpreter [note] */
+    EVENT_RANK,            /* where a rank of a distributed job stands: see cluster.h [rank] */
+    EVENT_RANK_WORKER,     /* a child of the latest EVENT_RANK is in the user's code [fork; the child's] */
+    EVENT_CONNECTION,      /* the process has an end of a TCP connection [connection] */
     EVENT_TYPES,
 };
 
@@ -215,6 +222,13 @@ enum {
 
     /* EVENT_TASK_LIST */
     TASKS_TO_SHOW = 1 << 0, /* they are to be listed for the user, with the next family */
+
+    /* EVENT_RANK. The first three are about the time for which it was watched. */
+    RANK_HAS_SLEPT = 1 << 0,  /* its thread has not run once */
+    RANK_HAS_MOVED = 1 << 1,  /* it has left its line or its collective */
+    RANK_IS_WORKING = 1 << 2, /* it or its children have used a processor, or have woken often */
+    RANK_IS_SENDING = 1 << 3, /* a peer has yet to acknowledge some of its bytes */
+    RANK_HAS_DIED = 1 << 4,   /* the event's process is only a child that it has left */
 
     /* EVENT_FAMILY */
     FAMILY_TO_SHOW = 1 << 0, /* its threads are to be listed for the user */
@@ -668,6 +682,20 @@ struct event {
             struct thread_id to; /* a tid of 0 is any thread of the process */
             uint32_t name;
         } link;
+        struct {
+            uint64_t job;     /* the same for all its ranks */
+            uint64_t watched; /* for how long */
+            uint64_t place;   /* the same for all that stand at one line of the user's */
+            struct {
+                uint32_t number, size;
+            } id;
+            uint32_t collective; /* a text: the one that it is in, or 0 */
+            uint8_t wait;        /* an enum wait_kind */
+        } rank;
+        struct {
+            uint64_t key, other_end; /* see connection_key() */
+            uint32_t peer;           /* a text: the other end's address, without the port */
+        } connection;
         struct {
             uint64_t number, second;
             uint32_t text;

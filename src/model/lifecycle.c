@@ -176,6 +176,7 @@ void process_fork(struct model *model, struct process *parent, const struct even
     struct process *child = process_new(model, event->fork.child, space);
     child->parent = parent->pid;
     child->name = parent->name;
+    child->script = parent->script;
     vec_append(&child->labels, &parent->labels);
     if (!shares_memory)
         fork_inherit(model, child, parent, event);
@@ -263,6 +264,7 @@ void model_free(struct model *model)
     vec_each(device, &model->devices)
         device_free(*device);
     vec_free(&model->devices);
+    cluster_free(&model->cluster);
     vec_free(&model->leaks);
     vec_free(&model->unscanned);
     vec_free(&model->blind_spots);

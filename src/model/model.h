@@ -15,6 +15,7 @@
 #include "model/abort_account.h"
 #include "model/blind_spots.h"
 #include "model/catalog.h"
+#include "model/cluster.h"
 #include "model/devices.h"
 #include "model/event.h"
 #include "model/footprint.h"
@@ -152,6 +153,7 @@ struct process {
     uint32_t pid;
     uint32_t parent; /* a pid */
     uint32_t name;
+    uint32_t script; /* a text: see EVENT_SCRIPT */
     struct space *space;
     struct map threads; /* by tid: a struct thread, for those that an event has needed one for */
     u32_vec labels;     /* texts: see EVENT_LABEL */
@@ -195,7 +197,8 @@ struct model {
     struct heap_history history, pool_history;
     VEC(struct footprint *) footprints; /* of some ended processes too */
     device_vec devices;                 /* the same */
-    event_vec leaks;                    /* every EVENT_LEAK */
+    struct cluster cluster;
+    event_vec leaks;   /* every EVENT_LEAK */
     u32_vec unscanned; /* the names of programs that left blocks and were not searched for leaks */
     uint64_t resident, peak_resident; /* of all processes together */
     uint64_t time;                    /* of the latest event */
@@ -213,6 +216,12 @@ struct model {
     VEC(struct killed_process) killed;
     bool allocator_used[MAX_ALLOCATORS + 1]; /* by id: whether it has been called */
 };
+
+/* The text by which a user knows it. */
+static inline uint32_t process_title(const struct process *process)
+{
+    return process->script ? process->script : process->name;
+}
 
 /* Returns NULL if the process is not known, or has ended. */
 struct process *model_find_process(const struct model *model, uint32_t pid);

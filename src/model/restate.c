@@ -48,6 +48,8 @@ static void restate_process(const struct model *model, struct event_sink sink, c
     restate(model, sink, pid,
             (struct event){
                 .type = EVENT_PROCESS, .process.name = process->name, .process.parent = process->parent});
+    if (process->script)
+        restate(model, sink, pid, (struct event){.type = EVENT_SCRIPT, .note.text = process->script});
     restate(model, sink, pid,
             (struct event){.type = EVENT_MAIN_STACK,
                            .map.start = space->main_stack_start,

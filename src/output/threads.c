@@ -78,6 +78,7 @@ static json_object *thread_record(struct analysis *analysis, const struct proces
     if (thread->links)
         add_awaited(record, process, thread);
     json_add_text(record, "process", catalog_text(analysis->catalog, process->name));
+    json_add_text(record, "script", catalog_text(analysis->catalog, process->script));
     json_add_number(record, "parent", process->parent);
     json_add_text(record, "rank", rank_of(analysis->catalog, process));
     json_add_text(record, "message", words);
@@ -108,7 +109,7 @@ static void put_branch(const struct text_report *report, const struct catalog *c
     const char *rank = rank_of(catalog, process);
     size_t threads = process->family_snapshot.threads.count;
     text_put(report, STYLE_PLAIN, "%*s%u %s", 2 * depth, "", process->pid,
-             catalog_text(catalog, process->name));
+             catalog_text(catalog, process_title(process)));
     if (rank)
         text_put(report, STYLE_PLAIN, ", rank %s", rank);
     text_put_line(report, STYLE_PLAIN, ", %zu thread%s", threads, text_plural(threads));

@@ -36,6 +36,25 @@ static bool make_private(int fd, const struct stat *status)
     return ok;
 }
 
+/* What is behind it is the shell's business, so it is neither emptied nor made private. */
+static int open_standard_output(bool keeps_window)
+{
+    if (keeps_window) {
+        log_error("--record-limit needs a regular file; give --record a path in place of -");
+        return -1;
+    }
+    if (isatty(STDOUT_FILENO)) {
+        log_error("--record - would write binary data to the terminal; redirect it, as in `> node1.hw`");
+        return -1;
+    }
+    int fd = descriptor_checked(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+    if (fd >= 0 && write_file_header(fd))
+        return fd;
+    log_error("cannot write the recording to stdout: %s; redirect it to a file with room", strerror(errno));
+    file_close(fd);
+    return -1;
+}
+
 /* Sets `has_header` for a file that held nothing: writing to that at once finds a full disk early. Logs a
  * failure. */
 static int open_file(const char *path, bool keeps_window, bool *has_header)
@@ -65,6 +84,11 @@ static int open_file(const char *path, bool keeps_window, bool *has_header)
 bool output_file_open(struct output_file *file, const char *path, bool keeps_window)
 {
     *file = (struct output_file){.keeps_window = keeps_window, .size = HEADER_SIZE};
+    if (!strcmp(path, "-")) {
+        file->fd = open_standard_output(keeps_window);
+        file->has_header = true;
+        return file->fd >= 0;
+    }
     file->fd = open_file(path, keeps_window, &file->has_header);
     if (file->fd < 0)
         return false;

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "target/job_membership.h"
 #include "target/processes.h"
 
 #define HEX_DIGITS "0123456789abcdef"
@@ -44,22 +45,6 @@ const char *labels_find(const string_vec *labels, const char *name)
             return value;
     }
     return "";
-}
-
-const char *environment_find(const char *environment, size_t size, const char *name)
-{
-    if (!environment)
-        return NULL;
-    const char *end = environment + size;
-    for (const char *variable = environment; variable < end; variable += strlen(variable) + 1) {
-        bool is_terminated = memchr(variable, '\0', (size_t)(end - variable)) != NULL;
-        if (!is_terminated)
-            break;
-        const char *value = value_if_named(variable, name);
-        if (value)
-            return value;
-    }
-    return NULL;
 }
 
 /* The kubelet names a pod's cgroup "pod" and its id. Returns the last such id, or NULL. systemd's names have
@@ -156,10 +141,7 @@ string_vec labels_parse(char *cgroups, const char *environment, size_t size)
     string_vec labels = parse_cgroups(cgroups);
     if (!add_labels_of_log(&labels, &container_logs))
         add_labels_of_log(&labels, &pod_logs);
-    /* The framework's own rank wins over the scheduler's. */
-    const char *rank = environment_find(environment, size, "RANK");
-    if (!rank)
-        rank = environment_find(environment, size, "SLURM_PROCID");
+    const char *rank = job_rank_text(environment, size);
     if (rank)
         set_label(&labels, "rank", rank, MAX_VALUE_LENGTH);
     return labels;

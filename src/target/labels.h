@@ -14,8 +14,6 @@ string_vec labels_read(uint32_t pid);
 string_vec labels_parse(char *cgroups, const char *environment, size_t size);
 /* Returns the value of a label, or "" if there is none. */
 const char *labels_find(const string_vec *labels, const char *name);
-/* Returns the value of a variable within the bytes of /proc/PID/environ, or NULL. */
-const char *environment_find(const char *environment, size_t size, const char *name);
 /* Lists a container's first processes: those whose parent is outside it. `id` may be just the start of its
  * id, so `count` gets the number of containers that match. */
 u32_vec processes_of_container(const char *id, size_t *count);

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
+#include "model/cluster.h"
 
 #define NO_COOKIE (~0U)
 #define LONGEST_UNIX_ANSWER 512
@@ -166,11 +167,6 @@ static struct socket_facts *parse_socket(const char *const columns[COLUMNS], uin
     if (facts->state == TCP_SYN_SENT)
         facts->unsent = 0;
     return facts;
-}
-
-static uint64_t connection_key(const char *from, const char *to)
-{
-    return hash_combine(hash_string(from), hash_string(to)) | 1;
 }
 
 /* Two sockets are peers if each has the other's address as its remote one. `connections` maps the

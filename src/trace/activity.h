@@ -37,6 +37,7 @@ enum activity_id {
     ACTIVITY_HANG_MONITOR,
     ACTIVITY_HEAP_CALLS,
     ACTIVITY_HEAP_CHECKS,
+    ACTIVITY_JOB_WATCH,
     ACTIVITY_LEAK_SEARCH,
     ACTIVITY_OOM_KILLS,
     ACTIVITY_OVERFLOW_CHECKS,
@@ -87,7 +88,8 @@ struct activity {
 
     /* ---- The session ---- */
 
-    /* Is asked once BPF is loaded. If the answer is no, the activity leaves the list. */
+    /* Is asked once BPF is loaded, and again when heap calls begin to be followed. If the answer is no, the
+     * activity leaves the list. */
     bool (*is_needed)(const struct tracer *tracer);
     /* Events can be sent from here on. */
     session_hook *begin;

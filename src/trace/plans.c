@@ -7,6 +7,7 @@
 #include "trace/hangs/family_watch.h"
 #include "trace/hangs/forks.h"
 #include "trace/hangs/hang_monitor.h"
+#include "trace/hangs/job_watch.h"
 #include "trace/hangs/runtime_calls.h"
 #include "trace/hangs/task_watch.h"
 #include "trace/heap/allocator_state.h"
@@ -96,6 +97,7 @@ static void add_inspect(struct tracer *tracer, const struct tracer_options *opti
     hang_monitor_add(
         tracer, (struct hang_parameters){.longest_interval = 100 * MILLISECOND, .follows_suspects = true});
     family_watch_add(tracer, (struct family_parameters){0});
+    job_watch_add(tracer);
     task_watch_add(tracer, (struct task_parameters){.share = 1, .shows_locals = options->shows_locals});
     file_release_add(tracer);
     counters_add(tracer);

@@ -15,6 +15,7 @@
 #include "target/processes.h"
 #include "trace/hangs/family_watch.h"
 #include "trace/hangs/hang_monitor.h"
+#include "trace/hangs/job_watch.h"
 #include "trace/hangs/task_watch.h"
 #include "trace/plans.h"
 
@@ -281,6 +282,12 @@ void tracer_show_threads(struct tracer *tracer)
 {
     task_watch_show(tracer);
     family_watch_show(tracer);
+    job_watch_begin(tracer);
+}
+
+bool tracer_has_unsettled_job(struct tracer *tracer)
+{
+    return job_watch_needs_time(tracer);
 }
 
 bool tracer_has_suspects(const struct tracer *tracer)

@@ -48,6 +48,8 @@ uint64_t tracer_resident_bytes(const struct tracer *tracer);
 void tracer_show_threads(struct tracer *tracer);
 /* Whether some thread has stalled in a way that may yet prove to be a hang. The same holds. */
 bool tracer_has_suspects(const struct tracer *tracer);
+/* Whether a distributed job has to be watched for longer, to tell a stuck rank from a slow one. */
+bool tracer_has_unsettled_job(struct tracer *tracer);
 /* Which allocator each module of a process calls. It is empty unless the tracer knows the process. */
 bindings_vec tracer_read_bindings(struct tracer *tracer, uint32_t pid);
 /* The open file behind a catalog module, or NULL. It lives until the next poll, or while it is borrowed. */

@@ -1,7 +1,7 @@
 #include "examine/memory/sampled_pages.h"
-#include "fleet/script_name.h"
 #include "fleet/workloads.h"
 #include "support.h"
+#include "target/script_name.h"
 
 #define MIB (1ULL << 20)
 #define assert_script(words, expected)                                                                       \

@@ -303,6 +303,7 @@ json_object *json_finding(struct catalog *catalog, const struct finding *finding
     json_add_number(record, "pid", finding->pid);
     json_add_number(record, "tid", finding->tid);
     json_add_text(record, "process", catalog_text(catalog, finding->process_name));
+    json_add_text(record, "script", catalog_text(catalog, finding->script));
     json_add_seconds(record, "time", finding->time);
     add_numbers(record, finding);
     add_words(record, catalog, finding, &words);

@@ -27,6 +27,7 @@ static void (*const word_facts[FACTS_TYPES])(const struct wording *wording) = {
     [FACTS_PROCESS_CYCLE] = word_process_cycle,
     [FACTS_DEAD_OWNER] = word_dead_owner,
     [FACTS_LOST_WORKER] = word_lost_worker,
+    [FACTS_STUCK_JOB] = word_stuck_job,
     [FACTS_TASK_CYCLE] = word_task_cycle,
     [FACTS_BLOCKED_LOOP] = word_blocked_loop,
     [FACTS_LEAK] = word_leak,

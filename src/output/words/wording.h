@@ -63,6 +63,8 @@ void word_lost_worker(const struct wording *wording);
 /* task_words.c */
 void word_task_cycle(const struct wording *wording);
 void word_blocked_loop(const struct wording *wording);
+/* job_words.c */
+void word_stuck_job(const struct wording *wording);
 /* devices.c */
 void word_device_refusal(const struct wording *wording);
 /* memory.c */

@@ -4,6 +4,7 @@
 
 #include "examine/introductions.h"
 #include "target/labels.h"
+#include "target/process_names.h"
 #include "target/processes.h"
 #include "trace/processes/image_update.h"
 
@@ -14,6 +15,12 @@ void tracee_announce_identity(struct tracer *tracer, struct tracee *tracee)
     tracee_set_name(tracee, status.name);
     tracee->examined.fork.is_forked = status.is_forked;
     emit_process(&tracer->emitter, tracee->pid, tracee->name, status.parent);
+    char *script = process_script(tracee->pid);
+    if (script)
+        tracee_emit(
+            tracer, tracee,
+            (struct event){.type = EVENT_SCRIPT, .note.text = catalog_add_text(tracer->catalog, script)});
+    free(script);
     string_vec labels = labels_read(tracee->pid);
     tracee_announce_labels(tracer, tracee, &labels);
     string_vec_free(&labels);

@@ -1,4 +1,4 @@
-/* Tells from its command line what an interpreter runs. To the agent, two scripts are two programs. */
+/* Tells from its command line what an interpreter runs. */
 #pragma once
 
 #include "base/memory.h"

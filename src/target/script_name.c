@@ -1,4 +1,4 @@
-#include "fleet/script_name.h"
+#include "target/script_name.h"
 
 #include <fnmatch.h>
 
