@@ -328,6 +328,7 @@ enum relation {
     RELATION_FINALIZES_PYTHON,
     RELATION_OPENED_REGION,     /* it has started the parallel region that the thread works in */
     RELATION_CHANGES_CONTAINER, /* at the address, which the thread uses too */
+    RELATION_USES_OBJECT,       /* the same, but nothing shows a change */
     /* With the rest, the stack is that of a past call. */
     RELATION_CHANGED_CONTAINER, /* and has freed its storage at the address */
     RELATION_ALLOCATED_SOURCE,  /* the block at the address, from which the bad pointer was read */

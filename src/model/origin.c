@@ -38,9 +38,11 @@ static bool is_installed_path(const char *path)
 
 static bool is_installed_source(const char *path)
 {
-    static const char *const places[] = {
-        "^/usr/include/",   "^/usr/lib/", "/include/c++/", "/site-packages/", "/dist-packages/",
-        "/include/python3", "/pybind11/", "/nanobind/",    "^/rustc/",        "/.cargo/registry/"};
+    static const char *const places[] = {"^/usr/include/",     "^/usr/lib/",         "/include/c++/",
+                                         "/site-packages/",    "/dist-packages/",    "/include/python3",
+                                         "/pybind11/",         "/nanobind/",         "^/rustc/",
+                                         "/.cargo/registry/",  "^library/core/src/", "^library/std/src/",
+                                         "^library/alloc/src/"};
     return matches_any(path, places, COUNT_OF(places));
 }
 
@@ -205,9 +207,11 @@ bool module_is_python_glue(const struct catalog *catalog, uint32_t module)
 /* A decorator's function stands between the user's call and the function that the user has named. */
 static bool is_python_decorator(const char *function)
 {
-    static const char *const names[] = {"^wrapper$", "^wrapped$", "^inner$", "^_wrapper$",
-                                        "^decorate_context$"};
-    return matches_any(function, names, COUNT_OF(names));
+    static const char *const names[] = {"^wrapper$",  "^wrapped$",          "^inner$",
+                                        "^_wrapper$", "^decorate_context$", "^public_api$"};
+    /* From Python 3.11 on, the name is a qualified one. */
+    const char *last_dot = strrchr(function, '.');
+    return matches_any(last_dot ? last_dot + 1 : function, names, COUNT_OF(names));
 }
 
 bool line_is_public(const struct catalog *catalog, const struct stack_line *line)

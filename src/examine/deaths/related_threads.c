@@ -1,6 +1,7 @@
 #include "examine/deaths/related_threads.h"
 
 #include "base/text.h"
+#include "examine/stacks/allocator_frames.h"
 #include "model/endings.h"
 #include "model/stack.h"
 
@@ -193,10 +194,7 @@ static uint64_t top_of_frames(const struct sighting *thread, size_t count)
 static u64_vec list_objects_in_use(const struct search *search)
 {
     const struct sighting *dying = &search->scene->dying;
-    size_t in_runtime = 0;
-    while (in_runtime < dying->frames.count && frame_is_runtime(&dying->frames.items[in_runtime]))
-        in_runtime++;
-    uint64_t top = top_of_frames(dying, in_runtime + 1);
+    uint64_t top = top_of_frames(dying, frames_count_runtime(&dying->frames) + 1);
     u64_vec objects = {0};
     vec_each(held, &dying->held)
         if (held->slot < top && may_be_object(search, held->value))
@@ -230,6 +228,39 @@ static void find_changing_threads(struct search *search, const u64_vec *objects)
             changers++;
         }
     }
+}
+
+/* Threads that do one job share their objects as a matter of course. */
+static bool does_same_job(const struct sighting *dying, const struct sighting *other)
+{
+    if (outermost_in_openmp(dying) && outermost_in_openmp(other))
+        return true;
+    size_t caller = MIN(frames_count_runtime(&dying->frames) + 1, dying->frames.count - 1);
+    vec_each(frame, &other->frames)
+        if (frame->ip == dying->frames.items[caller].ip)
+            return true;
+    return false;
+}
+
+/* A thread that keeps changing a container is mostly caught between two changes, where it allocates the next
+ * element. That shows no container, so this claims less, and only of a thread that has no rival. */
+static void find_thread_at_same_object(struct search *search, const u64_vec *objects)
+{
+    const struct sighting *found = NULL;
+    uint64_t found_object = 0;
+    vec_each(other, &search->scene->others) {
+        if (other->is_asleep || does_same_job(&search->scene->dying, other))
+            continue;
+        uint64_t object = find_shared_object(other, frames_count_runtime(&other->frames) + 1, objects);
+        if (!object)
+            continue;
+        if (found)
+            return;
+        found = other;
+        found_object = object;
+    }
+    if (found)
+        add_thread(search, RELATION_USES_OBJECT, found->tid, found->stack, found_object);
 }
 
 /* The history of blocks. */
@@ -277,10 +308,12 @@ void related_threads_find(struct examined_process *process, const struct model *
     if (scene->has_bad_data) {
         u64_vec objects = list_objects_in_use(&search);
         find_changing_threads(&search, &objects);
-        if (search.known) {
+        if (search.known)
             find_thread_that_freed(&search, &objects);
+        if (!search.found.count)
+            find_thread_at_same_object(&search, &objects);
+        if (search.known)
             find_thread_that_allocated(&search);
-        }
         vec_free(&objects);
     }
     vec_free(&search.found);

@@ -1,11 +1,11 @@
 /* Chooses the threads that bear on a death. A process may have hundreds, so each needs evidence:
  *
- *     it runs exit(), or finalizes Python          its stack shows that
- *     it has started the parallel region           it stands in OpenMP, and the worker points into its stack
- *     it is changing the same container            it is in a function that does so, and holds an address
- * that the faulting code holds; or it has freed such an address it has allocated the block the bad pointer
- * was read from there
- */
+ *     it runs exit(), or finalizes Python   its stack shows that
+ *     it has started the parallel region    it stands in OpenMP, and the worker points into its stack
+ *     it is changing the same container     it is in a function that does so, and holds an address that the
+ *                                           faulting code holds; or it has freed such an address there
+ *     it is at work on the same object      it alone is running with such an address at hand
+ *     it has allocated the block            the bad pointer was read from there */
 #pragma once
 
 #include "examine/deaths/death_scene.h"

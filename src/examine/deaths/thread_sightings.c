@@ -63,7 +63,10 @@ static frame_vec search_stack(struct examined_process *process, struct target *m
             continue;
         frame_vec frames = unwind_from_slot(process, memory, thread, lowest + offset);
         if (is_whole_chain(&frames, memory)) {
-            frames.items[0].roles |= FRAME_GUESSED;
+            /* Below the last known stack pointer there may be frames of calls that have long returned. */
+            vec_each(frame, &frames)
+                if (frame == frames.items || frame->sp < thread->registers[processor->sp])
+                    frame->roles |= FRAME_GUESSED;
             return frames;
         }
         vec_free(&frames);

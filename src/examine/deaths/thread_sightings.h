@@ -3,8 +3,8 @@
  * A *sighting* is one thread's stack, and the values that it holds. Those of a sleeping thread are exact. One
  * that is on a processor cannot be stopped, so its registers are those of its last entry into the kernel,
  * while its stack has moved on. If the two no longer agree, its frames are taken from the stack alone: they
- * are the innermost chain of return addresses that leads, rule by rule, to the start of the thread. The first
- * of those frames is marked as guessed. */
+ * are the innermost chain of return addresses that leads, rule by rule, to the start of the thread. Its inner
+ * frames are marked as guessed. */
 #pragma once
 
 #include "examine/stacks/unwind.h"

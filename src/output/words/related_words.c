@@ -12,6 +12,7 @@ static const struct {
     [RELATION_CHANGES_CONTAINER] = {"same-container", "was changing the same container"},
     [RELATION_CHANGED_CONTAINER] = {"same-container",
                                     "had changed the same container, and freed its storage"},
+    [RELATION_USES_OBJECT] = {"same-object", "was at work on the same object"},
     [RELATION_ALLOCATED_SOURCE] = {"allocated", "allocated the block that held the bad pointer"},
     [RELATION_ALLOCATED_BLOCK] = {"allocated", "allocated the block"},
     [RELATION_FREED_BLOCK] = {"freed", "freed the block"},
@@ -110,6 +111,10 @@ void add_hint_from_threads(const struct wording *wording)
         add_hint(wording,
                  "A change of a container can move or free what another thread is using. Take one lock "
                  "on both sides, also for reading.");
+    else if (find_related(finding, RELATION_USES_OBJECT))
+        add_hint(wording,
+                 "If the other thread changes that object, and no lock keeps the two apart, this is a "
+                 "race. Otherwise find where the pointer came from.");
     else if (is_bad_pointer && own_ending(wording) == ENDING_EXIT)
         add_hint(wording, "exit runs destructors and atexit handlers in the reverse order of their creation. "
                           "Check whether this one uses something that an earlier one has destroyed.");
