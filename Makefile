@@ -62,7 +62,7 @@ C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -n
 SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh tests/real/workloads/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders test-holders bench-fleet test-fleet install deb static clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders bench-tasks test-holders bench-fleet test-fleet install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -134,7 +134,7 @@ test-stress: checked
 	STRESS_CYCLES=$(or $(STRESS_CYCLES),200) $(PYTEST) tests/live/test_harm.py -k random_moments $(PYTEST_FLAGS)
 
 test-modes: checked
-	ALL_CASES=1 $(PYTEST) $(IN_PARALLEL) tests/live/test_light.py tests/live/test_repeat.py tests/live/test_stuck_threads.py $(PYTEST_FLAGS)
+	ALL_CASES=1 $(PYTEST) $(IN_PARALLEL) tests/live/test_light.py tests/live/test_repeat.py tests/live/test_stuck_threads.py tests/live/test_tasks.py $(PYTEST_FLAGS)
 
 test-hosts: checked
 	scripts/setup hosts $(HOSTS)
@@ -204,6 +204,9 @@ bench: all
 bench-devices: all
 	scripts/setup ml
 	scripts/bench/devices $(BUILD)/heapwarden
+
+bench-tasks: all
+	scripts/bench/tasks $(BUILD)/heapwarden
 
 bench-holders: all
 	scripts/bench/holders $(BUILD)/heapwarden

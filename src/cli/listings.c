@@ -1,6 +1,7 @@
 #include "cli/listings.h"
 
 #include "base/fatal.h"
+#include "output/tasks.h"
 #include "output/threads.h"
 
 void listings_add(listing_vec *listings, const struct text_report *report, struct analysis *analysis)
@@ -11,6 +12,7 @@ void listings_add(listing_vec *listings, const struct text_report *report, struc
     if (!into_memory.out)
         fatal("out of memory");
     text_put_threads(&into_memory, analysis);
+    text_put_tasks(&into_memory, analysis);
     fclose(into_memory.out);
     vec_push(listings, listing);
 }

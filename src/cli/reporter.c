@@ -12,6 +12,7 @@
 #include "output/json/json_memory.h"
 #include "output/json/sarif.h"
 #include "output/line_lookup.h"
+#include "output/tasks.h"
 #include "output/text/text_devices.h"
 #include "output/text/text_finding.h"
 #include "output/text/text_memory.h"
@@ -228,8 +229,10 @@ static void show_threads(struct reporter *reporter)
     reporter_begin_outputs(reporter);
     if (reporter->text.out)
         listings_add(&reporter->listings, &reporter->text, reporter->analysis);
-    if (reporter->json)
+    if (reporter->json) {
         json_put_threads(reporter->json, reporter->analysis);
+        json_put_tasks(reporter->json, reporter->analysis);
+    }
 }
 
 void reporter_show_listings(struct reporter *reporter)

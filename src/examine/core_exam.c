@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "examine/aborts/cause.h"
+#include "examine/asyncio/task_reading.h"
 #include "examine/crash.h"
 #include "examine/holders/holder_search.h"
 #include "examine/introductions.h"
@@ -120,9 +121,26 @@ static void examine_crash(struct examined_process *process, const struct model *
     vec_free(&events);
 }
 
-static void examine_waits(struct examined_process *process, const struct core *core,
-                          const hw_thread_vec *threads, uint64_t hang_timeout)
+/* Nothing moves in a core, so a cycle of tasks needs no second reading. */
+static void emit_stuck_tasks(struct task_reading *tasks, uint64_t hang_timeout)
 {
+    vec_each(task, &tasks->list.tasks)
+        task->stalled = hang_timeout;
+    struct task_node *nodes = task_graph_solve(&tasks->list, hang_timeout);
+    task_reading_emit_stuck(tasks, nodes, hang_timeout);
+    free(nodes);
+}
+
+static void examine_waits(struct examined_process *process, const struct core *core,
+                          const hw_thread_vec *threads, struct core_options options)
+{
+    uint64_t hang_timeout = options.hang_timeout;
+    bool is_to_show = was_dumped_on_request(core_facts(core)) || options.shows_locals;
+    struct target memory = core_target(core);
+    struct task_reading *tasks = is_to_show ? task_reading_take(process, &memory, threads, is_to_show) : NULL;
+    if (tasks)
+        task_reading_show(tasks, options.shows_locals);
+
     struct snapshot snapshot = snapshot_take(process, core_target(core), threads);
     vec_each(thread, &snapshot.threads) {
         /* A core does not say how long a thread has waited, but a cycle of waits is proof by itself. */
@@ -134,7 +152,7 @@ static void examine_waits(struct examined_process *process, const struct core *c
                             .tid = snapshot.memory.pid,
                             .flags = SNAPSHOT_HAS_SIGNAL_HANDLERS | SNAPSHOT_AWAITS_SIGNALS,
                             .snapshot.hang_timeout = hang_timeout};
-    if (was_dumped_on_request(core_facts(core))) {
+    if (is_to_show) {
         closing.snapshot.kind = SNAPSHOT_OF_FAMILY;
         snapshot_emit(&snapshot, closing);
         emit(process->examiner->emitter, (struct event){.type = EVENT_FAMILY,
@@ -144,10 +162,14 @@ static void examine_waits(struct examined_process *process, const struct core *c
     closing.snapshot.kind = SNAPSHOT_FOR_HANG;
     snapshot_emit(&snapshot, closing);
     snapshot_free(&snapshot);
+    if (tasks)
+        emit_stuck_tasks(tasks, hang_timeout);
+    task_reading_free(tasks);
+    target_close(&memory);
 }
 
 void core_examine(struct examiner *examiner, const struct model *model, const struct core *core,
-                  uint64_t hang_timeout)
+                  struct core_options options)
 {
     const struct core_facts *facts = core_facts(core);
     struct examined_process process = {.examiner = examiner};
@@ -163,7 +185,7 @@ void core_examine(struct examiner *examiner, const struct model *model, const st
                                                .pid = target.pid,
                                                .tid = target.pid,
                                                .snapshot.kind = SNAPSHOT_AT_PARENT});
-    examine_waits(&process, core, &threads, hang_timeout);
+    examine_waits(&process, core, &threads, options);
     if (is_crash_signal(facts->signal))
         emit(examiner->emitter,
              (struct event){

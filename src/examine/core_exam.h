@@ -8,9 +8,14 @@
 #include "model/model.h"
 #include "target/core.h"
 
-/* Emits the process's modules, its crash if it had one, and what its threads were waiting for. Each thread
- * counts as having waited for `hang_timeout`. The emitter's sink must apply each event to `model` at once. */
+struct core_options {
+    uint64_t hang_timeout; /* each thread and each task counts as having waited for so long */
+    bool shows_locals;     /* the threads are then listed after a crash too */
+};
+
+/* Emits the process's modules, its crash if it had one, and what its threads and tasks were waiting for.
+ * The emitter's sink must apply each event to `model` at once. */
 void core_examine(struct examiner *examiner, const struct model *model, const struct core *core,
-                  uint64_t hang_timeout);
+                  struct core_options options);
 /* Emits the process's modules and the figures of a memory_survey(). */
 void core_survey_memory(struct examiner *examiner, const struct core *core, bool seeks_holders);

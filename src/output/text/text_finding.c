@@ -9,6 +9,8 @@
 #include "output/text/text_memory.h"
 #include "output/text/text_stack.h"
 #include "output/words/finding_words.h"
+#include "output/words/task_words.h"
+#include "output/words/thread_label.h"
 #include "output/words/related_words.h"
 
 #define MAIN_STACK_LINES 16
@@ -24,6 +26,9 @@ static bool is_shown_elsewhere(const struct finding *finding, size_t role)
     uint32_t stack = finding->stacks[role].stack;
     vec_each(thread, &finding->blocked)
         if (thread->stack == stack)
+            return true;
+    vec_each(task, &finding->blocked_tasks.tasks)
+        if (task->stack == stack)
             return true;
     if (role == STACK_MAIN)
         return false;
@@ -102,8 +107,8 @@ static void put_blocked_thread(const struct text_report *report, struct catalog 
 {
     bool is_another_process = thread->tid == thread->pid && thread->pid != finding->pid;
     text_end_line(report);
-    text_put_line(report, STYLE_STRONG, "  %s %u stands here:", is_another_process ? "Process" : "Thread",
-                  thread->tid);
+    text_put_line(report, STYLE_STRONG, "  %s %s stands here:", is_another_process ? "Process" : "Thread",
+                  thread_label(catalog, thread));
     text_put_stack(report, catalog, thread->stack, MAIN_STACK_LINES);
 }
 
@@ -123,6 +128,11 @@ static void put_threads(const struct text_report *report, struct catalog *catalo
 {
     vec_each(thread, &finding->blocked)
         put_blocked_thread(report, catalog, finding, thread);
+    vec_each(task, &finding->blocked_tasks.tasks) {
+        text_end_line(report);
+        text_put_line(report, STYLE_STRONG, "  Task \"%s\" stands here:", task_name(catalog, task));
+        text_put_stack(report, catalog, task->stack, MAIN_STACK_LINES);
+    }
     if (finding->other_threads.count)
         text_end_line(report);
     vec_each(group, &finding->other_threads)
