@@ -85,8 +85,9 @@ static int inspect_core(const struct options *options)
     struct examination examination;
     int status = EXIT_TOOL_FAILED;
     if (examination_open(&examination, options, 0)) {
-        core_examine(&examination.examiner, examination.reporter.analysis->model, examination.core,
-                     (struct core_options){.hang_timeout = options->hang_timeout, .shows_locals = options->locals});
+        core_examine(
+            &examination.examiner, examination.reporter.analysis->model, examination.core,
+            (struct core_options){.hang_timeout = options->hang_timeout, .shows_locals = options->locals});
         status = examination_finish(&examination);
     }
     examination_close(&examination);

@@ -9,9 +9,9 @@
 #include "output/text/text_memory.h"
 #include "output/text/text_stack.h"
 #include "output/words/finding_words.h"
+#include "output/words/related_words.h"
 #include "output/words/task_words.h"
 #include "output/words/thread_label.h"
-#include "output/words/related_words.h"
 
 #define MAIN_STACK_LINES 16
 #define OTHER_STACK_LINES 10
