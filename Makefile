@@ -154,9 +154,8 @@ test-fleet: all checked
 	PYTHONPATH=tests/live $(PYTEST) tests/fleet $(addprefix tests/live/test_,$(addsuffix .py,watch escalation fleet_growth sending recordings)) $(PYTEST_FLAGS)
 
 test-planted: all
-	scripts/planted/score $(BUILD)/heapwarden glibc --seed 200000 --peers 200
-	scripts/planted/score $(BUILD)/heapwarden tcmalloc mimalloc musl --seed 200000 --peers 30 --count 300
-	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 200000 --peers 30 --count 50
+	scripts/planted/score $(BUILD)/heapwarden glibc musl tcmalloc mimalloc --seed 900000 --count 300
+	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 900000 --count 80
 	scripts/planted/score-spare $(BUILD)/heapwarden glibc musl tcmalloc jemalloc mimalloc --seed 500000 --count 200
 
 test-holders: checked
