@@ -18,10 +18,11 @@
 
 static const struct command commands[] = {
     {"run", COMMAND_RUN, "-- CMD...", "Start CMD, and trace it and its descendants.", command_run},
-    {"attach", COMMAND_ATTACH, "PID...", "Trace running processes and their descendants.", command_attach},
-    {"inspect", COMMAND_INSPECT, "PID",
+    {"attach", COMMAND_ATTACH, "PID|NAME...", "Trace running processes and their descendants.",
+     command_attach},
+    {"inspect", COMMAND_INSPECT, "PID|NAME",
      "Explain why a process or a descendant hangs, or what a core file died of.", command_inspect},
-    {"memory", COMMAND_MEMORY, "PID...",
+    {"memory", COMMAND_MEMORY, "PID|NAME...",
      "Say where memory is and, with --duration, which lines make it grow.", command_memory},
     {"watch", COMMAND_WATCH, "",
      "Watch every process for crashes, hangs and growth, and sample within a budget.", command_watch},
@@ -29,7 +30,8 @@ static const struct command commands[] = {
      command_report},
     {"export", COMMAND_EXPORT, "--format F -o OUT FILE", "Convert a recording for another viewer.",
      command_export},
-    {"doctor", COMMAND_DOCTOR, "[PID]", "Check this host, or a process, before tracing.", command_doctor},
+    {"doctor", COMMAND_DOCTOR, "[PID|NAME]", "Check this host, or a process, before tracing.",
+     command_doctor},
 };
 
 static void print_usage(FILE *out)
