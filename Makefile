@@ -38,7 +38,7 @@ SKELETON := $(BUILD)/tracer.skel.h $(BUILD)/old_tracer.skel.h
 # Unit tests need neither a kernel nor root, so they leave out what touches one.
 UNIT_SOURCES := $(wildcard tests/unit/*.c) $(filter-out src/cli/% src/probe/% src/trace/% src/fleet/%,$(SOURCES)) \
 	src/fleet/budget.c src/fleet/escalation_policy.c src/fleet/workloads.c src/probe/known_stacks.c src/probe/probe_lock.c \
-	src/trace/hangs/stalls.c
+	src/trace/hangs/stalls.c src/trace/processes/held_aborts.c
 UNIT_OBJECTS := $(UNIT_SOURCES:%.c=$(BUILD)/sanitized/%.o)
 FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 FUZZ_SOURCES := $(filter src/%,$(UNIT_SOURCES)) src/cli/options.c src/fleet/filter.c
