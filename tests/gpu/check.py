@@ -130,6 +130,8 @@ def main(tool, python, *names):
     problem = find_problem(tool, python, names)
     if problem:
         sys.exit(f"check.py: {problem}")
+    # Otherwise heapwarden would write as the user who called sudo, and that user cannot enter the directory.
+    os.environ.pop("SUDO_UID", None)
     failures = 0
     with tempfile.TemporaryDirectory() as directory:
         for name in names or CHECKS:
