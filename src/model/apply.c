@@ -88,7 +88,7 @@ static void apply_loss(struct model *model, struct process *process)
     heap_close(model->catalog, &space->pools, &model->pool_history, BLOCK_FORGOTTEN);
     own_mappings_close(&space->own_mappings, &model->history.profile, BLOCK_FORGOTTEN);
     vec_each(device, &process->devices)
-        device_forget_blocks(*device);
+        device_note_loss(*device);
     process->initializers.count = 0;
     space->is_seen_from_start = false;
 }

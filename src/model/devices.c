@@ -122,8 +122,32 @@ static void free_outside(struct device *device, const struct event *event)
         device->reserved = excess(device->reserved, block.size);
 }
 
+static void forget_all(struct device_blocks *blocks)
+{
+    map_each(entry, &blocks->by_address) {
+        const struct device_block *block = entry->pointer;
+        if (!block->is_segment)
+            profile_remove(&blocks->profile, block->stack, block->size, BLOCK_FORGOTTEN);
+    }
+    map_free_with_values(&blocks->by_address);
+}
+
+static void forget_pool(struct device *device)
+{
+    forget_all(&device->pool);
+    map_free_with_values(&device->rounds);
+}
+
+static void end_doubt(struct device *device, bool is_confirmed)
+{
+    if (device->is_in_doubt && !is_confirmed)
+        forget_pool(device);
+    device->is_in_doubt = false;
+}
+
 static void set_totals(struct device *device, const struct event *event)
 {
+    end_doubt(device, device->allocated == event->device_totals.allocated);
     device->allocated = event->device_totals.allocated;
     device->reserved = event->device_totals.reserved;
     device->is_reserved_known = !(event->flags & DEVICE_RESERVED_UNKNOWN);
@@ -149,32 +173,27 @@ void device_apply(struct device *device, const struct event *event)
         return;
     }
     device->allocator = event->device.allocator;
+    end_doubt(device, /*is_confirmed=*/false);
     if (is_allocation)
         allocate_in_pool(device, event);
     else
         free_in_pool(device, event);
+    /* Lost allocations and frees may have had the same sum. Then it shows only now that some blocks are gone.
+     */
+    if (device->pool.profile.live.bytes > device->allocated)
+        forget_pool(device);
 }
 
-static void forget_all(struct device_blocks *blocks)
+void device_note_loss(struct device *device)
 {
-    map_each(entry, &blocks->by_address) {
-        const struct device_block *block = entry->pointer;
-        if (!block->is_segment)
-            profile_remove(&blocks->profile, block->stack, block->size, BLOCK_FORGOTTEN);
-    }
-    map_free_with_values(&blocks->by_address);
-}
-
-void device_forget_blocks(struct device *device)
-{
-    forget_all(&device->pool);
     forget_all(&device->outside);
-    map_free_with_values(&device->rounds);
+    device->is_in_doubt = true;
 }
 
 void device_end(struct device *device)
 {
     device->has_ended = true;
+    end_doubt(device, /*is_confirmed=*/false);
     map_free_with_values(&device->pool.by_address);
     map_free_with_values(&device->outside.by_address);
     map_free_with_values(&device->rounds);

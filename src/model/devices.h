@@ -47,6 +47,7 @@ struct device {
     uint32_t name;      /* a text, such as "cuda:0" */
     uint32_t allocator; /* of the pool, or 0 if none has been seen */
     bool has_ended;
+    bool is_in_doubt; /* see device_note_loss() */
 
     struct device_blocks pool, outside;
     uint64_t allocated, reserved; /* by the pool's own account */
@@ -97,8 +98,10 @@ struct device *devices_find(const device_vec *devices, uint32_t name);
 
 /* Applies an EVENT_DEVICE_ALLOC, EVENT_DEVICE_FREE or EVENT_DEVICE_TOTALS. */
 void device_apply(struct device *device, const struct event *event);
-/* For when events were lost. What the pool has allocated then counts as from before the tracing. */
-void device_forget_blocks(struct device *device);
+/* For when events may have been lost. Often none of the pool's were, and a job of days must not lose its
+ * history for that. So the pool's blocks are only put in doubt. They stay if its next event has totals that
+ * equal ours, and otherwise count as from before the tracing. */
+void device_note_loss(struct device *device);
 /* For when its process has left the model. Its totals and profiles stay as they are. */
 void device_end(struct device *device);
 

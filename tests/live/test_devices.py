@@ -1,8 +1,10 @@
 """The memory of devices, over stand-ins for CUDA and PyTorch. tests/ml has the same with the real frameworks."""
 
 import json
+import os
 import pickle
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -116,3 +118,34 @@ def test_the_agent_reports_a_refusal_that_falls_into_a_window(lab, watch):
     finding = agent.await_finding("device-out-of-memory")
     assert (finding["severity"], finding["size"], finding["allocated"]) == ("warning", 600 * MIB, 600 * MIB)
     assert finding["cause"] == "unknown" and passes_through(finding["stack"], "ffi_call")
+
+
+LOADS_BETWEEN_TENSORS = """
+import ctypes
+pool = ctypes.CDLL("./libc10_cuda.so")
+def weights():
+    pool.take(ctypes.c_size_t(600 << 20))
+def batch():
+    pool.take(ctypes.c_size_t(10 << 20))
+print("ready", flush=True)
+for step in weights, lambda: ctypes.CDLL("libzstd.so.1"), batch:
+    input()
+    step()
+    print(step.__name__, flush=True)
+"""
+
+
+@pytest.mark.disruptive
+def test_a_missed_pause_costs_a_device_none_of_its_lines(lab):
+    build_case("device-out-of-memory", lab.directory)
+    target, tracer = lab.begin("attach", [PYTHON, "-c", LOADS_BETWEEN_TENSORS], ["--light"])
+    target.await_text(target.out, "weights")
+    os.kill(tracer.pid, signal.SIGSTOP)
+    target.send_line()
+    target.await_text(target.out, "lambda")
+    os.kill(tracer.pid, signal.SIGCONT)
+    target.send_line()
+    assert (target.wait(), tracer.wait()) == (0, 0)
+    report = tracer.whole_report()
+    assert any("did not answer in time" in spot for spot in report.summary["blind_spots"])
+    assert by_function(devices_in(report)["cuda:0"]["lines"]) == {"weights": 600, "batch": 10}

@@ -276,11 +276,37 @@ TEST(a_process_that_fails_long_after_it_has_gone_on_has_only_the_warning)
     bench_close(&job.bench);
 }
 
-TEST(after_a_loss_the_blocks_count_as_from_before_the_tracing)
+static uint64_t unfollowed_bytes(const struct job *job)
+{
+    return device_unfollowed_bytes(job->bench.analysis->model->devices.items[0]);
+}
+
+TEST(after_a_loss_the_blocks_stay_only_if_the_pools_totals_confirm_them)
+{
+    const struct {
+        uint64_t reported, unfollowed;
+    } cases[] = {{900 * MIB, 0}, {910 * MIB, 910 * MIB}, {0, 900 * MIB}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct job job = job_open();
+        take(&job, WEIGHTS, 900 * MIB);
+        bench_send(&job.bench, (struct event){.type = EVENT_LOSS});
+        if (cases[i].reported)
+            set_totals(&job, cases[i].reported, CAPACITY);
+        take(&job, BATCH, MIB);
+        assert_int_equal(unfollowed_bytes(&job), cases[i].unfollowed);
+        bench_close(&job.bench);
+    }
+}
+
+TEST(a_lost_free_is_noticed_though_a_lost_allocation_has_made_up_for_it)
 {
     struct job job = job_open();
-    take(&job, WEIGHTS, 900 * MIB);
+    take(&job, WEIGHTS, 100 * MIB);
+    take(&job, BATCH, 10 * MIB);
     bench_send(&job.bench, (struct event){.type = EVENT_LOSS});
-    assert_int_equal(device_unfollowed_bytes(job.bench.analysis->model->devices.items[0]), 900 * MIB);
+    set_totals(&job, 110 * MIB, CAPACITY);
+    bench_send(&job.bench, (struct event){.type = EVENT_DEVICE_FREE,
+                                          .device = {HEAP, 10 * MIB, job.device, job.allocator}});
+    assert_int_equal(unfollowed_bytes(&job), 100 * MIB);
     bench_close(&job.bench);
 }

@@ -155,7 +155,8 @@ static void prompt_verdict(struct tracer *tracer, struct tracee *tracee)
         return;
     const struct device *device = tracee_device(tracer, tracee, state->refused_device);
     state->refused_device = 0;
-    if (device)
+    /* These totals are our own, so they must not be taken to confirm blocks that are in doubt. */
+    if (device && !device->is_in_doubt)
         tracee_emit(tracer, tracee, device_totals_to_event(device));
 }
 

@@ -27,8 +27,8 @@ static void correct_totals(struct tracer *tracer, const struct tracee *tracee, u
                            uint32_t allocator, struct pool_totals totals)
 {
     const struct device *device = tracee_device(tracer, tracee, name);
-    bool is_up_to_date = device && device->allocator && device->allocated == totals.allocated &&
-                         device->reserved == totals.reserved &&
+    bool is_up_to_date = device && device->allocator && !device->is_in_doubt &&
+                         device->allocated == totals.allocated && device->reserved == totals.reserved &&
                          device->is_reserved_known == totals.is_reserved_known;
     if (is_up_to_date)
         return;
@@ -168,6 +168,9 @@ static void take_totals(struct tracer *tracer, const struct tracee *tracee, stru
     uint64_t followed = device ? device->pool.profile.live.bytes : 0;
     if (description->has_totals && (object->has_earlier_blocks || description->allocated < totals.allocated))
         totals.allocated = MAX(description->allocated, followed);
+    /* Our own figure must not be what confirms our blocks. */
+    if (device && device->is_in_doubt)
+        totals.allocated = description->allocated;
     object->has_earlier_blocks &= !description->has_totals;
     correct_totals(tracer, tracee, object->device, object->allocator, totals);
 }
