@@ -27,7 +27,8 @@ static uint32_t make_stack(struct catalog *catalog, const struct made_frame *fra
         } else {
             uint32_t module = catalog_add_module(catalog, made->file, made->file, made->module_flags);
             frame = catalog_add_frame(catalog, module, i + 1, made->roles);
-            catalog_set_symbols(catalog, frame, &(struct symbol){.function = catalog_add_text(catalog, made->function)}, 1);
+            catalog_set_symbols(catalog, frame,
+                                &(struct symbol){.function = catalog_add_text(catalog, made->function)}, 1);
         }
         stack = catalog_add_call(catalog, stack, frame);
     }
