@@ -73,9 +73,9 @@ TEST(a_fold_keeps_the_entry_of_libc_and_exit)
 TEST(a_fold_keeps_the_function_that_the_user_called_behind_its_decorator)
 {
     static const struct made_frame frames[] = {
-        {"gloo::wait()", "/usr/lib/libgloo.so"},
-        {"Work::wait()", "/usr/lib/libtorch.so"},
-        {"dispatch()", "/usr/lib/libtorch.so"},
+        {"gloo::wait()", "/usr/lib/libgloo.so", 0, 0},
+        {"Work::wait()", "/usr/lib/libtorch.so", 0, 0},
+        {"dispatch()", "/usr/lib/libtorch.so", 0, 0},
         {"all_reduce", PYTHON("/env/site-packages/torch/distributed_c10d.py")},
         {"_exception_logger.<locals>.wrapper", PYTHON("/env/site-packages/torch/c10d_logger.py")},
         {"no_grad.<locals>.decorate_context", PYTHON("/env/site-packages/torch/grad_mode.py")},
