@@ -190,21 +190,25 @@ static const struct thread_view *list_owners(struct listing *listing, const stru
     return last;
 }
 
-/* Lists the stuck threads whose waits have no owner. Several with one stack are an idle pool and are left
- * out, unless they wait for a lock. */
+static bool is_stuck_without_owner(const struct wait_graph *graph, const struct thread_view *thread)
+{
+    return !thread->owner.tid && wait_graph_is_stuck(graph, thread);
+}
+
+/* Lists the stuck threads whose waits have no owner, first those that wait for a lock. Of the others, several
+ * with one stack are an idle pool and are left out. */
 static void list_waits_without_owner(struct listing *listing)
 {
     const struct wait_graph *graph = listing->graph;
     struct map threads_with_stack = {0}; /* stack + 1, to a count */
     vec_each(thread, graph->threads)
         map_put(&threads_with_stack, thread->stack + 1ULL)->value++;
-    vec_each(thread, graph->threads) {
-        if (thread->owner.tid || !wait_graph_is_stuck(graph, thread))
-            continue;
-        bool is_alone = map_get(&threads_with_stack, thread->stack + 1ULL) == 1;
-        if (is_alone || wait_traits_of(thread->wait)->is_for_lock)
+    vec_each(thread, graph->threads)
+        if (is_stuck_without_owner(graph, thread) && wait_traits_of(thread->wait)->is_for_lock)
             list_once(listing, thread);
-    }
+    vec_each(thread, graph->threads)
+        if (is_stuck_without_owner(graph, thread) && map_get(&threads_with_stack, thread->stack + 1ULL) == 1)
+            list_once(listing, thread);
     map_free(&threads_with_stack);
 }
 

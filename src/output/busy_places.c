@@ -1,5 +1,7 @@
 #include "output/busy_places.h"
 
+#include "base/text.h"
+
 /* In a library's code, the function is as much as a reader can use. */
 static bool is_same_place(const struct origin *a, const struct origin *b)
 {
@@ -11,6 +13,9 @@ static bool is_same_place(const struct origin *a, const struct origin *b)
 /* Keeps the places in order, and equally frequent ones in that of their first samples. */
 static void count_sample(struct busy_places *busy, struct origin origin)
 {
+    /* Without symbols each sample has another address, so they are counted by their file. */
+    if (!origin.line.is_named && *origin.line.module)
+        origin.line.function = text_basename(origin.line.module);
     size_t at = 0;
     while (at < busy->places.count && !is_same_place(&busy->places.items[at].origin, &origin))
         at++;

@@ -175,6 +175,10 @@ static uint64_t describe_socket(struct waiter *waiter, struct descriptor descrip
         socket_look_up(&waiter->holders->sockets, proc_tid(waiter), descriptor.inode);
     if (!facts)
         return 0;
+    /* A poll may list a descriptor once for reading and once for writing. */
+    vec_each(known, &waiter->thread->details)
+        if (known->detail.kind == DETAIL_SOCKET && known->detail.number == descriptor.number)
+            return facts->peer_inode;
     struct event near_end = {.detail = {.kind = DETAIL_SOCKET,
                                         .text = catalog_add_text(catalog, facts->local),
                                         .number = descriptor.number,
