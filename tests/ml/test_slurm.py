@@ -29,13 +29,12 @@ PartitionName=all Nodes=node1 Default=YES
 """
 # The daemons get no view of the machine's cgroups. glibc resolves no address without an interface beside loopback.
 BECOME_NODE = """hostname node1 && ip link set lo up && ip address add 192.0.2.1 dev lo &&
-mount -t tmpfs none /sys/fs/cgroup && mount --bind usr /usr/sbin && echo ready && exec sleep 1000"""
+mount --bind hosts /etc/hosts && mount -t tmpfs none /sys/fs/cgroup && mount --bind usr /usr/sbin && echo ready && exec sleep 1000"""
 JOB = """
 import os, time
 from torch.distributed import distributed_c10d as dist
 def load_batch():
     time.sleep(1000)
-os.dup2(os.pipe()[0], 0)
 print("ready", flush=True)
 if os.environ["SLURM_PROCID"] == "1":
     load_batch()
@@ -48,6 +47,7 @@ def test_the_recipe_gathers_one_verdict(lab):
     plugins, = DEPS.glob("slurm-plugins/usr/lib/*/slurm-wlm")
     (directory / "slurm.conf").write_text(CONFIGURATION.format(plugins=plugins, directory=directory))
     (directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    (directory / "hosts").write_text("127.0.0.1 localhost node1\n")
     (directory / "train.py").write_text(JOB)
     # slurmd starts slurmstepd by its absolute path.
     (directory / "usr").mkdir()

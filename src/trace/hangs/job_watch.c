@@ -97,13 +97,20 @@ static uint64_t cpu_time_of(const struct rank_tree *tree)
     return sum;
 }
 
+static bool is_forked(uint32_t pid)
+{
+    struct process_status status;
+    return process_read_status(pid, &status) && status.is_forked;
+}
+
 /* The rank is the first member that communicates. Those before it are wrappers, such as a shell. Before it
- * has begun to communicate, it is taken to be the first that does not wait for a child. */
+ * has begun to communicate, it is taken to be the first that does not wait for a child. A forked member
+ * is a worker. */
 static void take_first_look(struct tracer *tracer, struct watched_rank *rank, struct socket_table *sockets)
 {
     vec_each(pid, &rank->tree.pids) {
         struct rank_look look = look_at_process(tracer, *pid, &rank->switches);
-        if (!look.thread.tid || rank->communicates)
+        if (!look.thread.tid || rank->communicates || (rank->pid && is_forked(*pid)))
             continue;
         connection_vec connections = connections_of(sockets, *pid);
         rank->communicates = look.collective || connections.count;
