@@ -7,7 +7,7 @@
 #include "model/origin.h"
 #include "model/task_graph.h"
 
-/* A finding lists so many tasks of its cycle, and then of those behind it one for each of so many stacks. */
+/* A finding lists so many tasks of its cycle, and then of those right behind it one for each of so many stacks. */
 #define MEMBERS_LISTED 32
 #define STACKS_BEHIND_LISTED 4
 
@@ -39,7 +39,9 @@ static void add_tasks_behind(const struct task_check *check, struct finding *fin
     u64_vec stacks = {0};
     vec_each(index, stuck) {
         const struct task_view *task = &check->list->tasks.items[*index];
-        if (check->nodes[*index].is_in_cycle || stacks.count == STACKS_BEHIND_LISTED ||
+        const struct task_node *node = &check->nodes[*index];
+        bool is_right_behind = !node->is_in_cycle && node_of(check, node->blocker)->is_in_cycle;
+        if (!is_right_behind || stacks.count == STACKS_BEHIND_LISTED ||
             u64_vec_contains(&stacks, task->stack))
             continue;
         vec_push(&stacks, task->stack);

@@ -31,10 +31,10 @@ bool event_loop_is_uvloop(struct python_reader *reader, uint64_t loop)
     return python_is_instance(reader, loop, "uvloop.loop.Loop");
 }
 
-uint32_t threads_inner_pid(const hw_thread_vec *threads)
+uint32_t threads_inner_pid(const hw_thread_vec *threads, uint32_t pid)
 {
     vec_each(thread, threads)
-        if (thread->tid == thread->pid)
+        if (thread->tid == pid)
             return thread->inner_tid;
     return 0;
 }

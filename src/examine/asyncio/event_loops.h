@@ -5,7 +5,7 @@
 #include "examine/python/python_reader.h"
 
 /* Returns the id that the process of these threads has in its own PID namespace, or 0. */
-uint32_t threads_inner_pid(const hw_thread_vec *threads);
+uint32_t threads_inner_pid(const hw_thread_vec *threads, uint32_t pid);
 /* Returns what asyncio.get_running_loop() would in that thread, or 0. A child that was forked from within a
  * loop has that loop's frames on its stack for good, but does not run it. */
 uint64_t event_loop_of_thread(struct python_reader *reader, uint64_t state, uint32_t inner_pid);

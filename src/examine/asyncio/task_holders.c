@@ -137,12 +137,21 @@ static const struct function_names *names_of_function(struct holder_search *sear
     return function;
 }
 
+static bool is_inside_block_for(const struct task_reading *reading, const struct task_view *task, uint64_t lock)
+{
+    const struct seen_task *seen = reading_seen(reading, task);
+    for (size_t i = 0; i < seen->context_count; i++)
+        if (reading->contexts.items[seen->first_context + i] == lock)
+            return true;
+    return false;
+}
+
 static void link_if_reached(struct holder_search *search, const struct task_view *task,
                             const struct function_names *function, uint64_t object, int distance)
 {
     const struct awaited_lock *lock = map_get_pointer(&search->locks, object);
     if (lock) {
-        if (needs_candidates(lock) && task->awaited != object)
+        if (needs_candidates(lock) && task->awaited != object && !is_inside_block_for(search->reading, task, object))
             link_once(search, object, task);
         return;
     }

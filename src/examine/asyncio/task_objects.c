@@ -21,7 +21,7 @@ static const struct {
 #define FIRST_MINOR_WITH_LISTS 14
 /* A list's head lies within so many bytes of the start of a thread's state, or of an interpreter's. */
 #define THREAD_BYTES_SEARCHED 1216
-#define INTERPRETER_BYTES_SEARCHED 16384
+#define INTERPRETER_BYTES_SEARCHED 32768
 
 uint64_t task_module_in(struct python_reader *reader, uint64_t modules)
 {

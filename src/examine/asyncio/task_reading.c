@@ -35,7 +35,7 @@ static void open_memory(struct task_reading *reading, struct target *memory)
 static void read_threads(struct task_reading *reading, const hw_thread_vec *threads)
 {
     struct python_reader *reader = &reading->reader;
-    uint32_t inner_pid = threads_inner_pid(threads);
+    uint32_t inner_pid = threads_inner_pid(threads, reading->pid);
     vec_each(raw, threads) {
         struct python_thread thread = {.tid = raw->tid};
         thread.state = python_thread_state(reading->process, reader->memory, raw->thread_pointer);

@@ -114,8 +114,9 @@ void word_task_cycle(const struct wording *wording)
     if (facts->cycle_length > 1)
         add_message(wording, "%zu asyncio tasks wait for each other, one of them in %s", facts->cycle_length,
                     place);
-    else if (first->wait == TASK_WAIT_SEMAPHORE)
-        add_message(wording, "an asyncio task waits in %s for a semaphore that it holds already", place);
+    else if (task_wait_is_for_lock(first->wait))
+        add_message(wording, "an asyncio task waits in %s for a %s that it holds already", place,
+                    first->wait == TASK_WAIT_LOCK ? "lock" : "semaphore");
     else
         add_message(wording, "an asyncio task waits for itself in %s", place);
     if (behind)

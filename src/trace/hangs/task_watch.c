@@ -238,7 +238,7 @@ static bool is_still_in_callback(struct tracer *tracer, struct tracee *tracee, c
     struct target memory = tracee_target(tracer, tracee, thread->tid);
     struct python_reader reader = python_reader_of(&memory, python_version(&tracee->examined.python));
     reader.words_left = MOST_WORDS_FOR_MARKS;
-    bool is_same = sample_loop(&reader, tracee, thread, threads_inner_pid(threads)).mark == mark;
+    bool is_same = sample_loop(&reader, tracee, thread, threads_inner_pid(threads, tracee->pid)).mark == mark;
     python_reader_free(&reader);
     target_close(&memory);
     return is_same;
@@ -301,7 +301,7 @@ static void look_at_marks(struct tracer *tracer, struct tracee *tracee, const hw
     struct target memory = tracee_target(tracer, tracee, threads->items[0].tid);
     struct python_reader reader = python_reader_of(&memory, python_version(&tracee->examined.python));
     reader.words_left = MOST_WORDS_FOR_MARKS;
-    uint32_t inner_pid = threads_inner_pid(threads);
+    uint32_t inner_pid = threads_inner_pid(threads, tracee->pid);
     struct map callbacks = {0};
     watched->runs_loop = false;
     vec_each(thread, threads) {
