@@ -7,7 +7,8 @@
 #include "model/origin.h"
 #include "model/task_graph.h"
 
-/* A finding lists so many tasks of its cycle, and then of those right behind it one for each of so many stacks. */
+/* A finding lists so many tasks of its cycle, and then of those right behind it one for each of so many
+ * stacks. */
 #define MEMBERS_LISTED 32
 #define STACKS_BEHIND_LISTED 4
 

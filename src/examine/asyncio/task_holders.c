@@ -137,7 +137,8 @@ static const struct function_names *names_of_function(struct holder_search *sear
     return function;
 }
 
-static bool is_inside_block_for(const struct task_reading *reading, const struct task_view *task, uint64_t lock)
+static bool is_inside_block_for(const struct task_reading *reading, const struct task_view *task,
+                                uint64_t lock)
 {
     const struct seen_task *seen = reading_seen(reading, task);
     for (size_t i = 0; i < seen->context_count; i++)
@@ -151,7 +152,8 @@ static void link_if_reached(struct holder_search *search, const struct task_view
 {
     const struct awaited_lock *lock = map_get_pointer(&search->locks, object);
     if (lock) {
-        if (needs_candidates(lock) && task->awaited != object && !is_inside_block_for(search->reading, task, object))
+        if (needs_candidates(lock) && task->awaited != object &&
+            !is_inside_block_for(search->reading, task, object))
             link_once(search, object, task);
         return;
     }
