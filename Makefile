@@ -8,7 +8,7 @@ CLANG_TIDY ?= clang-tidy-19
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 # The page of `report --html` draws its charts with this, which the package node-d3 has.
 D3 ?= /usr/share/nodejs/d3/dist/d3.min.js
-VERSION := 0.1.0
+VERSION := $(file <VERSION)
 
 TRIPLET := $(if $(findstring aarch64,$(shell $(CC) -dumpmachine)),aarch64,x86_64)-linux-gnu
 # Where `make arm64` finds the libraries.
@@ -90,6 +90,9 @@ $(CHECKED)/%.o: %.c | $(SKELETON)
 	$(CC) $(SOURCE_FLAGS) $(WARNINGS) -Werror -O2 -g -MD -MP -c -o $@ $<
 
 $(addsuffix src/output/page/html.o,$(BUILD)/ $(CHECKED)/ $(BUILD)/sanitized/ $(BUILD)/fuzz/): $(wildcard src/output/page/*.js src/output/page/*.css) $(D3)
+
+NAMING_VERSION := $(shell grep -rl HEAPWARDEN_VERSION src)
+$(foreach tree,$(BUILD) $(CHECKED),$(NAMING_VERSION:%.c=$(tree)/%.o)): VERSION
 
 $(SKELETON:.skel.h=.bpf.o): $(BUILD)/%.bpf.o: $(wildcard bpf/*.[ch] bpf/*/*.h include/*.h include/*/*.h vmlinux/*)
 	@mkdir -p $(@D)

@@ -18,7 +18,7 @@ spec:
       tolerations: [{operator: Exists}]
       containers:
         - name: heapwarden
-          image: heapwarden:0.1.0
+          image: heapwarden:local
           args: [watch, --config=/config/heapwarden.conf]
           ports: [{name: metrics, containerPort: 9464}]
           securityContext: {privileged: true, readOnlyRootFilesystem: true}

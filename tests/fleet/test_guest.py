@@ -25,8 +25,8 @@ def build_image(directory):
     subprocess.run([*buildah, "commit", "--quiet", "--rm", base, "base"], check=True)
     mounts = [f"--volume={path}:{path}:ro" for path in ("/etc/apt/apt.conf.d", "/usr/local/share/ca-certificates")]
     subprocess.run([*buildah, "build", "--isolation=chroot", "--network=host", *mounts, "--build-arg", "BASE=localhost/base", "-f", "deploy/Containerfile",
-                    "-t", "heapwarden:0.1.0", "."], cwd=ROOT, check=True)
-    subprocess.run([*buildah, "push", "--quiet", "heapwarden:0.1.0", f"docker-archive:{directory}/image.tar:localhost/heapwarden:0.1.0"], check=True)
+                    "-t", "heapwarden:local", "."], cwd=ROOT, check=True)
+    subprocess.run([*buildah, "push", "--quiet", "heapwarden:local", f"docker-archive:{directory}/image.tar:localhost/heapwarden:local"], check=True)
     shutil.rmtree(directory / "storage")
     return directory / "image.tar"
 
