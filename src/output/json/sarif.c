@@ -62,11 +62,16 @@ static void add_artifact(const struct sarif *sarif, json_object *place, const ch
     free(uri);
 }
 
+static bool has_place(const struct stack_line *line)
+{
+    return line->function && (*line->file || *line->module);
+}
+
 static void fill_location(const struct sarif *sarif, json_object *location, const struct stack_line *line)
 {
     json_object *function = json_append_object(json_add_array(location, "logicalLocations"));
     json_add_text(function, "fullyQualifiedName", line->function);
-    if (!*line->file && !*line->module)
+    if (!has_place(line))
         return;
     json_object *place = json_add_object(location, "physicalLocation");
     add_artifact(sarif, place, *line->file ? line->file : line->module);
@@ -122,6 +127,35 @@ static void add_explanation(json_object *result, const struct finding_words *wor
     free(text);
 }
 
+/* The script or the program in which the finding arose, as well as it is known. From malloc. */
+static char *program_of(const struct catalog *catalog, const struct finding *finding)
+{
+    if (finding->script)
+        return must_copy(catalog_text(catalog, finding->script));
+    if (finding->process_name)
+        return must_copy(catalog_text(catalog, finding->process_name));
+    const char *command = finding->command ? catalog_text(catalog, finding->command) : "unknown";
+    bool is_quoted = *command == '\'';
+    const char *word = command + is_quoted;
+    return must_format("%.*s", (int)strcspn(word, is_quoted ? "'" : " "), word);
+}
+
+/* GitHub refuses a whole log if one result has no physical location. So where no line or module is known, the
+ * program stands in. Another frame's line would be an innocent one. */
+static void add_location(const struct sarif *sarif, json_object *result, const struct finding *finding)
+{
+    json_object *location = json_append_object(json_add_array(result, "locations"));
+    struct stack_line origin = stack_origin_line(sarif->catalog, finding_cause_stack(finding));
+    if (origin.function)
+        fill_location(sarif, location, &origin);
+    if (has_place(&origin))
+        return;
+    char *program = program_of(sarif->catalog, finding);
+    add_artifact(sarif, json_add_object(location, "physicalLocation"), *program ? program : "unknown");
+    add_message(location, "message", "No line is known, so this names the program.");
+    free(program);
+}
+
 static void fill_result(const struct sarif *sarif, json_object *result, const struct finding *finding)
 {
     struct finding_words words = finding_words_of(sarif->catalog, finding);
@@ -131,9 +165,7 @@ static void fill_result(const struct sarif *sarif, json_object *result, const st
     add_explanation(result, &words);
     json_add_text(json_add_object(result, "partialFingerprints"), "heapwarden/v1", fingerprint);
     json_add_number(result, "occurrenceCount", MAX(finding->count, 1));
-    struct stack_line origin = stack_origin_line(sarif->catalog, finding_cause_stack(finding));
-    if (origin.function)
-        fill_location(sarif, json_append_object(json_add_array(result, "locations")), &origin);
+    add_location(sarif, result, finding);
     add_stacks(sarif, result, finding, &words);
     finding_words_free(&words);
     free(fingerprint);
