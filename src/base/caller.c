@@ -14,6 +14,7 @@ static struct credentials sudo_user;
 static bool is_under_sudo;
 static struct credentials chosen_reader;
 static bool has_chosen_reader;
+static bool has_been_refused;
 
 static bool read_id(const char *variable, uint32_t *id)
 {
@@ -39,6 +40,16 @@ void caller_learn_from_environment(void)
 const struct credentials *caller_credentials(void)
 {
     return is_under_sudo ? &sudo_user : NULL;
+}
+
+void caller_note_refusal(void)
+{
+    has_been_refused = true;
+}
+
+bool caller_needs_root(void)
+{
+    return has_been_refused && geteuid() != 0;
 }
 
 const struct credentials *caller_reader(void)

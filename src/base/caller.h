@@ -13,6 +13,11 @@ void caller_learn_from_environment(void);
 /* For credentials_assume(). NULL if the caller's rights are our own. */
 const struct credentials *caller_credentials(void);
 
+/* Notes that something was refused which root may do, so that the caller can be told how to use sudo. */
+void caller_note_refusal(void);
+/* Whether there has been such a refusal, and we are not root. */
+bool caller_needs_root(void);
+
 /* The rights with which to open a path that a recording or a core file names. Either may be forged, so these
  * are never root's unless caller_choose_reader() says so: they are the caller's, or nobody's if the caller is
  * root. */

@@ -51,8 +51,7 @@ static int search_path(const char *name, char **found)
     return error;
 }
 
-/* As search_path(), for any first word of a command. */
-static int find_program(const char *name, char **found)
+int child_find_program(const char *name, char **found)
 {
     if (!*name)
         return ENOENT;
@@ -187,7 +186,7 @@ int child_start(struct child *child, char **arguments, const char *user,
         log_error("there is no user %s; give --user root, or another name from /etc/passwd", user);
         return EXIT_RUN_FAILED;
     }
-    int error = find_program(arguments[0], &child->program);
+    int error = child_find_program(arguments[0], &child->program);
     if (error)
         return report_exec_failure(arguments[0], error);
     if (!fork_child(child, arguments, account, inherited)) {

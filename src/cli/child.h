@@ -20,6 +20,10 @@ struct inherited_state {
 /* To be called before anything has changed those. */
 struct inherited_state inherited_state_read(void);
 
+/* Finds the file for a command's first word, as a shell does. Returns 0 or an errno. `*found` is from malloc,
+ * and may be set in either case. */
+int child_find_program(const char *name, char **found);
+
 struct child {
     int pid;       /* -1 if the fork has not happened */
     int socket;    /* on which the child waits; -1 once it has been released */

@@ -10,6 +10,7 @@
 #include "binary/parse_helper.h"
 #include "cli/options.h"
 #include "cli/outputs.h"
+#include "cli/sudo_command.h"
 #include "examine/replica/replica.h"
 #include "fleet/http_poster.h"
 
@@ -67,7 +68,10 @@ static int execute_with_options(const struct command *command, const struct opti
     }
     if (!outputs_are_distinct(options) || !choose_reader(options))
         return failure_status_of(command);
-    return command->execute(options);
+    int status = command->execute(options);
+    if (status == failure_status_of(command) && caller_needs_root())
+        sudo_command_suggest(options);
+    return status;
 }
 
 /* `arguments` follow the command's name. Returns the exit status. */

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/caller.h"
 #include "base/log.h"
 #include "cli/examination.h"
 #include "cli/session.h"
@@ -129,6 +130,8 @@ static bool survey_family(struct examiner *examiner, uint32_t named, struct map 
         if (outcome == SURVEY_DONE)
             vec_push(done, pid);
         has_failed = outcome != SURVEY_DONE && pid == named;
+        if (outcome == SURVEY_NOT_PERMITTED)
+            caller_note_refusal();
         if (has_failed)
             log_error("cannot look at %u: %s", pid, survey_problems[outcome]);
         else if (outcome == SURVEY_NOT_PERMITTED)

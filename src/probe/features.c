@@ -21,6 +21,7 @@
 #include <unistd.h>
 
 #include "arch/platform.h"
+#include "base/caller.h"
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -347,6 +348,8 @@ static bool report_missing(bool only_basics)
             continue;
         if (!features_have(feature)) {
             log_error("cannot trace without %s: %s. " COMMANDS_WITHOUT_BPF, info->name, info->remedy);
+            if (feature == FEATURE_PRIVILEGES)
+                caller_note_refusal();
             return true;
         }
     }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "arch/platform.h"
+#include "base/caller.h"
 #include "base/log.h"
 #include "binary/parse_helper.h"
 #include "examine/replica/replica.h"
@@ -119,6 +120,13 @@ static bool is_32_bit(uint32_t pid)
     return file_elf_class(program) == ELFCLASS32;
 }
 
+/* For an obstacle that root would not meet. */
+static const char *refusal(const char *reason)
+{
+    caller_note_refusal();
+    return reason;
+}
+
 /* Returns why the process can be neither traced nor watched, or NULL. */
 static const char *find_obstacle(const struct tracer *tracer, uint32_t pid)
 {
@@ -131,9 +139,9 @@ static const char *find_obstacle(const struct tracer *tracer, uint32_t pid)
     if (is_part_of_tracer(tracer, pid, &status))
         return "it is this tracer; give the PID of another program";
     if (!can_read_maps(pid))
-        return "its memory map cannot be read; run as root, outside any user namespace";
+        return refusal("its memory map cannot be read; run as root, outside any user namespace");
     if (tracer->kernel->support == SUPPORT_NONE && !proc_may_list_threads(pid))
-        return "its threads cannot be read; run as root, or set kernel.yama.ptrace_scope to 0";
+        return refusal("its threads cannot be read; run as root, or set kernel.yama.ptrace_scope to 0");
     if (is_32_bit(pid))
         return "it is 32-bit code; only " ARCH_NAME " programs are supported";
     return NULL;
