@@ -186,7 +186,8 @@ static void search_directory(struct file_search *search, int parent, const char 
             break;
         }
         search->entries_left--;
-        bool is_below = entry->d_type == DT_DIR && strcmp(entry->d_name, ".") && strcmp(entry->d_name, "..");
+        bool is_dot = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
+        bool is_below = entry->d_type == DT_DIR && !is_dot;
         if (!is_below && !map_get(search->wanted, memory_file_key(search->device, entry->d_ino)))
             continue;
         char *whole_path = must_format("%s/%s", path, entry->d_name);

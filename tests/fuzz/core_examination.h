@@ -61,7 +61,8 @@ static inline void examine_core_file(int fd, history_sender *send_history, const
     modules_init(&modules, catalog, parser_open(PARSE_HERE, (struct probe_policy){0}));
     struct examiner examiner = {.catalog = catalog, .modules = &modules, .emitter = &emitter};
 
-    core_examine(&examiner, examination.analysis->model, core, SECOND);
+    core_examine(&examiner, examination.analysis->model, core,
+                 (struct core_options){.hang_timeout = SECOND, .shows_locals = true});
     core_survey_memory(&examiner, core, /*seeks_holders=*/true);
 
     examiner_free(&examiner);

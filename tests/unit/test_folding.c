@@ -12,9 +12,9 @@ struct made_frame {
     uint32_t module_flags, roles;
 };
 
-#define LIBC "/usr/lib/libc.so.6", MODULE_LIBC
-#define OWN "/home/user/server", MODULE_PROGRAM
-#define PYTHON(file) file, 0, FRAME_PYTHON
+#define LIBC .file = "/usr/lib/libc.so.6", .module_flags = MODULE_LIBC
+#define OWN .file = "/home/user/server", .module_flags = MODULE_PROGRAM
+#define PYTHON(source) .file = (source), .roles = FRAME_PYTHON
 
 static uint32_t make_stack(struct catalog *catalog, const struct made_frame *frames, size_t count)
 {
@@ -64,7 +64,7 @@ TEST(a_fold_keeps_the_entry_of_libc_and_exit)
         {"Pool::~Pool()", OWN},
         {"__cxa_finalize", LIBC},
         {"__run_exit_handlers", LIBC},
-        {"exit", LIBC, FRAME_EXIT},
+        {"exit", LIBC, .roles = FRAME_EXIT},
         {"__libc_start_call_main", LIBC},
     };
     check_lines(frames, COUNT_OF(frames), "... pthread_cond_destroy Pool::~Pool() ... exit");

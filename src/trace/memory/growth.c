@@ -161,7 +161,7 @@ static void handle_page_fault(struct tracer *tracer, struct tracee *tracee, cons
     stack = nearby ? nearby : fault_stack_complete(tracer, tracee, record, stack);
     page_owners_note_fault(pages, record->tid, address, record->page_fault.previous_run, stack);
     recent_growth_note_fault(&process_of(tracee)->recent, record->time,
-                             record->page_fault.size_in_pages * (uint64_t)page_size(), stack);
+                             record->page_fault.size_in_pages * page_size(), stack);
 }
 
 static void handle_new_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
