@@ -106,16 +106,17 @@ def test_static_serves_metrics(lab, static, new_cgroup):
     assert b"heapwarden_events_total" in get(port, "/metrics") and agent.interrupt() == 0
 
 
-def test_man_page_has_every_command_and_the_manual_every_option(prefix):
+def test_man_page_and_manual_have_every_command_and_option(prefix):
     page = subprocess.run(["man", "--warnings", "-M", prefix / "share/man", "heapwarden"], capture_output=True, text=True, check=True)
-    manual = "".join(path.read_text() for path in (prefix / "share/doc/heapwarden/docs").glob("*.md"))
+    manual = (prefix / "share/doc/heapwarden/docs/commands.md").read_text()
     commands = re.findall(r"^  (\w+)", subprocess.check_output([TOOL, "--help"], text=True), re.MULTILINE)
     assert page.stderr == "" and len(commands) == 8
     for command in commands:
         assert re.search(rf"^ +{command}\b", page.stdout, re.MULTILINE)
-        options = re.findall(r"^  (--[\w-]+)", subprocess.check_output([TOOL, command, "--help"], text=True), re.MULTILINE)
+        options = re.findall(r"^  (?:-[^h], )?(--[\w-]+)", subprocess.check_output([TOOL, command, "--help"], text=True), re.MULTILINE)
         assert options or command == "doctor"
-        assert [option for option in options if option not in manual] == []
+        assert [option for option in options if not re.search(rf"`{option}[ `]", manual)] == []
+        assert [option for option in options if not re.search(rf"^ +{option}\s", page.stdout, re.MULTILINE)] == []
 
 
 @pytest.mark.parametrize("typed,completed", [("ins", "inspect"), ("run --gu", "run --guard"), ("export --format fo", "export --format folded")])
