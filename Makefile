@@ -222,7 +222,7 @@ install: all
 	install -D -m 644 deploy/completion.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/heapwarden
 	install -D -m 644 deploy/completion.zsh $(DESTDIR)$(PREFIX)/share/zsh/site-functions/_heapwarden
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/heapwarden/allocators deploy/allocators/*
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden README.md CONTRIBUTING.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden README.md CHANGELOG.md CONTRIBUTING.md LICENSE
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden/docs docs/*.md docs/*.png
 
 deb: all
