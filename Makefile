@@ -62,7 +62,7 @@ C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -n
 SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh tests/real/workloads/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders bench-tasks test-holders bench-fleet test-fleet install deb static clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders bench-ranks bench-tasks test-holders bench-fleet test-fleet install deb static clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -206,6 +206,9 @@ bench: all
 bench-devices: all
 	scripts/setup ml
 	scripts/bench/devices $(BUILD)/heapwarden
+
+bench-ranks: all
+	scripts/bench/ranks $(BUILD)/heapwarden
 
 bench-tasks: all
 	scripts/bench/tasks $(BUILD)/heapwarden

@@ -51,13 +51,23 @@ TEST(python_frames_stand_among_the_native_ones)
     examined_core_free(examined);
 }
 
+/* An allocator is vouched for by its file, so its id must be that of the module which has it. */
+static uint32_t find_allocator(struct examined_core *examined, const char *name)
+{
+    const struct allocator_kind *kind = allocator_kind_named(name);
+    bool is_known = strcmp(kind->name, name) == 0;
+    vec_each(module, &examined->process.image.parts)
+        if (is_known && (module->file->binary->allocator_set & (1U << allocator_kind_number(kind))))
+            return module_file_allocator(examined->bench.catalog, module->file, kind);
+    return catalog_add_allocator(examined->bench.catalog, name, 0);
+}
+
 static u64_vec replay_blocks(struct examined_core *examined, const char *allocator)
 {
     char *path = must_format("%s/blocks", examined->directory);
     FILE *history = fopen(path, "r");
     u64_vec blocks = {0};
-    struct event event = {.type = EVENT_ALLOC,
-                          .heap.allocator = catalog_add_allocator(examined->bench.catalog, allocator, 0)};
+    struct event event = {.type = EVENT_ALLOC, .heap.allocator = find_allocator(examined, allocator)};
     assert_non_null(history);
     while (history && fscanf(history, "%" SCNx64 " %" SCNu64, &event.heap.address, &event.heap.size) == 2) {
         bench_send(&examined->bench, event);
