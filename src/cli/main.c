@@ -24,7 +24,7 @@ static const struct command commands[] = {
     {"inspect", COMMAND_INSPECT, "PID|NAME",
      "Explain why a process or a descendant hangs, or what a core file died of.", command_inspect},
     {"memory", COMMAND_MEMORY, "PID|NAME...",
-     "Say where memory is and, with --duration, which lines make it grow.", command_memory},
+     "Say where memory is, who holds it and, with --duration, which lines make it grow.", command_memory},
     {"watch", COMMAND_WATCH, "",
      "Watch every process for crashes, hangs and growth, and sample within a budget.", command_watch},
     {"report", COMMAND_REPORT, "FILE...", "Show the findings and the heap profile of recordings.",

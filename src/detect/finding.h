@@ -142,6 +142,12 @@ bool finding_lacks_history(const struct finding *finding);
 
 /* Notes which thread was at the role's stack, and when. */
 void finding_set_moment(struct finding *finding, enum stack_role role, uint32_t tid, uint64_t time);
+/* The text by which a user knows its process. */
+static inline uint32_t finding_process_title(const struct finding *finding)
+{
+    return finding->script ? finding->script : finding->process_name;
+}
+
 /* Appends a thread to `blocked`. `links` is the list of the thread's snapshot, and `lock_variable` the global
  * that it waits on, or 0. */
 void finding_add_blocked(struct finding *finding, const struct thread_view *thread, const event_vec *links,

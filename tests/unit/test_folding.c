@@ -70,6 +70,16 @@ TEST(a_fold_keeps_the_entry_of_libc_and_exit)
     check_lines(frames, COUNT_OF(frames), "... pthread_cond_destroy Pool::~Pool() ... exit");
 }
 
+TEST(a_futex_is_folded_even_if_a_tail_call_has_hidden_the_entry_of_libc)
+{
+    static const struct made_frame frames[] = {
+        {"__futex_abstimed_wait_common64", LIBC},
+        {"__new_sem_wait_slow64", LIBC},
+        {"take_turn", OWN},
+    };
+    check_lines(frames, COUNT_OF(frames), "... take_turn");
+}
+
 TEST(a_fold_keeps_the_function_that_the_user_called_behind_its_decorator)
 {
     static const struct made_frame frames[] = {

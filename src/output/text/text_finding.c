@@ -160,8 +160,7 @@ static void put_identity(const struct text_report *report, const struct catalog 
     text_put(report, STYLE_PLAIN, "  ");
     if (finding->pid)
         text_put(report, STYLE_PLAIN, "%s, process %u, ",
-                 catalog_text(catalog, finding->script ? finding->script : finding->process_name),
-                 finding->pid);
+                 catalog_text(catalog, finding_process_title(finding)), finding->pid);
     vec_each(label, &finding->labels)
         text_put(report, STYLE_PLAIN, "%s, ", catalog_text(catalog, *label));
     if (finding->address)

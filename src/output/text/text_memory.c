@@ -182,7 +182,7 @@ void text_put_parts(const struct text_report *report, struct catalog *catalog, c
         if (part->figure.index == PART_OTHER)
             part->figure.bytes -= MIN(unsurveyed, part->figure.bytes);
     if (unsurveyed)
-        text_put_line(report, STYLE_PLAIN, "  %10s  heap or mappings that no survey had seen yet",
+        text_put_line(report, STYLE_PLAIN, "  %10s  too new to be divided into heap and mappings",
                       text_bytes(unsurveyed).text);
     put_part_rows(report, catalog, &surveyed, &(event_vec){0});
     vec_free(&surveyed);
@@ -225,18 +225,26 @@ static char *gap_phrase(const struct catalog *catalog, enum memory_cause cause, 
     return must_copy("heap from before the tracing, and the allocator's headers");
 }
 
-void text_put_gap(const struct text_report *report, struct catalog *catalog,
+void text_put_gap(const struct text_report *report, const struct model *model,
                   const struct footprint *footprint, const struct memory_survey *survey)
 {
+    struct catalog *catalog = model->catalog;
     const event_vec *figures = &survey->figures;
     struct gap gap = find_gap(survey);
-    char *phrase = gap_phrase(catalog, gap.cause, figures);
-    text_put_line(
-        report, STYLE_STRONG,
-        "At %.1f s %s, process %u, had %s resident and %s in live blocks. Most of the rest, %s, was %s.",
-        (double)survey->time / SECOND, catalog_text(catalog, footprint->name), footprint->pid,
-        text_bytes(figures_bytes(figures, FIGURE_PART)).text, text_bytes(survey->live_bytes).text,
-        text_bytes(gap.bytes).text, phrase);
+    text_put(report, STYLE_STRONG, "At %.1f s %s, process %u, had %s resident", (double)survey->time / SECOND,
+             catalog_text(catalog, footprint->name), footprint->pid,
+             text_bytes(figures_bytes(figures, FIGURE_PART)).text);
+    char *phrase;
+    if (model_profile_is_of_growth(model)) {
+        /* Such a session does not count live blocks. */
+        phrase = memory_cause_phrase(catalog, gap.cause, figures);
+        text_put(report, STYLE_STRONG, ". The largest part");
+    } else {
+        phrase = gap_phrase(catalog, gap.cause, figures);
+        text_put(report, STYLE_STRONG, " and %s in live blocks. Most of the rest",
+                 text_bytes(survey->live_bytes).text);
+    }
+    text_put_line(report, STYLE_STRONG, ", %s, was %s.", text_bytes(gap.bytes).text, phrase);
     free(phrase);
     if (gap.cause == MEMORY_FRAGMENTATION) {
         char *remedy = memory_remedy(catalog, gap.cause, figures);

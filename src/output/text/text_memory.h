@@ -13,5 +13,5 @@ void text_put_growth_so_far(const struct text_report *report, const struct model
 void text_put_parts(const struct text_report *report, struct catalog *catalog, const event_vec *figures,
                     uint64_t unsurveyed);
 /* Explains the gap between a traced process's resident size and its live blocks at one of its surveys. */
-void text_put_gap(const struct text_report *report, struct catalog *catalog,
+void text_put_gap(const struct text_report *report, const struct model *model,
                   const struct footprint *footprint, const struct memory_survey *survey);

@@ -97,7 +97,7 @@ static void put_widest_gap(const struct text_report *report, const struct model 
         }
     }
     if (largest)
-        text_put_gap(report, model->catalog, largest, &largest->least_explained);
+        text_put_gap(report, model, largest, &largest->least_explained);
 }
 
 static void put_current_gap(const struct text_report *report, const struct model *model)
@@ -112,7 +112,7 @@ static void put_current_gap(const struct text_report *report, const struct model
         }
     }
     if (largest)
-        text_put_gap(report, model->catalog, largest, &largest->latest);
+        text_put_gap(report, model, largest, &largest->latest);
 }
 
 void text_put_profile(const struct text_report *report, const struct model *model)
@@ -242,8 +242,12 @@ void text_put_top(const struct text_report *report, const struct model *model, s
     text_put_line(report, STYLE_STRONG, "%s", growing.count ? " Growing:" : "");
     vec_each(entry, &growing) {
         char *amount = must_format("+%s", text_bytes(entry->gain).text);
-        char *note = must_format("rose in %zu of the last %zu interval%s, to %s", entry->rises, intervals,
-                                 text_plural(intervals), text_bytes(entry->live[0]).text);
+        char *note = NULL;
+        if (intervals > 1)
+            note = must_format("rose in %zu of the last %zu intervals, to %s", entry->rises, intervals,
+                               text_bytes(entry->live[0]).text);
+        else
+            note = must_format("rose to %s", text_bytes(entry->live[0]).text);
         text_put_entry(report, model->catalog, amount, entry->stack, note);
         free(amount);
         free(note);

@@ -179,9 +179,12 @@ static bool is_called_by_own_code(struct catalog *catalog, const line_list *line
     return false;
 }
 
-/* The innermost line says what the thread was doing, except inside libc, whose entry says that better. */
+/* The innermost line says what the thread was doing, except inside libc, whose entry says that better. A tail
+ * call can hide that entry, as in sem_wait. But every wait ends in a futex, so that line tells nothing. */
 static bool is_telling_innermost(const struct catalog *catalog, const line_list *lines)
 {
+    if (is_of_libc(lines->items[0]) && strstr(lines->items[0]->function, "futex"))
+        return false;
     for (size_t at = 0; at < lines->count && is_of_libc(lines->items[at]); at++)
         if (is_entry_of_libc(catalog, lines, at))
             return false;

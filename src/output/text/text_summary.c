@@ -90,7 +90,8 @@ static void put_what_was_traced(const struct text_report *report, const struct m
 {
     bool is_without_heap = model->session_flags & SESSION_WITHOUT_HEAP;
     if (has_probes && (model->events || !is_without_heap))
-        text_put(report, STYLE_PLAIN, "; %" PRIu64 " allocations and frees", model->events);
+        text_put(report, STYLE_PLAIN, "; %" PRIu64 " %s", model->events,
+                 model->events == 1 ? "allocation or free" : "allocations and frees");
     string_vec allocators = model_allocator_names(model);
     for (size_t i = 0; i < allocators.count; i++)
         text_put(report, STYLE_PLAIN, "%s%s", i ? ", " : " in ", allocators.items[i]);

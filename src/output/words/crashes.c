@@ -109,9 +109,10 @@ static void add_our_breakpoint(const struct wording *wording)
     else
         add_message(wording, "heapwarden has probably killed this process, which may have copied one of its "
                              "breakpoints before they were taken out");
-    add_hint(wording, "The program is not at fault. It copies its own code, so do not use `run` or `attach` "
-                      "on it; `inspect` and `memory` set no breakpoints. HEAPWARDEN_TRACE=off in its "
-                      "environment keeps the agent's away.");
+    add_hint(wording,
+             "The program is not at fault. It copies its own code, so do not use `run` or `attach` "
+             "on it; `inspect` and `memory --no-probes` set no breakpoints. HEAPWARDEN_TRACE=off in its "
+             "environment keeps the agent's away.");
 }
 
 static bool is_our_doing(enum crash_cause cause)

@@ -91,7 +91,8 @@ void word_out_of_memory(const struct wording *wording)
     bool is_cgroups_limit = figures_count(&facts->figures, FIGURE_LIMIT) != 0;
     set_title(wording, STACK_MAIN, "The most grew");
     add_message(wording, "the kernel killed %s, which had %s resident, when ",
-                catalog_text(wording->catalog, finding->process_name), text_bytes(finding->size).text);
+                catalog_text(wording->catalog, finding_process_title(finding)),
+                text_bytes(finding->size).text);
     if (is_cgroups_limit)
         add_message(wording, "its cgroup reached the limit of %s", text_bytes(limit).text);
     else
