@@ -66,8 +66,10 @@ static void note_death_by_signal(struct model *model, const struct process *proc
 static void apply_exit(struct model *model, struct process *process, const struct event *event)
 {
     int status = (int)event->exit.status;
-    if (process->footprint)
+    if (process->footprint) {
         process->footprint->has_ended = true;
+        process->footprint->end_time = model->time;
+    }
     if (WIFSIGNALED(status))
         note_death_by_signal(model, process, WTERMSIG(status));
     process_end(model, process, BLOCK_LEFT);

@@ -7,7 +7,8 @@ static struct footprint *footprint_of(struct model *model, struct process *proce
 {
     if (!process->footprint) {
         process->footprint = must_alloc(sizeof(*process->footprint));
-        *process->footprint = (struct footprint){.pid = process->pid, .name = process->name};
+        *process->footprint =
+            (struct footprint){.pid = process->pid, .name = process->name, .start_time = model->time};
         vec_push(&model->footprints, process->footprint);
     }
     return process->footprint;

@@ -1,5 +1,7 @@
 #include "model/footprint.h"
 
+#include "base/clock.h"
+
 #define MAX_FIGURES 65536 /* per survey, since a damaged recording might never close one */
 /* Smaller changes are normal variation, and are not reported as growth. */
 #define LEAST_GROWTH (256 << 10)
@@ -89,6 +91,15 @@ void footprint_close_survey(struct footprint *footprint, const struct event *eve
     if (bytes_outside_blocks(&footprint->latest) >= bytes_outside_blocks(&footprint->least_explained))
         keep_survey(&footprint->least_explained, figures, event->time, live_bytes);
     figures->count = 0;
+}
+
+bool footprint_was_beside(const struct footprint *footprint, const struct footprint *other)
+{
+    if (!footprint->has_ended)
+        return !other->has_ended;
+    /* The workers of one job end a moment apart. */
+    bool had_ended_before = other->has_ended && other->end_time + SECOND < footprint->end_time;
+    return !had_ended_before && other->start_time <= footprint->end_time;
 }
 
 void footprint_free(struct footprint *footprint)

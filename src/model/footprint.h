@@ -40,6 +40,7 @@ struct watched_peak {
 struct footprint {
     uint32_t pid, name;
     bool has_ended;
+    uint64_t start_time, end_time; /* when it was first measured, and when it ended */
     bool was_killed_for_memory;
     event_vec open_figures;     /* of the survey that is arriving */
     struct memory_survey first; /* the one from which growth counts */
@@ -87,6 +88,9 @@ struct growth *footprint_growth_of(struct footprint *footprint, uint32_t stack);
 uint64_t footprint_peak(const struct footprint *footprint);
 /* Whether the watched peak was so far above the latest size that a report should explain it. */
 bool footprint_has_spike(const struct footprint *footprint);
+/* Whether `other` was there together with `footprint`: now, or in its last second if it has ended. Only the
+ * sizes of such processes can be added up. */
+bool footprint_was_beside(const struct footprint *footprint, const struct footprint *other);
 /* Accepts NULL. */
 void footprint_free(struct footprint *footprint);
 /* Explains the growth if the process has grown noticeably, and otherwise its private memory. */

@@ -1,6 +1,7 @@
 """--light and --start-after: sessions that go without the probes on malloc and free."""
 
 import os
+import re
 import shlex
 
 import pytest
@@ -119,3 +120,20 @@ def test_a_start_that_never_came_is_no_all_clear():
 def test_options_that_contradict_each_other(options, words):
     result = tool("run", *options, "--", "true")
     assert result.returncode == 125 and words in result.stderr
+
+
+WORKERS_IN_TURN = """import os, time
+def work():
+    kept = bytearray(b"x") * 50_000_000
+    time.sleep(2.5)
+    os._exit(0)
+for _ in range(3):
+    os.waitpid(os.fork() or work(), 0)
+"""
+
+
+def test_workers_that_ran_one_after_another_are_not_added_up():
+    text = tool("run", "--light", "--top", "1", "--", "/usr/bin/python3", "-c", WORKERS_IN_TURN)
+    text = text.stdout + text.stderr
+    sizes = [float(size) for size in re.findall(r"([\d.]+) MiB", text)]
+    assert "in work" in text and 40 < max(sizes) < 90 and "such processes" not in text and "take 0 B" not in text, text

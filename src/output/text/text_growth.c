@@ -56,11 +56,13 @@ static void put_entries(const struct text_report *report, struct catalog *catalo
     vec_free(entries);
 }
 
-void text_put_growth(const struct text_report *report, const struct model *model)
+void text_put_growth(const struct text_report *report, const struct model *model,
+                     const struct footprint *example)
 {
     entry_vec entries = {0};
     vec_each(footprint, &model->footprints)
-        entries_add_growth(&entries, model->catalog, &(*footprint)->growth);
+        if (example ? footprint_was_beside(example, *footprint) : !(*footprint)->has_ended)
+            entries_add_growth(&entries, model->catalog, &(*footprint)->growth);
     put_entries(report, model->catalog, &entries, "What has come and stayed, by line");
 }
 

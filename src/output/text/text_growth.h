@@ -9,7 +9,8 @@
  * `indent` goes before each title. */
 void text_put_growth_lines(const struct text_report *report, struct catalog *catalog, const entry_vec *lines,
                            const char *indent, const char *title);
-/* What has come and stayed in all processes together. */
-void text_put_growth(const struct text_report *report, const struct model *model);
+/* What has come and stayed in the example and the processes beside it. NULL stands for all that still run. */
+void text_put_growth(const struct text_report *report, const struct model *model,
+                     const struct footprint *example);
 /* Explains the largest spike that any process had, if there was one. */
 void text_put_spike(const struct text_report *report, const struct model *model);

@@ -262,7 +262,7 @@ void text_put_growth_so_far(const struct text_report *report, const struct model
         (double)model->time / SECOND, text_bytes(model->resident).text, model->processes.count,
         model->processes.count == 1 ? "" : "es", text_bytes(model->history.profile.live.bytes).text);
     text_end_line(report);
-    text_put_growth(report, model);
+    text_put_growth(report, model, NULL);
     fflush(report->out);
 }
 
@@ -355,21 +355,39 @@ static void put_processes(const struct text_report *report, const struct catalog
     if (list->count > PROCESSES_SHOWN)
         text_put_line(report, STYLE_FAINT, "  and %zu smaller ones, which --json lists",
                       list->count - PROCESSES_SHOWN);
-    text_put_line(report, STYLE_PLAIN,
-                  "Together they take %s, with shared pages counted once, and %s of swap.",
+    size_t running = 0;
+    vec_each(footprint, list)
+        running += !(*footprint)->has_ended;
+    if (!running)
+        return;
+    text_put_line(report, STYLE_PLAIN, "%s take %s, with shared pages counted once, and %s of swap.",
+                  running == list->count ? "Together they" : "Those that still run",
                   text_bytes(add_up_running(list, FIGURE_PROPORTIONAL)).text,
                   text_bytes(add_up_running(list, FIGURE_SWAP)).text);
 }
 
+/* Of the processes with the example's name and cause that were there at the same time. */
+static struct cause_total add_up_like(const footprint_list *list, const struct footprint *example)
+{
+    footprint_list alike = {0};
+    vec_each(footprint, list)
+        if ((*footprint)->name == example->name && footprint_was_beside(example, *footprint))
+            vec_push(&alike, *footprint);
+    struct cause_total totals[MEMORY_CAUSES] = {0};
+    add_up_causes(&alike, totals);
+    vec_free(&alike);
+    return totals[footprint_verdict(example).cause];
+}
+
 static void put_verdict(const struct text_report *report, struct catalog *catalog,
-                        const struct footprint *example, const struct cause_total totals[MEMORY_CAUSES])
+                        const struct footprint *example, struct cause_total total)
 {
     enum memory_cause cause = footprint_verdict(example).cause;
     char *sentence = memory_sentence(catalog, example);
     char *remedy = memory_remedy(catalog, cause, &example->latest.figures);
-    if (totals[cause].processes > 1)
-        text_append(&sentence, " In %" PRIu64 " such processes that comes to %s.", totals[cause].processes,
-                    text_bytes(totals[cause].bytes).text);
+    if (total.processes > 1)
+        text_append(&sentence, " In %" PRIu64 " such processes that comes to %s.", total.processes,
+                    text_bytes(total.bytes).text);
     text_put_line(report, STYLE_STRONG, "%s", sentence);
     /* The remedy for a holder is more exact than that for a cause. */
     if (!holders_explain_footprint(example))
@@ -410,10 +428,10 @@ void text_put_memory(const struct text_report *report, const struct model *model
     bool opens_with_holder = holders_explain_footprint(example);
     if (opens_with_holder)
         text_put_holder_headline(report, model->catalog, example);
-    put_verdict(report, model->catalog, example, totals);
+    put_verdict(report, model->catalog, example, add_up_like(&surveyed, example));
     text_put_resources(report, model);
     text_put_spike(report, model);
-    text_put_growth(report, model);
+    text_put_growth(report, model, example);
     if (!opens_with_holder)
         text_put_holder_list(report, model->catalog, example);
     put_example(report, model->catalog, example);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "model/growth_lines.h"
 #include "output/text/text_memory.h"
 #include "output/text/text_stack.h"
 
@@ -186,13 +187,31 @@ static int steadiest_first(const void *left, const void *right)
     return COMPARE(a->stack, b->stack);
 }
 
-static void add_sample(const struct text_report *report, const struct model *model,
-                       struct growth_history *history)
+/* A profile of growth keeps that of ended processes for the last report, so it does not tell what is there
+ * now. */
+static entry_vec list_present_memory(const struct model *model)
 {
     entry_vec entries = {0};
+    if (model_profile_is_of_growth(model)) {
+        vec_each(footprint, &model->footprints)
+            if (!(*footprint)->has_ended)
+                entries_add_growth(&entries, model->catalog, &(*footprint)->growth);
+        return entries;
+    }
     vec_each(site, &model->history.profile.sites)
         if (site->live.bytes)
             vec_push(&entries, (struct entry){.value = site->live.bytes, .stack = site->stack});
+    return entries;
+}
+
+/* Returns the bytes of all entries. */
+static uint64_t add_sample(const struct text_report *report, const struct model *model,
+                           struct growth_history *history)
+{
+    entry_vec entries = list_present_memory(model);
+    uint64_t total = 0;
+    vec_each(entry, &entries)
+        total += entry->value;
     entries_group(model->catalog, report->grouping, &entries, SIZE_MAX);
     map_each(known, &history->entries) {
         struct entry_history *entry = known->pointer;
@@ -209,6 +228,7 @@ static void add_sample(const struct text_report *report, const struct model *mod
     }
     history->samples++;
     vec_free(&entries);
+    return total;
 }
 
 static entry_histories find_growing(struct growth_history *history, size_t intervals)
@@ -228,12 +248,12 @@ static entry_histories find_growing(struct growth_history *history, size_t inter
 void text_put_top(const struct text_report *report, const struct model *model, struct growth_history *history)
 {
     const struct profile *profile = &model->history.profile;
-    add_sample(report, model, history);
+    uint64_t present = add_sample(report, model, history);
     size_t intervals = MIN(history->samples, INTERVALS_KEPT);
     entry_histories growing = find_growing(history, intervals);
     text_end_line(report);
     text_put(report, STYLE_STRONG, "[%.1f s] %s resident; %s ", (double)model->time / SECOND,
-             text_bytes(model->resident).text, text_bytes(profile->live.bytes).text);
+             text_bytes(model->resident).text, text_bytes(present).text);
     if (model_profile_is_of_growth(model))
         text_put(report, STYLE_STRONG, "has come and stayed.");
     else
