@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "base/log.h"
+#include "cli/checkpoints.h"
 #include "cli/target_options.h"
 #include "cli/worker_commands.h"
 
@@ -95,6 +96,8 @@ static int trace_selection(struct session *session, const struct selection *sele
         attach_to_families(session, &selection->pids);
 
     session_start_clock(session);
+    if (session->reporter.options->has_checkpoints)
+        return checkpoints_serve(session);
     if (selection->has_scope)
         follow_scope(session, selection);
     else

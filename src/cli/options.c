@@ -150,6 +150,8 @@ static const struct option table[] = {
     /* Between the agent and its workers, and so without help. */
     {"as-worker", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(is_worker), .help = NULL},
     {"take-commands", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(takes_commands), .help = NULL},
+    /* Between the pytest plugin and its tracer. */
+    {"checkpoints", NULL, COMMAND_ATTACH, VALUE_NONE, FIELD(has_checkpoints), .help = NULL},
     /* For tests, which cannot wait as long as the default. */
     {"sentinel-life", "SECONDS", COMMAND_WATCH, VALUE_DURATION, FIELD(sentinel_life), .help = NULL},
     {"top", "SECONDS", TRACING, VALUE_DURATION, FIELD(top), "show the growing stacks this often",

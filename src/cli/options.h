@@ -108,6 +108,8 @@ struct options {
 
     /* What the agent gives its workers. */
     bool is_worker, takes_commands;
+    /* What the pytest plugin gives its tracer. */
+    bool has_checkpoints;
 };
 
 struct command {

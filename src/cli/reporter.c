@@ -98,7 +98,8 @@ static FILE *stream_for_text(const struct reporter *reporter)
 {
     const struct options *options = reporter->options;
     bool is_data_on_stdout = reporter->json == stdout || reporter->sarif == stdout ||
-                             output_is_stdout(options->html) || output_is_stdout(options->record);
+                             output_is_stdout(options->html) || output_is_stdout(options->record) ||
+                             options->has_checkpoints;
     return options->command == COMMAND_RUN || is_data_on_stdout ? stderr : stdout;
 }
 
@@ -370,14 +371,20 @@ static void put_figures(const struct reporter *reporter)
         text_put_devices(&reporter->text, reporter->analysis);
 }
 
+void reporter_report_leaks(struct reporter *reporter)
+{
+    if (reporter->leaks != LEAKS_NONE && !reporter->has_reported_leaks)
+        analysis_report_leaks(reporter->analysis, reporter->leaks == LEAKS_UNREACHABLE);
+    reporter->has_reported_leaks = true;
+}
+
 /* Makes the findings that only the end can show, and writes all that are still to be written. */
 static void put_last_findings(struct reporter *reporter)
 {
     struct analysis *analysis = reporter->analysis;
     analysis_end_session(analysis);
     analysis_judge_jobs(analysis);
-    if (reporter->leaks != LEAKS_NONE)
-        analysis_report_leaks(analysis, reporter->leaks == LEAKS_UNREACHABLE);
+    reporter_report_leaks(reporter);
     if (reporter->earlier)
         earlier_run_suppress_known(reporter->earlier, analysis);
     if (reporter->is_deferred) {

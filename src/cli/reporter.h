@@ -23,7 +23,7 @@ struct reporter {
     struct text_report text; /* its `out` is NULL if there is no text */
     FILE *json, *sarif;      /* each is NULL without its option, and once it is closed */
     listing_vec listings;    /* those that are still to be shown */
-    bool has_begun_outputs;
+    bool has_begun_outputs, has_reported_leaks;
     size_t blind_spots_seen; /* how many of the model's have been dealt with */
     size_t leaks_seen;       /* how many leak findings have been, of which the text shows only the first */
 
@@ -49,6 +49,8 @@ void reporter_close(struct reporter *reporter);
 void reporter_take(void *reporter, const struct event *event);
 /* Shows the threads of `inspect` now. Otherwise they follow the verdict. The report must have a text. */
 void reporter_show_listings(struct reporter *reporter);
+/* Makes findings of the leaks that are known, if leaks were asked for. Only the first call does anything. */
+void reporter_report_leaks(struct reporter *reporter);
 /* Adds the leaks, and writes what is still to be written. Returns false, having logged why, if an output
  * could not be written or there was not one event to go by. */
 bool reporter_finish(struct reporter *reporter);

@@ -88,7 +88,7 @@ struct activity {
 
     /* ---- The session ---- */
 
-    /* Is asked once BPF is loaded, and again when heap calls begin to be followed. If the answer is no, the
+    /* Is asked once BPF is loaded, and again when the session's needs change. If the answer is no, the
      * activity leaves the list. */
     bool (*is_needed)(const struct tracer *tracer);
     /* Events can be sent from here on. */

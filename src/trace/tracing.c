@@ -17,6 +17,7 @@
 #include "trace/hangs/hang_monitor.h"
 #include "trace/hangs/job_watch.h"
 #include "trace/hangs/task_watch.h"
+#include "trace/heap/leak_search.h"
 #include "trace/plans.h"
 
 /* Long enough to take records in batches, short enough that the busiest target cannot fill the ring. */
@@ -227,6 +228,11 @@ void tracer_note_survivors(struct tracer *tracer)
     }
 }
 
+void tracer_finish_leak_search(struct tracer *tracer)
+{
+    leak_search_finish(tracer);
+}
+
 void tracer_stop(struct tracer *tracer)
 {
     bool has_stopped = tracer_has_ring(tracer) && !tracer->kernel->control->enabled;
@@ -259,6 +265,12 @@ bool tracer_traces(const struct tracer *tracer, uint32_t pid)
 {
     const struct tracee *tracee = tracee_find(tracer, pid);
     return tracee && tracee->is_traced;
+}
+
+bool tracer_has_probes_in(const struct tracer *tracer, uint32_t pid)
+{
+    const struct tracee *tracee = tracee_find(tracer, pid);
+    return tracee && tracee_has_probes(tracer, tracee);
 }
 
 size_t tracer_traced_count(const struct tracer *tracer)

@@ -22,6 +22,8 @@ bool tracer_poll(struct tracer *tracer, int other_fd, uint64_t timeout);
 bool tracer_is_behind(const struct tracer *tracer);
 /* Notes a blind spot for each program that is still running. */
 void tracer_note_survivors(struct tracer *tracer);
+/* With --leaks, searches the running processes now, and none from then on. */
+void tracer_finish_leak_search(struct tracer *tracer);
 /* Takes the probes out and handles what is left in the ring. Frames can still be resolved afterwards. */
 void tracer_stop(struct tracer *tracer);
 /* Accepts NULL. */
@@ -41,6 +43,8 @@ bool tracer_observe_family(struct tracer *tracer, uint32_t pid);
 void tracer_expect_file(struct tracer *tracer, int root, const char *path);
 
 bool tracer_traces(const struct tracer *tracer, uint32_t pid);
+/* Whether it is traced, and has not had its breakpoints taken out. */
+bool tracer_has_probes_in(const struct tracer *tracer, uint32_t pid);
 size_t tracer_traced_count(const struct tracer *tracer);
 /* The sum for all traced processes. */
 uint64_t tracer_resident_bytes(const struct tracer *tracer);

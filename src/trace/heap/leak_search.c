@@ -14,6 +14,11 @@
 /* Not a thread's id. */
 #define NO_PAUSED_THREAD 0
 
+/* The state for the session. */
+struct leak_search {
+    bool is_finished;
+};
+
 /* The state for each process: the scans at its exit, until it is known which of them holds. */
 struct exit_scans {
     struct leak_scan exact, repeated;
@@ -292,6 +297,12 @@ static void search_running_processes(struct tracer *tracer)
     vec_free(&pids);
 }
 
+static bool is_needed(const struct tracer *tracer)
+{
+    const struct leak_search *search = tracer->states[ACTIVITY_LEAK_SEARCH];
+    return !search->is_finished;
+}
+
 static void begin(struct tracer *tracer)
 {
     if (tracer_lacks_pauses(tracer))
@@ -307,7 +318,9 @@ static void forget_program(struct tracee *tracee)
 
 static const struct activity leak_search_activity = {
     .id = ACTIVITY_LEAK_SEARCH,
+    .state_size = sizeof(struct leak_search),
     .process_state_size = sizeof(struct exit_scans),
+    .is_needed = is_needed,
     .begin = begin,
     .before_stop = search_running_processes,
     .on_record =
@@ -320,4 +333,20 @@ static const struct activity leak_search_activity = {
 void leak_search_add(struct tracer *tracer)
 {
     tracer_add_activity(tracer, &leak_search_activity);
+}
+
+void leak_search_finish(struct tracer *tracer)
+{
+    struct leak_search *search = tracer->states[ACTIVITY_LEAK_SEARCH];
+    if (!search)
+        return;
+    /* A repeated scan leaves out the youngest blocks, and there will be no later one. */
+    uint64_t old_enough_at = clock_now() + LEAST_AGE;
+    while (clock_now() < old_enough_at) {
+        kernel_wait(tracer->kernel, -1, TIME_BETWEEN_SCANS);
+        kernel_drain(tracer->kernel);
+    }
+    search_running_processes(tracer);
+    search->is_finished = true;
+    tracer_index_activities(tracer);
 }

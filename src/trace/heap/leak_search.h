@@ -9,3 +9,5 @@
 #include "trace/tracer.h"
 
 void leak_search_add(struct tracer *tracer);
+/* Searches the running processes, and ends the activity. It does nothing in a session without that. */
+void leak_search_finish(struct tracer *tracer);
