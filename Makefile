@@ -62,12 +62,12 @@ C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -n
 SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh tests/real/workloads/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders bench-ranks bench-tasks test-holders bench-fleet test-fleet install deb static clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders bench-ranks bench-tasks test-holders bench-fleet test-fleet install deb static wheel test-pip clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
 
-# `make arm64 GOALS='deb static'` makes those too.
+# `make arm64 GOALS='deb static wheel'` makes those too.
 arm64: $(if $(filter deb,$(GOALS)),all)
 	scripts/setup arm64
 	PATH=$(ARM64_ROOT)/cross:$$PATH PKG_CONFIG_SYSROOT_DIR=$(ARM64_ROOT) PKG_CONFIG_LIBDIR=$(ARM64_ROOT)/usr/lib/aarch64-linux-gnu/pkgconfig:$(ARM64_ROOT)/usr/share/pkgconfig \
@@ -156,6 +156,9 @@ test-fleet: all checked
 	scripts/setup fleet
 	PYTHONPATH=tests/live $(PYTEST) tests/fleet $(addprefix tests/live/test_,$(addsuffix .py,watch escalation fleet_growth sending recordings)) $(PYTEST_FLAGS)
 
+test-pip: checked
+	PIP_FROM_GIT=1 $(PYTEST) tests/live/test_packages.py -k git_url $(PYTEST_FLAGS)
+
 test-planted: all
 	scripts/planted/score $(BUILD)/heapwarden glibc musl tcmalloc mimalloc --seed 900000 --count 300
 	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 900000 --count 80
@@ -193,8 +196,9 @@ lint: checked
 	$(call tidy,-clang-analyzer-*)
 	scripts/check-layers
 	shellcheck $(SHELL_FILES)
-	/usr/bin/python3 -m flake8 examples tests $(PYTHON_SCRIPTS)
+	/usr/bin/python3 -m flake8 examples python setup.py tests $(PYTHON_SCRIPTS)
 	/usr/bin/python3 -m mypy --strict --scripts-are-modules --cache-dir $(BUILD)/mypy $(PYTHON_SCRIPTS) $(wildcard examples/*.py)
+	/usr/bin/python3 -m mypy --strict --cache-dir $(BUILD)/mypy python setup.py
 	BPFTOOL=$(BPFTOOL) scripts/check-vmlinux
 
 format:
@@ -225,7 +229,7 @@ install: all
 	install -D -m 644 deploy/completion.bash $(DESTDIR)$(PREFIX)/share/bash-completion/completions/heapwarden
 	install -D -m 644 deploy/completion.zsh $(DESTDIR)$(PREFIX)/share/zsh/site-functions/_heapwarden
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/heapwarden/allocators deploy/allocators/*
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden README.md CHANGELOG.md CONTRIBUTING.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md LICENSE
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/heapwarden/docs docs/*.md docs/*.png
 
 deb: all
@@ -235,6 +239,10 @@ static: $(BUILD)/heapwarden-static
 
 $(BUILD)/heapwarden-static: $(OBJECTS) deploy/static.c scripts/link-static
 	scripts/link-static $@ '$(CC)' $(CFLAGS) $(LDFLAGS) $(OBJECTS)
+
+wheel: $(BUILD)/heapwarden-static
+	HEAPWARDEN_WHEEL_PROGRAM=$< HEAPWARDEN_WHEEL_MACHINE=$(TRIPLET:-linux-gnu=) \
+		/usr/bin/python3 -m pip wheel --quiet --no-index --no-build-isolation --wheel-dir $(BUILD) .
 
 clean:
 	rm -rf $(BUILD)

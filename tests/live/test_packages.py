@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, ROOT, TOOL, compile_program, passes_through, show_blind_spots, Report
+from harness import PATIENCE, PYTHON, ROOT, TOOL, compile_program, passes_through, show_blind_spots, Report
 from conftest import STANDARD
 from agents import free_port, get
 
@@ -28,13 +28,19 @@ def make(clone, *arguments):
 
 
 @pytest.fixture(scope="module")
-def clone(tmp_path_factory):
+def origin(tmp_path_factory):
     """Of the working tree as git would commit it, so that a file that is ignored by mistake is missed."""
-    origin, clone = tmp_path_factory.mktemp("origin"), tmp_path_factory.mktemp("clone")
+    origin = tmp_path_factory.mktemp("origin")
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", f"--git-dir={origin}", f"--work-tree={ROOT}"]
     subprocess.run(["git", "init", "-q", "--bare", origin], check=True)
     for arguments in (["add", "-A"], ["commit", "-qm", "tree"]):
         subprocess.run([*git, *arguments], cwd=ROOT, check=True)
+    return origin
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory, origin):
+    clone = tmp_path_factory.mktemp("clone")
     subprocess.run(["git", "clone", "-q", origin, clone], check=True)
     make(clone)
     return clone
@@ -63,22 +69,79 @@ def test_the_demo(clone):
     assert demo.returncode == 0 and "allocator-mismatch" in demo.stderr and "tcmalloc came in when" in demo.stderr
 
 
+@pytest.fixture(scope="module")
+def assert_explains_the_demo(tmp_path_factory):
+    directory, case = tmp_path_factory.mktemp("demo"), ROOT / "tests/cases/heap-late-tcmalloc"
+    shutil.copy(case / "train.py", directory)
+    compile_program(directory / "libhelper.so", case / "helper.cc", "-shared -fPIC -Wl,-z,now")
+    compile_program(directory / "libengine.so", case / "engine.cc", "-shared -fPIC -fno-sized-deallocation -Wl,--no-as-needed -ltcmalloc_minimal")
+
+    def check(program):
+        result = subprocess.run([program, "run", "--", PYTHON, "train.py"], cwd=directory, input="", capture_output=True, text=True, timeout=PATIENCE)
+        show_blind_spots(result.stderr)
+        assert "ERROR: allocator-mismatch" in result.stderr and "tcmalloc came in when" in result.stderr
+
+    return check
+
+
 def test_install(prefix, heap_bugs):
     assert_catches_a_bug(prefix / "bin/heapwarden", "run", "--json=-", heap_bugs())
 
 
-def test_deb(tmp_path, clone, heap_bugs):
+def test_deb(tmp_path, clone, assert_explains_the_demo):
     package = clone / make(clone, "deb").split()[-1]
     subprocess.run(["dpkg", "--dry-run", "-i", package], check=True)
     subprocess.run(["dpkg", "-x", package, tmp_path], check=True)
     assert "libbpf1" in subprocess.check_output(["dpkg", "-f", package, "Depends"], text=True)
-    assert_catches_a_bug(tmp_path / "usr/bin/heapwarden", "run", "--json=-", heap_bugs())
+    assert_explains_the_demo(tmp_path / "usr/bin/heapwarden")
 
 
 @pytest.fixture(scope="module")
 def static(clone):
     make(clone, "static")
     return clone / "build/heapwarden-static"
+
+
+def test_static(tmp_path, static, assert_explains_the_demo):
+    assert_explains_the_demo(shutil.copy(static, tmp_path))
+
+
+def pip_install(directory, source, **environment):
+    """Into a virtual environment that sees Debian's pip, setuptools and pytest."""
+    subprocess.run([PYTHON, "-m", "venv", "--system-site-packages", "--without-pip", directory], check=True)
+    return subprocess.run([directory / "bin/python", "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-cache-dir", source],
+                          env={**build_environment(), **environment}, cwd="/", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def assert_has_the_plugin(environment):
+    """Neither the plugin nor its program is named, and the environment is not on PATH."""
+    (environment / "test_it.py").write_text("import ctypes\ndef test_it(): ctypes.string_at(8)\n")
+    result = subprocess.run([environment / "bin/python", "-m", "pytest", "--heapwarden", "test_it.py"], cwd=environment, capture_output=True, text=True,
+                            timeout=PATIENCE)
+    assert result.returncode == 1 and "FAILED test_it.py::test_it - crash: " in result.stdout
+
+
+def test_wheel(tmp_path, clone, static, assert_explains_the_demo):
+    make(clone, "wheel")
+    version = (clone / "VERSION").read_text().strip()
+    installed = pip_install(tmp_path, clone / f"build/heapwarden-{version}-py3-none-manylinux2014_{os.uname().machine}.whl")
+    assert installed.returncode == 0, installed.stdout
+    assert (tmp_path / "bin/heapwarden").read_bytes() == static.read_bytes()
+    assert_explains_the_demo(tmp_path / "bin/heapwarden")
+    assert_has_the_plugin(tmp_path)
+
+
+@pytest.mark.skipif("PIP_FROM_GIT" not in os.environ, reason="it builds everything once more; `make test-pip` runs it")
+def test_pip_with_a_git_url(tmp_path, origin, assert_explains_the_demo):
+    installed = pip_install(tmp_path, f"git+file://{origin}")
+    assert installed.returncode == 0, installed.stdout
+    assert_explains_the_demo(tmp_path / "bin/heapwarden")
+    assert_has_the_plugin(tmp_path)
+
+
+def test_pip_names_what_the_build_needs(tmp_path, origin):
+    installed = pip_install(tmp_path, f"git+file://{origin}", CLANG="missing-clang")
+    assert installed.returncode != 0 and re.search(r"sudo apt-get install .*\bclang .*libbpf-dev", installed.stdout)
 
 
 def test_static_in_a_root_without_libraries(tmp_path, static):

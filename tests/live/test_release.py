@@ -1,4 +1,4 @@
-"""What a release promises apart from its packages: one version, SARIF that GitHub takes, and the way to root."""
+"""What a release promises apart from its packages: one version, a workflow and SARIF that GitHub takes, and the way to root."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import AS_NOBODY, PATIENCE, PYTHON, ROOT, TOOL, tool
+from harness import AS_NOBODY, PATIENCE, PYTHON, ROOT, TOOL, from_conda, tool
 
 VERSION = (ROOT / "VERSION").read_text().strip()
 
@@ -17,6 +17,12 @@ def test_the_version_stands_in_one_file():
     assert tool("--version").stdout == f"heapwarden {VERSION}\n"
     places = ["Makefile", "README.md", "pyproject.toml", "setup.py", ".github", "deploy", "docs", "python", "scripts", "src"]
     assert subprocess.run(["grep", "-rIlwF", VERSION, *places], cwd=ROOT, stdout=subprocess.PIPE, text=True).stdout == ""
+
+
+def test_the_workflows_pass_actionlint():
+    workflows = list(ROOT.glob(".github/workflows/*.yml"))
+    assert "run: scripts/test\n" in "".join(workflow.read_text() for workflow in workflows)
+    subprocess.run([from_conda("actionlint") / "bin/actionlint", *workflows], check=True)
 
 
 def test_a_result_without_a_stack_has_a_physical_location(lab):

@@ -82,12 +82,10 @@ static PyObject *lock_twice(PyObject *self, PyObject *unused)
 }
 
 #define METHOD(name) {#name, name, METH_NOARGS}
-static PyMethodDef methods[] = {METHOD(correct),          METHOD(overflow),
-                                METHOD(free_twice),       METHOD(free_twice_at_exit),
-                                METHOD(read_null),        METHOD(write_after_free),
-                                METHOD(reuse),            METHOD(lose_blocks),
-                                METHOD(keep_block),       METHOD(forget_reference),
-                                METHOD(lock_twice),       {0}};
+static PyMethodDef methods[] = {
+    METHOD(correct),    METHOD(overflow),         METHOD(free_twice), METHOD(free_twice_at_exit),
+    METHOD(read_null),  METHOD(write_after_free), METHOD(reuse),      METHOD(lose_blocks),
+    METHOD(keep_block), METHOD(forget_reference), METHOD(lock_twice), {0}};
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "sample_extension", NULL, -1, methods};
 
 PyMODINIT_FUNC PyInit_sample_extension(void)
