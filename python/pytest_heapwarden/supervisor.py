@@ -15,7 +15,7 @@ import time
 import traceback
 from typing import NoReturn
 
-from pytest import ExitCode
+from pytest import ExitCode, UsageError
 
 from .ledger import Ledger
 from .protocol import ADDRESS_VARIABLE, Failure, Reply, Request, Step
@@ -34,10 +34,8 @@ PR_SET_PDEATHSIG = 1
 
 def fork_supervisor(attach_command: list[str], gates_on_leaks: bool) -> None:
     """Returns only in the child, with the supervisor's address in its environment. The command lacks only the child's pid."""
-    address = os.path.join(tempfile.mkdtemp(prefix="heapwarden-"), "socket")
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(address)
-    listener.listen()
+    listener = listen()
+    address = listener.getsockname()
     sys.stdout.flush()
     sys.stderr.flush()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED_SIGNALS)
@@ -48,6 +46,19 @@ def fork_supervisor(attach_command: list[str], gates_on_leaks: bool) -> None:
     die_with_parent()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     os.environ[ADDRESS_VARIABLE] = address
+
+
+def listen() -> socket.socket:
+    """The socket lies in a directory that only this user can enter."""
+    directory = tempfile.mkdtemp(prefix="heapwarden-")
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        listener.bind(os.path.join(directory, "socket"))
+    except OSError as error:
+        os.rmdir(directory)
+        raise UsageError(f"heapwarden: cannot make a socket in {directory}: {error}; set TMPDIR to /tmp") from None
+    listener.listen()
+    return listener
 
 
 def die_with_parent() -> None:

@@ -12,7 +12,7 @@ import pytest
 
 from harness import AS_NOBODY, PYTHON, ROOT, TOOL, wait_until
 
-HEADER = "import os, subprocess, sys, time, pytest\nfrom sample_extension import *\n"
+HEADER = "import os, signal, subprocess, sys, time, pytest\nfrom sample_extension import *\n"
 WAITS = """
     def test_waits():
         open("pid", "w").write(str(os.getpid()))
@@ -28,7 +28,7 @@ class Session:
     def __init__(self, lab, directory, source, options, prefix=(), **environment):
         self.directory = directory
         (directory / "test_it.py").write_text(HEADER + textwrap.dedent(source))
-        environment = {"PYTHONPATH": directory, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "COLUMNS": 200, **environment}
+        environment = {"PYTHONPATH": directory, "TMPDIR": directory, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "COLUMNS": 200, **environment}
         self.process = lab.start(*prefix, "env", "-C", directory, *(f"{name}={value}" for name, value in environment.items()), PYTHON, "-m", "pytest",
                                  "-p", "pytest_heapwarden.plugin", f"--heapwarden-program={directory}/program", "--junitxml=junit.xml", *options)
 
@@ -181,6 +181,27 @@ def test_a_signal_for_the_supervisor_ends_pytest_and_the_tracer(start, number, s
 def test_no_test_runs_without_a_tracer(start, option, settings, cause):
     session = start("open('imported', 'w')", "--heapwarden", option, **settings).wait()
     assert session.status == 4 and cause in session.text and not (session.directory / "imported").exists()
+
+
+def test_a_directory_too_deep_for_a_socket_is_named(start, open_directory):
+    deep = open_directory / ("x" * 100)
+    deep.mkdir()
+    session = start("", "--heapwarden", TMPDIR=deep).wait()
+    assert session.status == 4 and "set TMPDIR" in session.text
+
+
+@pytest.mark.disruptive
+def test_lost_events_are_no_pass(start):
+    """The test stops the tracer, and allocates more than a small ring holds."""
+    session = start("""
+        def test_floods():
+            (tracer,) = {int(pid) for pid in open(f"/proc/{os.getppid()}/task/{os.getppid()}/children").read().split()} - {os.getpid()}
+            os.kill(tracer, signal.SIGSTOP)
+            for _ in range(30000): correct()
+            os.kill(tracer, signal.SIGCONT)
+        def test_next(): pass
+    """, "--heapwarden", "--heapwarden-option=--buffer=1M").wait()
+    assert session.status == 1 and list(session.failures) == ["session"] and "events were lost" in session.failures["session"]
 
 
 def test_sudo_runs_only_the_tracer(start, open_directory):
