@@ -62,7 +62,7 @@ C_FILES := $(shell find bpf deploy examples include src tests vmlinux scripts -n
 SHELL_FILES := .ci/run deploy/completion.bash $(wildcard deploy/debian/* tests/*/*.sh tests/real/workloads/*.sh) $(shell grep -rls '^.!/bin/\(ba\)\?sh' scripts)
 PYTHON_SCRIPTS := $(shell grep -rls '^.!/usr/bin/python3' scripts)
 
-.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders bench-ranks bench-tasks test-holders bench-fleet test-fleet install deb static wheel test-pip clean
+.PHONY: all arm64 checked analyze test-guests test test-unit test-live test-stress test-hosts test-kernels test-planted test-modes test-page test-ml test-gpu test-real fuzz lint format bench bench-devices bench-holders bench-ranks bench-tasks test-holders bench-fleet test-fleet install deb static wheel test-pip clean
 .DELETE_ON_ERROR:
 
 all: $(BUILD)/heapwarden
@@ -138,6 +138,10 @@ test-stress: checked
 
 test-modes: checked
 	ALL_CASES=1 $(PYTEST) $(IN_PARALLEL) tests/live/test_light.py tests/live/test_repeat.py tests/live/test_stuck_threads.py tests/live/test_tasks.py $(PYTEST_FLAGS)
+
+test-page: checked
+	scripts/setup page
+	PAGE_BROWSERS='chromium firefox' $(PYTEST) tests/live/test_page.py $(PYTEST_FLAGS)
 
 test-hosts: checked
 	scripts/setup hosts $(HOSTS)

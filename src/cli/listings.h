@@ -8,6 +8,7 @@ struct listing {
     uint32_t host; /* a text */
     char *text;
     size_t size;
+    struct transcript transcript; /* of that text, if the report has one */
 };
 
 typedef VEC(struct listing) listing_vec;

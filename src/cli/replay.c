@@ -187,10 +187,13 @@ static bool replay_into_export(struct replay *replay, const struct export_reques
     replay->format = format;
     if (format->begin)
         replay->export_state = format->begin(out, reporter->analysis);
+    if (format->transcript)
+        reporter->text.transcript = format->transcript(replay->export_state);
     reporter->occurred = format->occurred;
     reporter->context = replay->export_state;
 
     bool is_replayed = replay_files_and_report(replay);
+    reporter->text.transcript = NULL;
     format->end(replay->export_state, out, reporter->analysis);
     bool is_written = output_close(out, export->path);
     return is_replayed && is_written;

@@ -41,6 +41,11 @@ void reporter_begin_outputs(struct reporter *reporter)
     output_begin(reporter->sarif);
 }
 
+static void begin_section(const struct reporter *reporter, enum text_section section)
+{
+    transcript_begin_section(reporter->text.transcript, section);
+}
+
 static void put_finding(struct reporter *reporter, const struct finding *finding)
 {
     progress_clear();
@@ -53,8 +58,10 @@ static void put_finding(struct reporter *reporter, const struct finding *finding
     if (is_leak)
         reporter->leaks_seen++;
     bool is_one_leak_too_many = is_leak && reporter->leaks_seen > LEAKS_IN_TEXT;
-    if (reporter->text.out && !is_one_leak_too_many)
+    if (reporter->text.out && !is_one_leak_too_many) {
+        begin_section(reporter, SECTION_FINDING);
         text_put_finding(&reporter->text, reporter->catalog, finding);
+    }
 }
 
 /* The analysis calls this for the first occurrence of each finding. */
@@ -209,6 +216,7 @@ static bool does_expected_blind_spot_matter(const struct reporter *reporter, con
 /* Shows those that are still to be shown. Returns how many count for the summary, earlier ones included. */
 static size_t show_last_blind_spots(struct reporter *reporter)
 {
+    begin_section(reporter, SECTION_BLIND_SPOTS);
     show_new_blind_spots(reporter);
     bool is_without_heap = reporter->analysis->model->session_flags & SESSION_WITHOUT_HEAP;
     size_t count = 0;
@@ -247,6 +255,7 @@ static void put_verdict_and_listings(struct reporter *reporter)
 {
     const struct text_report *text = &reporter->text;
     bool has_several_hosts = reporter->listings.count > 1;
+    begin_section(reporter, SECTION_THREADS);
     bool has_job = text_put_jobs(text, reporter->analysis, /*with_stacks=*/has_several_hosts);
     bool has_finding = analysis_count_findings(reporter->analysis, /*only_errors=*/false) > 0;
     if (reporter->listings.count && !has_job && !has_finding) {
@@ -361,14 +370,20 @@ static bool shows_memory(const struct reporter *reporter)
 static void put_figures(const struct reporter *reporter)
 {
     const struct model *model = reporter->analysis->model;
-    if (reporter->earlier)
+    if (reporter->earlier) {
+        begin_section(reporter, SECTION_COMPARISON);
         text_put_comparison(&reporter->text, reporter->earlier, model);
-    else if (shows_memory(reporter))
+        return;
+    }
+    if (shows_memory(reporter)) {
+        begin_section(reporter, SECTION_MEMORY);
         text_put_memory(&reporter->text, model);
-    else if (reporter->is_deferred && reporter->has_probes)
+    } else if (reporter->is_deferred && reporter->has_probes) {
+        begin_section(reporter, SECTION_PROFILE);
         text_put_profile(&reporter->text, model);
-    if (!reporter->earlier)
-        text_put_devices(&reporter->text, reporter->analysis);
+    }
+    begin_section(reporter, SECTION_DEVICES);
+    text_put_devices(&reporter->text, reporter->analysis);
 }
 
 void reporter_report_leaks(struct reporter *reporter)
@@ -393,6 +408,7 @@ static void put_last_findings(struct reporter *reporter)
                 put_finding(reporter, *finding);
     }
     if (reporter->text.out && reporter->leaks_seen > LEAKS_IN_TEXT) {
+        begin_section(reporter, SECTION_ONLY_IN_TEXT);
         text_put(&reporter->text, STYLE_PLAIN, "heapwarden: %zu smaller leaks are listed only by --json",
                  reporter->leaks_seen - LEAKS_IN_TEXT);
         text_end_line(&reporter->text);
@@ -405,6 +421,7 @@ static bool finish_outputs(struct reporter *reporter, const string_vec *unused_s
 {
     reporter_begin_outputs(reporter);
     if (reporter->text.out) {
+        begin_section(reporter, SECTION_SUMMARY);
         put_unused_suppressions(reporter, unused_suppressions);
         text_put_summary(&reporter->text, reporter->analysis, reporter->has_probes, blind_spots);
     }

@@ -58,9 +58,16 @@ static void remove_block(struct amount *amount, uint64_t size)
     amount->bytes -= size;
 }
 
+static void tell_listener(const struct profile *profile, struct profile_change change)
+{
+    if (profile->listener.changed)
+        profile->listener.changed(profile->listener.context, &change);
+}
+
 void profile_add(struct profile *profile, uint32_t stack, uint64_t size, uint64_t time)
 {
     struct profile_site *site = site_to_change(profile, stack);
+    tell_listener(profile, (struct profile_change){.kind = PROFILE_ADDED, .stack = stack, .size = size});
     add_block(&site->allocated, size);
     add_block(&site->live, size);
     add_block(&profile->allocated, size);
@@ -90,6 +97,7 @@ static void leave_block(struct profile *profile, struct profile_site *site, uint
 void profile_remove(struct profile *profile, uint32_t stack, uint64_t size, enum block_end end)
 {
     struct profile_site *site = site_to_change(profile, stack);
+    tell_listener(profile, (struct profile_change){PROFILE_REMOVED, end, stack, size});
     remove_block(&site->live, size);
     remove_block(&profile->live, size);
     switch (end) {
@@ -116,6 +124,7 @@ void profile_restore(struct profile *profile, uint32_t stack, uint64_t size, enu
 {
     assert(end == BLOCK_FREED || end == BLOCK_FREED_SOON);
     struct profile_site *site = site_to_change(profile, stack);
+    tell_listener(profile, (struct profile_change){PROFILE_RESTORED, end, stack, size});
     add_block(&site->live, size);
     add_block(&profile->live, size);
     if (end == BLOCK_FREED_SOON) {

@@ -40,17 +40,6 @@ struct profile_site {
     uint64_t peak_number;
 };
 
-struct profile {
-    VEC(struct profile_site) sites;
-    VEC(struct site_remains) remains;
-    struct number_index site_index;      /* by the hash of the stack: index + 1 */
-    struct amount allocated, live, left; /* of all sites together */
-    uint64_t short_lived;
-    uint64_t peak_bytes;
-    uint64_t peak_time;
-    uint64_t peak_number;
-};
-
 /* Why a block is no longer live. */
 enum block_end {
     BLOCK_FREED,
@@ -60,6 +49,35 @@ enum block_end {
     BLOCK_LEFT_MAPPED,  /* a mapping, which is no leak */
     BLOCK_FORGOTTEN,    /* by exec, or because events were lost */
     BLOCK_NEVER_WAS,    /* its allocation is taken back too */
+};
+
+struct profile_change {
+    enum {
+        PROFILE_ADDED,
+        PROFILE_REMOVED,
+        PROFILE_RESTORED,
+    } kind;
+    enum block_end end; /* of a removal, or of the one that is taken back */
+    uint32_t stack;
+    uint64_t size;
+};
+
+/* For whoever needs more than the totals, such as how they came about over time. */
+struct profile_listener {
+    void (*changed)(void *context, const struct profile_change *change); /* NULL if nobody listens */
+    void *context;
+};
+
+struct profile {
+    VEC(struct profile_site) sites;
+    VEC(struct site_remains) remains;
+    struct number_index site_index;      /* by the hash of the stack: index + 1 */
+    struct amount allocated, live, left; /* of all sites together */
+    uint64_t short_lived;
+    uint64_t peak_bytes;
+    uint64_t peak_time;
+    uint64_t peak_number;
+    struct profile_listener listener;
 };
 
 void profile_free(struct profile *profile);

@@ -7,12 +7,15 @@
 #include <stdio.h>
 
 #include "detect/analysis.h"
+#include "output/text/transcript.h"
 
 /* All hooks but `end` may be NULL. `state` is what `begin` returned. */
 struct export_format {
     const char *name;
     bool is_binary; /* and so is not written to a terminal */
     void *(*begin)(FILE *out, const struct analysis *analysis);
+    /* Where the format wants a copy of the text report, which is complete before `end`. */
+    struct transcript *(*transcript)(void *state);
     /* The analysis has not seen the event yet, so its model is still as it was before. */
     void (*take)(void *state, const struct event *event);
     /* `event` is the one that has brought the finding about. */

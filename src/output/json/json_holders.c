@@ -3,8 +3,8 @@
 #include "output/json/json_values.h"
 #include "output/words/holder_words.h"
 
-static json_object *holder_record(const struct catalog *catalog, const struct footprint *footprint,
-                                  const struct memory_holder *holder)
+json_object *json_holder(const struct catalog *catalog, const struct footprint *footprint,
+                         const struct memory_holder *holder)
 {
     char *sentence = holder_sentence(catalog, holder);
     json_object *record = json_record("holder");
@@ -38,5 +38,5 @@ static json_object *holder_record(const struct catalog *catalog, const struct fo
 void json_put_holders(FILE *out, const struct catalog *catalog, const struct footprint *footprint)
 {
     vec_each(holder, &footprint->holders.holders)
-        json_put_line(out, holder_record(catalog, footprint, holder));
+        json_put_line(out, json_holder(catalog, footprint, holder));
 }

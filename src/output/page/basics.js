@@ -1,55 +1,96 @@
 "use strict";
+// What all parts of the page use: its data, elements, numbers and stacks.
 // Names come from the traced program, so everything on the page is a text node or a number.
 const data = JSON.parse(document.getElementById("data").textContent);
 
+// An attribute or a child that is false, null or undefined is left out.
 function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  for (const child of children.flat(2)) if (child || child === 0) node.append(child);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== false && value != null) node.setAttribute(name, value);
+  }
+  for (const child of children.flat(3)) if (child) node.append(child);
   return node;
 }
 const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const cut = (text, length) => (text.length > length ? text.slice(0, Math.max(length - 1, 0)) + "…" : text);
-const basename = (path) => path.slice(path.lastIndexOf("/") + 1);
-const count = (number) => number.toLocaleString("en");
-const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const faint = (...children) => html("span", { class: "faint" }, children);
+const section = (id, title, ...children) => html("section", { id }, html("h2", {}, title), ...children);
+const facts = (...parts) => parts.filter(Boolean).join(" · ");
 
-const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
-const unitOf = (size) => Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), 4);
-function bytes(size) {
-  const unit = unitOf(size);
-  return `${(size / 1024 ** unit).toFixed(unit ? 1 : 0)} ${UNITS[unit]}`;
+function button(attributes, onClick, ...children) {
+  const node = html("button", attributes, children);
+  node.onclick = onClick;
+  return node;
 }
 
-// A profile of page faults knows only what has stayed.
-const measures = data.is_of_growth
-  ? { in_use: { title: "Grown by the end", format: bytes }, growth: { title: "Grown in the range", format: bytes } }
-  : { peak: { title: "Live at the run's peak", format: bytes }, in_use: { title: "Live at the end", format: bytes },
-      growth: { title: "Grown in the range", format: bytes }, allocated: { title: "Bytes allocated", format: bytes },
-      allocations: { title: "Allocations", format: count } };
+// Its content is made when it is first opened, because a page can have thousands of stacks.
+function disclosure(attributes, summary, makeContent) {
+  const node = html("details", attributes, html("summary", {}, summary));
+  node.addEventListener("toggle", () => fill(node, {}, [makeContent()]), { once: true });
+  return node;
+}
 
-const frames = data.frames.map(([name, file, line, isOwn, isRuntime]) => {
-  const suffix = line ? `:${line}` : "";
-  return { name, isOwn, isRuntime, place: file + suffix, shortPlace: basename(file) + suffix, key: `${name} ${file}${suffix}`.toLowerCase() };
-});
-
-// Each has its frames, outermost first. Its values are those of the chosen range.
-const stacks = data.rows.map(([leaf, peak, ...changes]) => {
-  const path = [];
-  for (let node = leaf; node; node = data.nodes[2 * node - 2]) path.push(frames[data.nodes[2 * node - 1]]);
-  return { path: path.reverse(), changes, peak };
-});
-
-function measureStacks(firstSlice, endSlice) {
-  for (const stack of stacks) {
-    Object.assign(stack, { in_use: 0, growth: 0, allocated: 0, allocations: 0 });
-    for (let at = 0; at < stack.changes.length && stack.changes[at] < endSlice; at += 4) {
-      stack.in_use += stack.changes[at + 3];
-      if (stack.changes[at] < firstSlice) continue;
-      stack.allocated += stack.changes[at + 1];
-      stack.allocations += stack.changes[at + 2];
-      stack.growth += stack.changes[at + 3];
-    }
+// Returns a Map from each key to its items, in the order in which the keys first come.
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
   }
+  return groups;
+}
+
+const cut = (text, length) => (text.length > length ? text.slice(0, Math.max(length - 1, 0)) + "…" : text);
+const count = (number) => number.toLocaleString("en");
+const counted = (number, noun, plural = `${noun}s`) => `${count(number)} ${number === 1 ? noun : plural}`;
+const signed = (number, format) => (number < 0 ? "−" : "") + format(Math.abs(number));
+
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+const unitOf = (size) => Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), UNITS.length - 1);
+
+function bytes(size) {
+  const unit = unitOf(size), scaled = size / 1024 ** unit;
+  if (!unit) return `${size} B`;
+  // toFixed() rounds a tie up. printf, which writes the text's figures, rounds it to an even digit.
+  return `${(scaled % 1 === 0.25 ? scaled - 0.05 : scaled).toFixed(1)} ${UNITS[unit]}`;
+}
+
+// Gives each path as few of its last parts as tell it from the others, such as "a/util.py" and "b/util.py".
+function shortestNames(paths) {
+  const names = new Map();
+  let unnamed = [...new Set(paths)];
+  for (let parts = 1; unnamed.length; parts++) {
+    const alike = groupBy(unnamed, (path) => path.split("/").slice(-parts).join("/"));
+    for (const [name, group] of alike) if (group.length === 1) names.set(group[0], name);
+    unnamed = unnamed.filter((path) => !names.has(path));
+  }
+  return names;
+}
+
+const fileNames = shortestNames(data.frames.map(([, file]) => file));
+const frames = data.frames.map(([name, file, line, isOwn]) => {
+  const suffix = line ? `:${line}` : "";
+  return { name, isOwn, place: file + suffix, shortPlace: fileNames.get(file) + suffix };
+});
+
+// The frames of a node's stack, outermost first.
+function pathOf(node) {
+  const path = [];
+  for (; node; node = data.nodes[2 * node - 2]) path.push(frames[data.nodes[2 * node - 1]]);
+  return path.reverse();
+}
+
+function wholeStackView(node) {
+  const frameView = (frame, number) =>
+    html("div", {}, faint(`#${number} `), html("span", { class: frame.isOwn ? "own" : false }, frame.name),
+      ` ${frame.place}`);
+  return html("div", { class: "stack" }, pathOf(node).reverse().map(frameView));
+}
+
+function bar(share) {
+  const node = html("span", { class: "bar" });
+  node.style.setProperty("--share", `${100 * Math.min(share || 0, 1)}%`);
+  return node;
 }

@@ -1,36 +1,36 @@
-// The memory of a device: its totals, a chart over time, and the lines that held it.
-function deviceLinesView(title, lines) {
-  const place = (line) => {
-    if (line.before_tracing) return "allocated before the tracing, by lines that are not known";
-    return line.origin ? ["at ", ...frameView(line.origin).childNodes] : "by unknown code";
-  };
-  const item = (line) => html("li", {}, `${bytes(line.bytes)} `, place(line), line.grown > 0 && `; ${bytes(line.grown)} is left from earlier steps`);
-  return lines.length > 0 && html("div", {}, html("p", {}, title), html("ol", {}, lines.map(item)));
+// A chart for each device, and the lines that held its memory. The text has those only for the fullest.
+function deviceChart(device) {
+  const HEIGHT = 170;
+  const picture = chartPicture(HEIGHT, `Memory of ${device.device} over time`, (root, width) => {
+    const x = d3.scaleLinear().domain([0, device.taken.length * device.step])
+      .range([CHART.left, width - CHART.right]);
+    const y = drawSizeAxis(root, HEIGHT, d3.max(device.taken)), xOf = (step) => x(step * device.step);
+    drawSeries(root, "live", device.in_use, xOf, y);
+    drawSeries(root, "resident", device.taken, xOf, y);
+    drawTimeAxis(root, x, y);
+  });
+  return [html("div", { class: "controls" }, legend("live", "in use"),
+            legend("resident", "with what is reserved but unused")), picture.node];
 }
 
-function deviceChart(device) {
-  const HEIGHT = 160, LEFT = 72, RIGHT = 16, TOP = 10, BOTTOM = 26;
-  const most = d3.max(device.taken) || 1, unit = 1024 ** unitOf(most);
-  const x = d3.scaleLinear().domain([0, device.taken.length * device.step]).range([LEFT, WIDTH - RIGHT]);
-  const y = d3.scaleLinear().domain([0, most / unit]).nice(4).range([HEIGHT - BOTTOM, TOP]);
-  const area = d3.area().curve(d3.curveStepAfter).x((_, index) => x(index * device.step)).y0(y(0)).y1((size) => y(size / unit));
-  const picture = svg("svg", { class: "timeline", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": `Memory of ${device.device} over time` });
-  const root = d3.select(picture), closed = (points) => [...points, points.at(-1)];
-  root.append("path").attr("class", "live").attr("d", area(closed(device.in_use)));
-  root.append("path").attr("class", "resident").attr("d", area.lineY1()(closed(device.taken)));
-  root.append("g").attr("transform", `translate(0,${y(0)})`).call(d3.axisBottom(x).tickFormat((time) => `${time} s`));
-  root.append("g").attr("transform", `translate(${LEFT},0)`).call(d3.axisLeft(y).ticks(4).tickFormat((size) => `${size} ${UNITS[unitOf(most)]}`));
-  return [html("div", { class: "controls" }, html("span", { class: "legend live" }, "in use"),
-    html("span", { class: "legend resident" }, "with what is reserved but unused")), picture];
+function deviceLinesView(title, lines) {
+  function place({ before_tracing, origin }) {
+    if (before_tracing) return "allocated before the tracing, by lines that are not known";
+    if (!origin) return "unknown code";
+    return origin.file ? `${origin.file}:${origin.line ?? 0} in ${origin.function}` : origin.function;
+  }
+  const largest = d3.max(lines, (line) => line.bytes);
+  const lineView = (line) => html("div", { class: "row" },
+    html("span", { class: "amount" }, bytes(line.bytes), bar(line.bytes / largest)), " ", html("span", {}, place(line)));
+  return lines.length > 0 && [html("p", {}, title), lines.map(lineView)];
 }
 
 function deviceView(device) {
-  const facts = [`peak ${bytes(device.peak)}`, `${bytes(device.allocated)} allocated at the end`,
-                 device.reserved > device.allocated && `${bytes(device.reserved - device.allocated)} reserved but unused`];
-  return html("div", { class: "device" }, html("h3", {}, `${device.device} in ${device.process ?? "process"} ${device.pid}`),
-    html("div", { class: "faint" }, facts.filter(Boolean).join(" · ")), device.taken && deviceChart(device),
-    deviceLinesView("At the peak:", device.peak_lines), deviceLinesView("At the end:", device.lines),
-    !device.driver_only && deviceLinesView(`Taken from the driver, outside ${device.allocator}:`, device.outside_lines),
-    (device.driver_only || device.outside > 0) &&
-      html("p", { class: "faint" }, "That is all that is known: if a library keeps a pool in that memory, its use is unseen."));
+  return html("div", { class: "device" },
+    html("h3", {}, `${device.device} in ${device.process ?? "process"} ${device.pid}`),
+    device.taken && deviceChart(device),
+    disclosure({}, "Its lines", () => [
+      deviceLinesView("At the peak:", device.peak_lines), deviceLinesView("At the end:", device.lines),
+      !device.driver_only &&
+        deviceLinesView(`Taken from the driver, outside ${device.allocator}:`, device.outside_lines)]));
 }

@@ -1,82 +1,113 @@
-// The findings, each with its stacks and a drawing of the block's life or of who waits for whom.
-const WIDTH = 1000;
-const drawing = (kind, height, ...children) =>
-  html("div", { class: "wide" }, svg("svg", { class: kind, viewBox: `0 0 ${WIDTH} ${height}`, "aria-hidden": true }, ...children));
-const label = (x, y, text) => svg("text", { x, y, "text-anchor": "middle" }, text);
-
-function frameView(frame) {
-  const place = frame.file ? `${frame.file}:${frame.line ?? 0}` : frame.module ?? "";
-  return html("div", { class: frame.own ? "own" : "" }, frame.function, " ", html("span", { class: "faint" }, place));
-}
-
-// A run of library frames folds into one line, unless the stack has nothing else.
-function stackView(title, stack, isOpen) {
-  const folds = stack.some((frame) => frame.own), runs = [];
-  stack.forEach((frame, index) => {
-    if (folds && index > 1 && !frame.own && !stack[index - 1].own) runs.at(-1).push(frame);
-    else runs.push([frame]);
-  });
-  const fold = (run) => html("details", {}, html("summary", { class: "faint" }, `${run.length} library frames`), run.map(frameView));
-  return html("details", isOpen ? { open: "" } : {}, html("summary", {}, title),
-    html("div", { class: "stack" }, runs.map((run) => (run.length > 1 ? fold(run) : frameView(run[0])))));
-}
-
-// Steps are spaced evenly: a block's life may be a microsecond or a day.
+// The findings, each with a drawing of the block's life or of who waits for whom, and the ranks of jobs.
 function lifeView(finding) {
   const names = { earlier_alloc_stack: "earlier block allocated", earlier_free_stack: "earlier block freed",
                   alloc_stack: "allocated", free_stack: "freed", stack: finding.kind };
-  const steps = Object.keys(names).map((key) => finding.steps.find((step) => step.key === key && step.tid)).filter(Boolean);
-  if (steps.length < 2) return null;
-  const x = (index) => 100 + (index * (WIDTH - 200)) / (steps.length - 1);
-  return drawing("life", 70, svg("line", { class: "axis", x1: x(0), x2: x(steps.length - 1), y1: 32, y2: 32 }),
-    steps.flatMap((step, index) => [
-      svg("circle", { class: index === steps.length - 1 ? "step last" : "step", cx: x(index), cy: 32, r: 7 }),
-      label(x(index), 16, names[step.key]), label(x(index), 58, `${step.time.toFixed(4)} s, thread ${step.tid}`)]));
+  const keys = Object.keys(names).filter((key) => finding.moments[key]);
+  const stepView = (key) => html("li", {}, names[key],
+    html("div", { class: "faint" }, `${finding.moments[key].time.toFixed(4)} s, thread ${finding.moments[key].tid}`));
+  return keys.length > 1 && finding.kind !== "leak" && html("ol", { class: "life" }, keys.map(stepView));
 }
 
-// An entry of `blocked` is a thread or an asyncio task.
-const waiterName = (waiter) => (waiter.task ? `task ${waiter.name}` : `thread ${waiter.tid}`);
+// A party is a task, a thread, or with a tid of 0 any thread of a process.
+function partyName(party, hasSeveralProcesses) {
+  if (party.isTask) return `task ${party.name}`;
+  if (!party.tid || (hasSeveralProcesses && party.tid === party.pid)) return `process ${party.pid}`;
+  const thread = `thread ${party.tid}${party.name ? ` (${party.name})` : ""}`;
+  return hasSeveralProcesses ? `${thread} of process ${party.pid}` : thread;
+}
 
-// Threads stand in a row. Arrows to the right run above it, and those to the left below.
-function waitGraph(threads) {
-  const isOwner = (thread, other) => (thread.task ? thread.waits_on?.includes(other.name) : !thread.owner_gone && other.tid === thread.owner);
-  const ownerIndex = (thread) => threads.findIndex((other) => isOwner(thread, other));
-  const isKnown = (thread) => ownerIndex(thread) >= 0;
-  const outsider = (thread) => (thread.owner ? `thread ${thread.owner} (${thread.owner_gone ? "gone" : "elsewhere"})` : "unknown");
-  const names = [...threads.map(waiterName), ...new Set(threads.filter((thread) => !isKnown(thread)).map(outsider))];
-  const pitch = WIDTH / names.length, half = Math.min(80, pitch * 0.45), x = (index) => pitch * (index + 0.5);
-  const edges = threads.flatMap((thread, from) => {
-    const to = isKnown(thread) ? ownerIndex(thread) : names.indexOf(outsider(thread));
-    const side = to >= from ? -1 : 1, y = 90 + 16 * side, bend = y + side * (30 + 8 * Math.min(Math.abs(to - from), 5));
-    const start = x(from) + 15, end = x(to) - 15;
-    return [svg("path", { class: thread.owner || isKnown(thread) ? "edge" : "edge unknown", d: `M${start},${y} C${start},${bend} ${end},${bend} ${end},${y}` }),
-            label((start + end) / 2, y + (bend - y) * 0.75 + (side > 0 ? 14 : -5), thread.waits_for)];
+// Returns the parties, which are the waiters and then those whom they wait for, and the waits between them.
+function waitsOf(waiters) {
+  const parties = waiters.map((waiter) => ({ ...waiter, isTask: Boolean(waiter.task) })), waits = new Map();
+  const isSame = (party, wanted) => {
+    if (party.isTask || wanted.isTask) return party.isTask === wanted.isTask && party.name === wanted.name;
+    return wanted.tid ? party.tid === wanted.tid : party.pid === wanted.pid;
+  };
+  waiters.forEach((waiter, from) => {
+    for (const awaited of waiter.waits_on ?? []) {
+      const wanted = waiter.task ? { isTask: true, name: awaited, pid: waiter.pid } : awaited;
+      const isGone = waiter.owner_gone && wanted.tid === waiter.owner;
+      let to = parties.findIndex((party) => Boolean(party.isGone) === Boolean(isGone) && isSame(party, wanted));
+      if (to < 0) to = parties.push({ ...wanted, isGone }) - 1;
+      waits.set(`${from} ${to}`, { from, to, isUncertain: waiter.owner_uncertain });
+    }
   });
-  const arrow = svg("marker", { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, orient: "auto" },
-    svg("path", { d: "M0,0 L8,4 L0,8 z", class: "step last" }));
-  return drawing("graph", 180, arrow, edges, names.flatMap((name, index) => [
-    svg("rect", { class: "node", x: x(index) - half, y: 74, width: 2 * half, height: 32, rx: 6 }), label(x(index), 94, cut(name, half / 3.2))]));
+  return { parties, waits: [...waits.values()] };
 }
 
-function findingView(finding) {
-  const facts = [finding.pid && `${finding.process ?? "process"} ${finding.pid}`, finding.address, `fingerprint ${finding.fingerprint}`,
-                 `seen ${counted(finding.count, "time")} on ${finding.hosts.join(", ")}`,
-                 finding.damaged_bytes && `damaged bytes ${finding.damaged_bytes}`];
-  const steps = (finding.kind === "leak" ? finding.steps.slice(0, 1) : finding.steps).filter((step) => step.key !== "write_stack")
-    .sort((a, b) => Boolean(b.is_cause) - Boolean(a.is_cause));
-  const sentence = (title, text) => text && html("p", {}, `${title}: ${text}`);
-  const grown = (entry) => html("li", {}, `${bytes(entry.bytes)} at `, entry.origin ? [...frameView(entry.origin).childNodes] : "unknown code");
-  return html("article", { class: finding.severity },
-    html("h3", {}, html("span", { class: "kind" }, finding.kind), " ", finding.message),
-    finding.at && html("p", { class: "origin" }, `at ${finding.at}`, finding.source && [": ", html("code", {}, finding.source)]),
-    html("div", { class: "faint" }, facts.filter(Boolean).join(" · ")),
-    sentence("Evidence", finding.evidence), sentence("A second cause fits", finding.other_cause),
-    lifeView(finding), finding.blocked.length > 0 && waitGraph(finding.blocked.slice(0, 12)),
-    finding.chain && html("ol", {}, finding.chain.map((text) => html("li", {}, text))),
-    finding.growth && html("ol", {}, finding.growth.map(grown)),
-    finding.device && deviceLinesView(`On ${finding.device} at that moment:`, finding.lines),
-    steps.map((step, index) => stackView(`${step.title} here`, finding[step.key], index === 0)),
-    (finding.related ?? []).map((thread) => stackView(`${thread.message} here`, thread.stack, false)),
-    finding.blocked.map((thread, index) => stackView(`${thread.task ? `Task ${thread.name}` : `Thread ${thread.tid}`} stands here`, thread.stack, !steps.length && !index)),
-    html("p", { class: "hint" }, finding.hint));
+// The parties stand in a column. Arrows that lead down run on its right, and those that lead up on its left.
+function waitGraph(waiters) {
+  const MOST_PARTIES = 12, WIDTH = 400, SIDE = 48, BOX = 58, PITCH = 72, LETTERS = 44;
+  const { parties, waits } = waitsOf(waiters), shown = parties.slice(0, MOST_PARTIES);
+  if (!waits.length) return null;
+  const hasSeveralProcesses = new Set(parties.map((party) => party.pid)).size > 1;
+
+  function boxView(party, index) {
+    const state = party.waits_for ? `waits for: ${party.waits_for}` : party.isGone && "is gone";
+    const lines = [partyName(party, hasSeveralProcesses), state, party.at && `at ${party.at}`].filter(Boolean);
+    const firstLine = PITCH * index + BOX / 2 + 13 - 8 * lines.length;
+    return svg("g", { class: party.waits_for ? "party" : "party outside" },
+      svg("rect", { x: SIDE, y: PITCH * index + 1, width: WIDTH - 2 * SIDE, height: BOX, rx: 6 }),
+      lines.map((text, row) => svg("text", { x: WIDTH / 2, y: firstLine + 16 * row }, cut(text, LETTERS))));
+  }
+
+  function arrowView({ from, to, isUncertain }) {
+    const x = to >= from ? WIDTH - SIDE : SIDE, direction = to >= from ? 1 : -1;
+    const start = PITCH * from + BOX / 2 + 10 * direction, end = PITCH * to + BOX / 2 - 10 * direction;
+    const bend = x + direction * Math.min(32 + 8 * Math.abs(to - from), 60);
+    const words = [from, to].map((index) => partyName(parties[index], hasSeveralProcesses));
+    return svg("path", { class: isUncertain ? "edge uncertain" : "edge",
+                         d: `M${x},${start} C${bend},${start} ${bend},${end} ${x},${end}` },
+      svg("title", {}, words.join(isUncertain ? " may wait for " : " waits for ")));
+  }
+
+  const head = svg("marker", { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6,
+                               orient: "auto" }, svg("path", { d: "M0,0 L8,4 L0,8 z" }));
+  const arrows = waits.filter(({ from, to }) => from < MOST_PARTIES && to < MOST_PARTIES).map(arrowView);
+  return [svg("svg", { class: "graph", viewBox: `0 0 ${WIDTH} ${PITCH * shown.length - 10}`, role: "img",
+                       "aria-label": "Who waits for whom" }, head, shown.map(boxView), arrows),
+          parties.length > shown.length && faint(`${parties.length - shown.length} more are not drawn.`)];
+}
+
+function findingView(finding, passage) {
+  const [headline, ...lines] = passage.filter((line, index) => index > 0 || line.text);
+  // The drawing goes between the lines that describe the finding and the first that show its details.
+  const end = lines.findIndex((line) => !line.text);
+  return html("article", { class: finding.severity }, html("h3", {}, spansView(headline)),
+    textView(lines.slice(0, end), 2),
+    faint(`seen ${counted(finding.count, "time")} on ${finding.hosts.join(", ")}`),
+    lifeView(finding), waitGraph(finding.waiters), textView(lines.slice(end), 2));
+}
+
+// The text has only the largest leaks, and they are the last findings.
+function findingViews() {
+  const passages = passagesOf("finding"), rest = data.findings.slice(passages.length);
+  const briefView = (finding) => disclosure({}, finding.message, () => wholeStackView(finding.stack));
+  return [passages.map((passage, index) => findingView(data.findings[index], passage)),
+          rest.length > 0 && disclosure({ id: "smaller-leaks", class: "tree" }, counted(rest.length, "smaller leak"),
+            () => rest.map(briefView))];
+}
+
+// Such as "0–2, 5".
+function rankList(ranks) {
+  const runs = [];
+  for (const rank of ranks) {
+    if (runs.at(-1)?.last === rank - 1) runs.at(-1).last = rank;
+    else runs.push({ first: rank, last: rank });
+  }
+  const list = runs.map(({ first, last }) => (first === last ? first : `${first}–${last}`)).join(", ");
+  return `${ranks.length === 1 ? "Rank" : "Ranks"} ${list}`;
+}
+
+function jobView(job) {
+  function groupView(group) {
+    const state = group.collective ? `in ${group.collective}` : "outside any collective";
+    const title = [html("b", {}, rankList(group.ranks)), `: ${group.dead ? "dead" : state}`,
+                   group.at && `, at ${group.at}`];
+    const where = `Rank ${group.ranks[0]}: ${group.process ?? "process"} ${group.pid} on ${group.host}`;
+    return disclosure({}, title, () => [html("div", { class: "faint" }, where), wholeStackView(group.stack)]);
+  }
+  return html("div", { class: "job tree" }, html("h3", {}, `A job of ${counted(job.size, "rank")}`),
+    job.groups.map(groupView),
+    job.missing.length > 0 && html("p", {}, html("b", {}, rankList(job.missing)), ": in no recording"));
 }

@@ -1,101 +1,160 @@
 // The flame graph. Each frame is a button, and the arrow keys move between them.
-const namedFrame = (name) => ({ name, place: "", shortPlace: "", key: "" }), NO_OWN_FRAME = namedFrame("(no frame of your own)");
-const ownPath = (path) => (path.some((frame) => frame.isOwn) ? path.filter((frame) => frame.isOwn) : [NO_OWN_FRAME]);
+//
+// A frame's figure is the sum of its stacks, as in the table. Growth can be negative, so its width is what has
+// grown plus what has shrunk.
+const namedFrame = (name) => ({ name, place: "", shortPlace: "" });
+const ALL = namedFrame("all"), NO_OWN_FRAME = namedFrame("(no frame of your own)");
+const frameTitle = (frame) => `${frame.name} ${frame.place}`.trim();
 
-function flameTree(measure, isOwnOnly, isInverted) {
-  const root = { frame: namedFrame("all"), self: 0, callees: new Map() };
-  for (const stack of stacks) {
-    if (!stack[measure]) continue;
-    const path = isOwnOnly ? ownPath(stack.path) : stack.path;
+// The words may come in any order, so a frame is found as the graph, the table or the text writes it.
+function frameMatcher(search) {
+  const words = search.toLowerCase().split(/\s+/).filter((word, index) => word && (word !== "in" || !index));
+  return (frame) => words.length > 0 && words.every((word) => frameTitle(frame).toLowerCase().includes(word));
+}
+
+// A *layout* says whether the graph has only the user's own frames, and whether it is inverted.
+function pathIn(layout, stack) {
+  const path = layout.isOwnOnly ? stack.path.filter((frame) => frame.isOwn) : [...stack.path];
+  if (!path.length) return [NO_OWN_FRAME];
+  return layout.isInverted ? path.reverse() : path;
+}
+
+// A *zoom* is the path to a frame in one layout. In another layout it still limits the graph to those stacks.
+function isWithin(zoom, stack) {
+  const path = pathIn(zoom.layout, stack);
+  return zoom.path.every((frame, depth) => path[depth] === frame);
+}
+
+function flameTree(valueOf, layout, limits) {
+  const newNode = (frame) => ({ frame, width: 0, sum: 0, callees: new Map() }), root = newNode(ALL);
+  stacks.forEach((stack, row) => {
+    const value = valueOf(row);
+    if (!value || !limits.every((zoom) => isWithin(zoom, stack))) return;
     let node = root;
-    for (const frame of isInverted ? path.toReversed() : path) {
-      if (!node.callees.has(frame)) node.callees.set(frame, { frame, self: 0, callees: new Map() });
+    root.sum += value;
+    for (const frame of pathIn(layout, stack)) {
+      if (!node.callees.has(frame)) node.callees.set(frame, newNode(frame));
       node = node.callees.get(frame);
+      node.sum += value;
     }
-    node.self += stack[measure];
-  }
-  const tree = d3.hierarchy(root, (node) => [...node.callees.values()]).sum((node) => Math.max(node.self, 0));
+    node.width += Math.abs(value);
+  });
+  const tree = d3.hierarchy(root, (node) => [...node.callees.values()]).sum((node) => node.width);
   return d3.partition()(tree.sort((a, b) => b.value - a.value));
 }
 
-function flameView(chosenMeasure) {
-  const ROW = 22, NARROWEST = 0.002;
+function flameView() {
+  const ROW_HEIGHT = 22, NARROWEST = 0.002;
   const checkbox = (id) => html("input", { id, type: "checkbox" });
   const ownOnly = checkbox("own-only"), inverted = checkbox("inverted");
-  const search = html("input", { id: "search", type: "search", placeholder: "Search functions and files", "aria-label": "Search" });
+  const search = html("input", { id: "search", type: "search", placeholder: "Search functions and files",
+                                 "aria-label": "Search" });
   const matched = html("span", { id: "matched", role: "status" }), detail = html("div", { id: "detail", role: "status" });
   const graph = html("div", { id: "flame", role: "group", "aria-label": "Flame graph" });
-  let root, top, buttons;
+  const zoomOut = button({ id: "zoom-out" }, () => zoomTo(root), "Zoom out");
+  let values, measure, whole, layout, zooms = [], root, top, buttons;
 
-  const share = (value) => `${measures[chosenMeasure()].format(value)} (${((100 * value) / (root.value || 1)).toFixed(1)}%)`;
-  const describe = (node) => `${`${node.data.frame.name} ${node.data.frame.place}`.trim()}: ${share(node.value)}`;
+  const isOfLayout = (zoom) =>
+    zoom.layout.isOwnOnly === layout.isOwnOnly && zoom.layout.isInverted === layout.isInverted;
+  const limits = () => zooms.filter((zoom) => !isOfLayout(zoom));
+
+  function figure(sum, width) {
+    const shrunk = (width - sum) / 2, text = signed(sum, measure.format);
+    if (shrunk && sum + shrunk) return `${text} (${measure.format(sum + shrunk)} grew, ${measure.format(shrunk)} shrank)`;
+    return `${text} (${((100 * width) / (whole || 1)).toFixed(1)}%)`;
+  }
+
+  function describe(node) {
+    const within = limits().map((zoom) => ` within ${frameTitle(zoom.path.at(-1))}`).join(" and");
+    return `${frameTitle(node.data.frame)}${node === root ? within : ""}: ${figure(node.data.sum, node.value)}`;
+  }
 
   function highlight() {
-    const wanted = search.value.trim().toLowerCase(), matches = (node) => wanted !== "" && node.data.frame.key.includes(wanted);
-    const sum = (node) => (matches(node) ? node.value : d3.sum(node.children ?? [], sum));
-    for (const [node, button] of buttons) button.classList.toggle("match", matches(node));
-    graph.classList.toggle("searching", wanted !== "");
-    matched.textContent = wanted && `Matches: ${share(sum(root))}`;
+    const isMatch = frameMatcher(search.value), isSearching = search.value.trim() !== "";
+    const matches = (node) => node !== root && isMatch(node.data.frame);
+    const outermost = (node) => (matches(node) ? [node] : (node.children ?? []).flatMap(outermost));
+    for (const [node, element] of buttons) element.classList.toggle("match", matches(node));
+    graph.classList.toggle("searching", isSearching);
+    const found = isSearching ? outermost(root) : [];
+    const total = figure(d3.sum(found, (node) => node.data.sum), d3.sum(found, (node) => node.value));
+    matched.textContent = isSearching ? `Matches: ${total}` : "";
   }
 
   function focus(node) {
     if (!buttons.has(node)) return;
-    for (const [other, button] of buttons) button.tabIndex = other === node ? 0 : -1;
+    for (const [other, element] of buttons) element.tabIndex = other === node ? 0 : -1;
     buttons.get(node).focus();
   }
 
   function onKey(event, node) {
-    const row = [...buttons.keys()].filter((other) => other.depth === node.depth).sort((a, b) => a.x0 - b.x0), at = row.indexOf(node);
+    const row = [...buttons.keys()].filter((other) => other.depth === node.depth).sort((a, b) => a.x0 - b.x0);
+    const at = row.indexOf(node);
     const moves = { ArrowUp: node.parent, ArrowDown: node.children?.[0], ArrowLeft: row[at - 1], ArrowRight: row[at + 1] };
-    if (event.key === "Escape") zoom(root);
+    if (event.key === "Escape") zoomTo(root);
     else if (event.key in moves) focus(moves[event.key]);
     else return;
     event.preventDefault();
   }
 
   function addButton(node, left, width) {
-    const { name, shortPlace, isOwn } = node.data.frame;
-    const button = html("button", { class: isOwn ? "own" : "", title: describe(node), tabindex: node === top ? 0 : -1 },
-      node === root ? describe(node) : name, " ", html("span", {}, shortPlace));
-    Object.assign(button.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${node.depth * ROW}px` });
-    button.onclick = () => zoom(node);
-    button.onfocus = button.onmouseenter = () => (detail.textContent = describe(node));
-    button.onkeydown = (event) => onKey(event, node);
-    buttons.set(node, button);
+    const { name, shortPlace, isOwn } = node.data.frame, title = describe(node);
+    const element = button({ title, tabindex: node === top ? 0 : -1 }, () => zoomTo(node),
+      node === root ? title : name, " ", html("span", {}, shortPlace));
+    element.classList.toggle("own", Boolean(isOwn));
+    element.classList.toggle("shrunk", node.data.sum < 0);
+    Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${node.depth * ROW_HEIGHT}px` });
+    element.onfocus = element.onmouseenter = () => (detail.textContent = title);
+    element.onkeydown = (event) => onKey(event, node);
+    buttons.set(node, element);
   }
 
-  function draw() {
+  function place(node) {
     const span = top.x1 - top.x0;
+    if (node !== top && !(node.x1 - node.x0 >= NARROWEST * span)) return;
+    addButton(node, (node.x0 - top.x0) / span, (node.x1 - node.x0) / span);
+    node.children?.forEach(place);
+  }
+
+  // If the zoom's frame has nothing in this measure or range, its nearest caller stands in.
+  function draw() {
+    layout = { isOwnOnly: ownOnly.checked, isInverted: inverted.checked };
+    top = root = flameTree((row) => values[row][measure.name], layout, limits());
+    for (const frame of zooms.find(isOfLayout)?.path ?? []) {
+      const callee = top.children?.find((node) => node.data.frame === frame);
+      if (!callee) break;
+      top = callee;
+    }
     buttons = new Map();
     for (const caller of top.ancestors().slice(1).reverse()) addButton(caller, 0, 1);
-    (function place(node) {
-      if (node !== top && !(node.x1 - node.x0 >= NARROWEST * span)) return;
-      addButton(node, (node.x0 - top.x0) / span, (node.x1 - node.x0) / span);
-      node.children?.forEach(place);
-    })(top);
-    graph.replaceChildren(fill(html("div", {}), {}, [...buttons.values()]));
-    graph.firstChild.style.height = `${(d3.max([...buttons.keys()], (node) => node.depth) + 1) * ROW}px`;
+    place(top);
+    graph.replaceChildren(html("div", {}, [...buttons.values()]));
+    graph.firstChild.style.height = `${(d3.max([...buttons.keys()], (node) => node.depth) + 1) * ROW_HEIGHT}px`;
     detail.textContent = describe(top);
+    zoomOut.disabled = !zooms.length;
     highlight();
   }
 
-  function zoom(node) {
-    top = node;
+  function zoomTo(node) {
+    const path = node.ancestors().reverse().slice(1).map((each) => each.data.frame);
+    zooms = path.length ? [...limits(), { layout, path }] : [];
     draw();
-    focus(node);
+    focus(top);
   }
 
-  function update() {
-    top = root = flameTree(chosenMeasure(), ownOnly.checked, inverted.checked);
+  function update(newValues, newMeasure) {
+    [values, measure] = [newValues, newMeasure];
+    whole = d3.sum(values, (value) => Math.abs(value[measure.name]));
     draw();
   }
 
-  ownOnly.onchange = inverted.onchange = update;
+  ownOnly.onchange = inverted.onchange = draw;
   search.oninput = highlight;
   const node = html("div", {},
-    html("div", { class: "controls" }, html("label", {}, ownOnly, " Only my own code"), html("label", {}, inverted, " Inverted"), search, matched),
+    html("div", { class: "controls" }, html("label", {}, ownOnly, " Only my own code"),
+      html("label", {}, inverted, " Inverted"), zoomOut, search, matched),
     detail, graph,
-    html("p", { class: "faint" }, "Callers stand above what they call, or below it if inverted. Your own code is orange. ",
-      "Click a frame or press Enter to zoom in. The arrow keys move, and Escape zooms out."));
-  return { node, update };
+    html("p", { class: "faint" }, "Callers stand above what they call, or below it if inverted. Your own code is ",
+      "orange, and what has shrunk is striped. Click a frame or press Enter to zoom in. The arrow keys move, and ",
+      "Escape zooms out."));
+  return { node, update, forgetZoom: () => (zooms = []) };
 }

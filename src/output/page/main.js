@@ -1,40 +1,43 @@
 // Puts the page together.
-function runView(run) {
-  const date = run.started_at > 0 && `${new Date(1000 * run.started_at).toISOString().slice(0, 19).replace("T", " ")} UTC`;
-  const facts = [run.host && `on ${run.host}`, date, run.pid && `process ${run.pid}`, `traced for ${run.duration.toFixed(1)} s`, run.pid && run.ending];
-  return html("div", { class: "run" }, run.command && html("code", {}, run.command), html("div", {}, facts.filter(Boolean).join(" · ")));
+function recordingView(recording) {
+  const { command, host, pid, started_at, duration, ending } = recording;
+  const date = started_at > 0 && `${new Date(1000 * started_at).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+  return html("div", { class: "run" }, recordings.length > 1 && `${recording.title}: `, html("code", {}, command),
+    html("div", {}, facts(host && `on ${host}`, date, pid && `process ${pid}`,
+      `traced for ${duration.toFixed(1)} s`, pid && `it ${ending}`)));
 }
 
-function summaryView() {
-  const parts = [`${counted(data.errors, "error")} and ${counted(data.findings - data.errors, "warning")}`,
-                 data.events > 0 && `${count(data.events)} allocations and frees`, data.suppressed > 0 && `${count(data.suppressed)} suppressed`,
-                 data.lost > 0 && `${counted(data.lost, "event")} lost`, data.blind_spots.length > 0 && counted(data.blind_spots.length, "blind spot")];
-  return html("p", { id: "summary" }, parts.filter(Boolean).join("; "));
+function recordingViews() {
+  const MOST_UNFOLDED = 4, views = recordings.map(recordingView);
+  if (recordings.length <= MOST_UNFOLDED) return views;
+  return html("details", {}, html("summary", {}, `${recordings.length} recordings`), views);
 }
 
-function addProfile() {
-  const choice = html("select", { id: "measure" }, Object.entries(measures).map(([value, { title }]) => html("option", { value }, title)));
-  const flame = flameView(() => choice.value), table = tableView();
-  const timeline = timelineView((firstSlice, endSlice, isWhole) => {
-    measureStacks(firstSlice, endSlice);
-    if (!isWhole && choice.selectedIndex === 0) choice.value = "growth";
-    choice.onchange();
-  });
-  choice.onchange = () => {
-    flame.update();
-    table.update(choice.value);
-  };
-  document.body.append(timeline.node,
-    html("section", {}, html("h2", {}, "Where it was allocated"), html("div", { class: "controls" }, html("label", {}, "Show ", choice)), flame.node), table.node);
-  measureStacks(0, Infinity);
-  choice.onchange();
-  timeline.draw();
-  addEventListener("resize", timeline.draw);
+// A section without content is left out.
+function optionalSection(id, title, ...children) {
+  return children.flat(2).some(Boolean) && section(id, title, ...children);
 }
 
-const section = (title, ...children) => html("section", {}, html("h2", {}, title), ...children);
-fill(document.body, {}, [html("header", {}, html("h1", {}, "heapwarden report"), data.runs.map(runView), summaryView()),
-                         data.list.length > 0 && section("Findings", data.list.map(findingView))]);
-if (data.devices.length) document.body.append(section("Device memory", data.devices.map(deviceView)));
-if (stacks.some((stack) => stack.changes.length)) addProfile();
-if (data.blind_spots.length) document.body.append(section("Blind spots", html("ul", {}, data.blind_spots.map((text) => html("li", {}, text)))));
+const comparison = sectionText("comparison");
+const hasProfile = recordings.some(({ total }) => total.slices.length || d3.max(total.resident));
+const sections = [
+  optionalSection("findings", comparison ? "New findings" : "Findings", findingViews()),
+  optionalSection("ranks", "Ranks", data.jobs.map(jobView)),
+  optionalSection("threads", "Threads and tasks", sectionText("threads")),
+  optionalSection("comparison", "Compared with the earlier run", comparison,
+    comparison && html("p", { class: "faint" }, "The rest of this page shows the later run.")),
+  optionalSection("memory", "Where the memory is", sectionText("memory")),
+  optionalSection("holders", "What holds it", holderViews()),
+  optionalSection("devices", "Device memory", sectionText("devices"), data.devices.map(deviceView)),
+  hasProfile && profileSections(),
+  optionalSection("profile", "Heap profile", sectionText("profile")),
+].flat().filter(Boolean);
+
+const linkTo = (node) => html("a", { href: `#${node.id}` }, node.firstChild.textContent);
+fill(document.body, {}, [
+  html("header", {}, html("h1", {}, "heapwarden report"), recordingViews(),
+    html("div", { id: "blind-spots" }, sectionText("blind-spots")),
+    html("div", { id: "summary" }, sectionText("summary")),
+    sections.length > 1 && html("nav", { class: "controls" }, sections.map(linkTo))),
+  html("main", {}, sections),
+]);

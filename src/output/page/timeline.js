@@ -1,55 +1,99 @@
-// Live and resident bytes over time. A drag, or the two fields below the chart, picks a range of whole slices.
-function timelineView(onRange) {
-  const HEIGHT = 220, LEFT = 72, RIGHT = 16, TOP = 10, BOTTOM = 26;
-  const duration = data.live.length * data.step, sliceTime = data.step * data.steps_in_a_slice;
-  const slices = Math.ceil(data.live.length / data.steps_in_a_slice);
-  const series = [{ name: "live", points: data.live, title: data.is_of_growth ? "grown" : "live" },
-                  { name: "resident", points: data.resident, title: "resident" }].filter(({ points }) => d3.max(points));
-  const picture = svg("svg", { class: "timeline", height: HEIGHT, role: "img", "aria-label": "Memory over time" });
+// Live and resident bytes over time, with a line for each process. Recordings stand side by side.
+// A drag, or the two fields below the chart, picks a range of whole slices.
+function timelineView(pick, onPick) {
+  const HEIGHT = 240, GAP = 14;
   const field = (id) => html("input", { id, type: "number", min: 0, step: "any" });
-  const from = field("from"), to = field("to"), reset = html("button", { id: "whole-run" }, "Whole run");
-  const x = d3.scaleLinear().domain([0, duration]), brush = d3.brushX();
-  let range = [0, slices], brushArea;
+  const from = field("from"), to = field("to"), legends = html("div", { class: "controls" });
+  const fields = html("span", { class: "controls" }, faint("Drag to pick a range, or type it:"),
+    html("label", {}, "from ", from, " s"), html("label", {}, "to ", to, " s"));
+  let peak;
 
-  const timeOf = (slice) => Math.min(slice * sliceTime, duration);
-  const isWhole = () => range[0] === 0 && range[1] === slices;
-  function showRange() {
-    [from.value, to.value] = range.map((slice) => +timeOf(slice).toPrecision(4));
-    reset.disabled = isWhole();
-    brushArea.call(brush.move, isWhole() ? null : range.map((slice) => x(timeOf(slice))));
+  // The range covers all that was asked for, so that a spike at its edge is not lost.
+  function pickTimes(recording, start, end) {
+    // The fields show rounded times, which must not move to the next slice when they are read again.
+    const SLACK = 0.05, sliceAt = (time) => (time - recording.start) / recording.sliceTime;
+    const first = Math.max(0, Math.min(Math.floor(sliceAt(start) + SLACK), recording.sliceCount - 1));
+    const last = Math.max(first + 1, Math.min(Math.ceil(sliceAt(end) - SLACK), recording.sliceCount));
+    onPick({ recording, range: first === 0 && last === recording.sliceCount ? null : [first, last] });
   }
-  function pick(start, end) {
-    const first = Math.max(0, Math.min(Math.round(start / sliceTime), slices - 1));
-    range = [first, end >= duration * 0.999 ? slices : Math.max(first + 1, Math.round(end / sliceTime))];
-    showRange();
-    onRange(...range, isWhole());
-  }
-  brush.on("end", () => {
-    // Moving the brush from here ends a gesture too.
-    if (d3.event.sourceEvent && d3.event.sourceEvent.type !== "end") pick(...(d3.event.selection?.map(x.invert) ?? [0, duration]));
-  });
-  from.onchange = to.onchange = () => pick(+from.value, to.value === "" ? duration : +to.value);
-  reset.onclick = () => pick(0, duration);
+  from.onchange = to.onchange = () =>
+    pickTimes(pick.recording, +from.value, to.value === "" ? Infinity : +to.value);
 
-  function draw() {
-    const width = Math.max(picture.clientWidth, LEFT + RIGHT + 1), most = d3.max(series, ({ points }) => d3.max(points)) ?? 1;
-    const unit = 1024 ** unitOf(most), y = d3.scaleLinear().domain([0, most / unit]).nice(5).range([HEIGHT - BOTTOM, TOP]);
-    const area = d3.area().curve(d3.curveStepAfter).x((_, index) => x(index * data.step)).y0(y(0)).y1((size) => y(size / unit));
-    x.range([LEFT, width - RIGHT]);
-    picture.replaceChildren();
-    const root = d3.select(picture);
-    for (const { name, points } of series) {
-      const shape = name === "live" ? area : area.lineY1();
-      root.append("path").attr("class", name).attr("d", shape([...points, points.at(-1)]));
+  function drawBrush(root, recording, x, y) {
+    const [left, right] = x.range(), brush = d3.brushX().extent([[left, CHART.top], [right, y(0)]]);
+    const area = root.append("g").call(brush);
+    if (pick.range) area.call(brush.move, pick.range.map((slice) => x(timeOfSlice(recording, slice))));
+    brush.on("end", () => pickTimes(recording, ...(d3.event.selection?.map(x.invert) ?? x.domain())));
+  }
+
+  // Each pid stands above its process's peak, as far as there is room. The largest processes come first.
+  function labelProcesses(root, recording, x, y) {
+    const WIDTH = 50, LINE = 12, [left, right] = x.range(), taken = [];
+    for (const { pid, colour, track } of recording.processes) {
+      const most = d3.max(track.live), step = track.first_step + track.live.lastIndexOf(most);
+      const centre = Math.max(left + WIDTH / 2, Math.min(x(recording.start + step * recording.step), right - WIDTH / 2));
+      const isFree = (top) => taken.every((other) => Math.abs(other.centre - centre) > WIDTH || Math.abs(other.top - top) >= LINE);
+      const top = [y(most) - 5, y(most) - 5 - LINE].find(isFree);
+      if (top === undefined || y(0) - y(most) < LINE / 2 || right - left < WIDTH) continue;
+      taken.push({ centre, top });
+      root.append("text").attr("class", "pid").attr("x", centre).attr("y", top).style("fill", colour).text(pid);
     }
-    root.append("g").attr("transform", `translate(0,${y(0)})`).call(d3.axisBottom(x).ticks(width / 90).tickFormat((time) => `${time} s`));
-    root.append("g").attr("transform", `translate(${LEFT},0)`).call(d3.axisLeft(y).ticks(5).tickFormat((size) => `${size} ${UNITS[unitOf(most)]}`));
-    brushArea = root.append("g").call(brush.extent([[LEFT, TOP], [width - RIGHT, y(0)]]));
-    showRange();
   }
-  const legend = series.map(({ name, title, points }) => html("span", { class: `legend ${name}` }, `${title}, at most ${bytes(d3.max(points))}`));
-  const node = html("section", {}, html("h2", {}, "Memory over time"), html("div", { class: "controls" }, legend), picture,
-    html("div", { class: "controls" }, html("span", { class: "faint" }, "Drag to pick a range, or type it:"),
-      html("label", {}, "from ", from, " s"), html("label", {}, "to ", to, " s"), reset));
-  return { node, draw };
+
+  function drawRecording(root, recording, [left, right], y) {
+    const x = d3.scaleLinear().domain([recording.start, timeOfSlice(recording, Infinity)]).range([left, right]);
+    const draw = (name, track, points) =>
+      drawSeries(root, name, points, (step) => x(recording.start + (track.first_step + step) * recording.step), y);
+    const track = trackOf(pick, recording);
+    if (!pick.recording) {
+      root.append("rect").attr("class", "recording").attr("x", left).attr("width", right - left)
+        .attr("y", 0).attr("height", y(0));
+      const title = `${recording.title}: ${recording.command ?? ""}`, letters = (right - left) / 7;
+      root.append("text").attr("class", "recording").attr("x", left + 3).attr("y", 13)
+        .text(letters > recording.title.length ? cut(title, letters) : recordings.indexOf(recording) + 1);
+    }
+    draw("live", track, track.live);
+    if (d3.max(track.resident)) draw("resident", track, track.resident);
+    if (!pick.process && recording.process_count > 1) {
+      for (const process of recording.processes) {
+        draw("process", process.track, process.track.live).style("--series", process.colour)
+          .attr("data-pid", process.pid);
+      }
+      labelProcesses(root, recording, x, y);
+    }
+    if (peak.recording === recording && peak.size > 0) {
+      root.append("circle").attr("class", "peak").attr("r", 4)
+        .attr("cx", x(recording.start + peak.time)).attr("cy", y(peak.size));
+    }
+    drawTimeAxis(root, x, y);
+    drawBrush(root, recording, x, y);
+  }
+
+  const highest = (series) => d3.max(recordingsOf(pick), (recording) => d3.max(trackOf(pick, recording)[series]));
+
+  const picture = chartPicture(HEIGHT, "Memory over time", (root, width) => {
+    const shown = recordingsOf(pick), pitch = (width - CHART.left - CHART.right) / shown.length;
+    const gap = shown.length > 1 ? Math.min(GAP, pitch / 4) : 0;
+    const y = drawSizeAxis(root, HEIGHT, Math.max(highest("live"), highest("resident")));
+    shown.forEach((recording, index) => {
+      const left = CHART.left + index * pitch;
+      drawRecording(root, recording, [left, left + pitch - gap], y);
+    });
+  });
+
+  function update(peakOfPick) {
+    peak = peakOfPick;
+    const kinds = new Set(recordingsOf(pick).map((recording) => (recording.is_of_growth ? "grown" : "live")));
+    legends.replaceChildren();
+    fill(legends, {}, [legend("live", `${[...kinds].join(" or ")}, at most ${bytes(highest("live"))}`),
+                       highest("resident") > 0 && legend("resident", `resident, at most ${bytes(highest("resident"))}`)]);
+    fields.hidden = !pick.recording;
+    if (pick.recording) {
+      const decimals = Math.max(0, Math.ceil(-Math.log10(pick.recording.step / 10)));
+      [from.value, to.value] =
+        (pick.range ?? [0, Infinity]).map((slice) => +timeOfSlice(pick.recording, slice).toFixed(decimals));
+    }
+    picture.redraw();
+  }
+  return { chart: [legends, picture.node], fields, update };
 }

@@ -1,41 +1,56 @@
-/* How memory changed over time, for the charts of the HTML page.
+/* The recordings of a report and their processes, each with a track of its memory (usage_track.h).
  *
- * Time is cut into at most USAGE_STEPS steps of equal length. For each step we keep the highest total. For
- * each slice, which is a few steps, we also keep what each site of the profile has changed by. The length of
- * a recording is not known beforehand, so steps start short. Whenever they run out, their length doubles and
- * neighbours are merged. */
+ * The memory of a process that has ended leaves its recording's total. But the process's own track stops just
+ * before that, and so does the total if no process follows. So "at the end" means what it does in the text.
+ */
 #pragma once
 
-#include "model/model.h"
+#include "detect/analysis.h"
+#include "output/page/usage_track.h"
 
-#define USAGE_STEPS 1024
-#define STEPS_PER_SLICE 8
+/* Of each recording, only the largest processes keep their tracks. The others count in the total. */
+#define PROCESSES_KEPT 20
 
-/* Of one site of the profile, within one slice of time. */
-struct usage_change {
-    uint32_t site; /* its index in the profile */
-    uint32_t slice;
-    struct amount allocated;
-    int64_t in_use; /* the change, in bytes */
+struct ending {
+    bool has_exited;
+    int status; /* as wait() gives it */
 };
 
-typedef VEC(struct usage_change) usage_change_vec;
+struct process_usage {
+    uint32_t pid;
+    uint32_t name, rank; /* texts; the rank is a label, or 0 */
+    struct ending ending;
+    bool has_ended;      /* it has exited, or is no longer traced */
+    bool has_left_total; /* its memory has been taken off the total */
+    struct usage_track *track;
+};
 
+struct recording_usage {
+    uint32_t host, command; /* texts */
+    uint32_t pid;           /* of the process that the command has started */
+    struct ending ending;   /* of that process */
+    uint64_t started_at;
+    uint64_t start, duration; /* a rolling window does not start at 0 */
+    bool has_exit_codes;      /* a session without probes learns only of signals */
+    bool is_of_growth;        /* see model_profile_is_of_growth() */
+    struct usage_track *total;
+    size_t process_count;
+    VEC(struct process_usage *) processes; /* those that are kept, the largest first */
+};
+
+/* The model's profile points at it, so it must not move. */
 struct usage_history {
-    const struct model *model;
-    uint64_t start; /* of the present recording: several are put one after the other */
-    uint64_t step;  /* its length */
-    size_t steps;   /* in use so far */
-    uint64_t live[USAGE_STEPS], resident[USAGE_STEPS]; /* the highest in each step */
-    usage_change_vec changes;
-    usage_change_vec sums; /* of the changes, for each site */
+    const struct analysis *analysis;
+    VEC(struct recording_usage) recordings;
+    struct recording_usage *open; /* the last one, or NULL before the first and once that is closed */
+    struct map running;           /* by pid: a struct process_usage */
+    u32_vec ended;                /* the pids of those in `running` that have just ended */
+    uint32_t growing_pid;         /* the process whose EVENT_GROWTHs are arriving, or 0 */
 };
 
-struct usage_history *usage_history_new(const struct model *model);
+struct usage_history *usage_history_new(const struct analysis *analysis);
 void usage_history_free(struct usage_history *history);
 /* To be called before the model sees the event. */
 void usage_history_take(struct usage_history *history, const struct event *event);
-/* Adds the changes of the last slice. */
+/* Closes the last recording. All tracks of a recording then have steps of one length. */
 void usage_history_finish(struct usage_history *history);
-/* Sorts them by site and slice, and adds up those that have both alike. */
-void usage_changes_merge(usage_change_vec *changes);

@@ -36,6 +36,7 @@ static void put_styled(const struct text_report *report, enum style style, const
     };
     char *text = must_vformat(format, arguments);
     char *printable = text_printable(text);
+    transcript_add(report->transcript, style, text);
     progress_clear();
     if (report->has_colour && style != STYLE_PLAIN)
         fprintf(report->out, ANSI_STYLE "%s" ANSI_RESET, codes[style], printable);
@@ -47,6 +48,7 @@ static void put_styled(const struct text_report *report, enum style style, const
 
 void text_end_line(const struct text_report *report)
 {
+    transcript_end_line(report->transcript);
     progress_clear();
     fputc('\n', report->out);
 }

@@ -6,26 +6,19 @@
 
 #include "detect/analysis.h"
 #include "model/grouping.h"
+#include "output/text/transcript.h"
 
 struct text_report {
     FILE *out;
     bool has_colour;
     bool has_full_stacks; /* library frames are not folded */
     enum grouping grouping;
-    uint32_t pid; /* whose source lines are quoted; 0 unless the text is about one process */
+    uint32_t pid;                  /* whose source lines are quoted; 0 unless the text is about one process */
+    struct transcript *transcript; /* gets a copy of the text, unless it is NULL */
 };
 
 /* Colour on a terminal, unless NO_COLOR is set. */
 struct text_report text_report_to(FILE *out);
-
-enum style {
-    STYLE_PLAIN,
-    STYLE_STRONG,
-    STYLE_FAINT,
-    STYLE_ERROR,
-    STYLE_WARNING,
-    STYLE_HINT,
-};
 
 /* A newline in the text would be escaped like any control character: use text_end_line(). */
 void text_put(const struct text_report *report, enum style style, const char *format, ...) PRINTF_LIKE(3, 4);

@@ -222,6 +222,7 @@ void text_put_stack(const struct text_report *report, struct catalog *catalog, u
     for (size_t shown = 0; at < chosen.count && shown < limit;) {
         size_t number = (size_t)(chosen.items[at] - lines.items);
         size_t run = folds ? count_foldable_lines(catalog, &chosen, at) : 0;
+        transcript_note_frame(report->transcript, stack);
         if (run > 1)
             put_fold(report, chosen.items + at, run, number);
         else
@@ -232,9 +233,11 @@ void text_put_stack(const struct text_report *report, struct catalog *catalog, u
         shown += is_own || (at < chosen.count && line_is_own(catalog, chosen.items[at]));
     }
     assert(at <= chosen.count);
-    if (at < chosen.count)
+    if (at < chosen.count) {
+        transcript_note_frame(report->transcript, stack);
         text_put_line(report, STYLE_FAINT, "        and %zu more; --full-stacks shows all",
                       chosen.count - at);
+    }
     vec_free(&chosen);
     vec_free(&lines);
 }
@@ -289,6 +292,7 @@ void text_put_entry(const struct text_report *report, struct catalog *catalog, c
     struct origin origin = {0};
     if (report->grouping == GROUP_BY_LINE || report->grouping == GROUP_BY_STACK)
         origin = stack_origin(catalog, stack);
+    transcript_note_entry(report->transcript, stack);
     text_put(report, STYLE_STRONG, "  %10s  %s", amount, entry_title(catalog, report->grouping, stack));
     text_put_origin_rest(report, catalog, &origin);
     if (note)

@@ -1,0 +1,5 @@
+"""It differs from its namesake only in its folder and its size."""
+
+
+def load():
+    return bytearray(5 << 20)
