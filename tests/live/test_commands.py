@@ -30,7 +30,7 @@ def assert_refused(result, status, *words):
     (["run", "--suppressions", "/no/such/file", "--", "true"], 125, ["/no/such/file"]),
     (["attach"], 2, ["PIDs"]),
     (["attach", "--frob", "1"], 2, ["--frob", "--help"]),
-    (["attach", "python"], 2, ["not a PID"]),
+    (["attach", "no-such-program"], 2, ["no-such-program"]),
     (["attach", "4194305"], 2, ["no such process"]),
     (["attach", "--cgroup", "/no/such/cgroup"], 2, ["not a cgroup"]),
     (["inspect", "4194305"], 2, ["no such process"]),
