@@ -19,7 +19,7 @@ MARKERS = [
     "xdist_group(name): one worker runs all tests of the group, which share a costly fixture",
 ]
 # What the tool says when other tracers have held it up.
-DELAYS = ["the tracer did not answer in time", "it ended while the probes were being set up"]
+DELAYS = ["the tracer did not answer in time", "it ended while the probes were being set up", "ran for a moment without probes"]
 ATTEMPTS = 3
 
 

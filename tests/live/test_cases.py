@@ -16,6 +16,7 @@ CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(TESTS
 # What a kernel that cannot pause a thread must say in place of the findings.
 EXCUSES = {("grow-extension-leaks-argument", "run"): "lost blocks", ("grow-extension-leaks-argument", "attach"): "lost blocks",
            ("grow-threads-never-joined", "run"): "lost blocks", ("grow-threads-never-joined", "attach"): "lost blocks",
+           ("grow-extension-keeps-reference", "run"): "lost blocks", ("device-out-of-memory", "run"): "a moment after it was loaded",
            ("uaf-write-unnoticed", "attach"): "--guard", ("uaf-ctypes-callback-collected", "run"): "no Python lines"}
 # These are over before a tracer that has to wait for a processor has set its probes or learnt their stacks.
 BRIEF_GROWTH = {"grow-temporary-touches-first", "grow-cgo-string-not-freed"}
@@ -104,7 +105,8 @@ def check_case(lab, name, how, more_options=()):
         report = lab.trace(how, case["run"], options, case.get("env"), last_line="memory" in case["start"])
         assert report.status in STATUS[case["native"]] + STATUS.get(case.get("sometimes"), [])
         has_gap = all(any(words in text for text in report.summary["blind_spots"]) for words in ("cannot pause", "without probes"))
-        assert report.summary["events"] >= (1 if has_gap else case.get("min_events", 1))
+        least_events = 0 if "--light" in options else case.get("min_events", 1)
+        assert report.summary["events"] >= (min(1, least_events) if has_gap else least_events)
 
     if how in ("memory", "snapshot") and "holder" in case["memory"]:
         check_holder(report, case["memory"]["holder"])

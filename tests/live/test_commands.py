@@ -58,7 +58,8 @@ def test_without_root():
         def as_nobody(*arguments):
             return subprocess.run([copy, *arguments], user="nobody", capture_output=True, text=True)
 
-        assert_refused(as_nobody("run", "--", "/bin/true"), 125, "privileges", "sudo")
+        refusal = as_nobody("run", "--", "/bin/true")
+        assert refusal.returncode == 125 and "privileges" in refusal.stderr and f"sudo {copy} run" in refusal.stderr
         assert "double-free" in as_nobody("report", sample).stdout
 
 

@@ -110,8 +110,10 @@ def test_a_user_inspects_their_own_process(lab, open_directory, name):
     assert any("without BPF" in text for text in report.summary["blind_spots"])
     assert set(report.kinds) <= {expected["kind"] for expected in case["expect"]} | set(case.get("allow", []))
     # Another user's process might hold the pipe too.
-    if "pipe" in name:
-        assert any("cannot be proved" in text for text in report.summary["blind_spots"]) and len(report.of_type("thread")) == 2
+    threads_in_cycle_over_pipe = {"hang-sibling-keeps-pipe-open": 2, "hang-join-before-queue-is-read": 5}
+    if name in threads_in_cycle_over_pipe:
+        assert any("cannot be proved" in text for text in report.summary["blind_spots"])
+        assert len(report.of_type("thread")) == threads_in_cycle_over_pipe[name]
         return
     for expected in case["expect"]:
         assert any(all(matches(finding, *item) for item in expected.items()) for finding in report.findings), inspector.err.read_text()

@@ -418,6 +418,9 @@ static bool has_suspect_callback(const struct watched_process *watched)
 
 bool task_watch_has_suspects(const struct tracer *tracer)
 {
+    /* The agent's sentinel does not watch tasks. */
+    if (!tracer->states[ACTIVITY_TASK_WATCH])
+        return false;
     map_each(entry, &tracer->tracees) {
         const struct watched_process *watched = watched_of(entry->pointer);
         if ((watched->runs_loop && watched->has_unreported_cycle) || has_suspect_callback(watched))
