@@ -121,5 +121,6 @@ class Page:
 
     def missing_lines(self):
         """The lines of the text report that the page does not display. Spaces and the program's name do not count."""
+        self.run("for (const details of document.querySelectorAll('.repeated')) details.open = true")
         shown = "".join(self.run("return document.body.innerText").split())
         return [line for line in self.text.splitlines() if "".join(line.removeprefix("heapwarden: ").split()) not in shown]

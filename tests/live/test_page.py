@@ -236,6 +236,8 @@ def test_a_hang_is_drawn_as_a_cycle_and_shows_each_stack_once(page, recording, p
     assert shown.texts(".edge title")[:2] == [f"{first} waits for {second}", f"{second} waits for {first}"]
     stacks = shown.texts("article .stack")
     assert len(stacks) == len(set(stacks)) == len(blocked) == len(shown.all(".party"))
+    repeated = shown.all("#threads .repeated > .stack")
+    assert len(repeated) >= len(blocked) and not any(stack.is_displayed() for stack in repeated)
 
 
 def test_a_device_has_its_chart_and_its_lines(page):

@@ -75,10 +75,12 @@ const frames = data.frames.map(([name, file, line, isOwn]) => {
   return { name, isOwn, place: file + suffix, shortPlace: fileNames.get(file) + suffix };
 });
 
+const callerOf = (node) => data.nodes[2 * node - 2];
+
 // The frames of a node's stack, outermost first.
 function pathOf(node) {
   const path = [];
-  for (; node; node = data.nodes[2 * node - 2]) path.push(frames[data.nodes[2 * node - 1]]);
+  for (; node; node = callerOf(node)) path.push(frames[data.nodes[2 * node - 1]]);
   return path.reverse();
 }
 

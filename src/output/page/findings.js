@@ -74,9 +74,9 @@ function findingView(finding, passage) {
   // The drawing goes between the lines that describe the finding and the first that show its details.
   const end = lines.findIndex((line) => !line.text);
   return html("article", { class: finding.severity }, html("h3", {}, spansView(headline)),
-    textView(lines.slice(0, end), 2),
+    textView(lines.slice(0, end), { margin: 2 }),
     faint(`seen ${counted(finding.count, "time")} on ${finding.hosts.join(", ")}`),
-    lifeView(finding), waitGraph(finding.waiters), textView(lines.slice(end), 2));
+    lifeView(finding), waitGraph(finding.waiters), textView(lines.slice(end), { margin: 2 }));
 }
 
 // The text has only the largest leaks, and they are the last findings.

@@ -23,7 +23,7 @@ const hasProfile = recordings.some(({ total }) => total.slices.length || d3.max(
 const sections = [
   optionalSection("findings", comparison ? "New findings" : "Findings", findingViews()),
   optionalSection("ranks", "Ranks", data.jobs.map(jobView)),
-  optionalSection("threads", "Threads and tasks", sectionText("threads")),
+  optionalSection("threads", "Threads and tasks", sectionText("threads", { foldedStacks: stacksOfFindings() })),
   optionalSection("comparison", "Compared with the earlier run", comparison,
     comparison && html("p", { class: "faint" }, "The rest of this page shows the later run.")),
   optionalSection("memory", "Where the memory is", sectionText("memory")),

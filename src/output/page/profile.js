@@ -21,7 +21,9 @@ function processRows(pick, measures, onPick) {
     return { title: process.title, cell,
              values: { ...Object.fromEntries(sums), resident: highestResident(process.track, pick.range) } };
   };
-  return recordingsOf(pick).flatMap((recording) => recording.processes.map((process) => rowOf(recording, process)));
+  const isInRange = ({ track }) => !pick.range || overlaps(track, pick.range);
+  return recordingsOf(pick).flatMap((recording) =>
+    recording.processes.filter(isInRange).map((process) => rowOf(recording, process)));
 }
 
 // Says in a sentence what the graph and the table of lines show.

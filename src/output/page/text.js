@@ -39,7 +39,7 @@ function blocksOf(lines) {
     const kind = kindOf(line), last = blocks.at(-1);
     const continues = last?.kind === kind && last.lines[0].stack === line.stack;
     if (continues && ["frame", "columns", "blank"].includes(kind)) last.lines.push(line);
-    else blocks.push({ kind, lines: [line] });
+    else blocks.push({ kind, lines: [line], isOfRow: last?.kind === "row" || last?.kind === "detail" });
   }
   return blocks;
 }
@@ -72,14 +72,32 @@ function rowView(line, share) {
   return disclosure({ class: "entry" }, html("div", { class: "row" }, content), () => wholeStackView(line.stack));
 }
 
-function blockView({ kind, lines, share }, margin) {
+// A row opens to all its frames by itself.
+function stackView({ lines, isOfRow }, foldedStacks) {
+  const { stack } = lines[0];
+  const node = html("div", { class: isOfRow ? "stack detail" : "stack" },
+    lines.map((line) => html("div", {}, spansView(line))), !isOfRow && allFrames(stack));
+  if (!foldedStacks.has(stack)) return node;
+  return html("details", { class: "repeated" }, html("summary", {}, "its stack, as in the finding"), node);
+}
+
+// The stacks that the findings list, and their outer parts, since a listing may start below libc's frames.
+function stacksOfFindings() {
+  const nodes = new Set();
+  for (const { stack, isFrame } of passagesOf("finding").flat()) {
+    for (let node = isFrame && stack; node && !nodes.has(node); node = callerOf(node)) nodes.add(node);
+  }
+  return nodes;
+}
+
+function blockView(block, { margin = 0, foldedStacks = new Set() }) {
+  const { kind, lines, share } = block;
   const [line] = lines;
   switch (kind) {
     case "blank":
       return html("div", { class: "gap" });
     case "frame":
-      return html("div", { class: "stack" }, lines.map((each) => html("div", {}, spansView(each))),
-        allFrames(line.stack));
+      return stackView(block, foldedStacks);
     case "columns":
       return html("pre", { class: "wide" }, lines.map((each) => [spansView(each, 0), "\n"]));
     case "row":
@@ -95,12 +113,13 @@ function blockView({ kind, lines, share }, margin) {
   }
 }
 
-// An indentation of `margin` counts as none. Returns null if the lines say nothing.
-function textView(lines, margin = 0) {
+// Returns null if the lines say nothing. Of the options, `margin` is an indentation that counts as none, and
+// `foldedStacks` a Set of those that are closed at first.
+function textView(lines, options = {}) {
   const blocks = blocksOf(lines);
   if (blocks.every((block) => block.kind === "blank")) return null;
   measureRows(blocks);
-  return html("div", { class: "text" }, blocks.map((block) => blockView(block, margin)));
+  return html("div", { class: "text" }, blocks.map((block) => blockView(block, options)));
 }
 
-const sectionText = (name) => textView(passagesOf(name).flat());
+const sectionText = (name, options) => textView(passagesOf(name).flat(), options);

@@ -84,9 +84,12 @@ function timelineView(pick, onPick) {
   function update(peakOfPick) {
     peak = peakOfPick;
     const kinds = new Set(recordingsOf(pick).map((recording) => (recording.is_of_growth ? "grown" : "live")));
+    const resident = highest("resident");
+    const isSum = !pick.process && recordingsOf(pick).some((recording) => recording.process_count > 1);
     legends.replaceChildren();
     fill(legends, {}, [legend("live", `${[...kinds].join(" or ")}, at most ${bytes(highest("live"))}`),
-                       highest("resident") > 0 && legend("resident", `resident, at most ${bytes(highest("resident"))}`)]);
+                       resident > 0 && legend("resident", `resident, at most ${bytes(resident)}`),
+                       resident > 0 && isSum && faint("A page that processes share is resident in each.")]);
     fields.hidden = !pick.recording;
     if (pick.recording) {
       const decimals = Math.max(0, Math.ceil(-Math.log10(pick.recording.step / 10)));

@@ -47,19 +47,24 @@ function* changesOf(slice) {
   }
 }
 
+function overlaps(track, range) {
+  const [first, end] = range.map((slice) => slice * data.steps_in_a_slice);
+  return track.first_step < end && track.first_step + track.live.length > first;
+}
+
 const noValues = () => Object.fromEntries(MEASURES.map(({ name }) => [name, 0]));
 
 // Returns the `values` of each stack, and the size and the time of the `peak`.
 function measureTrack(recording, track, [first, end]) {
   const values = stacks.map(noValues), peak = { size: 0, time: first * recording.sliceTime };
-  const lastSlice = Math.floor((track.first_step + track.live.length - 1) / data.steps_in_a_slice);
-  if (first > lastSlice) return { values, peak };
+  if (!overlaps(track, [first, end])) return { values, peak };
 
   for (const slice of track.slices.filter(({ index }) => index < first)) {
     for (const { row, live } of changesOf(slice)) values[row].end += live;
   }
   // Unless a slice rises above it, the peak is what there was at the start of the range.
-  for (const value of values) peak.size += value.peak = value.end;
+  for (const value of values) value.peak = value.end;
+  peak.size = totalOf(values, "end");
   const slices = track.slices.filter(({ index }) => index >= first && index < end);
   const highest = slices.reduce((best, slice) => (slice.peak > best.peak ? slice : best), { peak: peak.size });
 
