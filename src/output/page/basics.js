@@ -51,7 +51,8 @@ const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const unitOf = (size) => Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), UNITS.length - 1);
 
 function bytes(size) {
-  const unit = unitOf(size), scaled = size / 1024 ** unit;
+  const unit = unitOf(size),
+    scaled = size / 1024 ** unit;
   if (!unit) return `${size} B`;
   // toFixed() rounds a tie up. printf, which writes the text's figures, rounds it to an even digit.
   return `${(scaled % 1 === 0.25 ? scaled - 0.05 : scaled).toFixed(1)} ${UNITS[unit]}`;
@@ -86,8 +87,13 @@ function pathOf(node) {
 
 function wholeStackView(node) {
   const frameView = (frame, number) =>
-    html("div", {}, faint(`#${number} `), html("span", { class: frame.isOwn ? "own" : false }, frame.name),
-      ` ${frame.place}`);
+    html(
+      "div",
+      {},
+      faint(`#${number} `),
+      html("span", { class: frame.isOwn ? "own" : false }, frame.name),
+      ` ${frame.place}`,
+    );
   return html("div", { class: "stack" }, pathOf(node).reverse().map(frameView));
 }
 

@@ -2,15 +2,25 @@
 function deviceChart(device) {
   const HEIGHT = 170;
   const picture = chartPicture(HEIGHT, `Memory of ${device.device} over time`, (root, width) => {
-    const x = d3.scaleLinear().domain([0, device.taken.length * device.step])
+    const x = d3
+      .scaleLinear()
+      .domain([0, device.taken.length * device.step])
       .range([CHART.left, width - CHART.right]);
-    const y = drawSizeAxis(root, HEIGHT, d3.max(device.taken)), xOf = (step) => x(step * device.step);
+    const y = drawSizeAxis(root, HEIGHT, d3.max(device.taken)),
+      xOf = (step) => x(step * device.step);
     drawSeries(root, "live", device.in_use, xOf, y);
     drawSeries(root, "resident", device.taken, xOf, y);
     drawTimeAxis(root, x, y);
   });
-  return [html("div", { class: "controls" }, legend("live", "in use"),
-            legend("resident", "with what is reserved but unused")), picture.node];
+  return [
+    html(
+      "div",
+      { class: "controls" },
+      legend("live", "in use"),
+      legend("resident", "with what is reserved but unused"),
+    ),
+    picture.node,
+  ];
 }
 
 function deviceLinesView(title, lines) {
@@ -20,17 +30,28 @@ function deviceLinesView(title, lines) {
     return origin.file ? `${origin.file}:${origin.line ?? 0} in ${origin.function}` : origin.function;
   }
   const largest = d3.max(lines, (line) => line.bytes);
-  const lineView = (line) => html("div", { class: "row" },
-    html("span", { class: "amount" }, bytes(line.bytes), bar(line.bytes / largest)), " ", html("span", {}, place(line)));
+  const lineView = (line) =>
+    html(
+      "div",
+      { class: "row" },
+      html("span", { class: "amount" }, bytes(line.bytes), bar(line.bytes / largest)),
+      " ",
+      html("span", {}, place(line)),
+    );
   return lines.length > 0 && [html("p", {}, title), lines.map(lineView)];
 }
 
 function deviceView(device) {
-  return html("div", { class: "device" },
+  return html(
+    "div",
+    { class: "device" },
     html("h3", {}, `${device.device} in ${device.process ?? "process"} ${device.pid}`),
     device.taken && deviceChart(device),
     disclosure({}, "Its lines", () => [
-      deviceLinesView("At the peak:", device.peak_lines), deviceLinesView("At the end:", device.lines),
+      deviceLinesView("At the peak:", device.peak_lines),
+      deviceLinesView("At the end:", device.lines),
       !device.driver_only &&
-        deviceLinesView(`Taken from the driver, outside ${device.allocator}:`, device.outside_lines)]));
+        deviceLinesView(`Taken from the driver, outside ${device.allocator}:`, device.outside_lines),
+    ]),
+  );
 }

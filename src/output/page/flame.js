@@ -1,14 +1,18 @@
 // The flame graph. Each frame is a button, and the arrow keys move between them.
 //
-// A frame's figure is the sum of its stacks, as in the table. Growth can be negative, so its width is what has
-// grown plus what has shrunk.
+// A frame's figure is the sum of its stacks, as in the table. Growth can be negative, so its width is what
+// has grown plus what has shrunk.
 const namedFrame = (name) => ({ name, place: "", shortPlace: "" });
-const ALL = namedFrame("all"), NO_OWN_FRAME = namedFrame("(no frame of your own)");
+const ALL = namedFrame("all"),
+  NO_OWN_FRAME = namedFrame("(no frame of your own)");
 const frameTitle = (frame) => `${frame.name} ${frame.place}`.trim();
 
 // The words may come in any order, so a frame is found as the graph, the table or the text writes it.
 function frameMatcher(search) {
-  const words = search.toLowerCase().split(/\s+/).filter((word, index) => word && (word !== "in" || !index));
+  const words = search
+    .toLowerCase()
+    .split(/\s+/)
+    .filter((word, index) => word && (word !== "in" || !index));
   return (frame) => words.length > 0 && words.every((word) => frameTitle(frame).toLowerCase().includes(word));
 }
 
@@ -26,7 +30,8 @@ function isWithin(zoom, stack) {
 }
 
 function flameTree(valueOf, layout, limits) {
-  const newNode = (frame) => ({ frame, width: 0, sum: 0, callees: new Map() }), root = newNode(ALL);
+  const newNode = (frame) => ({ frame, width: 0, sum: 0, callees: new Map() }),
+    root = newNode(ALL);
   stacks.forEach((stack, row) => {
     const value = valueOf(row);
     if (!value || !limits.every((zoom) => isWithin(zoom, stack))) return;
@@ -44,39 +49,62 @@ function flameTree(valueOf, layout, limits) {
 }
 
 function flameView() {
-  const ROW_HEIGHT = 22, NARROWEST = 0.002;
+  const ROW_HEIGHT = 22,
+    NARROWEST = 0.002;
   const checkbox = (id) => html("input", { id, type: "checkbox" });
-  const ownOnly = checkbox("own-only"), inverted = checkbox("inverted");
-  const search = html("input", { id: "search", type: "search", placeholder: "Search functions and files",
-                                 "aria-label": "Search" });
-  const matched = html("span", { id: "matched", role: "status" }), detail = html("div", { id: "detail", role: "status" });
+  const ownOnly = checkbox("own-only"),
+    inverted = checkbox("inverted");
+  const search = html("input", {
+    id: "search",
+    type: "search",
+    placeholder: "Search functions and files",
+    "aria-label": "Search",
+  });
+  const matched = html("span", { id: "matched", role: "status" }),
+    detail = html("div", { id: "detail", role: "status" });
   const graph = html("div", { id: "flame", role: "group", "aria-label": "Flame graph" });
   const zoomOut = button({ id: "zoom-out" }, () => zoomTo(root), "Zoom out");
-  let values, measure, whole, layout, zooms = [], root, top, buttons;
+  let values,
+    measure,
+    whole,
+    layout,
+    zooms = [],
+    root,
+    top,
+    buttons;
 
   const isOfLayout = (zoom) =>
     zoom.layout.isOwnOnly === layout.isOwnOnly && zoom.layout.isInverted === layout.isInverted;
   const limits = () => zooms.filter((zoom) => !isOfLayout(zoom));
 
   function figure(sum, width) {
-    const shrunk = (width - sum) / 2, text = signed(sum, measure.format);
-    if (shrunk && sum + shrunk) return `${text} (${measure.format(sum + shrunk)} grew, ${measure.format(shrunk)} shrank)`;
+    const shrunk = (width - sum) / 2,
+      text = signed(sum, measure.format);
+    if (shrunk && sum + shrunk)
+      return `${text} (${measure.format(sum + shrunk)} grew, ${measure.format(shrunk)} shrank)`;
     return `${text} (${((100 * width) / (whole || 1)).toFixed(1)}%)`;
   }
 
   function describe(node) {
-    const within = limits().map((zoom) => ` within ${frameTitle(zoom.path.at(-1))}`).join(" and");
-    return `${frameTitle(node.data.frame)}${node === root ? within : ""}: ${figure(node.data.sum, node.value)}`;
+    const within = limits()
+      .map((zoom) => ` within ${frameTitle(zoom.path.at(-1))}`)
+      .join(" and");
+    const title = frameTitle(node.data.frame) + (node === root ? within : "");
+    return `${title}: ${figure(node.data.sum, node.value)}`;
   }
 
   function highlight() {
-    const isMatch = frameMatcher(search.value), isSearching = search.value.trim() !== "";
+    const isMatch = frameMatcher(search.value),
+      isSearching = search.value.trim() !== "";
     const matches = (node) => node !== root && isMatch(node.data.frame);
     const outermost = (node) => (matches(node) ? [node] : (node.children ?? []).flatMap(outermost));
     for (const [node, element] of buttons) element.classList.toggle("match", matches(node));
     graph.classList.toggle("searching", isSearching);
     const found = isSearching ? outermost(root) : [];
-    const total = figure(d3.sum(found, (node) => node.data.sum), d3.sum(found, (node) => node.value));
+    const total = figure(
+      d3.sum(found, (node) => node.data.sum),
+      d3.sum(found, (node) => node.value),
+    );
     matched.textContent = isSearching ? `Matches: ${total}` : "";
   }
 
@@ -89,7 +117,12 @@ function flameView() {
   function onKey(event, node) {
     const row = [...buttons.keys()].filter((other) => other.depth === node.depth).sort((a, b) => a.x0 - b.x0);
     const at = row.indexOf(node);
-    const moves = { ArrowUp: node.parent, ArrowDown: node.children?.[0], ArrowLeft: row[at - 1], ArrowRight: row[at + 1] };
+    const moves = {
+      ArrowUp: node.parent,
+      ArrowDown: node.children?.[0],
+      ArrowLeft: row[at - 1],
+      ArrowRight: row[at + 1],
+    };
     if (event.key === "Escape") zoomTo(root);
     else if (event.key in moves) focus(moves[event.key]);
     else return;
@@ -97,12 +130,22 @@ function flameView() {
   }
 
   function addButton(node, left, width) {
-    const { name, shortPlace, isOwn } = node.data.frame, title = describe(node);
-    const element = button({ title, tabindex: node === top ? 0 : -1 }, () => zoomTo(node),
-      node === root ? title : name, " ", html("span", {}, shortPlace));
+    const { name, shortPlace, isOwn } = node.data.frame,
+      title = describe(node);
+    const element = button(
+      { title, tabindex: node === top ? 0 : -1 },
+      () => zoomTo(node),
+      node === root ? title : name,
+      " ",
+      html("span", {}, shortPlace),
+    );
     element.classList.toggle("own", Boolean(isOwn));
     element.classList.toggle("shrunk", node.data.sum < 0);
-    Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${node.depth * ROW_HEIGHT}px` });
+    Object.assign(element.style, {
+      left: `${100 * left}%`,
+      width: `${100 * width}%`,
+      top: `${node.depth * ROW_HEIGHT}px`,
+    });
     element.onfocus = element.onmouseenter = () => (detail.textContent = title);
     element.onkeydown = (event) => onKey(event, node);
     buttons.set(node, element);
@@ -128,14 +171,19 @@ function flameView() {
     for (const caller of top.ancestors().slice(1).reverse()) addButton(caller, 0, 1);
     place(top);
     graph.replaceChildren(html("div", {}, [...buttons.values()]));
-    graph.firstChild.style.height = `${(d3.max([...buttons.keys()], (node) => node.depth) + 1) * ROW_HEIGHT}px`;
+    const rows = d3.max([...buttons.keys()], (node) => node.depth) + 1;
+    graph.firstChild.style.height = `${rows * ROW_HEIGHT}px`;
     detail.textContent = describe(top);
     zoomOut.disabled = !zooms.length;
     highlight();
   }
 
   function zoomTo(node) {
-    const path = node.ancestors().reverse().slice(1).map((each) => each.data.frame);
+    const path = node
+      .ancestors()
+      .reverse()
+      .slice(1)
+      .map((each) => each.data.frame);
     zooms = path.length ? [...limits(), { layout, path }] : [];
     draw();
     focus(top);
@@ -149,12 +197,27 @@ function flameView() {
 
   ownOnly.onchange = inverted.onchange = draw;
   search.oninput = highlight;
-  const node = html("div", {},
-    html("div", { class: "controls" }, html("label", {}, ownOnly, " Only my own code"),
-      html("label", {}, inverted, " Inverted"), zoomOut, search, matched),
-    detail, graph,
-    html("p", { class: "faint" }, "Callers stand above what they call, or below it if inverted. Your own code is ",
-      "orange, and what has shrunk is striped. Click a frame or press Enter to zoom in. The arrow keys move, and ",
-      "Escape zooms out."));
+  const node = html(
+    "div",
+    {},
+    html(
+      "div",
+      { class: "controls" },
+      html("label", {}, ownOnly, " Only my own code"),
+      html("label", {}, inverted, " Inverted"),
+      zoomOut,
+      search,
+      matched,
+    ),
+    detail,
+    graph,
+    html(
+      "p",
+      { class: "faint" },
+      "Callers stand above what they call, or below it if inverted. Your own code is ",
+      "orange, and what has shrunk is striped. Click a frame or press Enter to zoom in. ",
+      "The arrow keys move, and Escape zooms out.",
+    ),
+  );
   return { node, update, forgetZoom: () => (zooms = []) };
 }

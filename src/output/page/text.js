@@ -36,7 +36,8 @@ function kindOf(line) {
 function blocksOf(lines) {
   const blocks = [];
   for (const line of lines) {
-    const kind = kindOf(line), last = blocks.at(-1);
+    const kind = kindOf(line),
+      last = blocks.at(-1);
     const continues = last?.kind === kind && last.lines[0].stack === line.stack;
     if (continues && ["frame", "columns", "blank"].includes(kind)) last.lines.push(line);
     else blocks.push({ kind, lines: [line], isOfRow: last?.kind === "row" || last?.kind === "detail" });
@@ -66,17 +67,26 @@ const allFrames = (stack) => disclosure({ class: "all-frames" }, "all frames", (
 
 function rowView(line, share) {
   const [start] = line.text.match(ROW);
-  const content = [html("span", { class: "amount" }, start.trim(), bar(share)), " ",
-                   html("span", {}, spansView(line, start.length))];
+  const content = [
+    html("span", { class: "amount" }, start.trim(), bar(share)),
+    " ",
+    html("span", {}, spansView(line, start.length)),
+  ];
   if (!line.stack) return html("div", { class: "row" }, content);
-  return disclosure({ class: "entry" }, html("div", { class: "row" }, content), () => wholeStackView(line.stack));
+  return disclosure({ class: "entry" }, html("div", { class: "row" }, content), () =>
+    wholeStackView(line.stack),
+  );
 }
 
 // A row opens to all its frames by itself.
 function stackView({ lines, isOfRow }, foldedStacks) {
   const { stack } = lines[0];
-  const node = html("div", { class: isOfRow ? "stack detail" : "stack" },
-    lines.map((line) => html("div", {}, spansView(line))), !isOfRow && allFrames(stack));
+  const node = html(
+    "div",
+    { class: isOfRow ? "stack detail" : "stack" },
+    lines.map((line) => html("div", {}, spansView(line))),
+    !isOfRow && allFrames(stack),
+  );
   if (!foldedStacks.has(stack)) return node;
   return html("details", { class: "repeated" }, html("summary", {}, "its stack, as in the finding"), node);
 }
@@ -99,7 +109,11 @@ function blockView(block, { margin = 0, foldedStacks = new Set() }) {
     case "frame":
       return stackView(block, foldedStacks);
     case "columns":
-      return html("pre", { class: "wide" }, lines.map((each) => [spansView(each, 0), "\n"]));
+      return html(
+        "pre",
+        { class: "wide" },
+        lines.map((each) => [spansView(each, 0), "\n"]),
+      );
     case "row":
       return rowView(line, share);
     case "detail":
@@ -119,7 +133,11 @@ function textView(lines, options = {}) {
   const blocks = blocksOf(lines);
   if (blocks.every((block) => block.kind === "blank")) return null;
   measureRows(blocks);
-  return html("div", { class: "text" }, blocks.map((block) => blockView(block, options)));
+  return html(
+    "div",
+    { class: "text" },
+    blocks.map((block) => blockView(block, options)),
+  );
 }
 
 const sectionText = (name, options) => textView(passagesOf(name).flat(), options);

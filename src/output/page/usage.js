@@ -16,10 +16,12 @@ recordings.forEach((recording, index) => {
   });
 });
 
-const stacks = d3.range(0, data.rows.length, 2).map((at) => ({
-  path: pathOf(data.rows[at]), origin: frames[data.rows[at + 1]] }));
+const stacks = d3
+  .range(0, data.rows.length, 2)
+  .map((at) => ({ path: pathOf(data.rows[at]), origin: frames[data.rows[at + 1]] }));
 
-// `needsOneRecording` marks those that are of one moment, and `needsBlocks` those that page faults cannot tell.
+// `needsOneRecording` marks those that are of one moment, and `needsBlocks` those that page faults cannot
+// tell.
 const MEASURES = [
   { name: "peak", title: "At the peak", format: bytes },
   { name: "end", title: "At the end", format: bytes, needsOneRecording: true },
@@ -35,14 +37,18 @@ const trackOf = (pick, recording) => pick.process?.track ?? recording.total;
 
 function measuresOf(pick) {
   const hasBlocks = recordingsOf(pick).every((recording) => !recording.is_of_growth);
-  return MEASURES.filter((measure) =>
-    (pick.recording || !measure.needsOneRecording) && (hasBlocks || !measure.needsBlocks));
+  return MEASURES.filter(
+    (measure) => (pick.recording || !measure.needsOneRecording) && (hasBlocks || !measure.needsBlocks),
+  );
 }
 
 function* changesOf(slice) {
   const FIELDS = 7;
   for (let at = 0; at < slice.changes.length; at += FIELDS) {
-    const [row, live, atPeak, allocated, allocations, shortLived, left] = slice.changes.slice(at, at + FIELDS);
+    const [row, live, atPeak, allocated, allocations, shortLived, left] = slice.changes.slice(
+      at,
+      at + FIELDS,
+    );
     yield { row, live, atPeak, allocated, allocations, shortLived, left };
   }
 }
@@ -56,7 +62,8 @@ const noValues = () => Object.fromEntries(MEASURES.map(({ name }) => [name, 0]))
 
 // Returns the `values` of each stack, and the size and the time of the `peak`.
 function measureTrack(recording, track, [first, end]) {
-  const values = stacks.map(noValues), peak = { size: 0, time: first * recording.sliceTime };
+  const values = stacks.map(noValues),
+    peak = { size: 0, time: first * recording.sliceTime };
   if (!overlaps(track, [first, end])) return { values, peak };
 
   for (const slice of track.slices.filter(({ index }) => index < first)) {
@@ -66,7 +73,9 @@ function measureTrack(recording, track, [first, end]) {
   for (const value of values) value.peak = value.end;
   peak.size = totalOf(values, "end");
   const slices = track.slices.filter(({ index }) => index >= first && index < end);
-  const highest = slices.reduce((best, slice) => (slice.peak > best.peak ? slice : best), { peak: peak.size });
+  const highest = slices.reduce((best, slice) => (slice.peak > best.peak ? slice : best), {
+    peak: peak.size,
+  });
 
   for (const slice of slices) {
     if (slice === highest) {
