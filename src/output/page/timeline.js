@@ -49,6 +49,9 @@ function timelineView(pick, onPick) {
       LINE = 12,
       [left, right] = x.range(),
       taken = [];
+    if (peak.recording === recording) {
+      taken.push({ centre: x(recording.start + peak.time), top: y(peak.size) + LINE / 2 + 1 });
+    }
     for (const { pid, colour, track } of recording.processes) {
       const most = d3.max(track.live),
         step = track.first_step + track.live.lastIndexOf(most);
@@ -58,7 +61,7 @@ function timelineView(pick, onPick) {
       );
       const isFree = (top) =>
         taken.every((other) => Math.abs(other.centre - centre) > WIDTH || Math.abs(other.top - top) >= LINE);
-      const top = [y(most) - 5, y(most) - 5 - LINE].find(isFree);
+      const top = [0, 1, 2].map((row) => y(most) - 5 - row * LINE).find(isFree);
       if (top === undefined || y(0) - y(most) < LINE / 2 || right - left < WIDTH) continue;
       taken.push({ centre, top });
       root
