@@ -42,6 +42,7 @@ static __always_inline void fill_crash(struct hw_crash *crash, const struct thre
         crash->fault = *fault;
     else
         __builtin_memset(&crash->fault, 0, sizeof(crash->fault));
+    crash->wanted_size = thread && thread->pending ? thread->calls[0].size : 0;
     if (thread) {
         crash->last_call = thread->last_call;
         __builtin_memcpy(crash->slots, thread->slots, sizeof(crash->slots));

@@ -28,15 +28,29 @@ static __always_inline __u64 *copy_of(struct hw_freed *tables, __u64 note)
     return freed_word(tables, HW_NOTES + index, HW_COPY_SLOT(HW_COPIED_BYTES));
 }
 
+static __always_inline __u64 note_with_slot(__u64 note, __u64 slot)
+{
+    return note | HW_NOTE_COPIED | (slot << HW_NOTE_SLOT_SHIFT);
+}
+
 /* Takes a live block's note, and returns what that will be once the block has a copy. It prefers the slot
  * that the thread has last emptied: that one is still in the processor's caches, and a miss would cost more
- * than the copying does. */
-static __always_inline __u64 choose_slot(struct thread *thread, __u64 key, __u64 note)
+ * than the copying does.
+ *
+ * So a block's default slot often goes to the next block that is freed. The first block's next free must not
+ * push that recent copy out, and takes a random slot instead. */
+static __always_inline __u64 choose_slot(const struct hit *hit, struct hw_freed *tables, __u64 key,
+                                         __u64 note)
 {
-    __u16 *emptied_plus_one = &thread->emptied_slots[hw_copy_size_class(note)];
-    __u64 slot = *emptied_plus_one ? *emptied_plus_one - 1 : hw_default_slot(key);
+    __u16 *emptied_plus_one = &hit->thread->emptied_slots[hw_copy_size_class(note)];
+    __u64 emptied = *emptied_plus_one;
     *emptied_plus_one = 0;
-    return note | HW_NOTE_COPIED | (slot << HW_NOTE_SLOT_SHIFT);
+    if (emptied)
+        return note_with_slot(note, emptied - 1);
+    __u64 with_default = note_with_slot(note, hw_default_slot(key));
+    __u64 occupant = *copy_of(tables, with_default);
+    bool is_handed_on = occupant != key && hw_keys_share_process(occupant, key) && !hit->process->python;
+    return is_handed_on ? note_with_slot(note, bpf_get_prandom_u32() % HW_SMALL_COPIES) : with_default;
 }
 
 /* hw_copied_size(), with a bound that the verifier can see. */
@@ -70,7 +84,7 @@ static __always_inline void note_free(const struct hit *hit, __u64 address, __u6
     if (!size || skips_read_after_failures(&thread->failed_copies))
         return;
 
-    note = choose_slot(thread, key, note);
+    note = choose_slot(hit, tables, key, note);
     __u64 *copy = copy_of(tables, note);
     if (!claim_copy(copy))
         return;
@@ -93,7 +107,7 @@ static __always_inline void note_free(const struct hit *hit, __u64 address, __u6
  *
  *   | record | HW_BYTES_BEFORE bytes before the block | the block now | as many bytes of its copy | */
 static __always_inline void send_change(const struct hit *hit, const __u64 *copy, __u64 address, __u64 size,
-                                        __u64 stack_hash)
+                                        __u64 stack_hash, __u16 flags)
 {
     struct thread *thread = hit->thread;
     __u64 length = bounded_copy_size(size);
@@ -107,7 +121,7 @@ static __always_inline void send_change(const struct hit *hit, const __u64 *copy
         return;
     struct hw_record *record = begin_block_record(hit, HW_CHANGED, 0, address, size);
     record->stack_hash = stack_hash;
-    record->flags = has_mangled_links(hit->process) ? HW_MANGLED_LINKS : 0;
+    record->flags = flags | (has_mangled_links(hit->process) ? HW_MANGLED_LINKS : 0);
     send_rare_bytes(HANDLE(thread), HANDLE(hit->process), sizeof(*record) + HW_BYTES_BEFORE + 2 * length);
 }
 
@@ -137,11 +151,12 @@ static __always_inline __u64 compare_words(const __u64 *a, const __u64 *b, __u64
 }
 
 /* For an allocator without chunks. At most the first word is its link, and that is a plain pointer. */
-static __always_inline bool has_odd_first_words(const __u64 *now, const __u64 *at_free, __u64 size)
+static __always_inline bool has_odd_first_words(const __u64 *now, const __u64 *at_free, __u64 address,
+                                                __u64 size)
 {
     if (size > HW_WORD && now[1] != at_free[1])
         return true;
-    return now[0] != at_free[0] && !hw_is_link(now[0], HW_WORD, ADDRESS_LIMIT);
+    return now[0] != at_free[0] && !hw_is_plain_link(now[0], address, ADDRESS_LIMIT);
 }
 
 /* Compares a freed block with its copy as far as `new_size` bytes of it are handed out again, and sends any
@@ -190,11 +205,36 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
 
     barrier_var(size);
     if (difference || (is_chunk ? chunk_has_odd_link(process, now, at_free, address, size)
-                                : has_odd_first_words(now, at_free, size)))
-        send_change(&hit, copy, address, size, stack_hash);
+                                : has_odd_first_words(now, at_free, address, size)))
+        send_change(&hit, copy, address, size, stack_hash, 0);
     /* The score changes last, so that a damaged link has no say in how it is itself judged. */
     if (score_change)
         process->mangled_link_score += score_change;
+    return 0;
+}
+
+/* For an allocator without chunks. Sends the freed block at `address`, if there is one and its link looks
+ * odd. It overwrites the thread's frames. */
+__noinline int check_link_of_free_block(thread_handle given_thread, process_handle given_process,
+                                        __u64 address)
+{
+    struct thread *thread = THREAD_FROM(given_thread);
+    struct hw_process *process = PROCESS_FROM(given_process, thread);
+    struct hw_freed *tables = freed_tables();
+    if (!tables || !thread || !process)
+        return 0;
+    struct hit hit = {thread, process};
+    __u64 key = hw_block_key(thread->pid, address);
+    __u64 note = *note_of(tables, key);
+    if (!hw_note_is_copied(note, key))
+        return 0;
+    __u64 *now = &thread->frames[NOW_AT];
+    if (hw_read_memory(now, HW_WORD, address) || hw_is_plain_link(now[0], address, ADDRESS_LIMIT))
+        return 0;
+    const __u64 *copy = copy_of(tables, note);
+    __u64 size = note & HW_NOTE_SIZE;
+    if (now[0] != copy[HW_COPY_BYTES_AT] && !hw_read_memory(now, bounded_copy_size(size), address))
+        send_change(&hit, copy, address, size, 0, HW_STILL_FREE);
     return 0;
 }
 
@@ -225,6 +265,13 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     __u64 *stored_note = note_of(tables, key);
     __u64 reused = find_reused_block(hit->process, address, call->size, hw_note_is_copied(*stored_note, key));
     thread->compares_chunk = call->flags & HW_SITE_CHUNKS;
+
+    /* If the last block here had no spare bytes and has overflowed into a free one, its contents are all that
+     * tells this from a write after free. The new owner is about to replace them. */
+    __u64 old_size = *stored_note & HW_NOTE_SIZE;
+    bool may_have_had_no_spare = !thread->compares_chunk && old_size % HW_WORD == 0;
+    if (may_have_had_no_spare && hw_note_is_copied(*stored_note, key))
+        check_link_of_free_block(HANDLE(thread), HANDLE(hit->process), address + old_size);
 
     /* calloc and realloc have overwritten the old bytes by now. */
     bool keeps_old_bytes = call->role == HW_ROLE_ALLOC && !call->clears;

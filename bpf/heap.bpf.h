@@ -78,7 +78,7 @@ static __always_inline bool copy_sound_chunk(const struct hit *hit, __u64 pointe
         return false;
 
     __u64 key = hw_block_key(hit->thread->pid, pointer);
-    note = choose_slot(hit->thread, key, note);
+    note = choose_slot(hit, tables, key, note);
     __u64 *copy = copy_of(tables, note);
     __u64 chunk_size = chunk_size_for(size);
     /* This bound always holds, but the verifier has to see it. */

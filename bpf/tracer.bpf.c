@@ -192,6 +192,15 @@ static __always_inline void compare_before_second_free(struct hit *hit, struct e
     entry->note = read_note(hit, entry->pointer);
 }
 
+/* A stray write most often follows right after the free. The link that it spoils may leave the block in ways
+ * that no probe sees, as by calloc or when tcmalloc trims a list, so the thread's next call looks at it. */
+static __always_inline void check_last_freed_block(struct hit *hit, const struct entry *entry)
+{
+    struct thread *thread = hit->thread;
+    if (thread->last_call_role == HW_ROLE_FREE && !(entry->site.flags & HW_SITE_CHUNKS))
+        check_link_of_free_block(HANDLE(thread), HANDLE(hit->process), thread->last_call.pointer);
+}
+
 /* Handles the entry of a call whose stack is needed. */
 static __always_inline void enter_call(struct hit *hit, const struct hw_site *site, __u16 id,
                                        const struct pt_regs *registers)
@@ -218,6 +227,8 @@ static __always_inline void enter_call(struct hit *hit, const struct hw_site *si
     bool jumped = may_continue_call && continues_call(thread, entry);
     if (is_heap_call && repeats_release(thread, entry))
         return;
+    if (is_heap_call)
+        check_last_freed_block(hit, entry);
     bool may_release = is_heap_call && entry->site.role != HW_ROLE_ALLOC;
     entry->note = may_release ? read_note(hit, entry->pointer) : 0;
     if (is_freed_again(entry))

@@ -106,9 +106,17 @@ HW_SHARED __u64 hw_spread_bits(__u64 value)
     return value * 0x9e3779b97f4a7c15ULL;
 }
 
+#define HW_KEY_PID_SHIFT 47
+
 HW_SHARED __u64 hw_block_key(__u32 pid, __u64 address)
 {
-    return address ^ ((__u64)pid << 47);
+    return address ^ ((__u64)pid << HW_KEY_PID_SHIFT);
+}
+
+/* This is only a good guess, since a key has room for only a part of the PID. */
+HW_SHARED int hw_keys_share_process(__u64 key, __u64 other_key)
+{
+    return (key ^ other_key) >> HW_KEY_PID_SHIFT == 0;
 }
 
 /* Only the page number is hashed, so that the notes of one page stay together in the processor's caches. */
@@ -218,7 +226,7 @@ HW_SHARED __u64 hw_note_slot(__u64 note)
     return (note >> HW_NOTE_SLOT_SHIFT) % HW_SMALL_COPIES;
 }
 
-/* The slot that a block gets unless its thread has just emptied another. */
+/* The slot that a block gets unless its thread has just emptied another, or has handed this one on. */
 HW_SHARED __u64 hw_default_slot(__u64 key)
 {
     return (hw_spread_bits(key) >> 40) % HW_SMALL_COPIES;
@@ -246,4 +254,12 @@ HW_SHARED int hw_is_link(__u64 word, __u64 alignment, __u64 address_limit)
     if (!word)
         return 1;
     return word % alignment == 0 && word >= HW_LEAST_POINTER && word < address_limit;
+}
+
+/* Whether the first word of a free block looks like a link, for an allocator that does not disguise those. A
+ * link leads to the block's own heap, to one that is also high in the address space, or to the first 4 GiB,
+ * where a program that is not position-independent has its heap. This rules out pairs of small numbers. */
+HW_SHARED int hw_is_plain_link(__u64 word, __u64 block, __u64 address_limit)
+{
+    return hw_is_link(word, HW_WORD, address_limit) && (word >= block / 2 || word >> 32 == 0);
 }

@@ -112,6 +112,8 @@ enum hw_record_flag {
 /* Other types use the bits of a free for flags of their own. With HW_CHANGED and HW_NEW_AREA: */
 #define HW_MANGLED_LINKS (1 << 2)
 #define HW_OF_FILE (1 << 2)
+/* With HW_CHANGED: the block is not being handed out, and only its link has been compared. */
+#define HW_STILL_FREE (1 << 3)
 /* With HW_PAGE_FAULT: the page is in a heap, where one block after another may use it. */
 #define HW_IN_HEAP (1 << 2)
 /* With HW_COPIED_AREA. */
@@ -320,6 +322,7 @@ struct hw_crash {
     __u64 thread_pointer;
     __u64 user; /* the real uid, and in the upper half the gid */
     struct hw_last_call last_call;
+    __u64 wanted_size; /* by the allocation that is under way, or 0 */
     struct hw_return_slot slots[HW_MAX_PENDING];
     struct hw_fault fault;
 };

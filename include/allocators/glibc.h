@@ -143,5 +143,6 @@ HW_SHARED int chunk_has_bad_link(__u64 first_word, __u64 block, int must_be_mang
         chunk_may_link_to(block, chunk_mangle_link(first_word, block)))
         return 0;
     /* A plain link may point at a bin inside the arena, which need not be aligned as a chunk is. */
-    return must_be_mangled || !hw_is_link(first_word, HW_WORD, address_limit);
+    return must_be_mangled || !hw_is_link(first_word, HW_WORD, address_limit) ||
+           !chunk_may_link_to(block, first_word);
 }

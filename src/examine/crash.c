@@ -298,6 +298,7 @@ static void examine_heap(const struct crash *crash, const struct heap_fault *fau
     exam.tid = crash->event.tid;
     exam.thread_pointer = crash->state.thread_pointer;
     exam.is_in_allocator = crash->event.flags & CRASH_IN_ALLOCATOR;
+    exam.wanted_size = exam.is_in_allocator ? crash->state.wanted_size : 0;
     if (!heap_examine_at_crash(&exam, fault, &process->examiner->lifetimes_searched))
         return;
     /* An overflow that has ended in spare bytes is a bug of its own, and not the cause of this crash. */

@@ -44,18 +44,37 @@ def test_underflows_name_their_own_block(lab, build):
     assert "wrote before the start" in findings[0]["message"] and "writes before the start" in findings[1]["message"]
 
 
-def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab):
-    """One session runs them all. The name of each process says what it did."""
-    runs = {"calloc": ("mimalloc", "taken_by_calloc"), "bystander": ("mimalloc", "inherited"), "new": ("mimalloc", "into_new_memory"),
-            "undecided": ("tcmalloc_minimal", "inherited")}
-    commands = [f"{shutil.copy(shared_program('bad_links.c', f'-Wl,--no-as-needed -l{library}'), lab.directory / name)} {scenario}"
-                for name, (library, scenario) in runs.items()]
-    findings = {finding["process"]: finding for finding in lab.trace("run", ["sh", "-c", "; ".join(commands)]).findings}
-    # Under tcmalloc a freed bystander inherits the link, and nothing tells that from a write to the bystander.
-    assert findings.pop("undecided")["kind"] == "allocator-abort"
-    assert {name: finding["kind"] for name, finding in findings.items()} == {
-        "calloc": "use-after-free", "bystander": "use-after-free", "new": "heap-corruption"}
-    assert all(map(blames_guilty, findings.values()))
+def verdicts_on_bad_links(lab, library, scenarios, env=None):
+    """By scenario: the kind of its finding, and whether that names the guilty block. One session runs them all."""
+    program = shared_program("bad_links.c", f"-Wl,--no-as-needed -l{library}")
+    commands = [f"{shutil.copy(program, lab.directory / str(number))} {scenario}" for number, scenario in enumerate(scenarios)]
+    findings = lab.trace("run", ["sh", "-c", "; ".join(commands)], env=env).findings
+    return {scenarios[int(finding["process"])]: (finding["kind"], bool(finding.get("alloc_stack")) and blames_guilty(finding))
+            for finding in findings}
+
+
+STALE, OVERFLOW, UNDECIDED = ("use-after-free", True), ("heap-corruption", True), ("allocator-abort", False)
+
+
+@pytest.mark.parametrize("library,expected", [
+    ("mimalloc", {"taken_by_calloc": STALE, "inherited": STALE, "into_new_memory": OVERFLOW}),
+    # If the write comes late and calloc wipes it, nothing tells that from a write to the bystander.
+    ("tcmalloc_minimal", {"inherited": STALE, "late_and_taken_by_calloc": STALE, "late_and_inherited": UNDECIDED,
+                          "overflow_erased": OVERFLOW, "pair_of_numbers": STALE}),
+    ("c", {"beside_busy_block": STALE})])
+def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab, library, expected):
+    assert verdicts_on_bad_links(lab, library, list(expected)) == expected
+
+
+def test_glibc_names_no_block_that_may_have_inherited_its_link(lab):
+    verdicts = verdicts_on_bad_links(lab, "c", ["inherited_in_fast_bin"], env={"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
+    assert verdicts == {"inherited_in_fast_bin": UNDECIDED}
+
+
+@pytest.mark.parametrize("scenario", ["zeros_before", "possible_size_before"])
+def test_underflow_over_the_spare_bytes_of_the_block_below(lab, scenario):
+    finding = lab.trace("run", [shared_program("neighbours.c"), scenario]).only("heap-corruption")
+    assert blames_guilty(finding) and "before the start" in finding["message"]
 
 
 def test_no_object_is_named_if_the_interpreter_freed_them_all(lab):

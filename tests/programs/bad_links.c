@@ -60,6 +60,17 @@ KEEP static uintptr_t spoil_link(void)
     return (uintptr_t)guilty;
 }
 
+/* Another call comes between the free and the write. */
+KEEP static uintptr_t spoil_link_late(void)
+{
+    warm_up();
+    uint64_t *guilty = make_guilty();
+    free(guilty);
+    free(malloc(4 * SIZE));
+    store(guilty, 0, BAD_LINK);
+    return (uintptr_t)guilty;
+}
+
 KEEP static void taken_by_calloc(void)
 {
     calloc_until(spoil_link());
@@ -71,6 +82,84 @@ KEEP static void inherited(void)
 {
     uint64_t *bystander = make_innocent();
     calloc_until(spoil_link());
+    free(bystander);
+    allocate_until_crash();
+}
+
+KEEP static void late_and_taken_by_calloc(void)
+{
+    calloc_until(spoil_link_late());
+    allocate_until_crash();
+}
+
+KEEP static void late_and_inherited(void)
+{
+    uint64_t *bystander = make_innocent();
+    calloc_until(spoil_link_late());
+    free(bystander);
+    allocate_until_crash();
+}
+
+/* The bystander has just left its place in the table of copies to the guilty block, and needs one again. */
+KEEP static void beside_busy_block(void)
+{
+    warm_up();
+    uint64_t *bystander = make_innocent(), *heir = make_innocent(), *guilty = make_guilty();
+    /* The first free takes the place that the last allocation has emptied. */
+    free(make_innocent());
+    uint64_t *filler = malloc(2 * SIZE), *other_filler = malloc(2 * SIZE);
+    free(filler);
+    free(other_filler);
+    free(bystander);
+    bystander = make_innocent();
+    free(guilty);
+    free(bystander);
+    store(guilty, 0, BAD_LINK);
+    make_innocent();
+    make_innocent();
+    free(heir);
+    allocate_until_crash();
+}
+
+/* The block that has overflowed is freed and filled anew before the allocator comes to the link. */
+KEEP static void overflow_erased(void)
+{
+    uint64_t *guilty = make_guilty(), *victim = make_innocent();
+    while (victim != guilty + SIZE / sizeof(*guilty)) {
+        guilty = make_guilty();
+        victim = make_innocent();
+    }
+    warm_up();
+    uint64_t *spacer = make_innocent();
+    free(victim);
+    free(spacer);
+    for (size_t word = 0; word <= SIZE / sizeof(*guilty); word++)
+        store(guilty, word, BAD_LINK + 2 * word);
+    free(guilty);
+    make_innocent();
+    allocate_until_crash();
+}
+
+/* Two small numbers that together are aligned as a pointer is. */
+KEEP static void pair_of_numbers(void)
+{
+    uint64_t *bystander = make_innocent();
+    warm_up();
+    uint64_t *guilty = make_guilty();
+    free(guilty);
+    store(guilty, 0, 1001ULL << 32 | 1000);
+    make_innocent();
+    free(bystander);
+    allocate_until_crash();
+}
+
+/* For glibc without a tcache, so that calloc takes from the same list in every version. */
+KEEP static void inherited_in_fast_bin(void)
+{
+    uint64_t *bystander = make_innocent(), *guilty = make_guilty();
+    free(guilty);
+    store(guilty, 0, BAD_LINK);
+    calloc_until((uintptr_t)guilty);
     free(bystander);
     allocate_until_crash();
 }
@@ -96,18 +185,24 @@ KEEP static void behind_link(void)
     allocate_until_crash();
 }
 
+#define SCENARIO(function) {#function, function}
+
 int main(int count, char **arguments)
 {
-    const char *name = count == 2 ? arguments[1] : "";
-    if (!strcmp(name, "taken_by_calloc"))
-        taken_by_calloc();
-    else if (!strcmp(name, "inherited"))
-        inherited();
-    else if (!strcmp(name, "into_new_memory"))
-        into_new_memory();
-    else if (!strcmp(name, "behind_link"))
-        behind_link();
-    else
-        return 2;
-    return 0;
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } scenarios[] = {
+        SCENARIO(taken_by_calloc),       SCENARIO(inherited),         SCENARIO(late_and_taken_by_calloc),
+        SCENARIO(late_and_inherited),    SCENARIO(beside_busy_block), SCENARIO(overflow_erased),
+        SCENARIO(pair_of_numbers),       SCENARIO(into_new_memory),   SCENARIO(behind_link),
+        SCENARIO(inherited_in_fast_bin),
+    };
+    for (size_t i = 0; count == 2 && i < sizeof(scenarios) / sizeof(*scenarios); i++) {
+        if (!strcmp(arguments[1], scenarios[i].name)) {
+            scenarios[i].run();
+            return 0;
+        }
+    }
+    return 2;
 }

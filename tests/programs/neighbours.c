@@ -116,6 +116,27 @@ static void underflow_into_spare_bytes(void)
     drop(lower);
 }
 
+/* With glibc, a fill with zeros starts too early, and the spare bytes below were zero anyway. */
+static void underflow_with_zeros(void)
+{
+    const size_t size = 176;
+    char *lower = make_innocent(size), *upper = make_guilty(size, 0);
+    memset(lower, 'l', size);
+    for (volatile char *at = upper - 10; at < upper + size; at++)
+        *at = 0;
+    drop(lower);
+}
+
+/* With glibc, the write leaves a header that a large chunk could have, and goes on into the spare bytes. */
+static void underflow_with_possible_size(void)
+{
+    const size_t size = 5922;
+    char *lower = make_innocent(size), *upper = make_guilty(size, 0);
+    for (int i = -4; i < 0; i++)
+        ((volatile int *)upper)[i] = 0x413 + i;
+    drop(lower);
+}
+
 /* The block is the first thing in its mapping, and nothing is mapped below. */
 APART static void underflow_to_unmapped(volatile char *block, long index)
 {
@@ -137,6 +158,10 @@ int main(int argc, char **argv)
         overflow_to_unmapped();
     else if (argc == 2 && !strcmp(argv[1], "under"))
         underflow_into_spare_bytes();
+    else if (argc == 2 && !strcmp(argv[1], "zeros_before"))
+        underflow_with_zeros();
+    else if (argc == 2 && !strcmp(argv[1], "possible_size_before"))
+        underflow_with_possible_size();
     else if (argc == 2 && !strcmp(argv[1], "before"))
         underflow_to_unmapped(make_guilty(LARGE_SIZE, 0), -24);
     else

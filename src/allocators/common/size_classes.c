@@ -71,6 +71,20 @@ static uint64_t find_other_source(const struct heap_exam *exam, struct located_b
     return run.start <= lower.address + lower.block->size ? lower.address : 0;
 }
 
+/* Whether nothing ties the bytes behind the block to its own, and one from another place in the program has
+ * had its address before. */
+static bool may_have_replaced_culprit(const struct heap_exam *exam, struct located_block found)
+{
+    uint64_t end = found.address + found.block->size;
+    if (byte_run_through(exam->memory, end, MAX_OVERFLOW).start < end)
+        return false;
+    for (const struct lifetime *past = heap_find_lifetime(exam->history, found.block->lifetime); past;
+         past = heap_find_lifetime(exam->history, past->block.lifetime))
+        if (past->block.stack != found.block->stack)
+            return true;
+    return false;
+}
+
 /* A block_visitor. */
 static bool count_overflow(void *context, uint64_t address, const struct block *block)
 {
@@ -94,6 +108,7 @@ bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct al
             return true;
         exam->damage = (struct damage){0};
         enum origin_search origin = link_origin_search(exam, kind);
+        exam->is_origin_in_doubt = origin == ORIGIN_UNDECIDED;
         if (origin != ORIGIN_NOT_FOUND)
             return origin == ORIGIN_BLAMED;
     }
@@ -104,7 +119,7 @@ bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct al
     ledger_visit_in_order(exam->ledger, count_overflow, &search);
 
     /* To blame the wrong block is worse than to blame none, so there must be exactly one. */
-    if (search.overflows != 1)
+    if (search.overflows != 1 || may_have_replaced_culprit(exam, search.overflowed))
         return false;
     exam->damage = (struct damage){
         .address = search.overflowed.address + search.overflowed.block->size,
@@ -119,7 +134,7 @@ bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct al
 /* The link is never called corrupt, because some builds of these allocators encode it. */
 enum link_state size_classes_check_link(const struct freed_change *change)
 {
-    return word_is_link(change->now[0], HW_WORD) ? LINK_SOUND : LINK_ODD;
+    return word_is_plain_link(change->now[0], change->address) ? LINK_SOUND : LINK_ODD;
 }
 
 bool size_classes_may_have_reused_page(const struct suspect_change *suspect)

@@ -72,8 +72,11 @@ static bool blame_broken_list(struct heap_exam *exam, const struct single_list *
     if (leads_to_freed_block(exam, list, unmangled))
         return blame_header_of_free_chunk(exam, unmangled - list->link_offset);
     /* glibc may have copied the bad link here from another block. Then that one was written to. */
-    return link_origin_blame_odd_link(exam, unmangled) || link_origin_blame_odd_link(exam, stored) ||
-           blame_link(exam, place);
+    if (link_origin_blame_odd_link(exam, unmangled) || link_origin_blame_odd_link(exam, stored))
+        return true;
+    const struct block *holder = find_freed_block(exam, place).block;
+    const struct lifetime *freed = holder ? heap_find_lifetime(exam->history, holder->lifetime) : NULL;
+    return !(freed && link_origin_may_be_inherited(exam, freed)) && blame_link(exam, place);
 }
 
 static bool check_single_list(struct heap_exam *exam, const struct single_list *list)

@@ -52,7 +52,8 @@ enum link_state glibc_check_link(const struct freed_change *change)
         return LINK_SOUND;
     /* A zero, or the block's old contents, may be what a merge with the chunk below has left. */
     bool may_be_left_by_merge = !link || !has_first_word_changed(change);
-    if (may_be_left_by_merge || may_have_mangled_link(change) || may_start_with_fill(change))
+    bool may_be_link = may_have_mangled_link(change) || (!must_be_mangled && word_is_link(link, HW_WORD));
+    if (may_be_left_by_merge || may_be_link || may_start_with_fill(change))
         return LINK_ODD;
     return LINK_CORRUPT;
 }

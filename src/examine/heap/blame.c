@@ -154,17 +154,16 @@ struct header_write {
     enum spare_state spare_state;
 };
 
-static enum spare_state compare_spare_byte(const struct header_write *write)
+static enum spare_state compare_spare_byte(const struct heap_exam *exam, struct located_block lower)
 {
-    const struct heap_exam *exam = write->exam;
-    if (!write->spare_size || !exam->copies || was_freed_earlier(exam, write->lower))
+    if (!exam->copies || was_freed_earlier(exam, lower))
         return SPARE_UNKNOWN;
-    uint64_t key = hw_block_key(exam->memory->pid, write->lower.address);
+    uint64_t key = hw_block_key(exam->memory->pid, lower.address);
     uint64_t note = exam->copies->notes[hw_note_index(key)];
     if (!hw_note_belongs_to(note, key) || !(note & HW_NOTE_HAS_SPARE))
         return SPARE_UNKNOWN;
     uint8_t at_allocation = (uint8_t)(note >> HW_NOTE_SPARE_SHIFT);
-    uint8_t now = (uint8_t)target_u32(exam->memory, end_of(write->lower));
+    uint8_t now = (uint8_t)target_u32(exam->memory, end_of(lower));
     return now == at_allocation ? SPARE_UNCHANGED : SPARE_CHANGED;
 }
 
@@ -221,8 +220,9 @@ static bool is_early_fill_of_upper(const struct header_write *write)
 {
     if (!fills_upper(write))
         return false;
+    /* Zeros that start right behind the lower block look like an overflow, unless they were there before. */
     if (write->is_zeros)
-        return write->run.start != write->spare_start;
+        return write->run.start != write->spare_start || write->spare_state == SPARE_UNCHANGED;
     return write->run.start + 2 * HW_WORD >= write->upper.address;
 }
 
@@ -289,8 +289,10 @@ static struct direction guess_direction(const struct header_write *write)
 {
     const struct direction likely_underflow = {.is_underflow = true};
     bool covers_lower = write->run.start <= write->lower.address;
+    /* What an earlier block has left in the spare bytes may join the contents of the two into one run. */
+    bool is_run_telling = !write->is_zeros && write->spare_state != SPARE_UNCHANGED;
     if (covers_lower)
-        return (struct direction){.is_sure = !write->is_zeros && !fills_upper(write)};
+        return (struct direction){.is_sure = is_run_telling && !fills_upper(write)};
     if (is_early_fill_of_upper(write))
         return likely_underflow;
 
@@ -300,7 +302,9 @@ static struct direction guess_direction(const struct header_write *write)
         bool is_gap_plain = skips_lowest_byte || spare_starts_with_zeros(write);
         return (struct direction){.is_underflow = true, .is_sure = is_gap_plain && !write->is_zeros};
     }
-    if (skips_lowest_byte && !reaches_lower(write) && write->spare_state != SPARE_CHANGED)
+    bool may_have_crossed_spare =
+        write->spare_state == SPARE_UNKNOWN ? reaches_lower(write) : write->spare_state == SPARE_CHANGED;
+    if (skips_lowest_byte && !may_have_crossed_spare)
         return likely_underflow;
     /* This header was still sound when the lower block was freed, since each free checks it. */
     if (was_freed_earlier(write->exam, write->lower) || cuts_into_lower(write))
@@ -312,7 +316,7 @@ static struct direction guess_direction(const struct header_write *write)
         write->is_zeros ? write->spare_state == SPARE_CHANGED : starts_like_overflow(write);
     if (!has_sign_of_overflow && stops_at_upper(write))
         return likely_underflow;
-    bool is_sure = has_sign_of_overflow && !write->is_zeros && write->run.end != write->upper.address;
+    bool is_sure = has_sign_of_overflow && is_run_telling && write->run.end != write->upper.address;
     return (struct direction){.is_sure = is_sure};
 }
 
@@ -346,7 +350,7 @@ bool blame_header(struct heap_exam *exam, uint64_t header, uint64_t changed, str
         .spare_start = MIN(end_of(lower), header),
     };
     write.spare_size = header - write.spare_start;
-    write.spare_state = compare_spare_byte(&write);
+    write.spare_state = write.spare_size ? compare_spare_byte(exam, lower) : SPARE_UNKNOWN;
     struct direction direction = guess_direction(&write);
     if (direction.is_underflow)
         return blame(exam, CAUSE_UNDERFLOW, upper, direction.is_sure ? no_block : lower);
@@ -398,7 +402,12 @@ static bool blame_overflow_with_run(struct heap_exam *exam, struct byte_run run,
     }
     exam->damage.has_trail = run.start <= first.address || run.start + HW_WORD < end_of(first);
     /* Neighbours may also just have the same contents. */
-    return blame(exam, CAUSE_OVERFLOW, first, first.address == lower.address ? other : lower);
+    if (first.address != lower.address)
+        return blame(exam, CAUSE_OVERFLOW, first, lower);
+    /* A write that covers all of the block may have begun at the end of the one below. */
+    struct located_block below = run.start <= first.address ? find_next_lower(exam, first) : no_block;
+    bool may_be_chance = run.is_text && other.block;
+    return blame(exam, CAUSE_OVERFLOW, first, below.block && !may_be_chance ? below : other);
 }
 
 /* Whether the word at `address` is what a loop would store there that has filled the end of this block, with
@@ -495,8 +504,10 @@ bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower,
         return blame(exam, CAUSE_OVERFLOW, lower, upper.block ? upper : find_next_lower(exam, lower));
     }
     if (comes_from_lower) {
-        /* A write to the freed block cannot have filled a gap between the two. */
-        bool has_crossed_gap = end_of(lower) < freed.address;
+        /* A write to the freed block cannot have filled a gap between the two, but an earlier block may have.
+         */
+        bool is_gap_old = run.is_text && compare_spare_byte(exam, lower) != SPARE_CHANGED;
+        bool has_crossed_gap = end_of(lower) < freed.address && !is_gap_old;
         return blame_overflow_with_run(exam, run, lower, has_crossed_gap ? no_block : freed);
     }
     if (word_continues_series(exam->memory, changed, end_of(lower)) &&

@@ -55,7 +55,7 @@ static void try_pattern(struct run_finder *finder, uint64_t period, uint64_t rep
         second_period--;
     /* A long period need not repeat whole, but a word of it must. */
     uint64_t least_length = period + MIN(period, WORD);
-    keep_if_longest(finder, (struct byte_run){second_period - period, end}, least_length);
+    keep_if_longest(finder, (struct byte_run){.start = second_period - period, .end = end}, least_length);
 }
 
 /* An array of numbers such as 1.5 has zero bytes in every word, and its pattern shows only from another byte.
@@ -94,7 +94,7 @@ static bool is_text_at(struct target *memory, uint64_t address)
 /* Looks for printable text, with the NUL that ends it. */
 static void try_text(struct run_finder *finder)
 {
-    struct byte_run run = {finder->address, finder->address};
+    struct byte_run run = {.start = finder->address, .end = finder->address, .is_text = true};
     while (run.end - finder->address < finder->reach && is_text_at(finder->memory, run.end))
         run.end++;
     if (byte_at(finder->memory, run.end) == 0)
@@ -143,13 +143,15 @@ static void try_count(struct run_finder *finder, uint64_t width, uint64_t first)
             break;
         start--;
     }
-    keep_if_longest(finder, (struct byte_run){start, last + width}, 0);
+    keep_if_longest(finder, (struct byte_run){.start = start, .end = last + width}, 0);
 }
 
 struct byte_run byte_run_through(struct target *memory, uint64_t address, uint64_t reach)
 {
-    struct run_finder finder = {
-        .memory = memory, .address = address, .reach = reach, .longest = {address, address + 1}};
+    struct run_finder finder = {.memory = memory,
+                                .address = address,
+                                .reach = reach,
+                                .longest = {.start = address, .end = address + 1}};
     try_patterns(&finder);
     try_text(&finder);
     for (uint64_t width = sizeof(uint32_t); width <= sizeof(uint64_t); width *= 2) {

@@ -8,6 +8,7 @@
 
 struct byte_run {
     uint64_t start, end;
+    bool is_text; /* any two texts that lie side by side make one such run */
 };
 
 /* The longest run through the byte at `address`, or that byte alone. It looks about `reach` bytes

@@ -41,6 +41,12 @@ static size_t find_unexplained_word(const struct heap_exam *exam, const struct f
     return NO_WORD;
 }
 
+static bool is_only_link_changed(const struct heap_exam *exam, const struct freed_change *change)
+{
+    const char *rule;
+    return find_unexplained_word(exam, change, &rule) == NO_WORD;
+}
+
 static bool are_in_one_page(const struct freed_change *change, size_t word, size_t other_word)
 {
     return change_word_address(change, word) / HW_PAGE == change_word_address(change, other_word) / HW_PAGE;
@@ -179,6 +185,9 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
         .may_have_changed_class = neighbours.may_have_changed_class,
     };
     const char *lack = byte_rule ? "odd-link" : find_lack_of_proof(&suspect);
+    if (!lack && link == LINK_CORRUPT && is_only_link_changed(exam, change) &&
+        link_origin_may_be_inherited(exam, lifetime))
+        lack = "inherited-link";
     uint64_t stray = link == LINK_SOUND ? first_changed_byte(change, first) : change->address;
     if (!lack)
         return (struct change_verdict){.address = stray};

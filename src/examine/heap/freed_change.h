@@ -96,3 +96,9 @@ static inline bool word_is_link(uint64_t word, uint64_t alignment)
 {
     return hw_is_link(word, alignment, processor->user_addresses);
 }
+
+/* Whether BPF lets the word pass as the link of this block, under an allocator with size classes. */
+static inline bool word_is_plain_link(uint64_t word, uint64_t block)
+{
+    return hw_is_plain_link(word, block, processor->user_addresses);
+}

@@ -377,7 +377,8 @@ static bool find_damage_at_crash(struct heap_exam *exam, const struct heap_fault
         return true;
     if (check_metadata_twice(exam))
         return true;
-    if (exam->is_in_allocator && link_origin_blame_odd_link(exam, exam->bad_pointer))
+    if (exam->is_in_allocator && !exam->is_origin_in_doubt &&
+        link_origin_blame_odd_link(exam, exam->bad_pointer))
         return true;
     if (!exam->memory->is_whole)
         return check_loaded_link(exam, fault) ||

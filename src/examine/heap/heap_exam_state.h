@@ -45,10 +45,12 @@ struct heap_exam {
     /* The block that it is freeing, or 0. No other thread changes that block's header. The ledger may have
      * it as freed already, although the allocator has not finished with it. */
     uint64_t focus;
+    uint64_t wanted_size;        /* of the allocation that it has crashed in, or 0 */
     uint64_t bad_pointer;        /* that it has faulted on, or 0 */
     uint64_t bad_pointer_source; /* where it had just loaded that from, or 0 */
 
-    struct damage damage; /* the result */
+    struct damage damage;    /* the result */
+    bool is_origin_in_doubt; /* two blocks may have had the bad link first, so neither may be named for it */
 };
 
 /* The allocator of a block. NULL if `block` is, or if only its free was seen, so that its size is unknown. */

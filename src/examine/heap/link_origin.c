@@ -50,6 +50,7 @@ struct origin {
     uint64_t address;
     const struct lifetime *freed; /* the block that was there last; NULL if there has never been one */
     uint32_t until;
+    uint64_t link; /* as it was stored */
 };
 
 /* The block below that was live at some time while the origin was free. */
@@ -98,6 +99,25 @@ static bool settle_overflow(struct heap_exam *exam, struct origin origin)
     return true;
 }
 
+static bool was_overwritten_by_call(const struct heap_exam *exam, struct past_block taken)
+{
+    return map_get(&exam->process->examiner->overwriting_stacks, taken.block->stack + 1ULL);
+}
+
+/* Whether BPF would have sent the origin's link, had that been bad when this block's address was handed out
+ * again. */
+static bool was_link_checked_after(const struct heap_exam *exam, struct origin origin,
+                                   const struct lifetime *lower)
+{
+    return exam->copies && exam->space->heap.is_complete && lower->block.size < HW_NOTE_SIZE &&
+           !word_is_plain_link(origin.link, origin.address);
+}
+
+static bool ends_at_origin(const struct lifetime *past, struct origin origin)
+{
+    return past->address + past->block.size == origin.address;
+}
+
 /* Whether an overflow into the origin could have left no trace by the moment at which its bytes were `seen`.
  * That needs a block without spare bytes just below, which another has replaced and filled anew. */
 static bool may_be_erased_overflow(const struct heap_exam *exam, struct origin origin, uint32_t seen)
@@ -106,11 +126,17 @@ static bool may_be_erased_overflow(const struct heap_exam *exam, struct origin o
     const struct allocator_kind *kind = heap_exam_kind_of(exam, lower.block);
     if (!kind || kind->traits.header_size || !origin.freed)
         return false;
-    bool is_replaced = past_block_at(exam, lower.address, seen).end != lower.end;
-    for (const struct lifetime *past = is_replaced ? lower.end : lower.previous;
+    if (lower.end && ends_at_origin(lower.end, origin)) {
+        /* The bytes may have been seen at the end of the very calloc that has wiped the lower block. */
+        struct past_block next = past_block_at(exam, lower.address, seen + (seen != moment_now(exam)));
+        bool is_wiped = next.block && next.end != lower.end && was_overwritten_by_call(exam, next);
+        if (is_wiped || past_block_at(exam, lower.address, seen).end != lower.end)
+            return true;
+    }
+    for (const struct lifetime *past = lower.previous;
          past && counter_is_after(past->number, origin.freed->number);
          past = heap_find_lifetime(exam->history, past->block.lifetime))
-        if (past->address + past->block.size == origin.address)
+        if (ends_at_origin(past, origin) && !was_link_checked_after(exam, origin, past))
             return true;
     return false;
 }
@@ -124,7 +150,7 @@ static bool settle_cause(struct heap_exam *exam, struct origin origin, uint32_t 
 }
 
 /* Decides between a write to the origin after its free and an overflow into it. */
-static bool blame_origin(struct heap_exam *exam, struct origin origin, uint64_t link)
+static bool blame_origin(struct heap_exam *exam, struct origin origin)
 {
     struct past_block lower = find_lower_at_the_time(exam, origin);
     bool is_surely_new = !origin.freed && exam->space->heap.is_complete;
@@ -135,7 +161,7 @@ static bool blame_origin(struct heap_exam *exam, struct origin origin, uint64_t 
     struct block lower_freed = lower.end ? as_freed(lower.end) : (struct block){0};
     struct located_block lower_then = {lower.address, lower.end ? &lower_freed : lower.block};
     struct hw_chunk chunks[RESTORED_CHUNKS];
-    struct target restored = restore_link(exam, origin.address, link, chunks);
+    struct target restored = restore_link(exam, origin.address, origin.link, chunks);
     struct heap_exam then = *exam;
     then.memory = &restored;
     blame_free_memory_above(&then, lower_then, origin.address,
@@ -153,15 +179,14 @@ static bool blame_origin(struct heap_exam *exam, struct origin origin, uint64_t 
 
 /* Telling the origin from a block that has inherited its link. */
 
-static bool was_taken_unchecked(const struct heap_exam *exam, struct past_block taken)
+static bool was_taken_unchecked(const struct heap_exam *exam, struct past_block taken, uint64_t link)
 {
-    return !taken.previous ||
-           map_get(&exam->process->examiner->overwriting_stacks, taken.block->stack + 1ULL);
+    return !taken.previous || was_overwritten_by_call(exam, taken) || word_is_plain_link(link, taken.address);
 }
 
-static struct origin origin_before(struct past_block taken, uint32_t moment)
+static struct origin origin_before(struct past_block taken, uint32_t moment, uint64_t link)
 {
-    return (struct origin){.address = taken.address, .freed = taken.previous, .until = moment};
+    return (struct origin){.address = taken.address, .freed = taken.previous, .until = moment, .link = link};
 }
 
 /* Whether the thread freed another block of the same class between the moment and this free. */
@@ -171,7 +196,8 @@ static bool has_free_between(const struct heap_exam *exam, uint32_t moment, cons
     for (; past && counter_is_after(past->allocations_before_free, moment);
          past = heap_exam_older_lifetime(exam, past))
         if (past->free_tid == freed->free_tid &&
-            compare_size_classes(past->block.size, freed->block.size) == CLASS_MATCHES)
+            compare_size_classes(heap_exam_kind_of(exam, &freed->block), past->block.size,
+                                 freed->block.size) == CLASS_MATCHES)
             return true;
     return false;
 }
@@ -179,14 +205,54 @@ static bool has_free_between(const struct heap_exam *exam, uint32_t moment, cons
 /* The block that the thread had taken unchecked just before it freed this one, so that this one has got its
  * link. There may be none. `moment` is set to that of its allocation. */
 static struct past_block find_giver_of_link(const struct heap_exam *exam, const struct lifetime *heir,
-                                            uint32_t *moment)
+                                            uint64_t link, uint32_t *moment)
 {
     struct class_user user = {heap_exam_kind_of(exam, &heir->block), heir->free_tid, heir->block.size};
     *moment = heir->allocations_before_free;
     struct past_block taken = past_block_last_taken(exam, user, moment);
-    if (!taken.block || !was_taken_unchecked(exam, taken) || has_free_between(exam, *moment, heir))
+    if (!taken.block || !was_taken_unchecked(exam, taken, link) || has_free_between(exam, *moment, heir))
         return (struct past_block){0};
     return taken;
+}
+
+bool link_origin_may_be_inherited(const struct heap_exam *exam, const struct lifetime *holder)
+{
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, &holder->block);
+    if (!kind || !kind->traits.has_boundary_tags)
+        return false;
+    uint32_t moment = holder->allocations_before_free;
+    struct past_block giver =
+        past_block_last_taken(exam, (struct class_user){kind, holder->free_tid, holder->block.size}, &moment);
+    if (!giver.block || !giver.previous || !was_overwritten_by_call(exam, giver) ||
+        has_free_between(exam, moment, holder))
+        return false;
+    const struct block *freed = &giver.previous->block;
+    return freed->stack != holder->block.stack &&
+           compare_size_classes(kind, freed->size, holder->block.size) == CLASS_MATCHES;
+}
+
+/* Whether the block starts inside another of its class. The allocator has then followed a bad link to it. */
+static bool is_misplaced(const struct heap_exam *exam, struct past_block taken)
+{
+    struct located_block below = ledger_find_before(exam->ledger, taken.address, /*only_live=*/false);
+    return below.block && below.address + below.block->size > taken.address &&
+           compare_size_classes(heap_exam_kind_of(exam, taken.block), below.block->size, taken.block->size) ==
+               CLASS_MATCHES;
+}
+
+/* Blocks side by side that have each inherited the link look like an array that has overflowed. */
+static bool is_trail_of_heirs(const struct heap_exam *exam, uint64_t link)
+{
+    return target_word(exam->memory, exam->damage.block) == link &&
+           target_word(exam->memory, exam->damage.address - HW_WORD) != link;
+}
+
+/* Whether the blamed block is only one word long, which it may have got as a link. */
+static bool may_be_heir_itself(const struct heap_exam *exam, uint64_t link)
+{
+    const struct damage *damage = &exam->damage;
+    return damage->block + HW_WORD == damage->address && ledger_find(exam->ledger, damage->block)->is_freed &&
+           target_word(exam->memory, damage->block) == link;
 }
 
 /* The damage has been put down to the first known holder. That has inherited the link if the thread had just
@@ -197,6 +263,8 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
 {
     const struct allocator_kind *kind = heap_exam_kind_of(exam, &holder->block);
     bool may_inherit = kind && !kind->traits.has_boundary_tags && !kind->traits.frees_to_other_list;
+    if (!exam->damage.has_trail && link_origin_may_be_inherited(exam, holder))
+        return forget_damage(exam, ORIGIN_UNDECIDED);
     if (!may_inherit)
         return ORIGIN_BLAMED;
 
@@ -204,11 +272,14 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
     const struct lifetime *heir = holder;
     for (int i = 0; heir && i < MOST_HOLDERS_TRIED; i++) {
         uint32_t moment;
-        struct past_block giver = find_giver_of_link(exam, heir, &moment);
+        struct past_block giver = find_giver_of_link(exam, heir, link, &moment);
         if (!giver.block)
             break;
-        if (blame_origin(exam, origin_before(giver, moment), link) && exam->damage.has_trail)
-            return ORIGIN_BLAMED;
+        if (is_misplaced(exam, giver))
+            return forget_damage(exam, ORIGIN_UNDECIDED);
+        bool has_trail = blame_origin(exam, origin_before(giver, moment, link)) && exam->damage.has_trail;
+        if (has_trail && !is_trail_of_heirs(exam, link))
+            return may_be_heir_itself(exam, link) ? forget_damage(exam, ORIGIN_UNDECIDED) : ORIGIN_BLAMED;
         /* Only an overflow can have hit memory that no block has had, and there is no trace of one. */
         bool is_rival = giver.previous && giver.previous->block.stack != holder->block.stack;
         if (is_rival && !of_holder.has_trail)
@@ -261,7 +332,8 @@ static enum origin_search blame_odd_link(struct heap_exam *exam, const struct od
         damage->block = holder->overflowed;
         damage->has_trail = holder->has_trail;
     }
-    if (!settle_cause(exam, (struct origin){holder->block, freed, holder->moment}, holder->moment))
+    if (!settle_cause(exam, (struct origin){holder->block, freed, holder->moment, holder->stored},
+                      holder->moment))
         return forget_damage(exam, ORIGIN_UNDECIDED);
     bool is_other_known = damage->other_block && ledger_find(exam->ledger, damage->other_block);
     if (!is_other_known || !can_name_other_block(exam, holder->lifetime, holder->moment))
@@ -302,16 +374,17 @@ bool link_origin_blame_followed_link(struct heap_exam *exam)
 }
 
 /* A link with only its low bytes overwritten still leads into the heap. The allocator follows it, and crashes
- * later on whatever it finds there. This is the first holder of such a link, if the process has had no other
- * odd one. */
-static const struct odd_link *find_only_odd_link(const struct heap_exam *exam,
-                                                 const struct allocator_kind *kind)
+ * later on whatever it finds there. This is the process's first odd link, if it has had no other, or if the
+ * allocator has handed out a block where this one leads. */
+static const struct odd_link *find_link_into_heap(const struct heap_exam *exam,
+                                                  const struct allocator_kind *kind)
 {
     const struct odd_links *odd = exam->odd_links;
     if (!odd || !odd->count || odd->count > ODD_LINKS_KEPT)
         return NULL;
     const struct odd_link *first = &odd->latest[0];
-    for (size_t i = 1; i < odd->count; i++)
+    bool was_followed = ledger_find(exam->ledger, first->stored);
+    for (size_t i = 1; !was_followed && i < odd->count; i++)
         if (odd->latest[i].stored != first->stored)
             return NULL;
     const struct block *block = ledger_find(exam->ledger, first->block);
@@ -353,17 +426,17 @@ static bool is_freed_elsewhere(const struct lifetime *past)
 /* A block that comes back through a list that threads share has its link rewritten on the way. So it can
  * pass a bad link on without ever being seen to hold it. This looks for a block that may have done that: one
  * from another place in the program that was freed earlier. */
-static bool has_rival_on_shared_list(const struct heap_exam *exam, const struct lifetime *holder)
+static bool has_rival_on_shared_list(const struct heap_exam *exam, const struct lifetime *holder,
+                                     bool only_from_elsewhere)
 {
-    /* A block that its own thread has freed mostly stays in that thread's cache. */
-    bool is_holder_from_elsewhere = is_freed_elsewhere(holder);
     for (const struct lifetime *past = heap_exam_older_lifetime(exam, holder); past;
          past = heap_exam_older_lifetime(exam, past)) {
-        if (is_holder_from_elsewhere && !is_freed_elsewhere(past))
+        if (only_from_elsewhere && !is_freed_elsewhere(past))
             continue;
         bool is_near = past->address + SHARED_LIST_REACH - holder->address < 2 * SHARED_LIST_REACH;
         if (is_near && past->address != holder->address && past->block.stack != holder->block.stack &&
-            compare_size_classes(past->block.size, holder->block.size) != CLASS_DIFFERS)
+            compare_size_classes(heap_exam_kind_of(exam, &holder->block), past->block.size,
+                                 holder->block.size) != CLASS_DIFFERS)
             return true;
     }
     return false;
@@ -371,41 +444,62 @@ static bool has_rival_on_shared_list(const struct heap_exam *exam, const struct 
 
 static struct origin origin_after(const struct heap_exam *exam, const struct lifetime *freed)
 {
-    return (struct origin){.address = freed->address, .freed = freed, .until = moment_now(exam)};
+    return (struct origin){
+        .address = freed->address, .freed = freed, .until = moment_now(exam), .link = exam->bad_pointer};
 }
 
 static enum origin_search blame_free_holder(struct heap_exam *exam, const struct lifetime *holder)
 {
-    if (!blame_origin(exam, origin_after(exam, holder), exam->bad_pointer))
+    if (!blame_origin(exam, origin_after(exam, holder)))
         return ORIGIN_UNDECIDED;
     /* A free works on the thread's own lists, but an allocation may have been walking a shared one. */
     bool may_inherit = !heap_exam_kind_of(exam, &holder->block)->traits.frees_to_other_list;
     bool may_be_on_shared_list = may_inherit && !exam->focus && !exam->damage.has_trail;
-    if (may_be_on_shared_list && has_rival_on_shared_list(exam, holder))
+    /* A block that its own thread has freed mostly stays in that thread's cache. */
+    if (may_be_on_shared_list && has_rival_on_shared_list(exam, holder, is_freed_elsewhere(holder)))
         return forget_damage(exam, ORIGIN_UNDECIDED);
     return rule_out_inheritance(exam, holder, exam->bad_pointer);
 }
 
 /* Origins that were never seen with the link. */
 
+static bool is_still_free(const struct heap_exam *exam, const struct lifetime *freed)
+{
+    const struct block *latest = ledger_find(exam->ledger, freed->address);
+    return latest && latest->is_freed && latest->lifetime == freed->number;
+}
+
+/* Whether the thread has freed a block of the class since the moment. If that does not hold the link now,
+ * tcmalloc has trimmed the list, which rewrites links. The origin may be any of the blocks that have gone. */
+static bool has_freed_since(const struct heap_exam *exam, struct class_user user, uint32_t moment)
+{
+    const struct lifetime *past = heap_exam_older_lifetime(exam, NULL);
+    for (; past && counter_is_after(past->allocations_before_free, moment);
+         past = heap_exam_older_lifetime(exam, past))
+        if (past->free_tid == user.tid && past->address != exam->focus &&
+            compare_size_classes(user.kind, past->block.size, user.size) != CLASS_DIFFERS)
+            return true;
+    return false;
+}
+
 /* If the bad link is the head of a list, the origin is the last block that was taken from that. */
 static bool blame_last_taken(struct heap_exam *exam, const struct allocator_kind *kind)
 {
     /* A probe in the middle of malloc may have reported the bad link itself as the call's result. */
     const struct block *of_call = ledger_find(exam->ledger, exam->focus ? exam->focus : exam->bad_pointer);
-    if (!of_call)
+    struct class_user user = {kind, exam->tid, of_call ? of_call->size : exam->wanted_size};
+    if (!user.size)
         return false;
-    uint64_t size = of_call->size;
     uint32_t moment = moment_now(exam);
-    struct past_block taken =
-        past_block_last_taken(exam, (struct class_user){kind, exam->tid, size}, &moment);
-    if (!size || !taken.block)
+    struct past_block taken = past_block_last_taken(exam, user, &moment);
+    if (!taken.block || vouching_find_doubt(exam, taken.block->allocator))
         return false;
-    bool would_have_been_seen =
-        !was_taken_unchecked(exam, taken) && !word_is_link(exam->bad_pointer, HW_WORD);
-    if (would_have_been_seen || vouching_find_doubt(exam, taken.block->allocator))
+    bool may_be_trimmed = !kind->traits.frees_to_other_list && has_freed_since(exam, user, moment);
+    if (may_be_trimmed || !was_taken_unchecked(exam, taken, exam->bad_pointer))
         return false;
-    return blame_origin(exam, origin_before(taken, moment), exam->bad_pointer);
+    if (!blame_origin(exam, origin_before(taken, moment, exam->bad_pointer)))
+        return false;
+    return !taken.previous || rule_out_inheritance(exam, taken.previous, exam->bad_pointer) == ORIGIN_BLAMED;
 }
 
 /* The only block of this thread's that another has ever freed, or NULL. */
@@ -435,18 +529,31 @@ static bool blame_block_from_other_thread(struct heap_exam *exam, const struct a
     if (!kind->traits.frees_to_other_list || exam->focus)
         return false;
     const struct lifetime *freed = find_only_free_elsewhere(exam, kind);
-    if (!freed ||
-        !past_block_is_latest(exam, (struct past_block){freed->address, &freed->block, freed, NULL}))
+    if (!freed || !is_still_free(exam, freed))
         return false;
     return !vouching_find_doubt(exam, freed->block.allocator) &&
-           blame_origin(exam, origin_after(exam, freed), exam->bad_pointer);
+           blame_origin(exam, origin_after(exam, freed));
+}
+
+/* A thread that frees a block and then ends makes no next call, at which BPF would see a bad link. That block
+ * goes to a shared list, and can pass its link on to one that BPF does see. */
+static enum origin_search blame_seen_holder(struct heap_exam *exam, const struct odd_link *seen)
+{
+    enum origin_search result = blame_odd_link(exam, seen);
+    const struct lifetime *holder = heap_find_lifetime(exam->history, seen->lifetime);
+    bool is_in_shared_list = !exam->focus && !exam->bad_pointer_source;
+    if (result != ORIGIN_BLAMED || !holder || !is_in_shared_list || exam->damage.has_trail)
+        return result;
+    bool may_inherit = !heap_exam_kind_of(exam, &holder->block)->traits.frees_to_other_list;
+    return may_inherit && has_rival_on_shared_list(exam, holder, true) ? forget_damage(exam, ORIGIN_UNDECIDED)
+                                                                       : result;
 }
 
 static enum origin_search search_for_bad_pointer(struct heap_exam *exam, const struct allocator_kind *kind)
 {
     const struct odd_link *seen = find_first_odd_link(exam, exam->bad_pointer);
     if (seen)
-        return blame_odd_link(exam, seen);
+        return blame_seen_holder(exam, seen);
     struct holder_search search = {.exam = exam, .kind = kind};
     ledger_visit_in_order(exam->ledger, keep_first_holder, &search);
     if (search.first)
@@ -463,7 +570,7 @@ static enum origin_search search_for_bad_pointer(struct heap_exam *exam, const s
 enum origin_search link_origin_search(struct heap_exam *exam, const struct allocator_kind *kind)
 {
     assert(exam->is_in_allocator && kind->traits.link_size);
-    const struct odd_link *followed = find_only_odd_link(exam, kind);
+    const struct odd_link *followed = find_link_into_heap(exam, kind);
     if (followed)
         return blame_odd_link(exam, followed);
     return exam->bad_pointer ? search_for_bad_pointer(exam, kind) : ORIGIN_NOT_FOUND;

@@ -8,16 +8,28 @@
  *     head -> bad             A is handed out, and its new owner overwrites it
  *     head -> B -> bad        B is freed
  *
- * A "holder" is a block that is known to have had the link. BPF sees a block's link as malloc hands it out,
- * and those that look odd are kept in the examination's `odd_links`. It does not see the link of a block
- * that is taken "unchecked": by calloc or realloc, which have overwritten it by then, or for the first time,
- * so that there is no copy to compare. The order of the calls has to stand in for that.
+ * A "holder" is a block that is known to have had the link. BPF sees a block's link as malloc hands it out.
+ * With size classes it also does at the thread's next call after the free, and as the block just below is
+ * handed out. Links that look odd are kept in the examination's `odd_links`. A block is taken "unchecked" by
+ * calloc or realloc, which have overwritten the link by then, or for the first time, so that there is no copy
+ * to compare, or with a bad link that does not look odd. The order of the calls has to stand in for that.
  *
  * Each function returns whether it has filled in the examination's damage. Where two different freed blocks
  * may be the origin, none is named. */
 #pragma once
 
 #include "examine/heap/heap_exam_state.h"
+
+/* Whether the links of this allocator's free blocks count while the blocks stay free. */
+static inline bool link_origin_checks_free_blocks(const struct allocator_kind *kind)
+{
+    return kind->traits.link_size && !kind->traits.header_size;
+}
+
+/* For an allocator with boundary tags: whether calloc or realloc had taken a freed chunk of the same size
+ * just before this block's free. They take from the fast bins, and calloc also from the tcache since
+ * glibc 2.41. */
+bool link_origin_may_be_inherited(const struct heap_exam *exam, const struct lifetime *holder);
 
 /* Goes by the odd links alone. `link` is where the link leads. */
 bool link_origin_blame_odd_link(struct heap_exam *exam, uint64_t link);

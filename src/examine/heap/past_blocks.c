@@ -82,8 +82,11 @@ static uint64_t finest_class(uint64_t size)
     return (size + step - 1) / step * step;
 }
 
-enum class_match compare_size_classes(uint64_t size, uint64_t other_size)
+enum class_match compare_size_classes(const struct allocator_kind *kind, uint64_t size, uint64_t other_size)
 {
+    if (kind->traits.has_boundary_tags)
+        return allocator_block_stride(kind, size) == allocator_block_stride(kind, other_size) ? CLASS_MATCHES
+                                                                                              : CLASS_DIFFERS;
     uint64_t smaller = finest_class(MIN(size, other_size));
     uint64_t larger = finest_class(MAX(size, other_size));
     if (smaller == larger)
@@ -103,8 +106,9 @@ struct address_search {
 static bool collect_address(void *context, uint64_t address, const struct block *block)
 {
     struct address_search *search = context;
-    bool is_candidate = heap_exam_kind_of(search->exam, block) == search->user.kind &&
-                        compare_size_classes(block->size, search->user.size) != CLASS_DIFFERS;
+    bool is_candidate =
+        heap_exam_kind_of(search->exam, block) == search->user.kind &&
+        compare_size_classes(search->user.kind, block->size, search->user.size) != CLASS_DIFFERS;
     if (is_candidate && address != search->exam->bad_pointer) {
         uint32_t key = past_allocation_key(address, &(struct block){.tid = search->user.tid});
         map_put(&search->by_key, key + 1ULL)->value = address;
@@ -123,7 +127,7 @@ static struct past_block search_allocations(const struct address_search *search,
         struct past_block past = find_block_from(exam, address, at);
         if (!past.block || !is_allocation_of(allocation, past))
             break;
-        enum class_match match = compare_size_classes(past.block->size, search->user.size);
+        enum class_match match = compare_size_classes(search->user.kind, past.block->size, search->user.size);
         if (match == CLASS_MAY_MATCH)
             break;
         if (match == CLASS_MATCHES) {

@@ -33,7 +33,7 @@ enum class_match {
     CLASS_MATCHES,
 };
 
-enum class_match compare_size_classes(uint64_t size, uint64_t other_size);
+enum class_match compare_size_classes(const struct allocator_kind *kind, uint64_t size, uint64_t other_size);
 
 /* One thread's use of the size class that serves `size`. */
 struct class_user {

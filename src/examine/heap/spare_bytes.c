@@ -268,13 +268,13 @@ static uint64_t find_upper_neighbour(const struct heap_exam *exam, uint64_t chan
     return 0;
 }
 
-/* Only with boundary tags does each free check the header behind its block. Elsewhere that header may be
- * damaged too, and the write may then have come from either side. */
+/* The header behind the block may be damaged too, and the write may then have come from either side. Even
+ * where BPF looks at that header, it lets any possible size pass. */
 static void blame_header_if_damaged(struct heap_exam *exam, const struct spare_change *change)
 {
     const struct allocator_kind *kind = change->kind;
     uint64_t address = find_upper_neighbour(exam, exam->damage.address);
-    if (!address || kind->traits.has_boundary_tags)
+    if (!address)
         return;
     struct located_block upper = {address, ledger_find(exam->ledger, address)};
     uint64_t header = address - kind->traits.header_size;

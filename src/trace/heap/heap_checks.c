@@ -2,6 +2,7 @@
 
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
+#include "examine/heap/link_origin.h"
 #include "examine/heap/past_blocks.h"
 #include "examine/heap/vouching.h"
 #include "examine/stacks/unwind.h"
@@ -118,6 +119,10 @@ static void remember_odd_link(struct examined_process *process, const struct hea
     if (!process->odd_links)
         process->odd_links = must_alloc(sizeof(*process->odd_links));
     struct odd_links *links = process->odd_links;
+    /* A link is sent again from each block that inherits it, and must not push its first holder out. */
+    for (size_t i = 0; i < MIN(links->count, ODD_LINKS_KEPT); i++)
+        if (links->latest[i].stored == change->now[0])
+            return;
     links->latest[links->count % ODD_LINKS_KEPT] = (struct odd_link){
         .block = change->address,
         .stored = change->now[0],
@@ -150,7 +155,13 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
     };
     if (!change.kind || !block->is_freed)
         return;
+    bool is_still_free = record->flags & HW_STILL_FREE;
+    if (is_still_free && !link_origin_checks_free_blocks(change.kind))
+        return;
     struct change_verdict verdict = freed_bytes_judge(&exam, &change, &tracer->examiner.lifetimes_searched);
+    /* Another thread may be inside a call that takes the block, so this is never proof. */
+    if (is_still_free)
+        verdict = (struct change_verdict){.address = verdict.address, .is_unconfirmed = true};
     if (verdict.unproven_address)
         kept_changes_add(&tracee->examined, &change, verdict.unproven_address);
     if (!verdict.address)
