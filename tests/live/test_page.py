@@ -132,7 +132,7 @@ def test_the_worker_that_grew_is_named_and_can_be_picked(crew):
     assert title.startswith(f"python3 {facts['grower']} ") and row["Grown"] == "41.0 MiB" and size_in(second["Grown"]) < MIB
 
     line, picker = crew.one(f".chart .process[data-pid='{facts['grower']}']"), crew.all("#processes tbody button")[0]
-    assert line.rect["height"] > 20 and facts["grower"] in crew.texts(".chart .pid")
+    assert line.rect["height"] > 20 and len(set(crew.texts(".chart .pid"))) > 2
     assert crew.run("return getComputedStyle(arguments[0]).stroke === getComputedStyle(arguments[1], '::before').backgroundColor",
                     line, picker)
     picker.click()
@@ -271,6 +271,12 @@ def test_a_native_stack_that_is_cut_short_says_so(page):
     shown = page(recorded.recursion())
     assert shown.row_of(r"^\(callers unknown\): 2.0 MiB") == 1 and shown.row_of(r"^main .*: 1.0 MiB")
     assert shown.row_of(r"^\(frames left out\): 1.0 MiB") and line_ending(shown, " descend")[PEAK] == "3.0 MiB"
+
+
+def test_a_mapping_that_was_never_written_does_not_head_the_profile(page):
+    shown = page(recorded.recursion())
+    assert first_line(shown).endswith(" descend") and shown.texts("span.legend")[0] == "live, at most 3.0 MiB"
+    assert "peak 3.0 MiB live" in shown.text
 
 
 def test_a_frame_is_found_as_it_is_displayed(phases):
