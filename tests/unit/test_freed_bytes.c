@@ -3,7 +3,10 @@
 #include "allocators/glibc.h"
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/heap_exam.h"
+#include "examine/heap/link_origin.h"
+#include "examine/heap/past_blocks.h"
 #include "support.h"
+#include "target/copied.h"
 
 #define BLOCK 0x55d0c0de12a0ULL
 #define NEXT_FREE_BLOCK 0x55d0c0de1f00ULL
@@ -17,6 +20,7 @@ struct scene {
     struct bench bench;
     uint32_t allocator;
     uint64_t size;
+    struct examiner examiner;
     struct examined_process process;
     uint64_t copy[HW_COPIED_WORDS];
     uint64_t header_and_now[1 + HW_COPIED_WORDS];
@@ -58,6 +62,7 @@ static struct scene *scene_with_live_block(const char *allocator, uint64_t size)
     struct scene *scene = must_alloc(sizeof(*scene));
     scene->bench = bench_open(true);
     scene->allocator = catalog_add_allocator(scene->bench.catalog, allocator, 0);
+    scene->process.examiner = &scene->examiner;
     /* There is no process to ask. */
     vec_push(&scene->process.answers, (struct allocator_answer){.allocator = scene->allocator});
     scene->size = size;
@@ -544,6 +549,39 @@ TEST(rule_reused_page_needs_a_page_in_which_nothing_has_stayed_live)
     scene->now[4] = STRAY;
     space_of(scene)->has_had_threads = true;
     assert_explained_by(scene, "reused-page");
+    scene_free(scene);
+}
+
+/* Whether the block is named, after it has been seen with a bad link that the allocator has then crashed on.
+ */
+static bool is_named_for_link(struct scene *scene, bool has_time)
+{
+    struct heap_knowledge known = {.model = scene->bench.analysis->model, .space = space_of(scene)};
+    struct hw_chunk zeros = {.address = BLOCK / HW_CHUNK * HW_CHUNK};
+    struct target memory = copied_target(&zeros, 1, NULL);
+    struct heap_exam exam = heap_exam_begin(&scene->process, &known, &memory, 0);
+    struct odd_links odd = {.count = 1};
+    odd.latest[0] = (struct odd_link){.block = BLOCK,
+                                      .stored = STRAY,
+                                      .lifetime = ledger_find(exam.ledger, BLOCK)->lifetime,
+                                      .moment = moment_now(&exam)};
+    exam.odd_links = &odd;
+    if (!has_time)
+        exam.deadline = 0;
+    bool is_named = link_origin_blame_odd_link(&exam, STRAY);
+    target_close(&memory);
+    return is_named;
+}
+
+TEST(no_block_is_named_for_a_link_if_time_or_events_are_missing)
+{
+    struct scene *scene = scene_with_live_block("tcmalloc", 64);
+    allocate(scene, NEXT_FREE_BLOCK, 64);
+    release(scene, BLOCK);
+    assert_true(is_named_for_link(scene, true));
+    assert_false(is_named_for_link(scene, false));
+    space_of(scene)->heap.is_complete = false;
+    assert_false(is_named_for_link(scene, true));
     scene_free(scene);
 }
 

@@ -119,7 +119,8 @@ bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct al
     ledger_visit_in_order(exam->ledger, count_overflow, &search);
 
     /* To blame the wrong block is worse than to blame none, so there must be exactly one. */
-    if (search.overflows != 1 || may_have_replaced_culprit(exam, search.overflowed))
+    bool has_seen_all_blocks = heap_exam_has_time(exam);
+    if (search.overflows != 1 || !has_seen_all_blocks || may_have_replaced_culprit(exam, search.overflowed))
         return false;
     exam->damage = (struct damage){
         .address = search.overflowed.address + search.overflowed.block->size,

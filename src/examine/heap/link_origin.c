@@ -223,9 +223,12 @@ bool link_origin_may_be_inherited(const struct heap_exam *exam, const struct lif
     uint32_t moment = holder->allocations_before_free;
     struct past_block giver =
         past_block_last_taken(exam, (struct class_user){kind, holder->free_tid, holder->block.size}, &moment);
-    if (!giver.block || !giver.previous || !was_overwritten_by_call(exam, giver) ||
-        has_free_between(exam, moment, holder))
+    if (!giver.block)
+        return !heap_exam_has_time(exam);
+    if (!was_overwritten_by_call(exam, giver) || has_free_between(exam, moment, holder))
         return false;
+    if (!giver.previous)
+        return !exam->space->heap.is_complete;
     const struct block *freed = &giver.previous->block;
     return freed->stack != holder->block.stack &&
            compare_size_classes(kind, freed->size, holder->block.size) == CLASS_MATCHES;
@@ -280,12 +283,17 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
         bool has_trail = blame_origin(exam, origin_before(giver, moment, link)) && exam->damage.has_trail;
         if (has_trail && !is_trail_of_heirs(exam, link))
             return may_be_heir_itself(exam, link) ? forget_damage(exam, ORIGIN_UNDECIDED) : ORIGIN_BLAMED;
-        /* Only an overflow can have hit memory that no block has had, and there is no trace of one. */
-        bool is_rival = giver.previous && giver.previous->block.stack != holder->block.stack;
+        /* Only an overflow can have hit memory that no block has had, and there is no trace of one. But after
+         * an attach or lost events, a block may have been there that is not on record. */
+        bool is_rival = giver.previous ? giver.previous->block.stack != holder->block.stack
+                                       : !exam->space->heap.is_complete;
         if (is_rival && !of_holder.has_trail)
             return forget_damage(exam, ORIGIN_UNDECIDED);
         heir = giver.previous;
     }
+    /* A search that has run out of time has found no giver, but there may be one. */
+    if (!heap_exam_has_time(exam) && !of_holder.has_trail)
+        return forget_damage(exam, ORIGIN_UNDECIDED);
     exam->damage = of_holder;
     return ORIGIN_BLAMED;
 }
