@@ -1,4 +1,4 @@
-"""An emulated Debian machine with systemd and podman, and no network."""
+"""An emulated Debian machine with systemd and podman, and no network but at most one port of the host's loopback."""
 
 import base64
 import re
@@ -13,6 +13,8 @@ from harness import ROOT
 HERE = Path(__file__).parent
 KERNEL = ROOT / "build/deps/linux-stock"
 PATIENCE = 600
+# Where the guest finds that port.
+HOST_ADDRESS = "10.0.2.100"
 UNIT = "[Service]\nExecStart=/work/commands.sh\n"
 
 
@@ -29,7 +31,7 @@ def make_initramfs(directory, files):
         (root / name).mkdir(parents=True)
     shutil.copy("/bin/busybox", root / "bin")
     shutil.copy(HERE / "boot.sh", root / "init")
-    for file in [HERE / "commands.sh", *files]:
+    for file in [HERE / "commands.sh", "/bin/busybox", *files]:
         shutil.copy(file, root / "files/work")
     (root / "files/etc/hostname").write_text("node-7\n")
     (root / "files/etc/systemd/system/commands.service").write_text(UNIT)
@@ -37,7 +39,7 @@ def make_initramfs(directory, files):
     version, = (path.name for path in KERNEL.glob("lib/modules/*"))
     subprocess.run(["depmod", "-b", KERNEL, version], check=True)
     needed = subprocess.check_output(["modprobe", "-d", KERNEL, "-S", version, "--show-depends", "-a", "virtio_pci", "virtio_blk", "crc32c_generic",
-                                      "ext4", "overlay", "unix_diag", "tcp_diag"], text=True)
+                                      "ext4", "overlay", "unix_diag", "tcp_diag", "virtio_net", "veth"], text=True)
     for number, module in enumerate(dict.fromkeys(re.findall(r"insmod (\S+)", needed))):
         shutil.copy(module, root / f"modules/{number:02}-{Path(module).name}")
     subprocess.run("find . | cpio -o -H newc --quiet >../initramfs.cpio", shell=True, check=True, cwd=root)
@@ -45,21 +47,28 @@ def make_initramfs(directory, files):
 
 
 class Guest:
-    def __init__(self, directory, files):
+    def __init__(self, directory, files, host_port=None):
         subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", ROOT / "build/deps/guests/fleet", directory / "disk", "3G"], check=True)
         kernel, = KERNEL.glob("boot/vmlinuz-*")
         self.console = directory / "console"
         ours, theirs = socket.socketpair()
+        network = []
+        if host_port:
+            forward = f"tcp:{HOST_ADDRESS}:{host_port}-cmd:/bin/busybox nc 127.0.0.1 {host_port}"
+            network = ["-netdev", f"user,id=net,restrict=on,guestfwd={forward}", "-device", "virtio-net-pci,netdev=net,romfile="]
         # With a thread for each CPU, qemu can miss the kernel patching its own code.
         self.qemu = subprocess.Popen(
             ["qemu-system-x86_64", "-accel", "tcg,thread=single", "-cpu", "qemu64", "-smp", "2", "-m", "2048", "-nodefaults", "-display", "none",
-             "-no-reboot", "-kernel", kernel, "-initrd", make_initramfs(directory, files), "-append", "console=ttyS0 quiet panic=-1 mitigations=off",
+             "-no-reboot", "-kernel", kernel, "-initrd", make_initramfs(directory, files),
+             "-append", "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0",
              "-drive", f"file={directory}/disk,format=raw,if=virtio,cache=unsafe", "-serial", f"file:{self.console}",
-             "-chardev", f"socket,id=commands,fd={theirs.fileno()}", "-serial", "chardev:commands"], pass_fds=[theirs.fileno()])
+             "-chardev", f"socket,id=commands,fd={theirs.fileno()}", "-serial", "chardev:commands", *network], pass_fds=[theirs.fileno()])
         theirs.close()
         ours.settimeout(PATIENCE)
         self.line = ours.makefile("rwb")
         assert self.line.readline(), self.console.read_text()
+        if host_port:
+            self.run("/work/busybox ip address add 10.0.2.15/24 dev eth0 && /work/busybox ip link set eth0 up")
 
     def attempt(self, command):
         self.line.write(base64.b64encode(command.encode()) + b"\n")

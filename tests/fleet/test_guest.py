@@ -1,47 +1,24 @@
 """The package under real systemd, and the image under podman, each watching a whole emulated host."""
 
 import json
-import shutil
 import subprocess
-import tarfile
-from pathlib import Path
 
 import pytest
 import yaml
 
-from guest import Guest, copy_with_libraries
-from harness import ROOT, compile_program, passes_through
+from guest import Guest
+from harness import ROOT, passes_through
+from images import agents_image, make_jobs
 
 MIB = 1 << 20
-HEAP_BUGS = "-DALLOCATE=malloc -DRESIZE=realloc -DRELEASE=free"
 PODMAN = "podman run --network=none --cgroup-manager=systemd --log-driver=k8s-file"
-
-
-def build_image(directory):
-    """From this tree, on a base that comes from the same mirror as this machine's packages."""
-    buildah = ["buildah", "--root", directory / "storage", "--runroot", directory / "state", "--storage-driver", "vfs"]
-    base = subprocess.check_output([*buildah, "from", "scratch"], text=True).strip()
-    subprocess.run([*buildah, "add", "--quiet", base, ROOT / "build/deps/guests/base", "/"], check=True)
-    subprocess.run([*buildah, "commit", "--quiet", "--rm", base, "base"], check=True)
-    mounts = [f"--volume={path}:{path}:ro" for path in ("/etc/apt/apt.conf.d", "/usr/local/share/ca-certificates")]
-    subprocess.run([*buildah, "build", "--isolation=chroot", "--network=host", *mounts, "--build-arg", "BASE=localhost/base", "-f", "deploy/Containerfile",
-                    "-t", "heapwarden:local", "."], cwd=ROOT, check=True)
-    subprocess.run([*buildah, "push", "--quiet", "heapwarden:local", f"docker-archive:{directory}/image.tar:localhost/heapwarden:local"], check=True)
-    shutil.rmtree(directory / "storage")
-    return directory / "image.tar"
 
 
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
     directory = tmp_path_factory.mktemp("fleet")
-    programs = [compile_program(directory / "heap_bugs", "heap_bugs.c", HEAP_BUGS), compile_program(directory / "growing", "growing.c"),
-                compile_program(directory / "two_mutexes", "two_mutexes.c")]
-    for program in [*programs, Path("/bin/busybox")]:
-        copy_with_libraries(program, directory / "jobs", f"work/{program.name}")
-    with tarfile.open(directory / "jobs.tar", "w") as archive:
-        archive.add(directory / "jobs", ".")
     package = ROOT / subprocess.check_output(["make", "-s", "--no-print-directory", "deb"], cwd=ROOT, text=True).split()[-1]
-    guest = Guest(directory, [*programs, package, directory / "jobs.tar", build_image(directory), ROOT / "deploy/node.conf"])
+    guest = Guest(directory, [*make_jobs(directory), package, agents_image(tmp_path_factory), ROOT / "deploy/node.conf"])
     try:
         guest.run("podman import -q /work/jobs.tar jobs")
         yield guest
@@ -50,14 +27,14 @@ def guest(tmp_path_factory):
 
 
 class Agent:
-    """One that listens on the guest's loopback."""
+    """One that listens on the guest's loopback, or on a pod's address."""
 
-    def __init__(self, guest):
-        self.guest = guest
+    def __init__(self, guest, url="http://127.0.0.1:9464", curl_options=""):
+        self.guest, self.curl = guest, f"curl -s {curl_options} {url}"
         guest.wait_until(lambda: self.get("/healthz") == "ok\n", "the agent")
 
     def get(self, path):
-        return self.guest.attempt(f"curl -s http://127.0.0.1:9464{path}")[1]
+        return self.guest.attempt(self.curl + path)[1]
 
     def findings(self, **labels):
         records = map(json.loads, self.get("/findings").splitlines())
