@@ -67,8 +67,6 @@ class Guest:
         ours.settimeout(PATIENCE)
         self.line = ours.makefile("rwb")
         assert self.line.readline(), self.console.read_text()
-        if host_port:
-            self.run("/work/busybox ip address add 10.0.2.15/24 dev eth0 && /work/busybox ip link set eth0 up")
 
     def attempt(self, command):
         self.line.write(base64.b64encode(command.encode()) + b"\n")

@@ -120,6 +120,7 @@ def node(tmp_path, tmp_path_factory, kubectl):
              write_kubeconfig(tmp_path / "kubeconfig", HOST_ADDRESS, kubectl.port)]
     guest = Guest(tmp_path, files, kubectl.port)
     try:
+        guest.run("/work/busybox ip address add 10.0.2.15/24 dev eth0 && /work/busybox ip link set eth0 up")
         guest.run("mkdir /work/cni && mv /work/pods.conflist /work/cni")
         guest.run("systemd-run -u containerd -p Type=notify -p Delegate=yes -p TimeoutStartSec=10m -E PATH=/work:/usr/sbin:/usr/bin "
                   "/work/containerd --config /work/containerd.toml")
