@@ -128,12 +128,32 @@ static void add_crash(struct finding *finding, const struct event *crash)
         finding->stacks[STACK_WRITE].stack = crash->stack;
 }
 
+/* For DAMAGE_UNDECIDED. The suspect is not accused, but a second run still watches the damaged bytes by it.
+ */
+static void add_candidate(const struct analysis *analysis, const struct process *process,
+                          struct finding *finding, const struct suspect *candidate)
+{
+    struct damage_facts *facts = &finding->facts.damage;
+    facts->is_undecided = true;
+    facts->side_of_other_block = SIDE_INSIDE;
+    if (!cause_is_after_free(facts->cause))
+        facts->side_of_other_block = facts->cause == CAUSE_OVERFLOW ? SIDE_BEHIND : SIDE_BEFORE;
+    facts->other_size = candidate->block.size;
+    finding->allocator = candidate->block.allocator;
+    finding->stacks[STACK_OTHER_ALLOC].stack = candidate->block.stack;
+    if (facts->side_of_other_block == SIDE_INSIDE && candidate->block.is_freed)
+        finding->stacks[STACK_OTHER_FREE].stack = candidate->block.free_stack;
+    add_block_to_watch(analysis, process, finding, candidate);
+    finding->block_to_watch.offset = (int64_t)(facts->address - candidate->address);
+}
+
 static void report_damage(struct analysis *analysis, const struct process *process,
                           const struct event *damage, const struct event *crash)
 {
     struct suspect suspect = find_suspect(analysis, process, damage);
     uint32_t found_at = crash ? crash->stack : damage->stack;
-    bool is_after_free = cause_is_after_free(damage->damage.cause);
+    bool is_undecided = damage->flags & DAMAGE_UNDECIDED && suspect.is_known && !suspect.block.is_partial;
+    bool is_after_free = cause_is_after_free(damage->damage.cause) && !is_undecided;
     enum finding_kind kind = is_after_free ? FINDING_USE_AFTER_FREE : FINDING_HEAP_CORRUPTION;
     struct finding *finding =
         finding_begin_at(analysis, process, kind, choose_identifying_stack(&suspect, found_at));
@@ -156,6 +176,11 @@ static void report_damage(struct analysis *analysis, const struct process *proce
     finding->object_type = is_after_free ? process->object_type : 0;
     if (crash)
         add_crash(finding, crash);
+    if (is_undecided) {
+        add_candidate(analysis, process, finding, &suspect);
+        finding_publish(analysis, finding, FACTS_DAMAGE);
+        return;
+    }
     if (suspect.is_known)
         finding_set_access(analysis, finding, (struct located_block){suspect.address, &suspect.block},
                            facts->address);

@@ -156,6 +156,7 @@ enum {
     /* EVENT_DAMAGE */
     DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows, and the stack is where it was found */
     DAMAGE_CONTAINED = 1 << 1,     /* only spare bytes were hit, so the heap is still sound */
+    DAMAGE_UNDECIDED = 1 << 2,     /* the block is only one of several that would explain it */
     DAMAGE_EVIDENCE_SHIFT = 8,     /* four bits: see event_evidence() */
 
     /* EVENT_STRAY_WRITE */

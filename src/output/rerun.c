@@ -31,7 +31,9 @@ struct rerun rerun_of_finding(struct catalog *catalog, const struct finding *fin
 {
     if (!finding->has_block_to_watch)
         return (struct rerun){0};
-    const char *function = stack_culprit_function(catalog, finding->stacks[STACK_ALLOC].stack);
+    /* A finding that accuses no block watches the one that it gives as a possible cause. */
+    enum stack_role role = finding->has_size ? STACK_ALLOC : STACK_OTHER_ALLOC;
+    const char *function = stack_culprit_function(catalog, finding->stacks[role].stack);
     return (struct rerun){pattern_for_function(function), finding->block_to_watch};
 }
 

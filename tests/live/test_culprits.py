@@ -66,6 +66,13 @@ def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab, library, expec
     assert verdicts_on_bad_links(lab, library, list(expected)) == expected
 
 
+def test_no_block_of_one_word_is_accused_of_what_its_neighbours_could_have_done(lab):
+    command = [shared_program("bad_links.c", "-Wl,--no-as-needed -ltcmalloc_minimal"), "through_words"]
+    finding = lab.trace("run", command).only("heap-corruption")
+    assert not finding["alloc_stack"] and finding["other_alloc_stack"] and "too small to tell" in finding["message"]
+    assert passes_through(lab.trace("run", command, finding["rerun"]).findings[0]["stack"], "store", "through_words")
+
+
 def test_glibc_names_no_block_that_may_have_inherited_its_link(lab):
     verdicts = verdicts_on_bad_links(lab, "c", ["inherited_in_fast_bin"], env={"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
     assert verdicts == {"inherited_in_fast_bin": UNDECIDED}

@@ -43,4 +43,4 @@ def test_with_malloc_they_have_their_lines_and_garbage_is_no_leak(lab):
 @pytest.mark.parametrize("version", ["3.12"])
 def test_a_few_are_no_error_and_get_no_all_clear(lab, version):
     report = lab.trace("run", [from_conda(f"python{version}") / "bin/python", "-S", LOSING, 20], GATE, {"PYTHONMALLOC": "malloc"}, last_line=True)
-    assert not report.findings and any("references that nobody holds" in spot for spot in report.summary["blind_spots"])
+    assert not report.findings and any("too few of one sort" in spot for spot in report.summary["blind_spots"])

@@ -185,6 +185,32 @@ KEEP static void behind_link(void)
     allocate_until_crash();
 }
 
+KEEP static uint64_t *make_guilty_word(void)
+{
+    return malloc(sizeof(uint64_t));
+}
+
+/* The overflow of a block of one word passes through a live one, which is then filled anew, into a free one.
+ */
+KEEP static void through_words(void)
+{
+    uint64_t *words[64];
+    for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
+        words[i] = i % 3 ? malloc(sizeof(uint64_t)) : make_guilty_word();
+    for (size_t i = 0; i + 3 < sizeof(words) / sizeof(*words); i += 3) {
+        if (words[i + 1] != words[i] + 1 || words[i + 2] != words[i] + 2)
+            continue;
+        free(words[i + 2]);
+        free(malloc(SIZE));
+        free(malloc(SIZE));
+        store(words[i], 2, BAD_LINK);
+        store(words[i + 1], 0, 1);
+        break;
+    }
+    for (int i = 0; i < MOST_ALLOCATIONS; i++)
+        words[0] = malloc(sizeof(uint64_t));
+}
+
 #define SCENARIO(function) {#function, function}
 
 int main(int count, char **arguments)
@@ -196,7 +222,7 @@ int main(int count, char **arguments)
         SCENARIO(taken_by_calloc),       SCENARIO(inherited),         SCENARIO(late_and_taken_by_calloc),
         SCENARIO(late_and_inherited),    SCENARIO(beside_busy_block), SCENARIO(overflow_erased),
         SCENARIO(pair_of_numbers),       SCENARIO(into_new_memory),   SCENARIO(behind_link),
-        SCENARIO(inherited_in_fast_bin),
+        SCENARIO(inherited_in_fast_bin), SCENARIO(through_words),
     };
     for (size_t i = 0; count == 2 && i < sizeof(scenarios) / sizeof(*scenarios); i++) {
         if (!strcmp(arguments[1], scenarios[i].name)) {

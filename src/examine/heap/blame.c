@@ -564,3 +564,34 @@ void blame_start_of_overflow(struct heap_exam *exam)
         blame(exam, CAUSE_OVERFLOW, suspect, no_block);
     }
 }
+
+/* The size that the blamed block had at the time. */
+static uint64_t size_of_blamed(const struct heap_exam *exam, const struct block *latest)
+{
+    const struct lifetime *past = heap_find_lifetime(exam->history, exam->damage.lifetime);
+    return past ? past->block.size : latest->size;
+}
+
+/* Without headers, blocks of one word lie side by side like the items of an array. A stray write covers
+ * several, and a link then overwrites each that is freed, so nothing shows where the write began. */
+bool blame_is_undecided(const struct heap_exam *exam)
+{
+    const struct damage *damage = &exam->damage;
+    const struct block *block = damage->block ? ledger_find(exam->ledger, damage->block) : NULL;
+    if (!block || block->is_partial || !lacks_headers(exam, block) || damage->is_contained)
+        return false;
+    uint64_t size = size_of_blamed(exam, block);
+    switch (damage->evidence) {
+    case EVIDENCE_SPARE_BYTES:
+        return size <= HW_WORD;
+    case EVIDENCE_FREE_LIST:
+        return size <= HW_WORD && !(damage->cause == CAUSE_WRITE_AFTER_FREE && damage->follows_free);
+    case EVIDENCE_CHANGED_BY_REUSE:
+    case EVIDENCE_CHANGED_BY_END:
+        /* A write before the start of the next block reaches across all of this one. */
+        return size <= UNDERFLOW_REACH && damage->cause == CAUSE_WRITE_AFTER_FREE && damage->other_block &&
+               damage->address == damage->block;
+    default:
+        return false;
+    }
+}

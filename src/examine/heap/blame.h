@@ -37,3 +37,5 @@ struct located_block find_freed_block(const struct heap_exam *exam, uint64_t add
 bool lies_shortly_before(struct located_block lower, uint64_t address);
 /* The live block that ends shortly before the address, if there is one. */
 struct located_block find_lower_neighbour(const struct heap_exam *exam, uint64_t address);
+/* Whether the blamed block is so small that a write from any block nearby would have left the same bytes. */
+bool blame_is_undecided(const struct heap_exam *exam);

@@ -486,6 +486,8 @@ void heap_describe_damage(struct examined_process *process, const struct heap_ex
     }
     if (damage->is_contained)
         flags |= DAMAGE_CONTAINED;
+    if (blame_is_undecided(exam))
+        flags |= DAMAGE_UNDECIDED;
     struct event event = {
         .type = EVENT_DAMAGE,
         .pid = exam->memory->pid,

@@ -335,6 +335,7 @@ static enum origin_search blame_odd_link(struct heap_exam *exam, const struct od
                               .cause = CAUSE_WRITE_AFTER_FREE,
                               .evidence = EVIDENCE_FREE_LIST};
     const struct lifetime *freed = heap_find_lifetime(exam->history, holder->lifetime);
+    damage->follows_free = freed && holder->moment - freed->allocations_before_free <= 1;
     if (holder->overflowed) {
         damage->cause = CAUSE_OVERFLOW;
         damage->block = holder->overflowed;

@@ -116,7 +116,10 @@ size_t python_leaks_excuse(const struct python_suspects *suspects, bool *is_excu
         const struct unreached_block *block = main_block(suspects, &sources[node], node);
         uint64_t alike = map_get(&sources_of_sort, sort_of(suspects->catalog, block, verdicts[node]));
         is_excused[node] = verdicts[node] == VERDICT_EXCUSED || alike < least_for_leak(suspects, block);
-        if (is_excused[node] && verdicts[node] == VERDICT_UNKNOWN)
+        /* A module makes a buffer of its own once, so several from one stack are more than set-up. */
+        bool is_repeated_buffer =
+            verdicts[node] == VERDICT_MAY_BE_SET_UP && !sources[node].leaked_object && alike > 1;
+        if (is_excused[node] && (verdicts[node] == VERDICT_UNKNOWN || is_repeated_buffer))
             doubtful++;
     }
     lost_graph_spread(suspects->graph, is_excused);

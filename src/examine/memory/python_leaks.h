@@ -42,6 +42,5 @@ struct python_suspects {
 /* Whether the interpreter has made the allocation for Python code or for itself, and not for an extension. */
 bool is_made_by_interpreter(const struct catalog *catalog, uint32_t stack);
 
-/* Sets the flag of each excused node. Returns how many sources rule 3 has excused without a stack that would
- * show them to be set-up. */
+/* Sets the flag of each excused node. Returns how many sources rule 3 has excused that may well be leaks. */
 size_t python_leaks_excuse(const struct python_suspects *suspects, bool *is_excused);

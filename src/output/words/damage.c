@@ -61,6 +61,16 @@ static void word_damage_without_block(const struct wording *wording, const struc
              "comes from.");
 }
 
+static void word_undecided(const struct wording *wording, const struct damage_facts *facts)
+{
+    add_message(wording,
+                "something overwrote the bytes at 0x%" PRIx64
+                ", among blocks too small to tell whose write it was",
+                facts->address);
+    add_hint(wording,
+             "The write may have come from any block nearby; the call that found the damage is a bystander.");
+}
+
 static void word_overflow(const struct wording *wording, const struct damage_facts *facts)
 {
     add_hint(wording, "Compare the block's size with what is written to it");
@@ -148,6 +158,9 @@ static char *word_evidence(const struct damage_facts *facts)
                            ", inside %s.",
                            facts->address, facts->has_suspect ? "this block" : "a freed block");
     case EVIDENCE_SPARE_BYTES:
+        if (facts->is_undecided)
+            return must_format("The byte at 0x%" PRIx64 " has changed, in the padding between two blocks.",
+                               facts->address);
         return must_format("The byte at 0x%" PRIx64 " has changed, in the padding that the allocator leaves "
                            "%s. The program has not asked for a usable size there.",
                            facts->address,
@@ -169,11 +182,12 @@ static void word_other_cause(const struct wording *wording, const struct damage_
     static const char *const prepositions[] = {
         [SIDE_BEFORE] = "before the start of", [SIDE_INSIDE] = "to", [SIDE_BEHIND] = "past the end of"};
     const char *when = facts->side_of_other_block == SIDE_INSIDE ? ", after its free," : "";
-    wording->words->other_cause =
-        must_format("A write %s a %" PRIu64 "-byte block from %s%s would look the same.",
-                    prepositions[facts->side_of_other_block], facts->other_size,
-                    culprit_of(wording, STACK_OTHER_ALLOC), when);
-    set_title(wording, STACK_OTHER_ALLOC, "That other block was allocated");
+    wording->words->other_cause = must_format(
+        "A write %s a %" PRIu64 "-byte block from %s%s %s.", prepositions[facts->side_of_other_block],
+        facts->other_size, culprit_of(wording, STACK_OTHER_ALLOC), when,
+        facts->is_undecided ? "is one of the possible causes" : "would look the same");
+    set_title(wording, STACK_OTHER_ALLOC,
+              facts->is_undecided ? "That block was allocated" : "That other block was allocated");
     set_title(wording, STACK_OTHER_FREE, "And freed");
 }
 
@@ -183,7 +197,9 @@ void word_damage(const struct wording *wording)
     set_title(wording, STACK_MAIN,
               wording->finding->is_found_by_chance ? "The damage was found" : "It crashed");
     set_titles_of_block(wording);
-    if (!facts->is_block_known)
+    if (facts->is_undecided)
+        word_undecided(wording, facts);
+    else if (!facts->is_block_known)
         word_damage_without_block(wording, facts);
     else if (facts->cause == CAUSE_OVERFLOW)
         word_overflow(wording, facts);

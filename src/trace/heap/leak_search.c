@@ -180,7 +180,7 @@ static void note_pythons_limits(struct tracer *tracer, const struct tracee *trac
     else if (scan->doubtful_objects)
         emit_blind_spot(
             &tracer->emitter,
-            "a few Python objects of %s have references that nobody holds, but too few of one sort to "
+            "a few Python objects or buffers of %s are lost, but too few of one sort to "
             "be told from what modules and the interpreter leave; repeat the call that you suspect",
             tracee->name);
 }
