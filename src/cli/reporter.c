@@ -258,11 +258,9 @@ static void put_verdict_and_listings(struct reporter *reporter)
     begin_section(reporter, SECTION_THREADS);
     bool has_job = text_put_jobs(text, reporter->analysis, /*with_stacks=*/has_several_hosts);
     bool has_finding = analysis_count_findings(reporter->analysis, /*only_errors=*/false) > 0;
-    if (reporter->listings.count && !has_job && !has_finding) {
+    if (reporter->listings.count && !has_job && !has_finding)
         text_put_line(text, STYLE_STRONG,
                       "heapwarden: no wait is proved to be a hang; the threads stand here:");
-        text_end_line(text);
-    }
     text_put_connections(text, reporter->analysis->model);
     if (has_job && has_several_hosts && !text->has_full_stacks)
         text_put_line(text, STYLE_FAINT, "--full-stacks also shows every thread of the %zu recordings.",

@@ -12,8 +12,8 @@ static const char *file_of(const struct stack_line *line)
     return line->roles & FRAME_PYTHON ? line->file : line->module;
 }
 
-/* By names, so that it is the same in another run and another build. */
-static uint64_t key_of_line(const struct stack_line *line, enum grouping grouping)
+/* By names without folders, so that it is the same in another run and another build. */
+static uint64_t portable_key_of_line(const struct stack_line *line, enum grouping grouping)
 {
     if (!line->function)
         return KEY_OF_EMPTY_STACK;
@@ -25,12 +25,22 @@ static uint64_t key_of_line(const struct stack_line *line, enum grouping groupin
     return key | 1;
 }
 
-uint64_t stack_group_key(struct catalog *catalog, enum grouping grouping, uint32_t stack)
+uint64_t stack_portable_key(struct catalog *catalog, enum grouping grouping, uint32_t stack)
 {
     if (grouping == GROUP_BY_STACK)
         return stack_identity(catalog, stack) | 1;
     struct stack_line line = stack_origin_line(catalog, stack);
-    return key_of_line(&line, grouping);
+    return portable_key_of_line(&line, grouping);
+}
+
+uint64_t stack_group_key(struct catalog *catalog, enum grouping grouping, uint32_t stack)
+{
+    uint64_t key = stack_portable_key(catalog, grouping, stack);
+    struct stack_line line = stack_origin_line(catalog, stack);
+    if (!line.function)
+        return key;
+    const char *path = grouping == GROUP_BY_LINE ? line.file : file_of(&line);
+    return hash_combine(key, hash_string(path)) | 1;
 }
 
 /* The same, but faster for many stacks. A key that goes by a line depends on one frame, and is cached by

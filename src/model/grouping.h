@@ -2,7 +2,7 @@
  * code.
  *
  * An *entry* is a row of a report. It begins as the numbers of one stack. Grouping merges the entries that
- * have the same *key*, which is made of names and so is the same in another run. */
+ * have the same *key*. */
 #pragma once
 
 #include "model/origin.h"
@@ -36,6 +36,8 @@ typedef VEC(struct entry) entry_vec;
 
 /* Returns the key of the stack's group, which is never 0. */
 uint64_t stack_group_key(struct catalog *catalog, enum grouping grouping, uint32_t stack);
+/* The same without the folder of the file, for comparing runs that were made in different places. */
+uint64_t stack_portable_key(struct catalog *catalog, enum grouping grouping, uint32_t stack);
 /* Replaces the entries by their groups, sorts those from the largest value down, and keeps at
  * most `limit`. */
 void entries_group(struct catalog *catalog, enum grouping grouping, entry_vec *entries, size_t limit);

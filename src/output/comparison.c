@@ -15,18 +15,18 @@ static const struct {
 
 static uint64_t place_of(struct catalog *catalog, const struct finding *finding)
 {
-    uint64_t function = stack_group_key(catalog, GROUP_BY_FUNCTION, finding_cause_stack(finding));
+    uint64_t function = stack_portable_key(catalog, GROUP_BY_FUNCTION, finding_cause_stack(finding));
     return hash_combine(finding->kind, function) | 1;
 }
 
-/* Fills `values` with the measure of each entry, by its key. Returns their total. */
+/* Fills `values` with the measure of each entry, by its portable key. Returns their total. */
 static uint64_t add_up(const struct model *model, enum grouping grouping, enum measure measure,
                        struct map *values)
 {
     entry_vec entries = profile_entries(model->catalog, grouping, &model->history.profile, measure, SIZE_MAX);
     uint64_t total = 0;
     vec_each(entry, &entries) {
-        map_put(values, entry->key)->value = entry->value;
+        map_put(values, stack_portable_key(model->catalog, grouping, entry->stack))->value += entry->value;
         total += entry->value;
     }
     vec_free(&entries);
@@ -132,18 +132,25 @@ static struct comparison compare(const struct earlier_run *earlier, size_t index
     struct comparison result = {.total = add_up(model, GROUP_BY_FUNCTION, measure, &by_function)};
     entry_vec entries =
         profile_entries(model->catalog, earlier->grouping, &model->history.profile, measure, SIZE_MAX);
+    /* Files of one name in different folders share a key. The largest of them is given their increase. */
+    struct map unlisted = {0};
+    add_up(model, earlier->grouping, measure, &unlisted);
     vec_each(entry, &entries) {
-        uint64_t bytes = increase_of(map_get(&before->by_entry, entry->key), entry->value);
+        uint64_t key = stack_portable_key(model->catalog, earlier->grouping, entry->stack);
+        uint64_t after = map_get(&unlisted, key);
+        map_remove(&unlisted, key);
+        uint64_t bytes = increase_of(map_get(&before->by_entry, key), after);
         if (bytes && earlier->grouping == GROUP_BY_LINE) {
-            uint64_t function = stack_group_key(model->catalog, GROUP_BY_FUNCTION, entry->stack);
+            uint64_t function = stack_portable_key(model->catalog, GROUP_BY_FUNCTION, entry->stack);
             bytes = limit_to_function(before, &by_function, function, bytes);
         }
         if (bytes)
-            vec_push(&result.increases, (struct increase){bytes, entry->value, entry->stack});
+            vec_push(&result.increases, (struct increase){bytes, after, entry->stack});
     }
     vec_sort(&result.increases, largest_first);
     result.increases.count = MIN(result.increases.count, limit);
     vec_free(&entries);
+    map_free(&unlisted);
     map_free(&by_function);
     return result;
 }

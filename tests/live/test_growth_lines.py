@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness import PYTHON, breakpoints_in, replay, wait_until
+from harness import PYTHON, breakpoints_in, replay, tool, wait_until
 
 MIB = 1 << 20
 
@@ -116,3 +116,35 @@ def test_a_mapping_counts_only_with_the_pages_that_it_uses(lab):
     for measure in ("peak_space", "inuse_space"):
         most = profile["top"][measure][0]
         assert most["origin"]["function"] == "fill" and most["value"] == pytest.approx(16 * MIB, rel=0.15)
+
+
+WORKER_THAT_ENDS = """
+import os, time
+table = [bytearray(b"x") * 4000 for _ in range(20000)]
+reader, writer = os.pipe()
+if not os.fork():
+    os._exit(len(os.read(reader, 1)))
+print("ready", flush=True); input()
+first = table[0]
+os.write(writer, b"x"); os.wait(); time.sleep(2)
+print("done", flush=True); input()
+"""
+
+
+def test_pages_that_an_ended_worker_no_longer_shares_are_not_growth(lab):
+    target, tracer = lab.begin("memory", [PYTHON, "-c", WORKER_THAT_ENDS], ["--duration", "10m"])
+    target.await_text(target.out, "done")
+    tracer.interrupt()
+    report = tracer.report()
+    assert report.of_type("memory")[0]["rss"] > 70 * MIB
+    assert sum(growth["bytes"] for growth in report.of_type("growth")) < 4 * MIB
+
+
+def test_equal_lines_of_files_in_different_folders_stay_apart(lab):
+    for folder, size in [("large", 30), ("small", 20)]:
+        (lab.directory / folder).mkdir()
+        (lab.directory / folder / "util.py").write_text(f"def load(): return b'x' * ({size} << 20)\n")
+    code = "import large.util, small.util; kept = large.util.load(), small.util.load()"
+    lab.trace("run", [PYTHON, "-c", code], ["--record", "trace.hw"])
+    text = tool("report", lab.directory / "trace.hw").stdout
+    assert "30.0 MiB  util.py:1 in load" in text and "20.0 MiB  util.py:1 in load" in text

@@ -84,4 +84,4 @@ def test_a_rank_that_is_killed_with_its_host(lab, hosts):
 
 def test_a_slow_rank_is_not_accused(lab, hosts):
     report, first_lines = gather(lab, hosts, start_job(lab, hosts, "slow"))
-    assert report.findings == [] and "is not stuck" in first_lines and "rank 2" not in first_lines
+    assert report.findings == [] and "is not stuck" in first_lines and "rank 2" not in first_lines.splitlines()[0]

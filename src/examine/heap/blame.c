@@ -513,8 +513,9 @@ bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower,
     if (word_continues_series(exam->memory, changed, end_of(lower)) &&
         !fill_stops_at_header(exam, lower, freed))
         return blame(exam, CAUSE_OVERFLOW, lower, freed);
-    /* Where blocks have headers, a write from below must have jumped over one. */
-    bool is_upper_likelier = upper.block && !lacks_headers(exam, upper.block);
+    /* Where blocks have headers, a write from below must have jumped over one. Without them, a run that ends
+     * at the upper block looks like a write before its start. */
+    bool is_upper_likelier = upper.block && (!lacks_headers(exam, upper.block) || run.end >= upper.address);
     bool may_be_bad_index = changed - end_of(lower) < SKIP_REACH && !is_upper_likelier;
     return blame(exam, CAUSE_WRITE_AFTER_FREE, freed, may_be_bad_index ? lower : upper);
 }
@@ -583,9 +584,8 @@ bool blame_is_undecided(const struct heap_exam *exam)
     uint64_t size = size_of_blamed(exam, block);
     switch (damage->evidence) {
     case EVIDENCE_SPARE_BYTES:
-        return size <= HW_WORD;
     case EVIDENCE_FREE_LIST:
-        return size <= HW_WORD && !(damage->cause == CAUSE_WRITE_AFTER_FREE && damage->follows_free);
+        return size <= HW_WORD;
     case EVIDENCE_CHANGED_BY_REUSE:
     case EVIDENCE_CHANGED_BY_END:
         /* A write before the start of the next block reaches across all of this one. */

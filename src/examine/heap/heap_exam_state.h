@@ -18,7 +18,6 @@ struct damage {
     enum evidence evidence;
     bool is_contained; /* as DAMAGE_CONTAINED */
     bool has_trail;    /* the bytes of an overflow can be followed from `block` to `address` */
-    bool follows_free; /* it was seen at the first call after the free of `block` */
 };
 
 struct heap_exam {

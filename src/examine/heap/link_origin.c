@@ -289,6 +289,10 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
                                        : !exam->space->heap.is_complete;
         if (is_rival && !of_holder.has_trail)
             return forget_damage(exam, ORIGIN_UNDECIDED);
+        /* An overflow of random bytes leaves no trace either, so that block is the likeliest second cause. */
+        bool may_be_overflow = !giver.previous && exam->damage.cause == CAUSE_OVERFLOW && exam->damage.block;
+        if (may_be_overflow && of_holder.cause == CAUSE_WRITE_AFTER_FREE && !exam->damage.lifetime)
+            of_holder.other_block = exam->damage.block;
         heir = giver.previous;
     }
     /* A search that has run out of time has found no giver, but there may be one. */
@@ -335,8 +339,11 @@ static enum origin_search blame_odd_link(struct heap_exam *exam, const struct od
                               .cause = CAUSE_WRITE_AFTER_FREE,
                               .evidence = EVIDENCE_FREE_LIST};
     const struct lifetime *freed = heap_find_lifetime(exam->history, holder->lifetime);
-    damage->follows_free = freed && holder->moment - freed->allocations_before_free <= 1;
     if (holder->overflowed) {
+        /* Damage that shows at the first call after the free may well be a stale write, whatever it
+         * resembles. */
+        if (freed && holder->moment - freed->allocations_before_free <= 1)
+            damage->other_block = holder->block;
         damage->cause = CAUSE_OVERFLOW;
         damage->block = holder->overflowed;
         damage->has_trail = holder->has_trail;

@@ -37,6 +37,7 @@ struct page_owners {
     struct map rows;          /* from row_key() to a struct page_row */
     struct map latest_faults; /* from a tid to a struct latest_fault */
     bool has_forked;          /* since the last sweep */
+    unsigned unsure_sweeps;   /* for so many more, pages may have become private without being copied */
 };
 
 /* Rows. */
@@ -191,6 +192,12 @@ void page_owners_note_move(struct page_owners *owners, uint64_t from, uint64_t t
         move_page(owners, from + offset, to + offset);
 }
 
+void page_owners_note_sharer_gone(struct page_owners *owners)
+{
+    /* The kernel may still be releasing that process's pages during the next sweep. */
+    owners->unsure_sweeps = 2;
+}
+
 void page_owners_share_all(struct page_owners *owners)
 {
     owners->has_forked = true;
@@ -295,11 +302,14 @@ static uint8_t present_marks(const struct area_sweep *sweep, uint8_t old_marks, 
 }
 
 /* Whether this process has copied a shared page of its baseline, by writing to it. A page also stops being
- * shared when the other process copies it or ends, so there must be a sample at it or below it. */
+ * shared when the other process copies it or ends, so there must be a sample at it or below it. After such an
+ * end only one at the page itself will do. */
 static bool has_been_copied(const struct area_sweep *sweep, uint8_t old_marks, uint8_t marks)
 {
     bool has_become_private = old_marks & WAS_SHARED && !(marks & WAS_SHARED);
-    return has_become_private && !(old_marks & HAS_GROWN) && sweep->latest_sample != OWNER_PENDING;
+    bool has_sample =
+        sweep->owners->unsure_sweeps ? old_marks & HAS_FAULTED : sweep->latest_sample != OWNER_PENDING;
+    return has_become_private && !(old_marks & HAS_GROWN) && has_sample;
 }
 
 static void sweep_page(struct area_sweep *sweep, struct page_row *row, uint64_t address, uint8_t state)
@@ -391,6 +401,8 @@ bool page_owners_sweep(struct page_owners *owners, struct target *memory)
     if (has_areas)
         finish_sweep(owners);
     owners->has_forked = false;
+    if (owners->unsure_sweeps)
+        owners->unsure_sweeps--;
     return has_areas && target_has_memory(memory);
 }
 

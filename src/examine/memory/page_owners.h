@@ -25,6 +25,8 @@ void page_owners_free(struct page_owners *owners);
 void page_owners_begin(struct page_owners *owners, struct target *memory, struct target *parent);
 /* To be called when the process forks. Its pages are shared from then on, and a write copies them. */
 void page_owners_share_all(struct page_owners *owners);
+/* To be called when a parent or a child ends or calls exec. The pages that it shared become private then. */
+void page_owners_note_sharer_gone(struct page_owners *owners);
 
 /* Notes a sampled fault. `previous_run` says that the thread's previous sample was followed by faults on
  * adjoining pages, and how many of the kernel's pages those reached up or down. They get that sample's

@@ -221,7 +221,8 @@ static void put_finding(const struct text_report *report, struct catalog *catalo
     put_sentence(report, "Evidence", words.evidence);
     if (finding->damaged_bytes)
         put_damaged_bytes(report, catalog_text(catalog, finding->damaged_bytes));
-    put_sentence(report, "A second cause fits", words.other_cause);
+    put_sentence(report, finding->has_size ? "A second cause fits" : "One cause that fits",
+                 words.other_cause);
     put_chain(report, &words.chain);
     if (finding->facts.type == FACTS_OUT_OF_MEMORY)
         put_figures(report, catalog, &finding->facts.out_of_memory);

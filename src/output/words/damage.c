@@ -185,7 +185,7 @@ static void word_other_cause(const struct wording *wording, const struct damage_
     wording->words->other_cause = must_format(
         "A write %s a %" PRIu64 "-byte block from %s%s %s.", prepositions[facts->side_of_other_block],
         facts->other_size, culprit_of(wording, STACK_OTHER_ALLOC), when,
-        facts->is_undecided ? "is one of the possible causes" : "would look the same");
+        facts->is_undecided ? "would leave these bytes" : "would look the same");
     set_title(wording, STACK_OTHER_ALLOC,
               facts->is_undecided ? "That block was allocated" : "That other block was allocated");
     set_title(wording, STACK_OTHER_FREE, "And freed");

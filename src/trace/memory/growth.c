@@ -34,6 +34,7 @@ struct growing_process {
     uint64_t heap_growth, resident_files; /* at the latest sweep */
     uint64_t reported_peak;
     bool is_killed;
+    bool had_parent; /* in the session, at the fork or the latest sweep */
     uint64_t image_read_at;
     uint64_t mapped_file_at; /* 0 once the image has been read long enough after that */
 };
@@ -97,6 +98,7 @@ static void forked(struct tracer *tracer, struct tracee *parent, struct tracee *
     if (child->shares_memory)
         return;
     page_owners_share_all(pages_of(parent));
+    process_of(child)->had_parent = true;
     struct target parent_memory = live_target(parent->pid, parent->pid, NULL);
     bool is_parent_readable = live_target_open(&parent_memory);
     read_baseline(tracer, child, is_parent_readable ? &parent_memory : NULL);
@@ -204,15 +206,23 @@ static void emit_growth(struct tracer *tracer, struct tracee *tracee, const grow
             map_put(&outdated, before->stack + 1ULL)->pointer = before;
 
     growth_vec present = kept_lines_apply(&process_of(tracee)->kept, tracer->catalog, totals);
+    /* What has risen is sent last. Bytes that have moved to another stack would otherwise make a false peak.
+     */
+    growth_vec risen = {0};
     vec_each(now, &present) {
         const struct growth *before = map_get_pointer(&outdated, now->stack + 1ULL);
-        if (!before || before->bytes != now->bytes || before->copied != now->copied)
+        if (!before || before->bytes < now->bytes)
+            vec_push(&risen, *now);
+        else if (before->bytes != now->bytes || before->copied != now->copied)
             tracee_emit(tracer, tracee, growth_event(EVENT_GROWTH, now));
         map_remove(&outdated, now->stack + 1ULL);
     }
     vec_each(before, &reported)
         if (map_get(&outdated, before->stack + 1ULL))
             tracee_emit(tracer, tracee, (struct event){.type = EVENT_GROWTH, .stack = before->stack});
+    vec_each(now, &risen)
+        tracee_emit(tracer, tracee, growth_event(EVENT_GROWTH, now));
+    vec_free(&risen);
     vec_free(&present);
     map_free(&outdated);
     vec_free(&reported);
@@ -251,10 +261,40 @@ static void handle_kill(struct tracer *tracer, struct tracee *tracee, const stru
     process->is_killed = true;
 }
 
+/* Returns NULL if the parent is not in the session, or has ended. */
+static struct tracee *find_parent(const struct tracer *tracer, const struct tracee *tracee)
+{
+    const struct process *process = model_find_process(tracer->model, tracee->pid);
+    return process && process->parent ? tracee_find(tracer, process->parent) : NULL;
+}
+
+static void stop_sharing_with_parent(const struct tracer *tracer, const struct tracee *tracee)
+{
+    struct tracee *parent = find_parent(tracer, tracee);
+    if (parent && has_own_pages(parent))
+        page_owners_note_sharer_gone(pages_of(parent));
+}
+
+static void after_exec(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record)
+{
+    (void)record;
+    stop_sharing_with_parent(tracer, tracee);
+}
+
+static void process_ends(struct tracer *tracer, struct tracee *tracee)
+{
+    emit_peak_if_new(tracer, tracee);
+    stop_sharing_with_parent(tracer, tracee);
+}
+
 /* Returns false if the process has gone. */
 static bool sweep(struct tracer *tracer, struct tracee *tracee)
 {
     struct growing_process *process = process_of(tracee);
+    bool has_parent = find_parent(tracer, tracee) != NULL;
+    if (process->had_parent && !has_parent)
+        page_owners_note_sharer_gone(pages_of(tracee));
+    process->had_parent = has_parent;
     struct target memory = tracee_target(tracer, tracee, process_any_thread(tracee->pid));
     struct memory_counters counters;
     bool is_swept = !process->is_killed && live_target_open(&memory) &&
@@ -397,7 +437,8 @@ static const struct activity growth_activity = {
     .launch = sample_faults,
     .attach = attach,
     .forked = forked,
-    .process_ends = emit_peak_if_new,
+    .exec = after_exec,
+    .process_ends = process_ends,
     .forget_program = forget_program,
 };
 
