@@ -2,6 +2,9 @@
 
 #include <assert.h>
 
+/* Reused pids can make a loop of parents. */
+#define MOST_ANCESTORS 64
+
 bool thread_waits_for_family(const struct thread_view *thread, uint64_t least_stall)
 {
     if (thread->stalled < least_stall || thread->flags & WAIT_TIMED)
@@ -196,24 +199,40 @@ void family_graph_free(struct family_graph *graph)
     map_free(&graph->by_pid);
 }
 
-/* The first link to another process or, failing that, the last link. For a shared lock it is the one to the
- * holder. NULL if the links do not count. */
-static const struct event *choose_link(const struct family_node *node)
+size_t family_count_ancestors(const struct family_graph *graph, uint32_t pid)
 {
-    const struct event *link = NULL;
-    if (!has_complete_links(node->thread))
+    size_t count = 0;
+    const struct family_node *node = map_get_pointer(&graph->by_pid, pid);
+    for (; node && node->process->parent && count < MOST_ANCESTORS; count++)
+        node = map_get_pointer(&graph->by_pid, node->process->parent);
+    return count;
+}
+
+/* The link to the other process that is highest in the family or, failing that, the last link. Workers
+ * inherit the ends of their parent's pipes, but it is the parent that should use them. For a shared lock it
+ * is the link to the holder. NULL if the links do not count. */
+static const struct event *choose_link(const struct family_graph *graph, const struct family_node *node)
+{
+    if (!has_complete_links(node->thread) || !node->thread->links)
         return NULL;
+    if (node->thread->wait == WAIT_SHARED_LOCK)
+        return family_node_link(node, 0);
+    const struct event *chosen = family_node_link(node, node->thread->links - 1);
+    size_t fewest = SIZE_MAX;
     for (uint32_t i = 0; i < node->thread->links; i++) {
-        link = family_node_link(node, i);
-        if (link->link.to.pid != node->thread->pid || node->thread->wait == WAIT_SHARED_LOCK)
-            break;
+        const struct event *link = family_node_link(node, i);
+        size_t ancestors = family_count_ancestors(graph, link->link.to.pid);
+        if (link->link.to.pid != node->thread->pid && ancestors < fewest) {
+            chosen = link;
+            fewest = ancestors;
+        }
     }
-    return link;
+    return chosen;
 }
 
 struct family_edge family_graph_follow(const struct family_graph *graph, const struct family_node *node)
 {
-    const struct event *link = choose_link(node);
+    const struct event *link = choose_link(graph, node);
     struct thread_id awaited = link ? link->link.to : awaited_in_own_process(node->thread);
     return (struct family_edge){find_node(graph, awaited), link};
 }

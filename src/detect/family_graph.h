@@ -48,6 +48,8 @@ struct family_graph family_graph_build(const struct model *model, uint64_t least
 void family_graph_free(struct family_graph *graph);
 /* Chooses one of the node's waits, always the same. One for another process is preferred. */
 struct family_edge family_graph_follow(const struct family_graph *graph, const struct family_node *node);
+/* How far down in the family a process is. Pids do not tell, because they wrap around. */
+size_t family_count_ancestors(const struct family_graph *graph, uint32_t pid);
 /* `index` counts the links of the node's thread. */
 const struct event *family_node_link(const struct family_node *node, uint32_t index);
 /* Whether the thread waits for a process or a thread that is not in the graph, and so is not blocked. */

@@ -175,6 +175,20 @@ static void report_cycle(const struct family_check *check, const struct family_n
     finding_publish(check->analysis, finding, FACTS_PROCESS_CYCLE);
 }
 
+/* The member of a cycle that its finding starts with. A parent is in the user's code, and its workers often
+ * are not. */
+static const struct family_node *find_highest_member(const struct family_graph *graph,
+                                                     const struct family_node *start)
+{
+    const struct family_node *highest = start;
+    const struct family_node *at = family_graph_follow(graph, start).awaited;
+    for (; at != start; at = family_graph_follow(graph, at).awaited)
+        if (family_count_ancestors(graph, at->process->pid) <
+            family_count_ancestors(graph, highest->process->pid))
+            highest = at;
+    return highest;
+}
+
 /* Walks from each thread that cannot go on, and numbers the walks. A walk that comes to a thread with its own
  * number has found a cycle. One that comes to an earlier walk's thread can find nothing new. */
 static void check_cycles(const struct family_check *check)
@@ -189,7 +203,7 @@ static void check_cycles(const struct family_check *check)
             at = family_graph_follow(&check->graph, at).awaited;
         }
         if (at && walk_of[at - nodes] == walk)
-            report_cycle(check, at);
+            report_cycle(check, find_highest_member(&check->graph, at));
     }
     free(walk_of);
 }

@@ -43,6 +43,7 @@ def test_every_version_still_opens_whole(sample):
     assert [[finding["kind"], finding["fingerprint"]] for finding in report.findings] == expected["findings"]
     assert report.summary["events"] == expected["events"] and report.summary["blind_spots"] == expected.get("blind_spots", [])
     assert passes_through(report.findings[0]["alloc_stack"], "make", "twice", "main")
+    assert all(len(report.of_type(name)) == count for name, count in expected.get("records", {}).items())
 
 
 def test_private_and_valid_zstd(lab, busy):

@@ -4,6 +4,7 @@ With ALL_CASES=1 they run on each Python and with each start method."""
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PYTHON, TESTS, Report, installed_library, let_run, passes_through, replay, shared_program, threads_below, tool, wait_until
+from harness import PYTHON, TESTS, TOOL, Report, installed_library, let_run, passes_through, replay, shared_program, threads_below, tool, wait_until
 from test_python import FREE_THREADED, WITH_GIL, python  # noqa: F401
 
 PROGRAM = TESTS / "programs/python_waits.py"
@@ -94,6 +95,17 @@ def test_a_join_before_the_queue_is_read(lab, python, method):  # noqa: F811
     finding = inspect_workers(lab, python, "join_before_the_queue_is_read", method, 3).only("deadlock")
     assert any(line_with("joins before it reads") in own_lines(thread) for thread in finding["blocked"])
     assert "full pipe" in " ".join(finding["chain"])
+
+
+def test_the_parent_heads_a_cycle_even_if_its_workers_have_lower_pids():
+    """The pids are those of a namespace of our own, which ends with the tracer."""
+    choose_pids = "echo {} >/proc/sys/kernel/ns_last_pid; exec "
+    job = choose_pids.format(100) + f"{PYTHON} {PROGRAM} join_before_the_queue_is_read fork"
+    tracer = choose_pids.format(5000) + shlex.join([TOOL, "run", "--light", "--json", "-", "--hang-timeout", "1s", "--duration", "8s", "--",
+                                                    "timeout", "9", "sh", "-c", job])
+    output = subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", tracer], input="\n", capture_output=True, text=True).stdout
+    finding = Report("\n".join(line for line in output.splitlines() if line.startswith("{"))).only("deadlock")
+    assert line_with("joins before it reads") in own_lines(finding["blocked"][0])
 
 
 @pytest.mark.parametrize("python", PYTHONS, indirect=True)

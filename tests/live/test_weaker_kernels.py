@@ -95,7 +95,13 @@ def test_a_fork_inside_ones_own_initializer(lab, without_pauses, hangs):
     assert passes_through(lab.trace("run", [hangs, "fork_in_constructor"]).only("fork-in-init")["stack"], "fork", "dlopen")
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "inspect" in case["start"]])
+def cases_to_inspect():
+    """Without BPF a thread has a stack only while it sleeps, so one that polls must not wait for a processor."""
+    return [pytest.param(name, marks=[pytest.mark.alone] if name == "fork-prepare-handler-polls" else [])
+            for name, case in CASES.items() if "inspect" in case["start"]]
+
+
+@pytest.mark.parametrize("name", cases_to_inspect())
 def test_a_user_inspects_their_own_process(lab, open_directory, name):
     case = {**CASES[name], **CASES[name].get("on_inspect", {})}
     build_case(name, open_directory)

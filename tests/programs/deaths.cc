@@ -148,9 +148,16 @@ KEEP static int do_job(Row *job)
     return *job->cells;
 }
 
+// The first thread has the pointer in its registers too, and would count as working on it while it runs.
+KEEP static void do_job_once_alone(Row *job)
+{
+    await_parked(0);
+    printf("%d\n", do_job(job));
+}
+
 KEEP static void others_block()
 {
-    std::thread(do_job, make_job()).join();
+    std::thread(do_job_once_alone, make_job()).join();
 }
 
 KEEP static void release(void *block)

@@ -12,6 +12,8 @@
 #define MOST_BLOCKS_OVERRUN 64
 /* Smaller blocks often share their last page with the next one. */
 #define LEAST_BLOCK_WITH_OWN_PAGES (16 << 10)
+/* A copy of the heap takes less than this, even if its thread has to wait for a processor. */
+#define LONGEST_COPY (2 * SECOND)
 
 /* The watched bytes of one block, some of which have changed. */
 struct spare_change {
@@ -341,10 +343,20 @@ bool spare_bytes_check_block(struct heap_exam *exam, uint64_t address, const str
     return read_both_versions(exam, address, &seen) && spare_bytes_judge(exam, address, &seen, true);
 }
 
+/* Other threads go on while the heap is copied at a fault. The copy may thus be older than a block of theirs,
+ * and show what its spare bytes held before it was allocated. */
+static bool may_be_newer_than_copy(const struct heap_exam *exam, const struct block *block)
+{
+    uint64_t now = exam->process->examiner->emitter->time;
+    return block->tid != exam->tid && now - heap_time_of(block->tick, now) < LONGEST_COPY;
+}
+
 /* A block_visitor that stops at the first damage that is not contained. */
 static bool check_until_uncontained(void *context, uint64_t address, const struct block *block)
 {
     struct heap_exam *exam = context;
+    if (!block->is_freed && may_be_newer_than_copy(exam, block))
+        return true;
     if (spare_bytes_check_block(exam, address, block) && !exam->damage.is_contained)
         return false;
     return block->is_freed || heap_exam_has_time(exam);
