@@ -76,6 +76,7 @@ static void group_ranks(struct job_verdict *verdict, const rank_list *ranks)
             vec_push(&verdict->groups, (struct rank_group){.first = *rank, .is_on_one_host = true});
             number->value = verdict->groups.count;
         }
+        assert(number->value <= verdict->groups.count && verdict->groups.items);
         struct rank_group *group = &verdict->groups.items[number->value - 1];
         vec_push(&group->numbers, rank->seen.rank.id.number);
         if (rank->process.host != group->first.process.host)

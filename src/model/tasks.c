@@ -13,7 +13,7 @@ void task_list_clear(struct task_list *list)
 
 void task_list_add(struct task_list *list, struct task_view task)
 {
-    if (!task.address || task_list_find(list, task.address))
+    if (!task.address || map_get(&list->numbers, task.address))
         return;
     vec_push(&list->tasks, task);
     map_put(&list->numbers, task.address)->value = list->tasks.count;

@@ -85,6 +85,7 @@ static uint64_t group_key(const struct task_view *task)
 static void add_to_group(struct task_group *group, const struct process *process,
                          const struct task_view *task)
 {
+    assert(group);
     if (group->count < TASKS_NAMED)
         group->named[group->count] = (struct group_member){process, task};
     group->count++;

@@ -35,7 +35,7 @@ static void check_directory(const char *compiler, const char *allocator, bool li
     FILE *list = fopen(path, "r");
     char line[64];
     size_t count = 0;
-    for (; fgets(line, sizeof(line), list); count++) {
+    for (; list && fgets(line, sizeof(line), list); count++) {
         char *rest;
         uint64_t address = strtoull(line, &rest, 16), size = strtoull(rest, NULL, 10);
         const struct directory_block *block = block_directory_find(&directory, address);

@@ -84,6 +84,9 @@ static uint64_t finest_class(uint64_t size)
 
 enum class_match compare_size_classes(const struct allocator_kind *kind, uint64_t size, uint64_t other_size)
 {
+    /* Nothing is known of a block from before the tracing. */
+    if (!kind)
+        return CLASS_MAY_MATCH;
     if (kind->traits.has_boundary_tags)
         return allocator_block_stride(kind, size) == allocator_block_stride(kind, other_size) ? CLASS_MATCHES
                                                                                               : CLASS_DIFFERS;

@@ -152,6 +152,7 @@ struct page_search {
 static uint64_t search_page(struct page_search *search)
 {
     size_t at_or_below = vec_count_up_to(&search->known_spans, start, search->at);
+    assert(at_or_below <= search->known_spans.count);
     uint64_t end_of_span = at_or_below ? search->known_spans.items[at_or_below - 1].end : 0;
     if (search->at < end_of_span)
         return end_of_span - search->at;

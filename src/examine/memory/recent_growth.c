@@ -128,6 +128,7 @@ static growth_vec add_up(const growth_vec *rises)
             vec_push(&totals, (struct growth){.stack = item->stack});
             number->value = totals.count;
         }
+        assert(number->value <= totals.count);
         totals.items[number->value - 1].bytes += item->bytes;
         totals.items[number->value - 1].copied += item->copied;
     }

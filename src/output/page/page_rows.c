@@ -46,6 +46,7 @@ static struct candidate *candidate_of(struct builder *builder, struct map *numbe
         vec_push(&builder->candidates, (struct candidate){.stack = stack});
         known->value = builder->candidates.count;
     }
+    assert(known->value <= builder->candidates.count && builder->candidates.items);
     return &builder->candidates.items[known->value - 1];
 }
 
