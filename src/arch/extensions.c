@@ -155,7 +155,8 @@ static struct opcode read_opcode(const uint8_t *bytes)
     case 0xd5:
         return (struct opcode){.encoding = REX2, .prefix = prefix};
     case 0x8f:
-        return (struct opcode){.encoding = (at[1] & 0x1f) >= first_xop_map ? XOP : NO_ENCODING, .prefix = prefix};
+        return (struct opcode){.encoding = (at[1] & 0x1f) >= first_xop_map ? XOP : NO_ENCODING,
+                               .prefix = prefix};
     case ESCAPE:
         if (at[1] == 0x38 || at[1] == 0x3a)
             return (struct opcode){LEGACY, prefix, at[1] == 0x38 ? MAP_0F38 : MAP_0F3A, at[2]};
