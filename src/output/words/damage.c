@@ -109,9 +109,10 @@ static void word_access_after_free(const struct wording *wording, const struct d
         add_message(wording, "; it was a Python `%s` object", catalog_text(wording->catalog, object_type));
         add_hint(wording, "%s", dropped_reference_hint);
     } else {
-        add_hint(wording,
-                 "A pointer has outlived its block. Keep the block's owner alive for as long as it is "
-                 "used, or drop the pointer at the free.");
+        add_hint(
+            wording,
+            "A pointer has outlived its block. Keep the block's owner alive for as long as it is "
+            "used, or drop the pointer at the free. An iterator to an erased item is such a pointer too.");
     }
 }
 
