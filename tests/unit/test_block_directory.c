@@ -50,7 +50,8 @@ static void check_directory(const char *compiler, const char *allocator, bool li
         assert_in_range(block->address + block->size - address, size, 2 * size + 128);
     }
     assert_int_equal(count, 600);
-    fclose(list);
+    if (list)
+        fclose(list);
     free(path);
     block_directory_free(&directory);
     area_list_free(&areas);
