@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "allocators/spare.h"
 #include "arch/code.h"
 #include "examine/watched_access.h"
 #include "trace/processes/crashes.h"
@@ -110,12 +111,26 @@ static bool have_watched_bytes_changed(const struct watchpoint *watchpoint, uint
     return (uint8_t)(changed_bits >> shift) != 0;
 }
 
+static bool is_spare_byte_of_live_block(const struct tracer *tracer, const struct tracee *tracee,
+                                        const struct watchpoint *watchpoint)
+{
+    const struct space *space = tracee_space(tracer, tracee);
+    const struct block *block = space ? ledger_find(&space->heap.ledger, watchpoint->block) : NULL;
+    if (!block || block->is_freed || block->is_partial || watchpoint->is_in_freed_block)
+        return false;
+    const struct allocator_kind *allocator = allocator_kind_of(tracer->catalog, block->allocator);
+    uint64_t behind_end = watchpoint->address - (watchpoint->block + block->size);
+    return behind_end < hw_sure_spare_bytes(allocator->traits.spare_rule, block->size);
+}
+
 /* malloc_trim and the like tidy the links of free blocks, and are not always known as the allocator's
- * code. */
-static bool may_be_allocators_access(const struct watched_access *access, const struct watchpoint *watchpoint)
+ * code. A live block has no links, so a write by sprintf into its spare bytes is none of those. */
+static bool may_be_allocators_access(const struct tracer *tracer, const struct tracee *tracee,
+                                     const struct watched_access *access, const struct watchpoint *watchpoint)
 {
     int64_t offset = (int64_t)(watchpoint->address - watchpoint->block);
-    bool is_among_links = offset >= LINKS_START && offset < LINKS_END;
+    bool is_among_links = offset >= LINKS_START && offset < LINKS_END &&
+                          !is_spare_byte_of_live_block(tracer, tracee, watchpoint);
     bool is_deep_in_runtime = access->runtime_frames > 1;
     return access->is_allocators || (is_deep_in_runtime && is_among_links);
 }
@@ -214,7 +229,8 @@ bool watchpoint_hit_report(struct tracer *tracer, struct tracee *tracee, const s
     enum access kind = ACCESS_NONE;
     if (is_read_of_stale_string(tracer, tracee, record_crash(record)->registers, &access, watchpoint))
         kind = ACCESS_READ;
-    else if (!may_be_allocators_access(&access, watchpoint) && is_forbidden_byte(tracer, tracee, watchpoint))
+    else if (!may_be_allocators_access(tracer, tracee, &access, watchpoint) &&
+             is_forbidden_byte(tracer, tracee, watchpoint))
         kind = judge_access(tracee, record, &access, watchpoint, has_changed);
     if (kind == ACCESS_NONE)
         return false;
