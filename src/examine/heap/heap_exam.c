@@ -291,13 +291,24 @@ static bool has_lasting_damage_to_headers(struct heap_exam *exam, uint64_t addre
     return !exam->space->has_had_threads || block_is_still_live(exam, address, block);
 }
 
+/* realloc changes a header while its block still counts as live, and its thread may lose the processor there
+ * for longer than two looks take. */
+static bool may_be_changed_by_other_thread(const struct heap_exam *exam)
+{
+    bool has_others = exam->space->has_had_threads;
+    if (has_others)
+        emit_blind_spot(exam->process->examiner->emitter,
+                        "a block's header looks wrong, but another thread may have been changing it");
+    return has_others;
+}
+
 bool heap_examine_live_block(struct heap_exam *exam, uint64_t address, const struct block *block,
                              bool is_layout_proven)
 {
     if (!block_is_surely_own(exam, block))
         return false;
     if (has_lasting_damage_to_headers(exam, address, block) &&
-        (is_layout_proven || names_lower_block(&exam->damage)))
+        (is_layout_proven || names_lower_block(&exam->damage)) && !may_be_changed_by_other_thread(exam))
         return vouching_holds(exam, block->allocator, "a block's header");
     exam->damage = (struct damage){0};
     return spare_bytes_check_block(exam, address, block);
