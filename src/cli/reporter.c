@@ -104,10 +104,11 @@ static bool open_if_given(FILE **file, const char *path, const char *option)
 static FILE *stream_for_text(const struct reporter *reporter)
 {
     const struct options *options = reporter->options;
-    bool is_data_on_stdout = reporter->json == stdout || reporter->sarif == stdout ||
-                             output_is_stdout(options->html) || output_is_stdout(options->record) ||
-                             options->has_checkpoints;
-    return options->command == COMMAND_RUN || is_data_on_stdout ? stderr : stdout;
+    if (options->command == COMMAND_RUN || options->has_checkpoints)
+        return stderr;
+    bool is_stream_on_stdout = reporter->json == stdout || reporter->sarif == stdout;
+    bool is_file_on_stdout = output_is_stdout(options->html) || output_is_stdout(options->record);
+    return is_stream_on_stdout || is_file_on_stdout ? stderr : stdout;
 }
 
 static bool open_streams(struct reporter *reporter)

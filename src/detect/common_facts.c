@@ -78,13 +78,24 @@ uint32_t variable_at(struct catalog *catalog, const struct process *process, uin
     return catalog_add_frame(catalog, mapping->module, address - mapping->bias + 1, FRAME_DATA);
 }
 
+/* Whether the address of the wait is that of an object which the program may have declared as a global. */
+static bool waits_at_users_variable(const struct thread_view *thread)
+{
+    switch (thread->wait) {
+    case WAIT_MUTEX:
+    case WAIT_RWLOCK:
+    case WAIT_ONCE:
+    case WAIT_CONDITION_DESTROY:
+        return true;
+    default:
+        return wait_traits_of(thread->wait)->hides_owner;
+    }
+}
+
 uint32_t lock_variable_of(struct catalog *catalog, const struct process *process,
                           const struct thread_view *thread)
 {
-    bool is_users_lock = thread->wait == WAIT_MUTEX || thread->wait == WAIT_RWLOCK ||
-                         thread->wait == WAIT_ONCE || thread->wait == WAIT_CONDITION_DESTROY ||
-                         wait_traits_of(thread->wait)->hides_owner;
-    return is_users_lock ? variable_at(catalog, process, thread->address) : 0;
+    return waits_at_users_variable(thread) ? variable_at(catalog, process, thread->address) : 0;
 }
 
 struct initializer_facts initializer_facts_of(struct catalog *catalog, const struct process *process,

@@ -92,8 +92,11 @@ static void append_group(char **text, struct catalog *catalog, const struct job_
 {
     size_t count = group->numbers.count;
     bool is_last = group == &verdict->groups.items[verdict->groups.count - 1];
-    bool follows_all_others = is_last && *text && verdict->groups.count <= GROUPS_IN_MESSAGE &&
-                              (!verdict->missing.count || verdict->state == JOB_LACKS_RANKS);
+    /* "The other 63" is true only if the message has already accounted for every remaining rank. */
+    bool names_every_group = verdict->groups.count <= GROUPS_IN_MESSAGE;
+    bool names_every_missing_rank = !verdict->missing.count || verdict->state == JOB_LACKS_RANKS;
+    bool ends_list = is_last && *text;
+    bool follows_all_others = ends_list && names_every_group && names_every_missing_rank;
     text_append(text, "%s", *text ? "; " : "");
     if (count == verdict->size) {
         text_append(text, "all %zu ranks", count);

@@ -22,15 +22,22 @@ static const struct device_pool *pool_of(const struct tracer *tracer, uint32_t a
     return allocator_kind_of(tracer->catalog, allocator)->device_pool;
 }
 
+/* Whether the model has these totals already, and trusts them. `device` may be NULL. */
+static bool is_up_to_date(const struct device *device, struct pool_totals totals)
+{
+    if (!device || !device->allocator || device->is_in_doubt)
+        return false;
+    bool has_same_reserve =
+        device->reserved == totals.reserved && device->is_reserved_known == totals.is_reserved_known;
+    return has_same_reserve && device->allocated == totals.allocated;
+}
+
 /* The model adds up blocks by itself, so this sends nothing for most calls. */
 static void correct_totals(struct tracer *tracer, const struct tracee *tracee, uint32_t name,
                            uint32_t allocator, struct pool_totals totals)
 {
     const struct device *device = tracee_device(tracer, tracee, name);
-    bool is_up_to_date = device && device->allocator && !device->is_in_doubt &&
-                         device->allocated == totals.allocated && device->reserved == totals.reserved &&
-                         device->is_reserved_known == totals.is_reserved_known;
-    if (is_up_to_date)
+    if (is_up_to_date(device, totals))
         return;
     struct device corrected = {.name = name,
                                .allocator = allocator,
