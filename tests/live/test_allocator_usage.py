@@ -54,6 +54,13 @@ def test_bytes_in_use_are_the_allocators_own_and_the_target_is_unchanged(lab, bu
     assert remedy in heap["hint"]
 
 
+@pytest.mark.parametrize("name,library,size", [("jemalloc", "libjemalloc.so.2", 65536), ("tcmalloc", TCMALLOC, 4096)])
+def test_a_heap_that_spans_two_leaves_of_the_page_map_is_read_whole(lab, build, name, library, size):
+    target = grown(lab, build("heap_across_boundary.c"), str(size), env=preloading(library))
+    memory, = survey(target.pid)
+    assert heap_named(memory, name)["in_use"] == pytest.approx(stated_in_use(target), rel=0.02)
+
+
 # Only tcmalloc's own code, in a replica, can tell the blocks in its caches from those in use.
 
 def test_an_allocator_is_asked_in_a_core(lab, build):

@@ -2,15 +2,18 @@
 
 #include "base/rounding.h"
 
-/* A table is given up if none of its first so many entries leads to a record. Entries can be out of date. */
+/* A table is given up if none of its first so many entries leads to a record. */
 #define ENTRIES_TRIED 4
 /* The same for a middle table, which may have a header. */
 #define MIDDLE_ENTRIES_TRIED 16
+/* So many leaves in a row may have nothing but free memory. */
+#define MOST_EMPTY_LEAVES 32
 
 struct map_search {
     struct heap_walk *walk;
     const struct page_map_shape *shape;
     struct map tried_leaves, known_records;
+    uint64_t place_of_last_leaf; /* where the pointer to it lies */
     page_map_entry_vec found;
 };
 
@@ -48,16 +51,20 @@ static uint64_t next_entry(struct heap_walk *walk, struct table_cursor *cursor)
     return 0;
 }
 
-/* Returns whether it is a leaf that has not been read before. */
-static bool read_leaf(struct map_search *search, uint64_t leaf)
+/* Reads the table that the pointer at `place` leads to. Returns whether it is a leaf that has not been read
+ * before. */
+static bool read_leaf(struct map_search *search, uint64_t place, uint64_t leaf)
 {
     const struct page_map_shape *shape = search->shape;
     struct table_cursor cursor = open_table(search->walk, leaf, shape->leaf_bits, shape->entry_words);
     if (!cursor.end || map_get(&search->tried_leaves, leaf))
         return false;
     map_put(&search->tried_leaves, leaf)->value = true;
+    /* A heap's lowest leaf starts with the first page of some memory, and that entry is up to date. A later
+     * leaf may start in the middle of free memory, with any number of entries that lead nowhere. */
+    bool follows_leaf = (place - search->place_of_last_leaf) / HW_WORD <= MOST_EMPTY_LEAVES + 1;
     bool is_leaf = false;
-    for (uint64_t tried = 0; is_leaf || tried < ENTRIES_TRIED; tried++) {
+    for (uint64_t tried = 0; is_leaf || follows_leaf || tried < ENTRIES_TRIED; tried++) {
         uint64_t entry = next_entry(search->walk, &cursor);
         if (!entry)
             break;
@@ -73,6 +80,8 @@ static bool read_leaf(struct map_search *search, uint64_t leaf)
             vec_push(&search->found, (struct page_map_entry){.record = record, .run = run});
         }
     }
+    if (is_leaf)
+        search->place_of_last_leaf = place;
     return is_leaf;
 }
 
@@ -84,18 +93,17 @@ static void read_middle_table(struct map_search *search, uint64_t table)
         uint64_t leaf = next_entry(search->walk, &cursor);
         if (!leaf)
             break;
-        has_leaves |= read_leaf(search, leaf);
+        has_leaves |= read_leaf(search, cursor.place, leaf);
     }
 }
 
 static bool try_global(void *context, uint64_t place, uint64_t word)
 {
     struct map_search *search = context;
-    (void)place;
     if (search->shape->middle_bits)
         read_middle_table(search, word);
     else
-        read_leaf(search, word);
+        read_leaf(search, place, word);
     return true;
 }
 
