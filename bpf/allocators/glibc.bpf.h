@@ -69,16 +69,23 @@ static __always_inline int score_link(__s32 score, const __u64 *now, const __u64
     return looks_plain && score > -MAX_LINK_SCORE ? -1 : 0;
 }
 
+static __always_inline bool can_read_header_of(__u64 block)
+{
+    __u64 header;
+    return !hw_read_memory(&header, sizeof(header), block - CHUNK_HEADER_SIZE);
+}
+
 /* For a block that is being handed out again. A first word that has not changed since the free counts only if
  * the tcache must have changed it. */
 static __always_inline bool chunk_has_odd_link(const struct hw_process *process, const __u64 *now,
                                                const __u64 *at_free, __u64 address, __u64 size)
 {
     /* Nearly every block passes here, and then needs no look at its second word. */
-    if (!chunk_has_bad_link(now[0], address, true, ADDRESS_LIMIT))
+    bool looks_mangled = !chunk_has_bad_link(now[0], address, true, ADDRESS_LIMIT);
+    if (looks_mangled && !chunk_is_far_link(address, chunk_mangle_link(now[0], address)))
         return false;
     bool has_key = tcache_key_was_written(now[1], at_free[1], size, ADDRESS_LIMIT);
     if (has_mangled_links(process) && tcache_must_have_linked(now[0], size, has_key))
-        return true;
+        return !looks_mangled || !can_read_header_of(chunk_mangle_link(now[0], address));
     return now[0] != at_free[0] && chunk_has_bad_link(now[0], address, false, ADDRESS_LIMIT);
 }

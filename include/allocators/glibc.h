@@ -116,6 +116,13 @@ HW_SHARED int chunk_may_link_to(__u64 block, __u64 target)
     return is_near_block || is_among_mappings || is_in_low_heap || is_block_low;
 }
 
+/* Whether a link leaves the block's own 4 GiB, which only a process with several heaps or a vast one needs.
+ */
+HW_SHARED int chunk_is_far_link(__u64 block, __u64 target)
+{
+    return target && target >> 32 != block >> 32;
+}
+
 /* Whether a block's second word shows that it has been in a tcache. The word then holds the key, or zero if
  * malloc has already cleared it. `size` is how many of the block's bytes are known. */
 HW_SHARED int tcache_key_was_written(__u64 second_word, __u64 second_word_at_free, __u64 size,

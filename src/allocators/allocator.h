@@ -171,7 +171,7 @@ struct allocator_judgement {
     const struct word_rule *word_rules;
     /* Without these, no change in its freed blocks is ever reported. */
     const struct change_rule *change_rules;
-    enum link_state (*check_link)(const struct freed_change *change);
+    enum link_state (*check_link)(const struct heap_exam *exam, const struct freed_change *change);
     /* Whether it may write this word after it has filled the block with a pattern. */
     bool (*overwrites_fill)(const struct heap_exam *exam, const struct freed_change *change, size_t word);
 };

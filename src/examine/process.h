@@ -125,6 +125,7 @@ struct examined_process {
     struct symbol_lookups lookups;
     uint32_t aligned_after; /* the latest lifetime that had ended when it last asked for an aligned block */
     uint32_t first_small_call_after; /* the same for a call in which a thread may have made its cache */
+    uint64_t largest_alignment;      /* that it has asked for */
     struct map cache_progress;       /* by tid: which of such calls the thread has behind it */
     /* The threads that are inside a realloc or an aligned allocation. Such a call splits a chunk and frees
      * the remainder before we hear of its result. */

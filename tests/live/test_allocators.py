@@ -7,9 +7,9 @@ import pytest
 from harness import ROOT, passes_through
 
 
-@pytest.mark.parametrize("size", [24, 1024, 1032])
-def test_a_pointer_over_the_link_is_found_in_every_size_that_the_tcache_takes(lab, build, size):
-    finding = lab.trace("run", [build("tcache_link.c"), str(size)]).only("use-after-free")
+@pytest.mark.parametrize("size,page", [(24, 0), (24, 5), (1024, 0), (1032, 9)])
+def test_a_pointer_over_the_link_is_found_in_every_size_that_the_tcache_takes(lab, build, size, page):
+    finding = lab.trace("run", [build("tcache_link.c"), str(size), str(page)]).only("use-after-free")
     assert finding["size"] == size
     assert passes_through(finding["alloc_stack"], "make_node")
 

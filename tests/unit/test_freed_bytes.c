@@ -444,7 +444,7 @@ TEST(rule_new_tcache_allows_any_counts_and_a_fill_once_a_thread_may_have_made_on
     scene_free(scene);
 }
 
-TEST(rule_split_remainder_needs_an_aligned_call_or_another_threads_realloc)
+TEST(rule_split_remainder_needs_an_aligned_call_nearby_or_another_threads_realloc)
 {
     struct scene *scene = scene_with_freed_block("glibc", 400);
     put_in_bin(scene);
@@ -457,9 +457,30 @@ TEST(rule_split_remainder_needs_an_aligned_call_or_another_threads_realloc)
     assert_explained_by(scene, "split-remainder");
     map_free(&scene->process.splitting_threads);
     scene->process.aligned_after = space_of(scene)->heap.last_lifetime;
+    scene->process.largest_alignment = 256;
+    allocate(scene, BLOCK / HW_PAGE * HW_PAGE + 0x800, 40);
+    assert_stray_write_at(scene, 72);
+    allocate(scene, BLOCK / HW_PAGE * HW_PAGE + 0x500, 40);
+    assert_explained_by(scene, "split-remainder");
+    release(scene, BLOCK / HW_PAGE * HW_PAGE + 0x500);
     assert_explained_by(scene, "split-remainder");
     scene->now[9] = STRAY;
     assert_stray_write_at(scene, 72);
+    scene_free(scene);
+}
+
+TEST(an_aligned_link_is_corrupt_if_it_leads_out_of_every_heap)
+{
+    const uint64_t other_heap = 0x7f3a18000b70ULL;
+    struct scene *scene = scene_with_freed_block("glibc", 400);
+    take_from_tcache(scene);
+    scene->now[0] = chunk_mangle_link(other_heap, BLOCK);
+    space_of(scene)->heap.is_complete = false;
+    assert_explained_by(scene, "links-only");
+    space_of(scene)->heap.is_complete = true;
+    assert_stray_write_at(scene, 0);
+    allocate(scene, other_heap + 416, 40);
+    assert_explained_by(scene, "links-only");
     scene_free(scene);
 }
 

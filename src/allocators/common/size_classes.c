@@ -133,8 +133,9 @@ bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct al
 }
 
 /* The link is never called corrupt, because some builds of these allocators encode it. */
-enum link_state size_classes_check_link(const struct freed_change *change)
+enum link_state size_classes_check_link(const struct heap_exam *exam, const struct freed_change *change)
 {
+    (void)exam;
     return word_is_plain_link(change->now[0], change->address) ? LINK_SOUND : LINK_ODD;
 }
 

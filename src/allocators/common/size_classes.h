@@ -11,7 +11,7 @@
 bool size_classes_search_for_bad_pointer(struct heap_exam *exam, const struct allocator_kind *kind);
 
 /* The hook `check_link`, for a link that is a plain pointer. */
-enum link_state size_classes_check_link(const struct freed_change *change);
+enum link_state size_classes_check_link(const struct heap_exam *exam, const struct freed_change *change);
 
 /* A page that has become empty may have gone to another size class, or hold the allocator's own records. */
 bool size_classes_may_have_reused_page(const struct suspect_change *suspect);

@@ -18,6 +18,8 @@ enum {
 #define MOST_COUNT_WORDS 19
 /* How many words a chunk may have beyond its block. */
 #define SLACK_WORDS 3
+/* A small free chunk that has never been a block is followed by a block within so many bytes. */
+#define NEAREST_BLOCK_ABOVE (256 << 10)
 
 static bool has_tcache_key(const struct freed_change *change)
 {
@@ -43,11 +45,24 @@ static bool may_start_with_fill(const struct freed_change *change)
     return change_repeats_one_byte(change, FORWARD_LINK) && !is_key_cleared;
 }
 
-enum link_state glibc_check_link(const struct freed_change *change)
+/* A pointer that the program has stored over a mangled link gets a chunk's alignment one time in sixteen. But
+ * it then mostly leads far away from every block, while a small free chunk always has one close by. */
+static bool leads_out_of_every_heap(const struct heap_exam *exam, const struct freed_change *change)
+{
+    uint64_t target = chunk_mangle_link(change->now[FORWARD_LINK], change->address);
+    if (!exam->space->heap.is_complete || !may_have_mangled_link(change) ||
+        !chunk_is_far_link(change->address, target))
+        return false;
+    return !ledger_find_before(exam->ledger, target + NEAREST_BLOCK_ABOVE, /*only_live=*/false).block;
+}
+
+enum link_state glibc_check_link(const struct heap_exam *exam, const struct freed_change *change)
 {
     uint64_t link = change->now[FORWARD_LINK];
     bool must_be_mangled = change->is_reused && change->has_mangled_links &&
                            tcache_must_have_linked(link, change->block->size, has_tcache_key(change));
+    if (must_be_mangled && link && has_first_word_changed(change) && leads_out_of_every_heap(exam, change))
+        return LINK_CORRUPT;
     if (!chunk_has_bad_link(link, change->address, must_be_mangled, processor->user_addresses))
         return LINK_SOUND;
     /* A zero, or the block's old contents, may be what a merge with the chunk below has left. */
@@ -219,8 +234,7 @@ static bool may_hold_remainder(const struct suspect_change *suspect)
 {
     const struct freed_change *change = suspect->change;
     size_t first = suspect->first_word;
-    if (!change_was_free_at(change, suspect->exam->aligned_after) &&
-        !suspect->exam->is_other_thread_splitting)
+    if (!suspect->exam->is_other_thread_splitting && !neighbour_blocks_may_be_aligned(suspect))
         return false;
     if (has_new_header(change, change_word_count(change)) || follows_header(change, first))
         return true;

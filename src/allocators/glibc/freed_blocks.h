@@ -7,5 +7,5 @@
 extern const struct word_rule glibc_word_rules[];
 extern const struct change_rule glibc_change_rules[];
 
-enum link_state glibc_check_link(const struct freed_change *change);
+enum link_state glibc_check_link(const struct heap_exam *exam, const struct freed_change *change);
 bool glibc_overwrites_fill(const struct heap_exam *exam, const struct freed_change *change, size_t word);

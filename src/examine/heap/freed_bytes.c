@@ -112,14 +112,14 @@ static const char *find_change_rule(const struct suspect_change *suspect)
     return NULL;
 }
 
-static enum link_state check_link(const struct freed_change *change)
+static enum link_state check_link(const struct heap_exam *exam, const struct freed_change *change)
 {
     const struct allocator_judgement *judgement = &change->kind->judgement;
     /* While the block is free, an unchanged first word may only mean that it has been merged into another. */
     bool is_untouched = change->now[0] == change->copy[0] && !change->is_reused;
     if (!judgement->check_link || is_untouched)
         return LINK_SOUND;
-    return judgement->check_link(change);
+    return judgement->check_link(exam, change);
 }
 
 static uint64_t first_changed_byte(const struct freed_change *change, size_t word)
@@ -159,7 +159,7 @@ struct change_verdict freed_bytes_judge(const struct heap_exam *exam, const stru
      */
     const char *byte_rule = NULL;
     size_t first = 0;
-    enum link_state link = check_link(change);
+    enum link_state link = check_link(exam, change);
     if (link != LINK_CORRUPT) {
         first = find_unexplained_word(exam, change, &byte_rule);
         if (first != NO_WORD)

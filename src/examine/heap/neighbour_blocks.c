@@ -1,5 +1,7 @@
 #include "examine/heap/neighbour_blocks.h"
 
+#include "base/rounding.h"
+
 #define NEIGHBOURS_TRIED 16
 /* The budget of lifetimes that all searches together may go through. */
 #define BUDGET_AT_START (1 << 24)
@@ -8,6 +10,11 @@
 #define SIZE_CLASS_PAGE (64 << 10)
 /* Of a block that is longer than its copy, only so many bytes behind the copied ones matter. */
 #define MARGIN_BEHIND_COPY 64
+/* Beyond the room for its alignment, an aligned call writes to no more than a smallest chunk, and the header
+ * and links of what is left. */
+#define MARGIN_OF_ALIGNED_CALL 192
+/* An alignment above this reaches past too many blocks to look at them all. */
+#define LARGEST_ALIGNMENT_FOLLOWED (16 << 10)
 
 /* The memory that no later block may have had. */
 struct protected_range {
@@ -147,4 +154,49 @@ struct neighbour_blocks neighbour_blocks_survey(const struct heap_exam *exam,
                                                                 /*ignores_same_class=*/false, searched),
         .may_have_changed_class = true,
     };
+}
+
+/* The address of a block bounds the alignment that it can have been asked for with. */
+static bool is_within_reach_of_alignment(const struct suspect_change *suspect, uint64_t address,
+                                         uint64_t size)
+{
+    uint64_t alignment = MIN(address & -address, suspect->exam->process->largest_alignment);
+    uint64_t reach = alignment + MARGIN_OF_ALIGNED_CALL;
+    const struct freed_change *change = suspect->change;
+    /* pvalloc rounds the size up as well. */
+    uint64_t end = address + round_up(size, alignment) + reach;
+    return address < change->address + change->size + reach && end > change->address;
+}
+
+static bool has_aligned_block_in_ledger(const struct suspect_change *suspect)
+{
+    const struct heap_exam *exam = suspect->exam;
+    const struct freed_change *change = suspect->change;
+    uint64_t farthest = 2 * exam->process->largest_alignment + MARGIN_OF_ALIGNED_CALL;
+    struct located_block near = live_block_below(exam, change->address + change->size + farthest);
+    for (; near.block && near.address + farthest > change->address;
+         near = live_block_below(exam, near.address)) {
+        if (!has_outlived_free(exam, near.block, suspect->lifetime) &&
+            is_within_reach_of_alignment(suspect, near.address, near.block->size))
+            return true;
+    }
+    /* One more block may start further down, and end within reach. */
+    near = ledger_find_live(exam->ledger, change->address - farthest);
+    return near.block && !has_outlived_free(exam, near.block, suspect->lifetime);
+}
+
+bool neighbour_blocks_may_be_aligned(const struct suspect_change *suspect)
+{
+    const struct heap_exam *exam = suspect->exam;
+    if (!change_was_free_at(suspect->change, exam->aligned_after))
+        return false;
+    if (exam->process->largest_alignment > LARGEST_ALIGNMENT_FOLLOWED || has_aligned_block_in_ledger(suspect))
+        return true;
+    /* neighbour_blocks_survey() has gone through the same lifetimes, and has charged them to the budget. */
+    for (const struct lifetime *later = heap_exam_older_lifetime(exam, NULL); later != suspect->lifetime;
+         later = heap_exam_older_lifetime(exam, later)) {
+        if (!later || is_within_reach_of_alignment(suspect, later->address, later->block.size))
+            return true;
+    }
+    return false;
 }

@@ -23,3 +23,7 @@ struct neighbour_blocks neighbour_blocks_survey(const struct heap_exam *exam,
 /* Whether some block between `start` and the freed one has been live ever since that was freed. */
 bool neighbour_blocks_stayed_live(const struct heap_exam *exam, const struct freed_change *change,
                                   uint64_t start);
+
+/* Whether a block that came after the free lies so near that an aligned call for it may have reached the
+ * freed one. Such a call takes room for the alignment on both sides of its block, and gives that back. */
+bool neighbour_blocks_may_be_aligned(const struct suspect_change *suspect);

@@ -70,10 +70,15 @@ static void end_splitting(struct tracee *tracee, uint32_t tid)
         map_remove(&tracee->examined.splitting_threads, tid);
 }
 
-static bool may_be_aligned_allocation(const struct hw_record *record)
+/* The alignment that an allocation has asked for, or 0. */
+static uint64_t requested_alignment(const struct hw_record *record, const struct site_info *site)
 {
-    bool has_alignment_argument = record->flags >> HW_ALIGNMENT_SHIFT;
-    return record->type == HW_ALLOC && (has_alignment_argument || record->block.address % HW_PAGE == 0);
+    if (record->type != HW_ALLOC)
+        return 0;
+    if (site->flags & HW_SITE_PAGE_ALIGNED)
+        return page_size();
+    unsigned log = record->flags >> HW_ALIGNMENT_SHIFT;
+    return log ? 1ULL << log : 0;
 }
 
 void allocator_state_note_call(const struct tracer *tracer, struct tracee *tracee,
@@ -89,8 +94,11 @@ void allocator_state_note_call(const struct tracer *tracer, struct tracee *trace
         else
             end_splitting(tracee, record->tid);
     }
-    if (may_be_aligned_allocation(record))
+    uint64_t alignment = requested_alignment(record, site);
+    if (alignment) {
         tracee->examined.aligned_after = tracer->model->history.last_lifetime;
+        tracee->examined.largest_alignment = MAX(tracee->examined.largest_alignment, alignment);
+    }
 }
 
 void allocator_state_note_control(const struct tracer *tracer, struct tracee *tracee,
@@ -181,6 +189,7 @@ static void inherit(struct tracer *tracer, struct tracee *parent, struct tracee 
     /* The child's heap holds whatever the allocator had written into the parent's freed blocks. */
     child->examined.unseen = parent->examined.unseen;
     child->examined.aligned_after = parent->examined.aligned_after;
+    child->examined.largest_alignment = parent->examined.largest_alignment;
     child->examined.first_small_call_after = parent->examined.first_small_call_after;
 }
 
