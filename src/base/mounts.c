@@ -1,12 +1,13 @@
 #include "base/mounts.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <linux/mount.h>
 #include <linux/openat2.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -83,24 +84,47 @@ static int copy_unless_root_mount(const struct namespace_job *job)
     return is_on_root_mount(job->fd) ? -1 : copy_mount(job->fd);
 }
 
-/* Gives an O_PATH descriptor. The file's own mount is held only between these few system calls. */
+/* Gives an O_PATH descriptor. `limits` are further RESOLVE_ flags. */
+static int locate(int root, const char *path, uint64_t limits)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS | limits};
+    return descriptor_checked((int)syscall(SYS_openat2, root, path, &how, sizeof(how)));
+}
+
+/* Moves the calling thread into a copy of its namespace, which ends with the thread. The kernel moves the
+ * working directory along, so that becomes the copy of `root`. The copy is private, or an umount would
+ * propagate to it and find it busy. */
+static bool enter_copy_of_namespace(int root)
+{
+    return !fchdir(root) && !unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL);
+}
+
+/* A mount is busy while a path is followed through it, so this follows the path through copies. */
 static int locate_and_copy(const struct namespace_job *job)
 {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
-    int location = descriptor_checked((int)syscall(SYS_openat2, job->fd, job->path, &how, sizeof(how)));
-    if (location < 0 || is_on_root_mount(location))
-        return location;
-    int tree = copy_mount(location);
+    int location = locate(enter_copy_of_namespace(job->fd) ? AT_FDCWD : job->fd, job->path, 0);
+    int tree = location < 0 ? -1 : copy_mount(location);
     if (tree < 0)
         return location;
     close(location);
     return tree;
 }
 
+static int locate_unpinned(int root, const char *path, uint32_t tid)
+{
+    /* Most files are on the root's own mount. With these two flags the kernel stops short of any other. */
+    int location = locate(root, path, RESOLVE_NO_XDEV | RESOLVE_CACHED);
+    if (location >= 0 || errno == ENOENT)
+        return location;
+    struct namespace_job job = {.run = locate_and_copy, .fd = root, .path = path};
+    bool has_run = run_in_namespace_of(mounts_has_namespace(tid) ? tid : (uint32_t)getpid(), &job);
+    return has_run ? job.result : locate(root, path, 0);
+}
+
 int mounts_open_unpinned(int root, const char *path, uint32_t tid)
 {
-    struct namespace_job job = {.run = locate_and_copy, .fd = root, .path = path};
-    int location = run_in_namespace_of(tid, &job) ? job.result : locate_and_copy(&job);
+    int location = locate_unpinned(root, path, tid);
     if (location < 0)
         return -1;
     char link[40];

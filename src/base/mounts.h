@@ -16,9 +16,8 @@
  * be unmounted, or if the kernel refuses the copy, as it does without CAP_SYS_ADMIN. */
 int mounts_unpin(int fd, uint32_t tid);
 
-/* As file_open_regular_without_links() and then mounts_unpin(), but it keeps the mount busy no longer than a
- * stat() would. That matters for the file of a process that has just died: an umount may come at
- * any moment. */
+/* As file_open_regular_without_links() and then mounts_unpin(), but the mount is not busy even for a moment.
+ * That matters for the file of a process that has just died: its parent may unmount it at once. */
 int mounts_open_unpinned(int root, const char *path, uint32_t tid);
 /* Whether the thread is still there to serve as `tid` above. */
 bool mounts_has_namespace(uint32_t tid);
