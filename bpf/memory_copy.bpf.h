@@ -116,6 +116,8 @@ static __always_inline void send_area_bounds(struct memory_copier *copier, struc
     out->flags = 0;
     if (flags & VM_WRITE)
         out->flags |= HW_AREA_WRITABLE;
+    if (flags & VM_EXEC)
+        out->flags |= HW_AREA_CODE;
     if (BPF_CORE_READ(area, vm_file))
         out->flags |= HW_AREA_OF_FILE;
     bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);

@@ -119,6 +119,7 @@ enum hw_record_flag {
 /* With HW_COPIED_AREA. */
 #define HW_AREA_OF_FILE (1 << 2)
 #define HW_AREA_WRITABLE (1 << 3)
+#define HW_AREA_CODE (1 << 4)
 /* With HW_CRASH: the pages that went ahead of it are all that the process has written. */
 #define HW_WHOLE_COPY (1 << 2)
 /* With HW_CRASH: it is from the probe on abort(), and the signal is still to come. */

@@ -87,13 +87,26 @@ static int open_root(const struct target *target)
     return -1;
 }
 
+static const struct target_backend backend = {.chunk = read_chunk,
+                                              .areas = list_areas,
+                                              .threads = list_threads,
+                                              .open_area = open_area,
+                                              .open_root = open_root};
+
+bool target_is_whole_copy(const struct target *target)
+{
+    return target->backend == &backend && target->is_whole;
+}
+
+const uint8_t *memory_copy_page(const struct target *target, uint64_t address)
+{
+    assert(target->backend == &backend && address % HW_PAGE == 0);
+    const struct memory_copy *copy = target->source;
+    return map_get_pointer(&copy->pages, address);
+}
+
 struct target memory_copy_target(const struct memory_copy *copy, const struct hw_chunk *chunks, size_t count)
 {
-    static const struct target_backend backend = {.chunk = read_chunk,
-                                                  .areas = list_areas,
-                                                  .threads = list_threads,
-                                                  .open_area = open_area,
-                                                  .open_root = open_root};
     assert(!copy->is_whole || copy->read_file);
     return (struct target){.backend = &backend,
                            .source = copy,

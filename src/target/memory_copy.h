@@ -28,3 +28,7 @@ void memory_copy_free(struct memory_copy *copy);
 
 /* `chunks` are those of the crash record, and serve where the copy has no page. The target borrows both. */
 struct target memory_copy_target(const struct memory_copy *copy, const struct hw_chunk *chunks, size_t count);
+/* Whether the target has come from that function, and its copy is whole. */
+bool target_is_whole_copy(const struct target *target);
+/* For such a target: the page at this aligned address, or NULL if the process has never written to it. */
+const uint8_t *memory_copy_page(const struct target *target, uint64_t address);

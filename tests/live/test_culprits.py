@@ -1,6 +1,7 @@
 """Real bugs beside an innocent block, which must not get the blame."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,41 @@ def test_overflow_over_the_gaps_of_aligned_blocks(lab, which, fill):
 def test_overflow_through_a_live_block_into_a_freed_one(lab):
     finding = lab.trace("run", [shared_program("neighbours.c"), "through"]).only("heap-corruption")
     assert blames_guilty(finding) and finding["size"] == 200
+
+
+BUILD_ID = b"one-for-each-run"
+
+
+def verdicts_on_passing_overflows(lab, program, runs):
+    """By a run's arguments: whether its finding accuses the guilty block, an innocent one, or none. One session has all
+    the runs, each with a build id of its own so that no finding counts as a repeat."""
+    for number in range(len(runs)):
+        copy = Path(shutil.copy(program, lab.directory / str(number)))
+        copy.write_bytes(copy.read_bytes().replace(BUILD_ID, b"%16d" % number))
+    script = "; ".join(f"{lab.directory}/{number} {run}" for number, run in enumerate(runs))
+    verdicts = {}
+    for finding in lab.trace("run", ["sh", "-c", script]).findings:
+        run = runs[int(finding["process"])]
+        assert finding["kind"] == "heap-corruption" and run not in verdicts
+        if finding["alloc_stack"]:
+            verdicts[run] = "guilty" if blames_guilty(finding) else "innocent"
+        else:
+            assert passes_through(finding["other_alloc_stack"], "make_guilty") and "several blocks" in finding["message"]
+            verdicts[run] = "none"
+    return verdicts
+
+
+@pytest.mark.parametrize("library,whole_class", [("c", None), ("musl", None), ("tcmalloc_minimal", 208), ("jemalloc", 224), ("mimalloc", 224)])
+def test_an_overflow_is_followed_back_through_live_blocks(lab, build, library, whole_class):
+    is_musl = library == "musl"
+    flags = f"-Wl,--build-id=0x{BUILD_ID.hex()}"
+    program = build("passing_overflow.c", flags, "musl-gcc") if is_musl else build("passing_overflow.c", f"{flags} -Wl,--no-as-needed -l{library}")
+    sizes = "180 188" if is_musl else "200 200"
+    expected = {f"{sizes} text free": "guilty", f"{sizes} count reuse": "guilty"}
+    if whole_class:
+        # With neither a header nor spare bytes behind it, nothing proves that the write has left the guilty block.
+        expected |= {f"{whole_class} 200 byte free": "none", f"{whole_class} {whole_class} text reuse": "none"}
+    assert verdicts_on_passing_overflows(lab, program, list(expected)) == expected
 
 
 @pytest.mark.parametrize("offset", [0, 24, 8000])
@@ -60,7 +96,7 @@ STALE, OVERFLOW, UNDECIDED = ("use-after-free", True), ("heap-corruption", True)
     ("mimalloc", {"taken_by_calloc": STALE, "inherited": STALE, "into_new_memory": OVERFLOW}),
     # If the write comes late and calloc wipes it, nothing tells that from a write to the bystander.
     ("tcmalloc_minimal", {"inherited": STALE, "late_and_taken_by_calloc": STALE, "late_and_inherited": UNDECIDED,
-                          "overflow_erased": OVERFLOW, "pair_of_numbers": STALE}),
+                          "overflow_erased": OVERFLOW, "pair_of_numbers": STALE, "into_shared_list": OVERFLOW}),
     ("c", {"beside_busy_block": STALE})])
 def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab, library, expected):
     assert verdicts_on_bad_links(lab, library, list(expected)) == expected

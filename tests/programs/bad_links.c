@@ -174,6 +174,19 @@ KEEP static void into_new_memory(void)
     allocate_until_crash();
 }
 
+/* tcmalloc gives a thread only one block of a class at first, then two, and keeps the rest in a shared list.
+ * So the allocator meets the link in a block that it has not handed out, while the guilty one is the last
+ * that it has. */
+KEEP static void into_shared_list(void)
+{
+    make_innocent();
+    make_innocent();
+    uint64_t *guilty = make_guilty();
+    for (size_t word = 0; word <= SIZE / sizeof(*guilty); word++)
+        store(guilty, word, BAD_LINK + 2 * word);
+    allocate_until_crash();
+}
+
 /* This one spares the link, and so does not crash. The first block keeps the page in use. */
 KEEP static void behind_link(void)
 {
@@ -222,7 +235,7 @@ int main(int count, char **arguments)
         SCENARIO(taken_by_calloc),       SCENARIO(inherited),         SCENARIO(late_and_taken_by_calloc),
         SCENARIO(late_and_inherited),    SCENARIO(beside_busy_block), SCENARIO(overflow_erased),
         SCENARIO(pair_of_numbers),       SCENARIO(into_new_memory),   SCENARIO(behind_link),
-        SCENARIO(inherited_in_fast_bin), SCENARIO(through_words),
+        SCENARIO(inherited_in_fast_bin), SCENARIO(through_words),     SCENARIO(into_shared_list),
     };
     for (size_t i = 0; count == 2 && i < sizeof(scenarios) / sizeof(*scenarios); i++) {
         if (!strcmp(arguments[1], scenarios[i].name)) {

@@ -8,7 +8,8 @@
 #define RUN_REACH (1 << 20)
 /* An index that is a little too large skips up to so many bytes behind the end of its block. */
 #define SKIP_REACH 96
-/* An overflow is followed back through other blocks for so many bytes. */
+/* Blocks that end within so many bytes of the damage are weighed against each other. overflow_start.c follows
+ * a write further back. */
 #define PASSAGE_REACH 64
 /* A write before a block's start seldom reaches further back. */
 #define UNDERFLOW_REACH 16
@@ -134,13 +135,6 @@ static bool blame_earlier_owner(struct heap_exam *exam, struct byte_run run, str
     return false;
 }
 
-/* The first spare byte, compared with what BPF noted there at the allocation. */
-enum spare_state {
-    SPARE_UNKNOWN,
-    SPARE_UNCHANGED,
-    SPARE_CHANGED,
-};
-
 /* A damaged header between two known blocks, and the write that has damaged it. */
 struct header_write {
     const struct heap_exam *exam;
@@ -154,7 +148,7 @@ struct header_write {
     enum spare_state spare_state;
 };
 
-static enum spare_state compare_spare_byte(const struct heap_exam *exam, struct located_block lower)
+enum spare_state compare_spare_byte(const struct heap_exam *exam, struct located_block lower)
 {
     if (!exam->copies || was_freed_earlier(exam, lower))
         return SPARE_UNKNOWN;
@@ -543,29 +537,6 @@ bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_
     return blame_free_memory_above(exam, lower, changed, freed, evidence);
 }
 
-/* A header of zeros does not count. An examination may see only an excerpt, with zeros around it. */
-static bool is_overrun(const struct heap_exam *exam, struct located_block found)
-{
-    const struct allocator_kind *kind = heap_exam_kind_of(exam, found.block);
-    if (!kind || !kind->traits.has_boundary_tags || found.block->is_freed || found.block->is_unsure)
-        return false;
-    if (is_in_zero_word(exam, found.address - kind->traits.header_size))
-        return false;
-    return find_lower_neighbour(exam, found.address).block &&
-           !allocator_accepts_header(kind, exam->memory, found.address);
-}
-
-void blame_start_of_overflow(struct heap_exam *exam)
-{
-    if (exam->damage.cause != CAUSE_OVERFLOW || !exam->damage.block)
-        return;
-    struct located_block suspect = {exam->damage.block, ledger_find(exam->ledger, exam->damage.block)};
-    while (is_overrun(exam, suspect)) {
-        suspect = find_lower_neighbour(exam, suspect.address);
-        blame(exam, CAUSE_OVERFLOW, suspect, no_block);
-    }
-}
-
 /* The size that the blamed block had at the time. */
 static uint64_t size_of_blamed(const struct heap_exam *exam, const struct block *latest)
 {
@@ -578,6 +549,8 @@ static uint64_t size_of_blamed(const struct heap_exam *exam, const struct block 
 bool blame_is_undecided(const struct heap_exam *exam)
 {
     const struct damage *damage = &exam->damage;
+    if (damage->is_undecided)
+        return true;
     const struct block *block = damage->block ? ledger_find(exam->ledger, damage->block) : NULL;
     if (!block || block->is_partial || !lacks_headers(exam, block) || damage->is_contained)
         return false;

@@ -27,9 +27,14 @@ bool blame_free_memory(struct heap_exam *exam, uint64_t changed, struct located_
 bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower, uint64_t changed,
                              struct located_block freed, enum evidence evidence);
 
-/* If the damage is put down to an overflow of a block whose own header is destroyed, the write has only
- * passed through that block. This then blames the one in which it began. */
-void blame_start_of_overflow(struct heap_exam *exam);
+/* The first spare byte, compared with what BPF noted there at the allocation. */
+enum spare_state {
+    SPARE_UNKNOWN,
+    SPARE_UNCHANGED,
+    SPARE_CHANGED,
+};
+
+enum spare_state compare_spare_byte(const struct heap_exam *exam, struct located_block lower);
 
 /* The block that had the address last, if it is freed and surely has not been handed out since. */
 struct located_block find_freed_block(const struct heap_exam *exam, uint64_t address);
@@ -37,5 +42,5 @@ struct located_block find_freed_block(const struct heap_exam *exam, uint64_t add
 bool lies_shortly_before(struct located_block lower, uint64_t address);
 /* The live block that ends shortly before the address, if there is one. */
 struct located_block find_lower_neighbour(const struct heap_exam *exam, uint64_t address);
-/* Whether the blamed block is so small that a write from any block nearby would have left the same bytes. */
+/* Whether a write from another block nearby would have left the same bytes, so that none may be accused. */
 bool blame_is_undecided(const struct heap_exam *exam);

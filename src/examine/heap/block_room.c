@@ -2,6 +2,7 @@
 
 #include "examine/replica/replica.h"
 #include "target/live.h"
+#include "target/memory_copy.h"
 
 /* No records are read while a replica runs. So all these questions get this share of the time, and this much
  * at once. */
@@ -29,20 +30,35 @@ static uint64_t find_thread_pointer(const struct heap_exam *exam)
     return pointer;
 }
 
-/* Returns NULL, or why there is no answer. */
-static const char *call_in_replica(const struct heap_exam *exam, uint64_t function, uint64_t address,
-                                   uint64_t *room)
+struct room_query {
+    uint64_t function, address;
+    uint64_t thread_pointer;
+    uint64_t room; /* the answer */
+};
+
+/* This and the next return NULL, or why there is no answer. */
+static const char *call_in_replica(const struct heap_exam *exam, struct target *memory,
+                                   struct room_query *query)
 {
-    const char *const gone = "the process was gone";
-    uint64_t thread_pointer = find_thread_pointer(exam);
+    struct replica *replica = replica_open(memory, &exam->process->image, query->thread_pointer);
+    replica_call(replica, query->function, (const uint64_t[REPLICA_ARGUMENTS]){query->address}, &query->room);
+    const char *problem = replica_problem(replica);
+    replica_close(replica);
+    return problem;
+}
+
+static const char *ask(const struct heap_exam *exam, struct room_query *query)
+{
+    query->thread_pointer = find_thread_pointer(exam);
+    /* A process that has faulted does not wait for us. */
+    if (target_is_whole_copy(exam->memory))
+        return call_in_replica(exam, exam->memory, query);
+
     struct target live = live_target(exam->memory->pid, exam->tid, NULL);
-    const char *problem = gone;
-    if (thread_pointer && live_target_open(&live)) {
-        struct replica *replica = replica_open(&live, &exam->process->image, thread_pointer);
-        replica_call(replica, function, (const uint64_t[REPLICA_ARGUMENTS]){address}, room);
-        problem = target_has_memory(&live) ? replica_problem(replica) : gone;
-        replica_close(replica);
-    }
+    bool is_open = query->thread_pointer && live_target_open(&live);
+    const char *problem = is_open ? call_in_replica(exam, &live, query) : NULL;
+    if (!is_open || !target_has_memory(&live))
+        problem = "the process was gone";
     live_target_close(&live);
     return problem;
 }
@@ -54,20 +70,19 @@ uint64_t block_room_ask(const struct heap_exam *exam, uint64_t address, const st
     allowance->share = SHARE_OF_TIME;
     allowance->most_saved = LONGEST_BURST;
 
-    uint64_t function = find_function(exam, block);
-    uint64_t room = 0;
+    struct room_query query = {.function = find_function(exam, block), .address = address};
     const char *problem;
-    if (!function) {
+    if (!query.function) {
         problem = "it has no function for that";
     } else if (!allowance_has_room(allowance)) {
         problem = "too much time has gone into such questions";
     } else {
         uint64_t start = clock_now();
-        problem = call_in_replica(exam, function, address, &room);
+        problem = ask(exam, &query);
         allowance_spend(allowance, clock_now() - start);
     }
     if (!problem)
-        return room;
+        return query.room;
     emit_blind_spot(examiner->emitter,
                     "the bytes behind a block have changed, but %s could not be asked whether they are "
                     "another block's: %s",

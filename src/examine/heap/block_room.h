@@ -4,5 +4,5 @@
 
 #include "examine/heap/heap_exam_state.h"
 
-/* The hook `measure_room`. It has no answer once the process has died. */
+/* The hook `measure_room`. Once the process has died, it needs a whole copy of its memory. */
 uint64_t block_room_ask(const struct heap_exam *exam, uint64_t address, const struct block *block);

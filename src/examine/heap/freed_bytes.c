@@ -3,6 +3,7 @@
 #include "examine/heap/blame.h"
 #include "examine/heap/link_origin.h"
 #include "examine/heap/neighbour_blocks.h"
+#include "examine/heap/overflow_start.h"
 #include "examine/heap/vouching.h"
 
 #define NO_WORD SIZE_MAX
@@ -236,5 +237,5 @@ void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change
                           change->is_reused ? EVIDENCE_CHANGED_BY_REUSE : EVIDENCE_CHANGED_BY_END);
     }
     suspect_upper_neighbour(exam, change, verdict.address);
-    blame_start_of_overflow(exam);
+    overflow_start_blame(exam);
 }

@@ -6,6 +6,7 @@
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
 #include "examine/heap/link_origin.h"
+#include "examine/heap/overflow_start.h"
 #include "examine/heap/spare_bytes.h"
 #include "examine/heap/vouching.h"
 #include "model/stack.h"
@@ -420,6 +421,7 @@ bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *faul
         return spare_bytes_check_all(exam);
     }
     prefer_proven_overflow(exam);
+    overflow_start_blame(exam);
     if (blames_freed_block(&exam->damage))
         earlier_object_blame(exam);
     return true;

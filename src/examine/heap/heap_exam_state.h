@@ -18,6 +18,7 @@ struct damage {
     enum evidence evidence;
     bool is_contained; /* as DAMAGE_CONTAINED */
     bool has_trail;    /* the bytes of an overflow can be followed from `block` to `address` */
+    bool is_undecided; /* the write has run through several blocks, and `block` is only one possible source */
 };
 
 struct heap_exam {

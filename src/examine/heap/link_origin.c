@@ -498,6 +498,24 @@ static bool has_freed_since(const struct heap_exam *exam, struct class_user user
     return false;
 }
 
+/* Whether the address lies among blocks, and not in the allocator's own records. */
+static bool is_among_blocks(const struct heap_exam *exam, const struct allocator_kind *kind, uint64_t address)
+{
+    uint64_t page = address / HW_PAGE * HW_PAGE;
+    struct located_block near = ledger_find_before(exam->ledger, page + HW_PAGE, /*only_live=*/false);
+    return heap_exam_kind_of(exam, near.block) == kind && near.address + near.block->size > page;
+}
+
+/* The allocator has loaded the bad link from a free block that it has never handed out. */
+static bool blame_new_holder(struct heap_exam *exam)
+{
+    uint64_t address = exam->bad_pointer_source;
+    if (ledger_find(exam->ledger, address) || ledger_is_live_at(exam->ledger, address))
+        return false;
+    return blame_origin(
+        exam, (struct origin){.address = address, .until = moment_now(exam), .link = exam->bad_pointer});
+}
+
 /* If the bad link is the head of a list, the origin is the last block that was taken from that. */
 static bool blame_last_taken(struct heap_exam *exam, const struct allocator_kind *kind)
 {
@@ -577,9 +595,13 @@ static enum origin_search search_for_bad_pointer(struct heap_exam *exam, const s
     /* Without all of the memory, a holder may have been missed. */
     if (!exam->memory->is_whole)
         return ORIGIN_NOT_FOUND;
-    bool is_head_of_list = exam->bad_pointer_source != 0;
-    bool is_blamed =
-        is_head_of_list ? blame_last_taken(exam, kind) : blame_block_from_other_thread(exam, kind);
+    bool is_blamed;
+    if (!exam->bad_pointer_source)
+        is_blamed = blame_block_from_other_thread(exam, kind);
+    else if (is_among_blocks(exam, kind, exam->bad_pointer_source))
+        is_blamed = blame_new_holder(exam);
+    else
+        is_blamed = blame_last_taken(exam, kind);
     return is_blamed ? ORIGIN_BLAMED : ORIGIN_NOT_FOUND;
 }
 

@@ -4,6 +4,7 @@
 
 #include "allocators/spare.h"
 #include "examine/heap/blame.h"
+#include "examine/heap/overflow_start.h"
 #include "examine/heap/vouching.h"
 
 /* A write before a block's start seldom reaches further back. */
@@ -330,6 +331,8 @@ bool spare_bytes_judge(struct heap_exam *exam, uint64_t address, const struct hw
     if (!describe_change(exam, address, seen, &change) || !is_proved(exam, &change, is_paused))
         return false;
     blame_change(exam, &change, is_paused);
+    if (is_paused)
+        overflow_start_blame(exam);
     return true;
 }
 

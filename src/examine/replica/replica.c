@@ -17,6 +17,7 @@
 #include "base/sandbox.h"
 #include "base/text.h"
 #include "target/live.h"
+#include "target/memory_copy.h"
 #include "target/page_reader.h"
 #include "target/proc_threads.h"
 
@@ -28,7 +29,7 @@
 struct replica {
     struct target *target;
     struct image *image;
-    struct page_reader *reader;
+    struct page_reader *reader; /* NULL if the target is a whole copy, whose pages are at hand */
     struct area_list areas;
     uint64_t thread_pointer;
     int pid, socket;
@@ -119,7 +120,8 @@ struct replica *replica_open(struct target *target, struct image *image, uint64_
     struct replica *replica = must_alloc(sizeof(*replica));
     replica->target = target;
     replica->image = image;
-    replica->reader = page_reader_open(target, /*reads_swap=*/false);
+    if (!target_is_whole_copy(target))
+        replica->reader = page_reader_open(target, /*reads_swap=*/false);
     replica->areas = target_areas(target);
     replica->thread_pointer = thread_pointer;
     replica->socket = -1;
@@ -204,6 +206,14 @@ static void copy_from_own_vdso(uint64_t offset, uint8_t *page)
     area_list_free(&areas);
 }
 
+/* Returns NULL for a page that the target has not touched. */
+static const void *read_page(struct replica *replica, uint64_t address)
+{
+    if (!replica->reader)
+        return memory_copy_page(replica->target, address);
+    return page_reader_page(replica->reader, address);
+}
+
 /* Code comes from its file, which has no breakpoints. So does any page of a module that the target has not
  * touched, since reading that would make the target grow. Other untouched pages are zeros. */
 static void copy_page(struct replica *replica, const struct memory_area *area, uint64_t address,
@@ -212,9 +222,9 @@ static void copy_page(struct replica *replica, const struct memory_area *area, u
     memset(page, 0, HW_PAGE);
     if (area->is_code && copy_from_file(replica, address, page))
         return;
-    const uint64_t *words = page_reader_page(replica->reader, address);
-    if (words)
-        memcpy(page, words, HW_PAGE);
+    const void *bytes = read_page(replica, address);
+    if (bytes)
+        memcpy(page, bytes, HW_PAGE);
     else if (!strcmp(area->path, "[vdso]"))
         copy_from_own_vdso(address - area->start, page);
     else if (area->inode)
@@ -223,7 +233,7 @@ static void copy_page(struct replica *replica, const struct memory_area *area, u
 
 static bool is_swapped(struct replica *replica, uint64_t address)
 {
-    return page_reader_state(replica->reader, address) & PAGE_SWAPPED;
+    return replica->reader && page_reader_state(replica->reader, address) & PAGE_SWAPPED;
 }
 
 /* The pages around an address that are in the same block and area, up to any that is swapped out. */

@@ -26,9 +26,9 @@ struct replica;
  * one's own. */
 uint64_t replica_find_thread_pointer(const struct target *target);
 
-/* `target` is a core, or a live target on which live_target_open() has been called. It and `image` must
- * outlive the replica. The code runs with the thread-local variables of the thread that has this thread
- * pointer. If the helper cannot start, each call fails. */
+/* `target` is a core, a whole copy (target/memory_copy.h), or a live target on which live_target_open() has
+ * been called. It and `image` must outlive the replica. The code runs with the thread-local variables of the
+ * thread that has this thread pointer. If the helper cannot start, each call fails. */
 struct replica *replica_open(struct target *target, struct image *image, uint64_t thread_pointer);
 /* Accepts NULL. */
 void replica_close(struct replica *replica);

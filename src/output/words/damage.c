@@ -61,12 +61,15 @@ static void word_damage_without_block(const struct wording *wording, const struc
              "comes from.");
 }
 
+/* Any stray write may cover several blocks of this size. */
+#define LARGEST_TINY_BLOCK 16
+
 static void word_undecided(const struct wording *wording, const struct damage_facts *facts)
 {
-    add_message(wording,
-                "something overwrote the bytes at 0x%" PRIx64
-                ", among blocks too small to tell whose write it was",
-                facts->address);
+    const char *why = facts->other_size <= LARGEST_TINY_BLOCK
+                          ? "among blocks too small to tell whose write it was"
+                          : "in a write that may have run through several blocks";
+    add_message(wording, "something overwrote the bytes at 0x%" PRIx64 ", %s", facts->address, why);
     add_hint(wording,
              "The write may have come from any block nearby; the call that found the damage is a bystander.");
 }

@@ -3,6 +3,7 @@
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
 #include "examine/heap/link_origin.h"
+#include "examine/heap/overflow_start.h"
 #include "examine/heap/past_blocks.h"
 #include "examine/heap/vouching.h"
 #include "examine/stacks/unwind.h"
@@ -14,16 +15,37 @@
 /* The benchmark turns them off, to show what they cost. */
 #define FREED_BLOCK_CHECKS "freed-checks"
 
-/* The state for each process: what was found at its exit. That is reported only if the calls which other
- * threads were still making do not explain it. */
+/* What was found at a process's exit. That is reported only if the calls which other threads were still
+ * making do not explain it. */
 struct exit_damage {
     struct compared_block *block; /* NULL if nothing was found */
     event_vec events;
 };
 
-static struct exit_damage *exit_damage_of(const struct tracee *tracee)
+/* An overflow that was found in a record, when the process's memory was gone already. The copy that is made
+ * at a fault comes later in the ring, and shows where the write began. */
+struct held_overflow {
+    struct damage damage; /* its address is 0 if there is none */
+    uint32_t tid, stack;
+    uint32_t bytes; /* as in the event */
+    uint32_t moment;
+    bool is_start_out_of_sight; /* of the record */
+};
+
+/* The state for each process. */
+struct heap_checks_state {
+    struct exit_damage at_exit;
+    struct held_overflow overflow;
+};
+
+static struct heap_checks_state *state_of(const struct tracee *tracee)
 {
     return tracee->states[ACTIVITY_HEAP_CHECKS];
+}
+
+static struct exit_damage *exit_damage_of(const struct tracee *tracee)
+{
+    return &state_of(tracee)->at_exit;
 }
 
 bool heap_checks_have_exit_damage(const struct tracee *tracee)
@@ -39,6 +61,8 @@ bool heap_checks_begin_exam(const struct tracer *tracer, struct tracee *tracee, 
         return false;
     /* Once the allocator itself has met damage, all that follows may be a consequence. */
     if (heap.space->is_heap_broken && !heap.space->has_only_silent_damage)
+        return false;
+    if (state_of(tracee) && state_of(tracee)->overflow.damage.address)
         return false;
     *exam = heap_exam_begin(&tracee->examined, &heap, memory, focus);
     return true;
@@ -134,6 +158,86 @@ static void remember_odd_link(struct examined_process *process, const struct hea
     links->count++;
 }
 
+/* Looks for the start of the examination's overflow in this memory. Returns false if that is gone. */
+static bool follow_overflow(struct heap_exam *exam, struct target *memory)
+{
+    struct heap_exam wider = *exam;
+    wider.memory = memory;
+    overflow_start_blame(&wider);
+    target_close(memory); /* this only drops what it has cached */
+    if (!heap_exam_can_read(&wider, wider.damage.block))
+        return false;
+    exam->damage = wider.damage;
+    return true;
+}
+
+/* A record has only a few bytes from before the block, so this turns to the process itself. */
+static bool follow_overflow_in_process(const struct tracer *tracer, const struct tracee *tracee,
+                                       struct heap_exam *exam)
+{
+    const uint32_t threads[] = {exam->tid, tracee->pid};
+    bool is_followed = false;
+    for (size_t i = 0; i < COUNT_OF(threads) && !is_followed; i++) {
+        struct target memory = tracee_target(tracer, tracee, threads[i]);
+        is_followed = follow_overflow(exam, &memory);
+        target_close(&memory);
+    }
+    return is_followed;
+}
+
+void heap_checks_report_held_overflow(struct tracer *tracer, struct tracee *tracee, struct target *memory)
+{
+    struct heap_checks_state *state = state_of(tracee);
+    if (!state || !state->overflow.damage.address)
+        return;
+    struct held_overflow held = state->overflow;
+    state->overflow = (struct held_overflow){0};
+    struct target no_memory = copied_target(NULL, 0, NULL);
+    no_memory.pid = tracee->pid;
+    struct heap_exam exam;
+    if (!heap_checks_begin_exam(tracer, tracee, memory ? memory : &no_memory, 0, &exam))
+        return;
+    exam.tid = held.tid;
+    exam.damage = held.damage;
+    struct past_block suspect = past_block_at(&exam, held.damage.block, held.moment);
+    if (suspect.end && !exam.damage.lifetime)
+        exam.damage.lifetime = suspect.end->number;
+    if (!follow_overflow(&exam, exam.memory) && held.is_start_out_of_sight)
+        exam.damage.is_undecided = true;
+
+    event_vec events = {0};
+    heap_describe_damage(&tracee->examined, &exam, NULL, DAMAGE_WITHOUT_CRASH, &events);
+    struct event *damage = &events.items[events.count - 1];
+    damage->stack = held.stack;
+    damage->damage.bytes = held.bytes;
+    vec_each(event, &events)
+        emit(&tracer->emitter, *event);
+    vec_free(&events);
+}
+
+/* For damage that a record proves. `exam` reads from that record. */
+static void report_change(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                          struct heap_exam *exam, const struct freed_change *change, uint32_t stack)
+{
+    bool is_overflow = exam->damage.cause == CAUSE_OVERFLOW && exam->damage.block;
+    bool must_wait = is_overflow && !follow_overflow_in_process(tracer, tracee, exam);
+    bool is_victim = exam->damage.lifetime == change->block->lifetime;
+    event_vec events = describe_damage(tracee, exam, is_victim ? change->copy : NULL, stack);
+    if (!must_wait) {
+        heap_checks_resume_and_report(tracer, record, events);
+        return;
+    }
+    state_of(tracee)->overflow = (struct held_overflow){
+        .damage = exam->damage,
+        .tid = exam->tid,
+        .stack = stack,
+        .bytes = events.items[events.count - 1].damage.bytes,
+        .moment = moment_now(exam),
+        .is_start_out_of_sight = overflow_start_is_out_of_sight(exam),
+    };
+    vec_free(&events);
+}
+
 static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                                  size_t size)
 {
@@ -173,14 +277,11 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
                             HW_BYTES_BEFORE + bytes.length, &memory);
     if (!verdict.is_unconfirmed || change.now[0])
         freed_bytes_blame(&exam, &change, verdict);
-    if (verdict.is_unconfirmed) {
+    if (verdict.is_unconfirmed)
         remember_odd_link(&tracee->examined, &exam, &change);
-    } else {
-        bool is_victim = exam.damage.lifetime == block->lifetime;
-        uint32_t stack = record_stack(tracer, tracee, record, size).stack;
-        heap_checks_resume_and_report(tracer, record,
-                                      describe_damage(tracee, &exam, is_victim ? change.copy : NULL, stack));
-    }
+    else
+        report_change(tracer, tracee, record, &exam, &change,
+                      record_stack(tracer, tracee, record, size).stack);
     target_close(&memory);
 }
 
@@ -253,6 +354,17 @@ static void report_exit_damage(struct tracer *tracer, struct tracee *tracee)
             emit(&tracer->emitter, *event);
 }
 
+static void report_without_memory(struct tracer *tracer, struct tracee *tracee)
+{
+    heap_checks_report_held_overflow(tracer, tracee, NULL);
+}
+
+static void handle_end_of_process(struct tracer *tracer, struct tracee *tracee)
+{
+    report_without_memory(tracer, tracee);
+    report_exit_damage(tracer, tracee);
+}
+
 static void forget_program(struct tracee *tracee)
 {
     free(exit_damage_of(tracee)->block);
@@ -267,10 +379,11 @@ static void note_if_turned_off(struct tracer *tracer)
 
 static const struct activity heap_checks_activity = {
     .id = ACTIVITY_HEAP_CHECKS,
-    .process_state_size = sizeof(struct exit_damage),
+    .process_state_size = sizeof(struct heap_checks_state),
     .begin = note_if_turned_off,
     .on_record = {[HW_CHANGED] = handle_changed_block, [HW_EXIT_CALL] = handle_exit_call},
-    .process_ends = report_exit_damage,
+    .process_ends = handle_end_of_process,
+    .detach = report_without_memory,
     .forget_program = forget_program,
 };
 

@@ -8,6 +8,7 @@
 #include "examine/sources/source_files.h"
 #include "target/copied.h"
 #include "target/memory_copy.h"
+#include "trace/heap/heap_checks.h"
 #include "trace/probing/withdrawal.h"
 #include "trace/processes/held_aborts.h"
 
@@ -89,6 +90,7 @@ static void handle_copied_area(struct tracer *tracer, struct tracee *tracee, con
                          (struct memory_area){.start = record->area.start,
                                               .end = record->area.start + record->area.size,
                                               .inode = (record->flags & HW_AREA_OF_FILE) != 0,
+                                              .is_code = record->flags & HW_AREA_CODE,
                                               .is_writable = record->flags & HW_AREA_WRITABLE,
                                               .path = ""});
 }
@@ -288,6 +290,7 @@ static void report(struct tracer *tracer, struct tracee *tracee, const struct hw
 {
     struct crash_state *state = state_of(tracee);
     uint16_t trap_flags = judge_trap(tracer, tracee, record, memory);
+    heap_checks_report_held_overflow(tracer, tracee, memory);
     struct death_scene death = {0};
     event_vec events = examine(tracer, tracee, record, memory, &death);
     vec_each(event, &events)

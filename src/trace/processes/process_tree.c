@@ -1,6 +1,7 @@
 #include "trace/processes/process_tree.h"
 
 #include "examine/sources/source_files.h"
+#include "trace/heap/heap_checks.h"
 #include "trace/probing/unpaused.h"
 #include "trace/processes/announce.h"
 #include "trace/processes/image_update.h"
@@ -70,6 +71,7 @@ static void handle_exec(struct tracer *tracer, struct tracee *tracee, const stru
                         size_t size)
 {
     (void)size;
+    heap_checks_report_held_overflow(tracer, tracee, NULL);
     tracee_forget_program(tracer, tracee);
     tracee_set_name(tracee, record_name(record));
     tracee->program_inode = record->exec.inode;
