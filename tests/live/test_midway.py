@@ -47,7 +47,7 @@ def test_a_malloc_during_the_exit_is_no_damage(lab, midway):
     assert (target.wait(), tracer.wait(), tracer.report().kinds) == (0, 0, [])
 
 
-@pytest.mark.parametrize("scenario", ["malloc_during_an_aligned_call", "free_during_a_neighbours_call"])
+@pytest.mark.parametrize("scenario", ["malloc_during_an_aligned_call", "free_during_a_neighbours_call", "free_during_a_trim"])
 def test_a_call_during_another_is_no_damage(lab, midway, scenario):
     report = lab.trace("run", [midway, scenario])
     assert (report.status, report.kinds) == (0, [])

@@ -145,6 +145,23 @@ static void free_during_a_neighbours_call(void)
     sem_wait(&to_main);
 }
 
+// glibc trims a heap first, and then corrects the size of the top chunk. This stands for another thread that
+// is between the two, while the block below the top chunk is freed.
+static void free_during_a_trim(void)
+{
+    const intptr_t trimmed = 1 << 16;
+    mallopt(M_TOP_PAD, 1 << 20);
+    free(malloc(1));
+    start(idle, NULL);
+    char *block;
+    do
+        block = pvalloc(1);
+    while (*(size_t *)(block + malloc_usable_size(block)) < 2 * (size_t)trimmed);
+    sbrk(-trimmed);
+    free(block);
+    sbrk(trimmed);
+}
+
 static void take_a_moment(void)
 {
     usleep(MOMENT);
@@ -165,6 +182,7 @@ int main(int count, char **arguments)
                                                 SCENARIO(malloc_during_the_exit),
                                                 SCENARIO(malloc_during_an_aligned_call),
                                                 SCENARIO(free_during_a_neighbours_call),
+                                                SCENARIO(free_during_a_trim),
                                                 SCENARIO(one_fork),
                                                 {0}};
     sem_init(&to_main, 0, 0);

@@ -134,11 +134,21 @@ static bool blame_header_between(struct heap_exam *exam, struct located_block lo
     return blame_header(exam, address - CHUNK_HEADER_SIZE, find_first_wrong_byte(exam, upper), lower, upper);
 }
 
+/* glibc gives the end of a heap back to the kernel before it corrects the top chunk's size. So while another
+ * thread does that, the top chunk ends with a page that is no longer there. */
+static bool may_be_top_during_trim(const struct heap_exam *exam, uint64_t address, uint64_t header)
+{
+    uint64_t end = address - CHUNK_TO_BLOCK + chunk_size_in(header);
+    return exam->space->has_had_threads && chunk_may_follow_live_block(header) && end % HW_PAGE == 0;
+}
+
 /* `next` is the block that follows `found`. */
 static bool is_next_header_damaged(const struct heap_exam *exam, struct located_block found, uint64_t next)
 {
     uint64_t header;
     if (!target_read(exam->memory, next - CHUNK_HEADER_SIZE, &header, sizeof(header)))
+        return false;
+    if (may_be_top_during_trim(exam, next, header))
         return false;
     if (!is_possible_header(exam, next, header) || header & CHUNK_MMAPPED)
         return true;
