@@ -222,6 +222,14 @@ const char *text_plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
+const char *text_article(uint64_t number)
+{
+    while (number >= 1000)
+        number /= 1000;
+    bool starts_with_eight = number == 8 || number / 10 == 8 || number / 100 == 8;
+    return starts_with_eight || number == 11 || number == 18 ? "an" : "a";
+}
+
 struct unit {
     const char *suffix;
     double factor;

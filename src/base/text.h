@@ -36,6 +36,8 @@ struct short_text text_bytes(uint64_t bytes);
 struct short_text text_signal(uint64_t number);
 /* Returns the ending of a noun for that many things: "" or "s". */
 const char *text_plural(uint64_t count);
+/* Returns "a" or "an", as it goes before the number when that is spoken: "an 80-byte block". */
+const char *text_article(uint64_t number);
 
 /* These three parse what a user typed, and return false unless all of it is valid and in range. */
 

@@ -61,6 +61,16 @@ TEST(text_from_a_target_cannot_steer_a_terminal)
                "\\xc2\\x9b \\xc0\\xaf \\xed\\xa0\\x80 \\xe2");
 }
 
+TEST(a_number_gets_the_article_that_is_spoken)
+{
+    const uint64_t with_an[] = {8, 11, 18, 80, 896, 8192, 11000, 80000000};
+    const uint64_t with_a[] = {0, 1, 24, 110, 180, 1088, 1800, 118000};
+    for (size_t i = 0; i < COUNT_OF(with_an); i++) {
+        assert_string_equal(text_article(with_an[i]), "an");
+        assert_string_equal(text_article(with_a[i]), "a");
+    }
+}
+
 TEST(long_templates_are_shortened)
 {
     check_text(text_shorten_templates("std::map<int, std::pair<a, b> >::operator<(x<y>)", 10),

@@ -21,8 +21,8 @@ static void set_titles_of_block(const struct wording *wording)
 static void add_block(const struct wording *wording)
 {
     if (wording->finding->has_size)
-        add_message(wording, "a %" PRIu64 "-byte block from %s", wording->finding->size,
-                    culprit_of(wording, STACK_ALLOC));
+        add_message(wording, "%s %" PRIu64 "-byte block from %s", text_article(wording->finding->size),
+                    wording->finding->size, culprit_of(wording, STACK_ALLOC));
     else
         add_message(wording, "a block from before the tracing");
 }
@@ -187,8 +187,8 @@ static void word_other_cause(const struct wording *wording, const struct damage_
         [SIDE_BEFORE] = "before the start of", [SIDE_INSIDE] = "to", [SIDE_BEHIND] = "past the end of"};
     const char *when = facts->side_of_other_block == SIDE_INSIDE ? ", after its free," : "";
     wording->words->other_cause = must_format(
-        "A write %s a %" PRIu64 "-byte block from %s%s %s.", prepositions[facts->side_of_other_block],
-        facts->other_size, culprit_of(wording, STACK_OTHER_ALLOC), when,
+        "A write %s %s %" PRIu64 "-byte block from %s%s %s.", prepositions[facts->side_of_other_block],
+        text_article(facts->other_size), facts->other_size, culprit_of(wording, STACK_OTHER_ALLOC), when,
         facts->is_undecided ? "would leave these bytes" : "would look the same");
     set_title(wording, STACK_OTHER_ALLOC,
               facts->is_undecided ? "That block was allocated" : "That other block was allocated");

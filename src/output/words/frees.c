@@ -26,7 +26,8 @@ static void word_double_free_in_heap(const struct wording *wording)
 {
     const struct finding *finding = wording->finding;
     const struct double_free_facts *facts = &finding->facts.double_free;
-    add_message(wording, "%s %s a ", culprit_of(wording, STACK_MAIN), verb_for_release(facts->is_realloc));
+    add_message(wording, "%s %s %s ", culprit_of(wording, STACK_MAIN), verb_for_release(facts->is_realloc),
+                finding->has_size ? text_article(finding->size) : "a");
     if (finding->has_size)
         add_message(wording, "%" PRIu64 "-byte ", finding->size);
     add_message(wording, "block that %s already freed", culprit_of(wording, STACK_FREE));
@@ -61,8 +62,9 @@ void word_double_free(const struct wording *wording)
 static void add_interior_pointer(const struct wording *wording)
 {
     const struct invalid_free_facts *facts = &wording->finding->facts.invalid_free;
-    add_message(wording, "a pointer %" PRIu64 " byte%s into a %" PRIu64 "-byte block from %s", facts->offset,
-                text_plural(facts->offset), wording->finding->size, culprit_of(wording, STACK_ALLOC));
+    add_message(wording, "a pointer %" PRIu64 " byte%s into %s %" PRIu64 "-byte block from %s", facts->offset,
+                text_plural(facts->offset), text_article(wording->finding->size), wording->finding->size,
+                culprit_of(wording, STACK_ALLOC));
     set_title(wording, STACK_ALLOC, "Allocated");
     if (facts->is_in_pool)
         add_hint(wording, "Free the pointer that the pool returned, and advance a copy.");
@@ -173,7 +175,8 @@ void word_allocator_mismatch(const struct wording *wording)
     if (finding->facts.allocator_mismatch.is_owner_guessed)
         add_message(wording, "a block from before tracing began, most likely from %s", owner);
     else
-        add_message(wording, "a %" PRIu64 "-byte block from %s", finding->size, owner);
+        add_message(wording, "%s %" PRIu64 "-byte block from %s", text_article(finding->size), finding->size,
+                    owner);
     free(owner);
     free(receiver);
 
@@ -199,16 +202,16 @@ void word_api_mismatch(const struct wording *wording)
     set_title(wording, STACK_ALLOC, "Allocated with %s", allocation);
     switch (facts->fault) {
     case API_WRONG_FUNCTION:
-        add_message(wording, "%s uses %s on a %" PRIu64 "-byte block from %s", culprit, release, size,
-                    allocation);
+        add_message(wording, "%s uses %s on %s %" PRIu64 "-byte block from %s", culprit, release,
+                    text_article(size), size, allocation);
         add_hint(wording,
                  "Release a block from %s with %s. The wrong form may work with one allocator and "
                  "corrupt another.",
                  allocation, api_release_name(facts->allocated_with));
         break;
     case API_WRONG_SIZE:
-        add_message(wording, "%s deletes a %" PRIu64 "-byte block as if it had %" PRIu64 " bytes", culprit,
-                    size, facts->stated_size);
+        add_message(wording, "%s deletes %s %" PRIu64 "-byte block as if it had %" PRIu64 " bytes", culprit,
+                    text_article(size), size, facts->stated_size);
         add_hint(wording,
                  "Delete an object as the type that it was made as, or give its base class a virtual "
                  "destructor. tcmalloc and jemalloc trust this size.");
