@@ -96,6 +96,7 @@ struct binary {
     const struct allocator_kind *allocator;        /* the first that is probed in it, or NULL */
     const struct allocator_kind *hidden_allocator; /* one that is in it but cannot be probed, or NULL */
     enum site_obstacle obstacle; /* why that one, or else another group, has no probes: see sites.h */
+    bool lacks_a_site;           /* a function such as fork or dlopen has to do without one */
     bool has_unknown_malloc;     /* it defines a malloc that is no known allocator's */
     bool may_hide_new; /* it is stripped C++ that imports no operator new, and so may have its own */
 

@@ -78,6 +78,7 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
 #define BINARY_NUMBERS(each) \
     each(flags, ANY) \
     each(obstacle, SITE_OBSTACLES) \
+    each(lacks_a_site, BOOLEAN) \
     each(has_unknown_malloc, BOOLEAN) \
     each(may_hide_new, BOOLEAN) \
     each(usable_size_function, ANY) \

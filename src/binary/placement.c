@@ -28,8 +28,10 @@ void note_obstacle(struct placement *placement, enum site_obstacle obstacle)
     /* The file's other functions, such as fork and dlopen, have little to do with one another. Where one of
      * them has odd code, it is better to do without that site than without them all. */
     bool is_odd_code = obstacle == OBSTACLE_REFUSED || obstacle == OBSTACLE_UNWIND_TABLES;
-    if (is_odd_code && !placement->needs_all_sites)
+    if (is_odd_code && !placement->needs_all_sites) {
+        placement->binary->lacks_a_site = true;
         return;
+    }
     if (placement->obstacle == OBSTACLE_NONE)
         placement->obstacle = obstacle;
 }

@@ -78,6 +78,11 @@ def test_an_allocator_that_would_lack_one_probe_is_not_followed(lab, build, with
     assert [spot.split()[0] for spot in report.summary["blind_spots"] if reason in spot] == ["tbb"]
 
 
+def test_another_function_that_lacks_a_probe_is_a_blind_spot_too(lab, build):
+    report = lab.trace("run", [build("unprobeable_guard.c")])
+    assert (report.status, report.kinds) == (0, []) and "may go unseen" in spots(report)
+
+
 def test_the_same_allocator_with_all_its_probes_is_followed(lab, build, without_return_probes):
     report = lab.trace("run", [build("unprobeable_allocator.c")])
     assert (report.status, report.kinds) == (0, []) and "tbb" in report.summary["allocators"]

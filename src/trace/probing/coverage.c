@@ -47,6 +47,11 @@ static void note_blind_spot_of_file(struct emitter *emitter, const struct module
         emit_blind_spot(emitter, "%s has its own %s, which is %s and not probed", file->path,
                         binary->hidden_allocator->name,
                         binary->file->has_symbol_table ? "inlined into its callers" : "stripped");
+    else if (binary->lacks_a_site)
+        emit_blind_spot(emitter,
+                        "a call such as fork, dlopen or an initializer's may go unseen in %s, "
+                        "since one of its instructions cannot be probed",
+                        file->path);
     else if (has_caching_allocator(file->path))
         emit_blind_spot(emitter, "%s has a caching allocator, inside which nothing is seen", file->path);
     else if (hides_cuda_runtime(binary))
