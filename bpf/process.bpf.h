@@ -102,6 +102,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     process->python = 0;
     process->mangled_link_score = 0;
     process->spare_pauses = 0;
+    process->size_query_score = 0;
     forget_fault(task);
     struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread) {

@@ -15,6 +15,10 @@
 /* A thread waits while userspace looks into a change, but only so often in one process. After that it has
  * either been accused already, or its size classes are not as guessed. Only sure bytes are watched then. */
 #define MAX_SPARE_PAUSES 32
+/* One size query in so many allocations adds about 5% to the cost of tracing them. */
+#define ALLOCATIONS_PER_SIZE_QUERY 8
+/* The traps of so many take about as long as removing their probe and putting it back. */
+#define EXCESS_SIZE_QUERIES 4096
 /* A read that is made for a copy has room for so many bytes of the block. */
 #define LONGEST_SHARED_READ (HW_COPIED_BYTES + HW_WORD)
 
@@ -111,6 +115,24 @@ static __always_inline __u64 watched_bytes(const struct thread *thread)
     return thread->spare_word >> (8 * (HW_WORD - count) % 64);
 }
 
+/* Returns whether the process asks for usable sizes so often that userspace should hear of it: see
+ * trace/heap/size_queries.h. Each query raises a score, and each allocation lowers it. Threads may overwrite
+ * each other's changes, which only moves that moment a little. */
+static __always_inline bool count_size_query(struct hw_process *process)
+{
+    __u32 score = process->size_query_score + ALLOCATIONS_PER_SIZE_QUERY;
+    bool is_too_often = score >= EXCESS_SIZE_QUERIES * ALLOCATIONS_PER_SIZE_QUERY;
+    process->size_query_score = is_too_often ? 0 : score;
+    return is_too_often;
+}
+
+static __always_inline void lower_size_query_score(struct hw_process *process)
+{
+    __u32 score = process->size_query_score;
+    if (score)
+        process->size_query_score = score - 1;
+}
+
 /* The first step for a new block. This and the other global functions here are that so that the verifier goes
  * through them only once. */
 __noinline int plan_spare_bytes(thread_handle given_thread, process_handle given_process, __u64 address,
@@ -120,6 +142,7 @@ __noinline int plan_spare_bytes(thread_handle given_thread, process_handle given
     struct hw_process *process = PROCESS_FROM(given_process, thread);
     if (!thread || !process)
         return 0;
+    lower_size_query_score(process);
     __u64 count = 0;
     if (size <= HW_SPARE_MAX_SIZE && address % HW_WORD == 0)
         count = process->spare_pauses < MAX_SPARE_PAUSES ? hw_watched_spare_bytes(rule, size)

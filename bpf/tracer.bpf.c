@@ -269,7 +269,7 @@ static __always_inline void notice_call(struct hit *hit, const struct hw_site *s
     }
     if (site->role == HW_ROLE_SIZE_QUERY) {
         forget_spare_bytes(thread, pointer);
-        if (!has_guards)
+        if (!has_guards && !count_size_query(hit->process))
             return;
     }
     begin_block_record(hit, HW_NOTICE, id, pointer, 0);

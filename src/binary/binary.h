@@ -113,6 +113,7 @@ struct binary {
     uint64_t usable_size_function; /* of `allocator`, or 0 */
     uint32_t size_class_imports;   /* size_classes_told_by() of all its imports */
     bool imports_dlsym;
+    bool imports_usable_size; /* malloc_usable_size */
     VEC(struct marked_range) marks;
     site_vec sites;
     string_vec site_names;

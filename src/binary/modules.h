@@ -26,11 +26,14 @@ struct module_file {
     struct stat status; /* as it was when the file was opened */
     bool is_elf;        /* even if it cannot be read, as one for another processor cannot */
     bool is_probed;
-    bool has_heap_probes;   /* its heap sites have theirs too: see probe/probes.h */
-    uint64_t probed_since;  /* when its probes went live */
-    bool is_leased;         /* see module_file_set_lease() */
-    bool may_be_unmounted;  /* it is not on our own root file system */
-    bool is_reported;       /* its blind spot, if it has one */
+    bool has_heap_probes;  /* its heap sites have theirs too: see probe/probes.h */
+    uint64_t probed_since; /* when its probes went live */
+    /* By clock_now(): when the probes on its size queries last came back after a suspension, or 0. */
+    uint64_t size_queries_resumed_at;
+    bool are_size_queries_apart, are_size_queries_suspended; /* see probe/probes.h */
+    bool is_leased;                                          /* see module_file_set_lease() */
+    bool may_be_unmounted;                                   /* it is not on our own root file system */
+    bool is_reported;                                        /* its blind spot, if it has one */
     bool has_cut_stacks;    /* the user has been told that stacks end in it */
     bool is_expected;       /* probed ahead of a program that is still to start */
     bool is_unwanted;       /* the owner sets this for modules_release_unwanted() */
@@ -43,6 +46,8 @@ typedef VEC(struct module_file *) module_file_vec;
 
 static inline bool module_file_has_probe(const struct module_file *file, const struct probe_site *site)
 {
+    if (site->site.role == HW_ROLE_SIZE_QUERY && file->are_size_queries_suspended)
+        return false;
     return file->is_probed && (file->has_heap_probes || !site->site.is_of_heap);
 }
 

@@ -84,6 +84,7 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
     each(usable_size_function, ANY) \
     each(size_class_imports, ANY) \
     each(imports_dlsym, BOOLEAN) \
+    each(imports_usable_size, BOOLEAN) \
     each(has_libc, BOOLEAN) \
     each(is_musl, BOOLEAN) \
     each(python_minor, BYTE) \

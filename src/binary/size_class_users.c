@@ -19,5 +19,6 @@ uint32_t size_classes_told_by(const char *name)
 void size_class_users_note_import(struct binary *binary, const char *name)
 {
     binary->imports_dlsym |= !strcmp(name, "dlsym");
+    binary->imports_usable_size |= !strcmp(name, "malloc_usable_size");
     binary->size_class_imports |= size_classes_told_by(name);
 }

@@ -123,6 +123,8 @@ struct examined_process {
     VEC(struct allocator_answer) answers;
     struct unseen_uses unseen;
     struct symbol_lookups lookups;
+    uint64_t
+        exec_time; /* by the clock: of the exec that started its program, or 0 if we have not seen that */
     uint32_t aligned_after; /* the latest lifetime that had ended when it last asked for an aligned block */
     uint32_t first_small_call_after; /* the same for a call in which a thread may have made its cache */
     uint64_t largest_alignment;      /* that it has asked for */

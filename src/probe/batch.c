@@ -44,8 +44,13 @@ struct batch *batch_gather(module_file_vec *files, enum batch_kind kind)
     return batch;
 }
 
-static bool has_site(const struct batch *batch, const struct probe_site *site)
+static bool has_site(const struct batch *batch, const struct module_file *file, const struct probe_site *site)
 {
+    bool is_apart = site->site.role == HW_ROLE_SIZE_QUERY && file->are_size_queries_apart;
+    if (batch->kind == BATCH_OF_SIZE_QUERIES)
+        return is_apart;
+    if (is_apart)
+        return false;
     if (batch->kind == BATCH_OF_ALL_SITES)
         return true;
     return site->site.is_of_heap == (batch->kind == BATCH_OF_HEAP_SITES);
@@ -67,7 +72,7 @@ static bool define_events(const struct probes *probes, struct batch *batch)
     vec_each(file, &batch->files) {
         const struct binary *binary = (*file)->binary;
         vec_each(site, &binary->sites) {
-            if (!has_site(batch, site))
+            if (!has_site(batch, *file, site))
                 continue;
             sites_in_all++;
             if (sites_in_all > HW_MAX_SITES) {
@@ -120,7 +125,7 @@ static void number_sites(struct probes *probes, const struct batch *batch, struc
 {
     vec_each(file, &batch->files) {
         vec_each(site, &(*file)->binary->sites) {
-            if (!has_site(batch, site))
+            if (!has_site(batch, *file, site))
                 continue;
             add_to_site_table(kernel->sites, (uint16_t)probes->sites.count, batch, site->site);
             vec_push(&probes->sites, describe_site(catalog, *file, site));
@@ -259,8 +264,7 @@ void batch_free(struct batch *batch)
 void batch_discard(struct probes *probes, struct batch *batch)
 {
     batch_coverage_close_oldest(probes, batch, batch->coverage.count);
-    /* Otherwise its files still have their other probes. */
-    if (batch->kind != BATCH_OF_HEAP_SITES)
+    if (batch_is_primary(batch))
         batch_give_up_leases(batch);
     cleanup_helper_remove_group(&probes->cleanup_helper, batch->group, batch->links_handed_over);
     batch_free(batch);

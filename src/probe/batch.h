@@ -3,6 +3,12 @@
 
 #include "probe/probes_state.h"
 
+/* Whether its files count as probed by it. The other batches only add sites to such files. */
+static inline bool batch_is_primary(const struct batch *batch)
+{
+    return batch->kind == BATCH_OF_ALL_SITES || batch->kind == BATCH_OF_OTHER_SITES;
+}
+
 /* Makes a batch of as many of the files as can go together, at least one, and takes those off the
  * list. The caller ends it with batch_discard() or batch_free(). */
 struct batch *batch_gather(module_file_vec *files, enum batch_kind kind);

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "probe/batch.h"
 #include "probe/batch_coverage.h"
 #include "probe/features.h"
@@ -91,8 +92,72 @@ static bool become_real_time_if_threads_wait(const struct kernel *kernel)
     return sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1}) == 0;
 }
 
+static bool any_file_imports_usable_size(const struct modules *modules)
+{
+    vec_each(file, &modules->all)
+        if ((*file)->binary && (*file)->binary->imports_usable_size)
+            return true;
+    return false;
+}
+
+/* One more batch adds half to the time that the kernel takes to remove a session's probes, and other tracers
+ * wait for that. Every session has a C library, so that gets one only if it is likely to be asked. */
+static bool should_set_size_queries_apart(const struct modules *modules, const struct module_file *file)
+{
+    vec_each(site, &file->binary->sites)
+        if (site->site.role == HW_ROLE_SIZE_QUERY)
+            return !file->binary->has_libc || any_file_imports_usable_size(modules);
+    return false;
+}
+
+static struct batch *find_size_query_batch(const struct probes *probes, const struct module_file *file)
+{
+    vec_each(batch, &probes->batches)
+        if ((*batch)->kind == BATCH_OF_SIZE_QUERIES && (*batch)->files.items[0] == file)
+            return *batch;
+    return NULL;
+}
+
+static void note_size_queries_probed(struct module_file *file)
+{
+    if (file->are_size_queries_suspended)
+        file->size_queries_resumed_at = clock_now();
+    file->are_size_queries_suspended = false;
+}
+
+/* Keeps the batch if it can be started, and otherwise discards it and sets errno. */
+static bool add_size_query_batch(struct probes *probes, struct kernel *kernel, struct catalog *catalog,
+                                 struct module_file *file)
+{
+    module_file_vec only_file = {.items = &file, .count = 1, .capacity = 1};
+    struct batch *batch = batch_gather(&only_file, BATCH_OF_SIZE_QUERIES);
+    if (!batch_start(probes, batch, kernel, catalog)) {
+        int error = errno;
+        batch_discard(probes, batch);
+        errno = error;
+        return false;
+    }
+    vec_push(&probes->batches, batch);
+    note_size_queries_probed(batch->files.items[0]);
+    return true;
+}
+
+/* The size queries go first, so that none is missed for a block whose allocation is seen. */
+static bool start_with_size_queries(struct probes *probes, struct batch *batch, struct kernel *kernel,
+                                    const struct modules *modules)
+{
+    vec_each(file, &batch->files) {
+        if (batch->kind == BATCH_OF_OTHER_SITES || find_size_query_batch(probes, *file))
+            continue;
+        (*file)->are_size_queries_apart |= should_set_size_queries_apart(modules, *file);
+        if ((*file)->are_size_queries_apart && !add_size_query_batch(probes, kernel, modules->catalog, *file))
+            return false;
+    }
+    return batch_start(probes, batch, kernel, modules->catalog);
+}
+
 /* Takes at least one file off the list, and probes it or gives it a `problem`. */
-static void add_batch(struct probes *probes, struct kernel *kernel, struct catalog *catalog,
+static void add_batch(struct probes *probes, struct kernel *kernel, const struct modules *modules,
                       module_file_vec *files, enum batch_kind kind)
 {
     /* Before the first batch, no thread can be waiting for us. */
@@ -101,7 +166,7 @@ static void add_batch(struct probes *probes, struct kernel *kernel, struct catal
 
     struct batch *batch = batch_gather(files, kind);
     bool is_real_time = become_real_time_if_threads_wait(kernel);
-    bool is_live = batch_start(probes, batch, kernel, catalog);
+    bool is_live = start_with_size_queries(probes, batch, kernel, modules);
     int error = errno;
     if (is_real_time)
         sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
@@ -139,7 +204,7 @@ void probes_add_heap_sites(struct probes *probes, struct kernel *kernel, struct 
         if (lacks_heap_probes(*file))
             vec_push(&files, *file);
     while (files.count)
-        add_batch(probes, kernel, modules->catalog, &files, BATCH_OF_HEAP_SITES);
+        add_batch(probes, kernel, modules, &files, BATCH_OF_HEAP_SITES);
     vec_free(&files);
 }
 
@@ -149,7 +214,7 @@ bool probes_add_new_files(struct probes *probes, struct kernel *kernel, struct m
     enum batch_kind kind =
         probes->heap_sites == HEAP_SITES_ALWAYS ? BATCH_OF_ALL_SITES : BATCH_OF_OTHER_SITES;
     while (modules->unprobed.count)
-        add_batch(probes, kernel, modules->catalog, &modules->unprobed, kind);
+        add_batch(probes, kernel, modules, &modules->unprobed, kind);
     if (probes->heap_sites == HEAP_SITES_ON)
         probes_add_heap_sites(probes, kernel, modules);
     return is_any;
@@ -159,9 +224,9 @@ static void remove_batch(struct probes *probes, size_t index)
 {
     struct batch *batch = probes->batches.items[index];
     vec_each(file, &batch->files) {
-        if (batch->kind != BATCH_OF_HEAP_SITES)
+        if (batch_is_primary(batch))
             (*file)->is_probed = false;
-        if (batch->kind != BATCH_OF_OTHER_SITES)
+        if (batch->kind == BATCH_OF_ALL_SITES || batch->kind == BATCH_OF_HEAP_SITES)
             (*file)->has_heap_probes = false;
     }
     batch_discard(probes, batch);
@@ -173,13 +238,38 @@ void probes_drop_heap_sites(struct probes *probes)
     assert(probes->heap_sites != HEAP_SITES_ALWAYS);
     probes->heap_sites = HEAP_SITES_OFF;
     for (size_t i = probes->batches.count; i > 0; i--)
-        if (probes->batches.items[i - 1]->kind == BATCH_OF_HEAP_SITES)
+        if (!batch_is_primary(probes->batches.items[i - 1]))
             remove_batch(probes, i - 1);
 }
 
 bool probes_have_heap_sites(const struct probes *probes)
 {
     return probes->heap_sites != HEAP_SITES_OFF;
+}
+
+void probes_suspend_size_queries(struct probes *probes, struct module_file *file)
+{
+    struct batch *batch = find_size_query_batch(probes, file);
+    if (!batch)
+        return;
+    file->are_size_queries_suspended = true;
+    batch_coverage_close_oldest(probes, batch, batch->coverage.count);
+}
+
+void probes_resume_size_queries(struct probes *probes, const struct kernel *kernel, struct module_file *file)
+{
+    struct batch *batch = find_size_query_batch(probes, file);
+    if (!batch || !file->are_size_queries_suspended)
+        return;
+    if (batch_coverage_add(probes, batch, kernel, ALL_PROBED_PROCESSES))
+        note_size_queries_probed(file);
+    else
+        batch_coverage_close_oldest(probes, batch, batch->coverage.count);
+}
+
+static bool is_suspended(const struct batch *batch)
+{
+    return batch->kind == BATCH_OF_SIZE_QUERIES && batch->files.items[0]->are_size_queries_suspended;
 }
 
 static bool has_wanted_file(const struct batch *batch)
@@ -232,7 +322,7 @@ bool probes_drop_rewritten(struct probes *probes, struct kernel *kernel, struct 
         if (!has_rewritten_file(batch))
             continue;
         vec_each(file, &batch->files)
-            if (batch->kind != BATCH_OF_HEAP_SITES && !module_file_is_rewritten(*file))
+            if (batch_is_primary(batch) && !module_file_is_rewritten(*file))
                 vec_push(&modules->unprobed, *file);
         remove_batch(probes, i - 1);
         is_any = true;
@@ -246,7 +336,7 @@ bool probes_cover(struct probes *probes, const struct kernel *kernel, uint32_t p
 {
     probes_pin(probes, pid);
     vec_each(batch, &probes->batches)
-        if (!batch_coverage_add(probes, *batch, kernel, pid))
+        if (!is_suspended(*batch) && !batch_coverage_add(probes, *batch, kernel, pid))
             return false;
     return true;
 }
@@ -255,7 +345,7 @@ static bool cover_again(struct probes *probes, const struct kernel *kernel, cons
 {
     vec_each(batch, &probes->batches)
         vec_each(scope, scopes)
-            if (!batch_coverage_add(probes, *batch, kernel, *scope))
+            if (!is_suspended(*batch) && !batch_coverage_add(probes, *batch, kernel, *scope))
                 return false;
     return true;
 }

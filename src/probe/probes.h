@@ -18,6 +18,10 @@
  * The *heap sites* are those that follow an allocator of host memory. They take nearly all the traps, so a
  * session may go without them, or have them only for a while. They then get batches of their own.
  *
+ * A file's *size queries*, such as malloc_usable_size, may be set *apart* in a batch of their own. They can
+ * then be *suspended*, by closing its coverage. Its event stays defined, since removing one would wait for
+ * every paused thread.
+ *
  * The caller owns the struct probes. The files belong to `modules`, which must outlive it. The definitions
  * are removed by the cleanup helper (cleanup_helper.h), even if the tracer is killed. */
 #pragma once
@@ -53,6 +57,10 @@ void probes_add_heap_sites(struct probes *probes, struct kernel *kernel, struct 
 /* The reverse. */
 void probes_drop_heap_sites(struct probes *probes);
 bool probes_have_heap_sites(const struct probes *probes);
+/* Takes the breakpoints on a file's size queries out of all processes, if they are apart. */
+void probes_suspend_size_queries(struct probes *probes, struct module_file *file);
+/* The reverse. If it fails, they stay suspended. */
+void probes_resume_size_queries(struct probes *probes, const struct kernel *kernel, struct module_file *file);
 /* Removes the batches of which every file has `is_unwanted`. It clears that mark on the files that stay. */
 void probes_drop_unwanted(struct probes *probes);
 /* Removes the probes of files that were rewritten in place. The other files of their batches are probed

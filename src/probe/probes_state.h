@@ -8,11 +8,12 @@
 #include "probe/probe_lock.h"
 #include "probe/site_info.h"
 
-/* Which of its files' sites a batch has. */
+/* Which of its files' sites a batch has. One of the last kind has a single file. */
 enum batch_kind {
     BATCH_OF_ALL_SITES,
     BATCH_OF_HEAP_SITES,
     BATCH_OF_OTHER_SITES,
+    BATCH_OF_SIZE_QUERIES,
 };
 
 struct batch {

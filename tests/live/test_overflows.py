@@ -56,6 +56,32 @@ def test_a_program_that_can_know_size_classes_is_not_accused(lab, build):
     assert re.search(r"python\S* can ask jemalloc", report.text)
 
 
+def test_the_probe_on_usable_sizes_goes_out_only_while_a_program_asks_often(lab, build):
+    programs = [spare_bytes(build, allocator) for allocator in LIBRARIES]
+    script = "; ".join(f"{program} asks_about_every_block; {program} asks_beside_another; {program} asks_for_usable_size freed"
+                       for program in programs)
+    (lab.directory / "script").write_text(script)
+    report = lab.trace("run", [programs[0], "runs_script"], ["--record", lab.directory / "trace.hw"])
+    # The first scenario says so in a parent and in its child.
+    assert report.stdout.split() == ["unprobed"] * 3 * len(LIBRARIES)
+    assert report.kinds == ["heap-corruption"] * len(LIBRARIES) and set(overflows_of(report)) == {"freed"}
+    asked = re.findall(r"has asked (\S+) for usable sizes", report.text)
+    assert all(any(name in library for library in asked) for name in ("libc.so.6", "tcmalloc", "jemalloc", "mimalloc"))
+    assert "without probes" not in report.text
+    replayed = replay(lab.directory / "trace.hw")
+    assert replayed.findings == report.findings and replayed.summary["blind_spots"] == report.summary["blind_spots"]
+
+
+def test_a_program_that_asks_often_still_has_its_headers_checked(lab, build):
+    finding = lab.trace("run", [spare_bytes(build, "glibc"), "asks_then_hits_header"]).only("heap-corruption")
+    assert passes_through(finding["alloc_stack"], "into_header")
+
+
+def test_a_program_that_asks_seldom_keeps_the_full_check(lab, build):
+    report = lab.trace("run", [spare_bytes(build, "glibc"), "asks_seldom"])
+    assert report.only("heap-corruption")["size"] == 131 and "for usable sizes" not in report.text
+
+
 def test_an_allocator_that_is_linked_in_gets_no_accusation(lab, build):
     """Its size classes are known to the program without any import or probe."""
     archives = {"tc_nallocx": "-l:libtcmalloc_minimal.a -lstdc++", "nallocx": "-l:libjemalloc_pic.a"}

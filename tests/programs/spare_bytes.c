@@ -12,6 +12,8 @@
 #define KEEP __attribute__((noipa))
 /* Every allocator has room for at least four more bytes behind a block of this size. */
 #define WHOLE_WORDS 4112
+/* A function's probe lies within so many bytes of its start. */
+#define COMPARED_CODE 64
 
 static char *volatile kept;
 
@@ -76,6 +78,75 @@ KEEP static void asks_for_usable_size(void)
     }
 }
 
+static void use_all_room(size_t size)
+{
+    char *block = malloc(size);
+    free(memset(block, (int)(size + (size_t)rand()), malloc_usable_size(block)));
+}
+
+/* Asks about every block until the function's code changes, which is when its breakpoint has gone. */
+static void ask_until_unprobed(void)
+{
+    const unsigned char *code = (const unsigned char *)malloc_usable_size;
+    unsigned char probed_code[COMPARED_CODE];
+    memcpy(probed_code, code, sizeof(probed_code));
+    alarm(30);
+    for (size_t i = 0; memcmp(code, probed_code, sizeof(probed_code)) == 0; i++)
+        use_all_room(i % 300);
+}
+
+/* The block that it keeps is older than the probe's removal, and is asked about only after that. */
+KEEP static void asks_about_every_block(void)
+{
+    kept = malloc(35);
+    ask_until_unprobed();
+    memset(kept, 'e', malloc_usable_size(kept));
+    if (fork() > 0)
+        wait(NULL);
+    asks_for_usable_size();
+    puts("unprobed");
+}
+
+/* Its question goes unseen for another process's sake, and the block is freed when the probe is back. */
+KEEP static void asks_beside_another(void)
+{
+    int to_parent[2], to_child[2];
+    char byte = 0;
+    char *block = malloc(35);
+    if (pipe(to_parent) || pipe(to_child))
+        abort();
+    if (fork() == 0) {
+        ask_until_unprobed();
+        _exit(write(to_parent[1], &byte, 1) != 1 || read(to_child[0], &byte, 1) != 1);
+    }
+    close(to_parent[1]);
+    if (read(to_parent[0], &byte, 1) != 1)
+        abort();
+    memset(block, 'b', malloc_usable_size(block));
+    if (write(to_child[1], &byte, 1) != 1)
+        abort();
+    wait(NULL);
+    free(block);
+    puts("unprobed");
+}
+
+KEEP static void asks_then_hits_header(void)
+{
+    ask_until_unprobed();
+    into_header();
+}
+
+/* In all it asks more often than the others need to, but about only one block in ten. */
+KEEP static void asks_seldom(void)
+{
+    for (size_t i = 0; i < 6000; i++) {
+        use_all_room(i % 300);
+        for (int j = 0; j < 9; j++)
+            free(kept = malloc(20));
+    }
+    free(spoil(malloc(131), 131));
+}
+
 /* The allocator writes to these bytes itself: it clears a link, zeroes a block or copies one. */
 KEEP static void stays_inside(void)
 {
@@ -117,6 +188,12 @@ KEEP static void looks_up_other_name(void)
     free(spoil(malloc(115), 115));
 }
 
+/* The programs of the script then run in a session whose first program imports malloc_usable_size. */
+KEEP static void runs_script(void)
+{
+    execl("/bin/sh", "sh", "script", NULL);
+}
+
 #define SCENARIO(name) {#name, name}
 
 int main(int count, char **arguments)
@@ -125,10 +202,23 @@ int main(int count, char **arguments)
         const char *name;
         void (*run)(void);
     } scenarios[] = {
-        SCENARIO(freed),       SCENARIO(whole_words),          SCENARIO(left_live),
-        SCENARIO(resized),     SCENARIO(then_crashes),         SCENARIO(then_frees_twice),
-        SCENARIO(into_header), SCENARIO(asks_for_usable_size), SCENARIO(stays_inside),
-        SCENARIO(forks),       SCENARIO(knows_size_class),     SCENARIO(looks_up_other_name),
+        SCENARIO(freed),
+        SCENARIO(whole_words),
+        SCENARIO(left_live),
+        SCENARIO(resized),
+        SCENARIO(then_crashes),
+        SCENARIO(then_frees_twice),
+        SCENARIO(into_header),
+        SCENARIO(asks_for_usable_size),
+        SCENARIO(stays_inside),
+        SCENARIO(forks),
+        SCENARIO(knows_size_class),
+        SCENARIO(looks_up_other_name),
+        SCENARIO(asks_about_every_block),
+        SCENARIO(asks_beside_another),
+        SCENARIO(asks_then_hits_header),
+        SCENARIO(asks_seldom),
+        SCENARIO(runs_script),
     };
     for (int i = 1; i < count; i++) {
         size_t found = 0;

@@ -207,6 +207,26 @@ TEST(dlsym_exempts_a_program_only_if_it_may_have_found_a_size_class_function)
     scene_free(scene);
 }
 
+TEST(a_program_that_has_run_without_a_probe_on_size_queries_is_exempt)
+{
+    struct scene *scene = scene_with_overflow("glibc", true);
+    const struct allocator_kind *glibc = allocator_kind_of(scene->bench.catalog, scene->allocator);
+    scene->file.are_size_queries_suspended = true;
+    vec_push(&scene->binary.sites, (struct probe_site){.site.role = HW_ROLE_SIZE_QUERY});
+    assert_true(is_accused(scene));
+    scene->binary.sites.items[1].allocator = glibc;
+    assert_false(is_accused(scene));
+    assert_int_equal(scene->emitter.blind_spots.count, 1);
+
+    scene->file.are_size_queries_suspended = false;
+    scene->file.size_queries_resumed_at = 2 * SECOND;
+    scene->process.exec_time = SECOND;
+    assert_false(is_accused(scene));
+    scene->process.exec_time = 3 * SECOND;
+    assert_true(is_accused(scene));
+    scene_free(scene);
+}
+
 TEST(a_lookup_may_have_been_among_lost_records)
 {
     struct scene *scene = scene_with_overflow("jemalloc", true);

@@ -153,6 +153,43 @@ static bool may_know_size_classes(const struct heap_exam *exam, const struct spa
     return user != NULL;
 }
 
+static bool answers_size_queries(const struct module_file *file, const struct allocator_kind *kind)
+{
+    vec_each(site, &file->binary->sites)
+        if (site->site.role == HW_ROLE_SIZE_QUERY && site->allocator == kind)
+            return true;
+    return false;
+}
+
+/* Returns a module whose size queries have had no probe at some time since the process's exec, or NULL. */
+static const struct module_file *find_unprobed_size_queries(const struct heap_exam *exam,
+                                                            const loaded_vec *modules,
+                                                            const struct allocator_kind *kind)
+{
+    vec_each(module, modules) {
+        const struct module_file *file = module->file;
+        bool has_had_gap =
+            file->are_size_queries_suspended || file->size_queries_resumed_at > exam->process->exec_time;
+        if (has_had_gap && answers_size_queries(file, kind))
+            return file;
+    }
+    return NULL;
+}
+
+static bool may_have_asked_unseen(const struct heap_exam *exam, const struct allocator_kind *kind)
+{
+    const struct module_file *file = find_unprobed_size_queries(exam, &exam->image->parts, kind);
+    if (!file)
+        file = find_unprobed_size_queries(exam, &exam->image->unloaded, kind);
+    if (file)
+        emit_blind_spot(
+            exam->process->examiner->emitter,
+            "a program has asked %s for usable sizes too often to follow, so writes to the padding "
+            "behind a block are not reported in it, or in those that ran beside it",
+            catalog_module_name(exam->catalog, file->id));
+    return file != NULL;
+}
+
 static bool has_had_no_earlier_block(const struct heap_exam *exam, const struct spare_change *change)
 {
     const struct heap *heap = &exam->space->heap;
@@ -228,7 +265,8 @@ static void narrow_to_room(const struct heap_exam *exam, struct spare_change *ch
 
 static bool is_proved(const struct heap_exam *exam, struct spare_change *change, bool may_read)
 {
-    if (is_allocators_padding(change) || may_know_size_classes(exam, change))
+    if (is_allocators_padding(change) || may_have_asked_unseen(exam, change->kind) ||
+        may_know_size_classes(exam, change))
         return false;
     if (!are_old_bytes_known(exam, change, may_read) || may_be_zeroed_by_kernel(exam, change))
         return false;
@@ -340,6 +378,9 @@ bool spare_bytes_check_block(struct heap_exam *exam, uint64_t address, const str
 {
     struct hw_spare_change seen;
     if (block->is_freed || !read_both_versions(exam, address, &seen) || seen.now == seen.then.bytes)
+        return false;
+    /* Such a program may have changed most of its blocks, and a second look at each would be slow. */
+    if (may_have_asked_unseen(exam, heap_exam_kind_of(exam, block)))
         return false;
     /* What the target has cached may be from before another thread was given the block. */
     target_close(exam->memory);

@@ -5,8 +5,9 @@
  *
  *   - The ledger has the block as surely live, with the size that BPF has noted.
  *   - The program cannot have learnt how much room the block has. BPF forgets a block whose usable size is
- *     asked for. A size class says the same of many blocks, so a program that can ask for one is exempt:
- *     see binary/size_class_users.h.
+ *     asked for, and the probe for that has been in place all the time (trace/heap/size_queries.h). A size
+ *     class says the same of many blocks, so a program that can ask for one is exempt: see
+ *     binary/size_class_users.h.
  *   - The byte is within the block's room: it is a sure one, or the allocator's module has measured that.
  *   - It is known what the byte was, and the kernel cannot have changed it. */
 #pragma once

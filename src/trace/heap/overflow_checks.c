@@ -6,6 +6,7 @@
 #include "target/copied.h"
 #include "trace/heap/allocator_state.h"
 #include "trace/heap/heap_checks.h"
+#include "trace/heap/size_queries.h"
 
 /* The benchmark turns them off, to show what they cost. */
 #define OVERFLOW_CHECKS "overflow-checks"
@@ -219,5 +220,6 @@ void overflow_checks_add(struct tracer *tracer)
         /* Only with these probes does BPF watch spare bytes. */
         tracer->setup.probes.wants_size_queries = true;
         tracer_add_activity(tracer, &overflow_checks_activity);
+        size_queries_add(tracer);
     }
 }
