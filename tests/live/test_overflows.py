@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from harness import functions, passes_through, replay
 
 LIBRARIES = {"glibc": ("gcc", ""), "musl": ("musl-gcc", ""), "tcmalloc": ("gcc", "-Wl,--no-as-needed -ltcmalloc_minimal"),
@@ -45,6 +47,14 @@ def test_spare_bytes_under_each_allocator(lab, build):
 def test_a_damaged_header_is_found_at_the_exit(lab, build):
     finding = lab.trace("run", [spare_bytes(build, "glibc"), "into_header"]).only("heap-corruption")
     assert passes_through(finding["alloc_stack"], "into_header") and passes_through(finding["stack"], "exit")
+
+
+@pytest.mark.parametrize("other_thread,is_proof", [("ended", True), ("asleep", True), ("running", False), ("in_handler", False)])
+def test_a_damaged_header_counts_at_the_exit_only_while_other_threads_are_idle(lab, build, other_thread, is_proof):
+    report = lab.trace("run", [build("exit_among_threads.c"), other_thread])
+    assert ("another thread may have been changing it" in report.text) != is_proof
+    assert report.kinds == ["heap-corruption"] * is_proof
+    assert all(passes_through(finding["alloc_stack"], "into_header") for finding in report.findings)
 
 
 def test_a_program_that_can_know_size_classes_is_not_accused(lab, build):

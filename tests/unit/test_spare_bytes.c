@@ -5,6 +5,7 @@
 #include "examine/heap/heap_exam.h"
 #include "examine/heap/spare_bytes.h"
 #include "support.h"
+#include "target/copied.h"
 
 #define BLOCK 0x55d0c0de12a0ULL
 #define OLD_BYTES 0x1122334455667788ULL
@@ -263,5 +264,67 @@ TEST(a_change_that_skips_spare_bytes_and_reaches_the_next_block_is_its_underflow
     assert_true(is_accused(scene));
     assert_int_equal(scene->damage.cause, CAUSE_OVERFLOW);
     assert_int_equal(scene->damage.block, BLOCK);
+    scene_free(scene);
+}
+
+/* BPF's tables with only the scene's block in them. The caller frees them. */
+static struct hw_freed *tables_of(const struct scene *scene)
+{
+    struct hw_freed *tables = must_alloc(sizeof(*tables));
+    const struct hw_spare *then = &scene->seen.then;
+    uint64_t key = hw_block_key(PID, BLOCK);
+    tables->notes[hw_note_index(key)] =
+        hw_note_tag(key) | hw_size_for_note(hw_spare_size(then->seal)) | HW_NOTE_HAS_SPARE;
+    tables->spares[hw_spare_index(key)] =
+        (struct hw_spare){.seal = hw_spare_seal(PID, BLOCK, then->seal, then->bytes), .bytes = then->bytes};
+    return tables;
+}
+
+static struct heap_exam begin_exam(struct scene *scene, const struct hw_freed *tables, struct target *memory)
+{
+    struct model *model = scene->bench.analysis->model;
+    struct heap_knowledge known = {model, model_find_process(model, PID)->space, tables};
+    return heap_exam_begin(&scene->process, &known, memory, 0);
+}
+
+/* As when thread `tid` faults so long after the block's allocation, and BPF copies the heap. */
+static bool is_accused_at_fault(struct scene *scene, uint32_t tid, uint64_t age)
+{
+    struct hw_freed *tables = tables_of(scene);
+    struct hw_chunk chunk = {.address = BLOCK / HW_CHUNK * HW_CHUNK};
+    memcpy(chunk.bytes + BLOCK % HW_CHUNK + hw_spare_size(scene->seen.then.seal), &scene->seen.now, HW_WORD);
+    struct target memory = copied_target(&chunk, 1, NULL);
+    memory.pid = PID;
+    memory.tid = tid;
+    scene->emitter.time = scene->bench.time + age;
+    struct heap_exam exam = begin_exam(scene, tables, &memory);
+    bool is_overflow = spare_bytes_check_all(&exam);
+    target_close(&memory);
+    free(tables);
+    return is_overflow;
+}
+
+TEST(a_copy_of_the_heap_may_be_older_than_another_threads_new_block)
+{
+    struct scene *scene = scene_with_overflow("glibc", true);
+    assert_true(is_accused_at_fault(scene, PID, 0));
+    assert_false(is_accused_at_fault(scene, PID + 1, SECOND));
+    assert_true(is_accused_at_fault(scene, PID + 1, 3 * SECOND));
+    scene_free(scene);
+}
+
+TEST(a_large_block_may_have_been_resized_since_the_ledger_heard_of_it)
+{
+    struct scene *scene = scene_new("glibc", 5001, true);
+    struct target no_memory = {.pid = PID, .tid = PID};
+    for (uint64_t size = 5001; size <= 6001; size += 1000) {
+        scene->seen.then.seal = hw_spare_facts(size, 1, HW_SPARE_OF_CHUNK);
+        struct hw_freed *tables = tables_of(scene);
+        struct heap_exam exam = begin_exam(scene, tables, &no_memory);
+        const struct block *block = ledger_find(exam.ledger, BLOCK);
+        assert_true(block_is_still_live(&exam, BLOCK, block));
+        assert_int_equal(block_still_has_its_size(&exam, BLOCK, block), size == 5001);
+        free(tables);
+    }
     scene_free(scene);
 }

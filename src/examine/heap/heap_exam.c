@@ -9,6 +9,7 @@
 #include "examine/heap/overflow_start.h"
 #include "examine/heap/spare_bytes.h"
 #include "examine/heap/vouching.h"
+#include "examine/threads/idle_threads.h"
 #include "model/stack.h"
 
 #define SHOWN_BYTES 16
@@ -292,15 +293,30 @@ static bool has_lasting_damage_to_headers(struct heap_exam *exam, uint64_t addre
     return !exam->space->has_had_threads || block_is_still_live(exam, address, block);
 }
 
-/* realloc changes a header while its block still counts as live, and its thread may lose the processor there
- * for longer than two looks take. */
-static bool may_be_changed_by_other_thread(const struct heap_exam *exam)
+/* Whether one more look finds the same damage, while every other thread stays outside the allocator. Those
+ * threads may have resized the block before that, in a call that the ledger has not heard of yet. */
+static bool has_damage_while_others_idle(struct heap_exam *exam, uint64_t address, const struct block *block)
 {
-    bool has_others = exam->space->has_had_threads;
-    if (has_others)
-        emit_blind_spot(exam->process->examiner->emitter,
-                        "a block's header looks wrong, but another thread may have been changing it");
-    return has_others;
+    uint64_t first_address = exam->damage.address;
+    hw_thread_vec threads = target_threads(exam->memory);
+    target_close(exam->memory); /* this only drops what it has cached */
+    bool is_confirmed = other_threads_are_idle(exam->process, exam->memory, &threads) &&
+                        block_still_has_its_size(exam, address, block) && check_block(exam, address, block) &&
+                        exam->damage.address == first_address;
+    is_confirmed = is_confirmed && other_threads_have_not_run(exam->memory, &threads);
+    vec_free(&threads);
+    return is_confirmed;
+}
+
+/* A thread may lose the processor halfway through a change to a header, for longer than two looks take. */
+static bool may_be_changed_by_other_thread(struct heap_exam *exam, uint64_t address,
+                                           const struct block *block)
+{
+    if (!exam->space->has_had_threads || has_damage_while_others_idle(exam, address, block))
+        return false;
+    emit_blind_spot(exam->process->examiner->emitter,
+                    "a block's header looks wrong, but another thread may have been changing it");
+    return true;
 }
 
 bool heap_examine_live_block(struct heap_exam *exam, uint64_t address, const struct block *block,
@@ -309,7 +325,8 @@ bool heap_examine_live_block(struct heap_exam *exam, uint64_t address, const str
     if (!block_is_surely_own(exam, block))
         return false;
     if (has_lasting_damage_to_headers(exam, address, block) &&
-        (is_layout_proven || names_lower_block(&exam->damage)) && !may_be_changed_by_other_thread(exam))
+        (is_layout_proven || names_lower_block(&exam->damage)) &&
+        !may_be_changed_by_other_thread(exam, address, block))
         return vouching_holds(exam, block->allocator, "a block's header");
     exam->damage = (struct damage){0};
     return spare_bytes_check_block(exam, address, block);

@@ -44,6 +44,26 @@ bool block_is_still_live(const struct heap_exam *exam, uint64_t address, const s
     return note && !(note & HW_NOTE_COPIED) && (note & HW_NOTE_SIZE) == hw_size_for_note(block->size);
 }
 
+/* BPF's spare for the block that is live at this address. Its seal is 0 if there is none. */
+static struct hw_spare read_spare(const struct heap_exam *exam, uint64_t address)
+{
+    if (!exam->copies || !hw_note_has_spare_bytes(read_note(exam, address)))
+        return (struct hw_spare){0};
+    uint32_t pid = exam->memory->pid;
+    const volatile struct hw_spare *shared =
+        &exam->copies->spares[hw_spare_index(hw_block_key(pid, address))];
+    struct hw_spare spare = {.seal = shared->seal, .bytes = shared->bytes};
+    return hw_spare_belongs_to(&spare, pid, address) ? spare : (struct hw_spare){0};
+}
+
+bool block_still_has_its_size(const struct heap_exam *exam, uint64_t address, const struct block *block)
+{
+    if (!block_is_still_live(exam, address, block))
+        return false;
+    bool fits_in_note = block->size < HW_NOTE_SIZE;
+    return fits_in_note || hw_spare_size(read_spare(exam, address).seal) == block->size;
+}
+
 bool block_is_surely_own(const struct heap_exam *exam, const struct block *block)
 {
     if (!block || block->is_freed || block->is_partial || block->is_unsure)
@@ -76,18 +96,13 @@ static bool describe_change(const struct heap_exam *exam, uint64_t address,
 /* Fails if BPF has no spare bytes for a live block at this address, or they cannot be read. */
 static bool read_both_versions(const struct heap_exam *exam, uint64_t address, struct hw_spare_change *seen)
 {
-    if (!exam->copies || !hw_note_has_spare_bytes(read_note(exam, address)))
-        return false;
-    uint32_t pid = exam->memory->pid;
-    const volatile struct hw_spare *shared =
-        &exam->copies->spares[hw_spare_index(hw_block_key(pid, address))];
-    *seen = (struct hw_spare_change){.then = {.seal = shared->seal, .bytes = shared->bytes}};
-    if (!hw_spare_belongs_to(&seen->then, pid, address))
-        return false;
+    *seen = (struct hw_spare_change){.then = read_spare(exam, address)};
     uint64_t seal = seen->then.seal;
+    if (!seal)
+        return false;
     bool is_read = target_read(exam->memory, address + hw_spare_size(seal), &seen->now, hw_spare_count(seal));
     /* Another thread may have freed the block meanwhile, or have asked for its usable size. */
-    return is_read && hw_note_has_spare_bytes(read_note(exam, address)) && shared->seal == seal;
+    return is_read && read_spare(exam, address).seal == seal;
 }
 
 static bool has_changed_byte(const struct spare_change *change, uint64_t index)

@@ -29,3 +29,5 @@ bool spare_bytes_check_all(struct heap_exam *exam);
 bool block_is_surely_own(const struct heap_exam *exam, const struct block *block);
 /* Whether BPF has the block as live at this moment. The ledger lags behind the threads that are running. */
 bool block_is_still_live(const struct heap_exam *exam, uint64_t address, const struct block *block);
+/* The same, and with exactly the ledger's size. BPF has that of a large block only along with spare bytes. */
+bool block_still_has_its_size(const struct heap_exam *exam, uint64_t address, const struct block *block);
