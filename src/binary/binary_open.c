@@ -137,10 +137,12 @@ static void identify_python(const struct survey *survey)
         return;
     binary->is_free_threaded = defines(survey, "_Py_MergeZeroLocalRefcount");
     binary->python_minor = python_minor_of(survey);
-    binary->has_tail_call_loop = loop->size < LEAST_WHOLE_PYTHON_LOOP;
+    /* The compiler may have put nearly all of the loop into its cold part, as in Debian's 3.14. */
+    struct function cold = function_cold_part(binary, function_of_symbol(loop));
+    binary->has_tail_call_loop = loop->size + cold.size < LEAST_WHOLE_PYTHON_LOOP;
     /* With a symbol table, the loop's cold part has a name that landmarks.c matches. */
     if (!binary->file->has_symbol_table)
-        binary_mark_function(binary, function_cold_part(binary, function_of_symbol(loop)), FRAME_EVAL);
+        binary_mark_function(binary, cold, FRAME_EVAL);
 }
 
 static bool is_wanted(const wanted_vec *wanted, uint64_t address)

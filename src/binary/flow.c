@@ -175,7 +175,12 @@ struct function function_cold_part(const struct binary *binary, struct function 
     vec_free(&code);
     if (!highest || highest - lowest >= MAX_COLD_PART_SIZE)
         return (struct function){0};
-    return (struct function){lowest, highest - lowest + LAST_COLD_BLOCK_SIZE};
+    /* Much of it may be reached only by indirect jumps, but it has an entry of its own in the unwind tables.
+     */
+    uint64_t end = binary_next_unwind_entry(binary, highest);
+    if (!end || end - lowest >= MAX_COLD_PART_SIZE)
+        end = highest + LAST_COLD_BLOCK_SIZE;
+    return (struct function){lowest, end - lowest};
 }
 
 /* The first branch after the call tests its result, and zero means that another thread did the work. */

@@ -138,3 +138,60 @@ struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address)
     free(frame);
     return rule;
 }
+
+/* The start of .eh_frame_hdr, in the encodings that linkers use. The entries follow, in order. */
+struct unwind_index {
+    uint8_t version, tables_encoding, count_encoding, entry_encoding;
+    int32_t tables;
+    uint32_t count;
+};
+
+/* Both are relative to the start of the index. */
+struct unwind_index_entry {
+    int32_t code, description;
+};
+
+/* Returns its address, or 0. */
+static uint64_t find_unwind_index(const struct elf_file *file)
+{
+    Elf *elf = elf_file_begin(file);
+    uint64_t address = 0;
+    GElf_Phdr segment;
+    for (int i = 0; elf && !address && gelf_getphdr(elf, i, &segment); i++)
+        if (segment.p_type == PT_GNU_EH_FRAME)
+            address = segment.p_vaddr;
+    elf_end(elf);
+    return address;
+}
+
+static bool has_usual_encodings(const struct unwind_index *index)
+{
+    return index->tables_encoding == (DW_EH_PE_pcrel | DW_EH_PE_sdata4) &&
+           index->count_encoding == DW_EH_PE_udata4 &&
+           index->entry_encoding == (DW_EH_PE_datarel | DW_EH_PE_sdata4);
+}
+
+uint64_t binary_next_unwind_entry(const struct binary *binary, uint64_t address)
+{
+    uint64_t start = find_unwind_index(binary->file);
+    struct unwind_index index;
+    if (!start || !elf_file_read_whole(binary->file, start, &index, sizeof(index)) ||
+        !has_usual_encodings(&index))
+        return 0;
+    uint64_t next = 0;
+    for (uint64_t low = 0, high = index.count; low < high;) {
+        uint64_t middle = (low + high) / 2;
+        struct unwind_index_entry entry;
+        if (!elf_file_read_whole(binary->file, start + sizeof(index) + middle * sizeof(entry), &entry,
+                                 sizeof(entry)))
+            return 0;
+        uint64_t code = start + (uint64_t)(int64_t)entry.code;
+        if (code > address) {
+            next = code;
+            high = middle;
+        } else {
+            low = middle + 1;
+        }
+    }
+    return next;
+}

@@ -72,3 +72,5 @@ struct unwind_rule binary_table_rule(struct binary *binary, uint64_t address);
 uint64_t binary_rule_end(struct binary *binary, uint64_t address);
 /* Whether the row that covers the byte before `address` covers `address` too. */
 bool binary_rule_goes_on(struct binary *binary, uint64_t address);
+/* Where the next function or cold part after `address` starts, by the tables' index; or 0. */
+uint64_t binary_next_unwind_entry(const struct binary *binary, uint64_t address);

@@ -448,13 +448,16 @@ uint32_t frame_id(const struct examiner *examiner, const struct walked_frame *fr
 }
 
 /* Whether the frame stands for one call of the interpreter's loop. An interpreter that is built with tail
- * calls has no one function for that. There the outermost of each run of its frames is the *stand-in*. */
+ * calls has no one function for that. There the outermost of each run of its frames is the *stand-in*. A run
+ * of one frame has no room for both the loop and an opcode. It is a call of the C API, such as _Py_Dealloc().
+ */
 static bool is_interpreter_loop(const frame_vec *frames, size_t index)
 {
     const struct walked_frame *frame = &frames->items[index];
     if (!frame->has_tail_call_loop)
         return frame->roles & FRAME_EVAL;
-    return index + 1 == frames->count || frames->items[index + 1].file != frame->file;
+    bool is_outermost = index + 1 == frames->count || frames->items[index + 1].file != frame->file;
+    return is_outermost && index > 0 && frames->items[index - 1].file == frame->file;
 }
 
 /* Returns the index of the outermost stand-in whose run has more than one frame, or else the count. */
