@@ -214,6 +214,13 @@ static bool is_allocators_message(const char *text)
     return false;
 }
 
+/* Before 2.26, glibc's allocator puts this before its message, and then allocates to print a backtrace. So
+ * the call that has failed is no longer the thread's last. */
+static bool is_old_allocators_message(const char *text)
+{
+    return text_starts_with(text, "*** Error in `");
+}
+
 /* glibc's __abort_msg points at what it has printed: a length of 32 bits, and then the text. */
 static uint32_t read_kept_abort_message(const struct crash *crash)
 {
@@ -267,12 +274,13 @@ static void note_if_in_allocator(struct crash *crash)
     if (event->crash.signal != SIGABRT && !crash->is_fault)
         return;
     uint32_t message = read_abort_message(crash);
+    const char *text = catalog_text(crash->process->examiner->catalog, message);
     size_t last_caller = frames_find_last_caller(&crash->frames, &crash->state.last_call);
     /* When a thread exits, its tcache is emptied by code that no program calls, and that may have no name. */
     bool is_in_thread_cleanup =
-        frames_count_runtime(&crash->frames) == crash->frames.count &&
-        is_allocators_message(catalog_text(crash->process->examiner->catalog, message));
-    if (!is_in_thread_cleanup && !frames_are_inside_allocator(crash->process, &crash->frames, last_caller))
+        frames_count_runtime(&crash->frames) == crash->frames.count && is_allocators_message(text);
+    bool is_known_by_message = is_in_thread_cleanup || is_old_allocators_message(text);
+    if (!is_known_by_message && !frames_are_inside_allocator(crash->process, &crash->frames, last_caller))
         return;
     event->flags |= CRASH_IN_ALLOCATOR;
     event->crash.pointer = last_caller ? crash->state.last_call.pointer : 0;
