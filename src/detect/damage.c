@@ -165,6 +165,7 @@ static void report_damage(struct analysis *analysis, const struct process *proce
                                    .evidence = event_evidence(damage),
                                    .address = damage->damage.address,
                                    .has_suspect = damage->damage.block != 0,
+                                   .is_python_object = damage->flags & DAMAGE_PYTHON_OBJECT,
                                    .is_block_known = suspect.is_known};
     /* CAUSE_USE_AFTER_FREE means that the access itself has crashed. A write that is noticed only later, by
      * the bytes that it changed, is CAUSE_WRITE_AFTER_FREE. */

@@ -114,6 +114,7 @@ struct damage_facts {
     bool has_suspect;       /* the examination named a block */
     bool is_block_known;    /* and the history has it */
     bool is_undecided;      /* the block is only one of several candidates, and is given as the other block */
+    bool is_python_object;  /* as DAMAGE_PYTHON_OBJECT */
     bool is_faulting_write; /* the access that crashed is the bad write itself */
     uint64_t fault_address;
     /* A second block that explains the bytes as well. See STACK_OTHER_ALLOC. */

@@ -305,6 +305,7 @@ static void examine_heap(const struct crash *crash, const struct heap_fault *fau
     struct heap_exam exam = heap_exam_begin(process, heap, crash->memory, crash->event.crash.pointer);
     exam.tid = crash->event.tid;
     exam.thread_pointer = crash->state.thread_pointer;
+    exam.crash_stack = crash->event.stack;
     exam.is_in_allocator = crash->event.flags & CRASH_IN_ALLOCATOR;
     exam.wanted_size = exam.is_in_allocator ? crash->state.wanted_size : 0;
     if (!heap_examine_at_crash(&exam, fault, &process->examiner->lifetimes_searched))

@@ -157,6 +157,7 @@ enum {
     DAMAGE_WITHOUT_CRASH = 1 << 0, /* no EVENT_CRASH follows, and the stack is where it was found */
     DAMAGE_CONTAINED = 1 << 1,     /* only spare bytes were hit, so the heap is still sound */
     DAMAGE_UNDECIDED = 1 << 2,     /* the block is only one of several that would explain it */
+    DAMAGE_PYTHON_OBJECT = 1 << 3, /* a stale reference did it; without a block, several may be meant */
     DAMAGE_EVIDENCE_SHIFT = 8,     /* four bits: see event_evidence() */
 
     /* EVENT_STRAY_WRITE */
@@ -281,6 +282,7 @@ enum evidence {
     EVIDENCE_FAULT_POINTER,    /* the bad pointer was loaded from the block */
     EVIDENCE_SPILLED_BYTES,    /* the bad pointer is made of the block's contents, which go on past its end */
     EVIDENCE_SPARE_BYTES,      /* the bytes between a block's size and the end of its room have changed */
+    EVIDENCE_STALE_REFERENCE,  /* a live Python object or frame still refers to the freed block */
     EVIDENCES,
 };
 

@@ -149,6 +149,9 @@ static bool compare_with_copy(void *context, uint64_t address, const struct bloc
     if (!verdict.address)
         return heap_exam_has_time(exam);
     freed_bytes_blame(exam, &change, verdict);
+    /* After a crash there is a better look at that. */
+    if (!exam->crash_stack)
+        earlier_object_blame_change(exam, &change);
     return false;
 }
 
@@ -433,15 +436,17 @@ static void prefer_proven_overflow(struct heap_exam *exam)
 
 bool heap_examine_at_crash(struct heap_exam *exam, const struct heap_fault *fault, uint64_t *searched)
 {
-    if (!find_damage_at_crash(exam, fault, searched)) {
+    if (find_damage_at_crash(exam, fault, searched)) {
+        prefer_proven_overflow(exam);
+        overflow_start_blame(exam);
+    } else {
         exam->damage = (struct damage){0};
-        return spare_bytes_check_all(exam);
     }
-    prefer_proven_overflow(exam);
-    overflow_start_blame(exam);
-    if (blames_freed_block(&exam->damage))
-        earlier_object_blame(exam);
-    return true;
+    /* The search for stale references has time of its own, so that it takes none from the spare bytes. */
+    uint64_t start = clock_now(), deadline = exam->deadline;
+    earlier_object_blame_crash(exam, fault ? &fault->trail : NULL, heap_copy_of_victim(exam));
+    exam->deadline = deadline + (clock_now() - start);
+    return has_damage(exam) || spare_bytes_check_all(exam);
 }
 
 const uint64_t *heap_copy_of_victim(const struct heap_exam *exam)
@@ -516,7 +521,9 @@ void heap_describe_damage(struct examined_process *process, const struct heap_ex
     }
     if (damage->is_contained)
         flags |= DAMAGE_CONTAINED;
-    if (blame_is_undecided(exam))
+    if (damage->is_python_object)
+        flags |= DAMAGE_PYTHON_OBJECT;
+    else if (blame_is_undecided(exam))
         flags |= DAMAGE_UNDECIDED;
     struct event event = {
         .type = EVENT_DAMAGE,

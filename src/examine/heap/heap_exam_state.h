@@ -19,6 +19,7 @@ struct damage {
     bool is_contained; /* as DAMAGE_CONTAINED */
     bool has_trail;    /* the bytes of an overflow can be followed from `block` to `address` */
     bool is_undecided; /* the write has run through several blocks, and `block` is only one possible source */
+    bool is_python_object; /* as DAMAGE_PYTHON_OBJECT */
 };
 
 struct heap_exam {
@@ -42,6 +43,7 @@ struct heap_exam {
     /* The thread that has crashed, or is paused in a free. */
     uint32_t tid;
     uint64_t thread_pointer;
+    uint32_t crash_stack; /* or 0 */
     bool is_in_allocator;
     /* The block that it is freeing, or 0. No other thread changes that block's header. The ledger may have
      * it as freed already, although the allocator has not finished with it. */

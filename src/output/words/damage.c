@@ -27,20 +27,33 @@ static void add_block(const struct wording *wording)
         add_message(wording, "a block from before the tracing");
 }
 
-/* The same, followed by where in the block the access was, and who had freed it. */
+/* The interpreter frees an object for whoever has dropped the last reference, which may be an extension. */
+static const char *name_freeing_code(const struct wording *wording)
+{
+    const struct catalog *catalog = wording->catalog;
+    uint32_t caller = stack_skip_runtime(catalog, wording->finding->stacks[STACK_FREE].stack);
+    while (caller && stack_module_flags(catalog, caller) & MODULE_INTERPRETER)
+        caller = stack_caller(catalog, caller);
+    bool has_caller =
+        caller && !is_runtime_code(stack_module_flags(catalog, caller), stack_frame(catalog, caller)->roles);
+    return has_caller ? stack_culprit(wording->catalog, caller) : culprit_of(wording, STACK_FREE);
+}
+
+/* As add_block(), followed by where in the block the access was, and who had freed it. */
 static void add_freed_block(const struct wording *wording)
 {
     add_block(wording);
     add_message(wording, ", at offset %" PRId64 ", after %s freed it", wording->finding->offset,
-                culprit_of(wording, STACK_FREE));
+                name_freeing_code(wording));
 }
 
 static void word_damage_without_block(const struct wording *wording, const struct damage_facts *facts)
 {
-    if (facts->cause == CAUSE_USE_AFTER_FREE && !facts->has_suspect) {
+    if (facts->is_python_object) {
         add_message(wording,
-                    "%s uses a freed Python object at 0x%" PRIx64 ", an address that several have had",
-                    culprit_of(wording, STACK_MAIN), facts->address);
+                    "a Python object at 0x%" PRIx64
+                    " was used after its end, and several have had that address",
+                    facts->address);
         add_hint(wording, "%s", dropped_reference_hint);
         return;
     }
@@ -102,14 +115,17 @@ static void word_access_after_free(const struct wording *wording, const struct d
 {
     if (facts->cause == CAUSE_WRITE_AFTER_FREE)
         add_message(wording, "something wrote to ");
+    else if (facts->evidence == EVIDENCE_STALE_REFERENCE)
+        add_message(wording, "Python still refers to ");
     else
         add_message(wording, "%s %s ", culprit_of(wording, STACK_MAIN),
                     facts->is_faulting_write ? "writes to" : "reads");
     add_freed_block(wording);
 
     uint32_t object_type = wording->finding->object_type;
-    if (object_type) {
+    if (object_type)
         add_message(wording, "; it was a Python `%s` object", catalog_text(wording->catalog, object_type));
+    if (object_type || facts->is_python_object) {
         add_hint(wording, "%s", dropped_reference_hint);
     } else {
         add_hint(
@@ -161,6 +177,10 @@ static char *word_evidence(const struct damage_facts *facts)
         return must_format("The faulting instruction used a pointer that had just been loaded from 0x%" PRIx64
                            ", inside %s.",
                            facts->address, facts->has_suspect ? "this block" : "a freed block");
+    case EVIDENCE_STALE_REFERENCE:
+        return must_format("A live object or a variable has a reference to 0x%" PRIx64
+                           ", and no object there counts that reference.",
+                           facts->address);
     case EVIDENCE_SPARE_BYTES:
         if (facts->is_undecided)
             return must_format("The byte at 0x%" PRIx64 " has changed, in the padding between two blocks.",

@@ -1,5 +1,6 @@
 #include "trace/heap/heap_checks.h"
 
+#include "examine/heap/earlier_object.h"
 #include "examine/heap/freed_bytes.h"
 #include "examine/heap/kept_changes.h"
 #include "examine/heap/link_origin.h"
@@ -219,6 +220,7 @@ void heap_checks_report_held_overflow(struct tracer *tracer, struct tracee *trac
 static void report_change(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                           struct heap_exam *exam, const struct freed_change *change, uint32_t stack)
 {
+    earlier_object_blame_change(exam, change);
     bool is_overflow = exam->damage.cause == CAUSE_OVERFLOW && exam->damage.block;
     bool must_wait = is_overflow && !follow_overflow_in_process(tracer, tracee, exam);
     bool is_victim = exam->damage.lifetime == change->block->lifetime;
