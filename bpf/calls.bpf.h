@@ -102,6 +102,7 @@ static __always_inline void push_call(const struct hit *hit, const struct entry 
     call->flags = entry->site.flags;
     call->clears = entry->site.count != HW_NO_REGISTER;
     call->spare_rule = entry->site.spare_rule;
+    call->logs_links = entry->site.logs_links;
     /* An inner call may be the one to report the block, without having been given its alignment. */
     bool inherits_flags = !entry->record_flags && top > 0;
     const struct call *outer = &thread->calls[(top - 1) & PENDING_MASK];

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "allocators/glibc.bpf.h"
-#include "spare.bpf.h"
+#include "link_log.bpf.h"
 
 /* A freed block of more than this goes to no thread's cache, and so may be merged with its neighbours at
  * once. */
@@ -160,7 +160,8 @@ static __always_inline bool has_odd_first_words(const __u64 *now, const __u64 *a
 }
 
 /* Compares a freed block with its copy as far as `new_size` bytes of it are handed out again, and sends any
- * change that needs judging. It overwrites the thread's frames.
+ * change that needs judging. It overwrites the thread's frames, and returns whether they have the block's
+ * bytes from NOW_AT on.
  *
  * It is a global function so that the verifier goes through its loop only once. */
 __noinline int compare_with_copy(thread_handle given_thread, process_handle given_process, __u64 address,
@@ -210,13 +211,13 @@ __noinline int compare_with_copy(thread_handle given_thread, process_handle give
     /* The score changes last, so that a damaged link has no say in how it is itself judged. */
     if (score_change)
         process->mangled_link_score += score_change;
-    return 0;
+    return 1;
 }
 
 /* For an allocator without chunks. Sends the freed block at `address`, if there is one and its link looks
- * odd. It overwrites the thread's frames. */
+ * odd. `flags` is HW_JUST_FREED or 0. It overwrites the thread's frames. */
 __noinline int check_link_of_free_block(thread_handle given_thread, process_handle given_process,
-                                        __u64 address)
+                                        __u64 address, __u64 flags)
 {
     struct thread *thread = THREAD_FROM(given_thread);
     struct hw_process *process = PROCESS_FROM(given_process, thread);
@@ -229,12 +230,16 @@ __noinline int check_link_of_free_block(thread_handle given_thread, process_hand
     if (!hw_note_is_copied(note, key))
         return 0;
     __u64 *now = &thread->frames[NOW_AT];
-    if (hw_read_memory(now, HW_WORD, address) || hw_is_plain_link(now[0], address, ADDRESS_LIMIT))
+    if (hw_read_memory(now, HW_WORD, address))
+        return 0;
+    if (flags && thread->entry.site.logs_links)
+        log_link_of_last_free(tables, thread, address, now[0]);
+    if (hw_is_plain_link(now[0], address, ADDRESS_LIMIT))
         return 0;
     const __u64 *copy = copy_of(tables, note);
     __u64 size = note & HW_NOTE_SIZE;
     if (now[0] != copy[HW_COPY_BYTES_AT] && !hw_read_memory(now, bounded_copy_size(size), address))
-        send_change(&hit, copy, address, size, 0, HW_STILL_FREE);
+        send_change(&hit, copy, address, size, 0, HW_STILL_FREE | flags);
     return 0;
 }
 
@@ -254,6 +259,18 @@ static __always_inline __u64 find_reused_block(struct hw_process *process, __u64
     return has_copy_at_address ? address : 0;
 }
 
+/* Logs a block that is being handed out. `is_link_read` says that compare_with_copy() has left that in the
+ * thread's frames. It is a global function so that the verifier follows its branches only once. */
+__noinline int log_allocation(thread_handle given_thread, __u64 address, __u64 has_link, __u64 is_link_read)
+{
+    struct thread *thread = THREAD_FROM(given_thread);
+    if (!thread)
+        return 0;
+    __u64 *link = &thread->frames[NOW_AT];
+    bool is_seen = has_link && (is_link_read || !hw_read_memory(link, HW_WORD, address));
+    return log_link(HANDLE(thread), is_seen ? address | HW_LOGGED_SEEN : address, *link);
+}
+
 /* Checks the memory that an allocation has returned against its copy, and gives the new block a note. */
 static __always_inline void note_allocation(const struct hit *hit, const struct call *call, __u64 address)
 {
@@ -271,13 +288,17 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     __u64 old_size = *stored_note & HW_NOTE_SIZE;
     bool may_have_had_no_spare = !thread->compares_chunk && old_size % HW_WORD == 0;
     if (may_have_had_no_spare && hw_note_is_copied(*stored_note, key))
-        check_link_of_free_block(HANDLE(thread), HANDLE(hit->process), address + old_size);
+        check_link_of_free_block(HANDLE(thread), HANDLE(hit->process), address + old_size, 0);
 
     /* calloc and realloc have overwritten the old bytes by now. */
     bool keeps_old_bytes = call->role == HW_ROLE_ALLOC && !call->clears;
-    if (reused && keeps_old_bytes)
-        compare_with_copy(HANDLE(thread), HANDLE(hit->process), reused, address + call->size - reused,
-                          call->stack_hash);
+    bool has_compared = reused && keeps_old_bytes &&
+                        compare_with_copy(HANDLE(thread), HANDLE(hit->process), reused,
+                                          address + call->size - reused, call->stack_hash);
+    if (call->logs_links) {
+        bool has_link = keeps_old_bytes && call->size <= HW_LARGEST_LINKED_BLOCK;
+        log_allocation(HANDLE(thread), address, has_link, has_compared && reused == address);
+    }
     /* That read has begun elsewhere, and so has taken in other bytes than the spare ones. */
     if (reused != address)
         thread->has_spare_word = false;

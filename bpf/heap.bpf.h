@@ -134,6 +134,8 @@ static __always_inline void fill_free(struct hit *hit, const struct entry *entry
     __u64 key = hw_block_key(hit->thread->pid, entry->pointer);
     recall_spare_bytes(hit->thread, entry->pointer, entry->note);
     __u16 flags = check_and_copy(hit, entry);
+    if (entry->site.logs_links)
+        log_link(HANDLE(hit->thread), entry->pointer | HW_LOGGED_FREE, 0);
     struct hw_record *record = begin_entry_record(hit, HW_FREE);
     record->flags = flags | entry->record_flags;
     if (entry->site.role == HW_ROLE_FREE && entry->site.size != HW_NO_REGISTER)

@@ -137,6 +137,8 @@ static __always_inline void send_exit(struct task_struct *task)
     struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread)
         stop_waiting(thread);
+    if (thread && thread->last_call_role == HW_ROLE_FREE)
+        process->unchecked_free = thread->last_call.pointer;
     end.record.thread_exit.thread_pointer = arch_thread_pointer(task);
     bpf_get_current_comm(end.name, sizeof(end.name));
     if (is_last_thread) {

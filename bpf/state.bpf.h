@@ -83,6 +83,7 @@ struct call {
     __u8 role;
     bool clears; /* it zeroes the block */
     __u8 spare_rule;
+    bool logs_links;
 };
 
 /* The same for a declared pool or a mapping. These are kept apart, because a pool's function may jump to

@@ -197,8 +197,17 @@ static __always_inline void compare_before_second_free(struct hit *hit, struct e
 static __always_inline void check_last_freed_block(struct hit *hit, const struct entry *entry)
 {
     struct thread *thread = hit->thread;
-    if (thread->last_call_role == HW_ROLE_FREE && !(entry->site.flags & HW_SITE_CHUNKS))
-        check_link_of_free_block(HANDLE(thread), HANDLE(hit->process), thread->last_call.pointer);
+    struct hw_process *process = hit->process;
+    if (entry->site.flags & HW_SITE_CHUNKS)
+        return;
+    if (thread->last_call_role == HW_ROLE_FREE)
+        check_link_of_free_block(HANDLE(thread), HANDLE(process), thread->last_call.pointer, HW_JUST_FREED);
+    /* A thread that has ended makes no next call, so any other does this for it. */
+    __u64 unchecked = process->unchecked_free;
+    if (unchecked) {
+        process->unchecked_free = 0;
+        check_link_of_free_block(HANDLE(thread), HANDLE(process), unchecked, HW_JUST_FREED);
+    }
 }
 
 /* Handles the entry of a call whose stack is needed. */

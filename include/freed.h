@@ -2,13 +2,14 @@
  * block when that is handed out again, and userspace does when the process ends. examine/heap/freed_bytes.h
  * tells how a difference is judged.
  *
- * There are three tables, which all traced processes share. BPF writes them, and userspace only reads. All
+ * There are four tables, which all traced processes share. BPF writes them, and userspace only reads. All
  * are caches, in which a newer block pushes an older one out:
  *
  *   - A "note" is one word about one block, live or freed. It is found by the hash of the block's "key",
  *     which is made of the address and the process.
  *   - A "copy" holds the first bytes of a freed block as they were at its free. Its note says where it is.
- *   - A "spare" holds the bytes behind a live block as they were at its allocation (allocators/spare.h). */
+ *   - A "spare" holds the bytes behind a live block as they were at its allocation (allocators/spare.h).
+ *   - A "link log" holds one thread's latest calls, and the links of their blocks. */
 #pragma once
 
 #include <linux/types.h>
@@ -93,11 +94,42 @@ struct hw_spare_change {
     __u64 now;
 };
 
+/* A thread's latest calls to an allocator whose free lists are stacks, each with its block's first word. That
+ * is read as the block is handed out, and at the thread's next call after its free. Threads whose ids differ
+ * by a multiple of HW_LINK_LOGS take a log away from each other. examine/heap/link_log.h reads it. */
+#define HW_LINK_LOGS 128
+#define HW_LOGGED_LINKS 512
+#define HW_LOGGED_FREE (1ULL << 63) /* and not an allocation */
+#define HW_LOGGED_SEEN (1ULL << 62) /* the link has been read */
+/* A larger block has pages of its own, and no link. */
+#define HW_LARGEST_LINKED_BLOCK (256 << 10)
+
+struct hw_logged_link {
+    __u64 block; /* its address, with those flags */
+    __u64 link;
+};
+
+struct hw_link_log_head {
+    __u64 owner;
+    __u64 count; /* of all its owner's entries, which go round */
+};
+
+struct hw_link_log {
+    struct hw_link_log_head head;
+    struct hw_logged_link entries[HW_LOGGED_LINKS];
+};
+
+HW_SHARED __u64 hw_link_log_owner(__u32 pid, __u32 tid)
+{
+    return (__u64)pid << 32 | tid;
+}
+
 struct hw_freed {
     __u64 notes[HW_NOTES];
     /* The extra slot lets the verifier see that a large copy fits behind any index. */
     __u64 copies[HW_COPY_WORDS + HW_COPY_SLOT(HW_COPIED_BYTES)];
     struct hw_spare spares[HW_SPARES];
+    struct hw_link_log link_logs[HW_LINK_LOGS];
 };
 
 /* Fibonacci hashing. The upper bits of the result are the well-mixed ones. */

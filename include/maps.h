@@ -102,6 +102,7 @@ struct hw_site {
     __u8 condition;                       /* under which an exit's call returns `pointer` */
     __u8 spare_rule; /* an enum hw_spare_rule, for the blocks that the function returns */
     __u8 is_of_heap; /* it serves only to follow an allocator of host memory: see probe/probes.h */
+    __u8 logs_links; /* its calls go into the thread's struct hw_link_log */
 };
 
 /* An aligned allocation takes a larger chunk than it needs, and frees the rest before the call returns. */
@@ -136,11 +137,12 @@ struct hw_process {
     __u32 calls_seen;         /* a bit for each role whose first call has been sent */
     __s32 mangled_link_score; /* see has_mangled_links() in bpf/allocators/glibc.bpf.h */
     __u64 last_large_free;
-    __u32 code_pages;   /* when its code was last listed */
-    __u16 owns_epoch;   /* no relative has the same */
-    __u8 is_ignored;    /* by the sentinel, which has an entry only for a process whose faults it samples */
-    __u8 is_withdrawn;  /* it is to have no breakpoints, and its calls are not reported */
-    __u32 spare_pauses; /* how often it has had to wait because spare bytes had changed */
+    __u64 unchecked_free; /* a block that a thread has freed in its last call before it ended */
+    __u32 code_pages;     /* when its code was last listed */
+    __u16 owns_epoch;     /* no relative has the same */
+    __u8 is_ignored;      /* by the sentinel, which has an entry only for a process whose faults it samples */
+    __u8 is_withdrawn;    /* it is to have no breakpoints, and its calls are not reported */
+    __u32 spare_pauses;   /* how often it has had to wait because spare bytes had changed */
     __u32 size_query_score; /* see count_size_query() in bpf/spare.bpf.h */
 };
 

@@ -114,6 +114,8 @@ enum hw_record_flag {
 #define HW_OF_FILE (1 << 2)
 /* With HW_CHANGED: the block is not being handed out, and only its link has been compared. */
 #define HW_STILL_FREE (1 << 3)
+/* With that: the thread that has freed the block has made no allocator call since. */
+#define HW_JUST_FREED (1 << 4)
 /* With HW_PAGE_FAULT: the page is in a heap, where one block after another may use it. */
 #define HW_IN_HEAP (1 << 2)
 /* With HW_COPIED_AREA. */

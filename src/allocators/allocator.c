@@ -70,6 +70,11 @@ bool allocator_accepts_header(const struct allocator_kind *kind, struct target *
     return !kind->blocks.has_valid_header || kind->blocks.has_valid_header(memory, address);
 }
 
+bool allocator_has_link_stacks(const struct allocator_kind *kind)
+{
+    return kind->traits.link_size && !kind->traits.header_size && !kind->traits.frees_to_other_list;
+}
+
 bool allocator_judges_freed_blocks(const struct allocator_kind *kind)
 {
     return kind && kind->judgement.change_rules;

@@ -220,3 +220,6 @@ uint64_t allocator_block_stride(const struct allocator_kind *kind, uint64_t size
 bool allocator_accepts_header(const struct allocator_kind *kind, struct target *memory, uint64_t address);
 /* `kind` may be NULL. */
 bool allocator_judges_freed_blocks(const struct allocator_kind *kind);
+/* Whether a free pushes its block on the list that the thread's next allocation of that class pops from, by a
+ * plain link in its first word. */
+bool allocator_has_link_stacks(const struct allocator_kind *kind);

@@ -114,6 +114,7 @@ static const struct allocator_kind *get_allocator(struct byte_reader *in)
     each(site.count, BYTE) \
     each(site.alignment, BYTE) \
     each(site.is_of_heap, BOOLEAN) \
+    each(site.logs_links, BOOLEAN) \
     each(site.condition, HW_ALWAYS + 1)
 
 #define RULE_NUMBERS(each) \

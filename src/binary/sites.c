@@ -213,6 +213,8 @@ static struct blocked_group place_all_or_none(struct binary *binary, const wante
             binary->sites.items[i].pool_row = probe->pool_row;
             binary->sites.items[i].device_action = probe->device_action;
             binary->sites.items[i].site.is_of_heap = probe->allocator && !probe->allocator->traits.is_device;
+            binary->sites.items[i].site.logs_links =
+                probe->allocator && allocator_has_link_stacks(probe->allocator);
         }
     }
     return (struct blocked_group){.obstacle = OBSTACLE_NONE};

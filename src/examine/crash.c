@@ -305,6 +305,7 @@ static void examine_heap(const struct crash *crash, const struct heap_fault *fau
     struct heap_exam exam = heap_exam_begin(process, heap, crash->memory, crash->event.crash.pointer);
     exam.tid = crash->event.tid;
     exam.thread_pointer = crash->state.thread_pointer;
+    exam.stack_pointer = crash->state.registers[processor->sp];
     exam.crash_stack = crash->event.stack;
     exam.is_in_allocator = crash->event.flags & CRASH_IN_ALLOCATOR;
     exam.wanted_size = exam.is_in_allocator ? crash->state.wanted_size : 0;

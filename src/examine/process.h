@@ -82,8 +82,8 @@ struct odd_link {
     uint64_t overflowed;  /* the block below, if its contents ran on into this one */
     uint64_t other_block; /* a second block that fits the evidence too, or 0 */
     uint32_t lifetime;
-    uint32_t moment; /* at which it was handed out: see heap/past_blocks.h */
-    bool has_trail;  /* as in `struct damage` */
+    uint32_t moment;                     /* at which it was handed out: see heap/past_blocks.h */
+    bool has_trail, is_right_after_free; /* as in `struct damage` */
 };
 
 struct odd_links {

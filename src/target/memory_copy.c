@@ -105,6 +105,20 @@ const uint8_t *memory_copy_page(const struct target *target, uint64_t address)
     return map_get_pointer(&copy->pages, address);
 }
 
+bool memory_copy_has_word(const struct target *target, uint64_t word, memory_copy_matcher *counts,
+                          void *context)
+{
+    assert(target->backend == &backend);
+    const struct memory_copy *copy = target->source;
+    map_each(page, &copy->pages) {
+        const uint64_t *words = page->pointer;
+        for (size_t i = 0; i < HW_PAGE / sizeof(*words); i++)
+            if (words[i] == word && counts(context, page->key + i * sizeof(*words)))
+                return true;
+    }
+    return false;
+}
+
 struct target memory_copy_target(const struct memory_copy *copy, const struct hw_chunk *chunks, size_t count)
 {
     assert(!copy->is_whole || copy->read_file);

@@ -32,3 +32,8 @@ struct target memory_copy_target(const struct memory_copy *copy, const struct hw
 bool target_is_whole_copy(const struct target *target);
 /* For such a target: the page at this aligned address, or NULL if the process has never written to it. */
 const uint8_t *memory_copy_page(const struct target *target, uint64_t address);
+
+typedef bool memory_copy_matcher(void *context, uint64_t place);
+/* For such a target: whether the process has stored this word at an aligned place that `counts`. */
+bool memory_copy_has_word(const struct target *target, uint64_t word, memory_copy_matcher *counts,
+                          void *context);

@@ -263,7 +263,7 @@ def test_planted_bugs():
     """A slice of `make test-planted`. The bounds are those of its table, less what a sample of 100 can differ by."""
     table = subprocess.check_output([ROOT / "scripts/planted/score", TOOL, "glibc", "tcmalloc", "musl", "--count", "100"], text=True)
     rows = {cells[0]: cells for cells in ([cell.strip(" %") for cell in line.split("|")[1:]] for line in table.splitlines()[2:])}
-    for allocator, least_right, most_wrong in [("glibc", 90, 2), ("tcmalloc", 74, 5), ("musl", 86, 5)]:
+    for allocator, least_right, most_wrong in [("glibc", 90, 2), ("tcmalloc", 83, 5), ("musl", 86, 5)]:
         _, programs, right, _, _, wrong, findings_in_twins, *_ = rows[allocator]
         assert (programs, findings_in_twins) == ("100", "0"), table
         assert float(right) >= least_right and float(wrong) <= most_wrong, table

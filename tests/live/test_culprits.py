@@ -10,7 +10,7 @@ from test_cases import build_case
 
 
 def blames_guilty(finding):
-    return passes_through(finding["alloc_stack"], "make_guilty")
+    return any(passes_through(finding["alloc_stack"], name) for name in ("make_guilty", "make_guilty_word"))
 
 
 @pytest.mark.parametrize("which,fill", [(4, "ones"), (5, "ramp"), (6, "zeros"), (7, "ones"), (8, "ramp"), (9, "zeros")])
@@ -82,7 +82,7 @@ def test_underflows_name_their_own_block(lab, build):
 
 def verdicts_on_bad_links(lab, library, scenarios, env=None):
     """By scenario: the kind of its finding, and whether that names the guilty block. One session runs them all."""
-    program = shared_program("bad_links.c", f"-Wl,--no-as-needed -l{library}")
+    program = shared_program("bad_links.c", f"-pthread -Wl,--no-as-needed -l{library}")
     commands = [f"{shutil.copy(program, lab.directory / str(number))} {scenario}" for number, scenario in enumerate(scenarios)]
     findings = lab.trace("run", ["sh", "-c", "; ".join(commands)], env=env).findings
     return {scenarios[int(finding["process"])]: (finding["kind"], bool(finding.get("alloc_stack")) and blames_guilty(finding))
@@ -96,14 +96,16 @@ STALE, OVERFLOW, UNDECIDED = ("use-after-free", True), ("heap-corruption", True)
     ("mimalloc", {"taken_by_calloc": STALE, "inherited": STALE, "into_new_memory": OVERFLOW}),
     # If the write comes late and calloc wipes it, nothing tells that from a write to the bystander.
     ("tcmalloc_minimal", {"inherited": STALE, "late_and_taken_by_calloc": STALE, "late_and_inherited": UNDECIDED,
-                          "overflow_erased": OVERFLOW, "pair_of_numbers": STALE, "into_shared_list": OVERFLOW}),
+                          "overflow_erased": OVERFLOW, "pair_of_numbers": STALE, "into_shared_list": OVERFLOW,
+                          "cleared_link": STALE, "cleared_link_late": UNDECIDED, "after_calloc": STALE,
+                          "stale_word": STALE, "stale_word_in_ended_thread": STALE}),
     ("c", {"beside_busy_block": STALE})])
 def test_a_bad_link_is_traced_to_the_block_that_had_it_first(lab, library, expected):
     assert verdicts_on_bad_links(lab, library, list(expected)) == expected
 
 
 def test_no_block_of_one_word_is_accused_of_what_its_neighbours_could_have_done(lab):
-    command = [shared_program("bad_links.c", "-Wl,--no-as-needed -ltcmalloc_minimal"), "through_words"]
+    command = [shared_program("bad_links.c", "-pthread -Wl,--no-as-needed -ltcmalloc_minimal"), "through_words"]
     finding = lab.trace("run", command).only("heap-corruption")
     assert not finding["alloc_stack"] and finding["other_alloc_stack"] and "too small to tell" in finding["message"]
     assert passes_through(lab.trace("run", command, finding["rerun"]).findings[0]["stack"], "store", "through_words")

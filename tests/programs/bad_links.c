@@ -1,5 +1,6 @@
 /* Stray writes into free memory, under an allocator that links free blocks through their first word. The
  * argument names one. Only the block from make_guilty is ever misused. */
+#include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -224,6 +225,93 @@ KEEP static void through_words(void)
         words[0] = malloc(sizeof(uint64_t));
 }
 
+/* Frees so many blocks that tcmalloc moves some of them to a shared list. They are allocated beforehand. */
+#define MANY_BLOCKS 400
+static uint64_t *many[MANY_BLOCKS];
+
+/* Returns the guilty block, which is free, with two innocent ones under it in the thread's list. Each has
+ * live neighbours. */
+KEEP static uint64_t *free_guilty_last(void)
+{
+    for (int i = 0; i < MANY_BLOCKS; i++)
+        many[i] = i == MANY_BLOCKS / 2 ? make_guilty() : make_innocent();
+    for (int i = 4; i >= 0; i -= 2) {
+        uint64_t **slot = &many[MANY_BLOCKS / 2 + i], *block = *slot;
+        *slot = NULL;
+        free(block);
+        if (!i)
+            return block;
+    }
+    abort();
+}
+
+static void free_until_crash(void)
+{
+    for (int i = 0; i < MANY_BLOCKS; i += 2)
+        free(many[i]);
+}
+
+/* A null pointer looks like the end of the list, and the block has been used again before anything crashes.
+ */
+KEEP static void cleared_link(void)
+{
+    store(free_guilty_last(), 0, 0);
+    make_innocent();
+    free_until_crash();
+}
+
+/* Another call comes between the free and the write, so nothing has seen whose link was cleared. */
+KEEP static void cleared_link_late(void)
+{
+    uint64_t *guilty = free_guilty_last();
+    free(malloc(4 * SIZE));
+    store(guilty, 0, 0);
+    make_innocent();
+    free_until_crash();
+}
+
+/* calloc has taken an innocent block just before, but that had a sound link as the call began. */
+KEEP static void after_calloc(void)
+{
+    warm_up();
+    uint64_t *guilty = make_guilty();
+    free(make_innocent());
+    calloc(1, SIZE);
+    free(guilty);
+    store(guilty, 0, BAD_LINK);
+    allocate_until_crash();
+}
+
+KEEP static void *spoil_word(void *guilty)
+{
+    free(guilty);
+    store(guilty, 0, BAD_LINK);
+    return NULL;
+}
+
+static void allocate_words_until_crash(void)
+{
+    for (int i = 0; i < MOST_ALLOCATIONS; i++)
+        store(malloc(sizeof(uint64_t)), 0, 0);
+}
+
+KEEP static void stale_word(void)
+{
+    allocate_words_until_crash();
+    spoil_word(make_guilty_word());
+    allocate_words_until_crash();
+}
+
+/* The thread makes no call after its free. */
+KEEP static void stale_word_in_ended_thread(void)
+{
+    allocate_words_until_crash();
+    pthread_t thread;
+    if (!pthread_create(&thread, NULL, spoil_word, make_guilty_word()))
+        pthread_join(thread, NULL);
+    allocate_words_until_crash();
+}
+
 #define SCENARIO(function) {#function, function}
 
 int main(int count, char **arguments)
@@ -232,10 +320,23 @@ int main(int count, char **arguments)
         const char *name;
         void (*run)(void);
     } scenarios[] = {
-        SCENARIO(taken_by_calloc),       SCENARIO(inherited),         SCENARIO(late_and_taken_by_calloc),
-        SCENARIO(late_and_inherited),    SCENARIO(beside_busy_block), SCENARIO(overflow_erased),
-        SCENARIO(pair_of_numbers),       SCENARIO(into_new_memory),   SCENARIO(behind_link),
-        SCENARIO(inherited_in_fast_bin), SCENARIO(through_words),     SCENARIO(into_shared_list),
+        SCENARIO(taken_by_calloc),
+        SCENARIO(inherited),
+        SCENARIO(late_and_taken_by_calloc),
+        SCENARIO(late_and_inherited),
+        SCENARIO(beside_busy_block),
+        SCENARIO(overflow_erased),
+        SCENARIO(pair_of_numbers),
+        SCENARIO(into_new_memory),
+        SCENARIO(behind_link),
+        SCENARIO(inherited_in_fast_bin),
+        SCENARIO(through_words),
+        SCENARIO(into_shared_list),
+        SCENARIO(cleared_link),
+        SCENARIO(cleared_link_late),
+        SCENARIO(after_calloc),
+        SCENARIO(stale_word),
+        SCENARIO(stale_word_in_ended_thread),
     };
     for (size_t i = 0; count == 2 && i < sizeof(scenarios) / sizeof(*scenarios); i++) {
         if (!strcmp(arguments[1], scenarios[i].name)) {

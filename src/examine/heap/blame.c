@@ -482,6 +482,9 @@ bool blame_free_memory_above(struct heap_exam *exam, struct located_block lower,
     uint64_t start_of_free = freed.block ? freed.address : changed;
     bool comes_from_lower = run.start < start_of_free && run.start <= end_of(lower) &&
                             !is_in_zero_word(exam, changed) && !is_all_zeros(exam, run.start, changed);
+    /* An earlier block may have left text in the spare bytes, which then joins two texts into one run. */
+    if (comes_from_lower && run.is_text && compare_spare_byte(exam, lower) == SPARE_UNCHANGED)
+        comes_from_lower = false;
     struct located_block distant = comes_from_lower ? no_block : find_distant_overflow(exam, lower);
     if (distant.block) {
         exam->damage.has_trail = true;
@@ -552,7 +555,7 @@ bool blame_is_undecided(const struct heap_exam *exam)
     if (damage->is_undecided)
         return true;
     const struct block *block = damage->block ? ledger_find(exam->ledger, damage->block) : NULL;
-    if (!block || block->is_partial || !lacks_headers(exam, block) || damage->is_contained)
+    if (!lacks_headers(exam, block) || damage->is_contained || damage->is_right_after_free)
         return false;
     uint64_t size = size_of_blamed(exam, block);
     switch (damage->evidence) {

@@ -18,6 +18,9 @@ struct damage {
     enum evidence evidence;
     bool is_contained; /* as DAMAGE_CONTAINED */
     bool has_trail;    /* the bytes of an overflow can be followed from `block` to `address` */
+    /* A link was overwritten between its block's free and the thread's next call. Few writes from other
+     * blocks fall into so short a time. */
+    bool is_right_after_free;
     bool is_undecided; /* the write has run through several blocks, and `block` is only one possible source */
     bool is_python_object; /* as DAMAGE_PYTHON_OBJECT */
 };
@@ -42,7 +45,7 @@ struct heap_exam {
 
     /* The thread that has crashed, or is paused in a free. */
     uint32_t tid;
-    uint64_t thread_pointer;
+    uint64_t thread_pointer, stack_pointer;
     uint32_t crash_stack; /* or 0 */
     bool is_in_allocator;
     /* The block that it is freeing, or 0. No other thread changes that block's header. The ledger may have

@@ -1,13 +1,12 @@
 #include "examine/heap/link_origin.h"
 
 #include "examine/heap/blame.h"
+#include "examine/heap/broken_link.h"
 #include "examine/heap/freed_change.h"
-#include "examine/heap/past_blocks.h"
+#include "examine/heap/link_log.h"
+#include "examine/heap/origin_blame.h"
 #include "examine/heap/vouching.h"
-#include "target/copied.h"
 
-/* The memory around a block is copied in so many chunks, with the block's start in the middle one. */
-#define RESTORED_CHUNKS 3
 /* Each freed block that may hold the link costs a pass through the ledger. */
 #define MOST_HOLDERS_TRIED 16
 /* Each shared list has the blocks of one run of pages, which is taken to be no longer than this. */
@@ -19,168 +18,20 @@ static enum origin_search forget_damage(struct heap_exam *exam, enum origin_sear
     return result;
 }
 
-/* Blaming one block. */
-
-/* The ledger's form of a freed block, from the form that the history keeps. */
-static struct block as_freed(const struct lifetime *lifetime)
-{
-    struct block block = lifetime->block;
-    block.is_freed = true;
-    block.free_stack = lifetime->free_stack;
-    block.lifetime = lifetime->number;
-    return block;
-}
-
-/* Copies the memory around a block, and puts the link back into its first word. */
-static struct target restore_link(const struct heap_exam *exam, uint64_t address, uint64_t link,
-                                  struct hw_chunk chunks[RESTORED_CHUNKS])
-{
-    uint64_t middle = address / HW_CHUNK * HW_CHUNK;
-    for (size_t i = 0; i < RESTORED_CHUNKS; i++) {
-        chunks[i] = (struct hw_chunk){.address = middle - HW_CHUNK + i * HW_CHUNK};
-        target_read(exam->memory, chunks[i].address, chunks[i].bytes, HW_CHUNK);
-    }
-    assert(address % HW_WORD == 0);
-    memcpy(chunks[1].bytes + (address - middle), &link, sizeof(link));
-    return copied_target(chunks, RESTORED_CHUNKS, NULL);
-}
-
-/* Free memory that had the link in its first word until some moment. */
-struct origin {
-    uint64_t address;
-    const struct lifetime *freed; /* the block that was there last; NULL if there has never been one */
-    uint32_t until;
-    uint64_t link; /* as it was stored */
-};
-
-/* The block below that was live at some time while the origin was free. */
-static struct past_block find_lower_at_the_time(const struct heap_exam *exam, struct origin origin)
-{
-    struct located_block below = ledger_find_before(exam->ledger, origin.address, /*only_live=*/false);
-    struct located_block live = find_lower_neighbour(exam, origin.address);
-    /* The ledger also has blocks from the time when the page served another size class. */
-    if (below.block && live.block && live.address + live.block->size > below.address)
-        below = live;
-    if (!below.block || !lies_shortly_before(below, origin.address))
-        return (struct past_block){0};
-    struct past_block lower = past_block_at(exam, below.address, origin.until);
-    bool was_gone = lower.end && origin.freed && counter_is_after(origin.freed->number, lower.end->number);
-    return was_gone ? (struct past_block){0} : lower;
-}
-
-/* An event names its second block by the address alone. That stands for the block that is there now, or for
- * the last one that was freed there if the damage lies inside. */
-static bool can_name_other_block(const struct heap_exam *exam, uint32_t lifetime, uint32_t moment)
-{
-    const struct damage *damage = &exam->damage;
-    if (damage->other_block == damage->address)
-        return ledger_find(exam->ledger, damage->other_block)->lifetime == lifetime;
-    struct past_block other = past_block_at(exam, damage->other_block, moment);
-    return other.block && past_block_is_latest(exam, other);
-}
-
-/* For damage that is an overflow. This picks the block that had the culprit's address at the time. Several
- * may have had it while the origin was free. The trail then shows that it was the last of them, and without
- * one this returns false, unless they come from one place in the program. */
-static bool settle_overflow(struct heap_exam *exam, struct origin origin)
-{
-    struct damage *damage = &exam->damage;
-    struct past_block last = past_block_at(exam, damage->block, origin.until);
-    if (!last.block)
-        return false;
-    damage->lifetime = last.end ? last.end->number : 0;
-    for (const struct lifetime *earlier = last.previous; earlier && !damage->has_trail;
-         earlier = heap_find_lifetime(exam->history, earlier->block.lifetime)) {
-        if (origin.freed && counter_is_after(origin.freed->number, earlier->number))
-            break;
-        if (earlier->block.stack != last.block->stack)
-            return false;
-    }
-    return true;
-}
-
-static bool was_overwritten_by_call(const struct heap_exam *exam, struct past_block taken)
-{
-    return map_get(&exam->process->examiner->overwriting_stacks, taken.block->stack + 1ULL);
-}
-
-/* Whether BPF would have sent the origin's link, had that been bad when this block's address was handed out
- * again. */
-static bool was_link_checked_after(const struct heap_exam *exam, struct origin origin,
-                                   const struct lifetime *lower)
-{
-    return exam->copies && exam->space->heap.is_complete && lower->block.size < HW_NOTE_SIZE &&
-           !word_is_plain_link(origin.link, origin.address);
-}
-
-static bool ends_at_origin(const struct lifetime *past, struct origin origin)
-{
-    return past->address + past->block.size == origin.address;
-}
-
-/* Whether an overflow into the origin could have left no trace by the moment at which its bytes were `seen`.
- * That needs a block without spare bytes just below, which another has replaced and filled anew. */
-static bool may_be_erased_overflow(const struct heap_exam *exam, struct origin origin, uint32_t seen)
-{
-    struct past_block lower = find_lower_at_the_time(exam, origin);
-    const struct allocator_kind *kind = heap_exam_kind_of(exam, lower.block);
-    if (!kind || kind->traits.header_size || !origin.freed)
-        return false;
-    if (lower.end && ends_at_origin(lower.end, origin)) {
-        /* The bytes may have been seen at the end of the very calloc that has wiped the lower block. */
-        struct past_block next = past_block_at(exam, lower.address, seen + (seen != moment_now(exam)));
-        bool is_wiped = next.block && next.end != lower.end && was_overwritten_by_call(exam, next);
-        if (is_wiped || past_block_at(exam, lower.address, seen).end != lower.end)
-            return true;
-    }
-    for (const struct lifetime *past = lower.previous;
-         past && counter_is_after(past->number, origin.freed->number);
-         past = heap_find_lifetime(exam->history, past->block.lifetime))
-        if (ends_at_origin(past, origin) && !was_link_checked_after(exam, origin, past))
-            return true;
-    return false;
-}
-
-/* Returns whether the damage has only one likely cause. */
-static bool settle_cause(struct heap_exam *exam, struct origin origin, uint32_t seen)
-{
-    if (exam->damage.cause == CAUSE_WRITE_AFTER_FREE)
-        return !may_be_erased_overflow(exam, origin, seen);
-    return exam->damage.cause != CAUSE_OVERFLOW || settle_overflow(exam, origin);
-}
-
-/* Decides between a write to the origin after its free and an overflow into it. */
-static bool blame_origin(struct heap_exam *exam, struct origin origin)
-{
-    struct past_block lower = find_lower_at_the_time(exam, origin);
-    bool is_surely_new = !origin.freed && exam->space->heap.is_complete;
-    if (origin.address % HW_WORD || (!origin.freed && !(is_surely_new && lower.block)))
-        return false;
-
-    struct block freed = origin.freed ? as_freed(origin.freed) : (struct block){0};
-    struct block lower_freed = lower.end ? as_freed(lower.end) : (struct block){0};
-    struct located_block lower_then = {lower.address, lower.end ? &lower_freed : lower.block};
-    struct hw_chunk chunks[RESTORED_CHUNKS];
-    struct target restored = restore_link(exam, origin.address, origin.link, chunks);
-    struct heap_exam then = *exam;
-    then.memory = &restored;
-    blame_free_memory_above(&then, lower_then, origin.address,
-                            (struct located_block){origin.address, origin.freed ? &freed : NULL},
-                            EVIDENCE_FREE_LIST);
-    target_close(&restored);
-    exam->damage = then.damage;
-    if (exam->damage.other_block && !can_name_other_block(exam, freed.lifetime, origin.until))
-        exam->damage.other_block = 0;
-    if (settle_cause(exam, origin, moment_now(exam)))
-        return true;
-    exam->damage = (struct damage){0};
-    return false;
-}
-
 /* Telling the origin from a block that has inherited its link. */
 
+static bool was_taken_with(const struct heap_exam *exam, struct past_block taken, uint64_t link)
+{
+    uint64_t logged;
+    return link_log_find_link_of_taken(exam, taken, &logged) && logged == link;
+}
+
+/* Whether the block may have had the link as it was handed out, without that being among the odd links. */
 static bool was_taken_unchecked(const struct heap_exam *exam, struct past_block taken, uint64_t link)
 {
+    uint64_t logged;
+    if (link_log_find_link_of_taken(exam, taken, &logged))
+        return logged == link;
     return !taken.previous || was_overwritten_by_call(exam, taken) || word_is_plain_link(link, taken.address);
 }
 
@@ -280,9 +131,14 @@ static enum origin_search rule_out_inheritance(struct heap_exam *exam, const str
             break;
         if (is_misplaced(exam, giver))
             return forget_damage(exam, ORIGIN_UNDECIDED);
-        bool has_trail = blame_origin(exam, origin_before(giver, moment, link)) && exam->damage.has_trail;
+        of_holder.is_right_after_free = false;
+        bool is_blamed = blame_origin(exam, origin_before(giver, moment, link));
+        bool has_trail = is_blamed && exam->damage.has_trail;
         if (has_trail && !is_trail_of_heirs(exam, link))
             return may_be_heir_itself(exam, link) ? forget_damage(exam, ORIGIN_UNDECIDED) : ORIGIN_BLAMED;
+        /* A block that is new has inherited nothing. */
+        if (!giver.previous && was_taken_with(exam, giver, link))
+            return is_blamed ? ORIGIN_BLAMED : ORIGIN_UNDECIDED;
         /* Only an overflow can have hit memory that no block has had, and there is no trace of one. But after
          * an attach or lost events, a block may have been there that is not on record. */
         bool is_rival = giver.previous ? giver.previous->block.stack != holder->block.stack
@@ -339,7 +195,10 @@ static enum origin_search blame_odd_link(struct heap_exam *exam, const struct od
                               .cause = CAUSE_WRITE_AFTER_FREE,
                               .evidence = EVIDENCE_FREE_LIST};
     const struct lifetime *freed = heap_find_lifetime(exam->history, holder->lifetime);
-    if (holder->overflowed) {
+    damage->is_right_after_free = holder->is_right_after_free && !holder->has_trail;
+    if (damage->is_right_after_free && holder->overflowed) {
+        damage->other_block = holder->overflowed;
+    } else if (holder->overflowed) {
         /* Damage that shows at the first call after the free may well be a stale write, whatever it
          * resembles. */
         if (freed && holder->moment - freed->allocations_before_free <= 1)
@@ -576,7 +435,8 @@ static enum origin_search blame_seen_holder(struct heap_exam *exam, const struct
     enum origin_search result = blame_odd_link(exam, seen);
     const struct lifetime *holder = heap_find_lifetime(exam->history, seen->lifetime);
     bool is_in_shared_list = !exam->focus && !exam->bad_pointer_source;
-    if (result != ORIGIN_BLAMED || !holder || !is_in_shared_list || exam->damage.has_trail)
+    bool is_first_holder = exam->damage.has_trail || exam->damage.is_right_after_free;
+    if (result != ORIGIN_BLAMED || !holder || !is_in_shared_list || is_first_holder)
         return result;
     bool may_inherit = !heap_exam_kind_of(exam, &holder->block)->traits.frees_to_other_list;
     return may_inherit && has_rival_on_shared_list(exam, holder, true) ? forget_damage(exam, ORIGIN_UNDECIDED)
@@ -605,9 +465,34 @@ static enum origin_search search_for_bad_pointer(struct heap_exam *exam, const s
     return is_blamed ? ORIGIN_BLAMED : ORIGIN_NOT_FOUND;
 }
 
+/* For a block that is proved not to have got its link from the allocator. */
+static enum origin_search blame_broken_link(struct heap_exam *exam, const struct lifetime *holder,
+                                            uint64_t stored)
+{
+    const struct odd_link *seen = find_first_odd_link(exam, stored);
+    if (seen && seen->lifetime == holder->number)
+        return blame_odd_link(exam, seen);
+    exam->damage = (struct damage){.address = holder->address,
+                                   .block = holder->address,
+                                   .lifetime = holder->number,
+                                   .cause = CAUSE_WRITE_AFTER_FREE,
+                                   .evidence = EVIDENCE_FREE_LIST,
+                                   .is_right_after_free = true};
+    uint32_t moment = holder->allocations_before_free;
+    struct past_block lower =
+        find_lower_at_the_time(exam, (struct origin){holder->address, holder, moment, stored});
+    if (lower.block && past_block_is_latest(exam, lower))
+        exam->damage.other_block = lower.address;
+    return ORIGIN_BLAMED;
+}
+
 enum origin_search link_origin_search(struct heap_exam *exam, const struct allocator_kind *kind)
 {
     assert(exam->is_in_allocator && kind->traits.link_size);
+    uint64_t stored;
+    const struct lifetime *broken = broken_link_find(exam, kind, &stored);
+    if (broken && !vouching_find_doubt(exam, broken->block.allocator))
+        return blame_broken_link(exam, broken, stored);
     const struct odd_link *followed = find_link_into_heap(exam, kind);
     if (followed)
         return blame_odd_link(exam, followed);

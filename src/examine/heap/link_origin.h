@@ -12,7 +12,8 @@
  * With size classes it also does at the thread's next call after the free, and as the block just below is
  * handed out. Links that look odd are kept in the examination's `odd_links`. A block is taken "unchecked" by
  * calloc or realloc, which have overwritten the link by then, or for the first time, so that there is no copy
- * to compare, or with a bad link that does not look odd. The order of the calls has to stand in for that.
+ * to compare, or with a bad link that does not look odd. The crashed thread's log (link_log.h) has the links
+ * of the last two kinds. For the rest, the order of the calls has to stand in.
  *
  * Each function returns whether it has filled in the examination's damage. Where two different freed blocks
  * may be the origin, none is named. */

@@ -139,7 +139,7 @@ static struct changed_bytes changed_bytes_of(const struct hw_record *record, siz
 
 /* For a first word that may or may not be a spoilt link. It counts if the allocator later crashes on it. */
 static void remember_odd_link(struct examined_process *process, const struct heap_exam *exam,
-                              const struct freed_change *change)
+                              const struct freed_change *change, bool is_right_after_free)
 {
     if (!process->odd_links)
         process->odd_links = must_alloc(sizeof(*process->odd_links));
@@ -155,7 +155,8 @@ static void remember_odd_link(struct examined_process *process, const struct hea
         .other_block = exam->damage.cause == CAUSE_UNDERFLOW ? exam->damage.block : exam->damage.other_block,
         .lifetime = change->block->lifetime,
         .moment = moment_now(exam),
-        .has_trail = exam->damage.has_trail};
+        .has_trail = exam->damage.has_trail,
+        .is_right_after_free = is_right_after_free};
     links->count++;
 }
 
@@ -280,7 +281,7 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
     if (!verdict.is_unconfirmed || change.now[0])
         freed_bytes_blame(&exam, &change, verdict);
     if (verdict.is_unconfirmed)
-        remember_odd_link(&tracee->examined, &exam, &change);
+        remember_odd_link(&tracee->examined, &exam, &change, record->flags & HW_JUST_FREED);
     else
         report_change(tracer, tracee, record, &exam, &change,
                       record_stack(tracer, tracee, record, size).stack);
