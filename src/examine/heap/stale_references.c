@@ -7,7 +7,7 @@
 /* The hooks of PYTHONMALLOC=debug and -X dev put this much before what they hand out. */
 #define DEBUG_PREFIX 16
 #define COLLECTOR_LINKS_SIZE 16
-/* A larger block may have been a mapping of its own, and one of pymalloc's arenas may be there now. */
+/* A larger block may have been a mapping of its own. */
 #define LARGEST_IN_HEAP (128 << 10)
 /* This bounds the work on containers whose lengths are garbage. */
 #define MOST_WORDS (8 << 20)
@@ -43,7 +43,21 @@ static bool has_live_count(const struct search *search, uint64_t object)
 
 static bool starts_object(uint64_t block, uint64_t object, const struct python_type *type)
 {
+    /* An extension may allocate a static type itself, which then has no prefix. NumPy does. */
+    if (type->family == PYTHON_TYPE && object == block)
+        return true;
     return object - block == type->prefix || object - block == type->prefix + DEBUG_PREFIX;
+}
+
+/* The memory of a freed block may have gone back to the kernel, and one of pymalloc's arenas be there now. */
+static bool is_still_free(const struct heap_exam *exam, uint64_t address)
+{
+    const struct block *block = ledger_find(exam->ledger, address);
+    const struct allocator_kind *kind = heap_exam_kind_of(exam, block);
+    if (!kind || block->size > LARGEST_IN_HEAP || block->is_unsure)
+        return false;
+    return !heap_may_have_reused(&exam->space->heap, block) &&
+           allocator_accepts_header(kind, exam->memory, address);
 }
 
 /* Fills in the type and the block, if a live object lies at the address. */
@@ -58,9 +72,7 @@ static void identify(const struct search *search, struct target_object *target)
     if (live.block && !starts_object(live.address, object, type))
         return;
     /* An allocator may leave the type as it was, and put a link over the count. */
-    const struct block *freed = live.block ? NULL : ledger_find(ledger, object - type->prefix);
-    if (freed && freed->size <= LARGEST_IN_HEAP && !freed->is_unsure &&
-        !heap_may_have_reused(&search->exam->space->heap, freed))
+    if (!live.block && is_still_free(search->exam, object - type->prefix))
         return;
     target->type = type;
     target->block = live;
