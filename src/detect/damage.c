@@ -153,7 +153,8 @@ static void report_damage(struct analysis *analysis, const struct process *proce
     struct suspect suspect = find_suspect(analysis, process, damage);
     uint32_t found_at = crash ? crash->stack : damage->stack;
     bool is_undecided = damage->flags & DAMAGE_UNDECIDED && suspect.is_known && !suspect.block.is_partial;
-    bool is_after_free = cause_is_after_free(damage->damage.cause) && !is_undecided;
+    bool is_after_free =
+        cause_is_after_free(damage->damage.cause) && (!is_undecided || damage->flags & DAMAGE_PYTHON_OBJECT);
     enum finding_kind kind = is_after_free ? FINDING_USE_AFTER_FREE : FINDING_HEAP_CORRUPTION;
     struct finding *finding =
         finding_begin_at(analysis, process, kind, choose_identifying_stack(&suspect, found_at));
@@ -174,7 +175,7 @@ static void report_damage(struct analysis *analysis, const struct process *proce
     finding->stacks[STACK_MAIN].stack = found_at;
     finding->address = facts->address;
     finding->damaged_bytes = damage->damage.bytes;
-    finding->object_type = is_after_free ? process->object_type : 0;
+    finding->object_type = is_after_free && !is_undecided ? process->object_type : 0;
     if (crash)
         add_crash(finding, crash);
     if (is_undecided) {

@@ -46,6 +46,11 @@ def test_no_block_is_named_without_a_drop(lab, mistake):
     assert not finding.get("alloc_stack") and not finding.get("free_stack") and "Py_DECREF" in finding["hint"]
 
 
+def test_a_drop_without_a_holder_is_only_a_lead(lab):
+    finding = trace(lab, "system", "released").only("use-after-free")
+    assert not finding.get("alloc_stack") and passes_through(finding["other_alloc_stack"], "make_guilty_box")
+
+
 @pytest.mark.parametrize("mistake", ["unrelated", "none"])
 def test_another_crash_stays_a_crash(lab, mistake):
     assert trace(lab, "system", mistake).kinds == ["crash"]

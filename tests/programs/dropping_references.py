@@ -1,6 +1,7 @@
 """Usage: MISTAKE. Makes that mistake with dropping_references.c, has the address reused, and then crashes."""
 
 import ctypes
+import os
 import sys
 
 import dropping
@@ -11,18 +12,22 @@ class Box:
         self.value = value
 
 
+class Wide:
+    __slots__ = [f"slot{number}" for number in range(100)]
+
+
 def make_guilty():
     """Of a size that nothing else asks for, so that the next such object gets the same address."""
-    return bytes(SIZE)
+    return b"x" * SIZE
 
 
 def make_innocent():
-    return bytes(SIZE)
+    return b"x" * SIZE
 
 
 def fill_with_zeros():
     """A block of that size that is no object, so that a stale reference finds a null pointer for its type."""
-    return bytearray(sys.getsizeof(b"") + SIZE - 1)
+    return bytearray(BLOCK_SIZE - 1) if sys.version_info < (3, 15) else Zeros()
 
 
 def item():
@@ -66,6 +71,20 @@ def borrowed_before_correct_frees():
     return fetch
 
 
+def make_guilty_box():
+    return Wide()
+
+
+def released():
+    """The holder goes too, which lowers the count in a later, freed object. The process does not crash."""
+    holder = [make_guilty_box()]
+    dropping.drop_item(holder)
+    Wide()
+    holder.clear()
+    Wide()
+    os._exit(0)
+
+
 def unrelated():
     """The stale reference is never used."""
     fetch = item()
@@ -80,6 +99,9 @@ def none():
 
 
 SIZE = 700
+BLOCK_SIZE = sys.getsizeof(b"") + SIZE
+# From 3.15 a bytearray has its bytes in an object.
+Zeros = ctypes.c_char * BLOCK_SIZE
 print("ready", flush=True)
 sys.stdin.readline()
 fetch = globals()[sys.argv[1]]()

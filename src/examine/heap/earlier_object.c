@@ -284,6 +284,7 @@ static void redirect_damage(struct heap_exam *exam, const struct lifetime *meant
     damage->block = meant ? meant->address : 0;
     damage->lifetime = meant ? meant->number : 0;
     damage->other_block = 0;
+    damage->is_undecided = false;
     damage->is_python_object = true;
 }
 
@@ -385,20 +386,19 @@ static bool is_interpreters_access(struct inquiry *inquiry)
 static void blame_by_history(struct inquiry *inquiry, const struct lifetime *blamed)
 {
     struct heap_exam *exam = inquiry->exam;
-    uint64_t offset = exam->damage.address - blamed->address;
-    bool may_be_count = offset <= PYTHON_LONGEST_PREFIX && offset % PYTHON_OBJECT_ALIGNMENT == 0;
-    bool is_by_interpreter = is_interpreters_access(inquiry);
-    if (!is_by_interpreter && (exam->damage.cause == CAUSE_USE_AFTER_FREE || !may_be_count))
+    if (!is_interpreters_access(inquiry))
         return;
     struct candidates all = find_candidates_around(inquiry, exam->damage.address);
     /* Far into a block, no other is known to have begun. */
     if (!all.latest)
         all = find_candidates_around(inquiry, blamed->address);
-    if (sole_drop(&all))
-        redirect_damage(exam, all.dropped);
-    else if (is_by_interpreter && !has_no_rival(inquiry, &all) &&
-             !was_dropped(exam->catalog, blamed, /*holder_stack=*/0))
-        redirect_damage(exam, NULL);
+    if (was_dropped(exam->catalog, blamed, /*holder_stack=*/0)) {
+        redirect_damage(exam, blamed);
+    } else if (!has_no_rival(inquiry, &all)) {
+        /* Without a holder, nothing shows that the drop was a mistake. */
+        redirect_damage(exam, sole_drop(&all));
+        exam->damage.is_undecided = exam->damage.block != 0;
+    }
 }
 
 static struct inquiry begin_inquiry(struct heap_exam *exam, const uint64_t *freed_bytes)
@@ -433,19 +433,23 @@ static bool should_search_for_holders(struct inquiry *inquiry)
     return false;
 }
 
+static void search_for_holders(struct inquiry *inquiry)
+{
+    struct heap_exam *exam = inquiry->exam;
+    exam->deadline = MAX(exam->deadline, clock_now() + LEAST_TIME_FOR_HOLDERS);
+    inquiry->stale = stale_references_find(exam, &inquiry->reader);
+    vec_each(stale, &inquiry->stale)
+        inquiry->holders += stale->holders;
+}
+
 void earlier_object_blame_crash(struct heap_exam *exam, const struct pointer_trail *trail,
                                 const uint64_t *freed_bytes)
 {
     struct inquiry inquiry = begin_inquiry(exam, freed_bytes);
     for (size_t i = 0; trail && i < trail->count; i++)
         vec_push(&inquiry.clues, trail->loaded_from[i]);
-    if (should_search_for_holders(&inquiry)) {
-        exam->deadline = MAX(exam->deadline, clock_now() + LEAST_TIME_FOR_HOLDERS);
-        inquiry.stale = stale_references_find(exam, &inquiry.reader);
-    }
-    vec_each(stale, &inquiry.stale)
-        inquiry.holders += stale->holders;
-
+    if (should_search_for_holders(&inquiry))
+        search_for_holders(&inquiry);
     if (!blame_by_holders(&inquiry) && blamed_object(exam))
         blame_by_history(&inquiry, blamed_object(exam));
     end_inquiry(&inquiry);
@@ -464,8 +468,10 @@ static bool has_count_changed(struct inquiry *inquiry, const struct freed_change
     uint32_t shifted = (uint32_t)(change->now[count] - change->copy[count]) + LARGEST_COUNT_CHANGE;
     if (shifted > 2 * LARGEST_COUNT_CHANGE || change->now[type] != change->copy[type])
         return false;
-    return python_type_at(&inquiry->reader, change->copy[type]) ||
-           may_have_had_object(exam->ledger, change->copy[count]);
+    /* By the exit a class has been freed too. */
+    bool may_have_had_class = !change->copy[count] && may_have_had_object(exam->ledger, change->copy[type]);
+    bool was_object = may_have_had_class || python_type_at(&inquiry->reader, change->copy[type]);
+    return was_object || may_have_had_object(exam->ledger, change->copy[count]);
 }
 
 void earlier_object_blame_change(struct heap_exam *exam, const struct freed_change *change)
@@ -484,5 +490,21 @@ void earlier_object_blame_change(struct heap_exam *exam, const struct freed_chan
     const struct lifetime *blamed = blamed_object(exam);
     if (blamed && blamed->number == change->block->lifetime)
         blame_by_history(&inquiry, blamed);
+    end_inquiry(&inquiry);
+}
+
+void earlier_object_settle(struct heap_exam *exam)
+{
+    if (!exam->memory->is_whole || !python_has_interpreter(&exam->process->python))
+        return;
+    struct inquiry inquiry = begin_inquiry(exam, NULL);
+    search_for_holders(&inquiry);
+    vec_each(stale, &inquiry.stale) {
+        struct candidates all = find_candidates(&inquiry, stale);
+        if (all.clue && sole_drop(&all)) {
+            redirect_damage(exam, all.dropped);
+            break;
+        }
+    }
     end_inquiry(&inquiry);
 }

@@ -7,7 +7,8 @@
  * The *candidates* are the interpreter's blocks that were at the address, and were freed after the oldest
  * holder (stale_references.h) was allocated. A candidate was *dropped* if an extension freed it that had not
  * made it, or that made it together with the holder. A dropped one is named if it has no rival. One that the
- * interpreter freed is named only if all candidates are alike. Otherwise no block is. */
+ * interpreter freed is named only if all candidates are alike. Otherwise no block is. Where no holder is
+ * known, a dropped one is only a lead, and the damage is undecided. */
 #pragma once
 
 #include "examine/heap/freed_change.h"
@@ -20,3 +21,5 @@ void earlier_object_blame_crash(struct heap_exam *exam, const struct pointer_tra
                                 const uint64_t *freed_bytes);
 /* The same for damage that was found as a change in a freed block. It does not search for holders. */
 void earlier_object_blame_change(struct heap_exam *exam, const struct freed_change *change);
+/* For such damage that was left undecided, once the process stands still. A holder may now decide it. */
+void earlier_object_settle(struct heap_exam *exam);

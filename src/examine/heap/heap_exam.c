@@ -523,7 +523,7 @@ void heap_describe_damage(struct examined_process *process, const struct heap_ex
         flags |= DAMAGE_CONTAINED;
     if (damage->is_python_object)
         flags |= DAMAGE_PYTHON_OBJECT;
-    else if (blame_is_undecided(exam))
+    if (damage->is_python_object ? damage->is_undecided : blame_is_undecided(exam))
         flags |= DAMAGE_UNDECIDED;
     struct event event = {
         .type = EVENT_DAMAGE,

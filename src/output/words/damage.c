@@ -176,7 +176,8 @@ static char *word_evidence(const struct damage_facts *facts)
     case EVIDENCE_FAULT_POINTER:
         return must_format("The faulting instruction used a pointer that had just been loaded from 0x%" PRIx64
                            ", inside %s.",
-                           facts->address, facts->has_suspect ? "this block" : "a freed block");
+                           facts->address,
+                           facts->has_suspect && !facts->is_undecided ? "this block" : "a freed block");
     case EVIDENCE_STALE_REFERENCE:
         return must_format("A live object or a variable has a reference to 0x%" PRIx64
                            ", and no object there counts that reference.",
@@ -215,15 +216,24 @@ static void word_other_cause(const struct wording *wording, const struct damage_
     set_title(wording, STACK_OTHER_FREE, "And freed");
 }
 
+static void word_possible_drop(const struct wording *wording, const struct damage_facts *facts)
+{
+    wording->words->other_cause = must_format("An extension freed one of them, a %" PRIu64
+                                              "-byte block from %s. That may have been correct.",
+                                              facts->other_size, culprit_of(wording, STACK_OTHER_ALLOC));
+    set_title(wording, STACK_OTHER_ALLOC, "That block was allocated");
+    set_title(wording, STACK_OTHER_FREE, "And freed");
+}
+
 void word_damage(const struct wording *wording)
 {
     const struct damage_facts *facts = &wording->finding->facts.damage;
     set_title(wording, STACK_MAIN,
               wording->finding->is_found_by_chance ? "The damage was found" : "It crashed");
     set_titles_of_block(wording);
-    if (facts->is_undecided)
+    if (facts->is_undecided && !facts->is_python_object)
         word_undecided(wording, facts);
-    else if (!facts->is_block_known)
+    else if (!facts->is_block_known || facts->is_undecided)
         word_damage_without_block(wording, facts);
     else if (facts->cause == CAUSE_OVERFLOW)
         word_overflow(wording, facts);
@@ -232,7 +242,9 @@ void word_damage(const struct wording *wording)
     else
         word_access_after_free(wording, facts);
     wording->words->evidence = word_evidence(facts);
-    if (facts->side_of_other_block != SIDE_NONE)
+    if (facts->is_python_object && facts->is_undecided)
+        word_possible_drop(wording, facts);
+    else if (facts->side_of_other_block != SIDE_NONE)
         word_other_cause(wording, facts);
 }
 

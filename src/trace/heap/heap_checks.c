@@ -15,6 +15,7 @@
 
 /* The benchmark turns them off, to show what they cost. */
 #define FREED_BLOCK_CHECKS "freed-checks"
+#define LONGEST_WAIT_FOR_CRASH (2 * SECOND)
 
 /* What was found at a process's exit. That is reported only if the calls which other threads were still
  * making do not explain it. */
@@ -24,19 +25,21 @@ struct exit_damage {
 };
 
 /* An overflow that was found in a record, when the process's memory was gone already. The copy that is made
- * at a fault comes later in the ring, and shows where the write began. */
-struct held_overflow {
+ * at a fault comes later in the ring, and shows where the write began. A changed count of a Python object
+ * waits here too, since a crash usually follows, and its memory has the holders. */
+struct held_damage {
     struct damage damage; /* its address is 0 if there is none */
     uint32_t tid, stack;
     uint32_t bytes; /* as in the event */
     uint32_t moment;
+    uint64_t since;             /* by clock_now() */
     bool is_start_out_of_sight; /* of the record */
 };
 
 /* The state for each process. */
 struct heap_checks_state {
     struct exit_damage at_exit;
-    struct held_overflow overflow;
+    struct held_damage held;
 };
 
 static struct heap_checks_state *state_of(const struct tracee *tracee)
@@ -63,7 +66,7 @@ bool heap_checks_begin_exam(const struct tracer *tracer, struct tracee *tracee, 
     /* Once the allocator itself has met damage, all that follows may be a consequence. */
     if (heap.space->is_heap_broken && !heap.space->has_only_silent_damage)
         return false;
-    if (state_of(tracee) && state_of(tracee)->overflow.damage.address)
+    if (state_of(tracee) && state_of(tracee)->held.damage.address)
         return false;
     *exam = heap_exam_begin(&tracee->examined, &heap, memory, focus);
     return true;
@@ -187,13 +190,34 @@ static bool follow_overflow_in_process(const struct tracer *tracer, const struct
     return is_followed;
 }
 
-void heap_checks_report_held_overflow(struct tracer *tracer, struct tracee *tracee, struct target *memory)
+static void follow_held_overflow(struct heap_exam *exam, const struct held_damage *held)
+{
+    struct past_block suspect = past_block_at(exam, held->damage.block, held->moment);
+    if (suspect.end && !exam->damage.lifetime)
+        exam->damage.lifetime = suspect.end->number;
+    if (!follow_overflow(exam, exam->memory) && held->is_start_out_of_sight)
+        exam->damage.is_undecided = true;
+}
+
+static void look_for_holders(struct heap_exam *exam)
+{
+    if (!exam->memory->is_whole)
+        return;
+    hw_thread_vec threads = target_threads(exam->memory);
+    vec_each(thread, &threads)
+        if (thread->tid == exam->tid)
+            exam->thread_pointer = thread->thread_pointer;
+    vec_free(&threads);
+    earlier_object_settle(exam);
+}
+
+void heap_checks_report_held_damage(struct tracer *tracer, struct tracee *tracee, struct target *memory)
 {
     struct heap_checks_state *state = state_of(tracee);
-    if (!state || !state->overflow.damage.address)
+    if (!state || !state->held.damage.address)
         return;
-    struct held_overflow held = state->overflow;
-    state->overflow = (struct held_overflow){0};
+    struct held_damage held = state->held;
+    state->held = (struct held_damage){0};
     struct target no_memory = copied_target(NULL, 0, NULL);
     no_memory.pid = tracee->pid;
     struct heap_exam exam;
@@ -201,11 +225,10 @@ void heap_checks_report_held_overflow(struct tracer *tracer, struct tracee *trac
         return;
     exam.tid = held.tid;
     exam.damage = held.damage;
-    struct past_block suspect = past_block_at(&exam, held.damage.block, held.moment);
-    if (suspect.end && !exam.damage.lifetime)
-        exam.damage.lifetime = suspect.end->number;
-    if (!follow_overflow(&exam, exam.memory) && held.is_start_out_of_sight)
-        exam.damage.is_undecided = true;
+    if (held.damage.is_python_object)
+        look_for_holders(&exam);
+    else
+        follow_held_overflow(&exam, &held);
 
     event_vec events = {0};
     heap_describe_damage(&tracee->examined, &exam, NULL, DAMAGE_WITHOUT_CRASH, &events);
@@ -223,20 +246,22 @@ static void report_change(struct tracer *tracer, struct tracee *tracee, const st
 {
     earlier_object_blame_change(exam, change);
     bool is_overflow = exam->damage.cause == CAUSE_OVERFLOW && exam->damage.block;
-    bool must_wait = is_overflow && !follow_overflow_in_process(tracer, tracee, exam);
+    bool needs_holder = exam->damage.is_python_object && exam->damage.is_undecided;
+    bool must_wait = needs_holder || (is_overflow && !follow_overflow_in_process(tracer, tracee, exam));
     bool is_victim = exam->damage.lifetime == change->block->lifetime;
     event_vec events = describe_damage(tracee, exam, is_victim ? change->copy : NULL, stack);
     if (!must_wait) {
         heap_checks_resume_and_report(tracer, record, events);
         return;
     }
-    state_of(tracee)->overflow = (struct held_overflow){
+    state_of(tracee)->held = (struct held_damage){
         .damage = exam->damage,
         .tid = exam->tid,
         .stack = stack,
         .bytes = events.items[events.count - 1].damage.bytes,
         .moment = moment_now(exam),
-        .is_start_out_of_sight = overflow_start_is_out_of_sight(exam),
+        .since = clock_now(),
+        .is_start_out_of_sight = is_overflow && overflow_start_is_out_of_sight(exam),
     };
     vec_free(&events);
 }
@@ -359,7 +384,18 @@ static void report_exit_damage(struct tracer *tracer, struct tracee *tracee)
 
 static void report_without_memory(struct tracer *tracer, struct tracee *tracee)
 {
-    heap_checks_report_held_overflow(tracer, tracee, NULL);
+    heap_checks_report_held_damage(tracer, tracee, NULL);
+}
+
+static void report_overdue_counts(struct tracer *tracer)
+{
+    map_each(entry, &tracer->tracees) {
+        struct tracee *tracee = entry->pointer;
+        const struct heap_checks_state *state = state_of(tracee);
+        if (state && state->held.damage.is_python_object &&
+            clock_now() - state->held.since > LONGEST_WAIT_FOR_CRASH)
+            report_without_memory(tracer, tracee);
+    }
 }
 
 static void handle_end_of_process(struct tracer *tracer, struct tracee *tracee)
@@ -384,6 +420,7 @@ static const struct activity heap_checks_activity = {
     .id = ACTIVITY_HEAP_CHECKS,
     .process_state_size = sizeof(struct heap_checks_state),
     .begin = note_if_turned_off,
+    .tick = report_overdue_counts,
     .on_record = {[HW_CHANGED] = handle_changed_block, [HW_EXIT_CALL] = handle_exit_call},
     .process_ends = handle_end_of_process,
     .detach = report_without_memory,

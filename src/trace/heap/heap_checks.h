@@ -16,9 +16,9 @@ void heap_checks_examine_free(struct tracer *tracer, struct tracee *tracee, cons
 /* For a free at a site with HW_SITE_HAS_SETTINGS. It does something only at a program's first. */
 void heap_checks_ask_for_settings(struct tracer *tracer, struct tracee *tracee, uint32_t tid,
                                   uint32_t allocator);
-/* An overflow may be waiting for a look at memory that was gone when it was found. Call this with the memory
- * at a crash, and with NULL before an exec. It does nothing in a session without this activity. */
-void heap_checks_report_held_overflow(struct tracer *tracer, struct tracee *tracee, struct target *memory);
+/* Damage may be waiting for a look at memory that could not be had when it was found. Call this with the
+ * memory at a crash, and with NULL before an exec. It does nothing in a session without this activity. */
+void heap_checks_report_held_damage(struct tracer *tracer, struct tracee *tracee, struct target *memory);
 
 /* The rest is shared with overflow_checks.h. */
 

@@ -290,7 +290,7 @@ static void report(struct tracer *tracer, struct tracee *tracee, const struct hw
 {
     struct crash_state *state = state_of(tracee);
     uint16_t trap_flags = judge_trap(tracer, tracee, record, memory);
-    heap_checks_report_held_overflow(tracer, tracee, memory);
+    heap_checks_report_held_damage(tracer, tracee, memory);
     struct death_scene death = {0};
     event_vec events = examine(tracer, tracee, record, memory, &death);
     vec_each(event, &events)

@@ -71,7 +71,7 @@ static void handle_exec(struct tracer *tracer, struct tracee *tracee, const stru
                         size_t size)
 {
     (void)size;
-    heap_checks_report_held_overflow(tracer, tracee, NULL);
+    heap_checks_report_held_damage(tracer, tracee, NULL);
     tracee_forget_program(tracer, tracee);
     tracee_set_name(tracee, record_name(record));
     tracee->program_inode = record->exec.inode;
