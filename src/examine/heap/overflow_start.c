@@ -90,6 +90,17 @@ static struct located_block find_block_below(const struct heap_exam *exam, struc
     return is_neighbour ? below : (struct located_block){0};
 }
 
+/* A write that covers all of a block may have begun right at the end of the one below, with other bytes than
+ * that holds. Changed spare bytes would show this, but there are none. */
+static void suspect_adjacent_block(struct heap_exam *exam, struct byte_run run, struct located_block source)
+{
+    struct located_block below = find_block_below(exam, source);
+    if (run.start > source.address || !below.block || end_of(below) != source.address)
+        return;
+    if (!exam->damage.other_block && !below.block->is_freed && below.block->stack != source.block->stack)
+        exam->damage.other_block = below.address;
+}
+
 static void follow_run(struct heap_exam *exam, struct located_block suspect)
 {
     struct byte_run run = run_at_end_of(exam, suspect);
@@ -114,9 +125,13 @@ static void follow_run(struct heap_exam *exam, struct located_block suspect)
             exam->damage.address = end_of(source);
     }
     /* A write from further down would hardly have ended within the few spare bytes of this block. */
-    if (rival.block && !exam->damage.is_contained) {
+    if (exam->damage.is_contained)
+        return;
+    if (rival.block) {
         move_blame(exam, rival);
         exam->damage.is_undecided = true;
+    } else {
+        suspect_adjacent_block(exam, run, source);
     }
 }
 

@@ -278,6 +278,16 @@ static void narrow_to_room(const struct heap_exam *exam, struct spare_change *ch
     narrow_change(change, proved);
 }
 
+/* An allocator that follows a damaged link hands out blocks that overlap. What each holds is then no
+ * overflow of the other. */
+static bool is_in_other_block(const struct heap_exam *exam, const struct spare_change *change)
+{
+    uint64_t changed = end_of(change->owner) + (uint64_t)__builtin_ctzll(change->difference) / CHAR_BIT;
+    const struct block *other = ledger_find_live(exam->ledger, changed).block;
+    return block_is_surely_own(exam, other) && other != change->owner.block &&
+           other->allocator == change->owner.block->allocator;
+}
+
 static bool is_proved(const struct heap_exam *exam, struct spare_change *change, bool may_read)
 {
     if (is_allocators_padding(change) || may_have_asked_unseen(exam, change->kind) ||
@@ -286,7 +296,7 @@ static bool is_proved(const struct heap_exam *exam, struct spare_change *change,
     if (!are_old_bytes_known(exam, change, may_read) || may_be_zeroed_by_kernel(exam, change))
         return false;
     narrow_to_room(exam, change, may_read);
-    if (!change->difference)
+    if (!change->difference || is_in_other_block(exam, change))
         return false;
     /* A debugging build may keep its own records there. No setting of a running allocator does. */
     return !change->kind->judgement.find_build_doubt ||
