@@ -17,11 +17,11 @@ DUKTAPE = Path("/usr/share/duktape")
 
 # A command, and the $SIZE at which it makes a few million events.
 ANY_ALLOCATOR = {
-    "git": (PROGRAMS["git"], 10),
+    "git": (PROGRAMS["git"], 25),
     "sqlite3": (PROGRAMS["sqlite3"], 60),
-    "postgres": (f"PATH={DEPS}/postgres/bin:$PATH {WORKLOADS}/postgres.sh", 10),
-    "node": (f"node {WORKLOADS}/service.js", 12),
-    "java": (f"java {WORKLOADS}/Service.java", 20),
+    "postgres": (f"PATH={DEPS}/postgres/bin:$PATH {WORKLOADS}/postgres.sh", 30),
+    "node": (f"node {WORKLOADS}/service.js", 20),
+    "java": (f"java {WORKLOADS}/Service.java", 50),
     "compilers": (f"for round in $(seq $SIZE); do for compiler in g++ clang++; do $compiler -O$((round % 3)) -std=gnu++17 -w -c"
                   f" {TESTS}/programs/hangs.cc -o out.o; cksum out.o; done; done", 3),
     "torch": (f"{DEPS}/torch/bin/python {WORKLOADS}/training.py", 10),
@@ -30,8 +30,8 @@ DUCKDB = (f'{DEPS}/dataframes/bin/duckdb -bail -csv -cmd "set variable size = $S
 MAKERS_DUCKDB = (f"NODE_PATH={DEPS}/duckdb/node_modules node {WORKLOADS}/analytics.js", 3)
 PANDAS = (f"{DEPS}/dataframes/bin/python {WORKLOADS}/dataframes.py", 10)
 REDIS = (f"{WORKLOADS}/redis.sh", 18)
-MONGODB = (f"PATH={DEPS}/mongodb/bin:$PATH python {WORKLOADS}/documents.py", 20)
-JAVASCRIPT_SIZE = 30
+MONGODB = (f"PATH={DEPS}/mongodb/bin:$PATH python {WORKLOADS}/documents.py", 40)
+JAVASCRIPT_SIZE = 38
 RANDOM_PROGRAMS = 200
 
 each_allocator = pytest.mark.parametrize("allocator", LIBRARIES)
