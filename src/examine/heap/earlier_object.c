@@ -456,7 +456,8 @@ void earlier_object_blame_crash(struct heap_exam *exam, const struct pointer_tra
 }
 
 /* Whether the damaged word has been treated as a count. It lies where one could, and has gone up or down a
- * little. And it either was an object's count, or was a pointer, which nothing else would count with. */
+ * little. And it was an object's count, a built-in object's field, or a pointer: nothing else counts with
+ * those. */
 static bool has_count_changed(struct inquiry *inquiry, const struct freed_change *change)
 {
     const struct heap_exam *exam = inquiry->exam;
@@ -468,6 +469,10 @@ static bool has_count_changed(struct inquiry *inquiry, const struct freed_change
     uint32_t shifted = (uint32_t)(change->now[count] - change->copy[count]) + LARGEST_COUNT_CHANGE;
     if (shifted > 2 * LARGEST_COUNT_CHANGE || change->now[type] != change->copy[type])
         return false;
+    /* An extension may write to its own type's fields, and to the contents of a `bytes`. */
+    const struct python_type *freed = type_of_freed(inquiry);
+    if (freed && freed->family != PYTHON_OTHER && freed->family != PYTHON_BYTES)
+        return true;
     /* By the exit a class has been freed too. */
     bool may_have_had_class = !change->copy[count] && may_have_had_object(exam->ledger, change->copy[type]);
     bool was_object = may_have_had_class || python_type_at(&inquiry->reader, change->copy[type]);
