@@ -17,7 +17,8 @@ CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(TESTS
 EXCUSES = {("grow-extension-leaks-argument", "run"): "lost blocks", ("grow-extension-leaks-argument", "attach"): "lost blocks",
            ("grow-threads-never-joined", "run"): "lost blocks", ("grow-threads-never-joined", "attach"): "lost blocks",
            ("grow-extension-keeps-reference", "run"): "lost blocks", ("device-out-of-memory", "run"): "a moment after it was loaded",
-           ("uaf-write-unnoticed", "attach"): "--guard", ("uaf-ctypes-callback-collected", "run"): "no Python lines"}
+           ("uaf-write-unnoticed", "attach"): "--guard", ("uaf-ctypes-callback-collected", "run"): "no Python lines",
+           ("uaf-borrowed-reference-dropped", "run"): "cannot pause", ("uaf-borrowed-reference-dropped", "attach"): "cannot pause"}
 # These are over before a tracer that has to wait for a processor has set its probes or learnt their stacks.
 BRIEF_GROWTH = {"grow-temporary-touches-first", "grow-cgo-string-not-freed"}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import AS_NOBODY, PYTHON, TOOL, Report, installed_library, let_run, passes_through, tool, wait_until
+from harness import AS_NOBODY, PYTHON, TOOL, Report, installed_library, passes_through, let_run, passes_through, tool, wait_until
 from test_cases import CASES, build_case, check_case, matches
 
 WITHOUT_PAUSES = "BPF dynamic pointers"
@@ -45,6 +45,14 @@ def test_case_without_pauses(lab, without_pauses, name):
     """No thread can wait for the tracer, so the buffer has room for all that a case sends, however late that is read."""
     build_case(name, lab.directory)
     check_case(lab, name, "run", ["--buffer", "256M"])
+
+
+@pytest.mark.alone
+def test_a_dropped_reference_is_only_a_cause_that_fits_without_the_whole_heap(lab, without_pauses):
+    case = CASES["uaf-borrowed-reference-dropped"]
+    build_case("uaf-borrowed-reference-dropped", lab.directory)
+    finding = lab.trace("run", case["run"], ["--buffer", "256M"], case["env"]).only("use-after-free")
+    assert passes_through(finding.get("free_stack") or finding["other_free_stack"], "select_field")
 
 
 @pytest.mark.parametrize("feature", [WITHOUT_PAUSES, "per-process task iterators"])
