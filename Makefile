@@ -164,9 +164,9 @@ test-pip: checked
 	PIP_FROM_GIT=1 $(PYTEST) tests/live/test_packages.py -k git_url $(PYTEST_FLAGS)
 
 test-planted: all
-	scripts/planted/score $(BUILD)/heapwarden glibc musl mimalloc --seed 2100000 --count 300
-	scripts/planted/score $(BUILD)/heapwarden tcmalloc --seed 2100000 --count 1000
-	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 1300000 --count 80
+	scripts/planted/score $(BUILD)/heapwarden glibc musl mimalloc --seed 2500000 --count 300
+	scripts/planted/score $(BUILD)/heapwarden tcmalloc --seed 2500000 --count 1000
+	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 2500000 --count 80
 	scripts/planted/score-spare $(BUILD)/heapwarden glibc musl tcmalloc jemalloc mimalloc --seed 500000 --count 200
 
 test-holders: checked
