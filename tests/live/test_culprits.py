@@ -73,6 +73,12 @@ def test_overflow_that_faults_where_a_freed_block_began(lab):
     assert blames_guilty(lab.trace("run", [shared_program("neighbours.c"), "strided"]).only("heap-corruption"))
 
 
+def test_a_fault_before_several_small_blocks_goes_by_the_instructions_pointer(lab):
+    program = shared_program("first_in_mapping.c", "-ljemalloc")
+    assert blames_guilty(lab.trace("run", [program]).only("heap-corruption"))
+    assert not lab.trace("run", [program, "computed"]).only("heap-corruption")["alloc_stack"]
+
+
 def test_underflows_name_their_own_block(lab, build):
     script = f"{build('neighbours.c', '', 'musl-gcc')} under; {shared_program('neighbours.c')} before"
     findings = lab.trace("run", ["sh", "-c", script]).findings

@@ -237,22 +237,31 @@ static bool check_overrun_to(struct heap_exam *exam, uint64_t address)
 }
 
 /* A block may be the first thing in its mapping, and a write just before its start then faults. A read does
- * not count: it may be that of a trailer, in a file that was mapped below. */
+ * not count: it may be that of a trailer, in a file that was mapped below.
+ *
+ * Several small blocks may be within reach. Then only the instruction's own pointer tells which was meant. */
 static bool check_underrun(struct heap_exam *exam, const struct heap_fault *fault)
 {
     if (!fault->trail.is_write)
         return false;
     uint64_t next_page = (fault->address / HW_PAGE + 1) * HW_PAGE;
+    uint64_t meant = 0;
+    size_t within_reach = 0;
     for (uint64_t start = next_page; start - fault->address <= LARGEST_UNDERRUN; start += HW_WORD) {
         if (!block_is_surely_own(exam, ledger_find(exam->ledger, start)))
             continue;
-        exam->damage = (struct damage){.address = fault->address,
-                                       .block = start,
-                                       .cause = CAUSE_UNDERFLOW,
-                                       .evidence = EVIDENCE_FAULT_ADDRESS};
-        return true;
+        within_reach++;
+        if (!meant || start == fault->trail.pointer)
+            meant = start;
     }
-    return false;
+    if (!meant)
+        return false;
+    exam->damage = (struct damage){.address = fault->address,
+                                   .block = meant,
+                                   .cause = CAUSE_UNDERFLOW,
+                                   .evidence = EVIDENCE_FAULT_ADDRESS,
+                                   .is_undecided = within_reach > 1 && meant != fault->trail.pointer};
+    return true;
 }
 
 /* For a fault in the program's own code: what it touched, and where it had that pointer from. */

@@ -218,9 +218,9 @@ static void word_other_cause(const struct wording *wording, const struct damage_
 
 static void word_possible_drop(const struct wording *wording, const struct damage_facts *facts)
 {
-    wording->words->other_cause = must_format("An extension freed one of them, a %" PRIu64
-                                              "-byte block from %s. That may have been correct.",
-                                              facts->other_size, culprit_of(wording, STACK_OTHER_ALLOC));
+    wording->words->other_cause = must_format(
+        "An extension freed one of them, %s %" PRIu64 "-byte block from %s. That may have been correct.",
+        text_article(facts->other_size), facts->other_size, culprit_of(wording, STACK_OTHER_ALLOC));
     set_title(wording, STACK_OTHER_ALLOC, "That block was allocated");
     set_title(wording, STACK_OTHER_FREE, "And freed");
 }
