@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import AS_NOBODY, PYTHON, TOOL, Report, installed_library, passes_through, let_run, passes_through, tool, wait_until
+from harness import AS_NOBODY, PYTHON, TOOL, Report, installed_library, let_run, passes_through, tool, wait_until
 from test_cases import CASES, build_case, check_case, matches
 
 WITHOUT_PAUSES = "BPF dynamic pointers"
