@@ -195,6 +195,7 @@ const struct processor arm64_processor = {
                      [CALL_FLOCK] = CALL_NUMBER(32),
                      [CALL_FCNTL] = CALL_NUMBER(25),
                      [CALL_CLONE] = CALL_NUMBER(220),
+                     [CALL_CLONE3] = CALL_NUMBER(435),
                      [CALL_PSELECT] = CALL_NUMBER(72),
                      [CALL_RESTART] = CALL_NUMBER(128),
                      [CALL_SIGSUSPEND] = CALL_NUMBER(133),

@@ -53,6 +53,8 @@ enum system_call {
     CALL_FLOCK,
     CALL_FCNTL,
     CALL_CLONE,
+    CALL_CLONE3,
+    CALL_FORK,
     CALL_YIELD,
     SYSTEM_CALLS,
 };

@@ -122,6 +122,7 @@ const struct processor x86_64_processor = {
                      [CALL_FCNTL] = CALL_NUMBER(72),         [CALL_CLONE] = CALL_NUMBER(56),
                      [CALL_PSELECT] = CALL_NUMBER(270),      [CALL_RESTART] = CALL_NUMBER(219),
                      [CALL_SIGSUSPEND] = CALL_NUMBER(130),   [CALL_SIGTIMEDWAIT] = CALL_NUMBER(128),
+                     [CALL_CLONE3] = CALL_NUMBER(435),       [CALL_FORK] = CALL_NUMBER(57),
                      [CALL_YIELD] = CALL_NUMBER(24)},
     .signal_frame_words = FRAME_WORDS,
     .thread_local_step = -8,

@@ -28,16 +28,23 @@ static bool read_memory(const struct target *target, uint64_t address, void *to,
     return process_vm_readv((pid_t)target->tid, &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
+static int open_proc_file(uint32_t tid, const char *name)
+{
+    char path[40];
+    snprintf(path, sizeof(path), "/proc/%u/%s", tid, name);
+    return descriptor_checked(open(path, O_RDONLY | O_CLOEXEC));
+}
+
+static bool is_kernels_area(const struct memory_area *area)
+{
+    return !strcmp(area->path, "[vdso]") || text_starts_with(area->path, "[vvar");
+}
+
 /* Gives the bytes that the process would find in a page that it does not have: those of the mapped file, or
  * zeros. */
-static bool read_absent_chunk(struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
+static bool read_absent_chunk(const struct target *target, const struct memory_area *area, uint64_t start,
+                              uint8_t bytes[HW_CHUNK])
 {
-    if (!target->known_areas->text)
-        *target->known_areas = target_areas(target);
-    const struct memory_area *area = area_list_find(target->known_areas, start);
-    bool is_kernels = area && (!strcmp(area->path, "[vdso]") || text_starts_with(area->path, "[vvar"));
-    if (!area || is_kernels)
-        return false;
     memset(bytes, 0, HW_CHUNK);
     if (!area->inode)
         return true;
@@ -47,15 +54,59 @@ static bool read_absent_chunk(struct target *target, uint64_t start, uint8_t byt
     return is_read;
 }
 
-/* A read of an absent page would make it resident. Only an open target can tell which those are. */
+/* A read of an absent page would make it resident. */
+static bool fetch_from_open_target(struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
+{
+    uint8_t state;
+    if (!target_page_states(target, round_down(start, HW_PAGE), 1, &state))
+        return false;
+    if (state)
+        return read_memory(target, start, bytes, HW_CHUNK);
+    if (!target->known_areas->text)
+        *target->known_areas = target_areas(target);
+    const struct memory_area *area = area_list_find(target->known_areas, start);
+    return area && !is_kernels_area(area) && read_absent_chunk(target, area, start, bytes);
+}
+
+static bool is_page_absent(const struct target *target, uint64_t page)
+{
+    struct target_cache *cache = target->cache;
+    if (page == cache->present_page)
+        return false;
+    if (!cache->page_map)
+        cache->page_map = open_proc_file(target->tid, "pagemap");
+    uint8_t state;
+    if (pagemap_read_states(cache->page_map, page, 1, &state) && !state)
+        return true;
+    cache->present_page = page;
+    return false;
+}
+
+/* Anonymous or shared memory may be registered with a userfaultfd. To read an absent page there would send
+ * the process's handler a fault that the process has never had, and would wait for its answer. */
+static bool fetch_from_unopened_target(const struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
+{
+    if (!is_page_absent(target, round_down(start, HW_PAGE)))
+        return read_memory(target, start, bytes, HW_CHUNK);
+    struct area_list *areas = &target->cache->areas;
+    if (!areas->text)
+        *areas = live_target_bare_areas(target);
+    const struct memory_area *area = area_list_find(areas, start);
+    if (!area || area->is_unreadable)
+        return false;
+    bool may_have_handler = area->is_shared || (!area->inode && !is_kernels_area(area));
+    if (may_have_handler)
+        return read_absent_chunk(target, area, start, bytes);
+    return read_memory(target, start, bytes, HW_CHUNK);
+}
+
 static bool fetch_chunk(struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
 {
-    uint8_t state = PAGE_RESIDENT;
     if (silent_areas_would_block(target->pid, target->tid, start))
         return false;
-    if (target->known_areas && !target_page_states(target, round_down(start, HW_PAGE), 1, &state))
-        return false;
-    return state ? read_memory(target, start, bytes, HW_CHUNK) : read_absent_chunk(target, start, bytes);
+    if (target->known_areas)
+        return fetch_from_open_target(target, start, bytes);
+    return fetch_from_unopened_target(target, start, bytes);
 }
 
 static const uint8_t *read_chunk(struct target *target, uint64_t start)
@@ -199,13 +250,6 @@ static bool read_page_states(struct target *target, uint64_t start, size_t count
 static bool read_pages(struct target *target, uint64_t start, size_t count, void *to)
 {
     return file_read_at(target->memory_file, to, count * HW_PAGE, start);
-}
-
-static int open_proc_file(uint32_t tid, const char *name)
-{
-    char path[40];
-    snprintf(path, sizeof(path), "/proc/%u/%s", tid, name);
-    return descriptor_checked(open(path, O_RDONLY | O_CLOEXEC));
 }
 
 bool live_target_open(struct target *target)

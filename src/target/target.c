@@ -2,9 +2,8 @@
 
 #include <assert.h>
 
+#include "base/files.h"
 #include "base/text.h"
-
-#define CACHED_CHUNKS 16
 
 struct target target_through(const struct target *target, uint32_t tid)
 {
@@ -16,6 +15,11 @@ struct target target_through(const struct target *target, uint32_t tid)
 
 void target_close(struct target *target)
 {
+    if (!target->cache)
+        return;
+    if (target->cache->page_map)
+        file_close(target->cache->page_map);
+    area_list_free(&target->cache->areas);
     free(target->cache);
     target->cache = NULL;
 }
@@ -24,8 +28,8 @@ struct hw_chunk *target_cache_slot(struct target *target, uint64_t start)
 {
     assert(start != 0 && start % HW_CHUNK == 0);
     if (!target->cache)
-        target->cache = must_alloc(CACHED_CHUNKS * sizeof(*target->cache));
-    return &target->cache[start / HW_CHUNK % CACHED_CHUNKS];
+        target->cache = must_alloc(sizeof(*target->cache));
+    return &target->cache->chunks[start / HW_CHUNK % CACHED_CHUNKS];
 }
 
 /* Whether any of these bytes, which lie in one chunk, only fill up the chunks of an excerpt. */

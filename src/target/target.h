@@ -66,6 +66,16 @@ struct target_backend {
     bool (*read_pages)(struct target *target, uint64_t start, size_t count, void *to);
 };
 
+#define CACHED_CHUNKS 16
+
+struct target_cache {
+    struct hw_chunk chunks[CACHED_CHUNKS];
+    /* The rest is for a live target that has not been opened. */
+    int page_map;           /* its /proc/PID/pagemap; 0 before the first use, and -1 if it cannot be opened */
+    uint64_t present_page;  /* the last that was found present */
+    struct area_list areas; /* filled when a page is first found absent */
+};
+
 struct target {
     const struct target_backend *backend;
     const void *source; /* the back end's own data, which must outlive the target */
@@ -79,7 +89,7 @@ struct target {
     size_t copy_count;
     size_t last_copy;                    /* the index of the copy that was last read */
     uint64_t excerpt_start, excerpt_end; /* if the end is not 0: the only bytes of the copies that are real */
-    struct hw_chunk *cache;              /* allocated at the first read */
+    struct target_cache *cache;          /* allocated at the first read */
 };
 
 /* Returns a target for the same process that reads through another thread, with an empty cache. */

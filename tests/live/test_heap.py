@@ -40,16 +40,23 @@ def test_realloc_of_a_freed_block(lab, heap_bugs, allocator):
 
 @each_allocator
 def test_invalid_free(lab, heap_bugs, allocator):
-    regions = {"interior": "interior", "global": "static", "local": "stack", "unmapped": "unmapped", "mapped": "mapped"}
+    regions = {"interior": "interior", "global": "static", "local": "stack", "mapped": "mapped"}
     for region, finding in zip(regions.values(), trace_each(lab, heap_bugs(allocator), regions)):
         assert (finding["kind"], finding["region"]) == ("invalid-free", region)
         assert finding.get("symbol") == ("settings" if region == "static" else None)
 
 
 @pytest.mark.parametrize("scenario,region", [("deep_interior", "interior"), ("global", "static"), ("local", "stack"),
-                                             ("local_in_thread", "stack"), ("unmapped", "unmapped")])
+                                             ("local_in_thread", "stack")])
 def test_invalid_free_needs_no_history(lab, heap_bugs, scenario, region):
     assert lab.trace("attach", [heap_bugs(), scenario]).only("invalid-free")["region"] == region
+
+
+# BPF cannot look up an address while another tracer has the process's map locked to set a probe.
+@pytest.mark.alone
+@pytest.mark.parametrize("allocator,how", [("glibc", "attach"), ("musl", "run"), ("jemalloc-static", "run")])
+def test_a_free_of_an_unmapped_address(lab, heap_bugs, allocator, how):
+    assert lab.trace(how, [heap_bugs(allocator), "unmapped"]).only("invalid-free")["region"] == "unmapped"
 
 
 @each_way

@@ -75,3 +75,13 @@ def test_a_fork_that_waits_for_the_tracer_is_no_hang(lab, midway):
     time.sleep(3)
     os.kill(tracer.pid, signal.SIGCONT)
     assert (target.wait(), tracer.wait(), tracer.report().kinds) == (0, 0, [])
+
+
+# Meanwhile the kernel lets no tracer set or remove a probe.
+@pytest.mark.alone
+@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+def test_a_fork_that_sleeps_in_the_kernel_is_no_hang(lab, build, compiler):
+    """The two C libraries use different system calls for it. The program also fails if we touch its absent page."""
+    kernel_headers = f"-idirafter /usr/include -idirafter /usr/include/{os.uname().machine}-linux-gnu"
+    report = lab.trace("run", [build("slow_fork.c", kernel_headers, compiler)], ["--hang-timeout", "200ms"])
+    assert (report.status, report.kinds) == (0, [])

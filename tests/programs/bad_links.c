@@ -188,11 +188,12 @@ KEEP static void into_shared_list(void)
     allocate_until_crash();
 }
 
-/* This one spares the link, and so does not crash. The first block keeps the page in use. */
+/* This one spares the link, and so does not crash. One of the other two blocks keeps the page in use. */
 KEEP static void behind_link(void)
 {
     make_innocent();
     uint64_t *guilty = make_guilty();
+    make_innocent();
     memset(guilty, 1, SIZE);
     free(guilty);
     store(guilty, 4, BAD_LINK);

@@ -181,10 +181,12 @@ def files(directory, link):
     data = os.open(f"{directory}/data", os.O_RDONLY)
     pages = mmap.mmap(os.open(f"{directory}/pages", os.O_RDONLY), 0, flags=mmap.MAP_PRIVATE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    # The loader may read the library as it looks this up, and that must not wait for the directory.
+    strlen = ctypes.CDLL(None).strlen
     print("opened", flush=True)
     sys.stdin.readline()
     in_background(os.stat, f"{link}/../{os.path.basename(directory)}/missing")
-    in_background(ctypes.CDLL(None).strlen, ctypes.c_void_p(address))
+    in_background(strlen, ctypes.c_void_p(address))
     os.read(data, 1)  # reads
 
 

@@ -68,14 +68,20 @@ static bool waits_on_shared_lock(const struct tracee *tracee, const struct hw_th
     return operation == FUTEX_WAIT || (may_be_semaphore && tracee->examined.python.setting);
 }
 
+static bool is_cloning(const __u64 *registers)
+{
+    enum system_call call = syscall_of(registers);
+    return (call == CALL_CLONE || call == CALL_CLONE3 || call == CALL_FORK) &&
+           !syscall_has_returned(registers);
+}
+
 static struct thread_sample sample_thread(const struct tracee *tracee, const struct hw_thread *thread)
 {
     const __u64 *registers = thread->registers;
     struct thread_sample sample = {.tid = thread->tid,
                                    .is_asleep = thread_is_asleep(thread),
                                    .is_stopped = thread_is_stopped(thread),
-                                   .is_cloning = syscall_of(registers) == CALL_CLONE &&
-                                                 !syscall_has_returned(registers),
+                                   .is_cloning = is_cloning(registers),
                                    .is_main = thread->tid == tracee->pid,
                                    .spin = SPIN_RULED_OUT,
                                    .switches = thread->switches,
