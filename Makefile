@@ -166,7 +166,7 @@ test-pip: checked
 test-planted: all
 	scripts/planted/score $(BUILD)/heapwarden glibc musl mimalloc --seed 2500000 --count 300
 	scripts/planted/score $(BUILD)/heapwarden tcmalloc --seed 2500000 --count 1000
-	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 2500000 --count 80
+	scripts/planted/score $(BUILD)/heapwarden jemalloc --seed 2900000 --count 150
 	scripts/planted/score-spare $(BUILD)/heapwarden glibc musl tcmalloc jemalloc mimalloc --seed 500000 --count 200
 
 test-holders: checked
