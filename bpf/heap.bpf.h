@@ -19,10 +19,12 @@ static __noinline bool runs_on_own_stack(struct hit *hit)
     return !is_main_thread || thread->walk.top == INNER_FIELD(task, mm, start_stack);
 }
 
+/* While the process's map is being changed, only a small number is known to be unmapped. */
 static __always_inline bool is_unmapped(__u64 address)
 {
     struct vm_area_struct *area = NULL;
-    return find_area(address, &area) == -ENOENT;
+    long error = find_area(address, &area);
+    return error == -ENOENT || (error == -EBUSY && address < HW_LEAST_POINTER);
 }
 
 static __always_inline bool is_note_of_live_block(__u64 note)
