@@ -271,6 +271,15 @@ __noinline int log_allocation(thread_handle given_thread, __u64 address, __u64 h
     return log_link(HANDLE(thread), is_seen ? address | HW_LOGGED_SEEN : address, *link);
 }
 
+/* A child of vfork allocates in its parent's heap, but notes go by process. The parent would later compare
+ * the block with a copy from before the child had it. */
+static __always_inline void forget_owners_note(struct hw_freed *tables, const struct hw_process *process,
+                                               __u64 address)
+{
+    if (process->memory_owner)
+        *note_of(tables, hw_block_key(process->memory_owner, address)) = 0;
+}
+
 /* Checks the memory that an allocation has returned against its copy, and gives the new block a note. */
 static __always_inline void note_allocation(const struct hit *hit, const struct call *call, __u64 address)
 {
@@ -278,6 +287,7 @@ static __always_inline void note_allocation(const struct hit *hit, const struct 
     struct hw_freed *tables = freed_tables();
     if (!tables)
         return;
+    forget_owners_note(tables, hit->process, address);
     __u64 key = hw_block_key(thread->pid, address);
     __u64 *stored_note = note_of(tables, key);
     __u64 reused = find_reused_block(hit->process, address, call->size, hw_note_is_copied(*stored_note, key));

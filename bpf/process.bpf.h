@@ -53,7 +53,8 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
                                   .python = process->python,
                                   .is_withdrawn = process->is_withdrawn,
                                   .code_pages = process->code_pages,
-                                  .mangled_link_score = process->mangled_link_score};
+                                  .mangled_link_score = process->mangled_link_score,
+                                  .memory_owner = child->mm == parent->mm ? record.pid : 0};
         if (bpf_map_update_elem(&processes, &id, &copy, BPF_ANY)) {
             __sync_fetch_and_add(&control.untracked, 1);
             return 0;
@@ -103,6 +104,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     process->mangled_link_score = 0;
     process->spare_pauses = 0;
     process->size_query_score = 0;
+    process->memory_owner = 0;
     forget_fault(task);
     struct thread *thread = thread_of(task, /*may_create=*/false);
     if (thread) {

@@ -144,6 +144,7 @@ struct hw_process {
     __u8 is_withdrawn;    /* it is to have no breakpoints, and its calls are not reported */
     __u32 spare_pauses;   /* how often it has had to wait because spare bytes had changed */
     __u32 size_query_score; /* see count_size_query() in bpf/spare.bpf.h */
+    __u32 memory_owner;     /* the process whose memory it runs in, as after vfork; or 0 */
 };
 
 /* Userspace's answer to a paused thread: see bpf/pause.bpf.h. The ticket is written last. */

@@ -26,7 +26,7 @@ GPERFTOOLS_VARIABLES = {
 JEMALLOC_OPTIONS = {
     "junk": ["true", "alloc", "free"], "zero": ["true"], "tcache": ["false"], "tcache_max": [1024, 65536], "narenas": [1, 3],
     "dirty_decay_ms": [0, 10, -1], "muzzy_decay_ms": [0, 100], "background_thread": ["true"], "retain": ["false"],
-    "dss": ["primary"], "thp": ["always", "never"], "metadata_thp": ["auto"], "cache_oblivious": ["false"],
+    "dss": ["primary"], "thp": ["always", "never"], "metadata_thp": ["auto"],
     "oversize_threshold": [0, 65536],
 }
 JEMALLOC_PROFILER = ["prof:true", "prof:true,lg_prof_sample:14", "prof:true,prof_accum:true,lg_prof_sample:16"]

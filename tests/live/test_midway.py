@@ -85,3 +85,9 @@ def test_a_fork_that_sleeps_in_the_kernel_is_no_hang(lab, build, compiler):
     kernel_headers = f"-idirafter /usr/include -idirafter /usr/include/{os.uname().machine}-linux-gnu"
     report = lab.trace("run", [build("slow_fork.c", kernel_headers, compiler)], ["--hang-timeout", "200ms"])
     assert (report.status, report.kinds) == (0, [])
+
+
+@pytest.mark.parametrize("flags", ["", "-ltcmalloc_minimal"])
+def test_a_block_that_a_vfork_child_has_used_is_no_damage(lab, build, flags):
+    report = lab.trace("run", [build("vfork_reuse.c", flags)])
+    assert (report.status, report.kinds) == (0, []) and report.summary["events"] >= 8
