@@ -224,7 +224,9 @@ void freed_bytes_blame(struct heap_exam *exam, const struct freed_change *change
                        struct change_verdict verdict)
 {
     assert(verdict.address - change->address < change->size);
-    if (verdict.address == change->address && blame_inherited_link(exam, change))
+    /* The search for a link's origin goes through the whole ledger, and correct programs have many links that
+     * are merely odd. So for those it waits until a crash. */
+    if (verdict.address == change->address && !verdict.is_unconfirmed && blame_inherited_link(exam, change))
         return;
     struct located_block freed = {change->address, change->block};
     struct located_block lower = find_lower_neighbour(exam, change->address);

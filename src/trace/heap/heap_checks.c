@@ -140,6 +140,14 @@ static struct changed_bytes changed_bytes_of(const struct hw_record *record, siz
         .before = tail, .now = now, .at_free = now + length / HW_WORD, .length = length};
 }
 
+static bool is_odd_link_known(const struct odd_links *links, uint64_t stored)
+{
+    for (size_t i = 0; links && i < MIN(links->count, ODD_LINKS_KEPT); i++)
+        if (links->latest[i].stored == stored)
+            return true;
+    return false;
+}
+
 /* For a first word that may or may not be a spoilt link. It counts if the allocator later crashes on it. */
 static void remember_odd_link(struct examined_process *process, const struct heap_exam *exam,
                               const struct freed_change *change, bool is_right_after_free)
@@ -147,10 +155,6 @@ static void remember_odd_link(struct examined_process *process, const struct hea
     if (!process->odd_links)
         process->odd_links = must_alloc(sizeof(*process->odd_links));
     struct odd_links *links = process->odd_links;
-    /* A link is sent again from each block that inherits it, and must not push its first holder out. */
-    for (size_t i = 0; i < MIN(links->count, ODD_LINKS_KEPT); i++)
-        if (links->latest[i].stored == change->now[0])
-            return;
     links->latest[links->count % ODD_LINKS_KEPT] = (struct odd_link){
         .block = change->address,
         .stored = change->now[0],
@@ -297,6 +301,9 @@ static void handle_changed_block(struct tracer *tracer, struct tracee *tracee, c
     if (verdict.unproven_address)
         kept_changes_add(&tracee->examined, &change, verdict.unproven_address);
     if (!verdict.address)
+        return;
+    /* A link is sent again from each block that inherits it, and must not push its first holder out. */
+    if (verdict.is_unconfirmed && is_odd_link_known(tracee->examined.odd_links, change.now[0]))
         return;
 
     /* The thread has gone on and is using the block. So from here on, `exam` reads it from the record. */
