@@ -8,9 +8,10 @@ cd "$directory"
 export PGHOST="$directory" PGUSER=nobody PGDATABASE=postgres
 
 # Postgres refuses to run as root, yet must read its files, and the checkout may lie in a private directory.
+# setpriv aborts if the preloaded allocator has started a thread, so only its command gets that allocator.
 as_reader() {
-    setpriv --reuid=65534 --regid=65534 --clear-groups --securebits=+no_setuid_fixup \
-        --inh-caps=+dac_read_search --ambient-caps=+dac_read_search "$@"
+    env -u LD_PRELOAD setpriv --reuid=65534 --regid=65534 --clear-groups --securebits=+no_setuid_fixup \
+        --inh-caps=+dac_read_search --ambient-caps=+dac_read_search env LD_PRELOAD="${LD_PRELOAD-}" "$@"
 }
 
 as_reader initdb --no-sync data >/dev/null
