@@ -205,10 +205,12 @@ static void add_candidates_at(struct inquiry *inquiry, struct candidates *all, u
             continue;
         bool is_drop = was_dropped(exam->catalog, past, storage ? storage->stack : 0) &&
                        !is_mostly_harmless(inquiry, past);
-        bool is_older =
-            (holder && counter_is_after(holder->tick, past->free_tick)) ||
-            (is_drop && has_stored_successor && was_freed_before(exam->history, past, stale->storage));
-        if (is_older) {
+        /* The holders cannot refer to an object that was gone before the oldest of them was made. */
+        bool ended_before_holders = holder && counter_is_after(holder->tick, past->free_tick);
+        /* Nor is a dropped one meant if it was gone before their storage, and a later one fits there. */
+        bool has_better_successor = is_drop && has_stored_successor;
+        if (ended_before_holders ||
+            (has_better_successor && was_freed_before(exam->history, past, stale->storage))) {
             all->has_older_drop |= is_drop;
             continue;
         }
