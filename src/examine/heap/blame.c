@@ -22,12 +22,6 @@
 
 static const struct located_block no_block = {0};
 
-static uint64_t end_of(struct located_block found)
-{
-    assert(found.block);
-    return found.address + found.block->size;
-}
-
 /* Whether the address lies from `below` bytes under the mark up to `above` bytes over it. */
 static bool is_around(uint64_t address, uint64_t mark, uint64_t below, uint64_t above)
 {

@@ -36,6 +36,12 @@ enum spare_state {
 
 enum spare_state compare_spare_byte(const struct heap_exam *exam, struct located_block lower);
 
+static inline uint64_t end_of(struct located_block found)
+{
+    assert(found.block);
+    return found.address + found.block->size;
+}
+
 /* The block that had the address last, if it is freed and surely has not been handed out since. */
 struct located_block find_freed_block(const struct heap_exam *exam, uint64_t address);
 /* Whether the block ends so shortly before the address that it may have overflowed to there. */

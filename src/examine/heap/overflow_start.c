@@ -6,11 +6,6 @@
 /* How far a run of bytes is followed each way. */
 #define RUN_REACH (1 << 20)
 
-static uint64_t end_of(struct located_block found)
-{
-    return found.address + found.block->size;
-}
-
 /* There is none if the damage is no overflow, or if a later block has taken the blamed one's place. */
 static struct located_block find_suspect(const struct heap_exam *exam)
 {

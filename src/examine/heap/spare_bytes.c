@@ -26,11 +26,6 @@ struct spare_change {
     uint64_t count;      /* of the bytes that are still in question */
 };
 
-static uint64_t end_of(struct located_block found)
-{
-    return found.address + found.block->size;
-}
-
 static uint64_t read_note(const struct heap_exam *exam, uint64_t address)
 {
     uint64_t key = hw_block_key(exam->memory->pid, address);
