@@ -8,6 +8,8 @@
 /* A spike is above the latest size by so many bytes, and by one part in so many of that size. */
 #define LEAST_SPIKE (16 << 20)
 #define LEAST_SPIKE_SHARE 4
+/* Two gaps are about as wide if they differ by less than one part in so many. */
+#define SAME_GAP_SHARE 8
 
 const char *const memory_part_names[MEMORY_PARTS] = {"heap_in_use", "heap_free", "python", "stacks",
                                                      "files",       "shared",    "other"};
@@ -66,6 +68,16 @@ static uint64_t bytes_outside_blocks(const struct memory_survey *survey)
     return resident - MIN(resident, survey->live_bytes);
 }
 
+/* A program that frees its last blocks on the way out widens the gap a little, and then nothing is left to
+ * show what has held the memory in place. The earlier survey is the one that explains it. */
+static bool shows_gap_better(const struct memory_survey *later, const struct memory_survey *earlier)
+{
+    uint64_t least = bytes_outside_blocks(earlier);
+    if (figures_bytes(&later->figures, FIGURE_PINNED) < figures_bytes(&earlier->figures, FIGURE_PINNED) / 2)
+        least += least / SAME_GAP_SHARE;
+    return bytes_outside_blocks(later) >= least;
+}
+
 struct growth *footprint_growth_of(struct footprint *footprint, uint32_t stack)
 {
     struct map_entry *entry = map_put(&footprint->growth_of_stack, stack + 1ULL);
@@ -88,7 +100,7 @@ void footprint_close_survey(struct footprint *footprint, const struct event *eve
     keep_survey(&footprint->latest, figures, event->time, live_bytes);
     if (event->flags & SURVEY_AT_START)
         keep_survey(&footprint->first, figures, event->time, live_bytes);
-    if (bytes_outside_blocks(&footprint->latest) >= bytes_outside_blocks(&footprint->least_explained))
+    if (shows_gap_better(&footprint->latest, &footprint->least_explained))
         keep_survey(&footprint->least_explained, figures, event->time, live_bytes);
     figures->count = 0;
 }

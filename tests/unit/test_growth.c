@@ -1,4 +1,5 @@
 #include "examine/memory/recent_growth.h"
+#include "model/footprint.h"
 #include "model/kept_lines.h"
 #include "model/stack.h"
 #include "support.h"
@@ -173,4 +174,24 @@ TEST(temporaries_can_hide_growth_in_a_window_but_not_more_than_the_heap_has_gain
     assert_true(trace_window(&heap, 4096, MERGE, MIB));
     assert_int_equal(reported(&heap, MERGE, FRAME_KEPT), heap.first_writer.bytes);
     heap_close_all(&heap);
+}
+
+static void survey_at(struct footprint *footprint, uint64_t time, uint64_t live_bytes, uint64_t pinned_bytes)
+{
+    footprint_add_figure(footprint, &(struct event){.figure = {.kind = FIGURE_PART, .bytes = 100 * MIB}});
+    footprint_add_figure(footprint,
+                         &(struct event){.figure = {.kind = FIGURE_PINNED, .bytes = pinned_bytes}});
+    footprint_close_survey(footprint, &(struct event){.time = time}, live_bytes);
+}
+
+TEST(the_survey_that_shows_what_pins_a_heap_gives_way_only_to_a_much_wider_gap)
+{
+    struct footprint *footprint = must_alloc(sizeof(*footprint));
+    survey_at(footprint, 1, 50 * MIB, 40 * MIB);
+    survey_at(footprint, 2, 49 * MIB, 40 * MIB);
+    survey_at(footprint, 3, 48 * MIB, 0);
+    assert_int_equal(footprint->least_explained.time, 2);
+    survey_at(footprint, 4, 0, 0);
+    assert_int_equal(footprint->least_explained.time, 4);
+    footprint_free(footprint);
 }
