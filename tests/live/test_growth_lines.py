@@ -55,7 +55,7 @@ def script(lab, text):
 
 
 def by_function(lines):
-    return {line["origin"]["function"]: line for line in lines if not line["origin"].get("installed")}
+    return {line["origin"]["function"]: line for line in lines if "origin" in line and not line["origin"].get("installed")}
 
 
 def test_heap_growth_goes_to_the_line_whose_blocks_stay_and_the_probes_go_again(lab):

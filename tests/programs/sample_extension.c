@@ -1,5 +1,6 @@
 /* A Python extension with one bug to a function, for the tests of the pytest plugin. */
 #include <Python.h>
+#include <malloc.h>
 #include <pthread.h>
 
 static PyObject *correct(PyObject *self, PyObject *unused)
@@ -38,8 +39,22 @@ static PyObject *read_null(PyObject *self, PyObject *unused)
 
 /* The size is a rare one, so that the block stays free until reuse() asks for it. */
 #define RARE_SIZE 1000
+
+/* Otherwise glibc may cut a slightly larger block, or find its thread cache full at the free. */
+static void put_block_into_thread_cache(void)
+{
+    static void *too_large[64];
+    void *block = malloc(RARE_SIZE);
+    for (int i = 0; i < 64 && malloc_usable_size(block) != RARE_SIZE; i++) {
+        too_large[i] = block;
+        block = malloc(RARE_SIZE);
+    }
+    free(block);
+}
+
 static PyObject *write_after_free(PyObject *self, PyObject *unused)
 {
+    put_block_into_thread_cache();
     volatile long *block = malloc(RARE_SIZE);
     free((void *)block);
     block[3] = 0x1122334455;
