@@ -7,7 +7,8 @@ import pytest
 from agents import start_agent
 from cgroups import limited_cgroup
 from harness import Lab, compile_program, shared_program, wait_until
-from scheduling import pytest_collection_modifyitems, pytest_configure, pytest_runtest_protocol, pytest_terminal_summary  # noqa: F401
+from repeats import pytest_sessionfinish, pytest_terminal_summary  # noqa: F401
+from scheduling import pytest_collection_modifyitems, pytest_configure, pytest_runtest_protocol  # noqa: F401
 from sharing import built_once
 
 # Under sudo, `run` would start each target as the user who called it.

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+import outcomes
 from sharing import built_once
 
 TESTS = Path(__file__).resolve().parent.parent
@@ -54,7 +55,7 @@ def wait_until(condition, what):
 
 
 def show_blind_spots(text):
-    """pytest prints them if the test fails, which they often explain. scheduling.py reads them too."""
+    """pytest prints them if the test fails, which they often explain. repeats.py reads them too."""
     for line in re.findall(r"heapwarden: blind spot: .*", text):
         print(line, file=sys.stderr)
 
@@ -63,6 +64,7 @@ def tool(*arguments, **options):
     result = subprocess.run([TOOL, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE,
                             **{"input": "\n", **options})
     show_blind_spots(result.stdout + result.stderr)
+    outcomes.note_end(result.returncode)
     return result
 
 
@@ -133,6 +135,7 @@ class Report:
         self.records = [json.loads(line) for line in text.split("\n")[:-1]]
         self.findings = [record for record in self.records if record["type"] == "finding"]
         self.kinds = [finding["kind"] for finding in self.findings]
+        outcomes.note_verdict(self.findings, is_final=bool(self.of_type("summary")))
 
     @property
     def summary(self):
@@ -189,7 +192,7 @@ class Process:
     def kill(self):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
-        self.popen.wait()
+        outcomes.note_end(self.popen.wait())
         self.popen.stdin.close()
 
 

@@ -9,18 +9,16 @@ import contextlib
 import signal
 
 import pytest
-from _pytest.runner import runtestprotocol
 
+from repeats import run_test
 from sharing import COMPANIES, new_shared_directory, turn_on_the_machine
 
 MARKERS = [
     "alone: needs a tracer to start at once, or the processors to itself, so no other test runs meanwhile",
     "disruptive: stops or kills a tracer, or lists the host's probes, so it runs only beside others that do",
+    "strict: guards against harm, a false accusation or an unearned all-clear, so even a rare failure fails the run",
     "xdist_group(name): one worker runs all tests of the group, which share a costly fixture",
 ]
-# What the tool says when other tracers have held it up.
-DELAYS = ["the tracer did not answer in time", "it ended while the probes were being set up", "ran for a moment without probes"]
-ATTEMPTS = 3
 
 
 def pytest_configure(config):
@@ -45,30 +43,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda test: (COMPANIES.index(company_of(test)), not test.get_closest_marker("xdist_group")))
 
 
-def was_held_up(reports):
-    return any(delay in report.longreprtext + report.capstderr for report in reports for delay in DELAYS)
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item, nextitem):
-    """Runs a test in its turn. It is repeated only if it has failed after a delay that other tests can cause."""
+    """Runs a test in its turn."""
     company = company_of(item)
-    may_repeat = company == "ordinary" and hasattr(item.config, "workerinput")
+    has_company = company == "ordinary" and hasattr(item.config, "workerinput")
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    for attempt in range(ATTEMPTS if may_repeat else 1):
-        item._report_sections.clear()
-        with turn_on_the_machine(company):
-            reports = runtestprotocol(item, nextitem=nextitem, log=False)
-        if not (any(report.failed for report in reports) and was_held_up(reports)):
-            break
-    for report in reports:
-        report.was_repeated = attempt > 0
+    for report in run_test(item, nextitem, lambda: turn_on_the_machine(company), has_company):
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     return True
-
-
-def pytest_terminal_summary(terminalreporter):
-    for report in terminalreporter.stats.get("passed", []):
-        if getattr(report, "was_repeated", False):
-            terminalreporter.write_line(f"repeated after a delay by other tracers: {report.nodeid}")

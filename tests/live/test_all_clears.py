@@ -14,6 +14,8 @@ import pytest
 from harness import PYTHON, TOOL, Report, breakpoints_in, replay, tool, wait_until
 from test_recordings import SAMPLE, record
 
+pytestmark = pytest.mark.strict
+
 LOAD_MANY = """
 import _ctypes, ctypes, os, shutil, sys
 print("ready", flush=True)

@@ -11,6 +11,8 @@ import pytest
 from agents import metric
 from harness import PYTHON, TESTS, wait_until
 
+pytestmark = pytest.mark.strict
+
 SEEDS = range(int(os.environ.get("HARM_SEEDS", 1)))
 SIGNALS = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGALRM]
 ENDINGS = [0, 3, -signal.SIGSEGV, -signal.SIGABRT, -signal.SIGTERM, -signal.SIGKILL]

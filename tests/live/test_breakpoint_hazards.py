@@ -9,6 +9,8 @@ import pytest
 
 from harness import TOOL, breakpoints_in, installed_library, wait_until
 
+pytestmark = pytest.mark.strict
+
 JEMALLOC = "-Wl,--no-as-needed,-z,now -ljemalloc"
 
 

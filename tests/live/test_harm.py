@@ -13,6 +13,8 @@ import pytest
 
 from harness import PYTHON, ROOT, TOOL, breakpoints_in, compile_program, installed_library, passes_through, replay, tool, wait_until
 
+pytestmark = pytest.mark.strict
+
 CYCLES = int(os.environ.get("STRESS_CYCLES", 8))
 BUSY_PYTHON = """
 import sqlite3, sys, threading, zlib

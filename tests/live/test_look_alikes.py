@@ -6,6 +6,8 @@ import pytest
 
 from harness import PYTHON, TESTS, wait_until
 
+pytestmark = pytest.mark.strict
+
 HIDDEN_PARTIES = TESTS / "programs/hidden_parties.py"
 GATE = ["--leaks=unreachable"]
 HANGS = ("deadlock", "fork-deadlock", "possible-hang")

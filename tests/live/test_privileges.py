@@ -8,6 +8,8 @@ import pytest
 from conftest import STANDARD
 from harness import AS_NOBODY, LEAST_CAPABILITIES, ROOT, TOOL, Report, compile_program, passes_through, with_only
 
+pytestmark = pytest.mark.strict
+
 WITH_TRACEFS = ["unshare", "-m", "sh", "-c", 'mount -t tracefs none /sys/kernel/tracing; exec "$@"', "sh"]
 WITHOUT_TRACEFS = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/kernel/tracing && exec "$@"', "sh"]
 ALLOWS_PERFMON = int(open("/proc/sys/kernel/perf_event_paranoid").read()) <= 2

@@ -6,6 +6,8 @@ from allocator_options import OPTIONS, chance_for, preload
 from harness import PYTHON, wait_until
 from real_programs import PROGRAMS, assert_clean, trace_program
 
+pytestmark = pytest.mark.strict
+
 # A slice of `make test-real`. Each program also runs under glibc as it comes.
 OTHER_ALLOCATORS = {"numpy": "mimalloc", "sqlite3": "glibc", "git": "jemalloc", "make": "tcmalloc", "java": "jemalloc", "node": "mimalloc"}
 SEED = 1

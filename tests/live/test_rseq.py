@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.strict
+
 LINKS = {
     "pie": "",
     "fixed": "-no-pie",

@@ -17,6 +17,8 @@ import pytest
 
 from harness import PATIENCE, PYTHON, TOOL, wait_until
 
+pytestmark = pytest.mark.strict
+
 # A pending SIGCONT and a pending stop signal discard each other, so these are sent one at a time.
 JOB_CONTROL = [signal.SIGTSTP, signal.SIGCONT, signal.SIGTTIN, signal.SIGTTOU]
 # Signals are passed on in order, so once this one has arrived, no copy of an earlier one is still to come.
