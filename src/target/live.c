@@ -82,8 +82,15 @@ static bool is_page_absent(const struct target *target, uint64_t page)
     return false;
 }
 
-/* Anonymous or shared memory may be registered with a userfaultfd. To read an absent page there would send
- * the process's handler a fault that the process has never had, and would wait for its answer. */
+/* A userfaultfd can be registered for anonymous memory, and for any mapping of a file in tmpfs or hugetlbfs.
+ * None of them has a block device, so their major number is 0. */
+static bool may_have_fault_handler(const struct memory_area *area)
+{
+    return !is_kernels_area(area) && (area->is_shared || major(area->device) == 0);
+}
+
+/* To read an absent page that has a handler would send that a fault which the process has never had, and
+ * would wait for its answer. */
 static bool fetch_from_unopened_target(const struct target *target, uint64_t start, uint8_t bytes[HW_CHUNK])
 {
     if (!is_page_absent(target, round_down(start, HW_PAGE)))
@@ -94,8 +101,7 @@ static bool fetch_from_unopened_target(const struct target *target, uint64_t sta
     const struct memory_area *area = area_list_find(areas, start);
     if (!area || area->is_unreadable)
         return false;
-    bool may_have_handler = area->is_shared || (!area->inode && !is_kernels_area(area));
-    if (may_have_handler)
+    if (may_have_fault_handler(area))
         return read_absent_chunk(target, area, start, bytes);
     return read_memory(target, start, bytes, HW_CHUNK);
 }
