@@ -12,6 +12,10 @@
  * through it only once. */
 #define SHORT_PAUSE_ROUNDS 200
 
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} short_pauses SEC(".maps");
+
 static __always_inline __u16 new_short_ticket(void)
 {
     /* Old kernels have no atomic addition that returns a value. Two threads that get the same ticket are
@@ -48,6 +52,9 @@ __noinline int poll_ticket_often(__u64 ticket, __u64 deadline)
 __noinline int wait_without_sleeping(__u64 ticket)
 {
     __u64 deadline = bpf_ktime_get_ns() + SHORT_PAUSE_LIMIT_NS;
+    struct hw_short_pause pause = {deadline, ticket, bpf_get_smp_processor_id()};
+    /* If this fails, the tracer may still be given another CPU by the scheduler. */
+    bpf_ringbuf_output(&short_pauses, &pause, sizeof(pause), BPF_RB_FORCE_WAKEUP);
 #pragma nounroll
     for (int round = 0; round < SHORT_PAUSE_ROUNDS; round++)
         if (poll_ticket_often(ticket, deadline))

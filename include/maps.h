@@ -154,6 +154,12 @@ struct hw_resume {
     __u32 python; /* always its new setting */
 };
 
+/* The announcement of a pause in which the thread keeps its processor: see src/probe/short_pauses.h. */
+struct hw_short_pause {
+    __u64 deadline;
+    __u32 ticket, processor;
+};
+
 /* BPF recognizes a probed file by its size, which unlike its device and inode is the same through every
  * overlay mount. Userspace sorts out the other files that fall into the same bucket. */
 #define HW_SIZE_BUCKETS 4096

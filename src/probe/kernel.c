@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "probe/features.h"
+#include "probe/short_pauses.h"
 #include "probe/skeleton.h"
 
 #define RULES_SIZE (HW_RULE_BUCKETS * sizeof(struct hw_rule_bucket))
@@ -53,6 +54,7 @@ static bool prepare_for_probes(struct kernel *kernel)
     kernel->write_program = bpf_program__fd(object->progs.on_write);
     kernel->count_program = bpf_program__fd(object->progs.count_event_users);
     kernel->waits_on_return = object->rodata->has_guards;
+    kernel->short_pauses = short_pauses_open(bpf_map__fd(object->maps.short_pauses), kernel->control);
     kernel->sites = map_into_memory(object->maps.site_table, sizeof(*kernel->sites));
     if (!kernel->sites)
         return false;
@@ -173,6 +175,7 @@ void kernel_close(struct kernel *kernel)
         return;
     if (kernel->control)
         kernel->control->enabled = false;
+    short_pauses_close(kernel->short_pauses);
     kernel_ring_close(kernel);
     if (kernel->sites)
         munmap(kernel->sites, sizeof(*kernel->sites));

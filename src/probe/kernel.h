@@ -41,7 +41,8 @@ struct kernel {
     int count_program;                 /* see removal.h */
     bool waits_on_return;              /* a return probe may pause its thread too */
 
-    struct ring_buffer *ring; /* NULL with KERNEL_SNAPSHOTS */
+    struct ring_buffer *ring;          /* NULL with KERNEL_SNAPSHOTS */
+    struct short_pauses *short_pauses; /* may be NULL */
     record_handler *handle;
     void *handler_context;
     struct map unfinished_records; /* by thread: a byte_vec of the parts so far; see struct hw_part */

@@ -118,12 +118,13 @@ static void choose_maps(struct tracer_bpf *object, const struct kernel_options *
     struct bpf_map *for_probes[] = {object->maps.site_table, object->maps.guarded, object->maps.freed,
                                     object->maps.watched_events};
     struct bpf_map *for_records[] = {object->maps.ring, object->maps.rules, object->maps.known_stacks,
-                                     object->maps.processes};
+                                     object->maps.processes, object->maps.short_pauses};
     for (size_t i = 0; i < COUNT_OF(for_probes); i++)
         bpf_map__set_autocreate(for_probes[i], options->mode == KERNEL_PROBES);
     for (size_t i = 0; i < COUNT_OF(for_records); i++)
         bpf_map__set_autocreate(for_records[i], options->mode != KERNEL_SNAPSHOTS);
     bpf_map__set_max_entries(object->maps.ring, (uint32_t)options->ring_size);
+    bpf_map__set_max_entries(object->maps.short_pauses, (uint32_t)getpagesize());
     /* The old build's map of threads has all its entries allocated when it is created. */
     if (is_old && options->mode == KERNEL_SNAPSHOTS)
         bpf_map__set_max_entries(object->maps.threads, 1);

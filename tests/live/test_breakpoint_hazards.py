@@ -1,5 +1,7 @@
 """A process gets breakpoints only while it executes its code directly, and as the file has it."""
 
+import contextlib
+import ctypes
 import os
 import shutil
 import signal
@@ -17,6 +19,19 @@ JEMALLOC = "-Wl,--no-as-needed,-z,now -ljemalloc"
 def why_no_probes(report):
     reason, = (spot for spot in report.summary["blind_spots"] if "gets no probes" in spot)
     return reason
+
+
+@contextlib.contextmanager
+def thread_held(tid):
+    """Unlike a signal, ptrace stops one thread alone."""
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+    ptrace = ctypes.CDLL(None).ptrace
+    assert ptrace(seize, tid, None, None) == 0 and ptrace(interrupt, tid, None, None) == 0
+    os.waitpid(tid, 0)
+    try:
+        yield
+    finally:
+        ptrace(detach, tid, None, None)
 
 
 def assert_unharmed_and_unaccused(report):
@@ -104,6 +119,27 @@ def test_a_static_program_waits_where_no_probe_can_pause_its_exec(lab, build, wi
 def test_mapping_calls_wait_on_a_kernel_without_pauses(lab, build, monkeypatch, action):
     monkeypatch.setenv("HEAPWARDEN_WITHOUT", "BPF dynamic pointers")
     assert_unharmed_and_unaccused(lab.trace("run", [build("own_code.c"), action, "after"]))
+
+
+@pytest.mark.alone
+def test_the_tracer_leaves_the_processor_of_a_thread_that_cannot_sleep(lab, build, monkeypatch):
+    monkeypatch.setenv("HEAPWARDEN_WITHOUT", "BPF dynamic pointers")
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2:
+        pytest.skip("needs two processors")
+    others = allowed - {min(allowed)}
+    target = lab.start_ready("taskset", "--cpu-list", min(allowed), build("own_code.c"), "mremap", "after")
+    tracer = lab.start_tool("attach", target.pid)
+    # The pause lasts its longest if nobody answers. This process must not be queued behind it either.
+    os.sched_setaffinity(0, others)
+    try:
+        with thread_held(tracer.pid):
+            target.send_line()
+            wait_until(lambda: os.sched_getaffinity(tracer.pid) == others, "the tracer to be moved")
+            wait_until(lambda: os.sched_getaffinity(tracer.pid) == allowed, "it to get the processor back")
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert (target.wait(), tracer.wait()) == (0, 0)
 
 
 @pytest.mark.parametrize("action", ["mremap", "memfd"])
