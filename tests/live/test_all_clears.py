@@ -62,7 +62,8 @@ def test_closed_libraries_give_their_descriptors_back(lab, build):
     argv = [PYTHON, "-c", LOAD_MANY, build("python_native.c", "-shared -fPIC"), 300, "close"]
     target, tracer = lab.begin("attach", argv, ["--record", "trace.hw", "--leaks"])
     target.await_text(target.out, "loaded")
-    wait_until(lambda: len(os.listdir(f"/proc/{tracer.pid}/fd")) < 130, "the descriptors to go")
+    # The session itself has about 80, and keeps up to 64 idle files. The 300 libraries would come on top of those 80.
+    wait_until(lambda: len(os.listdir(f"/proc/{tracer.pid}/fd")) < 170, "the descriptors to go")
     target.send_line()
     assert (target.wait(), tracer.wait()) == (0, 0)
     for report in (tracer.report(), replay(lab.directory / "trace.hw")):
