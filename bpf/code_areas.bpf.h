@@ -1,8 +1,8 @@
 /* Sending the list of a process's code files, as HW_CODE_AREA records.
  *
  * Userspace normally reads /proc/PID/maps while a thread of the process is paused. Without a pause, the
- * process may be gone or changed by then. So BPF sends the list itself when a process dies under the sentinel
- * (the agent's watch, which has no probes), and whenever a library is loaded on an old kernel.
+ * process may be gone or changed by then. So BPF sends the list itself when a process without probes dies, as
+ * under the sentinel (the agent's watch), and whenever a library is loaded on an old kernel.
  *
  * An *area* is one mapping: a line of /proc/PID/maps, or a struct vm_area_struct. */
 #pragma once

@@ -5,6 +5,7 @@
  * remembered, in case the handler ends the process. */
 #pragma once
 
+#include "code_areas.bpf.h"
 #include "crash_clues.bpf.h"
 #include "memory_copy.bpf.h"
 #include "other_threads.bpf.h"
@@ -167,6 +168,9 @@ int BPF_PROG(on_signal, int number, void *raw_info, struct task_struct *receiver
         return 0;
     if (record.flags & HW_FATAL || number == SIGABRT)
         send_death_surroundings(&record);
+    /* No probe has told userspace which libraries this process has loaded. */
+    if (may_probe && process->is_withdrawn && send_code_areas(&record))
+        record.flags |= HW_CODE_LISTED;
     /* An allocator ends a process through abort(), and the probe there has read the heap. */
     bool may_need_heap = number != SIGABRT || (process->is_withdrawn && record.flags & HW_FATAL);
     if (may_probe && checks_freed_blocks && may_need_heap)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import TOOL, breakpoints_in, installed_library, wait_until
+from harness import TOOL, Report, breakpoints_in, installed_library, passes_through, tool, wait_until
 
 pytestmark = pytest.mark.strict
 
@@ -154,6 +154,15 @@ def test_only_the_translator_loses_its_probes(lab, build):
     program = build("own_code.c")
     report = lab.trace("run", ["sh", "-c", f"valgrind -q /bin/true && exec {program} nothing after double-free"])
     assert report.only("double-free")["alloc_stack"] and "memcheck" in why_no_probes(report)
+
+
+@pytest.mark.parametrize("without", ["", "BPF dynamic pointers"])
+def test_an_abort_before_the_probes_have_come_is_explained(lab, build, heap_bugs, monkeypatch, without):
+    """Nothing has told the tracer of libc. On a slow machine the probes may come first, and then prove the double free."""
+    monkeypatch.setenv("HEAPWARDEN_WITHOUT", without)
+    result = tool("run", "--json=-", "--", build("launcher.c", "-static -s"), "execv", heap_bugs(), "twice")
+    finding, = Report(result.stdout.replace("ready\n", "")).findings
+    assert finding["kind"] in ("allocator-abort", "double-free") and passes_through(finding["stack"], "twice", "main")
 
 
 def test_a_program_started_without_probes_gets_them(lab, build):

@@ -77,8 +77,9 @@ follow_growth
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/small
 echo 32M >/sys/fs/cgroup/small/memory.max
-run out-of-memory -- sh -c 'echo 0 >/sys/fs/cgroup/small/cgroup.procs && exec ./growing allocate_for_ever'
-run double-free -- env ./tcmalloc twice
+# The guest's own env and sh are a static busybox, and what that starts lacks probes at first.
+run out-of-memory -- /usr/bin/dash -c 'echo 0 >/sys/fs/cgroup/small/cgroup.procs && exec ./growing allocate_for_ever'
+run double-free -- /usr/bin/env ./tcmalloc twice
 run invalid-free -- ./glibc unmapped
 run allocator-mismatch -- ./tcmalloc from_libc
 run heap-corruption -- ./glibc overflow
@@ -91,7 +92,7 @@ run fork-in-init -- ./hangs fork_in_constructor
 run fork-crash -- ./hangs child_crash
 run cuda-after-fork -- ./cuda_user set_device_first
 run threads -- ./busy forks_among_threads
-run seccomp -- sh -c './busy under_seccomp && ./glibc twice'
+run seccomp -- /usr/bin/dash -c './busy under_seccomp && ./glibc twice'
 beside attach-all fork-deadlock 'attach --all' ./hangs child_mutex
 beside watch allocator-abort 'watch --escalations 0' ./glibc twice
 

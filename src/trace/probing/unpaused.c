@@ -100,11 +100,13 @@ static void note_late_probes(struct tracer *tracer, struct tracee *tracee, uint6
         tracee_discard_history(tracer, tracee);
 }
 
+/* Those that come from no probe belong to a crash: see trace/processes/crashes.c. */
 static void handle_code_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                              size_t size)
 {
     (void)tracer, (void)size;
-    sent_areas_add(&process_of(tracee)->areas, record);
+    if (record->site)
+        sent_areas_add(&process_of(tracee)->areas, record);
 }
 
 /* The mappings as they were at the record, if all have arrived. Otherwise, as they are now. */

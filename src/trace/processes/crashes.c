@@ -9,8 +9,10 @@
 #include "target/copied.h"
 #include "target/memory_copy.h"
 #include "trace/heap/heap_checks.h"
+#include "trace/probing/sent_code.h"
 #include "trace/probing/withdrawal.h"
 #include "trace/processes/held_aborts.h"
+#include "trace/processes/image_update.h"
 
 /* They pile up only while the records that they belong to are lost. */
 #define MAX_CLUES 4096
@@ -28,6 +30,7 @@ struct crash_state {
     struct crash_copy copy;
     chunk_vec clues; /* see bpf/crash_clues.bpf.h */
     struct copied_surroundings surroundings;
+    sent_area_vec code; /* of a process without probes */
     held_abort_vec held_aborts;
     bool has_child_aborted;
 };
@@ -128,6 +131,27 @@ static void handle_distant_area(struct tracer *tracer, struct tracee *tracee, co
     if (list->areas.count < MAX_DISTANT_AREAS)
         vec_push(&list->areas,
                  (struct memory_area){.start = start, .end = start + record->area.size, .path = ""});
+}
+
+/* Those that come from a probe belong to a load: see trace/probing/unpaused.c. */
+static void handle_code_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
+                             size_t size)
+{
+    (void)tracer, (void)size;
+    if (!record->site)
+        sent_areas_add(&state_of(tracee)->code, record);
+}
+
+static void update_image_from_sent_code(struct tracer *tracer, struct tracee *tracee,
+                                        const struct hw_record *record)
+{
+    sent_area_vec *code = &state_of(tracee)->code;
+    if (code->count && record->flags & HW_CODE_LISTED) {
+        struct target mappings = sent_areas_target(code, record->pid, record->tid);
+        tracee_update_image_from(tracer, tracee, &mappings, 0);
+        target_close(&mappings);
+    }
+    sent_areas_free(code);
 }
 
 static size_t size_of_chunks(size_t record_size)
@@ -347,6 +371,7 @@ void crash_report_from_record(struct tracer *tracer, struct tracee *tracee, cons
                               size_t size)
 {
     note_user(tracer, record);
+    update_image_from_sent_code(tracer, tracee, record);
     take_record(tracer, tracee, record, size, /*may_be_new=*/true);
 }
 
@@ -400,13 +425,15 @@ static void forget_program(struct tracee *tracee)
     drop_copy(tracee);
     vec_free(&state_of(tracee)->clues);
     copied_surroundings_free(&state_of(tracee)->surroundings);
+    sent_areas_free(&state_of(tracee)->code);
     held_aborts_free(&state_of(tracee)->held_aborts);
 }
 
 static const struct activity crashes_activity = {
     .id = ACTIVITY_CRASHES,
     .process_state_size = sizeof(struct crash_state),
-    .on_record = {[HW_COPIED_AREA] = handle_copied_area,
+    .on_record = {[HW_CODE_AREA] = handle_code_area,
+                  [HW_COPIED_AREA] = handle_copied_area,
                   [HW_COPIED_PAGE] = handle_copied_page,
                   [HW_CLUE] = handle_clue,
                   [HW_OTHER_THREAD] = handle_other_thread,
