@@ -192,7 +192,9 @@ int BPF_PROG(growth_on_new_area, unsigned long found, struct vm_unmapped_area_in
     __u64 flags = arch_syscall_argument(registers, HW_MMAP_FLAGS);
     __u64 address = final_address(found, size, search);
     bool gets_pages_at_once = flags & (MAP_POPULATE | MAP_LOCKED);
-    bool has_stack = gets_pages_at_once && can_afford_sample(&hit.thread->sampler, bpf_ktime_get_ns());
+    /* Without a stack the pages would count for a neighbour. Filling a large area costs far more than one. */
+    bool has_stack = gets_pages_at_once &&
+                     (size >= HUGE_PAGE || can_afford_sample(&hit.thread->sampler, bpf_ktime_get_ns()));
     struct hw_record *record =
         has_stack ? begin_sample_record(&hit, HW_NEW_AREA) : begin_record(&hit, HW_NEW_AREA);
     record->area.start = address;

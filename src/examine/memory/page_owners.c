@@ -366,12 +366,21 @@ static void sweep_area(struct page_owners *owners, struct target *memory, const 
     settle_pending_pages(&sweep, area->end, sweep.older_owner);
 }
 
-/* A page that the sweep has not visited is no longer mapped. Returns whether any page is left in the row. */
+/* A page that the sweep has not visited is no longer mapped. But BPF reports a mapping just before the kernel
+ * makes it, so one that is to be populated keeps its owner until the next sweep. */
+static uint8_t marks_after_sweep(uint8_t marks)
+{
+    if (marks & IS_SWEPT)
+        return marks & ~IS_SWEPT;
+    return marks & HAS_FAULTED ? marks & IS_POPULATING : 0;
+}
+
+/* Returns whether any page is left in the row. */
 static bool forget_unswept_pages(struct page_row *row)
 {
     uint8_t all_marks = 0;
     for (size_t i = 0; i < ROW_PAGES; i++) {
-        row->marks[i] = row->marks[i] & IS_SWEPT ? row->marks[i] & ~IS_SWEPT : 0;
+        row->marks[i] = marks_after_sweep(row->marks[i]);
         all_marks |= row->marks[i];
     }
     return all_marks != 0;
