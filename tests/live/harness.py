@@ -136,6 +136,7 @@ class Report:
         self.findings = [record for record in self.records if record["type"] == "finding"]
         self.kinds = [finding["kind"] for finding in self.findings]
         outcomes.note_verdict(self.findings, is_final=bool(self.of_type("summary")))
+        outcomes.note_growth(self.of_type("growth"))
 
     @property
     def summary(self):

@@ -3,6 +3,8 @@
 import signal
 
 FATAL_SIGNALS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP}
+# Among smaller lines, chance decides which is the largest.
+LEAST_GROWTH = 4 << 20
 
 _seen = set()
 
@@ -12,6 +14,13 @@ def note_verdict(findings, is_final):
     errors = sorted({(finding["kind"], finding.get("origin", {}).get("function", "")) for finding in findings if finding["severity"] == "error"})
     if errors or is_final:
         _seen.add(f"errors: {errors}")
+
+
+def note_growth(lines):
+    """The line that gets most of the blame."""
+    largest = max(lines, key=lambda line: line["bytes"], default=None)
+    if largest and largest["bytes"] >= LEAST_GROWTH:
+        _seen.add(f"most growth: {largest.get('origin', {}).get('function', '')}")
 
 
 def note_end(returncode):

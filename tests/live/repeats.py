@@ -8,8 +8,8 @@ is printed in full, but does not fail the run. A failure counts as rare only if 
 
 - The test is not marked `strict`.
 - It passes the next CONFIRMATIONS times.
-- Those attempts have every outcome of the failed one. So a false error, a wrong function, a missed error and a crash of
-  the tool or the target fail the run, however seldom they are.
+- Those attempts have every outcome of the failed one. So a false or missed error, a wrong function for an error or for
+  growth, and a crash of the tool or the target fail the run, however seldom they are.
 - The run has no more than MOST_RARE_FAILURES.
 """
 

@@ -14,6 +14,7 @@ import itertools, json, pytest
 from harness import Report
 counter = itertools.count()
 def is_first(): return next(counter) == 0
+def growth(function): Report(json.dumps({"type": "growth", "bytes": 1 << 30, "origin": {"function": function}}) + "\\n")
 def report(*functions):
     findings = [{"type": "finding", "kind": "double-free", "severity": "error", "origin": {"function": name}} for name in functions]
     return Report("".join(json.dumps(record) + "\\n" for record in [*findings, {"type": "summary"}]))
@@ -26,6 +27,7 @@ STANDING = {
     "false error": "def test_it(): assert not (report('innocent') if is_first() else report()).kinds",
     "missed error": "def test_it(): assert (report() if is_first() else report('guilty')).kinds",
     "wrong function": "def test_it(): first = is_first(); report('innocent' if first else 'guilty'); assert not first",
+    "wrong growth": "def test_it(): first = is_first(); growth('innocent' if first else 'guilty'); assert not first",
     "crash": "def test_it(lab): assert lab.start('sh', '-c', 'kill -SEGV $$' if is_first() else 'true').wait() == 0",
     "too many": f"@pytest.mark.parametrize('n', range({MOST_RARE_FAILURES + 1}))\ndef test_it(n, seen=set()): assert n in seen or seen.add(n)",
 }
