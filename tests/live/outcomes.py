@@ -25,7 +25,7 @@ def note_growth(lines):
 
 def note_end(returncode):
     """A shell reports a child's signal as 128 plus its number."""
-    if returncode is not None and (-returncode in FATAL_SIGNALS or returncode - 128 in FATAL_SIGNALS):
+    if -returncode in FATAL_SIGNALS or returncode - 128 in FATAL_SIGNALS:
         _seen.add(f"a process ended with {returncode}")
 
 

@@ -13,6 +13,7 @@ from conftest import ALLOCATORS
 from harness import TESTS, TOOL, Report, compile_program, passes_through
 from machines import Machine
 from test_cases import BRIEF_GROWTH, CASES, build_case
+from test_memory import largest_growth
 
 KINDS = ["double-free", "invalid-free", "allocator-mismatch", "heap-corruption", "use-after-free", "crash", "api-mismatch", "leak",
          "fork-in-init", "fork-crash", "cuda-after-fork", "deadlock", "out-of-memory"]
@@ -52,8 +53,7 @@ def test_every_kind(machine):
     reports = dict(zip(parts[1::2], map(Report, parts[2::2])))
     assert {name: set(report.kinds) for name, report in reports.items()} == EXPECTED, console[-3000:]
     assert passes_through(reports["double-free"].findings[0]["alloc_stack"], "make", "twice", "main")
-    largest_growth = max(reports["growth"].of_type("growth"), key=lambda line: line["bytes"])
-    assert passes_through(largest_growth["stack"], "keep_blocks", "main")
+    assert passes_through(largest_growth(reports["growth"])["stack"], "keep_blocks", "main")
     assert reports["out-of-memory"].findings[0]["limit"] == 32 << 20
     for name in ("any-host", "prepared-host"):
         assert ["cannot pause" in text for text in reports[name].summary["blind_spots"]] == [True] * (not machine.can_pause)
