@@ -108,6 +108,16 @@ def test_damage_that_is_found_later_fails_the_test_that_did_it(start):
     assert session.status == 1 and list(session.failures) == ["test_stale_write"] and "use-after-free" in session.failures["test_stale_write"]
 
 
+def test_damage_to_a_block_that_nothing_asks_for_again_names_the_test_that_did_it(start):
+    """Unless the interpreter happens to take the block, the damage is found at the exit, after pytest's summary."""
+    session = start("""
+        def test_stale_write(): write_after_free()
+        def test_bystander(): pass
+    """, "--heapwarden").wait()
+    assert session.status == 1 and "FAILED test_it.py::test_stale_write - use-after-free" in session.text
+    assert "FAILED test_it.py::test_bystander" not in session.text
+
+
 def test_a_leak_fails_the_test_that_allocated_it(start):
     session = start("""
         @pytest.fixture

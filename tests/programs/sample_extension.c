@@ -37,18 +37,21 @@ static PyObject *read_null(PyObject *self, PyObject *unused)
     return PyLong_FromLong(*(volatile long *)8);
 }
 
-/* The size is a rare one, so that the block stays free until reuse() asks for it. */
-#define RARE_SIZE 1000
+/* The interpreter takes objects of this size from its own pools, and seldom from malloc. So the block stays
+ * free until reuse() asks for it, and few other frees compete for the slot of its copy. */
+#define RARE_SIZE 248
+/* glibc's thread cache keeps at most this many blocks of one size. */
+#define THREAD_CACHE_BLOCKS 7
 
-/* Otherwise glibc may cut a slightly larger block, or find its thread cache full at the free. */
+/* Leaves a block at the front of the thread cache, whatever the heap was like. The block below it stays
+ * live and is ours, because a write is not reported once realloc has grown a block up to the freed one. */
 static void put_block_into_thread_cache(void)
 {
-    static void *too_large[64];
-    void *block = malloc(RARE_SIZE);
-    for (int i = 0; i < 64 && malloc_usable_size(block) != RARE_SIZE; i++) {
-        too_large[i] = block;
+    char *block = malloc(RARE_SIZE), *previous;
+    do {
+        previous = block;
         block = malloc(RARE_SIZE);
-    }
+    } while (block != previous + RARE_SIZE + sizeof(size_t) || malloc_usable_size(block) != RARE_SIZE);
     free(block);
 }
 
@@ -61,9 +64,14 @@ static PyObject *write_after_free(PyObject *self, PyObject *unused)
     Py_RETURN_NONE;
 }
 
+/* The interpreter may have freed blocks of this size since, and the thread cache hands those out first. */
 static PyObject *reuse(PyObject *self, PyObject *unused)
 {
-    free(malloc(RARE_SIZE));
+    void *blocks[THREAD_CACHE_BLOCKS];
+    for (int i = 0; i < THREAD_CACHE_BLOCKS; i++)
+        blocks[i] = malloc(RARE_SIZE);
+    for (int i = 0; i < THREAD_CACHE_BLOCKS; i++)
+        free(blocks[i]);
     Py_RETURN_NONE;
 }
 
