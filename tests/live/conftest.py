@@ -1,4 +1,5 @@
 import os
+import random
 import tempfile
 from pathlib import Path
 
@@ -35,6 +36,16 @@ ALLOCATORS = {
     "mimalloc": ("gcc", names("mi_malloc", "mi_realloc", "mi_free") + " -Wl,--no-as-needed -lc -lmimalloc"),
     "tbb": ("gcc", names("scalable_malloc", "scalable_realloc", "scalable_free") + " -ltbbmalloc"),
 }
+
+
+@pytest.fixture(autouse=True)
+def layout(request, monkeypatch):
+    """Shifts the targets' stacks and heaps by LAYOUT_SEED. Shells and interpreters copy the environment to the heap."""
+    if "LAYOUT_SEED" not in os.environ:
+        return
+    generator = random.Random(os.environ["LAYOUT_SEED"] + request.node.name)
+    for number in range(generator.randrange(30)):
+        monkeypatch.setenv(f"PADDING_{number}", "x" * generator.randrange(1 << generator.randrange(11)))
 
 
 @pytest.fixture
