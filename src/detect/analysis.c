@@ -86,6 +86,7 @@ static struct finding *new_finding(const struct analysis *analysis, const struct
         finding->time = analysis->event->time;
         finding->process_name = process->name;
         finding->script = process->script;
+        finding->is_exec_seen = process->space->is_exec_seen;
         vec_append(&finding->labels, &process->labels);
     }
     return finding;

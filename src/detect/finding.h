@@ -125,6 +125,7 @@ struct finding {
     struct block_choice block_to_watch;
     bool has_block_to_watch;
     bool is_without_heap;        /* the session followed no heap calls at the time */
+    bool is_exec_seen;           /* so `run` would have seen no more of the process */
     uint32_t command;            /* a text: the session's, or 0 */
     uint32_t instances_to_trace; /* of the program, which the agent will now trace in full */
 };

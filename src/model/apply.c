@@ -116,6 +116,7 @@ static void apply_heap_tracing(struct model *model, const struct event *event)
     map_each(entry, &model->processes) {
         struct space *space = ((struct process *)entry->pointer)->space;
         heap_close(model->catalog, &space->heap, &model->history, BLOCK_FORGOTTEN);
+        space->is_exec_seen = false;
         space->is_seen_from_start = false;
     }
 }

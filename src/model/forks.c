@@ -102,6 +102,7 @@ static void inherit_space_facts(struct space *child, const struct space *parent)
     child->loads = parent->loads;
     child->module_flags = parent->module_flags;
     child->has_had_threads = parent->has_had_threads;
+    child->is_exec_seen = parent->is_exec_seen;
     child->is_seen_from_start = parent->is_seen_from_start;
     child->main_stack_start = parent->main_stack_start;
     child->main_stack_end = parent->main_stack_end;

@@ -157,6 +157,7 @@ void process_exec(struct model *model, struct process *process, const struct eve
     process->name = event->process.name;
     process->space = space_new();
     bool follows_heap = !(model->session_flags & SESSION_WITHOUT_HEAP);
+    process->space->is_exec_seen = follows_heap;
     process->space->is_seen_from_start = follows_heap;
     process->space->heap.is_complete = follows_heap;
 }

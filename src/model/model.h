@@ -48,6 +48,7 @@ struct space {
     uint32_t loads;               /* how many mappings it has ever had */
     uint32_t overflow_writer;     /* the latest stack that --guard has caught past the end of a block */
     bool has_had_threads;         /* other than the main one */
+    bool is_exec_seen;            /* the session has followed heap calls since before its exec */
     bool is_seen_from_start;      /* it has been traced since its exec, without a gap */
     bool has_only_silent_damage;  /* writes to freed blocks, which the allocator has not noticed */
     uint64_t main_stack_start, main_stack_end;

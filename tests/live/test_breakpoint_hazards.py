@@ -74,6 +74,7 @@ def test_a_process_without_probes_is_still_watched_for_crashes(lab, build, how):
     report = lab.trace(how, [build("own_code.c"), "writable", "before", "double-free"])
     assert report.status == 128 + signal.SIGABRT and len(report.findings) == 1
     assert "main" in [frame["function"] for frame in report.findings[0]["stack"]]
+    assert how == "attach" or "heapwarden run" not in report.findings[0]["hint"]
 
 
 def test_the_report_says_when_a_breakpoint_has_killed(lab, build):

@@ -25,6 +25,9 @@ void word_allocator_abort(const struct wording *wording)
                  "rebuild is possible.");
     else if (finding->is_without_heap)
         add_hint(wording, "A block was freed wrongly, or something wrote to memory that it did not own.");
+    else if (finding->is_exec_seen)
+        add_hint(wording, "A block was freed wrongly, or something wrote to memory that it did not own. "
+                          "heapwarden lacks a part of this heap's history, and cannot tell which.");
     else
         add_hint(
             wording,
@@ -94,7 +97,7 @@ static void add_wild_pointer(const struct wording *wording)
         add_hint(wording,
                  "No freed or overrun heap block explains it. The pointer may never have been set, or "
                  "may point into a stack frame, a mapping or a pool that has gone.");
-    else if (wording->finding->is_without_heap)
+    else if (wording->finding->is_without_heap || wording->finding->is_exec_seen)
         add_hint(wording, "The pointer may be stale, or may never have been set.");
     else
         add_hint(wording, "The pointer may be stale, or may never have been set. `heapwarden run` sees the "

@@ -65,7 +65,7 @@ static void word_damage_without_block(const struct wording *wording, const struc
                     "the allocator's bytes at 0x%" PRIx64
                     " were overwritten, and no block before them is on record",
                     facts->address);
-    if (wording->finding->is_without_heap) {
+    if (wording->finding->is_without_heap || wording->finding->is_exec_seen) {
         add_hint(wording, "The call that found the damage is a bystander.");
         return;
     }
