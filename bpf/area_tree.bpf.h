@@ -119,3 +119,21 @@ __noinline __u64 area_at_or_below(__u64 address)
     found = search_maple_tree(gap_start - 1);
     return found & GAP_TAG ? 0 : found;
 }
+
+/* The area that has the address, or NULL. Unlike find_area() it answers while the map is locked, as it is
+ * whenever a thread maps something or any tracer sets a uprobe. */
+static __always_inline struct vm_area_struct *area_at(__u64 address)
+{
+    struct vm_area_struct *area = (void *)area_at_or_below(address);
+    if (!area || address >= BPF_CORE_READ(area, vm_end))
+        return NULL;
+    return area;
+}
+
+static __always_inline struct vm_area_struct *anonymous_area_at(__u64 address)
+{
+    struct vm_area_struct *area = area_at(address);
+    if (!area || BPF_CORE_READ(area, vm_file))
+        return NULL;
+    return area;
+}

@@ -72,8 +72,8 @@ static __always_inline bool is_own_signal(int number, __u32 wanted, const struct
 /* SIGBUS mostly means an access beyond the end of a mapped file. This notes which file, and where in it. */
 static __always_inline void note_mapped_file(struct hw_fault *fault)
 {
-    struct vm_area_struct *area = NULL;
-    if (find_area(fault->address, &area))
+    struct vm_area_struct *area = area_at(fault->address);
+    if (!area)
         return;
     fault->file_size = BPF_CORE_READ(area, vm_file, f_inode, i_size);
     __u64 into_area = fault->address - BPF_CORE_READ(area, vm_start);

@@ -56,10 +56,10 @@ static __always_inline void fill_crash(struct hw_crash *crash, const struct thre
 static __always_inline void copy_heap(long_record *out, __u64 pointer)
 {
     struct task_struct *task = current_task();
-    struct vm_area_struct *area = NULL;
-    if (find_area(pointer, &area) || BPF_CORE_READ(area, vm_file))
+    if (!anonymous_area_at(pointer))
         pointer = BPF_CORE_READ(task, mm, brk) - 1;
-    if (find_area(pointer, &area) || BPF_CORE_READ(area, vm_file))
+    struct vm_area_struct *area = anonymous_area_at(pointer);
+    if (!area)
         return;
     __u64 start = BPF_CORE_READ(area, vm_start);
     if (pointer - start > HEAP_BEFORE_POINTER)

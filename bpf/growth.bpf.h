@@ -103,10 +103,8 @@ static __always_inline bool is_in_heap(__u64 address)
     struct mm_struct *mm = BPF_CORE_READ(current_task(), mm);
     if (address >= BPF_CORE_READ(mm, start_brk) && address < BPF_CORE_READ(mm, brk))
         return true;
-    struct vm_area_struct *area = NULL;
-    if (find_area(address, &area))
-        return false;
-    return BPF_CORE_READ(area, vm_flags) & VM_NORESERVE && !BPF_CORE_READ(area, vm_file);
+    struct vm_area_struct *area = anonymous_area_at(address);
+    return area && BPF_CORE_READ(area, vm_flags) & VM_NORESERVE;
 }
 
 SEC("perf_event")

@@ -32,8 +32,8 @@ enum memory_kind {
  * probed file's data and goes beyond that mapping may take in the file's code. */
 __noinline int classify_memory(__u64 address, __u64 start, __u64 end)
 {
-    struct vm_area_struct *area = (void *)area_at_or_below(address);
-    if (!area || address >= BPF_CORE_READ(area, vm_end))
+    struct vm_area_struct *area = area_at(address);
+    if (!area)
         return MEMORY_UNMAPPED;
     if (!may_be_probed_file(BPF_CORE_READ(area, vm_file)))
         return MEMORY_OTHER;

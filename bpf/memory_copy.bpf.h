@@ -170,14 +170,6 @@ static __always_inline bool may_have_hidden_pages(struct mm_struct *mm)
     return BPF_CORE_READ(balanced, numa_scan_seq) || BPF_CORE_READ(balanced, numa_scan_offset);
 }
 
-static __always_inline struct vm_area_struct *anonymous_area_at(__u64 address)
-{
-    struct vm_area_struct *area = (void *)area_at_or_below(address);
-    if (!area || address >= BPF_CORE_READ(area, vm_end) || BPF_CORE_READ(area, vm_file))
-        return NULL;
-    return area;
-}
-
 /* Three quarters of the copy lie before the pointer, as the start of an overflow does. */
 static __always_inline void send_pages_around(struct memory_copier *copier, __u64 pointer)
 {

@@ -155,8 +155,8 @@ static __always_inline void send_other_python_clues(__u64 ids)
 
 __noinline int send_distant_area(__u64 ids, __u64 address)
 {
-    struct vm_area_struct *area = (void *)area_at_or_below(address);
-    if (!area || address >= BPF_CORE_READ(area, vm_end))
+    struct vm_area_struct *area = area_at(address);
+    if (!area)
         return 0;
     struct hw_record record;
     fill_death_record(&record, ids, HW_DISTANT_AREA);

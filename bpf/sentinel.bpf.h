@@ -113,10 +113,10 @@ int BPF_PROG(sentinel_on_exec, struct task_struct *task)
 {
     struct hw_process untracked = {};
     struct task_record exec = {};
-    struct vm_area_struct *code = NULL;
     if (!begin_sentinel_record(&exec.record, &untracked, HW_EXEC))
         return 0;
-    __u64 program = find_area(task->mm->start_code, &code) ? 0 : file_identity(BPF_CORE_READ(code, vm_file));
+    struct vm_area_struct *code = area_at(task->mm->start_code);
+    __u64 program = code ? file_identity(BPF_CORE_READ(code, vm_file)) : 0;
     exec.record.exec.identity = program;
     bool was_sampled = !bpf_map_delete_elem(&processes, &exec.record.pid);
     if (was_sampled || bpf_map_lookup_elem(&awaited, &program) || has_other_root_than_parent(task))

@@ -15,8 +15,7 @@ FAULTS = [("null_read", "null", "peek reads through a null pointer, at offset 48
           ("wild_write", "unmapped", "poke writes to 0x12345678000"), ("not_an_address", "unmapped", "peek reads 0x4141414141414141"),
           ("read_only", "mapped", "poke writes to"), ("divide", "mapped", "divides by zero"),
           ("recursion", "stack-overflow", "recurse recurses"), ("huge_frame", "stack-overflow", "overflows the stack"),
-          # BPF cannot look up the mapping while another tracer sets a probe in libc, which locks the mappings of every process.
-          pytest.param("short_file", "mapped", "a mapping of table.bin, beyond the end", marks=pytest.mark.alone)]
+          ("short_file", "mapped", "a mapping of table.bin, beyond the end")]
 WAYS = ["raise", "kill", "abort", "return"]
 LISTS = {"cache": dict(SIZE=100, OFFSET=0), "fast": dict(SIZE=100, OFFSET=0, FULL=1), "unsorted": dict(SIZE=2000, OFFSET=8),
          "small": dict(SIZE=300, OFFSET=8, FULL=1, SORT=1), "large": dict(SIZE=2000, OFFSET=0, SORT=1)}
@@ -50,6 +49,11 @@ def test_plain_fault_live_replayed_and_from_a_core(lab, crashes, scenario, regio
         finding = report.only("crash")
         assert finding["region"] == region and words in finding["message"]
         assert passes_through(finding["stack"], "recurse" if scenario == "recursion" else scenario)
+
+
+def test_a_short_file_is_named_while_another_thread_has_the_memory_map_locked(lab, build):
+    finding = lab.trace("run", [build("locked_map.c"), "short_file"]).only("crash")
+    assert "a mapping of table.bin, beyond the end" in finding["message"]
 
 
 @pytest.mark.parametrize("scenario,symbol", [("unloaded_code", "gone_function"), ("unloaded_data", "gone_variable")])

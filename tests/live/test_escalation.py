@@ -21,6 +21,13 @@ block = ctypes.c_void_p(libc.malloc(999))
 libc.free(block)
 libc.free(block)
 """
+LOCKS_MEMORY_MAP = """
+import os, sys
+file = os.open(f"/proc/{sys.argv[1]}/clear_refs", os.O_WRONLY)
+print("ready", flush=True)
+while True:
+    os.write(file, b"1")
+"""
 # It outlives the service in its root, so that the sentinel finds the service's file however late it looks.
 SUPERVISOR = "import os, signal, subprocess; os.chroot('root'); subprocess.run(['/service', 'twice_later']); signal.pause()"
 
@@ -115,6 +122,20 @@ def test_the_next_instance_gets_the_guard_that_names_the_writer(watch, heap_bugs
     assert breakpoints_in(survivor.pid) and "has ended" not in agent.err.read_text()
     survivor.kill()
     agent.await_text(agent.err, "3 instances were traced")
+
+
+def test_a_start_is_noticed_while_the_memory_map_is_locked(lab, watch, heap_bugs):
+    """Any tracer that sets a uprobe takes that lock, and so does a write to clear_refs."""
+    agent = watch("--budget", "0", "--escalations", "8")
+    command = [heap_bugs(), "twice"]
+    crash_once(agent, *command)
+    for _ in range(8):
+        instance = lab.start(*agent.enter, "sh", "-c", 'read line && exec "$@"', "sh", *command)
+        locker = lab.start_ready(PYTHON, "-c", LOCKS_MEMORY_MAP, instance.pid)
+        instance.send_line()
+        instance.await_text(instance.out, "ready")
+        locker.kill()
+        agent.await_text(agent.err, f"process {instance.pid} is traced in full")
 
 
 def open_files(pid):

@@ -81,6 +81,14 @@ def test_without_probes_the_first_writer_of_a_heap_is_not_blamed_for_a_kill(lab,
     assert text.index("Another line's blocks may be there now") < text.index("render_page") and "grew by" not in text
 
 
+def test_the_first_writer_of_a_threads_arena_is_not_blamed_while_the_memory_map_is_locked(lab, build):
+    target, tracer = lab.begin("memory", [build("locked_map.c"), "grow_in_thread"], ["--duration", "100", "--no-probes"])
+    target.await_text(target.out, "done")
+    assert tracer.interrupt() == 0
+    temporary = by_function(tracer.report().of_type("growth"))["make_temporary"]
+    assert temporary.get("first_written", 0) > 0.95 * temporary["bytes"] > 10 * MIB
+
+
 def test_a_spike_has_its_size_and_its_line(lab):
     recording = lab.directory / "trace.hw"
     target, tracer = lab.begin("memory", script(lab, SPIKE), ["--duration", "100", "--record", recording])
