@@ -9,7 +9,7 @@ import tempfile
 import pytest
 
 from conftest import STANDARD
-from harness import ROOT, TOOL, Report, on_terminal, compile_program, tool
+from harness import ROOT, TOOL, Report, breakpoints_in, compile_program, on_terminal, tool, wait_until
 
 
 def assert_refused(result, status, *words):
@@ -151,10 +151,14 @@ def test_cgroup(lab, heap_bugs, new_cgroup):
     cgroup, enter = new_cgroup()
     early, outsider = lab.start_ready(*enter, heap_bugs(), "twice"), lab.start_ready(heap_bugs(), "global")
     tracer = lab.start_tool("attach", "--cgroup", cgroup)
+    newcomer = lab.start_ready(*enter, "sh", "-c", f"echo ready; read line; {heap_bugs()} interior </dev/null; read line")
+    wait_until(lambda: breakpoints_in(newcomer.pid), "the newcomer to be found")
     for target in (early, outsider):
         target.send_line()
         target.wait()
-    lab.start(*enter, "sh", "-c", f"while sleep 0.2; do {heap_bugs()} interior </dev/null; done")
+    # The tracer reports this only after it has finished attaching to the newcomer.
+    tracer.await_text(tracer.out, "double-free")
+    newcomer.send_line()
     tracer.await_text(tracer.out, "invalid-free")
     assert tracer.interrupt() == 1
     assert [(finding["kind"], finding.get("region")) for finding in tracer.report().findings] == [("double-free", None), ("invalid-free", "interior")]
