@@ -1,6 +1,8 @@
 """The agent's growth profile, as pprof reads it, and the stacks of a kill for memory."""
 
+import os
 import re
+import signal
 import subprocess
 import time
 
@@ -50,13 +52,25 @@ def test_samples_have_labels_and_python_lines_and_outlast_a_new_sentinel(lab, wa
 @pytest.mark.parametrize("budget", ["0", "1"])
 def test_a_kill_for_memory_has_the_stacks_that_grew(lab, watch, build, small_cgroup, budget):
     agent = watch("--budget", budget, "--spool", "spool", within=small_cgroup)
-    agent.launch(build("growing.c"), "allocate_for_ever")
+    target = agent.launch(build("growing.c"), "allocate_and_wait", "allocate_for_ever")
+    wait_until(lambda: budget == "0" or "allocate_and_wait" in growth(lab, agent), "the agent to read its code")
+    target.send_line()
     finding = agent.await_finding("out-of-memory")
     assert finding["limit"] == 128 * MIB and finding["process"] == "growing" and bool(finding["growth"]) == (budget == "1")
-    assert "was spent" not in agent.err.read_text()
+    assert "was spent" not in agent.err.read_text() and "no names" not in agent.err.read_text()
     if budget == "1":
         assert finding["origin"]["function"] == "allocate_for_ever" and sum(entry["bytes"] for entry in finding["growth"]) > 100 * MIB
         assert replay(*lab.directory.glob("spool/*.hw")).only("out-of-memory")["growth"] == finding["growth"]
+
+
+@pytest.mark.disruptive
+def test_a_kill_that_comes_before_the_agent_has_read_the_code_says_so(watch, build, small_cgroup):
+    agent = watch(within=small_cgroup)
+    os.kill(agent.pid, signal.SIGSTOP)
+    assert agent.launch(build("growing.c"), "allocate_for_ever").wait() == 128 + signal.SIGKILL
+    os.kill(agent.pid, signal.SIGCONT)
+    assert agent.await_finding("out-of-memory")["process"] == "growing"
+    agent.await_text(agent.err, "growing was killed before its code could be read")
 
 
 def test_a_crash_of_a_sampled_python_has_its_line(lab, watch):

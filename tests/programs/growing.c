@@ -134,6 +134,12 @@ KEEP static void write_in_child(void)
     memset(moving, 2, 64 * MIB);
 }
 
+KEEP static void allocate_and_wait(void)
+{
+    memset(malloc(24 * MIB), 1, 24 * MIB);
+    getchar();
+}
+
 KEEP static void allocate_for_ever(void)
 {
     for (;; usleep(2000))
@@ -174,6 +180,7 @@ static void grow(const char *how)
                 {"move_and_extend", move_and_extend},
                 {"touch_briefly", touch_briefly},
                 {"read_zeros", read_zeros},
+                {"allocate_and_wait", allocate_and_wait},
                 {"allocate_for_ever", allocate_for_ever},
                 {"map_and_unmap_half", map_and_unmap_half}};
     for (size_t i = 0; i < sizeof(ways) / sizeof(*ways); i++)

@@ -27,7 +27,7 @@ struct fault_sampling {
     struct allowance allowance;
     uint64_t faults_charged;
     bool is_suspended;
-    uint64_t resumed_at; /* by the clock, after the latest suspension; or 0 */
+    uint64_t suspended_at, resumed_at; /* by the clock, of the latest suspension and resumption; or 0 */
 };
 
 struct sampled_process {
@@ -35,6 +35,7 @@ struct sampled_process {
     uint64_t anonymous;       /* its latest size in bytes */
     uint64_t least_anonymous; /* from which its growth is counted; 0 until it has been measured */
     uint32_t image_epoch;     /* the code epoch in which its image was last read */
+    bool has_unnamed_samples; /* it had ended by the time that we came to read its image */
 };
 
 static struct fault_sampling *state_of(const struct tracer *tracer)
@@ -103,6 +104,8 @@ static void note_fault(struct tracer *tracer, struct tracee *tracee, const struc
                        size_t size)
 {
     follow_code(tracer, tracee, record);
+    if (!tracee->examined.image.parts.count)
+        process_of(tracee)->has_unnamed_samples = true;
     uint32_t stack = record->stack_hash ? record_stack(tracer, tracee, record, size).stack : 0;
     stack = fault_stack_complete(tracer, tracee, record, stack);
     sampled_pages_note_fault(&process_of(tracee)->pages, record->sampled_fault.address, stack);
@@ -164,6 +167,8 @@ void sentinel_growth_after_listing(struct tracer *tracer)
     bool must_suspend = sampling->events.count && !allowance_has_room(&sampling->allowance);
     if (must_suspend != sampling->is_suspended)
         fault_events_enable(&sampling->events, !must_suspend);
+    if (must_suspend && !sampling->is_suspended)
+        sampling->suspended_at = clock_now();
     if (sampling->is_suspended && !must_suspend)
         sampling->resumed_at = clock_now();
     sampling->is_suspended = must_suspend;
@@ -175,10 +180,8 @@ bool sentinel_growth_is_suspended(const struct tracer *tracer)
 }
 
 /* The growth that the samples do not account for, or 0 if that is within their error. */
-static uint64_t unsampled_growth(const struct sampled_process *process, const growth_vec *stacks,
-                                 uint64_t anonymous)
+static uint64_t unsampled_growth(const growth_vec *stacks, uint64_t grown)
 {
-    uint64_t grown = excess_over(anonymous, process->least_anonymous);
     uint64_t sampled = 0;
     vec_each(growth, stacks)
         sampled += growth->bytes;
@@ -191,7 +194,7 @@ growth_vec sentinel_growth_read(struct tracer *tracer, struct tracee *tracee)
     const struct sampled_process *process = process_of(tracee);
     sweep_if_affordable(tracer, tracee);
     growth_vec stacks = sampled_pages_growth(&process->pages, process->anonymous);
-    uint64_t unsampled = unsampled_growth(process, &stacks, process->anonymous);
+    uint64_t unsampled = unsampled_growth(&stacks, excess_over(process->anonymous, process->least_anonymous));
     if (unsampled)
         vec_push(&stacks, (struct growth){.stack = 0, .bytes = unsampled});
     return stacks;
@@ -204,10 +207,18 @@ void sentinel_growth_emit(struct tracer *tracer, struct tracee *tracee, uint64_t
     const struct sampled_process *process = process_of(tracee);
     growth_vec stacks = sampled_pages_growth(&process->pages, anonymous);
     bool has_lived_through_suspension = sampling->is_suspended || sampling->resumed_at > started_at;
-    if (has_lived_through_suspension && unsampled_growth(process, &stacks, anonymous))
+    /* Without samples, its size may first have been measured when it was nearly at its limit. */
+    bool has_started_unsampled = sampling->suspended_at && started_at > sampling->suspended_at;
+    uint64_t grown = has_started_unsampled ? anonymous : excess_over(anonymous, process->least_anonymous);
+    if (has_lived_through_suspension && unsampled_growth(&stacks, grown))
         emit_blind_spot(&tracer->emitter,
                         "some or all of the growth of %s has no stacks, as the budget for sampling page "
                         "faults was spent; a larger --budget may help",
+                        tracee->name);
+    if (process->has_unnamed_samples)
+        emit_blind_spot(&tracer->emitter,
+                        "%s was killed before its code could be read, so some or all of its growth has no "
+                        "names; `heapwarden run --light` reads the code from the start",
                         tracee->name);
     vec_each(growth, &stacks)
         tracee_emit(
