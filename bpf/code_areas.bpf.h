@@ -159,6 +159,7 @@ static __always_inline __u32 send_code_areas(const struct hw_record *record)
     lister->is_busy = true;
     lister->record = *record;
     lister->record.type = HW_CODE_AREA;
+    lister->record.flags = record->type == HW_CRASH ? HW_FOR_CRASH : 0;
     lister->sent = 0;
     lister->next = HIGHEST_USER_ADDRESS;
     lister->root = BPF_CORE_READ(task, fs, root.dentry);

@@ -128,6 +128,8 @@ enum hw_record_flag {
 #define HW_ABORT_CALL (1 << 3)
 /* With HW_CRASH: the HW_CODE_AREA records that went ahead of it are all of the process's code. */
 #define HW_CODE_LISTED (1 << 4)
+/* With HW_CODE_AREA: it goes ahead of an HW_CRASH, and not of an HW_LOADER or an HW_SYNC. */
+#define HW_FOR_CRASH (1 << 2)
 /* With HW_EXECVE and HW_NEW_PROCESS. */
 #define HW_UNDER_PTRACE (1 << 2)
 #define HW_WITHDRAWN (1 << 2)

@@ -47,6 +47,20 @@ def test_case_without_pauses(lab, without_pauses, name):
     check_case(lab, name, "run", ["--buffer", "256M"])
 
 
+@pytest.mark.disruptive
+def test_a_static_program_that_is_gone_before_its_first_record_is_read_has_names(lab, without_pauses, heap_bugs):
+    command = ["sh", "-c", 'echo ready; read line; "$0" twice </dev/null; echo done', heap_bugs("glibc-static")]
+    tracer = lab.start_tool("run", "--", *command)
+    tracer.await_text(tracer.out, "ready")
+    os.kill(tracer.pid, signal.SIGSTOP)
+    tracer.send_line()
+    tracer.await_text(tracer.out, "done")
+    os.kill(tracer.pid, signal.SIGCONT)
+    tracer.wait()
+    finding, = tracer.whole_report().findings
+    assert passes_through(finding["stack"], "drop", "twice")
+
+
 @pytest.mark.alone
 def test_a_dropped_reference_is_only_a_cause_that_fits_without_the_whole_heap(lab, without_pauses):
     case = CASES["uaf-borrowed-reference-dropped"]

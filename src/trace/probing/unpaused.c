@@ -100,12 +100,12 @@ static void note_late_probes(struct tracer *tracer, struct tracee *tracee, uint6
         tracee_discard_history(tracer, tracee);
 }
 
-/* Those that come from no probe belong to a crash: see trace/processes/crashes.c. */
+/* For those of a crash, see trace/processes/crashes.c. */
 static void handle_code_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                              size_t size)
 {
     (void)tracer, (void)size;
-    if (record->site)
+    if (!(record->flags & HW_FOR_CRASH))
         sent_areas_add(&process_of(tracee)->areas, record);
 }
 

@@ -133,12 +133,12 @@ static void handle_distant_area(struct tracer *tracer, struct tracee *tracee, co
                  (struct memory_area){.start = start, .end = start + record->area.size, .path = ""});
 }
 
-/* Those that come from a probe belong to a load: see trace/probing/unpaused.c. */
+/* The others belong to a load: see trace/probing/unpaused.c. */
 static void handle_code_area(struct tracer *tracer, struct tracee *tracee, const struct hw_record *record,
                              size_t size)
 {
     (void)tracer, (void)size;
-    if (!record->site)
+    if (record->flags & HW_FOR_CRASH)
         sent_areas_add(&state_of(tracee)->code, record);
 }
 
